@@ -1,0 +1,27 @@
+"""Errors that are told in one line, without a traceback."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """Bad usage or input. The message names the cause and the remedy."""
+
+
+class Unsupported(Exception):
+    """A sound request that this runtime or machine cannot serve. It becomes an `unsupported` row."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else lists them."""
+    names = sorted(set(known))
+    close = difflib.get_close_matches(word, names, n=1)
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
+
+
+def install_line(extra: str) -> str:
+    return f"pip install 'infermeter[{extra}]'"

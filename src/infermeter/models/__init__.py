@@ -1,0 +1,68 @@
+"""Model sources: each turns a case into something to call, with its inputs.
+
+A source is a module with the functions of `Source`. It is imported in a worker, on first use.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, cast
+
+from infermeter.case import Case
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The part of a model that all its shapes share."""
+
+    model: Any
+    #: How long a real, cold load took, download apart. Without one, `reason` says why.
+    seconds: float | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Program:
+    """`function(*args, **kwargs)` is one inference."""
+
+    #: A `torch.nn.Module`, any other callable, or the `Path` of an ONNX file.
+    function: Any
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    #: Case fields as really used, such as the task and the sizes.
+    facts: dict[str, Any] = field(default_factory=dict)
+    #: Keyword input to {axis: name}, for the axes that differ between the cases of one model.
+    dynamic_axes: dict[str, dict[int, str]] = field(default_factory=dict)
+    #: Everything but weights and inputs that decides what is computed, where the source can vouch
+    #: for it. Without it, a cache key needs a trace of the function.
+    identity: str | None = None
+
+
+class Source(Protocol):
+    def preload(self, case: Case) -> None:
+        """Import what this case needs. The process forks afterwards: start no thread and touch no device."""
+
+    def check(self, case: Case) -> None:
+        """Raise `UsageError` if the case cannot be right. It loads no weights."""
+
+    def load(self, case: Case) -> Loaded:
+        """Do the work that all shapes share, on the host."""
+
+    def build(self, case: Case, loaded: Loaded) -> Program:
+        """Make the seeded inputs for this case, on the host."""
+
+
+def source(name: str) -> Source:
+    return cast(Source, importlib.import_module(f"infermeter.models.{name}"))
+
+
+def is_module(value: object) -> bool:
+    """Whether this is a `torch.nn.Module`, asked without importing torch."""
+    return any(base.__module__ == "torch.nn.modules.module" for base in type(value).__mro__)
+
+
+def module_weights(module: Any) -> Iterable[Any]:
+    """A module's parameters and buffers, tied ones once."""
+    return [*module.parameters(), *module.buffers()]

@@ -1,0 +1,75 @@
+"""Runtimes: each turns a program into a call that waits for its result.
+
+A runtime is a module, imported in a worker on first use. It has `IMPORTS` and one or both of:
+
+- `start(case, program) -> Runner`, which runs a program in the process that built it;
+- `convert(case, program, cache) -> Artifact | None` and `load(case, artifact, inputs) -> Runner`.
+  `convert` runs once for a case, in a process of its own that has torch, on a program that is on the
+  host and has the case's dtype. `load` then runs in each timed worker, which never sees torch or the
+  exporter; `inputs` are the program's tensor inputs as NumPy arrays, named and ordered as by
+  `tensor_inputs`. Where `convert` gives None, the program is native to the runtime and goes to `start`.
+
+`IMPORTS` names the modules that a timed worker needs. They are imported before a fork, so importing
+them must start no thread. `case.threads` is always set.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from infermeter.models import Program
+from infermeter.tensors import is_tensor, leaves
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a runtime tells about one step of getting ready. It is plain data."""
+
+    #: As really used, read back from the runtime: `dtype`, `device` (`cpu`, `cuda:0`), `threads`,
+    #: `matmul_precision`, and whatever else it has, such as `provider`.
+    facts: dict[str, Any] = field(default_factory=dict)
+    #: Seconds for `export`, `quantize`, `lower`, `compile` and `input_transfer`, as far as they apply.
+    phases: dict[str, float] = field(default_factory=dict)
+    #: Whether a cache served a phase. Its seconds are then those of the run that filled the cache.
+    cached: dict[str, bool] = field(default_factory=dict)
+    #: Code to message. A message says what is doubtful, and what to try.
+    findings: dict[str, str] = field(default_factory=dict)
+    weight_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """What `convert` hands to `load`."""
+
+    #: JSON data for the runtime's own use, such as paths in the cache.
+    data: dict[str, Any]
+    setup: Setup = field(default_factory=Setup)
+
+
+def _unchanged(result: Any) -> Any:
+    return result
+
+
+@dataclass(frozen=True)
+class Runner:
+    #: One inference on inputs that are on the device already. It returns when the device has finished,
+    #: and leaves the outputs there. It is what gets timed, so it does nothing else.
+    call: Callable[[], Any]
+    setup: Setup = field(default_factory=Setup)
+    #: Copy what `call` returned to the host, as arrays in any nesting.
+    to_host: Callable[[Any], Any] = _unchanged
+    #: What is known only after some calls. It is asked after the first call, after warm-up and after
+    #: timing, with that phase's name: `first_call`, `warmup`, `timed`.
+    review: Callable[[str], Setup] = lambda phase: Setup()
+    #: The device allocator's high-water marks in bytes, as `allocated` and `reserved`, where it has them.
+    device_peaks: Callable[[], dict[str, int]] = dict
+    #: The UUID of the GPU, as NVML spells it. CUDA and NVML number devices differently.
+    device_uuid: str | None = None
+
+
+def tensor_inputs(program: Program) -> dict[str, Any]:
+    """A program's array inputs by name: positional ones as `arg0`, `arg1`, nested ones as `name.0`."""
+    named = {**{f"arg{i}": value for i, value in enumerate(program.args)}, **program.kwargs}
+    return {name: value for name, value in leaves(named) if is_tensor(value)}

@@ -1,0 +1,126 @@
+"""Tensors as plain bytes, so that processes with different frameworks can exchange and compare them.
+
+A tensor file is the data, each tensor aligned to 64 bytes, then a JSON index, then the index's length.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import mmap
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+_ALIGNMENT = 64
+_LENGTH_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """C-ordered bytes with NumPy's name for their type, or `bfloat16`."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: memoryview
+
+    def numpy(self) -> Any:
+        """A view of the same bytes. It is read-only where they come from a file."""
+        import numpy
+
+        if self.dtype == "bfloat16":
+            import ml_dtypes
+
+            return numpy.frombuffer(self.data, ml_dtypes.bfloat16).reshape(self.shape)
+        return numpy.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+def is_torch_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_tensor(value: object) -> bool:
+    """Whether this is an array of torch, NumPy, JAX or a library like them."""
+    return hasattr(value, "__array__") and hasattr(value, "dtype") and not isinstance(value, type)
+
+
+def as_tensor(value: Any) -> Tensor:
+    """Bring a torch, NumPy or JAX array to the host, without a copy where it is there already."""
+    if isinstance(value, Tensor):
+        return value
+    import numpy
+
+    if is_torch_tensor(value):
+        torch = sys.modules["torch"]
+        value = value.detach()
+        if value.is_quantized:
+            value = value.dequantize()
+        value = value.to_dense().cpu().resolve_conj().resolve_neg().contiguous()
+        name = str(value.dtype).removeprefix("torch.")
+        array = (value.view(torch.int16) if name == "bfloat16" else value).numpy()
+    else:
+        array = numpy.asarray(value, order="C")
+        name = array.dtype.name
+    return Tensor(name, tuple(value.shape), memoryview(array.reshape(-1).view(numpy.uint8)))
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """What nested lists, tuples, mappings and dataclasses hold, in order, with its path. None is left out."""
+    children: Iterable[tuple[Any, Any]]
+    if isinstance(value, Mapping):
+        children = value.items()
+    elif isinstance(value, (list, tuple)):
+        children = enumerate(value)
+    elif is_dataclass(value) and not isinstance(value, (type, Tensor)):
+        children = ((f.name, getattr(value, f.name)) for f in fields(value))
+    else:
+        if value is not None:
+            yield path, value
+        return
+    for key, child in children:
+        yield from leaves(child, f"{path}.{key}" if path else str(key))
+
+
+def digest(values: Iterable[Any]) -> str:
+    """A hash of these arrays' types, shapes and bytes."""
+    state = hashlib.sha256()
+    for value in values:
+        tensor = as_tensor(value)
+        state.update(f"{tensor.dtype}{tensor.shape}".encode())
+        state.update(tensor.data)
+    return state.hexdigest()[:32]
+
+
+def write_tensors(path: str | Path, values: Mapping[str, Any]) -> None:
+    index = {}
+    with open(path, "wb") as file:
+        for name, value in values.items():
+            tensor = as_tensor(value)
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            index[name] = [tensor.dtype, tensor.shape, file.tell(), tensor.data.nbytes]
+            file.write(tensor.data)
+        text = json.dumps(index).encode()
+        file.write(text + len(text).to_bytes(_LENGTH_BYTES, "little"))
+
+
+def read_index(path: str | Path) -> dict[str, tuple[str, tuple[int, ...], int, int]]:
+    """Each tensor's type, shape, offset and size in bytes."""
+    with open(path, "rb") as file:
+        file.seek(-_LENGTH_BYTES, 2)
+        length = int.from_bytes(file.read(), "little")
+        file.seek(-_LENGTH_BYTES - length, 2)
+        index = json.loads(file.read(length))
+    return {name: (dtype, tuple(shape), at, size) for name, (dtype, shape, at, size) in index.items()}
+
+
+def read_tensors(path: str | Path) -> dict[str, Tensor]:
+    """Map a tensor file. Nothing is read until it is touched."""
+    with open(path, "rb") as file:
+        view = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return {
+        name: Tensor(dtype, shape, view[at : at + size])
+        for name, (dtype, shape, at, size) in read_index(path).items()
+    }
