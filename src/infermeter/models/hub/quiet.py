@@ -1,0 +1,49 @@
+"""Keeps transformers and the Hub client from printing, and from leaving threads in a process that forks."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import huggingface_hub.constants
+import huggingface_hub.utils
+import tqdm
+import transformers
+
+_JOIN_SECONDS = 5
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    logs = (transformers.logging, huggingface_hub.utils.logging)
+    levels = [log.get_verbosity() for log in logs]
+    bars = transformers.logging.is_progress_bar_enabled()
+    monitor, no_xet = tqdm.tqdm.monitor_interval, huggingface_hub.constants.HF_HUB_DISABLE_XET
+    threads = set(threading.enumerate())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for log in logs:
+            log.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        # Even a hidden bar starts a monitor thread, and the Xet client keeps a pool of native ones.
+        tqdm.tqdm.monitor_interval = 0
+        huggingface_hub.constants.HF_HUB_DISABLE_XET = True
+        try:
+            yield
+        finally:
+            # `from_pretrained` shuts its readers down without waiting for them.
+            for thread in set(threading.enumerate()) - threads:
+                thread.join(_JOIN_SECONDS)
+            tqdm.tqdm.monitor_interval, huggingface_hub.constants.HF_HUB_DISABLE_XET = monitor, no_xet
+            if bars:
+                transformers.logging.enable_progress_bar()
+            for log, level in zip(logs, levels):
+                log.set_verbosity(level)
+
+
+def first_sentence(error: BaseException) -> str:
+    """A library's message, cut to fit in one line of ours."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text.split(". ")[0][:240].rstrip(".") + "."

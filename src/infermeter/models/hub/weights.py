@@ -1,0 +1,113 @@
+"""Gives an architecture its weights, from a checkpoint or from a seed."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import pickle
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+
+from infermeter.case import DEFAULT_SEED, Case
+from infermeter.errors import UsageError
+from infermeter.models import module_weights
+from infermeter.models.hub import files
+from infermeter.models.hub.architecture import Architecture
+from infermeter.models.hub.draws import seeded_draws
+from infermeter.models.hub.quiet import first_sentence, quietly
+
+_check_once = functools.cache(files.check_weights)
+
+
+def check(case: Case, architecture: Architecture) -> None:
+    if not case.random_weights:
+        _check_once(architecture.location)
+    elif getattr(architecture.config, "quantization_config", None):
+        raise UsageError(
+            f"{case.model} is quantised, and random weights would not be. Leave --random-weights out."
+        )
+
+
+def random(case: Case, architecture: Architecture) -> Any:
+    dtype = _dtype(case)
+    with quietly(), seeded_draws(_seed(case)):
+        model = type(architecture.skeleton)._from_config(copy.deepcopy(architecture.config), dtype=dtype)
+    _keep_in_float32(model, dtype)
+    return model.eval()
+
+
+def pretrained(case: Case, architecture: Architecture, folder: Path) -> tuple[Any, float]:
+    """The model, and the seconds that it took to bring it from the folder into memory."""
+    model_class, config = type(architecture.skeleton), copy.deepcopy(architecture.config)
+    # The draws are for a head that the checkpoint lacks, or has in another task's shape.
+    other_head = model_class.__name__ not in (config.architectures or [model_class.__name__])
+    try:
+        with quietly(), seeded_draws(_seed(case)):
+            start = time.perf_counter()
+            model, report = model_class.from_pretrained(
+                folder,
+                config=config,
+                dtype=_dtype(case),
+                weights_only=True,
+                local_files_only=True,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+            _make_resident(model)
+            seconds = time.perf_counter() - start
+    except pickle.UnpicklingError as error:
+        raise UsageError(
+            f"The checkpoint of {case.model} is a pickle that is damaged or holds more than tensors, "
+            "so it is not loaded. Convert it to safetensors, or add --random-weights."
+        ) from error
+    except SafetensorError as error:
+        raise UsageError(
+            f"The checkpoint in {folder} is damaged: {first_sentence(error)} Fetch it again, or add --random-weights."
+        ) from error
+    _check_fit(case, model, report, other_head)
+    return model.eval(), seconds
+
+
+def _check_fit(case: Case, model: Any, report: dict[str, Any], other_head: bool) -> None:
+    """transformers fills in whatever does not fit, which would pass random weights off as a real load."""
+    misshapen = {entry if isinstance(entry, str) else entry[0] for entry in report["mismatched_keys"]}
+    made = misshapen | set(report["missing_keys"])
+    names = [name for name, _ in model.named_parameters()]
+    if (misshapen and not other_head) or 2 * sum(name in made for name in names) > len(names):
+        raise UsageError(
+            f"The checkpoint of {case.model} does not fit {type(model).__name__}, for one at {min(misshapen or made)}. "
+            "Check --task and its config.json, or add --random-weights."
+        )
+
+
+def _make_resident(model: Any) -> None:
+    """Mapped weights are read by the first call instead of the load, and again by each forked worker."""
+    for weight in module_weights(model):
+        # A storage that cannot grow does not own its memory: it is a view of the file.
+        if not weight.untyped_storage().resizable():
+            weight.data = weight.data.clone()
+
+
+def _keep_in_float32(model: Any, dtype: Any) -> None:
+    """As `from_pretrained` does for the layers that overflow, such as T5's, so that the kernels are the same."""
+    names: list[str] = []
+    if dtype == torch.float16:
+        names += getattr(model, "_keep_in_fp32_modules", None) or []
+    if dtype in (torch.float16, torch.bfloat16):
+        names += getattr(model, "_keep_in_fp32_modules_strict", None) or []
+    for path, weight in model.state_dict(keep_vars=True).items() if names else ():
+        if weight.is_floating_point() and any(re.search(name.replace("*", ".*"), path) for name in names):
+            weight.data = weight.data.float()
+
+
+def _dtype(case: Case) -> Any:
+    return getattr(torch, case.dtype or "float32")
+
+
+def _seed(case: Case) -> int:
+    return DEFAULT_SEED if case.seed is None else case.seed
