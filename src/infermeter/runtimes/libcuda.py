@@ -1,0 +1,53 @@
+"""What the CUDA driver says about a GPU, for runtimes that have no way of their own to ask."""
+
+from __future__ import annotations
+
+import ctypes
+import uuid
+from dataclasses import dataclass
+
+from infermeter.errors import Unsupported
+
+# CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
+_MAJOR, _MINOR = 75, 76
+
+
+@dataclass(frozen=True)
+class Gpu:
+    #: As NVML spells it.
+    uuid: str
+    #: Such as `sm_90`.
+    architecture: str
+
+
+def gpu_index(device: str | None) -> int | None:
+    """The index in `cuda` or `cuda:INDEX`, or None for the CPU."""
+    kind, _, index = (device or "cpu").partition(":")
+    if kind not in ("cpu", "cuda"):
+        raise Unsupported(f"this runtime has no {device} device. Use cpu, cuda or cuda:INDEX.")
+    return int(index or 0) if kind == "cuda" else None
+
+
+def describe_gpu(index: int) -> Gpu:
+    """It starts the driver, so the process must not fork afterwards."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise Unsupported("there is no NVIDIA driver on this machine. Use --device cpu.") from None
+
+    def ask(function: str, *args: object) -> None:
+        status = getattr(driver, function)(*args)
+        if status:
+            raise Unsupported(
+                f"cuda:{index} cannot be used: {function} gave CUDA error {status}. "
+                "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu."
+            )
+
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    identity = ctypes.create_string_buffer(16)
+    ask("cuInit", 0)
+    ask("cuDeviceGet", ctypes.byref(device), index)
+    ask("cuDeviceGetUuid", identity, device)
+    ask("cuDeviceGetAttribute", ctypes.byref(major), _MAJOR, device)
+    ask("cuDeviceGetAttribute", ctypes.byref(minor), _MINOR, device)
+    return Gpu(f"GPU-{uuid.UUID(bytes=identity.raw)}", f"sm_{major.value}{minor.value}")
