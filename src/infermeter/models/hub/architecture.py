@@ -19,7 +19,7 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from infermeter.case import Case
 from infermeter.errors import UsageError, suggestion
 from infermeter.models.hub import files, tasks
-from infermeter.models.hub.quiet import first_sentence, quietly
+from infermeter.models.hub.quiet import gist, quietly
 
 _AUDIO_INPUTS = ("input_values", "input_features")
 #: Their seq2seq heads derive the decoder's input from the encoder's.
@@ -75,7 +75,7 @@ def _architecture(model: str, revision: str | None, task: str | None, trusted: b
     # A config can be wrong in as many ways as there are architectures.
     except Exception as error:
         raise UsageError(
-            f"transformers {transformers.__version__} cannot build {model}: {first_sentence(error)} "
+            f"transformers {transformers.__version__} cannot build {model}: {gist(error)} "
             "Check its config.json, or try another version of transformers."
         ) from error
     parameters = frozenset(inspect.signature(skeleton.forward).parameters)
@@ -148,6 +148,7 @@ def last_id(ids: Any) -> int | None:
 
 def _inputs(model: str, skeleton: Any, task: str, parameters: frozenset[str]) -> tuple[str, ...]:
     main = skeleton.main_input_name
+    names: list[str]
     if task in (tasks.FEATURES, "zero-shot-image-classification") and tasks.pairs_text_and_image(
         skeleton.config
     ):
@@ -159,7 +160,8 @@ def _inputs(model: str, skeleton: Any, task: str, parameters: frozenset[str]) ->
         names = [name for name in (main, "pixel_values", *_AUDIO_INPUTS) if name in parameters][:1]
     if not names or names[0] not in ("input_ids", "pixel_values", *_AUDIO_INPUTS):
         raise UsageError(
-            f"{model} takes {main}, which infermeter cannot make. Make its inputs in a factory (file.py:function)."
+            f"{model} takes {main}, which infermeter cannot make. "
+            "Make its inputs in a factory (file.py:function)."
         )
     if "decoder_input_ids" in parameters and task not in _SELF_DECODING:
         names.append("decoder_input_ids")
@@ -173,4 +175,4 @@ def _missing_package(model: str, error: ImportError) -> str:
         return (
             f"{model} needs {package}, which is missing or does not import. Install it: pip install {package}"
         )
-    return f"{model} needs code that does not import: {first_sentence(error)} Install what it names."
+    return f"{model} needs code that does not import: {gist(error)} Install what it names."

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+import transformers
 
 #: A prime: tiled over a matrix, the pool repeats no row until there are this many.
 _POOL = 524_287
@@ -80,7 +81,21 @@ def seeded_draws(seed: int) -> Iterator[None]:
 
         return create
 
+    initialize = transformers.PreTrainedModel.initialize_weights
+
+    def initialize_in_float32(model: Any) -> None:
+        """Whisper works out its sinusoids in the default dtype, where 16 bits cannot count its positions."""
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        try:
+            initialize(model)
+        finally:
+            torch.set_default_dtype(default)
+
     with ExitStack() as stack:
+        stack.enter_context(
+            _replaced(transformers.PreTrainedModel, "initialize_weights", initialize_in_float32)
+        )
         # Rarer distributions still draw from the global generator.
         stack.enter_context(torch.random.fork_rng(devices=[]))
         torch.default_generator.manual_seed(seed)

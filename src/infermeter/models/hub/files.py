@@ -15,7 +15,7 @@ import huggingface_hub
 from huggingface_hub import constants, errors
 
 from infermeter.errors import UsageError
-from infermeter.models.hub.quiet import first_sentence, quietly
+from infermeter.models.hub.quiet import gist, quietly
 
 _CONFIG = "config.json"
 #: In the order in which transformers prefers them.
@@ -87,9 +87,7 @@ def read_config(location: Location) -> dict[str, Any]:
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise UsageError(
-            f"Cannot read {path}: {first_sentence(error)} Repair it or fetch it again."
-        ) from error
+        raise UsageError(f"Cannot read {path}: {gist(error)} Repair it or fetch it again.") from error
     if not isinstance(config, dict):
         raise UsageError(f"{path} is not a JSON object. Repair it or fetch it again.")
     return config
@@ -167,7 +165,7 @@ def _download(model: str, name: str, revision: str | None) -> Path | None:
             return Path(huggingface_hub.hf_hub_download(model, name, revision=revision))
     except Exception as error:
         raise UsageError(
-            f"Cannot download {name} of {model}: {first_sentence(error.__cause__ or error)} "
+            f"Cannot download {name} of {model}: {gist(error.__cause__ or error)} "
             f"Check the connection and the space in {constants.HF_HUB_CACHE}."
         ) from error
 
@@ -193,8 +191,8 @@ def _exists(model: str, name: str, revision: str | None) -> bool:
 def _refusal(model: str, name: str, revision: str | None, error: Exception, status: int | None) -> str:
     if isinstance(error, errors.GatedRepoError):
         return f"{model} is gated. Accept its terms on its Hub page, then log in with: hf auth login"
-    if isinstance(error, errors.RevisionNotFoundError):
-        return f"{model} has no revision {revision}. Give a branch, tag or commit of it, or leave --revision out."
+    if isinstance(error, errors.RevisionNotFoundError) or (status == 404 and revision is not None):
+        return f"{model} has no revision {revision}. Give one of its branches, tags or commits."
     hint = _nearest(model)
     if name != _CONFIG:
         subject, hint = f"The weights of {model} are", "Or add --random-weights."

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 
 import huggingface_hub.constants
 import huggingface_hub.utils
-import tqdm
+import tqdm  # type: ignore[import-untyped]
 import transformers
 
 _JOIN_SECONDS = 5
+_LONGEST = 240
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def quietly() -> Iterator[None]:
                 log.set_verbosity(level)
 
 
-def first_sentence(error: BaseException) -> str:
+def gist(error: BaseException, sentences: int = 1) -> str:
     """A library's message, cut to fit in one line of ours."""
     text = " ".join(str(error).split()) or type(error).__name__
-    return text.split(". ")[0][:240].rstrip(".") + "."
+    return ". ".join(text.split(". ")[:sentences])[:_LONGEST].rstrip(".") + "."

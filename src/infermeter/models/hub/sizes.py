@@ -13,7 +13,7 @@ from infermeter.errors import UsageError
 from infermeter.models.hub import inputs
 from infermeter.models.hub.architecture import Architecture
 from infermeter.models.hub.inputs import Sizes
-from infermeter.models.hub.quiet import first_sentence, quietly
+from infermeter.models.hub.quiet import gist, quietly
 
 _DEFAULT_CHOICES = 2
 _DEFAULT_SECONDS = 5.0
@@ -61,8 +61,8 @@ def check_accepted(case: Case, architecture: Architecture) -> None:
         value = getattr(case, name)
         if value is None:
             continue
-        usual_case = replace(case, **{name: None})
-        usual = resolve(usual_case, architecture)
+        unset: dict[str, Any] = {name: None}
+        usual = resolve(replace(case, **unset), architecture)
         if sizes == usual:
             continue
         # A forward that needs real values fails there at any size, and that says nothing about this one.
@@ -82,7 +82,7 @@ def _refusal(architecture: Architecture, sizes: Sizes) -> str | None:
     except NotImplementedError:
         return None
     except Exception as error:
-        return None if "meta" in str(error).lower() else first_sentence(error)
+        return None if "meta" in str(error).lower() else gist(error, sentences=3)
     return None
 
 

@@ -102,7 +102,8 @@ def choose(name: str, config: Any, task: str | None, remote: bool) -> tuple[str,
     offered = {each: found for each in TASKS if (found := classes(config, each, remote))}
     if not offered:
         raise UsageError(
-            f"No known task fits {name}, a {config.model_type} model. Call it in a factory (file.py:function)."
+            f"No known task fits {name}, a {config.model_type} model. "
+            "Call it in a factory (file.py:function)."
         )
     task = task or _infer(name, config, offered)
     if task not in offered:

@@ -19,7 +19,9 @@ from infermeter.models import module_weights
 from infermeter.models.hub import files
 from infermeter.models.hub.architecture import Architecture
 from infermeter.models.hub.draws import seeded_draws
-from infermeter.models.hub.quiet import first_sentence, quietly
+from infermeter.models.hub.quiet import gist, quietly
+
+_NORM_BIAS = 0.02
 
 _check_once = functools.cache(files.check_weights)
 
@@ -37,6 +39,7 @@ def random(case: Case, architecture: Architecture) -> Any:
     dtype = _dtype(case)
     with quietly(), seeded_draws(_seed(case)):
         model = type(architecture.skeleton)._from_config(copy.deepcopy(architecture.config), dtype=dtype)
+        _balance_convolutions(model)
     _keep_in_float32(model, dtype)
     return model.eval()
 
@@ -67,7 +70,7 @@ def pretrained(case: Case, architecture: Architecture, folder: Path) -> tuple[An
         ) from error
     except SafetensorError as error:
         raise UsageError(
-            f"The checkpoint in {folder} is damaged: {first_sentence(error)} Fetch it again, or add --random-weights."
+            f"The checkpoint in {folder} is damaged: {gist(error)} Fetch it again, or add --random-weights."
         ) from error
     _check_fit(case, model, report, other_head)
     return model.eval(), seconds
@@ -80,8 +83,8 @@ def _check_fit(case: Case, model: Any, report: dict[str, Any], other_head: bool)
     names = [name for name, _ in model.named_parameters()]
     if (misshapen and not other_head) or 2 * sum(name in made for name in names) > len(names):
         raise UsageError(
-            f"The checkpoint of {case.model} does not fit {type(model).__name__}, for one at {min(misshapen or made)}. "
-            "Check --task and its config.json, or add --random-weights."
+            f"The checkpoint of {case.model} does not fit {type(model).__name__}, "
+            f"for one at {min(misshapen or made)}. Check --task and its config.json, or add --random-weights."
         )
 
 
@@ -91,6 +94,25 @@ def _make_resident(model: Any) -> None:
         # A storage that cannot grow does not own its memory: it is a view of the file.
         if not weight.untyped_storage().resizable():
             weight.data = weight.data.clone()
+
+
+def _balance_convolutions(model: Any) -> None:
+    """Untrained batch norms normalise nothing, so a net that relies on them fades or blows up.
+
+    MobileViT's own initialisation ends in denormal numbers, which many CPUs compute far more slowly.
+    Filters scaled to their fan-in keep the size of the signal, and the biases give it a floor.
+    """
+    norms = [each for each in model.modules() if "BatchNorm2d" in type(each).__name__]
+    if not norms:
+        return
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            # Mobile nets have no shortcut around most activations, and each takes half of the signal.
+            gain = 2 if module.groups == module.in_channels > 1 else 1
+            module.weight.detach().normal_(std=gain * module.weight[0].numel() ** -0.5)
+    for norm in norms:
+        if getattr(norm, "bias", None) is not None:
+            norm.bias.detach().normal_(std=_NORM_BIAS)
 
 
 def _keep_in_float32(model: Any, dtype: Any) -> None:
