@@ -100,7 +100,7 @@ def _balance_convolutions(model: Any) -> None:
     """Untrained batch norms normalise nothing, so a net that relies on them fades or blows up.
 
     MobileViT's own initialisation ends in denormal numbers, which many CPUs compute far more slowly.
-    Filters scaled to their fan-in keep the size of the signal, and the biases give it a floor.
+    Filters scaled to their fan-in and norms of scale 1 keep the signal's size; the biases give it a floor.
     """
     norms = [each for each in model.modules() if "BatchNorm2d" in type(each).__name__]
     if not norms:
@@ -112,11 +112,12 @@ def _balance_convolutions(model: Any) -> None:
             module.weight.detach().normal_(std=gain * module.weight[0].numel() ** -0.5)
     for norm in norms:
         if getattr(norm, "bias", None) is not None:
+            norm.weight.detach().fill_(1)
             norm.bias.detach().normal_(std=_NORM_BIAS)
 
 
 def _keep_in_float32(model: Any, dtype: Any) -> None:
-    """As `from_pretrained` does for the layers that overflow, such as T5's, so that the kernels are the same."""
+    """As `from_pretrained` does for layers that overflow, such as T5's, so that the same kernels run."""
     names: list[str] = []
     if dtype == torch.float16:
         names += getattr(model, "_keep_in_fp32_modules", None) or []
