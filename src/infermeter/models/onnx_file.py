@@ -1,0 +1,64 @@
+"""An `.onnx` file as a model. It needs no torch."""
+
+from __future__ import annotations
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from infermeter.case import DEFAULT_SEED, Case, flag
+from infermeter.errors import UsageError, suggestion
+from infermeter.models import Loaded, Program, onnx_graph, onnx_inputs, onnx_sizes
+
+_FIXED_BY_THE_FILE = ("params", "task", "random_weights", "revision", "trust_remote_code")
+_SET_BY_DIM = ("choices", "audio_seconds")
+
+
+def preload(case: Case) -> None:
+    if importlib.util.find_spec("onnx"):
+        importlib.import_module("onnx")
+
+
+def check(case: Case) -> None:
+    given = case.given()
+    for name in (*_FIXED_BY_THE_FILE, *_SET_BY_DIM):
+        if name in given:
+            remedy = "Use --dim NAME=N" if name in _SET_BY_DIM else "Leave it out, or name the original model"
+            raise UsageError(f"{flag(name)} does not apply to an .onnx file. {remedy}.")
+    if not Path(case.model).is_file():
+        raise _missing(Path(case.model))
+    _plan(case, onnx_graph.read_graph(Path(case.model)))
+
+
+def load(case: Case) -> Loaded:
+    return Loaded(
+        Path(case.model).absolute(), reason="the runtime reads an .onnx file as it compiles it: see compile"
+    )
+
+
+def build(case: Case, loaded: Loaded) -> Program:
+    graph = onnx_graph.read_graph(loaded.model)
+    shapes, facts = _plan(case, graph)
+    seed = DEFAULT_SEED if case.seed is None else case.seed
+    return Program(loaded.model, kwargs=onnx_inputs.make(graph, shapes, seed), facts=facts)
+
+
+def _plan(case: Case, graph: Any) -> tuple[dict[str, list[int]], dict[str, Any]]:
+    dtype = onnx_graph.float_type(graph)
+    if case.dtype and case.dtype != dtype:
+        raise UsageError(
+            f"--dtype {case.dtype} does not fit {case.model}, which holds {dtype or 'only integers'}. "
+            "Leave it out, or export the model again in that type."
+        )
+    inputs = onnx_graph.fed_inputs(graph)
+    for value in inputs:
+        onnx_inputs.check(value)
+    shapes, facts = onnx_sizes.resolve(case, inputs)
+    return shapes, {**facts, "dtype": dtype} if dtype else facts
+
+
+def _missing(path: Path) -> UsageError:
+    near = [str(other) for other in path.parent.glob("*.onnx") if other.is_file()]
+    return UsageError(
+        f"there is no file {path}. {suggestion(str(path), near) if near else 'Check the path.'}"
+    )

@@ -1,0 +1,143 @@
+"""ONNX Runtime, on an `.onnx` file or on the export of a torch module."""
+
+from __future__ import annotations
+
+import importlib.util
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from infermeter.cache import Cache, versions
+from infermeter.case import Case
+from infermeter.errors import Unsupported, install_line
+from infermeter.models import Program
+from infermeter.runtimes import Artifact, Runner, Setup, tensor_inputs
+from infermeter.runtimes.libcuda import describe_gpu, gpu_index
+from infermeter.runtimes.onnx_export import OnnxModel, input_shapes, onnx_model, require
+from infermeter.runtimes.onnxruntime import binding, options, session, survey
+from infermeter.runtimes.onnxruntime.quantize import quantized
+from infermeter.tensors import as_tensor
+
+IMPORTS = ("numpy", "onnxruntime")
+
+
+def check(case: Case) -> None:
+    """Raise `UsageError` for a provider or a session option that cannot be right."""
+    if importlib.util.find_spec("onnxruntime"):
+        options.providers(case)
+        options.check_session_options(case)
+
+
+def convert(case: Case, program: Program, cache: Cache) -> Artifact:
+    extra = "onnx-gpu" if options.wants_gpu(case) else "onnx"
+    require(extra, "onnxruntime")
+    check(case)
+    provider = options.providers(case)[0][0]
+    _require_provider(provider)
+    if provider in options.NVIDIA:
+        describe_gpu(gpu_index(case.device) or 0)  # a missing GPU is told before the export, not after
+
+    model = onnx_model(case, program, cache, extra)
+    inputs = {name: as_tensor(value).numpy() for name, value in tensor_inputs(program).items()}
+    is_quantized = case.quantize not in (None, "none")
+    if is_quantized:
+        model = quantized(case, model, inputs, cache, symmetric=provider == options.TENSORRT)
+    data: dict[str, Any] = {
+        "path": str(model.path),
+        "inputs": list(model.inputs),
+        "sizes": _symbol_sizes(model, input_shapes(program)),
+        "dtype": model.dtype,
+        "weight_bytes": model.weight_bytes,
+    }
+    setup = model.setup
+    if provider == options.TENSORRT:
+        data, setup = _build_engines(case, model, data, inputs, cache)
+    elif provider != options.CPU or is_quantized or model.dtype not in (None, "float32"):
+        data["survey"] = survey.take(case, data, inputs, cache.staging)
+    return Artifact(data, replace(setup, weight_bytes=model.weight_bytes))
+
+
+def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
+    data = artifact.data
+    started = time.perf_counter()
+    opened = session.create(case, data)
+    # With cached engines this was no compilation, and `convert` has told how long the real one took.
+    phases = {} if "engines" in data else {"compile": time.perf_counter() - started}
+
+    wanted = options.providers(case)[0][0]
+    facts, findings = survey.judge(wanted, opened.get_providers(), data["dtype"], data.get("survey"))
+    used = next(name for name in opened.get_providers() if options.short_name(name) == facts["provider"])
+    facts.update(session.facts(opened, used))
+    if case.quantize not in (None, "none") and survey.ran_only_floats(data["survey"]):
+        findings["not_quantized"] = (
+            "No matrix product or convolution ran on integers, so this is not int8 speed. "
+            "The model may have none with constant weights; else try --optimization all, or the other scheme."
+        )
+    gpu = session.gpu_index(opened, used)
+    bound = binding.prepare(opened, dict(zip(data["inputs"], inputs.values())), gpu, case.io_binding != "off")
+    facts["io_binding"] = "off" if bound.transfer_seconds is None else "on"
+    if bound.transfer_seconds is not None:
+        phases["input_transfer"] = bound.transfer_seconds
+    cached = {"compile": False} if "compile" in phases else {}
+    setup = Setup(facts, phases, cached, findings, data["weight_bytes"])
+    return Runner(
+        bound.call, setup, bound.to_host, device_uuid=None if gpu is None else describe_gpu(gpu).uuid
+    )
+
+
+def _require_provider(provider: str) -> None:
+    import onnxruntime
+
+    available = onnxruntime.get_available_providers()
+    if provider in available:
+        return
+    if provider in options.NVIDIA:
+        remedy = f"The CPU and GPU packages clash: pip uninstall onnxruntime, then {install_line('onnx-gpu')}"
+    else:
+        remedy = f"Install a build that has it, or use one of: {', '.join(available)}."
+    raise Unsupported(f"this build of ONNX Runtime has no {provider}. {remedy}")
+
+
+def _symbol_sizes(model: OnnxModel, shapes: list[list[int]]) -> dict[str, int]:
+    return {
+        symbol: size
+        for declared, shape in zip(model.inputs.values(), shapes)
+        for symbol, size in zip(declared, shape)
+        if isinstance(symbol, str)
+    }
+
+
+def _build_engines(
+    case: Case, model: OnnxModel, data: dict[str, Any], inputs: dict[str, Any], cache: Cache
+) -> tuple[dict[str, Any], Setup]:
+    """TensorRT takes minutes, so it builds once, under the cache's lock, and the workers only read."""
+    providers = options.providers(case)
+    key = {
+        "model": model.key(),
+        "shapes": [value.shape for value in inputs.values()],
+        "options": [providers, case.optimization, case.session_option, case.matmul_precision],
+        "gpu": describe_gpu(gpu_index(case.device) or 0).uuid,
+        **versions("onnxruntime-gpu", "tensorrt", "tensorrt-cu12", "tensorrt-cu13"),
+    }
+
+    def build(folder: Path) -> dict[str, Any]:
+        taken = survey.take(case, {**data, "engines": str(folder)}, inputs, cache.staging)
+        if options.TENSORRT not in taken["providers"]:
+            raise _NoEngine(taken)
+        return taken
+
+    try:
+        entry = cache.obtain("tensorrt", key, f"{case.model} as TensorRT engines", build)
+    except _NoEngine as failure:
+        return {**data, "survey": failure.args[0]}, model.setup
+    setup = replace(
+        model.setup,
+        phases={**model.setup.phases, "compile": entry.data["seconds"]},
+        cached={**model.setup.cached, "compile": entry.hit},
+    )
+    return {**data, "engines": str(entry.folder), "survey": entry.data}, setup
+
+
+class _NoEngine(Exception):
+    """TensorRT did not start. That is not cached, because installing it changes nothing in the key."""

@@ -1,0 +1,102 @@
+"""The timed call of a session: its inputs in place, its outputs left where they are made."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from infermeter.tensors import is_tensor, leaves
+
+# NumPy has no such type, so ONNX Runtime will not convert it either way.
+_BFLOAT16 = "tensor(bfloat16)"
+_ONNX_BFLOAT16 = 16
+
+
+@dataclass(frozen=True)
+class Prepared:
+    call: Callable[[], Any]
+    to_host: Callable[[Any], list[Any]]
+    #: None without a binding: every call then makes the transfer.
+    transfer_seconds: float | None = None
+
+
+def prepare(session: Any, inputs: dict[str, Any], gpu: int | None, bind: bool) -> Prepared:
+    import numpy
+
+    arrays = {name: numpy.array(value, order="C") for name, value in inputs.items()}
+    outputs = session.get_outputs()
+    # Sequences, maps and strings cannot be bound.
+    if bind and all(output.type.startswith("tensor") and "string" not in output.type for output in outputs):
+        return _bound(session, arrays, gpu)
+    names = [output.name for output in outputs]
+    if any(edge.type == _BFLOAT16 for edge in (*session.get_inputs(), *outputs)):
+        values = {name: _value(array) for name, array in arrays.items()}
+        return Prepared(partial(session.run_with_ort_values, names, values), lambda got: [*map(_array, got)])
+    return Prepared(partial(session.run, names, arrays), _copies)
+
+
+def _bound(session: Any, arrays: dict[str, Any], gpu: int | None) -> Prepared:
+    binding = session.io_binding()
+    values = {name: _value(array) for name, array in arrays.items()}
+    started = time.perf_counter()
+    # Binding copies each input to the device of the nodes that read it.
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.synchronize_inputs()
+    seconds = time.perf_counter() - started
+    # The first call allocates the outputs, and later ones write into them.
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "cpu" if gpu is None else "cuda", gpu or 0)
+    run, wait = session.run_with_iobinding, binding.synchronize_outputs
+
+    # On the host the binding only points into `values`, so the call has to keep them alive.
+    def call(_inputs: object = values) -> Any:
+        run(binding)
+        wait()
+        return binding
+
+    def to_host(done: Any) -> list[Any]:
+        if any(output.type == _BFLOAT16 for output in session.get_outputs()):
+            return [_array(value) for value in done.get_outputs()]
+        return _copies(done.copy_outputs_to_cpu())
+
+    return Prepared(call, to_host, seconds)
+
+
+def _value(array: Any) -> Any:
+    from onnxruntime import OrtValue
+
+    if array.dtype.name == "bfloat16":
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view("uint16"), _ONNX_BFLOAT16)
+    return OrtValue.ortvalue_from_numpy(array)
+
+
+def _array(value: Any) -> Any:
+    import ml_dtypes
+    import numpy
+
+    if value.data_type() != _BFLOAT16:
+        return value.numpy().copy()
+    array = numpy.empty(value.shape(), ml_dtypes.bfloat16)
+    if array.size:
+        copy = ctypes.memmove if value.device_name() == "cpu" else _copy_from_gpu
+        copy(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
+def _copy_from_gpu(host: int, device: int, size: int) -> None:
+    """The session's call has made its CUDA context the current one of this thread."""
+    copy = ctypes.CDLL("libcuda.so.1").cuMemcpyDtoH_v2
+    if status := copy(ctypes.c_void_p(host), ctypes.c_uint64(device), ctypes.c_size_t(size)):
+        raise RuntimeError(f"copying an output from the GPU failed with CUDA error {status}")
+
+
+def _copies(outputs: list[Any]) -> list[Any]:
+    import numpy
+
+    arrays = (value if is_tensor(value) else numpy.asarray(value) for _, value in leaves(outputs))
+    return [array.copy() for array in arrays if array.dtype.kind not in "OU"]

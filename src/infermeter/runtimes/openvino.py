@@ -1,0 +1,175 @@
+"""OpenVINO on the CPU, from the same ONNX files as ONNX Runtime.
+
+`convert` compiles for the case's shapes and keeps the compiled model. A timed worker maps that file.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from infermeter.cache import Cache, processor, versions
+from infermeter.case import Case
+from infermeter.errors import Unsupported
+from infermeter.models import Program
+from infermeter.runtimes import Artifact, Runner, Setup
+from infermeter.runtimes.onnx_export import input_shapes, onnx_model, require
+
+IMPORTS = ("numpy", "openvino")
+
+_BLOB = "model.blob"
+_PRECISIONS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+_OUT_OF_MEMORY = re.compile("bad_alloc|[Ff]ailed to allocate|[Cc]annot allocate|out of memory")
+
+
+def convert(case: Case, program: Program, cache: Cache) -> Artifact:
+    if case.device not in (None, "cpu"):
+        raise Unsupported(
+            f"OpenVINO does not run on {case.device}. Use --device cpu, or --runtime onnxruntime."
+        )
+    require("openvino", "openvino")
+    _check_precision(case.dtype or "float32")
+    model = onnx_model(case, program, cache, "openvino")
+    dtype = model.dtype or "float32"
+    _check_precision(dtype)
+    shapes = dict(zip(model.inputs, input_shapes(program)))
+    config = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "NUM_STREAMS": "1",
+        "INFERENCE_NUM_THREADS": case.threads,
+        # Left alone, it computes float32 models in bfloat16 where the processor can.
+        "INFERENCE_PRECISION_HINT": _PRECISIONS[dtype],
+        # No other runtime pins its threads.
+        "ENABLE_CPU_PINNING": False,
+    }
+    entry = cache.obtain(
+        "openvino",
+        {
+            "model": model.key(),
+            "shapes": shapes,
+            "config": config,
+            "cpu": processor(),
+            **versions("openvino"),
+        },
+        f"{case.model} compiled by OpenVINO, for inputs of {list(shapes.values())}",
+        lambda folder: _compile(model.path, shapes, config, folder / _BLOB),
+    )
+    setup = replace(
+        model.setup,
+        phases={**model.setup.phases, "compile": entry.data["seconds"]},
+        cached={**model.setup.cached, "compile": entry.hit},
+        weight_bytes=model.weight_bytes,
+    )
+    return Artifact({"path": str(entry.folder / _BLOB), "inputs": list(shapes), "config": config}, setup)
+
+
+def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
+    import numpy
+    import openvino
+
+    with open(artifact.data["path"], "rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    # OpenVINO only reads it, but will not share an array that is marked read-only.
+    address = numpy.frombuffer(mapping, numpy.uint8).ctypes.data
+    view = numpy.ctypeslib.as_array((ctypes.c_uint8 * len(mapping)).from_address(address))
+    blob = openvino.Tensor(view, shared_memory=True)
+    compiled = openvino.Core().import_model(blob, "CPU", artifact.data["config"])
+    request = compiled.create_infer_request()
+    # OpenVINO has read every weight, and made packed copies of most. What it still needs is paged in again.
+    mapping.madvise(mmap.MADV_DONTNEED)
+
+    arrays = dict(zip(artifact.data["inputs"], inputs.values()))
+    started = time.perf_counter()
+    for port in compiled.inputs:
+        (name,) = port.get_names() & arrays.keys()
+        _view(request.get_tensor(port))[...] = arrays[name]
+    phases = {"input_transfer": time.perf_counter() - started}
+
+    # The compiled model only points into the mapping, so the call has to keep that alive.
+    def call(_weights: object = (mapping, blob)) -> Any:
+        request.infer(share_outputs=True)
+        return request
+
+    facts, findings = _read_back(case, compiled)
+    setup = Setup(facts, phases, findings=findings, weight_bytes=artifact.setup.weight_bytes)
+    return Runner(call, setup, to_host=lambda done: [_view(tensor).copy() for tensor in done.output_tensors])
+
+
+def _check_precision(dtype: str) -> None:
+    if dtype not in _PRECISIONS:
+        raise Unsupported(
+            f"OpenVINO would compute {dtype} in float32. Use float32, or --runtime onnxruntime."
+        )
+
+
+def _precision(compiled: Any) -> str:
+    name = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+    return next((dtype for dtype, short in _PRECISIONS.items() if short == name), str(name))
+
+
+def _compile(
+    source: Path, shapes: dict[str, list[int]], config: dict[str, Any], target: Path
+) -> dict[str, Any]:
+    import openvino
+
+    core = openvino.Core()
+    started = time.perf_counter()
+    try:
+        model = core.read_model(source)
+        names = {name for port in model.inputs for name in port.get_names()}
+        model.reshape({name: openvino.PartialShape(shape) for name, shape in shapes.items() if name in names})
+        compiled = core.compile_model(model, "CPU", config)
+    except Exception as error:
+        if isinstance(error, (MemoryError, OSError)) or _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise Unsupported(
+            f"OpenVINO cannot compile this model: {_cause(error)}. Try --runtime onnxruntime."
+        ) from error
+    seconds = time.perf_counter() - started
+    used, wanted = _precision(compiled), config["INFERENCE_PRECISION_HINT"]
+    if _PRECISIONS.get(used) != wanted:
+        raise Unsupported(
+            f"on this processor OpenVINO has no {wanted} and would compute in {used}. Use float32."
+        )
+    target.write_bytes(compiled.export_model().getbuffer())
+    return {"seconds": seconds}
+
+
+def _cause(error: Exception) -> str:
+    """OpenVINO's messages start with the source lines that they passed through."""
+    text = str(error)
+    if named := re.search("No conversion rule found for operations: .*|Conversion is failed for: .*", text):
+        return named[0][:300]
+    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("Exception from")]
+    return (lines[-1] if lines else type(error).__name__)[:300].rstrip(". ")
+
+
+def _read_back(case: Case, compiled: Any) -> tuple[dict[str, Any], dict[str, str]]:
+    threads = compiled.get_property("INFERENCE_NUM_THREADS")
+    facts = {
+        "dtype": _precision(compiled),
+        "device": "cpu",
+        "threads": threads,
+        "matmul_precision": "highest",
+    }
+    findings = {}
+    if threads != case.threads:
+        findings["threads"] = (
+            f"OpenVINO uses {threads} of the {case.threads} threads asked for, as it takes no more than "
+            f"the cores that it sees. For a fair comparison give --threads {threads}."
+        )
+    return facts, findings
+
+
+def _view(tensor: Any) -> Any:
+    # NumPy has no bfloat16, so OpenVINO shows those bytes as another type.
+    if tensor.element_type.get_type_name() == "bf16":
+        import ml_dtypes
+
+        return tensor.data.view(ml_dtypes.bfloat16)
+    return tensor.data
