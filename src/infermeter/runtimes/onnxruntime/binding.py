@@ -99,4 +99,5 @@ def _copies(outputs: list[Any]) -> list[Any]:
     import numpy
 
     arrays = (value if is_tensor(value) else numpy.asarray(value) for _, value in leaves(outputs))
-    return [array.copy() for array in arrays if array.dtype.kind not in "OU"]
+    # What came from a device is a copy already, and a second one would count as transfer time.
+    return [a if a.flags.owndata else a.copy() for a in arrays if a.dtype.kind not in "OU"]

@@ -74,7 +74,7 @@ def facts(session: Any, provider: str) -> dict[str, Any]:
 
 
 def _tensorrt_defaults(case: Case, data: dict[str, Any]) -> dict[str, str]:
-    defaults = {}
+    defaults: dict[str, str] = {}
     if "engines" in data:
         defaults.update(trt_engine_cache_enable="True", trt_engine_cache_path=data["engines"])
     if data["dtype"] in _TENSORRT_TYPES:
