@@ -12,7 +12,7 @@ from infermeter.case import Case
 from infermeter.errors import Unsupported, install_line
 from infermeter.models import Program
 from infermeter.runtimes import Artifact, Runner, Setup
-from infermeter.runtimes.aten.graph import release_pages
+from infermeter.runtimes.aten.graph import private_copy, release_pages
 from infermeter.runtimes.libcuda import describe_gpu, gpu_index
 from infermeter.tensors import Tensor, read_tensors
 
@@ -20,12 +20,16 @@ IMPORTS = ("numpy", "iree.runtime")
 
 #: The scope under which a compiled module asks for its weights.
 SCOPE = "model"
+#: What a CPU kernel may put on the stack. With the default of 32 KiB, BERT at base size does not compile.
+STACK_BYTES = 4 << 20
 
 
 def convert(case: Case, program: Program, cache: Cache) -> Artifact:
-    for package in ("iree", "iree.compiler", "iree.runtime", "jax"):
+    lowers = "onnx" if isinstance(program.function, Path) else "jax"
+    for package in ("iree", "iree.compiler", "iree.runtime", lowers):
         if importlib.util.find_spec(package) is None:
-            raise Unsupported(f"{package} is not installed: {install_line('iree')}")
+            extra = "onnx" if package == "onnx" else "iree"
+            raise Unsupported(f"{package} is not installed: {install_line(extra)}")
     from infermeter.runtimes import iree_compile
 
     return iree_compile.convert(case, program, cache)
@@ -43,18 +47,19 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
     stored = {name: tensor for path in data["tensors"] for name, tensor in read_tensors(path).items()}
     parameters = runtime.ParameterIndex()
     for name in data["parameters"]:
-        parameters.add_buffer(name, stored[name].data)
+        # On the CPU, IREE computes on this very buffer.
+        parameters.add_buffer(name, (stored[name] if uuid else private_copy(stored[name])).data)
     instance = runtime.VmInstance()
     module = runtime.VmModule.mmap(instance, data["module"])
     provider = runtime.create_io_parameters_module(instance, parameters.create_provider(scope=SCOPE))
-    # This runs the module's initialiser, which brings the weights to the device in the layout that it wants.
+    # This runs the module's initialiser, which brings the weights to the device.
     context = runtime.VmContext(instance, [provider, runtime.create_hal_module(instance, device), module])
     fixed = [_place(device, stored[name].numpy()) for name in data["arguments"]]
     for name in [*data["parameters"], *data["arguments"]]:
         release_pages(stored[name])
 
     begin = time.perf_counter()
-    placed = [_place(device, array) for array in inputs.values()] if data["takes_inputs"] else []
+    placed = [_place(device, inputs[name]) for name in data["inputs"]]
     phases = {"input_transfer": time.perf_counter() - begin} if placed else {}
     arguments = runtime.VmVariantList(len(fixed) + len(placed))
     for view in [*fixed, *placed]:
@@ -97,7 +102,9 @@ def _device(case: Case, uuid: str | None) -> Any:
     allocators = ["caching"]
     if uuid:
         return runtime.get_driver("cuda").create_device_by_uri(f"cuda://{uuid}", allocators)
-    runtime.flags.parse_flags(f"--task_topology_group_count={case.threads}")
+    runtime.flags.parse_flags(
+        f"--task_topology_group_count={case.threads}", f"--task_worker_stack_size={2 * STACK_BYTES}"
+    )
     # A driver reads the flag as it is made, and `get_driver` would give one that was made earlier.
     return _binding.create_hal_driver("local-task").create_default_device(allocators)
 

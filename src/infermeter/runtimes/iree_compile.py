@@ -1,4 +1,4 @@
-"""Compile a program for IREE, through the StableHLO that JAX lowers it to."""
+"""Compile a program for IREE, from the StableHLO that JAX lowers it to or from an ONNX file."""
 
 from __future__ import annotations
 
@@ -9,43 +9,48 @@ import time
 from pathlib import Path
 from typing import Any
 
-import jax
 from iree.compiler import tools
 
 from infermeter.cache import Cache, Entry, processor, versions
 from infermeter.case import Case
 from infermeter.errors import Unsupported
 from infermeter.models import Program, is_module
-from infermeter.runtimes import Artifact, Setup
+from infermeter.runtimes import Artifact, Setup, tensor_inputs
 from infermeter.runtimes.aten.graph import Value, float_type, read_graph
-from infermeter.runtimes.aten.interpreter import as_function, exact_types, signature
-from infermeter.runtimes.iree import SCOPE
+from infermeter.runtimes.iree import SCOPE, STACK_BYTES
 from infermeter.runtimes.jax import lower_native, split_arrays
 from infermeter.runtimes.libcuda import describe_gpu, gpu_index
 from infermeter.tensors import digest, write_tensors
 
+# Data tiling is left off, as it is by default: with it, IREE 3.14 fails on masked attention.
 _CPU_FLAGS = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
-    "--iree-opt-data-tiling",
+    f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}",
 ]
 
 _FLOATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
 def convert(case: Case, program: Program, cache: Cache) -> Artifact:
-    if isinstance(program.function, Path):
-        raise Unsupported(
-            "infermeter does not give ONNX files to IREE. Use --runtime onnxruntime or openvino."
-        )
     flags = _flags(case)
-    # JAX only lowers here, and must take no GPU for that.
-    jax.config.update("jax_platforms", "cpu")
-    # IREE computes in the types that it is given, and has no use for XLA's precision marks.
-    with jax.default_matmul_precision(None):
-        route = _from_module if is_module(program.function) else _from_function
-        source, data, setup = route(case, program, cache)
+    if isinstance(program.function, Path):
+        from infermeter.runtimes.iree_onnx import import_file
+
+        source, data, setup = import_file(program)
+    else:
+        import jax
+
+        # JAX only lowers here, and must take no GPU for that.
+        jax.config.update("jax_platforms", "cpu")
+        # IREE computes in the types that it is given, and has no use for XLA's precision marks.
+        with jax.default_matmul_precision(None):
+            route = _from_module if is_module(program.function) else _from_function
+            text, data, setup = route(case, program, cache)
+        source = text.encode()
+    if "float64" in [setup.facts.get("dtype"), *data["outputs"]]:
+        raise Unsupported("IREE would compute float64 in float32. Use another --dtype, or another runtime.")
     entry = _compile(case, source, flags, cache)
     return Artifact(
         {**data, "module": str(entry.folder / "module.vmfb")},
@@ -63,15 +68,17 @@ def _flags(case: Case) -> list[str]:
         target = _CPU_FLAGS
     else:
         target = ["--iree-hal-target-device=cuda", f"--iree-cuda-target={describe_gpu(index).architecture}"]
-    return [*target, "--iree-opt-level=O3", "--iree-input-type=stablehlo"]
+    return [*target, "--iree-opt-level=O3"]
 
 
 def _from_module(case: Case, program: Program, cache: Cache) -> tuple[str, dict[str, Any], Setup]:
+    import jax
+
     from infermeter.runtimes.aten import capture
+    from infermeter.runtimes.aten.interpreter import as_function, exact_types, signature
 
     paths, exported = capture.obtain(case, program, cache)
     graph = read_graph(paths["graph"])
-    _refuse_doubles(value.dtype for value in [*graph.weights, *graph.inputs, *graph.outputs])
     begin = time.perf_counter()
     with exact_types():
         lowered = jax.jit(as_function(graph, widen_products=True), keep_unused=True).lower(*signature(graph))
@@ -83,7 +90,7 @@ def _from_module(case: Case, program: Program, cache: Cache) -> tuple[str, dict[
         "tensors": [paths["weights"], paths["constants"]],
         "parameters": [weight.name for weight in parameters],
         "arguments": [weight.name for weight in graph.weights if weight not in parameters],
-        "takes_inputs": True,
+        "inputs": list(tensor_inputs(program)),
         "outputs": [output.dtype for output in graph.outputs],
     }
     phases = {**exported.phases, "lower": seconds}
@@ -91,6 +98,8 @@ def _from_module(case: Case, program: Program, cache: Cache) -> tuple[str, dict[
 
 
 def _from_function(case: Case, program: Program, cache: Cache) -> tuple[str, dict[str, Any], Setup]:
+    import jax
+
     function, found, _ = split_arrays(program)
     if not found:
         raise Unsupported(
@@ -107,7 +116,6 @@ def _from_function(case: Case, program: Program, cache: Cache) -> tuple[str, dic
     source = lowered.as_text()
     seconds = time.perf_counter() - begin
     outputs = [str(output.dtype) for output in jax.tree.leaves(lowered.out_info)]
-    _refuse_doubles([*outputs, *(str(array.dtype) for array in arrays)])
 
     # JAX orders a pytree's leaves its own way, and finds arrays where `tensor_inputs` does not look.
     named = {f"argument.{i}": array for i, array in enumerate(arrays)}
@@ -122,7 +130,7 @@ def _from_function(case: Case, program: Program, cache: Cache) -> tuple[str, dic
         "tensors": [str(entry.folder / "arguments.tensors")],
         "parameters": [],
         "arguments": list(named),
-        "takes_inputs": False,
+        "inputs": [],
         "outputs": outputs,
     }
     dtype = float_type((str(array.dtype), array.shape) for array in arrays)
@@ -133,15 +141,10 @@ def _dtype_fact(dtype: str | None) -> dict[str, Any]:
     return {"dtype": dtype} if dtype else {}
 
 
-def _refuse_doubles(dtypes: Any) -> None:
-    if "float64" in dtypes:
-        raise Unsupported("IREE would compute float64 in float32. Use another --dtype, or --runtime jax.")
-
-
 def _bind_parameters(source: str, weights: list[Value], parameters: list[Value]) -> str:
     """Add an entry point, `infer`, that reads these weights from IREE parameters.
 
-    IREE repacks a parameter once, as the module loads. It would repack an argument in every call.
+    IREE does what depends on parameters alone once, as the module loads, and not in every call.
     """
     header = re.search(r"func\.func public @main\((.*?)\) -> (.*) \{\n", source)
     assert header, "JAX names a module's entry point main"
@@ -165,7 +168,7 @@ def _bind_parameters(source: str, weights: list[Value], parameters: list[Value])
     return source.replace("func.func public @main(", "\n".join(lines), 1)
 
 
-def _compile(case: Case, source: str, flags: list[str], cache: Cache) -> Entry:
+def _compile(case: Case, source: bytes, flags: list[str], cache: Cache) -> Entry:
     def build(folder: Path) -> dict[str, Any]:
         begin = time.perf_counter()
         try:
@@ -175,12 +178,12 @@ def _compile(case: Case, source: str, flags: list[str], cache: Cache) -> Entry:
             if not cause:
                 raise
             raise Unsupported(
-                f"IREE cannot compile this program: {cause[1][:300]}. Use --runtime jax."
+                f"IREE cannot compile this program: {cause[1][:300]}. Use another runtime."
             ) from error
         return {"seconds": time.perf_counter() - begin}
 
     key = {
-        "program": hashlib.sha256(source.encode()).hexdigest(),
+        "program": hashlib.sha256(source).hexdigest(),
         "flags": flags,
         "processor": processor(),
         "versions": versions("iree-base-compiler", "iree-base-runtime"),

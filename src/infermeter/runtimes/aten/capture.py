@@ -71,8 +71,8 @@ def capture(program: Program) -> tuple[Graph, dict[str, Any]]:
     changed = [spec.target for spec in signature.output_specs if spec.kind.name != "USER_OUTPUT"]
     if changed:
         raise Unsupported(
-            f"the module changes {', '.join(map(str, changed))} in place, which a compiled function cannot do. "
-            "Work on a copy, or use --runtime torch."
+            f"the module changes {', '.join(map(str, changed))} in place, "
+            "which a compiled function cannot do. Work on a copy, or use --runtime torch."
         )
     placeholders = [node for node in exported.graph.nodes if node.op == "placeholder"]
     returned = exported.graph.output_node().args[0]

@@ -13,6 +13,8 @@ from typing import Any
 
 from infermeter.tensors import Tensor, read_tensors
 
+_ALIGNMENT = 64
+
 
 @dataclass(frozen=True)
 class Value:
@@ -76,11 +78,23 @@ def float_type(tensors: Iterable[tuple[str, tuple[int, ...]]]) -> str | None:
     return max(counts, key=counts.__getitem__, default=None)
 
 
-def release_pages(weight: Tensor) -> None:
-    """Take a mapped file out of resident memory, so that weights which were copied do not count twice.
+def private_copy(weight: Tensor) -> Tensor:
+    """The weight in this process's own memory, aligned so that a CPU runtime can use it in place.
 
-    Whatever still uses the mapping reads it back on its next touch.
+    Left mapped, weights would be paged in during the first call, and rows never read would not count.
     """
+    import numpy
+
+    size = weight.data.nbytes
+    block = numpy.empty(size + _ALIGNMENT, "uint8")
+    data = memoryview(block[-block.ctypes.data % _ALIGNMENT :][:size])
+    data[:] = weight.data
+    release_pages(weight)
+    return Tensor(weight.dtype, weight.shape, data)
+
+
+def release_pages(weight: Tensor) -> None:
+    """Take a mapped file out of resident memory, so that weights which were copied do not count twice."""
     mapping = weight.data.obj
     if isinstance(mapping, mmap.mmap):
         mapping.madvise(mmap.MADV_DONTNEED)
