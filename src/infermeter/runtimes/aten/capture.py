@@ -87,7 +87,8 @@ def capture(program: Program) -> tuple[Graph, dict[str, Any]]:
     names = {node: node.name for node in exported.graph.nodes}
     by_storage = {_storage(weight): name for name, weight in named_weights(program).items()}
     weights: dict[str, Value] = {}
-    constants, inputs = {}, []
+    constants: dict[str, Any] = {}
+    inputs = []
     for node, spec in zip(placeholders, signature.input_specs):
         if spec.kind.name == "USER_INPUT":
             inputs.append(_value(node.name, node))

@@ -87,7 +87,7 @@ def private_copy(weight: Tensor) -> Tensor:
 
     size = weight.data.nbytes
     block = numpy.empty(size + _ALIGNMENT, "uint8")
-    data = memoryview(block[-block.ctypes.data % _ALIGNMENT :][:size])
+    data = block[-block.ctypes.data % _ALIGNMENT :][:size].data
     data[:] = weight.data
     release_pages(weight)
     return Tensor(weight.dtype, weight.shape, data)
