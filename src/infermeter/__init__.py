@@ -1,3 +1,30 @@
-"""Measure ML inference on any runtime, and learn whether a difference is real."""
+"""Measure ML inference on any runtime, and learn whether a difference is real.
+
+What `__all__` lists is public, and nothing else is. Workers import this package too, in interpreters
+that may have only the standard library, so its names are loaded on first use.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from infermeter.api import Report, compare, load, run
+    from infermeter.errors import UsageError
+    from infermeter.record import Comparison, Finding, Metric, Result
 
 __version__ = "0.1.0"
+__all__ = ["Comparison", "Finding", "Metric", "Report", "Result", "UsageError", "compare", "load", "run"]
+
+_HOMES = {"UsageError": "errors", **dict.fromkeys(("Comparison", "Finding", "Metric", "Result"), "record")}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'infermeter' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"infermeter.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

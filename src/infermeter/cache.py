@@ -21,6 +21,8 @@ from typing import Any
 from infermeter import __version__
 
 _MANIFEST = "entry.json"
+#: A folder beside the entries, whose keys and locks are torch.compile's own.
+INDUCTOR = "inductor-all"
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ def processor() -> str:
         lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
     except OSError:
         return f"{platform.machine()} {platform.processor()}"
-    return "\n".join(line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part")))
+    return "\n".join(
+        line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part"))
+    )
 
 
 def _converter_code() -> str:
@@ -75,7 +79,9 @@ class Cache:
     #: On the same file system as `root`. Whoever owns the run removes it, however the run ends.
     staging: Path
 
-    def obtain(self, kind: str, key: dict[str, Any], label: str, build: Callable[[Path], dict[str, Any]]) -> Entry:
+    def obtain(
+        self, kind: str, key: dict[str, Any], label: str, build: Callable[[Path], dict[str, Any]]
+    ) -> Entry:
         """The entry for `key`. On a miss `build` fills an empty folder, which is then moved.
 
         So the files must refer to each other by relative paths, and so must the data that it returns.
@@ -99,7 +105,9 @@ class Cache:
         return Entry(folder, json.loads(json.dumps(data)), hit=False, label=label)
 
     def entries(self) -> list[Entry]:
-        found = (_read(folder) for folder in self.root.glob("*-*"))
+        found = [_read(folder) for folder in self.root.glob("*-*")]
+        if (folder := self.root / INDUCTOR).is_dir() and any(file.is_file() for file in folder.rglob("*")):
+            found.append(Entry(folder, {}, True, "torch.compile's own cache", folder.stat().st_mtime))
         return sorted((entry for entry in found if entry), key=lambda entry: entry.created)
 
     def remove(self, entry: Entry) -> bool:

@@ -83,16 +83,22 @@ class Case:
     dim: dict[str, Any] = _option(
         "values", "Size of a symbolic dimension of an .onnx file.", "NAME=N", changes_answer=True
     )
-    seed: int | None = _option("natural", "Seed for inputs and random weights (default 0).", "N", changes_answer=True)
+    seed: int | None = _option(
+        "natural", "Seed for inputs and random weights (default 0).", "N", changes_answer=True
+    )
     random_weights: bool = _option(
         "flag", "Make seeded weights, and download only the config.", changes_answer=True
     )
-    revision: str | None = _option("text", "Branch, tag or commit of a Hub model.", "REV", changes_answer=True)
+    revision: str | None = _option(
+        "text", "Branch, tag or commit of a Hub model.", "REV", changes_answer=True
+    )
     trust_remote_code: bool = _option("flag", "Run the Python code that comes with a model.")
     params: dict[str, Any] = _option(
         "values", "An argument for a factory: JSON where it parses, else a string.", "NAME=VALUE", name="set"
     )
-    env: dict[str, str] = _option("texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE")
+    env: dict[str, str] = _option(
+        "texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE"
+    )
     python: str | None = _option("text", "Measure in this interpreter; it need not have infermeter.", "PATH")
     git: str | None = _option("text", "Measure the code at this revision; . is the working tree.", "REV")
     matmul_precision: str | None = _option(
@@ -110,9 +116,14 @@ class Case:
     )
     compile_backend: str | None = _option("text", "Backend (default inductor).", "NAME", runtimes=_COMPILE)
     provider: str | None = _option(
-        "text", "Execution provider: cpu, cuda, tensorrt, or a full name. Default: by device.", "NAME", runtimes=_ORT
+        "text",
+        "Execution provider: cpu, cuda, tensorrt, or a full name. Default: by device.",
+        "NAME",
+        runtimes=_ORT,
     )
-    provider_option: dict[str, Any] = _option("values", "An option of the provider.", "NAME=VALUE", runtimes=_ORT)
+    provider_option: dict[str, Any] = _option(
+        "values", "An option of the provider.", "NAME=VALUE", runtimes=_ORT
+    )
     optimization: str | None = _option(
         "choice",
         "Graph optimisation: none, basic, extended or all (default).",
@@ -124,7 +135,11 @@ class Case:
         "values", "A SessionOptions attribute, or a dotted config entry.", "NAME=VALUE", runtimes=_ORT
     )
     io_binding: str | None = _option(
-        "choice", "Bind inputs and outputs: on (default) or off.", "on|off", choices=("on", "off"), runtimes=_ORT
+        "choice",
+        "Bind inputs and outputs: on (default) or off.",
+        "on|off",
+        choices=("on", "off"),
+        runtimes=_ORT,
     )
     quantize: str | None = _option(
         "choice",

@@ -5,12 +5,11 @@ A tensor file is the data, each tensor aligned to 64 bytes, then a JSON index, t
 
 from __future__ import annotations
 
-import hashlib
 import json
 import mmap
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -84,8 +83,24 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield from leaves(child, f"{path}.{key}" if path else str(key))
 
 
+def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
+    """The same nesting with each array changed, in the order of `leaves`."""
+    if is_tensor(value):
+        return change(value)
+    if not any(is_tensor(leaf) for _, leaf in leaves(value)):
+        return value
+    if isinstance(value, Mapping):
+        return {key: map_tensors(child, change) for key, child in value.items()}
+    if isinstance(value, (list, tuple)):
+        children = [map_tensors(child, change) for child in value]
+        return type(value)(*children) if hasattr(value, "_fields") else type(value)(children)
+    return replace(value, **{f.name: map_tensors(getattr(value, f.name), change) for f in fields(value)})
+
+
 def digest(values: Iterable[Any]) -> str:
     """A hash of these arrays' types, shapes and bytes."""
+    import hashlib  # it loads OpenSSL, which most workers never need
+
     state = hashlib.sha256()
     for value in values:
         tensor = as_tensor(value)

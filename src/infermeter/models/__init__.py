@@ -54,6 +54,12 @@ class Source(Protocol):
         """Make the seeded inputs for this case, on the host."""
 
 
+def source_name(model: str) -> str:
+    if model.rpartition(":")[0].endswith(".py") or model.endswith(".py"):
+        return "factory"
+    return "onnx_file" if model.lower().endswith(".onnx") else "hub"
+
+
 def source(name: str) -> Source:
     return cast(Source, importlib.import_module(f"infermeter.models.{name}"))
 

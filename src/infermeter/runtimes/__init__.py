@@ -16,6 +16,7 @@ them must start no thread. `case.threads` is always set.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +38,19 @@ class Setup:
     #: Code to message. A message says what is doubtful, and what to try.
     findings: dict[str, str] = field(default_factory=dict)
     weight_bytes: int | None = None
+    #: Metric name to why it could not be measured.
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    def merged(self, later: Setup) -> Setup:
+        """Both steps together. Where they disagree the later one is right."""
+        return Setup(
+            {**self.facts, **later.facts},
+            {**self.phases, **later.phases},
+            {**self.cached, **later.cached},
+            {**self.findings, **later.findings},
+            self.weight_bytes if later.weight_bytes is None else later.weight_bytes,
+            {**self.reasons, **later.reasons},
+        )
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,13 @@ class Runner:
     device_peaks: Callable[[], dict[str, int]] = dict
     #: The UUID of the GPU, as NVML spells it. CUDA and NVML number devices differently.
     device_uuid: str | None = None
+    #: Entered around each block of calls, for settings that the runtime keeps globally.
+    context: Callable[[], AbstractContextManager[Any]] = nullcontext
+
+    @property
+    def transfers(self) -> bool:
+        """Whether outputs have any way to go to reach the host."""
+        return self.to_host is not _unchanged
 
 
 def tensor_inputs(program: Program) -> dict[str, Any]:

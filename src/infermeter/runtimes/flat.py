@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ import torch
 from infermeter.errors import Unsupported
 from infermeter.models import Program, is_module, module_weights
 from infermeter.runtimes import tensor_inputs
-from infermeter.tensors import digest, is_tensor, leaves
+from infermeter.tensors import digest, leaves, map_tensors
 
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
@@ -29,19 +28,9 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
         self.eval()
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        args, kwargs = _refill(self._template, iter(tensors))
+        given = iter(tensors)
+        args, kwargs = map_tensors(self._template, lambda _: next(given))
         return tuple(value for _, value in leaves(self.model(*args, **kwargs)) if torch.is_tensor(value))
-
-
-def _refill(value: Any, tensors: Iterator[Any]) -> Any:
-    if is_tensor(value):
-        return next(tensors)
-    if isinstance(value, Mapping):
-        return {key: _refill(child, tensors) for key, child in value.items()}
-    if isinstance(value, (list, tuple)):
-        children = [_refill(child, tensors) for child in value]
-        return type(value)(*children) if hasattr(value, "_fields") else type(value)(children)
-    return value
 
 
 def program_key(program: Program) -> dict[str, Any]:

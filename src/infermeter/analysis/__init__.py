@@ -1,0 +1,1 @@
+"""From raw observations to results, findings and verdicts. Nothing here measures."""

@@ -1,0 +1,98 @@
+"""What is doubtful about one side's measurement."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from statistics import median
+
+from infermeter.analysis.metrics import by_round
+from infermeter.case import Case
+from infermeter.digits import half_width, percent, rough_percent
+from infermeter.effort import DEFAULT_UNCERTAINTY, Effort
+from infermeter.record import Block, Finding, Metric
+from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE
+from infermeter.stats.intervals import Estimate, from_logs, trend
+from infermeter.trace import Outcome, Trace
+
+_BUSY_CORES, _BUSY_SHARE = 0.25, 0.1
+_DRIFT, _DRIFT_ALPHA = 0.05, 0.01
+
+
+def is_busy(neighbours: float, cores: int) -> bool:
+    return neighbours > max(_BUSY_CORES, _BUSY_SHARE * cores)
+
+
+def side_findings(
+    case: Case, trace: Trace, latency: Metric, outcome: Outcome, effort: Effort
+) -> Iterator[Finding]:
+    yield from _not_applied(case, trace)
+    if is_busy(outcome.neighbours, outcome.cores):
+        yield Finding(
+            "busy_machine",
+            f"Other processes used {outcome.neighbours:.1f} of {outcome.cores} cores during timing, which slows "
+            "calls and widens intervals. Stop them, or give a longer --time.",
+        )
+    yield from _drift(trace.blocks)
+    spread, wanted = half_width(latency), effort.uncertainty or DEFAULT_UNCERTAINTY
+    if spread is None:
+        yield Finding(
+            "one_round", "There was time for one round only, so there is no interval. Give a longer --time."
+        )
+    elif spread > wanted and len(outcome.traces) == 1 and not effort.iterations:
+        yield Finding(
+            "imprecise",
+            f"The time ran out before the interval was within {percent(wanted)}. Give a longer --time; "
+            "or, to compare two things, use --vs, which cancels most of the noise.",
+        )
+    if latency.unsupported:
+        first = latency.unsupported[0]
+        needed = SAMPLES_FOR_PERCENTILE[int(first[1:])]
+        yield Finding(
+            "few_samples",
+            f"Too few samples to trust {', '.join(latency.unsupported)}. {first} needs --iterations {needed}.",
+        )
+    if any(block.calls > 1 and block.phase == "timed" for block in trace.blocks):
+        yield Finding(
+            "averaged_samples",
+            "Calls this short are timed several to a sample, so the percentiles understate a single call's tail. "
+            "Read the median and the mean.",
+        )
+
+
+def _not_applied(case: Case, trace: Trace) -> Iterator[Finding]:
+    for name in ("dtype", "device", "threads"):
+        asked, used = getattr(case, name), trace.facts.get(name)
+        if asked and used and asked not in (used, str(used).partition(":")[0]):
+            yield Finding(
+                "not_applied",
+                f"--{name} {asked} was asked for, but {used} was used, and is recorded. Check that the model honours it.",
+            )
+
+
+def _is_drift(change: Estimate) -> bool:
+    if change.low is None or change.high is None:
+        return False
+    return abs(change.value - 1) > _DRIFT and (change.low > 1 or change.high < 1)
+
+
+def _moved(change: Estimate) -> str:
+    return f"{rough_percent(abs(change.value - 1))} {'slower' if change.value > 1 else 'faster'}"
+
+
+def _drift(blocks: list[Block]) -> Iterator[Finding]:
+    rounds = list(by_round(blocks).values())
+    within = [math.log(median(v[-(len(v) // 3) :]) / median(v[: len(v) // 3])) for v in rounds if len(v) >= 6]
+    if within and _is_drift(change := from_logs(within, _DRIFT_ALPHA)):
+        remedy = (
+            "Look for state that grows from call to call." if change.value > 1 else "Give a longer --warmup."
+        )
+        yield Finding(
+            "drift", f"Within each process, calls got {_moved(change)} while they were timed. {remedy}"
+        )
+    elif len(rounds) >= 4 and _is_drift(change := trend([math.log(median(v)) for v in rounds], _DRIFT_ALPHA)):
+        yield Finding(
+            "drift",
+            f"Calls got {_moved(change)} over the run, as they do with heat or a changing load. "
+            "Run again once the machine is steady; --vs is not misled by it.",
+        )

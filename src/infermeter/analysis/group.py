@@ -1,0 +1,118 @@
+"""One group's traces as results and comparisons."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from infermeter.analysis.findings import side_findings
+from infermeter.analysis.metrics import trace_metrics
+from infermeter.analysis.paired import Measured, compare_sides
+from infermeter.case import DEFAULT_SEED, OPTIONS, Case
+from infermeter.digits import setting
+from infermeter.effort import Effort, Rules
+from infermeter.record import Error, Finding, Record, Result, Run
+from infermeter.secrets import redact, redact_text
+from infermeter.trace import Outcome, Trace
+
+_METHOD_NOTES = {
+    "in-process": Finding(
+        "in_process",
+        "Measured in this process, so the interval holds for this process only. "
+        "For one across fresh processes, pass file.py:factory.",
+    ),
+    "alternating": Finding(
+        "alternating",
+        "The sides were not in memory together, and took turns process by process, which cancels less noise. "
+        "With room for all of them, and no --alternate, they are interleaved.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Context:
+    run: Run
+    group: str
+    changes: Sequence[str]
+    swept: Sequence[str]
+    effort: Effort
+    rules: Rules
+    secrets: list[str]
+
+
+def analyse_group(
+    cases: list[Case], environments: list[dict[str, Any]], outcome: Outcome, context: Context
+) -> Record:
+    sides = [
+        Measured(case, trace, _result(index, case, environments[index], outcome, context))
+        for index, (case, trace) in enumerate(zip(cases, outcome.traces))
+    ]
+    alive = [side for side in sides if not side.trace.error]
+    comparisons = [
+        comparison
+        for other in alive[1:]
+        for comparison in compare_sides(alive[0], other, outcome, context.effort, context.rules)
+    ]
+    if sides[0].trace.error:
+        for comparison in comparisons:
+            message = f"The baseline failed, so this is against {alive[0].result.change}. Fix the baseline and run again."
+            comparison.findings.append(Finding("baseline_failed", message))
+    return Record([], [side.result for side in sides], comparisons)
+
+
+def _case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
+    facts = {name: value for name, value in trace.facts.items() if value is not None}
+    known = {"seed": DEFAULT_SEED, "params": {}, **case.given(), **facts}
+    return {
+        "model": case.model,
+        **{name: known[name] for name in OPTIONS if name in known},
+        "direction": "forward",
+    }
+
+
+def _name(case: dict[str, Any], swept: Sequence[str], change: str) -> str:
+    values = {**case.get("dim", {}), **case["params"], **case}
+    changed = {word.partition("=")[0] for word in change.split()}
+    shown = [
+        name for name in dict.fromkeys(("batch", "seq", *swept)) if name in values and name not in changed
+    ]
+    file, colon, factory = case["model"].rpartition(":")
+    model = os.path.basename(file) + colon + factory if colon else os.path.basename(factory.rstrip("/"))
+    return " ".join([model, *(f"{name}={setting(values[name])}" for name in shown), change]).strip()
+
+
+def _result(
+    index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context
+) -> Result:
+    trace, secrets = outcome.traces[index], context.secrets
+    used = redact(_case_as_used(case, trace), secrets)
+    setup = {name: value for name, value in trace.facts.items() if name not in OPTIONS and value is not None}
+    differences = {
+        name: part for name, part in environment.items() if part != context.run.environment.get(name)
+    }
+    result = Result(
+        os.urandom(8).hex(),
+        "model",
+        _name(used, context.swept, context.changes[index]),
+        used,
+        "ok",
+        findings=[Finding(code, redact_text(message, secrets)) for code, message in trace.findings.items()],
+        run=context.run.id,
+        group=context.group,
+        side=index,
+        sides=len(outcome.traces),
+        change=context.changes[index] or None,
+        isolation="in-process" if outcome.method == "in-process" else "process",
+        setup=redact(setup, secrets) or None,
+        environment=differences or None,
+        samples=trace.blocks,
+    )
+    if trace.error:
+        return replace(result, status="failed", error=Error(**redact(vars(trace.error), secrets)))
+    metrics = trace_metrics(trace, used.get("batch"), context.effort, context.rules.confidence)
+    result.findings.extend(side_findings(case, trace, metrics["latency"], outcome, context.effort))
+    if outcome.method in _METHOD_NOTES:
+        result.findings.append(_METHOD_NOTES[outcome.method])
+    return replace(result, metrics=metrics)

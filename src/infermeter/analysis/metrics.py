@@ -1,0 +1,161 @@
+"""A side's metrics, from its trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from statistics import fmean, median
+
+from infermeter.effort import Effort
+from infermeter.record import Block, Metric
+from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE, deviation, percentile
+from infermeter.stats.intervals import Estimate, across_processes
+from infermeter.trace import Trace
+
+# Stopping when the interval is narrow favours runs whose spread is small by luck. Computing it with
+# half the error makes up for that.
+_STOPPING_ALLOWANCE = 0.5
+_ENERGY_PARTS = ("cpu", "ram", "gpu")
+
+
+def by_round(blocks: Iterable[Block], phase: str = "timed") -> dict[int, list[float]]:
+    rounds: dict[int, list[float]] = {}
+    for block in blocks:
+        if block.phase == phase and block.values:
+            rounds.setdefault(block.round, []).extend(block.values)
+    return rounds
+
+
+def latency_estimate(blocks: Iterable[Block], confidence: float) -> Estimate:
+    rounds = by_round(blocks).values()
+    pooled = median(value for values in rounds for value in values)
+    return across_processes(
+        pooled, [median(values) for values in rounds], (1 - confidence) * _STOPPING_ALLOWANCE
+    )
+
+
+def _distribution(values: list[float], unit: str) -> Metric:
+    return Metric(
+        median(values),
+        unit,
+        statistic="median",
+        mean=fmean(values),
+        stdev=deviation(values) if values[1:] else None,
+        min=min(values),
+        max=max(values),
+        count=len(values),
+    )
+
+
+def _latency(blocks: list[Block], confidence: float) -> Metric:
+    ordered = sorted(value for values in by_round(blocks).values() for value in values)
+    estimate = latency_estimate(blocks, confidence)
+    return replace(
+        _distribution(ordered, "s"),
+        low=estimate.low,
+        high=estimate.high,
+        confidence=confidence if estimate.low else None,
+        p50=estimate.value,
+        p90=percentile(ordered, 90),
+        p95=percentile(ordered, 95),
+        p99=percentile(ordered, 99),
+        processes=len({block.process for block in blocks if block.phase == "timed"}),
+        unsupported=[f"p{p}" for p, needed in SAMPLES_FOR_PERCENTILE.items() if len(ordered) < needed]
+        or None,
+    )
+
+
+def _per(cost: Metric, amount: int, unit: str) -> Metric:
+    """An amount over a cost: samples a second, or samples a joule."""
+
+    def rate(value: float | None) -> float | None:
+        return amount / value if value else None
+
+    return Metric(
+        rate(cost.value),
+        unit,
+        reason=cost.reason,
+        statistic=cost.statistic,
+        low=rate(cost.high),
+        high=rate(cost.low),
+        confidence=cost.confidence,
+        mean=rate(cost.mean),
+        basis=cost.basis,
+    )
+
+
+def _unit(name: str) -> str:
+    return "B" if name.endswith("memory") else "J" if name.endswith("energy") else "s"
+
+
+def _from_readings(values: list[float], unit: str, confidence: float | None = None) -> Metric:
+    metric = Metric(median(values), unit, statistic="median", count=len(values), values=list(values))
+    if unit == "B":
+        return replace(metric, value=round(median(values)), max=max(values))
+    if confidence is None:
+        return metric
+    estimate = across_processes(median(values), values, 1 - confidence)
+    return replace(metric, low=estimate.low, high=estimate.high, confidence=confidence)
+
+
+def _warmup(blocks: list[Block]) -> Metric:
+    values = [value for values in by_round(blocks, "warmup").values() for value in values]
+    return _distribution(values, "s") if values else Metric(None, "s", reason="--warmup 0 left it out")
+
+
+def _rest_of_memory(metrics: dict[str, Metric], on_device: bool) -> Metric:
+    """What the place that holds the weights needs besides them."""
+    peak = metrics.get("peak_device_memory" if on_device else "peak_memory")
+    weights = metrics["weight_memory"]
+    if not peak or peak.value is None or weights.value is None:
+        return Metric(
+            None, "B", reason=weights.reason or (peak and peak.reason) or "the runtime tells no device peak"
+        )
+    if peak.value <= weights.value:
+        return Metric(None, "B", reason="not all the weights were resident, so the peak cannot be split")
+    return Metric(peak.value - weights.value, "B")
+
+
+def _energy(trace: Trace, effort: Effort, mean_latency: float, confidence: float) -> Metric:
+    if not effort.energy:
+        return Metric(None, "J", reason="not asked for; add --energy")
+    parts = {
+        part: trace.readings[f"{part}_energy"] for part in _ENERGY_PARTS if f"{part}_energy" in trace.readings
+    }
+    # The processor's joules alone would pass for the energy of a model that ran on the GPU.
+    main = "gpu" if str(trace.facts.get("device")).startswith("cuda") else "cpu"
+    if main in parts:
+        total = _from_readings([sum(each) for each in zip(*parts.values())], "J", confidence)
+        return replace(total, basis="measured", source="+".join(parts))
+    if effort.watts:
+        return Metric(
+            effort.watts * mean_latency, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency"
+        )
+    return Metric(None, "J", reason=f"{trace.reasons[f'{main}_energy']}; --watts gives an estimate")
+
+
+def trace_metrics(trace: Trace, batch: int | None, effort: Effort, confidence: float) -> dict[str, Metric]:
+    latency = _latency(trace.blocks, confidence)
+    counted = "samples" if batch else "calls"
+    metrics = {
+        "latency": latency,
+        "throughput": _per(latency, batch or 1, f"{counted}/s"),
+        "warmup": _warmup(trace.blocks),
+    }
+    for name, values in trace.readings.items():
+        metrics[name] = replace(_from_readings(values, _unit(name)), cached=trace.cached.get(name))
+    on_device = trace.facts.get("device", "cpu") != "cpu"
+    reasons = {
+        "weight_memory": "a plain callable does not show its weights",
+        "peak_device_memory": "the runtime tells no peak" if on_device else "the case ran on the CPU",
+        **trace.reasons,
+    }
+    metrics.update(
+        {name: Metric(None, _unit(name), reason) for name, reason in reasons.items() if name not in metrics}
+    )
+    metrics["rest_memory"] = _rest_of_memory(metrics, on_device)
+    assert latency.mean
+    metrics["energy"] = _energy(trace, effort, latency.mean, confidence)
+    if effort.energy:
+        metrics["efficiency"] = _per(metrics["energy"], batch or 1, f"{counted}/J")
+    return metrics

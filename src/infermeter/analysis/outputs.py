@@ -1,0 +1,162 @@
+"""Whether a candidate computes what the baseline does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infermeter.record import OutputCheck, Outputs
+from infermeter.tensors import read_index
+
+# Relative error allowed, by the coarsest arithmetic on either side. `float` is Python's own, which
+# often holds a float32 result.
+TOLERANCES = {
+    "float64": 1e-7,
+    "complex128": 1e-7,
+    "float": 1e-5,
+    "float32": 5e-4,
+    "complex64": 5e-4,
+    "tf32": 1e-2,
+    "float16": 1e-2,
+    "bfloat16": 6e-2,
+    "int8": 0.15,
+}
+# One wrong element hardly moves a norm, so each is held to this many times the tolerance too.
+_ELEMENT_SLACK = 10
+_CHUNK_ELEMENTS = 1 << 18
+
+_Entry = tuple[str, tuple[int, ...], int, int]
+
+
+@dataclass(frozen=True)
+class _Difference:
+    """`cause` is empty where the outputs agree."""
+
+    cause: str = ""
+    relative: float | None = None
+    absolute: float | None = None
+    tolerance: float | None = None
+
+
+def check_outputs(
+    baseline: dict[str, Path], candidate: dict[str, Path], arithmetic: Iterable[str], tolerance: float | None
+) -> tuple[Outputs, OutputCheck]:
+    """The arguments are two traces' saved outputs, and the dtypes that the sides compute in."""
+    baseline, candidate = (
+        {name: file for name, file in side.items() if file.exists()} for side in (baseline, candidate)
+    )
+    if "first" not in baseline or "first" not in candidate:
+        return "unchecked", OutputCheck("they could not be saved")
+    if not read_index(baseline["first"]):
+        return "unchecked", OutputCheck("the baseline returns nothing that can be compared")
+    floor = max((TOLERANCES.get(name, 0.0) for name in arithmetic), default=0.0)
+
+    def differ(first: Path, second: Path) -> _Difference:
+        return _compare(first, second, floor, tolerance)
+
+    found, when = differ(baseline["first"], candidate["first"]), ""
+    again = baseline.get("again", baseline.get("late"))
+    if found.cause and again and differ(baseline["first"], again).cause:
+        return "unchecked", OutputCheck("the baseline's own output changes from run to run")
+    # A compiler or a cache may take over only after some calls. That shows, unless the model has state.
+    if not found.cause and "late" in baseline and "late" in candidate:
+        late = differ(baseline["first"], candidate["late"])
+        if late.cause and not differ(baseline["first"], baseline["late"]).cause:
+            found, when = late, ", on a call after the first"
+    if found.cause:
+        return "differ", OutputCheck(found.cause + when, found.relative, found.absolute, found.tolerance)
+    message = f"relative error {found.relative:.1e}" if found.relative else "identical"
+    return "match", OutputCheck(message, found.relative or 0.0, found.absolute or 0.0, found.tolerance)
+
+
+def _compare(first: Path, second: Path, floor: float, tolerance: float | None) -> _Difference:
+    ours, theirs = read_index(first), read_index(second)
+    if len(ours) != len(theirs):
+        return _Difference(f"the baseline gives {len(ours)} output(s), and the candidate {len(theirs)}")
+    # An export loses the names, and keeps the order.
+    partners = [theirs[name] for name in ours] if ours.keys() == theirs.keys() else theirs.values()
+    worst = _Difference()
+    for (name, entry), partner in zip(ours.items(), partners):
+        exact = entry[0] not in TOLERANCES and partner[0] not in TOLERANCES
+        if entry[1] != partner[1] and not _size(entry) == _size(partner) == 1:
+            shapes = f"{name} has shape {list(partner[1])}, not {list(entry[1])}"
+            return _Difference("values that must be equal are not" if name == "exact values" else shapes)
+        if (
+            all(a == b for a, b in zip(_chunks(first, entry), _chunks(second, partner)))
+            and entry[0] == partner[0]
+        ):
+            continue
+        allowed = 0.0 if exact else max(floor, TOLERANCES.get(entry[0], 0.0), TOLERANCES.get(partner[0], 0.0))
+        if name == "exact values":
+            return _Difference("values that must be equal are not")
+        found = _measure(name, (first, entry), (second, partner), tolerance or allowed)
+        if found.cause:
+            return found
+        worst = max(worst, found, key=lambda each: each.relative or 0.0)
+    return worst
+
+
+def _size(entry: _Entry) -> int:
+    return math.prod(entry[1])
+
+
+def _chunks(path: Path, entry: _Entry) -> Iterator[bytes]:
+    """Piece by piece, as logits can be larger than the controller should ever be."""
+    _, _, offset, size = entry
+    step = _CHUNK_ELEMENTS * (size // max(1, _size(entry)))
+    with open(path, "rb") as file:
+        file.seek(offset)
+        for start in range(0, size, max(1, step)):
+            yield file.read(min(step, size - start))
+
+
+def _arrays(path: Path, entry: _Entry) -> Iterator[Any]:
+    import numpy
+
+    for chunk in _chunks(path, entry):
+        if entry[0] == "bfloat16":  # the upper half of a float32
+            values = (numpy.frombuffer(chunk, numpy.uint16).astype(numpy.uint32) << 16).view(numpy.float32)
+        else:
+            values = numpy.frombuffer(chunk, entry[0])
+        yield values.astype(numpy.result_type(values, numpy.float64))
+
+
+def _measure(
+    name: str, ours: tuple[Path, _Entry], theirs: tuple[Path, _Entry], tolerance: float
+) -> _Difference:
+    import numpy
+
+    def finite_pairs() -> Iterator[tuple[Any, Any]]:
+        for expected, got in zip(_arrays(*ours), _arrays(*theirs)):
+            finite = numpy.isfinite(expected) & numpy.isfinite(got)
+            if not numpy.array_equal(expected[~finite], got[~finite], equal_nan=True):
+                raise FloatingPointError
+            yield numpy.abs(expected[finite]), numpy.abs(got[finite] - expected[finite])
+
+    try:
+        with numpy.errstate(all="ignore"):
+            sums = [
+                ((size**2).sum(), (miss**2).sum(), miss.max(initial=0.0)) for size, miss in finite_pairs()
+            ]
+            norm, error = (math.sqrt(sum(each[column] for each in sums)) for column in (0, 1))
+            typical = norm / math.sqrt(_size(ours[1]) or 1)
+            stray = any(
+                (miss > _ELEMENT_SLACK * tolerance * (size + typical)).any() for size, miss in finite_pairs()
+            )
+    except FloatingPointError:
+        return _Difference(f"{name} has NaN or infinity in other places", tolerance=tolerance)
+    except TypeError:
+        return _Difference(f"{name} is not the same, and errors in {theirs[1][0]} cannot be measured")
+    absolute = float(max((each[2] for each in sums), default=0.0))
+    relative = error / norm if norm else error
+    if not math.isfinite(relative + absolute):
+        return _Difference(f"{name} differs by more than a float holds", tolerance=tolerance)
+    cause = ""
+    if relative > tolerance:
+        cause = f"{name} has a relative error of {relative:.1e}, and the tolerance is {tolerance:g}"
+    elif stray and norm:
+        cause = f"some elements of {name} are off by up to {absolute:.2g}"
+    return _Difference(cause, relative, absolute, tolerance)

@@ -1,0 +1,134 @@
+"""Comparisons between sides that were measured together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from infermeter.analysis.outputs import check_outputs
+from infermeter.analysis.pairing import paired_logs
+from infermeter.analysis.verdicts import judge
+from infermeter.case import OPTIONS, Case, flag
+from infermeter.effort import Effort, Rules
+from infermeter.models import source_name
+from infermeter.record import Comparison, Finding, OutputCheck, Outputs, Result
+from infermeter.stats.intervals import from_logs
+from infermeter.stats.sequential import rounds_to_settle, room_for_verdict
+from infermeter.trace import Outcome, Trace
+
+_ALSO_COMPARED = ("peak_memory", "peak_device_memory", "energy")
+# Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ.
+_MEMORY_ALLOWANCE = 0.005
+_AT_EVERY_START = ("lower", "compile", "first_call")
+_ONCE = ("export", "quantize")
+_MUST_AGREE = ("dtype", "threads", "device", "matmul_precision")
+
+
+@dataclass(frozen=True)
+class Measured:
+    case: Case
+    trace: Trace
+    result: Result
+
+
+def compare_sides(
+    base: Measured, other: Measured, outcome: Outcome, effort: Effort, rules: Rules
+) -> Iterator[Comparison]:
+    logs = paired_logs(base.trace.blocks, other.trace.blocks)
+    outputs, check = _outputs(base, other, effort, outcome.method == "in-process")
+    common = {
+        "outputs": outputs,
+        "change": other.result.change,
+        "method": outcome.method,
+        "alpha": outcome.alpha,
+    }
+    ratio = from_logs(logs, outcome.alpha)
+    latency = judge(
+        base.result, other.result, "latency", ratio, rules, rounds=len(logs), output_check=check, **common
+    )
+    yield replace(
+        latency,
+        more_time=_more_time(latency, logs, max(base.trace.spent, other.trace.spent), rules),
+        break_even_calls=_break_even(base.result, other.result, latency, _AT_EVERY_START),
+        break_even_calls_with_export=_break_even(base.result, other.result, latency, _AT_EVERY_START + _ONCE),
+        findings=list(_unfairness(base, other)),
+    )
+    for name in _ALSO_COMPARED:
+        ours, theirs = (side.result.metrics[name].values or [] for side in (base, other))
+        if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
+            ratio = from_logs(logs, outcome.alpha).widened(
+                _MEMORY_ALLOWANCE if name == "peak_memory" else 0.0
+            )
+            yield judge(base.result, other.result, name, ratio, rules, rounds=len(logs), **common)
+
+
+def _changed_question(base: Measured, other: Measured) -> str | None:
+    """An option that gives the sides other inputs or weights."""
+    for name, option in OPTIONS.items():
+        differs = getattr(base.case, name) != getattr(other.case, name)
+        if option.changes_answer and differs and base.result.case.get(name) != other.result.case.get(name):
+            return flag(name)
+    return None
+
+
+def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tuple[Outputs, OutputCheck]:
+    if option := _changed_question(base, other):
+        return "unchecked", OutputCheck(f"the sides differ in {option}")
+    two_models = base.case.model != other.case.model and not live
+    # Two factories may well be two ways to compute one thing, so they are still checked.
+    if two_models and {source_name(side.case.model) for side in (base, other)} != {"factory"}:
+        return "unchecked", OutputCheck("the sides are different models")
+    arithmetic = []
+    for case in (base.result.case, other.result.case):
+        arithmetic.append(str(case.get("dtype")))
+        arithmetic += ["tf32"] if case.get("matmul_precision") == "high" else []
+        arithmetic += ["int8"] if str(case.get("quantize")).endswith("int8") else []
+    outputs, check = check_outputs(base.trace.outputs, other.trace.outputs, arithmetic, effort.tolerance)
+    return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)
+
+
+def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
+    """Differences between the sides that nobody asked for."""
+    ours, theirs = base.trace.facts, other.trace.facts
+
+    def differs(fact: str) -> bool:
+        return bool(ours.get(fact) and theirs.get(fact) and ours[fact] != theirs[fact])
+
+    def asked(*names: str) -> bool:
+        return any(getattr(base.case, name) != getattr(other.case, name) for name in names)
+
+    for name in _MUST_AGREE:
+        if differs(name) and not asked(name, "env", "params", *(["provider"] if name == "device" else [])):
+            yield Finding(
+                "unfair",
+                f"The baseline ran with {name} {ours[name]}, and the candidate with {theirs[name]}. "
+                f"Give {flag(name)} to make them equal.",
+            )
+    if not (asked("model", "params") or differs("dtype") or _changed_question(base, other)):
+        for part in ("weights", "inputs"):
+            if differs(f"{part}_digest"):
+                yield Finding("unfair", f"The sides got different {part}. Make them from the seed alone.")
+
+
+def _more_time(comparison: Comparison, logs: list[float], spent: float, rules: Rules) -> float | None:
+    rooms = [room_for_verdict(logs, rules.margin)] if comparison.verdict == "inconclusive" else []
+    if comparison.gate and comparison.gate.state == "undecided":
+        rooms.append(abs(math.log1p(comparison.gate.threshold) - fmean(logs)))
+    if not rooms:
+        return None
+    assert comparison.alpha
+    rounds = rounds_to_settle(logs, min(rooms), comparison.alpha) if logs[1:] else 5
+    return spent * (rounds / len(logs) - 1)
+
+
+def _break_even(base: Result, other: Result, comparison: Comparison, phases: tuple[str, ...]) -> int | None:
+    def cost(result: Result) -> float:
+        return sum(result.metrics[name].value or 0.0 for name in phases if name in result.metrics)
+
+    last = "compile" if phases == _AT_EVERY_START else "export"
+    if comparison.verdict != "faster" or last not in other.metrics:
+        return None
+    saved = (base.metrics["latency"].value or 0.0) * (1 - comparison.ratio)
+    return max(0, math.ceil((cost(other) - cost(base)) / saved))

@@ -1,0 +1,35 @@
+"""Two sides' blocks as one log ratio a round, and whether those settle the question."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from statistics import median
+
+from infermeter.effort import Rules
+from infermeter.record import Block
+from infermeter.stats.describe import midmean
+from infermeter.stats.intervals import Estimate
+from infermeter.stats.sequential import direction, gate_state
+
+
+def _block_medians(blocks: Iterable[Block]) -> dict[tuple[int, int], float]:
+    return {(block.round, block.cycle): median(block.values) for block in blocks if block.phase == "timed"}
+
+
+def paired_logs(baseline: Iterable[Block], candidate: Iterable[Block]) -> list[float]:
+    """Blocks of one cycle ran moments apart, so what the machine did to both cancels in their ratio."""
+    base = _block_medians(baseline)
+    rounds: dict[int, list[float]] = {}
+    for key, value in _block_medians(candidate).items():
+        if key in base:
+            rounds.setdefault(key[0], []).append(math.log(value / base[key]))
+    return [midmean(logs) for logs in rounds.values()]
+
+
+def is_decided(ratio: Estimate, rules: Rules, uncertainty: float | None) -> bool:
+    return (
+        direction(ratio, rules.margin) != "open"
+        and (rules.fail_if_slower is None or gate_state(ratio, rules.fail_if_slower) != "undecided")
+        and (uncertainty is None or ratio.half_width <= uncertainty)
+    )

@@ -1,0 +1,104 @@
+"""What a whole record comes to."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+from infermeter.analysis.verdicts import estimate_of, sentence, verdict_of
+from infermeter.record import Comparison, Record, Result, Verdict
+from infermeter.stats.intervals import geometric_mean
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One candidate over all its cases. The ratio is the geometric mean of theirs."""
+
+    change: str | None
+    cases: int
+    ratio: float
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    sentence: str
+    #: The candidate's result with the largest ratio.
+    worst: str
+
+
+def by_candidate(record: Record) -> list[list[Comparison]]:
+    """The latency comparisons, gathered by what was compared with what."""
+    results = {result.id: result for result in record.results}
+    gathered: dict[object, list[Comparison]] = {}
+    for each in record.comparisons:
+        if each.metric == "latency":
+            base, other = results.get(each.baseline), results.get(each.candidate)
+            key = (
+                (base.run, base.side, other.side)
+                if base and other and each.method != "saved"
+                else each.change
+            )
+            gathered.setdefault(key, []).append(each)
+    return list(gathered.values())
+
+
+def summarise(comparisons: list[Comparison]) -> Summary:
+    mean, margin = geometric_mean([estimate_of(each) for each in comparisons]), comparisons[0].margin
+    verdict = verdict_of(mean, margin or 0.0, "latency")
+    worst = max(comparisons, key=lambda each: each.ratio).candidate
+    change = comparisons[0].change
+    return Summary(
+        change,
+        len(comparisons),
+        mean.value,
+        mean.low,
+        mean.high,
+        verdict,
+        sentence(mean, verdict, margin),
+        worst,
+    )
+
+
+@dataclass(frozen=True)
+class BestBatch:
+    result: Result
+    #: Other batches whose interval overlaps the best one's.
+    rivals: list[int]
+
+
+def best_batches(record: Record) -> list[BestBatch]:
+    """For each sweep over batch sizes, the one with the highest throughput."""
+    sweeps: dict[str, list[Result]] = {}
+    for result in record.results:
+        if "batch" in result.case and "throughput" in result.metrics and result.metrics["throughput"].value:
+            rest = {key: value for key, value in result.case.items() if key != "batch"}
+            sweeps.setdefault(json.dumps([result.run, result.side, rest], sort_keys=True), []).append(result)
+    found = []
+    for results in (each for each in sweeps.values() if each[1:]):
+        best = max(results, key=lambda result: result.metrics["throughput"].value or 0.0)
+        floor = best.metrics["throughput"].low or 0.0
+        rivals = [
+            r.case["batch"]
+            for r in results
+            if r is not best and (r.metrics["throughput"].high or floor) >= floor
+        ]
+        found.append(BestBatch(best, rivals))
+    return found
+
+
+def exit_status(record: Record) -> int:
+    """3 if a case failed; else 1 if a gate tripped or outputs differ; else 0.
+
+    Of saved results, only a case that used to work counts as failed.
+    """
+    codes = {finding.code for finding in record.findings}
+    saved = "not_compared" in codes or any(each.method == "saved" for each in record.comparisons)
+    if "newly_failed" in codes or (not saved and any(result.status == "failed" for result in record.results)):
+        return 3
+    tripped = any(each.gate and each.gate.state == "tripped" for each in record.comparisons)
+    wrong = any(
+        each.outputs == "differ"
+        and each.metric == "latency"
+        and not (each.output_check and each.output_check.allowed)
+        for each in record.comparisons
+    )
+    return int(tripped or wrong)

@@ -1,0 +1,76 @@
+"""A ratio with its interval becomes a verdict, and a sentence that can be pasted into a review."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from infermeter.digits import number, percent, ratio_texts
+from infermeter.effort import Rules
+from infermeter.record import Comparison, Gate, Result, Verdict
+from infermeter.stats.intervals import Estimate
+from infermeter.stats.sequential import direction, gate_state
+
+
+def verdict_of(ratio: Estimate, margin: float, metric: str) -> Verdict:
+    found = direction(ratio, margin)
+    if found == "below":
+        return "faster" if metric == "latency" else "smaller"
+    if found == "above":
+        return "slower" if metric == "latency" else "larger"
+    return "same" if found == "same" else "inconclusive"
+
+
+def sentence(ratio: Estimate, verdict: Verdict, margin: float | None) -> str:
+    if not ratio.low or not ratio.high:
+        return f"{verdict}: ratio {number(ratio.value)}, with no interval"
+    if verdict in ("faster", "smaller"):
+        ratio = Estimate(1 / ratio.value, 1 / ratio.high, 1 / ratio.low)
+    assert ratio.low and ratio.high
+    value, low, high = ratio_texts(ratio.value, ratio.low, ratio.high)
+    if verdict not in ("same", "inconclusive"):
+        return f"{value}x {verdict}, {low} to {high}"
+    claim = f"same within {percent(margin)}" if verdict == "same" and margin else verdict
+    return f"{claim}: {value}, {low} to {high}"
+
+
+def estimate_of(comparison: Comparison) -> Estimate:
+    return Estimate(comparison.ratio, comparison.low, comparison.high)
+
+
+def judgement(ratio: Estimate, metric: str, rules: Rules) -> dict[str, Any]:
+    """The fields of a comparison that follow from its interval and the rules."""
+    verdict = verdict_of(ratio, rules.margin, metric)
+    threshold = rules.fail_if_slower if metric == "latency" else None
+    return {
+        "verdict": verdict,
+        "sentence": sentence(ratio, verdict, rules.margin),
+        "margin": rules.margin,
+        "gate": None if threshold is None else Gate(threshold, gate_state(ratio, threshold)),
+    }
+
+
+def judge(
+    baseline: Result, candidate: Result, metric: str, ratio: Estimate, rules: Rules, **more: Any
+) -> Comparison:
+    return Comparison(
+        baseline.id,
+        candidate.id,
+        _shared(baseline.case, candidate.case),
+        metric,
+        ratio.value,
+        ratio.low,
+        ratio.high,
+        confidence=rules.confidence,
+        **judgement(ratio, metric, rules),
+        **more,
+    )
+
+
+def _shared(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    shared = {}
+    for key, value in first.items():
+        if isinstance(value, dict) and isinstance(second.get(key), dict):
+            shared[key] = {name: item for name, item in value.items() if second[key].get(name, ...) == item}
+        elif second.get(key, ...) == value:
+            shared[key] = value
+    return shared

@@ -1,0 +1,168 @@
+"""The Python API. It mirrors the commands."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Union
+
+from infermeter.analysis.summary import exit_status
+from infermeter.errors import UsageError
+from infermeter.formats import choose_format, writer
+from infermeter.formats.files import check_writable, read_files, write_file
+from infermeter.formats.native import as_document
+from infermeter.record import Finding, Record
+
+if TYPE_CHECKING:
+    from infermeter.models import Program
+
+_File = Union[str, "os.PathLike[str]"]
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Record):
+    """`results`, `comparisons`, `findings` and `environment`. It shows as a table, in a notebook too."""
+
+    @property
+    def exit_status(self) -> int:
+        """What the command would exit with: 0 fine, 1 a gate tripped or outputs differ, 3 a case failed."""
+        return exit_status(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--format json` prints."""
+        return as_document(self)
+
+    def render(self, format: str = "table") -> str:
+        return writer(format)(self)
+
+    def save(self, path: _File, format: str | None = None) -> None:
+        """Without `format`, the extension decides."""
+        check_writable(Path(path))
+        write_file(Path(path), self.render(choose_format(format, Path(path))))
+
+    def __repr__(self) -> str:
+        return self.render().rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        from infermeter.formats.html import fragment
+
+        return fragment(self)
+
+
+def _report(record: Record) -> Report:
+    return Report(record.runs, record.results, record.comparisons, record.findings)
+
+
+def run(
+    model: Any,
+    *,
+    vs: Any = None,
+    inputs: Any = None,
+    output: _File | None = None,
+    format: str | None = None,
+    resume: bool = False,
+    verbose: bool = False,
+    **options: Any,
+) -> Report:
+    """Measure a whole model, and compare each of `vs` with it.
+
+    `model` is what the command takes, or a live callable or module, which is called with `inputs` (a
+    tuple, a dict or one value) in this process. `vs` is a change (`"dtype=bfloat16"` or
+    `{"dtype": "bfloat16"}`), another live object, or a list of these. `options` are the command's, with
+    underscores; a list sweeps. Raises `UsageError` for bad input. A case that fails is a failed result.
+    """
+    from infermeter.engine.plan import make_plan
+    from infermeter.engine.sweep import Sweep
+    from infermeter.report.progress import ProgressBar
+
+    is_pair = isinstance(vs, tuple) and len(vs) == 2 and callable(vs[0]) and not callable(vs[1])
+    changes = [] if vs is None else list(vs) if isinstance(vs, (list, tuple)) and not is_pair else [vs]
+    live: dict[str, Program] = {}
+    if isinstance(model, (str, os.PathLike)):
+        if inputs is not None or not all(isinstance(change, (str, Mapping)) for change in changes):
+            raise UsageError(
+                "inputs and live objects in vs go with a live model only. Use file.py:factory for each side."
+            )
+        name = os.fspath(model)
+    elif resume:
+        raise UsageError(
+            "resume cannot tell whether a live object is the same as before. Use file.py:factory."
+        )
+    else:
+        name = _name_live(model, inputs, live)
+        changes = [
+            c if isinstance(c, (str, Mapping)) else {"model": _name_live(c, inputs, live)} for c in changes
+        ]
+    path = None if output is None else Path(output)
+    format = choose_format(format, path)
+    if path:
+        check_writable(path)
+    plan = make_plan(name, options, changes)
+    progress = ProgressBar(len(plan.groups))
+    sweep = Sweep(plan, live, path if format == "jsonl" else None, resume, verbose, None, progress)
+    try:
+        report = _report(sweep.run())
+    finally:
+        progress.clear()
+    if path and format != "jsonl":
+        try:
+            write_file(path, report.render(format))
+        except OSError as error:
+            report.findings.append(
+                Finding("not_saved", f"{path} could not be written: {error.strerror}. Use save().")
+            )
+    return report
+
+
+def _name_live(given: Any, inputs: Any, live: dict[str, Program]) -> str:
+    """Enter a live object under a name of its own."""
+    from infermeter.models.factory import as_program
+
+    function = given[0] if isinstance(given, tuple) and given else given
+    if not callable(function):
+        raise UsageError(
+            f"A {type(function).__name__} cannot be measured. Pass a model's name, or something to call."
+        )
+    stem = str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+    name = stem if stem not in live else f"{stem}#{len(live) + 1}"
+    live[name] = as_program(
+        given if inputs is None or isinstance(given, tuple) else (given, inputs), "run got", {}
+    )
+    return name
+
+
+def load(*paths: _File) -> Report:
+    """Read saved results: files, or folders of them."""
+    return _report(read_files(map(Path, paths)))
+
+
+def compare(
+    base: _File | Report,
+    new: _File | Report | None = None,
+    *,
+    confidence: str | float | None = None,
+    margin: str | float | None = None,
+    fail_if_slower: str | float | None = None,
+    drift: str | float | None = None,
+    ignore: str | Sequence[str] = (),
+) -> Report:
+    """Compare two saved results, or the two that one file holds."""
+    from infermeter.analysis.saved import compare_saved, compare_within
+    from infermeter.effort import Matching, Rules
+    from infermeter.engine.plan import parse_settings
+
+    rules = parse_settings(
+        Rules, {"confidence": confidence, "margin": margin, "fail_if_slower": fail_if_slower}
+    )
+    allowance = parse_settings(Matching, {"drift": drift}).drift
+    names = [name for text in ([ignore] if isinstance(ignore, str) else ignore) for name in text.split(",")]
+    first = base if isinstance(base, Report) else load(base)
+    if new is None:
+        stored = next((each.confidence for each in first.comparisons if each.confidence), None)
+        rules = replace(rules, confidence=stored) if stored and confidence is None else rules
+        return _report(compare_within(first, rules, allowance, names))
+    return _report(
+        compare_saved(first, new if isinstance(new, Report) else load(new), rules, allowance, names)
+    )

@@ -1,0 +1,82 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from infermeter import __version__
+from infermeter.cli import cache, doctor, run, saved
+from infermeter.cli.output import tell
+from infermeter.errors import UsageError
+
+app = typer.Typer(
+    rich_markup_mode=None,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(saved.compare)
+app.command()(saved.show)
+app.command()(doctor.doctor)
+app.add_typer(cache.app, name="cache")
+
+# Typer does not export the class of its own usage errors.
+_ParserError = typer.BadParameter.__base__
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"infermeter {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Measure ML inference on any runtime, and learn whether a difference is real.
+
+    \b
+    Examples:
+      infermeter run FacebookAI/roberta-base --batch 1,8 --random-weights
+      infermeter run google-t5/t5-small --vs runtime=onnxruntime
+      infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
+      infermeter compare before.jsonl after.jsonl
+
+    Exit status: 0 fine; 1 a gate tripped or outputs differ; 2 bad usage or input; 3 a case failed.
+    """
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = app(prog_name="infermeter", standalone_mode=False)
+        sys.stdout.flush()
+    except UsageError as error:
+        tell(f"error: {error}")
+        status = 2
+    except BrokenPipeError:  # the reader has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except (KeyboardInterrupt, typer.Abort):
+        status = 128 + signal.SIGINT
+    except Exception as error:
+        if not (_ParserError and isinstance(error, _ParserError)):
+            raise
+        message = error.format_message()  # type: ignore[attr-defined]
+        if message.startswith("Usage:"):
+            print(message, file=sys.stderr)
+        else:
+            tell(f"error: {message} See --help.")
+        status = 2
+    sys.exit(status or 0)

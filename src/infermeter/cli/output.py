@@ -1,0 +1,54 @@
+"""Results go to stdout or a file. Everything else goes to stderr."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from infermeter.errors import UsageError
+from infermeter.record import Record
+from infermeter.report.page import Page, printable
+
+
+def tell(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_page(page: Page) -> None:
+    from infermeter.formats.table import render
+
+    terminal = sys.stdout.isatty()
+    width = min(shutil.get_terminal_size().columns, 120) if terminal or "COLUMNS" in os.environ else 100
+    colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    _print(render(page, width, colour))
+
+
+def _print(text: str) -> None:
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # a reader that has seen enough changes no exit status
+            raise UsageError(f"stdout cannot be written: {error.strerror}. Free some space.") from None
+
+
+def deliver(record: Record, format: str, path: Path | None) -> bool:
+    """Whether it went where it should. If the file cannot be written, it is printed."""
+    from infermeter.formats import writer
+    from infermeter.formats.files import write_file
+    from infermeter.report.view import page_of
+
+    if path:
+        try:
+            write_file(path, writer(format)(record))
+            return True
+        except OSError as error:
+            tell(f"error: {path} could not be written: {error.strerror}. The results are printed instead.")
+    if format == "table":
+        print_page(page_of(record))
+    else:
+        _print(writer(format)(record))
+    return path is None

@@ -1,0 +1,96 @@
+"""`infermeter run`."""
+
+import signal
+import sys
+from types import FrameType
+from typing import Annotated, Any, Optional
+
+import typer
+
+from infermeter.case import OPTIONS
+from infermeter.cli.options import Format, Output, given, with_options
+from infermeter.cli.output import deliver, tell
+from infermeter.effort import Effort, Rules, declared
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
+
+
+class _Stopped(KeyboardInterrupt):
+    """The argument is the signal's number."""
+
+
+def _stop(number: int, frame: Optional[FrameType]) -> None:
+    for each in _STOPPING:
+        signal.signal(each, signal.SIG_DFL)  # a second one ends us at once, and the janitor cleans up
+    raise _Stopped(number)
+
+
+@with_options(OPTIONS, declared(Effort), declared(Rules))
+def run(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A Hub id, a folder, an .onnx file, or file.py:factory.")
+    ],
+    vs: Annotated[
+        Optional[list[str]],
+        typer.Option("--vs", metavar="OPTION=VALUE", help="Compare with the same, but with this changed."),
+    ] = None,
+    *,
+    format: Format = None,
+    output: Output = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Skip the cases that an earlier run finished.")
+    ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Pass on what workers print, to stderr.")
+    ] = False,
+    **options: Any,
+) -> None:
+    """Measure latency, throughput, memory and energy of a whole model.
+
+    A comma list sweeps, and lists cross.
+
+    \b
+    Examples:
+      infermeter run FacebookAI/roberta-base --batch 1,8 --seq 16,128 --random-weights
+      infermeter run google-t5/t5-small --vs runtime=onnxruntime --vs runtime=jax
+      infermeter run bench.py:encoder --set block=32 --vs set=block=64
+      infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
+    """
+    from infermeter.analysis.summary import exit_status
+    from infermeter.engine.plan import make_plan
+    from infermeter.engine.sweep import Sweep
+    from infermeter.formats import choose_format
+    from infermeter.formats.files import check_writable
+    from infermeter.report.progress import ProgressBar
+
+    format = choose_format(format, output)
+    plan = make_plan(model, given(options, OPTIONS), vs or [])
+    if output:
+        check_writable(output)
+    journal = output if output and (format == "jsonl" or output.suffix == ".jsonl") else None
+    progress = ProgressBar(len(plan.groups))
+    sweep = Sweep(plan, None, journal, resume, verbose, ["infermeter", *sys.argv[1:]], progress)
+    for number in _STOPPING:
+        signal.signal(number, _stop)
+    stopped = 0
+    try:
+        sweep.run()
+    except _Stopped as stop:
+        stopped = 128 + stop.args[0]
+    finally:
+        progress.clear()
+    record = sweep.record
+    saved = all(finding.code != "not_saved" for finding in record.findings)
+    if record.results and journal:
+        # The file is written already, so stdout is free for a table or the format that was named.
+        deliver(record, "table" if format == "jsonl" else format, None)
+    elif record.results:
+        saved = deliver(record, format, output)
+    for finding in record.findings if journal or output or format != "table" else ():
+        tell(f"warning: {finding.message}")
+    if sweep.kept:
+        resumed = f" {sweep.resumed} of {len(plan.groups)} cases were there already." if resume else ""
+        tell(f"Kept in {sweep.path}.{resumed}")
+    if stopped:
+        tell("Stopped. To go on, run the same command with --resume.")
+    raise typer.Exit(stopped or exit_status(record) or (0 if saved else 2))

@@ -1,0 +1,92 @@
+"""`infermeter show` and `infermeter compare`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Optional
+
+import typer
+
+from infermeter.cli.options import Format, Output, given, with_options
+from infermeter.cli.output import deliver, tell
+from infermeter.effort import Matching, Rules, declared
+from infermeter.errors import UsageError
+from infermeter.formats import choose_format
+from infermeter.record import Record
+
+
+def _check_output(format: Optional[str], output: Optional[Path], inputs: list[Path]) -> str:
+    from infermeter.formats.files import check_writable
+
+    if output:
+        check_writable(output)
+        if os.path.exists(output) and any(os.path.exists(each) and output.samefile(each) for each in inputs):
+            raise UsageError(f"{output} is also an input, and would be overwritten. Give another -o.")
+    return choose_format(format, output)
+
+
+def _deliver(record: Record, format: str, output: Optional[Path]) -> int:
+    if output or format in ("csv", "json", "jsonl"):  # where nobody would read them
+        for finding in record.findings:
+            tell(finding.message)
+    return 0 if deliver(record, format, output) else 2
+
+
+def show(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...", help="Result files, folders of them, or - for stdin.", readable=False
+        ),
+    ],
+    format: Format = None,
+    output: Output = None,
+) -> None:
+    """Print saved results, or write them in another format.
+
+    \b
+    Examples:
+      infermeter show .infermeter
+      infermeter show results.jsonl --format markdown
+      infermeter show a.jsonl b.jsonl -o both.csv
+    """
+    from infermeter.api import load
+
+    format = _check_output(format, output, files)
+    raise typer.Exit(_deliver(load(*files), format, output))
+
+
+@with_options(declared(Rules), declared(Matching))
+def compare(
+    base: Annotated[
+        Path,
+        typer.Argument(
+            metavar="BASE", help="The earlier results, or a file that holds both.", readable=False
+        ),
+    ],
+    new: Annotated[
+        Optional[Path], typer.Argument(metavar="[NEW]", help="The later results.", readable=False)
+    ] = None,
+    *,
+    ignore: Annotated[
+        Optional[list[str]],
+        typer.Option("--ignore", metavar="OPTION", help="Match cases that differ in this."),
+    ] = None,
+    format: Format = None,
+    output: Output = None,
+    **options: Any,
+) -> None:
+    """Compare two saved results.
+
+    Runs made at different times can show only large differences. `run --vs` shows small ones.
+
+    \b
+    Examples:
+      infermeter compare before.jsonl after.jsonl
+      infermeter compare main.jsonl pr.jsonl --fail-if-slower 20% --format markdown
+    """
+    from infermeter import api
+
+    format = _check_output(format, output, [base, new or base])
+    report = api.compare(base, new, ignore=ignore or (), **given(options, {}))
+    undelivered = _deliver(report, format, output)
+    raise typer.Exit(report.exit_status or undelivered)

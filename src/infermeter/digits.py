@@ -1,0 +1,67 @@
+"""Numbers for people, with no more digits than the measurement supports."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+from infermeter.record import Metric
+
+_PREFIXES = {
+    "s": ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns")),
+    "B": ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B")),
+    "J": ((1e3, "kJ"), (1.0, "J"), (1e-3, "mJ"), (1e-6, "uJ")),
+}
+
+
+def number(value: float, digits: int = 3) -> str:
+    if not value:
+        return "0"
+    rounded = float(f"{value:.{digits}g}")
+    if not 1e-4 <= abs(rounded) < 1e12:
+        return f"{value:.{digits - 1}e}"
+    return f"{rounded:,.{max(0, digits - 1 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def quantity(value: float, unit: str, digits: int = 3) -> str:
+    rounded = abs(float(f"{value:.{digits}g}"))
+    prefixes = _PREFIXES.get(unit, ((1.0, unit),))
+    scale, name = next((prefix for prefix in prefixes if rounded >= prefix[0]), prefixes[-1])
+    return f"{number(value / scale, digits)} {name}".rstrip()
+
+
+def half_width(metric: Metric) -> float | None:
+    if not metric.value or metric.low is None or metric.high is None:
+        return None
+    return (metric.high - metric.low) / 2 / abs(metric.value)
+
+
+def supported_digits(metric: Metric) -> int:
+    spread = half_width(metric)
+    return 3 if spread is None else 4 if spread < 0.002 else 3 if spread < 0.1 else 2
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:.4g}%"
+
+
+def rough_percent(share: float) -> str:
+    return "<0.1%" if share < 0.001 else f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"
+
+
+def ratio_texts(value: float, low: float, high: float) -> tuple[str, str, str]:
+    """The bounds are rounded outwards, with enough places to show on which side of 1 they lie."""
+    width = high - low
+    places = 1 if width > 2 else 2 if width > 0.02 else 3
+    while places < 5 and (0 < low - 1 < 10**-places or 0 < 1 - high < 10**-places):
+        places += 1
+    scale = 10**places
+    outer = math.floor(round(low * scale, 6)) / scale, math.ceil(round(high * scale, 6)) / scale
+    first, second, third = (f"{each:.{places}f}" if each < 1e6 else f"{each:.0e}" for each in (value, *outer))
+    return first, second, third
+
+
+def setting(value: Any) -> str:
+    """An option's value as the user would type it."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)

@@ -1,0 +1,63 @@
+"""How hard to measure, and how to judge. Like case options, each setting is declared here once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from infermeter.case import Option
+
+DEFAULT_TIME = 5.0
+DEFAULT_UNCERTAINTY = 0.02
+
+
+def _setting(default: Any, kind: str, help: str, metavar: str = "") -> Any:
+    return field(default=default, metadata={"option": Option(kind, help, metavar)})
+
+
+@dataclass(frozen=True)
+class Effort:
+    uncertainty: float | None = _setting(
+        None, "percent", "Stop when the interval's half-width is this small (default 2%).", "PERCENT"
+    )
+    time: float | None = _setting(
+        None, "duration", "Most time in timed calls, for each side of a case (default 5s).", "TIME"
+    )
+    warmup: int | None = _setting(None, "natural", "Warm-up calls in each process. Default: detected.", "N")
+    iterations: int | None = _setting(None, "count", "Take exactly this many samples of each side.", "N")
+    timeout: float = _setting(600.0, "duration", "End a phase that takes longer (default 600s).", "TIME")
+    energy: bool = _setting(False, "flag", "Measure energy too, in a pass of its own.")
+    watts: float | None = _setting(
+        None, "number", "Power draw, to estimate energy where there is no counter.", "WATTS"
+    )
+    alternate: bool = _setting(False, "flag", "Keep only one side in memory at a time.")
+    tolerance: float | None = _setting(
+        None, "number", "Relative error allowed in outputs. Default: by dtype.", "ERROR"
+    )
+    allow_different_outputs: bool = _setting(False, "flag", "Do not fail when outputs differ.")
+
+    @property
+    def budget(self) -> float:
+        return DEFAULT_TIME if self.time is None else self.time
+
+
+@dataclass(frozen=True)
+class Rules:
+    confidence: float = _setting(0.95, "confidence", "Confidence of intervals (default 95%).", "PERCENT")
+    margin: float = _setting(0.02, "share", "Differences within this are the same (default 2%).", "PERCENT")
+    fail_if_slower: float | None = _setting(
+        None, "share", "Exit 1 if a candidate is surely slower by more than this.", "PERCENT"
+    )
+
+
+@dataclass(frozen=True)
+class Matching:
+    """For results that were measured at different times."""
+
+    drift: float = _setting(
+        0.15, "share", "How far speed may have moved between the runs (default 15%).", "PERCENT"
+    )
+
+
+def declared(settings: type) -> dict[str, Option]:
+    return {f.name: f.metadata["option"] for f in fields(settings)}

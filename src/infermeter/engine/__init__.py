@@ -1,0 +1,1 @@
+"""The controller: it plans cases, starts workers and decides. It never imports a framework."""

@@ -1,0 +1,129 @@
+"""A git revision in a temporary folder. Nothing is written to the user's tree or repository."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infermeter.errors import UsageError
+
+WORKING_TREE = "."
+_NOT_CARRIED = ("__pycache__", ".infermeter")
+
+
+class _GitError(Exception):
+    pass
+
+
+def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
+    # In a git hook these would point every command at the user's own index.
+    environment = {
+        k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+    }
+    environment.update({"GIT_OPTIONAL_LOCKS": "0", **({"GIT_INDEX_FILE": str(index)} if index else {})})
+    command = [
+        "git",
+        "-C",
+        str(folder),
+        "-c",
+        "core.sparseCheckout=false",
+        "-c",
+        "core.splitIndex=false",
+        *arguments,
+    ]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, env=environment, stdin=subprocess.DEVNULL, check=False
+        )
+    except OSError as error:
+        raise _GitError(f"git cannot be run: {error.strerror}") from None
+    if done.returncode:
+        raise _GitError(os.fsdecode(done.stderr).strip().split("\n")[-1])
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def describe_tree(folder: Path) -> dict[str, Any] | None:
+    """The commit that a folder's repository is at, and whether tracked files differ from it."""
+    try:
+        lines = _git(folder, "status", "--porcelain=v2", "--branch", "--untracked-files=no").splitlines()
+    except _GitError:
+        return None
+    head = dict(line.split(" ", 2)[1:] for line in lines if line.startswith("# "))
+    return {"commit": head["branch.oid"], "branch": head["branch.head"], "dirty": len(head) < len(lines)}
+
+
+@dataclass(frozen=True)
+class Checkout:
+    tree: Path
+    #: The tree itself, for the working tree.
+    root: Path
+    described: dict[str, Any] | None
+
+    def twin(self, path: Path) -> Path:
+        """Where a file of the working tree is in this revision. One that it lacks is copied there."""
+        path = path.parent.resolve() / path.name
+        if not path.is_relative_to(self.tree):
+            return path
+        twin = self.root / path.relative_to(self.tree)
+        if path.is_file() and not twin.exists():
+            twin.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, twin)
+        return twin
+
+
+def check_out(revision: str, near: list[Path], target: Path) -> Checkout:
+    """`near` are the folders whose repository may be meant, the likeliest first."""
+    causes = []
+    for folder in near:
+        try:
+            tree = Path(_git(folder, "rev-parse", "--show-toplevel")).resolve()
+            break
+        except _GitError as error:
+            causes.append(error)
+    else:
+        raise UsageError(f"--git needs a repository ({causes[0]}). Run it inside one.")
+    if revision == WORKING_TREE:
+        return Checkout(tree, tree, describe_tree(tree))
+    try:
+        commit = _git(tree, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except _GitError:
+        raise UsageError(
+            f"--git: {tree.name} has no revision {revision}. Check its name, or fetch it if the clone is shallow."
+        ) from None
+    try:
+        _extract(tree, commit, target)
+        _carry_untracked(tree, target)
+    except (_GitError, OSError) as error:
+        raise UsageError(
+            f"--git: {revision} cannot be checked out ({error}). Check the space in TMPDIR."
+        ) from None
+    return Checkout(tree, target, {"commit": commit, "dirty": False})
+
+
+def _extract(tree: Path, commit: str, target: Path) -> None:
+    """Through an index of our own: `git worktree` writes to the repository, and `git archive` skips files."""
+    target.mkdir(parents=True, exist_ok=True)
+    index = target / ".infermeter-index"
+    _git(tree, "read-tree", commit, index=index)
+    _git(tree, "checkout-index", "--all", f"--prefix={target}/", index=index)
+    entries = _git(tree, "ls-files", "--stage", "-z", index=index).split("\0")
+    index.unlink()
+    for entry in entries:
+        details, _, path = entry.partition("\t")
+        if details.startswith("160000") and (tree / path / ".git").exists():  # a submodule
+            _extract(tree / path, details.split()[1], target / path)
+
+
+def _carry_untracked(tree: Path, target: Path) -> None:
+    """Weights, data and new files stay within reach, as they would after `git checkout`."""
+    for name in _git(tree, "ls-files", "--others", "--directory", "-z").split("\0"):
+        source, twin = tree / name, target / name
+        if name and source.name not in _NOT_CARRIED and twin.parent.is_dir() and not os.path.lexists(twin):
+            if source.suffix == ".py" and source.is_file():
+                shutil.copyfile(source, twin)  # a link would lead `Path(__file__).resolve()` back
+            else:
+                twin.symlink_to(source)

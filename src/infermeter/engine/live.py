@@ -1,0 +1,108 @@
+"""Live objects, measured in the user's own process through the same requests as any worker."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from infermeter.case import Case, flag
+from infermeter.engine.checkout import describe_tree
+from infermeter.engine.workers import Worker, unwrap
+from infermeter.engine.workspace import Workspace
+from infermeter.errors import UsageError
+from infermeter.meters import host
+from infermeter.models import Loaded, Program
+from infermeter.record import Error
+from infermeter.runtimes.registry import IN_PLACE
+from infermeter.telemetry import TELEMETRY_OFF
+from infermeter.worker.interpreter import describe_interpreter
+from infermeter.worker.session import Session, answer
+
+# These act on a process or on a model source, and a live object has neither of its own.
+_NEED_A_FACTORY = (
+    "python", "git", "env", "params", "task", "seq", "decoder_seq", "choices", "image_size", "audio_seconds", "dim",
+    "seed", "random_weights", "revision", "trust_remote_code",
+)  # fmt: skip
+
+
+class _LiveWorker:
+    def __init__(self, program: Program) -> None:
+        self.pid = os.getpid()
+        self._session = Session(
+            lambda phase: None, Loaded(program, reason="a live object was loaded beforehand")
+        )
+
+    def ask(self, op: str, phase: str, expect: float = 0.0, **arguments: Any) -> dict[str, Any]:
+        return unwrap(answer(self._session, {"op": op, **arguments}, catch=Exception), phase)
+
+    def pause(self) -> None:
+        """It runs only when it is asked."""
+
+    resume = close = pause
+
+
+class LivePool:
+    isolated = False
+
+    def __init__(self, workspace: Workspace, programs: Mapping[str, Program]) -> None:
+        self.scratch = workspace.scratch
+        self._workspace = workspace
+        self._programs = programs
+        self._opened = 0
+
+    def check(self, cases: list[Case]) -> dict[int, Error]:
+        for case in cases:
+            if case.model not in self._programs:
+                raise UsageError(
+                    f"{case.model} and a live object cannot be compared. Make both file.py:factory."
+                )
+            for name in _NEED_A_FACTORY:
+                if name in case.given():
+                    raise UsageError(
+                        f"{flag(name)[2:]} cannot change a live object. Pass file.py:factory instead."
+                    )
+        if len({case.batch for case in cases}) > 1 or cases[0].batch == "max":  # type: ignore[comparison-overlap]
+            raise UsageError("batch only says how many samples a live object's inputs hold. Give one number.")
+        return {}
+
+    def environment(self, case: Case) -> dict[str, Any]:
+        return {**describe_interpreter(), "git": describe_tree(Path.cwd())}
+
+    def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
+        worker = _LiveWorker(self._programs[case.model])
+        about = {"source": "factory", "case": case.given(), "cores": host.default_threads()}
+        conversion = None
+        if case.runtime not in (None, *IN_PLACE):
+            for name, value in TELEMETRY_OFF.items():
+                os.environ.setdefault(name, value)
+            if worker.ask("preload_runtime", "import", case=case.given())["converts"]:
+                self._opened += 1
+                cache = [str(self._workspace.cache), str(self._workspace.staging)]
+                inputs = str(self.scratch / f"inputs-{self._opened}")
+                with _quiet():
+                    conversion = worker.ask("convert", "export", **about, cache=cache, inputs=inputs)[
+                        "conversion"
+                    ]
+        return worker, worker.ask("prepare", "setup", **about, conversion=conversion, fingerprint=fingerprint)
+
+    def keep(self, cases: list[Case]) -> None:
+        """The objects are the user's."""
+
+    def fits(self, size: int) -> bool:
+        return True
+
+    def clock(self) -> float:
+        return time.monotonic()
+
+    def busy(self) -> float:
+        return host.busy_seconds()
+
+
+def _quiet() -> AbstractContextManager[Any]:
+    """Exporters report their progress on stdout, which is for results."""
+    return redirect_stdout(sys.stderr)

@@ -1,0 +1,190 @@
+"""Options become groups: a baseline case and its candidates, for each point of the sweep."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from infermeter.case import OPTIONS, Case, flag
+from infermeter.digits import setting
+from infermeter.effort import Effort, Rules, declared
+from infermeter.engine.values import parse_list, parse_one, parse_pairs
+from infermeter.errors import UsageError, suggestion
+from infermeter.models import source_name
+from infermeter.runtimes.registry import IN_PLACE
+from infermeter.secrets import redact_text
+
+MOST_CASES = 100_000
+_FIELDS = {option.name or name: name for name, option in OPTIONS.items()}
+
+# A field, with the key inside it where the field is a mapping.
+_Axis = tuple[str, "str | None"]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Sides that are measured together. The first is the baseline."""
+
+    cases: tuple[Case, ...]
+    #: What each side changes, in the words of `--vs`. The baseline's is empty.
+    changes: tuple[str, ...]
+    #: The options that tell this group from the others.
+    swept: tuple[str, ...] = ()
+
+    def key(self, *settings: object) -> str:
+        text = json.dumps([[case.given() for case in self.cases], settings], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Plan:
+    groups: list[Group]
+    effort: Effort
+    rules: Rules
+
+    @property
+    def alpha(self) -> float:
+        """The error that one comparison may have, so that all of them together keep the confidence."""
+        return (1 - self.rules.confidence) / max(1, sum(len(group.cases) - 1 for group in self.groups))
+
+    def key(self, group: Group) -> str:
+        """What `--resume` knows a group by: the question, but not the time spent on it."""
+        effort = self.effort
+        judged = (
+            (vars(self.rules), effort.tolerance, effort.allow_different_outputs) if group.cases[1:] else ()
+        )
+        return group.key(effort.energy, effort.watts, *judged)
+
+
+def make_plan(model: str, options: Mapping[str, Any], vs: Sequence[str | Mapping[str, Any]]) -> Plan:
+    given = {name: value for name, value in options.items() if value is not None}
+    known = [*_FIELDS, *declared(Effort), *declared(Rules)]
+    for name in given:
+        if name not in known:
+            raise UsageError(f"There is no option {name}. {suggestion(name, known)}")
+    effort, rules = parse_settings(Effort, given), parse_settings(Rules, given)
+    if rules.fail_if_slower is not None and not vs:
+        raise UsageError("--fail-if-slower has nothing to compare. Add --vs, or use infermeter compare.")
+    axes = _axes({name: given[name] for name in _FIELDS if name in given})
+    candidates = [point for change in vs for point in _points(_change_axes(change))]
+    if math.prod(map(len, axes.values())) * (1 + len(candidates)) > MOST_CASES:
+        raise UsageError(f"This sweep has over {MOST_CASES:,} cases. Shorten a list, or split the run.")
+    swept = tuple(key or name for (name, key), values in axes.items() if len(values) > 1)
+    changes = ("", *map(_spell, candidates))
+    baselines = (_apply(Case(model), point) for point in _points(axes))
+    sides = [[_with_file_runtime(_apply(base, change)) for change in [{}, *candidates]] for base in baselines]
+    _refuse_unused([case for cases in sides for case in cases], sides[0][1:], candidates)
+    groups = (Group(tuple(map(_for_its_runtime, cases)), changes, swept) for cases in sides)
+    unique = {group.key(): group for group in groups}
+    return Plan(list(unique.values()), replace(effort, energy=effort.energy or bool(effort.watts)), rules)
+
+
+def parse_settings(settings: Any, given: Mapping[str, Any]) -> Any:
+    options = declared(settings).items()
+    return settings(
+        **{n: parse_one(flag(n), option, given[n]) for n, option in options if given.get(n) is not None}
+    )
+
+
+def _axes(given: Mapping[str, Any]) -> dict[_Axis, list[Any]]:
+    axes: dict[_Axis, list[Any]] = {}
+    for spelt, value in given.items():
+        name = _FIELDS[spelt]
+        option = OPTIONS[name]
+        if option.kind in ("values", "texts"):
+            axes.update(
+                {(name, key): values for key, values in parse_pairs(flag(name), option, value).items()}
+            )
+        else:
+            axes[name, None] = parse_list(flag(name), option, value)
+    return axes
+
+
+def _change_axes(change: str | Mapping[str, Any]) -> dict[_Axis, list[Any]]:
+    items: list[tuple[str, Any]]
+    if isinstance(change, str):
+        try:
+            words = [word.partition("=") for word in shlex.split(change)]
+        except ValueError as error:
+            raise UsageError(
+                f"--vs {change!r} cannot be split into words: {error}. Check its quotes."
+            ) from None
+        items = [
+            (name.lstrip("-").replace("-", "_"), value if equals else None) for name, equals, value in words
+        ]
+    else:
+        items = list(change.items())
+    if not items:
+        raise UsageError("--vs is empty. Give it a change, such as --vs dtype=bfloat16.")
+    axes: dict[_Axis, list[Any]] = {}
+    for name, value in items:
+        if name != "model" and name not in _FIELDS:
+            known = [each.replace("_", "-") for each in ("model", *_FIELDS)]
+            raise UsageError(f"--vs cannot change {name}. {suggestion(name, known)}")
+        if value is None and (name == "model" or OPTIONS[_FIELDS[name]].kind != "flag"):
+            raise UsageError(f"--vs {name} needs a value: --vs {name}=VALUE.")
+        axes.update(
+            {("model", None): [str(value)]}
+            if name == "model"
+            else _axes({name: True if value is None else value})
+        )
+    return axes
+
+
+def _points(axes: dict[_Axis, list[Any]]) -> Iterator[dict[_Axis, Any]]:
+    return (dict(zip(axes, values)) for values in itertools.product(*axes.values()))
+
+
+def _apply(case: Case, point: dict[_Axis, Any]) -> Case:
+    for (name, key), value in point.items():
+        changed: Any = value if key is None else {**getattr(case, name), key: value}
+        case = replace(case, **{name: changed})
+    return case
+
+
+def _with_file_runtime(case: Case) -> Case:
+    if source_name(case.model) != "onnx_file":
+        return case
+    if case.runtime in IN_PLACE:
+        raise UsageError(f"The {case.runtime} runtime cannot run an .onnx file. Use onnxruntime or openvino.")
+    return replace(case, runtime=case.runtime or "onnxruntime")
+
+
+def _spell(point: dict[_Axis, Any]) -> str:
+    words = []
+    for (name, key), value in point.items():
+        words.append(f"{flag(name)[2:]}={'' if key is None else key + '='}{setting(value)}")
+    return redact_text(" ".join(words))
+
+
+def _foreign(case: Case) -> list[str]:
+    """The case's options that belong to another runtime."""
+    given = case.given()
+    return [
+        name for name, o in OPTIONS.items() if name in given and o.runtimes and case.runtime not in o.runtimes
+    ]
+
+
+def _for_its_runtime(case: Case) -> Case:
+    blank = Case(case.model)
+    return replace(case, **{name: getattr(blank, name) for name in _foreign(case)})
+
+
+def _refuse_unused(cases: list[Case], candidates: list[Case], changes: list[dict[_Axis, Any]]) -> None:
+    """A runtime's option may pass other sides by, but it must reach the side that names it, or some side."""
+    used = {name for case in cases for name in case.given().keys() - _foreign(case)}
+    unused = [name for case in cases for name in _foreign(case) if name not in used]
+    unused += [
+        name for case, change in zip(candidates, changes) for name, _ in change if name in _foreign(case)
+    ]
+    if unused:
+        runtime = OPTIONS[unused[0]].runtimes[0]
+        raise UsageError(
+            f"{flag(unused[0])} is an option of {runtime}. Add --runtime {runtime}, or runtime={runtime} to the --vs."
+        )

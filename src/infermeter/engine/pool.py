@@ -1,0 +1,295 @@
+"""Fresh worker processes, made cheaply.
+
+A server imports a framework once. A template, forked from it, loads a model's weights once. Each
+worker is a fork of one of them. Where there is nothing to share, or a fork is not safe, a worker starts cold.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from infermeter.case import Case
+from infermeter.engine.checkout import describe_tree
+from infermeter.engine.process import Oversight, Process
+from infermeter.engine.sites import Site, Sites, model_folder
+from infermeter.engine.workers import Failure, Worker
+from infermeter.engine.workspace import Workspace
+from infermeter.errors import UsageError
+from infermeter.meters import host
+from infermeter.models import source_name
+from infermeter.models.factory import split
+from infermeter.models.frameworks import frameworks
+from infermeter.record import Error
+from infermeter.runtimes.registry import IN_PLACE
+
+_LOAD_FIELDS = ("model", "revision", "task", "dtype", "seed", "random_weights", "trust_remote_code")
+# Sweeps over interpreters or revisions would otherwise keep a server for each.
+_MOST_IDLE_SERVERS = 4
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A request whose effect forks inherit. Steps with the same key are served by the same process."""
+
+    key: Hashable
+    op: str
+    phase: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Job:
+    site: Site
+    source: str
+    case: Case
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {"source": self.source, "case": self.case.given()}
+
+    def imports(self) -> list[_Step]:
+        needs = frameworks(*split(self.case.model)) if self.source == "factory" else (self.source,)
+        return [_Step((self.site, needs), "preload", "import", self.about)] if needs else []
+
+    def model(self) -> list[_Step]:
+        if self.source != "hub":
+            return self.imports()
+        key = (self.site, *(getattr(self.case, name) for name in _LOAD_FIELDS))
+        return [*self.imports(), _Step(key, "load", "load", self.about)]
+
+    def runtime(self) -> list[_Step]:
+        return [
+            _Step((self.site, self.case.runtime), "preload_runtime", "import", {"case": self.case.given()})
+        ]
+
+
+class Pool:
+    isolated = True
+
+    def __init__(self, workspace: Workspace, timeout: float, verbose: bool = False) -> None:
+        self.scratch = workspace.scratch
+        self._workspace = workspace
+        self._sites = Sites(workspace.scratch, workspace.cache)
+        self._over = Oversight(workspace.janitor, timeout, verbose, min(host.total_memory() // 40, 2 << 30))
+        #: None where the process that took the step may not fork.
+        self._parents: dict[Hashable, Process | None] = {}
+        self._templates: set[Hashable] = set()
+        self._conversions: dict[str, dict[str, Any] | None] = {}
+        self._converts: dict[str | None, bool] = {}
+        self._interpreters: dict[Site, dict[str, Any]] = {}
+        self._trees: dict[Path, dict[str, Any] | None] = {}
+
+    def _job(self, case: Case) -> _Job:
+        site, told = self._sites.locate(case)
+        return _Job(site, source_name(case.model), told)
+
+    def _spawn(self, site: Site) -> Process:
+        process = Process.spawn(site.python, self._sites.environment(site), site.folder, self._over)
+        if site.redirect:
+            with _ended_on_error(process):
+                process.ask("redirect", "start", tree=site.redirect[0], checkout=site.redirect[1])
+        return process
+
+    def _fresh(self, site: Site, steps: list[_Step]) -> Process:
+        """A new process in which these steps have been taken."""
+        if not steps:
+            return self._spawn(site)
+        step = steps[-1]
+        parent = self._parents.get(step.key)
+        if parent and parent.alive():
+            return parent.fork()
+        if parent:
+            self._parents.pop(step.key)
+            parent.close()
+        process = self._fresh(site, steps[:-1])
+        if step.op == "load" and self._parents.get(step.key, process) is None:
+            return process  # it will load for itself, with all its threads
+        with _ended_on_error(process):
+            process.ask(step.op, step.phase, **step.arguments)
+            self._adopt(step, process)
+        return process.fork() if self._parents[step.key] else process
+
+    def _adopt(self, step: _Step, process: Process) -> None:
+        self._parents[step.key] = process if process.ask("can_fork", step.phase)["answer"] else None
+        if step.op == "load":
+            self._templates.add(step.key)
+
+    def _import_together(self, jobs: list[_Job]) -> None:
+        """Start the missing servers side by side. One that fails is tried again, and reported, when it is needed."""
+        steps = {step.key: (job.site, step) for job in jobs for step in self._servers(job)}
+        started = []
+        try:
+            for site, step in steps.values():
+                if step.key not in self._parents:
+                    started.append((step, self._spawn(site)))
+                    started[-1][1].send(step.op, step.phase, **step.arguments)
+            for step, process in started:
+                process.wait()
+                self._adopt(step, process)
+        except Failure:
+            pass
+        finally:
+            for step, process in started:
+                if self._parents.get(step.key) is not process:
+                    process.close()
+
+    def _servers(self, job: _Job) -> list[_Step]:
+        return [*job.imports(), *(job.runtime() if job.case.runtime not in (None, *IN_PLACE) else ())]
+
+    def check(self, cases: list[Case]) -> dict[int, Error]:
+        """Raise `UsageError` for any case that cannot be right, before anything is measured.
+
+        If a worker fails over it, the error goes to the first case that it was checking, by index.
+        """
+        batches: dict[Hashable, dict[int, _Job]] = {}
+        for index, case in enumerate(cases):
+            job = self._job(replace(case, batch=1) if case.batch == "max" else case)  # type: ignore[comparison-overlap]
+            batches.setdefault((job.site, job.case.model), {})[index] = job
+        self._import_together(
+            [job for jobs in batches.values() for job in jobs.values()][:_MOST_IDLE_SERVERS]
+        )
+        errors = {}
+        for jobs in batches.values():
+            try:
+                self._check_model(list(jobs.values()))
+            except Failure as failure:
+                errors[next(iter(jobs))] = failure.error
+        return errors
+
+    def _check_model(self, jobs: list[_Job]) -> None:
+        first = jobs[0]
+        self._describe(first.site)
+        self._trim_servers([first])
+        process = self._fresh(first.site, first.imports())
+        with _ended_on_error(process):
+            server = self._parents.get(first.imports()[0].key) if first.source == "hub" else None
+            if server:  # so that its forks inherit this model's modules and config
+                server.ask("preload", "import", **first.about)
+                self._adopt(first.imports()[0], server)
+                if not self._parents[first.imports()[0].key]:
+                    server.close()
+            process.ask("check", "check", source=first.source, cases=[job.case.given() for job in jobs])
+        process.close()
+        runtimes = {
+            json.dumps(replace(job.case, batch=None, seq=None, params={}).given()): job for job in jobs
+        }
+        for job in runtimes.values():
+            if job.case.runtime not in (None, "python", "torch"):
+                self._check_runtime(job)
+
+    def _check_runtime(self, job: _Job) -> None:
+        process = self._fresh(job.site, job.imports() if job.case.runtime in IN_PLACE else job.runtime())
+        with _ended_on_error(process):
+            reply = process.ask("preload_runtime", "import", case=job.case.given())
+        process.close()
+        self._converts[job.case.runtime] = reply["converts"]
+
+    def _describe(self, site: Site) -> dict[str, Any]:
+        if site not in self._interpreters:
+            try:
+                process = self._spawn(site)
+                with _ended_on_error(process):
+                    self._interpreters[site] = process.ask("describe", "start")
+                process.close()
+            except Failure as failure:
+                if failure.error.message.startswith("the worker was killed"):
+                    raise
+                said = (failure.error.stderr or [failure.error.message])[-1]
+                raise UsageError(
+                    f"{site.python} cannot run a worker: {said}. Check --python and --env."
+                ) from None
+        return self._interpreters[site]
+
+    def environment(self, case: Case) -> dict[str, Any]:
+        """The parts of the environment that can differ between sides."""
+        checkout, folder = self._sites.checkout(case), model_folder(case)
+        if not checkout and folder not in self._trees:
+            self._trees[folder] = describe_tree(folder)
+        interpreter = self._interpreters.get(self._job(case).site, {})
+        return {**interpreter, "git": checkout.described if checkout else self._trees[folder]}
+
+    def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
+        job = self._job(case)
+        conversion = self._conversion(job)
+        process = self._fresh(job.site, job.runtime() if conversion else job.model())
+        with _ended_on_error(process):
+            more = {"cores": host.default_threads(), "conversion": conversion, "fingerprint": fingerprint}
+            return process, process.ask("prepare", "load", **job.about, **more)
+
+    def _conversion(self, job: _Job) -> dict[str, Any] | None:
+        """Export in a process of its own, so that no timed worker holds torch or the exporter."""
+        if job.case.runtime not in (None, *IN_PLACE) and job.case.runtime not in self._converts:
+            self._check_runtime(job)
+        if not self._converts.get(job.case.runtime):
+            return None
+        key = _identity(job)
+        if key not in self._conversions:
+            cache = [str(self._workspace.cache), str(self._workspace.staging)]
+            inputs = str(self.scratch / f"inputs-{time.monotonic_ns()}")
+            process = self._fresh(job.site, job.model())
+            with _ended_on_error(process):
+                more = {"cores": host.default_threads(), "cache": cache, "inputs": inputs}
+                self._conversions[key] = process.ask("convert", "load", **job.about, **more)["conversion"]
+            process.close()
+        return self._conversions[key]
+
+    def keep(self, cases: list[Case]) -> None:
+        jobs = [self._job(case) for case in cases]
+        for key in self._templates - {step.key for job in jobs for step in job.model()}:
+            self._templates.remove(key)
+            if template := self._parents.pop(key, None):
+                template.close()
+        if jobs:
+            for stale in self._conversions.keys() - set(map(_identity, jobs)):
+                if conversion := self._conversions.pop(stale):
+                    Path(conversion["inputs"]).unlink(missing_ok=True)
+            self._trim_servers(jobs)
+
+    def _trim_servers(self, jobs: list[_Job]) -> None:
+        needed = {step.key for job in jobs for step in self._servers(job)} | self._templates
+        for key in [key for key in self._parents if key not in needed][:-_MOST_IDLE_SERVERS]:
+            if server := self._parents.pop(key):
+                server.close()
+
+    def fits(self, size: int) -> bool:
+        return host.free_memory() - size > self._over.reserve
+
+    @contextmanager
+    def sparing(self, share: float) -> Iterator[None]:
+        """For a while, stop any worker that leaves less than this share of the machine's memory free."""
+        usual, self._over.reserve = self._over.reserve, int(host.total_memory() * share)
+        try:
+            yield
+        finally:
+            self._over.reserve = usual
+
+    def clock(self) -> float:
+        return time.monotonic()
+
+    def busy(self) -> float:
+        return host.busy_seconds() - time.process_time()
+
+    def close(self) -> None:
+        for process in reversed(self._parents.values()):
+            if process:
+                process.close()
+        self._parents.clear()
+
+
+def _identity(job: _Job) -> str:
+    return json.dumps(job.case.given(), sort_keys=True)
+
+
+@contextmanager
+def _ended_on_error(process: Process) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        process.close()
+        raise

@@ -1,0 +1,196 @@
+"""One side of a case: it takes worker after worker through their phases, and keeps what they report."""
+
+from __future__ import annotations
+
+import math
+from statistics import median
+from typing import Any
+
+from infermeter.case import Case
+from infermeter.effort import Effort
+from infermeter.engine.gpu import observe_gpu
+from infermeter.engine.schedule import drops_first_call
+from infermeter.engine.workers import Worker, Workers
+from infermeter.record import Block
+from infermeter.stats import warmup
+from infermeter.trace import Trace
+
+# Shorter calls are timed several to a sample, so that reading the clock stays under 0.2% of it.
+_SHORT_CALL, _SHORT_SAMPLE = 25e-6, 50e-6
+_MOST_SAMPLES = 50_000
+# Later processes may find a cache or an import ready, so only the first one's figure is the true cost.
+_ONCE = ("load", "export", "quantize", "lower", "compile")
+_AT_LEVEL = 0.03
+
+
+class Side:
+    def __init__(self, index: int, case: Case, workers: Workers, effort: Effort, compared: bool) -> None:
+        self.index, self.case = index, case
+        self.trace = Trace()
+        self.worker: Worker | None = None
+        #: Seconds a call, and to get a fresh worker ready; peak bytes. All as last seen.
+        self.call = self.overhead = 0.0
+        self.size = 0
+        #: CPU seconds that its workers used in timed blocks.
+        self.cpu = 0.0
+        self.device_uuid: str | None = None
+        self._workers, self._effort, self._compared = workers, effort, compared
+        self._began = workers.clock()
+        self._finished = 0
+        self._round = 0
+        #: What the first process showed: the steady seconds a call, and the seconds that it took to get there.
+        self._steady: tuple[float, float] | None = None
+
+    def open(self, round: int) -> None:
+        """Get a worker that is warm."""
+        self._round = round
+        if self.worker:
+            return
+        first = not self._finished
+        began = self._workers.clock()
+        self.worker, ready = self._workers.open(self.case, fingerprint=first and self._compared)
+        self.device_uuid = ready["device_uuid"]
+        self._note(ready["setup"])
+        self._first_call(first)
+        # What was paid once, for loading or exporting, is no guide to later workers.
+        paid_once = sum(ready["setup"]["phases"].values()) if first else 0.0
+        spent = self._workers.clock() - began
+        self.overhead = max(spent - paid_once, min(spent, ready["setup"]["phases"].get("compile", 0.0)))
+        if self._effort.warmup:
+            self._block("warmup", self._effort.warmup, calls=1)
+        elif self._effort.warmup is None:
+            self._warm_up()
+        self._note(self.worker.ask("review", "warmup", phase_name="warmup")["setup"])
+
+    def _first_call(self, first: bool) -> None:
+        assert self.worker
+        # The baseline's output is taken from a second process too, to learn whether it can be repeated.
+        kept = "first" if first else "again" if self._finished == 1 and self.index == 0 else None
+        start = self._workers.clock() - self._began
+        reply = self.worker.ask(
+            "first_call", "first_call", inspect=bool(kept), outputs=self._output_file(kept)
+        )
+        self.trace.blocks.append(
+            Block("first_call", self.worker.pid, self._round, [reply["seconds"]], start=start)
+        )
+        # A runtime that compiles inside its first call reports that share as phases.
+        self.call = max(reply["seconds"] - sum(reply["setup"]["phases"].values()), 1e-9)
+        self.trace.read("first_call", self.call)
+        self.size = reply["peak"]
+        self._note(reply["setup"])
+
+    def _output_file(self, name: str | None) -> str | None:
+        if not (name and self._compared):
+            return None
+        return str(self.trace.outputs.setdefault(name, self._workers.scratch / f"output-{self.index}-{name}"))
+
+    def _warm_up(self) -> None:
+        if self._steady is None:
+            self._watch_settling()
+            return
+        steady, needed = self._steady
+        spent, least = 0.0, max(0.008, 2.5 * steady if drops_first_call(steady) else 0.0)
+        while True:
+            block = self._block("warmup", _MOST_SAMPLES, max(least, spent / 3))
+            spent += sum(block.values) * block.calls
+            if abs(math.log(warmup.level(block.values) / steady)) < _AT_LEVEL or spent >= 1.2 * needed:
+                return
+
+    def _watch_settling(self) -> None:
+        """The first process runs for a good while, since a slow start looks steady for as long as it lasts."""
+        least = min(max(0.6, self._effort.budget / 10), 6.0)
+        times: list[float] = []
+        spans: list[float] = []
+        while True:
+            block = self._block("warmup", _MOST_SAMPLES if times else 200, max(0.05, sum(spans) / 4))
+            times += block.values
+            spans += [value * block.calls for value in block.values]
+            spent = sum(spans)
+            watched = spent >= least or (len(times) >= 200 and spent >= least / 3)
+            if watched and (len(times) >= 6 or spent >= 3 * least) and warmup.is_steady(times):
+                self._steady = warmup.level(times), sum(spans[: warmup.settled_after(times)])
+                break
+            if spent >= 5 * least and len(times) >= 6:
+                self._steady = warmup.level(times), least
+                self.trace.findings["never_settled"] = (
+                    f"Calls were still changing speed after {spent:.1f} s of warm-up. Look for state that grows "
+                    "from call to call, or allow longer with --warmup N or a larger --time."
+                )
+                break
+        self.call = self._steady[0]
+
+    def sample(self, cycle: int, samples: int | None, seconds: float | None, switched: bool) -> None:
+        """Take one timed block."""
+        drop = switched and drops_first_call(self.call)
+        self._block("timed", samples or _MOST_SAMPLES, seconds, cycle=cycle, drop=drop)
+
+    def keep_calling(self, seconds: float) -> int:
+        """Call for a meter's sake, and say how often."""
+        block = self._block("energy", _MOST_SAMPLES, seconds, calls=math.ceil(0.01 / self.call))
+        return len(block.values) * block.calls
+
+    def _block(
+        self,
+        phase: str,
+        most: int,
+        seconds: float | None = None,
+        calls: int = 0,
+        cycle: int = 0,
+        drop: bool = False,
+    ) -> Block:
+        assert self.worker
+        calls = calls or (math.ceil(_SHORT_SAMPLE / max(self.call, 2e-8)) if self.call < _SHORT_CALL else 1)
+        start = round(self._workers.clock() - self._began, 6)
+        expect = seconds if seconds is not None else 2 * most * calls * self.call
+        reply = self.worker.ask("block", phase, expect, most=most, seconds=seconds, calls=calls, drop=drop)
+        for name, values in (("switch", reply["dropped"]), (phase, reply["values"])):
+            if values:
+                self.trace.blocks.append(
+                    Block(name, self.worker.pid, self._round, values, cycle, calls, start)
+                )
+        self.call = median(reply["values"])
+        if phase == "timed":
+            self.cpu += reply["cpu"]
+            self.trace.spent += (sum(reply["dropped"]) + sum(reply["values"])) * calls
+        return self.trace.blocks[-1]
+
+    def finish(self, on_same_gpu: int) -> None:
+        """Read the worker's meters, and end it."""
+        assert self.worker
+        first = not self._finished
+        if self.device_uuid:
+            observe_gpu(self.trace, self.device_uuid, self.worker.pid, on_same_gpu)
+        reply = self.worker.ask(
+            "finish", "timed", inspect=first, outputs=self._output_file("late" if first else None)
+        )
+        self._note(reply["setup"])
+        if self._workers.isolated:
+            self.trace.read("peak_memory", reply["peak"])
+        else:
+            self.trace.reasons["peak_memory"] = "a live object shares its process; use file.py:factory"
+        for kind, name in (("allocated", "peak_device_memory"), ("reserved", "reserved_device_memory")):
+            if kind in reply["device_peaks"]:
+                self.trace.read(name, reply["device_peaks"][kind])
+        self._finished += 1
+        self.close()
+
+    def _note(self, setup: dict[str, Any]) -> None:
+        trace = self.trace
+        trace.findings.update(setup["findings"])
+        for phase, seconds in setup["phases"].items():
+            if phase not in _ONCE or phase not in trace.readings:
+                trace.read(phase, seconds)
+                if phase in setup["cached"]:
+                    trace.cached[phase] = setup["cached"][phase]
+        if not self._finished:
+            trace.facts.update(setup["facts"])
+            trace.reasons.update(setup["reasons"])
+            if setup["weight_bytes"] is not None:
+                trace.readings["weight_memory"] = [setup["weight_bytes"]]
+            if self.device_uuid:
+                trace.facts["device_uuid"] = self.device_uuid
+
+    def close(self) -> None:
+        if self.worker:
+            self.worker.close()
+            self.worker = None

@@ -1,0 +1,51 @@
+"""File formats, by name. Others can add a writer under the entry point group `infermeter.formats`."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+
+from infermeter.errors import UsageError, suggestion
+from infermeter.plugins import plugged_in
+from infermeter.record import Record
+
+Writer = Callable[[Record], str]
+
+# Name to module, function and extensions.
+_WRITERS = {
+    "table": ("table", "write", (".txt",)),
+    "json": ("native", "write_json", (".json",)),
+    "jsonl": ("native", "write_jsonl", (".jsonl",)),
+    "csv": ("csv", "write", (".csv",)),
+    "markdown": ("markdown", "write", (".md", ".markdown")),
+    "html": ("html", "write", (".html", ".htm")),
+}
+NAMES = tuple(_WRITERS)
+
+
+def writer(name: str) -> Writer:
+    found: Writer
+    if name in _WRITERS:
+        module, function, _ = _WRITERS[name]
+        found = getattr(importlib.import_module(f"infermeter.formats.{module}"), function)
+    elif name in plugged_in("formats"):
+        found = plugged_in("formats")[name].load()
+    else:
+        raise UsageError(
+            f"There is no format {name}. {suggestion(name, [*_WRITERS, *plugged_in('formats')])}"
+        )
+    return found
+
+
+def choose_format(name: str | None, path: Path | None) -> str:
+    """The format that was named, or else the one that the file's extension stands for."""
+    if name is None and path is not None:
+        name = next((each for each, (_, _, ends) in _WRITERS.items() if path.suffix.lower() in ends), None)
+        if name is None and path.suffix:
+            known = [end for _, _, ends in _WRITERS.values() for end in ends]
+            raise UsageError(
+                f"{path.name} has no known extension, so it needs --format. {suggestion(path.suffix, known)}"
+            )
+    writer(name or "table")
+    return name or "table"

@@ -1,0 +1,171 @@
+"""Our own record, as JSON Lines and as one JSON document."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from infermeter.analysis.summary import by_candidate, summarise
+from infermeter.errors import UsageError
+from infermeter.record import FORMAT, VERSION, Comparison, Finding, Record, Result, Run, plain
+
+# A line's type, to its class and its list in the record. Comparisons come before their results, so
+# a group's last result shows that all of it was written.
+_LINES = {
+    "run": (Run, "runs"),
+    "finding": (Finding, "findings"),
+    "comparison": (Comparison, "comparisons"),
+    "result": (Result, "results"),
+}
+_HEAD = {"format": FORMAT, "version": VERSION}
+_LINE_START = json.dumps(_HEAD).encode()[:22]
+
+
+def as_document(record: Record) -> dict[str, Any]:
+    return {
+        **_HEAD,
+        "environment": record.environment,
+        **{name: plain(getattr(record, name)) for name in ("results", "comparisons", "findings", "runs")},
+        "summaries": [vars(summarise(each)) for each in by_candidate(record)],
+    }
+
+
+def write_json(record: Record) -> str:
+    return json.dumps(as_document(record), indent=1) + "\n"
+
+
+def write_jsonl(record: Record) -> str:
+    items = ((kind, item) for kind, (_, name) in _LINES.items() for item in getattr(record, name))
+    return "".join(json.dumps({**_HEAD, "type": kind, **plain(item)}) + "\n" for kind, item in items)
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def _validated(kind: type, data: Any, place: str) -> Any:
+    from pydantic import ValidationError
+
+    try:
+        return _adapter(kind).validate_python(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or kind.__name__.lower()
+        raise UsageError(
+            f"{place}: {where}: {first['msg']}. Restore the file, or remove that entry."
+        ) from None
+
+
+def _is_ours(data: Any, place: str) -> bool:
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        return False
+    if data.get("version") != VERSION:
+        raise UsageError(
+            f"{place} is in format version {data.get('version')}, and this release reads {VERSION}. Upgrade infermeter."
+        )
+    return True
+
+
+def _parsed(text: bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _not_ours(name: str) -> UsageError:
+    return UsageError(
+        f"{name} is not an infermeter result, or is cut short. Give a .jsonl or .json file that infermeter wrote."
+    )
+
+
+def read(data: bytes, name: str) -> Record:
+    first = _parsed(data.lstrip().partition(b"\n")[0])
+    if isinstance(first, dict) and "type" in first:
+        record = Record()
+        for _ in _read_lines(data, name, record):
+            pass
+        known = {result.id for result in record.results}
+        record.comparisons[:] = [
+            each for each in record.comparisons if {each.baseline, each.candidate} <= known
+        ]
+        return record
+    document = first or _parsed(data)
+    if not _is_ours(document, name):
+        raise _not_ours(name)
+    if first and data.strip().count(b"\n"):
+        raise UsageError(f"{name} has more lines after its JSON document. Keep one document in a file.")
+    runs = document.get("runs") or [{"id": name, "environment": document.get("environment", {})}]
+    parts = {key: document.get(key, []) for key in ("results", "comparisons", "findings")}
+    whole: Record = _validated(Record, {**parts, "runs": runs}, name)
+    return whole
+
+
+def _read_lines(data: bytes, name: str, record: Record) -> Iterator[tuple[int, Any]]:
+    """Fill the record. It yields where each whole line ends, and what it held."""
+    end = 0
+    for number, line in enumerate(data.splitlines(keepends=True), 1):
+        end += len(line)
+        place, entry = f"{name}, line {number}", _parsed(line)
+        if _is_ours(entry, place) and isinstance(entry.get("type"), str) and entry["type"] in _LINES:
+            kind, part = _LINES[entry["type"]]
+            fields = {key: value for key, value in entry.items() if key not in (*_HEAD, "type")}
+            getattr(record, part).append(_validated(kind, fields, place))
+            yield end, getattr(record, part)[-1]
+        elif number == 1 and line.strip() and not _LINE_START.startswith(line.strip()[: len(_LINE_START)]):
+            raise _not_ours(name)
+        elif line.strip():
+            record.findings.append(
+                Finding(
+                    "torn_line",
+                    f"{place} is cut short or damaged, and was skipped. --resume measures what is missing.",
+                )
+            )
+            if entry is not None:
+                yield end, None
+
+
+def read_whole_groups(data: bytes, name: str) -> tuple[int, Record]:
+    """How many bytes a killed run wrote before the group that it did not finish writing, and what they hold."""
+    first = _parsed(data.partition(b"\n")[0])
+    if isinstance(first, dict) and "type" not in first:
+        raise UsageError(f"{name} holds something else than infermeter's JSON Lines. Give another -o.")
+    record, whole, results = Record(), 0, 0
+    for end, item in _read_lines(data, name, record):
+        unfinished = isinstance(item, Result) and (item.side or 0) + 1 < (item.sides or 0)
+        if not unfinished and not isinstance(item, Comparison):
+            whole, results = end, len(record.results)
+    del record.results[results:]
+    return whole, record
+
+
+def json_schema() -> dict[str, Any]:
+    """One schema for a line and for the document."""
+    definitions = _adapter(Record).json_schema()["$defs"]
+    head = {key: {"const": value} for key, value in _HEAD.items()}
+    lines = [
+        {"$ref": f"#/$defs/{kind.__name__}", "properties": {"type": {"const": name}}, "required": ["type"]}
+        for name, (kind, _) in _LINES.items()
+    ]
+    lists = {
+        part: {"type": "array", "items": {"$ref": f"#/$defs/{kind.__name__}"}}
+        for kind, part in _LINES.values()
+    }
+    document = {
+        "properties": {"environment": {"type": "object"}, **lists},
+        "required": ["environment", "results", "comparisons"],
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "infermeter record: a line of JSON Lines, or the whole document",
+        "type": "object",
+        "properties": head,
+        "required": list(head),
+        "oneOf": [*lines, document],
+        "$defs": definitions,
+    }

@@ -1,0 +1,72 @@
+"""Plain tables, for a terminal or a text file."""
+
+from __future__ import annotations
+
+import textwrap
+
+from rich.cells import cell_len
+
+from infermeter.record import Record
+from infermeter.report.page import Line, Page, Table, printable
+from infermeter.report.view import page_of
+
+WIDTH = 80
+_COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"}
+_GAP = "  "
+
+
+def write(record: Record) -> str:
+    return render(page_of(record))
+
+
+def render(page: Page, width: int = WIDTH, colour: bool = False) -> str:
+    def paint(text: str, tone: str) -> str:
+        return f"\x1b[{_COLOURS[tone]}m{text}\x1b[0m" if colour and tone else text
+
+    sections = []
+    for section in page:
+        lines = []
+        for part in section:
+            if isinstance(part, Line):
+                indent = "  " * part.depth
+                wrapped = textwrap.wrap(
+                    printable(part.text), width, initial_indent=indent, subsequent_indent=indent + "  ",
+                    break_long_words=False, break_on_hyphens=False,
+                )  # fmt: skip
+                lines += [paint(line, part.tone) for line in wrapped]
+            else:
+                for piece in _fitting(part, width):
+                    lines += [
+                        paint(line, tone) for line, tone in zip(_lay_out(piece), ["aside", *piece.tones])
+                    ]
+        sections.append("\n".join(lines))
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _widths(table: Table) -> list[int]:
+    return [max(cell_len(printable(cell)) for cell in column) for column in zip(table.header, *table.rows)]
+
+
+def _fitting(table: Table, width: int) -> list[Table]:
+    """A table that is too wide goes on below, under its key columns again. No number is ever cut."""
+    widths = [each + len(_GAP) for each in _widths(table)]
+    room = width + len(_GAP) - sum(widths[: table.keys])
+    pieces: list[list[int]] = [[]]
+    for column in range(table.keys, len(widths)):
+        if len(pieces[-1]) > 1 and sum(widths[each] for each in (*pieces[-1], column)) > room:
+            pieces.append([])
+        pieces[-1].append(column)
+    return [table.select([*range(table.keys), *piece]) for piece in pieces]
+
+
+def _lay_out(table: Table) -> list[str]:
+    widths = _widths(table)
+
+    def pad(text: str, column: int) -> str:
+        space = " " * (widths[column] - cell_len(text))
+        return space + text if table.is_numeric(column) else text + space
+
+    return [
+        _GAP.join(pad(printable(c), i) for i, c in enumerate(row)).rstrip()
+        for row in (table.header, *table.rows)
+    ]

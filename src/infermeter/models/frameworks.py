@@ -1,0 +1,65 @@
+"""Which frameworks a factory will import, read from its source without running it.
+
+Those are imported once, before workers are forked. The user's own code is not: it may start threads.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+# Slow to import, and safe to fork afterwards.
+_FRAMEWORKS = {"torch", "torchvision", "transformers", "jax", "flax", "scipy"}
+# Code that does this may mean it to happen before a framework is imported.
+_STEERS_IMPORTS = re.compile(
+    r"environ\[[^\]]*\]\s*=[^=]|environ\.(setdefault|update|pop)|putenv|dotenv|sys\.path\b"
+)
+_MOST_FILES = 200
+
+
+@lru_cache(maxsize=64)
+def frameworks(file: Path, factory: str) -> tuple[str, ...]:
+    """Dotted names of modules and of their attributes. None, where importing ahead could change anything."""
+    found: set[str] = set()
+    files = [file]
+    for current in files:  # grows as local imports turn up
+        try:
+            text = current.read_bytes()
+            tree = ast.parse(text)
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            continue  # the worker will say so
+        if _STEERS_IMPORTS.search(text.decode(errors="replace")):
+            return ()
+        for level, name in _imports(tree, factory if current == file else ""):
+            if not level and name.partition(".")[0] in _FRAMEWORKS:
+                found.add(name)
+                continue
+            roots = current.parents[level - 1 : level] if level else (file.parent, file.parent / "src")
+            for local in _files_of(name, roots):
+                if local not in files and len(files) < _MOST_FILES:
+                    files.append(local)
+    return tuple(sorted(found))
+
+
+def _imports(tree: ast.Module, factory: str) -> Iterator[tuple[int, str]]:
+    """What the module imports for certain: at its top level, and at the top level of the factory."""
+    statements = list(tree.body)
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name == factory:
+            statements += node.body
+    for node in statements:
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ((node.level, f"{node.module or ''}.{alias.name}".strip(".*")) for alias in node.names)
+
+
+def _files_of(name: str, roots: tuple[Path, ...]) -> Iterator[Path]:
+    parts = name.split(".")
+    for root in roots:
+        for depth in range(1, len(parts) + 1):
+            stem = root.joinpath(*parts[:depth])
+            yield from (path for path in (stem / "__init__.py", Path(f"{stem}.py")) if path.is_file())

@@ -1,0 +1,216 @@
+"""The record: what a measurement leaves behind. Units are base SI throughout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any, ClassVar, Literal
+
+FORMAT = "infermeter"
+VERSION = 1
+
+ErrorKind = Literal["out_of_memory", "timeout", "crash", "exception", "unsupported", "unknown"]
+Verdict = Literal["faster", "slower", "smaller", "larger", "same", "inconclusive"]
+Outputs = Literal["match", "differ", "unchecked"]
+Method = Literal["interleaved", "alternating", "in-process", "saved"]
+GateState = Literal["passed", "tripped", "undecided"]
+
+
+class _Stored:
+    # Keys that a later release or another writer adds are kept, as attributes.
+    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "allow", "allow_inf_nan": False}
+
+
+@dataclass(frozen=True)
+class Finding(_Stored):
+    """Something doubtful, and what to try."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Metric(_Stored):
+    """One figure. What was not measured has no value, and a reason."""
+
+    value: int | float | None
+    unit: str
+    reason: str | None = None
+    statistic: str | None = None
+    low: float | None = None
+    high: float | None = None
+    confidence: float | None = None
+    mean: float | None = None
+    stdev: float | None = None
+    min: float | None = None
+    max: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    count: int | None = None
+    processes: int | None = None
+    #: The percentiles that there are too few samples for.
+    unsupported: list[str] | None = None
+    #: Of energy: `measured` or `estimated`, and from what.
+    basis: str | None = None
+    source: str | None = None
+    #: Of a phase: whether a cache served it.
+    cached: bool | None = None
+    #: One reading a process, for a metric that is not made from `samples`.
+    values: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Block(_Stored):
+    """Consecutive raw samples from one process."""
+
+    #: `first_call`, `warmup`, `switch` (dropped after a change of side), `timed` or `energy`.
+    phase: str
+    process: int
+    round: int
+    #: Seconds a call, in the order in which they were taken.
+    values: list[float]
+    #: Blocks of different sides with the same round and cycle are a pair.
+    cycle: int = 0
+    #: How many calls each value is the mean of.
+    calls: int = 1
+    #: Seconds from the start of the case.
+    start: float = 0.0
+
+
+@dataclass(frozen=True)
+class Error(_Stored):
+    kind: ErrorKind
+    message: str
+    phase: str | None = None
+    #: The frames of an exception, innermost last.
+    where: list[str] | None = None
+    #: The worker's last lines.
+    stderr: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Result(_Stored):
+    """One measured thing."""
+
+    id: str
+    kind: Literal["model", "layer", "gap", "unmapped", "operator"]
+    name: str
+    case: dict[str, Any]
+    status: Literal["ok", "failed", "skipped"]
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    error: Error | None = None
+    run: str | None = None
+    #: Results that were measured together share a group of `sides` results. Side 0 is the baseline.
+    group: str | None = None
+    side: int | None = None
+    sides: int | None = None
+    #: What a candidate changed, as it was given to `--vs`.
+    change: str | None = None
+    #: `process`, or `in-process` for a live object.
+    isolation: str | None = None
+    #: What the runtime reported that is no case option.
+    setup: dict[str, Any] | None = None
+    #: The parts of the environment in which this side differs from its run.
+    environment: dict[str, Any] | None = None
+    samples: list[Block] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True)
+class OutputCheck(_Stored):
+    message: str
+    #: Of the worst tensor: the norm of the difference over the norm of the baseline's output.
+    relative_error: float | None = None
+    max_absolute_error: float | None = None
+    tolerance: float | None = None
+    #: Whether a difference is let pass: the user allowed it, or the sides are different models.
+    allowed: bool = False
+
+
+@dataclass(frozen=True)
+class Gate(_Stored):
+    threshold: float
+    state: GateState
+
+
+@dataclass(frozen=True)
+class Comparison(_Stored):
+    """Candidate over baseline, for one metric."""
+
+    baseline: str
+    candidate: str
+    case: dict[str, Any]
+    metric: str
+    ratio: float
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    outputs: Outputs = "unchecked"
+    sentence: str | None = None
+    change: str | None = None
+    method: Method | None = None
+    confidence: float | None = None
+    margin: float | None = None
+    rounds: int | None = None
+    #: The error that this interval alone may have, after sharing over looks and comparisons.
+    alpha: float | None = None
+    #: Seconds more of timed calls, for each side, that would probably settle an open question.
+    more_time: float | None = None
+    gate: Gate | None = None
+    output_check: OutputCheck | None = None
+    #: After how many calls a faster candidate has won back its longer set-up.
+    break_even_calls: int | None = None
+    break_even_calls_with_export: int | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Run(_Stored):
+    """One invocation."""
+
+    id: str
+    environment: dict[str, Any]
+    started: str | None = None
+    command: list[str] | None = None
+    settings: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    runs: list[Run] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    #: About the record as a whole.
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        """The first run's environment."""
+        return self.runs[0].environment if self.runs else {}
+
+
+def plain(value: Any) -> Any:
+    """A part of the record as JSON data. None is left out, except where the contract names the key."""
+    if isinstance(value, Block):
+        return dict(vars(value))
+    if is_dataclass(value):
+        kept = {Metric: ("value",), Comparison: ("low", "high")}.get(type(value), ())  # type: ignore[arg-type]
+        return {key: plain(item) for key, item in vars(value).items() if item is not None or key in kept}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return value
+
+
+def flat_case(case: dict[str, Any]) -> dict[str, Any]:
+    """A case with the entries of `params`, `env` and the like beside its other keys, as `params.NAME`."""
+    flat: dict[str, Any] = {}
+    for key, value in case.items():
+        flat.update(
+            {f"{key}.{name}": item for name, item in value.items()}
+            if isinstance(value, dict)
+            else {key: value}
+        )
+    return flat

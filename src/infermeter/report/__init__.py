@@ -1,0 +1,1 @@
+"""What people read: a record as a page of lines and tables, which the formats then draw."""

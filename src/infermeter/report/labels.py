@@ -1,0 +1,74 @@
+"""Telling results apart with as few words as will do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from infermeter.digits import setting
+from infermeter.record import Record, Result, flat_case
+
+_SIZES = ("batch", "seq")
+_LONGEST_CELL = 40
+
+
+def short_name(key: str) -> str:
+    return key.removeprefix("params.").removeprefix("env.").removeprefix("dim.")
+
+
+class Labels:
+    """The key columns of a record's tables, and what all its baselines share."""
+
+    def __init__(self, record: Record) -> None:
+        self._cases = {result.id: flat_case(result.case) for result in record.results}
+        baselines = [result for result in record.results if not result.side] or record.results
+        self.shared: dict[str, Any] = {}
+        self.keys = []
+        for key in dict.fromkeys(key for result in baselines for key in self._cases[result.id]):
+            # A case that failed early never learnt its defaults, and that is no difference.
+            cases = [self._cases[r.id] for r in baselines if r.status == "ok" or key in self._cases[r.id]]
+            if len({setting(case.get(key)) for case in cases}) > 1 or key in _SIZES:
+                self.keys.append(key)
+            else:
+                self.shared[key] = cases[0].get(key)
+        self._has_sides = any(result.side for result in record.results)
+        self._runs: dict[str | None, str] = {}
+        if len({tuple(self.cells(result)) for result in record.results}) < len(record.results) or any(
+            each.method == "saved" for each in record.comparisons
+        ):
+            runs = list(dict.fromkeys(result.run for result in record.results))
+            saved = len(runs) == 2 and any(each.method == "saved" for each in record.comparisons)
+            self._runs = dict(zip(runs, ("base", "new") if saved else map(str, range(1, len(runs) + 1))))
+
+    @property
+    def case_header(self) -> list[str]:
+        return [short_name(key) for key in self.keys]
+
+    @property
+    def header(self) -> list[str]:
+        return [*(["run"] if self._runs else []), *self.case_header, *(["side"] if self._has_sides else [])]
+
+    def case_cells(self, result: Result) -> list[str]:
+        case = self._cases[result.id]
+        return [_clipped(setting(case[key])) if key in case else "" for key in self.keys]
+
+    def cells(self, result: Result) -> list[str]:
+        run = [self._runs[result.run]] if self._runs else []
+        return [
+            *run,
+            *self.case_cells(result),
+            *([_clipped(result.change or "baseline")] if self._has_sides else []),
+        ]
+
+    def case_words(self, result: Result, without: str = "") -> str:
+        pairs = zip(self.case_header, self.case_cells(result))
+        return " ".join(f"{name}={cell}" for name, cell in pairs if cell and name != without)
+
+    def words(self, result: Result, without: str = "") -> str:
+        run = f"run={self._runs[result.run]}" if self._runs else ""
+        side = (result.change or "baseline") if self._has_sides else ""
+        return " ".join(filter(None, (run, self.case_words(result, without), side)))
+
+
+def _clipped(text: str) -> str:
+    """The ends of a path or a change say the most."""
+    return text if len(text) <= _LONGEST_CELL else f"{text[:12]}...{text[15 - _LONGEST_CELL :]}"

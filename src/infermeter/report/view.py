@@ -1,0 +1,104 @@
+"""A record as a page: what was measured, the answer, the evidence, and what is doubtful."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from infermeter.digits import setting
+from infermeter.record import Record, Result
+from infermeter.report.comparisons import comparison_sections
+from infermeter.report.labels import Labels, short_name
+from infermeter.report.page import Line, Page, Section
+from infermeter.report.results import result_sections
+
+_SAID_BY_VALUE = ("task", "runtime", "device", "dtype")
+_USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest"}
+_STDERR_LINES = 4
+_LONGEST_ERROR = 400
+_MOST_NAMED = 3
+
+
+def page_of(record: Record) -> Page:
+    labels = Labels(record)
+    sections = [
+        _heading(record, labels),
+        *comparison_sections(record, labels),
+        *result_sections(record, labels),
+        [line for result in record.results for line in _failure(result, labels)],
+        _findings(record, labels),
+    ]
+    return [section for section in sections if section]
+
+
+def _words(key: str, value: Any) -> str:
+    if key in _SAID_BY_VALUE:
+        return setting(value)
+    if key == "threads":
+        return f"{value} thread{'' if value == 1 else 's'}"
+    return (
+        key.replace("_", " ") if value is True and "." not in key else f"{short_name(key)}={setting(value)}"
+    )
+
+
+def _heading(record: Record, labels: Labels) -> Section:
+    if not record.results:
+        return [Line("No results.")]
+    shared = {key: value for key, value in labels.shared.items() if _USUAL.get(key) != value}
+    title = setting(shared.pop("model", f"{len(record.results)} results"))
+    settings = ", ".join(_words(key, value) for key, value in shared.items())
+    machines = {_machine(run.environment) for run in record.runs}
+    return [Line(title, "title"), *(Line(text, "aside") for text in (settings, *sorted(machines)) if text)]
+
+
+def _machine(environment: dict[str, Any]) -> str:
+    cpu, gpus = environment.get("cpu"), environment.get("gpus")
+    if not isinstance(cpu, dict):
+        return ""
+    cards = (
+        {str(gpu.get("name")) for gpu in gpus if isinstance(gpu, dict)} if isinstance(gpus, list) else set()
+    )
+    return "on " + ", ".join([f"{cpu.get('name')} ({cpu.get('usable_cores')} cores)", *sorted(cards)])
+
+
+def _failure(result: Result, labels: Labels) -> list[Line]:
+    error = result.error
+    if not error:
+        return []
+    during = f" in {error.phase}" if error.phase else ""
+    message = (
+        error.message if len(error.message) <= _LONGEST_ERROR else error.message[:_LONGEST_ERROR] + "..."
+    )
+    details = [*(f"at {frame}" for frame in (error.where or [])[-1:]), *(error.stderr or [])[-_STDERR_LINES:]]
+    return [
+        Line(f"{labels.words(result) or result.name}: {error.kind}{during}: {message}", "bad"),
+        *(Line(line.strip(), "aside", 1) for line in details if error.kind != "unsupported"),
+    ]
+
+
+def _findings(record: Record, labels: Labels) -> Section:
+    """A finding that many rows have is told once, in the words of the first."""
+    by_code: dict[str, list[tuple[Result, str]]] = {}
+    for result in record.results:
+        for finding in result.findings:
+            by_code.setdefault(finding.code, []).append((result, finding.message))
+    working = sum(result.status == "ok" for result in record.results)
+    lines = []
+    for code, found in by_code.items():
+        first, message = found[0]
+        names = [labels.words(result) for result, _ in found]
+        if code == "few_samples":
+            message, where = f"? marks a percentile with too few samples. {message.partition('. ')[2]}", ""
+        elif len(found) >= working and len({text for _, text in found}) == 1:
+            where = ""
+        elif len({text for _, text in found}) == 1 and len(found) <= _MOST_NAMED:
+            where = "; ".join(names)
+        else:
+            where = (labels.words(first) or first.name) + (
+                f", and {len(found) - 1} more" if found[1:] else ""
+            )
+        lines.append(Line(f"{code}{where and f' ({where})'}: {message}", "doubt", 1))
+    lines += [
+        Line(finding.message, "bad" if finding.code == "newly_failed" else "", 1)
+        for finding in record.findings
+    ]
+    return [Line("Findings", "title"), *lines] if lines else []

@@ -1,0 +1,30 @@
+"""Figures that describe one sample."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+# The fewest samples that put two beyond the percentile with 99% probability: MLPerf's early-stopping rule.
+SAMPLES_FOR_PERCENTILE = {90: 64, 95: 130, 99: 662}
+
+
+def percentile(ordered: Sequence[float], percent: float) -> float:
+    """Of sorted values, by linear interpolation."""
+    position = (len(ordered) - 1) * percent / 100
+    below = math.floor(position)
+    above = min(below + 1, len(ordered) - 1)
+    return ordered[below] + (ordered[above] - ordered[below]) * (position - below)
+
+
+def deviation(values: Sequence[float]) -> float:
+    """The sample standard deviation. `statistics.stdev` works in exact fractions, a hundred times slower."""
+    mean = fmean(values)
+    return math.sqrt(sum((value - mean) ** 2 for value in values) / (len(values) - 1))
+
+
+def midmean(values: Sequence[float]) -> float:
+    """The mean of the middle half: nearly as sharp as the mean, and unmoved by a burst."""
+    cut = (len(values) + 1) // 4
+    return fmean(sorted(values)[cut : len(values) - cut])

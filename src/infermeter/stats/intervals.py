@@ -1,0 +1,93 @@
+"""Intervals for positive quantities and their ratios. All work on logarithms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from infermeter.stats.describe import deviation
+from infermeter.stats.student import critical_t
+
+# Two wild rounds at a small alpha can ask for a bound that no float holds.
+_WIDEST = 100.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its interval. With one observation there is none."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def half_width(self) -> float:
+        """As a share of the value."""
+        if self.low is None or self.high is None:
+            return math.inf
+        return (self.high - self.low) / 2 / self.value
+
+    def widened(self, share: float) -> Estimate:
+        """With room for an error that the observations cannot show."""
+        if self.low is None or self.high is None:
+            return self
+        return Estimate(self.value, self.low / (1 + share), self.high * (1 + share))
+
+
+def _around(centre: float, reach: float) -> Estimate:
+    reach = min(reach, _WIDEST)
+    return Estimate(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
+
+
+def from_logs(logs: Sequence[float], alpha: float) -> Estimate:
+    """The geometric mean of independent observations, with Student's interval."""
+    if len(logs) < 2:
+        return Estimate(math.exp(logs[0]))
+    return _around(fmean(logs), critical_t(alpha, len(logs) - 1) * deviation(logs) / math.sqrt(len(logs)))
+
+
+def across_processes(value: float, per_process: Sequence[float], alpha: float) -> Estimate:
+    """The interval of a pooled median: Student's over the processes' medians, stretched to hold it."""
+    spread = from_logs([math.log(each) for each in per_process], alpha)
+    if spread.low is None or spread.high is None:
+        return Estimate(value)
+    return Estimate(value, min(spread.low, value), max(spread.high, value))
+
+
+def unpaired(ratio: float, baseline: Sequence[float], candidate: Sequence[float], alpha: float) -> Estimate:
+    """Welch's interval for two independent sets of per-process values, stretched to hold `ratio`."""
+    if min(len(baseline), len(candidate)) < 2:
+        return Estimate(ratio)
+    sides = [[math.log(each) for each in side] for side in (baseline, candidate)]
+    variances = [deviation(side) ** 2 / len(side) for side in sides]
+    weight = sum(variance**2 / (len(side) - 1) for variance, side in zip(variances, sides))
+    degrees = max(1, int(sum(variances) ** 2 / weight)) if weight else 1
+    spread = _around(
+        fmean(sides[1]) - fmean(sides[0]), critical_t(alpha, degrees) * math.sqrt(sum(variances))
+    )
+    assert spread.low is not None and spread.high is not None
+    return Estimate(ratio, min(spread.low, ratio), max(spread.high, ratio))
+
+
+def geometric_mean(estimates: Sequence[Estimate]) -> Estimate:
+    """Where the intervals hold all at once, the mean of their bounds holds too."""
+
+    def mean(values: Sequence[float | None]) -> float | None:
+        known = [math.log(value) for value in values if value]
+        return math.exp(fmean(known)) if len(known) == len(values) else None
+
+    value = math.exp(fmean(math.log(each.value) for each in estimates))
+    return Estimate(value, mean([each.low for each in estimates]), mean([each.high for each in estimates]))
+
+
+def trend(logs: Sequence[float], alpha: float) -> Estimate:
+    """The last observation over the first, along the least-squares line. It takes three or more."""
+    count = len(logs)
+    middle, mean = (count - 1) / 2, fmean(logs)
+    squares = sum((i - middle) ** 2 for i in range(count))
+    slope = sum((i - middle) * (y - mean) for i, y in enumerate(logs)) / squares
+    residue = sum((y - mean - slope * (i - middle)) ** 2 for i, y in enumerate(logs))
+    error = math.sqrt(residue / (count - 2) / squares)
+    return _around(slope * (count - 1), critical_t(alpha, count - 2) * error * (count - 1))

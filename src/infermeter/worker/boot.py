@@ -1,0 +1,32 @@
+"""A worker's entry point, run by path in the interpreter under test.
+
+It loads infermeter from where the controller has it, and nothing else of the controller's packages.
+"""
+
+import importlib.util
+import os
+import sys
+
+OLDEST_PYTHON = (3, 9)
+
+
+def main() -> None:
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit("infermeter's workers need Python {}.{} or later".format(*OLDEST_PYTHON))
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    spec = importlib.util.spec_from_file_location(
+        "infermeter", os.path.join(os.path.dirname(here), "__init__.py")
+    )
+    assert spec and spec.loader
+    sys.modules["infermeter"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["infermeter"])
+
+    from infermeter.worker.server import serve
+
+    descriptor = int(sys.argv.pop())
+    serve(descriptor)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""The request loop. Any worker can fork, so that imports and loaded weights are paid for once."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import io
+import os
+import random
+import socket
+import sys
+import threading
+import warnings
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from infermeter import protocol
+from infermeter.worker.session import Session, answer
+
+_padding: list[bytearray] = []
+
+
+def serve(descriptor: int) -> NoReturn:
+    os.set_inheritable(descriptor, False)
+    faulthandler.enable()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    # If memory runs out, the kernel should pick a worker and not the user's other programs.
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+    channel = socket.socket(fileno=descriptor)
+    session = Session(lambda phase: protocol.send(channel, {"phase": phase}))
+    owner = os.getpid()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            request, descriptors = protocol.receive(channel)
+            reply: dict[str, Any]
+            if request["op"] == "fork":
+                reply = _fork(channel, *descriptors)
+                if reply.get("ok", {}).get("pid") == 0:
+                    owner = os.getpid()
+                    continue
+            elif request["op"] == "reap":
+                reply = {"ok": {"status": os.waitstatus_to_exitcode(os.waitpid(request["pid"], 0)[1])}}
+            elif request["op"] == "can_fork":
+                reply = {"ok": {"answer": _can_fork()}}
+            else:
+                reply = answer(session, request)
+            if os.getpid() != owner:  # the model forked, and its child came back here
+                break
+            protocol.send(channel, reply)
+    os._exit(0)
+
+
+def _fork(channel: socket.socket, child_channel: int, child_log: int) -> dict[str, Any]:
+    # A collection in the child would write to every inherited object, and so copy its page.
+    gc.freeze()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the idle threads of BLAS, which is ready for a fork
+            pid = os.fork()
+        # Both do it, so that the group exists before either goes on.
+        os.setpgid(pid, pid)
+        if pid == 0:
+            os.dup2(child_channel, channel.fileno(), inheritable=False)
+            os.dup2(child_log, 1)
+            os.dup2(child_log, 2)
+            _shift_heap()
+        return {"ok": {"pid": pid}}
+    except OSError as error:
+        return {"error": {"kind": "out_of_memory", "message": f"cannot start a worker: {error.strerror}"}}
+    finally:
+        os.close(child_channel)
+        os.close(child_log)
+
+
+def _shift_heap() -> None:
+    """Forks would all lay out their memory alike, and so share one process's luck with the caches."""
+    chance = random.SystemRandom()
+    _padding.extend(bytearray(chance.randrange(16, 1 << bits)) for bits in range(5, 17) for _ in range(3))
+
+
+def _can_fork() -> bool:
+    """A fork of a process with running threads or a CUDA context may hang or fail."""
+    if sys.platform != "linux" or threading.active_count() > 1:
+        return False
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{name}").startswith(("/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg")):
+                return False
+    return True

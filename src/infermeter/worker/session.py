@@ -1,0 +1,217 @@
+"""What a worker can be asked. Each public method of `Session` is a request."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from infermeter import models, protocol
+from infermeter.case import Case
+from infermeter.errors import Unsupported, UsageError
+from infermeter.meters import memory
+from infermeter.models import Loaded
+from infermeter.models.seeding import seed_everything
+from infermeter.runtimes import Setup, registry
+from infermeter.tensors import write_tensors
+from infermeter.worker.interpreter import describe_interpreter
+from infermeter.worker.outputs import is_finite, output_tensors
+from infermeter.worker.redirect import Redirect
+from infermeter.worker.timing import time_calls
+from infermeter.workloads import call as workload
+
+_MOST_FRAMES = 8
+_LONGEST_MESSAGE = 2000
+
+Reply = dict[str, Any]
+
+
+class Session:
+    """The state of one worker. Given a live object, it runs in the user's own process."""
+
+    def __init__(self, announce: Callable[[str], None], live: Loaded | None = None) -> None:
+        self._announce = announce
+        self._live = live is not None
+        self._loaded = live
+        self._redirect: Redirect | None = None
+        self._prepared: workload.Prepared
+        self._peak = 0
+        self._seed = 0
+
+    def redirect(self, tree: str, checkout: str) -> Reply:
+        self._redirect = Redirect(tree, checkout)
+        self._redirect.install()
+        return {}
+
+    def describe(self) -> Reply:
+        return describe_interpreter()
+
+    def preload(self, source: str, case: dict[str, Any]) -> Reply:
+        gc.disable()  # importing makes little garbage, and looking for it takes a third of the time
+        try:
+            models.source(source).preload(Case(**case))
+        finally:
+            gc.freeze()
+            gc.enable()
+        return {}
+
+    def preload_runtime(self, case: dict[str, Any]) -> Reply:
+        wanted = Case(**case)
+        assert wanted.runtime
+        runtime = registry.runtime(wanted.runtime)
+        if hasattr(runtime, "check"):
+            runtime.check(wanted)
+        return {"converts": hasattr(runtime, "convert")}
+
+    def check(self, source: str, cases: list[dict[str, Any]]) -> Reply:
+        for case in cases:
+            models.source(source).check(Case(**case))
+        return {}
+
+    def load(self, source: str, case: dict[str, Any]) -> Reply:
+        """Load for the sake of later forks. A thread pool would not survive them."""
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)
+        self._loaded = models.source(source).load(Case(**case))
+        return {}
+
+    def convert(self, source: str, case: dict[str, Any], cores: int, cache: list[str], inputs: str) -> Reply:
+        built = self._build(source, Case(**case), cores, fingerprint=True)
+        self._announce("export")
+        return {"conversion": workload.convert(built, *map(Path, cache), Path(inputs))}
+
+    def prepare(
+        self,
+        source: str,
+        case: dict[str, Any],
+        cores: int,
+        conversion: dict[str, Any] | None,
+        fingerprint: bool,
+    ) -> Reply:
+        wanted = Case(**case)
+        self._seed = wanted.seed or 0
+        if conversion:
+            self._announce("compile")
+            self._prepared = workload.start_converted(wanted, conversion)
+        else:
+            built = self._build(source, wanted, cores, fingerprint)
+            self._announce("setup")
+            self._prepared = workload.start(built)
+        return {"setup": asdict(self._prepared.setup), "device_uuid": self._prepared.runner.device_uuid}
+
+    def _build(self, source: str, case: Case, cores: int, fingerprint: bool) -> workload.Built:
+        self._announce("load")
+        return workload.build(models.source(source), case, self._loaded, cores, fingerprint, self._live)
+
+    def first_call(self, inspect: bool, outputs: str | None) -> Reply:
+        runner = self._prepared.runner
+        if not self._live:
+            seed_everything(self._seed)
+            memory.reset_peak()
+        with runner.context():
+            start = time.perf_counter()
+            result = runner.call()
+            seconds = time.perf_counter() - start
+            self._peak = memory.peak()
+            findings = self._inspect(result, outputs) if inspect else {}
+        workload.refuse_lazy(result)
+        del result
+        if not self._live:
+            memory.reset_peak()
+        review = runner.review("first_call")
+        self._prepared = workload.after_first_call(self._prepared)
+        return {
+            "seconds": max(seconds, 1e-9),
+            "peak": self._peak,
+            "setup": asdict(review.merged(Setup(findings=findings))),
+        }
+
+    def block(self, most: int, seconds: float | None, calls: int, drop: bool) -> Reply:
+        runner = self._prepared.runner
+        before = _cpu_seconds()
+        with runner.context():
+            dropped = time_calls(runner.call, 1, None, calls) if drop else []
+            left = None if seconds is None else seconds - sum(dropped) * calls
+            values = time_calls(runner.call, most, left, calls)
+        return {"dropped": dropped, "values": values, "cpu": _cpu_seconds() - before}
+
+    def review(self, phase_name: str) -> Reply:
+        return {"setup": asdict(self._prepared.runner.review(phase_name))}
+
+    def finish(self, inspect: bool, outputs: str | None) -> Reply:
+        """Read the meters, and only then do what would disturb them."""
+        runner = self._prepared.runner
+        reply: Reply = {"peak": max(self._peak, memory.peak()), "device_peaks": runner.device_peaks()}
+        setup = runner.review("timed")
+        if inspect:
+            with runner.context():
+                result = runner.call()
+                # Timed before anything else touches it: a runtime may keep an output's host copy.
+                (transfer,) = time_calls(lambda: runner.to_host(result), 1, None, 1)
+                findings = self._inspect(result, outputs)
+            phases = {"output_transfer": transfer} if runner.transfers else {}
+            setup = setup.merged(Setup(phases=phases, findings=findings))
+        return {**reply, "setup": asdict(setup)}
+
+    def _inspect(self, result: Any, path: str | None) -> dict[str, str]:
+        findings = {}
+        tensors = output_tensors(self._prepared.runner.to_host(result))
+        if broken := [name for name, value in tensors.items() if not is_finite(value)]:
+            findings["non_finite"] = (
+                f"The output holds NaN or infinity ({broken[0]}), and such values can run at another speed. "
+                "Check the inputs and weights, or try a wider --dtype."
+            )
+        if self._redirect and (shared := self._redirect.shared_builds()):
+            findings["shared_build"] = (
+                f"{shared[0]} is compiled code from the working tree, not from the revision. "
+                "Build each revision into an environment of its own, and use --python."
+            )
+        if path:
+            try:
+                write_tensors(path, tensors)
+            except (OSError, TypeError, ValueError) as error:
+                Path(path).unlink(missing_ok=True)
+                findings["outputs_not_saved"] = (
+                    f"The outputs could not be saved for checking: {error}. "
+                    "Free some space in TMPDIR, or return plain arrays."
+                )
+        return findings
+
+
+def _cpu_seconds() -> float:
+    children = os.times()
+    return time.process_time() + children.children_user + children.children_system
+
+
+def answer(session: Session, request: dict[str, Any], catch: type[BaseException] = BaseException) -> Reply:
+    """Carry out a request. Whatever goes wrong becomes a reply."""
+    arguments = dict(request)
+    try:
+        return {"ok": getattr(session, arguments.pop("op"))(**arguments)}
+    except UsageError as error:
+        return {"usage": str(error)}
+    except Unsupported as error:
+        return {"error": {"kind": "unsupported", "message": str(error)}}
+    except catch as error:
+        return {"error": _describe(error)}
+
+
+def _describe(error: BaseException) -> Reply:
+    import traceback
+
+    message = f"{type(error).__name__}: {error}".strip(": ")[:_LONGEST_MESSAGE]
+    ours = os.path.dirname(os.path.dirname(__file__))
+    where = [
+        f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith((os.path.join(ours, "worker"), "<frozen"))
+    ]
+    # Libraries often wrap the allocator's error in one of their own.
+    texts = [message, repr(error.__cause__), repr(error.__context__)]
+    kind = "out_of_memory" if any(map(protocol.OUT_OF_MEMORY.search, texts)) else "exception"
+    return {"kind": kind, "message": message, "where": where[-_MOST_FRAMES:]}

@@ -1,0 +1,33 @@
+"""The timed loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import repeat
+from time import perf_counter_ns
+from typing import Any
+
+
+def time_calls(call: Callable[[], Any], most: int, seconds: float | None, calls: int) -> list[float]:
+    """Seconds a call, for up to `most` samples of `calls` calls each.
+
+    It takes one sample at least, and no further one that is likely to end after `seconds`.
+    """
+    clock = perf_counter_ns
+    limit = float("inf") if seconds is None else seconds * 1e9
+    spans: list[int] = []
+    spent = span = 0
+    while len(spans) < most and (spent + span <= limit or not spans):
+        if calls == 1:
+            start = clock()
+            call()
+            span = clock() - start
+        else:
+            loop = repeat(None, calls)
+            start = clock()
+            for _ in loop:
+                call()
+            span = clock() - start
+        spans.append(span)
+        spent += span
+    return [max(span, 1) / calls / 1e9 for span in spans]
