@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 from infermeter.analysis.outputs import check_outputs
 from infermeter.analysis.pairing import paired_logs
@@ -14,7 +13,7 @@ from infermeter.case import OPTIONS, Case, flag
 from infermeter.effort import Effort, Rules
 from infermeter.models import source_name
 from infermeter.record import Comparison, Finding, OutputCheck, Outputs, Result
-from infermeter.stats.intervals import from_logs
+from infermeter.stats.intervals import from_rounds
 from infermeter.stats.sequential import rounds_to_settle, room_for_verdict
 from infermeter.trace import Outcome, Trace
 
@@ -44,7 +43,7 @@ def compare_sides(
         "method": outcome.method,
         "alpha": outcome.alpha,
     }
-    ratio = from_logs(logs, outcome.alpha)
+    ratio = from_rounds(logs, outcome.alpha)
     latency = judge(
         base.result, other.result, "latency", ratio, rules, rounds=len(logs), output_check=check, **common
     )
@@ -58,7 +57,7 @@ def compare_sides(
     for name in _ALSO_COMPARED:
         ours, theirs = (side.result.metrics[name].values or [] for side in (base, other))
         if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
-            ratio = from_logs(logs, outcome.alpha).widened(
+            ratio = from_rounds(logs, outcome.alpha).widened(
                 _MEMORY_ALLOWANCE if name == "peak_memory" else 0.0
             )
             yield judge(base.result, other.result, name, ratio, rules, rounds=len(logs), **common)
@@ -113,9 +112,9 @@ def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
 
 
 def _more_time(comparison: Comparison, logs: list[float], spent: float, rules: Rules) -> float | None:
-    rooms = [room_for_verdict(logs, rules.margin)] if comparison.verdict == "inconclusive" else []
+    rooms = [room_for_verdict(comparison.ratio, rules.margin)] if comparison.verdict == "inconclusive" else []
     if comparison.gate and comparison.gate.state == "undecided":
-        rooms.append(abs(math.log1p(comparison.gate.threshold) - fmean(logs)))
+        rooms.append(abs(math.log1p(comparison.gate.threshold) - math.log(comparison.ratio)))
     if not rooms:
         return None
     assert comparison.alpha

@@ -20,7 +20,7 @@ from infermeter.errors import UsageError, install_line
 from infermeter.meters import Unavailable, nvml, rapl
 from infermeter.runtimes.registry import BUILT_IN
 from infermeter.stats.describe import deviation, percentile
-from infermeter.stats.intervals import from_logs
+from infermeter.stats.intervals import from_rounds
 
 _PROBE = Path(__file__).parents[1] / "workloads" / "probe.py"
 # Runtime to the packages that provide it.
@@ -66,7 +66,7 @@ def _noise(case: Case, pool: Pool) -> dict[str, Any]:
     return {
         "between_calls": (percentile(pooled, 75) - percentile(pooled, 25)) / percentile(pooled, 50),
         "between_processes": deviation([math.log(percentile(values, 50)) for values in rounds]),
-        "resolution": min(from_logs(paired_logs(first.blocks, second.blocks), 0.05).half_width, 10.0),
+        "resolution": min(from_rounds(paired_logs(first.blocks, second.blocks), 0.05).half_width, 10.0),
         "sampled": first.spent + second.spent,
         "neighbours": outcome.neighbours,
         "busy": is_busy(outcome.neighbours, outcome.cores),

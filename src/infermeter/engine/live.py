@@ -100,7 +100,7 @@ class LivePool:
         return time.monotonic()
 
     def busy(self) -> float:
-        return host.busy_seconds()
+        return host.busy_seconds() - time.process_time()
 
 
 def _quiet() -> AbstractContextManager[Any]:

@@ -21,7 +21,7 @@ from infermeter.engine.workers import Failure, Workers
 from infermeter.errors import UsageError
 from infermeter.meters import host
 from infermeter.record import Error, Method
-from infermeter.stats.intervals import from_logs
+from infermeter.stats.intervals import from_rounds
 from infermeter.stats.sequential import FIRST_LOOK, Looks
 from infermeter.trace import Outcome
 
@@ -64,7 +64,9 @@ class Loop:
         finally:
             self._close()
         method: Method = "alternating" if self._has_alternated else "interleaved"
-        others = max(0.0, self._busy_seconds - sum(side.cpu for side in self.sides))
+        # Live sides run in the controller, whose time is left out already.
+        ours = sum(side.cpu for side in self.sides) if self._workers.isolated else 0.0
+        others = max(0.0, self._busy_seconds - ours)
         return Outcome(
             [side.trace for side in self.sides],
             method if self._workers.isolated else "in-process",
@@ -129,12 +131,12 @@ class Loop:
             )
         schedule = self._schedule
         began, busy = self._workers.clock(), self._workers.busy()
+        last = sides[-1] if sides[1:] else None
         for cycle in range(schedule.cycles):
             for side in self._shuffled([side for side in sides if side.worker]):
                 with self._turn(side):
-                    side.sample(
-                        cycle, schedule.samples_in(self._done, cycle), schedule.seconds, len(sides) > 1
-                    )
+                    side.sample(cycle, schedule.samples_in(self._done, cycle), schedule.seconds, last)
+                last = last and side
         self._busy_seconds += self._workers.busy() - busy
         self._timing_seconds += self._workers.clock() - began
 
@@ -192,7 +194,7 @@ class Loop:
             return False
         self._spent_alpha = alpha
         ratios = (
-            from_logs(paired_logs(alive[0].trace.blocks, side.trace.blocks), alpha) for side in alive[1:]
+            from_rounds(paired_logs(alive[0].trace.blocks, side.trace.blocks), alpha) for side in alive[1:]
         )
         return last or all(is_decided(ratio, self._rules, effort.uncertainty) for ratio in ratios)
 

@@ -10,7 +10,7 @@ from infermeter.stats.sequential import FIRST_LOOK
 _MOST_ROUNDS = 64
 # The least time for one side in a round, and in a block.
 _ALONE_ROUND = 0.2
-_PAIRED_ROUND, _PAIRED_BLOCK = 0.08, 0.015
+_PAIRED_ROUND, _PAIRED_BLOCK = 0.08, 0.006
 _LIVE_ROUND, _LIVE_BLOCK = 0.005, 0.001
 _CALLS_IN_BLOCK = 3
 _MOST_FIXED_CYCLES = 10

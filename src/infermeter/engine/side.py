@@ -32,7 +32,9 @@ class Side:
         self.call = self.overhead = 0.0
         self.size = 0
         #: CPU seconds that its workers used in timed blocks.
-        self.cpu = 0.0
+        self.cpu = self._worker_cpu = 0.0
+        #: Where its last block ended.
+        self.core: int | None = None
         self.device_uuid: str | None = None
         self._workers, self._effort, self._compared = workers, effort, compared
         self._began = workers.clock()
@@ -60,7 +62,9 @@ class Side:
             self._block("warmup", self._effort.warmup, calls=1)
         elif self._effort.warmup is None:
             self._warm_up()
-        self._note(self.worker.ask("review", "warmup", phase_name="warmup")["setup"])
+        reply = self.worker.ask("review", "warmup", phase_name="warmup")
+        self._worker_cpu = reply["cpu"]
+        self._note(reply["setup"])
 
     def _first_call(self, first: bool) -> None:
         assert self.worker
@@ -89,11 +93,15 @@ class Side:
             self._watch_settling()
             return
         steady, needed = self._steady
-        spent, least = 0.0, max(0.008, 2.5 * steady if drops_first_call(steady) else 0.0)
+        spent, least = 0.0, max(0.006, 2.5 * steady if drops_first_call(steady) else 0.0)
         while True:
             block = self._block("warmup", _MOST_SAMPLES, max(least, spent / 3))
             spent += sum(block.values) * block.calls
-            if abs(math.log(warmup.level(block.values) / steady)) < _AT_LEVEL or spent >= 1.2 * needed:
+            if warmup.level(block.values) < steady * (1 + _AT_LEVEL):
+                # If it got there this soon, what held the first process back was noise.
+                self._steady = steady, min(needed, 1.5 * spent)
+                return
+            if spent >= 1.2 * needed:
                 return
 
     def _watch_settling(self) -> None:
@@ -119,10 +127,11 @@ class Side:
                 break
         self.call = self._steady[0]
 
-    def sample(self, cycle: int, samples: int | None, seconds: float | None, switched: bool) -> None:
-        """Take one timed block."""
-        drop = switched and drops_first_call(self.call)
-        self._block("timed", samples or _MOST_SAMPLES, seconds, cycle=cycle, drop=drop)
+    def sample(self, cycle: int, samples: int | None, seconds: float | None, after: Side | None) -> None:
+        """Take one timed block. Where sides are interleaved, `after` is the one that ran last."""
+        drop = after is not None and drops_first_call(self.call)
+        core = after.core if after else None
+        self._block("timed", samples or _MOST_SAMPLES, seconds, cycle=cycle, drop=drop, core=core)
 
     def keep_calling(self, seconds: float) -> int:
         """Call for a meter's sake, and say how often."""
@@ -137,12 +146,13 @@ class Side:
         calls: int = 0,
         cycle: int = 0,
         drop: bool = False,
+        core: int | None = None,
     ) -> Block:
         assert self.worker
         calls = calls or (math.ceil(_SHORT_SAMPLE / max(self.call, 2e-8)) if self.call < _SHORT_CALL else 1)
         start = round(self._workers.clock() - self._began, 6)
         expect = seconds if seconds is not None else 2 * most * calls * self.call
-        reply = self.worker.ask("block", phase, expect, most=most, seconds=seconds, calls=calls, drop=drop)
+        reply = self.worker.ask("block", phase, expect, most=most, seconds=seconds, calls=calls, drop=drop, core=core)
         for name, values in (("switch", reply["dropped"]), (phase, reply["values"])):
             if values:
                 self.trace.blocks.append(
@@ -150,8 +160,9 @@ class Side:
                 )
         self.call = median(reply["values"])
         if phase == "timed":
-            self.cpu += reply["cpu"]
+            self.cpu += reply["cpu"] - self._worker_cpu
             self.trace.spent += (sum(reply["dropped"]) + sum(reply["values"])) * calls
+        self._worker_cpu, self.core = reply["cpu"], reply["core"]
         return self.trace.blocks[-1]
 
     def finish(self, on_same_gpu: int) -> None:

@@ -8,6 +8,7 @@ from statistics import fmean
 
 # The fewest samples that put two beyond the percentile with 99% probability: MLPerf's early-stopping rule.
 SAMPLES_FOR_PERCENTILE = {90: 64, 95: 130, 99: 662}
+_FEWEST_TO_TRIM = 12
 
 
 def percentile(ordered: Sequence[float], percent: float) -> float:
@@ -22,6 +23,19 @@ def deviation(values: Sequence[float]) -> float:
     """The sample standard deviation. `statistics.stdev` works in exact fractions, a hundred times slower."""
     mean = fmean(values)
     return math.sqrt(sum((value - mean) ** 2 for value in values) / (len(values) - 1))
+
+
+def trimmed(values: Sequence[float]) -> tuple[float, float, int]:
+    """The 20% trimmed mean, with Tukey and McLaughlin's standard error and degrees of freedom.
+
+    A small sample cannot spare any values, and gets the plain mean. It takes two or more.
+    """
+    count = len(values)
+    cut = count // 5 if count >= _FEWEST_TO_TRIM else 0
+    kept = sorted(values)[cut : count - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    error = deviation(winsorised) * math.sqrt((count - 1) / (len(kept) * (len(kept) - 1)))
+    return fmean(kept), error, len(kept) - 1
 
 
 def midmean(values: Sequence[float]) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from infermeter.stats.describe import deviation
+from infermeter.stats.describe import deviation, trimmed
 from infermeter.stats.student import critical_t
 
 # Two wild rounds at a small alpha can ask for a bound that no float holds.
@@ -46,6 +46,14 @@ def from_logs(logs: Sequence[float], alpha: float) -> Estimate:
     if len(logs) < 2:
         return Estimate(math.exp(logs[0]))
     return _around(fmean(logs), critical_t(alpha, len(logs) - 1) * deviation(logs) / math.sqrt(len(logs)))
+
+
+def from_rounds(logs: Sequence[float], alpha: float) -> Estimate:
+    """The same from a trimmed mean, which the few rounds that a burst hits do not widen."""
+    if len(logs) < 2:
+        return Estimate(math.exp(logs[0]))
+    centre, error, degrees = trimmed(logs)
+    return _around(centre, critical_t(alpha, degrees) * error)
 
 
 def across_processes(value: float, per_process: Sequence[float], alpha: float) -> Estimate:

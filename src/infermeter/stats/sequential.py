@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Literal
 
-from infermeter.stats.describe import deviation
+from infermeter.stats.describe import trimmed
 from infermeter.stats.intervals import Estimate
 from infermeter.stats.student import critical_t
 
@@ -58,15 +57,15 @@ def gate_state(ratio: Estimate, threshold: float) -> Literal["passed", "tripped"
     return "undecided"
 
 
-def room_for_verdict(logs: Sequence[float], margin: float) -> float:
-    """How far an interval around these log ratios may reach, and still give a verdict."""
-    distance = abs(fmean(logs))
+def room_for_verdict(ratio: float, margin: float) -> float:
+    """How far, in logarithms, an interval around this ratio may reach and still give a verdict."""
+    distance = abs(math.log(ratio))
     return max(distance, math.log1p(margin) - distance)
 
 
 def rounds_to_settle(logs: Sequence[float], room: float, alpha: float) -> int:
     """How many rounds like these bring the interval within `room`, four times in five."""
-    spread, rounds = deviation(logs), len(logs) + 1
+    spread, rounds = trimmed(logs)[1] * math.sqrt(len(logs)), len(logs) + 1
     while (critical_t(alpha, rounds - 1) + _POWER_Z) * spread / math.sqrt(rounds) > room and rounds < 1e6:
         rounds = math.ceil(rounds * 1.2)
     return rounds

@@ -21,6 +21,7 @@ from infermeter.runtimes import Setup, registry
 from infermeter.tensors import write_tensors
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.outputs import is_finite, output_tensors
+from infermeter.worker.placement import current_core, move_to
 from infermeter.worker.redirect import Redirect
 from infermeter.worker.timing import time_calls
 from infermeter.workloads import call as workload
@@ -131,17 +132,18 @@ class Session:
             "setup": asdict(review.merged(Setup(findings=findings))),
         }
 
-    def block(self, most: int, seconds: float | None, calls: int, drop: bool) -> Reply:
+    def block(self, most: int, seconds: float | None, calls: int, drop: bool, core: int | None) -> Reply:
         runner = self._prepared.runner
-        before = _cpu_seconds()
+        if core is not None and not self._live:
+            move_to(core)
         with runner.context():
             dropped = time_calls(runner.call, 1, None, calls) if drop else []
             left = None if seconds is None else seconds - sum(dropped) * calls
             values = time_calls(runner.call, most, left, calls)
-        return {"dropped": dropped, "values": values, "cpu": _cpu_seconds() - before}
+        return {"dropped": dropped, "values": values, "cpu": _cpu_seconds(), "core": current_core()}
 
     def review(self, phase_name: str) -> Reply:
-        return {"setup": asdict(self._prepared.runner.review(phase_name))}
+        return {"setup": asdict(self._prepared.runner.review(phase_name)), "cpu": _cpu_seconds()}
 
     def finish(self, inspect: bool, outputs: str | None) -> Reply:
         """Read the meters, and only then do what would disturb them."""

@@ -1,0 +1,28 @@
+"""A bursty CPU neighbour: one process for each core, busy a third of the time, in bursts of about 100 ms."""
+
+import contextlib
+import os
+import random
+import subprocess
+import sys
+import time
+
+
+@contextlib.contextmanager
+def bursty_neighbour():
+    processes = [subprocess.Popen([sys.executable, "-S", __file__]) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+if __name__ == "__main__":
+    parent, memory = os.getppid(), bytearray(8 << 20)
+    while os.getppid() == parent:
+        end = time.monotonic() + random.expovariate(1 / 0.1)
+        while time.monotonic() < end:
+            bytes(memory)  # it takes the caches as well as the core
+        time.sleep(random.expovariate(1 / 0.2))
