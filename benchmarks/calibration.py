@@ -121,7 +121,12 @@ def two_interpreters(row, seed):
 
 def live(row, seed):
     first, second = subjects.encoder(0.0, seed), subjects.encoder(row.planted, seed)
-    options = {"threads": 1, "time": row.seconds / 2, "margin": row.margin, "output": scratch() / "live.jsonl"}
+    options = {
+        "threads": 1,
+        "time": row.seconds / 2,
+        "margin": row.margin,
+        "output": scratch() / "live.jsonl",
+    }
     report = infermeter.run(first, vs=second, **options)
     options["output"].unlink()
     return told(report)
@@ -173,7 +178,11 @@ def pyperf_runs(row, seed):
         subprocess.run(command, check=True, capture_output=True)
         values.append(pyperf.Benchmark.load(str(file)).get_values())
     ratio = statistics.fmean(values[1]) / statistics.fmean(values[0])
-    return {"ratio": ratio, "verdict": named(ratio, is_significant(*values)[0]), "sampled": 200 * sum(map(sum, values))}
+    return {
+        "ratio": ratio,
+        "verdict": named(ratio, is_significant(*values)[0]),
+        "sampled": 200 * sum(map(sum, values)),
+    }
 
 
 METHODS = {
@@ -192,7 +201,11 @@ ROWS = [
     Row("interleaved", 0.01, 20, False, 40),
     Row("two interpreters", 0.0, 1.2, False, 100),
     Row("two interpreters", 0.0, 1.2, True, 100),
-    *(Row(peer, 0.0, 1.2, bursty, 100) for bursty in (False, True) for peer in ("back to back", "torch.utils.benchmark")),
+    *(
+        Row(peer, 0.0, 1.2, bursty, 100)
+        for bursty in (False, True)
+        for peer in ("back to back", "torch.utils.benchmark")
+    ),
     Row("live", 0.0, 1, False, 100),
     Row("interleaved", 0.03, 5, True, 40),
     Row("live", 0.01, 1, True, 40),
@@ -222,7 +235,7 @@ def rate(count, total):
 
 def table():
     lines = [
-        "| Method | Planted | Machine | Sampling: limit, median | Wrong verdict | Found | Interval holds the truth | Error (rms) |",
+        "| Method | Planted | Machine | Sampling: limit, median | Wrong verdict | Found | Covered | Error (rms) |",
         "|---|---|---|---|---|---|---|---|",
     ]
     for row in sorted(ROWS, key=lambda row: (row.planted, row.bursty, list(METHODS).index(row.method))):

@@ -50,9 +50,7 @@ def native_bert(weights, x, mask):
     def norm(name, x):
         return jax.nn.standardize(x, epsilon=1e-12) * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
-    attended = attention(
-        *(dense(f"attention.self.{name}", x) for name in ("query", "key", "value")), mask=mask
-    )
+    attended = attention(*(dense(f"attention.self.{name}", x) for name in ("query", "key", "value")), mask=mask)
     x = norm("attention.output.LayerNorm", x + dense("attention.output.dense", attended))
     hidden = jax.nn.gelu(dense("intermediate.dense", x), approximate=False)
     return norm("output.LayerNorm", x + dense("output.dense", hidden))
@@ -93,9 +91,7 @@ def bert(batch, seq):
 
 
 def t5(batch, seq):
-    config = T5Config(
-        d_model=WIDTH, num_heads=HEADS, d_kv=WIDTH // HEADS, d_ff=HIDDEN, attn_implementation="sdpa"
-    )
+    config = T5Config(d_model=WIDTH, num_heads=HEADS, d_kv=WIDTH // HEADS, d_ff=HIDDEN, attn_implementation="sdpa")
     return HiddenStates(T5Block(config), "position_bias"), torch.randn(1, HEADS, seq, seq), native_t5
 
 
@@ -129,9 +125,7 @@ def measure(calls, pairs):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--batch", default="1,4")
     parser.add_argument("--seq", type=int, default=128)
     parser.add_argument("--device", default="cpu")

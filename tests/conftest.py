@@ -1,5 +1,43 @@
 import os
+import shutil
+from functools import cache
+from pathlib import Path
+
+import pytest
+from command import Command
+from hypothesis import settings
 
 from infermeter.telemetry import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
+settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@cache
+def has_gpu():
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A working folder that holds `f.py`, with a cache and a temporary folder of its own."""
+    for name in ("work", "temp"):
+        (tmp_path / name).mkdir()
+    shutil.copy(Path(__file__).with_name("factories.py"), tmp_path / "work" / "f.py")
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
+    monkeypatch.setenv("INFERMETER_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def cli(folder):
+    return Command(folder.parent / "temp")

@@ -47,9 +47,7 @@ def encoder(folder, shape=("batch_size", "sequence_length"), external=False):
 def linear(folder, dtype=np.float32):
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     nodes = [helper.make_node("MatMul", ["x", "weight"], ["y"])]
-    return save(
-        folder / "linear.onnx", nodes, {"x": (kind, ["N", 32])}, {"y": kind}, {"weight": WEIGHT.astype(dtype)}
-    )
+    return save(folder / "linear.onnx", nodes, {"x": (kind, ["N", 32])}, {"y": kind}, {"weight": WEIGHT.astype(dtype)})
 
 
 def unary(folder, shape, operator="Identity", kind=FLOAT, name="x", domain=""):

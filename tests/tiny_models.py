@@ -77,9 +77,7 @@ def bart():
 
 
 def vit():
-    return transformers.ViTConfig(
-        architectures=["ViTForImageClassification"], image_size=32, patch_size=8, **_ENCODER
-    )
+    return transformers.ViTConfig(architectures=["ViTForImageClassification"], image_size=32, patch_size=8, **_ENCODER)
 
 
 def resnet():

@@ -87,14 +87,10 @@ def run(
             )
         name = os.fspath(model)
     elif resume:
-        raise UsageError(
-            "resume cannot tell whether a live object is the same as before. Use file.py:factory."
-        )
+        raise UsageError("resume cannot tell whether a live object is the same as before. Use file.py:factory.")
     else:
         name = _name_live(model, inputs, live)
-        changes = [
-            c if isinstance(c, (str, Mapping)) else {"model": _name_live(c, inputs, live)} for c in changes
-        ]
+        changes = [c if isinstance(c, (str, Mapping)) else {"model": _name_live(c, inputs, live)} for c in changes]
     path = None if output is None else Path(output)
     format = choose_format(format, path)
     if path:
@@ -110,9 +106,7 @@ def run(
         try:
             write_file(path, report.render(format))
         except OSError as error:
-            report.findings.append(
-                Finding("not_saved", f"{path} could not be written: {error.strerror}. Use save().")
-            )
+            report.findings.append(Finding("not_saved", f"{path} could not be written: {error.strerror}. Use save()."))
     return report
 
 
@@ -122,14 +116,10 @@ def _name_live(given: Any, inputs: Any, live: dict[str, Program]) -> str:
 
     function = given[0] if isinstance(given, tuple) and given else given
     if not callable(function):
-        raise UsageError(
-            f"A {type(function).__name__} cannot be measured. Pass a model's name, or something to call."
-        )
+        raise UsageError(f"A {type(function).__name__} cannot be measured. Pass a model's name, or something to call.")
     stem = str(getattr(function, "__name__", type(function).__name__)).strip("<>")
     name = stem if stem not in live else f"{stem}#{len(live) + 1}"
-    live[name] = as_program(
-        given if inputs is None or isinstance(given, tuple) else (given, inputs), "run got", {}
-    )
+    live[name] = as_program(given if inputs is None or isinstance(given, tuple) else (given, inputs), "run got", {})
     return name
 
 
@@ -153,9 +143,7 @@ def compare(
     from infermeter.effort import Matching, Rules
     from infermeter.engine.plan import parse_settings
 
-    rules = parse_settings(
-        Rules, {"confidence": confidence, "margin": margin, "fail_if_slower": fail_if_slower}
-    )
+    rules = parse_settings(Rules, {"confidence": confidence, "margin": margin, "fail_if_slower": fail_if_slower})
     allowance = parse_settings(Matching, {"drift": drift}).drift
     names = [name for text in ([ignore] if isinstance(ignore, str) else ignore) for name in text.split(",")]
     first = base if isinstance(base, Report) else load(base)
@@ -163,6 +151,4 @@ def compare(
         stored = next((each.confidence for each in first.comparisons if each.confidence), None)
         rules = replace(rules, confidence=stored) if stored and confidence is None else rules
         return _report(compare_within(first, rules, allowance, names))
-    return _report(
-        compare_saved(first, new if isinstance(new, Report) else load(new), rules, allowance, names)
-    )
+    return _report(compare_saved(first, new if isinstance(new, Report) else load(new), rules, allowance, names))

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +61,10 @@ def processor() -> str:
         lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
     except OSError:
         return f"{platform.machine()} {platform.processor()}"
-    return "\n".join(
-        line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part"))
-    )
+    return "\n".join(line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part")))
 
 
+@cache
 def _converter_code() -> str:
     """Our own conversion code shapes every entry, and it changes between releases too."""
     state = hashlib.sha256(__version__.encode())
@@ -79,9 +79,7 @@ class Cache:
     #: On the same file system as `root`. Whoever owns the run removes it, however the run ends.
     staging: Path
 
-    def obtain(
-        self, kind: str, key: dict[str, Any], label: str, build: Callable[[Path], dict[str, Any]]
-    ) -> Entry:
+    def obtain(self, kind: str, key: dict[str, Any], label: str, build: Callable[[Path], dict[str, Any]]) -> Entry:
         """The entry for `key`. On a miss `build` fills an empty folder, which is then moved.
 
         So the files must refer to each other by relative paths, and so must the data that it returns.

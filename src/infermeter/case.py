@@ -55,9 +55,7 @@ class Case:
         "NAME",
     )
     device: str | None = _option("device", "cpu (default), cuda or cuda:INDEX.", "DEVICE")
-    dtype: str | None = _option(
-        "dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE", choices=DTYPES
-    )
+    dtype: str | None = _option("dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE", choices=DTYPES)
     threads: int | None = _option("count", "Threads for one call. Default: the usable physical cores.", "N")
     task: str | None = _option(
         "text", "Task of a transformers model. Default: read from its config.", "TASK", changes_answer=True
@@ -71,9 +69,7 @@ class Case:
     decoder_seq: int | None = _option(
         "count", "Tokens given to a seq2seq decoder. Default: --seq.", "N", changes_answer=True
     )
-    choices: int | None = _option(
-        "count", "Choices in a multiple-choice sample (default 2).", "N", changes_answer=True
-    )
+    choices: int | None = _option("count", "Choices in a multiple-choice sample (default 2).", "N", changes_answer=True)
     image_size: int | None = _option(
         "count", "Side of an image in pixels. Default: the model's.", "N", changes_answer=True
     )
@@ -83,22 +79,14 @@ class Case:
     dim: dict[str, Any] = _option(
         "values", "Size of a symbolic dimension of an .onnx file.", "NAME=N", changes_answer=True
     )
-    seed: int | None = _option(
-        "natural", "Seed for inputs and random weights (default 0).", "N", changes_answer=True
-    )
-    random_weights: bool = _option(
-        "flag", "Make seeded weights, and download only the config.", changes_answer=True
-    )
-    revision: str | None = _option(
-        "text", "Branch, tag or commit of a Hub model.", "REV", changes_answer=True
-    )
+    seed: int | None = _option("natural", "Seed for inputs and random weights (default 0).", "N", changes_answer=True)
+    random_weights: bool = _option("flag", "Make seeded weights, and download only the config.", changes_answer=True)
+    revision: str | None = _option("text", "Branch, tag or commit of a Hub model.", "REV", changes_answer=True)
     trust_remote_code: bool = _option("flag", "Run the Python code that comes with a model.")
     params: dict[str, Any] = _option(
         "values", "An argument for a factory: JSON where it parses, else a string.", "NAME=VALUE", name="set"
     )
-    env: dict[str, str] = _option(
-        "texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE"
-    )
+    env: dict[str, str] = _option("texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE")
     python: str | None = _option("text", "Measure in this interpreter; it need not have infermeter.", "PATH")
     git: str | None = _option("text", "Measure the code at this revision; . is the working tree.", "REV")
     matmul_precision: str | None = _option(
@@ -121,9 +109,7 @@ class Case:
         "NAME",
         runtimes=_ORT,
     )
-    provider_option: dict[str, Any] = _option(
-        "values", "An option of the provider.", "NAME=VALUE", runtimes=_ORT
-    )
+    provider_option: dict[str, Any] = _option("values", "An option of the provider.", "NAME=VALUE", runtimes=_ORT)
     optimization: str | None = _option(
         "choice",
         "Graph optimisation: none, basic, extended or all (default).",

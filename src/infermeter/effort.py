@@ -21,19 +21,18 @@ class Effort:
         None, "percent", "Stop when the interval's half-width is this small (default 2%).", "PERCENT"
     )
     time: float | None = _setting(
-        None, "duration", "Most time in timed calls, for each side of a case (default 5s).", "TIME"
+        None,
+        "duration",
+        "Most time in timed calls, for each side of a case. Default: 5s, more for slow calls.",
+        "TIME",
     )
     warmup: int | None = _setting(None, "natural", "Warm-up calls in each process. Default: detected.", "N")
     iterations: int | None = _setting(None, "count", "Take exactly this many samples of each side.", "N")
     timeout: float = _setting(600.0, "duration", "End a phase that takes longer (default 600s).", "TIME")
     energy: bool = _setting(False, "flag", "Measure energy too, in a pass of its own.")
-    watts: float | None = _setting(
-        None, "number", "Power draw, to estimate energy where there is no counter.", "WATTS"
-    )
+    watts: float | None = _setting(None, "number", "Power draw, to estimate energy where there is no counter.", "WATTS")
     alternate: bool = _setting(False, "flag", "Keep only one side in memory at a time.")
-    tolerance: float | None = _setting(
-        None, "number", "Relative error allowed in outputs. Default: by dtype.", "ERROR"
-    )
+    tolerance: float | None = _setting(None, "number", "Relative error allowed in outputs. Default: by dtype.", "ERROR")
     allow_different_outputs: bool = _setting(False, "flag", "Do not fail when outputs differ.")
 
     @property
@@ -54,9 +53,7 @@ class Rules:
 class Matching:
     """For results that were measured at different times."""
 
-    drift: float = _setting(
-        0.15, "share", "How far speed may have moved between the runs (default 15%).", "PERCENT"
-    )
+    drift: float = _setting(0.15, "share", "How far speed may have moved between the runs (default 15%).", "PERCENT")
 
 
 def declared(settings: type) -> dict[str, Option]:

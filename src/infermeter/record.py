@@ -195,7 +195,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Block):
         return dict(vars(value))
     if is_dataclass(value):
-        kept = {Metric: ("value",), Comparison: ("low", "high")}.get(type(value), ())  # type: ignore[arg-type]
+        kept = {Metric: ("value",), Comparison: ("low", "high")}.get(type(value), ())
         return {key: plain(item) for key, item in vars(value).items() if item is not None or key in kept}
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
@@ -209,8 +209,6 @@ def flat_case(case: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in case.items():
         flat.update(
-            {f"{key}.{name}": item for name, item in value.items()}
-            if isinstance(value, dict)
-            else {key: value}
+            {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
         )
     return flat

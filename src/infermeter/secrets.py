@@ -18,12 +18,7 @@ _SHORTEST = 6
 
 
 def _is_secret(name: str, value: object) -> bool:
-    return (
-        isinstance(value, str)
-        and len(value) >= _SHORTEST
-        and name != "PWD"
-        and bool(_SECRET_NAME.search(name))
-    )
+    return isinstance(value, str) and len(value) >= _SHORTEST and name != "PWD" and bool(_SECRET_NAME.search(name))
 
 
 def secret_values(*mappings: Mapping[str, Any]) -> list[str]:
@@ -44,9 +39,7 @@ def redact_text(text: str, known: list[str] | None = None) -> str:
 def redact(value: Any, known: list[str] | None = None) -> Any:
     """The same JSON data without its secrets."""
     if isinstance(value, dict):
-        return {
-            name: HIDDEN if _is_secret(name, item) else redact(item, known) for name, item in value.items()
-        }
+        return {name: HIDDEN if _is_secret(name, item) else redact(item, known) for name, item in value.items()}
     if isinstance(value, list):
         return [redact(item, known) for item in value]
     return redact_text(value, known) if isinstance(value, str) else value

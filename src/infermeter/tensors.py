@@ -136,6 +136,5 @@ def read_tensors(path: str | Path) -> dict[str, Tensor]:
     with open(path, "rb") as file:
         view = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     return {
-        name: Tensor(dtype, shape, view[at : at + size])
-        for name, (dtype, shape, at, size) in read_index(path).items()
+        name: Tensor(dtype, shape, view[at : at + size]) for name, (dtype, shape, at, size) in read_index(path).items()
     }

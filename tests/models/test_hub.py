@@ -99,9 +99,7 @@ def test_ids_avoid_special_tokens(tmp_path):
     config = TINY["bert"]()
     config.pad_token_id, config.eos_token_id = 100, [101, 102]
     config.save_pretrained(tmp_path)
-    ids = set(
-        program(Case(str(tmp_path), batch=32, random_weights=True)).kwargs["input_ids"].flatten().tolist()
-    )
+    ids = set(program(Case(str(tmp_path), batch=32, random_weights=True)).kwargs["input_ids"].flatten().tolist())
     assert ids == set(range(50, 150)) - {100, 101, 102}
 
 

@@ -88,9 +88,7 @@ def test_a_wrong_folder_gets_a_suggestion(tmp_path):
 
 @pytest.mark.skipif(importlib.util.find_spec("timm") is not None, reason="timm is installed")
 def test_a_missing_package_is_named(tmp_path):
-    (tmp_path / "config.json").write_text(
-        json.dumps({"model_type": "timm_wrapper", "architecture": "resnet18"})
-    )
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "timm_wrapper", "architecture": "resnet18"}))
     assert refusal(tmp_path).endswith("pip install timm")
 
 

@@ -27,8 +27,7 @@ def test_random_weights_are_as_transformers_makes_them(name, tmp_path):
     balanced = {
         f"{path}.{'weight' if isinstance(module, torch.nn.Conv2d) else 'bias'}"
         for path, module in loaded.model.named_modules()
-        if name in ("resnet", "detr", "segformer")
-        and type(module).__name__.endswith(("Conv2d", "BatchNorm2d"))
+        if name in ("resnet", "detr", "segformer") and type(module).__name__.endswith(("Conv2d", "BatchNorm2d"))
     }
     assert loaded.seconds is None and loaded.reason
     # Tied weights are listed once, so the same names mean the same ties.

@@ -77,9 +77,7 @@ def test_a_decoder_with_a_past(tmp_path):
         "attention_mask": (INT64, ["batch_size", "past_sequence_length + sequence_length"]),
         "past": (FLOAT, ["batch_size", 3, "past_sequence_length", 4]),
     }
-    model = save(
-        tmp_path / "m.onnx", [onnx.helper.make_node("Identity", ["past"], ["y"])], inputs, {"y": FLOAT}
-    )
+    model = save(tmp_path / "m.onnx", [onnx.helper.make_node("Identity", ["past"], ["y"])], inputs, {"y": FLOAT})
     assert refusal(model).endswith("Give --dim past_sequence_length=N.")
     program = program_of(Case(model, seq=2, decoder_seq=3, dim={"past_sequence_length": 5}))
     assert [value.shape for value in program.kwargs.values()] == [(1, 3), (1, 2), (1, 7), (1, 3, 5, 4)]

@@ -55,8 +55,7 @@ def same_arguments(names, *argument_lists):
         packet, _, overload = name.partition(".")
         operator = getattr(getattr(aten, packet), overload or "default")
         return lambda t: [
-            operator(*(getattr(t, a) if isinstance(a, str) else a for a in arguments))
-            for arguments in argument_lists
+            operator(*(getattr(t, a) if isinstance(a, str) else a for a in arguments)) for arguments in argument_lists
         ]
 
     return {name if "." in name else f"{name}.default": sample(name) for name in names.split()}
@@ -70,9 +69,7 @@ SAMPLES = {
     **same_arguments("acos asin tan", ["unit"]),
     **same_arguments("log log10 log1p log2 sqrt rsqrt reciprocal", ["positive"]),
     **same_arguments("atan2 maximum minimum", ["x", "y"], ["x", "small"]),
-    **same_arguments(
-        "add.Tensor sub.Tensor mul.Tensor", ["x", "row"], ["x", "small"], ["x", "scalar"], ["i", 3]
-    ),
+    **same_arguments("add.Tensor sub.Tensor mul.Tensor", ["x", "row"], ["x", "small"], ["x", "scalar"], ["i", 3]),
     **same_arguments("add.Scalar sub.Scalar", ["x", 0.3, 2], ["small", 0.5]),
     **same_arguments("mul.Scalar div.Scalar", ["x", 0.3], ["small", 2]),
     **same_arguments("div.Tensor", ["x", "positive"], ["i", "small"]),
@@ -82,9 +79,7 @@ SAMPLES = {
     **same_arguments("pow.Tensor_Tensor", ["positive", "y"]),
     **same_arguments("pow.Scalar", [2.5, "x"]),
     **same_arguments("bitwise_not logical_not", ["i"], ["mask"]),
-    **same_arguments(
-        "bitwise_and.Tensor bitwise_or.Tensor bitwise_xor.Tensor", ["i", "small"], ["mask", "i"]
-    ),
+    **same_arguments("bitwise_and.Tensor bitwise_or.Tensor bitwise_xor.Tensor", ["i", "small"], ["mask", "i"]),
     **same_arguments("bitwise_and.Scalar bitwise_or.Scalar bitwise_xor.Scalar", ["i", 6]),
     **same_arguments("logical_and logical_or logical_xor", ["mask", "i"], ["x", "mask"]),
     **same_arguments(

@@ -65,8 +65,7 @@ def test_a_module_runs_in_its_own_type(dtype, torch, cache):
 def test_the_cache_serves_a_second_run_and_shapes_share_weights(torch, cache):
     module = torch.nn.Linear(4, 3)
     first, again, wider = (
-        runtime.convert(CASE, Program(module, (torch.ones(batch, 4),), identity="linear"), cache)
-        for batch in (1, 1, 2)
+        runtime.convert(CASE, Program(module, (torch.ones(batch, 4),), identity="linear"), cache) for batch in (1, 1, 2)
     )
     assert first.setup.cached == wider.setup.cached == {"export": False, "lower": False, "compile": False}
     assert again.setup.cached == {"export": True, "lower": False, "compile": True}

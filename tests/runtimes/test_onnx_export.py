@@ -50,9 +50,7 @@ def test_one_export_serves_every_size_and_both_runtimes(tmp_path):
     (entry,) = cache_in(tmp_path).entries()
     assert (entry.folder / "model.onnx.data").stat().st_size >= module.projection.weight.nbytes
     nodes = onnx.load(entry.folder / "model.onnx").graph.node
-    assert any(
-        "projection" in p.value for n in nodes for p in n.metadata_props if p.key.endswith("name_scopes")
-    )
+    assert any("projection" in p.value for n in nodes for p in n.metadata_props if p.key.endswith("name_scopes"))
     pytest.importorskip("openvino")
     from infermeter.runtimes import openvino
 
@@ -72,9 +70,7 @@ def test_a_transformer_is_exported_once(tmp_path):
             "attention_mask": torch.ones(shape, dtype=torch.long),
         }
         axes = {name: {0: "batch", 1: "seq"} for name in inputs}
-        hits.append(
-            served_by_cache(Program(module, kwargs=inputs, dynamic_axes=axes, identity="bert"), tmp_path)
-        )
+        hits.append(served_by_cache(Program(module, kwargs=inputs, dynamic_axes=axes, identity="bert"), tmp_path))
     assert hits == [False, True]
 
 

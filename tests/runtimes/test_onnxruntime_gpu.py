@@ -74,9 +74,7 @@ def test_providers_by_name_and_by_device():
 @pytest.mark.parametrize("precision", ["highest", "high"])
 def test_cuda_facts_are_read_back(tmp_path, gpu_build, precision):
     gpu_build.starts = (CUDA, CPU)
-    runner, setup = start(
-        onnxruntime, Case(linear(tmp_path), device="cuda:1", matmul_precision=precision), tmp_path
-    )
+    runner, setup = start(onnxruntime, Case(linear(tmp_path), device="cuda:1", matmul_precision=precision), tmp_path)
     assert [setup.facts[name] for name in ("provider", "device", "matmul_precision")] == [
         "cuda",
         "cuda:1",

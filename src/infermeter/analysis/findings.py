@@ -23,9 +23,7 @@ def is_busy(neighbours: float, cores: int) -> bool:
     return neighbours > max(_BUSY_CORES, _BUSY_SHARE * cores)
 
 
-def side_findings(
-    case: Case, trace: Trace, latency: Metric, outcome: Outcome, effort: Effort
-) -> Iterator[Finding]:
+def side_findings(case: Case, trace: Trace, latency: Metric, outcome: Outcome, effort: Effort) -> Iterator[Finding]:
     yield from _not_applied(case, trace)
     if is_busy(outcome.neighbours, outcome.cores):
         yield Finding(
@@ -36,9 +34,7 @@ def side_findings(
     yield from _drift(trace.blocks)
     spread, wanted = half_width(latency), effort.uncertainty or DEFAULT_UNCERTAINTY
     if spread is None:
-        yield Finding(
-            "one_round", "There was time for one round only, so there is no interval. Give a longer --time."
-        )
+        yield Finding("one_round", "There was time for one round only, so there is no interval. Give a longer --time.")
     elif spread > wanted and len(outcome.traces) == 1 and not effort.iterations:
         yield Finding(
             "imprecise",
@@ -66,7 +62,7 @@ def _not_applied(case: Case, trace: Trace) -> Iterator[Finding]:
         if asked and used and asked not in (used, str(used).partition(":")[0]):
             yield Finding(
                 "not_applied",
-                f"--{name} {asked} was asked for, but {used} was used, and is recorded. Check that the model honours it.",
+                f"--{name} {asked} was asked for, but {used} was used. Check that the model honours it.",
             )
 
 
@@ -84,12 +80,8 @@ def _drift(blocks: list[Block]) -> Iterator[Finding]:
     rounds = list(by_round(blocks).values())
     within = [math.log(median(v[-(len(v) // 3) :]) / median(v[: len(v) // 3])) for v in rounds if len(v) >= 6]
     if within and _is_drift(change := from_logs(within, _DRIFT_ALPHA)):
-        remedy = (
-            "Look for state that grows from call to call." if change.value > 1 else "Give a longer --warmup."
-        )
-        yield Finding(
-            "drift", f"Within each process, calls got {_moved(change)} while they were timed. {remedy}"
-        )
+        remedy = "Look for state that grows from call to call." if change.value > 1 else "Give a longer --warmup."
+        yield Finding("drift", f"Within each process, calls got {_moved(change)} while they were timed. {remedy}")
     elif len(rounds) >= 4 and _is_drift(change := trend([math.log(median(v)) for v in rounds], _DRIFT_ALPHA)):
         yield Finding(
             "drift",

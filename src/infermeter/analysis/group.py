@@ -42,9 +42,7 @@ class Context:
     secrets: list[str]
 
 
-def analyse_group(
-    cases: list[Case], environments: list[dict[str, Any]], outcome: Outcome, context: Context
-) -> Record:
+def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome: Outcome, context: Context) -> Record:
     sides = [
         Measured(case, trace, _result(index, case, environments[index], outcome, context))
         for index, (case, trace) in enumerate(zip(cases, outcome.traces))
@@ -57,7 +55,7 @@ def analyse_group(
     ]
     if sides[0].trace.error:
         for comparison in comparisons:
-            message = f"The baseline failed, so this is against {alive[0].result.change}. Fix the baseline and run again."
+            message = f"The baseline failed, so this is against {alive[0].result.change}. Fix it and run again."
             comparison.findings.append(Finding("baseline_failed", message))
     return Record([], [side.result for side in sides], comparisons)
 
@@ -75,23 +73,17 @@ def _case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
 def _name(case: dict[str, Any], swept: Sequence[str], change: str) -> str:
     values = {**case.get("dim", {}), **case["params"], **case}
     changed = {word.partition("=")[0] for word in change.split()}
-    shown = [
-        name for name in dict.fromkeys(("batch", "seq", *swept)) if name in values and name not in changed
-    ]
+    shown = [name for name in dict.fromkeys(("batch", "seq", *swept)) if name in values and name not in changed]
     file, colon, factory = case["model"].rpartition(":")
     model = os.path.basename(file) + colon + factory if colon else os.path.basename(factory.rstrip("/"))
     return " ".join([model, *(f"{name}={setting(values[name])}" for name in shown), change]).strip()
 
 
-def _result(
-    index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context
-) -> Result:
+def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context) -> Result:
     trace, secrets = outcome.traces[index], context.secrets
     used = redact(_case_as_used(case, trace), secrets)
     setup = {name: value for name, value in trace.facts.items() if name not in OPTIONS and value is not None}
-    differences = {
-        name: part for name, part in environment.items() if part != context.run.environment.get(name)
-    }
+    differences = {name: part for name, part in environment.items() if part != context.run.environment.get(name)}
     result = Result(
         os.urandom(8).hex(),
         "model",

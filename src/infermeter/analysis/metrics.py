@@ -29,9 +29,7 @@ def by_round(blocks: Iterable[Block], phase: str = "timed") -> dict[int, list[fl
 def latency_estimate(blocks: Iterable[Block], confidence: float) -> Estimate:
     rounds = by_round(blocks).values()
     pooled = median(value for values in rounds for value in values)
-    return across_processes(
-        pooled, [median(values) for values in rounds], (1 - confidence) * _STOPPING_ALLOWANCE
-    )
+    return across_processes(pooled, [median(values) for values in rounds], (1 - confidence) * _STOPPING_ALLOWANCE)
 
 
 def _distribution(values: list[float], unit: str) -> Metric:
@@ -60,8 +58,7 @@ def _latency(blocks: list[Block], confidence: float) -> Metric:
         p95=percentile(ordered, 95),
         p99=percentile(ordered, 99),
         processes=len({block.process for block in blocks if block.phase == "timed"}),
-        unsupported=[f"p{p}" for p, needed in SAMPLES_FOR_PERCENTILE.items() if len(ordered) < needed]
-        or None,
+        unsupported=[f"p{p}" for p, needed in SAMPLES_FOR_PERCENTILE.items() if len(ordered) < needed] or None,
     )
 
 
@@ -108,9 +105,7 @@ def _rest_of_memory(metrics: dict[str, Metric], on_device: bool) -> Metric:
     peak = metrics.get("peak_device_memory" if on_device else "peak_memory")
     weights = metrics["weight_memory"]
     if not peak or peak.value is None or weights.value is None:
-        return Metric(
-            None, "B", reason=weights.reason or (peak and peak.reason) or "the runtime tells no device peak"
-        )
+        return Metric(None, "B", reason=weights.reason or (peak and peak.reason) or "the runtime tells no device peak")
     if peak.value <= weights.value:
         return Metric(None, "B", reason="not all the weights were resident, so the peak cannot be split")
     return Metric(peak.value - weights.value, "B")
@@ -119,18 +114,14 @@ def _rest_of_memory(metrics: dict[str, Metric], on_device: bool) -> Metric:
 def _energy(trace: Trace, effort: Effort, mean_latency: float, confidence: float) -> Metric:
     if not effort.energy:
         return Metric(None, "J", reason="not asked for; add --energy")
-    parts = {
-        part: trace.readings[f"{part}_energy"] for part in _ENERGY_PARTS if f"{part}_energy" in trace.readings
-    }
+    parts = {part: trace.readings[f"{part}_energy"] for part in _ENERGY_PARTS if f"{part}_energy" in trace.readings}
     # The processor's joules alone would pass for the energy of a model that ran on the GPU.
     main = "gpu" if str(trace.facts.get("device")).startswith("cuda") else "cpu"
     if main in parts:
         total = _from_readings([sum(each) for each in zip(*parts.values())], "J", confidence)
         return replace(total, basis="measured", source="+".join(parts))
     if effort.watts:
-        return Metric(
-            effort.watts * mean_latency, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency"
-        )
+        return Metric(effort.watts * mean_latency, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency")
     return Metric(None, "J", reason=f"{trace.reasons[f'{main}_energy']}; --watts gives an estimate")
 
 
@@ -150,9 +141,7 @@ def trace_metrics(trace: Trace, batch: int | None, effort: Effort, confidence: f
         "peak_device_memory": "the runtime tells no peak" if on_device else "the case ran on the CPU",
         **trace.reasons,
     }
-    metrics.update(
-        {name: Metric(None, _unit(name), reason) for name, reason in reasons.items() if name not in metrics}
-    )
+    metrics.update({name: Metric(None, _unit(name), reason) for name, reason in reasons.items() if name not in metrics})
     metrics["rest_memory"] = _rest_of_memory(metrics, on_device)
     assert latency.mean
     metrics["energy"] = _energy(trace, effort, latency.mean, confidence)

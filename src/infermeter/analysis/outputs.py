@@ -84,10 +84,7 @@ def _compare(first: Path, second: Path, floor: float, tolerance: float | None) -
         if entry[1] != partner[1] and not _size(entry) == _size(partner) == 1:
             shapes = f"{name} has shape {list(partner[1])}, not {list(entry[1])}"
             return _Difference("values that must be equal are not" if name == "exact values" else shapes)
-        if (
-            all(a == b for a, b in zip(_chunks(first, entry), _chunks(second, partner)))
-            and entry[0] == partner[0]
-        ):
+        if all(a == b for a, b in zip(_chunks(first, entry), _chunks(second, partner))) and entry[0] == partner[0]:
             continue
         allowed = 0.0 if exact else max(floor, TOLERANCES.get(entry[0], 0.0), TOLERANCES.get(partner[0], 0.0))
         if name == "exact values":
@@ -124,9 +121,7 @@ def _arrays(path: Path, entry: _Entry) -> Iterator[Any]:
         yield values.astype(numpy.result_type(values, numpy.float64))
 
 
-def _measure(
-    name: str, ours: tuple[Path, _Entry], theirs: tuple[Path, _Entry], tolerance: float
-) -> _Difference:
+def _measure(name: str, ours: tuple[Path, _Entry], theirs: tuple[Path, _Entry], tolerance: float) -> _Difference:
     import numpy
 
     def finite_pairs() -> Iterator[tuple[Any, Any]]:
@@ -138,14 +133,10 @@ def _measure(
 
     try:
         with numpy.errstate(all="ignore"):
-            sums = [
-                ((size**2).sum(), (miss**2).sum(), miss.max(initial=0.0)) for size, miss in finite_pairs()
-            ]
+            sums = [((size**2).sum(), (miss**2).sum(), miss.max(initial=0.0)) for size, miss in finite_pairs()]
             norm, error = (math.sqrt(sum(each[column] for each in sums)) for column in (0, 1))
             typical = norm / math.sqrt(_size(ours[1]) or 1)
-            stray = any(
-                (miss > _ELEMENT_SLACK * tolerance * (size + typical)).any() for size, miss in finite_pairs()
-            )
+            stray = any((miss > _ELEMENT_SLACK * tolerance * (size + typical)).any() for size, miss in finite_pairs())
     except FloatingPointError:
         return _Difference(f"{name} has NaN or infinity in other places", tolerance=tolerance)
     except TypeError:

@@ -14,7 +14,7 @@ from infermeter.effort import Effort, Rules
 from infermeter.models import source_name
 from infermeter.record import Comparison, Finding, OutputCheck, Outputs, Result
 from infermeter.stats.intervals import from_rounds
-from infermeter.stats.sequential import rounds_to_settle, room_for_verdict
+from infermeter.stats.sequential import room_for_verdict, rounds_to_settle
 from infermeter.trace import Outcome, Trace
 
 _ALSO_COMPARED = ("peak_memory", "peak_device_memory", "energy")
@@ -44,9 +44,7 @@ def compare_sides(
         "alpha": outcome.alpha,
     }
     ratio = from_rounds(logs, outcome.alpha)
-    latency = judge(
-        base.result, other.result, "latency", ratio, rules, rounds=len(logs), output_check=check, **common
-    )
+    latency = judge(base.result, other.result, "latency", ratio, rules, rounds=len(logs), output_check=check, **common)
     yield replace(
         latency,
         more_time=_more_time(latency, logs, max(base.trace.spent, other.trace.spent), rules),
@@ -57,9 +55,7 @@ def compare_sides(
     for name in _ALSO_COMPARED:
         ours, theirs = (side.result.metrics[name].values or [] for side in (base, other))
         if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
-            ratio = from_rounds(logs, outcome.alpha).widened(
-                _MEMORY_ALLOWANCE if name == "peak_memory" else 0.0
-            )
+            ratio = from_rounds(logs, outcome.alpha).widened(_MEMORY_ALLOWANCE if name == "peak_memory" else 0.0)
             yield judge(base.result, other.result, name, ratio, rules, rounds=len(logs), **common)
 
 
@@ -79,7 +75,7 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
     # Two factories may well be two ways to compute one thing, so they are still checked.
     if two_models and {source_name(side.case.model) for side in (base, other)} != {"factory"}:
         return "unchecked", OutputCheck("the sides are different models")
-    arithmetic = []
+    arithmetic = [str(base.case.dtype), str(other.case.dtype)]
     for case in (base.result.case, other.result.case):
         arithmetic.append(str(case.get("dtype")))
         arithmetic += ["tf32"] if case.get("matmul_precision") == "high" else []

@@ -21,9 +21,7 @@ _METRICS = ("latency", "peak_memory", "peak_device_memory", "energy")
 # Peak memory moves far less between runs than time does.
 _MEMORY_DRIFT = 0.01
 # These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.
-_HOW = {name for name, option in OPTIONS.items() if not option.changes_answer and name != "params"} | {
-    "random_weights"
-}
+_HOW = {name for name, option in OPTIONS.items() if not option.changes_answer and name != "params"} | {"random_weights"}
 _MOST_DIFFERENCES = 12
 
 
@@ -33,12 +31,9 @@ def compare_within(record: Record, rules: Rules, drift: float, ignore: Sequence[
         return replace(record, comparisons=[_judge_again(each, rules) for each in record.comparisons])
     runs = list(dict.fromkeys(result.run for result in record.results))
     if len(runs) != 2:
-        raise UsageError(
-            f"This file holds {len(runs)} run(s) and no comparison. Give two files: compare BASE NEW."
-        )
+        raise UsageError(f"This file holds {len(runs)} run(s) and no comparison. Give two files: compare BASE NEW.")
     base, new = (
-        Record([r for r in record.runs if r.id == run], [r for r in record.results if r.run == run])
-        for run in runs
+        Record([r for r in record.runs if r.id == run], [r for r in record.results if r.run == run]) for run in runs
     )
     return compare_saved(replace(base, findings=record.findings), new, rules, drift, ignore)
 
@@ -57,9 +52,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
     loose = _loose_keys(base.results, new.results, ignore)
     ours, theirs = _latest(base.results, loose), _latest(new.results, loose)
     if len(ours) + len(theirs) < len(base.results) + len(new.results):
-        findings.append(
-            Finding("repeated", "A file holds some case more than once. Its latest result is used.")
-        )
+        findings.append(Finding("repeated", "A file holds some case more than once. Its latest result is used."))
     pairs = _match(ours, theirs)
     if not pairs:
         raise UsageError(f"The two have no case in common: {_first_difference(ours, theirs)}")
@@ -71,9 +64,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
         if old.status == "ok" and now.status == "failed":
             findings.append(Finding("newly_failed", f"{now.name} used to work, and now fails."))
         elif old.status != "ok" or now.status != "ok":
-            findings.append(
-                Finding("not_compared", f"{now.name} is {old.status} in base and {now.status} in new.")
-            )
+            findings.append(Finding("not_compared", f"{now.name} is {old.status} in base and {now.status} in new."))
     working = [pair for pair in pairs if pair[0].status == pair[1].status == "ok"]
     alpha = (1 - rules.confidence) / max(1, len(working))
     comparisons = [each for pair in working for each in _compare_pair(*pair, rules, alpha, drift)]
@@ -96,18 +87,14 @@ def _loose_keys(base: list[Result], new: list[Result], ignore: Sequence[str]) ->
     for name in (each.replace("-", "_") for each in ignore):
         found = {key for key in keys if name in (key, *key.split(".", 1))}
         if not found:
-            raise UsageError(
-                f"--ignore: no case has {name}. {suggestion(name, (k.rpartition('.')[2] for k in keys))}"
-            )
+            raise UsageError(f"--ignore: no case has {name}. {suggestion(name, (k.rpartition('.')[2] for k in keys))}")
         loose |= found
 
     def is_constant(results: list[Result], key: str) -> bool:
         cases = [(flat_case(result.case), result.status) for result in results]
         return len({setting(case.get(key)) for case, status in cases if status == "ok" or key in case}) <= 1
 
-    return loose | {
-        k for k in keys if k.partition(".")[0] in _HOW and is_constant(base, k) and is_constant(new, k)
-    }
+    return loose | {k for k in keys if k.partition(".")[0] in _HOW and is_constant(base, k) and is_constant(new, k)}
 
 
 def _latest(results: list[Result], loose: set[str]) -> dict[str, Result]:
@@ -123,16 +110,13 @@ def _match(ours: dict[str, Result], theirs: dict[str, Result]) -> list[tuple[Res
     free = {key: json.loads(key) for key in theirs if key not in partners}
     # A case that failed early never learnt its defaults, so it matches one that only says more.
     for key in (
-        [key for key in ours if key not in partners]
-        if any(r.error for r in (*ours.values(), *theirs.values()))
-        else []
+        [key for key in ours if key not in partners] if any(r.error for r in (*ours.values(), *theirs.values())) else []
     ):
         case = json.loads(key)
         fitting = [
             other
             for other, rival in free.items()
-            if (ours[key].error and _says_less(case, rival))
-            or (theirs[other].error and _says_less(rival, case))
+            if (ours[key].error and _says_less(case, rival)) or (theirs[other].error and _says_less(rival, case))
         ]
         if len(fitting) == 1:
             partners[key] = fitting[0]
@@ -150,7 +134,8 @@ def _first_difference(ours: dict[str, Result], theirs: dict[str, Result]) -> str
     first, second = json.loads(next(iter(ours))), json.loads(next(iter(theirs)))
     key = next(key for key in {**first, **second} if first.get(key, ...) != second.get(key, ...))
     name = key.rpartition(".")[2]
-    return f"{name} is {setting(first.get(key))} in base and {setting(second.get(key))} in new. If that is meant, add --ignore {name}."
+    values = f"{setting(first.get(key))} in base and {setting(second.get(key))} in new"
+    return f"{name} is {values}. If that is meant, add --ignore {name}."
 
 
 def _per_process(result: Result, metric: str) -> list[float]:
@@ -176,15 +161,11 @@ def _compare_pair(old: Result, now: Result, rules: Rules, alpha: float, drift: f
         ratio = ratio.widened(min(drift, _MEMORY_DRIFT) if name.endswith("memory") else drift)
         findings = []
         if name == "latency" and ratio.low is None:
-            findings.append(
-                Finding("one_number", "A side has one number or one process only. Measure both with --vs.")
-            )
+            findings.append(Finding("one_number", "A side has one number or one process only. Measure both with --vs."))
         elif busy and drift and not name.endswith("memory"):
             ratio = _allow_for_load(ratio, old, now)
             findings.append(
-                Finding(
-                    "busy_machine", "A side ran on a busy machine, so the interval is wider still. Use --vs."
-                )
+                Finding("busy_machine", "A side ran on a busy machine, so the interval is wider still. Use --vs.")
             )
         yield judge(old, now, name, ratio, rules, method="saved", alpha=alpha, findings=findings)
 
@@ -197,9 +178,7 @@ def _allow_for_load(ratio: Estimate, old: Result, now: Result) -> Estimate:
     return Estimate(ratio.value, ratio.low / down, ratio.high * up)
 
 
-def _differences(
-    base: Record, new: Record, pair: tuple[Result, Result], loose: set[str]
-) -> Iterator[Finding]:
+def _differences(base: Record, new: Record, pair: tuple[Result, Result], loose: set[str]) -> Iterator[Finding]:
     def environment(record: Record, result: Result) -> dict[str, Any]:
         own = next((run.environment for run in record.runs if run.id == result.run), record.environment)
         return flat_case({**own, **(result.environment or {})})
@@ -219,6 +198,4 @@ def _differences(
         changed.sort(key=lambda text: "null" in text)
         if changed:
             more = f"; and {len(changed) - _MOST_DIFFERENCES} more" if changed[_MOST_DIFFERENCES:] else ""
-            yield Finding(
-                f"{code}_differ", f"{title} changed: {'; '.join(changed[:_MOST_DIFFERENCES])}{more}."
-            )
+            yield Finding(f"{code}_differ", f"{title} changed: {'; '.join(changed[:_MOST_DIFFERENCES])}{more}.")

@@ -32,11 +32,7 @@ def by_candidate(record: Record) -> list[list[Comparison]]:
     for each in record.comparisons:
         if each.metric == "latency":
             base, other = results.get(each.baseline), results.get(each.candidate)
-            key = (
-                (base.run, base.side, other.side)
-                if base and other and each.method != "saved"
-                else each.change
-            )
+            key = (base.run, base.side, other.side) if base and other and each.method != "saved" else each.change
             gathered.setdefault(key, []).append(each)
     return list(gathered.values())
 
@@ -77,9 +73,7 @@ def best_batches(record: Record) -> list[BestBatch]:
         best = max(results, key=lambda result: result.metrics["throughput"].value or 0.0)
         floor = best.metrics["throughput"].low or 0.0
         rivals = [
-            r.case["batch"]
-            for r in results
-            if r is not best and (r.metrics["throughput"].high or floor) >= floor
+            r.case["batch"] for r in results if r is not best and (r.metrics["throughput"].high or floor) >= floor
         ]
         found.append(BestBatch(best, rivals))
     return found
@@ -96,9 +90,7 @@ def exit_status(record: Record) -> int:
         return 3
     tripped = any(each.gate and each.gate.state == "tripped" for each in record.comparisons)
     wrong = any(
-        each.outputs == "differ"
-        and each.metric == "latency"
-        and not (each.output_check and each.output_check.allowed)
+        each.outputs == "differ" and each.metric == "latency" and not (each.output_check and each.output_check.allowed)
         for each in record.comparisons
     )
     return int(tripped or wrong)

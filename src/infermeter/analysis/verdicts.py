@@ -49,9 +49,7 @@ def judgement(ratio: Estimate, metric: str, rules: Rules) -> dict[str, Any]:
     }
 
 
-def judge(
-    baseline: Result, candidate: Result, metric: str, ratio: Estimate, rules: Rules, **more: Any
-) -> Comparison:
+def judge(baseline: Result, candidate: Result, metric: str, ratio: Estimate, rules: Rules, **more: Any) -> Comparison:
     return Comparison(
         baseline.id,
         candidate.id,

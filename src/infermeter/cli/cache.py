@@ -46,9 +46,7 @@ def list_entries() -> None:
         ]
         for entry, size in entries
     ]
-    section: Section = (
-        [Table(["kind", "size", "made", "for"], rows, [""] * len(rows), prose=("for",))] if rows else []
-    )
+    section: Section = [Table(["kind", "size", "made", "for"], rows, [""] * len(rows), prose=("for",))] if rows else []
     total = quantity(sum(size for _, size in entries), "B")
     print_page([[*section, Line(f"{len(entries)} entries, {total}, in {cache.root}")]])
 

@@ -12,9 +12,7 @@ from infermeter.report.page import Line, Page, Section
 
 
 def doctor(
-    python: Annotated[
-        Optional[str], typer.Option("--python", metavar="PATH", help="Examine this interpreter.")
-    ] = None,
+    python: Annotated[Optional[str], typer.Option("--python", metavar="PATH", help="Examine this interpreter.")] = None,
     format: Annotated[str, typer.Option("--format", metavar="NAME", help="table or json.")] = "table",
 ) -> None:
     """Tell what this machine can measure, how noisy it is, and what to do about it."""

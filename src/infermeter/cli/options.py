@@ -50,9 +50,7 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
         annotation = Annotated[
             Optional[list[str]], declare(metavar=option.metavar, autocompletion=_starting_with(choices))
         ]
-    return inspect.Parameter(
-        option.name or name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+    return inspect.Parameter(option.name or name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def with_options(*declared: dict[str, Option]) -> Callable[[_Command], _Command]:

@@ -17,10 +17,10 @@ def tell(message: str) -> None:
 
 
 def print_page(page: Page) -> None:
-    from infermeter.formats.table import render
+    from infermeter.formats.table import WIDTH, render
 
     terminal = sys.stdout.isatty()
-    width = min(shutil.get_terminal_size().columns, 120) if terminal or "COLUMNS" in os.environ else 100
+    width = min(shutil.get_terminal_size().columns, 120) if terminal or "COLUMNS" in os.environ else WIDTH
     colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     _print(render(page, width, colour))
 

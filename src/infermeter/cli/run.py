@@ -37,12 +37,8 @@ def run(
     *,
     format: Format = None,
     output: Output = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Skip the cases that an earlier run finished.")
-    ] = False,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", help="Pass on what workers print, to stderr.")
-    ] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Skip the cases that an earlier run finished.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Pass on what workers print, to stderr.")] = False,
     **options: Any,
 ) -> None:
     """Measure latency, throughput, memory and energy of a whole model.
@@ -81,11 +77,12 @@ def run(
         progress.clear()
     record = sweep.record
     saved = all(finding.code != "not_saved" for finding in record.findings)
-    if record.results and journal:
-        # The file is written already, so stdout is free for a table or the format that was named.
-        deliver(record, "table" if format == "jsonl" else format, None)
-    elif record.results:
+    if record.results and not journal:
         saved = deliver(record, format, output)
+    elif record.results and (format != "jsonl" or not saved):
+        deliver(record, "table" if format == "jsonl" else format, None)
+    if record.results and output and saved and sys.stdout.isatty() and (not journal or format == "jsonl"):
+        deliver(record, "table", None)  # for the person who is watching
     for finding in record.findings if journal or output or format != "table" else ():
         tell(f"warning: {finding.message}")
     if sweep.kept:

@@ -34,9 +34,7 @@ def _deliver(record: Record, format: str, output: Optional[Path]) -> int:
 def show(
     files: Annotated[
         list[Path],
-        typer.Argument(
-            metavar="FILE...", help="Result files, folders of them, or - for stdin.", readable=False
-        ),
+        typer.Argument(metavar="FILE...", help="Result files, folders of them, or - for stdin.", readable=False),
     ],
     format: Format = None,
     output: Output = None,
@@ -59,13 +57,9 @@ def show(
 def compare(
     base: Annotated[
         Path,
-        typer.Argument(
-            metavar="BASE", help="The earlier results, or a file that holds both.", readable=False
-        ),
+        typer.Argument(metavar="BASE", help="The earlier results, or a file that holds both.", readable=False),
     ],
-    new: Annotated[
-        Optional[Path], typer.Argument(metavar="[NEW]", help="The later results.", readable=False)
-    ] = None,
+    new: Annotated[Optional[Path], typer.Argument(metavar="[NEW]", help="The later results.", readable=False)] = None,
     *,
     ignore: Annotated[
         Optional[list[str]],

@@ -21,9 +21,7 @@ class _GitError(Exception):
 
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
     # In a git hook these would point every command at the user's own index.
-    environment = {
-        k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-    }
+    environment = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")}
     environment.update({"GIT_OPTIONAL_LOCKS": "0", **({"GIT_INDEX_FILE": str(index)} if index else {})})
     command = [
         "git",
@@ -36,9 +34,7 @@ def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
         *arguments,
     ]
     try:
-        done = subprocess.run(
-            command, capture_output=True, env=environment, stdin=subprocess.DEVNULL, check=False
-        )
+        done = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL, check=False)
     except OSError as error:
         raise _GitError(f"git cannot be run: {error.strerror}") from None
     if done.returncode:
@@ -98,9 +94,7 @@ def check_out(revision: str, near: list[Path], target: Path) -> Checkout:
         _extract(tree, commit, target)
         _carry_untracked(tree, target)
     except (_GitError, OSError) as error:
-        raise UsageError(
-            f"--git: {revision} cannot be checked out ({error}). Check the space in TMPDIR."
-        ) from None
+        raise UsageError(f"--git: {revision} cannot be checked out ({error}). Check the space in TMPDIR.") from None
     return Checkout(tree, target, {"commit": commit, "dirty": False})
 
 

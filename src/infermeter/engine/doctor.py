@@ -96,9 +96,7 @@ def _meters(environment: dict[str, Any]) -> dict[str, dict[str, Any]]:
         return "the kernel's high-water mark" + ("" if resets else ", loading included")
 
     probes = {
-        "time": lambda: (
-            f"a clock with steps of {time.get_clock_info('perf_counter').resolution * 1e9:.0f} ns"
-        ),
+        "time": lambda: f"a clock with steps of {time.get_clock_info('perf_counter').resolution * 1e9:.0f} ns",
         "peak memory": peak_memory,
         "CPU energy": lambda: f"RAPL ({', '.join(sorted({counter.part for counter in rapl.counters()}))})",
         "GPU energy": gpu_energy,
@@ -121,7 +119,7 @@ def _advice(environment: dict[str, Any], noise: dict[str, Any]) -> list[str]:
         ),
         (
             noise["between_processes"] > _NOISY,
-            "Speed varies much from process to process. Compare with --vs, never across two runs, and allow more --time.",
+            "Speed varies much over time. Compare with --vs, never across two runs, and allow more --time.",
         ),
         (
             cpu["governor"] not in (None, "performance"),

@@ -41,9 +41,7 @@ def energy_pass(side: Side, counters: list[rapl.Counter | nvml.Counter]) -> None
             used = counter.read() - start
             joules[counter.part] += used + counter.wrap if used < 0 else used
     except (Unavailable, OSError, ValueError) as error:
-        side.trace.reasons.update(
-            {f"{c.part}_energy": f"the counter stopped answering: {error}" for c in counters}
-        )
+        side.trace.reasons.update({f"{c.part}_energy": f"the counter stopped answering: {error}" for c in counters})
         return
     for part, used in joules.items():
         if used > 0:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from infermeter.engine.workspace import cache_folder
 from infermeter.errors import UsageError
 from infermeter.formats import native
 from infermeter.record import Record
@@ -19,24 +20,22 @@ FOLDER = Path(".infermeter")
 
 
 def _stem(model: str) -> str:
-    return (
-        re.sub(r"[^\w.-]+", "-", model.rstrip("/").rpartition("/")[2], flags=re.ASCII).strip("-.")[:60]
-        or "run"
-    )
+    return re.sub(r"[^\w.-]+", "-", model.rstrip("/").rpartition("/")[2], flags=re.ASCII).strip("-.")[:60] or "run"
 
 
 def choose_path(model: str, groups: Sequence[str], resume: bool) -> Path:
     """A new file in `.infermeter/`; to resume, the newest one that has any of these groups."""
+    folder = FOLDER if os.access(FOLDER if FOLDER.exists() else ".", os.W_OK) else cache_folder() / "results"
     if resume:
         wanted = {group.encode() for group in groups}
-        for path in sorted(FOLDER.glob(f"{_stem(model)}-*.jsonl"), key=os.path.getmtime, reverse=True):
+        for path in sorted(folder.glob(f"{_stem(model)}-*.jsonl"), key=os.path.getmtime, reverse=True):
             with suppress(OSError):
                 if wanted.intersection(re.findall(rb'"group": ?"(\w+)"', path.read_bytes())):
                     return path
     with suppress(OSError):  # opening the file says what is wrong
-        FOLDER.mkdir()
-        (FOLDER / ".gitignore").write_text("*\n")
-    return FOLDER / f"{_stem(model)}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.jsonl"
+        folder.mkdir(parents=True)
+        (folder / ".gitignore").write_text("*\n")
+    return folder / f"{_stem(model)}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.jsonl"
 
 
 class Journal:
@@ -46,6 +45,7 @@ class Journal:
         self.path = path
         self.error: OSError | None = None
         self._file: int | None = None
+        self._is_new = not os.path.lexists(path)
 
     def open(self) -> Record:
         """Take the file for this run, and give what it holds already."""
@@ -63,9 +63,7 @@ class Journal:
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise UsageError(
-                f"Another run is writing {self.path}. Wait for it, or give another -o."
-            ) from None
+            raise UsageError(f"Another run is writing {self.path}. Wait for it, or give another -o.") from None
         except OSError:
             pass  # a file system without locks
         data = self.path.read_bytes()
@@ -96,5 +94,5 @@ class Journal:
             unused = self.path.is_file() and not os.fstat(self._file).st_size
             os.close(self._file)
             self._file = None
-            if unused and self.path.parent == FOLDER:
-                self.path.unlink()
+            if unused and self._is_new:
+                self.path.unlink(missing_ok=True)

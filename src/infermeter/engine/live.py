@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +33,7 @@ _NEED_A_FACTORY = (
 class _LiveWorker:
     def __init__(self, program: Program) -> None:
         self.pid = os.getpid()
-        self._session = Session(
-            lambda phase: None, Loaded(program, reason="a live object was loaded beforehand")
-        )
+        self._session = Session(lambda phase: None, Loaded(program, reason="a live object was loaded beforehand"))
 
     def ask(self, op: str, phase: str, expect: float = 0.0, **arguments: Any) -> dict[str, Any]:
         return unwrap(answer(self._session, {"op": op, **arguments}, catch=Exception), phase)
@@ -58,14 +56,10 @@ class LivePool:
     def check(self, cases: list[Case]) -> dict[int, Error]:
         for case in cases:
             if case.model not in self._programs:
-                raise UsageError(
-                    f"{case.model} and a live object cannot be compared. Make both file.py:factory."
-                )
+                raise UsageError(f"{case.model} and a live object cannot be compared. Make both file.py:factory.")
             for name in _NEED_A_FACTORY:
                 if name in case.given():
-                    raise UsageError(
-                        f"{flag(name)[2:]} cannot change a live object. Pass file.py:factory instead."
-                    )
+                    raise UsageError(f"{flag(name)[2:]} cannot change a live object. Pass file.py:factory instead.")
         if len({case.batch for case in cases}) > 1 or cases[0].batch == "max":  # type: ignore[comparison-overlap]
             raise UsageError("batch only says how many samples a live object's inputs hold. Give one number.")
         return {}
@@ -75,23 +69,24 @@ class LivePool:
 
     def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
         worker = _LiveWorker(self._programs[case.model])
-        about = {"source": "factory", "case": case.given(), "cores": host.default_threads()}
+        about: dict[str, Any] = {"source": "factory", "case": case.given(), "cores": host.default_threads()}
+        about["cache"] = self._workspace.cache_folders
         conversion = None
         if case.runtime not in (None, *IN_PLACE):
             for name, value in TELEMETRY_OFF.items():
                 os.environ.setdefault(name, value)
             if worker.ask("preload_runtime", "import", case=case.given())["converts"]:
                 self._opened += 1
-                cache = [str(self._workspace.cache), str(self._workspace.staging)]
                 inputs = str(self.scratch / f"inputs-{self._opened}")
-                with _quiet():
-                    conversion = worker.ask("convert", "export", **about, cache=cache, inputs=inputs)[
-                        "conversion"
-                    ]
+                with redirect_stdout(sys.stderr):  # exporters report their progress on stdout
+                    conversion = worker.ask("convert", "export", **about, inputs=inputs)["conversion"]
         return worker, worker.ask("prepare", "setup", **about, conversion=conversion, fingerprint=fingerprint)
 
     def keep(self, cases: list[Case]) -> None:
         """The objects are the user's."""
+
+    def forget(self) -> None:
+        """Nothing is held from case to case."""
 
     def fits(self, size: int) -> bool:
         return True
@@ -101,8 +96,3 @@ class LivePool:
 
     def busy(self) -> float:
         return host.busy_seconds() - time.process_time()
-
-
-def _quiet() -> AbstractContextManager[Any]:
-    """Exporters report their progress on stdout, which is for results."""
-    return redirect_stdout(sys.stderr)

@@ -30,7 +30,7 @@ Progress = Callable[[str, float], None]
 
 
 class _Crowded(Exception):
-    """The sides do not fit in memory together."""
+    """The sides may not fit in memory together. The argument, if any, is a side that ran out."""
 
 
 class Loop:
@@ -95,15 +95,19 @@ class Loop:
                 if self._alternating:
                     self._workers.keep([together[0].case])
                 self._round(number, together)
-        except _Crowded:
+        except _Crowded as crowded:
             self._close()
             self._alternating = True
+            for side in crowded.args:  # if it cannot run alone either, the others need not take turns
+                self._workers.keep([side.case])
+                with self._turn(side):
+                    side.open(number)
+                    side.close()
+                self._alternating = not side.trace.error
             return False
         self._done += 1
         if self._alternating and len(self._alive()) > 1:
             self._has_alternated = True
-        if self._alternating and len(self._alive()) < len(order) and not self._effort.alternate:
-            self._alternating = self._has_alternated = False  # the side that needed the room is gone
         return self._knows_enough(before)
 
     def _round(self, number: int, sides: list[Side]) -> None:
@@ -126,9 +130,7 @@ class Loop:
     def _cycles(self, sides: list[Side]) -> None:
         if not self._schedule:
             call, overhead = max(side.call for side in sides), max(side.overhead for side in sides)
-            self._schedule = make_schedule(
-                self._effort, call, overhead, len(sides) > 1, self._workers.isolated
-            )
+            self._schedule = make_schedule(self._effort, call, overhead, len(sides) > 1, self._workers.isolated)
         schedule = self._schedule
         began, busy = self._workers.clock(), self._workers.busy()
         last = sides[-1] if sides[1:] else None
@@ -143,9 +145,7 @@ class Loop:
     def _finish(self, sides: list[Side]) -> None:
         for side in sides:
             if side.worker:
-                ours = {
-                    each.worker.pid for each in sides if each.worker and each.device_uuid == side.device_uuid
-                }
+                ours = {each.worker.pid for each in sides if each.worker and each.device_uuid == side.device_uuid}
                 with self._turn(side):
                     side.finish(len(ours))
 
@@ -162,26 +162,23 @@ class Loop:
             side.close()
             shared = len(self._alive()) > 1 and not self._alternating
             if failure.error.kind == "out_of_memory" and shared and self._workers.isolated:
-                raise _Crowded from None
+                raise _Crowded(side) from None
             side.trace.error = failure.error
         except UsageError as error:  # it showed only once the model was built
             side.close()
             side.trace.error = Error("unsupported", str(error), "load")
 
     def _report(self, doing: str) -> None:
-        if self._schedule and self._schedule.samples:
-            self._progress(doing, self._done / self._schedule.rounds)
-        else:
-            self._progress(
-                doing, min(1.0, max(side.trace.spent for side in self.sides) / self._effort.budget)
-            )
+        schedule, spent = self._schedule, max(side.trace.spent for side in self.sides)
+        share = 0.0 if not schedule else self._done / schedule.rounds if schedule.samples else spent / schedule.budget
+        self._progress(doing, min(1.0, share))
 
     def _knows_enough(self, before: list[float]) -> bool:
         alive, schedule, effort = self._alive(), self._schedule, self._effort
         if not alive or not schedule:
             return True
         # Would another round like the last one overrun the budget?
-        last = any(2 * side.trace.spent - before[side.index] > effort.budget for side in alive)
+        last = any(2 * side.trace.spent - before[side.index] > schedule.budget for side in alive)
         if schedule.samples:
             return self._done >= schedule.rounds or (last and effort.time is not None)
         if len(alive) == 1:
@@ -193,9 +190,7 @@ class Loop:
         if alpha is None:
             return False
         self._spent_alpha = alpha
-        ratios = (
-            from_rounds(paired_logs(alive[0].trace.blocks, side.trace.blocks), alpha) for side in alive[1:]
-        )
+        ratios = (from_rounds(paired_logs(alive[0].trace.blocks, side.trace.blocks), alpha) for side in alive[1:])
         return last or all(is_decided(ratio, self._rules, effort.uncertainty) for ratio in ratios)
 
     def _measure_energy(self) -> None:

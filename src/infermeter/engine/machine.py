@@ -29,11 +29,7 @@ def _read(path: str) -> str:
 
 
 def _cpu_name() -> str:
-    names = (
-        line.partition(":")[2]
-        for line in _read("/proc/cpuinfo").splitlines()
-        if line.startswith("model name")
-    )
+    names = (line.partition(":")[2] for line in _read("/proc/cpuinfo").splitlines() if line.startswith("model name"))
     return next(names, "").strip() or platform.processor() or platform.machine()
 
 
@@ -42,10 +38,7 @@ def _gpus() -> dict[str, Any]:
         return nvml.describe_gpus()
     except Unavailable as reason:
         # The driver tells this much without NVML.
-        names = (
-            _read(str(file)).partition("\n")[0]
-            for file in Path("/proc/driver/nvidia/gpus").glob("*/information")
-        )
+        names = (_read(str(file)).partition("\n")[0] for file in Path("/proc/driver/nvidia/gpus").glob("*/information"))
         return {
             "gpus": [{"name": name.partition(":")[2].strip()} for name in names],
             "driver": None,

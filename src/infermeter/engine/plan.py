@@ -56,9 +56,7 @@ class Plan:
     def key(self, group: Group) -> str:
         """What `--resume` knows a group by: the question, but not the time spent on it."""
         effort = self.effort
-        judged = (
-            (vars(self.rules), effort.tolerance, effort.allow_different_outputs) if group.cases[1:] else ()
-        )
+        judged = (vars(self.rules), effort.tolerance, effort.allow_different_outputs) if group.cases[1:] else ()
         return group.key(effort.energy, effort.watts, *judged)
 
 
@@ -80,16 +78,14 @@ def make_plan(model: str, options: Mapping[str, Any], vs: Sequence[str | Mapping
     baselines = (_apply(Case(model), point) for point in _points(axes))
     sides = [[_with_file_runtime(_apply(base, change)) for change in [{}, *candidates]] for base in baselines]
     _refuse_unused([case for cases in sides for case in cases], sides[0][1:], candidates)
-    groups = (Group(tuple(map(_for_its_runtime, cases)), changes, swept) for cases in sides)
+    groups = (Group(tuple(map(_for_its_runtime, _all_from_git(cases))), changes, swept) for cases in sides)
     unique = {group.key(): group for group in groups}
     return Plan(list(unique.values()), replace(effort, energy=effort.energy or bool(effort.watts)), rules)
 
 
 def parse_settings(settings: Any, given: Mapping[str, Any]) -> Any:
     options = declared(settings).items()
-    return settings(
-        **{n: parse_one(flag(n), option, given[n]) for n, option in options if given.get(n) is not None}
-    )
+    return settings(**{n: parse_one(flag(n), option, given[n]) for n, option in options if given.get(n) is not None})
 
 
 def _axes(given: Mapping[str, Any]) -> dict[_Axis, list[Any]]:
@@ -98,9 +94,7 @@ def _axes(given: Mapping[str, Any]) -> dict[_Axis, list[Any]]:
         name = _FIELDS[spelt]
         option = OPTIONS[name]
         if option.kind in ("values", "texts"):
-            axes.update(
-                {(name, key): values for key, values in parse_pairs(flag(name), option, value).items()}
-            )
+            axes.update({(name, key): values for key, values in parse_pairs(flag(name), option, value).items()})
         else:
             axes[name, None] = parse_list(flag(name), option, value)
     return axes
@@ -112,12 +106,8 @@ def _change_axes(change: str | Mapping[str, Any]) -> dict[_Axis, list[Any]]:
         try:
             words = [word.partition("=") for word in shlex.split(change)]
         except ValueError as error:
-            raise UsageError(
-                f"--vs {change!r} cannot be split into words: {error}. Check its quotes."
-            ) from None
-        items = [
-            (name.lstrip("-").replace("-", "_"), value if equals else None) for name, equals, value in words
-        ]
+            raise UsageError(f"--vs {change!r} cannot be split into words: {error}. Check its quotes.") from None
+        items = [(name.lstrip("-").replace("-", "_"), value if equals else None) for name, equals, value in words]
     else:
         items = list(change.items())
     if not items:
@@ -130,9 +120,7 @@ def _change_axes(change: str | Mapping[str, Any]) -> dict[_Axis, list[Any]]:
         if value is None and (name == "model" or OPTIONS[_FIELDS[name]].kind != "flag"):
             raise UsageError(f"--vs {name} needs a value: --vs {name}=VALUE.")
         axes.update(
-            {("model", None): [str(value)]}
-            if name == "model"
-            else _axes({name: True if value is None else value})
+            {("model", None): [str(value)]} if name == "model" else _axes({name: True if value is None else value})
         )
     return axes
 
@@ -156,6 +144,11 @@ def _with_file_runtime(case: Case) -> Case:
     return replace(case, runtime=case.runtime or "onnxruntime")
 
 
+def _all_from_git(cases: list[Case]) -> list[Case]:
+    """Beside a revision, the working tree must be imported in just the same way."""
+    return [replace(case, git=case.git or ".") for case in cases] if any(case.git for case in cases) else cases
+
+
 def _spell(point: dict[_Axis, Any]) -> str:
     words = []
     for (name, key), value in point.items():
@@ -166,9 +159,7 @@ def _spell(point: dict[_Axis, Any]) -> str:
 def _foreign(case: Case) -> list[str]:
     """The case's options that belong to another runtime."""
     given = case.given()
-    return [
-        name for name, o in OPTIONS.items() if name in given and o.runtimes and case.runtime not in o.runtimes
-    ]
+    return [name for name, o in OPTIONS.items() if name in given and o.runtimes and case.runtime not in o.runtimes]
 
 
 def _for_its_runtime(case: Case) -> Case:
@@ -180,9 +171,7 @@ def _refuse_unused(cases: list[Case], candidates: list[Case], changes: list[dict
     """A runtime's option may pass other sides by, but it must reach the side that names it, or some side."""
     used = {name for case in cases for name in case.given().keys() - _foreign(case)}
     unused = [name for case in cases for name in _foreign(case) if name not in used]
-    unused += [
-        name for case, change in zip(candidates, changes) for name, _ in change if name in _foreign(case)
-    ]
+    unused += [name for case, change in zip(candidates, changes) for name, _ in change if name in _foreign(case)]
     if unused:
         runtime = OPTIONS[unused[0]].runtimes[0]
         raise UsageError(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -64,9 +64,7 @@ class _Job:
         return [*self.imports(), _Step(key, "load", "load", self.about)]
 
     def runtime(self) -> list[_Step]:
-        return [
-            _Step((self.site, self.case.runtime), "preload_runtime", "import", {"case": self.case.given()})
-        ]
+        return [_Step((self.site, self.case.runtime), "preload_runtime", "import", {"case": self.case.given()})]
 
 
 class Pool:
@@ -74,7 +72,7 @@ class Pool:
 
     def __init__(self, workspace: Workspace, timeout: float, verbose: bool = False) -> None:
         self.scratch = workspace.scratch
-        self._workspace = workspace
+        self._means: dict[str, Any] = {"cores": host.default_threads(), "cache": workspace.cache_folders}
         self._sites = Sites(workspace.scratch, workspace.cache)
         self._over = Oversight(workspace.janitor, timeout, verbose, min(host.total_memory() // 40, 2 << 30))
         #: None where the process that took the step may not fork.
@@ -151,9 +149,7 @@ class Pool:
         for index, case in enumerate(cases):
             job = self._job(replace(case, batch=1) if case.batch == "max" else case)  # type: ignore[comparison-overlap]
             batches.setdefault((job.site, job.case.model), {})[index] = job
-        self._import_together(
-            [job for jobs in batches.values() for job in jobs.values()][:_MOST_IDLE_SERVERS]
-        )
+        self._import_together([job for jobs in batches.values() for job in jobs.values()][:_MOST_IDLE_SERVERS])
         errors = {}
         for jobs in batches.values():
             try:
@@ -166,44 +162,40 @@ class Pool:
         first = jobs[0]
         self._describe(first.site)
         self._trim_servers([first])
-        process = self._fresh(first.site, first.imports())
-        with _ended_on_error(process):
-            server = self._parents.get(first.imports()[0].key) if first.source == "hub" else None
-            if server:  # so that its forks inherit this model's modules and config
-                server.ask("preload", "import", **first.about)
-                self._adopt(first.imports()[0], server)
-                if not self._parents[first.imports()[0].key]:
+        for step in first.imports():
+            # A server may serve several models. Its forks should inherit this one's modules too.
+            if (server := self._parents.get(step.key)) and first.source == "hub":
+                with _ended_on_error(server):
+                    server.ask(step.op, step.phase, **step.arguments)
+                    self._adopt(step, server)
+                if not self._parents[step.key]:
                     server.close()
-            process.ask("check", "check", source=first.source, cases=[job.case.given() for job in jobs])
-        process.close()
-        runtimes = {
-            json.dumps(replace(job.case, batch=None, seq=None, params={}).given()): job for job in jobs
-        }
+        cases = [job.case.given() for job in jobs]
+        self._ask_once(first.site, first.imports(), "check", "check", source=first.source, cases=cases)
+        runtimes = {json.dumps(replace(job.case, batch=None, seq=None, params={}).given()): job for job in jobs}
         for job in runtimes.values():
             if job.case.runtime not in (None, "python", "torch"):
                 self._check_runtime(job)
 
     def _check_runtime(self, job: _Job) -> None:
-        process = self._fresh(job.site, job.imports() if job.case.runtime in IN_PLACE else job.runtime())
-        with _ended_on_error(process):
-            reply = process.ask("preload_runtime", "import", case=job.case.given())
-        process.close()
+        steps = job.imports() if job.case.runtime in IN_PLACE else job.runtime()
+        reply = self._ask_once(job.site, steps, "preload_runtime", "import", case=job.case.given())
         self._converts[job.case.runtime] = reply["converts"]
+
+    def _ask_once(self, site: Site, steps: list[_Step], op: str, phase: str, **arguments: Any) -> dict[str, Any]:
+        """In a process that does nothing else."""
+        with closing(self._fresh(site, steps)) as process:
+            return process.ask(op, phase, **arguments)
 
     def _describe(self, site: Site) -> dict[str, Any]:
         if site not in self._interpreters:
             try:
-                process = self._spawn(site)
-                with _ended_on_error(process):
-                    self._interpreters[site] = process.ask("describe", "start")
-                process.close()
+                self._interpreters[site] = self._ask_once(site, [], "describe", "start")
             except Failure as failure:
                 if failure.error.message.startswith("the worker was killed"):
                     raise
                 said = (failure.error.stderr or [failure.error.message])[-1]
-                raise UsageError(
-                    f"{site.python} cannot run a worker: {said}. Check --python and --env."
-                ) from None
+                raise UsageError(f"{site.python} cannot run a worker: {said}. Check --python and --env.") from None
         return self._interpreters[site]
 
     def environment(self, case: Case) -> dict[str, Any]:
@@ -219,7 +211,7 @@ class Pool:
         conversion = self._conversion(job)
         process = self._fresh(job.site, job.runtime() if conversion else job.model())
         with _ended_on_error(process):
-            more = {"cores": host.default_threads(), "conversion": conversion, "fingerprint": fingerprint}
+            more = {**self._means, "conversion": conversion, "fingerprint": fingerprint}
             return process, process.ask("prepare", "load", **job.about, **more)
 
     def _conversion(self, job: _Job) -> dict[str, Any] | None:
@@ -228,15 +220,11 @@ class Pool:
             self._check_runtime(job)
         if not self._converts.get(job.case.runtime):
             return None
-        key = _identity(job)
+        key = json.dumps(job.case.given(), sort_keys=True)
         if key not in self._conversions:
-            cache = [str(self._workspace.cache), str(self._workspace.staging)]
             inputs = str(self.scratch / f"inputs-{time.monotonic_ns()}")
-            process = self._fresh(job.site, job.model())
-            with _ended_on_error(process):
-                more = {"cores": host.default_threads(), "cache": cache, "inputs": inputs}
-                self._conversions[key] = process.ask("convert", "load", **job.about, **more)["conversion"]
-            process.close()
+            reply = self._ask_once(job.site, job.model(), "convert", "load", **job.about, **self._means, inputs=inputs)
+            self._conversions[key] = reply["conversion"]
         return self._conversions[key]
 
     def keep(self, cases: list[Case]) -> None:
@@ -245,11 +233,13 @@ class Pool:
             self._templates.remove(key)
             if template := self._parents.pop(key, None):
                 template.close()
-        if jobs:
-            for stale in self._conversions.keys() - set(map(_identity, jobs)):
-                if conversion := self._conversions.pop(stale):
-                    Path(conversion["inputs"]).unlink(missing_ok=True)
-            self._trim_servers(jobs)
+        self._trim_servers(jobs)
+
+    def forget(self) -> None:
+        """Drop what was made for the cases so far."""
+        for conversion in filter(None, self._conversions.values()):
+            Path(conversion["inputs"]).unlink(missing_ok=True)
+        self._conversions.clear()
 
     def _trim_servers(self, jobs: list[_Job]) -> None:
         needed = {step.key for job in jobs for step in self._servers(job)} | self._templates
@@ -280,10 +270,6 @@ class Pool:
             if process:
                 process.close()
         self._parents.clear()
-
-
-def _identity(job: _Job) -> str:
-    return json.dumps(job.case.given(), sort_keys=True)
 
 
 @contextmanager

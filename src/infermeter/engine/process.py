@@ -46,10 +46,11 @@ class Oversight:
 
 def _open_log() -> IO[bytes]:
     """A file rather than a pipe, which the controller would have to drain while the worker is timed."""
-    in_memory = hasattr(os, "memfd_create")  # so that a full disk cannot fail a print
-    log = (
-        open(os.memfd_create("log"), "r+b", buffering=0) if in_memory else tempfile.TemporaryFile(buffering=0)
-    )  # noqa: SIM115
+    log: IO[bytes]
+    if hasattr(os, "memfd_create"):  # so that a full disk cannot fail a print
+        log = os.fdopen(os.memfd_create("log"), "r+b", buffering=0)
+    else:
+        log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
     fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)
     return log
 
@@ -124,9 +125,7 @@ class Process:
         with PollSelector() as selector:
             selector.register(self._channel, EVENT_READ)
             while True:
-                if selector.select(
-                    min(_WATCH_SECONDS if watch else _IDLE_SECONDS, deadline - time.monotonic())
-                ):
+                if selector.select(min(_WATCH_SECONDS if watch else _IDLE_SECONDS, deadline - time.monotonic())):
                     try:
                         reply, _ = protocol.receive(self._channel)
                     except (EOFError, OSError, ValueError):
@@ -192,11 +191,7 @@ class Process:
             how = f"was killed by {next((each.name for each in signal.Signals if each == -status), -status)}"
         else:
             how = f"exited with status {status}"
-        said = (
-            protocol.OUT_OF_MEMORY.search("\n".join(self._last_lines()))
-            if status != -signal.SIGKILL
-            else None
-        )
+        said = protocol.OUT_OF_MEMORY.search("\n".join(self._last_lines())) if status != -signal.SIGKILL else None
         if said:
             self._fail("out_of_memory", f"the worker {how}, after saying: {said[0]}", phase)
         self._fail("crash", f"the worker {how}", phase)

@@ -8,6 +8,7 @@ from infermeter.effort import Effort
 from infermeter.stats.sequential import FIRST_LOOK
 
 _MOST_ROUNDS = 64
+_LONGEST_DEFAULT = 60.0
 # The least time for one side in a round, and in a block.
 _ALONE_ROUND = 0.2
 _PAIRED_ROUND, _PAIRED_BLOCK = 0.08, 0.006
@@ -20,6 +21,7 @@ _SWITCH_MATTERS = 0.25
 
 @dataclass(frozen=True)
 class Schedule:
+    budget: float
     rounds: int
     cycles: int
     #: Seconds for each block; or, where the user fixed it, the samples that all blocks add up to.
@@ -37,20 +39,20 @@ def drops_first_call(call: float) -> bool:
     return call < _SWITCH_MATTERS
 
 
-def make_schedule(
-    effort: Effort, call: float, overhead: float, interleaved: bool, isolated: bool
-) -> Schedule:
+def make_schedule(effort: Effort, call: float, overhead: float, interleaved: bool, isolated: bool) -> Schedule:
     """`call` is the slowest side's seconds a call, and `overhead` its seconds to get a fresh worker ready."""
     if effort.iterations:
         rounds = min(effort.iterations, FIRST_LOOK if effort.iterations < 100 else 2 * FIRST_LOOK)
         cycles = min(_MOST_FIXED_CYCLES, effort.iterations // rounds) if interleaved else 1
-        return Schedule(rounds, cycles, samples=effort.iterations)
+        return Schedule(effort.budget, rounds, cycles, samples=effort.iterations)
+    # Unless the user set a limit, slow calls get the time that a first interval needs.
+    budget = effort.time or min(max(effort.budget, (FIRST_LOOK + 1) * call), _LONGEST_DEFAULT)
     least_round, least_block = (_PAIRED_ROUND, _PAIRED_BLOCK) if isolated else (_LIVE_ROUND, _LIVE_BLOCK)
     if not interleaved:
         least_round = _ALONE_ROUND
     least_block = max(least_block, call * (_CALLS_IN_BLOCK if drops_first_call(call) else 1))
-    wanted = max(least_round, least_block, overhead if isolated else 0.0, effort.budget / _MOST_ROUNDS)
+    wanted = max(least_round, least_block, overhead if isolated else 0.0, budget / _MOST_ROUNDS)
     one_sample = call * (2 if interleaved and drops_first_call(call) else 1)
-    rounds = max(1, min(max(FIRST_LOOK, int(effort.budget / wanted)), int(effort.budget / one_sample)))
-    cycles = max(1, int(effort.budget / rounds / least_block)) if interleaved else 1
-    return Schedule(rounds, cycles, seconds=effort.budget / rounds / cycles)
+    rounds = max(1, min(max(FIRST_LOOK, int(budget / wanted)), int(budget / one_sample)))
+    cycles = max(1, int(budget / rounds / least_block)) if interleaved else 1
+    return Schedule(budget, rounds, cycles, seconds=budget / rounds / cycles)

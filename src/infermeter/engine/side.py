@@ -71,12 +71,8 @@ class Side:
         # The baseline's output is taken from a second process too, to learn whether it can be repeated.
         kept = "first" if first else "again" if self._finished == 1 and self.index == 0 else None
         start = self._workers.clock() - self._began
-        reply = self.worker.ask(
-            "first_call", "first_call", inspect=bool(kept), outputs=self._output_file(kept)
-        )
-        self.trace.blocks.append(
-            Block("first_call", self.worker.pid, self._round, [reply["seconds"]], start=start)
-        )
+        reply = self.worker.ask("first_call", "first_call", inspect=bool(kept), outputs=self._output_file(kept))
+        self.trace.blocks.append(Block("first_call", self.worker.pid, self._round, [reply["seconds"]], start=start))
         # A runtime that compiles inside its first call reports that share as phases.
         self.call = max(reply["seconds"] - sum(reply["setup"]["phases"].values()), 1e-9)
         self.trace.read("first_call", self.call)
@@ -155,9 +151,7 @@ class Side:
         reply = self.worker.ask("block", phase, expect, most=most, seconds=seconds, calls=calls, drop=drop, core=core)
         for name, values in (("switch", reply["dropped"]), (phase, reply["values"])):
             if values:
-                self.trace.blocks.append(
-                    Block(name, self.worker.pid, self._round, values, cycle, calls, start)
-                )
+                self.trace.blocks.append(Block(name, self.worker.pid, self._round, values, cycle, calls, start))
         self.call = median(reply["values"])
         if phase == "timed":
             self.cpu += reply["cpu"] - self._worker_cpu
@@ -171,9 +165,7 @@ class Side:
         first = not self._finished
         if self.device_uuid:
             observe_gpu(self.trace, self.device_uuid, self.worker.pid, on_same_gpu)
-        reply = self.worker.ask(
-            "finish", "timed", inspect=first, outputs=self._output_file("late" if first else None)
-        )
+        reply = self.worker.ask("finish", "timed", inspect=first, outputs=self._output_file("late" if first else None))
         self._note(reply["setup"])
         if self._workers.isolated:
             self.trace.read("peak_memory", reply["peak"])

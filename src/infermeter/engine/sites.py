@@ -85,9 +85,7 @@ def _interpreter(given: str | None) -> str:
         path / "bin" / "python" if path.is_dir() else given if os.sep not in given else path.absolute()
     )
     if not found:
-        raise UsageError(
-            f"--python: {given} is not a program. Give an interpreter, such as .venv/bin/python."
-        )
+        raise UsageError(f"--python: {given} is not a program. Give an interpreter, such as .venv/bin/python.")
     return os.path.abspath(found)  # not resolved: a virtual environment's python is a link
 
 

@@ -46,9 +46,7 @@ class Sweep:
         self.resumed = 0
         self.kept = False
         cases = [case for group in self.plan.groups for case in group.cases]
-        self._secrets = list(
-            set(secret_values(os.environ, *(each for c in cases for each in (c.env, c.params))))
-        )
+        self._secrets = list(set(secret_values(os.environ, *(each for c in cases for each in (c.env, c.params)))))
 
     def run(self) -> Record:
         keys = [self.plan.key(group) for group in self.plan.groups]
@@ -85,9 +83,7 @@ class Sweep:
             )
             self.record.findings.append(Finding("not_saved", message))
 
-    def _start(
-        self, stack: ExitStack, groups: list[Group], journal: Journal
-    ) -> Callable[[Group, Progress], Record]:
+    def _start(self, stack: ExitStack, groups: list[Group], journal: Journal) -> Callable[[Group, Progress], Record]:
         workspace = Workspace()
         stack.callback(workspace.close)
         pool: Pool | LivePool
@@ -130,10 +126,9 @@ class Sweep:
             side.trace.findings.update(notes.get(side.index, {}))
         outcome = loop.run()
         environments = [redact(pool.environment(case)) for case in cases]
-        context = Context(
-            run, plan.key(group), group.changes, group.swept, plan.effort, plan.rules, self._secrets
-        )
+        context = Context(run, plan.key(group), group.changes, group.swept, plan.effort, plan.rules, self._secrets)
         part = analyse_group(cases, environments, outcome, context)
+        pool.forget()
         for trace in outcome.traces:
             for file in trace.outputs.values():
                 file.unlink(missing_ok=True)

@@ -114,9 +114,7 @@ def _runtime(value: Any) -> str:
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "batch": lambda value: "max" if value == "max" else _whole(value, 1),
     "choice": _text,
-    "confidence": lambda value: _fraction(
-        value, lambda share: 0.5 <= share < 1, "from 50% to under 100%, such as 95%"
-    ),
+    "confidence": lambda value: _fraction(value, lambda share: 0.5 <= share < 1, "from 50% to under 100%, such as 95%"),
     "count": lambda value: _whole(value, 1),
     "device": _device,
     "dtype": lambda value: _DTYPE_NAMES.get(str(value), str(value).removeprefix("torch.")),
@@ -158,9 +156,7 @@ def parse_pairs(spelt: str, option: Option, value: Any) -> dict[str, list[Any]]:
     if isinstance(value, Mapping):
         for name, given in value.items():
             values = list(given) if isinstance(given, (list, range)) else [given]
-            pairs[str(name)] = (
-                [_plain(f"{spelt} {name}", each) for each in values] if sweeps else [str(given)]
-            )
+            pairs[str(name)] = [_plain(f"{spelt} {name}", each) for each in values] if sweeps else [str(given)]
     else:
         for text in [value] if isinstance(value, str) else value:
             name, equals, given = str(text).partition("=")
@@ -179,9 +175,7 @@ def _plain(spelt: str, value: Any) -> Any:
     try:
         return json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError):
-        raise UsageError(
-            f"{spelt} must be JSON data, as it goes to another process and into the record."
-        ) from None
+        raise UsageError(f"{spelt} must be JSON data, as it goes to another process and into the record.") from None
 
 
 def _json_or_text(text: str) -> Any:

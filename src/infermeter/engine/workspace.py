@@ -35,9 +35,12 @@ class Workspace:
             self.scratch.mkdir(mode=0o700)
         except OSError as error:
             self.close()
-            raise UsageError(
-                f"No temporary folder can be made: {error}. Set TMPDIR to one with space."
-            ) from None
+            raise UsageError(f"No temporary folder can be made: {error}. Set TMPDIR to one with space.") from None
+
+    @property
+    def cache_folders(self) -> list[str]:
+        """As a worker is told them."""
+        return [str(self.cache), str(self.staging)]
 
     def close(self) -> None:
         self.janitor.close()

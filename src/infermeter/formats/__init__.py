@@ -32,9 +32,7 @@ def writer(name: str) -> Writer:
     elif name in plugged_in("formats"):
         found = plugged_in("formats")[name].load()
     else:
-        raise UsageError(
-            f"There is no format {name}. {suggestion(name, [*_WRITERS, *plugged_in('formats')])}"
-        )
+        raise UsageError(f"There is no format {name}. {suggestion(name, [*_WRITERS, *plugged_in('formats')])}")
     return found
 
 

@@ -22,10 +22,7 @@ def _row(result: Result) -> dict[str, Any]:
         row.update({f"{name}_basis": metric.basis} if metric.basis else {})
         if name == "latency":
             row.update(
-                {
-                    f"{name}_{each}" + ("" if each == "count" else "_s"): getattr(metric, each)
-                    for each in _STATISTICS
-                }
+                {f"{name}_{each}" + ("" if each == "count" else "_s"): getattr(metric, each) for each in _STATISTICS}
             )
     if result.error:
         row.update(error_kind=result.error.kind, error_message=result.error.message)
@@ -38,9 +35,7 @@ def _cell(value: Any) -> Any:
     if value is None or type(value) in (int, float):
         return value
     text = setting(value).replace("\0", "")
-    return (
-        "'" + text if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS) else text
-    )
+    return "'" + text if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def write(record: Record) -> str:
@@ -54,9 +49,7 @@ def write(record: Record) -> str:
             "verdict": each.verdict,
         }
         row = rows.get(each.candidate, {})
-        row.update(
-            baseline=each.baseline, outputs=each.outputs, **{prefix + name: v for name, v in fields.items()}
-        )
+        row.update(baseline=each.baseline, outputs=each.outputs, **{prefix + name: v for name, v in fields.items()})
     columns = list(dict.fromkeys(column for row in rows.values() for column in row)) or [
         "id",
         "kind",
@@ -64,7 +57,5 @@ def write(record: Record) -> str:
         "status",
     ]
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [map(_cell, columns), *([_cell(row.get(c)) for c in columns] for row in rows.values())]
-    )
+    csv.writer(text).writerows([map(_cell, columns), *([_cell(row.get(c)) for c in columns] for row in rows.values())])
     return text.getvalue()

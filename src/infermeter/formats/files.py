@@ -23,11 +23,7 @@ def read_files(paths: Iterable[Path]) -> Record:
     return Record(
         list({run.id: run for record in records for run in record.runs}.values()),
         list({result.id: result for record in records for result in record.results}.values()),
-        list(
-            {
-                (c.baseline, c.candidate, c.metric): c for record in records for c in record.comparisons
-            }.values()
-        ),
+        list({(c.baseline, c.candidate, c.metric): c for record in records for c in record.comparisons}.values()),
         [finding for record in records for finding in record.findings],
     )
 
@@ -56,9 +52,7 @@ def _bytes(path: Path) -> bytes:
             f"There is no file {path}. {suggestion(path.name, near[:200]) if near else 'Check the path.'}"
         ) from None
     except OSError as error:
-        raise UsageError(
-            f"{path} cannot be read: {error.strerror}. Check the path and its permissions."
-        ) from None
+        raise UsageError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
     if not data.strip():
         raise UsageError(f"{path} is empty. Give a file that holds results.")
     return data
@@ -74,9 +68,7 @@ def _as_utf8(data: bytes) -> bytes:
 def check_writable(path: Path) -> None:
     """Fail now, and not after the measuring."""
     if not os.path.isdir(path.parent):
-        raise UsageError(
-            f"{path} cannot be written: there is no folder {path.parent}. Create it, or give another -o."
-        )
+        raise UsageError(f"{path} cannot be written: there is no folder {path.parent}. Create it, or give another -o.")
     existed = os.path.lexists(path)
     try:
         if not path.is_fifo():  # opening one would wait for its reader, and closing would end that

@@ -29,7 +29,8 @@ def _table(table: Table) -> str:
         return f'<tr style="{_STYLES[tone]}">{"".join(inner)}</tr>'
 
     body = "\n".join(row(cells, "td", tone) for cells, tone in zip(table.rows, table.tones))
-    return f'<table style="border-collapse:collapse"><thead>{row(table.header, "th", "")}</thead>\n<tbody>{body}</tbody></table>'
+    head = row(table.header, "th", "")
+    return f'<table style="border-collapse:collapse"><thead>{head}</thead>\n<tbody>{body}</tbody></table>'
 
 
 def _line(line: Line) -> str:
@@ -38,8 +39,7 @@ def _line(line: Line) -> str:
 
 def fragment(record: Record) -> str:
     sections = (
-        "\n".join(_line(p) if isinstance(p, Line) else _table(p) for p in section)
-        for section in page_of(record)
+        "\n".join(_line(p) if isinstance(p, Line) else _table(p) for p in section) for section in page_of(record)
     )
     return "\n".join(
         f'<div style="margin-bottom:1em;overflow-x:auto">{section}</div>' for section in sections if section

@@ -29,9 +29,5 @@ def _line(line: Line) -> str:
 
 
 def write(record: Record) -> str:
-    parts = [
-        _line(part) if isinstance(part, Line) else _table(part)
-        for section in page_of(record)
-        for part in section
-    ]
+    parts = [_line(part) if isinstance(part, Line) else _table(part) for section in page_of(record) for part in section]
     return re.sub(r"(?m)^( *- .*)\n\n(?= *- )", "\\1\n", "\n\n".join(parts)) + "\n"

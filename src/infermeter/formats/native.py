@@ -56,9 +56,7 @@ def _validated(kind: type, data: Any, place: str) -> Any:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or kind.__name__.lower()
-        raise UsageError(
-            f"{place}: {where}: {first['msg']}. Restore the file, or remove that entry."
-        ) from None
+        raise UsageError(f"{place}: {where}: {first['msg']}. Restore the file, or remove that entry.") from None
 
 
 def _is_ours(data: Any, place: str) -> bool:
@@ -91,9 +89,7 @@ def read(data: bytes, name: str) -> Record:
         for _ in _read_lines(data, name, record):
             pass
         known = {result.id for result in record.results}
-        record.comparisons[:] = [
-            each for each in record.comparisons if {each.baseline, each.candidate} <= known
-        ]
+        record.comparisons[:] = [each for each in record.comparisons if {each.baseline, each.candidate} <= known]
         return record
     document = first or _parsed(data)
     if not _is_ours(document, name):
@@ -152,10 +148,7 @@ def json_schema() -> dict[str, Any]:
         {"$ref": f"#/$defs/{kind.__name__}", "properties": {"type": {"const": name}}, "required": ["type"]}
         for name, (kind, _) in _LINES.items()
     ]
-    lists = {
-        part: {"type": "array", "items": {"$ref": f"#/$defs/{kind.__name__}"}}
-        for kind, part in _LINES.values()
-    }
+    lists = {part: {"type": "array", "items": {"$ref": f"#/$defs/{kind.__name__}"}} for kind, part in _LINES.values()}
     document = {
         "properties": {"environment": {"type": "object"}, **lists},
         "required": ["environment", "results", "comparisons"],

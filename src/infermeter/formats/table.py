@@ -10,9 +10,12 @@ from infermeter.record import Record
 from infermeter.report.page import Line, Page, Table, printable
 from infermeter.report.view import page_of
 
-WIDTH = 80
+#: Where there is no terminal to ask.
+WIDTH = 100
 _COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"}
 _GAP = "  "
+# Columns that a narrow terminal does without, in this order.
+_DISPENSABLE = ("n", "p90", "warm-up", "rest")
 
 
 def write(record: Record) -> str:
@@ -35,10 +38,9 @@ def render(page: Page, width: int = WIDTH, colour: bool = False) -> str:
                 )  # fmt: skip
                 lines += [paint(line, part.tone) for line in wrapped]
             else:
-                for piece in _fitting(part, width):
-                    lines += [
-                        paint(line, tone) for line, tone in zip(_lay_out(piece), ["aside", *piece.tones])
-                    ]
+                for number, piece in enumerate(_fitting(part, width)):
+                    lines += [""] if number else []
+                    lines += [paint(line, tone) for line, tone in zip(_lay_out(piece), ["aside", *piece.tones])]
         sections.append("\n".join(lines))
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -49,6 +51,9 @@ def _widths(table: Table) -> list[int]:
 
 def _fitting(table: Table, width: int) -> list[Table]:
     """A table that is too wide goes on below, under its key columns again. No number is ever cut."""
+    for name in _DISPENSABLE:
+        if name in table.header[table.keys :] and sum(_widths(table)) + len(_GAP) * (len(table.header) - 1) > width:
+            table = table.select([c for c, head in enumerate(table.header) if c < table.keys or head != name])
     widths = [each + len(_GAP) for each in _widths(table)]
     room = width + len(_GAP) - sum(widths[: table.keys])
     pieces: list[list[int]] = [[]]
@@ -66,7 +71,4 @@ def _lay_out(table: Table) -> list[str]:
         space = " " * (widths[column] - cell_len(text))
         return space + text if table.is_numeric(column) else text + space
 
-    return [
-        _GAP.join(pad(printable(c), i) for i, c in enumerate(row)).rstrip()
-        for row in (table.header, *table.rows)
-    ]
+    return [_GAP.join(pad(printable(c), i) for i, c in enumerate(row)).rstrip() for row in (table.header, *table.rows)]

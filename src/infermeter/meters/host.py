@@ -65,10 +65,7 @@ def free_memory() -> int:
             stat = dict(zip(words[::2], words[1::2]))
             prefix = "total_" if "total_inactive_file" in stat else ""
             reclaimable = int(stat[f"{prefix}inactive_file"]) + int(stat[f"{prefix}active_file"])
-            free += [
-                limit - used + reclaimable
-                for used in _numbers(folder, "memory.current", "memory.usage_in_bytes")
-            ]
+            free += [limit - used + reclaimable for used in _numbers(folder, "memory.current", "memory.usage_in_bytes")]
     return min(free)
 
 

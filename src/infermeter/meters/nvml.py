@@ -30,9 +30,7 @@ def _library() -> Iterator[Any]:
 def describe_gpus() -> dict[str, Any]:
     with _library() as nvml:
         handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
-        gpus = [
-            {"name": nvml.nvmlDeviceGetName(each), "uuid": nvml.nvmlDeviceGetUUID(each)} for each in handles
-        ]
+        gpus = [{"name": nvml.nvmlDeviceGetName(each), "uuid": nvml.nvmlDeviceGetUUID(each)} for each in handles]
         for gpu, handle in zip(gpus, handles):
             with suppress(nvml.NVMLError):  # not with unified memory, nor under MIG
                 gpu["memory"] = nvml.nvmlDeviceGetMemoryInfo(handle).total
@@ -64,7 +62,4 @@ class Counter:
 
     def read(self) -> float:
         with _library() as nvml:
-            return (
-                float(nvml.nvmlDeviceGetTotalEnergyConsumption(nvml.nvmlDeviceGetHandleByUUID(self.uuid)))
-                / 1e3
-            )
+            return float(nvml.nvmlDeviceGetTotalEnergyConsumption(nvml.nvmlDeviceGetHandleByUUID(self.uuid))) / 1e3

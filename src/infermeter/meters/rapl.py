@@ -32,9 +32,7 @@ def counters() -> list[Counter]:
                 found.append(Counter("ram" if name == "dram" else "cpu", zone / "energy_uj", wrap))
                 found[-1].read()
     except PermissionError:
-        raise Unavailable(
-            f"only root may read RAPL; allow it with: sudo chmod a+r {POWERCAP}/*/energy_uj"
-        ) from None
+        raise Unavailable(f"only root may read RAPL; allow it with: sudo chmod a+r {POWERCAP}/*/energy_uj") from None
     except (OSError, ValueError) as error:
         raise Unavailable(f"the RAPL counters cannot be read: {error}") from None
     if not found:

@@ -63,9 +63,7 @@ def _module(file: Path) -> Any:
         # Not through the loader: its bytecode cache misses an edit within the same second.
         code = compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
     except SyntaxError as error:
-        raise UsageError(
-            f"{file.name}, line {error.lineno}: {error.msg}. Fix the file and run again."
-        ) from None
+        raise UsageError(f"{file.name}, line {error.lineno}: {error.msg}. Fix the file and run again.") from None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     exec(code, vars(module))
     return module
@@ -77,11 +75,7 @@ def _function(case: Case) -> Callable[..., Any]:
     module = _module(file)
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
-        own = [
-            n
-            for n, v in vars(module).items()
-            if callable(v) and getattr(v, "__module__", "") == module.__name__
-        ]
+        own = [n for n, v in vars(module).items() if callable(v) and getattr(v, "__module__", "") == module.__name__]
         raise UsageError(f"{file.name} has no function {name}. {suggestion(name, own)}")
     return function
 
@@ -100,14 +94,10 @@ def _arguments(case: Case, function: Callable[..., Any]) -> tuple[dict[str, Any]
         if key in _OFFERED:
             raise UsageError(f"--set {key} has an option of its own. Use {flag(key)}.")
         if key not in named and not takes_any:
-            raise UsageError(
-                f"{name} has no parameter {key} for --set. {suggestion(key, set(named) - set(_OFFERED))}"
-            )
+            raise UsageError(f"{name} has no parameter {key} for --set. {suggestion(key, set(named) - set(_OFFERED))}")
     for size in ("batch", "seq"):
         if size in given and size not in named and not takes_any:
-            raise UsageError(
-                f"{name} has no parameter {size}, so {flag(size)} would do nothing. Add one to it."
-            )
+            raise UsageError(f"{name} has no parameter {size}, so {flag(size)} would do nothing. Add one to it.")
     arguments = dict(case.params)
     arguments.update({key: given[key] for key in _OFFERED if key in given and (key in named or takes_any)})
     for key, default in named.items():

@@ -7,16 +7,14 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 # Slow to import, and safe to fork afterwards.
 _FRAMEWORKS = {"torch", "torchvision", "transformers", "jax", "flax", "scipy"}
 # Code that does this may mean it to happen before a framework is imported.
-_STEERS_IMPORTS = re.compile(
-    r"environ\[[^\]]*\]\s*=[^=]|environ\.(setdefault|update|pop)|putenv|dotenv|sys\.path\b"
-)
+_STEERS_IMPORTS = re.compile(r"environ\[[^\]]*\]\s*=[^=]|environ\.(setdefault|update|pop)|putenv|dotenv|sys\.path\b")
 _MOST_FILES = 200
 
 
@@ -57,7 +55,7 @@ def _imports(tree: ast.Module, factory: str) -> Iterator[tuple[int, str]]:
             yield from ((node.level, f"{node.module or ''}.{alias.name}".strip(".*")) for alias in node.names)
 
 
-def _files_of(name: str, roots: tuple[Path, ...]) -> Iterator[Path]:
+def _files_of(name: str, roots: Sequence[Path]) -> Iterator[Path]:
     parts = name.split(".")
     for root in roots:
         for depth in range(1, len(parts) + 1):

@@ -31,9 +31,7 @@ def check(case: Case) -> None:
 
 
 def load(case: Case) -> Loaded:
-    return Loaded(
-        Path(case.model).absolute(), reason="the runtime reads an .onnx file as it compiles it: see compile"
-    )
+    return Loaded(Path(case.model).absolute(), reason="the runtime reads an .onnx file as it compiles it: see compile")
 
 
 def build(case: Case, loaded: Loaded) -> Program:
@@ -59,6 +57,4 @@ def _plan(case: Case, graph: Any) -> tuple[dict[str, list[int]], dict[str, Any]]
 
 def _missing(path: Path) -> UsageError:
     near = [str(other) for other in path.parent.glob("*.onnx") if other.is_file()]
-    return UsageError(
-        f"there is no file {path}. {suggestion(str(path), near) if near else 'Check the path.'}"
-    )
+    return UsageError(f"there is no file {path}. {suggestion(str(path), near) if near else 'Check the path.'}")

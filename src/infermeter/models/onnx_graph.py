@@ -41,9 +41,7 @@ def read_graph(path: Path) -> Any:
         if not data.is_file():
             raise UsageError(f"{path} keeps its weights in {location}, which is missing. Put it at {data}.")
         if data.stat().st_size < end:
-            raise UsageError(
-                f"{data}, the weights of {path.name}, is cut short. Export or download it again."
-            )
+            raise UsageError(f"{data}, the weights of {path.name}, is cut short. Export or download it again.")
     return graph
 
 

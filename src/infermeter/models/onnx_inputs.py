@@ -26,9 +26,7 @@ def check(value: Any) -> None:
         fault = "declares no shape"
     else:
         return
-    raise UsageError(
-        f"the input {value.name} {fault}. Measure this file from a factory that makes its inputs."
-    )
+    raise UsageError(f"the input {value.name} {fault}. Measure this file from a factory that makes its inputs.")
 
 
 def make(graph: Any, shapes: dict[str, list[int]], seed: int) -> dict[str, Any]:

@@ -21,11 +21,7 @@ def _sentence(comparison: Comparison) -> str:
 
 
 def _briefly(comparison: Comparison | None) -> str:
-    return (
-        _sentence(comparison).partition(",")[0].partition(":")[0].partition(" within")[0]
-        if comparison
-        else ""
-    )
+    return _sentence(comparison).partition(",")[0].partition(":")[0].partition(" within")[0] if comparison else ""
 
 
 def _tone(comparison: Comparison) -> Tone:
@@ -55,12 +51,8 @@ def _closing(comparisons: list[Comparison]) -> Iterator[Line]:
     """What holds for all the cases."""
     checks = [each.output_check for each in comparisons if each.output_check]
     if checks and all(each.outputs == "match" for each in comparisons):
-        yield Line(
-            f"Outputs match ({max(checks, key=lambda check: check.relative_error or 0).message}).", depth=1
-        )
-    unchecked = (
-        each.output_check.message for each in comparisons if each.outputs == "unchecked" and each.output_check
-    )
+        yield Line(f"Outputs match ({max(checks, key=lambda check: check.relative_error or 0).message}).", depth=1)
+    unchecked = (each.output_check.message for each in comparisons if each.outputs == "unchecked" and each.output_check)
     yield from (Line(f"Outputs unchecked: {reason}.", depth=1) for reason in dict.fromkeys(unchecked))
     gate = comparisons[0].gate
     if gate and all(each.gate == gate for each in comparisons) and gate.state == "passed":
@@ -94,11 +86,7 @@ class _Sections:
         return [
             Line(f"{self._title(each)}: {_sentence(each)}", _tone(each) or "title"),
             Line("Latency: {} -> {}".format(*self._latencies(each)), depth=1),
-            *(
-                Line(f"{name[0].upper()}{name[1:]}: {_sentence(other)}", depth=1)
-                for name, other in others
-                if other
-            ),
+            *(Line(f"{name[0].upper()}{name[1:]}: {_sentence(other)}", depth=1) for name, other in others if other),
             *_closing([each]),
             *(Line(text, tone, 1) for text, tone in _notes(each)),
         ]
@@ -119,9 +107,7 @@ class _Sections:
             for each in comparisons
         ]
         prose = ("verdict", *_OTHER_METRICS.values())
-        table = Table(
-            [*keys, "before", "after", *prose], rows, [_tone(each) for each in comparisons], len(keys), prose
-        )
+        table = Table([*keys, "before", "after", *prose], rows, [_tone(each) for each in comparisons], len(keys), prose)
         worst = next(each for each in comparisons if each.candidate == summary.worst)
         return [
             Line(self._title(comparisons[0]), "title"),
@@ -129,11 +115,7 @@ class _Sections:
             Line(f"Geometric mean of {summary.cases} cases: {summary.sentence}", depth=1),
             Line(f"Worst case, {self._case(worst)}: {_sentence(worst)}", depth=1),
             *_closing(comparisons),
-            *(
-                Line(f"{self._case(each)}: {text}", tone, 1)
-                for each in comparisons
-                for text, tone in _notes(each)
-            ),
+            *(Line(f"{self._case(each)}: {text}", tone, 1) for each in comparisons for text, tone in _notes(each)),
         ]
 
 

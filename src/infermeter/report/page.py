@@ -30,8 +30,7 @@ class Table:
     def _numeric(self) -> list[bool]:
         columns = zip(self.header, zip(*self.rows))
         return [
-            name not in self.prose and any(cell.lstrip("<~")[:1].isdigit() for cell in cells)
-            for name, cells in columns
+            name not in self.prose and any(cell.lstrip("<~")[:1].isdigit() for cell in cells) for name, cells in columns
         ]
 
     def is_numeric(self, column: int) -> bool:
@@ -54,6 +53,4 @@ def printable(text: str) -> str:
     """A name or a message must not move the cursor, recolour the terminal or break a row."""
     if text.isprintable():
         return text
-    return "".join(
-        c if c.isprintable() else " " if c in "\n\t" else c.encode("unicode_escape").decode() for c in text
-    )
+    return "".join(c if c.isprintable() else " " if c in "\n\t" else c.encode("unicode_escape").decode() for c in text)

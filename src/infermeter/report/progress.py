@@ -34,9 +34,7 @@ class ProgressBar:
             left = f" ~{seconds // 60}:{seconds % 60:02d} left"
         filled = round(_BAR * (done + share) / self._groups)
         text = f"[{'#' * filled:-<{_BAR}}] {done}/{self._groups}{left}  {doing} {printable(name)}"
-        print(
-            f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True
-        )
+        print(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True)
 
     def clear(self) -> None:
         if self._visible:

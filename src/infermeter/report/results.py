@@ -49,9 +49,7 @@ def _rate(name: str, unit: str, scale: float = 1.0) -> _Column:
         metric = result.metrics.get(name, _NONE)
         if metric.value is None or metric.unit != unit:
             return ""
-        return ("~" if metric.basis == "estimated" else "") + number(
-            metric.value * scale, supported_digits(metric)
-        )
+        return ("~" if metric.basis == "estimated" else "") + number(metric.value * scale, supported_digits(metric))
 
     return cell
 
@@ -110,9 +108,7 @@ def _best(record: Record, labels: Labels) -> list[Line]:
         rivals = f"; batch {', '.join(map(str, best.rivals))} may be as good" if best.rivals else ""
         rate = figure(best.result.metrics["throughput"])
         lines.append(
-            Line(
-                f"Best throughput{among and ' for ' + among}: batch {best.result.case['batch']}, {rate}{rivals}."
-            )
+            Line(f"Best throughput{among and ' for ' + among}: batch {best.result.case['batch']}, {rate}{rivals}.")
         )
     return lines
 

@@ -19,6 +19,33 @@ _MOST_NAMED = 3
 
 
 def page_of(record: Record) -> Page:
+    page = [section for part in _chapters(record) for section in _chapter(part)]
+    notes = [Line(each.message, "bad" if each.code == "newly_failed" else "", 1) for each in record.findings]
+    return [*page, [Line("Notes", "title"), *notes]] if notes else page
+
+
+def _chapters(record: Record) -> list[Record]:
+    """Runs that asked about different models, or with different candidates, get tables of their own."""
+    if any(each.method == "saved" for each in record.comparisons):
+        return [record]
+    runs: dict[str | None, list[Result]] = {}
+    for result in record.results:
+        runs.setdefault(result.run, []).append(result)
+    alike: dict[object, list[Result]] = {}
+    for results in runs.values():
+        question = setting(results[0].case.get("model")), frozenset(result.change for result in results)
+        alike.setdefault(question, []).extend(results)
+    if len(alike) < 2:
+        return [record]
+    chapters = []
+    for results in alike.values():
+        ids, run_ids = {result.id for result in results}, {result.run for result in results}
+        comparisons = [each for each in record.comparisons if each.candidate in ids]
+        chapters.append(Record([run for run in record.runs if run.id in run_ids], results, comparisons))
+    return chapters
+
+
+def _chapter(record: Record) -> Page:
     labels = Labels(record)
     sections = [
         _heading(record, labels),
@@ -35,9 +62,7 @@ def _words(key: str, value: Any) -> str:
         return setting(value)
     if key == "threads":
         return f"{value} thread{'' if value == 1 else 's'}"
-    return (
-        key.replace("_", " ") if value is True and "." not in key else f"{short_name(key)}={setting(value)}"
-    )
+    return key.replace("_", " ") if value is True and "." not in key else f"{short_name(key)}={setting(value)}"
 
 
 def _heading(record: Record, labels: Labels) -> Section:
@@ -54,9 +79,7 @@ def _machine(environment: dict[str, Any]) -> str:
     cpu, gpus = environment.get("cpu"), environment.get("gpus")
     if not isinstance(cpu, dict):
         return ""
-    cards = (
-        {str(gpu.get("name")) for gpu in gpus if isinstance(gpu, dict)} if isinstance(gpus, list) else set()
-    )
+    cards = {str(gpu.get("name")) for gpu in gpus if isinstance(gpu, dict)} if isinstance(gpus, list) else set()
     return "on " + ", ".join([f"{cpu.get('name')} ({cpu.get('usable_cores')} cores)", *sorted(cards)])
 
 
@@ -65,9 +88,7 @@ def _failure(result: Result, labels: Labels) -> list[Line]:
     if not error:
         return []
     during = f" in {error.phase}" if error.phase else ""
-    message = (
-        error.message if len(error.message) <= _LONGEST_ERROR else error.message[:_LONGEST_ERROR] + "..."
-    )
+    message = error.message if len(error.message) <= _LONGEST_ERROR else error.message[:_LONGEST_ERROR] + "..."
     details = [*(f"at {frame}" for frame in (error.where or [])[-1:]), *(error.stderr or [])[-_STDERR_LINES:]]
     return [
         Line(f"{labels.words(result) or result.name}: {error.kind}{during}: {message}", "bad"),
@@ -93,12 +114,6 @@ def _findings(record: Record, labels: Labels) -> Section:
         elif len({text for _, text in found}) == 1 and len(found) <= _MOST_NAMED:
             where = "; ".join(names)
         else:
-            where = (labels.words(first) or first.name) + (
-                f", and {len(found) - 1} more" if found[1:] else ""
-            )
+            where = (labels.words(first) or first.name) + (f", and {len(found) - 1} more" if found[1:] else "")
         lines.append(Line(f"{code}{where and f' ({where})'}: {message}", "doubt", 1))
-    lines += [
-        Line(finding.message, "bad" if finding.code == "newly_failed" else "", 1)
-        for finding in record.findings
-    ]
     return [Line("Findings", "title"), *lines] if lines else []

@@ -7,7 +7,11 @@ A runtime is a module, imported in a worker on first use. It has `IMPORTS` and o
   `convert` runs once for a case, in a process of its own that has torch, on a program that is on the
   host and has the case's dtype. `load` then runs in each timed worker, which never sees torch or the
   exporter; `inputs` are the program's tensor inputs as NumPy arrays, named and ordered as by
-  `tensor_inputs`. Where `convert` gives None, the program is native to the runtime and goes to `start`.
+  `tensor_inputs`. Where `convert` gives None, the program is native to the runtime and goes to
+  `start`, with the cache as a third argument.
+
+It may also have `check(case)`, which raises `UsageError` before any measuring, and `prepare(case)`, for
+settings that must be made before a factory runs.
 
 `IMPORTS` names the modules that a timed worker needs. They are imported before a fork, so importing
 them must start no thread. `case.threads` is always set.

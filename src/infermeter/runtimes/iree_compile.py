@@ -108,9 +108,7 @@ def _from_function(case: Case, program: Program, cache: Cache) -> tuple[str, dic
         )
     arrays = jax.device_put(found)
     if any(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) for array in arrays):
-        raise Unsupported(
-            "IREE cannot take a typed random key. Pass jax.random.key_data(key), or use --runtime jax."
-        )
+        raise Unsupported("IREE cannot take a typed random key. Pass jax.random.key_data(key), or use --runtime jax.")
     begin = time.perf_counter()
     lowered = lower_native(function, arrays, keep_unused=True)
     source = lowered.as_text()
@@ -177,9 +175,7 @@ def _compile(case: Case, source: bytes, flags: list[str], cache: Cache) -> Entry
             cause = re.search(r"error: (.*)", str(error))
             if not cause:
                 raise
-            raise Unsupported(
-                f"IREE cannot compile this program: {cause[1][:300]}. Use another runtime."
-            ) from error
+            raise Unsupported(f"IREE cannot compile this program: {cause[1][:300]}. Use another runtime.") from error
         return {"seconds": time.perf_counter() - begin}
 
     key = {

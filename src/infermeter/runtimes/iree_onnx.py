@@ -32,9 +32,7 @@ def import_file(program: Program) -> tuple[bytes, dict[str, Any], Setup]:
     dtype = onnx_graph.float_type(model.graph)
     bytecode = io.BytesIO()
     try:
-        if any(
-            each.domain in ("", "ai.onnx") and each.version < _OLDEST_OPSET for each in model.opset_import
-        ):
+        if any(each.domain in ("", "ai.onnx") and each.version < _OLDEST_OPSET for each in model.opset_import):
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         onnx.load_external_data_for_model(model, str(program.function.parent))
@@ -51,9 +49,7 @@ def import_file(program: Program) -> tuple[bytes, dict[str, Any], Setup]:
         "parameters": [],
         "arguments": [],
         "inputs": [value.name for value in fed],
-        "outputs": [
-            onnx_graph.numpy_dtype(out.type.tensor_type.elem_type).name for out in model.graph.output
-        ],
+        "outputs": [onnx_graph.numpy_dtype(out.type.tensor_type.elem_type).name for out in model.graph.output],
     }
     setup = Setup(
         facts={"dtype": dtype} if dtype else {},

@@ -103,9 +103,7 @@ def start(case: Case, program: Program, cache: Cache | None = None) -> Runner:
         lowered = jitted.lower(*args, **kwargs) if is_jitted else lower_native(function, arrays)
         lower_seconds = time.perf_counter() - begin
         if lowered.donate_argnums:
-            raise Unsupported(
-                "the function donates arguments, so it cannot run twice. Remove donate_argnums."
-            )
+            raise Unsupported("the function donates arguments, so it cannot run twice. Remove donate_argnums.")
         executable, compiled = compile_lowered(case, lowered, device, cache)
     # Only the user's own jit knows which arguments are static. It finds the code that was just compiled.
     call = functools.partial(jitted, *args, **kwargs) if is_jitted else functools.partial(executable, *arrays)

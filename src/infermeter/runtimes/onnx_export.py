@@ -146,9 +146,7 @@ def _trace(program: Program, axes: dict[str, list[int]]) -> Any:
         return torch.export.export(Flat(program), tuple(inputs.values()), strict=False)
     # An axis of size 1 would be taken for one that broadcasts.
     examples = tuple(
-        value.repeat(
-            [2 if n == 1 and axis in axes.get(name, ()) else 1 for axis, n in enumerate(value.shape)]
-        )
+        value.repeat([2 if n == 1 and axis in axes.get(name, ()) else 1 for axis, n in enumerate(value.shape)])
         for name, value in inputs.items()
     )
     dynamic = tuple(dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) for name in inputs)

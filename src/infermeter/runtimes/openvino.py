@@ -29,9 +29,7 @@ _OUT_OF_MEMORY = re.compile("bad_alloc|[Ff]ailed to allocate|[Cc]annot allocate|
 
 def convert(case: Case, program: Program, cache: Cache) -> Artifact:
     if case.device not in (None, "cpu"):
-        raise Unsupported(
-            f"OpenVINO does not run on {case.device}. Use --device cpu, or --runtime onnxruntime."
-        )
+        raise Unsupported(f"OpenVINO does not run on {case.device}. Use --device cpu, or --runtime onnxruntime.")
     require("openvino", "openvino")
     _check_precision(case.dtype or "float32")
     model = onnx_model(case, program, cache, "openvino")
@@ -102,9 +100,7 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
 
 def _check_precision(dtype: str) -> None:
     if dtype not in _PRECISIONS:
-        raise Unsupported(
-            f"OpenVINO would compute {dtype} in float32. Use float32, or --runtime onnxruntime."
-        )
+        raise Unsupported(f"OpenVINO would compute {dtype} in float32. Use float32, or --runtime onnxruntime.")
 
 
 def _precision(compiled: Any) -> str:
@@ -112,9 +108,7 @@ def _precision(compiled: Any) -> str:
     return next((dtype for dtype, short in _PRECISIONS.items() if short == name), str(name))
 
 
-def _compile(
-    source: Path, shapes: dict[str, list[int]], config: dict[str, Any], target: Path
-) -> dict[str, Any]:
+def _compile(source: Path, shapes: dict[str, list[int]], config: dict[str, Any], target: Path) -> dict[str, Any]:
     import openvino
 
     core = openvino.Core()
@@ -127,15 +121,11 @@ def _compile(
     except Exception as error:
         if isinstance(error, (MemoryError, OSError)) or _OUT_OF_MEMORY.search(str(error)):
             raise
-        raise Unsupported(
-            f"OpenVINO cannot compile this model: {_cause(error)}. Try --runtime onnxruntime."
-        ) from error
+        raise Unsupported(f"OpenVINO cannot compile this model: {_cause(error)}. Try --runtime onnxruntime.") from error
     seconds = time.perf_counter() - started
     used, wanted = _precision(compiled), config["INFERENCE_PRECISION_HINT"]
     if _PRECISIONS.get(used) != wanted:
-        raise Unsupported(
-            f"on this processor OpenVINO has no {wanted} and would compute in {used}. Use float32."
-        )
+        raise Unsupported(f"on this processor OpenVINO has no {wanted} and would compute in {used}. Use float32.")
     target.write_bytes(compiled.export_model().getbuffer())
     return {"seconds": seconds}
 

@@ -24,9 +24,7 @@ IN_PLACE = ("python", "torch", "torch-compile")
 
 def check_name(name: str) -> None:
     if name not in BUILT_IN and name not in plugged_in("runtimes"):
-        raise UsageError(
-            f"There is no runtime {name}. {suggestion(name, [*BUILT_IN, *plugged_in('runtimes')])}"
-        )
+        raise UsageError(f"There is no runtime {name}. {suggestion(name, [*BUILT_IN, *plugged_in('runtimes')])}")
 
 
 def runtime(name: str) -> Any:

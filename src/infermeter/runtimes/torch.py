@@ -22,9 +22,7 @@ from infermeter.tensors import map_tensors
 IMPORTS = ("torch",)
 
 
-def start(
-    case: Case, program: Program, transform: Callable[[Any], Any] = lambda function: function
-) -> Runner:
+def start(case: Case, program: Program, transform: Callable[[Any], Any] = lambda function: function) -> Runner:
     weights = list(module_weights(program.function)) if is_module(program.function) else []
     tensors = [*weights, *filter(torch.is_tensor, tensor_inputs(program).values())]
     placed = next((each.device for each in tensors if each.device.type != "cpu"), None)
@@ -80,11 +78,7 @@ def _device(name: str) -> Any:
 
 def device_in_use() -> Any:
     """Where a callable that we cannot see into may have queued work."""
-    return (
-        torch.device("cuda", torch.cuda.current_device())
-        if torch.cuda.is_initialized()
-        else torch.device("cpu")
-    )
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_initialized() else torch.device("cpu")
 
 
 def move(value: Any, device: Any) -> Any:

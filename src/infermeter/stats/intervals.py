@@ -72,9 +72,7 @@ def unpaired(ratio: float, baseline: Sequence[float], candidate: Sequence[float]
     variances = [deviation(side) ** 2 / len(side) for side in sides]
     weight = sum(variance**2 / (len(side) - 1) for variance, side in zip(variances, sides))
     degrees = max(1, int(sum(variances) ** 2 / weight)) if weight else 1
-    spread = _around(
-        fmean(sides[1]) - fmean(sides[0]), critical_t(alpha, degrees) * math.sqrt(sum(variances))
-    )
+    spread = _around(fmean(sides[1]) - fmean(sides[0]), critical_t(alpha, degrees) * math.sqrt(sum(variances)))
     assert spread.low is not None and spread.high is not None
     return Estimate(ratio, min(spread.low, ratio), max(spread.high, ratio))
 

@@ -15,9 +15,7 @@ def main() -> None:
         sys.exit("infermeter's workers need Python {}.{} or later".format(*OLDEST_PYTHON))
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
-    spec = importlib.util.spec_from_file_location(
-        "infermeter", os.path.join(os.path.dirname(here), "__init__.py")
-    )
+    spec = importlib.util.spec_from_file_location("infermeter", os.path.join(os.path.dirname(here), "__init__.py"))
     assert spec and spec.loader
     sys.modules["infermeter"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["infermeter"])

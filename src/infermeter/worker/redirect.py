@@ -30,22 +30,14 @@ class Redirect:
         """The checkout's twin of a path in the working tree. Installed packages have none."""
         relative = os.path.relpath(os.path.realpath(path), self.tree)
         parts = relative.split(os.sep)
-        if (
-            parts[0] == os.pardir
-            or "site-packages" in parts
-            or os.path.abspath(path).startswith(self.checkout)
-        ):
+        if parts[0] == os.pardir or "site-packages" in parts or os.path.abspath(path).startswith(self.checkout):
             return None
         return os.path.normpath(os.path.join(self.checkout, relative))
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        specs = (
-            f.find_spec(name, path, target)
-            for f in sys.meta_path
-            if f is not self and hasattr(f, "find_spec")
-        )
+        specs = (f.find_spec(name, path, target) for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec = next(filter(None, specs), None)
         if spec is None or name.partition(".")[0] == "infermeter":
             return spec

@@ -18,9 +18,8 @@ from infermeter.meters import memory
 from infermeter.models import Loaded
 from infermeter.models.seeding import seed_everything
 from infermeter.runtimes import Setup, registry
-from infermeter.tensors import write_tensors
 from infermeter.worker.interpreter import describe_interpreter
-from infermeter.worker.outputs import is_finite, output_tensors
+from infermeter.worker.outputs import inspect_output
 from infermeter.worker.placement import current_core, move_to
 from infermeter.worker.redirect import Redirect
 from infermeter.worker.timing import time_calls
@@ -84,13 +83,14 @@ class Session:
     def convert(self, source: str, case: dict[str, Any], cores: int, cache: list[str], inputs: str) -> Reply:
         built = self._build(source, Case(**case), cores, fingerprint=True)
         self._announce("export")
-        return {"conversion": workload.convert(built, *map(Path, cache), Path(inputs))}
+        return {"conversion": workload.convert(built, cache, Path(inputs))}
 
     def prepare(
         self,
         source: str,
         case: dict[str, Any],
         cores: int,
+        cache: list[str],
         conversion: dict[str, Any] | None,
         fingerprint: bool,
     ) -> Reply:
@@ -102,7 +102,7 @@ class Session:
         else:
             built = self._build(source, wanted, cores, fingerprint)
             self._announce("setup")
-            self._prepared = workload.start(built)
+            self._prepared = workload.start(built, cache)
         return {"setup": asdict(self._prepared.setup), "device_uuid": self._prepared.runner.device_uuid}
 
     def _build(self, source: str, case: Case, cores: int, fingerprint: bool) -> workload.Built:
@@ -161,27 +161,12 @@ class Session:
         return {**reply, "setup": asdict(setup)}
 
     def _inspect(self, result: Any, path: str | None) -> dict[str, str]:
-        findings = {}
-        tensors = output_tensors(self._prepared.runner.to_host(result))
-        if broken := [name for name, value in tensors.items() if not is_finite(value)]:
-            findings["non_finite"] = (
-                f"The output holds NaN or infinity ({broken[0]}), and such values can run at another speed. "
-                "Check the inputs and weights, or try a wider --dtype."
-            )
+        findings = inspect_output(self._prepared.runner.to_host(result), path)
         if self._redirect and (shared := self._redirect.shared_builds()):
             findings["shared_build"] = (
                 f"{shared[0]} is compiled code from the working tree, not from the revision. "
                 "Build each revision into an environment of its own, and use --python."
             )
-        if path:
-            try:
-                write_tensors(path, tensors)
-            except (OSError, TypeError, ValueError) as error:
-                Path(path).unlink(missing_ok=True)
-                findings["outputs_not_saved"] = (
-                    f"The outputs could not be saved for checking: {error}. "
-                    "Free some space in TMPDIR, or return plain arrays."
-                )
         return findings
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -34,14 +35,12 @@ class Prepared:
     built: Built | None = None
 
 
-def build(
-    source: Source, case: Case, loaded: Loaded | None, cores: int, fingerprint: bool, live: bool
-) -> Built:
+def build(source: Source, case: Case, loaded: Loaded | None, cores: int, fingerprint: bool, live: bool) -> Built:
     """`loaded` is the model where it was there before this worker: forked along, or a live object."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     threads = case.threads or (int(asked) if asked.isdigit() and int(asked) else cores)
-    if "torch" in sys.modules and not live:
-        sys.modules["torch"].set_num_threads(threads)
+    if not live:
+        _set_up_process(replace(case, threads=threads))
     inherited = loaded is not None and not live
     loaded = loaded or source.load(case)
     program = source.build(case, loaded)
@@ -58,6 +57,16 @@ def build(
     if loaded.seconds is None:
         return Built(case, program, Setup(facts, reasons={"load": loaded.reason}))
     return Built(case, program, Setup(facts, phases={"load": loaded.seconds}))
+
+
+def _set_up_process(case: Case) -> None:
+    """Before a factory runs: libraries size their thread pools on first use."""
+    os.environ.setdefault("PJRT_NPROC", str(case.threads))  # XLA's
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(case.threads)
+    if case.runtime not in (None, *registry.IN_PLACE):
+        assert case.runtime
+        getattr(registry.runtime(case.runtime), "prepare", lambda case: None)(case)
 
 
 def _own_runtime(program: Program) -> str:
@@ -99,9 +108,7 @@ def _as_asked(case: Case, program: Program, live: bool) -> Program:
 
 def _own_small_weights(module: Any) -> None:
     """A write makes the kernel give this fork pages of its own, and so its own luck."""
-    weights = [
-        each.data for each in module_weights(module) if each.is_floating_point() and each.is_contiguous()
-    ]
+    weights = [each.data for each in module_weights(module) if each.is_floating_point() and each.is_contiguous()]
     if sum(each.numel() * each.element_size() for each in weights) < _SMALL_WEIGHTS:
         for each in weights:
             each.mul_(1)
@@ -118,12 +125,13 @@ def _fingerprint(program: Program) -> dict[str, str]:
         return {}  # a type that NumPy lacks: nothing is claimed
 
 
-def start(built: Built) -> Prepared:
+def start(built: Built, cache: Sequence[str] = ()) -> Prepared:
     assert built.case.runtime
     runtime = registry.runtime(built.case.runtime)
     if not hasattr(runtime, "start"):
         raise Unsupported(f"The {built.case.runtime} runtime cannot run this model. Leave --runtime out.")
-    runner: Runner = runtime.start(built.case, built.program)
+    more = [_open_cache(cache)] if hasattr(runtime, "convert") else []
+    runner: Runner = runtime.start(built.case, built.program, *more)
     return Prepared(runner, built.setup.merged(runner.setup), built)
 
 
@@ -140,10 +148,14 @@ def refuse_lazy(result: Any) -> None:
         )
 
 
-def convert(built: Built, root: Path, staging: Path, inputs: Path) -> dict[str, Any] | None:
-    """What `start_converted` needs in another process, or None for a program that runs as it is."""
-    from infermeter.cache import Cache
+def _open_cache(folders: Sequence[str]) -> Any:
+    from infermeter.cache import Cache  # most workers have no use for what it imports
 
+    return Cache(*map(Path, folders))
+
+
+def convert(built: Built, cache: Sequence[str], inputs: Path) -> dict[str, Any] | None:
+    """What `start_converted` needs in another process, or None for a program that runs as it is."""
     assert built.case.runtime
     program = built.program
     if is_module(program.function):
@@ -151,7 +163,7 @@ def convert(built: Built, root: Path, staging: Path, inputs: Path) -> dict[str, 
 
         args, kwargs = move((program.args, program.kwargs), "cpu")
         program = replace(program, function=program.function.cpu(), args=args, kwargs=kwargs)
-    artifact = registry.runtime(built.case.runtime).convert(built.case, program, Cache(root, staging))
+    artifact = registry.runtime(built.case.runtime).convert(built.case, program, _open_cache(cache))
     if artifact is None:
         return None
     write_tensors(inputs, tensor_inputs(program))
@@ -163,7 +175,5 @@ def start_converted(case: Case, conversion: dict[str, Any]) -> Prepared:
     assert case.runtime
     artifact = Artifact(conversion["data"], Setup(**conversion["setup"]))
     inputs = {name: tensor.numpy().copy() for name, tensor in read_tensors(conversion["inputs"]).items()}
-    runner = registry.runtime(case.runtime).load(
-        replace(case, threads=conversion["threads"]), artifact, inputs
-    )
+    runner = registry.runtime(case.runtime).load(replace(case, threads=conversion["threads"]), artifact, inputs)
     return Prepared(runner, artifact.setup.merged(runner.setup))

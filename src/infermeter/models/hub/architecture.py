@@ -80,9 +80,7 @@ def _architecture(model: str, revision: str | None, task: str | None, trusted: b
         ) from error
     parameters = frozenset(inspect.signature(skeleton.forward).parameters)
     source = hashlib.sha256(Path(inspect.getfile(type(skeleton))).read_bytes()).hexdigest()
-    return Architecture(
-        location, task, skeleton, _inputs(model, skeleton, task, parameters), parameters, source
-    )
+    return Architecture(location, task, skeleton, _inputs(model, skeleton, task, parameters), parameters, source)
 
 
 def _check_known(model: str, stored: dict[str, Any], remote: bool) -> None:
@@ -149,9 +147,7 @@ def last_id(ids: Any) -> int | None:
 def _inputs(model: str, skeleton: Any, task: str, parameters: frozenset[str]) -> tuple[str, ...]:
     main = skeleton.main_input_name
     names: list[str]
-    if task in (tasks.FEATURES, "zero-shot-image-classification") and tasks.pairs_text_and_image(
-        skeleton.config
-    ):
+    if task in (tasks.FEATURES, "zero-shot-image-classification") and tasks.pairs_text_and_image(skeleton.config):
         names = [name for name in ("input_ids", "pixel_values") if name in parameters]
     elif task == "image-classification":
         names = ["pixel_values"]
@@ -160,8 +156,7 @@ def _inputs(model: str, skeleton: Any, task: str, parameters: frozenset[str]) ->
         names = [name for name in (main, "pixel_values", *_AUDIO_INPUTS) if name in parameters][:1]
     if not names or names[0] not in ("input_ids", "pixel_values", *_AUDIO_INPUTS):
         raise UsageError(
-            f"{model} takes {main}, which infermeter cannot make. "
-            "Make its inputs in a factory (file.py:function)."
+            f"{model} takes {main}, which infermeter cannot make. Make its inputs in a factory (file.py:function)."
         )
     if "decoder_input_ids" in parameters and task not in _SELF_DECODING:
         names.append("decoder_input_ids")
@@ -172,7 +167,5 @@ def _missing_package(model: str, error: ImportError) -> str:
     named = re.search(r"pip install ([\w][\w\[\]. -]*?)\s*(?:`|$)", str(error), re.MULTILINE)
     package = named.group(1) if named else (error.name or "").partition(".")[0]
     if package and package != "transformers":
-        return (
-            f"{model} needs {package}, which is missing or does not import. Install it: pip install {package}"
-        )
+        return f"{model} needs {package}, which is missing or does not import. Install it: pip install {package}"
     return f"{model} needs code that does not import: {gist(error)} Install what it names."

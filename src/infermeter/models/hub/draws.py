@@ -51,9 +51,7 @@ class _Draws:
         return tensor
 
     def _fresh(self, draw: Callable[..., Any], parameters: tuple[float, ...], count: int) -> Any:
-        return draw(
-            torch.empty(count, dtype=torch.float32, device="cpu"), *parameters, generator=self._generator
-        )
+        return draw(torch.empty(count, dtype=torch.float32, device="cpu"), *parameters, generator=self._generator)
 
     def _new_pool(self, draw: Callable[..., Any], parameters: tuple[float, ...], dtype: Any) -> Any:
         """Twice over, so that a tile may start anywhere. It has its own stream, as it may be made again."""
@@ -93,9 +91,7 @@ def seeded_draws(seed: int) -> Iterator[None]:
             torch.set_default_dtype(default)
 
     with ExitStack() as stack:
-        stack.enter_context(
-            _replaced(transformers.PreTrainedModel, "initialize_weights", initialize_in_float32)
-        )
+        stack.enter_context(_replaced(transformers.PreTrainedModel, "initialize_weights", initialize_in_float32))
         # Rarer distributions still draw from the global generator.
         stack.enter_context(torch.random.fork_rng(devices=[]))
         torch.default_generator.manual_seed(seed)

@@ -150,9 +150,7 @@ def _cached(model: str, name: str, revision: str | None) -> Path | None:
     try:
         found = huggingface_hub.try_to_load_from_cache(model, name, revision=revision)
     except errors.HFValidationError as error:
-        raise UsageError(
-            f"{model} is neither a folder nor a valid Hub id. {_nearest(model)}".strip()
-        ) from error
+        raise UsageError(f"{model} is neither a folder nor a valid Hub id. {_nearest(model)}".strip()) from error
     return Path(found) if isinstance(found, str) else None
 
 

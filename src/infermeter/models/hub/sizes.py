@@ -69,8 +69,7 @@ def check_accepted(case: Case, architecture: Architecture) -> None:
         refusal = _refusal(architecture, replace(sizes, batch=1))
         if refusal and refusal != _refusal(architecture, replace(usual, batch=1)):
             raise UsageError(
-                f"{case.model} refuses {flag(name)} {value:g}: {refusal} "
-                f"Leave it out to get {usual.facts()[name]}."
+                f"{case.model} refuses {flag(name)} {value:g}: {refusal} Leave it out to get {usual.facts()[name]}."
             )
 
 

@@ -32,9 +32,7 @@ TASKS = {
         "AutoModelForImageSegmentation": "IMAGE_SEGMENTATION",
     },
     "depth-estimation": {"AutoModelForDepthEstimation": "DEPTH_ESTIMATION"},
-    "zero-shot-image-classification": {
-        "AutoModelForZeroShotImageClassification": "ZERO_SHOT_IMAGE_CLASSIFICATION"
-    },
+    "zero-shot-image-classification": {"AutoModelForZeroShotImageClassification": "ZERO_SHOT_IMAGE_CLASSIFICATION"},
     "image-to-text": {"AutoModelForImageTextToText": "IMAGE_TEXT_TO_TEXT"},
     "audio-classification": {"AutoModelForAudioClassification": "AUDIO_CLASSIFICATION"},
     FEATURES: {"AutoModel": ""},
@@ -90,9 +88,7 @@ def classes(config: Any, task: str, remote: bool) -> list[str]:
         names += _listed(f"MODEL_FOR_{table}_MAPPING_NAMES" if table else "MODEL_MAPPING_NAMES", config)
     if task == FEATURES:
         # Parts that are saved alone, such as T5's encoder, are in no table of whole models.
-        parts = [
-            name for name in _declared(config) if name.endswith(("EncoderModel", "TextModel", "VisionModel"))
-        ]
+        parts = [name for name in _declared(config) if name.endswith(("EncoderModel", "TextModel", "VisionModel"))]
         names += [name for name in parts if hasattr(transformers, name)]
     return names
 
@@ -102,14 +98,11 @@ def choose(name: str, config: Any, task: str | None, remote: bool) -> tuple[str,
     offered = {each: found for each in TASKS if (found := classes(config, each, remote))}
     if not offered:
         raise UsageError(
-            f"No known task fits {name}, a {config.model_type} model. "
-            "Call it in a factory (file.py:function)."
+            f"No known task fits {name}, a {config.model_type} model. Call it in a factory (file.py:function)."
         )
     task = task or _infer(name, config, offered)
     if task not in offered:
-        raise UsageError(
-            f"{name} is a {config.model_type} model, which has no {task} head. {_choices(offered)}"
-        )
+        raise UsageError(f"{name} is a {config.model_type} model, which has no {task} head. {_choices(offered)}")
     declared = [found for found in offered[task] if found.rpartition(".")[2] in _declared(config)]
     return task, (declared or offered[task])[0]
 

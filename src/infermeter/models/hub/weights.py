@@ -30,9 +30,7 @@ def check(case: Case, architecture: Architecture) -> None:
     if not case.random_weights:
         _check_once(architecture.location)
     elif getattr(architecture.config, "quantization_config", None):
-        raise UsageError(
-            f"{case.model} is quantised, and random weights would not be. Leave --random-weights out."
-        )
+        raise UsageError(f"{case.model} is quantised, and random weights would not be. Leave --random-weights out.")
 
 
 def random(case: Case, architecture: Architecture) -> Any:

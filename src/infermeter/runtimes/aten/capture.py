@@ -155,8 +155,7 @@ def _check_operators(calls: list[Any]) -> None:
     missing = sorted({str(node.target) for node in tensor_calls if _name(node) not in OPERATORS})
     if missing:
         raise Unsupported(
-            f"there is no JAX mapping for {', '.join(missing)}. "
-            "Use another runtime, or write the function in JAX."
+            f"there is no JAX mapping for {', '.join(missing)}. Use another runtime, or write the function in JAX."
         )
 
 
@@ -167,8 +166,7 @@ def _value(name: str, node: Any) -> Value:
         raise Unsupported(f"{node.target} has type {dtype}, which has no JAX mapping. Use another runtime.")
     if not all(isinstance(size, int) for size in example.shape):
         raise Unsupported(
-            f"the shape that {node.target} gives depends on the data, and JAX needs it fixed. "
-            "Use another runtime."
+            f"the shape that {node.target} gives depends on the data, and JAX needs it fixed. Use another runtime."
         )
     return Value(name, dtype, tuple(example.shape))
 
@@ -183,17 +181,11 @@ def _node(node: Any, names: dict[Any, str], needed: set[Any]) -> Node:
             return argument
         if isinstance(argument, torch.dtype):
             return str(argument).removeprefix("torch.")
-        raise Unsupported(
-            f"{node.target} has no JAX mapping for the argument {argument!r}. Use another runtime."
-        )
+        raise Unsupported(f"{node.target} has no JAX mapping for the argument {argument!r}. Use another runtime.")
 
     args, kwargs = [], {}
     for position, formal in enumerate(node.target._schema.arguments):
-        given = (
-            node.args[position]
-            if position < len(node.args)
-            else node.kwargs.get(formal.name, formal.default_value)
-        )
+        given = node.args[position] if position < len(node.args) else node.kwargs.get(formal.name, formal.default_value)
         if not formal.kwarg_only:
             args.append(plain(given))
         elif formal.name not in _ALLOCATION:

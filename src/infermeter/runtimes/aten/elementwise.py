@@ -57,9 +57,7 @@ for _name, _function in {
     FAMILY[_name] = _promoting(_function)
 
 for _name in ("and", "or", "xor"):
-    FAMILY.maps(f"bitwise_{_name}.Tensor", f"bitwise_{_name}.Scalar")(
-        _promoting(getattr(jnp, f"bitwise_{_name}"))
-    )
+    FAMILY.maps(f"bitwise_{_name}.Tensor", f"bitwise_{_name}.Scalar")(_promoting(getattr(jnp, f"bitwise_{_name}")))
     FAMILY[f"logical_{_name}.default"] = _promoting(getattr(jnp, f"logical_{_name}"))
 
 for _name, _function in {

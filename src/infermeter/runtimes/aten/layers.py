@@ -58,9 +58,7 @@ def _batch_norm(
 
 
 @FAMILY.maps("_native_batch_norm_legit.no_stats")
-def _instance_norm(
-    out: Target, x: Any, weight: Any, bias: Any, training: bool, momentum: float, epsilon: float
-) -> Any:
+def _instance_norm(out: Target, x: Any, weight: Any, bias: Any, training: bool, momentum: float, epsilon: float) -> Any:
     return _affine(_standardise(x, (0, *range(2, x.ndim)), epsilon), *_by_channel(x, weight, bias))
 
 
@@ -81,9 +79,7 @@ def _pool(
     """Fold windows of the last two axes. The result's shape says how far `ceil_mode` lets them overhang."""
     edges = [
         (pad, (count - 1) * step + gap * (width - 1) + 1 - size - pad)
-        for size, count, width, step, pad, gap in zip(
-            x.shape[-2:], out.shape[-2:], kernel, stride, padding, dilation
-        )
+        for size, count, width, step, pad, gap in zip(x.shape[-2:], out.shape[-2:], kernel, stride, padding, dilation)
     ]
     edges = [(low, max(high, 0)) for low, high in edges]
     ones = [1] * (x.ndim - 2)
@@ -157,9 +153,7 @@ def _resize_nearest(out: Target, x: Any, sizes: Any, factors: list[float] | None
 
 
 @FAMILY.maps("upsample_bilinear2d.vec")
-def _resize_bilinear(
-    out: Target, x: Any, sizes: Any, align_corners: bool, factors: list[float] | None
-) -> Any:
+def _resize_bilinear(out: Target, x: Any, sizes: Any, align_corners: bool, factors: list[float] | None) -> Any:
     if not is_float(x.dtype):
         raise Unmapped("an integer image")
     x = widened(x)

@@ -73,9 +73,7 @@ def _select(out: Target, x: Any, dim: int, index: int) -> Any:
 
 
 @FAMILY.maps("slice_scatter.default")
-def _replace_slice(
-    out: Target, x: Any, source: Any, dim: int, start: int | None, end: int | None, step: int
-) -> Any:
+def _replace_slice(out: Target, x: Any, source: Any, dim: int, start: int | None, end: int | None, step: int) -> Any:
     span = slice(*slice(start, end, step).indices(x.shape[dim]))
     if step == 1:
         return lax.dynamic_update_slice_in_dim(x, cast(source, out.dtype), span.start, dim % x.ndim)

@@ -81,9 +81,7 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
         phases["input_transfer"] = bound.transfer_seconds
     cached = {"compile": False} if "compile" in phases else {}
     setup = Setup(facts, phases, cached, findings, data["weight_bytes"])
-    return Runner(
-        bound.call, setup, bound.to_host, device_uuid=None if gpu is None else describe_gpu(gpu).uuid
-    )
+    return Runner(bound.call, setup, bound.to_host, device_uuid=None if gpu is None else describe_gpu(gpu).uuid)
 
 
 def _require_provider(provider: str) -> None:

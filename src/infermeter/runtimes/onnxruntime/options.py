@@ -35,9 +35,7 @@ _CONFIG_ENTRIES = (
 
 
 def wants_gpu(case: Case) -> bool:
-    return (case.device or "").startswith("cuda") or (case.provider or "").lower().startswith(
-        ("cuda", "tensorrt")
-    )
+    return (case.device or "").startswith("cuda") or (case.provider or "").lower().startswith(("cuda", "tensorrt"))
 
 
 def providers(case: Case) -> list[tuple[str, dict[str, str]]]:
@@ -51,16 +49,12 @@ def providers(case: Case) -> list[tuple[str, dict[str, str]]]:
     given = {option: str(value) for option, value in case.provider_option.items()}
     if name == CPU:
         if given:
-            raise UsageError(
-                "the cpu provider ignores --provider-option. Use --session-option, or another provider."
-            )
+            raise UsageError("the cpu provider ignores --provider-option. Use --session-option, or another provider.")
         return [(CPU, {})]
     if name not in NVIDIA:
         return [(name, given), (CPU, {})]
     if "device_id" in given:
-        raise UsageError(
-            f"--provider-option device_id is set by the device. Use --device cuda:{given['device_id']}."
-        )
+        raise UsageError(f"--provider-option device_id is set by the device. Use --device cuda:{given['device_id']}.")
     device = {"device_id": index or "0"}
     cuda = {**device, "use_tf32": "1" if case.matmul_precision == "high" else "0"}
     if name == CUDA:

@@ -16,9 +16,7 @@ from infermeter.runtimes.onnx_export import FILE, OnnxModel
 from infermeter.tensors import digest
 
 
-def quantized(
-    case: Case, model: OnnxModel, inputs: dict[str, Any], cache: Cache, symmetric: bool
-) -> OnnxModel:
+def quantized(case: Case, model: OnnxModel, inputs: dict[str, Any], cache: Cache, symmetric: bool) -> OnnxModel:
     """`inputs` calibrate static-int8. TensorRT takes only `symmetric` ranges."""
     if model.dtype != "float32":
         raise Unsupported(f"--quantize starts from float32, and this model is {model.dtype}. Leave one out.")
@@ -61,9 +59,7 @@ class _OneSample:
         return self._left.pop() if self._left else None
 
 
-def _quantize(
-    source: Path, target: Path, calibration: dict[str, Any] | None, symmetric: bool
-) -> dict[str, Any]:
+def _quantize(source: Path, target: Path, calibration: dict[str, Any] | None, symmetric: bool) -> dict[str, Any]:
     import onnx
     from onnxruntime import quantization
 

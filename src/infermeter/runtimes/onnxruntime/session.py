@@ -47,8 +47,7 @@ def create(case: Case, data: dict[str, Any], profile: Path | None = None) -> Any
             raise
         held = f"this {data['dtype']} model" if data["dtype"] else "this model"
         raise Unsupported(
-            f"{wanted} cannot run {held}: {refusal[0][:300].rstrip('. ')}. "
-            "Try another dtype, provider or runtime."
+            f"{wanted} cannot run {held}: {refusal[0][:300].rstrip('. ')}. Try another dtype, provider or runtime."
         ) from error
     session.disable_fallback()
     return session

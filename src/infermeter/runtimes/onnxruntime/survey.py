@@ -109,8 +109,7 @@ def judge(
 def ran_only_floats(survey: dict[str, Any]) -> bool:
     """Whether no product ran on integers. TensorRT's engines are opaque, and get the benefit of the doubt."""
     return not any(
-        group["provider"] == options.TENSORRT
-        or (_PRODUCT.search(group["op"]) and _INTEGER.search(group["op"]))
+        group["provider"] == options.TENSORRT or (_PRODUCT.search(group["op"]) and _INTEGER.search(group["op"]))
         for group in survey["groups"]
     )
 

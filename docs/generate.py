@@ -1,0 +1,46 @@
+"""Write the files that follow from declarations in the source. `make generated` runs this."""
+
+import json
+from pathlib import Path
+
+from infermeter.case import OPTIONS, flag
+from infermeter.effort import Effort, Matching, Rules, declared
+from infermeter.formats.native import json_schema
+
+ROOT = Path(__file__).resolve().parents[1]
+INTRODUCTION = """# Options
+
+<!-- Made by `make generated`. -->
+
+In Python each has the same name, with underscores. A percentage is `2%` or `0.02`. A time is `500ms`, `10s`, `2m`
+or seconds. [Measuring](measuring.md) explains sweeps, and [Comparing](comparing.md) `--vs`.
+"""
+SECTIONS = {
+    "Case options: they sweep, and `--vs` changes them": OPTIONS,
+    "Effort, for `run`": declared(Effort),
+    "Verdicts, for `run` and `compare`": declared(Rules),
+    "Saved results, for `compare`": declared(Matching),
+}
+
+
+def reference():
+    lines = [INTRODUCTION]
+    for title, options in SECTIONS.items():
+        lines += [f"## {title}", "", "| Option | Meaning |", "|---|---|"]
+        for name, option in options.items():
+            spelt = f"{flag(name)} {option.metavar}".strip().replace("|", "\\|")
+            lines.append(f"| `{spelt}` | {''.join(f'{each}: ' for each in option.runtimes)}{option.help} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def files():
+    return {
+        ROOT / "docs" / "options.md": reference(),
+        ROOT / "src" / "infermeter" / "record.schema.json": json.dumps(json_schema(), indent=1) + "\n",
+    }
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text)

@@ -1,0 +1,75 @@
+import numpy
+import pytest
+import torch
+
+from infermeter.analysis.outputs import check_outputs
+from infermeter.worker.outputs import inspect_output
+
+VALUES = torch.randn(600, 500, generator=torch.Generator().manual_seed(0))
+
+
+def spoilt(value):
+    changed = VALUES.clone()
+    changed[-1, -1] += value
+    return changed
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(first, second, arithmetic=()):
+        for name, value in (("a", first), ("b", second)):
+            assert "outputs_unread" not in inspect_output(value, str(tmp_path / name))
+        return check_outputs({"first": tmp_path / "a"}, {"first": tmp_path / "b"}, arithmetic, None)
+
+    return run
+
+
+SAME = {
+    "rounding": (VALUES, VALUES + 1e-6),
+    "bfloat16": (VALUES, VALUES.bfloat16()),
+    "another library": ({"logits": VALUES}, [VALUES.numpy()]),
+    "another order": ({"a": VALUES, "b": -VALUES}, {"b": -VALUES, "a": VALUES}),
+    "strides": (VALUES.T, VALUES.T.contiguous()),
+    "the same NaN": (spoilt(numpy.nan), spoilt(numpy.nan) + 1e-7),
+    "order of summing": (0.1 + 0.2 + 0.3, 0.3 + 0.2 + 0.1),
+    "a scalar of NumPy's": (4950, numpy.int32(4950)),
+    "a list for an array": ([1.0, 2.0], numpy.array([1, 2], "float32")),
+    "empty": (torch.zeros(0, 3), torch.zeros(0, 3)),
+    "text": (["a", {1, 2}, 10**5000], ["a", {2, 1}, 10**5000]),
+}
+DIFFERENT = {
+    "a tenth of a percent": (VALUES, VALUES * 1.001),
+    "one element": (VALUES, spoilt(0.1)),
+    "a NaN": (VALUES, spoilt(numpy.nan)),
+    "zeros": (VALUES, VALUES * 0),
+    "from zeros": (VALUES * 0, VALUES),
+    "tiny values": (VALUES * 1e-12, VALUES * 2e-12),
+    "float64": (VALUES.double(), VALUES.double() * (1 + 1e-5)),
+    "wrong in bfloat16": (VALUES, (VALUES * 1.2).bfloat16()),
+    "shape": (VALUES, VALUES.T),
+    "count": ([VALUES, VALUES], [VALUES]),
+    "nothing": (VALUES, None),
+    "an integer": (torch.arange(10**5), torch.arange(10**5).clamp(min=1)),
+    "text": ("abc", "abd"),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_what_matches(check, name):
+    assert check(*SAME[name])[0] == "match"
+
+
+@pytest.mark.parametrize("name", DIFFERENT)
+def test_what_differs(check, name):
+    assert check(*DIFFERENT[name])[0] == "differ"
+
+
+def test_the_error_is_reported_and_the_tolerance_follows_the_arithmetic(check):
+    outputs, found = check(VALUES, VALUES * 1.02, ["float32", "bfloat16"])
+    assert (outputs, found.tolerance) == ("match", 0.06)
+    assert found.relative_error == pytest.approx(0.02, rel=1e-3)
+    assert found.max_absolute_error == pytest.approx(0.02 * VALUES.abs().max().item(), rel=1e-3)
+
+
+def test_an_object_that_cannot_be_compared_is_never_a_match(check):
+    assert check(object(), object())[0] == "unchecked"

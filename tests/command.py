@@ -1,0 +1,66 @@
+"""Running the real command, as a user does."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+#: The least effort that still takes every step.
+QUICK = "--iterations 10 --warmup 1"
+
+
+@dataclass
+class Command:
+    temp: Path
+
+    def start(self, words, **options):
+        arguments = [sys.executable, "-m", "infermeter", *shlex.split(words)]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        return subprocess.Popen(arguments, text=True, **streams)
+
+    def __call__(self, words, status=0, stdin=None, **options):
+        process = self.start(words, stdin=subprocess.PIPE, **options)
+        out, err = process.communicate(stdin, timeout=600)
+        assert process.returncode == status, f"{out}\n{err}"
+        assert "Traceback" not in err
+        return subprocess.CompletedProcess(words, status, out, err)
+
+    def json(self, words, status=0, **options):
+        return json.loads(self(f"{words} --format json", status, **options).stdout)
+
+    def refusal(self, words):
+        done = self(words, status=2)
+        assert not done.stdout
+        assert len(done.stderr.splitlines()) == 1, done.stderr
+        return done.stderr
+
+    def leftovers(self):
+        """The temporary files and the processes of this test's commands."""
+        ours = []
+        for process in psutil.process_iter(["environ", "status"]):
+            inside = (process.info["environ"] or {}).get("TMPDIR", "").startswith(str(self.temp))
+            if inside and process.pid != os.getpid() and process.info["status"] != psutil.STATUS_ZOMBIE:
+                ours.append(process)
+        return [*self.temp.iterdir(), *ours]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def codes(holder):
+    return {finding["code"] for finding in holder["findings"]}
+
+
+def of_metric(document, metric="latency"):
+    return [each for each in document["comparisons"] if each["metric"] == metric]

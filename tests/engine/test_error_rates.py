@@ -1,0 +1,76 @@
+"""The promised error rates, through the real loop on simulated machines. Every experiment is seeded."""
+
+import pytest
+from simulation import CALL, Machine, Virtual, experiment
+
+from infermeter.effort import Effort, Rules
+from infermeter.engine.plan import make_plan
+
+MACHINES = {
+    "quiet": Machine(),
+    "drift": Machine(drift=0.1),
+    "bursts": Machine(burst=1.0),
+    "heavy tails": Machine(noise=0.05, heavy_tails=True),
+    "per-process offsets": Machine(per_process=0.06),
+    "unlucky processes": Machine(unlucky=0.1),
+    "one side in memory": Machine(room=1, drift=0.02),
+    "all at once": Machine(noise=0.05, per_process=0.03, drift=0.05, burst=1.0, heavy_tails=True, unlucky=0.05),
+}
+
+
+def comparisons(machine, factor, trials, **settings):
+    return [experiment(Virtual(machine, seed), [1, factor], **settings).comparisons[0] for seed in range(trials)]
+
+
+def share(found, condition):
+    return sum(map(condition, found)) / len(found)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_identical_sides_are_rarely_called_different(machine):
+    # Without a margin, `same` cannot hide an interval that misses.
+    found = comparisons(MACHINES[machine], 1, 600, rules=Rules(margin=0))
+    assert share(found, lambda c: c.verdict in ("faster", "slower")) <= 0.05
+
+
+@pytest.mark.parametrize("machine", ["quiet", "all at once"])
+def test_intervals_cover_a_real_difference_although_sampling_stops_early(machine):
+    assert share(comparisons(MACHINES[machine], 1.03, 400), lambda c: c.low <= 1.03 <= c.high) >= 0.93
+
+
+def test_same_is_rarely_claimed_at_the_edge_of_the_margin():
+    found = comparisons(Machine(per_process=0.005), 1.021, 400)
+    assert share(found, lambda c: c.verdict == "same") <= 0.05
+
+
+def test_the_gate_rarely_trips_at_its_threshold_and_trips_beyond_it():
+    rules = Rules(fail_if_slower=0.03)
+    assert share(comparisons(Machine(), 1.03, 400, rules=rules), lambda c: c.gate.state == "tripped") <= 0.05
+    assert share(comparisons(Machine(), 1.08, 100, rules=rules), lambda c: c.gate.state == "tripped") >= 0.95
+
+
+@pytest.mark.parametrize(("factor", "margin", "seconds", "wanted"), [(1.03, 0.02, 2.5, 0.9), (1.01, 0.005, 10, 0.8)])
+def test_a_planted_difference_is_found(factor, margin, seconds, wanted):
+    # 1.6% between the two processes of a pair.
+    settings = {"effort": Effort(time=seconds, warmup=1), "rules": Rules(margin=margin)}
+    found = comparisons(Machine(per_process=0.016 / 2**0.5), factor, 100, **settings)
+    assert share(found, lambda c: c.verdict == "slower") >= wanted
+
+
+def test_many_cases_and_candidates_share_one_error_rate():
+    plan = make_plan("virtual", {"batch": "1,2,3,4,5"}, ["seed=1", "seed=2"])
+    settings = {"effort": Effort(time=0.6, warmup=1), "rules": Rules(margin=0)}
+
+    def family_errs(family, alpha):
+        records = [experiment(Virtual(Machine(), 5 * family + i), [1, 1, 1], alpha=alpha, **settings) for i in range(5)]
+        return any(c.verdict in ("faster", "slower") for record in records for c in record.comparisons)
+
+    assert share(range(300), lambda family: family_errs(family, plan.alpha)) <= 0.05
+    assert share(range(60), lambda family: family_errs(family, 0.05)) > 0.15  # what the sharing prevents
+
+
+@pytest.mark.parametrize("machine", [Machine(), Machine(per_process=0.03), Machine(noise=0.1, per_process=0.01)])
+def test_one_sides_interval_covers_its_median_although_it_stops_when_narrow(machine):
+    effort = Effort(time=4, warmup=1)
+    found = [experiment(Virtual(machine, seed), [1], effort).results[0].metrics["latency"] for seed in range(400)]
+    assert share(found, lambda latency: latency.low <= CALL <= latency.high) >= 0.93

@@ -1,0 +1,137 @@
+"""What the loop decides, on a virtual clock."""
+
+import statistics
+
+import pytest
+from simulation import CALL, Machine, Virtual, experiment
+
+from infermeter.effort import Effort, Rules
+
+STEADY = Machine(noise=0.002, per_process=0.001)
+
+
+def values(result, phase):
+    return [value for block in result.samples if block.phase == phase for value in block.values]
+
+
+def alone(machine=STEADY, shape=lambda n: 1.0, factor=1, **effort):
+    return experiment(Virtual(machine, 0, shape), [factor], Effort(**effort)).results[0]
+
+
+def codes(result):
+    return {finding.code for finding in result.findings}
+
+
+def test_sampling_stops_when_the_interval_is_narrow():
+    result = alone(time=10)
+    assert result.metrics["latency"].processes == 5
+    assert sum(values(result, "timed")) < 1.1
+    assert codes(result) == {"few_samples"}
+
+
+def test_sampling_stops_when_the_time_is_spent_and_says_so():
+    result = alone(Machine(per_process=0.2), time=2)
+    assert 1.7 < sum(values(result, "timed")) <= 2
+    assert "imprecise" in codes(result)
+
+
+def test_every_statistic_follows_from_the_kept_samples():
+    result = alone(Machine(noise=0.1), iterations=701, warmup=3)
+    timed, latency = values(result, "timed"), result.metrics["latency"]
+    cuts = statistics.quantiles(timed, n=100, method="inclusive")
+    assert (latency.count, len(values(result, "warmup"))) == (701, 3 * latency.processes)
+    assert [latency.value, latency.mean, latency.stdev, latency.min, latency.max] == pytest.approx(
+        [statistics.median(timed), statistics.fmean(timed), statistics.stdev(timed), min(timed), max(timed)]
+    )
+    assert [latency.p50, latency.p90, latency.p95, latency.p99] == pytest.approx(
+        [cuts[p - 1] for p in (50, 90, 95, 99)]
+    )
+    assert latency.unsupported is None
+    assert result.metrics["throughput"].value == pytest.approx(1 / latency.value)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [lambda n: 4.0 if n < 25 else 1.0, lambda n: 1 + 3 * 0.9**n, lambda n: 50.0 if n < 3 else 1.0],
+    ids=["plateau", "decay", "three slow calls"],
+)
+def test_warm_up_is_detected_in_every_process(shape):
+    result = alone(shape=shape)
+    assert result.metrics["latency"].max < 1.06 * CALL
+    assert max(values(result, "warmup")) > 2 * CALL
+
+
+def test_calls_that_never_settle_are_a_finding():
+    assert "never_settled" in codes(alone(shape=lambda n: 1 + n / 20))
+
+
+def test_drift_within_processes_and_over_the_run_are_findings():
+    within = alone(shape=lambda n: 1 + n / 200, warmup=1)
+    over = alone(Machine(noise=0.002, per_process=0.001, drift=0.1), warmup=1)
+    assert [f.message.split(",")[0] for f in within.findings if f.code == "drift"] == ["Within each process"]
+    assert ["over the run" in f.message for f in over.findings if f.code == "drift"] == [True]
+
+
+def test_a_busy_machine_is_a_finding():
+    assert "busy_machine" in codes(alone(Machine(neighbours=1000)))
+
+
+def test_a_call_longer_than_the_budget_gives_one_sample_and_no_interval():
+    result = alone(factor=1000, time=1)
+    assert (result.metrics["latency"].count, result.metrics["latency"].low) == (1, None)
+    assert "one_round" in codes(result)
+
+
+def test_without_a_limit_slow_calls_get_an_interval():
+    assert alone(factor=600).metrics["latency"].processes == 5
+
+
+def test_sides_take_turns_in_a_seeded_random_order():
+    def order(seed):
+        record = experiment(Virtual(STEADY, seed), [1, 1])
+        blocks = [(b.start, r.side) for r in record.results for b in r.samples if b.phase == "timed"]
+        return [side for _, side in sorted(blocks)]
+
+    pairs = list(zip(order(0)[::2], order(0)[1::2]))
+    assert set(pairs) == {(0, 1), (1, 0)}
+    assert order(0) == order(0) != order(1)
+
+
+def test_the_first_call_after_a_switch_is_kept_but_not_counted():
+    result = experiment(Virtual(STEADY, 0), [1, 1]).results[1]
+    assert len(values(result, "switch")) == sum(block.phase == "timed" for block in result.samples)
+    assert result.metrics["latency"].count == len(values(result, "timed"))
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(0.5, "faster"), (1.0, "same"), (1.01, "same"), (1.3, "slower")])
+def test_a_clear_case_stops_at_the_first_look(factor, verdict):
+    comparison = experiment(Virtual(STEADY, 0), [1, factor], Effort(time=10)).comparisons[0]
+    assert (comparison.verdict, comparison.rounds) == (verdict, 5)
+    assert comparison.ratio == pytest.approx(factor, rel=0.005)
+
+
+def test_a_gate_keeps_sampling_after_the_verdict_is_known():
+    def run(**rules):
+        return experiment(Virtual(Machine(per_process=0.004), 1), [1, 1.2], rules=Rules(**rules)).comparisons[0]
+
+    gated = run(fail_if_slower=0.2)
+    assert run().rounds == 5 < gated.rounds
+    assert gated.gate.state == "undecided"
+    assert gated.more_time > 0
+
+
+def test_the_extra_time_that_is_advised_usually_settles_it():
+    machine, settled = Machine(per_process=0.03), []
+    for seed in range(40):
+        first = experiment(Virtual(machine, seed), [1, 1], Effort(time=1, warmup=1)).comparisons[0]
+        if first.verdict == "inconclusive":
+            effort = Effort(time=1 + first.more_time, warmup=1)
+            settled.append(experiment(Virtual(machine, 100 + seed), [1, 1], effort).comparisons[0].verdict == "same")
+    assert len(settled) > 20
+    assert sum(settled) / len(settled) > 0.6
+
+
+def test_sides_that_do_not_fit_together_alternate_and_say_so():
+    record = experiment(Virtual(Machine(room=1), 0), [1, 1.5])
+    assert (record.comparisons[0].method, record.comparisons[0].verdict) == ("alternating", "slower")
+    assert "alternating" in codes(record.results[0])

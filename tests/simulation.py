@@ -1,0 +1,124 @@
+"""Workers on a virtual clock, so that the real loop can run thousands of experiments whose truth is known."""
+
+import math
+import random
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from infermeter.analysis.group import Context, analyse_group
+from infermeter.case import Case
+from infermeter.effort import Effort, Rules
+from infermeter.engine.loop import Loop
+from infermeter.record import Run
+from infermeter.runtimes import Setup
+
+CALL = 0.005
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Each is a deviation in logarithms, unless it says otherwise."""
+
+    noise: float = 0.02
+    per_process: float = 0.016
+    #: Growth a second.
+    drift: float = 0.0
+    #: How much slower calls are in a burst.
+    burst: float = 0.0
+    heavy_tails: bool = False
+    #: The share of processes that are 30% slower all their life.
+    unlucky: float = 0.0
+    #: Cores that others keep busy.
+    neighbours: float = 0.0
+    #: How many workers fit in memory.
+    room: int = 99
+
+
+class Virtual:
+    """`shape(n)` multiplies the time of a process's n-th call."""
+
+    isolated = True
+    scratch = Path("/nonexistent")
+
+    def __init__(self, machine, seed, shape=lambda n: 1.0):
+        self.machine, self.shape = machine, shape
+        self.chance = random.Random(seed)
+        self.now = self.burst_ends = 0.0
+        self.in_burst = False
+        self.workers = []
+
+    def open(self, case, fingerprint):
+        self.now += 0.02
+        self.workers.append(VirtualWorker(self, case.params.get("factor", 1.0)))
+        return self.workers[-1], {"setup": EMPTY, "device_uuid": None}
+
+    def keep(self, cases):
+        pass
+
+    def fits(self, size):
+        return sum(not worker.closed for worker in self.workers) < self.machine.room
+
+    def clock(self):
+        return self.now
+
+    def busy(self):
+        return self.now * self.machine.neighbours
+
+    def slowness(self):
+        machine, chance = self.machine, self.chance
+        while machine.burst and self.now >= self.burst_ends:
+            self.in_burst = not self.in_burst
+            self.burst_ends += chance.expovariate(1 / (0.1 if self.in_burst else 0.2))
+        noise = chance.gauss(0, machine.noise)
+        if machine.heavy_tails:
+            noise = min(noise / abs(chance.gauss(0, 1)), 3) if noise > 0 else noise
+        return math.exp(noise + machine.drift * self.now) * (1 + machine.burst * self.in_burst)
+
+
+EMPTY = asdict(Setup())
+
+
+class VirtualWorker:
+    def __init__(self, world, factor):
+        self.world, self.pid, self.calls = world, len(world.workers), 0
+        self.closed = self.paused = False
+        luck = world.chance.gauss(0, world.machine.per_process) + 0.3 * (world.chance.random() < world.machine.unlucky)
+        self.seconds = CALL * factor * math.exp(luck)
+
+    def call(self):
+        span = self.seconds * self.world.shape(self.calls) * self.world.slowness()
+        self.calls += 1
+        self.world.now += span
+        return span
+
+    def ask(self, op, phase, expect=0.0, most=0, seconds=None, drop=False, **rest):
+        assert not self.paused and not self.closed
+        if op == "first_call":
+            return {"seconds": self.call(), "peak": 1000, "setup": EMPTY}
+        if op != "block":
+            return {"setup": EMPTY, "cpu": 0.0, "peak": 1000, "device_peaks": {}}
+        dropped, values = [self.call()] if drop else [], [self.call()]
+        spent = sum(dropped) + values[0]
+        while len(values) < most and (seconds is None or spent + values[-1] <= seconds):
+            values.append(self.call())
+            spent += values[-1]
+        return {"dropped": dropped, "values": values, "cpu": 0.0, "core": None}
+
+    def pause(self):
+        self.paused = True
+
+    def resume(self):
+        self.paused = False
+
+    def close(self):
+        self.closed = True
+
+
+def experiment(world, factors, effort=None, rules=None, alpha=0.05):
+    """The record of sides that take `factors` times as long as `CALL`."""
+    effort, rules = effort or Effort(time=1.3, warmup=1), rules or Rules()
+    seed = world.chance.randrange(10**6)
+    cases = [Case("virtual", seed=seed, params={"factor": factor}) for factor in factors]
+    outcome = Loop(cases, world, effort, rules, alpha).run()
+    context = Context(Run("run", {}), "group", ["", *map(str, factors[1:])], (), effort, rules, [])
+    return analyse_group(cases, [{}] * len(cases), outcome, context)
