@@ -22,14 +22,13 @@ from pathlib import Path
 import subjects
 from neighbour import bursty_neighbour
 from scipy import stats
+from side_by_side import new_pool
 
 import infermeter
 from infermeter.analysis.group import Context, analyse_group
 from infermeter.case import Case
 from infermeter.effort import Effort, Rules
 from infermeter.engine.loop import Loop
-from infermeter.engine.pool import Pool
-from infermeter.engine.workspace import Workspace
 from infermeter.record import Run
 
 HERE = Path(__file__).resolve().parent
@@ -63,14 +62,6 @@ def sides(row, seed, python=None):
     ]
 
 
-def new_pool(stack):
-    workspace = Workspace()
-    stack.callback(workspace.close)
-    pool = Pool(workspace, timeout=120)
-    stack.callback(pool.close)
-    return pool
-
-
 @cache
 def shared_pool():
     """Both sides are forks of one server, so trials can share it and spare the import."""
@@ -87,7 +78,7 @@ def other_interpreter():
     """A second environment, which sees torch but not infermeter."""
     folder = scratch() / "other"
     venv.create(folder, symlinks=True)
-    next(folder.glob("lib/*/site-packages"), None).joinpath("torch.pth").write_text(site.getsitepackages()[0])
+    next(folder.glob("lib/*/site-packages")).joinpath("torch.pth").write_text(site.getsitepackages()[0])
     return str(folder / "bin" / "python")
 
 

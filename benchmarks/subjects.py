@@ -34,3 +34,40 @@ def encoder(planted=0.0, seed=0):
         return output
 
     return call
+
+
+def feed_forward():
+    """Two transformer feed-forward blocks: short enough for any cost of the harness to show."""
+    import torch
+
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(256, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 256)]
+    layers += [torch.nn.Linear(256, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 256)]
+    return torch.nn.Sequential(*layers).eval(), (torch.randn(128, 256),)
+
+
+def feed_forward_in_jax():
+    import jax
+    import numpy
+
+    def blocks(weights, x):
+        for up, down in weights:
+            x = jax.nn.gelu(x @ up) @ down
+        return x
+
+    def draw(*shape):
+        return numpy.random.default_rng(0).standard_normal(shape, "float32") / shape[0] ** 0.5
+
+    return blocks, ([(draw(256, 1024), draw(1024, 256)) for _ in range(2)], draw(128, 256))
+
+
+def watch_controller(log):
+    """Each call notes how much CPU time the controller, which is this worker's parent, has had."""
+    import os
+
+    def call():
+        time.sleep(0.01)
+        with open(f"/proc/{os.getppid()}/schedstat") as used, open(log, "a") as file:
+            print(os.getpid(), time.monotonic_ns(), used.read().split()[0], file=file)
+
+    return call

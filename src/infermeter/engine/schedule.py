@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from infermeter.effort import Effort
 from infermeter.stats.sequential import FIRST_LOOK
 
 _MOST_ROUNDS = 64
 _LONGEST_DEFAULT = 60.0
-# The least time for one side in a round, and in a block.
-_ALONE_ROUND = 0.2
-_PAIRED_ROUND, _PAIRED_BLOCK = 0.08, 0.006
-_LIVE_ROUND, _LIVE_BLOCK = 0.005, 0.001
-_CALLS_IN_BLOCK = 3
 _MOST_FIXED_CYCLES = 10
 # Refilling the caches after a switch takes milliseconds, which a longer call does not feel.
 _SWITCH_MATTERS = 0.25
+
+
+class _Least(NamedTuple):
+    """Seconds for one side in a round and in a block, and calls in a block."""
+
+    round: float
+    block: float
+    calls: int
+
+
+_ALONE = _Least(0.2, 0.2, 3)
+_PROCESSES = _Least(0.08, 0.006, 3)
+# A switch within a process is nearly free, and the closer two blocks lie, the more noise cancels.
+_LIVE = _Least(0.005, 0.0004, 2)
 
 
 @dataclass(frozen=True)
@@ -47,11 +57,9 @@ def make_schedule(effort: Effort, call: float, overhead: float, interleaved: boo
         return Schedule(effort.budget, rounds, cycles, samples=effort.iterations)
     # Unless the user set a limit, slow calls get the time that a first interval needs.
     budget = effort.time or min(max(effort.budget, (FIRST_LOOK + 1) * call), _LONGEST_DEFAULT)
-    least_round, least_block = (_PAIRED_ROUND, _PAIRED_BLOCK) if isolated else (_LIVE_ROUND, _LIVE_BLOCK)
-    if not interleaved:
-        least_round = _ALONE_ROUND
-    least_block = max(least_block, call * (_CALLS_IN_BLOCK if drops_first_call(call) else 1))
-    wanted = max(least_round, least_block, overhead if isolated else 0.0, budget / _MOST_ROUNDS)
+    least = _ALONE if not interleaved else _PROCESSES if isolated else _LIVE
+    least_block = max(least.block, call * (least.calls if drops_first_call(call) else 1))
+    wanted = max(least.round, least_block, overhead if isolated else 0.0, budget / _MOST_ROUNDS)
     one_sample = call * (2 if interleaved and drops_first_call(call) else 1)
     rounds = max(1, min(max(FIRST_LOOK, int(budget / wanted)), int(budget / one_sample)))
     cycles = max(1, int(budget / rounds / least_block)) if interleaved else 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from infermeter.errors import UsageError, suggestion
 from infermeter.plugins import plugged_in
@@ -25,15 +26,13 @@ NAMES = tuple(_WRITERS)
 
 
 def writer(name: str) -> Writer:
-    found: Writer
     if name in _WRITERS:
         module, function, _ = _WRITERS[name]
-        found = getattr(importlib.import_module(f"infermeter.formats.{module}"), function)
-    elif name in plugged_in("formats"):
-        found = plugged_in("formats")[name].load()
-    else:
-        raise UsageError(f"There is no format {name}. {suggestion(name, [*_WRITERS, *plugged_in('formats')])}")
-    return found
+        return cast(Writer, getattr(importlib.import_module(f"infermeter.formats.{module}"), function))
+    others = plugged_in("formats")
+    if name not in others:
+        raise UsageError(f"There is no format {name}. {suggestion(name, [*_WRITERS, *others])}")
+    return cast(Writer, others[name].load())
 
 
 def choose_format(name: str | None, path: Path | None) -> str:

@@ -51,9 +51,10 @@ def _widths(table: Table) -> list[int]:
 
 def _fitting(table: Table, width: int) -> list[Table]:
     """A table that is too wide goes on below, under its key columns again. No number is ever cut."""
-    for name in _DISPENSABLE:
-        if name in table.header[table.keys :] and sum(_widths(table)) + len(_GAP) * (len(table.header) - 1) > width:
-            table = table.select([c for c, head in enumerate(table.header) if c < table.keys or head != name])
+    for count in range(len(_DISPENSABLE) + 1):
+        spared = table.select([c for c, name in enumerate(table.header) if c < table.keys or name not in _DISPENSABLE[:count]])
+        if sum(_widths(spared)) + len(_GAP) * (len(spared.header) - 1) <= width:
+            return [spared]
     widths = [each + len(_GAP) for each in _widths(table)]
     room = width + len(_GAP) - sum(widths[: table.keys])
     pieces: list[list[int]] = [[]]

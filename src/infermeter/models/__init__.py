@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
 from infermeter.case import Case
+from infermeter.errors import UsageError, install_line
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,11 @@ def source_name(model: str) -> str:
 
 
 def source(name: str) -> Source:
-    return cast(Source, importlib.import_module(f"infermeter.models.{name}"))
+    try:
+        return cast(Source, importlib.import_module(f"infermeter.models.{name}"))
+    except ModuleNotFoundError as error:
+        extra = "onnx" if name == "onnx_file" else "torch"
+        raise UsageError(f"This kind of model needs {error.name}: {install_line(extra)}") from None
 
 
 def is_module(value: object) -> bool:

@@ -47,7 +47,7 @@ def _chapters(record: Record) -> list[Record]:
 
 def _chapter(record: Record) -> Page:
     labels = Labels(record)
-    sections = [
+    sections: Page = [
         _heading(record, labels),
         *comparison_sections(record, labels),
         *result_sections(record, labels),

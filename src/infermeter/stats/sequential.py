@@ -13,7 +13,8 @@ from infermeter.stats.student import critical_t
 
 FIRST_LOOK = 5
 _LOOK_GROWTH = 1.5
-_POWER_Z = 0.84  # 80% power
+# For 95% power at one bound. `same` must clear two, and the spread is itself a guess from few rounds.
+_POWER_Z = 1.645
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def room_for_verdict(ratio: float, margin: float) -> float:
 
 
 def rounds_to_settle(logs: Sequence[float], room: float, alpha: float) -> int:
-    """How many rounds like these bring the interval within `room`, four times in five."""
+    """How many rounds like these will probably bring the interval within `room`."""
     spread, rounds = trimmed(logs)[1] * math.sqrt(len(logs)), len(logs) + 1
     while (critical_t(alpha, rounds - 1) + _POWER_Z) * spread / math.sqrt(rounds) > room and rounds < 1e6:
         rounds = math.ceil(rounds * 1.2)

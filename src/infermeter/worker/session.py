@@ -22,7 +22,7 @@ from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.outputs import inspect_output
 from infermeter.worker.placement import current_core, move_to
 from infermeter.worker.redirect import Redirect
-from infermeter.worker.timing import time_calls
+from infermeter.worker.timing import time_calls, time_transfer
 from infermeter.workloads import call as workload
 
 _MOST_FRAMES = 8
@@ -134,13 +134,14 @@ class Session:
 
     def block(self, most: int, seconds: float | None, calls: int, drop: bool, core: int | None) -> Reply:
         runner = self._prepared.runner
-        if core is not None and not self._live:
+        if core is not None:
             move_to(core)
         with runner.context():
             dropped = time_calls(runner.call, 1, None, calls) if drop else []
             left = None if seconds is None else seconds - sum(dropped) * calls
             values = time_calls(runner.call, most, left, calls)
-        return {"dropped": dropped, "values": values, "cpu": _cpu_seconds(), "core": current_core()}
+        core = None if self._live else current_core()
+        return {"dropped": dropped, "values": values, "cpu": _cpu_seconds(), "core": core}
 
     def review(self, phase_name: str) -> Reply:
         return {"setup": asdict(self._prepared.runner.review(phase_name)), "cpu": _cpu_seconds()}
@@ -152,11 +153,8 @@ class Session:
         setup = runner.review("timed")
         if inspect:
             with runner.context():
-                result = runner.call()
-                # Timed before anything else touches it: a runtime may keep an output's host copy.
-                (transfer,) = time_calls(lambda: runner.to_host(result), 1, None, 1)
-                findings = self._inspect(result, outputs)
-            phases = {"output_transfer": transfer} if runner.transfers else {}
+                findings = self._inspect(runner.call(), outputs)
+                phases = {"output_transfer": time_transfer(runner.call, runner.to_host)} if runner.transfers else {}
             setup = setup.merged(Setup(phases=phases, findings=findings))
         return {**reply, "setup": asdict(setup)}
 

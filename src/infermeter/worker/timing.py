@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from itertools import repeat
 from time import perf_counter_ns
 from typing import Any
@@ -31,3 +32,12 @@ def time_calls(call: Callable[[], Any], most: int, seconds: float | None, calls:
         spans.append(span)
         spent += span
     return [max(span, 1) / calls / 1e9 for span in spans]
+
+
+def time_transfer(call: Callable[[], Any], to_host: Callable[[Any], Any]) -> float:
+    """The median of a few, or one if calls are slow. Each takes a new output: a runtime may keep a host copy."""
+    began = perf_counter_ns()
+    spans: list[float] = []
+    while len(spans) < 5 and perf_counter_ns() - began < 0.5e9:
+        spans += time_calls(partial(to_host, call()), 1, None, 1)
+    return sorted(spans)[(len(spans) - 1) // 2]

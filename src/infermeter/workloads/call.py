@@ -167,7 +167,8 @@ def convert(built: Built, cache: Sequence[str], inputs: Path) -> dict[str, Any] 
     if artifact is None:
         return None
     write_tensors(inputs, tensor_inputs(program))
-    setup = asdict(built.setup.merged(artifact.setup))
+    unloaded = Setup(built.setup.facts, reasons={"load": "this runtime loads its export, as part of compile"})
+    setup = asdict(unloaded.merged(artifact.setup))
     return {"data": artifact.data, "setup": setup, "inputs": str(inputs), "threads": built.case.threads}
 
 

@@ -1,0 +1,55 @@
+"""What the benchmarks share. Their intervals come from SciPy, and not from the code under test."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from scipy import stats
+
+from infermeter.engine.pool import Pool
+from infermeter.engine.workspace import Workspace
+from infermeter.telemetry import TELEMETRY_OFF
+
+os.environ.update(TELEMETRY_OFF)
+HERE = Path(__file__).resolve().parent
+SUBJECTS = HERE / "subjects.py"
+INFERMETER = Path(sys.executable).with_name("infermeter")
+
+
+def new_pool(stack):
+    workspace = Workspace()
+    stack.callback(workspace.close)
+    pool = Pool(workspace, timeout=600)
+    stack.callback(pool.close)
+    return pool
+
+
+def timed(*command, folder=None):
+    """A command's wall time and its output."""
+    start = time.perf_counter()
+    done = subprocess.run(command, check=True, capture_output=True, text=True, cwd=folder)
+    return time.perf_counter() - start, done.stdout
+
+
+def run(folder, *words):
+    seconds, out = timed(INFERMETER, "run", *words, "--format", "json", folder=folder)
+    return seconds, json.loads(out)
+
+
+def ratio(ratios):
+    """The geometric mean of independent ratios, with its 95% interval."""
+    logs = [math.log(each) for each in ratios]
+    low, high = stats.ttest_1samp(logs, 0).confidence_interval()
+    return f"{math.exp(sum(logs) / len(logs)):.3f} ({math.exp(low):.3f} to {math.exp(high):.3f}, n={len(logs)})"
+
+
+def main(benchmarks):
+    """Run those that are named on the command line, or all."""
+    for benchmark in benchmarks:
+        if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            for what, figure in benchmark():
+                print(f"| {what} | {figure} |", flush=True)
