@@ -75,7 +75,7 @@ def paired(first, second, seconds, block):
 
 
 def against_hand(name, pool, folder):
-    block = 0.12 if name == "roberta" else 0.015
+    block = 0.15 if name == "roberta" else 0.03
     with hand_written(name, folder) as theirs, warm_side(CASES[name], pool) as side:
         return paired(lambda: statistics.median(turn(side, block, side)), lambda: theirs(block), 3, block)
 
@@ -96,10 +96,10 @@ def against_alone(case, other, pool):
             return statistics.median(turn(side, block, rival))
 
         def alone():
-            values = turn(side, 4 * block, None)
+            values = turn(side, 3 * block, None)
             return statistics.median(values[len(values) // 2 :])
 
-        return paired(interleaved, alone, 3, 3 * block)
+        return paired(interleaved, alone, 4, 2.5 * block)
 
 
 def interleaving():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from infermeter.effort import Effort
 from infermeter.stats.sequential import FIRST_LOOK
@@ -13,20 +12,8 @@ _LONGEST_DEFAULT = 60.0
 _MOST_FIXED_CYCLES = 10
 # Refilling the caches after a switch takes milliseconds, which a longer call does not feel.
 _SWITCH_MATTERS = 0.25
-
-
-class _Least(NamedTuple):
-    """Seconds for one side in a round and in a block, and calls in a block."""
-
-    round: float
-    block: float
-    calls: int
-
-
-_ALONE = _Least(0.2, 0.2, 3)
-_PROCESSES = _Least(0.08, 0.006, 3)
-# A switch within a process is nearly free, and the closer two blocks lie, the more noise cancels.
-_LIVE = _Least(0.005, 0.0004, 2)
+# The least seconds for one side in a round.
+_ALONE_ROUND, _PAIRED_ROUND, _LIVE_ROUND = 0.2, 0.08, 0.005
 
 
 @dataclass(frozen=True)
@@ -49,6 +36,16 @@ def drops_first_call(call: float) -> bool:
     return call < _SWITCH_MATTERS
 
 
+def _shortest_block(call: float, isolated: bool) -> float:
+    """The closer two blocks lie, the more noise cancels; but a block must outlast the effect of the switch."""
+    if not drops_first_call(call):
+        return call
+    if not isolated and call < 0.001:  # within a process, a switch between small calls costs next to nothing
+        return max(0.0004, 2 * call)
+    # The caches take about four short calls to recover, and the block's median must lie beyond those.
+    return max(0.006, 3 * call, min(12 * call, 0.06))
+
+
 def make_schedule(effort: Effort, call: float, overhead: float, interleaved: bool, isolated: bool) -> Schedule:
     """`call` is the slowest side's seconds a call, and `overhead` its seconds to get a fresh worker ready."""
     if effort.iterations:
@@ -57,9 +54,9 @@ def make_schedule(effort: Effort, call: float, overhead: float, interleaved: boo
         return Schedule(effort.budget, rounds, cycles, samples=effort.iterations)
     # Unless the user set a limit, slow calls get the time that a first interval needs.
     budget = effort.time or min(max(effort.budget, (FIRST_LOOK + 1) * call), _LONGEST_DEFAULT)
-    least = _ALONE if not interleaved else _PROCESSES if isolated else _LIVE
-    least_block = max(least.block, call * (least.calls if drops_first_call(call) else 1))
-    wanted = max(least.round, least_block, overhead if isolated else 0.0, budget / _MOST_ROUNDS)
+    least_round = _ALONE_ROUND if not interleaved else _PAIRED_ROUND if isolated else _LIVE_ROUND
+    least_block = _shortest_block(call, isolated)
+    wanted = max(least_round, least_block, overhead if isolated else 0.0, budget / _MOST_ROUNDS)
     one_sample = call * (2 if interleaved and drops_first_call(call) else 1)
     rounds = max(1, min(max(FIRST_LOOK, int(budget / wanted)), int(budget / one_sample)))
     cycles = max(1, int(budget / rounds / least_block)) if interleaved else 1
