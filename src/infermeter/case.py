@@ -15,6 +15,8 @@ DTYPES = ("float32", "float16", "bfloat16", "float64")
 DEFAULT_BATCH = 1
 DEFAULT_SEQ = 128
 DEFAULT_SEED = 0
+#: `--batch max`. The controller turns it into a number before any worker sees the case.
+MAX_BATCH: Any = "max"
 
 
 @dataclass(frozen=True)

@@ -47,14 +47,16 @@ def percent(share: float) -> str:
 
 
 def rough_percent(share: float) -> str:
+    if share >= 10:
+        return ">999%"
     return "<0.1%" if share < 0.001 else f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"
 
 
-def ratio_texts(value: float, low: float, high: float) -> tuple[str, str, str]:
-    """The bounds are rounded outwards, with enough places to show on which side of 1 they lie."""
+def ratio_texts(value: float, low: float, high: float, sided: bool) -> tuple[str, str, str]:
+    """The bounds are rounded outwards; if `sided`, with enough places to show that they lie above 1."""
     width = high - low
     places = 1 if width > 2 else 2 if width > 0.02 else 3
-    while places < 5 and (0 < low - 1 < 10**-places or 0 < 1 - high < 10**-places):
+    while places < 5 and (value < 10 ** (1 - places) / 2 or (sided and low - 1 < 10**-places)):
         places += 1
     scale = 10**places
     outer = math.floor(round(low * scale, 6)) / scale, math.ceil(round(high * scale, 6)) / scale

@@ -74,6 +74,7 @@ def test_ending_the_controller_leaves_nothing_and_resume_goes_on(cli, folder, nu
     document = cli.json(f"{words} --resume")
     assert [result["case"]["params"]["name"] for result in document["results"]] == list("aabbcc")
     assert set(measured(folder)) == {"b", "c"}
+    assert [summary["cases"] for summary in document["summaries"]] == [3]
     (kept,) = folder.glob(".infermeter/*.jsonl")
     assert cli.json(f"show {kept}")["comparisons"] == document["comparisons"]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from infermeter.analysis.metrics import by_round
-from infermeter.case import Case
+from infermeter.case import Case, flag
 from infermeter.digits import half_width, percent, rough_percent
 from infermeter.effort import DEFAULT_UNCERTAINTY, Effort
 from infermeter.record import Block, Finding, Metric
@@ -57,12 +57,12 @@ def side_findings(case: Case, trace: Trace, latency: Metric, outcome: Outcome, e
 
 
 def _not_applied(case: Case, trace: Trace) -> Iterator[Finding]:
-    for name in ("dtype", "device", "threads"):
+    for name in ("dtype", "device", "threads", "matmul_precision"):
         asked, used = getattr(case, name), trace.facts.get(name)
         if asked and used and asked not in (used, str(used).partition(":")[0]):
             yield Finding(
                 "not_applied",
-                f"--{name} {asked} was asked for, but {used} was used. Check that the model honours it.",
+                f"{flag(name)} {asked} was asked for, but {used} was used. Check that the model honours it.",
             )
 
 

@@ -20,6 +20,8 @@ from infermeter.trace import Outcome, Trace
 _ALSO_COMPARED = ("peak_memory", "peak_device_memory", "energy")
 # Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ.
 _MEMORY_ALLOWANCE = 0.005
+# A cold worker also holds the pages of libraries that only their import touched, and a fork does not.
+_COLD_ALLOWANCE = 1.0
 _AT_EVERY_START = ("lower", "compile", "first_call")
 _ONCE = ("export", "quantize")
 _MUST_AGREE = ("dtype", "threads", "device", "matmul_precision")
@@ -52,10 +54,13 @@ def compare_sides(
         break_even_calls_with_export=_break_even(base.result, other.result, latency, _AT_EVERY_START + _ONCE),
         findings=list(_unfairness(base, other)),
     )
+    allowance = (
+        _MEMORY_ALLOWANCE if base.trace.facts.get("start") == other.trace.facts.get("start") else _COLD_ALLOWANCE
+    )
     for name in _ALSO_COMPARED:
         ours, theirs = (side.result.metrics[name].values or [] for side in (base, other))
         if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
-            ratio = from_rounds(logs, outcome.alpha).widened(_MEMORY_ALLOWANCE if name == "peak_memory" else 0.0)
+            ratio = from_rounds(logs, outcome.alpha).widened(allowance if name == "peak_memory" else 0.0)
             yield judge(base.result, other.result, name, ratio, rules, rounds=len(logs), **common)
 
 

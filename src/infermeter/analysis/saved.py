@@ -167,7 +167,7 @@ def _compare_pair(old: Result, now: Result, rules: Rules, alpha: float, drift: f
             findings.append(
                 Finding("busy_machine", "A side ran on a busy machine, so the interval is wider still. Use --vs.")
             )
-        yield judge(old, now, name, ratio, rules, method="saved", alpha=alpha, findings=findings)
+        yield judge(old, now, name, ratio, rules, change=now.change, method="saved", alpha=alpha, findings=findings)
 
 
 def _allow_for_load(ratio: Estimate, old: Result, now: Result) -> Estimate:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 
 from infermeter.analysis.verdicts import estimate_of, sentence, verdict_of
@@ -29,10 +30,15 @@ def by_candidate(record: Record) -> list[list[Comparison]]:
     """The latency comparisons, gathered by what was compared with what."""
     results = {result.id: result for result in record.results}
     gathered: dict[object, list[Comparison]] = {}
+    seen: Counter[object] = Counter()
     for each in record.comparisons:
         if each.metric == "latency":
             base, other = results.get(each.baseline), results.get(each.candidate)
-            key = (base.run, base.side, other.side) if base and other and each.method != "saved" else each.change
+            key: object = each.change
+            if base and other and each.method != "saved":
+                # Not by run: a resumed sweep spans several. A case that comes again begins another summary.
+                seen[base.group, other.side] += 1
+                key = (str(base.case.get("model")), base.side, other.side, each.change, seen[base.group, other.side])
             gathered.setdefault(key, []).append(each)
     return list(gathered.values())
 
@@ -62,14 +68,16 @@ class BestBatch:
 
 
 def best_batches(record: Record) -> list[BestBatch]:
-    """For each sweep over batch sizes, the one with the highest throughput."""
-    sweeps: dict[str, list[Result]] = {}
+    """For each sweep over batch sizes, the one with the highest throughput. A batch's latest result counts."""
+    if any(each.method == "saved" for each in record.comparisons):
+        return []  # two sweeps, made at different times
+    sweeps: dict[str, dict[str, Result]] = {}
     for result in record.results:
         if "batch" in result.case and "throughput" in result.metrics and result.metrics["throughput"].value:
             rest = {key: value for key, value in result.case.items() if key != "batch"}
-            sweeps.setdefault(json.dumps([result.run, result.side, rest], sort_keys=True), []).append(result)
+            sweeps.setdefault(json.dumps([result.side, rest], sort_keys=True), {})[str(result.case["batch"])] = result
     found = []
-    for results in (each for each in sweeps.values() if each[1:]):
+    for results in (each.values() for each in sweeps.values() if len(each) > 1):
         best = max(results, key=lambda result: result.metrics["throughput"].value or 0.0)
         floor = best.metrics["throughput"].low or 0.0
         rivals = [

@@ -26,11 +26,12 @@ def sentence(ratio: Estimate, verdict: Verdict, margin: float | None) -> str:
     if verdict in ("faster", "smaller"):
         ratio = Estimate(1 / ratio.value, 1 / ratio.high, 1 / ratio.low)
     assert ratio.low and ratio.high
-    value, low, high = ratio_texts(ratio.value, ratio.low, ratio.high)
-    if verdict not in ("same", "inconclusive"):
+    sided = verdict not in ("same", "inconclusive")
+    value, low, high = ratio_texts(ratio.value, ratio.low, ratio.high, sided)
+    if sided:
         return f"{value}x {verdict}, {low} to {high}"
     claim = f"same within {percent(margin)}" if verdict == "same" and margin else verdict
-    return f"{claim}: {value}, {low} to {high}"
+    return f"{claim}: ratio {value}, {low} to {high}"
 
 
 def estimate_of(comparison: Comparison) -> Estimate:

@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import Case, flag
+from infermeter.case import MAX_BATCH, Case, flag
 from infermeter.engine.checkout import describe_tree
 from infermeter.engine.workers import Worker, unwrap
 from infermeter.engine.workspace import Workspace
@@ -60,7 +60,7 @@ class LivePool:
             for name in _NEED_A_FACTORY:
                 if name in case.given():
                     raise UsageError(f"{flag(name)[2:]} cannot change a live object. Pass file.py:factory instead.")
-        if len({case.batch for case in cases}) > 1 or cases[0].batch == "max":  # type: ignore[comparison-overlap]
+        if len({case.batch for case in cases}) > 1 or cases[0].batch == MAX_BATCH:
             raise UsageError("batch only says how many samples a live object's inputs hold. Give one number.")
         return {}
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import Case
+from infermeter.case import MAX_BATCH, Case
 from infermeter.engine.checkout import describe_tree
 from infermeter.engine.process import Oversight, Process
 from infermeter.engine.sites import Site, Sites, model_folder
@@ -147,7 +147,7 @@ class Pool:
         """
         batches: dict[Hashable, dict[int, _Job]] = {}
         for index, case in enumerate(cases):
-            job = self._job(replace(case, batch=1) if case.batch == "max" else case)  # type: ignore[comparison-overlap]
+            job = self._job(replace(case, batch=1) if case.batch == MAX_BATCH else case)
             batches.setdefault((job.site, job.case.model), {})[index] = job
         self._import_together([job for jobs in batches.values() for job in jobs.values()][:_MOST_IDLE_SERVERS])
         errors = {}
@@ -212,7 +212,9 @@ class Pool:
         process = self._fresh(job.site, job.runtime() if conversion else job.model())
         with _ended_on_error(process):
             more = {**self._means, "conversion": conversion, "fingerprint": fingerprint}
-            return process, process.ask("prepare", "load", **job.about, **more)
+            ready = process.ask("prepare", "load", **job.about, **more)
+        ready["setup"]["facts"]["start"] = "fork" if process.is_fork else "cold"
+        return process, ready
 
     def _conversion(self, job: _Job) -> dict[str, Any] | None:
         """Export in a process of its own, so that no timed worker holds torch or the exporter."""

@@ -145,6 +145,10 @@ class Process:
                 else:
                     self._read_log()
 
+    @property
+    def is_fork(self) -> bool:
+        return isinstance(self._parent, Process)
+
     def alive(self) -> bool:
         with suppress(psutil.Error):
             return not self._closed and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE

@@ -21,6 +21,8 @@ _MOST_SAMPLES = 50_000
 # Later processes may find a cache or an import ready, so only the first one's figure is the true cost.
 _ONCE = ("load", "export", "quantize", "lower", "compile")
 _AT_LEVEL = 0.03
+# A later process warms up for at least this many calls' time, which two calls fit in.
+_WARMUP_CALLS = 2.5
 
 
 class Side:
@@ -62,6 +64,7 @@ class Side:
             self._block("warmup", self._effort.warmup, calls=1)
         elif self._effort.warmup is None:
             self._warm_up()
+        self.overhead += _WARMUP_CALLS * self.call
         reply = self.worker.ask("review", "warmup", phase_name="warmup")
         self._worker_cpu = reply["cpu"]
         self._note(reply["setup"])
@@ -89,7 +92,7 @@ class Side:
             self._watch_settling()
             return
         steady, needed = self._steady
-        spent, least = 0.0, max(0.006, 2.5 * steady if drops_first_call(steady) else 0.0)
+        spent, least = 0.0, max(0.006, _WARMUP_CALLS * steady if drops_first_call(steady) else 0.0)
         while True:
             block = self._block("warmup", _MOST_SAMPLES, max(least, spent / 3))
             spent += sum(block.values) * block.calls

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from infermeter.analysis.group import Context, analyse_group
+from infermeter.case import MAX_BATCH
 from infermeter.engine.journal import Journal, choose_path
 from infermeter.engine.largest import largest_batch
 from infermeter.engine.live import LivePool
@@ -112,7 +112,7 @@ class Sweep:
         plan, cases = self.plan, list(group.cases)
         failed = [errors.get(id(case)) for case in cases]
         notes: dict[int, dict[str, str]] = {}
-        open_ended: list[Any] = [index for index, case in enumerate(cases) if case.batch == "max"]  # type: ignore[comparison-overlap]
+        open_ended = [index for index, case in enumerate(cases) if case.batch == MAX_BATCH]
         if open_ended and isinstance(pool, Pool):
             limit = largest_batch([cases[index] for index in open_ended], pool, progress)
             for index in open_ended:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from infermeter.case import Option
+from infermeter.case import MAX_BATCH, Option
 from infermeter.errors import UsageError, suggestion
 from infermeter.runtimes import registry
 
@@ -112,7 +112,7 @@ def _runtime(value: Any) -> str:
 
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
-    "batch": lambda value: "max" if value == "max" else _whole(value, 1),
+    "batch": lambda value: MAX_BATCH if value == MAX_BATCH else _whole(value, 1),
     "choice": _text,
     "confidence": lambda value: _fraction(value, lambda share: 0.5 <= share < 1, "from 50% to under 100%, such as 95%"),
     "count": lambda value: _whole(value, 1),

@@ -15,7 +15,7 @@ WIDTH = 100
 _COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"}
 _GAP = "  "
 # Columns that a narrow terminal does without, in this order.
-_DISPENSABLE = ("n", "p90", "warm-up", "rest")
+_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after")
 
 
 def write(record: Record) -> str:
@@ -52,7 +52,9 @@ def _widths(table: Table) -> list[int]:
 def _fitting(table: Table, width: int) -> list[Table]:
     """A table that is too wide goes on below, under its key columns again. No number is ever cut."""
     for count in range(len(_DISPENSABLE) + 1):
-        spared = table.select([c for c, name in enumerate(table.header) if c < table.keys or name not in _DISPENSABLE[:count]])
+        spared = table.select(
+            [c for c, name in enumerate(table.header) if c < table.keys or name not in _DISPENSABLE[:count]]
+        )
         if sum(_widths(spared)) + len(_GAP) * (len(spared.header) - 1) <= width:
             return [spared]
     widths = [each + len(_GAP) for each in _widths(table)]

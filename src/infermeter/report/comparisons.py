@@ -38,7 +38,9 @@ def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
         yield f"Gate tripped: surely more than {percent(gate.threshold)} slower.", "bad"
     elif gate and gate.state == "undecided":
         yield f"Gate undecided: it may or may not be more than {percent(gate.threshold)} slower.", "doubt"
-    if each.more_time:
+    if each.more_time and each.more_time > 3600:
+        yield "It lies so near the limit that even an hour more is unlikely to settle it.", "doubt"
+    elif each.more_time:
         yield f"About {number(each.more_time, 2)} s more --time would probably settle it.", "doubt"
     if each.break_even_calls is not None:
         total = each.break_even_calls_with_export
@@ -77,7 +79,7 @@ class _Sections:
 
     def _title(self, each: Comparison) -> str:
         if each.method == "saved":
-            return "new against base"
+            return "new against base" + (f", with {each.change}" if each.change else "")
         base = self._results.get(each.baseline)
         return f"{each.change or 'candidate'} against {(base and base.change) or 'the baseline'}"
 

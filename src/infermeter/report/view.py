@@ -58,6 +58,8 @@ def _chapter(record: Record) -> Page:
 
 
 def _words(key: str, value: Any) -> str:
+    if (key, value) == ("runtime", "python"):
+        return "a plain callable"
     if key in _SAID_BY_VALUE:
         return setting(value)
     if key == "threads":

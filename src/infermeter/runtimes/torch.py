@@ -87,9 +87,10 @@ def move(value: Any, device: Any) -> Any:
 
 def _send_inputs(program: Program, device: Any) -> tuple[Program, Setup]:
     send = waiting(partial(move, (program.args, program.kwargs), device), device)
+    travels = any(torch.is_tensor(each) and each.device != device for each in tensor_inputs(program).values())
     args, kwargs = send()  # the first copy also pays for the allocator's start
     program = replace(program, args=args, kwargs=kwargs)
-    if device.type == "cpu":
+    if not travels:
         return program, Setup()
     start = time.perf_counter()
     send()
