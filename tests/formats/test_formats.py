@@ -81,6 +81,14 @@ def test_a_bad_file_gets_one_clear_message(tmp_path, text, said):
         load(tmp_path / "a")
 
 
+def test_a_damaged_line_costs_only_itself(tmp_path):
+    lines = report(result(batch=1), result(batch=2)).render("jsonl").splitlines()
+    (tmp_path / "a").write_text("\n".join([lines[0][:30], lines[1][5:], lines[2]]))
+    loaded = load(tmp_path / "a")
+    assert [each.case["batch"] for each in loaded.results] == [2]
+    assert [each.code for each in loaded.findings] == ["torn_line"] * 2
+
+
 def test_users_text_stays_text():
     record = report(result(name="=cmd()", model=NASTY, params={"x": "@SUM(A1)"}), result(None, name=NASTY, batch=2))
     assert "\x1b" not in record.render()

@@ -8,6 +8,7 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
+from infermeter.analysis.differences import differences
 from infermeter.analysis.metrics import by_round
 from infermeter.analysis.verdicts import estimate_of, judge, judgement
 from infermeter.case import OPTIONS
@@ -22,7 +23,6 @@ _METRICS = ("latency", "peak_memory", "peak_device_memory", "energy")
 _MEMORY_DRIFT = 0.01
 # These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.
 _HOW = {name for name, option in OPTIONS.items() if not option.changes_answer and name != "params"} | {"random_weights"}
-_MOST_DIFFERENCES = 12
 
 
 def compare_within(record: Record, rules: Rules, drift: float, ignore: Sequence[str]) -> Record:
@@ -68,7 +68,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
     working = [pair for pair in pairs if pair[0].status == pair[1].status == "ok"]
     alpha = (1 - rules.confidence) / max(1, len(working))
     comparisons = [each for pair in working for each in _compare_pair(*pair, rules, alpha, drift)]
-    findings += _differences(base, new, working[0] if working else pairs[0], loose)
+    findings += differences(base, new, working[0] if working else pairs[0], loose)
     if drift and comparisons:
         message = (
             f"Runs made at different times carry drift that their samples cannot show, so each time's interval is "
@@ -176,26 +176,3 @@ def _allow_for_load(ratio: Estimate, old: Result, now: Result) -> Estimate:
         return ratio
     up, down = (2.0 if any(f.code == "busy_machine" for f in side.findings) else 1.0 for side in (old, now))
     return Estimate(ratio.value, ratio.low / down, ratio.high * up)
-
-
-def _differences(base: Record, new: Record, pair: tuple[Result, Result], loose: set[str]) -> Iterator[Finding]:
-    def environment(record: Record, result: Result) -> dict[str, Any]:
-        own = next((run.environment for run in record.runs if run.id == result.run), record.environment)
-        return flat_case({**own, **(result.environment or {})})
-
-    cases = [{key: value for key, value in flat_case(result.case).items() if key in loose} for result in pair]
-    environments = [environment(base, pair[0]), environment(new, pair[1])]
-    for code, title, (ours, theirs) in (
-        ("options", "Options", cases),
-        ("environment", "Environment", environments),
-    ):
-        changed = [
-            f"{key} {setting(ours.get(key))} -> {setting(theirs.get(key))}"
-            for key in {**ours, **theirs}
-            if ours.get(key) != theirs.get(key) and (code != "options" or pair[0].status == pair[1].status)
-        ]
-        # Of a long list of packages, those that only one side has matter least.
-        changed.sort(key=lambda text: "null" in text)
-        if changed:
-            more = f"; and {len(changed) - _MOST_DIFFERENCES} more" if changed[_MOST_DIFFERENCES:] else ""
-            yield Finding(f"{code}_differ", f"{title} changed: {'; '.join(changed[:_MOST_DIFFERENCES])}{more}.")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import json
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from infermeter.analysis.summary import by_candidate, summarise
@@ -62,10 +64,9 @@ def _validated(kind: type, data: Any, place: str) -> Any:
 def _is_ours(data: Any, place: str) -> bool:
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         return False
-    if data.get("version") != VERSION:
-        raise UsageError(
-            f"{place} is in format version {data.get('version')}, and this release reads {VERSION}. Upgrade infermeter."
-        )
+    if (version := data.get("version")) != VERSION:
+        remedy = "Upgrade infermeter." if isinstance(version, int) else "Restore the file."
+        raise UsageError(f"{place} is in format version {version!r}, and this release reads {VERSION}. {remedy}")
     return True
 
 
@@ -76,26 +77,23 @@ def _parsed(text: bytes) -> Any:
         return None
 
 
-def _not_ours(name: str) -> UsageError:
-    return UsageError(
-        f"{name} is not an infermeter result, or is cut short. Give a .jsonl or .json file that infermeter wrote."
-    )
+def _is_lines(data: bytes) -> bool:
+    """A damaged first line must not cost the rest."""
+    entries = map(_parsed, islice(io.BytesIO(data), 10))
+    return any(isinstance(entry, dict) and entry.get("format") == FORMAT and "type" in entry for entry in entries)
 
 
 def read(data: bytes, name: str) -> Record:
-    first = _parsed(data.lstrip().partition(b"\n")[0])
-    if isinstance(first, dict) and "type" in first:
+    if _is_lines(data):
         record = Record()
         for _ in _read_lines(data, name, record):
             pass
         known = {result.id for result in record.results}
         record.comparisons[:] = [each for each in record.comparisons if {each.baseline, each.candidate} <= known]
         return record
-    document = first or _parsed(data)
+    document = _parsed(data)
     if not _is_ours(document, name):
-        raise _not_ours(name)
-    if first and data.strip().count(b"\n"):
-        raise UsageError(f"{name} has more lines after its JSON document. Keep one document in a file.")
+        raise UsageError(f"{name} is not an infermeter result, or is damaged. Give a file that infermeter wrote.")
     runs = document.get("runs") or [{"id": name, "environment": document.get("environment", {})}]
     parts = {key: document.get(key, []) for key in ("results", "comparisons", "findings")}
     whole: Record = _validated(Record, {**parts, "runs": runs}, name)
@@ -113,8 +111,6 @@ def _read_lines(data: bytes, name: str, record: Record) -> Iterator[tuple[int, A
             fields = {key: value for key, value in entry.items() if key not in (*_HEAD, "type")}
             getattr(record, part).append(_validated(kind, fields, place))
             yield end, getattr(record, part)[-1]
-        elif number == 1 and line.strip() and not _LINE_START.startswith(line.strip()[: len(_LINE_START)]):
-            raise _not_ours(name)
         elif line.strip():
             record.findings.append(
                 Finding(
@@ -128,9 +124,11 @@ def _read_lines(data: bytes, name: str, record: Record) -> Iterator[tuple[int, A
 
 def read_whole_groups(data: bytes, name: str) -> tuple[int, Record]:
     """How many bytes a killed run wrote before the group that it did not finish writing, and what they hold."""
-    first = _parsed(data.partition(b"\n")[0])
-    if isinstance(first, dict) and "type" not in first:
-        raise UsageError(f"{name} holds something else than infermeter's JSON Lines. Give another -o.")
+    torn_at_once = _LINE_START.startswith(data[: len(_LINE_START)]) and _parsed(data) is None and b"\n" not in data
+    if data.strip() and not _is_lines(data) and not torn_at_once:
+        raise UsageError(
+            f"{name} is not an infermeter result in JSON Lines, so nothing is added to it. Give another -o."
+        )
     record, whole, results = Record(), 0, 0
     for end, item in _read_lines(data, name, record):
         unfinished = isinstance(item, Result) and (item.side or 0) + 1 < (item.sides or 0)
