@@ -50,12 +50,15 @@ def onnxruntime_loop(folder):
     return partial(onnxruntime.InferenceSession(file, options).run, None, inputs)
 
 
-def openvino_loop(folder):
+def openvino_loop(folder, bound=True):
     import openvino
 
     file, inputs = exported(folder)
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
     request = openvino.Core().compile_model(file, "CPU", settings).create_infer_request()
+    if bound:
+        request.set_tensor("x", openvino.Tensor(inputs["x"]))
+        return partial(request.infer, share_outputs=True)
     return partial(request.infer, inputs, share_inputs=True, share_outputs=True)
 
 
@@ -89,6 +92,7 @@ LOOPS = {
     "torch-compile": partial(eager, compiled=True),
     "onnxruntime": onnxruntime_loop,
     "openvino": openvino_loop,
+    "openvino, inputs passed on each call": partial(openvino_loop, bound=False),
     "jax": jax_loop,
     "iree": iree_loop,
 }

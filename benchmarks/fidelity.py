@@ -24,6 +24,7 @@ ROBERTA = Case("FacebookAI/roberta-base", task="text-classification", seq=16, ra
 CASES = {
     "roberta": ROBERTA,
     **{r: Case(f"{SUBJECTS}:feed_forward", r) for r in ("torch", "torch-compile", "onnxruntime", "openvino")},
+    "openvino, inputs passed on each call": Case(f"{SUBJECTS}:feed_forward", "openvino"),
     **{r: Case(f"{SUBJECTS}:feed_forward_in_jax", r) for r in ("jax", "iree")},
 }
 PROCESSES = 5

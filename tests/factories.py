@@ -98,10 +98,10 @@ def hungry(batch=1, megabytes=1):
     return lambda: len(bytearray(batch * megabytes << 20))
 
 
-def bounded(batch=1, most=21):
-    if batch > most:
-        raise MemoryError
-    return nap()
+def bounded(batch=1, most=21, later=21):
+    """`later` is the limit from the second call on."""
+    calls = itertools.count()
+    return lambda: bytearray(1 << 60) if batch > (later if next(calls) else most) else time.sleep(0.001)
 
 
 def marked(name="a", stall=""):

@@ -107,6 +107,11 @@ def test_batch_max_finds_the_limit_and_a_sweep_names_the_best_batch(cli):
     assert "batch=22: out_of_memory" in done.stdout
 
 
+def test_batch_max_retreats_if_repeated_calls_need_more_and_passes_over_a_broken_side(cli):
+    document = cli.json(f"run f.py:bounded --batch max --set later=19 --vs set=most=x {QUICK}", 3)
+    assert [(r["case"]["batch"], r["status"]) for r in document["results"]] == [(19, "ok"), (19, "failed")]
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [

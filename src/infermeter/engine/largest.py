@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
-from infermeter.case import Case
+from infermeter.case import MAX_BATCH, Case
+from infermeter.engine.loop import Progress
 from infermeter.engine.pool import Pool
 from infermeter.engine.workers import Failure
 from infermeter.errors import UsageError
 from infermeter.record import Error
+from infermeter.trace import Outcome
 
 LARGEST_BATCH = 1 << 20
 # A trial is stopped well before the machine is in trouble, which also leaves the real run some room.
 _SPARED = 0.1
 # Each trial near the limit is slow, so large batches are found to within this share.
 _RESOLUTION = 1 / 64
+# Many calls can need more than a trial's one. The batch then shrinks to these shares, one after another.
+_RETREATS = (0.95, 0.9, 0.75, 0.5)
 
 
 @dataclass(frozen=True)
@@ -48,24 +54,39 @@ def search(attempt: Callable[[int], Error | None]) -> Limit:
     return limit
 
 
-def largest_batch(cases: list[Case], pool: Pool, progress: Callable[[str, float], None]) -> Limit:
-    """The largest batch that each of these sides can run."""
-
-    def attempt(batch: int) -> Error | None:
-        progress(f"trying batch {batch}", 0.0)
+def _try_batch(cases: list[Case], pool: Pool, progress: Progress, batch: int) -> Error | None:
+    """A side that cannot run even one sample says nothing of the limit, and is taken off the list."""
+    progress(f"trying batch {batch}", 0.0)
+    for case in list(cases):
         try:
-            for case in cases:
-                pool.keep([replace(case, batch=batch)])
-                worker, _ = pool.open(replace(case, batch=batch), fingerprint=False)
-                try:
-                    worker.ask("first_call", "first_call", inspect=False, outputs=None)
-                finally:
-                    worker.close()
-        except Failure as failure:
-            return failure.error
-        except UsageError as error:
-            return Error("unsupported", str(error), "load")
-        return None
+            pool.keep([replace(case, batch=batch)])
+            with closing(pool.open(replace(case, batch=batch), fingerprint=False)[0]) as worker:
+                worker.ask("first_call", "first_call", inspect=False, outputs=None)
+        except (Failure, UsageError) as failure:
+            if batch > 1 or len(cases) == 1:
+                return failure.error if isinstance(failure, Failure) else Error("unsupported", str(failure), "load")
+            cases.remove(case)
+    return None
 
+
+def measure_largest(
+    cases: list[Case], pool: Pool, progress: Progress, measure: Callable[[list[Case]], Outcome]
+) -> tuple[list[Case], Outcome]:
+    """Measure with the largest batch that every open-ended side can run. It gives the cases as measured."""
+    open_ended = [index for index, case in enumerate(cases) if case.batch == MAX_BATCH]
     with pool.sparing(_SPARED):
-        return search(attempt)
+        limit = search(partial(_try_batch, [cases[index] for index in open_ended], pool, progress))
+    retreats = iter(_RETREATS)
+    while True:
+        # If nothing fits, measuring one sample shows which side fails, and why.
+        sized = [replace(case, batch=max(1, limit.batch)) if case.batch == MAX_BATCH else case for case in cases]
+        outcome = measure(sized)
+        traces = [outcome.traces[index] for index in open_ended]
+        error = next((t.error for t in traces if t.error and t.error.kind == "out_of_memory"), None)
+        if not error or limit.batch <= 1 or not (share := next(retreats, 0)):
+            break
+        limit = Limit(max(1, int(limit.batch * share)), limit.batch, error)
+    for trace in traces:
+        if not trace.error:
+            trace.findings["largest_batch"] = limit.explain()
+    return sized, outcome

@@ -123,7 +123,7 @@ class Pool:
         steps = {step.key: (job.site, step) for job in jobs for step in self._servers(job)}
         started = []
         try:
-            for site, step in steps.values():
+            for site, step in list(steps.values())[:_MOST_IDLE_SERVERS]:
                 if step.key not in self._parents:
                     started.append((step, self._spawn(site)))
                     started[-1][1].send(step.op, step.phase, **step.arguments)
@@ -149,7 +149,7 @@ class Pool:
         for index, case in enumerate(cases):
             job = self._job(replace(case, batch=1) if case.batch == MAX_BATCH else case)
             batches.setdefault((job.site, job.case.model), {})[index] = job
-        self._import_together([job for jobs in batches.values() for job in jobs.values()][:_MOST_IDLE_SERVERS])
+        self._import_together([job for jobs in batches.values() for job in jobs.values()])
         errors = {}
         for jobs in batches.values():
             try:

@@ -21,8 +21,11 @@ _MOST_SAMPLES = 50_000
 # Later processes may find a cache or an import ready, so only the first one's figure is the true cost.
 _ONCE = ("load", "export", "quantize", "lower", "compile")
 _AT_LEVEL = 0.03
-# A later process warms up for at least this many calls' time, which two calls fit in.
-_WARMUP_CALLS = 2.5
+
+
+def _least_warmup(call: float) -> float:
+    """Seconds, in a later process: two short calls, or one long one."""
+    return max(0.006, call, min(2.5 * call, 0.03))
 
 
 class Side:
@@ -64,7 +67,7 @@ class Side:
             self._block("warmup", self._effort.warmup, calls=1)
         elif self._effort.warmup is None:
             self._warm_up()
-        self.overhead += _WARMUP_CALLS * self.call
+        self.overhead += _least_warmup(self.call)
         reply = self.worker.ask("review", "warmup", phase_name="warmup")
         self._worker_cpu = reply["cpu"]
         self._note(reply["setup"])
@@ -92,9 +95,9 @@ class Side:
             self._watch_settling()
             return
         steady, needed = self._steady
-        spent, least = 0.0, max(0.006, _WARMUP_CALLS * steady if drops_first_call(steady) else 0.0)
+        spent = 0.0
         while True:
-            block = self._block("warmup", _MOST_SAMPLES, max(least, spent / 3))
+            block = self._block("warmup", _MOST_SAMPLES, max(_least_warmup(steady), spent / 3))
             spent += sum(block.values) * block.calls
             if warmup.level(block.values) < steady * (1 + _AT_LEVEL):
                 # If it got there this soon, what held the first process back was noise.

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 
 from infermeter.analysis.group import Context, analyse_group
-from infermeter.case import MAX_BATCH
+from infermeter.case import MAX_BATCH, Case
 from infermeter.engine.journal import Journal, choose_path
-from infermeter.engine.largest import largest_batch
+from infermeter.engine.largest import measure_largest
 from infermeter.engine.live import LivePool
 from infermeter.engine.loop import Loop, Progress
 from infermeter.engine.machine import describe_machine
@@ -23,6 +23,7 @@ from infermeter.engine.workspace import Workspace
 from infermeter.models import Program
 from infermeter.record import Error, Finding, Record, Run
 from infermeter.secrets import redact, secret_values
+from infermeter.trace import Outcome
 
 #: Told how many groups are done, the group's name, what is going on, and the share of it that is spent.
 SweepProgress = Callable[[int, str, str, float], None]
@@ -109,22 +110,20 @@ class Sweep:
     def _measure(
         self, pool: Pool | LivePool, run: Run, errors: dict[int, Error], group: Group, progress: Progress
     ) -> Record:
-        plan, cases = self.plan, list(group.cases)
-        failed = [errors.get(id(case)) for case in cases]
-        notes: dict[int, dict[str, str]] = {}
-        open_ended = [index for index, case in enumerate(cases) if case.batch == MAX_BATCH]
-        if open_ended and isinstance(pool, Pool):
-            limit = largest_batch([cases[index] for index in open_ended], pool, progress)
-            for index in open_ended:
-                # If nothing fits, measuring one sample shows which side fails, and why.
-                cases[index] = replace(cases[index], batch=max(1, limit.batch))
-                notes[index] = {"largest_batch": limit.explain()} if limit.batch else {}
-        pool.keep(cases)
-        loop = Loop(cases, pool, plan.effort, plan.rules, plan.alpha, progress)
-        for side, error in zip(loop.sides, failed):
-            side.trace.error = error
-            side.trace.findings.update(notes.get(side.index, {}))
-        outcome = loop.run()
+        plan = self.plan
+
+        def measure(cases: list[Case]) -> Outcome:
+            pool.keep(cases)
+            loop = Loop(cases, pool, plan.effort, plan.rules, plan.alpha, progress)
+            for side, asked in zip(loop.sides, group.cases):
+                side.trace.error = errors.get(id(asked))
+            return loop.run()
+
+        cases = list(group.cases)
+        if isinstance(pool, Pool) and any(case.batch == MAX_BATCH for case in cases):
+            cases, outcome = measure_largest(cases, pool, progress, measure)
+        else:
+            outcome = measure(cases)
         environments = [redact(pool.environment(case)) for case in cases]
         context = Context(run, plan.key(group), group.changes, group.swept, plan.effort, plan.rules, self._secrets)
         part = analyse_group(cases, environments, outcome, context)

@@ -27,6 +27,8 @@ class Workspace:
             parent = "/dev/shm"
         self.scratch = Path(parent, name).resolve()
         self.cache = cache_folder()
+        if not os.access(next(filter(os.path.exists, (self.cache, *self.cache.parents))), os.W_OK):
+            self.cache = self.scratch / "cache"  # a read-only home: it then serves this run alone
         #: Where cache entries are built. It is made on first use.
         self.staging = self.cache / f"staging.{name}"
         # The janitor comes first, so that there is no moment at which a kill leaves a folder.

@@ -45,7 +45,8 @@ def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
     if each.break_even_calls is not None:
         total = each.break_even_calls_with_export
         export = "" if total is None else f" ({total:,} with the export)"
-        yield f"Compiling pays for itself after {each.break_even_calls:,} calls{export}.", ""
+        when = f"after {each.break_even_calls:,} calls" if each.break_even_calls > 1 else "from the first call"
+        yield f"Compiling pays for itself {when}{export}.", ""
     yield from ((finding.message, "doubt") for finding in each.findings)
 
 

@@ -94,7 +94,7 @@ _DETAILS = (
 def _table(results: list[Result], labels: Labels, columns: dict[str, _Column]) -> Section:
     cells = [(result, [column(result) for column in columns.values()]) for result in results]
     filled = [(result, row) for result, row in cells if any(row)]
-    if not filled:
+    if not filled or (len(results) == 1 and results[0].error):  # the line on its failure says it all
         return []
     rows = [[*labels.cells(result), *row] for result, row in filled]
     tones: list[Tone] = ["bad" if result.status == "failed" else "" for result, _ in filled]

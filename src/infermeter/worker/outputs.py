@@ -45,7 +45,7 @@ def _output_tensors(result: Any) -> dict[str, Any]:
             if getattr(value.dtype, "kind", "f") in "OUSMm":
                 exact.append(repr(value.tolist()))
             else:
-                found[path or "output"] = value
+                found[f"output {path}".strip()] = value
         elif isinstance(value, float):
             numbers.append(value)
         elif isinstance(value, complex):

@@ -71,7 +71,7 @@ def _quantize(source: Path, target: Path, calibration: dict[str, Any] | None, sy
     operators = Counter(node.op_type for part in onnx_graph.graphs(model.graph) for node in part.node)
     if calibration is None:
         quantization.quantize_dynamic(
-            model, target, use_external_data_format=True, extra_options={"EnableSubgraph": True}
+            model, target, per_channel=True, use_external_data_format=True, extra_options={"EnableSubgraph": True}
         )
     else:
         # A convolutional net stays in int8 from end to end. A transformer cannot: its masks are infinite.
