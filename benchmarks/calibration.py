@@ -111,7 +111,9 @@ def two_interpreters(row, seed):
 
 
 def live(row, seed):
-    first, second = subjects.encoder(0.0, seed), subjects.encoder(row.planted, seed)
+    """Both sides call one model: two copies would really differ, by where their weights lie."""
+    model = subjects.encoder(0.0, seed)
+    first, second = subjects.slowed(model, 0.0), subjects.slowed(model, row.planted)
     options = {
         "threads": 1,
         "time": row.seconds / 2,
@@ -184,25 +186,20 @@ METHODS = {
     "torch.utils.benchmark": torch_timers,
     "pyperf": pyperf_runs,
 }
+PEERS = ("back to back", "torch.utils.benchmark")
 ROWS = [
-    Row("interleaved", 0.0, 1.2, False, 100),
-    Row("interleaved", 0.03, 5, False, 40),
-    Row("live", 0.01, 1, False, 40),
-    Row("interleaved", 0.0, 1.2, True, 100),
-    Row("interleaved", 0.01, 20, False, 40),
     Row("two interpreters", 0.0, 1.2, False, 100),
+    Row("live", 0.01, 1, False, 40),
+    Row("interleaved", 0.03, 5, False, 40),
+    Row("interleaved", 0.01, 20, False, 40),
     Row("two interpreters", 0.0, 1.2, True, 100),
-    *(
-        Row(peer, 0.0, 1.2, bursty, 100)
-        for bursty in (False, True)
-        for peer in ("back to back", "torch.utils.benchmark")
-    ),
-    Row("live", 0.0, 1, False, 100),
+    *(Row(peer, 0.0, 1.2, bursty, 100) for bursty in (False, True) for peer in PEERS),
     Row("interleaved", 0.03, 5, True, 40),
-    Row("live", 0.01, 1, True, 40),
     Row("pyperf", 0.0, 1.2, False, 10),
-    *(Row(peer, 0.03, 5, False, 40) for peer in ("back to back", "torch.utils.benchmark")),
-    Row("pyperf", 0.03, 1.2, False, 10),
+    *(Row("interleaved", 0.0, 1.2, bursty, 100) for bursty in (False, True)),
+    Row("live", 0.01, 1, True, 40),
+    Row("live", 0.0, 1, False, 100),
+    *(Row(peer, 0.03, 5, False, 40) for peer in PEERS),
     Row("interleaved", 0.01, 20, True, 40),
 ]
 

@@ -1,6 +1,7 @@
 """Factories with a known truth, for the benchmarks to measure."""
 
 import time
+from functools import partial
 
 
 def known_length(seconds=0.001):
@@ -22,11 +23,13 @@ def encoder(planted=0.0, seed=0):
     torch.manual_seed(seed)
     layer = torch.nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 2).eval().requires_grad_(False)
-    tokens = torch.randn(1, 16, 64)
+    return slowed(partial(model, torch.randn(1, 16, 64)), planted)
 
+
+def slowed(function, planted):
     def call():
         start = time.perf_counter_ns()
-        output = model(tokens)
+        output = function()
         now = time.perf_counter_ns()
         end = now + (now - start) * planted
         while time.perf_counter_ns() < end:

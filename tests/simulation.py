@@ -21,6 +21,8 @@ class Machine:
 
     noise: float = 0.02
     per_process: float = 0.016
+    #: Where this is given, each side has a server of its own, and this is between two of them.
+    per_server: float = 0.0
     #: Growth a second.
     drift: float = 0.0
     #: How much slower calls are in a burst.
@@ -46,11 +48,15 @@ class Virtual:
         self.now = self.burst_ends = 0.0
         self.in_burst = False
         self.workers = []
+        self.servers = {None: 1.0}
 
     def open(self, case, fingerprint):
         self.now += 0.02
-        self.workers.append(VirtualWorker(self, case.params.get("factor", 1.0)))
-        return self.workers[-1], {"setup": EMPTY, "device_uuid": None}
+        server = id(case) if self.machine.per_server else None
+        if server not in self.servers:
+            self.servers[server] = math.exp(self.chance.gauss(0, self.machine.per_server / 2**0.5))
+        self.workers.append(VirtualWorker(self, case.params.get("factor", 1.0) * self.servers[server]))
+        return self.workers[-1], {"setup": {**EMPTY, "facts": {"server": server}}, "device_uuid": None}
 
     def keep(self, cases):
         pass

@@ -12,6 +12,7 @@ MACHINES = {
     "bursts": Machine(burst=1.0),
     "heavy tails": Machine(noise=0.05, heavy_tails=True),
     "per-process offsets": Machine(per_process=0.06),
+    "two servers": Machine(noise=0.01, per_process=0.003, per_server=0.005),
     "unlucky processes": Machine(unlucky=0.1),
     "one side in memory": Machine(room=1, drift=0.02),
     "all at once": Machine(noise=0.05, per_process=0.03, drift=0.05, burst=1.0, heavy_tails=True, unlucky=0.05),

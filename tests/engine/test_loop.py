@@ -131,6 +131,12 @@ def test_the_extra_time_that_is_advised_usually_settles_it():
     assert sum(settled) / len(settled) > 0.6
 
 
+def test_what_two_servers_cannot_resolve_is_said():
+    world = Virtual(Machine(noise=0.002, per_process=0.001, per_server=1e-9), 0)
+    comparison = experiment(world, [1, 1.003], rules=Rules(margin=0.005)).comparisons[0]
+    assert (comparison.verdict, codes(comparison)) == ("inconclusive", {"resolution"})
+
+
 def test_sides_that_do_not_fit_together_alternate_and_say_so():
     record = experiment(Virtual(Machine(room=1), 0), [1, 1.5])
     assert (record.comparisons[0].method, record.comparisons[0].verdict) == ("alternating", "slower")

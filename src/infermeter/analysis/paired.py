@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from infermeter.analysis.outputs import check_outputs
-from infermeter.analysis.pairing import paired_logs
+from infermeter.analysis.pairing import paired_logs, paired_ratio, shared_luck
 from infermeter.analysis.verdicts import judge
 from infermeter.case import OPTIONS, Case, flag
+from infermeter.digits import rough_percent
 from infermeter.effort import Effort, Rules
 from infermeter.models import source_name
 from infermeter.record import Comparison, Finding, OutputCheck, Outputs, Result
-from infermeter.stats.intervals import from_rounds
-from infermeter.stats.sequential import room_for_verdict, rounds_to_settle
+from infermeter.stats.intervals import from_rounds, shared_reach
+from infermeter.stats.sequential import FIRST_LOOK, room_for_verdict, rounds_to_settle
 from infermeter.trace import Outcome, Trace
 
 _ALSO_COMPARED = ("peak_memory", "peak_device_memory", "energy")
@@ -45,18 +46,16 @@ def compare_sides(
         "method": outcome.method,
         "alpha": outcome.alpha,
     }
-    ratio = from_rounds(logs, outcome.alpha)
+    ratio = paired_ratio(base.trace, other.trace, outcome.alpha)
     latency = judge(base.result, other.result, "latency", ratio, rules, rounds=len(logs), output_check=check, **common)
+    latency.findings.extend(_unfairness(base, other))
     yield replace(
-        latency,
-        more_time=_more_time(latency, logs, max(base.trace.spent, other.trace.spent), rules),
+        _with_advice(latency, logs, base.trace, other.trace, rules),
         break_even_calls=_break_even(base.result, other.result, latency, _AT_EVERY_START),
         break_even_calls_with_export=_break_even(base.result, other.result, latency, _AT_EVERY_START + _ONCE),
-        findings=list(_unfairness(base, other)),
     )
-    allowance = (
-        _MEMORY_ALLOWANCE if base.trace.facts.get("start") == other.trace.facts.get("start") else _COLD_ALLOWANCE
-    )
+    forked = {bool(side.trace.facts.get("server")) for side in (base, other)}
+    allowance = _MEMORY_ALLOWANCE if len(forked) == 1 else _COLD_ALLOWANCE
     for name in _ALSO_COMPARED:
         ours, theirs = (side.result.metrics[name].values or [] for side in (base, other))
         if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
@@ -112,15 +111,25 @@ def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
                 yield Finding("unfair", f"The sides got different {part}. Make them from the seed alone.")
 
 
-def _more_time(comparison: Comparison, logs: list[float], spent: float, rules: Rules) -> float | None:
+def _with_advice(comparison: Comparison, logs: list[float], base: Trace, other: Trace, rules: Rules) -> Comparison:
+    """What would settle a verdict or a gate that is still open."""
     rooms = [room_for_verdict(comparison.ratio, rules.margin)] if comparison.verdict == "inconclusive" else []
     if comparison.gate and comparison.gate.state == "undecided":
         rooms.append(abs(math.log1p(comparison.gate.threshold) - math.log(comparison.ratio)))
     if not rooms:
-        return None
+        return comparison
     assert comparison.alpha
-    rounds = rounds_to_settle(logs, min(rooms), comparison.alpha) if logs[1:] else 5
-    return spent * (rounds / len(logs) - 1)
+    floor = shared_reach(shared_luck(base, other), comparison.alpha)
+    if 0 < floor >= min(rooms) and logs[1:]:
+        message = (
+            f"Sides that import their framework apart cannot be resolved to better than {rough_percent(floor)}, "
+            "so more time may not settle it. Give a wider margin, or choose between them with --set."
+        )
+        comparison.findings.append(Finding("resolution", message))
+        floor = 0.0
+    room = math.sqrt(max(0.0, min(rooms) ** 2 - floor**2))
+    rounds = rounds_to_settle(logs, room, comparison.alpha) if logs[1:] else FIRST_LOOK
+    return replace(comparison, more_time=max(base.spent, other.spent) * (rounds / len(logs) - 1))
 
 
 def _break_even(base: Result, other: Result, comparison: Comparison, phases: tuple[str, ...]) -> int | None:

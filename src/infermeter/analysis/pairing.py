@@ -9,8 +9,21 @@ from statistics import median
 from infermeter.effort import Rules
 from infermeter.record import Block
 from infermeter.stats.describe import midmean
-from infermeter.stats.intervals import Estimate
+from infermeter.stats.intervals import Estimate, from_rounds
 from infermeter.stats.sequential import direction, gate_state
+from infermeter.trace import Trace
+
+# Forks keep what their server fixed, such as where its libraries lie. Between two servers that is worth
+# about this much, as a deviation, and no number of rounds averages it out.
+SERVER_LUCK = 0.005
+
+
+def shared_luck(baseline: Trace, candidate: Trace) -> float:
+    return 0.0 if baseline.facts.get("server") == candidate.facts.get("server") else SERVER_LUCK
+
+
+def paired_ratio(baseline: Trace, candidate: Trace, alpha: float) -> Estimate:
+    return from_rounds(paired_logs(baseline.blocks, candidate.blocks), alpha, shared_luck(baseline, candidate))
 
 
 def _block_medians(blocks: Iterable[Block]) -> dict[tuple[int, int], float]:

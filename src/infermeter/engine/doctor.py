@@ -9,7 +9,7 @@ from typing import Any
 
 from infermeter.analysis.findings import is_busy
 from infermeter.analysis.metrics import by_round
-from infermeter.analysis.pairing import paired_logs
+from infermeter.analysis.pairing import paired_ratio
 from infermeter.case import Case
 from infermeter.effort import Effort, Rules
 from infermeter.engine.loop import Loop
@@ -20,7 +20,6 @@ from infermeter.errors import UsageError, install_line
 from infermeter.meters import Unavailable, nvml, rapl
 from infermeter.runtimes.registry import BUILT_IN
 from infermeter.stats.describe import deviation, percentile
-from infermeter.stats.intervals import from_rounds
 
 _PROBE = Path(__file__).parents[1] / "workloads" / "probe.py"
 # Runtime to the packages that provide it.
@@ -66,7 +65,7 @@ def _noise(case: Case, pool: Pool) -> dict[str, Any]:
     return {
         "between_calls": (percentile(pooled, 75) - percentile(pooled, 25)) / percentile(pooled, 50),
         "between_processes": deviation([math.log(percentile(values, 50)) for values in rounds]),
-        "resolution": min(from_rounds(paired_logs(first.blocks, second.blocks), 0.05).half_width, 10.0),
+        "resolution": min(paired_ratio(first, second, 0.05).half_width, 10.0),
         "sampled": first.spent + second.spent,
         "neighbours": outcome.neighbours,
         "busy": is_busy(outcome.neighbours, outcome.cores),

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from infermeter.analysis.metrics import latency_estimate
-from infermeter.analysis.pairing import is_decided, paired_logs
+from infermeter.analysis.pairing import is_decided, paired_ratio
 from infermeter.case import Case
 from infermeter.effort import DEFAULT_UNCERTAINTY, Effort, Rules
 from infermeter.engine.energy import PASSES, energy_counters, energy_pass
@@ -21,7 +21,6 @@ from infermeter.engine.workers import Failure, Workers
 from infermeter.errors import UsageError
 from infermeter.meters import host
 from infermeter.record import Error, Method
-from infermeter.stats.intervals import from_rounds
 from infermeter.stats.sequential import FIRST_LOOK, Looks
 from infermeter.trace import Outcome
 
@@ -190,7 +189,7 @@ class Loop:
         if alpha is None:
             return False
         self._spent_alpha = alpha
-        ratios = (from_rounds(paired_logs(alive[0].trace.blocks, side.trace.blocks), alpha) for side in alive[1:])
+        ratios = (paired_ratio(alive[0].trace, side.trace, alpha) for side in alive[1:])
         return last or all(is_decided(ratio, self._rules, effort.uncertainty) for ratio in ratios)
 
     def _measure_energy(self) -> None:

@@ -213,7 +213,7 @@ class Pool:
         with _ended_on_error(process):
             more = {**self._means, "conversion": conversion, "fingerprint": fingerprint}
             ready = process.ask("prepare", "load", **job.about, **more)
-        ready["setup"]["facts"]["start"] = "fork" if process.is_fork else "cold"
+        ready["setup"]["facts"]["server"] = process.server
         return process, ready
 
     def _conversion(self, job: _Job) -> dict[str, Any] | None:

@@ -146,8 +146,9 @@ class Process:
                     self._read_log()
 
     @property
-    def is_fork(self) -> bool:
-        return isinstance(self._parent, Process)
+    def server(self) -> int | None:
+        """The process whose imports this one inherited, unless it started cold."""
+        return (self._parent.server or self._parent.pid) if isinstance(self._parent, Process) else None
 
     def alive(self) -> bool:
         with suppress(psutil.Error):

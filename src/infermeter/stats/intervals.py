@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import NormalDist, fmean
 
 from infermeter.stats.describe import deviation, trimmed
 from infermeter.stats.student import critical_t
@@ -48,12 +48,20 @@ def from_logs(logs: Sequence[float], alpha: float) -> Estimate:
     return _around(fmean(logs), critical_t(alpha, len(logs) - 1) * deviation(logs) / math.sqrt(len(logs)))
 
 
-def from_rounds(logs: Sequence[float], alpha: float) -> Estimate:
-    """The same from a trimmed mean, which the few rounds that a burst hits do not widen."""
+def from_rounds(logs: Sequence[float], alpha: float, shared: float = 0.0) -> Estimate:
+    """The same from a trimmed mean, which the few rounds that a burst hits do not widen.
+
+    `shared` is the deviation of an error that all the rounds have in common.
+    """
     if len(logs) < 2:
         return Estimate(math.exp(logs[0]))
     centre, error, degrees = trimmed(logs)
-    return _around(centre, critical_t(alpha, degrees) * error)
+    return _around(centre, math.hypot(critical_t(alpha, degrees) * error, shared_reach(shared, alpha)))
+
+
+def shared_reach(shared: float, alpha: float) -> float:
+    """How far an interval reaches on account of a common error, however many rounds there are."""
+    return -NormalDist().inv_cdf(alpha / 2) * shared
 
 
 def across_processes(value: float, per_process: Sequence[float], alpha: float) -> Estimate:

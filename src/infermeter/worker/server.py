@@ -6,7 +6,6 @@ import faulthandler
 import gc
 import io
 import os
-import random
 import socket
 import sys
 import threading
@@ -16,8 +15,6 @@ from typing import Any, NoReturn
 
 from infermeter import protocol
 from infermeter.worker.session import Session, answer
-
-_padding: list[bytearray] = []
 
 
 def serve(descriptor: int) -> NoReturn:
@@ -65,19 +62,12 @@ def _fork(channel: socket.socket, child_channel: int, child_log: int) -> dict[st
             os.dup2(child_channel, channel.fileno(), inheritable=False)
             os.dup2(child_log, 1)
             os.dup2(child_log, 2)
-            _shift_heap()
         return {"ok": {"pid": pid}}
     except OSError as error:
         return {"error": {"kind": "out_of_memory", "message": f"cannot start a worker: {error.strerror}"}}
     finally:
         os.close(child_channel)
         os.close(child_log)
-
-
-def _shift_heap() -> None:
-    """Forks would all lay out their memory alike, and so share one process's luck with the caches."""
-    chance = random.SystemRandom()
-    _padding.extend(bytearray(chance.randrange(16, 1 << bits)) for bits in range(5, 17) for _ in range(3))
 
 
 def _can_fork() -> bool:

@@ -19,6 +19,7 @@ from infermeter.models import Loaded
 from infermeter.models.seeding import seed_everything
 from infermeter.runtimes import Setup, registry
 from infermeter.worker.interpreter import describe_interpreter
+from infermeter.worker.layout import shuffle_heap
 from infermeter.worker.outputs import inspect_output
 from infermeter.worker.placement import current_core, move_to
 from infermeter.worker.redirect import Redirect
@@ -96,6 +97,8 @@ class Session:
     ) -> Reply:
         wanted = Case(**case)
         self._seed = wanted.seed or 0
+        if not self._live:
+            shuffle_heap()
         if conversion:
             self._announce("compile")
             self._prepared = workload.start_converted(wanted, conversion)
