@@ -131,7 +131,11 @@ def test_quantisation(tmp_path, scheme):
     runner, setup = start(onnxruntime, case, tmp_path)
     exact = program_of(case).kwargs["x"] @ WEIGHT
     assert 1e-4 < np.linalg.norm(outputs(runner)[0] - exact) / np.linalg.norm(exact) < 0.3
-    assert (setup.facts["quantized_weights"], setup.facts["integer_products"]) == (1, "1 of 1")
+    assert setup.facts["integer_products"] == "1 of 1"
+    # Dynamic quantisation keeps a float32 scale, and an 8-bit zero point, for each column.
+    rows = len(WEIGHT)
+    share = (rows + 1) / (rows + 2) if scheme == "dynamic-int8" else 1
+    assert setup.facts["quantized_weights"] == pytest.approx(share, abs=1e-4)
     assert setup.weight_bytes < WEIGHT.nbytes / 3
     assert not setup.findings
     again = start(onnxruntime, case, tmp_path)[1]
