@@ -140,7 +140,7 @@ def back_to_back(row, seed):
     samples = []
     for case in sides(row, seed):
         worker, _ = shared_pool().open(case, fingerprint=False)
-        block = {"most": 10**6, "calls": 1, "drop": False, "core": None}
+        block = {"most": 10**6, "calls": 1, "drop": False, "core": None, "round": 0, "timed": True}
         worker.ask("block", "warmup", seconds=0.03, **block)
         samples.append(worker.ask("block", "timed", seconds=row.seconds / 2, **block)["values"])
         worker.close()

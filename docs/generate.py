@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from infermeter.case import OPTIONS, flag
+from infermeter.case import COMMANDS, OPTIONS, flag, options_of
 from infermeter.effort import Effort, Matching, Rules, declared
 from infermeter.formats.native import json_schema
 
@@ -17,8 +17,8 @@ or seconds. [Measuring](measuring.md) explains sweeps, and [Comparing](comparing
 """
 SECTIONS = {
     "Case options: they sweep, and `--vs` changes them": OPTIONS,
-    "Effort, for `run`": declared(Effort),
-    "Verdicts, for `run` and `compare`": declared(Rules),
+    "Effort, for the measuring commands": declared(Effort),
+    "Verdicts, for those and `compare`": declared(Rules),
     "Saved results, for `compare`": declared(Matching),
 }
 
@@ -29,7 +29,9 @@ def reference():
         lines += [f"## {title}", "", "| Option | Meaning |", "|---|---|"]
         for name, option in options.items():
             spelt = f"{flag(name)} {option.metavar}".strip().replace("|", "\\|")
-            lines.append(f"| `{spelt}` | {''.join(f'{each}: ' for each in option.runtimes)}{option.help} |")
+            takers = [f"`{command}`" for command in COMMANDS if name in options_of(command)]
+            only = f" For {', '.join(takers)}." if options is OPTIONS and len(takers) < len(COMMANDS) else ""
+            lines.append(f"| `{spelt}` | {''.join(f'{each}: ' for each in option.runtimes)}{option.help}{only} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
 from infermeter.analysis.summary import exit_status
+from infermeter.case import ANY_SERVED
 from infermeter.errors import UsageError
-from infermeter.formats import choose_format, writer
+from infermeter.formats import check_expressible, choose_format, losses, writer
 from infermeter.formats.files import check_writable, read_files, write_file
 from infermeter.formats.native import as_document
 from infermeter.record import Finding, Record
 
 if TYPE_CHECKING:
+    from infermeter.engine.plan import Plan
     from infermeter.models import Program
 
 _File = Union[str, "os.PathLike[str]"]
@@ -35,7 +38,11 @@ class Report(Record):
         return as_document(self)
 
     def render(self, format: str = "table") -> str:
-        return writer(format)(self)
+        """What the format cannot hold is told in a warning."""
+        text = writer(format)(self)
+        for loss in losses(format, self):
+            warnings.warn(loss, stacklevel=2)
+        return text
 
     def save(self, path: _File, format: str | None = None) -> None:
         """Without `format`, the extension decides."""
@@ -73,9 +80,38 @@ def run(
     `{"dtype": "bfloat16"}`), another live object, or a list of these. `options` are the command's, with
     underscores; a list sweeps. Raises `UsageError` for bad input. A case that fails is a failed result.
     """
+    return _measure_model("run", model, vs, inputs, options, _Delivery(output, format, resume, verbose))
+
+
+def generate(
+    model: Any = ANY_SERVED,
+    *,
+    vs: Any = None,
+    output: _File | None = None,
+    format: str | None = None,
+    resume: bool = False,
+    verbose: bool = False,
+    **options: Any,
+) -> Report:
+    """Measure a language model's generation, or with `url` a server's. It works as `run` does.
+
+    A live `model` is a transformers model. Its prompts are made as the options say.
+    """
+    return _measure_model("generate", model, vs, None, options, _Delivery(output, format, resume, verbose))
+
+
+@dataclass(frozen=True)
+class _Delivery:
+    output: _File | None
+    format: str | None
+    resume: bool
+    verbose: bool
+
+
+def _measure_model(
+    command: str, model: Any, vs: Any, inputs: Any, options: dict[str, Any], delivery: _Delivery
+) -> Report:
     from infermeter.engine.plan import make_plan
-    from infermeter.engine.sweep import Sweep
-    from infermeter.report.progress import ProgressBar
 
     is_pair = isinstance(vs, tuple) and len(vs) == 2 and callable(vs[0]) and not callable(vs[1])
     changes = [] if vs is None else list(vs) if isinstance(vs, (list, tuple)) and not is_pair else [vs]
@@ -86,18 +122,25 @@ def run(
                 "inputs and live objects in vs go with a live model only. Use file.py:factory for each side."
             )
         name = os.fspath(model)
-    elif resume:
+    elif delivery.resume:
         raise UsageError("resume cannot tell whether a live object is the same as before. Use file.py:factory.")
     else:
         name = _name_live(model, inputs, live)
         changes = [c if isinstance(c, (str, Mapping)) else {"model": _name_live(c, inputs, live)} for c in changes]
-    path = None if output is None else Path(output)
-    format = choose_format(format, path)
+    return _measure(make_plan(name, options, changes, command), live, delivery)
+
+
+def _measure(plan: Plan, live: dict[str, Program], delivery: _Delivery) -> Report:
+    from infermeter.engine.sweep import Sweep
+    from infermeter.report.progress import ProgressBar
+
+    path = None if delivery.output is None else Path(delivery.output)
+    format = choose_format(delivery.format, path)
+    check_expressible(format, [case for group in plan.groups for case in group.cases])
     if path:
         check_writable(path)
-    plan = make_plan(name, options, changes)
     progress = ProgressBar(len(plan.groups))
-    sweep = Sweep(plan, live, path if format == "jsonl" else None, resume, verbose, None, progress)
+    sweep = Sweep(plan, live, path if format == "jsonl" else None, delivery.resume, delivery.verbose, None, progress)
     try:
         report = _report(sweep.run())
     finally:

@@ -10,11 +10,19 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 DTYPES = ("float32", "float16", "bfloat16", "float64")
+#: The options that a row always names.
+SIZES = ("batch", "seq", "prompt_tokens")
 
 # What a model gets when neither the user nor a factory's own signature gives a value.
 DEFAULT_BATCH = 1
 DEFAULT_SEQ = 128
 DEFAULT_SEED = 0
+DEFAULT_PROMPT_TOKENS = 128
+DEFAULT_NEW_TOKENS = 64
+#: Stands for MODEL where `--url` is given alone. The server is then asked what it serves.
+ANY_SERVED = "served-model"
+MOST_STREAMS = 4096
+_ARRIVALS_FOR_A_QUEUE = 32
 #: `--batch max`. The controller turns it into a number before any worker sees the case.
 MAX_BATCH: Any = "max"
 
@@ -33,17 +41,30 @@ class Option:
     name: str = ""
     #: Whether changing it changes the question, so that the outputs have no reason to agree.
     changes_answer: bool = False
+    #: The workloads that honour it; empty for all of them.
+    workloads: tuple[str, ...] = ()
+
+
+#: The kinds of option that hold NAME=VALUE pairs.
+MAPPINGS = ("values", "texts", "limits")
+#: Command to the workloads that it measures. The first is its usual one.
+COMMANDS = {"run": ("call",), "generate": ("generate", "serve")}
 
 
 def _option(kind: str, help: str, metavar: str = "", **details: Any) -> Any:
     metadata = {"option": Option(kind, help, metavar, **details)}
-    if kind in ("values", "texts"):
+    if kind in MAPPINGS:
         return field(default_factory=dict, metadata=metadata)
     return field(default=False if kind == "flag" else None, metadata=metadata)
 
 
 _COMPILE = ("torch-compile",)
 _ORT = ("onnxruntime",)
+_FORWARD = ("call",)
+_MODELS = (*_FORWARD, "generate")
+_LOCAL = _MODELS
+_GENERATING = COMMANDS["generate"]
+_SERVED = ("serve",)
 
 
 @dataclass(frozen=True)
@@ -51,42 +72,113 @@ class Case:
     """One thing to measure. None means that the user did not say."""
 
     model: str
+    #: What is done with the model: the name of a module in `workloads`.
+    workload: str = "call"
     runtime: str | None = _option(
         "runtime",
         "torch, torch-compile, onnxruntime, jax, openvino, iree or python. Default: the model's own.",
         "NAME",
+        workloads=_LOCAL,
     )
     device: str | None = _option("device", "cpu (default), cuda or cuda:INDEX.", "DEVICE")
-    dtype: str | None = _option("dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE", choices=DTYPES)
+    dtype: str | None = _option(
+        "dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE", choices=DTYPES, workloads=_LOCAL
+    )
     threads: int | None = _option("count", "Threads for one call. Default: the usable physical cores.", "N")
     task: str | None = _option(
-        "text", "Task of a transformers model. Default: read from its config.", "TASK", changes_answer=True
+        "text",
+        "Task of a transformers model. Default: read from its config.",
+        "TASK",
+        changes_answer=True,
+        workloads=_MODELS,
     )
     batch: int | None = _option(
-        "batch", "Batch size (default 1), or max for the largest that fits.", "N", changes_answer=True
+        "batch",
+        "Batch size (default 1), or max for the largest that fits.",
+        "N",
+        changes_answer=True,
+        workloads=_MODELS,
     )
     seq: int | None = _option(
-        "count", "Tokens in a sequence. Default: 128, or the model's limit if less.", "N", changes_answer=True
+        "count",
+        "Tokens in a sequence. Default: 128, or the model's limit if less.",
+        "N",
+        changes_answer=True,
+        workloads=_FORWARD,
     )
     decoder_seq: int | None = _option(
-        "count", "Tokens given to a seq2seq decoder. Default: --seq.", "N", changes_answer=True
+        "count", "Tokens given to a seq2seq decoder. Default: --seq.", "N", changes_answer=True, workloads=_FORWARD
     )
-    choices: int | None = _option("count", "Choices in a multiple-choice sample (default 2).", "N", changes_answer=True)
+    choices: int | None = _option(
+        "count", "Choices in a multiple-choice sample (default 2).", "N", changes_answer=True, workloads=_FORWARD
+    )
     image_size: int | None = _option(
-        "count", "Side of an image in pixels. Default: the model's.", "N", changes_answer=True
+        "count", "Side of an image in pixels. Default: the model's.", "N", changes_answer=True, workloads=_MODELS
     )
     audio_seconds: float | None = _option(
-        "number", "Length of a clip. Default: the model's, or 5.", "SECONDS", changes_answer=True
+        "number", "Length of a clip. Default: the model's, or 5.", "SECONDS", changes_answer=True, workloads=_MODELS
     )
     dim: dict[str, Any] = _option(
-        "values", "Size of a symbolic dimension of an .onnx file.", "NAME=N", changes_answer=True
+        "values", "Size of a symbolic dimension of an .onnx file.", "NAME=N", changes_answer=True, workloads=_FORWARD
+    )
+    prompt_tokens: int | None = _option(
+        "count", "Tokens in a prompt (default 128).", "N", changes_answer=True, workloads=_GENERATING
+    )
+    new_tokens: int | None = _option(
+        "count", "Tokens to generate (default 64).", "N", changes_answer=True, workloads=_GENERATING
+    )
+    prompts: str | None = _option(
+        "text",
+        "Take prompts from this text, JSON or JSON Lines file.",
+        "FILE",
+        changes_answer=True,
+        workloads=_GENERATING,
+    )
+    tokenizer: str | None = _option(
+        "text", "A Hub id, folder or tokenizer.json. Default: the model's.", "NAME", workloads=_GENERATING
+    )
+    top_k: int | None = _option(
+        "count", "Sample from the K likeliest tokens. Default: greedy.", "K", workloads=_GENERATING
+    )
+    top_p: float | None = _option(
+        "probability", "Sample from the likeliest tokens that add up to P.", "P", workloads=_GENERATING
+    )
+    temperature: float | None = _option("number", "Sample at this temperature.", "T", workloads=_GENERATING)
+    kv_cache: str | None = _option(
+        "choice",
+        "dynamic, which grows, or static. Default: the runtime's own.",
+        "KIND",
+        choices=("dynamic", "static"),
+        workloads=("generate",),
+    )
+    url: str | None = _option("url", "Measure this OpenAI-compatible server.", "URL", workloads=_SERVED)
+    api: str | None = _option(
+        "choice", "Server: completions (default) or chat.", "NAME", choices=("completions", "chat"), workloads=_SERVED
+    )
+    concurrency: int | None = _option(
+        "streams", "Server: requests at once. Default: 1, or no limit with --rate.", "N", workloads=_SERVED
+    )
+    rate: float | None = _option("number", "Server: Poisson arrivals a second.", "RATE", workloads=_SERVED)
+    goodput: dict[str, float] = _option(
+        "limits", "Server: a limit on ttft, decode_step or latency, such as ttft=200ms.", "NAME=TIME", workloads=_SERVED
+    )
+    key_from: str | None = _option(
+        "variable", "Server: the variable that holds its key (default OPENAI_API_KEY).", "NAME", workloads=_SERVED
     )
     seed: int | None = _option("natural", "Seed for inputs and random weights (default 0).", "N", changes_answer=True)
-    random_weights: bool = _option("flag", "Make seeded weights, and download only the config.", changes_answer=True)
-    revision: str | None = _option("text", "Branch, tag or commit of a Hub model.", "REV", changes_answer=True)
-    trust_remote_code: bool = _option("flag", "Run the Python code that comes with a model.")
+    random_weights: bool = _option(
+        "flag", "Make seeded weights, and download only the config.", changes_answer=True, workloads=_MODELS
+    )
+    revision: str | None = _option(
+        "text", "Branch, tag or commit of a Hub model.", "REV", changes_answer=True, workloads=_MODELS
+    )
+    trust_remote_code: bool = _option("flag", "Run the Python code that comes with a model.", workloads=_MODELS)
     params: dict[str, Any] = _option(
-        "values", "An argument for a factory: JSON where it parses, else a string.", "NAME=VALUE", name="set"
+        "values",
+        "An argument for a factory: JSON where it parses, else a string.",
+        "NAME=VALUE",
+        name="set",
+        workloads=_LOCAL,
     )
     env: dict[str, str] = _option("texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE")
     python: str | None = _option("text", "Measure in this interpreter; it need not have infermeter.", "PATH")
@@ -96,6 +188,7 @@ class Case:
         "For float32: highest (default), or high to allow TF32.",
         "LEVEL",
         choices=("highest", "high"),
+        workloads=_LOCAL,
     )
     compile_mode: str | None = _option(
         "choice",
@@ -145,6 +238,17 @@ class Case:
 
 #: Field name to option, in the order in which they are listed to the user.
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Case) if f.metadata}
+
+
+def wave_size(case: Case) -> int:
+    """The fewest requests that put a server under the load that the case asks for."""
+    return max(_ARRIVALS_FOR_A_QUEUE if case.rate else 1, case.concurrency or 1)
+
+
+def options_of(command: str) -> dict[str, Option]:
+    """The case options that a command takes."""
+    workloads = set(COMMANDS[command])
+    return {name: o for name, o in OPTIONS.items() if not o.workloads or workloads.intersection(o.workloads)}
 
 
 def flag(name: str) -> str:

@@ -58,6 +58,8 @@ class Metric(_Stored):
     cached: bool | None = None
     #: One reading a process, for a metric that is not made from `samples`.
     values: list[float] | None = None
+    #: Of `decode_step`: the median at each position, the first step first.
+    by_position: list[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,12 @@ class Block(_Stored):
     calls: int = 1
     #: Seconds from the start of the case.
     start: float = 0.0
+    #: Where calls are timed in parts: for each name, one list of numbers for each of `values`.
+    parts: dict[str, list[list[float]]] | None = None
+    #: How long the block took, where that is not the sum of its values.
+    seconds: float | None = None
+    #: What became of each request that gave no value.
+    faults: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +134,9 @@ class OutputCheck(_Stored):
     tolerance: float | None = None
     #: Whether a difference is let pass: the user allowed it, or the sides are different models.
     allowed: bool = False
+    #: Of a generation: how many greedy tokens were the same, and by how much the baseline preferred its next.
+    parted_at: int | None = None
+    logit_margin: float | None = None
 
 
 @dataclass(frozen=True)
@@ -193,7 +204,7 @@ class Record:
 def plain(value: Any) -> Any:
     """A part of the record as JSON data. None is left out, except where the contract names the key."""
     if isinstance(value, Block):
-        return dict(vars(value))
+        return {key: item for key, item in vars(value).items() if item is not None}
     if is_dataclass(value):
         kept = {Metric: ("value",), Comparison: ("low", "high")}.get(type(value), ())
         return {key: plain(item) for key, item in vars(value).items() if item is not None or key in kept}

@@ -25,13 +25,15 @@ def is_busy(neighbours: float, cores: int) -> bool:
 
 def side_findings(case: Case, trace: Trace, latency: Metric, outcome: Outcome, effort: Effort) -> Iterator[Finding]:
     yield from _not_applied(case, trace)
-    if is_busy(outcome.neighbours, outcome.cores):
+    # A server on this machine is itself another process.
+    if is_busy(outcome.neighbours, outcome.cores) and not case.url:
         yield Finding(
             "busy_machine",
             f"Other processes used {outcome.neighbours:.1f} of {outcome.cores} cores during timing, which slows "
             "calls and widens intervals. Stop them, or give a longer --time.",
         )
-    yield from _drift(trace.blocks)
+    if case.workload != "serve":  # within a wave, requests wait for each other
+        yield from _drift(trace.blocks)
     spread, wanted = half_width(latency), effort.uncertainty or DEFAULT_UNCERTAINTY
     if spread is None:
         yield Finding("one_round", "There was time for one round only, so there is no interval. Give a longer --time.")
@@ -41,18 +43,23 @@ def side_findings(case: Case, trace: Trace, latency: Metric, outcome: Outcome, e
             f"The time ran out before the interval was within {percent(wanted)}. Give a longer --time; "
             "or, to compare two things, use --vs, which cancels most of the noise.",
         )
-    if latency.unsupported:
-        first = latency.unsupported[0]
-        needed = SAMPLES_FOR_PERCENTILE[int(first[1:])]
-        yield Finding(
-            "few_samples",
-            f"Too few samples to trust {', '.join(latency.unsupported)}. {first} needs --iterations {needed}.",
-        )
+    if case.workload != "generate":  # there it is the tail of the steps that is shown
+        yield from few_samples(latency)
     if any(block.calls > 1 and block.phase == "timed" for block in trace.blocks):
         yield Finding(
             "averaged_samples",
             "Calls this short are timed several to a sample, so the percentiles understate a single call's tail. "
             "Read the median and the mean.",
+        )
+
+
+def few_samples(metric: Metric, per_iteration: int = 1) -> Iterator[Finding]:
+    if metric.unsupported:
+        first = metric.unsupported[0]
+        needed = math.ceil(SAMPLES_FOR_PERCENTILE[int(first[1:])] / per_iteration)
+        yield Finding(
+            "few_samples",
+            f"Too few samples to trust {', '.join(metric.unsupported)}. {first} needs --iterations {needed}.",
         )
 
 

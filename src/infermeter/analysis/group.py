@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from infermeter.analysis.findings import side_findings
+from infermeter.analysis.generation import describe_generation
 from infermeter.analysis.metrics import trace_metrics
 from infermeter.analysis.paired import Measured, compare_sides
-from infermeter.case import DEFAULT_SEED, OPTIONS, Case
+from infermeter.analysis.serving import describe_serving
+from infermeter.case import DEFAULT_SEED, OPTIONS, SIZES, Case
 from infermeter.digits import setting
 from infermeter.effort import Effort, Rules
 from infermeter.record import Error, Finding, Record, Result, Run
@@ -29,6 +31,7 @@ _METHOD_NOTES = {
         "With room for all of them, and no --alternate, they are interleaved.",
     ),
 }
+_GENERATIONS = {"generate": describe_generation, "serve": describe_serving}
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
         for comparison in compare_sides(alive[0], other, outcome, context.effort, context.rules)
     ]
     if sides[0].trace.error:
-        for comparison in comparisons:
+        for comparison in (each for each in comparisons if each.metric == "latency"):
             message = f"The baseline failed, so this is against {alive[0].result.change}. Fix it and run again."
             comparison.findings.append(Finding("baseline_failed", message))
     return Record([], [side.result for side in sides], comparisons)
@@ -73,7 +76,7 @@ def _case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
 def _name(case: dict[str, Any], swept: Sequence[str], change: str) -> str:
     values = {**case.get("dim", {}), **case["params"], **case}
     changed = {word.partition("=")[0] for word in change.split()}
-    shown = [name for name in dict.fromkeys(("batch", "seq", *swept)) if name in values and name not in changed]
+    shown = [name for name in dict.fromkeys((*SIZES, *swept)) if name in values and name not in changed]
     file, colon, factory = case["model"].rpartition(":")
     model = os.path.basename(file) + colon + factory if colon else os.path.basename(factory.rstrip("/"))
     return " ".join([model, *(f"{name}={setting(values[name])}" for name in shown), change]).strip()
@@ -105,6 +108,10 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
         return replace(result, status="failed", error=Error(**redact(vars(trace.error), secrets)))
     metrics = trace_metrics(trace, used.get("batch"), context.effort, context.rules.confidence)
     result.findings.extend(side_findings(case, trace, metrics["latency"], outcome, context.effort))
+    if case.workload in _GENERATIONS:
+        more, findings = _GENERATIONS[case.workload](used, trace, metrics, context.rules.confidence)
+        metrics.update(more)
+        result.findings.extend(findings)
     if outcome.method in _METHOD_NOTES:
         result.findings.append(_METHOD_NOTES[outcome.method])
     return replace(result, metrics=metrics)

@@ -45,7 +45,7 @@ def _distribution(values: list[float], unit: str) -> Metric:
     )
 
 
-def _latency(blocks: list[Block], confidence: float) -> Metric:
+def timing(blocks: list[Block], confidence: float) -> Metric:
     ordered = sorted(value for values in by_round(blocks).values() for value in values)
     estimate = latency_estimate(blocks, confidence)
     return replace(
@@ -62,7 +62,7 @@ def _latency(blocks: list[Block], confidence: float) -> Metric:
     )
 
 
-def _per(cost: Metric, amount: int, unit: str) -> Metric:
+def per(cost: Metric, amount: float, unit: str) -> Metric:
     """An amount over a cost: samples a second, or samples a joule."""
 
     def rate(value: float | None) -> float | None:
@@ -85,7 +85,7 @@ def _unit(name: str) -> str:
     return "B" if name.endswith("memory") else "J" if name.endswith("energy") else "s"
 
 
-def _from_readings(values: list[float], unit: str, confidence: float | None = None) -> Metric:
+def from_readings(values: list[float], unit: str, confidence: float | None = None) -> Metric:
     metric = Metric(median(values), unit, statistic="median", count=len(values), values=list(values))
     if unit == "B":
         return replace(metric, value=round(median(values)), max=max(values))
@@ -118,7 +118,7 @@ def _energy(trace: Trace, effort: Effort, mean_latency: float, confidence: float
     # The processor's joules alone would pass for the energy of a model that ran on the GPU.
     main = "gpu" if str(trace.facts.get("device")).startswith("cuda") else "cpu"
     if main in parts:
-        total = _from_readings([sum(each) for each in zip(*parts.values())], "J", confidence)
+        total = from_readings([sum(each) for each in zip(*parts.values())], "J", confidence)
         return replace(total, basis="measured", source="+".join(parts))
     if effort.watts:
         return Metric(effort.watts * mean_latency, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency")
@@ -126,15 +126,15 @@ def _energy(trace: Trace, effort: Effort, mean_latency: float, confidence: float
 
 
 def trace_metrics(trace: Trace, batch: int | None, effort: Effort, confidence: float) -> dict[str, Metric]:
-    latency = _latency(trace.blocks, confidence)
+    latency = timing(trace.blocks, confidence)
     counted = "samples" if batch else "calls"
     metrics = {
         "latency": latency,
-        "throughput": _per(latency, batch or 1, f"{counted}/s"),
+        "throughput": per(latency, batch or 1, f"{counted}/s"),
         "warmup": _warmup(trace.blocks),
     }
     for name, values in trace.readings.items():
-        metrics[name] = replace(_from_readings(values, _unit(name)), cached=trace.cached.get(name))
+        metrics[name] = replace(from_readings(values, _unit(name)), cached=trace.cached.get(name))
     on_device = trace.facts.get("device", "cpu") != "cpu"
     reasons = {
         "weight_memory": "a plain callable does not show its weights",
@@ -146,5 +146,5 @@ def trace_metrics(trace: Trace, batch: int | None, effort: Effort, confidence: f
     assert latency.mean
     metrics["energy"] = _energy(trace, effort, latency.mean, confidence)
     if effort.energy:
-        metrics["efficiency"] = _per(metrics["energy"], batch or 1, f"{counted}/J")
+        metrics["efficiency"] = per(metrics["energy"], batch or 1, f"{counted}/J")
     return metrics

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from infermeter.analysis.outputs import check_outputs
-from infermeter.analysis.pairing import paired_logs, paired_ratio, shared_luck
+from infermeter.analysis.pairing import pair_up, shared_luck
+from infermeter.analysis.tokens import check_tokens
 from infermeter.analysis.verdicts import judge
 from infermeter.case import OPTIONS, Case, flag
 from infermeter.digits import rough_percent
@@ -38,29 +39,28 @@ class Measured:
 def compare_sides(
     base: Measured, other: Measured, outcome: Outcome, effort: Effort, rules: Rules
 ) -> Iterator[Comparison]:
-    logs = paired_logs(base.trace.blocks, other.trace.blocks)
     outputs, check = _outputs(base, other, effort, outcome.method == "in-process")
-    common = {
-        "outputs": outputs,
-        "change": other.result.change,
-        "method": outcome.method,
-        "alpha": outcome.alpha,
-    }
-    ratio = paired_ratio(base.trace, other.trace, outcome.alpha)
-    latency = judge(base.result, other.result, "latency", ratio, rules, rounds=len(logs), output_check=check, **common)
-    latency.findings.extend(_unfairness(base, other))
-    yield replace(
-        _with_advice(latency, logs, base.trace, other.trace, rules),
-        break_even_calls=_break_even(base.result, other.result, latency, _AT_EVERY_START),
-        break_even_calls_with_export=_break_even(base.result, other.result, latency, _AT_EVERY_START + _ONCE),
-    )
+    common = {"outputs": outputs, "change": other.result.change, "method": outcome.method}
+    for name, pair in pair_up(base.trace, other.trace, outcome.alpha).items():
+        more = {"rounds": len(pair.logs), "alpha": pair.alpha, **common}
+        timing = judge(base.result, other.result, name, pair.ratio, rules, **more)
+        timing = _with_advice(timing, pair.logs, base.trace, other.trace, rules)
+        if name == "latency":
+            timing.findings.extend(_unfairness(base, other))
+            timing = replace(
+                timing,
+                output_check=check,
+                break_even_calls=_break_even(base.result, other.result, timing, _AT_EVERY_START),
+                break_even_calls_with_export=_break_even(base.result, other.result, timing, _AT_EVERY_START + _ONCE),
+            )
+        yield timing
     forked = {bool(side.trace.facts.get("server")) for side in (base, other)}
     allowance = _MEMORY_ALLOWANCE if len(forked) == 1 else _COLD_ALLOWANCE
     for name in _ALSO_COMPARED:
         ours, theirs = (side.result.metrics[name].values or [] for side in (base, other))
         if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
             ratio = from_rounds(logs, outcome.alpha).widened(allowance if name == "peak_memory" else 0.0)
-            yield judge(base.result, other.result, name, ratio, rules, rounds=len(logs), **common)
+            yield judge(base.result, other.result, name, ratio, rules, rounds=len(logs), alpha=outcome.alpha, **common)
 
 
 def _changed_question(base: Measured, other: Measured) -> str | None:
@@ -75,6 +75,8 @@ def _changed_question(base: Measured, other: Measured) -> str | None:
 def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tuple[Outputs, OutputCheck]:
     if option := _changed_question(base, other):
         return "unchecked", OutputCheck(f"the sides differ in {option}")
+    if "serve" in (base.case.workload, other.case.workload):
+        return "unchecked", OutputCheck("a server gets a fresh prompt for each request")
     two_models = base.case.model != other.case.model and not live
     # Two factories may well be two ways to compute one thing, so they are still checked.
     if two_models and {source_name(side.case.model) for side in (base, other)} != {"factory"}:
@@ -84,7 +86,8 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
         arithmetic.append(str(case.get("dtype")))
         arithmetic += ["tf32"] if case.get("matmul_precision") == "high" else []
         arithmetic += ["int8"] if str(case.get("quantize")).endswith("int8") else []
-    outputs, check = check_outputs(base.trace.outputs, other.trace.outputs, arithmetic, effort.tolerance)
+    check_them = check_tokens if base.case.workload == "generate" else check_outputs
+    outputs, check = check_them(base.trace.outputs, other.trace.outputs, arithmetic, effort.tolerance)
     return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)
 
 
@@ -105,7 +108,7 @@ def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
                 f"The baseline ran with {name} {ours[name]}, and the candidate with {theirs[name]}. "
                 f"Give {flag(name)} to make them equal.",
             )
-    if not (asked("model", "params") or differs("dtype") or _changed_question(base, other)):
+    if not (asked("model", "params", "dtype") or differs("dtype") or _changed_question(base, other)):
         for part in ("weights", "inputs"):
             if differs(f"{part}_digest"):
                 yield Finding("unfair", f"The sides got different {part}. Make them from the seed alone.")

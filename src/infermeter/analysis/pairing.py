@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from statistics import median
 
+from infermeter.analysis.series import judged, series_of
 from infermeter.effort import Rules
 from infermeter.record import Block
 from infermeter.stats.describe import midmean
@@ -22,8 +24,22 @@ def shared_luck(baseline: Trace, candidate: Trace) -> float:
     return 0.0 if baseline.facts.get("server") == candidate.facts.get("server") else SERVER_LUCK
 
 
-def paired_ratio(baseline: Trace, candidate: Trace, alpha: float) -> Estimate:
-    return from_rounds(paired_logs(baseline.blocks, candidate.blocks), alpha, shared_luck(baseline, candidate))
+@dataclass(frozen=True)
+class Pair:
+    """One timing of two sides."""
+
+    #: One a round.
+    logs: list[float]
+    ratio: Estimate
+    alpha: float
+
+
+def pair_up(baseline: Trace, candidate: Trace, alpha: float) -> dict[str, Pair]:
+    """Each timing that gets a verdict. They share `alpha` evenly."""
+    ours, theirs = series_of(baseline.blocks), series_of(candidate.blocks)
+    logs = {name: paired_logs(ours[name], theirs[name]) for name in judged(ours.keys() & theirs.keys())}
+    each, luck = alpha / len(logs), shared_luck(baseline, candidate)
+    return {name: Pair(found, from_rounds(found, each, luck), each) for name, found in logs.items() if found}
 
 
 def _block_medians(blocks: Iterable[Block]) -> dict[tuple[int, int], float]:

@@ -10,7 +10,8 @@ from typing import Any
 
 from infermeter.analysis.differences import differences
 from infermeter.analysis.metrics import by_round
-from infermeter.analysis.verdicts import estimate_of, judge, judgement
+from infermeter.analysis.series import judged, series_of
+from infermeter.analysis.verdicts import estimate_of, is_time, judge, judgement
 from infermeter.case import OPTIONS
 from infermeter.digits import percent, setting
 from infermeter.effort import Rules
@@ -18,11 +19,12 @@ from infermeter.errors import UsageError, suggestion
 from infermeter.record import Comparison, Finding, Record, Result, flat_case
 from infermeter.stats.intervals import Estimate, unpaired
 
-_METRICS = ("latency", "peak_memory", "peak_device_memory", "energy")
+_METRICS = ("peak_memory", "peak_device_memory", "energy")
 # Peak memory moves far less between runs than time does.
 _MEMORY_DRIFT = 0.01
 # These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.
-_HOW = {name for name, option in OPTIONS.items() if not option.changes_answer and name != "params"} | {"random_weights"}
+_HOW = {name for name, option in OPTIONS.items() if not option.changes_answer} - {"params", "concurrency", "rate"}
+_HOW |= {"random_weights"}
 
 
 def compare_within(record: Record, rules: Rules, drift: float, ignore: Sequence[str]) -> Record:
@@ -66,7 +68,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
         elif old.status != "ok" or now.status != "ok":
             findings.append(Finding("not_compared", f"{now.name} is {old.status} in base and {now.status} in new."))
     working = [pair for pair in pairs if pair[0].status == pair[1].status == "ok"]
-    alpha = (1 - rules.confidence) / max(1, len(working))
+    alpha = (1 - rules.confidence) / max(1, sum(len(judged(now.metrics)) for _, now in working))
     comparisons = [each for pair in working for each in _compare_pair(*pair, rules, alpha, drift)]
     findings += differences(base, new, working[0] if working else pairs[0], loose)
     if drift and comparisons:
@@ -139,18 +141,18 @@ def _first_difference(ours: dict[str, Result], theirs: dict[str, Result]) -> str
 
 
 def _per_process(result: Result, metric: str) -> list[float]:
-    if metric != "latency":
+    if not is_time(metric):
         values = result.metrics[metric].values or []
     elif result.isolation == "in-process":
         values = []  # its rounds share one process's luck
     else:
-        values = [median(values) for values in by_round(result.samples).values()]
+        values = [median(values) for values in by_round(series_of(result.samples).get(metric, ())).values()]
     return [value for value in values if value > 0]
 
 
 def _compare_pair(old: Result, now: Result, rules: Rules, alpha: float, drift: float) -> Iterator[Comparison]:
     busy = any(finding.code == "busy_machine" for finding in (*old.findings, *now.findings))
-    for name in _METRICS:
+    for name in (*judged(old.metrics.keys() & now.metrics.keys()), *_METRICS):
         ours, theirs = old.metrics.get(name), now.metrics.get(name)
         if not (ours and theirs and (ours.value or 0) > 0 and (theirs.value or 0) > 0):
             continue

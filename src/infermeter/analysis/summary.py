@@ -63,6 +63,7 @@ def summarise(comparisons: list[Comparison]) -> Summary:
 @dataclass(frozen=True)
 class BestBatch:
     result: Result
+    metric: str
     #: Other batches whose interval overlaps the best one's.
     rivals: list[int]
 
@@ -73,18 +74,21 @@ def best_batches(record: Record) -> list[BestBatch]:
         return []  # two sweeps, made at different times
     sweeps: dict[str, dict[str, Result]] = {}
     for result in record.results:
-        if "batch" in result.case and "throughput" in result.metrics and result.metrics["throughput"].value:
+        if "batch" in result.case and (rate := result.metrics.get(_rate_of(result))) and rate.value:
             rest = {key: value for key, value in result.case.items() if key != "batch"}
             sweeps.setdefault(json.dumps([result.side, rest], sort_keys=True), {})[str(result.case["batch"])] = result
     found = []
     for results in (each.values() for each in sweeps.values() if len(each) > 1):
-        best = max(results, key=lambda result: result.metrics["throughput"].value or 0.0)
-        floor = best.metrics["throughput"].low or 0.0
-        rivals = [
-            r.case["batch"] for r in results if r is not best and (r.metrics["throughput"].high or floor) >= floor
-        ]
-        found.append(BestBatch(best, rivals))
+        name = _rate_of(next(iter(results)))
+        best = max(results, key=lambda result: result.metrics[name].value or 0.0)
+        floor = best.metrics[name].low or 0.0
+        rivals = [r.case["batch"] for r in results if r is not best and (r.metrics[name].high or floor) >= floor]
+        found.append(BestBatch(best, name, rivals))
     return found
+
+
+def _rate_of(result: Result) -> str:
+    return "decode_throughput" if "new_tokens" in result.case else "throughput"
 
 
 def exit_status(record: Record) -> int:

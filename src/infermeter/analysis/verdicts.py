@@ -11,12 +11,16 @@ from infermeter.stats.intervals import Estimate
 from infermeter.stats.sequential import direction, gate_state
 
 
+def is_time(metric: str) -> bool:
+    return not metric.endswith(("memory", "energy"))
+
+
 def verdict_of(ratio: Estimate, margin: float, metric: str) -> Verdict:
     found = direction(ratio, margin)
     if found == "below":
-        return "faster" if metric == "latency" else "smaller"
+        return "faster" if is_time(metric) else "smaller"
     if found == "above":
-        return "slower" if metric == "latency" else "larger"
+        return "slower" if is_time(metric) else "larger"
     return "same" if found == "same" else "inconclusive"
 
 
@@ -41,7 +45,7 @@ def estimate_of(comparison: Comparison) -> Estimate:
 def judgement(ratio: Estimate, metric: str, rules: Rules) -> dict[str, Any]:
     """The fields of a comparison that follow from its interval and the rules."""
     verdict = verdict_of(ratio, rules.margin, metric)
-    threshold = rules.fail_if_slower if metric == "latency" else None
+    threshold = rules.fail_if_slower if is_time(metric) else None
     return {
         "verdict": verdict,
         "sentence": sentence(ratio, verdict, rules.margin),

@@ -21,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(run.generate)
 app.command()(saved.compare)
 app.command()(saved.show)
 app.command()(doctor.doctor)
@@ -48,6 +49,7 @@ def _root(
     Examples:
       infermeter run FacebookAI/roberta-base --batch 1,8 --random-weights
       infermeter run google-t5/t5-small --vs runtime=onnxruntime
+      infermeter generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt-tokens 16,256
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
       infermeter compare before.jsonl after.jsonl
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Optional, TypeVar
 import typer
 
 from infermeter import formats
-from infermeter.case import Option, flag
+from infermeter.case import MAPPINGS, Option, flag
 from infermeter.runtimes.registry import BUILT_IN
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -76,7 +76,7 @@ def given(options: dict[str, Any], cases: dict[str, Option]) -> dict[str, Any]:
     kinds = {option.name or name: option.kind for name, option in cases.items()}
 
     def value(name: str, texts: Any) -> Any:
-        if texts is True or kinds.get(name) in ("values", "texts"):
+        if texts is True or kinds.get(name) in MAPPINGS:
             return texts
         return ",".join(texts) if name in kinds else texts[-1]
 

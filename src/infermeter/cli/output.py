@@ -37,18 +37,21 @@ def _print(text: str) -> None:
 
 def deliver(record: Record, format: str, path: Path | None) -> bool:
     """Whether it went where it should. If the file cannot be written, it is printed."""
-    from infermeter.formats import writer
+    from infermeter.formats import losses, writer
     from infermeter.formats.files import write_file
     from infermeter.report.view import page_of
 
+    text = writer(format)(record) if path or format != "table" else ""
+    for loss in losses(format, record):
+        tell(f"warning: {loss}")
     if path:
         try:
-            write_file(path, writer(format)(record))
+            write_file(path, text)
             return True
         except OSError as error:
             tell(f"error: {path} could not be written: {error.strerror}. The results are printed instead.")
     if format == "table":
         print_page(page_of(record))
     else:
-        _print(writer(format)(record))
+        _print(text)
     return path is None

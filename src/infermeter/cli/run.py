@@ -1,44 +1,26 @@
-"""`infermeter run`."""
+"""`infermeter run` and `infermeter generate`."""
 
-import signal
-import sys
-from types import FrameType
-from typing import Annotated, Any, Optional
+from typing import Annotated, Any
 
 import typer
 
-from infermeter.case import OPTIONS
+from infermeter.case import ANY_SERVED, OPTIONS, options_of
+from infermeter.cli.measuring import Resume, Verbose, Versus, measure
 from infermeter.cli.options import Format, Output, given, with_options
-from infermeter.cli.output import deliver, tell
 from infermeter.effort import Effort, Rules, declared
 
-_STOPPING = (signal.SIGINT, signal.SIGTERM)
 
-
-class _Stopped(KeyboardInterrupt):
-    """The argument is the signal's number."""
-
-
-def _stop(number: int, frame: Optional[FrameType]) -> None:
-    for each in _STOPPING:
-        signal.signal(each, signal.SIG_DFL)  # a second one ends us at once, and the janitor cleans up
-    raise _Stopped(number)
-
-
-@with_options(OPTIONS, declared(Effort), declared(Rules))
+@with_options(options_of("run"), declared(Effort), declared(Rules))
 def run(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A Hub id, a folder, an .onnx file, or file.py:factory.")
     ],
-    vs: Annotated[
-        Optional[list[str]],
-        typer.Option("--vs", metavar="OPTION=VALUE", help="Compare with the same, but with this changed."),
-    ] = None,
+    vs: Versus = None,
     *,
     format: Format = None,
     output: Output = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Skip the cases that an earlier run finished.")] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", help="Pass on what workers print, to stderr.")] = False,
+    resume: Resume = False,
+    verbose: Verbose = False,
     **options: Any,
 ) -> None:
     """Measure latency, throughput, memory and energy of a whole model.
@@ -52,42 +34,40 @@ def run(
       infermeter run bench.py:encoder --set block=32 --vs set=block=64
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
     """
-    from infermeter.analysis.summary import exit_status
     from infermeter.engine.plan import make_plan
-    from infermeter.engine.sweep import Sweep
-    from infermeter.formats import choose_format
-    from infermeter.formats.files import check_writable
-    from infermeter.report.progress import ProgressBar
 
-    format = choose_format(format, output)
-    plan = make_plan(model, given(options, OPTIONS), vs or [])
-    if output:
-        check_writable(output)
-    journal = output if output and (format == "jsonl" or output.suffix == ".jsonl") else None
-    progress = ProgressBar(len(plan.groups))
-    sweep = Sweep(plan, None, journal, resume, verbose, ["infermeter", *sys.argv[1:]], progress)
-    for number in _STOPPING:
-        signal.signal(number, _stop)
-    stopped = 0
-    try:
-        sweep.run()
-    except _Stopped as stop:
-        stopped = 128 + stop.args[0]
-    finally:
-        progress.clear()
-    record = sweep.record
-    saved = all(finding.code != "not_saved" for finding in record.findings)
-    if record.results and not journal:
-        saved = deliver(record, format, output)
-    elif record.results and (format != "jsonl" or not saved):
-        deliver(record, "table" if format == "jsonl" else format, None)
-    if record.results and output and saved and sys.stdout.isatty() and (not journal or format == "jsonl"):
-        deliver(record, "table", None)  # for the person who is watching
-    for finding in record.findings if journal or output or format != "table" else ():
-        tell(f"warning: {finding.message}")
-    if sweep.kept:
-        resumed = f" {sweep.resumed} of {len(plan.groups)} cases were there already." if resume else ""
-        tell(f"Kept in {sweep.path}.{resumed}")
-    if stopped:
-        tell("Stopped. To go on, run the same command with --resume.")
-    raise typer.Exit(stopped or exit_status(record) or (0 if saved else 2))
+    measure(make_plan(model, given(options, OPTIONS), vs or []), format, output, resume, verbose)
+
+
+@with_options(options_of("generate"), declared(Effort), declared(Rules))
+def generate(
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="A Hub id, a folder, an .onnx or .gguf file, or file.py:factory. With --url, the served name.",
+            show_default=False,
+        ),
+    ] = ANY_SERVED,
+    vs: Versus = None,
+    *,
+    format: Format = None,
+    output: Output = None,
+    resume: Resume = False,
+    verbose: Verbose = False,
+    **options: Any,
+) -> None:
+    """Measure prefill, first token, decode and sampling of a language model, or of a server.
+
+    A comma list sweeps, and lists cross.
+
+    \b
+    Examples:
+      infermeter generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt-tokens 16,256 --new-tokens 64
+      infermeter generate distilbert/distilgpt2 --vs runtime=onnxruntime --vs kv-cache=static
+      infermeter generate model.gguf --concurrency 1,4
+      infermeter generate --url http://127.0.0.1:8000/v1 --rate 2,8 --goodput ttft=500ms
+    """
+    from infermeter.engine.plan import make_plan
+
+    measure(make_plan(model, given(options, OPTIONS), vs or [], "generate"), format, output, resume, verbose)

@@ -9,7 +9,7 @@ from typing import Any
 
 from infermeter.analysis.findings import is_busy
 from infermeter.analysis.metrics import by_round
-from infermeter.analysis.pairing import paired_ratio
+from infermeter.analysis.pairing import pair_up
 from infermeter.case import Case
 from infermeter.effort import Effort, Rules
 from infermeter.engine.loop import Loop
@@ -65,7 +65,7 @@ def _noise(case: Case, pool: Pool) -> dict[str, Any]:
     return {
         "between_calls": (percentile(pooled, 75) - percentile(pooled, 25)) / percentile(pooled, 50),
         "between_processes": deviation([math.log(percentile(values, 50)) for values in rounds]),
-        "resolution": min(paired_ratio(first, second, 0.05).half_width, 10.0),
+        "resolution": min(pair_up(first, second, 0.05)["latency"].ratio.half_width, 10.0),
         "sampled": first.spent + second.spent,
         "neighbours": outcome.neighbours,
         "busy": is_busy(outcome.neighbours, outcome.cores),

@@ -15,6 +15,8 @@ _SECONDS = 2.5
 def energy_counters(trace: Trace) -> list[rapl.Counter | nvml.Counter]:
     """The counters that work for this side. The trace gets the reason for each part that has none."""
     found: list[rapl.Counter | nvml.Counter] = []
+    if "cpu_energy" in trace.reasons:  # the work is done elsewhere
+        return found
     try:
         found += rapl.counters()
         if not any(counter.part == "ram" for counter in found):

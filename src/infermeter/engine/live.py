@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import time
@@ -12,7 +13,7 @@ from typing import Any
 
 from infermeter.case import MAX_BATCH, Case, flag
 from infermeter.engine.checkout import describe_tree
-from infermeter.engine.workers import Worker, unwrap
+from infermeter.engine.workers import PLANNED, Worker, unwrap
 from infermeter.engine.workspace import Workspace
 from infermeter.errors import UsageError
 from infermeter.meters import host
@@ -26,8 +27,10 @@ from infermeter.worker.session import Session, answer
 # These act on a process or on a model source, and a live object has neither of its own.
 _NEED_A_FACTORY = (
     "python", "git", "env", "params", "task", "seq", "decoder_seq", "choices", "image_size", "audio_seconds", "dim",
-    "seed", "random_weights", "revision", "trust_remote_code",
+    "seed", "random_weights", "revision", "trust_remote_code", "url",
 )  # fmt: skip
+# For a generation we make the inputs ourselves.
+_MAKE_A_PROMPT = ("seed", "image_size", "audio_seconds")
 
 
 class _LiveWorker:
@@ -54,13 +57,15 @@ class LivePool:
         self._opened = 0
 
     def check(self, cases: list[Case]) -> dict[int, Error]:
+        generating = cases[0].workload == "generate"
         for case in cases:
             if case.model not in self._programs:
                 raise UsageError(f"{case.model} and a live object cannot be compared. Make both file.py:factory.")
             for name in _NEED_A_FACTORY:
-                if name in case.given():
+                if name in case.given() and not (generating and name in _MAKE_A_PROMPT):
                     raise UsageError(f"{flag(name)[2:]} cannot change a live object. Pass file.py:factory instead.")
-        if len({case.batch for case in cases}) > 1 or cases[0].batch == MAX_BATCH:
+        batches = {case.batch for case in cases}
+        if MAX_BATCH in batches or (len(batches) > 1 and not generating):
             raise UsageError("batch only says how many samples a live object's inputs hold. Give one number.")
         return {}
 
@@ -69,18 +74,18 @@ class LivePool:
 
     def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
         worker = _LiveWorker(self._programs[case.model])
-        about: dict[str, Any] = {"source": "factory", "case": case.given(), "cores": host.default_threads()}
-        about["cache"] = self._workspace.cache_folders
-        conversion = None
+        job = {"source": "factory", "case": case.given(), **self._workspace.means(math.inf)}
+        converts, conversion = case.workload in PLANNED, None
+        for name, value in TELEMETRY_OFF.items():
+            os.environ.setdefault(name, value)
         if case.runtime not in (None, *IN_PLACE):
-            for name, value in TELEMETRY_OFF.items():
-                os.environ.setdefault(name, value)
-            if worker.ask("preload_runtime", "import", case=case.given())["converts"]:
-                self._opened += 1
-                inputs = str(self.scratch / f"inputs-{self._opened}")
-                with redirect_stdout(sys.stderr):  # exporters report their progress on stdout
-                    conversion = worker.ask("convert", "export", **about, inputs=inputs)["conversion"]
-        return worker, worker.ask("prepare", "setup", **about, conversion=conversion, fingerprint=fingerprint)
+            converts |= worker.ask("preload_runtime", "import", case=case.given())["converts"]
+        if converts:
+            self._opened += 1
+            inputs = str(self.scratch / f"inputs-{self._opened}")
+            with redirect_stdout(sys.stderr):  # exporters report their progress on stdout
+                conversion = worker.ask("convert", "export", job=job, inputs=inputs)["conversion"]
+        return worker, worker.ask("prepare", "setup", job=job, conversion=conversion, fingerprint=fingerprint)
 
     def keep(self, cases: list[Case]) -> None:
         """The objects are the user's."""

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from infermeter.analysis.metrics import latency_estimate
-from infermeter.analysis.pairing import is_decided, paired_ratio
+from infermeter.analysis.pairing import is_decided, pair_up
+from infermeter.analysis.series import judged, series_of
 from infermeter.case import Case
 from infermeter.effort import DEFAULT_UNCERTAINTY, Effort, Rules
 from infermeter.engine.energy import PASSES, energy_counters, energy_pass
@@ -128,8 +129,9 @@ class Loop:
 
     def _cycles(self, sides: list[Side]) -> None:
         if not self._schedule:
-            call, overhead = max(side.call for side in sides), max(side.overhead for side in sides)
-            self._schedule = make_schedule(self._effort, call, overhead, len(sides) > 1, self._workers.isolated)
+            call, overhead = max(side.cost for side in sides), max(side.overhead for side in sides)
+            wave = max(side.pace.wave or 0 for side in sides) or None
+            self._schedule = make_schedule(self._effort, call, overhead, len(sides) > 1, self._workers.isolated, wave)
         schedule = self._schedule
         began, busy = self._workers.clock(), self._workers.busy()
         last = sides[-1] if sides[1:] else None
@@ -183,14 +185,15 @@ class Loop:
         if len(alive) == 1:
             if last or self._done < FIRST_LOOK:
                 return last
-            estimate = latency_estimate(alive[0].trace.blocks, self._rules.confidence)
-            return estimate.half_width <= (effort.uncertainty or DEFAULT_UNCERTAINTY)
+            series = series_of(alive[0].trace.blocks)
+            estimates = (latency_estimate(series[name], self._rules.confidence) for name in judged(series))
+            return all(each.half_width <= (effort.uncertainty or DEFAULT_UNCERTAINTY) for each in estimates)
         alpha = Looks.plan(self._alpha, schedule.rounds).spend(self._done, last)
         if alpha is None:
             return False
         self._spent_alpha = alpha
-        ratios = (paired_ratio(alive[0].trace, side.trace, alpha) for side in alive[1:])
-        return last or all(is_decided(ratio, self._rules, effort.uncertainty) for ratio in ratios)
+        pairs = (pair for side in alive[1:] for pair in pair_up(alive[0].trace, side.trace, alpha).values())
+        return last or all(is_decided(pair.ratio, self._rules, effort.uncertainty) for pair in pairs)
 
     def _measure_energy(self) -> None:
         counters = {side.index: energy_counters(side.trace) for side in self._alive()}

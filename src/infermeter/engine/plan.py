@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from infermeter.case import OPTIONS, Case, flag
+from infermeter.case import ANY_SERVED, COMMANDS, MAPPINGS, OPTIONS, Case, flag, options_of
 from infermeter.digits import setting
 from infermeter.effort import Effort, Rules, declared
 from infermeter.engine.values import parse_list, parse_one, parse_pairs
@@ -60,23 +60,26 @@ class Plan:
         return group.key(effort.energy, effort.watts, *judged)
 
 
-def make_plan(model: str, options: Mapping[str, Any], vs: Sequence[str | Mapping[str, Any]]) -> Plan:
+def make_plan(
+    model: str, options: Mapping[str, Any], vs: Sequence[str | Mapping[str, Any]], command: str = "run"
+) -> Plan:
     given = {name: value for name, value in options.items() if value is not None}
-    known = [*_FIELDS, *declared(Effort), *declared(Rules)]
+    taken = [option.name or name for name, option in options_of(command).items()]
+    known = [*taken, *declared(Effort), *declared(Rules)]
     for name in given:
         if name not in known:
-            raise UsageError(f"There is no option {name}. {suggestion(name, known)}")
+            raise UsageError(f"{command} has no option {name}. {suggestion(name, known)}")
     effort, rules = parse_settings(Effort, given), parse_settings(Rules, given)
     if rules.fail_if_slower is not None and not vs:
         raise UsageError("--fail-if-slower has nothing to compare. Add --vs, or use infermeter compare.")
     axes = _axes({name: given[name] for name in _FIELDS if name in given})
-    candidates = [point for change in vs for point in _points(_change_axes(change))]
+    candidates = [point for change in vs for point in _points(_change_axes(change, taken))]
     if math.prod(map(len, axes.values())) * (1 + len(candidates)) > MOST_CASES:
         raise UsageError(f"This sweep has over {MOST_CASES:,} cases. Shorten a list, or split the run.")
     swept = tuple(key or name for (name, key), values in axes.items() if len(values) > 1)
     changes = ("", *map(_spell, candidates))
-    baselines = (_apply(Case(model), point) for point in _points(axes))
-    sides = [[_with_file_runtime(_apply(base, change)) for change in [{}, *candidates]] for base in baselines]
+    baselines = (_apply(Case(model, COMMANDS[command][0]), point) for point in _points(axes))
+    sides = [[_for_its_model(_apply(base, change)) for change in [{}, *candidates]] for base in baselines]
     _refuse_unused([case for cases in sides for case in cases], sides[0][1:], candidates)
     groups = (Group(tuple(map(_for_its_runtime, _all_from_git(cases))), changes, swept) for cases in sides)
     unique = {group.key(): group for group in groups}
@@ -93,14 +96,14 @@ def _axes(given: Mapping[str, Any]) -> dict[_Axis, list[Any]]:
     for spelt, value in given.items():
         name = _FIELDS[spelt]
         option = OPTIONS[name]
-        if option.kind in ("values", "texts"):
+        if option.kind in MAPPINGS:
             axes.update({(name, key): values for key, values in parse_pairs(flag(name), option, value).items()})
         else:
             axes[name, None] = parse_list(flag(name), option, value)
     return axes
 
 
-def _change_axes(change: str | Mapping[str, Any]) -> dict[_Axis, list[Any]]:
+def _change_axes(change: str | Mapping[str, Any], taken: list[str]) -> dict[_Axis, list[Any]]:
     items: list[tuple[str, Any]]
     if isinstance(change, str):
         try:
@@ -114,8 +117,8 @@ def _change_axes(change: str | Mapping[str, Any]) -> dict[_Axis, list[Any]]:
         raise UsageError("--vs is empty. Give it a change, such as --vs dtype=bfloat16.")
     axes: dict[_Axis, list[Any]] = {}
     for name, value in items:
-        if name != "model" and name not in _FIELDS:
-            known = [each.replace("_", "-") for each in ("model", *_FIELDS)]
+        if name != "model" and name not in taken:
+            known = [each.replace("_", "-") for each in ("model", *taken)]
             raise UsageError(f"--vs cannot change {name}. {suggestion(name, known)}")
         if value is None and (name == "model" or OPTIONS[_FIELDS[name]].kind != "flag"):
             raise UsageError(f"--vs {name} needs a value: --vs {name}=VALUE.")
@@ -136,9 +139,19 @@ def _apply(case: Case, point: dict[_Axis, Any]) -> Case:
     return case
 
 
-def _with_file_runtime(case: Case) -> Case:
-    if source_name(case.model) != "onnx_file":
+def _for_its_model(case: Case) -> Case:
+    """With the workload and the runtime that a server or a model's file calls for."""
+    source = source_name(case.model)
+    if case.workload == "generate" and (case.url or source == "gguf"):
+        return replace(case, workload="serve")
+    if case.workload == "generate" and case.model == ANY_SERVED:
+        raise UsageError("There is nothing to measure. Give a MODEL, or --url.")
+    if source in ("gguf", "genai_folder") and case.workload != "generate":
+        raise UsageError(f"{case.model} can only generate text. Use infermeter generate.")
+    if source not in ("onnx_file", "genai_folder"):
         return case
+    if case.workload == "generate" and case.runtime not in (None, "onnxruntime"):
+        raise UsageError(f"Only onnxruntime can generate with {case.model}. Leave --runtime out.")
     if case.runtime in IN_PLACE:
         raise UsageError(f"The {case.runtime} runtime cannot run an .onnx file. Use onnxruntime or openvino.")
     return replace(case, runtime=case.runtime or "onnxruntime")
@@ -157,9 +170,15 @@ def _spell(point: dict[_Axis, Any]) -> str:
 
 
 def _foreign(case: Case) -> list[str]:
-    """The case's options that belong to another runtime."""
-    given = case.given()
-    return [name for name, o in OPTIONS.items() if name in given and o.runtimes and case.runtime not in o.runtimes]
+    """The case's options that belong to another runtime or workload."""
+    runtime = None if case.workload == "serve" else case.runtime
+    given = [(name, OPTIONS[name]) for name in case.given() if name in OPTIONS]
+    return [
+        name
+        for name, option in given
+        if (option.runtimes and runtime not in option.runtimes)
+        or (option.workloads and case.workload not in option.workloads)
+    ]
 
 
 def _for_its_runtime(case: Case) -> Case:
@@ -172,8 +191,15 @@ def _refuse_unused(cases: list[Case], candidates: list[Case], changes: list[dict
     used = {name for case in cases for name in case.given().keys() - _foreign(case)}
     unused = [name for case in cases for name in _foreign(case) if name not in used]
     unused += [name for case, change in zip(candidates, changes) for name, _ in change if name in _foreign(case)]
-    if unused:
-        runtime = OPTIONS[unused[0]].runtimes[0]
+    if not unused:
+        return
+    spelt, option = flag(unused[0]), OPTIONS[unused[0]]
+    if option.runtimes:
+        runtime = option.runtimes[0]
         raise UsageError(
-            f"{flag(unused[0])} is an option of {runtime}. Add --runtime {runtime}, or runtime={runtime} to the --vs."
+            f"{spelt} is an option of {runtime}. Add --runtime {runtime}, or runtime={runtime} to the --vs."
         )
+    if "serve" in option.workloads:
+        raise UsageError(f"{spelt} is for a server. Add --url, or give a .gguf file.")
+    remedy = "Use --concurrency." if unused[0] == "batch" else "Leave it out."
+    raise UsageError(f"{spelt} cannot reach a server. {remedy}")

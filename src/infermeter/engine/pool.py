@@ -18,7 +18,7 @@ from infermeter.case import MAX_BATCH, Case
 from infermeter.engine.checkout import describe_tree
 from infermeter.engine.process import Oversight, Process
 from infermeter.engine.sites import Site, Sites, model_folder
-from infermeter.engine.workers import Failure, Worker
+from infermeter.engine.workers import PLANNED, Failure, Worker
 from infermeter.engine.workspace import Workspace
 from infermeter.errors import UsageError
 from infermeter.meters import host
@@ -54,6 +54,8 @@ class _Job:
         return {"source": self.source, "case": self.case.given()}
 
     def imports(self) -> list[_Step]:
+        if self.case.workload == "serve":
+            return []
         needs = frameworks(*split(self.case.model)) if self.source == "factory" else (self.source,)
         return [_Step((self.site, needs), "preload", "import", self.about)] if needs else []
 
@@ -72,7 +74,7 @@ class Pool:
 
     def __init__(self, workspace: Workspace, timeout: float, verbose: bool = False) -> None:
         self.scratch = workspace.scratch
-        self._means: dict[str, Any] = {"cores": host.default_threads(), "cache": workspace.cache_folders}
+        self._means: dict[str, Any] = workspace.means(timeout)
         self._sites = Sites(workspace.scratch, workspace.cache)
         self._over = Oversight(workspace.janitor, timeout, verbose, min(host.total_memory() // 40, 2 << 30))
         #: None where the process that took the step may not fork.
@@ -85,7 +87,7 @@ class Pool:
 
     def _job(self, case: Case) -> _Job:
         site, told = self._sites.locate(case)
-        return _Job(site, source_name(case.model), told)
+        return _Job(site, "url" if case.url else source_name(case.model), told)
 
     def _spawn(self, site: Site) -> Process:
         process = Process.spawn(site.python, self._sites.environment(site), site.folder, self._over)
@@ -143,22 +145,24 @@ class Pool:
     def check(self, cases: list[Case]) -> dict[int, Error]:
         """Raise `UsageError` for any case that cannot be right, before anything is measured.
 
-        If a worker fails over it, the error goes to the first case that it was checking, by index.
+        It gives, by index, the cases that cannot fit in memory. If a worker fails over the check, the error
+        goes to the first case that it was checking.
         """
         batches: dict[Hashable, dict[int, _Job]] = {}
         for index, case in enumerate(cases):
             job = self._job(replace(case, batch=1) if case.batch == MAX_BATCH else case)
-            batches.setdefault((job.site, job.case.model), {})[index] = job
+            batches.setdefault((job.site, job.source, job.case.model), {})[index] = job
         self._import_together([job for jobs in batches.values() for job in jobs.values()])
         errors = {}
         for jobs in batches.values():
             try:
-                self._check_model(list(jobs.values()))
+                shortages = zip(jobs, self._check_model(list(jobs.values())))
+                errors.update({index: Error("out_of_memory", text, "check") for index, text in shortages if text})
             except Failure as failure:
                 errors[next(iter(jobs))] = failure.error
         return errors
 
-    def _check_model(self, jobs: list[_Job]) -> None:
+    def _check_model(self, jobs: list[_Job]) -> list[str | None]:
         first = jobs[0]
         self._describe(first.site)
         self._trim_servers([first])
@@ -170,12 +174,13 @@ class Pool:
                     self._adopt(step, server)
                 if not self._parents[step.key]:
                     server.close()
-        cases = [job.case.given() for job in jobs]
-        self._ask_once(first.site, first.imports(), "check", "check", source=first.source, cases=cases)
+        about = {"source": first.source, "cases": [job.case.given() for job in jobs], "free": host.free_memory()}
+        reply = self._ask_once(first.site, first.imports(), "check", "check", **about)
         runtimes = {json.dumps(replace(job.case, batch=None, seq=None, params={}).given()): job for job in jobs}
         for job in runtimes.values():
             if job.case.runtime not in (None, "python", "torch"):
                 self._check_runtime(job)
+        return list(reply["shortages"])
 
     def _check_runtime(self, job: _Job) -> None:
         steps = job.imports() if job.case.runtime in IN_PLACE else job.runtime()
@@ -209,10 +214,11 @@ class Pool:
     def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
         job = self._job(case)
         conversion = self._conversion(job)
-        process = self._fresh(job.site, job.runtime() if conversion else job.model())
+        apart = conversion and not conversion.get("in_place")
+        process = self._fresh(job.site, job.runtime() if apart else job.model())
         with _ended_on_error(process):
-            more = {**self._means, "conversion": conversion, "fingerprint": fingerprint}
-            ready = process.ask("prepare", "load", **job.about, **more)
+            about = {**job.about, **self._means}
+            ready = process.ask("prepare", "load", job=about, conversion=conversion, fingerprint=fingerprint)
         ready["setup"]["facts"]["server"] = process.server
         return process, ready
 
@@ -220,12 +226,14 @@ class Pool:
         """Export in a process of its own, so that no timed worker holds torch or the exporter."""
         if job.case.runtime not in (None, *IN_PLACE) and job.case.runtime not in self._converts:
             self._check_runtime(job)
-        if not self._converts.get(job.case.runtime):
+        if not self._converts.get(job.case.runtime) and job.case.workload not in PLANNED:
             return None
         key = json.dumps(job.case.given(), sort_keys=True)
         if key not in self._conversions:
             inputs = str(self.scratch / f"inputs-{time.monotonic_ns()}")
-            reply = self._ask_once(job.site, job.model(), "convert", "load", **job.about, **self._means, inputs=inputs)
+            reply = self._ask_once(
+                job.site, job.model(), "convert", "load", job={**job.about, **self._means}, inputs=inputs
+            )
             self._conversions[key] = reply["conversion"]
         return self._conversions[key]
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
+from infermeter.case import Case, wave_size
 from infermeter.effort import Effort
 from infermeter.stats.sequential import FIRST_LOOK
 
@@ -14,6 +16,22 @@ _MOST_FIXED_CYCLES = 10
 _SWITCH_MATTERS = 0.25
 # The least seconds for one side in a round.
 _ALONE_ROUND, _PAIRED_ROUND, _LIVE_ROUND = 0.2, 0.08, 0.005
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What a workload's calls are like."""
+
+    #: A call that lasts this many seconds repeats its own work so often that it needs no more warm-up.
+    warm_after: float = math.inf
+    #: Of a server: the fewest requests in a block, which then must not be cut into cycles.
+    wave: int | None = None
+
+
+def pace_of(case: Case) -> Pace:
+    if case.workload == "serve":
+        return Pace(0.0, wave_size(case))
+    return Pace(_SWITCH_MATTERS) if case.workload == "generate" else Pace()
 
 
 @dataclass(frozen=True)
@@ -46,18 +64,23 @@ def _shortest_block(call: float, isolated: bool) -> float:
     return max(0.006, 3 * call, min(12 * call, 0.06))
 
 
-def make_schedule(effort: Effort, call: float, overhead: float, interleaved: bool, isolated: bool) -> Schedule:
-    """`call` is the slowest side's seconds a call, and `overhead` its seconds to get a fresh worker ready."""
+def make_schedule(
+    effort: Effort, call: float, overhead: float, interleaved: bool, isolated: bool, wave: int | None
+) -> Schedule:
+    """`call` is the slowest side's seconds a sample, and `overhead` its seconds to get a fresh worker ready."""
+    cycling = interleaved and not wave
     if effort.iterations:
-        rounds = min(effort.iterations, FIRST_LOOK if effort.iterations < 100 else 2 * FIRST_LOOK)
-        cycles = min(_MOST_FIXED_CYCLES, effort.iterations // rounds) if interleaved else 1
+        rounds = min(
+            max(1, effort.iterations // (wave or 1)), FIRST_LOOK if effort.iterations < 100 else 2 * FIRST_LOOK
+        )
+        cycles = min(_MOST_FIXED_CYCLES, effort.iterations // rounds) if cycling else 1
         return Schedule(effort.budget, rounds, cycles, samples=effort.iterations)
     # Unless the user set a limit, slow calls get the time that a first interval needs.
     budget = effort.time or min(max(effort.budget, (FIRST_LOOK + 1) * call), _LONGEST_DEFAULT)
     least_round = _ALONE_ROUND if not interleaved else _PAIRED_ROUND if isolated else _LIVE_ROUND
-    least_block = _shortest_block(call, isolated)
+    least_block = call if wave else _shortest_block(call, isolated)
     wanted = max(least_round, least_block, overhead if isolated else 0.0, budget / _MOST_ROUNDS)
-    one_sample = call * (2 if interleaved and drops_first_call(call) else 1)
+    one_sample = call * (2 if cycling and drops_first_call(call) else 1)
     rounds = max(1, min(max(FIRST_LOOK, int(budget / wanted)), int(budget / one_sample)))
-    cycles = max(1, int(budget / rounds / least_block)) if interleaved else 1
+    cycles = max(1, int(budget / rounds / least_block)) if cycling else 1
     return Schedule(budget, rounds, cycles, seconds=budget / rounds / cycles)

@@ -9,7 +9,7 @@ from typing import Any
 from infermeter.case import Case
 from infermeter.effort import Effort
 from infermeter.engine.gpu import observe_gpu
-from infermeter.engine.schedule import drops_first_call
+from infermeter.engine.schedule import drops_first_call, pace_of
 from infermeter.engine.workers import Worker, Workers
 from infermeter.record import Block
 from infermeter.stats import warmup
@@ -36,6 +36,9 @@ class Side:
         #: Seconds a call, and to get a fresh worker ready; peak bytes. All as last seen.
         self.call = self.overhead = 0.0
         self.size = 0
+        self.pace = pace_of(case)
+        #: How many times as long as a call the shortest block takes.
+        self._weight = 1.0
         #: CPU seconds that its workers used in timed blocks.
         self.cpu = self._worker_cpu = 0.0
         #: Where its last block ended.
@@ -47,6 +50,10 @@ class Side:
         self._round = 0
         #: What the first process showed: the steady seconds a call, and the seconds that it took to get there.
         self._steady: tuple[float, float] | None = None
+
+    @property
+    def cost(self) -> float:
+        return self.call * self._weight
 
     def open(self, round: int) -> None:
         """Get a worker that is warm."""
@@ -91,6 +98,11 @@ class Side:
         return str(self.trace.outputs.setdefault(name, self._workers.scratch / f"output-{self.index}-{name}"))
 
     def _warm_up(self) -> None:
+        if (self._steady[0] if self._steady else self.call) >= self.pace.warm_after:
+            if self._steady is None:
+                self._block("warmup", 1)
+                self._steady = self.call, 0.0
+            return
         if self._steady is None:
             self._watch_settling()
             return
@@ -131,7 +143,7 @@ class Side:
 
     def sample(self, cycle: int, samples: int | None, seconds: float | None, after: Side | None) -> None:
         """Take one timed block. Where sides are interleaved, `after` is the one that ran last."""
-        drop = after is not None and drops_first_call(self.call)
+        drop = after is not None and drops_first_call(self.call) and not self.pace.wave
         core = after.core if after else None
         self._block("timed", samples or _MOST_SAMPLES, seconds, cycle=cycle, drop=drop, core=core)
 
@@ -153,17 +165,25 @@ class Side:
         assert self.worker
         calls = calls or (math.ceil(_SHORT_SAMPLE / max(self.call, 2e-8)) if self.call < _SHORT_CALL else 1)
         start = round(self._workers.clock() - self._began, 6)
-        expect = seconds if seconds is not None else 2 * most * calls * self.call
-        reply = self.worker.ask("block", phase, expect, most=most, seconds=seconds, calls=calls, drop=drop, core=core)
-        for name, values in (("switch", reply["dropped"]), (phase, reply["values"])):
-            if values:
-                self.trace.blocks.append(Block(name, self.worker.pid, self._round, values, cycle, calls, start))
-        self.call = median(reply["values"])
+        expect = seconds if seconds is not None else 2 * most * calls * self.cost
+        wanted = {"most": most, "seconds": seconds, "calls": calls, "round": self._round, "timed": phase != "warmup"}
+        reply = self.worker.ask("block", phase, expect, drop=drop, core=core, **wanted)
+        if reply["dropped"]:
+            self.trace.blocks.append(
+                Block("switch", self.worker.pid, self._round, reply["dropped"], cycle, calls, start)
+            )
+        more = {name: reply.get(name) for name in ("parts", "seconds", "faults")}
+        block = Block(
+            phase, self.worker.pid, self._round, reply["values"], cycle, reply.get("calls", calls), start, **more
+        )
+        self.trace.blocks.append(block)
+        self.call = median(block.values)
+        self._weight = reply.get("least", self.call) / self.call
         if phase == "timed":
             self.cpu += reply["cpu"] - self._worker_cpu
-            self.trace.spent += (sum(reply["dropped"]) + sum(reply["values"])) * calls
+            self.trace.spent += sum(reply["dropped"]) * calls + (block.seconds or sum(block.values) * calls)
         self._worker_cpu, self.core = reply["cpu"], reply["core"]
-        return self.trace.blocks[-1]
+        return block
 
     def finish(self, on_same_gpu: int) -> None:
         """Read the worker's meters, and end it."""
@@ -173,10 +193,10 @@ class Side:
             observe_gpu(self.trace, self.device_uuid, self.worker.pid, on_same_gpu)
         reply = self.worker.ask("finish", "timed", inspect=first, outputs=self._output_file("late" if first else None))
         self._note(reply["setup"])
-        if self._workers.isolated:
-            self.trace.read("peak_memory", reply["peak"])
-        else:
+        if not self._workers.isolated:
             self.trace.reasons["peak_memory"] = "a live object shares its process; use file.py:factory"
+        elif "peak_memory" not in self.trace.reasons:
+            self.trace.read("peak_memory", reply["peak"])
         for kind, name in (("allocated", "peak_device_memory"), ("reserved", "reserved_device_memory")):
             if kind in reply["device_peaks"]:
                 self.trace.read(name, reply["device_peaks"][kind])
@@ -194,6 +214,7 @@ class Side:
         if not self._finished:
             trace.facts.update(setup["facts"])
             trace.reasons.update(setup["reasons"])
+            trace.readings.update({name: [value] for name, value in setup["readings"].items()})
             if setup["weight_bytes"] is not None:
                 trace.readings["weight_memory"] = [setup["weight_bytes"]]
             if self.device_uuid:

@@ -58,7 +58,8 @@ class Sites:
                 redirect=(str(checkout.tree), str(checkout.root)),
                 folder=here if here.is_dir() else None,
             )
-        return site, replace(case, model=_model_path(case.model, checkout))
+        prompts = case.prompts and str(Path(case.prompts).expanduser().absolute())
+        return site, replace(case, model=case.model if case.url else _model_path(case.model, checkout), prompts=prompts)
 
     def environment(self, site: Site) -> dict[str, str]:
         ours = {

@@ -47,7 +47,10 @@ class Sweep:
         self.resumed = 0
         self.kept = False
         cases = [case for group in self.plan.groups for case in group.cases]
-        self._secrets = list(set(secret_values(os.environ, *(each for c in cases for each in (c.env, c.params)))))
+        keys = ({"key": {**os.environ, **case.env}.get(case.key_from)} for case in cases if case.key_from)
+        self._secrets = list(
+            set(secret_values(os.environ, *keys, *(each for c in cases for each in (c.env, c.params))))
+        )
 
     def run(self) -> Record:
         keys = [self.plan.key(group) for group in self.plan.groups]

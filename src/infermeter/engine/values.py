@@ -6,9 +6,11 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
-from infermeter.case import MAX_BATCH, Option
+from infermeter.case import MAX_BATCH, MOST_STREAMS, Option
 from infermeter.errors import UsageError, suggestion
 from infermeter.runtimes import registry
 
@@ -21,6 +23,14 @@ _DTYPE_NAMES = {
     "half": "float16",
     "bf16": "bfloat16",
     "fp64": "float64",
+}
+# With the names that vLLM has for them.
+_LIMITED = {
+    "ttft": "ttft",
+    "decode_step": "decode_step",
+    "tpot": "decode_step",
+    "latency": "latency",
+    "e2el": "latency",
 }
 _TRUTH = {
     "true": True,
@@ -106,6 +116,48 @@ def _text(value: Any) -> str:
     raise _Expected("some text")
 
 
+def _probability(value: Any) -> float:
+    if 0 < _real(value) <= 1:
+        return _real(value)
+    raise _Expected("a number above 0 and up to 1")
+
+
+def _streams(value: Any) -> int:
+    if re.fullmatch(r"\d{1,4}", str(value)) and 1 <= int(value) <= MOST_STREAMS:
+        return int(value)
+    raise _Expected(f"a whole number from 1 to {MOST_STREAMS}")
+
+
+def _variable(value: Any) -> str:
+    if re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(value)):
+        return str(value)
+    # It may be the key itself, which must not be echoed.
+    raise UsageError("--key-from takes the name of an environment variable, in capitals, and not the key.")
+
+
+def _url(value: Any) -> str:
+    text = str(value)
+    if "@" in text or "?" in text:
+        raise UsageError("--url takes no login and no query, as it is stored. Put the key in OPENAI_API_KEY.")
+    with suppress(ValueError):
+        parts = urlsplit(text)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and re.fullmatch(r"[!-~]+", text):
+            return text
+    raise _Expected("an address such as http://127.0.0.1:8000/v1")
+
+
+def _limits(spelt: str, value: Any) -> dict[str, list[Any]]:
+    if isinstance(value, Mapping):
+        value = [f"{name}={limit}" for name, limit in value.items()]
+    words = (word for text in ([value] if isinstance(value, str) else value) for word in re.findall(r"[^,\s]+", text))
+    limits: dict[str, list[Any]] = {}
+    for name, _, limit in (word.partition("=") for word in words):
+        if name not in _LIMITED:
+            raise UsageError(f"{spelt} cannot limit {name}. Write ttft=TIME, decode_step=TIME or latency=TIME.")
+        limits[_LIMITED[name]] = [parse_one(f"{spelt} {name}", Option("duration", ""), limit)]
+    return limits
+
+
 def _runtime(value: Any) -> str:
     registry.check_name(_text(value))
     return str(value)
@@ -123,9 +175,13 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "natural": lambda value: _whole(value, 0),
     "number": _number,
     "percent": lambda value: _fraction(value, lambda share: share > 0, "a percentage above 0, such as 2%"),
+    "probability": _probability,
     "runtime": _runtime,
     "share": lambda value: _fraction(value, lambda share: share >= 0, "a percentage, such as 2%"),
+    "streams": _streams,
     "text": _text,
+    "url": _url,
+    "variable": _variable,
 }
 
 
@@ -151,6 +207,8 @@ def parse_list(spelt: str, option: Option, value: Any) -> list[Any]:
 
 def parse_pairs(spelt: str, option: Option, value: Any) -> dict[str, list[Any]]:
     """Name to the values to sweep, from `NAME=VALUE` texts or from a mapping."""
+    if option.kind == "limits":
+        return _limits(spelt, value)
     sweeps = option.kind == "values"
     pairs: dict[str, list[Any]] = {}
     if isinstance(value, Mapping):

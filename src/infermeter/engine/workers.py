@@ -9,6 +9,9 @@ from infermeter.case import Case
 from infermeter.errors import UsageError
 from infermeter.record import Error
 
+#: Workloads with work to do once for a case, whatever the runtime.
+PLANNED = ("generate",)
+
 
 class Failure(Exception):
     """A side cannot go on. It becomes a failed row."""

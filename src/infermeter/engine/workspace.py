@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from infermeter.engine.janitor import Janitor
 from infermeter.errors import UsageError
+from infermeter.meters import host
 
 
 def cache_folder() -> Path:
@@ -39,10 +41,9 @@ class Workspace:
             self.close()
             raise UsageError(f"No temporary folder can be made: {error}. Set TMPDIR to one with space.") from None
 
-    @property
-    def cache_folders(self) -> list[str]:
-        """As a worker is told them."""
-        return [str(self.cache), str(self.staging)]
+    def means(self, timeout: float) -> dict[str, Any]:
+        """What a worker has for a job."""
+        return {"cores": host.default_threads(), "folders": [str(self.cache), str(self.staging)], "timeout": timeout}
 
     def close(self) -> None:
         self.janitor.close()

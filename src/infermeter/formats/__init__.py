@@ -5,8 +5,9 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
+from infermeter.case import Case
 from infermeter.errors import UsageError, suggestion
 from infermeter.plugins import plugged_in
 from infermeter.record import Record
@@ -21,6 +22,7 @@ _WRITERS = {
     "csv": ("csv", "write", (".csv",)),
     "markdown": ("markdown", "write", (".md", ".markdown")),
     "html": ("html", "write", (".html", ".htm")),
+    "ort-e2e": ("ort_e2e", "write", ()),
 }
 NAMES = tuple(_WRITERS)
 
@@ -33,6 +35,21 @@ def writer(name: str) -> Writer:
     if name not in others:
         raise UsageError(f"There is no format {name}. {suggestion(name, [*_WRITERS, *others])}")
     return cast(Writer, others[name].load())
+
+
+def losses(name: str, record: Record) -> list[str]:
+    """What this format cannot hold of the record, for the user to be told."""
+    return list(_optional(name, "losses")(record))
+
+
+def check_expressible(name: str, cases: list[Case]) -> None:
+    """Raise `UsageError` now, and not after the measuring, if the format cannot hold these cases."""
+    _optional(name, "check")(cases)
+
+
+def _optional(name: str, function: str) -> Callable[[Any], Any]:
+    module = importlib.import_module(f"infermeter.formats.{_WRITERS[name][0]}") if name in _WRITERS else None
+    return getattr(module, function, lambda given: ())
 
 
 def choose_format(name: str | None, path: Path | None) -> str:

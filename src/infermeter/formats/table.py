@@ -29,7 +29,7 @@ def render(page: Page, width: int = WIDTH, colour: bool = False) -> str:
     sections = []
     for section in page:
         lines = []
-        for part in section:
+        for before, part in zip([None, *section], section):
             if isinstance(part, Line):
                 indent = "  " * part.depth
                 wrapped = textwrap.wrap(
@@ -39,7 +39,7 @@ def render(page: Page, width: int = WIDTH, colour: bool = False) -> str:
                 lines += [paint(line, part.tone) for line in wrapped]
             else:
                 for number, piece in enumerate(_fitting(part, width)):
-                    lines += [""] if number else []
+                    lines += [""] if number or isinstance(before, Table) else []
                     lines += [paint(line, tone) for line, tone in zip(_lay_out(piece), ["aside", *piece.tones])]
         sections.append("\n".join(lines))
     return "\n\n".join(filter(None, sections)) + "\n"

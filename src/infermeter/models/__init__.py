@@ -6,12 +6,15 @@ A source is a module with the functions of `Source`. It is imported in a worker,
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
 from infermeter.case import Case
 from infermeter.errors import UsageError, install_line
+
+GENAI_CONFIG = "genai_config.json"
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,16 @@ class Source(Protocol):
 def source_name(model: str) -> str:
     if model.rpartition(":")[0].endswith(".py") or model.endswith(".py"):
         return "factory"
-    return "onnx_file" if model.lower().endswith(".onnx") else "hub"
+    if os.path.isfile(os.path.join(os.path.expanduser(model), GENAI_CONFIG)):
+        return "genai_folder"
+    return {".onnx": "onnx_file", ".gguf": "gguf"}.get(model[-5:].lower(), "hub")
 
 
 def source(name: str) -> Source:
     try:
         return cast(Source, importlib.import_module(f"infermeter.models.{name}"))
     except ModuleNotFoundError as error:
-        extra = "onnx" if name == "onnx_file" else "torch"
+        extra = "torch" if name == "hub" else "onnx"
         raise UsageError(f"This kind of model needs {error.name}: {install_line(extra)}") from None
 
 

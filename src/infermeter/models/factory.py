@@ -27,6 +27,7 @@ _OFFERED = {
     "dtype": "float32",
 }
 _NOT_FOR_FACTORIES = ("task", "decoder_seq", "choices", "image_size", "audio_seconds", "dim", "revision")
+_SIZE_A_PROMPT = ("batch", "image_size", "audio_seconds")
 
 
 def split(model: str) -> tuple[Path, str]:
@@ -87,6 +88,8 @@ def _arguments(case: Case, function: Callable[..., Any]) -> tuple[dict[str, Any]
     named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     given = case.given()
+    if case.workload == "generate":  # these size the prompt, which is ours to make
+        given = {key: value for key, value in given.items() if key in named or key not in _SIZE_A_PROMPT}
     for option in _NOT_FOR_FACTORIES:
         if option in given:
             raise UsageError(f"{flag(option)} does not reach a factory. Pass it with --set {option}=VALUE.")

@@ -20,6 +20,11 @@ def preload(case: Case) -> None:
 
 
 def check(case: Case) -> None:
+    _plan(case, check_file(case))
+
+
+def check_file(case: Case) -> Any:
+    """The file's graph, if the case's options suit it."""
     given = case.given()
     for name in (*_FIXED_BY_THE_FILE, *_SET_BY_DIM):
         if name in given:
@@ -27,7 +32,14 @@ def check(case: Case) -> None:
             raise UsageError(f"{flag(name)} does not apply to an .onnx file. {remedy}.")
     if not Path(case.model).is_file():
         raise _missing(Path(case.model))
-    _plan(case, onnx_graph.read_graph(Path(case.model)))
+    graph = onnx_graph.read_graph(Path(case.model))
+    dtype = onnx_graph.float_type(graph)
+    if case.dtype and case.dtype != dtype:
+        raise UsageError(
+            f"--dtype {case.dtype} does not fit {case.model}, which holds {dtype or 'only integers'}. "
+            "Leave it out, or export the model again in that type."
+        )
+    return graph
 
 
 def load(case: Case) -> Loaded:
@@ -43,11 +55,6 @@ def build(case: Case, loaded: Loaded) -> Program:
 
 def _plan(case: Case, graph: Any) -> tuple[dict[str, list[int]], dict[str, Any]]:
     dtype = onnx_graph.float_type(graph)
-    if case.dtype and case.dtype != dtype:
-        raise UsageError(
-            f"--dtype {case.dtype} does not fit {case.model}, which holds {dtype or 'only integers'}. "
-            "Leave it out, or export the model again in that type."
-        )
     inputs = onnx_graph.fed_inputs(graph)
     for value in inputs:
         onnx_inputs.check(value)

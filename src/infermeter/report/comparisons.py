@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.analysis.verdicts import estimate_of, sentence
 from infermeter.digits import number, percent
-from infermeter.record import Comparison, Record
+from infermeter.record import Comparison, OutputCheck, Record
+from infermeter.report.columns import figure
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
-from infermeter.report.results import figure
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
 _OTHER_METRICS = {"peak_memory": "memory", "peak_device_memory": "GPU memory", "energy": "energy"}
+_PHASES = {"prefill": "prefill", "ttft": "first token", "decode_step": "decode step"}
 
 
 def _sentence(comparison: Comparison) -> str:
@@ -30,7 +32,7 @@ def _tone(comparison: Comparison) -> Tone:
 
 def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
     check, gate = each.output_check, each.gate
-    if each.outputs == "differ":
+    if each.outputs == "differ" and each.metric == "latency":
         allowed = bool(check and check.allowed)
         remedy = "" if allowed else " If that is expected, give --tolerance or --allow-different-outputs."
         yield f"Outputs differ{': ' + check.message if check else ''}.{remedy}", "doubt" if allowed else "bad"
@@ -50,15 +52,19 @@ def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
     yield from ((finding.message, "doubt") for finding in each.findings)
 
 
-def _closing(comparisons: list[Comparison]) -> Iterator[Line]:
+def _least_alike(check: OutputCheck) -> tuple[bool, float]:
+    return check.parted_at is not None, check.relative_error or 0.0
+
+
+def _closing(comparisons: list[Comparison], phases: list[Comparison]) -> Iterator[Line]:
     """What holds for all the cases."""
     checks = [each.output_check for each in comparisons if each.output_check]
     if checks and all(each.outputs == "match" for each in comparisons):
-        yield Line(f"Outputs match ({max(checks, key=lambda check: check.relative_error or 0).message}).", depth=1)
+        yield Line(f"Outputs match ({max(checks, key=_least_alike).message}).", depth=1)
     unchecked = (each.output_check.message for each in comparisons if each.outputs == "unchecked" and each.output_check)
     yield from (Line(f"Outputs unchecked: {reason}.", depth=1) for reason in dict.fromkeys(unchecked))
     gate = comparisons[0].gate
-    if gate and all(each.gate == gate for each in comparisons) and gate.state == "passed":
+    if gate and all(each.gate == gate for each in (*comparisons, *phases)) and gate.state == "passed":
         yield Line(f"Gate passed: not more than {percent(gate.threshold)} slower.", "good", 1)
 
 
@@ -71,9 +77,20 @@ class _Sections:
     def _other(self, each: Comparison, metric: str) -> Comparison | None:
         return self._all.get((each.baseline, each.candidate, metric))
 
+    def _phases(self, each: Comparison) -> list[Comparison]:
+        return [found for metric in _PHASES if (found := self._other(each, metric))]
+
+    def _all_notes(self, each: Comparison) -> Iterator[tuple[str, Tone]]:
+        """Advice on time is given once, for the verdict that needs the most."""
+        phases = self._phases(each)
+        yield from _notes(replace(each, more_time=max(one.more_time or 0.0 for one in (each, *phases))))
+        for phase in phases:
+            notes = _notes(replace(phase, more_time=None, findings=[]))
+            yield from ((f"{_PHASES[phase.metric].capitalize()}: {text}", tone) for text, tone in notes)
+
     def _latencies(self, each: Comparison) -> list[str]:
         sides = (self._results.get(side) for side in (each.baseline, each.candidate))
-        return [figure(side.metrics.get("latency")) if side else "" for side in sides]
+        return [figure(side.metrics.get(each.metric)) if side else "" for side in sides]
 
     def _case(self, each: Comparison) -> str:
         return self._labels.case_words(self._results[each.baseline]) if each.baseline in self._results else ""
@@ -89,36 +106,43 @@ class _Sections:
         return [
             Line(f"{self._title(each)}: {_sentence(each)}", _tone(each) or "title"),
             Line("Latency: {} -> {}".format(*self._latencies(each)), depth=1),
+            *(
+                Line(
+                    "{}: {} ({} -> {})".format(_PHASES[p.metric].capitalize(), _sentence(p), *self._latencies(p)),
+                    depth=1,
+                )
+                for p in self._phases(each)
+            ),
             *(Line(f"{name[0].upper()}{name[1:]}: {_sentence(other)}", depth=1) for name, other in others if other),
-            *_closing([each]),
-            *(Line(text, tone, 1) for text, tone in _notes(each)),
+            *_closing([each], self._phases(each)),
+            *(Line(text, tone, 1) for text, tone in self._all_notes(each)),
         ]
 
-    def many(self, comparisons: list[Comparison]) -> Section:
-        keys, summary = self._labels.case_header, summarise(comparisons)
-        rows = [
-            [
-                *(
-                    self._labels.case_cells(self._results[each.baseline])
-                    if each.baseline in self._results
-                    else [""] * len(keys)
-                ),
-                *self._latencies(each),
-                _sentence(each),
-                *(_briefly(self._other(each, metric)) for metric in _OTHER_METRICS),
-            ]
-            for each in comparisons
-        ]
-        prose = ("verdict", *_OTHER_METRICS.values())
+    def _table(self, comparisons: list[Comparison], others: dict[str, str]) -> Table:
+        keys = self._labels.case_header
+        rows = []
+        for each in comparisons:
+            base = self._results.get(each.baseline)
+            cells = self._labels.case_cells(base) if base else [""] * len(keys)
+            more = (_briefly(self._other(each, metric)) for metric in others)
+            rows.append([*cells, *self._latencies(each), _sentence(each), *more])
+        prose = (_PHASES.get(comparisons[0].metric, "verdict"), *others.values())
         table = Table([*keys, "before", "after", *prose], rows, [_tone(each) for each in comparisons], len(keys), prose)
+        return table.without_empty_columns()
+
+    def many(self, comparisons: list[Comparison]) -> Section:
+        summary, phases = summarise(comparisons), [phase for each in comparisons for phase in self._phases(each)]
         worst = next(each for each in comparisons if each.candidate == summary.worst)
+        by_phase = ([phase for phase in phases if phase.metric == metric] for metric in _PHASES)
+        notes = ((self._case(each), *note) for each in comparisons for note in self._all_notes(each))
         return [
             Line(self._title(comparisons[0]), "title"),
-            table.without_empty_columns(),
+            self._table(comparisons, _OTHER_METRICS),
+            *(self._table(found, {}) for found in by_phase if found),
             Line(f"Geometric mean of {summary.cases} cases: {summary.sentence}", depth=1),
             Line(f"Worst case, {self._case(worst)}: {_sentence(worst)}", depth=1),
-            *_closing(comparisons),
-            *(Line(f"{self._case(each)}: {text}", tone, 1) for each in comparisons for text, tone in _notes(each)),
+            *_closing(comparisons, phases),
+            *(Line(f"{case}: {text}", tone, 1) for case, text, tone in notes),
         ]
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from infermeter.case import SIZES
 from infermeter.digits import setting
 from infermeter.record import Record, Result, flat_case
 
-_SIZES = ("batch", "seq")
 _LONGEST_CELL = 40
+_HEADERS = {"prompt_tokens": "prompt", "new_tokens": "new", "concurrency": "streams"}
 
 
 def short_name(key: str) -> str:
@@ -26,7 +27,7 @@ class Labels:
         for key in dict.fromkeys(key for result in baselines for key in self._cases[result.id]):
             # A case that failed early never learnt its defaults, and that is no difference.
             cases = [self._cases[r.id] for r in baselines if r.status == "ok" or key in self._cases[r.id]]
-            if len({setting(case.get(key)) for case in cases}) > 1 or key in _SIZES:
+            if len({setting(case.get(key)) for case in cases}) > 1 or key in SIZES:
                 self.keys.append(key)
             else:
                 self.shared[key] = cases[0].get(key)
@@ -41,7 +42,7 @@ class Labels:
 
     @property
     def case_header(self) -> list[str]:
-        return [short_name(key) for key in self.keys]
+        return [_HEADERS.get(key, short_name(key)) for key in self.keys]
 
     @property
     def header(self) -> list[str]:
@@ -60,7 +61,7 @@ class Labels:
         ]
 
     def case_words(self, result: Result, without: str = "") -> str:
-        pairs = zip(self.case_header, self.case_cells(result))
+        pairs = zip(map(short_name, self.keys), self.case_cells(result))
         return " ".join(f"{name}={cell}" for name, cell in pairs if cell and name != without)
 
     def words(self, result: Result, without: str = "") -> str:

@@ -2,96 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from infermeter.analysis.summary import best_batches
-from infermeter.digits import half_width, number, quantity, rough_percent, supported_digits
-from infermeter.record import Metric, Record, Result
+from infermeter.record import Record, Result
+from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, spread
+from infermeter.report.generation import GENERATION, SERVING
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
 
-_Column = Callable[[Result], str]
 _JOULES_IN_KWH = 3.6e6
-_NONE = Metric(None, "")
-
-
-def figure(metric: Metric | None) -> str:
-    if metric is None or metric.value is None:
-        return ""
-    text = quantity(metric.value, metric.unit, supported_digits(metric))
-    return ("~" if metric.basis == "estimated" else "") + text + (" (c)" if metric.cached else "")
-
-
-def _metric(name: str) -> _Column:
-    return lambda result: figure(result.metrics.get(name))
-
-
-def _latency(result: Result) -> str:
-    return figure(result.metrics.get("latency")) if result.status == "ok" else result.status
-
-
-def _spread(result: Result) -> str:
-    spread = half_width(result.metrics.get("latency", _NONE))
-    return "" if spread is None else rough_percent(spread)
-
-
-def _percentile(name: str) -> _Column:
-    def cell(result: Result) -> str:
-        latency = result.metrics.get("latency", _NONE)
-        value, doubtful = getattr(latency, name), name in (latency.unsupported or ())
-        return "" if value is None else quantity(value, "s", 2 if doubtful else 3) + ("?" if doubtful else "")
-
-    return cell
-
-
-def _rate(name: str, unit: str, scale: float = 1.0) -> _Column:
-    def cell(result: Result) -> str:
-        metric = result.metrics.get(name, _NONE)
-        if metric.value is None or metric.unit != unit:
-            return ""
-        return ("~" if metric.basis == "estimated" else "") + number(metric.value * scale, supported_digits(metric))
-
-    return cell
-
-
-def _count(name: str) -> _Column:
-    return lambda result: str(result.metrics.get(name, _NONE).count or "")
-
-
 _MAIN = {
-    "latency": _latency,
-    "+/-": _spread,
-    "p90": _percentile("p90"),
-    "p99": _percentile("p99"),
-    "samples/s": _rate("throughput", "samples/s"),
-    "calls/s": _rate("throughput", "calls/s"),
-    "memory": _metric("peak_memory"),
-    "n": _count("latency"),
+    "latency": or_status(metric("latency")),
+    "+/-": spread("latency"),
+    "p90": percentile("latency", "p90"),
+    "p99": percentile("latency", "p99"),
+    "samples/s": rate("throughput", "samples/s"),
+    "calls/s": rate("throughput", "calls/s"),
+    "memory": metric("peak_memory"),
+    "n": count("latency"),
 }
+_CALL = (_MAIN,)
 _DETAILS = (
     {
-        **{name: _metric(name) for name in ("load", "export", "quantize", "lower", "compile")},
-        "first call": _metric("first_call"),
-        "warm-up": _metric("warmup"),
-        "inputs in": _metric("input_transfer"),
-        "outputs out": _metric("output_transfer"),
-        "weights": _metric("weight_memory"),
-        "rest": _metric("rest_memory"),
+        **{name: metric(name) for name in ("load", "export", "quantize", "lower", "compile")},
+        "first call": metric("first_call"),
+        "warm-up": metric("warmup"),
+        "inputs in": metric("input_transfer"),
+        "outputs out": metric("output_transfer"),
+        "weights": metric("weight_memory"),
+        "rest": metric("rest_memory"),
     },
     {
-        "GPU allocated": _metric("peak_device_memory"),
-        **{name: _metric(f"{name}_device_memory") for name in ("reserved", "process", "whole")},
+        "GPU allocated": metric("peak_device_memory"),
+        **{name: metric(f"{name}_device_memory") for name in ("reserved", "process", "whole")},
     },
     {
-        "energy": _metric("energy"),
-        **{part.upper(): _metric(f"{part}_energy") for part in ("cpu", "ram", "gpu")},
-        "samples/kWh": _rate("efficiency", "samples/J", _JOULES_IN_KWH),
-        "calls/kWh": _rate("efficiency", "calls/J", _JOULES_IN_KWH),
+        "energy": metric("energy"),
+        "a token": metric("token_energy"),
+        **{part.upper(): metric(f"{part}_energy") for part in ("cpu", "ram", "gpu")},
+        "samples/kWh": rate("efficiency", "samples/J", _JOULES_IN_KWH),
+        "calls/kWh": rate("efficiency", "calls/J", _JOULES_IN_KWH),
     },
 )
 
 
-def _table(results: list[Result], labels: Labels, columns: dict[str, _Column]) -> Section:
+def _table(results: list[Result], labels: Labels, columns: dict[str, Column]) -> Section:
     cells = [(result, [column(result) for column in columns.values()]) for result in results]
     filled = [(result, row) for result, row in cells if any(row)]
     if not filled or (len(results) == 1 and results[0].error):  # the line on its failure says it all
@@ -106,25 +60,37 @@ def _best(record: Record, labels: Labels) -> list[Line]:
     for best in best_batches(record):
         among = labels.words(best.result, without="batch")
         rivals = f"; batch {', '.join(map(str, best.rivals))} may be as good" if best.rivals else ""
-        rate = figure(best.result.metrics["throughput"])
-        lines.append(
-            Line(f"Best throughput{among and ' for ' + among}: batch {best.result.case['batch']}, {rate}{rivals}.")
-        )
+        peak = figure(best.result.metrics[best.metric])
+        what = best.metric.replace("_", " ") + (among and f" for {among}")
+        lines.append(Line(f"Best {what}: batch {best.result.case['batch']}, {peak}{rivals}."))
     return lines
 
 
 def _legend(results: list[Result]) -> list[Line]:
-    metrics = [(name, metric) for result in results for name, metric in result.metrics.items()]
-    notes = ["(c) served by a cache."] if any(metric.cached for _, metric in metrics) else []
-    for name, metric in metrics:
-        if name == "energy" and metric.basis:
-            notes.append(f"Energy a call is {metric.basis}, from {metric.source}.")
-        elif name == "efficiency" and metric.reason:
-            notes.append(f"Energy is unavailable: {metric.reason}.")
+    metrics = [pair for result in results for pair in result.metrics.items()]
+    notes = ["(c) served by a cache."] if any(each.cached for _, each in metrics) else []
+    for name, each in metrics:
+        if name == "energy" and each.basis:
+            notes.append(f"Energy a call is {each.basis}, from {each.source}.")
+        elif name == "efficiency" and each.reason:
+            notes.append(f"Energy is unavailable: {each.reason}.")
     return [Line(note, "aside") for note in dict.fromkeys(notes)]
 
 
+def _main_tables(result: Result) -> tuple[dict[str, Column], ...]:
+    if "url" in result.case or "requests" in result.metrics:
+        return SERVING
+    return GENERATION if "ttft" in result.metrics or "new_tokens" in result.case else _CALL
+
+
 def result_sections(record: Record, labels: Labels) -> list[Section]:
+    main = [
+        section
+        for tables in (_CALL, GENERATION, SERVING)
+        for columns in tables
+        if (section := _table([each for each in record.results if _main_tables(each) is tables], labels, columns))
+    ]
+    main[:1] = [[*(main[0] if main else ()), *_best(record, labels)]]
     details = [section for columns in _DETAILS if (section := _table(record.results, labels, columns))]
     last = [*details[-1], *_legend(record.results)] if details else []
-    return [[*_table(record.results, labels, _MAIN), *_best(record, labels)], *details[:-1], last]
+    return [*main, *details[:-1], last]

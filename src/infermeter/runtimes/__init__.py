@@ -44,6 +44,8 @@ class Setup:
     weight_bytes: int | None = None
     #: Metric name to why it could not be measured.
     reasons: dict[str, str] = field(default_factory=dict)
+    #: Other metrics, such as `cache_memory`.
+    readings: dict[str, float] = field(default_factory=dict)
 
     def merged(self, later: Setup) -> Setup:
         """Both steps together. Where they disagree the later one is right."""
@@ -54,6 +56,7 @@ class Setup:
             {**self.findings, **later.findings},
             self.weight_bytes if later.weight_bytes is None else later.weight_bytes,
             {**self.reasons, **later.reasons},
+            {**self.readings, **later.readings},
         )
 
 
@@ -64,6 +67,31 @@ class Artifact:
     #: JSON data for the runtime's own use, such as paths in the cache.
     data: dict[str, Any]
     setup: Setup = field(default_factory=Setup)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A block that is asked for: up to `most` samples of `calls` calls each, within `seconds`."""
+
+    most: int
+    seconds: float | None
+    calls: int
+    #: Sides get the same number in the same round, to seed what must differ between rounds only.
+    round: int
+    timed: bool
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A block that was timed in parts. The fields are those of `record.Block`."""
+
+    values: list[float]
+    parts: dict[str, list[list[float]]]
+    seconds: float
+    #: The seconds that the shortest useful block takes.
+    least: float
+    calls: int = 1
+    faults: list[str] | None = None
 
 
 def _unchanged(result: Any) -> Any:
@@ -87,6 +115,12 @@ class Runner:
     device_uuid: str | None = None
     #: Entered around each block of calls, for settings that the runtime keeps globally.
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    #: Takes a block, where that is more than to time `call` from outside.
+    sample: Callable[[Wanted], Samples] | None = None
+    #: An untimed call that gives what to compare between sides, where the result of `call` will not do.
+    evidence: Callable[[], Any] | None = None
+    #: The process that does the work, where that is a child of the worker.
+    child: int | None = None
 
     @property
     def transfers(self) -> bool:

@@ -40,11 +40,11 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact | None:
         raise Unsupported("JAX cannot run an ONNX file. Use --runtime onnxruntime, or give the torch model.")
     if not is_module(program.function):
         return None
-    device = _device(case)
+    device = device_of(case)
     from infermeter.runtimes.aten import capture
 
     paths, exported = capture.obtain(case, program, cache)
-    lowered, lower_seconds = _lower_graph(case, read_graph(paths["graph"]), device)
+    lowered, lower_seconds = lower_graph(case, read_graph(paths["graph"]), device)
     # Compiling here keeps the compiler's memory out of every timed worker's peak.
     _, compiled = compile_lowered(case, lowered, device, cache)
     return Artifact(
@@ -58,14 +58,14 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact | None:
 
 
 def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
-    device = _device(case)
+    device = device_of(case)
     import jax
 
     from infermeter.runtimes.aten.interpreter import exact_types
 
     graph = read_graph(artifact.data["graph"])
     cache = Cache(*map(Path, artifact.data["cache"]))
-    executable, compiled = compile_lowered(case, _lower_graph(case, graph, device)[0], device, cache)
+    executable, compiled = compile_lowered(case, lower_graph(case, graph, device)[0], device, cache)
     with exact_types():
         stored = map_weights(graph, artifact.data).values()
         weights = [jax.device_put(private_copy(each).numpy(), device).block_until_ready() for each in stored]
@@ -73,24 +73,24 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
     # What `convert` said of the compilation stands, unless the cache has lost it since.
     again = Setup() if compiled.cached["compile"] else compiled
     setup = Setup(
-        facts=_facts(case, device, graph.dtype()),
+        facts=facts_of(case, device, graph.dtype()),
         phases={**again.phases, "input_transfer": seconds},
         cached=again.cached,
         weight_bytes=artifact.setup.weight_bytes,
     )
-    return _runner(case, device, functools.partial(executable, *weights, *arrays), setup)
+    return runner_of(case, device, functools.partial(executable, *weights, *arrays), setup)
 
 
 def start(case: Case, program: Program, cache: Cache | None = None) -> Runner:
     """Run a native function. With a `cache`, workers after the first need not compile it."""
-    device = _device(case)
+    device = device_of(case)
     import jax
 
     function, found, rebuild = split_arrays(program)
     if not found or isinstance(program.function, jax.stages.Compiled):
         # Jitted without arguments, the whole computation would fold to a constant.
         call = functools.partial(program.function, *program.args, **program.kwargs)
-        return _runner(case, device, call, Setup(facts=_facts(case, device, None)), opaque=True)
+        return runner_of(case, device, call, Setup(facts=facts_of(case, device, None)), opaque=True)
 
     arrays, transfer_seconds = _transfer(found, device)
     jitted, args, kwargs = rebuild(arrays)
@@ -111,8 +111,8 @@ def start(case: Case, program: Program, cache: Cache | None = None) -> Runner:
     phases = {"lower": lower_seconds, **compiled.phases}
     if not all(isinstance(array, jax.Array) and array.devices() == {device} for array in found):
         phases["input_transfer"] = transfer_seconds
-    facts = _facts(case, device, _float_type(arrays))
-    return _runner(case, device, call, Setup(facts=facts, phases=phases, cached=compiled.cached))
+    facts = facts_of(case, device, _float_type(arrays))
+    return runner_of(case, device, call, Setup(facts=facts, phases=phases, cached=compiled.cached))
 
 
 def split_arrays(program: Program) -> tuple[Callable[..., Any], list[Any], Callable[[Any], Any]]:
@@ -171,7 +171,7 @@ def _precision(case: Case) -> str:
     return case.matmul_precision or "highest"
 
 
-def _device(case: Case) -> Any:
+def device_of(case: Case) -> Any:
     _configure(case)
     import jax
 
@@ -191,7 +191,7 @@ def _device(case: Case) -> Any:
     return devices[0]
 
 
-def _facts(case: Case, device: Any, dtype: str | None) -> dict[str, Any]:
+def facts_of(case: Case, device: Any, dtype: str | None) -> dict[str, Any]:
     facts = {
         "dtype": dtype,
         "device": device_name(device),
@@ -216,18 +216,20 @@ def _transfer(arrays: list[Any], device: Any) -> tuple[list[Any], float]:
     return placed, time.perf_counter() - begin
 
 
-def _lower_graph(case: Case, graph: Graph, device: Any) -> tuple[Any, float]:
+def lower_graph(case: Case, graph: Graph, device: Any, kept: int | None = None) -> tuple[Any, float]:
+    """With `kept`, the inputs after that many give their memory to the outputs."""
     import jax
 
     from infermeter.runtimes.aten.interpreter import as_function, exact_types, signature
 
+    given_up = () if kept is None else tuple(len(graph.weights) + i for i in range(kept, len(graph.inputs)))
     begin = time.perf_counter()
     with exact_types(), jax.default_matmul_precision(_precision(case)):
-        lowered = jax.jit(as_function(graph)).lower(*signature(graph, device))
+        lowered = jax.jit(as_function(graph), donate_argnums=given_up).lower(*signature(graph, device))
     return lowered, time.perf_counter() - begin
 
 
-def _runner(case: Case, device: Any, launch: Callable[[], Any], setup: Setup, opaque: bool = False) -> Runner:
+def runner_of(case: Case, device: Any, launch: Callable[[], Any], setup: Setup, opaque: bool = False) -> Runner:
     """`opaque` is for a callable that we did not compile, of which only its result tells anything."""
     import jax
 

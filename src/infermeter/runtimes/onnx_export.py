@@ -56,8 +56,11 @@ def input_shapes(program: Program) -> list[list[int]]:
     return [list(value.shape) for value in tensor_inputs(program).values()]
 
 
-def onnx_model(case: Case, program: Program, cache: Cache, extra: str) -> OnnxModel:
-    """The ONNX file that computes `program`. `extra` is what to install if the exporter is missing."""
+def onnx_model(case: Case, program: Program, cache: Cache, extra: str, any_size: bool = False) -> OnnxModel:
+    """The ONNX file that computes `program`. `extra` is what to install if the exporter is missing.
+
+    With `any_size`, the caller vouches that one trace holds for all sizes of the dynamic axes.
+    """
     if isinstance(program.function, Path):
         return OnnxModel(program.function, **describe(program.function))
     if not is_module(program.function):
@@ -75,8 +78,11 @@ def onnx_model(case: Case, program: Program, cache: Cache, extra: str) -> OnnxMo
 
     key = {**program_key(program), **versions("onnx", "onnxscript", "onnx-ir")}
     shapes = input_shapes(program)
-    entry = _export_for_any_shape(case, program, cache, key)
-    if entry is None or "failure" in entry.data or not onnx_guards.hold(entry.data["assumed"], shapes):
+    # Without an identity the key holds a trace for one shape, so no other shape would find the entry.
+    entry = _export_for_any_shape(case, program, cache, key) if program.identity or any_size else None
+    if entry and any_size and "failure" in entry.data:
+        raise Unsupported(entry.data["failure"])
+    if entry is None or "failure" in entry.data or not (any_size or onnx_guards.hold(entry.data["assumed"], shapes)):
         label = f"{case.model} as ONNX, for inputs of {shapes}"
         entry = cache.obtain("onnx", {**key, "shapes": shapes}, label, lambda to: _export(program, {}, to))
     setup = Setup(phases={"export": entry.data["seconds"]}, cached={"export": entry.hit})
@@ -86,8 +92,7 @@ def onnx_model(case: Case, program: Program, cache: Cache, extra: str) -> OnnxMo
 def _export_for_any_shape(case: Case, program: Program, cache: Cache, key: dict[str, Any]) -> Entry | None:
     inputs = tensor_inputs(program)
     axes = {name: sorted(program.dynamic_axes[name]) for name in inputs if program.dynamic_axes.get(name)}
-    # Without an identity the key holds a trace for one shape, so no other shape would find the entry.
-    if not axes or program.identity is None:
+    if not axes:
         return None
     fixed = [
         [None if axis in axes.get(name, ()) else size for axis, size in enumerate(value.shape)]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch._dynamo import utils as dynamo
@@ -39,10 +41,16 @@ def _progress() -> dict[str, float]:
     }
 
 
+def compiler(case: Case, dynamic: bool | None = False) -> Callable[[Any], Any]:
+    return partial(torch.compile, backend=case.compile_backend or "inductor", mode=case.compile_mode, dynamic=dynamic)
+
+
 def start(case: Case, program: Program) -> Runner:
-    backend = case.compile_backend or "inductor"
-    compiler = partial(torch.compile, backend=backend, mode=case.compile_mode, dynamic=False)
-    runner = eager.start(case, program, compiler)
+    return watched(case, eager.start(case, program, compiler(case)))
+
+
+def watched(case: Case, runner: Runner) -> Runner:
+    """The runner of compiled code, which now tells what is compiled and when."""
     seen = _progress()
 
     def review(phase: str) -> Setup:
@@ -59,7 +67,7 @@ def start(case: Case, program: Program) -> Runner:
             return Setup(findings={"recompiled": message})
         return Setup()
 
-    facts = {"compile_backend": backend, "compile_mode": case.compile_mode or "default"}
+    facts = {"compile_backend": case.compile_backend or "inductor", "compile_mode": case.compile_mode or "default"}
     return replace(runner, setup=runner.setup.merged(Setup(facts)), review=review)
 
 

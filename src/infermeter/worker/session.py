@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,14 +19,14 @@ from infermeter.errors import Unsupported, UsageError
 from infermeter.meters import memory
 from infermeter.models import Loaded
 from infermeter.models.seeding import seed_everything
-from infermeter.runtimes import Setup, registry
+from infermeter.runtimes import Runner, Setup, Wanted, registry
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.layout import shuffle_heap
 from infermeter.worker.outputs import inspect_output
 from infermeter.worker.placement import current_core, move_to
 from infermeter.worker.redirect import Redirect
 from infermeter.worker.timing import time_calls, time_transfer
-from infermeter.workloads import call as workload
+from infermeter.workloads import Job, workload
 
 _MOST_FRAMES = 8
 _LONGEST_MESSAGE = 2000
@@ -40,7 +42,8 @@ class Session:
         self._live = live is not None
         self._loaded = live
         self._redirect: Redirect | None = None
-        self._prepared: workload.Prepared
+        self._runner: Runner
+        self._restart: Callable[[], Runner] | None = None
         self._peak = 0
         self._seed = 0
 
@@ -69,10 +72,9 @@ class Session:
             runtime.check(wanted)
         return {"converts": hasattr(runtime, "convert")}
 
-    def check(self, source: str, cases: list[dict[str, Any]]) -> Reply:
-        for case in cases:
-            models.source(source).check(Case(**case))
-        return {}
+    def check(self, source: str, cases: list[dict[str, Any]], free: int) -> Reply:
+        wanted = (Case(**case) for case in cases)
+        return {"shortages": [workload(case.workload).check(source, case, free) for case in wanted]}
 
     def load(self, source: str, case: dict[str, Any]) -> Reply:
         """Load for the sake of later forks. A thread pool would not survive them."""
@@ -81,88 +83,79 @@ class Session:
         self._loaded = models.source(source).load(Case(**case))
         return {}
 
-    def convert(self, source: str, case: dict[str, Any], cores: int, cache: list[str], inputs: str) -> Reply:
-        built = self._build(source, Case(**case), cores, fingerprint=True)
-        self._announce("export")
-        return {"conversion": workload.convert(built, cache, Path(inputs))}
+    def convert(self, job: dict[str, Any], inputs: str) -> Reply:
+        wanted = self._job(**job)
+        return {"conversion": workload(wanted.case.workload).convert(wanted, Path(inputs))}
 
-    def prepare(
-        self,
-        source: str,
-        case: dict[str, Any],
-        cores: int,
-        cache: list[str],
-        conversion: dict[str, Any] | None,
-        fingerprint: bool,
-    ) -> Reply:
-        wanted = Case(**case)
-        self._seed = wanted.seed or 0
+    def prepare(self, job: dict[str, Any], conversion: dict[str, Any] | None, fingerprint: bool) -> Reply:
+        wanted = self._job(**job)
+        self._seed = wanted.case.seed or 0
         if not self._live:
             shuffle_heap()
-        if conversion:
-            self._announce("compile")
-            self._prepared = workload.start_converted(wanted, conversion)
-        else:
-            built = self._build(source, wanted, cores, fingerprint)
-            self._announce("setup")
-            self._prepared = workload.start(built, cache)
-        return {"setup": asdict(self._prepared.setup), "device_uuid": self._prepared.runner.device_uuid}
+        prepared = workload(wanted.case.workload).prepare(wanted, conversion, fingerprint)
+        self._runner, self._restart = prepared.runner, prepared.restart
+        return {"setup": asdict(prepared.setup), "device_uuid": prepared.runner.device_uuid}
 
-    def _build(self, source: str, case: Case, cores: int, fingerprint: bool) -> workload.Built:
-        self._announce("load")
-        return workload.build(models.source(source), case, self._loaded, cores, fingerprint, self._live)
+    def _job(self, case: dict[str, Any], **means: Any) -> Job:
+        return Job(case=Case(**case), loaded=self._loaded, live=self._live, announce=self._announce, **means)
 
     def first_call(self, inspect: bool, outputs: str | None) -> Reply:
-        runner = self._prepared.runner
+        runner = self._runner
         if not self._live:
             seed_everything(self._seed)
-            memory.reset_peak()
+            memory.reset_peak(runner.child)
         with runner.context():
             start = time.perf_counter()
             result = runner.call()
             seconds = time.perf_counter() - start
-            self._peak = memory.peak()
-            findings = self._inspect(result, outputs) if inspect else {}
-        workload.refuse_lazy(result)
+            self._peak = memory.peak(runner.child)
+            findings = self._inspect(result, None if runner.evidence else outputs) if inspect else {}
+        _refuse_lazy(result)
         del result
         if not self._live:
-            memory.reset_peak()
+            memory.reset_peak(runner.child)
         review = runner.review("first_call")
-        self._prepared = workload.after_first_call(self._prepared)
+        if self._restart:
+            self._runner = self._restart()
         return {
             "seconds": max(seconds, 1e-9),
             "peak": self._peak,
             "setup": asdict(review.merged(Setup(findings=findings))),
         }
 
-    def block(self, most: int, seconds: float | None, calls: int, drop: bool, core: int | None) -> Reply:
-        runner = self._prepared.runner
+    def block(
+        self, most: int, seconds: float | None, calls: int, drop: bool, core: int | None, round: int, timed: bool
+    ) -> Reply:
+        runner = self._runner
         if core is not None:
             move_to(core)
         with runner.context():
             dropped = time_calls(runner.call, 1, None, calls) if drop else []
             left = None if seconds is None else seconds - sum(dropped) * calls
-            values = time_calls(runner.call, most, left, calls)
-        core = None if self._live else current_core()
-        return {"dropped": dropped, "values": values, "cpu": _cpu_seconds(), "core": core}
+            if runner.sample:
+                taken = vars(runner.sample(Wanted(most, left, calls, round, timed)))
+            else:
+                taken = {"values": time_calls(runner.call, most, left, calls)}
+        core = None if self._live or runner.child else current_core()
+        return {"dropped": dropped, **taken, "cpu": _cpu_seconds(runner.child), "core": core}
 
     def review(self, phase_name: str) -> Reply:
-        return {"setup": asdict(self._prepared.runner.review(phase_name)), "cpu": _cpu_seconds()}
+        return {"setup": asdict(self._runner.review(phase_name)), "cpu": _cpu_seconds(self._runner.child)}
 
     def finish(self, inspect: bool, outputs: str | None) -> Reply:
         """Read the meters, and only then do what would disturb them."""
-        runner = self._prepared.runner
-        reply: Reply = {"peak": max(self._peak, memory.peak()), "device_peaks": runner.device_peaks()}
+        runner = self._runner
+        reply: Reply = {"peak": max(self._peak, memory.peak(runner.child)), "device_peaks": runner.device_peaks()}
         setup = runner.review("timed")
-        if inspect:
+        if inspect and (outputs or not runner.evidence):
             with runner.context():
-                findings = self._inspect(runner.call(), outputs)
+                findings = self._inspect((runner.evidence or runner.call)(), outputs)
                 phases = {"output_transfer": time_transfer(runner.call, runner.to_host)} if runner.transfers else {}
             setup = setup.merged(Setup(phases=phases, findings=findings))
         return {**reply, "setup": asdict(setup)}
 
     def _inspect(self, result: Any, path: str | None) -> dict[str, str]:
-        findings = inspect_output(self._prepared.runner.to_host(result), path)
+        findings = inspect_output(self._runner.to_host(result), path)
         if self._redirect and (shared := self._redirect.shared_builds()):
             findings["shared_build"] = (
                 f"{shared[0]} is compiled code from the working tree, not from the revision. "
@@ -171,9 +164,20 @@ class Session:
         return findings
 
 
-def _cpu_seconds() -> float:
-    children = os.times()
-    return time.process_time() + children.children_user + children.children_system
+def _refuse_lazy(result: Any) -> None:
+    if inspect.isgenerator(result) or inspect.isawaitable(result) or inspect.isasyncgen(result):
+        raise Unsupported(
+            f"The call returns a {type(result).__name__}, so its work would not be timed. "
+            "Wrap it in a function that runs it to its end."
+        )
+
+
+def _cpu_seconds(child: int | None) -> float:
+    ended, running = os.times(), 0.0
+    if child:
+        with suppress(OSError), open(f"/proc/{child}/stat", "rb") as file:
+            running = sum(map(int, file.read().rpartition(b")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
+    return time.process_time() + ended.children_user + ended.children_system + running
 
 
 def answer(session: Session, request: dict[str, Any], catch: type[BaseException] = BaseException) -> Reply:

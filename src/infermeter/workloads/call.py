@@ -2,179 +2,78 @@
 
 from __future__ import annotations
 
-import inspect
-import os
-import sys
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from infermeter import models
 from infermeter.case import Case
 from infermeter.errors import Unsupported
-from infermeter.models import Loaded, Program, Source, is_module, module_weights
 from infermeter.runtimes import Artifact, Runner, Setup, registry, tensor_inputs
-from infermeter.tensors import digest, is_torch_tensor, map_tensors, read_tensors, write_tensors
-
-# Weights that fit in a CPU cache run at a speed that depends on which physical pages hold them.
-_SMALL_WEIGHTS = 64 << 20
-
-
-@dataclass(frozen=True)
-class Built:
-    #: With the runtime and the threads decided.
-    case: Case
-    program: Program
-    setup: Setup
+from infermeter.tensors import read_tensors, write_tensors
+from infermeter.workloads import Job, Prepared
+from infermeter.workloads.building import Built, build, converted, on_host
 
 
-@dataclass(frozen=True)
-class Prepared:
-    runner: Runner
-    setup: Setup
-    built: Built | None = None
+def check(source: str, case: Case, free: int) -> str | None:
+    models.source(source).check(case)
+    if source != "hub":
+        return None
+    from infermeter.models.hub import room
+
+    return room.shortage(case, free)
 
 
-def build(source: Source, case: Case, loaded: Loaded | None, cores: int, fingerprint: bool, live: bool) -> Built:
-    """`loaded` is the model where it was there before this worker: forked along, or a live object."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    threads = case.threads or (int(asked) if asked.isdigit() and int(asked) else cores)
-    if not live:
-        _set_up_process(replace(case, threads=threads))
-    inherited = loaded is not None and not live
-    loaded = loaded or source.load(case)
-    program = source.build(case, loaded)
-    if "torch" in sys.modules:
-        threads = case.threads or sys.modules["torch"].get_num_threads()  # a factory may have chosen
-    case = replace(case, threads=threads, runtime=case.runtime or _own_runtime(program))
-    if is_module(program.function) and case.runtime != "python":
-        program = _as_asked(case, program, live)
-        if inherited:
-            _own_small_weights(program.function)
-    elif case.runtime in registry.IN_PLACE:
-        _refuse_unheard(case, program)
-    facts = {**program.facts, "runtime": case.runtime, **(_fingerprint(program) if fingerprint else {})}
-    if loaded.seconds is None:
-        return Built(case, program, Setup(facts, reasons={"load": loaded.reason}))
-    return Built(case, program, Setup(facts, phases={"load": loaded.seconds}))
+def convert(job: Job, inputs: Path) -> dict[str, Any] | None:
+    """None for a program that runs as it is."""
+    built = build(job, fingerprint=True)
+    job.announce("export")
+    return convert_built(job, built, inputs)
 
 
-def _set_up_process(case: Case) -> None:
-    """Before a factory runs: libraries size their thread pools on first use."""
-    os.environ.setdefault("PJRT_NPROC", str(case.threads))  # XLA's
-    if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(case.threads)
-    if case.runtime not in (None, *registry.IN_PLACE):
-        assert case.runtime
-        getattr(registry.runtime(case.runtime), "prepare", lambda case: None)(case)
+def convert_built(job: Job, built: Built, inputs: Path) -> dict[str, Any] | None:
+    assert built.case.runtime
+    program = on_host(built.program)
+    artifact = registry.runtime(built.case.runtime).convert(built.case, program, job.cache())
+    if artifact is None:
+        return None
+    write_tensors(inputs, tensor_inputs(program))
+    setup = asdict(converted(built, artifact.setup))
+    return {"data": artifact.data, "setup": setup, "inputs": str(inputs), "threads": built.case.threads}
 
 
-def _own_runtime(program: Program) -> str:
-    if is_module(program.function):
-        return "torch"
-    jitted = "jax" in sys.modules and isinstance(program.function, sys.modules["jax"].stages.Wrapped)
-    return "jax" if jitted else "python"
+def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
+    if conversion:
+        job.announce("compile")
+        return start_converted(job.case, conversion)
+    built = build(job, fingerprint)
+    job.announce("setup")
+    runner = start(job, built)
+    # A plain callable may bring in a framework only with its first call, whose device must be waited for.
+    restart = partial(start, job, built) if built.case.runtime == "python" else None
+    return Prepared(runner, built.setup.merged(runner.setup), restart)
 
 
-def _refuse_unheard(case: Case, program: Program) -> None:
-    """A plain callable can be neither cast nor moved, and its row must not claim that it was."""
-    for option in ("dtype", "device"):
-        value = getattr(case, option)
-        if value and value != "cpu" and option not in program.facts:
-            raise Unsupported(
-                f"--{option} cannot reach a plain callable. Give the factory a parameter {option}, "
-                "or return a torch.nn.Module."
-            )
-
-
-def _as_asked(case: Case, program: Program, live: bool) -> Program:
-    """Cast a module whose source did not see to the dtype itself."""
-    torch = sys.modules["torch"]
-    if live and (case.dtype or case.device or case.runtime not in registry.IN_PLACE):
-        import copy
-
-        program = replace(program, function=copy.deepcopy(program.function))  # the user's own stays as it is
-    if not live:
-        program.function.eval()
-    if not case.dtype or "dtype" in program.facts or program.identity:
-        return program
-    dtype = getattr(torch, case.dtype)
-    args, kwargs = map_tensors(
-        (program.args, program.kwargs),
-        lambda each: each.to(dtype) if is_torch_tensor(each) and each.is_floating_point() else each,
-    )
-    return replace(program, function=program.function.to(dtype), args=args, kwargs=kwargs)
-
-
-def _own_small_weights(module: Any) -> None:
-    """A write makes the kernel give this fork pages of its own, and so its own luck."""
-    weights = [each.data for each in module_weights(module) if each.is_floating_point() and each.is_contiguous()]
-    if sum(each.numel() * each.element_size() for each in weights) < _SMALL_WEIGHTS:
-        for each in weights:
-            each.mul_(1)
-
-
-def _fingerprint(program: Program) -> dict[str, str]:
-    """Hashes by which the controller sees that sides really got the same weights and inputs."""
-    parts = {"inputs_digest": list(tensor_inputs(program).values())}
-    if is_module(program.function):
-        parts["weights_digest"] = list(module_weights(program.function))
-    try:
-        return {name: digest(values) for name, values in parts.items() if values}
-    except (TypeError, ValueError, ImportError):
-        return {}  # a type that NumPy lacks: nothing is claimed
-
-
-def start(built: Built, cache: Sequence[str] = ()) -> Prepared:
+def start(job: Job, built: Built) -> Runner:
     assert built.case.runtime
     runtime = registry.runtime(built.case.runtime)
     if not hasattr(runtime, "start"):
         raise Unsupported(f"The {built.case.runtime} runtime cannot run this model. Leave --runtime out.")
-    more = [_open_cache(cache)] if hasattr(runtime, "convert") else []
+    more = [job.cache()] if hasattr(runtime, "convert") else []
     runner: Runner = runtime.start(built.case, built.program, *more)
-    return Prepared(runner, built.setup.merged(runner.setup), built)
+    return runner
 
 
-def after_first_call(prepared: Prepared) -> Prepared:
-    """A plain callable may have brought in a framework only now, whose device must be waited for."""
-    return start(prepared.built) if prepared.built and prepared.built.case.runtime == "python" else prepared
-
-
-def refuse_lazy(result: Any) -> None:
-    if inspect.isgenerator(result) or inspect.isawaitable(result) or inspect.isasyncgen(result):
-        raise Unsupported(
-            f"The call returns a {type(result).__name__}, so its work would not be timed. "
-            "Wrap it in a function that runs it to its end."
-        )
-
-
-def _open_cache(folders: Sequence[str]) -> Any:
-    from infermeter.cache import Cache  # most workers have no use for what it imports
-
-    return Cache(*map(Path, folders))
-
-
-def convert(built: Built, cache: Sequence[str], inputs: Path) -> dict[str, Any] | None:
-    """What `start_converted` needs in another process, or None for a program that runs as it is."""
-    assert built.case.runtime
-    program = built.program
-    if is_module(program.function):
-        from infermeter.runtimes.torch import move
-
-        args, kwargs = move((program.args, program.kwargs), "cpu")
-        program = replace(program, function=program.function.cpu(), args=args, kwargs=kwargs)
-    artifact = registry.runtime(built.case.runtime).convert(built.case, program, _open_cache(cache))
-    if artifact is None:
-        return None
-    write_tensors(inputs, tensor_inputs(program))
-    unloaded = Setup(built.setup.facts, reasons={"load": "this runtime loads its export, as part of compile"})
-    setup = asdict(unloaded.merged(artifact.setup))
-    return {"data": artifact.data, "setup": setup, "inputs": str(inputs), "threads": built.case.threads}
+def unpack(case: Case, conversion: dict[str, Any]) -> tuple[Case, Artifact, dict[str, Any]]:
+    """The arguments of a runtime's `load`."""
+    artifact = Artifact(conversion["data"], Setup(**conversion["setup"]))
+    inputs = {name: tensor.numpy().copy() for name, tensor in read_tensors(conversion["inputs"]).items()}
+    return replace(case, threads=conversion["threads"]), artifact, inputs
 
 
 def start_converted(case: Case, conversion: dict[str, Any]) -> Prepared:
     assert case.runtime
-    artifact = Artifact(conversion["data"], Setup(**conversion["setup"]))
-    inputs = {name: tensor.numpy().copy() for name, tensor in read_tensors(conversion["inputs"]).items()}
-    runner = registry.runtime(case.runtime).load(replace(case, threads=conversion["threads"]), artifact, inputs)
+    told, artifact, inputs = unpack(case, conversion)
+    runner = registry.runtime(case.runtime).load(told, artifact, inputs)
     return Prepared(runner, artifact.setup.merged(runner.setup))

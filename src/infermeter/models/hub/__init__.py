@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+from typing import Any
 
 import transformers
 
@@ -12,7 +13,7 @@ from infermeter.case import Case
 from infermeter.errors import UsageError
 from infermeter.models import Loaded, Program
 from infermeter.models.hub import files, inputs, sizes, weights
-from infermeter.models.hub.architecture import architecture_of
+from infermeter.models.hub.architecture import Architecture, architecture_of
 
 
 def preload(case: Case) -> None:
@@ -40,20 +41,24 @@ def build(case: Case, loaded: Loaded) -> Program:
     used = sizes.resolve(case, architecture)
     tensors = inputs.make(case, architecture, used)
     options = inputs.options(architecture)
-    config = loaded.model.config.to_dict()
-    config.pop("_name_or_path", None)
-    identity = {
-        "class": type(loaded.model).__name__,
-        "source": architecture.source_digest,
-        "transformers": transformers.__version__,
-        "config": config,
-        "attention": loaded.model.config._attn_implementation,
-        "options": options,
-    }
     return Program(
         loaded.model,
         kwargs={**tensors, **options},
         facts={"task": architecture.task, **used.facts()},
         dynamic_axes=inputs.dynamic_axes(tensors),
-        identity=hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest(),
+        identity=identity(architecture, loaded.model, options),
     )
+
+
+def identity(architecture: Architecture, model: Any, options: dict[str, Any]) -> str:
+    config = model.config.to_dict()
+    config.pop("_name_or_path", None)
+    parts = {
+        "class": type(model).__name__,
+        "source": architecture.source_digest,
+        "transformers": transformers.__version__,
+        "config": config,
+        "attention": model.config._attn_implementation,
+        "options": options,
+    }
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()

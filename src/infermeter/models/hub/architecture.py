@@ -83,6 +83,17 @@ def _architecture(model: str, revision: str | None, task: str | None, trusted: b
     return Architecture(location, task, skeleton, _inputs(model, skeleton, task, parameters), parameters, source)
 
 
+def of_model(name: str, model: Any) -> Architecture:
+    """Of a model that the user made, for its generation."""
+    parameters = frozenset(inspect.signature(model.forward).parameters)
+    task = "text2text-generation" if "decoder_input_ids" in parameters else "text-generation"
+    if model.main_input_name != "input_ids":
+        task = "image-to-text" if model.main_input_name == "pixel_values" else "automatic-speech-recognition"
+    return Architecture(
+        files.Location(name, Path()), task, model, _inputs(name, model, task, parameters), parameters, ""
+    )
+
+
 def _check_known(model: str, stored: dict[str, Any], remote: bool) -> None:
     kind = stored.get("model_type")
     if remote or kind in transformers.CONFIG_MAPPING:

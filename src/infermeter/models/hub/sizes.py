@@ -25,7 +25,7 @@ _DECODER_LIMITS = ("max_decoder_position_embeddings", "max_target_positions", "m
 
 
 @dataclass(frozen=True)
-class _Limits:
+class Limits:
     seq: int | None
     decoder_seq: int | None
 
@@ -38,7 +38,7 @@ def resolve(case: Case, architecture: Architecture) -> Sizes:
                 f"{flag(name)} does not apply to {case.model} ({architecture.task}). "
                 f"Its inputs are sized by {', '.join(flag(each) for each in applying)}."
             )
-    limits = _limits(architecture)
+    limits = limits_of(architecture)
     sizes = Sizes(case.batch or DEFAULT_BATCH)
     if "seq" in applying:
         sizes = replace(sizes, seq=_length(case, "seq", DEFAULT_SEQ, limits.seq))
@@ -107,10 +107,10 @@ def _length(case: Case, name: str, default: int, limit: int | None) -> int:
 
 
 @functools.cache
-def _limits(architecture: Architecture) -> _Limits:
+def limits_of(architecture: Architecture) -> Limits:
     model = architecture.skeleton
     composite = architecture.part("encoder") is not architecture.config
-    return _Limits(
+    return Limits(
         _limit(
             architecture.part("encoder", "text_config"),
             _ENCODER_LIMITS,

@@ -29,7 +29,8 @@ def check(case: Case) -> None:
         options.check_session_options(case)
 
 
-def convert(case: Case, program: Program, cache: Cache) -> Artifact:
+def convert(case: Case, program: Program, cache: Cache, any_size: bool = False) -> Artifact:
+    """With `any_size`, the program's inputs are only an example."""
     extra = "onnx-gpu" if options.wants_gpu(case) else "onnx"
     require(extra, "onnxruntime")
     check(case)
@@ -38,7 +39,7 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
     if provider in options.NVIDIA:
         describe_gpu(gpu_index(case.device) or 0)  # a missing GPU is told before the export, not after
 
-    model = onnx_model(case, program, cache, extra)
+    model = onnx_model(case, program, cache, extra, any_size)
     inputs = {name: as_tensor(value).numpy() for name, value in tensor_inputs(program).items()}
     is_quantized = case.quantize not in (None, "none")
     if is_quantized:
@@ -46,7 +47,7 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
     data: dict[str, Any] = {
         "path": str(model.path),
         "inputs": list(model.inputs),
-        "sizes": _symbol_sizes(model, input_shapes(program)),
+        "sizes": {} if any_size else _symbol_sizes(model, input_shapes(program)),
         "dtype": model.dtype,
         "weight_bytes": model.weight_bytes,
     }
@@ -58,8 +59,8 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
     return Artifact(data, replace(setup, weight_bytes=model.weight_bytes))
 
 
-def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
-    data = artifact.data
+def open_session(case: Case, data: dict[str, Any]) -> tuple[Any, int | None, Setup]:
+    """The session, and the GPU that it really runs on."""
     started = time.perf_counter()
     opened = session.create(case, data)
     # With cached engines this was no compilation, and `convert` has told how long the real one took.
@@ -74,13 +75,16 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
             "No matrix product or convolution ran on integers, so this is not int8 speed. "
             "The model may have none with constant weights; else try --optimization all, or the other scheme."
         )
-    gpu = session.gpu_index(opened, used)
-    bound = binding.prepare(opened, dict(zip(data["inputs"], inputs.values())), gpu, case.io_binding != "off")
-    facts["io_binding"] = "off" if bound.transfer_seconds is None else "on"
-    if bound.transfer_seconds is not None:
-        phases["input_transfer"] = bound.transfer_seconds
     cached = {"compile": False} if "compile" in phases else {}
-    setup = Setup(facts, phases, cached, findings, data["weight_bytes"])
+    return opened, session.gpu_index(opened, used), Setup(facts, phases, cached, findings, data["weight_bytes"])
+
+
+def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
+    opened, gpu, setup = open_session(case, artifact.data)
+    bound = binding.prepare(opened, dict(zip(artifact.data["inputs"], inputs.values())), gpu, case.io_binding != "off")
+    setup.facts["io_binding"] = "off" if bound.transfer_seconds is None else "on"
+    if bound.transfer_seconds is not None:
+        setup.phases["input_transfer"] = bound.transfer_seconds
     return Runner(bound.call, setup, bound.to_host, device_uuid=None if gpu is None else describe_gpu(gpu).uuid)
 
 

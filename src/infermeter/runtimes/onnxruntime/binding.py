@@ -34,14 +34,14 @@ def prepare(session: Any, inputs: dict[str, Any], gpu: int | None, bind: bool) -
         return _bound(session, arrays, gpu)
     names = [output.name for output in outputs]
     if any(edge.type == _BFLOAT16 for edge in (*session.get_inputs(), *outputs)):
-        values = {name: _value(array) for name, array in arrays.items()}
-        return Prepared(partial(session.run_with_ort_values, names, values), lambda got: [*map(_array, got)])
+        values = {name: as_value(array) for name, array in arrays.items()}
+        return Prepared(partial(session.run_with_ort_values, names, values), lambda got: [*map(as_array, got)])
     return Prepared(partial(session.run, names, arrays), _copies)
 
 
 def _bound(session: Any, arrays: dict[str, Any], gpu: int | None) -> Prepared:
     binding = session.io_binding()
-    values = {name: _value(array) for name, array in arrays.items()}
+    values = {name: as_value(array) for name, array in arrays.items()}
     started = time.perf_counter()
     # Binding copies each input to the device of the nodes that read it.
     for name, value in values.items():
@@ -61,21 +61,26 @@ def _bound(session: Any, arrays: dict[str, Any], gpu: int | None) -> Prepared:
 
     def to_host(done: Any) -> list[Any]:
         if any(output.type == _BFLOAT16 for output in session.get_outputs()):
-            return [_array(value) for value in done.get_outputs()]
+            return [as_array(value) for value in done.get_outputs()]
         return _copies(done.copy_outputs_to_cpu())
 
     return Prepared(call, to_host, seconds)
 
 
-def _value(array: Any) -> Any:
+def as_value(array: Any, gpu: int | None = None) -> Any:
+    """On the host it points into the array. On a GPU, a bfloat16 value gets the shape and not the numbers."""
     from onnxruntime import OrtValue
 
+    if gpu is not None and array.dtype.name == "bfloat16":
+        return OrtValue.ortvalue_from_shape_and_type(array.shape, _ONNX_BFLOAT16, "cuda", gpu)
+    if gpu is not None:
+        return OrtValue.ortvalue_from_numpy(array, "cuda", gpu)
     if array.dtype.name == "bfloat16":
         return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view("uint16"), _ONNX_BFLOAT16)
     return OrtValue.ortvalue_from_numpy(array)
 
 
-def _array(value: Any) -> Any:
+def as_array(value: Any) -> Any:
     import ml_dtypes
     import numpy
 

@@ -1,0 +1,46 @@
+"""The metrics of a generation, from the timestamps of its tokens."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+from infermeter.analysis.findings import few_samples
+from infermeter.analysis.metrics import per, timing
+from infermeter.analysis.series import samples_in, series_of
+from infermeter.record import Finding, Metric
+from infermeter.trace import Trace
+
+_OF_STEPS = ("first_decode_step", "decode_step", "decode_step_first_half", "decode")
+TOKEN_RATE = "tokens/s"
+
+
+def energy_per_token(energy: Metric, tokens: float) -> Metric:
+    """The whole generation's joules, prefill included, over the tokens that it put out."""
+
+    def share(joules: float | None) -> float | None:
+        return joules and joules / tokens
+
+    return replace(energy, value=share(energy.value), low=share(energy.low), high=share(energy.high), values=None)
+
+
+def describe_generation(
+    case: dict[str, Any], trace: Trace, metrics: dict[str, Metric], confidence: float
+) -> tuple[dict[str, Metric], list[Finding]]:
+    series, batch, count = series_of(trace.blocks), case["batch"], case["new_tokens"]
+    found = {name: timing(blocks, confidence) for name, blocks in series.items() if name != "latency"}
+    if count > 1:
+        steps = [sample["steps"] for block in series["latency"] for sample in samples_in(block)]
+        found["decode_step"] = replace(found["decode_step"], by_position=[median(each) for each in zip(*steps)])
+    else:
+        found.update(
+            dict.fromkeys(_OF_STEPS, Metric(None, "s", "the one token comes from prefill; give --new-tokens 2 or more"))
+        )
+    if "prompt_tokens" in case:
+        found["prefill_throughput"] = per(found["prefill"], batch * case["prompt_tokens"], TOKEN_RATE)
+    else:
+        found["prefill_throughput"] = Metric(None, TOKEN_RATE, "this model's input is not text")
+    found["decode_throughput"] = per(found["decode"], batch * (count - 1), TOKEN_RATE)
+    found["token_energy"] = energy_per_token(metrics["energy"], batch * count)
+    return found, list(few_samples(found["decode_step"], max(1, count - 1)))

@@ -1,0 +1,69 @@
+"""The timings that raw blocks hold: the whole call's, and those of its parts. Each is blocks again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+from infermeter.record import Block
+
+_Sample = dict[str, list[float]]
+# The gap between two chunks that were read together. Logarithms are taken, so it is not 0.
+_AT_ONCE = 1e-9
+
+
+def samples_in(block: Block) -> list[_Sample]:
+    """The parts of each of a block's values."""
+    parts = block.parts or {}
+    return [dict(zip(parts, lists)) for lists in zip(*parts.values())]
+
+
+def token_gaps(sample: _Sample) -> list[float]:
+    """The time for each token of a stream after its first. Tokens that came bundled share theirs evenly."""
+    chunks, tokens = sample["chunks"], int(sum(sample["output_tokens"]))
+    if tokens < 2 or chunks[-1] == chunks[0]:
+        return []
+    if tokens == len(chunks):
+        return [max(later - earlier, _AT_ONCE) for earlier, later in zip(chunks, chunks[1:])]
+    return [(chunks[-1] - chunks[0]) / (tokens - 1)] * (tokens - 1)
+
+
+def _per_token(sample: _Sample) -> list[float]:
+    """Two tokens that are read at once have no gap, so it is a stream's mean that is robust."""
+    gaps = token_gaps(sample)
+    return [sum(gaps) / len(gaps)] if gaps else []
+
+
+# The part that marks a kind of sample, to the timings that it gives.
+_DERIVED: dict[str, dict[str, Callable[[_Sample], list[float]]]] = {
+    "prefill": {
+        "prefill": lambda s: s["prefill"],
+        "ttft": lambda s: [s["prefill"][0] + s["sampling"][0]],
+        "first_decode_step": lambda s: s["steps"][:1],
+        "decode_step": lambda s: s["steps"],
+        "decode_step_first_half": lambda s: s["steps"][: len(s["sampling"]) // 2],
+        "sampling": lambda s: s["sampling"],
+        "decode": lambda s: [sum(s["steps"]) + sum(s["sampling"][1:])],
+    },
+    "chunks": {
+        "ttft": lambda s: s["chunks"][:1],
+        "decode_step": _per_token,
+        "token_gap": token_gaps,
+    },
+}
+
+
+def series_of(blocks: Iterable[Block]) -> dict[str, list[Block]]:
+    """Metric name to timed blocks. A timing that no sample has is left out."""
+    series: dict[str, list[Block]] = {"latency": [block for block in blocks if block.phase == "timed"]}
+    for block in series["latency"]:
+        samples = samples_in(block)
+        for name, derive in next((_DERIVED[part] for part in block.parts or () if part in _DERIVED), {}).items():
+            if values := [value for sample in samples for value in derive(sample) if value > 0]:
+                series.setdefault(name, []).append(replace(block, values=values, parts=None))
+    return series
+
+
+def judged(names: Collection[str]) -> list[str]:
+    """Those of a side's timings that get a verdict."""
+    return [name for name in ("latency", "prefill" if "prefill" in names else "ttft", "decode_step") if name in names]

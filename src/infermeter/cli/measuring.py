@@ -1,0 +1,74 @@
+"""What the measuring commands share: their own options, and carrying out a plan."""
+
+import signal
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Annotated, NoReturn, Optional
+
+import typer
+
+from infermeter.cli.output import deliver, tell
+
+if TYPE_CHECKING:
+    from infermeter.engine.plan import Plan
+
+Versus = Annotated[
+    Optional[list[str]],
+    typer.Option("--vs", metavar="OPTION=VALUE", help="Compare with the same, but with this changed."),
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Skip the cases that an earlier run finished.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Pass on what workers print, to stderr.")]
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
+
+
+class _Stopped(KeyboardInterrupt):
+    """The argument is the signal's number."""
+
+
+def _stop(number: int, frame: Optional[FrameType]) -> None:
+    for each in _STOPPING:
+        signal.signal(each, signal.SIG_DFL)  # a second one ends us at once, and the janitor cleans up
+    raise _Stopped(number)
+
+
+def measure(plan: "Plan", format: Optional[str], output: Optional[Path], resume: bool, verbose: bool) -> NoReturn:
+    from infermeter.analysis.summary import exit_status
+    from infermeter.engine.sweep import Sweep
+    from infermeter.formats import check_expressible, choose_format
+    from infermeter.formats.files import check_writable
+    from infermeter.report.progress import ProgressBar
+
+    format = choose_format(format, output)
+    check_expressible(format, [case for group in plan.groups for case in group.cases])
+    if output:
+        check_writable(output)
+    journal = output if output and (format == "jsonl" or output.suffix == ".jsonl") else None
+    progress = ProgressBar(len(plan.groups))
+    sweep = Sweep(plan, None, journal, resume, verbose, ["infermeter", *sys.argv[1:]], progress)
+    for number in _STOPPING:
+        signal.signal(number, _stop)
+    stopped = 0
+    try:
+        sweep.run()
+    except _Stopped as stop:
+        stopped = 128 + stop.args[0]
+    finally:
+        progress.clear()
+    record = sweep.record
+    saved = all(finding.code != "not_saved" for finding in record.findings)
+    if record.results and not journal:
+        saved = deliver(record, format, output)
+    elif record.results and (format != "jsonl" or not saved):
+        deliver(record, "table" if format == "jsonl" else format, None)
+    if record.results and output and saved and sys.stdout.isatty() and (not journal or format == "jsonl"):
+        deliver(record, "table", None)  # for the person who is watching
+    for finding in record.findings if journal or output or format != "table" else ():
+        tell(f"warning: {finding.message}")
+    if sweep.kept:
+        resumed = f" {sweep.resumed} of {len(plan.groups)} cases were there already." if resume else ""
+        tell(f"Kept in {sweep.path}.{resumed}")
+    if stopped:
+        tell("Stopped. To go on, run the same command with --resume.")
+    raise typer.Exit(stopped or exit_status(record) or (0 if saved else 2))

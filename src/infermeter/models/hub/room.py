@@ -1,0 +1,50 @@
+"""Whether a model can fit at all, told from its config before a weight is made."""
+
+from __future__ import annotations
+
+import torch
+
+from infermeter.case import Case
+from infermeter.digits import quantity
+from infermeter.models.hub.architecture import Architecture, architecture_of
+
+
+def _cache_elements(architecture: Architecture, tokens: int) -> int:
+    """Of the keys and values; 0 where the config does not make their size certain."""
+    config = architecture.config.get_text_config()
+    layers, heads = getattr(config, "num_hidden_layers", 0), getattr(config, "num_key_value_heads", None)
+    kinds = set(getattr(config, "layer_types", None) or ["full_attention"])
+    smaller = any(getattr(config, name, None) for name in ("sliding_window", "kv_lora_rank", "is_encoder_decoder"))
+    if not (layers and isinstance(heads, int)) or kinds != {"full_attention"} or smaller:
+        return 0
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return int(2 * layers * heads * width * tokens)
+
+
+def shortage(case: Case, free: int, cached_tokens: int = 0) -> str | None:
+    """Why it cannot fit. The need is a lower bound, so what passes may still run out."""
+    architecture = architecture_of(case)
+    if getattr(architecture.config, "quantization_config", None):
+        return None
+    dtype = case.dtype or "float32"
+    size = getattr(torch, dtype).itemsize
+    weights = size * sum(each.numel() for each in architecture.skeleton.parameters())
+    cache = size * _cache_elements(architecture, cached_tokens)
+    places = {"this machine": (weights, cache, free)}
+    if case.device and case.device != "cpu":
+        places["this machine"] = weights, 0, free  # they pass through the host
+        index = torch.device(case.device).index or 0
+        if index < torch.cuda.device_count() and case.quantize is None:
+            places[case.device] = weights, cache, torch.cuda.mem_get_info(index)[0]
+    for place, (held, cached, room) in places.items():
+        if held + cached > room:
+            more = f" and {quantity(cached, 'B')} for its cache" if cached else ""
+            if size > 2 and (held + cached) * 2 / size <= room:
+                remedy = "Try --dtype bfloat16."
+            else:
+                remedy = "Use a smaller batch or fewer tokens." if held <= room else "It needs more memory."
+            return (
+                f"{case.model} needs {quantity(held, 'B')} for its {dtype} weights{more}, "
+                f"and {place} has {quantity(room, 'B')} free. {remedy}"
+            )
+    return None

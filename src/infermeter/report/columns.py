@@ -1,0 +1,57 @@
+"""Columns: each gives a result's cell, which is empty where there is nothing to tell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from infermeter.digits import half_width, number, quantity, rough_percent, supported_digits
+from infermeter.record import Metric, Result
+
+Column = Callable[[Result], str]
+NONE = Metric(None, "")
+
+
+def figure(metric: Metric | None) -> str:
+    if metric is None or metric.value is None:
+        return ""
+    text = quantity(metric.value, metric.unit, supported_digits(metric))
+    return ("~" if metric.basis == "estimated" else "") + text + (" (c)" if metric.cached else "")
+
+
+def metric(name: str) -> Column:
+    return lambda result: figure(result.metrics.get(name))
+
+
+def or_status(column: Column) -> Column:
+    return lambda result: column(result) if result.status == "ok" else result.status
+
+
+def spread(name: str) -> Column:
+    def cell(result: Result) -> str:
+        share = half_width(result.metrics.get(name, NONE))
+        return "" if share is None else rough_percent(share)
+
+    return cell
+
+
+def percentile(name: str, which: str) -> Column:
+    def cell(result: Result) -> str:
+        timing = result.metrics.get(name, NONE)
+        value, doubtful = getattr(timing, which), which in (timing.unsupported or ())
+        return "" if value is None else quantity(value, "s", 2 if doubtful else 3) + ("?" if doubtful else "")
+
+    return cell
+
+
+def rate(name: str, unit: str, scale: float = 1.0) -> Column:
+    def cell(result: Result) -> str:
+        found = result.metrics.get(name, NONE)
+        if found.value is None or found.unit != unit:
+            return ""
+        return ("~" if found.basis == "estimated" else "") + number(found.value * scale, supported_digits(found))
+
+    return cell
+
+
+def count(name: str) -> Column:
+    return lambda result: str(result.metrics.get(name, NONE).count or "")

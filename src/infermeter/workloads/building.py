@@ -1,0 +1,139 @@
+"""A case's model and inputs, as the case asks for them. Every workload begins with this."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from infermeter import models
+from infermeter.case import Case
+from infermeter.errors import Unsupported
+from infermeter.models import Loaded, Program, is_module, module_weights
+from infermeter.runtimes import Setup, registry, tensor_inputs
+from infermeter.tensors import digest, is_torch_tensor, map_tensors
+from infermeter.workloads import Job
+
+# Weights that fit in a CPU cache run at a speed that depends on which physical pages hold them.
+_SMALL_WEIGHTS = 64 << 20
+
+
+@dataclass(frozen=True)
+class Built:
+    #: With the runtime and the threads decided.
+    case: Case
+    program: Program
+    setup: Setup
+
+
+def threads_of(job: Job) -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return job.case.threads or (int(asked) if asked.isdigit() and int(asked) else job.cores)
+
+
+def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] | None = None) -> Built:
+    """`make` stands in for the source's own way to give a loaded model its inputs."""
+    job.announce("load")
+    source, case, loaded, live = models.source(job.source), job.case, job.loaded, job.live
+    threads = threads_of(job)
+    if not live:
+        _set_up_process(replace(case, threads=threads))
+    inherited = loaded is not None and not live
+    loaded = loaded or source.load(case)
+    program = (make or source.build)(case, loaded)
+    if "torch" in sys.modules:
+        threads = case.threads or sys.modules["torch"].get_num_threads()  # a factory may have chosen
+    case = replace(case, threads=threads, runtime=case.runtime or _own_runtime(program))
+    if is_module(program.function) and case.runtime != "python":
+        program = _as_asked(case, program, live)
+        if inherited:
+            _own_small_weights(program.function)
+    elif case.runtime in registry.IN_PLACE:
+        _refuse_unheard(case, program)
+    facts = {**program.facts, "runtime": case.runtime, **(_fingerprint(program) if fingerprint else {})}
+    if loaded.seconds is None:
+        return Built(case, program, Setup(facts, reasons={"load": loaded.reason}))
+    return Built(case, program, Setup(facts, phases={"load": loaded.seconds}))
+
+
+def _set_up_process(case: Case) -> None:
+    """Before a factory runs: libraries size their thread pools on first use."""
+    os.environ.setdefault("PJRT_NPROC", str(case.threads))  # XLA's
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(case.threads)
+    if case.runtime not in (None, *registry.IN_PLACE):
+        assert case.runtime
+        getattr(registry.runtime(case.runtime), "prepare", lambda case: None)(case)
+
+
+def _own_runtime(program: Program) -> str:
+    if is_module(program.function):
+        return "torch"
+    jitted = "jax" in sys.modules and isinstance(program.function, sys.modules["jax"].stages.Wrapped)
+    return "jax" if jitted else "python"
+
+
+def _refuse_unheard(case: Case, program: Program) -> None:
+    """A plain callable can be neither cast nor moved, and its row must not claim that it was."""
+    for option in ("dtype", "device"):
+        value = getattr(case, option)
+        if value and value != "cpu" and option not in program.facts:
+            raise Unsupported(
+                f"--{option} cannot reach a plain callable. Give the factory a parameter {option}, "
+                "or return a torch.nn.Module."
+            )
+
+
+def _as_asked(case: Case, program: Program, live: bool) -> Program:
+    """Cast a module whose source did not see to the dtype itself."""
+    torch = sys.modules["torch"]
+    if live and (case.dtype or case.device or case.runtime not in registry.IN_PLACE):
+        import copy
+
+        program = replace(program, function=copy.deepcopy(program.function))  # the user's own stays as it is
+    if not live:
+        program.function.eval()
+    if not case.dtype or "dtype" in program.facts or program.identity:
+        return program
+    dtype = getattr(torch, case.dtype)
+    args, kwargs = map_tensors(
+        (program.args, program.kwargs),
+        lambda each: each.to(dtype) if is_torch_tensor(each) and each.is_floating_point() else each,
+    )
+    return replace(program, function=program.function.to(dtype), args=args, kwargs=kwargs)
+
+
+def _own_small_weights(module: Any) -> None:
+    """A write makes the kernel give this fork pages of its own, and so its own luck."""
+    weights = [each.data for each in module_weights(module) if each.is_floating_point() and each.is_contiguous()]
+    if sum(each.numel() * each.element_size() for each in weights) < _SMALL_WEIGHTS:
+        for each in weights:
+            each.mul_(1)
+
+
+def _fingerprint(program: Program) -> dict[str, str]:
+    """Hashes by which the controller sees that sides really got the same weights and inputs."""
+    parts = {"inputs_digest": list(tensor_inputs(program).values())}
+    if is_module(program.function):
+        parts["weights_digest"] = list(module_weights(program.function))
+    try:
+        return {name: digest(values) for name, values in parts.items() if values}
+    except (TypeError, ValueError, ImportError):
+        return {}  # a type that NumPy lacks: nothing is claimed
+
+
+def on_host(program: Program) -> Program:
+    if not is_module(program.function):
+        return program
+    from infermeter.runtimes.torch import move
+
+    args, kwargs = move((program.args, program.kwargs), "cpu")
+    return replace(program, function=program.function.cpu(), args=args, kwargs=kwargs)
+
+
+def converted(built: Built, setup: Setup) -> Setup:
+    """What is known of a case whose timed workers never load the model itself."""
+    unloaded = replace(built.setup, phases={}, reasons={"load": "this runtime loads its export, as part of compile"})
+    return unloaded.merged(setup)

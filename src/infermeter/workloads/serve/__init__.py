@@ -1,0 +1,183 @@
+"""Requests to an OpenAI-compatible server: the user's, or a `llama-server` for a GGUF file."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import resource
+import ssl
+from contextlib import suppress
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from infermeter.case import ANY_SERVED, Case, flag, wave_size
+from infermeter.errors import UsageError
+from infermeter.models.prompt_file import read_prompts
+from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
+from infermeter.runtimes import Runner, Samples, Setup, Wanted
+from infermeter.secrets import HIDDEN
+from infermeter.workloads import Job, Prepared
+from infermeter.workloads.building import threads_of
+from infermeter.workloads.serve import llama, waves
+from infermeter.workloads.serve.requests import Requests
+from infermeter.workloads.serve.streams import Reply, parse
+
+_KEY_VARIABLE = "OPENAI_API_KEY"
+_MOST_WORDS = 2_000_000
+# A server that fails this many requests on end is not just flaky.
+_TRIES = 8
+_REFUSED_FIELDS = (400, 422)
+_ELSEWHERE = ("load", "peak_memory", "weight_memory", "peak_device_memory", "cpu_energy", "gpu_energy")
+_REMEDIES = {
+    401: f"Put its key in {_KEY_VARIABLE}, or name the variable with --key-from.",
+    403: f"Put its key in {_KEY_VARIABLE}, or name the variable with --key-from.",
+    404: "Check --url and the model's name, or try the other --api.",
+    None: "Check --url, and that the server runs.",
+}
+
+
+class ServerError(Exception):
+    pass
+
+
+def check(source: str, case: Case, free: int) -> None:
+    if source == "gguf":
+        llama.check(case)
+    for name in ("device", "threads") if case.url else ("key_from",):
+        if name in case.given():
+            subject = "a server that runs already" if case.url else case.model
+            raise UsageError(f"{flag(name)} does not apply to {subject}. Leave it out.")
+    if case.key_from and not os.environ.get(case.key_from):
+        raise UsageError(f"--key-from names {case.key_from}, which is not set. Export the key under that name.")
+    if case.url and not re.fullmatch(r"[ -~]*", _key(case) or ""):
+        raise UsageError(f"{case.key_from or _KEY_VARIABLE} holds characters that a key cannot have. Set it again.")
+    if (case.prompt_tokens or 0) > _MOST_WORDS:
+        raise UsageError(f"--prompt-tokens is over the limit for a server. Give {_MOST_WORDS} or less.")
+    if case.prompts:
+        read_prompts(case.prompts, case.prompt_tokens)
+    if case.tokenizer:
+        tokenizer_of(case, case.tokenizer, download=True)
+
+
+def convert(job: Job, inputs: Path) -> None:
+    """A server has its model already."""
+
+
+def _key(case: Case) -> str | None:
+    return os.environ.get(case.key_from or _KEY_VARIABLE, "").strip() or None
+
+
+class _Client:
+    def __init__(self, job: Job, url: str, key: str | None) -> None:
+        parts, self._case, self._key = urlsplit(url), job.case, key
+        tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self._target = waves.Target(parts.hostname or "", parts.port or (443 if tls else 80), tls, job.timeout / 4)
+        self.requests = Requests(job.case, url, key)
+        self._tokenizer: Any = None
+        self.told = Setup()
+
+    def _one(self, request: bytes) -> waves.Exchange:
+        return waves.closed_wave(self._target, lambda: request, 1, 1, None)[0]
+
+    def name_model(self) -> None:
+        listed = b"".join(self._one(self.requests.listing()).stream.pieces)
+        if found := re.search(rb'"data"\s*:\s*\[.*?"id"\s*:\s*"([^"\\]+)"', listed, re.DOTALL):
+            self.requests.model = found[1].decode(errors="replace")
+
+    def _reply(self, exchange: waves.Exchange) -> Reply:
+        reply = parse(exchange.stream)
+        reply.fault = reply.fault.replace(self._key, HIDDEN) if self._key else reply.fault
+        if not reply.output_tokens and self._tokenizer:
+            reply.output_tokens = len(self._tokenizer.encode("".join(reply.texts), add_special_tokens=False).ids)
+        return reply
+
+    def _failure(self, reply: Reply) -> ServerError:
+        remedy = _REMEDIES.get(reply.status, "See the server's log.")
+        return ServerError(f"{self.requests.path}: {reply.fault.rstrip('.')}. {remedy}")
+
+    def first_request(self) -> None:
+        """It learns which fields the server takes, whether it counts tokens, and how many it adds to a prompt."""
+        requests = self.requests
+        for _ in range(_TRIES):
+            reply = self._reply(self._one(requests.completion()))
+            if reply.status in _REFUSED_FIELDS and requests.optional:
+                requests.optional.pop()
+            elif not reply.fault or reply.status in (*_REMEDIES, *_REFUSED_FIELDS):
+                break
+        if reply.fault:
+            raise self._failure(reply)
+        if (
+            reply.prompt_tokens
+            and not self._case.prompts
+            and requests.words < reply.prompt_tokens < requests.words + 200
+        ):
+            requests.words = max(1, 2 * requests.words - reply.prompt_tokens)
+        counted = "the server's usage"
+        if not reply.output_tokens:
+            try:
+                self._tokenizer, counted = tokenizer_of(self._case, self._case.model, download=False), "a tokenizer"
+            except NoTokenizer as reason:
+                self.told.reasons["output_tokens"], counted = f"the server tells no usage, and {reason}", "nothing"
+        self.told.facts["tokens_counted_by"] = counted
+
+    def _wave(self, wanted: Wanted) -> list[waves.Exchange]:
+        case, make = self._case, self.requests.completion
+        if not case.rate or not wanted.timed:
+            streams = 1 if case.rate else case.concurrency or 1
+            return waves.closed_wave(self._target, make, streams, wanted.most, wanted.seconds)
+        # Both sides of a round get the same arrivals.
+        due = waves.arrivals(case.rate, random.Random(f"{case.seed or 0} {wanted.round}"))
+        within = takewhile(lambda at: not at or wanted.seconds is None or at <= wanted.seconds, due)
+        return waves.open_wave(self._target, make, list(islice(within, wanted.most)), case.concurrency)
+
+    def sample(self, wanted: Wanted) -> Samples:
+        done = [(exchange, self._reply(exchange)) for exchange in self._wave(wanted)]
+        while all(reply.fault for _, reply in done):
+            if len(done) >= _TRIES:
+                raise self._failure(done[-1][1])
+            done += [(exchange := self._one(self.requests.completion()), self._reply(exchange))]
+        began = done[0][0].due
+        good = [(exchange, reply) for exchange, reply in done if not reply.fault]
+        parts: dict[str, list[list[float]]] = {
+            "chunks": [[round(stamp - each.due, 7) for stamp in reply.stamps] for each, reply in good],
+            "due": [[round(each.due - began, 7), round(each.sent - began, 7)] for each, _ in good],
+            "prompt_tokens": [[reply.prompt_tokens] if reply.prompt_tokens else [] for _, reply in good],
+            "output_tokens": [[reply.output_tokens] if reply.output_tokens else [] for _, reply in good],
+        }
+        values = [chunks[-1] for chunks in parts["chunks"]]
+        seconds = max(max([each.sent, *each.stream.stamps[-1:]]) for each, _ in done) - began
+        least = wave_size(self._case) / self._case.rate if self._case.rate else 2 * sum(values) / len(values)
+        return Samples(values, parts, seconds, least, faults=[r.fault for _, r in done if r.fault] or None)
+
+
+def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
+    case, child = job.case, None
+    with suppress(ValueError, OSError):  # a socket for each stream
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    if case.url:
+        client = _Client(job, case.url, _key(case))
+        setup = Setup({"runtime": "server"}, reasons=dict.fromkeys(_ELSEWHERE, "the server is not ours to look into"))
+        if case.model == ANY_SERVED:
+            client.name_model()
+            setup.facts["served_model"] = client.requests.model
+    else:
+        server = llama.start(case, threads_of(job))
+        client, child = _Client(job, server.url, server.key), server.pid
+        facts = {
+            "runtime": "llama-server",
+            "device": case.device or "cpu",
+            "threads": threads_of(job),
+            "slots": server.slots,
+        }
+        setup = Setup(facts, {"load": server.seconds}, weight_bytes=os.path.getsize(os.path.expanduser(case.model)))
+    requests = client.requests
+    setup.facts.update(api=requests.api, new_tokens=requests.new_tokens)
+    setup.facts.update({} if case.prompts else {"prompt_tokens": requests.words})
+    setup.facts.update({} if case.rate else {"concurrency": case.concurrency or 1})
+    runner = Runner(
+        client.first_request, review=lambda phase: client.told, sample=client.sample, evidence=dict, child=child
+    )
+    return Prepared(runner, setup)

@@ -1,0 +1,86 @@
+"""Requests in OpenAI's form, each with a prompt that no server has seen."""
+
+from __future__ import annotations
+
+import json
+import random
+from itertools import cycle
+from urllib.parse import urlsplit
+
+from infermeter import __version__
+from infermeter.case import DEFAULT_NEW_TOKENS, DEFAULT_PROMPT_TOKENS, Case
+from infermeter.models.prompt_file import read_prompts
+
+# Each is one token in the usual vocabularies, so that a count of words is a count of tokens.
+_WORDS = """
+air animal answer area back bed bird black blue boat body book box boy car care case change child city class cold
+color country course cut dark day deep dog door draw early earth east end eye face fact fall family far farm fast
+field fire fish food foot form free friend game girl gold good great green ground group half hand hard head heat help
+high home horse hot hour house idea island king land large late letter life light line list long low man map mark
+mind money moon morning mother music name new night north note number ocean old open order page paper part people
+picture place plan plant play point power question rain red rest river road rock room round school sea ship short
+side small snow song sound south space star state step stone story street sun table talk test time top town tree
+voice walk water wave week west white wind wood word work world year young
+""".split()  # noqa: SIM905
+# A file's prompt gets this many words before it, as a cache matches from the start.
+_FRESH_WORDS = 4
+_PATHS = {"completions": "/completions", "chat": "/chat/completions"}
+
+
+class Requests:
+    def __init__(self, case: Case, url: str, key: str | None) -> None:
+        self._case, self._key = case, key
+        parts = urlsplit(url)
+        path = parts.path.rstrip("/")
+        self.api = case.api or ("chat" if path.endswith(_PATHS["chat"]) else "completions")
+        self._host = parts.netloc
+        self._root = path.removesuffix(_PATHS["chat"]).removesuffix(_PATHS["completions"]) or "/v1"
+        self._texts = cycle(read_prompts(case.prompts, case.prompt_tokens)) if case.prompts else None
+        self._chance = random.SystemRandom()  # a seed would repeat an earlier run's prompts
+        self.model = case.model
+        self.new_tokens = case.new_tokens or DEFAULT_NEW_TOKENS
+        self.words = case.prompt_tokens or DEFAULT_PROMPT_TOKENS
+        #: Fields that a strict server refuses: those that hold it to the length, and the one that asks for usage.
+        self.optional: list[dict[str, object]] = [
+            {"stream_options": {"include_usage": True}},
+            {"ignore_eos": True, "min_tokens": self.new_tokens},
+        ]
+
+    @property
+    def path(self) -> str:
+        return self._root + _PATHS[self.api]
+
+    def prompt(self) -> str:
+        fresh = random.Random(self._chance.getrandbits(128)).choices(
+            _WORDS, k=_FRESH_WORDS if self._texts else self.words
+        )
+        return " ".join([*fresh, next(self._texts)] if self._texts else fresh)
+
+    def completion(self) -> bytes:
+        case, prompt = self._case, self.prompt()
+        drawing = {name: value for name in ("top_k", "top_p") if (value := getattr(case, name))}
+        body = {
+            "model": self.model,
+            **({"messages": [{"role": "user", "content": prompt}]} if self.api == "chat" else {"prompt": prompt}),
+            "max_tokens": self.new_tokens,
+            "temperature": case.temperature or (1.0 if drawing else 0.0),
+            "stream": True,
+            **drawing,
+            **{name: value for fields in self.optional for name, value in fields.items()},
+        }
+        return self._message(f"POST {self.path}", json.dumps(body).encode())
+
+    def listing(self) -> bytes:
+        return self._message(f"GET {self._root}/models", b"")
+
+    def _message(self, start: str, body: bytes) -> bytes:
+        lines = [
+            f"{start} HTTP/1.1",
+            f"Host: {self._host}",
+            f"User-Agent: infermeter/{__version__}",
+            *([f"Authorization: Bearer {self._key}"] if self._key else []),
+            "Content-Type: application/json",
+            f"Content-Length: {len(body)}",
+            "Connection: close",
+        ]
+        return "\r\n".join([*lines, "", ""]).encode() + body

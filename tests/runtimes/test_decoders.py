@@ -1,0 +1,119 @@
+"""Every decoder against transformers' own `generate`."""
+
+from dataclasses import replace
+
+import language_models
+import numpy
+import pytest
+import tiny_models
+import torch
+import transformers
+
+from infermeter.cache import Cache
+from infermeter.case import Case
+from infermeter.models import Program
+from infermeter.runtimes.decoders import genai, jax, onnxruntime, sampling
+from infermeter.runtimes.decoders import torch as eager
+from infermeter.workloads.generate.loop import generating
+
+NEW = 12
+PROMPT = torch.arange(60, 70).view(2, 5)
+CASE = Case("tiny", "generate", threads=1, new_tokens=NEW)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def sliding():
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 1}
+    return transformers.MistralConfig(vocab_size=200, num_hidden_layers=1, sliding_window=4, **sizes)
+
+
+def made(config):
+    config.initializer_range = 0.3
+    torch.manual_seed(0)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def expected(model):
+    options = {"attention_mask": torch.ones_like(PROMPT), "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+    tokens = model.cpu().generate(PROMPT, max_new_tokens=NEW, **options)[:, -NEW:].numpy()
+    assert len(set(tokens.flatten())) > 4, "a model that repeats itself would hide a broken cache"
+    return tokens
+
+
+def generated(module, case, program, folder):
+    if module is eager:
+        decoder = eager.start(case, program)
+    else:
+        artifact = module.convert(case, program, Cache(folder, folder / "staging"))
+        decoder = module.load(case, artifact, {"input_ids": PROMPT.numpy()})
+    runner = generating(decoder, NEW)
+    with runner.context():
+        runner.call()  # what one generation leaves behind must not reach the next
+        return runner.evidence()["tokens"][:, :, 0].T
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("config", [tiny_models.gpt2, sliding])
+@pytest.mark.parametrize(
+    ("module", "kinds"), [(eager, ["dynamic", "static"]), (onnxruntime, ["dynamic"]), (jax, ["static"])]
+)
+def test_greedy_tokens_are_those_of_transformers(tmp_path, module, kinds, config, device):
+    model = made(config())
+    wanted, program = expected(model), Program(model, kwargs={"input_ids": PROMPT}, identity=config.__name__)
+    for kind in kinds:
+        numpy.testing.assert_array_equal(
+            generated(module, replace(CASE, kv_cache=kind, device=device), program, tmp_path), wanted
+        )
+
+
+def test_genai_and_its_graph_give_those_tokens_too(tmp_path):
+    folder = language_models.save_with_tokenizer(tmp_path / "model")
+    wanted = expected(transformers.AutoModelForCausalLM.from_pretrained(folder))
+    language_models.build_genai(folder, tmp_path / "genai", "fp32")
+    for module, path in ((genai, tmp_path / "genai"), (onnxruntime, tmp_path / "genai" / "model.onnx")):
+        for options in ({"kv_cache": "static"}, {"kv_cache": "dynamic"}, {"io_binding": "off"}):
+            program = Program(path, kwargs={"input_ids": PROMPT.numpy()})
+            numpy.testing.assert_array_equal(generated(module, replace(CASE, **options), program, tmp_path), wanted)
+
+
+def test_a_seq2seq_model_gives_its_own_tokens():
+    torch.manual_seed(0)
+    config = tiny_models.bart()
+    config.init_std, config.forced_eos_token_id = 0.5, None
+    model = transformers.BartForConditionalGeneration(config).eval()
+    start = torch.full((2, 1), config.decoder_start_token_id)
+    program = Program(model, kwargs={"input_ids": PROMPT, "decoder_input_ids": start})
+    numpy.testing.assert_array_equal(generated(eager, CASE, program, None), expected(model))
+
+
+def draw_with_jax(logits, case):
+    import jax as library
+
+    with library.enable_x64(True):
+        return jax.sample(library.numpy.asarray(logits), library.random.PRNGKey(0), case)[0]
+
+
+SAMPLERS = {
+    "numpy": lambda logits, case: sampling.sample(logits, case, numpy.random.default_rng(0)),
+    "torch": lambda logits, case: eager.sample(torch.tensor(logits), case, torch.Generator().manual_seed(0)),
+    "jax": draw_with_jax,
+}
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize(
+    ("options", "shares"),
+    [
+        ({"temperature": 1.0}, [1, 4, 2, 3]),
+        ({"temperature": 0.5}, [1, 16, 4, 9]),
+        ({"top_k": 2}, [0, 4, 0, 3]),
+        ({"top_p": 0.75}, [0, 4, 2, 3]),
+        ({"top_k": 3, "top_p": 0.75}, [0, 4, 0, 3]),
+        ({"top_k": 9, "top_p": 1.0}, [1, 4, 2, 3]),
+    ],
+)
+def test_samplers_draw_from_the_right_tokens(sampler, options, shares):
+    logits = numpy.log(numpy.tile(numpy.float32([1, 4, 2, 3]), (8000, 1)))
+    drawn = numpy.bincount(numpy.asarray(SAMPLERS[sampler](logits, replace(CASE, **options)))[:, 0], minlength=4)
+    assert drawn / 8000 == pytest.approx(numpy.array(shares) / sum(shares), abs=0.02)
+    assert ((drawn == 0) == (numpy.array(shares) == 0)).all()

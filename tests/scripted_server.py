@@ -1,0 +1,127 @@
+"""An OpenAI-compatible server on loopback, with known delays and faults. It runs as a process of its own."""
+
+import contextlib
+import heapq
+import itertools
+import json
+import selectors
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Script:
+    first: float = 0.02
+    gap: float = 0.002
+    #: Tokens in a chunk.
+    bundle: int = 1
+    usage: bool = True
+    #: Whether it serves one request at a time.
+    serial: bool = False
+    #: Whether it refuses fields that OpenAI does not have, and stops after `most` tokens.
+    strict: bool = False
+    most: int = 10**6
+    key: str = ""
+    #: What happens to requests, in turn: ok, error, cut, event, hang, plain.
+    fates: list = field(default_factory=lambda: ["ok"])
+    #: A file that gets each request's body.
+    log: str = ""
+
+
+@contextlib.contextmanager
+def serving(**script):
+    process = subprocess.Popen([sys.executable, __file__, json.dumps(script)], stdout=subprocess.PIPE, text=True)
+    try:
+        yield f"http://127.0.0.1:{int(process.stdout.readline())}/v1"
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def whole(status, body):
+    text = json.dumps(body).encode()
+    return [(0.0, b"HTTP/1.1 %d Scripted\r\nContent-Length: %d\r\n\r\n%s" % (status, len(text), text))]
+
+
+def chunk(event):
+    text = b"data: %s\n\n" % (event if isinstance(event, bytes) else json.dumps(event).encode())
+    return b"%x\r\n%s\r\n" % (len(text), text)
+
+
+def answer(script, head, body, fate):
+    """What to send, and how long after the request. None hangs up; otherwise the socket stays open."""
+    if script.key and f"Bearer {script.key}" not in head:
+        return whole(401, {"error": {"message": f"bad key in {head.partition('Bearer')[2][:40]}"}})
+    if head.startswith("GET /v1/models"):
+        return whole(200, {"object": "list", "data": [{"id": "scripted"}]})
+    if not head.startswith(("POST /v1/completions", "POST /v1/chat/completions")):
+        return whole(404, {"detail": "no such path"})
+    if script.strict and "ignore_eos" in body:
+        return whole(400, {"error": {"message": "unknown field ignore_eos"}})
+    if fate in ("error", "plain"):
+        return whole(500, {"error": "scripted failure"}) if fate == "error" else whole(200, {"choices": []})
+    chat, count = "messages" in body, min(body["max_tokens"], script.most)
+    sent = [(0.0, b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")]
+    sent += [(0.0, chunk({"choices": [{"delta": {"role": "assistant", "content": ""}}]}))] if chat else []
+    ends = [1, *range(1 + script.bundle, count, script.bundle), count][: 1 if count == 1 else None]
+    for begin, end in zip([0, *ends], ends):
+        text = " sun" * (end - begin)
+        choice = {"delta": {"content": text}} if chat else {"text": text}
+        sent.append((script.first + (end - 1) * script.gap, chunk({"choices": [choice]})))
+    if fate != "ok":
+        last = {"cut": None, "hang": b"", "event": chunk({"error": {"message": "engine died"}}) + b"0\r\n\r\n"}[fate]
+        return [*sent[:3], (sent[2][0], last)]
+    prompt = body["messages"][0]["content"] if chat else body["prompt"]
+    usage = {"prompt_tokens": len(prompt.split()) + (5 if chat else 1), "completion_tokens": count}
+    closing = chunk({"choices": [{"finish_reason": "length"}]}) + (
+        chunk({"choices": [], "usage": usage}) if script.usage else b""
+    )
+    return [*sent, (sent[-1][0], closing + chunk(b"[DONE]") + b"0\r\n\r\n")]
+
+
+def serve(script):
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    print(listener.getsockname()[1], flush=True)
+    # `select` takes its timeout in microseconds, and `epoll` in whole milliseconds.
+    selector, due, order = selectors.SelectSelector(), [], itertools.count()
+    selector.register(listener, selectors.EVENT_READ)
+    fates, free_at = itertools.cycle(script.fates), 0.0
+    while True:
+        while due and due[0][0] <= time.perf_counter():
+            _, _, client, data = heapq.heappop(due)
+            with contextlib.suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR) if data is None else client.sendall(data)
+        ready = selector.select(max(0.0, due[0][0] - time.perf_counter() - 2e-4) if due else None)
+        now = time.perf_counter()
+        for key, _ in ready:
+            if key.fileobj is listener:
+                client = listener.accept()[0]
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                selector.register(client, selectors.EVENT_READ, bytearray())
+                continue
+            data = b""
+            with contextlib.suppress(OSError):
+                data = key.fileobj.recv(1 << 16)
+            if not data:
+                selector.unregister(key.fileobj)
+                key.fileobj.close()
+                continue
+            key.data.extend(data)
+            head, _, body = key.data.decode().partition("\r\n\r\n")
+            if len(body) < int(head.partition("Content-Length: ")[2].split()[0]):
+                continue
+            if script.log and body:
+                with open(script.log, "a") as log:
+                    print(body, file=log)
+            start = max(now, free_at) if script.serial else now
+            pieces = answer(script, head, json.loads(body or "{}"), next(fates))
+            free_at = start + pieces[-1][0]
+            for delay, piece in pieces:
+                heapq.heappush(due, (start + delay, next(order), key.fileobj, piece))
+
+
+if __name__ == "__main__":
+    serve(Script(**json.loads(sys.argv[1])))
