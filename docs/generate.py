@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from infermeter.case import COMMANDS, OPTIONS, flag, options_of
-from infermeter.effort import Effort, Matching, Rules, declared
+from infermeter.effort import Effort, Matching, Rules, View, declared
 from infermeter.formats.native import json_schema
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -20,6 +20,7 @@ SECTIONS = {
     "Effort, for the measuring commands": declared(Effort),
     "Verdicts, for those and `compare`": declared(Rules),
     "Saved results, for `compare`": declared(Matching),
+    "Views, for `layers`, `show` and `compare`": declared(View),
 }
 
 

@@ -10,12 +10,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from infermeter.api import Report, compare, generate, load, run
+    from infermeter.api import Report, compare, generate, layers, load, run
     from infermeter.errors import UsageError
     from infermeter.record import Comparison, Finding, Metric, Result
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "Finding", "Metric", "Report", "Result", "UsageError", "compare", "generate", "load", "run"]
+__all__ = [
+    "Comparison",
+    "Finding",
+    "Metric",
+    "Report",
+    "Result",
+    "UsageError",
+    "compare",
+    "generate",
+    "layers",
+    "load",
+    "run",
+]
 
 _HOMES = {"UsageError": "errors", **dict.fromkeys(("Comparison", "Finding", "Metric", "Result"), "record")}
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Union
 
 from infermeter.analysis.summary import exit_status
 from infermeter.case import ANY_SERVED
-from infermeter.errors import UsageError
+from infermeter.effort import PLAIN_VIEW, View, declared
+from infermeter.errors import UsageError, suggestion
 from infermeter.formats import check_expressible, choose_format, losses, writer
 from infermeter.formats.files import check_writable, read_files, write_file
 from infermeter.formats.native import as_document
@@ -28,6 +29,8 @@ _File = Union[str, "os.PathLike[str]"]
 class Report(Record):
     """`results`, `comparisons`, `findings` and `environment`. It shows as a table, in a notebook too."""
 
+    _view: View = PLAIN_VIEW
+
     @property
     def exit_status(self) -> int:
         """What the command would exit with: 0 fine, 1 a gate tripped or outputs differ, 3 a case failed."""
@@ -35,19 +38,23 @@ class Report(Record):
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--format json` prints."""
-        return as_document(self)
+        return as_document(self, self._view)
 
-    def render(self, format: str = "table") -> str:
-        """What the format cannot hold is told in a warning."""
-        text = writer(format)(self)
+    def render(self, format: str = "table", **view: Any) -> str:
+        """`view` takes `unfold`, `by_type`, `predict` and `rename`. What the format cannot hold is told in a warning."""
+        from infermeter.engine.plan import parse_settings
+
+        for name in view.keys() - declared(View):
+            raise UsageError(f"There is no option {name}. {suggestion(name, declared(View))}")
+        text = writer(format, parse_settings(View, view) if view else self._view)(self)
         for loss in losses(format, self):
             warnings.warn(loss, stacklevel=2)
         return text
 
-    def save(self, path: _File, format: str | None = None) -> None:
+    def save(self, path: _File, format: str | None = None, **view: Any) -> None:
         """Without `format`, the extension decides."""
         check_writable(Path(path))
-        write_file(Path(path), self.render(choose_format(format, Path(path))))
+        write_file(Path(path), self.render(choose_format(format, Path(path)), **view))
 
     def __repr__(self) -> str:
         return self.render().rstrip("\n")
@@ -55,11 +62,11 @@ class Report(Record):
     def _repr_html_(self) -> str:
         from infermeter.formats.html import fragment
 
-        return fragment(self)
+        return fragment(self, self._view)
 
 
-def _report(record: Record) -> Report:
-    return Report(record.runs, record.results, record.comparisons, record.findings)
+def _report(record: Record, view: View = PLAIN_VIEW) -> Report:
+    return Report(record.runs, record.results, record.comparisons, record.findings, view)
 
 
 def run(
@@ -100,6 +107,21 @@ def generate(
     return _measure_model("generate", model, vs, None, options, _Delivery(output, format, resume, verbose))
 
 
+def layers(
+    model: Any,
+    *,
+    vs: Any = None,
+    inputs: Any = None,
+    output: _File | None = None,
+    format: str | None = None,
+    resume: bool = False,
+    verbose: bool = False,
+    **options: Any,
+) -> Report:
+    """Measure a model layer by layer. It works as `run` does; a live `model` is a `torch.nn.Module`."""
+    return _measure_model("layers", model, vs, inputs, options, _Delivery(output, format, resume, verbose))
+
+
 @dataclass(frozen=True)
 class _Delivery:
     output: _File | None
@@ -131,18 +153,20 @@ def _measure_model(
 
 
 def _measure(plan: Plan, live: dict[str, Program], delivery: _Delivery) -> Report:
+    from infermeter.engine.plan import for_format
     from infermeter.engine.sweep import Sweep
     from infermeter.report.progress import ProgressBar
 
     path = None if delivery.output is None else Path(delivery.output)
     format = choose_format(delivery.format, path)
+    plan = for_format(plan, format)
     check_expressible(format, [case for group in plan.groups for case in group.cases])
     if path:
         check_writable(path)
     progress = ProgressBar(len(plan.groups))
     sweep = Sweep(plan, live, path if format == "jsonl" else None, delivery.resume, delivery.verbose, None, progress)
     try:
-        report = _report(sweep.run())
+        report = _report(sweep.run(), plan.view)
     finally:
         progress.clear()
     if path and format != "jsonl":

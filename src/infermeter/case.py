@@ -48,7 +48,7 @@ class Option:
 #: The kinds of option that hold NAME=VALUE pairs.
 MAPPINGS = ("values", "texts", "limits")
 #: Command to the workloads that it measures. The first is its usual one.
-COMMANDS = {"run": ("call",), "generate": ("generate", "serve")}
+COMMANDS = {"run": ("call",), "generate": ("generate", "serve"), "layers": ("layers",)}
 
 
 def _option(kind: str, help: str, metavar: str = "", **details: Any) -> Any:
@@ -60,7 +60,7 @@ def _option(kind: str, help: str, metavar: str = "", **details: Any) -> Any:
 
 _COMPILE = ("torch-compile",)
 _ORT = ("onnxruntime",)
-_FORWARD = ("call",)
+_FORWARD = ("call", "layers")
 _MODELS = (*_FORWARD, "generate")
 _LOCAL = _MODELS
 _GENERATING = COMMANDS["generate"]
@@ -165,6 +165,16 @@ class Case:
     key_from: str | None = _option(
         "variable", "Server: the variable that holds its key (default OPENAI_API_KEY).", "NAME", workloads=_SERVED
     )
+    depth: int | str | None = _option(
+        "depth",
+        "1 is the model's children; all is its leaves. Default: the repeated blocks.",
+        "N",
+        workloads=("layers",),
+    )
+    only: str | None = _option(
+        "text", "Time only layers whose path or type matches; | separates patterns.", "PATTERN", workloads=("layers",)
+    )
+    backward: bool = _option("flag", "Time each layer's backward pass too.", workloads=("layers",))
     seed: int | None = _option("natural", "Seed for inputs and random weights (default 0).", "N", changes_answer=True)
     random_weights: bool = _option(
         "flag", "Make seeded weights, and download only the config.", changes_answer=True, workloads=_MODELS

@@ -1,4 +1,4 @@
-"""How hard to measure, and how to judge. Like case options, each setting is declared here once."""
+"""How hard to measure, how to judge, and how to show. Like case options, each setting is declared here once."""
 
 from __future__ import annotations
 
@@ -54,6 +54,21 @@ class Matching:
     """For results that were measured at different times."""
 
     drift: float = _setting(0.15, "share", "How far speed may have moved between the runs (default 15%).", "PERCENT")
+
+
+@dataclass(frozen=True)
+class View:
+    """How results are shown. It changes nothing that is stored."""
+
+    unfold: bool = _setting(False, "flag", "Give each layer a line, repeated blocks too.")
+    by_type: bool = _setting(False, "flag", "Add up the layers of each type.")
+    predict: tuple[int, ...] = _setting((), "counts", "Predict the latency at these batch sizes.", "N,N")
+    rename: tuple[tuple[str, str], ...] = _setting(
+        (), "renames", "A type's or a path's name in DeepPool's keys.", "TYPE=NAME"
+    )
+
+
+PLAIN_VIEW = View()
 
 
 def declared(settings: type) -> dict[str, Option]:

@@ -122,6 +122,9 @@ class Result(_Stored):
     setup: dict[str, Any] | None = None
     #: The parts of the environment in which this side differs from its run.
     environment: dict[str, Any] | None = None
+    #: A whole model's result is followed by this many rows of `layers`, whose parent it is.
+    rows: int | None = None
+    parent: str | None = None
     samples: list[Block] = field(default_factory=list, repr=False)
 
 
@@ -169,6 +172,9 @@ class Comparison(_Stored):
     #: Seconds more of timed calls, for each side, that would probably settle an open question.
     more_time: float | None = None
     gate: Gate | None = None
+    #: Of a layer: the seconds by which it changed, and that as a share of the change of all the rows.
+    difference: float | None = None
+    part_of_change: float | None = None
     output_check: OutputCheck | None = None
     #: After how many calls a faster candidate has won back its longer set-up.
     break_even_calls: int | None = None

@@ -9,6 +9,7 @@ from typing import Any
 
 from infermeter.analysis.findings import side_findings
 from infermeter.analysis.generation import describe_generation
+from infermeter.analysis.layers import describe_layers
 from infermeter.analysis.metrics import trace_metrics
 from infermeter.analysis.paired import Measured, compare_sides
 from infermeter.analysis.serving import describe_serving
@@ -50,6 +51,11 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
         Measured(case, trace, _result(index, case, environments[index], outcome, context))
         for index, (case, trace) in enumerate(zip(cases, outcome.traces))
     ]
+    for index, side in enumerate(sides):
+        if side.case.workload == "layers" and not side.trace.error:
+            sides[index] = Measured(
+                side.case, side.trace, *describe_layers(side.result, side.trace, context.rules.confidence)
+            )
     alive = [side for side in sides if not side.trace.error]
     comparisons = [
         comparison
@@ -57,10 +63,10 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
         for comparison in compare_sides(alive[0], other, outcome, context.effort, context.rules)
     ]
     if sides[0].trace.error:
-        for comparison in (each for each in comparisons if each.metric == "latency"):
+        for comparison in (each for each in comparisons if each.metric == "latency" and each.difference is None):
             message = f"The baseline failed, so this is against {alive[0].result.change}. Fix it and run again."
             comparison.findings.append(Finding("baseline_failed", message))
-    return Record([], [side.result for side in sides], comparisons)
+    return Record([], [each for side in sides for each in (side.result, *side.rows.values())], comparisons)
 
 
 def _case_as_used(case: Case, trace: Trace) -> dict[str, Any]:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from infermeter.analysis.outputs import check_outputs
 from infermeter.analysis.pairing import pair_up, shared_luck
 from infermeter.analysis.tokens import check_tokens
-from infermeter.analysis.verdicts import judge
+from infermeter.analysis.verdicts import judge, ranked
 from infermeter.case import OPTIONS, Case, flag
 from infermeter.digits import rough_percent
 from infermeter.effort import Effort, Rules
 from infermeter.models import source_name
 from infermeter.record import Comparison, Finding, OutputCheck, Outputs, Result
+from infermeter.rows import is_row
 from infermeter.stats.intervals import from_rounds, shared_reach
 from infermeter.stats.sequential import FIRST_LOOK, room_for_verdict, rounds_to_settle
 from infermeter.trace import Outcome, Trace
@@ -34,6 +35,8 @@ class Measured:
     case: Case
     trace: Trace
     result: Result
+    #: Of `layers`, by the names that their samples had.
+    rows: dict[str, Result] = field(default_factory=dict)
 
 
 def compare_sides(
@@ -41,8 +44,13 @@ def compare_sides(
 ) -> Iterator[Comparison]:
     outputs, check = _outputs(base, other, effort, outcome.method == "in-process")
     common = {"outputs": outputs, "change": other.result.change, "method": outcome.method}
+    rows = []
     for name, pair in pair_up(base.trace, other.trace, outcome.alpha).items():
         more = {"rounds": len(pair.logs), "alpha": pair.alpha, **common}
+        if is_row(name):
+            ungated, more["outputs"] = replace(rules, fail_if_slower=None), "unchecked"
+            rows.append(judge(base.rows[name], other.rows[name], "latency", pair.ratio, ungated, **more))
+            continue
         timing = judge(base.result, other.result, name, pair.ratio, rules, **more)
         timing = _with_advice(timing, pair.logs, base.trace, other.trace, rules)
         if name == "latency":
@@ -61,6 +69,7 @@ def compare_sides(
         if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
             ratio = from_rounds(logs, outcome.alpha).widened(allowance if name == "peak_memory" else 0.0)
             yield judge(base.result, other.result, name, ratio, rules, rounds=len(logs), alpha=outcome.alpha, **common)
+    yield from ranked(rows, base.rows.values())
 
 
 def _changed_question(base: Measured, other: Measured) -> str | None:

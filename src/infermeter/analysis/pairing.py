@@ -37,7 +37,7 @@ class Pair:
 def pair_up(baseline: Trace, candidate: Trace, alpha: float) -> dict[str, Pair]:
     """Each timing that gets a verdict. They share `alpha` evenly."""
     ours, theirs = series_of(baseline.blocks), series_of(candidate.blocks)
-    logs = {name: paired_logs(ours[name], theirs[name]) for name in judged(ours.keys() & theirs.keys())}
+    logs = {name: paired_logs(ours[name], theirs[name]) for name in judged([name for name in ours if name in theirs])}
     each, luck = alpha / len(logs), shared_luck(baseline, candidate)
     return {name: Pair(found, from_rounds(found, each, luck), each) for name, found in logs.items() if found}
 

@@ -11,7 +11,7 @@ from typing import Any
 from infermeter.analysis.differences import differences
 from infermeter.analysis.metrics import by_round
 from infermeter.analysis.series import judged, series_of
-from infermeter.analysis.verdicts import estimate_of, is_time, judge, judgement
+from infermeter.analysis.verdicts import estimate_of, is_time, judge, judgement, ranked
 from infermeter.case import OPTIONS
 from infermeter.digits import percent, setting
 from infermeter.effort import Rules
@@ -30,7 +30,9 @@ _HOW |= {"random_weights"}
 def compare_within(record: Record, rules: Rules, drift: float, ignore: Sequence[str]) -> Record:
     """One file that holds both: as the sides of `--vs`, or as two runs."""
     if record.comparisons:
-        return replace(record, comparisons=[_judge_again(each, rules) for each in record.comparisons])
+        ungated = replace(rules, fail_if_slower=None)  # a gate is for the whole, and not for a layer
+        judged_again = [_judge_again(c, rules if c.difference is None else ungated) for c in record.comparisons]
+        return replace(record, comparisons=judged_again)
     runs = list(dict.fromkeys(result.run for result in record.results))
     if len(runs) != 2:
         raise UsageError(f"This file holds {len(runs)} run(s) and no comparison. Give two files: compare BASE NEW.")
@@ -65,11 +67,19 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
     for old, now in pairs:
         if old.status == "ok" and now.status == "failed":
             findings.append(Finding("newly_failed", f"{now.name} used to work, and now fails."))
-        elif old.status != "ok" or now.status != "ok":
+        elif (old.status != "ok" or now.status != "ok") and not old.parent:
             findings.append(Finding("not_compared", f"{now.name} is {old.status} in base and {now.status} in new."))
     working = [pair for pair in pairs if pair[0].status == pair[1].status == "ok"]
     alpha = (1 - rules.confidence) / max(1, sum(len(judged(now.metrics)) for _, now in working))
-    comparisons = [each for pair in working for each in _compare_pair(*pair, rules, alpha, drift)]
+    comparisons = [each for pair in working if not pair[0].parent for each in _compare_pair(*pair, rules, alpha, drift)]
+    rows: dict[str, list[tuple[Result, Result]]] = {}
+    for pair in working:
+        rows.setdefault(pair[0].parent or "", []).append(pair)
+    for own in (own for parent, own in rows.items() if parent):
+        found = [
+            each for pair in own for each in _compare_pair(*pair, replace(rules, fail_if_slower=None), alpha, drift)
+        ]
+        comparisons += ranked(found, (old for old, _ in own))
     findings += differences(base, new, working[0] if working else pairs[0], loose)
     if drift and comparisons:
         message = (

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from infermeter.record import Block
+from infermeter.rows import is_row
 
 _Sample = dict[str, list[float]]
-# The gap between two chunks that were read together. Logarithms are taken, so it is not 0.
+# The gap between two chunks that were read together, or a span too short for its clock. Logarithms are taken, so it is not 0.
 _AT_ONCE = 1e-9
 
 
@@ -57,8 +58,14 @@ def series_of(blocks: Iterable[Block]) -> dict[str, list[Block]]:
     """Metric name to timed blocks. A timing that no sample has is left out."""
     series: dict[str, list[Block]] = {"latency": [block for block in blocks if block.phase == "timed"]}
     for block in series["latency"]:
-        samples = samples_in(block)
-        for name, derive in next((_DERIVED[part] for part in block.parts or () if part in _DERIVED), {}).items():
+        derived = next((_DERIVED[part] for part in block.parts or () if part in _DERIVED), {})
+        for name, passes in (block.parts or {}).items():
+            if is_row(name):
+                spans = {"spans": passes} if any(len(each) > 1 for each in passes) else None
+                values = [max(sum(each), _AT_ONCE) for each in passes]
+                series.setdefault(name, []).append(replace(block, values=values, parts=spans, seconds=None))
+        samples = samples_in(block) if derived else []
+        for name, derive in derived.items():
             if values := [value for sample in samples for value in derive(sample) if value > 0]:
                 series.setdefault(name, []).append(replace(block, values=values, parts=None))
     return series
@@ -66,4 +73,5 @@ def series_of(blocks: Iterable[Block]) -> dict[str, list[Block]]:
 
 def judged(names: Collection[str]) -> list[str]:
     """Those of a side's timings that get a verdict."""
-    return [name for name in ("latency", "prefill" if "prefill" in names else "ttft", "decode_step") if name in names]
+    wholes = ("latency", "prefill" if "prefill" in names else "ttft", "decode_step")
+    return [name for name in wholes if name in names] + list(filter(is_row, names))

@@ -27,12 +27,12 @@ class Summary:
 
 
 def by_candidate(record: Record) -> list[list[Comparison]]:
-    """The latency comparisons, gathered by what was compared with what."""
+    """The latency comparisons of wholes, gathered by what was compared with what."""
     results = {result.id: result for result in record.results}
     gathered: dict[object, list[Comparison]] = {}
     seen: Counter[object] = Counter()
     for each in record.comparisons:
-        if each.metric == "latency":
+        if each.metric == "latency" and each.difference is None:
             base, other = results.get(each.baseline), results.get(each.candidate)
             key: object = each.change
             if base and other and each.method != "saved":

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from infermeter.digits import number, percent, ratio_texts
@@ -67,6 +70,18 @@ def judge(baseline: Result, candidate: Result, metric: str, ratio: Estimate, rul
         **judgement(ratio, metric, rules),
         **more,
     )
+
+
+def ranked(comparisons: list[Comparison], baselines: Iterable[Result]) -> list[Comparison]:
+    """The comparisons of one model's rows, each with its part in their change, the largest first."""
+    seconds = {each.id: each.metrics["latency"].value or 0.0 for each in baselines}
+    moved = [replace(each, difference=seconds[each.baseline] * (each.ratio - 1)) for each in comparisons]
+    totals: Counter[str] = Counter()
+    for each in moved:
+        totals[each.case.get("direction", "")] += each.difference  # type: ignore[assignment]
+    parts = ((each, totals[each.case.get("direction", "")]) for each in moved)
+    moved = [replace(each, part_of_change=(each.difference or 0.0) / total if total else None) for each, total in parts]
+    return sorted(moved, key=lambda each: -abs(each.difference or 0.0))
 
 
 def _shared(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(run.generate)
+app.command()(run.layers)
 app.command()(saved.compare)
 app.command()(saved.show)
 app.command()(doctor.doctor)
@@ -50,6 +51,7 @@ def _root(
       infermeter run FacebookAI/roberta-base --batch 1,8 --random-weights
       infermeter run google-t5/t5-small --vs runtime=onnxruntime
       infermeter generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt-tokens 16,256
+      infermeter layers google/vit-base-patch16-224 --batch 1,2,4,8 --random-weights
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
       infermeter compare before.jsonl after.jsonl
 

@@ -35,12 +35,14 @@ def _stop(number: int, frame: Optional[FrameType]) -> None:
 
 def measure(plan: "Plan", format: Optional[str], output: Optional[Path], resume: bool, verbose: bool) -> NoReturn:
     from infermeter.analysis.summary import exit_status
+    from infermeter.engine.plan import for_format
     from infermeter.engine.sweep import Sweep
     from infermeter.formats import check_expressible, choose_format
     from infermeter.formats.files import check_writable
     from infermeter.report.progress import ProgressBar
 
     format = choose_format(format, output)
+    plan = for_format(plan, format)
     check_expressible(format, [case for group in plan.groups for case in group.cases])
     if output:
         check_writable(output)
@@ -59,11 +61,11 @@ def measure(plan: "Plan", format: Optional[str], output: Optional[Path], resume:
     record = sweep.record
     saved = all(finding.code != "not_saved" for finding in record.findings)
     if record.results and not journal:
-        saved = deliver(record, format, output)
+        saved = deliver(record, format, output, plan.view)
     elif record.results and (format != "jsonl" or not saved):
-        deliver(record, "table" if format == "jsonl" else format, None)
+        deliver(record, "table" if format == "jsonl" else format, None, plan.view)
     if record.results and output and saved and sys.stdout.isatty() and (not journal or format == "jsonl"):
-        deliver(record, "table", None)  # for the person who is watching
+        deliver(record, "table", None, plan.view)  # for the person who is watching
     for finding in record.findings if journal or output or format != "table" else ():
         tell(f"warning: {finding.message}")
     if sweep.kept:

@@ -76,7 +76,7 @@ def given(options: dict[str, Any], cases: dict[str, Option]) -> dict[str, Any]:
     kinds = {option.name or name: option.kind for name, option in cases.items()}
 
     def value(name: str, texts: Any) -> Any:
-        if texts is True or kinds.get(name) in MAPPINGS:
+        if texts is True or name in ("predict", "rename") or kinds.get(name) in MAPPINGS:
             return texts
         return ",".join(texts) if name in kinds else texts[-1]
 

@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from infermeter.effort import PLAIN_VIEW, View
 from infermeter.errors import UsageError
 from infermeter.record import Record
 from infermeter.report.page import Page, printable
@@ -35,13 +36,13 @@ def _print(text: str) -> None:
             raise UsageError(f"stdout cannot be written: {error.strerror}. Free some space.") from None
 
 
-def deliver(record: Record, format: str, path: Path | None) -> bool:
+def deliver(record: Record, format: str, path: Path | None, view: View = PLAIN_VIEW) -> bool:
     """Whether it went where it should. If the file cannot be written, it is printed."""
     from infermeter.formats import losses, writer
     from infermeter.formats.files import write_file
     from infermeter.report.view import page_of
 
-    text = writer(format)(record) if path or format != "table" else ""
+    text = writer(format, view)(record) if path or format != "table" else ""
     for loss in losses(format, record):
         tell(f"warning: {loss}")
     if path:
@@ -51,7 +52,7 @@ def deliver(record: Record, format: str, path: Path | None) -> bool:
         except OSError as error:
             tell(f"error: {path} could not be written: {error.strerror}. The results are printed instead.")
     if format == "table":
-        print_page(page_of(record))
+        print_page(page_of(record, view))
     else:
         _print(text)
     return path is None

@@ -1,4 +1,4 @@
-"""`infermeter run` and `infermeter generate`."""
+"""The commands that measure a model: `run`, `generate` and `layers`."""
 
 from typing import Annotated, Any
 
@@ -7,7 +7,9 @@ import typer
 from infermeter.case import ANY_SERVED, OPTIONS, options_of
 from infermeter.cli.measuring import Resume, Verbose, Versus, measure
 from infermeter.cli.options import Format, Output, given, with_options
-from infermeter.effort import Effort, Rules, declared
+from infermeter.effort import Effort, Rules, View, declared
+
+_WITHOUT_ENERGY = {name: option for name, option in declared(Effort).items() if name not in ("energy", "watts")}
 
 
 @with_options(options_of("run"), declared(Effort), declared(Rules))
@@ -71,3 +73,30 @@ def generate(
     from infermeter.engine.plan import make_plan
 
     measure(make_plan(model, given(options, OPTIONS), vs or [], "generate"), format, output, resume, verbose)
+
+
+@with_options(options_of("layers"), _WITHOUT_ENERGY, declared(Rules), declared(View))
+def layers(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A Hub id, a folder, an .onnx file, or file.py:factory.")
+    ],
+    vs: Versus = None,
+    *,
+    format: Format = None,
+    output: Output = None,
+    resume: Resume = False,
+    verbose: Verbose = False,
+    **options: Any,
+) -> None:
+    """Show where a model's time goes, layer by layer; and with --vs, which layer changed.
+
+    \b
+    Examples:
+      infermeter layers google/vit-base-patch16-224 --batch 1,2,4,8 --random-weights
+      infermeter layers FacebookAI/roberta-base --vs dtype=bfloat16
+      infermeter layers bench.py:encoder --depth all --by-type
+      infermeter layers bench.py:encoder --format chrome-trace -o trace.json
+    """
+    from infermeter.engine.plan import make_plan
+
+    measure(make_plan(model, given(options, OPTIONS), vs or [], "layers"), format, output, resume, verbose)

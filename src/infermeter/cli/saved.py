@@ -8,7 +8,7 @@ import typer
 
 from infermeter.cli.options import Format, Output, given, with_options
 from infermeter.cli.output import deliver, tell
-from infermeter.effort import Matching, Rules, declared
+from infermeter.effort import PLAIN_VIEW, Matching, Rules, View, declared
 from infermeter.errors import UsageError
 from infermeter.formats import choose_format
 from infermeter.record import Record
@@ -24,20 +24,34 @@ def _check_output(format: Optional[str], output: Optional[Path], inputs: list[Pa
     return choose_format(format, output)
 
 
-def _deliver(record: Record, format: str, output: Optional[Path]) -> int:
+def _view(options: dict[str, Any]) -> View:
+    """It takes its own options away."""
+    own = given({name: options.pop(name) for name in declared(View)}, {})
+    if not own:
+        return PLAIN_VIEW
+    from infermeter.engine.plan import parse_settings
+
+    view: View = parse_settings(View, own)
+    return view
+
+
+def _deliver(record: Record, format: str, output: Optional[Path], view: View) -> int:
     if output or format in ("csv", "json", "jsonl"):  # where nobody would read them
         for finding in record.findings:
             tell(finding.message)
-    return 0 if deliver(record, format, output) else 2
+    return 0 if deliver(record, format, output, view) else 2
 
 
+@with_options(declared(View))
 def show(
     files: Annotated[
         list[Path],
         typer.Argument(metavar="FILE...", help="Result files, folders of them, or - for stdin.", readable=False),
     ],
+    *,
     format: Format = None,
     output: Output = None,
+    **options: Any,
 ) -> None:
     """Print saved results, or write them in another format.
 
@@ -50,10 +64,10 @@ def show(
     from infermeter.api import load
 
     format = _check_output(format, output, files)
-    raise typer.Exit(_deliver(load(*files), format, output))
+    raise typer.Exit(_deliver(load(*files), format, output, _view(options)))
 
 
-@with_options(declared(Rules), declared(Matching))
+@with_options(declared(Rules), declared(Matching), declared(View))
 def compare(
     base: Annotated[
         Path,
@@ -81,6 +95,7 @@ def compare(
     from infermeter import api
 
     format = _check_output(format, output, [base, new or base])
+    view = _view(options)
     report = api.compare(base, new, ignore=ignore or (), **given(options, {}))
-    undelivered = _deliver(report, format, output)
+    undelivered = _deliver(report, format, output, view)
     raise typer.Exit(report.exit_status or undelivered)

@@ -13,7 +13,7 @@ from typing import Any
 
 from infermeter.case import ANY_SERVED, COMMANDS, MAPPINGS, OPTIONS, Case, flag, options_of
 from infermeter.digits import setting
-from infermeter.effort import Effort, Rules, declared
+from infermeter.effort import Effort, Rules, View, declared
 from infermeter.engine.values import parse_list, parse_one, parse_pairs
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import source_name
@@ -47,6 +47,7 @@ class Plan:
     groups: list[Group]
     effort: Effort
     rules: Rules
+    view: View
 
     @property
     def alpha(self) -> float:
@@ -65,7 +66,7 @@ def make_plan(
 ) -> Plan:
     given = {name: value for name, value in options.items() if value is not None}
     taken = [option.name or name for name, option in options_of(command).items()]
-    known = [*taken, *declared(Effort), *declared(Rules)]
+    known = [*taken, *declared(Effort), *declared(Rules), *(declared(View) if command == "layers" else ())]
     for name in given:
         if name not in known:
             raise UsageError(f"{command} has no option {name}. {suggestion(name, known)}")
@@ -83,7 +84,21 @@ def make_plan(
     _refuse_unused([case for cases in sides for case in cases], sides[0][1:], candidates)
     groups = (Group(tuple(map(_for_its_runtime, _all_from_git(cases))), changes, swept) for cases in sides)
     unique = {group.key(): group for group in groups}
-    return Plan(list(unique.values()), replace(effort, energy=effort.energy or bool(effort.watts)), rules)
+    effort = replace(effort, energy=effort.energy or bool(effort.watts))
+    if effort.energy and command == "layers":
+        raise UsageError("Energy counters are too slow to tell layers apart. Use infermeter run --energy.")
+    return Plan(list(unique.values()), effort, rules, parse_settings(View, given))
+
+
+def for_format(plan: Plan, format: str) -> Plan:
+    """DeepPool's times are forward plus backward, so its formats turn that on where it can run."""
+
+    def both(case: Case) -> Case:
+        return replace(case, backward=True) if case.workload == "layers" and case.runtime in (None, "torch") else case
+
+    if not format.startswith("deeppool"):
+        return plan
+    return replace(plan, groups=[replace(group, cases=tuple(map(both, group.cases))) for group in plan.groups])
 
 
 def parse_settings(settings: Any, given: Mapping[str, Any]) -> Any:

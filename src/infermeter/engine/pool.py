@@ -247,8 +247,8 @@ class Pool:
 
     def forget(self) -> None:
         """Drop what was made for the cases so far."""
-        for conversion in filter(None, self._conversions.values()):
-            Path(conversion["inputs"]).unlink(missing_ok=True)
+        for file in self.scratch.glob("inputs-*"):
+            file.unlink()
         self._conversions.clear()
 
     def _trim_servers(self, jobs: list[_Job]) -> None:

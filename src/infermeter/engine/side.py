@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
@@ -48,6 +49,8 @@ class Side:
         self._began = workers.clock()
         self._finished = 0
         self._round = 0
+        #: How many blocks there were before the present worker.
+        self._opened_at = 0
         #: What the first process showed: the steady seconds a call, and the seconds that it took to get there.
         self._steady: tuple[float, float] | None = None
 
@@ -60,7 +63,7 @@ class Side:
         self._round = round
         if self.worker:
             return
-        first = not self._finished
+        first, self._opened_at = not self._finished, len(self.trace.blocks)
         began = self._workers.clock()
         self.worker, ready = self._workers.open(self.case, fingerprint=first and self._compared)
         self.device_uuid = ready["device_uuid"]
@@ -172,7 +175,7 @@ class Side:
             self.trace.blocks.append(
                 Block("switch", self.worker.pid, self._round, reply["dropped"], cycle, calls, start)
             )
-        more = {name: reply.get(name) for name in ("parts", "seconds", "faults")}
+        more = {name: reply.get(name) or None for name in ("parts", "seconds", "faults")}
         block = Block(
             phase, self.worker.pid, self._round, reply["values"], cycle, reply.get("calls", calls), start, **more
         )
@@ -193,6 +196,10 @@ class Side:
             observe_gpu(self.trace, self.device_uuid, self.worker.pid, on_same_gpu)
         reply = self.worker.ask("finish", "timed", inspect=first, outputs=self._output_file("late" if first else None))
         self._note(reply["setup"])
+        blocks = self.trace.blocks
+        timed = [index for index in range(self._opened_at, len(blocks)) if blocks[index].phase == "timed"]
+        for index, parts in zip(timed, reply.get("late_parts", ())):
+            blocks[index] = replace(blocks[index], parts=parts)
         if not self._workers.isolated:
             self.trace.reasons["peak_memory"] = "a live object shares its process; use file.py:factory"
         elif "peak_memory" not in self.trace.reasons:

@@ -149,7 +149,7 @@ def _by_group(record: Record) -> dict[str, Record]:
     owners: dict[str, Record] = {}
     for result in record.results:
         if result.group:
-            if not result.side:
+            if not result.side and not result.parent:
                 parts[result.group] = Record([runs[result.run]] if result.run in runs else [])
             owners[result.id] = parts.setdefault(result.group, Record())
             owners[result.id].results.append(result)

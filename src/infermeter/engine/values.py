@@ -158,6 +158,18 @@ def _limits(spelt: str, value: Any) -> dict[str, list[Any]]:
     return limits
 
 
+def _listed(value: Any) -> list[Any]:
+    values = value if isinstance(value, (list, tuple, range)) else [value]
+    return [part for each in values for part in split_commas(str(each))]
+
+
+def _renames(value: Any) -> tuple[tuple[str, str], ...]:
+    texts = [f"{old}={new}" for old, new in value.items()] if isinstance(value, Mapping) else _listed(value)
+    if all(re.fullmatch(r"[^=]+=\w+", text) for text in texts):
+        return tuple((text.partition("=")[0], text.partition("=")[2]) for text in texts)
+    raise _Expected("TYPE=NAME, with letters and digits in NAME")
+
+
 def _runtime(value: Any) -> str:
     registry.check_name(_text(value))
     return str(value)
@@ -168,12 +180,15 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "choice": _text,
     "confidence": lambda value: _fraction(value, lambda share: 0.5 <= share < 1, "from 50% to under 100%, such as 95%"),
     "count": lambda value: _whole(value, 1),
+    "counts": lambda value: tuple(_whole(each, 1) for each in _listed(value)),
+    "depth": lambda value: "all" if value in ("all", "leaves") else _whole(value, 1),
     "device": _device,
     "dtype": lambda value: _DTYPE_NAMES.get(str(value), str(value).removeprefix("torch.")),
     "duration": _duration,
     "flag": _flag,
     "natural": lambda value: _whole(value, 0),
     "number": _number,
+    "renames": _renames,
     "percent": lambda value: _fraction(value, lambda share: share > 0, "a percentage above 0, such as 2%"),
     "probability": _probability,
     "runtime": _runtime,

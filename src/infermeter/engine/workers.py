@@ -10,7 +10,7 @@ from infermeter.errors import UsageError
 from infermeter.record import Error
 
 #: Workloads with work to do once for a case, whatever the runtime.
-PLANNED = ("generate",)
+PLANNED = ("generate", "layers")
 
 
 class Failure(Exception):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from infermeter.case import Case
+from infermeter.effort import PLAIN_VIEW, View
 from infermeter.errors import UsageError, suggestion
 from infermeter.plugins import plugged_in
 from infermeter.record import Record
@@ -22,15 +25,17 @@ _WRITERS = {
     "csv": ("csv", "write", (".csv",)),
     "markdown": ("markdown", "write", (".md", ".markdown")),
     "html": ("html", "write", (".html", ".htm")),
+    "chrome-trace": ("chrome_trace", "write", ()),
     "ort-e2e": ("ort_e2e", "write", ()),
 }
 NAMES = tuple(_WRITERS)
 
 
-def writer(name: str) -> Writer:
+def writer(name: str, view: View = PLAIN_VIEW) -> Writer:
     if name in _WRITERS:
         module, function, _ = _WRITERS[name]
-        return cast(Writer, getattr(importlib.import_module(f"infermeter.formats.{module}"), function))
+        write = getattr(importlib.import_module(f"infermeter.formats.{module}"), function)
+        return cast(Writer, partial(write, view=view) if "view" in inspect.signature(write).parameters else write)
     others = plugged_in("formats")
     if name not in others:
         raise UsageError(f"There is no format {name}. {suggestion(name, [*_WRITERS, *others])}")

@@ -10,14 +10,16 @@ from infermeter.digits import setting
 from infermeter.record import Record, Result, flat_case
 
 _STATISTICS = ("low", "high", "mean", "stdev", "min", "max", "p50", "p90", "p95", "p99", "count")
+_OF_A_LAYER = ("type", "arguments", "input_shapes", "output_shapes", "bound")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def _row(result: Result) -> dict[str, Any]:
     row: dict[str, Any] = {"id": result.id, "kind": result.kind, "name": result.name, "status": result.status}
     row.update({key: value for key, value in flat_case(result.case).items() if key not in row})
+    row.update({key: result.setup[key] for key in _OF_A_LAYER if key in result.setup} if result.setup else {})
     for name, metric in result.metrics.items():
-        column = f"{name}_{metric.unit.replace('/', '_per_')}"
+        column = f"{name}_{metric.unit.replace('/', '_per_')}".rstrip("_")
         row[column] = metric.value
         row.update({f"{name}_basis": metric.basis} if metric.basis else {})
         if name == "latency":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from html import escape
 
+from infermeter.effort import PLAIN_VIEW, View
 from infermeter.record import Record
 from infermeter.report.page import Line, Table, printable
 from infermeter.report.view import page_of
@@ -37,18 +38,18 @@ def _line(line: Line) -> str:
     return f'<p style="margin:.2em 0 .2em {line.depth}em;{_STYLES[line.tone]}">{escape(printable(line.text))}</p>'
 
 
-def fragment(record: Record) -> str:
+def fragment(record: Record, view: View = PLAIN_VIEW) -> str:
     sections = (
-        "\n".join(_line(p) if isinstance(p, Line) else _table(p) for p in section) for section in page_of(record)
+        "\n".join(_line(p) if isinstance(p, Line) else _table(p) for p in section) for section in page_of(record, view)
     )
     return "\n".join(
         f'<div style="margin-bottom:1em;overflow-x:auto">{section}</div>' for section in sections if section
     )
 
 
-def write(record: Record) -> str:
+def write(record: Record, view: View = PLAIN_VIEW) -> str:
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>infermeter</title>\n'
         '<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark"></head>\n'
-        f'<body style="font-family:system-ui,sans-serif;margin:2em">\n{fragment(record)}\n</body></html>\n'
+        f'<body style="font-family:system-ui,sans-serif;margin:2em">\n{fragment(record, view)}\n</body></html>\n'
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from infermeter.effort import PLAIN_VIEW, View
 from infermeter.record import Record
 from infermeter.report.page import Line, Table, printable
 from infermeter.report.view import page_of
@@ -28,6 +29,8 @@ def _line(line: Line) -> str:
     return f"{'  ' * (line.depth - 1)}- {text}" if line.depth else text
 
 
-def write(record: Record) -> str:
-    parts = [_line(part) if isinstance(part, Line) else _table(part) for section in page_of(record) for part in section]
+def write(record: Record, view: View = PLAIN_VIEW) -> str:
+    parts = [
+        _line(part) if isinstance(part, Line) else _table(part) for section in page_of(record, view) for part in section
+    ]
     return re.sub(r"(?m)^( *- .*)\n\n(?= *- )", "\\1\n", "\n\n".join(parts)) + "\n"

@@ -9,7 +9,9 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+from infermeter.analysis.scaling import scalings
 from infermeter.analysis.summary import by_candidate, summarise
+from infermeter.effort import PLAIN_VIEW, View
 from infermeter.errors import UsageError
 from infermeter.record import FORMAT, VERSION, Comparison, Finding, Record, Result, Run, plain
 
@@ -25,17 +27,18 @@ _HEAD = {"format": FORMAT, "version": VERSION}
 _LINE_START = json.dumps(_HEAD).encode()[:22]
 
 
-def as_document(record: Record) -> dict[str, Any]:
+def as_document(record: Record, view: View = PLAIN_VIEW) -> dict[str, Any]:
     return {
         **_HEAD,
         "environment": record.environment,
         **{name: plain(getattr(record, name)) for name in ("results", "comparisons", "findings", "runs")},
         "summaries": [vars(summarise(each)) for each in by_candidate(record)],
+        "scaling": [each.plain(view.predict) for each in scalings(record)],
     }
 
 
-def write_json(record: Record) -> str:
-    return json.dumps(as_document(record), indent=1) + "\n"
+def write_json(record: Record, view: View = PLAIN_VIEW) -> str:
+    return json.dumps(as_document(record, view), indent=1) + "\n"
 
 
 def write_jsonl(record: Record) -> str:
@@ -129,9 +132,11 @@ def read_whole_groups(data: bytes, name: str) -> tuple[int, Record]:
         raise UsageError(
             f"{name} is not an infermeter result in JSON Lines, so nothing is added to it. Give another -o."
         )
-    record, whole, results = Record(), 0, 0
+    record, whole, results, owed = Record(), 0, 0, 0
     for end, item in _read_lines(data, name, record):
-        unfinished = isinstance(item, Result) and (item.side or 0) + 1 < (item.sides or 0)
+        if isinstance(item, Result):
+            owed = owed - 1 if item.parent else item.rows or 0
+        unfinished = isinstance(item, Result) and (owed > 0 or (item.side or 0) + 1 < (item.sides or 0))
         if not unfinished and not isinstance(item, Comparison):
             whole, results = end, len(record.results)
     del record.results[results:]

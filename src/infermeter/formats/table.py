@@ -6,6 +6,7 @@ import textwrap
 
 from rich.cells import cell_len
 
+from infermeter.effort import PLAIN_VIEW, View
 from infermeter.record import Record
 from infermeter.report.page import Line, Page, Table, printable
 from infermeter.report.view import page_of
@@ -15,11 +16,11 @@ WIDTH = 100
 _COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"}
 _GAP = "  "
 # Columns that a narrow terminal does without, in this order.
-_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after")
+_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after", "output")
 
 
-def write(record: Record) -> str:
-    return render(page_of(record))
+def write(record: Record, view: View = PLAIN_VIEW) -> str:
+    return render(page_of(record, view))
 
 
 def render(page: Page, width: int = WIDTH, colour: bool = False) -> str:

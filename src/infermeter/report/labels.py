@@ -50,14 +50,14 @@ class Labels:
 
     def case_cells(self, result: Result) -> list[str]:
         case = self._cases[result.id]
-        return [_clipped(setting(case[key])) if key in case else "" for key in self.keys]
+        return [clipped(setting(case[key])) if key in case else "" for key in self.keys]
 
     def cells(self, result: Result) -> list[str]:
         run = [self._runs[result.run]] if self._runs else []
         return [
             *run,
             *self.case_cells(result),
-            *([_clipped(result.change or "baseline")] if self._has_sides else []),
+            *([clipped(result.change or "baseline")] if self._has_sides else []),
         ]
 
     def case_words(self, result: Result, without: str = "") -> str:
@@ -70,6 +70,6 @@ class Labels:
         return " ".join(filter(None, (run, self.case_words(result, without), side)))
 
 
-def _clipped(text: str) -> str:
+def clipped(text: str) -> str:
     """The ends of a path or a change say the most."""
     return text if len(text) <= _LONGEST_CELL else f"{text[:12]}...{text[15 - _LONGEST_CELL :]}"

@@ -30,7 +30,8 @@ class Table:
     def _numeric(self) -> list[bool]:
         columns = zip(self.header, zip(*self.rows))
         return [
-            name not in self.prose and any(cell.lstrip("<~")[:1].isdigit() for cell in cells) for name, cells in columns
+            name not in self.prose and any(cell.lstrip("<>~+-")[:1].isdigit() for cell in cells)
+            for name, cells in columns
         ]
 
     def is_numeric(self, column: int) -> bool:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from infermeter.digits import setting
+from infermeter.effort import PLAIN_VIEW, View
 from infermeter.record import Record, Result
 from infermeter.report.comparisons import comparison_sections
 from infermeter.report.labels import Labels, short_name
+from infermeter.report.layers import change_sections, layer_sections
 from infermeter.report.page import Line, Page, Section
 from infermeter.report.results import result_sections
+from infermeter.report.scaling import scaling_sections
 
 _SAID_BY_VALUE = ("task", "runtime", "device", "dtype")
 _USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest"}
@@ -18,8 +22,8 @@ _LONGEST_ERROR = 400
 _MOST_NAMED = 3
 
 
-def page_of(record: Record) -> Page:
-    page = [section for part in _chapters(record) for section in _chapter(part)]
+def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
+    page = [section for part in _chapters(record) for section in _chapter(part, view)]
     notes = [Line(each.message, "bad" if each.code == "newly_failed" else "", 1) for each in record.findings]
     return [*page, [Line("Notes", "title"), *notes]] if notes else page
 
@@ -45,14 +49,18 @@ def _chapters(record: Record) -> list[Record]:
     return chapters
 
 
-def _chapter(record: Record) -> Page:
-    labels = Labels(record)
+def _chapter(record: Record, view: View) -> Page:
+    wholes = replace(record, results=[result for result in record.results if not result.parent])
+    labels = Labels(wholes)
     sections: Page = [
-        _heading(record, labels),
-        *comparison_sections(record, labels),
-        *result_sections(record, labels),
-        [line for result in record.results for line in _failure(result, labels)],
-        _findings(record, labels),
+        _heading(wholes, labels),
+        *comparison_sections(wholes, labels),
+        *change_sections(record, labels, view),
+        *layer_sections(record, labels, view),
+        *result_sections(wholes, labels),
+        *scaling_sections(record, labels, view),
+        [line for result in wholes.results for line in _failure(result, labels)],
+        _findings(wholes, labels),
     ]
     return [section for section in sections if section]
 

@@ -117,6 +117,8 @@ class Runner:
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
     #: Takes a block, where that is more than to time `call` from outside.
     sample: Callable[[Wanted], Samples] | None = None
+    #: Gives the parts of each timed block, where they can be had only once, at the end.
+    late_parts: Callable[[], list[dict[str, list[list[float]]]]] = list
     #: An untimed call that gives what to compare between sides, where the result of `call` will not do.
     evidence: Callable[[], Any] | None = None
     #: The process that does the work, where that is a child of the worker.

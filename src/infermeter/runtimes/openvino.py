@@ -27,7 +27,8 @@ _PRECISIONS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _OUT_OF_MEMORY = re.compile("bad_alloc|[Ff]ailed to allocate|[Cc]annot allocate|out of memory")
 
 
-def convert(case: Case, program: Program, cache: Cache) -> Artifact:
+def convert(case: Case, program: Program, cache: Cache, counted: bool = False) -> Artifact:
+    """With `counted`, each node keeps its mean time."""
     if case.device not in (None, "cpu"):
         raise Unsupported(f"OpenVINO does not run on {case.device}. Use --device cpu, or --runtime onnxruntime.")
     require("openvino", "openvino")
@@ -44,6 +45,7 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
         "INFERENCE_PRECISION_HINT": _PRECISIONS[dtype],
         # No other runtime pins its threads.
         "ENABLE_CPU_PINNING": False,
+        "PERF_COUNT": counted,
     }
     entry = cache.obtain(
         "openvino",

@@ -40,7 +40,7 @@ def start(case: Case, program: Program, transform: Callable[[Any], Any] = lambda
     def context() -> Iterator[None]:
         with (
             threads(case.threads),
-            _precision(case, device),
+            precision(case.matmul_precision, device),
             _evaluating(program.function),
             torch.inference_mode(),
         ):
@@ -150,13 +150,13 @@ def threads(count: int | None) -> Iterator[None]:
 
 
 @contextmanager
-def _precision(case: Case, device: Any) -> Iterator[None]:
+def precision(level: str | None, device: Any) -> Iterator[None]:
     """By default torch lets cuDNN's convolutions use TF32, though not its matrix products."""
     if device.type != "cuda":
         yield
         return
     before = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
-    wanted = case.matmul_precision or before[0]
+    wanted = level or before[0]
     torch.set_float32_matmul_precision(wanted)
     torch.backends.cudnn.allow_tf32 = wanted != "highest"
     try:

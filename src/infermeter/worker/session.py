@@ -17,6 +17,7 @@ from infermeter import models, protocol
 from infermeter.case import Case
 from infermeter.errors import Unsupported, UsageError
 from infermeter.meters import memory
+from infermeter.meters.clock import time_calls, time_transfer
 from infermeter.models import Loaded
 from infermeter.models.seeding import seed_everything
 from infermeter.runtimes import Runner, Setup, Wanted, registry
@@ -25,7 +26,6 @@ from infermeter.worker.layout import shuffle_heap
 from infermeter.worker.outputs import inspect_output
 from infermeter.worker.placement import current_core, move_to
 from infermeter.worker.redirect import Redirect
-from infermeter.worker.timing import time_calls, time_transfer
 from infermeter.workloads import Job, workload
 
 _MOST_FRAMES = 8
@@ -146,6 +146,7 @@ class Session:
         """Read the meters, and only then do what would disturb them."""
         runner = self._runner
         reply: Reply = {"peak": max(self._peak, memory.peak(runner.child)), "device_peaks": runner.device_peaks()}
+        reply["late_parts"] = runner.late_parts()
         setup = runner.review("timed")
         if inspect and (outputs or not runner.evidence):
             with runner.context():

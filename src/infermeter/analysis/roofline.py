@@ -1,0 +1,49 @@
+"""What bounds a piece of work, and how near it runs to the machine's ceiling."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from infermeter.record import Metric
+
+# Work that the ceilings explain less of than this is held back by something else.
+_LEAST_EXPLAINED = 0.1
+
+
+@dataclass(frozen=True)
+class Work:
+    flops: int | None
+    #: For each stream of bytes, how many there are, and the size of the working set that they come from.
+    streams: list[tuple[int, int]]
+    operators: int = 1
+
+
+def _bandwidth(ceilings: dict[str, Any], working_set: int) -> float:
+    """The best of the sizes around it and above, so that this errs towards a ceiling that is too high."""
+    ladder = ceilings["bandwidth"]
+    below = max((index for index, (size, _) in enumerate(ladder) if size <= working_set), default=0)
+    return float(max(rate for _, rate in ladder[below:]))
+
+
+def against_ceilings(
+    work: Work, seconds: float, ceilings: dict[str, Any] | None
+) -> tuple[dict[str, Metric], str | None]:
+    """Rates, the share of the nearer ceiling, and the bound: `compute`, `memory` or `overhead`."""
+    moved = sum(count for count, _ in work.streams)
+    unknown = "the FLOPs are not known" if work.flops is None else "it has no matrix product or convolution"
+    metrics = {
+        "flop_rate": Metric(work.flops / seconds, "FLOP/s") if work.flops else Metric(None, "FLOP/s", unknown),
+        "bandwidth": Metric(moved / seconds, "B/s") if moved else Metric(None, "B/s", "the bytes are not known"),
+    }
+    if not ceilings or not (work.flops or moved):
+        reason = "its work is not known" if ceilings else "ceilings need torch, or NumPy on the CPU"
+        return {**metrics, "ceiling_share": Metric(None, "", reason)}, None
+    least = {
+        "compute": (work.flops or 0) / ceilings["compute"],
+        "memory": sum(count / _bandwidth(ceilings, working_set) for count, working_set in work.streams),
+    }
+    nearer = max(least, key=least.__getitem__)
+    share = least[nearer] / seconds
+    dwarfed = share < _LEAST_EXPLAINED or work.operators * ceilings["overhead"] > least[nearer]
+    return {**metrics, "ceiling_share": Metric(share, "", source=nearer)}, "overhead" if dwarfed else nearer

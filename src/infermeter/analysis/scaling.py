@@ -1,0 +1,91 @@
+"""How time grows with the batch: where the fixed cost stops dominating, and the latency between measured batches."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from infermeter.record import Record, Result
+
+_MOST_PREDICTED = 8
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """One model or layer, over two batch sizes or more."""
+
+    #: In the order of their batches.
+    results: list[Result]
+
+    @property
+    def points(self) -> list[tuple[int, float]]:
+        return [(each.case["batch"], each.metrics["latency"].value or 0.0) for each in self.results]
+
+    def predict(self, batch: float) -> float | None:
+        """On the line between the two measured batches around it. Outside them nothing is claimed."""
+        return _between(self.points, batch)
+
+    @property
+    def errors(self) -> list[float]:
+        """Of each inner batch, as predicted with itself left out. That spans twice the distance of a real prediction."""
+        points = self.points
+        guesses = ((_between(points[i - 1 : i + 2 : 2], points[i][0]), points[i][1]) for i in range(1, len(points) - 1))
+        return [abs((guess or 0.0) / seconds - 1) for guess, seconds in guesses]
+
+    @property
+    def error(self) -> float | None:
+        return median(self.errors) if self.errors else None
+
+    @property
+    def knee(self) -> int | None:
+        """The first batch from which the part that grows with the batch is half the time or more, and stays so."""
+        points, knee = self.points, None
+        slopes = [(t2 - t1) / (b2 - b1) for (b1, t1), (b2, t2) in zip(points, points[1:])]
+        for index, (batch, seconds) in enumerate(points):
+            # One slope is noisy, so it is taken from here to the largest batch too.
+            onward = (points[-1][1] - seconds) / (points[-1][0] - batch) if index < len(slopes) else slopes[-1]
+            if knee is None and min(slopes[min(index, len(slopes) - 1)], onward) * batch >= seconds / 2:
+                knee = batch
+        return knee
+
+    def between(self) -> list[int]:
+        """The batches that were left out; or where those are many, the middle of each stretch."""
+        batches = [batch for batch, _ in self.points]
+        if batches[-1] - batches[0] + 1 - len(batches) <= _MOST_PREDICTED:
+            return [batch for batch in range(batches[0], batches[-1]) if batch not in batches]
+        return [(low + high) // 2 for low, high in zip(batches, batches[1:]) if high - low > 1]
+
+    def plain(self, batches: Sequence[int] = ()) -> dict[str, Any]:
+        return {
+            "results": [each.id for each in self.results],
+            "kind": self.results[0].kind,
+            "case": {key: value for key, value in self.results[0].case.items() if key != "batch"},
+            "knee": self.knee,
+            "leave_one_out_error": self.error,
+            "predicted": [{"batch": batch, "latency": self.predict(batch)} for batch in batches or self.between()],
+        }
+
+
+def _between(points: list[tuple[int, float]], batch: float) -> float | None:
+    above = bisect_left(points, (batch,))
+    if above == len(points) or batch < points[0][0]:
+        return None
+    (low, before), (high, after) = points[max(0, above - 1)], points[above]
+    return after if high == batch else before + (after - before) * (batch - low) / (high - low)
+
+
+def scalings(record: Record) -> list[Scaling]:
+    """A batch's latest result counts. Two sweeps that `compare` put together have none."""
+    if any(each.method == "saved" for each in record.comparisons):
+        return []
+    sweeps: dict[str, dict[int, Result]] = {}
+    for result in record.results:
+        batch, latency = result.case.get("batch"), result.metrics.get("latency")
+        if type(batch) is int and batch > 0 and latency and (latency.value or 0) > 0:
+            rest = {key: value for key, value in result.case.items() if key != "batch"}
+            sweeps.setdefault(json.dumps([result.kind, result.side, rest], sort_keys=True), {})[batch] = result
+    return [Scaling([sweep[batch] for batch in sorted(sweep)]) for sweep in sweeps.values() if len(sweep) > 1]

@@ -1,0 +1,168 @@
+"""Where a model's time goes, and which layer changed."""
+
+from __future__ import annotations
+
+from infermeter.analysis.verdicts import estimate_of, sentence
+from infermeter.digits import quantity, rough_percent, setting
+from infermeter.effort import View
+from infermeter.record import Comparison, Record, Result
+from infermeter.report.columns import NONE, figure, metric, percentile, spread
+from infermeter.report.folding import Fold, as_tree, by_type, folded, label_of, seconds_of, type_of
+from infermeter.report.labels import Labels, clipped
+from infermeter.report.page import Line, Section, Table, Tone
+
+_BAR = 12
+_MOST_CHANGES = 15
+_DIRECTIONS = {"forward": "", "backward": ", backward", "both": ", forward and backward"}
+_METHODS = {"profiler": ", by the profiler", "counters": ", by the counters", "alone": ", each compiled alone"}
+_TIMES = {
+    "each": metric("latency"),
+    "+/-": spread("latency"),
+    "p90": percentile("latency", "p90"),
+    "p99": percentile("latency", "p99"),
+}
+
+
+def rows_by_parent(record: Record) -> dict[str | None, list[Result]]:
+    rows: dict[str | None, list[Result]] = {}
+    for result in record.results:
+        if result.parent:
+            rows.setdefault(result.parent, []).append(result)
+    return rows
+
+
+def folds_of(rows: list[Result], view: View, by_time: bool = True) -> list[Fold]:
+    return by_type(rows) if view.by_type else [Fold([row]) for row in rows] if view.unfold else folded(rows, by_time)
+
+
+def _bound(row: Result) -> str:
+    bound, share = (row.setup or {}).get("bound"), row.metrics.get("ceiling_share", NONE).value
+    return f"{bound} {rough_percent(share)}" if bound and share is not None else ""
+
+
+def _tree(rows: list[Result], view: View) -> Table:
+    lines, total = as_tree(folds_of(rows, view)), sum(map(seconds_of, rows)) or 1.0
+    cells = []
+    for depth, branch in lines:
+        fold, share = branch.fold, branch.seconds / total
+        one = fold.typical if fold and not (view.by_type and fold.rows[1:]) else None
+        cells.append([
+            "  " * depth + clipped(branch.name),
+            f"{len(fold.rows)}" if fold and fold.rows[1:] else "",
+            *(column(one) if one else "" for column in _TIMES.values()),
+            quantity(branch.seconds, "s") if branch.seconds else "-",
+            rough_percent(share) if share else "",
+            "#" * round(share * _BAR) if fold else "",
+            _bound(one) if one else "",
+        ])  # fmt: skip
+    tones: list[Tone] = ["" if branch.fold and branch.fold.rows[0].kind == "layer" else "aside" for _, branch in lines]
+    header = ["layer", "count", *_TIMES, "total", "share", "", "bound, of ceiling"]
+    return Table(header, cells, tones, 1, ("layer", "bound, of ceiling")).without_empty_columns()
+
+
+def _shape(row: Result, name: str) -> str:
+    shapes = (row.setup or {}).get(name)
+    if not isinstance(shapes, list) or not shapes or not isinstance(shapes[0], list):
+        return ""
+    return ("x".join(map(setting, shapes[0])) or "scalar") + (f" +{len(shapes) - 1}" if shapes[1:] else "")
+
+
+def _sizes(rows: list[Result], view: View) -> Section:
+    """Of one layer in each fold. The first tensor that goes in and that comes out is shown."""
+    layers = [fold for fold in folds_of([row for row in rows if row.kind == "layer"], view, by_time=False)]
+    counts = {"params": "parameters", "FLOPs": "flops", "moved": "bytes_moved", "output": "activation_bytes"}
+    if view.by_type or not any(name in fold.typical.metrics for fold in layers for name in counts.values()):
+        return []
+    cells = []
+    for fold in layers:
+        row, calls = fold.typical, fold.typical.metrics.get("calls", NONE).value
+        found = (row.metrics.get(name, NONE) for name in counts.values())
+        amounts = [quantity(m.value, m.unit if m.unit == "B" else "count") if m.value else "" for m in found]
+        shapes = [_shape(row, "input_shapes"), _shape(row, "output_shapes")]
+        cells.append([clipped(fold.label), type_of(row), str(calls) if calls and calls > 1 else "", *shapes, *amounts])
+    header = ["layer", "type", "calls", "in", "out", *counts]
+    return [Table(header, cells, [""] * len(cells), 1, ("layer", "in", "out")).without_empty_columns()]
+
+
+def _sum(whole: Result, rows: list[Result], direction: str) -> list[Line]:
+    total, untouched = sum(map(seconds_of, rows)), whole.metrics.get("latency", NONE)
+    told = f"The rows add up to {quantity(total, 's')}"
+    if direction == "forward" and untouched.value and "layer_sum" in whole.metrics:
+        told += f", and the untouched model takes {figure(untouched)} ({total / untouched.value - 1:+.1%})"
+    reasons = dict.fromkeys(
+        row.metrics["latency"].reason
+        for row in rows
+        if row.kind == "layer" and not seconds_of(row) and "latency" in row.metrics
+    )
+    return [
+        Line(f"{told}."),
+        *(Line(f"- marks a layer without a time: {str(each).rstrip('.')}.", "aside") for each in reasons),
+    ]
+
+
+def ceilings_line(result: Result) -> list[Line]:
+    try:
+        found = (result.setup or {})["ceilings"]
+        rates = [
+            quantity(rate, "B/s", 2) for rate in (found["bandwidth"][-1][1], max(r for _, r in found["bandwidth"]))
+        ]
+        told = f"{quantity(found['compute'], 'FLOP/s', 2)}; {rates[0]} from memory, {rates[1]} from cache"
+    except (LookupError, TypeError, ValueError):  # none was measured, or another writer's are not in this form
+        return []
+    return [Line(f"Ceilings, as measured: {told}.", "aside")]
+
+
+def layer_sections(record: Record, labels: Labels, view: View) -> list[Section]:
+    """In a sweep, the sizes are given for the first case only, and so are the trees of a comparison's sides."""
+    sections: list[Section] = []
+    rows_of, first = rows_by_parent(record), True
+    for whole in (result for result in record.results if result.id in rows_of):
+        for direction, told in _DIRECTIONS.items():
+            rows = [row for row in rows_of[whole.id] if row.case.get("direction", "forward") == direction]
+            if not rows or (whole.case.get("direction") == "both" and direction != "both"):
+                continue
+            method = _METHODS.get(str((rows[0].setup or {}).get("method")), "")
+            title = Line(f"Layers{(words := labels.words(whole)) and ' at ' + words}{told}{method}", "title")
+            sections.append([title, _tree(rows, view), *_sum(whole, rows, direction)])
+            if first and (sizes := _sizes(rows, view)):
+                sections.append([*sizes, *ceilings_line(whole)])
+            first = False
+    return sections
+
+
+def _change_table(changes: list[tuple[Comparison, Result, Result]]) -> Table:
+    rows = []
+    for each, base, other in changes:
+        label = clipped(label_of(base)) + (", backward" if base.case.get("direction") == "backward" else "")
+        part = each.part_of_change
+        moved = quantity(each.difference or 0.0, "s", 2)
+        verdict = sentence(estimate_of(each), each.verdict, each.margin)
+        cells = [figure(side.metrics.get("latency")) for side in (base, other)]
+        rows.append(
+            [label, *cells, moved if moved[0] == "-" else f"+{moved}", "" if part is None else f"{part:.0%}", verdict]
+        )
+    tones: list[Tone] = [{"faster": "good", "slower": "bad"}.get(each.verdict, "") for each, _, _ in changes]  # type: ignore[misc]
+    return Table(["layer", "before", "after", "change", "part", "verdict"], rows, tones, 1, ("layer", "verdict"))
+
+
+def change_sections(record: Record, labels: Labels, view: View) -> list[Section]:
+    results = {result.id: result for result in record.results}
+    pairs: dict[tuple[str | None, str | None], list[tuple[Comparison, Result, Result]]] = {}
+    for each in record.comparisons:
+        base, other = results.get(each.baseline), results.get(each.candidate)
+        if base and other and base.parent and each.metric == "latency":
+            pairs.setdefault((base.parent, other.parent), []).append((each, base, other))
+    sections: list[Section] = []
+    for (_, parent), changes in pairs.items():
+        changes.sort(key=lambda change: -abs(change[0].difference or 0.0))
+        moved = [change for change in changes if change[0].verdict in ("faster", "slower")]
+        shown = changes if view.unfold else moved[:_MOST_CHANGES] or changes[:3]
+        rest = [each.verdict for each, _, _ in changes if all(each is not other for other, _, _ in shown)]
+        counts = ", ".join(f"{rest.count(verdict)} {verdict}" for verdict in dict.fromkeys(rest))
+        words = labels.words(results[parent]) if parent in results else ""
+        sections.append([
+            Line(f"Which layer changed{words and ', at ' + words}: {len(moved) or 'none'} of {len(changes)} rows", "title"),
+            _change_table(shown),
+            *([Line(f"The other rows: {counts}. --unfold lists them.", "aside")] if rest else []),
+        ])  # fmt: skip
+    return sections

@@ -1,0 +1,59 @@
+"""How time grows with the batch, for each model and its layers."""
+
+from __future__ import annotations
+
+from statistics import median
+
+from infermeter.analysis.scaling import Scaling, scalings
+from infermeter.digits import quantity, rough_percent
+from infermeter.effort import View
+from infermeter.record import Record
+from infermeter.report.folding import Fold, folded
+from infermeter.report.labels import Labels, clipped
+from infermeter.report.layers import rows_by_parent
+from infermeter.report.page import Line, Section, Table
+
+
+def _row(label: str, members: list[Scaling], batches: list[int]) -> list[str]:
+    """A fold's times are those of one member, and its knee is the middle one of theirs."""
+    knees = sorted(members, key=lambda each: each.knee or float("inf"))
+    middle = knees[(len(knees) - 1) // 2]
+    errors = [error for each in members for error in each.errors]
+    guesses = ([guess for each in members if (guess := each.predict(batch))] for batch in batches)
+    return [
+        label,
+        str(middle.knee or f">{middle.points[-1][0]}"),
+        *(quantity(median(each), "s", 2) if each else "-" for each in guesses),
+        rough_percent(median(errors)) if errors else "",
+    ]
+
+
+def scaling_sections(record: Record, labels: Labels, view: View) -> list[Section]:
+    found, rows_of = scalings(record), rows_by_parent(record)
+    of_row = {scaling.results[0].id: scaling for scaling in found}
+    sections: list[Section] = []
+    for whole in found:
+        first = whole.results[0]
+        if first.parent or not (first.id in rows_of or view.predict or len(whole.results) > 2):
+            continue
+        batches, direction = list(view.predict) or whole.between(), first.case.get("direction")
+        layers = [
+            r
+            for r in rows_of.get(first.id, ())
+            if r.id in of_row and r.kind == "layer" and r.case.get("direction") == direction
+        ]
+        folds = [Fold([row]) for row in layers] if view.unfold else folded(layers, by_time=False)
+        rows = [_row(clipped(fold.label), [of_row[row.id] for row in fold.rows], batches) for fold in folds]
+        rows.append(_row("(whole model)", [whole], batches))
+        table = Table(["", "knee", *(f"at {batch}" for batch in batches), "error"], rows, [""] * len(rows), 1, ("",))
+        among = labels.words(first, without="batch")
+        sections.append([
+            Line(f"Over the batch{among and ', for ' + among}", "title"),
+            table.without_empty_columns(),
+            Line(
+                "Below the knee a fixed cost is most of the time. The times are predicted, between measured batches only; "
+                + ("the error is the median one of a measured batch that was left out." if whole.errors else "a third batch would show their error."),
+                "aside",
+            ),
+        ])  # fmt: skip
+    return sections

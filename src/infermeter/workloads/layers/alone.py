@@ -1,0 +1,83 @@
+"""For a compiler, which leaves no trace of the layers: each is compiled alone, and run on the inputs that it really gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from infermeter.case import Case
+from infermeter.errors import Unsupported
+from infermeter.models import Program
+from infermeter.rows import row_name
+from infermeter.runtimes import Setup
+from infermeter.workloads import Job, call
+from infermeter.workloads.building import Built
+from infermeter.workloads.layers.passes import Pass, in_turn
+
+
+def _on_copies(module: Any) -> Any:
+    """A layer may write into its input, which neither an export nor a second call can bear."""
+    import torch
+
+    from infermeter.tensors import map_tensors
+
+    class OnCopies(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.layer = module
+
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            args, kwargs = map_tensors((args, kwargs), torch.clone)  # a compiler removes a copy that is not needed
+            return self.layer(*args, **kwargs)
+
+    return OnCopies()
+
+
+def convert(job: Job, built: Built, found: Any, inputs: Path) -> list[list[Any]]:
+    """For each call, its row and its conversion. A layer that cannot be converted gets a `reason`."""
+    conversions = []
+    for number, each in enumerate(found.calls):
+        job.announce("export")
+        layer = found.layers[each.layer]
+        identity = built.program.identity and f"{built.program.identity} {layer['path']} {number} {built.program.facts}"
+        program = Program(_on_copies(each.module), each.args, each.kwargs, identity=identity)
+        try:
+            if not layer["input_shapes"]:
+                raise Unsupported("it takes no tensor, so a compiler would fold it to a constant")
+            conversion = call.convert_built(job, Built(built.case, program, Setup()), Path(f"{inputs}-{number}"))
+            conversions.append([row_name("forward", "layer", layer["path"]), conversion])
+        except Unsupported as error:
+            layer["reason"] = str(error)
+    lost = {row_name("forward", "layer", layer["path"]) for layer in found.layers if "reason" in layer}
+    return [pair for pair in conversions if pair[0] not in lost]
+
+
+def converted(job: Job, conversions: list[list[Any]]) -> Callable[[bool], Pass]:
+    calls = [call.start_converted(job.case, conversion).runner.call for _, conversion in conversions]
+    return in_turn([name for name, _ in conversions], calls)
+
+
+def compiled(job: Job, case: Case, found: Any, context: Callable[[], Any], device: Any) -> Callable[[bool], Pass]:
+    """With `torch.compile`. Blocks that are alike share their code."""
+    import torch
+
+    from infermeter.runtimes import torch as eager
+    from infermeter.runtimes import torch_compile
+    from infermeter.runtimes.python import bound
+
+    # All the layers pass through one function, and past these limits it would silently run eagerly.
+    for limit in ("recompile_limit", "accumulated_recompile_limit", "cache_size_limit"):
+        if hasattr(torch._dynamo.config, limit):
+            setattr(torch._dynamo.config, limit, getattr(torch._dynamo.config, limit) + len(found.calls))
+    calls = []
+    for each in found.calls:
+        job.announce("compile")
+        program = Program(_on_copies(each.module), each.args, each.kwargs)
+        calls.append(
+            eager.waiting(bound(replace(program, function=torch_compile.compiler(case)(program.function))), device)
+        )
+        with context():
+            calls[-1]()
+    return in_turn([row_name("forward", "layer", found.layers[each.layer]["path"]) for each in found.calls], calls)
