@@ -90,7 +90,9 @@ def runtimes():
 
 def against_alone(case, other, pool):
     with warm_side(case, pool) as side, warm_side(other, pool) as rival:
-        block = make_schedule(Effort(), max(side.call, rival.call), 0, interleaved=True, isolated=True).seconds
+        block = make_schedule(
+            Effort(), max(side.call, rival.call), 0, interleaved=True, isolated=True, pace=side.pace
+        ).seconds
 
         def interleaved():
             turn(rival, block, side)

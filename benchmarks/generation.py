@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from side_by_side import HERE, INFERMETER, main, ratio, timed
+from side_by_side import HERE, INFERMETER, in_turns, main, measured, timed
 
 from infermeter.case import Case
 from infermeter.models import Program
@@ -43,15 +43,6 @@ def converted(name):
     elif not (FILES / name).exists():
         language_models.build_genai(snapshot(), FILES / name, name)
     return FILES / name
-
-
-def in_turns(ours, theirs, pairs):
-    """Each gives its seconds. The first pair is warm-up, and the order alternates."""
-    ratios = []
-    for pair in range(pairs + 1):
-        times = {call: call() for call in ((ours, theirs) if pair % 2 else (theirs, ours))}
-        ratios.append(times[ours] / times[theirs])
-    return ratio(ratios[1:])
 
 
 def our_decode(decoder):
@@ -121,8 +112,7 @@ def beside_genai():
 
 def metrics(*words):
     with tempfile.TemporaryDirectory() as folder:
-        out = timed(INFERMETER, "generate", *map(str, words), "--format", "json", folder=folder)[1]
-    return json.loads(out)["results"][0]["metrics"]
+        return measured(folder, "generate", *words)[1]["results"][0]["metrics"]
 
 
 def against_a_script():

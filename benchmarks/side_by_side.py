@@ -10,8 +10,7 @@ from pathlib import Path
 
 from scipy import stats
 
-from infermeter.engine.pool import Pool
-from infermeter.engine.workspace import Workspace
+from infermeter.engine.pool import open_pool
 from infermeter.telemetry import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
@@ -21,11 +20,7 @@ INFERMETER = Path(sys.executable).with_name("infermeter")
 
 
 def new_pool(stack):
-    workspace = Workspace()
-    stack.callback(workspace.close)
-    pool = Pool(workspace, timeout=600)
-    stack.callback(pool.close)
-    return pool
+    return stack.enter_context(open_pool(timeout=600))
 
 
 def timed(*command, folder=None):
@@ -35,9 +30,13 @@ def timed(*command, folder=None):
     return time.perf_counter() - start, done.stdout
 
 
-def run(folder, *words):
-    seconds, out = timed(INFERMETER, "run", *words, "--format", "json", folder=folder)
+def measured(folder, *words):
+    seconds, out = timed(INFERMETER, *map(str, words), "--format", "json", folder=folder)
     return seconds, json.loads(out)
+
+
+def run(folder, *words):
+    return measured(folder, "run", *words)
 
 
 def ratio(ratios):
@@ -45,6 +44,20 @@ def ratio(ratios):
     logs = [math.log(each) for each in ratios]
     low, high = stats.ttest_1samp(logs, 0).confidence_interval()
     return f"{math.exp(sum(logs) / len(logs)):.3f} ({math.exp(low):.3f} to {math.exp(high):.3f}, n={len(logs)})"
+
+
+def in_turns(ours, theirs, pairs):
+    """Each gives its seconds. The first pair is warm-up, and the order alternates."""
+    ratios = []
+    for pair in range(pairs + 1):
+        times = {call: call() for call in ((ours, theirs) if pair % 2 else (theirs, ours))}
+        ratios.append(times[ours] / times[theirs])
+    return ratio(ratios[1:])
+
+
+def share(outcomes):
+    low, high = stats.binomtest(sum(outcomes), len(outcomes)).proportion_ci()
+    return f"{sum(outcomes)}/{len(outcomes)} ({low:.0%} to {high:.0%})"
 
 
 def main(benchmarks):

@@ -74,3 +74,17 @@ def watch_controller(log):
             print(os.getpid(), time.monotonic_ns(), used.read().split()[0], file=file)
 
     return call
+
+
+def blocks(count=12, slow=-1, planted=0.1, width=128):
+    """A stack of transformer blocks, of which one may be slowed by a known share of its own time."""
+    import torch
+
+    class Block(torch.nn.TransformerEncoderLayer):
+        def forward(self, x):
+            return slowed(partial(super().forward, x), self.planted)()
+
+    stack = [Block(width, 4, 4 * width, batch_first=True) for _ in range(count)]
+    for number, block in enumerate(stack):
+        block.planted = planted if number == slow else 0.0
+    return torch.nn.Sequential(*stack), (torch.randn(1, 32, width),)

@@ -10,8 +10,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from infermeter.api import Report, compare, generate, layers, load, run
+    from infermeter.api import Report, compare, generate, layers, load, ops, run
     from infermeter.errors import UsageError
+    from infermeter.operators import op
     from infermeter.record import Comparison, Finding, Metric, Result
 
 __version__ = "0.1.0"
@@ -26,10 +27,16 @@ __all__ = [
     "generate",
     "layers",
     "load",
+    "op",
+    "ops",
     "run",
 ]
 
-_HOMES = {"UsageError": "errors", **dict.fromkeys(("Comparison", "Finding", "Metric", "Result"), "record")}
+_HOMES = {
+    "UsageError": "errors",
+    "op": "operators",
+    **dict.fromkeys(("Comparison", "Finding", "Metric", "Result"), "record"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -20,6 +20,7 @@ from infermeter.record import Finding, Record
 
 if TYPE_CHECKING:
     from infermeter.engine.plan import Plan
+    from infermeter.engine.pool import Pool
     from infermeter.models import Program
 
 _File = Union[str, "os.PathLike[str]"]
@@ -41,7 +42,7 @@ class Report(Record):
         return as_document(self, self._view)
 
     def render(self, format: str = "table", **view: Any) -> str:
-        """`view` takes `unfold`, `by_type`, `predict` and `rename`. What the format cannot hold is told in a warning."""
+        """`view` takes `unfold`, `by_type`, `predict` and `rename`. A warning tells what the format cannot hold."""
         from infermeter.engine.plan import parse_settings
 
         for name in view.keys() - declared(View):
@@ -122,6 +123,42 @@ def layers(
     return _measure_model("layers", model, vs, inputs, options, _Delivery(output, format, resume, verbose))
 
 
+def ops(
+    pattern: Any = None,
+    *,
+    suite: _File | None = None,
+    tag: str | Sequence[str] = (),
+    from_model: _File | None = None,
+    vs: Any = None,
+    inputs: Any = None,
+    output: _File | None = None,
+    format: str | None = None,
+    resume: bool = False,
+    verbose: bool = False,
+    **options: Any,
+) -> Report:
+    """Time operators: the built-in ones that match `pattern`, those of a `suite`, or those that a model calls.
+
+    In place of a pattern it takes a live object: a factory under `@infermeter.op`, or an operator with its `inputs`.
+    """
+    from infermeter.engine.operators import Selection, plan_operators
+    from infermeter.engine.plan import parse_request
+    from infermeter.engine.pool import open_pool
+    from infermeter.operators import listed
+
+    delivery, tags = _Delivery(output, format, resume, verbose), [tag] if isinstance(tag, str) else tag
+    name, changes, live = _subjects(pattern or "*", vs, inputs, delivery)
+    request = parse_request(options, changes, "ops")
+    if live:
+        if suite or from_model:
+            raise UsageError("A live operator comes from no suite and no model. Leave suite and from_model out.")
+        entries = listed({name: live[name].function})
+        return _measure(plan_operators(Selection(tags=tags, live=True), request, lambda _: entries), live, delivery)
+    selection = Selection(name, os.fspath(suite or ""), tags, os.fspath(from_model or ""))
+    with open_pool(request.effort.timeout, verbose) as pool:
+        return _measure(plan_operators(selection, request, pool.operators), {}, delivery, pool)
+
+
 @dataclass(frozen=True)
 class _Delivery:
     output: _File | None
@@ -135,6 +172,12 @@ def _measure_model(
 ) -> Report:
     from infermeter.engine.plan import make_plan
 
+    name, changes, live = _subjects(model, vs, inputs, delivery)
+    return _measure(make_plan(name, options, changes, command), live, delivery)
+
+
+def _subjects(model: Any, vs: Any, inputs: Any, delivery: _Delivery) -> tuple[str, list[Any], dict[str, Program]]:
+    """The baseline's name, each candidate's change, and the live objects behind the names."""
     is_pair = isinstance(vs, tuple) and len(vs) == 2 and callable(vs[0]) and not callable(vs[1])
     changes = [] if vs is None else list(vs) if isinstance(vs, (list, tuple)) and not is_pair else [vs]
     live: dict[str, Program] = {}
@@ -149,10 +192,10 @@ def _measure_model(
     else:
         name = _name_live(model, inputs, live)
         changes = [c if isinstance(c, (str, Mapping)) else {"model": _name_live(c, inputs, live)} for c in changes]
-    return _measure(make_plan(name, options, changes, command), live, delivery)
+    return name, changes, live
 
 
-def _measure(plan: Plan, live: dict[str, Program], delivery: _Delivery) -> Report:
+def _measure(plan: Plan, live: dict[str, Program], delivery: _Delivery, pool: Pool | None = None) -> Report:
     from infermeter.engine.plan import for_format
     from infermeter.engine.sweep import Sweep
     from infermeter.report.progress import ProgressBar
@@ -164,7 +207,8 @@ def _measure(plan: Plan, live: dict[str, Program], delivery: _Delivery) -> Repor
     if path:
         check_writable(path)
     progress = ProgressBar(len(plan.groups))
-    sweep = Sweep(plan, live, path if format == "jsonl" else None, delivery.resume, delivery.verbose, None, progress)
+    journal = path if format == "jsonl" else None
+    sweep = Sweep(plan, live, journal, delivery.resume, delivery.verbose, None, progress, pool)
     try:
         report = _report(sweep.run(), plan.view)
     finally:

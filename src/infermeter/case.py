@@ -6,6 +6,7 @@ reference page are all made from these fields.
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -48,7 +49,7 @@ class Option:
 #: The kinds of option that hold NAME=VALUE pairs.
 MAPPINGS = ("values", "texts", "limits")
 #: Command to the workloads that it measures. The first is its usual one.
-COMMANDS = {"run": ("call",), "generate": ("generate", "serve"), "layers": ("layers",)}
+COMMANDS = {"run": ("call",), "generate": ("generate", "serve"), "layers": ("layers",), "ops": ("op",)}
 
 
 def _option(kind: str, help: str, metavar: str = "", **details: Any) -> Any:
@@ -60,9 +61,10 @@ def _option(kind: str, help: str, metavar: str = "", **details: Any) -> Any:
 
 _COMPILE = ("torch-compile",)
 _ORT = ("onnxruntime",)
-_FORWARD = ("call", "layers")
+_WHOLE = ("call", "layers")
+# Operators take a model's options for the sake of --from.
+_FORWARD = (*_WHOLE, "op")
 _MODELS = (*_FORWARD, "generate")
-_LOCAL = _MODELS
 _GENERATING = COMMANDS["generate"]
 _SERVED = ("serve",)
 
@@ -78,11 +80,11 @@ class Case:
         "runtime",
         "torch, torch-compile, onnxruntime, jax, openvino, iree or python. Default: the model's own.",
         "NAME",
-        workloads=_LOCAL,
+        workloads=_MODELS,
     )
     device: str | None = _option("device", "cpu (default), cuda or cuda:INDEX.", "DEVICE")
     dtype: str | None = _option(
-        "dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE", choices=DTYPES, workloads=_LOCAL
+        "dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE", choices=DTYPES, workloads=_MODELS
     )
     threads: int | None = _option("count", "Threads for one call. Default: the usable physical cores.", "N")
     task: str | None = _option(
@@ -110,7 +112,7 @@ class Case:
         "count", "Tokens given to a seq2seq decoder. Default: --seq.", "N", changes_answer=True, workloads=_FORWARD
     )
     choices: int | None = _option(
-        "count", "Choices in a multiple-choice sample (default 2).", "N", changes_answer=True, workloads=_FORWARD
+        "count", "Choices in a multiple-choice sample (default 2).", "N", changes_answer=True, workloads=_WHOLE
     )
     image_size: int | None = _option(
         "count", "Side of an image in pixels. Default: the model's.", "N", changes_answer=True, workloads=_MODELS
@@ -119,7 +121,7 @@ class Case:
         "number", "Length of a clip. Default: the model's, or 5.", "SECONDS", changes_answer=True, workloads=_MODELS
     )
     dim: dict[str, Any] = _option(
-        "values", "Size of a symbolic dimension of an .onnx file.", "NAME=N", changes_answer=True, workloads=_FORWARD
+        "values", "Size of a symbolic dimension of an .onnx file.", "NAME=N", changes_answer=True, workloads=_WHOLE
     )
     prompt_tokens: int | None = _option(
         "count", "Tokens in a prompt (default 128).", "N", changes_answer=True, workloads=_GENERATING
@@ -175,6 +177,22 @@ class Case:
         "text", "Time only layers whose path or type matches; | separates patterns.", "PATTERN", workloads=("layers",)
     )
     backward: bool = _option("flag", "Time each layer's backward pass too.", workloads=("layers",))
+    direction: str | None = _option(
+        "choice",
+        "forward or backward. Default: those that are declared.",
+        "WAY",
+        choices=("forward", "backward"),
+        changes_answer=True,
+        workloads=("op",),
+    )
+    cache: str | None = _option(
+        "choice",
+        "hot (default), or cold to empty the caches before each call.",
+        "STATE",
+        choices=("hot", "cold"),
+        workloads=("op",),
+    )
+    graph: bool = _option("flag", "On CUDA, replay a graph, which takes out the cost of launching.", workloads=("op",))
     seed: int | None = _option("natural", "Seed for inputs and random weights (default 0).", "N", changes_answer=True)
     random_weights: bool = _option(
         "flag", "Make seeded weights, and download only the config.", changes_answer=True, workloads=_MODELS
@@ -188,7 +206,7 @@ class Case:
         "An argument for a factory: JSON where it parses, else a string.",
         "NAME=VALUE",
         name="set",
-        workloads=_LOCAL,
+        workloads=_MODELS,
     )
     env: dict[str, str] = _option("texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE")
     python: str | None = _option("text", "Measure in this interpreter; it need not have infermeter.", "PATH")
@@ -198,7 +216,7 @@ class Case:
         "For float32: highest (default), or high to allow TF32.",
         "LEVEL",
         choices=("highest", "high"),
-        workloads=_LOCAL,
+        workloads=_MODELS,
     )
     compile_mode: str | None = _option(
         "choice",
@@ -253,6 +271,12 @@ OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Case)
 def wave_size(case: Case) -> int:
     """The fewest requests that put a server under the load that the case asks for."""
     return max(_ARRIVALS_FOR_A_QUEUE if case.rate else 1, case.concurrency or 1)
+
+
+def operator_words(params: dict[str, Any]) -> str:
+    given = {name: value for name, value in params.items() if value is not None}
+    texts = (v if isinstance(v, str) else json.dumps(v, separators=(",", ":")).replace('"', "") for v in given.values())
+    return " ".join(f"{name}={text}" for name, text in zip(given, texts))
 
 
 def options_of(command: str) -> dict[str, Option]:

@@ -31,7 +31,8 @@ def quantity(value: float, unit: str, digits: int = 3) -> str:
     rounded = abs(float(f"{value:.{digits}g}"))
     prefixes = _PREFIXES.get(unit, ((1.0, unit),))
     scale, name = next((prefix for prefix in prefixes if rounded >= prefix[0]), prefixes[-1])
-    return f"{number(value / scale, digits)} {name}".rstrip()
+    whole = scale == 1 and unit in ("B", "count") and value == int(value)
+    return f"{int(value) if whole else number(value / scale, digits)} {name}".rstrip()
 
 
 def half_width(metric: Metric) -> float | None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from infermeter.case import Option
 
-DEFAULT_TIME = 5.0
 DEFAULT_UNCERTAINTY = 0.02
 
 
@@ -23,7 +22,7 @@ class Effort:
     time: float | None = _setting(
         None,
         "duration",
-        "Most time in timed calls, for each side of a case. Default: 5s, more for slow calls.",
+        "Most time in timed calls, for each side of a case. Default: 5s; less for operators, more for slow calls.",
         "TIME",
     )
     warmup: int | None = _setting(None, "natural", "Warm-up calls in each process. Default: detected.", "N")
@@ -34,10 +33,6 @@ class Effort:
     alternate: bool = _setting(False, "flag", "Keep only one side in memory at a time.")
     tolerance: float | None = _setting(None, "number", "Relative error allowed in outputs. Default: by dtype.", "ERROR")
     allow_different_outputs: bool = _setting(False, "flag", "Do not fail when outputs differ.")
-
-    @property
-    def budget(self) -> float:
-        return DEFAULT_TIME if self.time is None else self.time
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from infermeter.analysis.findings import side_findings
 from infermeter.analysis.generation import describe_generation
 from infermeter.analysis.layers import describe_layers
 from infermeter.analysis.metrics import trace_metrics
+from infermeter.analysis.operators import describe_operator
 from infermeter.analysis.paired import Measured, compare_sides
 from infermeter.analysis.serving import describe_serving
 from infermeter.case import DEFAULT_SEED, OPTIONS, SIZES, Case
@@ -44,6 +45,7 @@ class Context:
     effort: Effort
     rules: Rules
     secrets: list[str]
+    known: dict[str, Any] = field(default_factory=dict)
 
 
 def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome: Outcome, context: Context) -> Record:
@@ -56,6 +58,8 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
             sides[index] = Measured(
                 side.case, side.trace, *describe_layers(side.result, side.trace, context.rules.confidence)
             )
+        elif side.case.workload == "op":
+            sides[index] = replace(side, result=describe_operator(side.result, context.known, context.rules.confidence))
     alive = [side for side in sides if not side.trace.error]
     comparisons = [
         comparison
@@ -75,7 +79,7 @@ def _case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
     return {
         "model": case.model,
         **{name: known[name] for name in OPTIONS if name in known},
-        "direction": "forward",
+        "direction": case.direction or "forward",
     }
 
 

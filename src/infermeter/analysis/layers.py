@@ -71,15 +71,19 @@ def _static(layer: dict[str, Any]) -> dict[str, Metric]:
         "parameters": Metric(layer["parameters"], ""),
         "activation_bytes": Metric(layer["output_bytes"], "B"),
         "flops": Metric(layer["flops"], "FLOP"),
-        "bytes_moved": Metric(layer["weight_bytes"] + layer["input_bytes"] + layer["output_bytes"], "B"),
+        "bytes_moved": Metric(sum(_moved(layer)), "B"),
     }
+
+
+def _moved(layer: dict[str, Any]) -> tuple[int, int]:
+    """Bytes of weights and of activations. A layer that only passes its input on, or a view of it, moves none."""
+    return (layer["weight_bytes"], layer["input_bytes"] + layer["output_bytes"]) if layer["kernels"] else (0, 0)
 
 
 def _work(layer: dict[str, Any], whole: Result, eager: bool) -> Work:
     """By the time that a layer runs again, all the other weights have passed through the caches."""
-    activations = layer["input_bytes"] + layer["output_bytes"]
-    weights = int(whole.metrics["weight_memory"].value or layer["weight_bytes"])
-    streams = [(layer["weight_bytes"], weights), (activations, activations // layer["calls"])]
+    own, activations = _moved(layer)
+    streams = [(own, int(whole.metrics["weight_memory"].value or own)), (activations, activations // layer["calls"])]
     return Work(layer["flops"], streams, layer["operators"] if eager else layer["calls"])
 
 
@@ -135,8 +139,8 @@ def _with_sums(whole: Result, sums: dict[str, float], method: str, rows: int) ->
             if excess > 0
             else "Their medians miss the slow passes: give a longer --time."
         )
-        told = f"The rows add up to {rough_percent(abs(excess))} {'more' if excess > 0 else 'less'} than the untouched model takes."
-        findings.append(Finding("sum_differs", f"{told} {remedy}"))
+        off = f"{rough_percent(abs(excess))} {'more' if excess > 0 else 'less'}"
+        findings.append(Finding("sum_differs", f"The rows add up to {off} than the untouched model takes. {remedy}"))
     names = {"forward": "layer_sum", "backward": "backward_sum"}
     return replace(
         whole,

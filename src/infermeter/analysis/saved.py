@@ -24,7 +24,7 @@ _METRICS = ("peak_memory", "peak_device_memory", "energy")
 _MEMORY_DRIFT = 0.01
 # These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.
 _HOW = {name for name, option in OPTIONS.items() if not option.changes_answer} - {"params", "concurrency", "rate"}
-_HOW |= {"random_weights"}
+_HOW |= {"random_weights", "suite"}
 
 
 def compare_within(record: Record, rules: Rules, drift: float, ignore: Sequence[str]) -> Record:

@@ -31,7 +31,7 @@ class Scaling:
 
     @property
     def errors(self) -> list[float]:
-        """Of each inner batch, as predicted with itself left out. That spans twice the distance of a real prediction."""
+        """Of each inner batch, predicted with itself left out: over twice the distance of a real prediction."""
         points = self.points
         guesses = ((_between(points[i - 1 : i + 2 : 2], points[i][0]), points[i][1]) for i in range(1, len(points) - 1))
         return [abs((guess or 0.0) / seconds - 1) for guess, seconds in guesses]

@@ -9,7 +9,7 @@ from infermeter.record import Block
 from infermeter.rows import is_row
 
 _Sample = dict[str, list[float]]
-# The gap between two chunks that were read together, or a span too short for its clock. Logarithms are taken, so it is not 0.
+# The gap between chunks that were read together, or a span too short for its clock. Its logarithm is taken.
 _AT_ONCE = 1e-9
 
 
@@ -46,6 +46,7 @@ _DERIVED: dict[str, dict[str, Callable[[_Sample], list[float]]]] = {
         "sampling": lambda s: s["sampling"],
         "decode": lambda s: [sum(s["steps"]) + sum(s["sampling"][1:])],
     },
+    "device_time": {"device_time": lambda s: s["device_time"]},
     "chunks": {
         "ttft": lambda s: s["chunks"][:1],
         "decode_step": _per_token,
@@ -73,5 +74,5 @@ def series_of(blocks: Iterable[Block]) -> dict[str, list[Block]]:
 
 def judged(names: Collection[str]) -> list[str]:
     """Those of a side's timings that get a verdict."""
-    wholes = ("latency", "prefill" if "prefill" in names else "ttft", "decode_step")
+    wholes = ("latency", "prefill" if "prefill" in names else "ttft", "decode_step", "device_time")
     return [name for name in wholes if name in names] + list(filter(is_row, names))

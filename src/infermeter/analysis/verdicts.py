@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -76,9 +76,9 @@ def ranked(comparisons: list[Comparison], baselines: Iterable[Result]) -> list[C
     """The comparisons of one model's rows, each with its part in their change, the largest first."""
     seconds = {each.id: each.metrics["latency"].value or 0.0 for each in baselines}
     moved = [replace(each, difference=seconds[each.baseline] * (each.ratio - 1)) for each in comparisons]
-    totals: Counter[str] = Counter()
+    totals: defaultdict[str, float] = defaultdict(float)
     for each in moved:
-        totals[each.case.get("direction", "")] += each.difference  # type: ignore[assignment]
+        totals[each.case.get("direction", "")] += each.difference or 0.0
     parts = ((each, totals[each.case.get("direction", "")]) for each in moved)
     moved = [replace(each, part_of_change=(each.difference or 0.0) / total if total else None) for each, total in parts]
     return sorted(moved, key=lambda each: -abs(each.difference or 0.0))

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from infermeter import __version__
-from infermeter.cli import cache, doctor, run, saved
+from infermeter.cli import cache, doctor, ops, run, saved
 from infermeter.cli.output import tell
 from infermeter.errors import UsageError
 
@@ -23,6 +23,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(run.generate)
 app.command()(run.layers)
+app.command()(ops.ops)
 app.command()(saved.compare)
 app.command()(saved.show)
 app.command()(doctor.doctor)
@@ -52,6 +53,7 @@ def _root(
       infermeter run google-t5/t5-small --vs runtime=onnxruntime
       infermeter generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt-tokens 16,256
       infermeter layers google/vit-base-patch16-224 --batch 1,2,4,8 --random-weights
+      infermeter ops fake_quantize
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
       infermeter compare before.jsonl after.jsonl
 

@@ -12,6 +12,7 @@ from infermeter.cli.output import deliver, tell
 
 if TYPE_CHECKING:
     from infermeter.engine.plan import Plan
+    from infermeter.engine.pool import Pool
 
 Versus = Annotated[
     Optional[list[str]],
@@ -33,7 +34,14 @@ def _stop(number: int, frame: Optional[FrameType]) -> None:
     raise _Stopped(number)
 
 
-def measure(plan: "Plan", format: Optional[str], output: Optional[Path], resume: bool, verbose: bool) -> NoReturn:
+def measure(
+    plan: "Plan",
+    format: Optional[str],
+    output: Optional[Path],
+    resume: bool,
+    verbose: bool,
+    pool: Optional["Pool"] = None,
+) -> NoReturn:
     from infermeter.analysis.summary import exit_status
     from infermeter.engine.plan import for_format
     from infermeter.engine.sweep import Sweep
@@ -48,7 +56,7 @@ def measure(plan: "Plan", format: Optional[str], output: Optional[Path], resume:
         check_writable(output)
     journal = output if output and (format == "jsonl" or output.suffix == ".jsonl") else None
     progress = ProgressBar(len(plan.groups))
-    sweep = Sweep(plan, None, journal, resume, verbose, ["infermeter", *sys.argv[1:]], progress)
+    sweep = Sweep(plan, None, journal, resume, verbose, ["infermeter", *sys.argv[1:]], progress, pool)
     for number in _STOPPING:
         signal.signal(number, _stop)
     stopped = 0

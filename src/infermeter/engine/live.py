@@ -13,11 +13,12 @@ from typing import Any
 
 from infermeter.case import MAX_BATCH, Case, flag
 from infermeter.engine.checkout import describe_tree
-from infermeter.engine.workers import PLANNED, Worker, unwrap
+from infermeter.engine.workers import PLANNED, Worker, unless_skipped, unwrap
 from infermeter.engine.workspace import Workspace
 from infermeter.errors import UsageError
 from infermeter.meters import host
 from infermeter.models import Loaded, Program
+from infermeter.operators import grids_of
 from infermeter.record import Error
 from infermeter.runtimes.registry import IN_PLACE
 from infermeter.telemetry import TELEMETRY_OFF
@@ -61,8 +62,10 @@ class LivePool:
         for case in cases:
             if case.model not in self._programs:
                 raise UsageError(f"{case.model} and a live object cannot be compared. Make both file.py:factory.")
+            declared = case.workload == "op" and grids_of(self._programs[case.model].function)
+            heard = _MAKE_A_PROMPT if generating else ("seed", "params") if declared else ()
             for name in _NEED_A_FACTORY:
-                if name in case.given() and not (generating and name in _MAKE_A_PROMPT):
+                if name in case.given() and name not in heard:
                     raise UsageError(f"{flag(name)[2:]} cannot change a live object. Pass file.py:factory instead.")
         batches = {case.batch for case in cases}
         if MAX_BATCH in batches or (len(batches) > 1 and not generating):
@@ -85,6 +88,7 @@ class LivePool:
             inputs = str(self.scratch / f"inputs-{self._opened}")
             with redirect_stdout(sys.stderr):  # exporters report their progress on stdout
                 conversion = worker.ask("convert", "export", job=job, inputs=inputs)["conversion"]
+        conversion = unless_skipped(conversion)
         return worker, worker.ask("prepare", "setup", job=job, conversion=conversion, fingerprint=fingerprint)
 
     def keep(self, cases: list[Case]) -> None:

@@ -130,8 +130,8 @@ class Loop:
     def _cycles(self, sides: list[Side]) -> None:
         if not self._schedule:
             call, overhead = max(side.cost for side in sides), max(side.overhead for side in sides)
-            wave = max(side.pace.wave or 0 for side in sides) or None
-            self._schedule = make_schedule(self._effort, call, overhead, len(sides) > 1, self._workers.isolated, wave)
+            pace = max((side.pace for side in sides), key=lambda each: each.wave or 0)
+            self._schedule = make_schedule(self._effort, call, overhead, len(sides) > 1, self._workers.isolated, pace)
         schedule = self._schedule
         began, busy = self._workers.clock(), self._workers.busy()
         last = sides[-1] if sides[1:] else None

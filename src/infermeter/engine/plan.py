@@ -8,7 +8,7 @@ import json
 import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from infermeter.case import ANY_SERVED, COMMANDS, MAPPINGS, OPTIONS, Case, flag, options_of
@@ -25,6 +25,7 @@ _FIELDS = {option.name or name: name for name, option in OPTIONS.items()}
 
 # A field, with the key inside it where the field is a mapping.
 _Axis = tuple[str, "str | None"]
+Point = dict[_Axis, Any]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Group:
     changes: tuple[str, ...]
     #: The options that tell this group from the others.
     swept: tuple[str, ...] = ()
+    #: What else is known of the baseline, such as an operator's tags. It is no part of the question.
+    known: dict[str, Any] = field(default_factory=dict)
 
     def key(self, *settings: object) -> str:
         text = json.dumps([[case.given() for case in self.cases], settings], sort_keys=True)
@@ -61,9 +64,36 @@ class Plan:
         return group.key(effort.energy, effort.watts, *judged)
 
 
-def make_plan(
-    model: str, options: Mapping[str, Any], vs: Sequence[str | Mapping[str, Any]], command: str = "run"
-) -> Plan:
+@dataclass(frozen=True)
+class Request:
+    """A command's options, before they are put to anything."""
+
+    #: The sweep, and what each candidate changes.
+    points: list[Point]
+    candidates: list[Point]
+    swept: tuple[str, ...]
+    effort: Effort
+    rules: Rules
+    view: View
+
+    def plan(self, sides: list[list[Case]], known: Sequence[dict[str, Any]] = ()) -> Plan:
+        """Of each baseline, followed by its candidates."""
+        _check_count(len(sides) * len(sides[0]))
+        _refuse_unused([case for cases in sides for case in cases], sides[0][1:], self.candidates)
+        changes = ("", *map(_spell, self.candidates))
+        groups: dict[str, Group] = {}
+        for cases, told in itertools.zip_longest(sides, known):
+            group = Group(tuple(map(_for_its_runtime, _all_from_git(cases))), changes, self.swept, told or {})
+            groups.setdefault(group.key(), group)
+        return Plan(list(groups.values()), self.effort, self.rules, self.view)
+
+
+def _check_count(cases: int) -> None:
+    if cases > MOST_CASES:
+        raise UsageError(f"This sweep has over {MOST_CASES:,} cases. Shorten a list, or split the run.")
+
+
+def parse_request(options: Mapping[str, Any], vs: Sequence[str | Mapping[str, Any]], command: str) -> Request:
     given = {name: value for name, value in options.items() if value is not None}
     taken = [option.name or name for name, option in options_of(command).items()]
     known = [*taken, *declared(Effort), *declared(Rules), *(declared(View) if command == "layers" else ())]
@@ -73,21 +103,26 @@ def make_plan(
     effort, rules = parse_settings(Effort, given), parse_settings(Rules, given)
     if rules.fail_if_slower is not None and not vs:
         raise UsageError("--fail-if-slower has nothing to compare. Add --vs, or use infermeter compare.")
-    axes = _axes({name: given[name] for name in _FIELDS if name in given})
-    candidates = [point for change in vs for point in _points(_change_axes(change, taken))]
-    if math.prod(map(len, axes.values())) * (1 + len(candidates)) > MOST_CASES:
-        raise UsageError(f"This sweep has over {MOST_CASES:,} cases. Shorten a list, or split the run.")
-    swept = tuple(key or name for (name, key), values in axes.items() if len(values) > 1)
-    changes = ("", *map(_spell, candidates))
-    baselines = (_apply(Case(model, COMMANDS[command][0]), point) for point in _points(axes))
-    sides = [[_for_its_model(_apply(base, change)) for change in [{}, *candidates]] for base in baselines]
-    _refuse_unused([case for cases in sides for case in cases], sides[0][1:], candidates)
-    groups = (Group(tuple(map(_for_its_runtime, _all_from_git(cases))), changes, swept) for cases in sides)
-    unique = {group.key(): group for group in groups}
     effort = replace(effort, energy=effort.energy or bool(effort.watts))
     if effort.energy and command == "layers":
         raise UsageError("Energy counters are too slow to tell layers apart. Use infermeter run --energy.")
-    return Plan(list(unique.values()), effort, rules, parse_settings(View, given))
+    axes = _axes({name: given[name] for name in _FIELDS if name in given})
+    subjects = ("model", "op", "suite") if command == "ops" else ("model",)
+    changes = [_change_axes(change, taken, subjects) for change in vs]
+    baselines, *others = (math.prod(map(len, each.values())) for each in (axes, *changes))
+    _check_count(baselines * (1 + sum(others)))
+    swept = tuple(key or name for (name, key), values in axes.items() if len(values) > 1)
+    candidates = [point for each in changes for point in _points(each)]
+    return Request(list(_points(axes)), candidates, swept, effort, rules, parse_settings(View, given))
+
+
+def make_plan(
+    model: str, options: Mapping[str, Any], vs: Sequence[str | Mapping[str, Any]], command: str = "run"
+) -> Plan:
+    request = parse_request(options, vs, command)
+    baselines = (applied(Case(model, COMMANDS[command][0]), point) for point in request.points)
+    changes = [{}, *request.candidates]
+    return request.plan([[_for_its_model(applied(base, change)) for change in changes] for base in baselines])
 
 
 def for_format(plan: Plan, format: str) -> Plan:
@@ -118,7 +153,9 @@ def _axes(given: Mapping[str, Any]) -> dict[_Axis, list[Any]]:
     return axes
 
 
-def _change_axes(change: str | Mapping[str, Any], taken: list[str]) -> dict[_Axis, list[Any]]:
+def _change_axes(
+    change: str | Mapping[str, Any], taken: list[str], subjects: tuple[str, ...]
+) -> dict[_Axis, list[Any]]:
     items: list[tuple[str, Any]]
     if isinstance(change, str):
         try:
@@ -132,22 +169,22 @@ def _change_axes(change: str | Mapping[str, Any], taken: list[str]) -> dict[_Axi
         raise UsageError("--vs is empty. Give it a change, such as --vs dtype=bfloat16.")
     axes: dict[_Axis, list[Any]] = {}
     for name, value in items:
-        if name != "model" and name not in taken:
-            known = [each.replace("_", "-") for each in ("model", *taken)]
+        if name not in (*subjects, *taken):
+            known = [each.replace("_", "-") for each in (*subjects, *taken)]
             raise UsageError(f"--vs cannot change {name}. {suggestion(name, known)}")
-        if value is None and (name == "model" or OPTIONS[_FIELDS[name]].kind != "flag"):
+        if value is None and (name in subjects or OPTIONS[_FIELDS[name]].kind != "flag"):
             raise UsageError(f"--vs {name} needs a value: --vs {name}=VALUE.")
         axes.update(
-            {("model", None): [str(value)]} if name == "model" else _axes({name: True if value is None else value})
+            {(name, None): [str(value)]} if name in subjects else _axes({name: True if value is None else value})
         )
     return axes
 
 
-def _points(axes: dict[_Axis, list[Any]]) -> Iterator[dict[_Axis, Any]]:
+def _points(axes: dict[_Axis, list[Any]]) -> Iterator[Point]:
     return (dict(zip(axes, values)) for values in itertools.product(*axes.values()))
 
 
-def _apply(case: Case, point: dict[_Axis, Any]) -> Case:
+def applied(case: Case, point: Point) -> Case:
     for (name, key), value in point.items():
         changed: Any = value if key is None else {**getattr(case, name), key: value}
         case = replace(case, **{name: changed})
@@ -177,7 +214,7 @@ def _all_from_git(cases: list[Case]) -> list[Case]:
     return [replace(case, git=case.git or ".") for case in cases] if any(case.git for case in cases) else cases
 
 
-def _spell(point: dict[_Axis, Any]) -> str:
+def _spell(point: Point) -> str:
     words = []
     for (name, key), value in point.items():
         words.append(f"{flag(name)[2:]}={'' if key is None else key + '='}{setting(value)}")
@@ -201,7 +238,7 @@ def _for_its_runtime(case: Case) -> Case:
     return replace(case, **{name: getattr(blank, name) for name in _foreign(case)})
 
 
-def _refuse_unused(cases: list[Case], candidates: list[Case], changes: list[dict[_Axis, Any]]) -> None:
+def _refuse_unused(cases: list[Case], candidates: list[Case], changes: list[Point]) -> None:
     """A runtime's option may pass other sides by, but it must reach the side that names it, or some side."""
     used = {name for case in cases for name in case.given().keys() - _foreign(case)}
     unused = [name for case in cases for name in _foreign(case) if name not in used]

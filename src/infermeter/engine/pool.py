@@ -11,14 +11,16 @@ import time
 from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from infermeter.case import MAX_BATCH, Case
 from infermeter.engine.checkout import describe_tree
+from infermeter.engine.lending import Lender, Lent
 from infermeter.engine.process import Oversight, Process
 from infermeter.engine.sites import Site, Sites, model_folder
-from infermeter.engine.workers import PLANNED, Failure, Worker
+from infermeter.engine.workers import PLANNED, Failure, Worker, unless_skipped
 from infermeter.engine.workspace import Workspace
 from infermeter.errors import UsageError
 from infermeter.meters import host
@@ -56,7 +58,7 @@ class _Job:
     def imports(self) -> list[_Step]:
         if self.case.workload == "serve":
             return []
-        needs = frameworks(*split(self.case.model)) if self.source == "factory" else (self.source,)
+        needs = frameworks(*split(self.case.model)) if source_name(self.case.model) == "factory" else (self.source,)
         return [_Step((self.site, needs), "preload", "import", self.about)] if needs else []
 
     def model(self) -> list[_Step]:
@@ -84,10 +86,11 @@ class Pool:
         self._converts: dict[str | None, bool] = {}
         self._interpreters: dict[Site, dict[str, Any]] = {}
         self._trees: dict[Path, dict[str, Any] | None] = {}
+        self._lender = Lender(lambda: host.free_memory() > host.total_memory() // 4)
 
     def _job(self, case: Case) -> _Job:
         site, told = self._sites.locate(case)
-        return _Job(site, "url" if case.url else source_name(case.model), told)
+        return _Job(site, "url" if case.url else "suite" if case.workload == "op" else source_name(case.model), told)
 
     def _spawn(self, site: Site) -> Process:
         process = Process.spawn(site.python, self._sites.environment(site), site.folder, self._over)
@@ -215,12 +218,35 @@ class Pool:
         job = self._job(case)
         conversion = self._conversion(job)
         apart = conversion and not conversion.get("in_place")
-        process = self._fresh(job.site, job.runtime() if apart else job.model())
+        process = self._worker(job, job.runtime() if apart else job.model(), timed=True)
         with _ended_on_error(process):
             about = {**job.about, **self._means}
             ready = process.ask("prepare", "load", job=about, conversion=conversion, fingerprint=fingerprint)
         ready["setup"]["facts"]["server"] = process.server
         return process, ready
+
+    def _worker(self, job: _Job, steps: list[_Step], timed: bool) -> Process | Lent:
+        case = job.case
+        if case.workload != "op":
+            return self._fresh(job.site, steps)
+        # A runtime's settings may hold for the life of its process.
+        fixed = (case.runtime, case.threads, case.device, case.runtime not in (None, *IN_PLACE) and case.dtype)
+        key = (job.site, tuple(step.key for step in steps), fixed, timed)
+        return self._lender.take(key, partial(self._fresh, job.site, steps), once=timed)
+
+    def operators(self, case: Case) -> list[dict[str, Any]]:
+        """Those that the case's suite declares, or that its model calls."""
+        job = self._job(case)
+        try:
+            self._describe(job.site)
+            for error in self.check([case]).values() if case.workload != "op" else ():
+                raise Failure(error)
+            reply = self._ask_once(job.site, job.model(), "operators", "load", job={**job.about, **self._means})
+        except Failure as failure:
+            error, name = failure.error, case.model.rpartition(":")[0] or case.model
+            where = f" (at {error.where[-1]})" if error.where else ""
+            raise UsageError(f"{name} cannot be loaded: {error.message}{where}. Fix that and run again.") from None
+        return list(reply["entries"])
 
     def _conversion(self, job: _Job) -> dict[str, Any] | None:
         """Export in a process of its own, so that no timed worker holds torch or the exporter."""
@@ -231,11 +257,10 @@ class Pool:
         key = json.dumps(job.case.given(), sort_keys=True)
         if key not in self._conversions:
             inputs = str(self.scratch / f"inputs-{time.monotonic_ns()}")
-            reply = self._ask_once(
-                job.site, job.model(), "convert", "load", job={**job.about, **self._means}, inputs=inputs
-            )
+            with closing(self._worker(job, job.model(), timed=False)) as process:
+                reply = process.ask("convert", "load", job={**job.about, **self._means}, inputs=inputs)
             self._conversions[key] = reply["conversion"]
-        return self._conversions[key]
+        return unless_skipped(self._conversions[key])
 
     def keep(self, cases: list[Case]) -> None:
         jobs = [self._job(case) for case in cases]
@@ -250,6 +275,7 @@ class Pool:
         for file in self.scratch.glob("inputs-*"):
             file.unlink()
         self._conversions.clear()
+        self._lender.next_case()
 
     def _trim_servers(self, jobs: list[_Job]) -> None:
         needed = {step.key for job in jobs for step in self._servers(job)} | self._templates
@@ -258,6 +284,8 @@ class Pool:
                 server.close()
 
     def fits(self, size: int) -> bool:
+        if host.free_memory() - size <= self._over.reserve:
+            self._lender.close()
         return host.free_memory() - size > self._over.reserve
 
     @contextmanager
@@ -276,6 +304,7 @@ class Pool:
         return host.busy_seconds() - time.process_time()
 
     def close(self) -> None:
+        self._lender.close()
         for process in reversed(self._parents.values()):
             if process:
                 process.close()
@@ -283,7 +312,13 @@ class Pool:
 
 
 @contextmanager
-def _ended_on_error(process: Process) -> Iterator[None]:
+def open_pool(timeout: float, verbose: bool = False) -> Iterator[Pool]:
+    with closing(Workspace()) as workspace, closing(Pool(workspace, timeout, verbose)) as pool:
+        yield pool
+
+
+@contextmanager
+def _ended_on_error(process: Process | Lent) -> Iterator[None]:
     try:
         yield
     except BaseException:

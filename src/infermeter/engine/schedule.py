@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from infermeter.case import Case, wave_size
 from infermeter.effort import Effort
 from infermeter.stats.sequential import FIRST_LOOK
 
-_MOST_ROUNDS = 64
 _LONGEST_DEFAULT = 60.0
 _MOST_FIXED_CYCLES = 10
 # Refilling the caches after a switch takes milliseconds, which a longer call does not feel.
 _SWITCH_MATTERS = 0.25
-# The least seconds for one side in a round.
-_ALONE_ROUND, _PAIRED_ROUND, _LIVE_ROUND = 0.2, 0.08, 0.005
+_LIVE_ROUND = 0.005
 
 
 @dataclass(frozen=True)
@@ -26,12 +24,21 @@ class Pace:
     warm_after: float = math.inf
     #: Of a server: the fewest requests in a block, which then must not be cut into cycles.
     wave: int | None = None
+    #: Seconds: the default for `--time`; the least for one side in a round; the least that a first process is watched.
+    budget: float = 5.0
+    round: float = 0.2
+    watch: float = 0.6
+    most_rounds: int = 64
 
 
-def pace_of(case: Case) -> Pace:
+def pace_of(case: Case, compared: bool) -> Pace:
+    if case.workload == "op":  # its workers are there already, so rounds are cheap
+        most = 6 if (case.device or "cpu") != "cpu" else 32 if compared else 8
+        return Pace(0.05, None, 1.0 if compared else 0.25, 0.015 if compared else 0.03, 0.03, most)
+    usual = Pace(round=0.08) if compared else Pace()
     if case.workload == "serve":
-        return Pace(0.0, wave_size(case))
-    return Pace(_SWITCH_MATTERS) if case.workload == "generate" else Pace()
+        return replace(usual, warm_after=0.0, wave=wave_size(case))
+    return replace(usual, warm_after=_SWITCH_MATTERS) if case.workload == "generate" else usual
 
 
 @dataclass(frozen=True)
@@ -65,21 +72,22 @@ def _shortest_block(call: float, isolated: bool) -> float:
 
 
 def make_schedule(
-    effort: Effort, call: float, overhead: float, interleaved: bool, isolated: bool, wave: int | None
+    effort: Effort, call: float, overhead: float, interleaved: bool, isolated: bool, pace: Pace
 ) -> Schedule:
     """`call` is the slowest side's seconds a sample, and `overhead` its seconds to get a fresh worker ready."""
+    wave = pace.wave
     cycling = interleaved and not wave
     if effort.iterations:
         rounds = min(
             max(1, effort.iterations // (wave or 1)), FIRST_LOOK if effort.iterations < 100 else 2 * FIRST_LOOK
         )
         cycles = min(_MOST_FIXED_CYCLES, effort.iterations // rounds) if cycling else 1
-        return Schedule(effort.budget, rounds, cycles, samples=effort.iterations)
+        return Schedule(effort.time or pace.budget, rounds, cycles, samples=effort.iterations)
     # Unless the user set a limit, slow calls get the time that a first interval needs.
-    budget = effort.time or min(max(effort.budget, (FIRST_LOOK + 1) * call), _LONGEST_DEFAULT)
-    least_round = _ALONE_ROUND if not interleaved else _PAIRED_ROUND if isolated else _LIVE_ROUND
+    budget = effort.time or min(max(pace.budget, (FIRST_LOOK + 1) * call), _LONGEST_DEFAULT)
+    least_round = _LIVE_ROUND if interleaved and not isolated else pace.round
     least_block = call if wave else _shortest_block(call, isolated)
-    wanted = max(least_round, least_block, overhead if isolated else 0.0, budget / _MOST_ROUNDS)
+    wanted = max(least_round, least_block, overhead if isolated else 0.0, budget / pace.most_rounds)
     one_sample = call * (2 if cycling and drops_first_call(call) else 1)
     rounds = max(1, min(max(FIRST_LOOK, int(budget / wanted)), int(budget / one_sample)))
     cycles = max(1, int(budget / rounds / least_block)) if cycling else 1

@@ -37,7 +37,7 @@ class Side:
         #: Seconds a call, and to get a fresh worker ready; peak bytes. All as last seen.
         self.call = self.overhead = 0.0
         self.size = 0
-        self.pace = pace_of(case)
+        self.pace = pace_of(case, compared)
         #: How many times as long as a call the shortest block takes.
         self._weight = 1.0
         #: CPU seconds that its workers used in timed blocks.
@@ -113,7 +113,7 @@ class Side:
         spent = 0.0
         while True:
             block = self._block("warmup", _MOST_SAMPLES, max(_least_warmup(steady), spent / 3))
-            spent += sum(block.values) * block.calls
+            spent += block.seconds or sum(block.values) * block.calls
             if warmup.level(block.values) < steady * (1 + _AT_LEVEL):
                 # If it got there this soon, what held the first process back was noise.
                 self._steady = steady, min(needed, 1.5 * spent)
@@ -123,13 +123,14 @@ class Side:
 
     def _watch_settling(self) -> None:
         """The first process runs for a good while, since a slow start looks steady for as long as it lasts."""
-        least = min(max(0.6, self._effort.budget / 10), 6.0)
+        least = min(max(self.pace.watch, (self._effort.time or self.pace.budget) / 10), 6.0)
         times: list[float] = []
         spans: list[float] = []
         while True:
-            block = self._block("warmup", _MOST_SAMPLES if times else 200, max(0.05, sum(spans) / 4))
+            block = self._block("warmup", _MOST_SAMPLES if times else 200, max(min(0.05, least / 3), sum(spans) / 4))
             times += block.values
-            spans += [value * block.calls for value in block.values]
+            weight = block.seconds / sum(block.values) if block.seconds else block.calls
+            spans += [value * weight for value in block.values]
             spent = sum(spans)
             watched = spent >= least or (len(times) >= 200 and spent >= least / 3)
             if watched and (len(times) >= 6 or spent >= 3 * least) and warmup.is_steady(times):

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 
 from infermeter.analysis.group import Context, analyse_group
-from infermeter.case import MAX_BATCH, Case
+from infermeter.case import MAX_BATCH, Case, operator_words
 from infermeter.engine.journal import Journal, choose_path
 from infermeter.engine.largest import measure_largest
 from infermeter.engine.live import LivePool
 from infermeter.engine.loop import Loop, Progress
 from infermeter.engine.machine import describe_machine
 from infermeter.engine.plan import Group, Plan
-from infermeter.engine.pool import Pool
+from infermeter.engine.pool import Pool, open_pool
+from infermeter.engine.schedule import pace_of
 from infermeter.engine.workspace import Workspace
 from infermeter.models import Program
 from infermeter.record import Error, Finding, Record, Run
@@ -40,6 +41,8 @@ class Sweep:
     verbose: bool = False
     command: list[str] | None = None
     progress: SweepProgress = lambda done, name, doing, share: None
+    #: One that is open already, with whatever it has imported.
+    pool: Pool | None = None
 
     def __post_init__(self) -> None:
         #: What is finished. It stays valid if `run` is interrupted.
@@ -54,7 +57,8 @@ class Sweep:
 
     def run(self) -> Record:
         keys = [self.plan.key(group) for group in self.plan.groups]
-        self.path = self.path or choose_path(self.plan.groups[0].cases[0].model, keys, self.resume)
+        first = self.plan.groups[0].cases[0]
+        self.path = self.path or choose_path("ops" if first.workload == "op" else first.model, keys, self.resume)
         journal = Journal(self.path)
         with ExitStack() as stack:
             stack.callback(self._close, journal)
@@ -88,23 +92,21 @@ class Sweep:
             self.record.findings.append(Finding("not_saved", message))
 
     def _start(self, stack: ExitStack, groups: list[Group], journal: Journal) -> Callable[[Group, Progress], Record]:
-        workspace = Workspace()
-        stack.callback(workspace.close)
         pool: Pool | LivePool
         if self.live:
-            pool = LivePool(workspace, self.live)
+            pool = LivePool(stack.enter_context(closing(Workspace())), self.live)
         else:
-            pool = Pool(workspace, self.plan.effort.timeout, self.verbose)
-            stack.callback(pool.close)
+            pool = self.pool or stack.enter_context(open_pool(self.plan.effort.timeout, self.verbose))
         self.progress(0, _title(groups[0]), "importing", 0.0)
         cases = [case for group in groups for case in group.cases]
         errors = {id(cases[index]): error for index, error in pool.check(cases).items()}
+        pace = pace_of(cases[0], len(groups[0].cases) > 1)
         run = Run(
             os.urandom(8).hex(),
             redact({**describe_machine(), **pool.environment(cases[0])}),
             datetime.now(timezone.utc).isoformat(timespec="seconds"),
             redact(self.command, self._secrets),
-            {**vars(self.plan.effort), "time": self.plan.effort.budget, **vars(self.plan.rules)},
+            {**vars(self.plan.effort), "time": self.plan.effort.time or pace.budget, **vars(self.plan.rules)},
         )
         self.record.runs.append(run)
         journal.append(Record([run]))
@@ -128,7 +130,9 @@ class Sweep:
         else:
             outcome = measure(cases)
         environments = [redact(pool.environment(case)) for case in cases]
-        context = Context(run, plan.key(group), group.changes, group.swept, plan.effort, plan.rules, self._secrets)
+        context = Context(
+            run, plan.key(group), group.changes, group.swept, plan.effort, plan.rules, self._secrets, group.known
+        )
         part = analyse_group(cases, environments, outcome, context)
         pool.forget()
         for trace in outcome.traces:
@@ -138,6 +142,8 @@ class Sweep:
 
 
 def _title(group: Group) -> str:
+    if group.cases[0].workload == "op":
+        return f"{group.cases[0].model.rpartition(':')[2]} {operator_words(group.cases[0].params)}"
     given = {**group.cases[0].given(), **group.cases[0].params}
     return " ".join(f"{name}={given[name]}" for name in group.swept if name in given) or group.cases[0].model
 

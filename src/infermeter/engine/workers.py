@@ -10,7 +10,7 @@ from infermeter.errors import UsageError
 from infermeter.record import Error
 
 #: Workloads with work to do once for a case, whatever the runtime.
-PLANNED = ("generate", "layers")
+PLANNED = ("generate", "layers", "op")
 
 
 class Failure(Exception):
@@ -53,6 +53,12 @@ class Workers(Protocol):
 
     def busy(self) -> float:
         """A running total of CPU seconds used by anyone but the controller."""
+
+
+def unless_skipped(conversion: dict[str, Any] | None) -> dict[str, Any] | None:
+    if conversion and "skipped" in conversion:
+        raise Failure(Error("unsupported", conversion["skipped"], "check"))
+    return conversion
 
 
 def unwrap(reply: dict[str, Any], phase: str, stderr: list[str] | None = None) -> dict[str, Any]:

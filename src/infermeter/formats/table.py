@@ -16,7 +16,7 @@ WIDTH = 100
 _COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"}
 _GAP = "  "
 # Columns that a narrow terminal does without, in this order.
-_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after", "output")
+_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after", "output", "bound", "GB/s")
 
 
 def write(record: Record, view: View = PLAIN_VIEW) -> str:

@@ -17,9 +17,10 @@ from infermeter.case import DEFAULT_BATCH, DEFAULT_SEED, DEFAULT_SEQ, Case, flag
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import Loaded, Program
 from infermeter.models.seeding import seed_everything
+from infermeter.operators import parameters_of
 
 # What a factory can ask for by name, and what it gets if neither it nor the user has a value.
-_OFFERED = {
+OFFERED = {
     "batch": DEFAULT_BATCH,
     "seq": DEFAULT_SEQ,
     "seed": DEFAULT_SEED,
@@ -54,7 +55,7 @@ def _put_on_path(file: Path) -> None:
 
 
 @cache
-def _module(file: Path) -> Any:
+def module_of(file: Path) -> Any:
     _put_on_path(file)
     # Under its own name where that is free, so that pickling and sibling imports find it.
     name = file.stem if file.stem not in sys.modules and "." not in file.stem else "__factory__"
@@ -70,10 +71,10 @@ def _module(file: Path) -> Any:
     return module
 
 
-def _function(case: Case) -> Callable[..., Any]:
+def function_of(case: Case) -> Callable[..., Any]:
     file, name = split(case.model)
     seed_everything(case.seed or DEFAULT_SEED)
-    module = _module(file)
+    module = module_of(file)
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         own = [n for n, v in vars(module).items() if callable(v) and getattr(v, "__module__", "") == module.__name__]
@@ -84,9 +85,7 @@ def _function(case: Case) -> Callable[..., Any]:
 def _arguments(case: Case, function: Callable[..., Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """What to call the factory with, and which case fields it then works with."""
     name = split(case.model)[1]
-    parameters = inspect.signature(function).parameters.values()
-    named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    named, takes_any = parameters_of(function)
     given = case.given()
     if case.workload == "generate":  # these size the prompt, which is ours to make
         given = {key: value for key, value in given.items() if key in named or key not in _SIZE_A_PROMPT}
@@ -94,31 +93,31 @@ def _arguments(case: Case, function: Callable[..., Any]) -> tuple[dict[str, Any]
         if option in given:
             raise UsageError(f"{flag(option)} does not reach a factory. Pass it with --set {option}=VALUE.")
     for key in case.params:
-        if key in _OFFERED:
+        if key in OFFERED:
             raise UsageError(f"--set {key} has an option of its own. Use {flag(key)}.")
         if key not in named and not takes_any:
-            raise UsageError(f"{name} has no parameter {key} for --set. {suggestion(key, set(named) - set(_OFFERED))}")
+            raise UsageError(f"{name} has no parameter {key} for --set. {suggestion(key, set(named) - set(OFFERED))}")
     for size in ("batch", "seq"):
         if size in given and size not in named and not takes_any:
             raise UsageError(f"{name} has no parameter {size}, so {flag(size)} would do nothing. Add one to it.")
     arguments = dict(case.params)
-    arguments.update({key: given[key] for key in _OFFERED if key in given and (key in named or takes_any)})
+    arguments.update({key: given[key] for key in OFFERED if key in given and (key in named or takes_any)})
     for key, default in named.items():
         if key not in arguments and default is inspect.Parameter.empty:
-            if key not in _OFFERED:
+            if key not in OFFERED:
                 raise UsageError(f"{name} needs a value for {key}. Give it with --set {key}=VALUE.")
-            arguments[key] = _OFFERED[key]
-    used = {key: arguments.get(key, named.get(key)) for key in _OFFERED}
-    return arguments, {key: value for key, value in used.items() if isinstance(value, type(_OFFERED[key]))}
+            arguments[key] = OFFERED[key]
+    used = {key: arguments.get(key, named.get(key)) for key in OFFERED}
+    return arguments, {key: value for key, value in used.items() if isinstance(value, type(OFFERED[key]))}
 
 
 def check(case: Case) -> None:
-    _arguments(case, _function(case))
+    _arguments(case, function_of(case))
 
 
 def load(case: Case) -> Loaded:
     """A factory gets the shape, so all its work is done here, anew in each process."""
-    function = _function(case)
+    function = function_of(case)
     arguments, facts = _arguments(case, function)
     seed_everything(facts.get("seed", case.seed or DEFAULT_SEED))
     start = time.perf_counter()

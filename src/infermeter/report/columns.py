@@ -43,14 +43,21 @@ def percentile(name: str, which: str) -> Column:
     return cell
 
 
-def rate(name: str, unit: str, scale: float = 1.0) -> Column:
+def rate(name: str, unit: str, scale: float = 1.0, digits: int = 0) -> Column:
     def cell(result: Result) -> str:
         found = result.metrics.get(name, NONE)
         if found.value is None or found.unit != unit:
             return ""
-        return ("~" if found.basis == "estimated" else "") + number(found.value * scale, supported_digits(found))
+        return ("~" if found.basis == "estimated" else "") + number(
+            found.value * scale, digits or supported_digits(found)
+        )
 
     return cell
+
+
+def bound(result: Result) -> str:
+    kind, share = (result.setup or {}).get("bound"), result.metrics.get("ceiling_share", NONE).value
+    return f"{kind} {rough_percent(share)}" if kind and share is not None else ""
 
 
 def count(name: str) -> Column:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import median
 
 from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.analysis.verdicts import estimate_of, sentence
@@ -14,8 +16,9 @@ from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
+_MOST_ADVISED = 4
 _OTHER_METRICS = {"peak_memory": "memory", "peak_device_memory": "GPU memory", "energy": "energy"}
-_PHASES = {"prefill": "prefill", "ttft": "first token", "decode_step": "decode step"}
+_PHASES = {"prefill": "prefill", "ttft": "first token", "decode_step": "decode step", "device_time": "device time"}
 
 
 def _sentence(comparison: Comparison) -> str:
@@ -68,6 +71,14 @@ def _closing(comparisons: list[Comparison], phases: list[Comparison]) -> Iterato
         yield Line(f"Gate passed: not more than {percent(gate.threshold)} slower.", "good", 1)
 
 
+def _tally(comparisons: list[Comparison]) -> Iterator[Line]:
+    counts = Counter(each.verdict for each in comparisons)
+    yield Line(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()) + ".", depth=1)
+    if times := [each.more_time for each in comparisons if each.more_time]:
+        more = number(median(times), 2)
+        yield Line(f"About {more} s more --time would probably settle half of the open cases.", "doubt", 1)
+
+
 class _Sections:
     def __init__(self, record: Record, labels: Labels) -> None:
         self._labels = labels
@@ -80,10 +91,10 @@ class _Sections:
     def _phases(self, each: Comparison) -> list[Comparison]:
         return [found for metric in _PHASES if (found := self._other(each, metric))]
 
-    def _all_notes(self, each: Comparison) -> Iterator[tuple[str, Tone]]:
+    def _all_notes(self, each: Comparison, advise: bool = True) -> Iterator[tuple[str, Tone]]:
         """Advice on time is given once, for the verdict that needs the most."""
         phases = self._phases(each)
-        yield from _notes(replace(each, more_time=max(one.more_time or 0.0 for one in (each, *phases))))
+        yield from _notes(replace(each, more_time=advise * max(one.more_time or 0.0 for one in (each, *phases))))
         for phase in phases:
             notes = _notes(replace(phase, more_time=None, findings=[]))
             yield from ((f"{_PHASES[phase.metric].capitalize()}: {text}", tone) for text, tone in notes)
@@ -134,16 +145,28 @@ class _Sections:
         summary, phases = summarise(comparisons), [phase for each in comparisons for phase in self._phases(each)]
         worst = next(each for each in comparisons if each.candidate == summary.worst)
         by_phase = ([phase for phase in phases if phase.metric == metric] for metric in _PHASES)
-        notes = ((self._case(each), *note) for each in comparisons for note in self._all_notes(each))
+        many = len(comparisons) > _MOST_ADVISED
+        notes = [(self._case(each), *note) for each in comparisons for note in self._all_notes(each, not many)]
         return [
             Line(self._title(comparisons[0]), "title"),
             self._table(comparisons, _OTHER_METRICS),
             *(self._table(found, {}) for found in by_phase if found),
+            *(_tally(comparisons) if many else ()),
             Line(f"Geometric mean of {summary.cases} cases: {summary.sentence}", depth=1),
             Line(f"Worst case, {self._case(worst)}: {_sentence(worst)}", depth=1),
             *_closing(comparisons, phases),
-            *(Line(f"{case}: {text}", tone, 1) for case, text, tone in notes),
+            *_told_once(notes),
         ]
+
+
+def _told_once(notes: list[tuple[str, str, Tone]]) -> Iterator[Line]:
+    """What many cases have to say in the same words."""
+    cases: dict[tuple[str, Tone], list[str]] = {}
+    for case, text, tone in notes:
+        cases.setdefault((text, tone), []).append(case)
+    for (text, tone), names in cases.items():
+        few = len(names) <= _MOST_ADVISED or tone == "bad"
+        yield Line(f"{'; '.join(names) if few else f'{len(names)} cases'}: {text}", tone, 1)
 
 
 def comparison_sections(record: Record, labels: Labels) -> list[Section]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from itertools import takewhile
 from statistics import median
 
 from infermeter.record import Result
+from infermeter.rows import FUSED
 
 # A block that is this much slower or faster than its like, and surely so, keeps a line of its own.
 _STANDS_OUT = 1.25
-_NUMBER = re.compile(r"(?<![^\s._#])\d+(?![^\s.)])")
+_NUMBER = re.compile(r"(?<![^\s._#])\d+(?![^\s.):])")
 
 
 def label_of(row: Result) -> str:
@@ -18,7 +20,12 @@ def label_of(row: Result) -> str:
         return str(row.case.get("layer") or "(the model itself)")
     if row.kind == "gap":
         return "(between layers)"
-    return f"(fused: {row.case['fused']})" if "fused" in row.case else "(unmapped)"
+    if "fused" not in row.case:
+        return "(unmapped)"
+    paths = str(row.case["fused"]).split(FUSED)
+    steps = (path.split(".")[:-1] for path in paths)
+    stem = ".".join(name for name, *_ in takewhile(lambda names: len(set(names)) == 1, zip(*steps)))
+    return f"(fused: {stem}{stem and ': '}{FUSED.join(path[len(stem) + bool(stem) :] for path in paths)})"
 
 
 def type_of(row: Result) -> str:
@@ -107,7 +114,7 @@ class Branch:
 def as_tree(folds: list[Fold]) -> list[tuple[int, Branch]]:
     """Each line with its depth. Neighbours share a parent's line; a parent of one is joined to its child."""
     root = Branch("")
-    for fold in folds:
+    for fold in sorted(folds, key=lambda each: each.rows[0].kind != "layer" and not each.name):
         *parents, last = fold.label.split(".") if fold.rows[0].kind == "layer" and not fold.name else [fold.label]
         here = root
         for name in parents:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from infermeter.case import SIZES
+from infermeter.case import SIZES, operator_words
 from infermeter.digits import setting
 from infermeter.record import Record, Result, flat_case
 
 _LONGEST_CELL = 40
+_BARE = ("operator", "parameters")
 _HEADERS = {"prompt_tokens": "prompt", "new_tokens": "new", "concurrency": "streams"}
 
 
@@ -16,11 +17,20 @@ def short_name(key: str) -> str:
     return key.removeprefix("params.").removeprefix("env.").removeprefix("dim.")
 
 
+def _told(result: Result) -> dict[str, Any]:
+    """Operators have few parameters in common, so those share one column."""
+    case = dict(result.case)
+    if result.kind != "operator" or not isinstance(case.get("params"), dict):
+        return flat_case(case)
+    name = setting(case.pop("operator", "")) + " backward" * (case.pop("direction", None) == "backward")
+    return {"operator": name, "parameters": operator_words(case.pop("params")), **flat_case(case)}
+
+
 class Labels:
     """The key columns of a record's tables, and what all its baselines share."""
 
     def __init__(self, record: Record) -> None:
-        self._cases = {result.id: flat_case(result.case) for result in record.results}
+        self._cases = {result.id: _told(result) for result in record.results}
         baselines = [result for result in record.results if not result.side] or record.results
         self.shared: dict[str, Any] = {}
         self.keys = []
@@ -62,7 +72,7 @@ class Labels:
 
     def case_words(self, result: Result, without: str = "") -> str:
         pairs = zip(map(short_name, self.keys), self.case_cells(result))
-        return " ".join(f"{name}={cell}" for name, cell in pairs if cell and name != without)
+        return " ".join(c if name in _BARE else f"{name}={c}" for name, c in pairs if c and name != without)
 
     def words(self, result: Result, without: str = "") -> str:
         run = f"run={self._runs[result.run]}" if self._runs else ""

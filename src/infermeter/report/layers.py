@@ -6,7 +6,7 @@ from infermeter.analysis.verdicts import estimate_of, sentence
 from infermeter.digits import quantity, rough_percent, setting
 from infermeter.effort import View
 from infermeter.record import Comparison, Record, Result
-from infermeter.report.columns import NONE, figure, metric, percentile, spread
+from infermeter.report.columns import NONE, bound, figure, metric, percentile, spread
 from infermeter.report.folding import Fold, as_tree, by_type, folded, label_of, seconds_of, type_of
 from infermeter.report.labels import Labels, clipped
 from infermeter.report.page import Line, Section, Table, Tone
@@ -35,11 +35,6 @@ def folds_of(rows: list[Result], view: View, by_time: bool = True) -> list[Fold]
     return by_type(rows) if view.by_type else [Fold([row]) for row in rows] if view.unfold else folded(rows, by_time)
 
 
-def _bound(row: Result) -> str:
-    bound, share = (row.setup or {}).get("bound"), row.metrics.get("ceiling_share", NONE).value
-    return f"{bound} {rough_percent(share)}" if bound and share is not None else ""
-
-
 def _tree(rows: list[Result], view: View) -> Table:
     lines, total = as_tree(folds_of(rows, view)), sum(map(seconds_of, rows)) or 1.0
     cells = []
@@ -53,7 +48,7 @@ def _tree(rows: list[Result], view: View) -> Table:
             quantity(branch.seconds, "s") if branch.seconds else "-",
             rough_percent(share) if share else "",
             "#" * round(share * _BAR) if fold else "",
-            _bound(one) if one else "",
+            bound(one) if one else "",
         ])  # fmt: skip
     tones: list[Tone] = ["" if branch.fold and branch.fold.rows[0].kind == "layer" else "aside" for _, branch in lines]
     header = ["layer", "count", *_TIMES, "total", "share", "", "bound, of ceiling"]
@@ -69,7 +64,7 @@ def _shape(row: Result, name: str) -> str:
 
 def _sizes(rows: list[Result], view: View) -> Section:
     """Of one layer in each fold. The first tensor that goes in and that comes out is shown."""
-    layers = [fold for fold in folds_of([row for row in rows if row.kind == "layer"], view, by_time=False)]
+    layers = folds_of([row for row in rows if row.kind == "layer"], view, by_time=False)
     counts = {"params": "parameters", "FLOPs": "flops", "moved": "bytes_moved", "output": "activation_bytes"}
     if view.by_type or not any(name in fold.typical.metrics for fold in layers for name in counts.values()):
         return []
@@ -109,7 +104,7 @@ def ceilings_line(result: Result) -> list[Line]:
         told = f"{quantity(found['compute'], 'FLOP/s', 2)}; {rates[0]} from memory, {rates[1]} from cache"
     except (LookupError, TypeError, ValueError):  # none was measured, or another writer's are not in this form
         return []
-    return [Line(f"Ceilings, as measured: {told}.", "aside")]
+    return [Line(f"Ceilings, as measured for {result.case.get('dtype') or 'float32'}: {told}.", "aside")]
 
 
 def layer_sections(record: Record, labels: Labels, view: View) -> list[Section]:
@@ -160,8 +155,9 @@ def change_sections(record: Record, labels: Labels, view: View) -> list[Section]
         rest = [each.verdict for each, _, _ in changes if all(each is not other for other, _, _ in shown)]
         counts = ", ".join(f"{rest.count(verdict)} {verdict}" for verdict in dict.fromkeys(rest))
         words = labels.words(results[parent]) if parent in results else ""
+        count = f"{len(moved) or 'none'} of {len(changes)} rows"
         sections.append([
-            Line(f"Which layer changed{words and ', at ' + words}: {len(moved) or 'none'} of {len(changes)} rows", "title"),
+            Line(f"Which layer changed{words and ', at ' + words}: {count}", "title"),
             _change_table(shown),
             *([Line(f"The other rows: {counts}. --unfold lists them.", "aside")] if rest else []),
         ])  # fmt: skip

@@ -7,6 +7,7 @@ from infermeter.record import Record, Result
 from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, spread
 from infermeter.report.generation import GENERATION, SERVING
 from infermeter.report.labels import Labels
+from infermeter.report.operators import OPERATORS, operator_legend
 from infermeter.report.page import Line, Section, Table, Tone
 
 _JOULES_IN_KWH = 3.6e6
@@ -25,7 +26,7 @@ _DETAILS = (
     {
         **{name: metric(name) for name in ("load", "export", "quantize", "lower", "compile")},
         "first call": metric("first_call"),
-        "warm-up": metric("warmup"),
+        "warm-up": lambda result: figure(result.metrics.get("warmup") if result.kind != "operator" else None),
         "inputs in": metric("input_transfer"),
         "outputs out": metric("output_transfer"),
         "weights": metric("weight_memory"),
@@ -52,7 +53,7 @@ def _table(results: list[Result], labels: Labels, columns: dict[str, Column]) ->
         return []
     rows = [[*labels.cells(result), *row] for result, row in filled]
     tones: list[Tone] = ["bad" if result.status == "failed" else "" for result, _ in filled]
-    return [Table([*labels.header, *columns], rows, tones, len(labels.header)).without_empty_columns()]
+    return [Table([*labels.header, *columns], rows, tones, len(labels.header), ("parameters",)).without_empty_columns()]
 
 
 def _best(record: Record, labels: Labels) -> list[Line]:
@@ -78,6 +79,8 @@ def _legend(results: list[Result]) -> list[Line]:
 
 
 def _main_tables(result: Result) -> tuple[dict[str, Column], ...]:
+    if result.kind == "operator":
+        return OPERATORS
     if "url" in result.case or "requests" in result.metrics:
         return SERVING
     return GENERATION if "ttft" in result.metrics or "new_tokens" in result.case else _CALL
@@ -86,11 +89,11 @@ def _main_tables(result: Result) -> tuple[dict[str, Column], ...]:
 def result_sections(record: Record, labels: Labels) -> list[Section]:
     main = [
         section
-        for tables in (_CALL, GENERATION, SERVING)
+        for tables in (_CALL, GENERATION, SERVING, OPERATORS)
         for columns in tables
         if (section := _table([each for each in record.results if _main_tables(each) is tables], labels, columns))
     ]
-    main[:1] = [[*(main[0] if main else ()), *_best(record, labels)]]
+    main[:1] = [[*(main[0] if main else ()), *_best(record, labels), *operator_legend(record.results)]]
     details = [section for columns in _DETAILS if (section := _table(record.results, labels, columns))]
     last = [*details[-1], *_legend(record.results)] if details else []
     return [*main, *details[:-1], last]

@@ -13,6 +13,10 @@ from infermeter.report.labels import Labels, clipped
 from infermeter.report.layers import rows_by_parent
 from infermeter.report.page import Line, Section, Table
 
+_LEGEND = "Below the knee a fixed cost is most of the time. Times are predicted, between measured batches only."
+_ERROR = "The error is the median one for a measured batch that was left out."
+_NO_ERROR = "A third batch would show their error."
+
 
 def _row(label: str, members: list[Scaling], batches: list[int]) -> list[str]:
     """A fold's times are those of one member, and its knee is the middle one of theirs."""
@@ -47,13 +51,7 @@ def scaling_sections(record: Record, labels: Labels, view: View) -> list[Section
         rows.append(_row("(whole model)", [whole], batches))
         table = Table(["", "knee", *(f"at {batch}" for batch in batches), "error"], rows, [""] * len(rows), 1, ("",))
         among = labels.words(first, without="batch")
-        sections.append([
-            Line(f"Over the batch{among and ', for ' + among}", "title"),
-            table.without_empty_columns(),
-            Line(
-                "Below the knee a fixed cost is most of the time. The times are predicted, between measured batches only; "
-                + ("the error is the median one of a measured batch that was left out." if whole.errors else "a third batch would show their error."),
-                "aside",
-            ),
-        ])  # fmt: skip
+        title = Line(f"Over the batch{among and ', for ' + among}", "title")
+        legend = Line(f"{_LEGEND} {_ERROR if whole.errors else _NO_ERROR}", "aside")
+        sections.append([title, table.without_empty_columns(), legend])
     return sections

@@ -10,7 +10,8 @@ from infermeter.effort import PLAIN_VIEW, View
 from infermeter.record import Record, Result
 from infermeter.report.comparisons import comparison_sections
 from infermeter.report.labels import Labels, short_name
-from infermeter.report.layers import change_sections, layer_sections
+from infermeter.report.layers import ceilings_line, change_sections, layer_sections
+from infermeter.report.operators import skipped_section
 from infermeter.report.page import Line, Page, Section
 from infermeter.report.results import result_sections
 from infermeter.report.scaling import scaling_sections
@@ -50,7 +51,10 @@ def _chapters(record: Record) -> list[Record]:
 
 
 def _chapter(record: Record, view: View) -> Page:
-    wholes = replace(record, results=[result for result in record.results if not result.parent])
+    skipped = [result for result in record.results if not result.parent and result.status == "skipped"]
+    wholes = replace(record, results=[each for each in record.results if not each.parent and each.status != "skipped"])
+    if skipped and not wholes.results:
+        return [skipped_section(skipped)]
     labels = Labels(wholes)
     sections: Page = [
         _heading(wholes, labels),
@@ -58,8 +62,10 @@ def _chapter(record: Record, view: View) -> Page:
         *change_sections(record, labels, view),
         *layer_sections(record, labels, view),
         *result_sections(wholes, labels),
+        [*dict.fromkeys(line for each in wholes.results if each.kind == "operator" for line in ceilings_line(each))],
         *scaling_sections(record, labels, view),
         [line for result in wholes.results for line in _failure(result, labels)],
+        skipped_section(skipped),
         _findings(wholes, labels),
     ]
     return [section for section in sections if section]
@@ -79,7 +85,8 @@ def _heading(record: Record, labels: Labels) -> Section:
     if not record.results:
         return [Line("No results.")]
     shared = {key: value for key, value in labels.shared.items() if _USUAL.get(key) != value}
-    title = setting(shared.pop("model", f"{len(record.results)} results"))
+    named = [setting(shared.pop(key)) for key in ("model", "suite", "operator", "parameters") if key in shared]
+    title = " ".join(named).strip() or f"{len(record.results)} results"
     settings = ", ".join(_words(key, value) for key, value in shared.items())
     machines = {_machine(run.environment) for run in record.runs}
     return [Line(title, "title"), *(Line(text, "aside") for text in (settings, *sorted(machines)) if text)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,11 +22,18 @@ from infermeter.tensors import map_tensors
 IMPORTS = ("torch",)
 
 
-def start(case: Case, program: Program, transform: Callable[[Any], Any] = lambda function: function) -> Runner:
+def start(
+    case: Case,
+    program: Program,
+    transform: Callable[[Any], Any] = lambda function: function,
+    device: Any = None,
+    inferring: bool = True,
+) -> Runner:
+    """`device` is where the program is known to run. Unless it is `inferring`, it may need gradients."""
     weights = list(module_weights(program.function)) if is_module(program.function) else []
     tensors = [*weights, *filter(torch.is_tensor, tensor_inputs(program).values())]
     placed = next((each.device for each in tensors if each.device.type != "cpu"), None)
-    device = _device(case.device) if case.device else placed or device_in_use()
+    device = device_named(case.device) if case.device else device or placed or device_in_use()
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if weights and case.device:
@@ -42,7 +49,7 @@ def start(case: Case, program: Program, transform: Callable[[Any], Any] = lambda
             threads(case.threads),
             precision(case.matmul_precision, device),
             _evaluating(program.function),
-            torch.inference_mode(),
+            torch.inference_mode() if inferring else nullcontext(),
         ):
             yield
 
@@ -64,7 +71,7 @@ def start(case: Case, program: Program, transform: Callable[[Any], Any] = lambda
     return runner if device.type == "cpu" else replace(runner, to_host=partial(move, device="cpu"))
 
 
-def _device(name: str) -> Any:
+def device_named(name: str) -> Any:
     device = torch.device(name)
     if device.type != "cuda":
         return device

@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import random
 from contextlib import suppress
+from functools import cache
 
 # glibc keeps up to 7 free blocks of each size at hand. Python's allocator serves the sizes under 512.
 _SIZE_STEP, _LARGEST_RECYCLED, _KEPT_AT_HAND, _LARGEST_OF_PYTHONS = 16, 1040, 7, 512
 _padding: list[bytes] = []
 
 
+@cache
 def shuffle_heap() -> None:
-    """Take the free blocks, and a random number more, for good: well under a megabyte."""
+    """Once in a process, take the free blocks, and a random number more, for good: well under a megabyte."""
     chance = random.Random()
     sizes = [*range(8, _LARGEST_RECYCLED, _SIZE_STEP)] * _KEPT_AT_HAND
     sizes += [chance.randrange(1, 1 << bits) for bits in range(5, 17) for _ in range(3)]

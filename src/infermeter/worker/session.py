@@ -59,6 +59,7 @@ class Session:
         gc.disable()  # importing makes little garbage, and looking for it takes a third of the time
         try:
             models.source(source).preload(Case(**case))
+            workload(case["workload"])
         finally:
             gc.freeze()
             gc.enable()
@@ -86,6 +87,20 @@ class Session:
     def convert(self, job: dict[str, Any], inputs: str) -> Reply:
         wanted = self._job(**job)
         return {"conversion": workload(wanted.case.workload).convert(wanted, Path(inputs))}
+
+    def operators(self, job: dict[str, Any]) -> Reply:
+        from infermeter.workloads.op.listing import entries
+
+        return {"entries": entries(self._job(**job))}
+
+    def release(self) -> Reply:
+        """Get ready to serve another operator."""
+        from infermeter.workloads.op import release
+
+        self._runner, self._restart, self._peak = Runner(tuple), None, 0
+        gc.collect()
+        release()
+        return {}
 
     def prepare(self, job: dict[str, Any], conversion: dict[str, Any] | None, fingerprint: bool) -> Reply:
         wanted = self._job(**job)

@@ -55,6 +55,8 @@ class Counter(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.flops = self.operators = 0
+        #: The operators that are not views.
+        self.kernels = 0
         #: Bytes of embedding tables that were passed in, and not read.
         self.unread = 0
 
@@ -62,6 +64,7 @@ class Counter(TorchDispatchMode):  # type: ignore[misc]
         output = operator(*args, **(kwargs or {}))
         packet = getattr(operator, "overloadpacket", operator)
         self.operators += 1
+        self.kernels += not getattr(operator, "is_view", False)
         if packet.__name__ in _FORMULAS:
             self.flops += _FORMULAS[packet.__name__](*args)
         elif packet in flop_registry:

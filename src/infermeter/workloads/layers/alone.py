@@ -1,4 +1,4 @@
-"""For a compiler, which leaves no trace of the layers: each is compiled alone, and run on the inputs that it really gets."""
+"""A compiler leaves no trace of the layers, so each is compiled alone, and run on the inputs that it really gets."""
 
 from __future__ import annotations
 

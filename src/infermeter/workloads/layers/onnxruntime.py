@@ -50,12 +50,12 @@ def split(events: list[dict[str, Any]], rows: dict[str, str]) -> list[Pass]:
     starts, ends = [run["ts"] for run in runs], [run["ts"] for run in runs]
     passes: list[Pass] = [{_GAP: []} for _ in runs]
     for event in sorted((e for e in events if e.get("name", "").endswith(_KERNEL)), key=lambda e: (e["ts"], -e["dur"])):
-        run = bisect_right(starts, event["ts"]) - 1
-        if run < 0 or event["ts"] + event["dur"] < ends[run]:
+        at = bisect_right(starts, event["ts"]) - 1
+        if at < 0 or event["ts"] + event["dur"] < ends[at]:
             continue  # inside a branch or a loop, whose own node holds its time
-        passes[run][_GAP].append(max(0, event["ts"] - ends[run]))
-        passes[run].setdefault(rows.get(event["name"].removesuffix(_KERNEL), UNMAPPED), []).append(event["dur"])
-        ends[run] = event["ts"] + event["dur"]
+        passes[at][_GAP].append(max(0, event["ts"] - ends[at]))
+        passes[at].setdefault(rows.get(event["name"].removesuffix(_KERNEL), UNMAPPED), []).append(event["dur"])
+        ends[at] = event["ts"] + event["dur"]
     for spans, run, end in zip(passes, runs, ends):
         spans[_GAP].append(max(0, run["ts"] + run["dur"] - end))
     return [{name: [sum(micros) / 1e6] for name, micros in spans.items()} for spans in passes]

@@ -20,7 +20,7 @@ def stacked(passes: list[Pass]) -> dict[str, list[list[float]]]:
 
 
 def beside(runner: Runner, take: Callable[[bool], Pass]) -> Runner:
-    """`take` is told whether its pass counts. The two swap places each time, so neither always finds the caches warm."""
+    """`take` is told whether its pass counts. The two swap places, so neither always finds the caches warm."""
     swapped = False
 
     def sample(wanted: Wanted) -> Samples:
@@ -44,7 +44,7 @@ def beside(runner: Runner, take: Callable[[bool], Pass]) -> Runner:
 
 
 def in_turn(names: list[str], calls: list[Callable[[], Any]]) -> Callable[[bool], Pass]:
-    """A pass through layers that were compiled apart, in the model's order, so that each finds the caches as it would."""
+    """Layers that were compiled apart run in the model's order, so that each finds the caches as it would."""
 
     def take(timed: bool) -> Pass:
         spans: Pass = {}

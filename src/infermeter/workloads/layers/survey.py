@@ -117,7 +117,9 @@ def take(model: Any, run: Callable[[], Any], case: Case, keep_inputs: bool) -> S
             "arguments": _arguments(module),
             "input_shapes": [list(each.shape) for each in inputs],
             "parameters": sum(each.numel() for each in module.parameters()),
-            **dict.fromkeys(("calls", "flops", "operators", "weight_bytes", "input_bytes", "output_bytes"), 0),
+            **dict.fromkeys(
+                ("calls", "flops", "operators", "kernels", "weight_bytes", "input_bytes", "output_bytes"), 0
+            ),
         }
 
     def watching(part: Part, module: Any) -> Forward:
@@ -133,7 +135,7 @@ def take(model: Any, run: Callable[[], Any], case: Case, keep_inputs: bool) -> S
             found.order.append(places[part.path])
             if keep_inputs:
                 found.calls.append(Call(places[part.path], module, *map_tensors((args, kwargs), _copy)))
-            inside, before = True, (counter.flops, counter.operators, counter.unread)
+            inside, before = True, (counter.flops, counter.operators, counter.unread, counter.kernels)
             try:
                 output = forward(*args, **kwargs)
             finally:
@@ -142,6 +144,7 @@ def take(model: Any, run: Callable[[], Any], case: Case, keep_inputs: bool) -> S
             layer["calls"] += 1
             layer["flops"] += counter.flops - before[0]
             layer["operators"] += counter.operators - before[1]
+            layer["kernels"] += counter.kernels - before[3]
             layer["weight_bytes"] += max(0, bytes_of(list(module_weights(module))) - counter.unread + before[2])
             layer["input_bytes"] += bytes_of(inputs)
             layer["output_bytes"] += bytes_of(outputs)

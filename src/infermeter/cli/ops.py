@@ -1,0 +1,62 @@
+"""`infermeter ops`."""
+
+from typing import Annotated, Any, Optional
+
+import typer
+
+from infermeter.case import OPTIONS, options_of
+from infermeter.cli.measuring import Resume, Verbose, Versus, measure
+from infermeter.cli.options import Format, Output, given, with_options
+from infermeter.cli.output import print_page
+from infermeter.effort import Effort, Rules, declared
+
+
+@with_options(options_of("ops"), declared(Effort), declared(Rules))
+def ops(
+    pattern: Annotated[
+        Optional[str], typer.Argument(metavar="[PATTERN]", help="A part of an operator's name, or a glob.")
+    ] = None,
+    suite: Annotated[
+        Optional[str], typer.Option("--suite", metavar="FILE.py", help="Your operators. Default: the built-in ones.")
+    ] = None,
+    tag: Annotated[
+        Optional[list[str]],
+        typer.Option("--tag", metavar="TAG", help="A tag, or all. Default: short if built in, else all."),
+    ] = None,
+    from_model: Annotated[
+        Optional[str], typer.Option("--from", metavar="MODEL", help="The operators that this model calls.")
+    ] = None,
+    listing: Annotated[bool, typer.Option("--list", help="List the cases, and measure nothing.")] = False,
+    vs: Versus = None,
+    *,
+    format: Format = None,
+    output: Output = None,
+    resume: Resume = False,
+    verbose: Verbose = False,
+    **options: Any,
+) -> None:
+    """Time operators: the built-in ones, your own, or those that a model calls.
+
+    --device and --direction select cases. --dtype and --set replace declared values.
+
+    \b
+    Examples:
+      infermeter ops fake_quantize
+      infermeter ops --suite my_ops.py --python ../before/bin/python --vs python=../after/bin/python
+      infermeter ops naive --suite my_ops.py --vs op=blocked
+      infermeter ops --from FacebookAI/roberta-base --seq 128 --random-weights
+    """
+    from infermeter.engine.operators import Selection, plan_operators
+    from infermeter.engine.plan import parse_request
+    from infermeter.engine.pool import open_pool
+    from infermeter.formats import choose_format
+    from infermeter.report.listing import listing_page
+
+    request = parse_request(given(options, OPTIONS), vs or [], "ops")
+    choose_format(format, output)
+    with open_pool(request.effort.timeout, verbose) as pool:
+        plan = plan_operators(Selection(pattern, suite, tag or (), from_model), request, pool.operators)
+        if listing:
+            print_page(listing_page([(group.cases[0], group.known, group.changes[1:]) for group in plan.groups]))
+        else:
+            measure(plan, format, output, resume, verbose, pool)

@@ -1,0 +1,172 @@
+"""One operator, forward or backward, called over and over on the same inputs."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from infermeter.case import DTYPES, Case
+from infermeter.errors import Unsupported
+from infermeter.models import Loaded, Program, is_module, suite
+from infermeter.operators import grids_of
+from infermeter.runtimes import Runner, Setup, libcuda, registry, tensor_inputs
+from infermeter.runtimes.python import bound
+from infermeter.tensors import is_torch_tensor
+from infermeter.workloads import Job, Prepared, call
+from infermeter.workloads.building import Built, build
+from infermeter.workloads.ceilings import ceilings
+from infermeter.workloads.op import backward, probe
+from infermeter.workloads.op.inputs import Fresh
+from infermeter.workloads.op.timing import timed
+
+_SHARED = {"peak_memory": "operators share their workers; use infermeter run"}
+
+
+def check(source: str, case: Case, free: int) -> None:
+    suite.check(case)
+
+
+def _converts(case: Case) -> bool:
+    return case.runtime not in (None, *registry.IN_PLACE)
+
+
+def _as_module(function: Any) -> Any:
+    import torch
+
+    class Operator(torch.nn.Module):  # type: ignore[misc]
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+    return Operator()
+
+
+def _make(live: bool, case: Case, loaded: Loaded) -> Program:
+    """What another runtime is to export is made on the host, and as a module."""
+    exported = _converts(case) and "torch" in sys.modules
+    program: Program = loaded.model
+    if not live or grids_of(program.function):  # else the live object is the operator itself
+        program = suite.build(replace(case, device="cpu") if exported and case.device else case, loaded)
+    if exported and not is_module(program.function) and any(map(is_torch_tensor, tensor_inputs(program).values())):
+        return replace(program, function=_as_module(program.function))
+    return program
+
+
+def _build(job: Job, fingerprint: bool) -> Built:
+    built = build(job, fingerprint, partial(_make, job.live))
+    if built.case.device and is_module(built.program.function) and not _converts(built.case):
+        from infermeter.runtimes.torch import move
+
+        args, kwargs = move((built.program.args, built.program.kwargs), built.case.device)
+        moved = replace(built.program, function=built.program.function.to(built.case.device), args=args, kwargs=kwargs)
+        return replace(built, program=moved)
+    return built
+
+
+def _check_device(case: Case) -> None:
+    if (index := libcuda.gpu_index(case.device)) is None:
+        return
+    if "torch" in sys.modules and not _converts(case):
+        from infermeter.runtimes.torch import device_named
+
+        device_named(str(case.device))
+    else:
+        libcuda.describe_gpu(index)
+
+
+def convert(job: Job, inputs: Path) -> dict[str, Any]:
+    """What this machine or runtime cannot do is `skipped`."""
+    try:
+        _check_device(job.case)
+        return _convert(job, inputs)
+    except Unsupported as error:
+        return {"skipped": str(error)}
+
+
+def _convert(job: Job, inputs: Path) -> dict[str, Any]:
+    built = _build(job, fingerprint=_converts(job.case))
+    case, loaded = built.case, job.loaded or suite.load(job.case)
+    job.announce("probe")
+    seen = probe.take(built)
+    if case.graph and not (seen["library"] == "torch" and seen["device"] != "cpu" and not _converts(case)):
+        raise Unsupported("--graph replays the CUDA kernels that torch launches, and this case has none.")
+    work = {**seen.pop("work"), **suite.declared_work(case, loaded.model.function)}
+    facts: dict[str, Any] = {"work": work, "restored_inputs": bool(seen["written"]) or None}
+    conversion = {"in_place": True, "seen": seen, "facts": facts, "findings": seen.pop("findings")}
+    if _converts(case) and is_module(built.program.function):
+        if seen["written"] or case.direction == "backward":
+            raise Unsupported(f"{case.runtime} runs neither a backward pass nor an operator that writes its input.")
+        job.announce("export")
+        conversion.update(in_place=False, whole=call.convert_built(job, built, inputs))
+    elif _converts(case) and not hasattr(registry.runtime(str(case.runtime)), "start"):
+        raise Unsupported(f"{case.runtime} runs only operators that take torch tensors as their inputs.")
+    device = case.device if _converts(case) and case.device else seen["device"]
+    if any(work.values()) and (device == "cpu" or (seen["library"] == "torch" and not _converts(case))):
+        job.announce("ceilings")
+        dtype = seen["dtype"] if seen["dtype"] in DTYPES else "float32"
+        facts["ceilings"] = ceilings(device, dtype, case.threads or 1, case.matmul_precision, inputs.parent)
+    return conversion
+
+
+def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
+    assert conversion
+    told = Setup(conversion["facts"], findings=conversion["findings"], reasons=_SHARED)
+    if not conversion["in_place"]:
+        job.announce("compile")
+        whole = call.start_converted(job.case, conversion["whole"])
+        return Prepared(
+            timed(job.case, whole.runner, Fresh(Program(whole.runner.call)), None), whole.setup.merged(told)
+        )
+    built, seen = _build(job, fingerprint), conversion["seen"]
+    job.announce("setup")
+    runner, program, gpu = _start(job, built, seen)
+    written = seen["written"] if not backward.is_ours(built) else []
+    setup = built.setup.merged(runner.setup).merged(told)
+    return Prepared(timed(built.case, runner, Fresh(program, written), gpu), setup)
+
+
+def _start(job: Job, built: Built, seen: dict[str, Any]) -> tuple[Runner, Program, Any]:
+    """The runner; the program to time, which does not wait for torch's GPU; and that GPU, if it uses one.
+
+    The probe says what must be waited for. A worker that many cases share may have any library loaded.
+    """
+    case, program = built.case, built.program
+    if _converts(case) and not backward.is_ours(built):
+        runner = call.start(job, built)
+        return runner, Program(runner.call), None
+    facts = {"dtype": seen["dtype"], "device": seen["device"]}
+    if case.runtime == "torch-compile":
+        from infermeter.runtimes import torch_compile
+
+        program = replace(program, function=torch_compile.compiler(case)(program.function))
+    if backward.is_ours(built):
+        program = backward.of(program, seen["library"], bool(seen["written"]))
+    if seen["library"] == "jax":
+        launch, wait = bound(program), sys.modules["jax"].block_until_ready
+        program = Program(lambda: wait(launch()))
+    if seen["library"] != "torch" and case.runtime != "torch-compile":
+        return Runner(bound(program), Setup(facts)), program, None
+    import torch
+
+    from infermeter.runtimes import torch as eager
+
+    device = torch.device(seen["device"])
+    inferring = is_module(built.program.function) and not backward.is_ours(built) and case.runtime != "python"
+    runner = eager.start(replace(case, device=None), built.program, device=device, inferring=inferring)
+    runner = replace(runner, setup=runner.setup.merged(Setup({**facts, "runtime": job.case.runtime or "torch"})))
+    if case.runtime == "torch-compile":
+        runner = torch_compile.watched(case, runner)
+    return runner, program, device if device.type == "cuda" else None
+
+
+def release() -> None:
+    """Undo what a case may have left behind in its worker."""
+    if torch := sys.modules.get("torch"):
+        torch.set_default_dtype(torch.float32)
+        torch.set_grad_enabled(True)
+        if "torch._dynamo" in sys.modules:
+            torch._dynamo.reset()  # else it would stop compiling after a few shapes
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()

@@ -1,0 +1,95 @@
+"""One untimed call, to learn what an operator runs on, what it writes, and how much work it does."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext
+from typing import Any
+
+from infermeter.models import is_module, module_weights
+from infermeter.runtimes import tensor_inputs
+from infermeter.runtimes.python import bound
+from infermeter.tensors import is_tensor, is_torch_tensor, leaves
+from infermeter.workloads.building import Built
+from infermeter.workloads.op import backward
+from infermeter.workloads.op.inputs import copy_of, is_same, restore, writable
+
+_ZEROS = "An input is all zeros, on which hardware and libraries can run at another speed. Fill it with random values."
+
+
+def _library(arrays: list[Any]) -> str | None:
+    if any(map(is_torch_tensor, arrays)):
+        return "torch"
+    jax = sys.modules.get("jax")
+    return "jax" if jax and any(isinstance(each, jax.Array) for each in arrays) else None
+
+
+def _device(arrays: list[Any], told: str | None) -> str:
+    torch = sys.modules.get("torch")
+    placed = [str(each.device) for each in arrays if is_torch_tensor(each) and each.device.type != "cpu"]
+    if not arrays and torch and torch.cuda.is_initialized() and torch.cuda.memory_allocated():
+        placed.append(f"cuda:{torch.cuda.current_device()}")
+    jax = sys.modules.get("jax")
+    on_jax = (device for each in arrays if jax and isinstance(each, jax.Array) for device in each.devices())
+    placed += [f"cuda:{device.id}" for device in on_jax if device.platform != "cpu"]
+    return placed[0] if placed else "cpu" if arrays else told or "cpu"
+
+
+def _dtype(arrays: list[Any]) -> str | None:
+    """That of the largest floating array, or else of the largest."""
+    ranked = sorted(arrays, key=lambda each: ("float" in str(each.dtype), _bytes(each)))
+    return str(ranked[-1].dtype).removeprefix("torch.") if ranked else None
+
+
+def _bytes(array: Any) -> int:
+    if is_torch_tensor(array):
+        from infermeter.workloads.counting import bytes_of
+
+        return bytes_of([array])
+    return int(array.nbytes)
+
+
+def _is_zeros(array: Any) -> bool:
+    return "float" in str(array.dtype) and len(array.shape) > 1 and _bytes(array) > 0 and not array.any()
+
+
+def take(built: Built) -> dict[str, Any]:
+    program, inputs = built.program, list(tensor_inputs(built.program).values())
+    weights = list(module_weights(program.function)) if is_module(program.function) else []
+    held = writable(program)
+    before = [copy_of(each) for each in held]
+    counter: Any = None
+    if any(map(is_torch_tensor, (*inputs, *weights, *held))):
+        from infermeter.workloads.counting import Counter
+
+        counter = Counter()
+    with counter or nullcontext():
+        outputs = [leaf for _, leaf in leaves(bound(program)()) if is_tensor(leaf)]
+    written = [index for index, pair in enumerate(zip(held, before)) if not is_same(*pair)]
+    for index in written:  # a live object's inputs are the user's
+        restore(held[index], before[index])
+    arrays = [*inputs, *weights, *filter(is_tensor, held), *outputs]
+    device, library = _device(arrays, program.facts.get("device")), _library(arrays)
+    library = library or ("torch" if device != "cpu" and "torch" in sys.modules else None)
+    work = {}
+    if backward.is_ours(built):
+        call = bound(backward.of(program, library, bool(written)))
+        call()
+        counter = counter and type(counter)()
+        with counter or nullcontext():
+            call()
+    elif inputs and outputs and (not counter or counter.kernels):
+        unread = counter.unread if counter else 0
+        work["bytes"] = sum(map(_bytes, (*inputs, *weights, *outputs))) - unread
+    work.update({"flops": counter.flops} if counter and counter.flops else {})
+    unwritten = (each for index, each in enumerate(held) if index not in written and is_tensor(each))
+    findings = {"zero_inputs": _ZEROS} if any(map(_is_zeros, unwritten)) else {}
+    dtype = program.facts.get("dtype") if not inputs else None
+    return {
+        "library": library,
+        "device": device,
+        "dtype": dtype or _dtype([*inputs, *weights] or arrays),
+        "written": written,
+        "work": work,
+        "findings": findings,
+    }
