@@ -25,14 +25,24 @@ def layers(*words):
 
 
 def sums():
-    """Four seeds make four runs."""
+    """Of medians, and of means. Four seeds make four runs."""
     for name, words in MODELS.items():
         for depth in ((), ("--depth", "all")):
-            effort = ("--seed", "0,1,2,3", "--time", "2s" if name == "MiniLM" else "8s", "--uncertainty", "0.01%")
+            effort = (
+                "--seed",
+                "0,1,2,3",
+                "--warmup",
+                1,
+                "--time",
+                "2s" if name == "MiniLM" else "8s",
+                "--uncertainty",
+                "0.01%",
+            )
             results = layers(*words, "--random-weights", *depth, *effort)[1]["results"]
             wholes = [each for each in results if each["kind"] == "model"]
-            found = [each["metrics"]["layer_sum"]["value"] / each["metrics"]["latency"]["value"] for each in wholes]
-            yield f"{name}, {wholes[0]['rows']} rows: their sum over the untouched model", ratio(found)
+            pairs = [(each["metrics"]["layer_sum"], each["metrics"]["latency"]) for each in wholes]
+            found = (ratio([rows[key] / whole[key] for rows, whole in pairs]) for key in ("value", "mean"))
+            yield f"{name}, {wholes[0]['rows']} rows: their sum over the untouched model", " | ".join(found)
 
 
 def torch_profiler():
@@ -62,9 +72,9 @@ def torch_profiler():
 
 def blame():
     named, blamed = [], []
-    for trial in range(40):
+    for trial in range(20):
         slow = str(trial % 12)
-        document = layers(f"{SUBJECTS}:blocks", "--seed", trial, "--time", "2s", "--vs", f"set=slow={slow}")[1]
+        document = layers(f"{SUBJECTS}:blocks", "--seed", trial, "--vs", f"set=slow={slow}")[1]
         rows = [each for each in document["comparisons"] if "layer" in each["case"]]
         moved = {each["case"]["layer"]: each["verdict"] for each in rows if each["verdict"] in ("faster", "slower")}
         named.append(moved.pop(slow, None) == "slower")

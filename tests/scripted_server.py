@@ -6,10 +6,13 @@ import itertools
 import json
 import selectors
 import socket
+import struct
 import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
+
+SO_TIMESTAMP = 29  # Linux's, which `socket` does not name
 
 
 @dataclass
@@ -82,8 +85,19 @@ def answer(script, head, body, fate):
     return [*sent, (sent[-1][0], closing + chunk(b"[DONE]") + b"0\r\n\r\n")]
 
 
+def receive(client):
+    """Bytes, and when the kernel got them: in a burst, this loop reads them milliseconds later."""
+    try:
+        data, stamps, _, _ = client.recvmsg(1 << 16, 64)
+    except OSError:
+        return b"", 0.0
+    seconds, micros = struct.unpack("ll", stamps[0][2]) if stamps else (time.time(), 0)
+    return data, time.perf_counter() - (time.time() - seconds - micros / 1e6)
+
+
 def serve(script):
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    listener.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMP, 1)
     print(listener.getsockname()[1], flush=True)
     # `select` takes its timeout in microseconds, and `epoll` in whole milliseconds.
     selector, due, order = selectors.SelectSelector(), [], itertools.count()
@@ -95,16 +109,13 @@ def serve(script):
             with contextlib.suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR) if data is None else client.sendall(data)
         ready = selector.select(max(0.0, due[0][0] - time.perf_counter() - 2e-4) if due else None)
-        now = time.perf_counter()
         for key, _ in ready:
             if key.fileobj is listener:
                 client = listener.accept()[0]
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 selector.register(client, selectors.EVENT_READ, bytearray())
                 continue
-            data = b""
-            with contextlib.suppress(OSError):
-                data = key.fileobj.recv(1 << 16)
+            data, now = receive(key.fileobj)
             if not data:
                 selector.unregister(key.fileobj)
                 key.fileobj.close()

@@ -14,8 +14,9 @@ from infermeter.case import ANY_SERVED
 from infermeter.effort import PLAIN_VIEW, View, declared
 from infermeter.errors import UsageError, suggestion
 from infermeter.formats import check_expressible, choose_format, losses, writer
-from infermeter.formats.files import check_writable, read_files, write_file
+from infermeter.formats.files import read_files
 from infermeter.formats.native import as_document
+from infermeter.formats.saving import check_writable, save
 from infermeter.record import Finding, Record
 
 if TYPE_CHECKING:
@@ -43,19 +44,24 @@ class Report(Record):
 
     def render(self, format: str = "table", **view: Any) -> str:
         """`view` takes `unfold`, `by_type`, `predict` and `rename`. A warning tells what the format cannot hold."""
-        from infermeter.engine.plan import parse_settings
-
-        for name in view.keys() - declared(View):
-            raise UsageError(f"There is no option {name}. {suggestion(name, declared(View))}")
-        text = writer(format, parse_settings(View, view) if view else self._view)(self)
+        text = writer(format, self._viewed(view))(self)
         for loss in losses(format, self):
             warnings.warn(loss, stacklevel=2)
         return text
 
     def save(self, path: _File, format: str | None = None, **view: Any) -> None:
         """Without `format`, the extension decides."""
-        check_writable(Path(path))
-        write_file(Path(path), self.render(choose_format(format, Path(path)), **view))
+        format = choose_format(format, Path(path))
+        check_writable(Path(path), format)
+        for loss in save(self, format, Path(path), self._viewed(view)):
+            warnings.warn(loss, stacklevel=2)
+
+    def _viewed(self, view: dict[str, Any]) -> View:
+        from infermeter.engine.plan import parse_settings
+
+        for name in view.keys() - declared(View):
+            raise UsageError(f"There is no option {name}. {suggestion(name, declared(View))}")
+        return parse_settings(View, view) if view else self._view
 
     def __repr__(self) -> str:
         return self.render().rstrip("\n")
@@ -205,7 +211,7 @@ def _measure(plan: Plan, live: dict[str, Program], delivery: _Delivery, pool: Po
     plan = for_format(plan, format)
     check_expressible(format, [case for group in plan.groups for case in group.cases])
     if path:
-        check_writable(path)
+        check_writable(path, format)
     progress = ProgressBar(len(plan.groups))
     journal = path if format == "jsonl" else None
     sweep = Sweep(plan, live, journal, delivery.resume, delivery.verbose, None, progress, pool)
@@ -215,7 +221,7 @@ def _measure(plan: Plan, live: dict[str, Program], delivery: _Delivery, pool: Po
         progress.clear()
     if path and format != "jsonl":
         try:
-            write_file(path, report.render(format))
+            report.save(path, format)
         except OSError as error:
             report.findings.append(Finding("not_saved", f"{path} could not be written: {error.strerror}. Use save()."))
     return report

@@ -125,6 +125,10 @@ class Result(_Stored):
     #: A whole model's result is followed by this many rows of `layers`, whose parent it is.
     rows: int | None = None
     parent: str | None = None
+    #: The case options as they were given, from which `run --config` measures it again.
+    asked: dict[str, Any] | None = field(default=None, repr=False)
+    #: Of a result from another tool's file: the `format`, the `line`, and the file's own `entry`, whole.
+    source: dict[str, Any] | None = field(default=None, repr=False)
     samples: list[Block] = field(default_factory=list, repr=False)
 
 
@@ -191,6 +195,9 @@ class Run(_Stored):
     started: str | None = None
     command: list[str] | None = None
     settings: dict[str, Any] | None = None
+    #: Of another tool's run: `before` or `after` if its log says so; its `format`, `file`, and the file's `envelope`.
+    label: str | None = None
+    source: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -211,6 +218,8 @@ def plain(value: Any) -> Any:
     """A part of the record as JSON data. None is left out, except where the contract names the key."""
     if isinstance(value, Block):
         return {key: item for key, item in vars(value).items() if item is not None}
+    if value is None or isinstance(value, (str, int, float)):
+        return value
     if is_dataclass(value):
         kept = {Metric: ("value",), Comparison: ("low", "high")}.get(type(value), ())
         return {key: plain(item) for key, item in vars(value).items() if item is not None or key in kept}

@@ -32,7 +32,7 @@ def test_a_record_survives_a_round_trip(tmp_path, name):
 @given(st.text(), st.floats(1e-9, 1e6), st.dictionaries(st.text(), st.none() | st.integers() | st.text(), max_size=3))
 def test_any_name_and_value_survive_and_print(name, seconds, params):
     original = report(result(seconds, name=name, params=params), result(None, name=name))
-    assert native.read(original.render("jsonl").encode(), "x").results == original.results
+    assert native.read_lines(original.render("jsonl").encode(), "x").results == original.results
     assert all(original.render(format) for format in ("table", "csv", "markdown", "html"))
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE, percentile
-from infermeter.stats.intervals import Estimate, from_logs, from_rounds, geometric_mean, trend, unpaired
+from infermeter.stats.intervals import Estimate, from_logs, from_rounds, geometric_mean, spread_of, trend, unpaired
 from infermeter.stats.sequential import Looks, direction, gate_state
 from infermeter.stats.student import critical_t
 
@@ -37,7 +37,10 @@ def test_samples_for_a_percentile_follow_the_stated_rule(percent, needed):
 
 def test_intervals_are_scipys():
     first, second = normal(8), normal(5, 1, 0.3)
-    one, two = from_logs(first, 0.05), unpaired(1.35, numpy.exp(first).tolist(), numpy.exp(second).tolist(), 0.05)
+    one, two = (
+        from_logs(first, 0.05),
+        unpaired(1.35, spread_of(numpy.exp(first).tolist()), spread_of(numpy.exp(second).tolist()), 0.05),
+    )
     assert numpy.log([one.low, one.high]) == pytest.approx(list(stats.ttest_1samp(first, 0).confidence_interval()))
     welch = stats.ttest_ind(second, first, equal_var=False).confidence_interval()
     assert numpy.log([two.low, two.high]) == pytest.approx(list(welch), abs=0.005)

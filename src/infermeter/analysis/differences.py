@@ -18,6 +18,8 @@ def differences(base: Record, new: Record, pair: tuple[Result, Result], loose: s
         if changed := _changed(ours, theirs, {**ours, **theirs}):
             yield Finding("options_differ", f"Options changed: {'; '.join(changed)}.")
     ours, theirs = _environment(base, pair[0]), _environment(new, pair[1])
+    if (pair[0].source or {}).get("format") != (pair[1].source or {}).get("format"):  # each tool records its own
+        ours, theirs = ({key: each[key] for key in each if key in ours and key in theirs} for each in (ours, theirs))
     one_sided = {key for key in ours.keys() ^ theirs.keys() if key.startswith("packages.")}
     changed = _changed(ours, theirs, {key: None for key in {**ours, **theirs} if key not in one_sided})
     for side, environment in (("base", ours), ("new", theirs)):

@@ -112,6 +112,7 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
         isolation="in-process" if outcome.method == "in-process" else "process",
         setup=redact(setup, secrets) or None,
         environment=differences or None,
+        asked=redact(case.given(), secrets),
         samples=trace.blocks,
     )
     if trace.error:

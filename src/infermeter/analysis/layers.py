@@ -94,6 +94,7 @@ def describe_layers(whole: Result, trace: Trace, confidence: float) -> tuple[Res
     latencies = {name: _latency(blocks, method, confidence) for name, blocks in series.items()}
     directions = ["forward", "backward"] if whole.case.get("backward") else ["forward"]
     sums = {d: sum(m.value or 0 for name, m in latencies.items() if name.startswith(d)) for d in directions}
+    means = {d: sum(m.mean or 0 for name, m in latencies.items() if name.startswith(d)) for d in directions}
     shared = {path for name in series if split_row(name)[1] == "unmapped" for path in split_row(name)[2].split(FUSED)}
     rows = {}
     for name in _order(list(series), list(layers.values()), directions):
@@ -124,13 +125,14 @@ def describe_layers(whole: Result, trace: Trace, confidence: float) -> tuple[Res
             findings=[],
             setup={"method": method, **setup},
             environment=None,
+            asked=None,
             samples=series.get(name, []),
             parent=whole.id,
         )
-    return _with_sums(whole, sums, method, len(rows)), rows
+    return _with_sums(whole, sums, means, method, len(rows)), rows
 
 
-def _with_sums(whole: Result, sums: dict[str, float], method: str, rows: int) -> Result:
+def _with_sums(whole: Result, sums: dict[str, float], means: dict[str, float], method: str, rows: int) -> Result:
     findings = [*whole.findings, *([_NOTES[method]] if method in _NOTES else [])]
     excess = sums["forward"] / (whole.metrics["latency"].value or 1) - 1
     if abs(excess) > _SUM_SLACK and method == "in place":
@@ -146,7 +148,11 @@ def _with_sums(whole: Result, sums: dict[str, float], method: str, rows: int) ->
         whole,
         metrics={
             **whole.metrics,
-            **{names[d]: Metric(total, "s", statistic="sum of medians") for d, total in sums.items() if total},
+            **{
+                names[d]: Metric(total, "s", statistic="sum of medians", mean=means[d])
+                for d, total in sums.items()
+                if total
+            },
         },
         findings=findings,
         setup={name: value for name, value in (whole.setup or {}).items() if name != "layers"},

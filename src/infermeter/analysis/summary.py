@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 
-from infermeter.analysis.verdicts import estimate_of, sentence, verdict_of
+from infermeter.analysis.verdicts import estimate_of, is_time, sentence, verdict_of
 from infermeter.record import Comparison, Record, Result, Verdict
 from infermeter.stats.intervals import geometric_mean
 
@@ -27,19 +27,22 @@ class Summary:
 
 
 def by_candidate(record: Record) -> list[list[Comparison]]:
-    """The latency comparisons of wholes, gathered by what was compared with what."""
+    """The comparisons of wholes' latency, or else of their first time, gathered by what was compared with what."""
     results = {result.id: result for result in record.results}
     gathered: dict[object, list[Comparison]] = {}
     seen: Counter[object] = Counter()
+    leads: dict[tuple[str, str], Comparison] = {}
     for each in record.comparisons:
-        if each.metric == "latency" and each.difference is None:
-            base, other = results.get(each.baseline), results.get(each.candidate)
-            key: object = each.change
-            if base and other and each.method != "saved":
-                # Not by run: a resumed sweep spans several. A case that comes again begins another summary.
-                seen[base.group, other.side] += 1
-                key = (str(base.case.get("model")), base.side, other.side, each.change, seen[base.group, other.side])
-            gathered.setdefault(key, []).append(each)
+        if is_time(each.metric) and each.difference is None:
+            leads.setdefault((each.baseline, each.candidate), each)
+    for each in leads.values():
+        base, other = results.get(each.baseline), results.get(each.candidate)
+        key: object = each.change
+        if base and other and each.method != "saved":
+            # Not by run: a resumed sweep spans several. A case that comes again begins another summary.
+            seen[base.group, other.side] += 1
+            key = (str(base.case.get("model")), base.side, other.side, each.change, seen[base.group, other.side])
+        gathered.setdefault(key, []).append(each)
     return list(gathered.values())
 
 
@@ -74,7 +77,12 @@ def best_batches(record: Record) -> list[BestBatch]:
         return []  # two sweeps, made at different times
     sweeps: dict[str, dict[str, Result]] = {}
     for result in record.results:
-        if "batch" in result.case and (rate := result.metrics.get(_rate_of(result))) and rate.value:
+        if (
+            "batch" in result.case
+            and not result.parent
+            and (rate := result.metrics.get(_rate_of(result)))
+            and rate.value
+        ):
             rest = {key: value for key, value in result.case.items() if key != "batch"}
             sweeps.setdefault(json.dumps([result.side, rest], sort_keys=True), {})[str(result.case["batch"])] = result
     found = []
@@ -82,13 +90,30 @@ def best_batches(record: Record) -> list[BestBatch]:
         name = _rate_of(next(iter(results)))
         best = max(results, key=lambda result: result.metrics[name].value or 0.0)
         floor = best.metrics[name].low or 0.0
-        rivals = [r.case["batch"] for r in results if r is not best and (r.metrics[name].high or floor) >= floor]
+        rivals = [
+            r.case["batch"] for r in results if r is not best and floor and (r.metrics[name].high or floor) >= floor
+        ]
         found.append(BestBatch(best, name, rivals))
     return found
 
 
 def _rate_of(result: Result) -> str:
     return "decode_throughput" if "new_tokens" in result.case else "throughput"
+
+
+def what_is_timed(result: Result) -> str:
+    """Of a whole model: a `call`, a `generation`, a `server`'s request, a `training step`, or a `sum of layers`."""
+    case, told = result.case, (result.setup or {}).get("timed")
+    if told or "url" in case or "requests" in result.metrics or str(case.get("model")).lower().endswith(".gguf"):
+        return str(told or "server")
+    workload = (result.asked or {}).get("workload")
+    if (
+        workload == "generate"
+        or {"new_tokens", "prompt_tokens"} & case.keys()
+        or {"prefill", "ttft"} & result.metrics.keys()
+    ):
+        return "generation"
+    return "training step" if case.get("train") else "sum of layers" if result.source and result.rows else "call"
 
 
 def exit_status(record: Record) -> int:

@@ -46,14 +46,14 @@ def measure(
     from infermeter.engine.plan import for_format
     from infermeter.engine.sweep import Sweep
     from infermeter.formats import check_expressible, choose_format
-    from infermeter.formats.files import check_writable
+    from infermeter.formats.saving import check_writable
     from infermeter.report.progress import ProgressBar
 
     format = choose_format(format, output)
     plan = for_format(plan, format)
     check_expressible(format, [case for group in plan.groups for case in group.cases])
     if output:
-        check_writable(output)
+        check_writable(output, format)
     journal = output if output and (format == "jsonl" or output.suffix == ".jsonl") else None
     progress = ProgressBar(len(plan.groups))
     sweep = Sweep(plan, None, journal, resume, verbose, ["infermeter", *sys.argv[1:]], progress, pool)

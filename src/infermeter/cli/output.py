@@ -39,20 +39,19 @@ def _print(text: str) -> None:
 def deliver(record: Record, format: str, path: Path | None, view: View = PLAIN_VIEW) -> bool:
     """Whether it went where it should. If the file cannot be written, it is printed."""
     from infermeter.formats import losses, writer
-    from infermeter.formats.files import write_file
+    from infermeter.formats.saving import save
     from infermeter.report.view import page_of
 
-    text = writer(format, view)(record) if path or format != "table" else ""
-    for loss in losses(format, record):
-        tell(f"warning: {loss}")
+    told = None
     if path:
         try:
-            write_file(path, text)
-            return True
+            told = save(record, format, path, view)
         except OSError as error:
             tell(f"error: {path} could not be written: {error.strerror}. The results are printed instead.")
-    if format == "table":
+    if told is None and format == "table":
         print_page(page_of(record, view))
-    else:
-        _print(text)
-    return path is None
+    elif told is None:
+        _print(writer(format, view)(record))
+    for loss in losses(format, record) if told is None else told:
+        tell(f"warning: {loss}")
+    return path is None or told is not None

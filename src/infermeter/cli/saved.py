@@ -15,13 +15,14 @@ from infermeter.record import Record
 
 
 def _check_output(format: Optional[str], output: Optional[Path], inputs: list[Path]) -> str:
-    from infermeter.formats.files import check_writable
+    from infermeter.formats.saving import check_writable
 
+    format = choose_format(format, output)
     if output:
-        check_writable(output)
+        check_writable(output, format)
         if os.path.exists(output) and any(os.path.exists(each) and output.samefile(each) for each in inputs):
             raise UsageError(f"{output} is also an input, and would be overwritten. Give another -o.")
-    return choose_format(format, output)
+    return format
 
 
 def _view(options: dict[str, Any]) -> View:
@@ -36,9 +37,9 @@ def _view(options: dict[str, Any]) -> View:
 
 
 def _deliver(record: Record, format: str, output: Optional[Path], view: View) -> int:
-    if output or format in ("csv", "json", "jsonl"):  # where nobody would read them
+    if output or format not in ("table", "markdown", "html"):  # where nobody would read them
         for finding in record.findings:
-            tell(finding.message)
+            tell(f"warning: {finding.message}")
     return 0 if deliver(record, format, output, view) else 2
 
 
@@ -53,13 +54,14 @@ def show(
     output: Output = None,
     **options: Any,
 ) -> None:
-    """Print saved results, or write them in another format.
+    """Print saved results, ours or another tool's, or write them in another format.
 
     \b
     Examples:
       infermeter show .infermeter
       infermeter show results.jsonl --format markdown
-      infermeter show a.jsonl b.jsonl -o both.csv
+      infermeter show benchmark.json vit-profile.txt -o report.html
+      infermeter show results.jsonl --format optimum-benchmark
     """
     from infermeter.api import load
 

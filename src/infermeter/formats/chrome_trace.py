@@ -83,7 +83,7 @@ def write(record: Record) -> str:
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}) + "\n"
 
 
-def losses(record: Record) -> list[str]:
+def losses(record: Record, name: str) -> list[str]:
     rows_of = rows_by_parent(record)
     return [
         f"{each.name} has no layers, and is left out."

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import csv
 import io
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from infermeter.digits import setting
@@ -11,6 +13,7 @@ from infermeter.record import Record, Result, flat_case
 
 _STATISTICS = ("low", "high", "mean", "stdev", "min", "max", "p50", "p90", "p95", "p99", "count")
 _OF_A_LAYER = ("type", "arguments", "input_shapes", "output_shapes", "bound")
+_NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -37,7 +40,30 @@ def _cell(value: Any) -> Any:
     if value is None or type(value) in (int, float):
         return value
     text = setting(value).replace("\0", "")
-    return "'" + text if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS) else text
+    return "'" + text if _is_formula(text.lstrip("'")) and not _NEGATIVE.fullmatch(text) else text
+
+
+def _is_formula(text: str) -> bool:
+    return text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)
+
+
+def as_it_was(cell: str) -> str:
+    """Without the mark that kept it from being a formula."""
+    return cell[1:] if cell.startswith("'") and _is_formula(cell.lstrip("'")) else cell
+
+
+def as_csv(rows: list[dict[str, Any]], columns: Sequence[str] = (), line_end: str = "\n") -> str:
+    """The columns are these, and all that any row has."""
+    names = list(dict.fromkeys([*columns, *(column for row in rows for column in row)]))
+    lines = [map(_cell, names), *([_cell(row.get(name)) for name in names] for row in rows)]
+    text = io.StringIO()
+    table = csv.writer(text)
+    for cells in lines:  # written with both line ends, so that a cell with either is quoted
+        table.writerow(cells)
+        text.seek(text.tell() - 2)
+        text.write(line_end)
+        text.truncate()
+    return text.getvalue()
 
 
 def write(record: Record) -> str:
@@ -52,12 +78,4 @@ def write(record: Record) -> str:
         }
         row = rows.get(each.candidate, {})
         row.update(baseline=each.baseline, outputs=each.outputs, **{prefix + name: v for name, v in fields.items()})
-    columns = list(dict.fromkeys(column for row in rows.values() for column in row)) or [
-        "id",
-        "kind",
-        "name",
-        "status",
-    ]
-    text = io.StringIO()
-    csv.writer(text).writerows([map(_cell, columns), *([_cell(row.get(c)) for c in columns] for row in rows.values())])
-    return text.getvalue()
+    return as_csv(list(rows.values()), ("id", "kind", "name", "status"), "\r\n")

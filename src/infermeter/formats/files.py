@@ -1,23 +1,31 @@
-"""Reading and writing the user's files, with one clear line for whatever goes wrong."""
+"""Reading the user's files, with one clear line for whatever goes wrong."""
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from infermeter.errors import UsageError, suggestion
-from infermeter.formats import native
-from infermeter.record import Record
+from infermeter.formats.reading.detection import Unknown, read
+from infermeter.record import Finding, Record
 
 LARGEST_FILE = 2 << 30
+LARGEST_UNPACKED = 512 << 20
+MOST_FILES = 200_000
+_GZIP = b"\x1f\x8b"
+# What optimum-benchmark leaves beside benchmark.json, with the same content.
+_PARTS = ("benchmark_report.", "benchmark_config.", "experiment_config.")
 
 
 def read_files(paths: Iterable[Path]) -> Record:
     """Files, folders of them, or `-` for standard input, as one record. What two files share counts once."""
-    records = [native.read(_as_utf8(_bytes(file)), str(file)) for path in paths for file in _files(path)]
+    records = [record for path in paths for record in (_read_folder(path) if os.path.isdir(path) else [_read(path)])]
     if len(records) == 1:
         return records[0]
     return Record(
@@ -28,66 +36,98 @@ def read_files(paths: Iterable[Path]) -> Record:
     )
 
 
-def _files(path: Path) -> Iterator[Path]:
-    if not os.path.isdir(path):
-        yield path
-        return
-    files = sorted((file for file in path.glob("*.json*") if file.stat().st_size), key=os.path.getmtime)
-    if not files:
-        raise UsageError(f"{path} holds no .jsonl or .json file. Give a file that infermeter wrote.")
-    yield from files
+def _read(path: Path, data: bytes | None = None) -> Record:
+    data, name, is_whole = data or read_bytes(path), "standard input" if str(path) == "-" else str(path), True
+    if data.startswith(_GZIP):
+        data, is_whole = _unpacked(data, name)
+    record = read(data, name, os.path.realpath(path))
+    if not is_whole:
+        record.findings.append(Finding("truncated", f"{name} is a gzip file that is cut short. Restore the rest."))
+    return record
 
 
-def _bytes(path: Path) -> bytes:
+def _unpacked(data: bytes, name: str) -> tuple[bytes, bool]:
+    """The standard module gives nothing of a stream that is cut short."""
+    unpacked = bytearray()
+    while data.startswith(_GZIP):
+        stream = zlib.decompressobj(31)
+        try:
+            unpacked += stream.decompress(data, LARGEST_UNPACKED + 1 - len(unpacked))
+        except zlib.error as error:
+            raise UsageError(f"{name} is a damaged gzip file ({error}). Restore it.") from None
+        if len(unpacked) > LARGEST_UNPACKED:
+            raise UsageError(f"{name} unpacks to over the limit of {LARGEST_UNPACKED >> 20} MiB. Unpack it yourself.")
+        data = stream.unused_data
+    return bytes(unpacked), stream.eof
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for here, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".") or name == ".infermeter"]
+        whole = "benchmark.json" in names
+        paired = {"benchmark_report.json", "benchmark_config.json"} <= {*names}
+        for name in names:
+            repeats = name.startswith(_PARTS) and (whole or (paired and name != "benchmark_report.json"))
+            if not name.startswith(".") and not repeats and Path(here, name).is_file():
+                yield Path(here, name)
+
+
+def _with_its_config(path: Path) -> bytes | None:
+    if path.name == "benchmark_report.json":
+        with suppress(UsageError, ValueError, RecursionError):
+            parts = {
+                name: json.loads(read_bytes(path.with_name(f"benchmark_{name}.json"))) for name in ("config", "report")
+            }
+            return json.dumps(parts).encode()
+    return None
+
+
+def _is_binary(path: Path) -> bool:
+    """Weights may lie beside results, and are not worth reading."""
+    with suppress(OSError), path.open("rb") as file:
+        return b"\0\0\0\0" in (head := file.read(4096)) and not head.startswith(_GZIP)
+    return False
+
+
+def _read_folder(folder: Path) -> list[Record]:
+    """The oldest file first."""
+    files = list(islice(_files(folder), MOST_FILES + 1))
+    if len(files) > MOST_FILES:
+        raise UsageError(f"{folder} holds over the limit of {MOST_FILES:,} files. Give a folder within it.")
+    records, others, faults = [], [], []
+    for file in sorted(files, key=lambda each: (each.stat().st_mtime, each)):
+        try:
+            if not file.stat().st_size or _is_binary(file):
+                raise Unknown
+            records.append(_read(file, _with_its_config(file)))
+        except Unknown:
+            others.append(str(file.relative_to(folder)))
+        except UsageError as error:
+            faults.append(Finding("skipped", f"A file was left out. {error}"))
+    if not records:
+        raise UsageError(faults[0].message if faults else f"{folder} holds no result that can be read. Check the path.")
+    if others:
+        named = ", ".join(others[:5]) + f" and {len(others) - 5} more" * (len(others) > 5)
+        faults.append(Finding("skipped", f"These files in {folder} hold no result that can be read: {named}."))
+    return [*records, *([Record(findings=faults)] if faults else [])]
+
+
+def read_bytes(path: Path) -> bytes:
+    too_large = UsageError(f"{path} is over the limit of {LARGEST_FILE >> 30} GiB. Split it by lines.")
     try:
-        if str(path) == "-":
-            data = sys.stdin.buffer.read()
-        elif path.stat().st_size > LARGEST_FILE:
-            raise UsageError(f"{path} is over the limit of {LARGEST_FILE >> 30} GiB. Split it by lines.")
-        else:
-            data = path.read_bytes()
+        if str(path) != "-" and path.stat().st_size > LARGEST_FILE:
+            raise too_large
+        with open(sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
+            pieces = list(islice(iter(lambda: file.read(1 << 24), b""), (LARGEST_FILE >> 24) + 1))
     except FileNotFoundError:
-        near = [each.name for each in path.parent.glob("*.json*")]
+        near = [each.name for each in islice(path.parent.glob(f"*{path.suffix or '.json*'}"), 200)]
         raise UsageError(
-            f"There is no file {path}. {suggestion(path.name, near[:200]) if near else 'Check the path.'}"
+            f"There is no file {path}. {suggestion(path.name, near) if near else 'Check the path.'}"
         ) from None
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
-    if not data.strip():
+    if sum(map(len, pieces)) > LARGEST_FILE:
+        raise too_large
+    if not any(piece.strip() for piece in pieces):
         raise UsageError(f"{path} is empty. Give a file that holds results.")
-    return data
-
-
-def _as_utf8(data: bytes) -> bytes:
-    """PowerShell's `>` writes UTF-16, and some editors add a mark."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)
-
-
-def check_writable(path: Path) -> None:
-    """Fail now, and not after the measuring."""
-    if not os.path.isdir(path.parent):
-        raise UsageError(f"{path} cannot be written: there is no folder {path.parent}. Create it, or give another -o.")
-    existed = os.path.lexists(path)
-    try:
-        if not path.is_fifo():  # opening one would wait for its reader, and closing would end that
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666))
-        if not existed:
-            path.unlink()
-    except OSError as error:
-        raise UsageError(f"{path} cannot be written: {error.strerror}. Give another -o.") from None
-
-
-def write_file(path: Path, text: str) -> None:
-    """A file that is there already stays whole if the write fails."""
-    data = text.encode(errors="backslashreplace")
-    if path.is_symlink() or (path.exists() and not path.is_file()) or not os.access(path.parent, os.W_OK):
-        path.write_bytes(data)
-        return
-    draft = path.with_name(f".{os.urandom(4).hex()}.part")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    return b"".join(pieces)

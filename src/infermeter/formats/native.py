@@ -13,6 +13,7 @@ from infermeter.analysis.scaling import scalings
 from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.effort import PLAIN_VIEW, View
 from infermeter.errors import UsageError
+from infermeter.formats.reading.imported import Imported, without
 from infermeter.record import FORMAT, VERSION, Comparison, Finding, Record, Result, Run, plain
 
 # A line's type, to its class and its list in the record. Comparisons come before their results, so
@@ -80,27 +81,39 @@ def _parsed(text: bytes) -> Any:
         return None
 
 
-def _is_lines(data: bytes) -> bool:
+def is_lines(data: bytes) -> bool:
     """A damaged first line must not cost the rest."""
-    entries = map(_parsed, islice(io.BytesIO(data), 10))
+    entries = (_parsed(line) for line in islice(io.BytesIO(data), 10) if b'"type"' in line and b"infermeter" in line)
     return any(isinstance(entry, dict) and entry.get("format") == FORMAT and "type" in entry for entry in entries)
 
 
-def read(data: bytes, name: str) -> Record:
-    if _is_lines(data):
-        record = Record()
-        for _ in _read_lines(data, name, record):
-            pass
-        known = {result.id for result in record.results}
-        record.comparisons[:] = [each for each in record.comparisons if {each.baseline, each.candidate} <= known]
-        return record
-    document = _parsed(data)
-    if not _is_ours(document, name):
-        raise UsageError(f"{name} is not an infermeter result, or is damaged. Give a file that infermeter wrote.")
-    runs = document.get("runs") or [{"id": name, "environment": document.get("environment", {})}]
-    parts = {key: document.get(key, []) for key in ("results", "comparisons", "findings")}
-    whole: Record = _validated(Record, {**parts, "runs": runs}, name)
-    return whole
+def read_lines(data: bytes, name: str) -> Record:
+    record = Record()
+    for _ in _read_lines(data, name, record):
+        pass
+    return _whole_pairs(record)
+
+
+def _whole_pairs(record: Record) -> Record:
+    known = {result.id for result in record.results}
+    record.comparisons[:] = [each for each in record.comparisons if {each.baseline, each.candidate} <= known]
+    return record
+
+
+def read_json(value: dict[str, Any], into: Imported) -> bool:
+    """The document, or lines of ours that stand amid others."""
+    if not _is_ours(value, into.name):
+        return False
+    if isinstance(value.get("type"), str) and value["type"] in _LINES:
+        kind, part = _LINES[value["type"]]
+        getattr(into.record, part).append(_validated(kind, without(value, *_HEAD, "type"), into.place))
+        return True
+    runs = value.get("runs") or [{"id": into.name, "environment": value.get("environment", {})}]
+    parts = {key: value.get(key, []) for key in ("results", "comparisons", "findings")}
+    whole = _whole_pairs(_validated(Record, {**parts, "runs": runs}, into.name))
+    for _, part in _LINES.values():
+        getattr(into.record, part).extend(getattr(whole, part))
+    return True
 
 
 def _read_lines(data: bytes, name: str, record: Record) -> Iterator[tuple[int, Any]]:
@@ -111,8 +124,7 @@ def _read_lines(data: bytes, name: str, record: Record) -> Iterator[tuple[int, A
         place, entry = f"{name}, line {number}", _parsed(line)
         if _is_ours(entry, place) and isinstance(entry.get("type"), str) and entry["type"] in _LINES:
             kind, part = _LINES[entry["type"]]
-            fields = {key: value for key, value in entry.items() if key not in (*_HEAD, "type")}
-            getattr(record, part).append(_validated(kind, fields, place))
+            getattr(record, part).append(_validated(kind, without(entry, *_HEAD, "type"), place))
             yield end, getattr(record, part)[-1]
         elif line.strip():
             record.findings.append(
@@ -128,7 +140,7 @@ def _read_lines(data: bytes, name: str, record: Record) -> Iterator[tuple[int, A
 def read_whole_groups(data: bytes, name: str) -> tuple[int, Record]:
     """How many bytes a killed run wrote before the group that it did not finish writing, and what they hold."""
     torn_at_once = _LINE_START.startswith(data[: len(_LINE_START)]) and _parsed(data) is None and b"\n" not in data
-    if data.strip() and not _is_lines(data) and not torn_at_once:
+    if data.strip() and not is_lines(data) and not torn_at_once:
         raise UsageError(
             f"{name} is not an infermeter result in JSON Lines, so nothing is added to it. Give another -o."
         )

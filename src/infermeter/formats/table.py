@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from infermeter.effort import PLAIN_VIEW, View
 from infermeter.record import Record
-from infermeter.report.page import Line, Page, Table, printable
+from infermeter.report.page import Line, Page, Table, Tone, printable
 from infermeter.report.view import page_of
 
 #: Where there is no terminal to ask.
@@ -16,7 +16,7 @@ WIDTH = 100
 _COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"}
 _GAP = "  "
 # Columns that a narrow terminal does without, in this order.
-_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after", "output", "bound", "GB/s")
+_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after", "output")
 
 
 def write(record: Record, view: View = PLAIN_VIEW) -> str:
@@ -47,16 +47,39 @@ def render(page: Page, width: int = WIDTH, colour: bool = False) -> str:
 
 
 def _widths(table: Table) -> list[int]:
-    return [max(cell_len(printable(cell)) for cell in column) for column in zip(table.header, *table.rows)]
+    """A row that is only a heading may run on over the columns."""
+    rows = [row for row in table.rows if any(row[1:]) or not table.stacks]
+    return [max(cell_len(printable(cell)) for cell in column) for column in zip(table.header, *rows)]
+
+
+def _fits(table: Table, width: int) -> bool:
+    return sum(_widths(table)) + len(_GAP) * (len(table.header) - 1) <= width
+
+
+def _stacked(table: Table) -> Table:
+    """With its first column as headings above the rows."""
+    rows: list[list[str]] = []
+    tones: list[Tone] = []
+    for before, row, tone in zip([[None], *table.rows], table.rows, table.tones):
+        if row[0] != before[0]:  # type: ignore[index]
+            rows.append([row[0], *[""] * (len(row) - 2)])
+            tones.append("")
+        rows.append([_GAP + row[1], *row[2:]])
+        tones.append(tone)
+    return Table(
+        [table.header[0], *table.header[2:]], rows, tones, table.keys - 1, (*table.prose, table.header[0]), True
+    )
 
 
 def _fitting(table: Table, width: int) -> list[Table]:
     """A table that is too wide goes on below, under its key columns again. No number is ever cut."""
+    if table.header[:2] == ["operator", "parameters"] and not _fits(table, width):
+        table = _stacked(table)
     for count in range(len(_DISPENSABLE) + 1):
         spared = table.select(
             [c for c, name in enumerate(table.header) if c < table.keys or name not in _DISPENSABLE[:count]]
         )
-        if sum(_widths(spared)) + len(_GAP) * (len(spared.header) - 1) <= width:
+        if _fits(spared, width):
             return [spared]
     widths = [each + len(_GAP) for each in _widths(table)]
     room = width + len(_GAP) - sum(widths[: table.keys])

@@ -23,6 +23,7 @@ from infermeter.errors import Unsupported
 from infermeter.tensors import leaves
 
 _TENSOR = re.compile(r"(\w+)(\[[\d,]*\])(?:/(\[[\d,]*\]))?(?:=(-?\d+)\.\.(-?\d+)|(\+))?")
+_VALUES = re.compile(r'(?<=\])(=-?\d+\.\.-?\d+|\+)(?=")')
 _DEVICE = "the device"
 _FEWEST_PASSES, _SECONDS = 3, 2.0
 
@@ -49,13 +50,22 @@ def _storages(value: Any) -> set[int]:
     return {each.untyped_storage().data_ptr() for _, each in leaves(value) if torch.is_tensor(each)}
 
 
-class _Recorder(TorchDispatchMode):  # type: ignore[misc]
+class Watcher(TorchDispatchMode):  # type: ignore[misc]
+    """Sees each operator that is dispatched."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # else its first use imports the compiler, for seconds
+
+
+class _Recorder(Watcher):
     def __init__(self, wait: Callable[[], Any]) -> None:
         super().__init__()
         self._wait = wait
         #: By an operator and its arguments, as JSON. What only makes a view is under the empty text.
         self.seconds: dict[str, float] = {}
         self.calls: Counter[str] = Counter()
+        self._first: dict[str, str] = {}
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._wait()
@@ -66,6 +76,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         if schema.is_mutable or not _storages(output) <= _storages(args):
             given = {**dict(zip((each.name for each in schema.arguments), args)), **(kwargs or {})}
             key = json.dumps([str(operator).removesuffix(".default"), {n: _spelt(v) for n, v in given.items()}])
+            key = self._first.setdefault(_VALUES.sub("", key), key)  # calls that differ only in values are one
         self.seconds[key] = self.seconds.get(key, 0.0) + seconds
         self.calls[key] += 1
         return output

@@ -89,7 +89,7 @@ class _Sections:
         return self._all.get((each.baseline, each.candidate, metric))
 
     def _phases(self, each: Comparison) -> list[Comparison]:
-        return [found for metric in _PHASES if (found := self._other(each, metric))]
+        return [found for metric in _PHASES if metric != each.metric and (found := self._other(each, metric))]
 
     def _all_notes(self, each: Comparison, advise: bool = True) -> Iterator[tuple[str, Tone]]:
         """Advice on time is given once, for the verdict that needs the most."""
@@ -116,7 +116,9 @@ class _Sections:
         others = ((name, self._other(each, metric)) for metric, name in _OTHER_METRICS.items())
         return [
             Line(f"{self._title(each)}: {_sentence(each)}", _tone(each) or "title"),
-            Line("Latency: {} -> {}".format(*self._latencies(each)), depth=1),
+            Line(
+                "{}: {} -> {}".format(_PHASES.get(each.metric, "latency").capitalize(), *self._latencies(each)), depth=1
+            ),
             *(
                 Line(
                     "{}: {} ({} -> {})".format(_PHASES[p.metric].capitalize(), _sentence(p), *self._latencies(p)),

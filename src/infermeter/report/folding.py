@@ -80,7 +80,12 @@ def folded(rows: list[Result], by_time: bool = True) -> list[Fold]:
     alike: dict[str, list[Result]] = {}
     for row in rows:
         told, size = row.setup or {}, row.metrics.get("parameters")
-        shape = told.get("input_shapes"), told.get("output_shapes"), size and size.value
+        shape = (
+            told.get("input_shapes"),
+            told.get("output_shapes"),
+            row.source and told.get("arguments"),
+            size and size.value,
+        )
         alike.setdefault(repr((_NUMBER.sub("*", label_of(row)), type_of(row), shape)), []).append(row)
     folds = []
     for members in alike.values():

@@ -49,6 +49,7 @@ class Labels:
             runs = list(dict.fromkeys(result.run for result in record.results))
             saved = len(runs) == 2 and any(each.method == "saved" for each in record.comparisons)
             self._runs = dict(zip(runs, ("base", "new") if saved else map(str, range(1, len(runs) + 1))))
+            self._runs.update({run.id: run.label for run in record.runs if run.label and run.id in self._runs})
 
     @property
     def case_header(self) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from infermeter.analysis.verdicts import estimate_of, sentence
+from infermeter.case import DTYPES
 from infermeter.digits import quantity, rough_percent, setting
 from infermeter.effort import View
 from infermeter.record import Comparison, Record, Result
@@ -83,7 +84,9 @@ def _sum(whole: Result, rows: list[Result], direction: str) -> list[Line]:
     total, untouched = sum(map(seconds_of, rows)), whole.metrics.get("latency", NONE)
     told = f"The rows add up to {quantity(total, 's')}"
     if direction == "forward" and untouched.value and "layer_sum" in whole.metrics:
-        told += f", and the untouched model takes {figure(untouched)} ({total / untouched.value - 1:+.1%})"
+        told += f", and the untouched model takes {figure(untouched)} ({total / untouched.value - 1:+.1%}"
+        means = whole.metrics["layer_sum"].mean  # unlike medians, they add up whatever the noise
+        told += f"; by their means {means / untouched.mean - 1:+.1%})" if means and untouched.mean else ")"
     reasons = dict.fromkeys(
         row.metrics["latency"].reason
         for row in rows
@@ -104,7 +107,8 @@ def ceilings_line(result: Result) -> list[Line]:
         told = f"{quantity(found['compute'], 'FLOP/s', 2)}; {rates[0]} from memory, {rates[1]} from cache"
     except (LookupError, TypeError, ValueError):  # none was measured, or another writer's are not in this form
         return []
-    return [Line(f"Ceilings, as measured for {result.case.get('dtype') or 'float32'}: {told}.", "aside")]
+    dtype = result.case.get("dtype")
+    return [Line(f"Ceilings, as measured for {dtype if dtype in DTYPES else 'float32'}: {told}.", "aside")]
 
 
 def layer_sections(record: Record, labels: Labels, view: View) -> list[Section]:

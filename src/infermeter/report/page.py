@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Union
 
@@ -25,6 +25,8 @@ class Table:
     keys: int = 0
     #: Columns of sentences, which may begin with a number.
     prose: tuple[str, ...] = ()
+    #: Whether a row with only its first cell is a heading for those below it.
+    stacks: bool = False
 
     @cached_property
     def _numeric(self) -> list[bool]:
@@ -39,7 +41,7 @@ class Table:
 
     def select(self, columns: list[int]) -> Table:
         rows = [[row[column] for column in columns] for row in self.rows]
-        return Table([self.header[column] for column in columns], rows, self.tones, self.keys, self.prose)
+        return replace(self, header=[self.header[column] for column in columns], rows=rows)
 
     def without_empty_columns(self) -> Table:
         columns = range(len(self.header))

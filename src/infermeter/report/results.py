@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from infermeter.analysis.summary import best_batches
+from infermeter.analysis.summary import best_batches, what_is_timed
 from infermeter.record import Record, Result
 from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, spread
 from infermeter.report.generation import GENERATION, SERVING
@@ -81,9 +81,8 @@ def _legend(results: list[Result]) -> list[Line]:
 def _main_tables(result: Result) -> tuple[dict[str, Column], ...]:
     if result.kind == "operator":
         return OPERATORS
-    if "url" in result.case or "requests" in result.metrics:
-        return SERVING
-    return GENERATION if "ttft" in result.metrics or "new_tokens" in result.case else _CALL
+    timed = what_is_timed(result)
+    return SERVING if timed == "server" else GENERATION if timed == "generation" else _CALL
 
 
 def result_sections(record: Record, labels: Labels) -> list[Section]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from infermeter.digits import setting
 from infermeter.effort import PLAIN_VIEW, View
-from infermeter.record import Record, Result
+from infermeter.record import Finding, Record, Result, Run
 from infermeter.report.comparisons import comparison_sections
 from infermeter.report.labels import Labels, short_name
 from infermeter.report.layers import ceilings_line, change_sections, layer_sections
@@ -21,6 +21,8 @@ _USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest"}
 _STDERR_LINES = 4
 _LONGEST_ERROR = 400
 _MOST_NAMED = 3
+_MOST_SETTINGS = 12
+_NO_RUN = Run("", {})
 
 
 def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
@@ -36,17 +38,22 @@ def _chapters(record: Record) -> list[Record]:
     runs: dict[str | None, list[Result]] = {}
     for result in record.results:
         runs.setdefault(result.run, []).append(result)
+    about: dict[str | None, Run] = {run.id: run for run in record.runs}
     alike: dict[object, list[Result]] = {}
     for results in runs.values():
-        question = setting(results[0].case.get("model")), frozenset(result.change for result in results)
+        first, source = results[0], about.get(results[0].run, _NO_RUN).source or {}
+        subject = first.case.get("model") or (first.kind != "operator" and source.get("file"))
+        question = setting(subject), source.get("format"), frozenset(result.change for result in results)
         alike.setdefault(question, []).extend(results)
     if len(alike) < 2:
         return [record]
-    chapters = []
-    for results in alike.values():
-        ids, run_ids = {result.id for result in results}, {result.run for result in results}
-        comparisons = [each for each in record.comparisons if each.candidate in ids]
-        chapters.append(Record([run for run in record.runs if run.id in run_ids], results, comparisons))
+    chapters = [
+        Record(list({each.run: about[each.run] for each in own if each.run in about}.values()), own)
+        for own in alike.values()
+    ]
+    homes = {result.id: chapter for chapter in chapters for result in chapter.results}
+    for each in (each for each in record.comparisons if each.candidate in homes):
+        homes[each.candidate].comparisons.append(each)
     return chapters
 
 
@@ -66,7 +73,7 @@ def _chapter(record: Record, view: View) -> Page:
         *scaling_sections(record, labels, view),
         [line for result in wholes.results for line in _failure(result, labels)],
         skipped_section(skipped),
-        _findings(wholes, labels),
+        _findings(wholes, labels, [row for row in record.results if row.parent]),
     ]
     return [section for section in sections if section]
 
@@ -74,6 +81,8 @@ def _chapter(record: Record, view: View) -> Page:
 def _words(key: str, value: Any) -> str:
     if (key, value) == ("runtime", "python"):
         return "a plain callable"
+    if key == "direction":
+        return "forward and backward" if value == "both" else setting(value)
     if key in _SAID_BY_VALUE:
         return setting(value)
     if key == "threads":
@@ -86,18 +95,30 @@ def _heading(record: Record, labels: Labels) -> Section:
         return [Line("No results.")]
     shared = {key: value for key, value in labels.shared.items() if _USUAL.get(key) != value}
     named = [setting(shared.pop(key)) for key in ("model", "suite", "operator", "parameters") if key in shared]
-    title = " ".join(named).strip() or f"{len(record.results)} results"
-    settings = ", ".join(_words(key, value) for key, value in shared.items())
+    sources = list(
+        dict.fromkeys(f"{run.source.get('file')} ({run.source.get('format')})" for run in record.runs if run.source)
+    )
+    read = f"read from {_some(sources, _MOST_NAMED)}" if sources else ""
+    title = " ".join(named).strip() or f"{len(record.results)} result{'s' * (len(record.results) > 1)}"
+    settings = _some([_words(key, value) for key, value in shared.items()], _MOST_SETTINGS if sources else len(shared))
     machines = {_machine(run.environment) for run in record.runs}
-    return [Line(title, "title"), *(Line(text, "aside") for text in (settings, *sorted(machines)) if text)]
+    return [
+        Line(title, "title"),
+        *(Line(text, "aside") for text in (settings, *sorted(machines)[:_MOST_NAMED], read) if text),
+    ]
+
+
+def _some(words: list[str], most: int) -> str:
+    return ", ".join(words[:most]) + f", and {len(words) - most} more" * (len(words) > most)
 
 
 def _machine(environment: dict[str, Any]) -> str:
     cpu, gpus = environment.get("cpu"), environment.get("gpus")
-    if not isinstance(cpu, dict):
-        return ""
+    cpu = cpu if isinstance(cpu, dict) else {}
+    cores = f"{cpu['usable_cores']} cores" if cpu.get("usable_cores") else ""
+    host = f"{cpu['name']} ({cores})" if cpu.get("name") and cores else cpu.get("name") or cores
     cards = {str(gpu.get("name")) for gpu in gpus if isinstance(gpu, dict)} if isinstance(gpus, list) else set()
-    return "on " + ", ".join([f"{cpu.get('name')} ({cpu.get('usable_cores')} cores)", *sorted(cards)])
+    return "on " + ", ".join(map(str, filter(None, [host, *sorted(cards)]))) if host or cards else ""
 
 
 def _failure(result: Result, labels: Labels) -> list[Line]:
@@ -113,7 +134,7 @@ def _failure(result: Result, labels: Labels) -> list[Line]:
     ]
 
 
-def _findings(record: Record, labels: Labels) -> Section:
+def _findings(record: Record, labels: Labels, rows: list[Result]) -> Section:
     """A finding that many rows have is told once, in the words of the first."""
     by_code: dict[str, list[tuple[Result, str]]] = {}
     for result in record.results:
@@ -133,4 +154,12 @@ def _findings(record: Record, labels: Labels) -> Section:
         else:
             where = (labels.words(first) or first.name) + (f", and {len(found) - 1} more" if found[1:] else "")
         lines.append(Line(f"{code}{where and f' ({where})'}: {message}", "doubt", 1))
+    of_rows: dict[Finding, list[Result]] = {}
+    for row in rows:
+        for finding in row.findings:
+            of_rows.setdefault(finding, []).append(row)
+    lines += [
+        Line(f"{each.code} ({len(own)} of {len(rows)} rows, first {own[0].name}): {each.message}", "doubt", 1)
+        for each, own in of_rows.items()
+    ]
     return [Line("Findings", "title"), *lines] if lines else []

@@ -72,15 +72,30 @@ def across_processes(value: float, per_process: Sequence[float], alpha: float) -
     return Estimate(value, min(spread.low, value), max(spread.high, value))
 
 
-def unpaired(ratio: float, baseline: Sequence[float], candidate: Sequence[float], alpha: float) -> Estimate:
-    """Welch's interval for two independent sets of per-process values, stretched to hold `ratio`."""
-    if min(len(baseline), len(candidate)) < 2:
+@dataclass(frozen=True)
+class Spread:
+    """The mean of some logarithms, where it is known; its variance; and the degrees of freedom."""
+
+    centre: float | None
+    variance: float
+    degrees: int
+
+
+def spread_of(values: Sequence[float]) -> Spread | None:
+    logs = [math.log(each) for each in values if each > 0]
+    return Spread(fmean(logs), deviation(logs) ** 2 / len(logs), len(logs) - 1) if logs[1:] else None
+
+
+def unpaired(ratio: float, baseline: Spread | None, candidate: Spread | None, alpha: float) -> Estimate:
+    """Welch's interval for two independent sides, stretched to hold `ratio`."""
+    if not baseline or not candidate:
         return Estimate(ratio)
-    sides = [[math.log(each) for each in side] for side in (baseline, candidate)]
-    variances = [deviation(side) ** 2 / len(side) for side in sides]
-    weight = sum(variance**2 / (len(side) - 1) for variance, side in zip(variances, sides))
-    degrees = max(1, int(sum(variances) ** 2 / weight)) if weight else 1
-    spread = _around(fmean(sides[1]) - fmean(sides[0]), critical_t(alpha, degrees) * math.sqrt(sum(variances)))
+    variance = baseline.variance + candidate.variance
+    weight = sum(side.variance**2 / side.degrees for side in (baseline, candidate))
+    degrees = max(1, int(variance**2 / weight)) if weight else 1
+    unknown = baseline.centre is None or candidate.centre is None
+    centre = math.log(ratio) if unknown else (candidate.centre or 0.0) - (baseline.centre or 0.0)
+    spread = _around(centre, critical_t(alpha, degrees) * math.sqrt(variance))
     assert spread.low is not None and spread.high is not None
     return Estimate(ratio, min(spread.low, ratio), max(spread.high, ratio))
 

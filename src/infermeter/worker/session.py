@@ -99,6 +99,7 @@ class Session:
 
         self._runner, self._restart, self._peak = Runner(tuple), None, 0
         gc.collect()
+        gc.freeze()  # so that the next collection need not look at what has been imported
         release()
         return {}
 

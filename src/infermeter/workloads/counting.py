@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from infermeter.operators.dispatched import Watcher
 from infermeter.tensors import leaves
 
 
@@ -46,7 +46,7 @@ _FORMULAS: dict[str, Callable[..., int]] = {
 }
 
 
-class Counter(TorchDispatchMode):  # type: ignore[misc]
+class Counter(Watcher):
     """Running totals. FLOPs are those of matrix products, convolutions and attention: two for a multiply-add.
 
     Use it outside inference mode, where `linear` and the like arrive undecomposed.

@@ -166,7 +166,7 @@ def release() -> None:
     if torch := sys.modules.get("torch"):
         torch.set_default_dtype(torch.float32)
         torch.set_grad_enabled(True)
-        if "torch._dynamo" in sys.modules:
+        if "torch._dynamo" in sys.modules and torch._dynamo.utils.counters["stats"]["unique_graphs"]:
             torch._dynamo.reset()  # else it would stop compiling after a few shapes
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()

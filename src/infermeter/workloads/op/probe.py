@@ -84,11 +84,13 @@ def take(built: Built) -> dict[str, Any]:
     work.update({"flops": counter.flops} if counter and counter.flops else {})
     unwritten = (each for index, each in enumerate(held) if index not in written and is_tensor(each))
     findings = {"zero_inputs": _ZEROS} if any(map(_is_zeros, unwritten)) else {}
-    dtype = program.facts.get("dtype") if not inputs else None
+    dtype, made = program.facts.get("dtype"), _dtype([*inputs, *weights] or arrays)
+    # A factory's word holds unless its floating arrays show that it did not honour it.
+    dtype = made if made and ("float" in made or not dtype) and (inputs or not dtype) else dtype
     return {
         "library": library,
         "device": device,
-        "dtype": dtype or _dtype([*inputs, *weights] or arrays),
+        "dtype": dtype,
         "written": written,
         "work": work,
         "findings": findings,

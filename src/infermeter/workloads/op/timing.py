@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from statistics import median
 from time import perf_counter, perf_counter_ns
@@ -148,4 +149,10 @@ def timed(case: Case, runner: Runner, fresh: Fresh, gpu: Any) -> Runner:
             torch.cuda.synchronize(gpu)
         return result
 
-    return replace(runner, call=call, sample=sample, review=review)
+    @contextmanager
+    def context() -> Iterator[None]:
+        with runner.context():
+            yield
+        fresh.calls(1)  # a live object's inputs are the user's
+
+    return replace(runner, call=call, sample=sample, review=review, context=context)

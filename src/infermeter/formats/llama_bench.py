@@ -1,0 +1,81 @@
+"""llama.cpp's `llama-bench`, as JSON, JSON lines, CSV or Markdown. Its times leave out tokenising and sampling."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from infermeter.formats.optimum.flat import typed
+from infermeter.formats.reading.figures import if_single, timing
+from infermeter.formats.reading.imported import Imported, as_text, blocks, known, machine, moment
+from infermeter.formats.reading.tables import Table
+from infermeter.record import Finding, Metric
+
+FORMAT = "llama-bench"
+HEADER = re.compile(r"\bavg_ts\b|\| *test *\| *t/s *\|", re.IGNORECASE)
+_NO_SETTING = re.compile(
+    r"build_.*|.pu_info|model.*|n_prompt|n_gen|n_depth|n_threads|threads|test.*|avg_.*|stddev_.*|samples_.*|size|params|t/s"
+)
+_TEST = re.compile(r"(?:pp ?(\d{1,9}))?\+?(?:tg ?(\d{1,9}))?(?: *@ *d(\d{1,9}))?", re.IGNORECASE)
+
+
+def read_json(value: dict[str, Any], into: Imported) -> bool:
+    if is_ours := {"n_prompt", "n_gen", "avg_ts"} <= value.keys():
+        _add(value, value, into)
+    return is_ours
+
+
+def read_table(table: Table, into: Imported) -> bool:
+    for cells, plain in table.records(into):
+        told = {key: typed(key, cell) for key, cell in plain.items()}
+        if "t/s" in told:
+            test, rates = _TEST.fullmatch(plain.get("test", "")), re.split(r"\s*(?:\+/-|[^\d.,\s]+)\s*", plain["t/s"])
+            if not test or not test[0]:
+                into.warn("skipped", "this row's test is neither ppN nor tgN, and it was skipped. Mend it.")
+                continue
+            told.update(zip(("n_prompt", "n_gen", "n_depth"), (int(each or 0) for each in test.groups())))
+            told.update(zip(("avg_ts", "stddev_ts"), (each.replace(",", ".") for each in rates)))
+        _add(told, cells, into)
+    return bool(table.rows)
+
+
+def _add(told: dict[str, Any], entry: Any, into: Imported) -> None:
+    build = {"llama.cpp": f"{told.get('build_number')} {told['build_commit']}"} if "build_commit" in told else None
+    into.run(
+        FORMAT,
+        machine(told.get("cpu_info"), None, [told.get("gpu_info")], build),
+        started=moment(told.get("test_time")),
+    )
+    prompt, new, depth = (into.whole(told.get(key), key) or 0 for key in ("n_prompt", "n_gen", "n_depth"))
+    settings = {key: value for key, value in told.items() if not _NO_SETTING.fullmatch(key) and as_text(value)}
+    case = {
+        "model": as_text(told.get("model_type") or told.get("model")),
+        "runtime": "llama.cpp",
+        "threads": into.whole(told.get("n_threads") or told.get("threads")),
+        "prompt_tokens": prompt,
+        "new_tokens": new,
+        "context_depth": depth or None,
+        "params": {key: int(value) if isinstance(value, bool) else value for key, value in settings.items()},
+    }
+    findings: list[Finding] = []
+    values, rate = into.samples(told.get("samples_ns"), 1e-9), into.metric(told.get("avg_ts"), "tokens/s", what="t/s")
+    rate = replace(rate, statistic="mean", mean=rate.value, stdev=into.number(told.get("stddev_ts")))
+    # The file's deviation overflows on tests of some seconds, so without samples it is not taken.
+    stated = {"mean": told.get("avg_ns"), "stdev": told.get("stddev_ns") if values else None}
+    latency = timing(into, findings, "the test", 1e-9, values, **stated)
+    if not latency.value and rate.value and prompt + new:
+        latency = Metric((prompt + new) / rate.value, "s", statistic="tokens over the mean rate")
+    metrics = {"latency": latency, "weight_memory": into.metric(told.get("model_size"), "B")}
+    if prompt and new:
+        metrics["total_throughput"] = rate
+    elif prompt:
+        metrics.update(prefill=latency, prefill_throughput=rate)
+    elif new:
+        step = into.metric(latency.value and latency.value / new, "s", statistic=latency.statistic)
+        metrics.update(decode_step=replace(step, mean=latency.mean and latency.mean / new), decode_throughput=rate)
+    test = "+".join(f"{word}{count}" for word, count in (("pp", prompt), ("tg", new)) if count) + (
+        f" @ d{depth}" if depth else ""
+    )
+    more = {"metrics": known(metrics), "findings": findings + if_single(latency), "samples": blocks(values)}
+    into.add("model", f"{case['model']} {test}", case, entry, **more)

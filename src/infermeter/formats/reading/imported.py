@@ -1,0 +1,182 @@
+"""The record that a foreign file becomes, and tolerant ways to take values out of that file."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from datetime import datetime, timezone
+from typing import Any
+
+from infermeter.errors import UsageError
+from infermeter.record import Block, Error, Finding, Metric, Record, Result, Run
+
+_MOST_WARNINGS = 20
+_ABSENT = ("", "n/a", "na", "nan", "none", "null", "-")
+# No time, size or rate comes near these, and arithmetic on what does would overflow.
+_SMALLEST, _LARGEST = 1e-30, 1e30
+_DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64", "half": "float16"}
+
+
+class Imported:
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name, self.record = name, Record()
+        #: Where reading is: the line within the part, the lines above the part, and the part's label.
+        self.line = self.offset = 0
+        self.label: str | None = None
+        self._stem = hashlib.sha256(content).hexdigest()[:12]
+        self._run: Run | None = None
+        self._seen: set[Hashable] = set()
+        self._unsaid = 0
+
+    @property
+    def place(self) -> str:
+        return f"{self.name}, line {self.offset + self.line}"
+
+    def warn(self, code: str, message: str) -> None:
+        if len(self.record.findings) < _MOST_WARNINGS:
+            self.record.findings.append(Finding(code, f"{self.place}: {message}"))
+        else:
+            self._unsaid += 1
+
+    def finished(self) -> Record:
+        if self._unsaid:
+            self.record.findings.append(Finding("skipped", f"{self.name} has {self._unsaid} more such faults."))
+        return self.record
+
+    def end_run(self) -> None:
+        self._run = None
+
+    def run(self, format: str, environment: Any = None, envelope: Any = None, started: str | None = None) -> None:
+        """What follows is of such a run. `envelope` is what the file holds beside its entries."""
+        source = {"format": format, "file": os.path.basename(self.name), **({"envelope": envelope} if envelope else {})}
+        if not self._run or (self._run.source, self._run.environment) != (source, environment or {}):
+            name = f"{self._stem}r{len(self.record.runs)}"
+            self._run = Run(name, environment or {}, started, label=self.label, source=source)
+            self.record.runs.append(self._run)
+            self._seen.clear()
+
+    def add(self, kind: Any, name: str, case: dict[str, Any], entry: Any, **more: Any) -> Result:
+        """`entry` is the file's own, and is kept whole. A case that comes again begins another run."""
+        assert self._run and self._run.source
+        origin = self._run.source
+        case = {
+            key: value for key, value in {"direction": "forward", "params": {}, **case}.items() if value is not None
+        }
+        if not more.get("parent") and repr(case) in self._seen:
+            again, self._run = self._run, None
+            self.run(origin["format"], again.environment, origin.get("envelope"), again.started)
+            return self.add(kind, name, case, entry, **more)
+        self._seen.add(repr(case) if not more.get("parent") else None)
+        source = {"format": origin["format"], "line": self.offset + self.line, "entry": entry}
+        status = more.pop("status", "failed" if more.get("error") else "ok")
+        number = f"{self._stem}-{len(self.record.results)}"
+        self.record.results.append(Result(number, kind, name, case, status, run=self._run.id, source=source, **more))
+        return self.record.results[-1]
+
+    def take_back(self) -> None:
+        """The last result, of which more has turned up."""
+        self._seen.discard(repr(self.record.results.pop().case))
+
+    def number(self, value: Any, what: str = "a value", scale: float = 1.0) -> float | None:
+        """None where the file has none. Anything else that is no number is told."""
+        if value is None or (isinstance(value, str) and value.strip().lower() in _ABSENT):
+            return None
+        if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
+            raise UsageError(f"{self.place}: {value} may have a decimal comma, or thousands. Write it with a point.")
+        with suppress(TypeError, ValueError, OverflowError):
+            if not isinstance(value, bool) and (not float(value) or _SMALLEST < abs(float(value)) < _LARGEST):
+                return float(value) * scale
+        self.warn("not_a_number", f"{what} is {str(value)[:40]!r}, which is no number, and was left out. Mend it.")
+        return None
+
+    def whole(self, value: Any, what: str = "a count") -> int | None:
+        found = self.number(value, what)
+        if found is not None and (found < 0 or found != int(found)):
+            self.warn("not_a_number", f"{what} is {found:g}, which is no count, and was left out. Mend it.")
+            return None
+        return None if found is None else int(found)
+
+    def samples(self, values: Any, scale: float = 1.0) -> list[float]:
+        """Times. Those that cannot be are told."""
+        given = as_list(values)
+        kept = [each * scale for each in given if type(each) in (int, float) and _SMALLEST < each < _LARGEST]
+        if len(kept) < len(given):
+            self.warn(
+                "not_a_number", f"{len(given) - len(kept)} of {len(given)} samples are no times, and were left out."
+            )
+        return kept
+
+    def metric(self, value: Any, unit: str, scale: float = 1.0, what: str = "a value", **more: Any) -> Metric:
+        """No time, size or rate is 0, so that is a way to say that it was not measured."""
+        found = self.number(value, what, scale)
+        if found is None or found <= 0:
+            return Metric(None, unit, "the file has no value" if found is None else f"the file has {found / scale:g}")
+        return Metric(round(found) if unit == "B" else found, unit, **more)
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str | None:
+    return None if value is None or isinstance(value, (dict, list)) else str(value).strip() or None
+
+
+def without(entry: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key not in keys}
+
+
+def known(metrics: dict[str, Metric]) -> dict[str, Metric]:
+    """Less those that the file says nothing of. Every result has a latency, if only a missing one."""
+    kept = {name: each for name, each in metrics.items() if each.reason != "the file has no value"}
+    return {"latency": Metric(None, "s", "the file has no value"), **kept}
+
+
+def dtype_named(value: Any) -> str | None:
+    name = (as_text(value) or "").lower().rpartition(".")[2]
+    return _DTYPES.get(name, name) or None
+
+
+def blocks(values: list[float], calls: int = 1) -> list[Block]:
+    return [Block("timed", 0, 0, values, calls=calls)] if values else []
+
+
+def failure(message: str) -> Error:
+    if re.search(r"out.of.memory|\bOOM\b|RESOURCE_EXHAUSTED", message, re.IGNORECASE):
+        return Error("out_of_memory", message)
+    return Error("timeout" if message.strip().lower() == "timeout" else "exception", message)
+
+
+def machine(cpu: Any = None, cores: Any = None, gpus: Iterable[Any] = (), packages: Any = None) -> dict[str, Any]:
+    """In the shape of our own environment."""
+    found = {
+        "cpu": {"name": as_text(cpu), "usable_cores": cores} if cpu or cores else None,
+        "gpus": [{"name": name} for each in gpus if (name := as_text(each))],
+        "packages": packages,
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def moment(value: Any) -> str | None:
+    """A date in any of the tools' spellings, in ISO's. Its zone is kept if it has one."""
+    text = as_text(value) or ""
+    with suppress(ValueError, OverflowError, OSError):
+        if re.fullmatch(r"\d{9,10}(\.\d*)?", text):
+            return datetime.fromtimestamp(math.floor(float(text)), timezone.utc).isoformat()
+        if re.fullmatch(r"\d{8}-\d{6}", text):
+            return datetime.strptime(text, "%Y%m%d-%H%M%S").isoformat()
+        return datetime.fromisoformat(text.replace("Z", "+00:00")).isoformat(timespec="seconds")
+    return None
+
+
+def entry_of(result: Result, format: str) -> Any:
+    """The file's own entry, if the result was read from this format."""
+    return result.source.get("entry") if result.source and result.source.get("format") == format else None
