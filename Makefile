@@ -28,11 +28,11 @@ $(BIN)/python:
 # torch goes first, so that no other package picks its build.
 .venv/demo.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install -q -c constraints.txt torch
-	$(BIN)/pip install -q -c constraints.txt -e '.[torch,nvidia]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[torch,nvidia,report]'
 	touch $@
 
 .venv/test.installed: .venv/demo.installed
-	$(BIN)/pip install -q -c constraints.txt -e '.[torch,nvidia,onnx,genai,jax,openvino,iree,dev]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[torch,nvidia,onnx,genai,jax,openvino,iree,report,optimize,diffusers,cluster,dev]'
 	touch $@
 
 # The tests of servers start a real one. Without it they are skipped.

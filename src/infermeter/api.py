@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Union
 from infermeter.analysis.summary import exit_status
 from infermeter.case import ANY_SERVED
 from infermeter.effort import PLAIN_VIEW, View, declared
-from infermeter.errors import UsageError, suggestion
+from infermeter.errors import UsageError, install_line, suggestion
 from infermeter.formats import check_expressible, choose_format, losses, writer
 from infermeter.formats.files import read_files
 from infermeter.formats.native import as_document
@@ -29,7 +29,7 @@ _File = Union[str, "os.PathLike[str]"]
 
 @dataclass(frozen=True, repr=False)
 class Report(Record):
-    """`results`, `comparisons`, `findings` and `environment`. It shows as a table, in a notebook too."""
+    """`results`, `comparisons`, `findings` and `environment`. It prints as tables; a notebook adds charts."""
 
     _view: View = PLAIN_VIEW
 
@@ -43,11 +43,29 @@ class Report(Record):
         return as_document(self, self._view)
 
     def render(self, format: str = "table", **view: Any) -> str:
-        """`view` takes `unfold`, `by_type`, `predict` and `rename`. A warning tells what the format cannot hold."""
+        """`view` takes the view options, such as `unfold`. A warning tells what the format cannot hold."""
         text = writer(format, self._viewed(view))(self)
+        if isinstance(text, bytes):
+            raise UsageError(f"{format} is not text. Use save().")
         for loss in losses(format, self):
             warnings.warn(loss, stacklevel=2)
         return text
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with a row for each result, and the columns of the CSV."""
+        from infermeter.formats.csv import flat_rows
+
+        try:
+            import pandas
+        except ModuleNotFoundError:
+            raise UsageError(f"A data frame needs pandas: {install_line('report')}") from None
+        return pandas.DataFrame(flat_rows(self))
+
+    def charts(self) -> dict[str, Any]:
+        """By name. Each shows in a notebook, and has `title`, its Vega-Lite `spec`, `svg()` and `png()`."""
+        from infermeter.report.charts import charts_by_chapter
+
+        return {chart.name: chart for own in charts_by_chapter(self) for chart in own}
 
     def save(self, path: _File, format: str | None = None, **view: Any) -> None:
         """Without `format`, the extension decides."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from typing import Any
 
 from infermeter.record import Metric
@@ -16,6 +17,7 @@ _PREFIXES = {
     "FLOP/s": ((1e12, "TFLOP/s"), (1e9, "GFLOP/s"), (1e6, "MFLOP/s")),
     "J": ((1e3, "kJ"), (1.0, "J"), (1e-3, "mJ"), (1e-6, "uJ")),
 }
+_SCALES = {name: scale for prefixes in _PREFIXES.values() for scale, name in prefixes}
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -27,10 +29,19 @@ def number(value: float, digits: int = 3) -> str:
     return f"{rounded:,.{max(0, digits - 1 - math.floor(math.log10(abs(rounded))))}f}"
 
 
-def quantity(value: float, unit: str, digits: int = 3) -> str:
-    rounded = abs(float(f"{value:.{digits}g}"))
+def prefix_for(size: float, unit: str) -> tuple[float, str]:
     prefixes = _PREFIXES.get(unit, ((1.0, unit),))
-    scale, name = next((prefix for prefix in prefixes if rounded >= prefix[0]), prefixes[-1])
+    return next((prefix for prefix in prefixes if size >= prefix[0]), prefixes[-1])
+
+
+def unscaled(text: str) -> float | None:
+    """The figure that a text begins with, in base units."""
+    found = re.match(r"[~<>]?([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?) ?([A-Za-z/]*)", text)
+    return float(found[1].replace(",", "")) * _SCALES.get(found[2], 1.0) if found else None
+
+
+def quantity(value: float, unit: str, digits: int = 3) -> str:
+    scale, name = prefix_for(abs(float(f"{value:.{digits}g}")), unit)
     whole = scale == 1 and unit in ("B", "count") and value == int(value)
     return f"{int(value) if whole else number(value / scale, digits)} {name}".rstrip()
 

@@ -58,6 +58,7 @@ class View:
     unfold: bool = _setting(False, "flag", "Give each layer a line, repeated blocks too.")
     by_type: bool = _setting(False, "flag", "Add up the layers of each type.")
     predict: tuple[int, ...] = _setting((), "counts", "Predict the latency at these batch sizes.", "N,N")
+    chart: str | None = _setting(None, "text", "Which chart svg and png draw. Default: the first.", "NAME")
     rename: tuple[tuple[str, str], ...] = _setting(
         (), "renames", "A type's or a path's name in DeepPool's keys.", "TYPE=NAME"
     )

@@ -26,9 +26,11 @@ def print_page(page: Page) -> None:
     _print(render(page, width, colour))
 
 
-def _print(text: str) -> None:
+def _print(text: str | bytes) -> None:
+    if isinstance(text, bytes) and sys.stdout.isatty():
+        raise UsageError("A terminal cannot show a PNG. Give -o FILE.png.")
     try:
-        sys.stdout.write(text)
+        sys.stdout.write(text) if isinstance(text, str) else sys.stdout.buffer.write(text)
         sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,7 +1,7 @@
 """File formats, by name. Others can add a writer under the entry point group `infermeter.formats`.
 
 A writer takes the record, and by name the `view` and the `existing` text of its file if it wants them. Its module may
-also have `losses(record, name)`, `check(cases)`, and `files(record)` to fill a folder.
+also have `losses(record, name)`, `check(cases)`, and `files(record, name, view)` to fill a folder.
 `reading.detection` lists the readers.
 """
 
@@ -20,7 +20,7 @@ from infermeter.errors import UsageError, suggestion
 from infermeter.plugins import plugged_in
 from infermeter.record import Record
 
-Writer = Callable[[Record], str]
+Writer = Callable[[Record], "str | bytes"]
 
 # Name to module, function and extensions.
 _WRITERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
@@ -30,6 +30,7 @@ _WRITERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "csv": ("csv", "write", (".csv",)),
     "markdown": ("markdown", "write", (".md", ".markdown")),
     "html": ("html", "write", (".html", ".htm")),
+    **{kind: ("pictures", f"write_{kind}", (f".{kind}",)) for kind in ("svg", "png")},
     "chrome-trace": ("chrome_trace", "write", ()),
     "optimum-benchmark": ("optimum.writing", "write", ()),
     **{f"optimum-benchmark-{form}": ("optimum.writing", f"write_{form}", ()) for form in ("report", "flat", "csv")},
@@ -74,7 +75,8 @@ def losses(name: str, record: Record) -> list[str]:
     """What this format cannot hold of the record, for the user to be told."""
     if not (tell := feature(name, "losses")):
         return []
-    told = tell(record, name) + ["The format has no place for verdicts."] * bool(record.comparisons)
+    told: list[str] = tell(record, name)
+    told += ["The format has no place for verdicts."] * bool(record.comparisons and name != "html")
     return (
         told
         if len(told) <= _MOST_LOSSES

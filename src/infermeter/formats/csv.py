@@ -66,7 +66,7 @@ def as_csv(rows: list[dict[str, Any]], columns: Sequence[str] = (), line_end: st
     return text.getvalue()
 
 
-def write(record: Record) -> str:
+def flat_rows(record: Record) -> list[dict[str, Any]]:
     rows = {result.id: _row(result) for result in record.results}
     for each in record.comparisons:
         prefix = "" if each.metric == "latency" else f"{each.metric}_"
@@ -78,4 +78,8 @@ def write(record: Record) -> str:
         }
         row = rows.get(each.candidate, {})
         row.update(baseline=each.baseline, outputs=each.outputs, **{prefix + name: v for name, v in fields.items()})
-    return as_csv(list(rows.values()), ("id", "kind", "name", "status"), "\r\n")
+    return list(rows.values())
+
+
+def write(record: Record) -> str:
+    return as_csv(flat_rows(record), ("id", "kind", "name", "status"), "\r\n")

@@ -34,7 +34,7 @@ def check_writable(path: Path, format: str = "") -> None:
 def save(record: Record, format: str, path: Path, view: View) -> list[str]:
     """It gives what the user must be told of what the format cannot hold, and raises `OSError` if it cannot write."""
     if _fills_folder(path, format):
-        for name, text in feature(format, "files")(record).items():
+        for name, text in feature(format, "files")(record, format, view).items():
             (path / name).parent.mkdir(exist_ok=True)
             _write(path / name, text)
         return [loss for loss in losses(format, record) if "-o FOLDER" not in loss]

@@ -12,11 +12,11 @@ from infermeter.report.page import Line, Page, Table, Tone, printable
 from infermeter.report.view import page_of
 
 #: Where there is no terminal to ask.
-WIDTH = 100
+WIDTH = 80
 _COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"}
 _GAP = "  "
 # Columns that a narrow terminal does without, in this order.
-_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after", "output")
+_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after", "output", "p99")
 
 
 def write(record: Record, view: View = PLAIN_VIEW) -> str:

@@ -71,14 +71,14 @@ class Labels:
             *([clipped(result.change or "baseline")] if self._has_sides else []),
         ]
 
-    def case_words(self, result: Result, without: str = "") -> str:
+    def case_words(self, result: Result, *without: str) -> str:
         pairs = zip(map(short_name, self.keys), self.case_cells(result))
-        return " ".join(c if name in _BARE else f"{name}={c}" for name, c in pairs if c and name != without)
+        return " ".join(c if name in _BARE else f"{name}={c}" for name, c in pairs if c and name not in without)
 
-    def words(self, result: Result, without: str = "") -> str:
-        run = f"run={self._runs[result.run]}" if self._runs else ""
+    def words(self, result: Result, *without: str) -> str:
+        run = f"run={self._runs[result.run]}" if self._runs and "run" not in without else ""
         side = (result.change or "baseline") if self._has_sides else ""
-        return " ".join(filter(None, (run, self.case_words(result, without), side)))
+        return " ".join(filter(None, (run, self.case_words(result, *without), side)))
 
 
 def clipped(text: str) -> str:

@@ -59,7 +59,7 @@ def _table(results: list[Result], labels: Labels, columns: dict[str, Column]) ->
 def _best(record: Record, labels: Labels) -> list[Line]:
     lines = []
     for best in best_batches(record):
-        among = labels.words(best.result, without="batch")
+        among = labels.words(best.result, "batch")
         rivals = f"; batch {', '.join(map(str, best.rivals))} may be as good" if best.rivals else ""
         peak = figure(best.result.metrics[best.metric])
         what = best.metric.replace("_", " ") + (among and f" for {among}")

@@ -50,7 +50,7 @@ def scaling_sections(record: Record, labels: Labels, view: View) -> list[Section
         rows = [_row(clipped(fold.label), [of_row[row.id] for row in fold.rows], batches) for fold in folds]
         rows.append(_row("(whole model)", [whole], batches))
         table = Table(["", "knee", *(f"at {batch}" for batch in batches), "error"], rows, [""] * len(rows), 1, ("",))
-        among = labels.words(first, without="batch")
+        among = labels.words(first, "batch")
         title = Line(f"Over the batch{among and ', for ' + among}", "title")
         legend = Line(f"{_LEGEND} {_ERROR if whole.errors else _NO_ERROR}", "aside")
         sections.append([title, table.without_empty_columns(), legend])

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from infermeter.analysis.history import histories
 from infermeter.digits import setting
 from infermeter.effort import PLAIN_VIEW, View
 from infermeter.record import Finding, Record, Result, Run
 from infermeter.report.comparisons import comparison_sections
+from infermeter.report.history import history_section
 from infermeter.report.labels import Labels, short_name
 from infermeter.report.layers import ceilings_line, change_sections, layer_sections
 from infermeter.report.operators import skipped_section
@@ -25,13 +27,32 @@ _MOST_SETTINGS = 12
 _NO_RUN = Run("", {})
 
 
+@dataclass(frozen=True)
+class Chapter:
+    heading: Section
+    answer: Page
+    evidence: Page
+    doubts: Page
+
+
 def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
-    page = [section for part in _chapters(record) for section in _chapter(part, view)]
-    notes = [Line(each.message, "bad" if each.code == "newly_failed" else "", 1) for each in record.findings]
-    return [*page, [Line("Notes", "title"), *notes]] if notes else page
+    """In a terminal what is doubtful comes last, where the eye is."""
+    made = (chapter_of(part, view) for part in chapters(record))
+    page = [section for each in made for section in (each.heading, *each.answer, *each.evidence, *each.doubts)]
+    return [*page, *filter(None, closing_sections(record))]
 
 
-def _chapters(record: Record) -> list[Record]:
+def closing_sections(record: Record) -> tuple[Section, Section]:
+    """Of the record as a whole: its history, and the notes on it."""
+    notes = [Line(each.message, "bad" if each.code == "newly_failed" else "doubt", 1) for each in record.findings]
+    return history_section(histories(record)), [Line("Notes", "title"), *notes] if notes else []
+
+
+def wholes_of(record: Record) -> Record:
+    return replace(record, results=[each for each in record.results if not each.parent and each.status != "skipped"])
+
+
+def chapters(record: Record) -> list[Record]:
     """Runs that asked about different models, or with different candidates, get tables of their own."""
     if any(each.method == "saved" for each in record.comparisons):
         return [record]
@@ -42,40 +63,43 @@ def _chapters(record: Record) -> list[Record]:
     alike: dict[object, list[Result]] = {}
     for results in runs.values():
         first, source = results[0], about.get(results[0].run, _NO_RUN).source or {}
-        subject = first.case.get("model") or (first.kind != "operator" and source.get("file"))
+        several = source and any(each.case.get("model") != first.case.get("model") for each in results)
+        subject = (not several and first.case.get("model")) or (first.kind != "operator" and source.get("file"))
         question = setting(subject), source.get("format"), frozenset(result.change for result in results)
         alike.setdefault(question, []).extend(results)
     if len(alike) < 2:
         return [record]
-    chapters = [
+    parts = [
         Record(list({each.run: about[each.run] for each in own if each.run in about}.values()), own)
         for own in alike.values()
     ]
-    homes = {result.id: chapter for chapter in chapters for result in chapter.results}
+    homes = {result.id: chapter for chapter in parts for result in chapter.results}
     for each in (each for each in record.comparisons if each.candidate in homes):
         homes[each.candidate].comparisons.append(each)
-    return chapters
+    return parts
 
 
-def _chapter(record: Record, view: View) -> Page:
+def chapter_of(record: Record, view: View) -> Chapter:
     skipped = [result for result in record.results if not result.parent and result.status == "skipped"]
-    wholes = replace(record, results=[each for each in record.results if not each.parent and each.status != "skipped"])
-    if skipped and not wholes.results:
-        return [skipped_section(skipped)]
+    wholes = wholes_of(record)
     labels = Labels(wholes)
-    sections: Page = [
-        _heading(wholes, labels),
-        *comparison_sections(wholes, labels),
-        *change_sections(record, labels, view),
+    verdicts = [*comparison_sections(wholes, labels), *change_sections(record, labels, view)]
+    ceilings = (line for each in wholes.results if each.kind == "operator" for line in ceilings_line(each))
+    figures: Page = [
         *layer_sections(record, labels, view),
         *result_sections(wholes, labels),
-        [*dict.fromkeys(line for each in wholes.results if each.kind == "operator" for line in ceilings_line(each))],
+        [*dict.fromkeys(ceilings)],
         *scaling_sections(record, labels, view),
+    ]
+    doubts: Page = [
         [line for result in wholes.results for line in _failure(result, labels)],
         skipped_section(skipped),
         _findings(wholes, labels, [row for row in record.results if row.parent]),
     ]
-    return [section for section in sections if section]
+    figures = list(filter(None, figures))
+    nothing: Section = [Line("Nothing was measured.", "title")]
+    heading = _heading(wholes, labels) if wholes.results or not skipped else nothing
+    return Chapter(heading, verdicts or figures[:1], figures[not verdicts :], list(filter(None, doubts)))
 
 
 def _words(key: str, value: Any) -> str:
@@ -99,6 +123,8 @@ def _heading(record: Record, labels: Labels) -> Section:
         dict.fromkeys(f"{run.source.get('file')} ({run.source.get('format')})" for run in record.runs if run.source)
     )
     read = f"read from {_some(sources, _MOST_NAMED)}" if sources else ""
+    if not named and len(sources) == 1:
+        named, read = sources, ""
     title = " ".join(named).strip() or f"{len(record.results)} result{'s' * (len(record.results) > 1)}"
     settings = _some([_words(key, value) for key, value in shared.items()], _MOST_SETTINGS if sources else len(shared))
     machines = {_machine(run.environment) for run in record.runs}

@@ -10,6 +10,7 @@ from typing import Any
 from infermeter.analysis.series import series_of
 from infermeter.analysis.summary import what_is_timed
 from infermeter.case import Case
+from infermeter.effort import View
 from infermeter.errors import UsageError
 from infermeter.formats.csv import as_csv
 from infermeter.formats.optimum import ENERGY, FORMAT, JOULES_IN_KWH, MEMORY, flat
@@ -184,12 +185,12 @@ def write_csv(record: Record) -> str:
     return as_csv([as_object(entry.get("row")) or cells(document) for entry, document in _entries(record)])
 
 
-def files(record: Record) -> dict[str, str]:
+def files(record: Record, name: str, view: View) -> dict[str, str]:
     """For a folder: each benchmark in one of its own, as a sweep of the tool leaves them."""
     found = {}
     for number, (_, document) in enumerate(_entries(record)):
-        name = re.sub(r"[^\w.=-]+", "-", str(as_object(document.get("config")).get("name", "")), flags=re.ASCII)
-        found[f"{number}-{name[:80]}/benchmark.json"] = _json([document])
+        stem = re.sub(r"[^\w.=-]+", "-", str(as_object(document.get("config")).get("name", "")), flags=re.ASCII)
+        found[f"{number}-{stem[:80]}/benchmark.json"] = _json([document])
     return found
 
 

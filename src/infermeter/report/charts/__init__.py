@@ -1,0 +1,45 @@
+"""A record's charts, as Vega-Lite specifications. Each appears only if the data has what it shows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from infermeter.analysis.history import histories
+from infermeter.record import Record
+from infermeter.report.charts import comparisons, history, latency, layers, sweeps
+from infermeter.report.charts.chart import Chart
+from infermeter.report.labels import Labels
+from infermeter.report.view import chapters, wholes_of
+
+# Each takes about a tenth of a second to draw.
+MOST_CHARTS = 36
+
+
+def _of_chapter(record: Record) -> Iterator[Chart]:
+    wholes = wholes_of(record)
+    if wholes.results:
+        labels = Labels(wholes)
+        yield from comparisons.charts(record, labels)
+        yield from layers.charts(record, labels)
+        yield from sweeps.charts(wholes, labels)
+        yield from latency.charts(wholes, labels)
+
+
+def charts_by_chapter(record: Record, parts: list[Record] | None = None) -> list[list[Chart]]:
+    """The first list is of the whole record. A name that comes again is numbered."""
+    parts = chapters(record) if parts is None else parts
+    found = [list(history.charts(histories(record)))]
+    left = MOST_CHARTS - len(found[0])
+    for part in parts:
+        found.append(list(islice(_of_chapter(part), min(left, max(3, MOST_CHARTS // len(parts))))))
+        left -= len(found[-1])
+    seen: Counter[str] = Counter()
+
+    def numbered(chart: Chart) -> Chart:
+        seen[chart.name] += 1
+        return replace(chart, name=f"{chart.name}-{seen[chart.name]}") if seen[chart.name] > 1 else chart
+
+    return [list(map(numbered, each)) for each in found]
