@@ -4,6 +4,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export USE_HUB_KERNELS := 0
+export OPTIMUM_BENCHMARK_PYTHON := $(CURDIR)/.venv/peer/bin/python
 export PATH := $(PATH):$(CURDIR)/.venv/llama/bin
 
 .PHONY: demo test generated
@@ -11,7 +12,7 @@ export PATH := $(PATH):$(CURDIR)/.venv/llama/bin
 demo: .venv/demo.installed
 	$(BIN)/infermeter run FacebookAI/roberta-base --task text-classification --batch 1,8 --seq 16,128 --random-weights
 
-test: .venv/test.installed .venv/llama.installed
+test: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -41,3 +42,18 @@ $(BIN)/python:
 	elif command -v micromamba >/dev/null; then \
 		micromamba create -y -q -p $(CURDIR)/.venv/llama -c conda-forge 'llama.cpp=*=cpu*' && touch $@; \
 	else echo "Neither llama-server nor micromamba is on the PATH, so llama.cpp is not tested."; fi
+
+# optimum-benchmark needs an older transformers. What it does not bring itself, such as torch, it finds in .venv.
+.venv/peer.installed: .venv/test.installed
+	$(BIN)/python -m venv .venv/peer
+	$(BIN)/python -c "import site; print(site.getsitepackages()[0])" > \
+		$$(.venv/peer/bin/python -c "import site; print(site.getsitepackages()[0])")/shared.pth
+	.venv/peer/bin/pip install -q optimum-benchmark==0.6.0 transformers==4.57.6
+	touch $@
+
+# The tests of the page open it in Chromium. Without it they are skipped.
+.venv/chromium.installed: | $(BIN)/python
+	@if command -v chromium || command -v chromium-browser || command -v google-chrome; then touch $@; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium fonts-liberation >/dev/null && touch $@; \
+	else echo "There is no Chromium on the PATH, so the page is not tested. Install it with your package manager."; fi

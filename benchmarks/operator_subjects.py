@@ -1,9 +1,9 @@
 """Operators for the benchmarks to measure."""
 
 from functools import partial
+from time import perf_counter_ns
 
 import torch
-from subjects import slowed
 
 import infermeter
 
@@ -27,8 +27,23 @@ KINDS = {
 }
 
 
+def slowed(function, planted):
+    """The wait begins with a reading of its own, so that no part of it hides behind the arithmetic."""
+
+    def call():
+        start = perf_counter_ns()
+        output = function()
+        extra = int((perf_counter_ns() - start) * planted)
+        end = extra + perf_counter_ns()
+        while perf_counter_ns() < end:
+            pass
+        return output
+
+    return call
+
+
 @infermeter.op(number=range(50))
 def assorted(number, slow=None):
-    """Five operators at ten sizes, from microseconds up. `slow` is the number of one that is 5% slower, or `all`."""
-    call = [*KINDS.values()][number % 5](torch.randn(round(8 * 1.6 ** (number // 5)), 256))
+    """Five operators at ten sizes, of 10 us to 1 ms. `slow` is the number of one that is 5% slower, or `all`."""
+    call = [*KINDS.values()][number % 5](torch.randn(round(64 * 1.4 ** (number // 5)), 256))
     return slowed(call, 0.05 if slow in (number, "all") else 0.0)

@@ -8,6 +8,7 @@ import statistics
 import tempfile
 import time
 import timeit
+from contextlib import closing
 from functools import partial
 
 import operator_subjects
@@ -19,8 +20,11 @@ from infermeter.analysis.metrics import latency_estimate
 from infermeter.case import Case
 from infermeter.digits import quantity
 from infermeter.effort import Effort, Rules
+from infermeter.engine.live import LivePool
 from infermeter.engine.loop import Loop
 from infermeter.engine.pool import open_pool
+from infermeter.engine.workspace import Workspace
+from infermeter.models import Program
 
 SUITE = HERE / "operator_subjects.py"
 SIZES = [("add", 16), ("add", 16384), ("add", 2**20), ("matmul", 256), ("matmul", 768), ("matmul", 1152)]
@@ -28,21 +32,40 @@ SIZES = [("add", 16), ("add", 16384), ("add", 2**20), ("matmul", 256), ("matmul"
 
 def ours(pool, name, n, seconds=None):
     """One case of a running command, on one thread."""
-    case = Case(f"{SUITE}:{name}", "op", threads=1, params={"n": n}, direction="forward")
+    return median_of(Case(f"{SUITE}:{name}", "op", threads=1, params={"n": n}, direction="forward"), pool, seconds)
+
+
+def median_of(case, pool, seconds):
     outcome = Loop([case], pool, Effort(time=seconds), Rules(), 0.05).run()
     pool.forget()
     return latency_estimate(outcome.traces[0].blocks, 0.95).value
 
 
+def timer(function, x, y):
+    return Timer("f(x, y)", globals={"f": function, "x": x, "y": y}).blocked_autorange(min_run_time=0.05).median
+
+
 def beside_timer():
-    def timer(name, n):
-        function, (x, y) = getattr(operator_subjects, name)(n)
-        return Timer("f(x, y)", globals={"f": function, "x": x, "y": y}).blocked_autorange(min_run_time=0.05).median
+    """In one process and on the same tensors, so that only the way of timing differs."""
+    with closing(Workspace()) as workspace:
+        for name, n in SIZES:
+            function, inputs = getattr(operator_subjects, name)(n)
+            pool, case = LivePool(workspace, {name: Program(function, inputs)}), Case(name, "op", threads=1)
+            found = in_turns(partial(median_of, case, pool, 0.05), partial(timer, function, *inputs), 100)
+            yield f"{name}, {quantity(timer(function, *inputs), 's', 2)}: ours over `Timer`'s", found
+
+
+def in_workers():
+    """Against a `Timer` in this process, whose allocator has another history."""
+
+    def theirs(name, n):
+        function, inputs = getattr(operator_subjects, name)(n)
+        return timer(function, *inputs)
 
     with open_pool(600) as pool:
         for size in SIZES:
-            found = in_turns(partial(ours, pool, *size, 0.06), partial(timer, *size), 60)
-            yield f"{size[0]}, {quantity(timer(*size), 's', 2)}: ours over `Timer`'s", found
+            found = in_turns(partial(ours, pool, *size, 0.06), partial(theirs, *size), 60)
+            yield f"{size[0]}, n={size[1]}: ours over `Timer`'s", found
 
 
 def doubling(name, n):
@@ -86,9 +109,7 @@ def short_suite():
 
 
 def verdicts(slow):
-    seconds, document = command(
-        "assorted", "--suite", SUITE, "--threads", 1, "--time", "0.5s", "--vs", f"set=slow={slow}"
-    )
+    seconds, document = command("assorted", "--suite", SUITE, "--threads", 1, "--vs", f"set=slow={slow}")
     return seconds, {each["case"]["params"]["number"]: each["verdict"] for each in document["comparisons"]}
 
 
@@ -99,7 +120,7 @@ def power():
 
 def naming():
     named, blamed, times = [], [], []
-    for slow in range(2, 50, 6):
+    for slow in range(2, 50, 9):
         seconds, found = verdicts(slow)
         named.append(found.pop(slow) == "slower")
         blamed.append(sum(verdict in ("faster", "slower") for verdict in found.values()))
@@ -109,4 +130,4 @@ def naming():
 
 
 if __name__ == "__main__":
-    main([beside_timer, beside_doubling, short_suite, power, naming])
+    main([beside_timer, in_workers, beside_doubling, short_suite, power, naming])

@@ -32,7 +32,7 @@ def reference():
             spelt = f"{flag(name)} {option.metavar}".strip().replace("|", "\\|")
             takers = [f"`{command}`" for command in COMMANDS if name in options_of(command)]
             only = f" For {', '.join(takers)}." if options is OPTIONS and len(takers) < len(COMMANDS) else ""
-            lines.append(f"| `{spelt}` | {''.join(f'{each}: ' for each in option.runtimes)}{option.help}{only} |")
+            lines.append(f"| `{spelt}` | {option.told}{only} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -151,3 +151,23 @@ def save(name, folder, weights=False):
     else:
         config.save_pretrained(folder)
     return str(folder)
+
+
+def save_llava(folder):
+    """Its config and processor. An image becomes four tokens."""
+    import tokenizers
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<unk>": 0, "<image>": 1}, unk_token="<unk>"))
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, extra_special_tokens={"image_token": "<image>"}
+    )
+    images = transformers.CLIPImageProcessorPil(size={"shortest_edge": 16}, crop_size=16)
+    shape = {"patch_size": 8, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+    transformers.LlavaProcessor(images, tokenizer, **shape).save_pretrained(folder)
+    small = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    vision = transformers.CLIPVisionConfig(image_size=16, patch_size=8, **small)
+    config = transformers.LlavaConfig(
+        vision_config=vision, text_config=transformers.LlamaConfig(vocab_size=50, **small), image_token_index=1
+    )
+    config.architectures = ["LlavaForConditionalGeneration"]
+    config.save_pretrained(folder)

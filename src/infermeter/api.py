@@ -95,8 +95,11 @@ def _report(record: Record, view: View = PLAIN_VIEW) -> Report:
 
 
 def run(
-    model: Any,
+    model: Any = None,
     *,
+    config: _File | None = None,
+    name: str | None = None,
+    overrides: Sequence[str] = (),
     vs: Any = None,
     inputs: Any = None,
     output: _File | None = None,
@@ -111,8 +114,21 @@ def run(
     tuple, a dict or one value) in this process. `vs` is a change (`"dtype=bfloat16"` or
     `{"dtype": "bfloat16"}`), another live object, or a list of these. `options` are the command's, with
     underscores; a list sweeps. Raises `UsageError` for bad input. A case that fails is a failed result.
+    In place of `model` it takes a `config`, with a pattern for the `name` of its cases, and dotted `overrides`.
     """
-    return _measure_model("run", model, vs, inputs, options, _Delivery(output, format, resume, verbose))
+    delivery = _Delivery(output, format, resume, verbose)
+    if (model is None) == (config is None) or (model is not None and (name or overrides)):
+        raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
+    if config is None:
+        return _measure_model("run", model, vs, inputs, options, delivery)
+    from infermeter.config import Configured, plan_config
+
+    plan, notes = plan_config(
+        Configured(Path(config), overrides, name, options, _subjects("", vs, inputs, delivery)[1])
+    )
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return _measure(plan, {}, delivery)
 
 
 def generate(

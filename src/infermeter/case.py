@@ -45,11 +45,17 @@ class Option:
     #: The workloads that honour it; empty for all of them.
     workloads: tuple[str, ...] = ()
 
+    @property
+    def told(self) -> str:
+        """Its help, after the runtimes that it is for."""
+        names = [name for name in self.runtimes if name != "torch-compile" or "torch" not in self.runtimes]
+        return f"{', '.join(names)}: {self.help}" if names else self.help
+
 
 #: The kinds of option that hold NAME=VALUE pairs.
 MAPPINGS = ("values", "texts", "limits")
 #: Command to the workloads that it measures. The first is its usual one.
-COMMANDS = {"run": ("call",), "generate": ("generate", "serve"), "layers": ("layers",), "ops": ("op",)}
+COMMANDS = {"run": ("call", "train"), "generate": ("generate", "serve"), "layers": ("layers",), "ops": ("op",)}
 
 
 def _option(kind: str, help: str, metavar: str = "", **details: Any) -> Any:
@@ -61,7 +67,10 @@ def _option(kind: str, help: str, metavar: str = "", **details: Any) -> Any:
 
 _COMPILE = ("torch-compile",)
 _ORT = ("onnxruntime",)
-_WHOLE = ("call", "layers")
+_TORCH = ("torch", "torch-compile")
+_RUN = COMMANDS["run"]
+_WHOLE = (*_RUN, "layers")
+_ADAPTED = (*_WHOLE, "generate")
 # Operators take a model's options for the sake of --from.
 _FORWARD = (*_WHOLE, "op")
 _MODELS = (*_FORWARD, "generate")
@@ -82,7 +91,9 @@ class Case:
         "NAME",
         workloads=_MODELS,
     )
-    device: str | None = _option("device", "cpu (default), cuda or cuda:INDEX.", "DEVICE")
+    device: str | None = _option(
+        "device", "cpu (default), cuda, cuda:INDEX, or another of torch's such as mps.", "DEVICE"
+    )
     dtype: str | None = _option(
         "dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE", choices=DTYPES, workloads=_MODELS
     )
@@ -201,6 +212,53 @@ class Case:
         "text", "Branch, tag or commit of a Hub model.", "REV", changes_answer=True, workloads=_MODELS
     )
     trust_remote_code: bool = _option("flag", "Run the Python code that comes with a model.", workloads=_MODELS)
+    library: str | None = _option(
+        "choice",
+        "transformers (default), or diffusers for a pipeline on the Hub.",
+        "NAME",
+        choices=("transformers", "diffusers"),
+        workloads=_WHOLE,
+    )
+    model_arg: dict[str, Any] = _option(
+        "values", "A change to a transformers model's config.", "NAME=VALUE", changes_answer=True, workloads=_ADAPTED
+    )
+    processor_arg: dict[str, Any] = _option(
+        "values", "A setting of an image-text model's processor.", "NAME=VALUE", changes_answer=True, workloads=_ADAPTED
+    )
+    call_arg: dict[str, Any] = _option(
+        "values",
+        "An argument of forward, or of a pipeline's call.",
+        "NAME=VALUE",
+        changes_answer=True,
+        workloads=_WHOLE,
+    )
+    generate_arg: dict[str, Any] = _option(
+        "values",
+        "Time the model's own generate, with this argument.",
+        "NAME=VALUE",
+        runtimes=("torch",),
+        changes_answer=True,
+        workloads=("call",),
+    )
+    attention: str | None = _option(
+        "text", "eager, sdpa, flash_attention_2 or another of transformers'.", "NAME", workloads=_ADAPTED
+    )
+    peft: str | None = _option(
+        "text", "Add a PEFT adapter, such as lora.", "TYPE", changes_answer=True, workloads=_ADAPTED
+    )
+    peft_option: dict[str, Any] = _option(
+        "values", "A setting of that adapter.", "NAME=VALUE", changes_answer=True, workloads=_ADAPTED
+    )
+    train: bool = _option(
+        "flag", "Time a training step: forward, backward and optimiser.", changes_answer=True, workloads=_RUN
+    )
+    optimizer: str | None = _option(
+        "choice",
+        "With --train: adamw (default), adam or sgd.",
+        "NAME",
+        choices=("adamw", "adam", "sgd"),
+        workloads=("train",),
+    )
     params: dict[str, Any] = _option(
         "values",
         "An argument for a factory: JSON where it parses, else a string.",
@@ -217,6 +275,56 @@ class Case:
         "LEVEL",
         choices=("highest", "high"),
         workloads=_MODELS,
+    )
+    cpus: str | None = _option("cpus", "Bind to these cores, such as 0-3 or 0-3+8-11.", "CORES")
+    numa_node: int | None = _option("natural", "Bind cores and memory to this NUMA node.", "N")
+    autocast: str | None = _option(
+        "dtype", "Run under autocast to bfloat16 or float16.", "DTYPE", choices=("bfloat16", "float16"), runtimes=_TORCH
+    )
+    train_mode: bool = _option(
+        "flag", "Leave eval mode off, so that dropout runs.", runtimes=_TORCH, changes_answer=True, workloads=_ADAPTED
+    )
+    device_map: str | None = _option(
+        "text",
+        "Spread over devices: auto, balanced, sequential or JSON.",
+        "MAP",
+        runtimes=_TORCH,
+        workloads=("call", "generate"),
+    )
+    quantization_config: dict[str, Any] = _option(
+        "values",
+        "transformers' quantisation at loading, with a quant_method.",
+        "NAME=VALUE",
+        runtimes=_TORCH,
+        workloads=_ADAPTED,
+    )
+    ranks: int | None = _option(
+        "count", "Run on N processes, through torchrun.", "N", runtimes=_TORCH, workloads=(*_RUN, "generate")
+    )
+    parallel: str | None = _option(
+        "choice",
+        "With --ranks: data (default), tensor or deepspeed.",
+        "KIND",
+        choices=("data", "tensor", "deepspeed"),
+        runtimes=_TORCH,
+        workloads=(*_RUN, "generate"),
+    )
+    deepspeed_option: dict[str, Any] = _option(
+        "values", "A setting of DeepSpeed inference.", "NAME=VALUE", runtimes=_TORCH, workloads=("call", "generate")
+    )
+    inter_op_threads: int | None = _option(
+        "count", "Threads that run operators side by side.", "N", runtimes=(*_TORCH, *_ORT), workloads=_ADAPTED
+    )
+    compile_target: str | None = _option(
+        "choice",
+        "model (default), forward, or each of the repeated blocks.",
+        "WHAT",
+        choices=("model", "forward", "blocks"),
+        runtimes=_COMPILE,
+        workloads=_RUN,
+    )
+    compile_option: dict[str, Any] = _option(
+        "values", "fullgraph, dynamic, or an option of the backend.", "NAME=VALUE", runtimes=_COMPILE
     )
     compile_mode: str | None = _option(
         "choice",
@@ -252,10 +360,11 @@ class Case:
     )
     quantize: str | None = _option(
         "choice",
-        "none (default), dynamic-int8 or static-int8.",
+        "none (default) or dynamic-int8; static-int8 on onnxruntime; weight-int8 or weight-int4 on torch.",
         "SCHEME",
-        choices=("none", "dynamic-int8", "static-int8"),
-        runtimes=_ORT,
+        choices=("none", "dynamic-int8", "static-int8", "weight-int8", "weight-int4"),
+        runtimes=(*_ORT, *_TORCH),
+        workloads=_ADAPTED,
     )
 
     def given(self) -> dict[str, Any]:
@@ -271,6 +380,11 @@ OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Case)
 def wave_size(case: Case) -> int:
     """The fewest requests that put a server under the load that the case asks for."""
     return max(_ARRIVALS_FOR_A_QUEUE if case.rate else 1, case.concurrency or 1)
+
+
+def replicas(case: dict[str, Any]) -> int:
+    """How many batches a call takes. Data-parallel ranks have one each."""
+    return int(case.get("ranks") or 1) if case.get("parallel", "data") == "data" else 1
 
 
 def operator_words(params: dict[str, Any]) -> str:

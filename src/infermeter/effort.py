@@ -10,8 +10,8 @@ from infermeter.case import Option
 DEFAULT_UNCERTAINTY = 0.02
 
 
-def _setting(default: Any, kind: str, help: str, metavar: str = "") -> Any:
-    return field(default=default, metadata={"option": Option(kind, help, metavar)})
+def _setting(default: Any, kind: str, help: str, metavar: str = "", choices: tuple[str, ...] = ()) -> Any:
+    return field(default=default, metadata={"option": Option(kind, help, metavar, choices)})
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Effort:
     alternate: bool = _setting(False, "flag", "Keep only one side in memory at a time.")
     tolerance: float | None = _setting(None, "number", "Relative error allowed in outputs. Default: by dtype.", "ERROR")
     allow_different_outputs: bool = _setting(False, "flag", "Do not fail when outputs differ.")
+    gpu_sharing: str = _setting(
+        "warn", "choice", "If another process is on the GPU: warn (default), or stop.", "ACTION", ("warn", "stop")
+    )
+    gpus: tuple[int, ...] = _setting((), "naturals", "Spread the sweep over these GPUs, one case on each.", "N,N")
+    cluster: str | None = _setting(None, "text", "Run the sweep on this Dask scheduler's workers.", "ADDRESS")
 
 
 @dataclass(frozen=True)

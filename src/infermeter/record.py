@@ -125,7 +125,8 @@ class Result(_Stored):
     #: A whole model's result is followed by this many rows of `layers`, whose parent it is.
     rows: int | None = None
     parent: str | None = None
-    #: The case options as they were given, from which `run --config` measures it again.
+    #: The case options as they were given, and under `settings` the effort and rules, from which
+    #: `run --config` measures it again.
     asked: dict[str, Any] | None = field(default=None, repr=False)
     #: Of a result from another tool's file: the `format`, the `line`, and the file's own `entry`, whole.
     source: dict[str, Any] | None = field(default=None, repr=False)

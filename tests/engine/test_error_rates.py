@@ -69,7 +69,7 @@ def test_many_cases_and_candidates_share_one_error_rate():
         records = [experiment(Virtual(Machine(), 5 * family + i), [1, 1, 1], alpha=alpha, **settings) for i in range(5)]
         return any(c.verdict in ("faster", "slower") for record in records for c in record.comparisons)
 
-    assert share(range(300), lambda family: family_errs(family, plan.alpha)) <= 0.05
+    assert share(range(300), lambda family: family_errs(family, plan.share(plan.rules))) <= 0.05
     assert share(range(60), lambda family: family_errs(family, 0.05)) > 0.15  # what the sharing prevents
 
 

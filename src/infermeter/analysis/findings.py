@@ -64,7 +64,7 @@ def few_samples(metric: Metric, per_iteration: int = 1) -> Iterator[Finding]:
 
 
 def _not_applied(case: Case, trace: Trace) -> Iterator[Finding]:
-    for name in ("dtype", "device", "threads", "matmul_precision"):
+    for name in ("dtype", "device", "threads", "inter_op_threads", "matmul_precision"):
         asked, used = getattr(case, name), trace.facts.get(name)
         if asked and used and asked not in (used, str(used).partition(":")[0]):
             yield Finding(

@@ -9,6 +9,7 @@ from typing import Any
 from infermeter.analysis.findings import few_samples
 from infermeter.analysis.metrics import per, timing
 from infermeter.analysis.series import samples_in, series_of
+from infermeter.case import replicas
 from infermeter.record import Finding, Metric
 from infermeter.trace import Trace
 
@@ -28,7 +29,7 @@ def energy_per_token(energy: Metric, tokens: float) -> Metric:
 def describe_generation(
     case: dict[str, Any], trace: Trace, metrics: dict[str, Metric], confidence: float
 ) -> tuple[dict[str, Metric], list[Finding]]:
-    series, batch, count = series_of(trace.blocks), case["batch"], case["new_tokens"]
+    series, batch, count = series_of(trace.blocks), case["batch"] * replicas(case), case["new_tokens"]
     found = {name: timing(blocks, confidence) for name, blocks in series.items() if name != "latency"}
     if count > 1:
         steps = [sample["steps"] for block in series["latency"] for sample in samples_in(block)]

@@ -10,11 +10,12 @@ from typing import Any
 from infermeter.analysis.findings import side_findings
 from infermeter.analysis.generation import describe_generation
 from infermeter.analysis.layers import describe_layers
-from infermeter.analysis.metrics import trace_metrics
+from infermeter.analysis.metrics import per, timing, trace_metrics
 from infermeter.analysis.operators import describe_operator
 from infermeter.analysis.paired import Measured, compare_sides
+from infermeter.analysis.series import TRAINING, series_of
 from infermeter.analysis.serving import describe_serving
-from infermeter.case import DEFAULT_SEED, OPTIONS, SIZES, Case
+from infermeter.case import DEFAULT_SEED, OPTIONS, SIZES, Case, replicas
 from infermeter.digits import setting
 from infermeter.effort import Effort, Rules
 from infermeter.record import Error, Finding, Record, Result, Run
@@ -33,6 +34,7 @@ _METHOD_NOTES = {
         "With room for all of them, and no --alternate, they are interleaved.",
     ),
 }
+_PLACES = ("cluster", "gpus")
 _GENERATIONS = {"generate": describe_generation, "serve": describe_serving}
 
 
@@ -59,7 +61,7 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
                 side.case, side.trace, *describe_layers(side.result, side.trace, context.rules.confidence)
             )
         elif side.case.workload == "op":
-            sides[index] = replace(side, result=describe_operator(side.result, context.known, context.rules.confidence))
+            sides[index] = replace(side, result=describe_operator(side.result, context.known))
     alive = [side for side in sides if not side.trace.error]
     comparisons = [
         comparison
@@ -79,17 +81,20 @@ def _case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
     return {
         "model": case.model,
         **{name: known[name] for name in OPTIONS if name in known},
-        "direction": case.direction or "forward",
+        "direction": "both" if case.train else case.direction or "forward",
     }
 
 
-def _name(case: dict[str, Any], swept: Sequence[str], change: str) -> str:
+def _name(case: dict[str, Any], swept: Sequence[str], change: str, title: str | None) -> str:
     values = {**case.get("dim", {}), **case["params"], **case}
     changed = {word.partition("=")[0] for word in change.split()}
     shown = [name for name in dict.fromkeys((*SIZES, *swept)) if name in values and name not in changed]
     file, colon, factory = case["model"].rpartition(":")
     model = os.path.basename(file) + colon + factory if colon else os.path.basename(factory.rstrip("/"))
-    return " ".join([model, *(f"{name}={setting(values[name])}" for name in shown), change]).strip()
+    named = title and title != case["model"] and not any(f"{size}=" in title for size in SIZES)
+    return " ".join(
+        [str(title) if named else model, *(f"{name}={setting(values[name])}" for name in shown), change]
+    ).strip()
 
 
 def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context) -> Result:
@@ -97,10 +102,14 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
     used = redact(_case_as_used(case, trace), secrets)
     setup = {name: value for name, value in trace.facts.items() if name not in OPTIONS and value is not None}
     differences = {name: part for name, part in environment.items() if part != context.run.environment.get(name)}
+    usual = {**vars(Effort()), **vars(Rules())}
+    settings = {
+        k: v for k, v in {**vars(context.effort), **vars(context.rules)}.items() if v != usual[k] and k not in _PLACES
+    }
     result = Result(
         os.urandom(8).hex(),
         "model",
-        _name(used, context.swept, context.changes[index]),
+        _name(used, context.swept, context.changes[index], context.known.get("name")),
         used,
         "ok",
         findings=[Finding(code, redact_text(message, secrets)) for code, message in trace.findings.items()],
@@ -112,17 +121,30 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
         isolation="in-process" if outcome.method == "in-process" else "process",
         setup=redact(setup, secrets) or None,
         environment=differences or None,
-        asked=redact(case.given(), secrets),
+        asked=redact({**case.given(), "settings": settings}, secrets),
         samples=trace.blocks,
     )
     if trace.error:
         return replace(result, status="failed", error=Error(**redact(vars(trace.error), secrets)))
-    metrics = trace_metrics(trace, used.get("batch"), context.effort, context.rules.confidence)
+    samples = used.get("batch") and used["batch"] * replicas(used)
+    metrics = trace_metrics(trace, samples, context.effort, context.rules.confidence)
     result.findings.extend(side_findings(case, trace, metrics["latency"], outcome, context.effort))
     if case.workload in _GENERATIONS:
         more, findings = _GENERATIONS[case.workload](used, trace, metrics, context.rules.confidence)
         metrics.update(more)
         result.findings.extend(findings)
+    elif case.workload != "layers":
+        parts = {
+            name: timing(own, context.rules.confidence)
+            for name, own in series_of(trace.blocks).items()
+            if name != "latency"
+        }
+        rates = {
+            f"{name}_throughput": per(parts[name], samples, "samples/s")
+            for name in TRAINING
+            if name in parts and samples
+        }
+        metrics.update(**parts, **rates)
     if outcome.method in _METHOD_NOTES:
         result.findings.append(_METHOD_NOTES[outcome.method])
     return replace(result, metrics=metrics)

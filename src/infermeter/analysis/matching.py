@@ -17,7 +17,7 @@ from infermeter.record import Finding, Result, flat_case
 _Case = dict[str, Any]
 # These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.
 _HOW = {name for name, option in OPTIONS.items() if not option.changes_answer} - {"params", "concurrency", "rate"}
-_HOW |= {"random_weights", "suite", "compiler"}
+_HOW |= {"random_weights", "suite", "compiler", "machine"}
 _KIND = "kind"
 
 

@@ -82,6 +82,8 @@ def per(cost: Metric, amount: float, unit: str) -> Metric:
 
 
 def _unit(name: str) -> str:
+    if name.endswith(("share", "error")):
+        return ""
     return "B" if name.endswith("memory") else "J" if name.endswith("energy") else "s"
 
 

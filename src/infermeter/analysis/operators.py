@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from infermeter.analysis.metrics import per, timing
+from infermeter.analysis.metrics import per
 from infermeter.analysis.roofline import Work, against_ceilings
-from infermeter.analysis.series import series_of
 from infermeter.case import operator_words
 from infermeter.digits import rough_percent
 from infermeter.record import Finding, Metric, Result
@@ -19,7 +18,7 @@ _NOT_OF_AN_OPERATOR = ("first_call", "load", "rest_memory", "weight_memory", "in
 _UNSAID = ("few_samples", "averaged_samples")
 
 
-def describe_operator(result: Result, known: dict[str, Any], confidence: float) -> Result:
+def describe_operator(result: Result, known: dict[str, Any]) -> Result:
     """`known` is what the listing told: tags, or the part that it has in a model."""
     suite, _, name = str(result.case["model"]).rpartition(":")
     case = {"operator": name, **({"suite": suite} if suite else {}), **result.case}
@@ -33,8 +32,6 @@ def describe_operator(result: Result, known: dict[str, Any], confidence: float) 
         return replace(result, status="skipped" if skipped else "failed", setup=setup or None)
     metrics = {key: each for key, each in result.metrics.items() if key not in _NOT_OF_AN_OPERATOR}
     metrics["throughput"] = per(metrics["latency"], 1, "calls/s")
-    if blocks := series_of(result.samples).get("device_time"):
-        metrics["device_time"] = timing(blocks, confidence)
     if "share" in known and not result.side:
         metrics.update(calls=Metric(known["calls"], "calls"), share=Metric(known["share"], ""))
     work, seconds = setup.pop("work", {}), metrics.get("device_time", metrics["latency"]).value or 0.0

@@ -86,15 +86,19 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
         return "unchecked", OutputCheck(f"the sides differ in {option}")
     if "serve" in (base.case.workload, other.case.workload):
         return "unchecked", OutputCheck("a server gets a fresh prompt for each request")
+    if base.case.train:
+        return "unchecked", OutputCheck("each step changes the weights")
     two_models = base.case.model != other.case.model and not live
     # Two factories may well be two ways to compute one thing, so they are still checked.
     if two_models and {source_name(side.case.model) for side in (base, other)} != {"factory"}:
         return "unchecked", OutputCheck("the sides are different models")
     arithmetic = [str(base.case.dtype), str(other.case.dtype)]
     for case in (base.result.case, other.result.case):
-        arithmetic.append(str(case.get("dtype")))
+        arithmetic += [str(case.get("dtype")), str(case.get("autocast"))]
         arithmetic += ["tf32"] if case.get("matmul_precision") == "high" else []
-        arithmetic += ["int8"] if str(case.get("quantize")).endswith("int8") else []
+        arithmetic += (
+            ["int8"] if str(case.get("quantize")).endswith(("int8", "int4")) or case.get("quantization_config") else []
+        )
     check_them = check_tokens if base.case.workload == "generate" else check_outputs
     outputs, check = check_them(base.trace.outputs, other.trace.outputs, arithmetic, effort.tolerance)
     return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)
@@ -111,7 +115,9 @@ def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
         return any(getattr(base.case, name) != getattr(other.case, name) for name in names)
 
     for name in _MUST_AGREE:
-        if differs(name) and not asked(name, "env", "params", *(["provider"] if name == "device" else [])):
+        if differs(name) and not asked(
+            name, "env", "params", "cpus", "numa_node", "ranks", *(["provider"] if name == "device" else [])
+        ):
             yield Finding(
                 "unfair",
                 f"The baseline ran with {name} {ours[name]}, and the candidate with {theirs[name]}. "

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from operator import itemgetter
 
 from infermeter.record import Block
 from infermeter.rows import is_row
 
+TRAINING = ("forward_pass", "backward_pass", "optimizer_step")
 _Sample = dict[str, list[float]]
 # The gap between chunks that were read together, or a span too short for its clock. Its logarithm is taken.
 _AT_ONCE = 1e-9
@@ -46,6 +48,8 @@ _DERIVED: dict[str, dict[str, Callable[[_Sample], list[float]]]] = {
         "sampling": lambda s: s["sampling"],
         "decode": lambda s: [sum(s["steps"]) + sum(s["sampling"][1:])],
     },
+    "denoising": {"step": lambda s: s["denoising"]},
+    "forward_pass": {name: itemgetter(name) for name in TRAINING},
     "device_time": {"device_time": lambda s: s["device_time"]},
     "chunks": {
         "ttft": lambda s: s["chunks"][:1],
@@ -74,5 +78,5 @@ def series_of(blocks: Iterable[Block]) -> dict[str, list[Block]]:
 
 def judged(names: Collection[str]) -> list[str]:
     """Those of a side's timings that get a verdict."""
-    wholes = ("latency", "prefill" if "prefill" in names else "ttft", "decode_step", "device_time")
+    wholes = ("latency", "prefill" if "prefill" in names else "ttft", "decode_step", "device_time", "step", *TRAINING)
     return [name for name in wholes if name in names] + list(filter(is_row, names))

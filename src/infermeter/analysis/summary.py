@@ -41,7 +41,8 @@ def by_candidate(record: Record) -> list[list[Comparison]]:
         if base and other and each.method != "saved":
             # Not by run: a resumed sweep spans several. A case that comes again begins another summary.
             seen[base.group, other.side] += 1
-            key = (str(base.case.get("model")), base.side, other.side, each.change, seen[base.group, other.side])
+            about = str(base.case.get("model")), str(base.case.get("machine"))  # unlike machines are never pooled
+            key = (*about, base.side, other.side, each.change, seen[base.group, other.side])
         gathered.setdefault(key, []).append(each)
     return list(gathered.values())
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn, Optional
 
 import typer
 
-from infermeter.cli.output import deliver, tell
+from infermeter.cli.output import deliver, print_page, print_text, tell
+from infermeter.errors import UsageError
 
 if TYPE_CHECKING:
     from infermeter.engine.plan import Plan
@@ -19,6 +20,7 @@ Versus = Annotated[
     typer.Option("--vs", metavar="OPTION=VALUE", help="Compare with the same, but with this changed."),
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Skip the cases that an earlier run finished.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List the cases, and measure nothing.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Pass on what workers print, to stderr.")]
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
@@ -32,6 +34,16 @@ def _stop(number: int, frame: Optional[FrameType]) -> None:
     for each in _STOPPING:
         signal.signal(each, signal.SIG_DFL)  # a second one ends us at once, and the janitor cleans up
     raise _Stopped(number)
+
+
+def list_cases(plan: "Plan", format: Optional[str], output: Optional[Path]) -> None:
+    from infermeter.formats import choose_format
+    from infermeter.report.listing import listing_document, listing_page
+
+    planned = [(group.cases[0], group.known, group.changes[1:]) for group in plan.groups]
+    if output or choose_format(format, None) not in ("table", "json"):
+        raise UsageError("A list of cases is printed, as a table or as json. Leave -o and --format out.")
+    print_text(listing_document(planned)) if format == "json" else print_page(listing_page(planned))
 
 
 def measure(

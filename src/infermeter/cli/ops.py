@@ -5,9 +5,8 @@ from typing import Annotated, Any, Optional
 import typer
 
 from infermeter.case import OPTIONS, options_of
-from infermeter.cli.measuring import Resume, Verbose, Versus, measure
+from infermeter.cli.measuring import Resume, Verbose, Versus, list_cases, measure
 from infermeter.cli.options import Format, Output, given, with_options
-from infermeter.cli.output import print_page
 from infermeter.effort import Effort, Rules, declared
 
 
@@ -26,7 +25,7 @@ def ops(
     from_model: Annotated[
         Optional[str], typer.Option("--from", metavar="MODEL", help="The operators that this model calls.")
     ] = None,
-    listing: Annotated[bool, typer.Option("--list", help="List the cases, and measure nothing.")] = False,
+    listing: Annotated[bool, typer.Option("--list", "--dry-run", help="List the cases, and measure nothing.")] = False,
     vs: Versus = None,
     *,
     format: Format = None,
@@ -50,13 +49,12 @@ def ops(
     from infermeter.engine.plan import parse_request
     from infermeter.engine.pool import open_pool
     from infermeter.formats import choose_format
-    from infermeter.report.listing import listing_page
 
     request = parse_request(given(options, OPTIONS), vs or [], "ops")
     choose_format(format, output)
     with open_pool(request.effort.timeout, verbose) as pool:
         plan = plan_operators(Selection(pattern, suite, tag or (), from_model), request, pool.operators)
         if listing:
-            print_page(listing_page([(group.cases[0], group.known, group.changes[1:]) for group in plan.groups]))
+            list_cases(plan, format, output)
         else:
             measure(plan, format, output, resume, verbose, pool)

@@ -41,7 +41,7 @@ Output = Annotated[
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
     choices = tuple(BUILT_IN) if option.kind == "runtime" else option.choices
-    help = f"{option.runtimes[0]}: {option.help}" if option.runtimes else option.help
+    help = option.told
     declare = partial(typer.Option, flag(name), help=help, show_default=False)
     annotation: Any
     if option.kind == "flag":

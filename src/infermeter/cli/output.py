@@ -23,10 +23,10 @@ def print_page(page: Page) -> None:
     terminal = sys.stdout.isatty()
     width = min(shutil.get_terminal_size().columns, 120) if terminal or "COLUMNS" in os.environ else WIDTH
     colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    _print(render(page, width, colour))
+    print_text(render(page, width, colour))
 
 
-def _print(text: str | bytes) -> None:
+def print_text(text: str | bytes) -> None:
     if isinstance(text, bytes) and sys.stdout.isatty():
         raise UsageError("A terminal cannot show a PNG. Give -o FILE.png.")
     try:
@@ -53,7 +53,7 @@ def deliver(record: Record, format: str, path: Path | None, view: View = PLAIN_V
     if told is None and format == "table":
         print_page(page_of(record, view))
     elif told is None:
-        _print(writer(format, view)(record))
+        print_text(writer(format, view)(record))
     for loss in losses(format, record) if told is None else told:
         tell(f"warning: {loss}")
     return path is None or told is not None

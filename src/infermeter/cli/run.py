@@ -1,24 +1,46 @@
 """The commands that measure a model: `run`, `generate` and `layers`."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Optional
 
 import typer
 
 from infermeter.case import ANY_SERVED, OPTIONS, options_of
-from infermeter.cli.measuring import Resume, Verbose, Versus, measure
+from infermeter.cli.measuring import DryRun, Resume, Verbose, Versus, list_cases, measure
 from infermeter.cli.options import Format, Output, given, with_options
+from infermeter.cli.output import tell
 from infermeter.effort import Effort, Rules, View, declared
+from infermeter.errors import UsageError
 
 _WITHOUT_ENERGY = {name: option for name, option in declared(Effort).items() if name not in ("energy", "watts")}
 
 
 @with_options(options_of("run"), declared(Effort), declared(Rules))
 def run(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A Hub id, a folder, an .onnx file, or file.py:factory.")
-    ],
+    words: Annotated[
+        Optional[list[str]],
+        typer.Argument(
+            metavar="MODEL",
+            help="A Hub id, a folder, an .onnx file, or file.py:factory. With a config, dotted.key=VALUE overrides.",
+        ),
+    ] = None,
     vs: Versus = None,
     *,
+    config: Annotated[
+        Optional[Path],
+        typer.Option("--config", metavar="FILE", help="A suite, an optimum-benchmark config, or a result to repeat."),
+    ] = None,
+    config_dir: Annotated[
+        Optional[Path], typer.Option("--config-dir", metavar="FOLDER", help="As optimum-benchmark has it.")
+    ] = None,
+    config_name: Annotated[
+        Optional[str], typer.Option("--config-name", metavar="NAME", help="As optimum-benchmark has it.")
+    ] = None,
+    multirun: Annotated[bool, typer.Option("--multirun", "-m", hidden=True)] = False,  # lists always sweep
+    name: Annotated[
+        Optional[str], typer.Option("--name", metavar="PATTERN", help="Only the config's cases of this name.")
+    ] = None,
+    dry_run: DryRun = False,
     format: Format = None,
     output: Output = None,
     resume: Resume = False,
@@ -35,10 +57,27 @@ def run(
       infermeter run google-t5/t5-small --vs runtime=onnxruntime --vs runtime=jax
       infermeter run bench.py:encoder --set block=32 --vs set=block=64
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
+      infermeter run --config suite.yaml --name 'bert*' --dry-run
     """
     from infermeter.engine.plan import make_plan
 
-    measure(make_plan(model, given(options, OPTIONS), vs or []), format, output, resume, verbose)
+    if config_name or config_dir:
+        if config or not config_name:
+            raise UsageError("Give --config FILE, or --config-name with --config-dir.")
+        config = (config_dir or Path()) / (
+            config_name if config_name.endswith((".yaml", ".yml")) else f"{config_name}.yaml"
+        )
+    if config:
+        from infermeter.config import Configured, plan_config
+
+        plan, notes = plan_config(Configured(config, words or (), name, given(options, OPTIONS), vs or ()))
+        for note in notes:
+            tell(f"note: {note}")
+    elif not words or words[1:] or name:
+        raise UsageError("run takes one MODEL, or --config FILE, which --name needs too. See --help.")
+    else:
+        plan = make_plan(words[0], given(options, OPTIONS), vs or [])
+    list_cases(plan, format, output) if dry_run else measure(plan, format, output, resume, verbose)
 
 
 @with_options(options_of("generate"), declared(Effort), declared(Rules))

@@ -13,7 +13,7 @@ from typing import Any
 
 from infermeter.case import MAX_BATCH, Case, flag
 from infermeter.engine.checkout import describe_tree
-from infermeter.engine.workers import PLANNED, Worker, unless_skipped, unwrap
+from infermeter.engine.workers import Worker, is_planned, unless_skipped, unwrap
 from infermeter.engine.workspace import Workspace
 from infermeter.errors import UsageError
 from infermeter.meters import host
@@ -28,7 +28,8 @@ from infermeter.worker.session import Session, answer
 # These act on a process or on a model source, and a live object has neither of its own.
 _NEED_A_FACTORY = (
     "python", "git", "env", "params", "task", "seq", "decoder_seq", "choices", "image_size", "audio_seconds", "dim",
-    "seed", "random_weights", "revision", "trust_remote_code", "url",
+    "seed", "random_weights", "revision", "trust_remote_code", "url", "library", "model_arg", "processor_arg",
+    "quantization_config", "cpus", "numa_node", "ranks", "inter_op_threads",
 )  # fmt: skip
 # For a generation we make the inputs ourselves.
 _MAKE_A_PROMPT = ("seed", "image_size", "audio_seconds")
@@ -78,7 +79,7 @@ class LivePool:
     def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
         worker = _LiveWorker(self._programs[case.model])
         job = {"source": "factory", "case": case.given(), **self._workspace.means(math.inf)}
-        converts, conversion = case.workload in PLANNED, None
+        converts, conversion = is_planned(case), None
         for name, value in TELEMETRY_OFF.items():
             os.environ.setdefault(name, value)
         if case.runtime not in (None, *IN_PLACE):

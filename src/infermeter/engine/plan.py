@@ -9,9 +9,10 @@ import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-from infermeter.case import ANY_SERVED, COMMANDS, MAPPINGS, OPTIONS, Case, flag, options_of
+from infermeter.case import ANY_SERVED, COMMANDS, MAPPINGS, MAX_BATCH, OPTIONS, Case, flag, options_of
 from infermeter.digits import setting
 from infermeter.effort import Effort, Rules, View, declared
 from infermeter.engine.values import parse_list, parse_one, parse_pairs
@@ -21,6 +22,7 @@ from infermeter.runtimes.registry import IN_PLACE
 from infermeter.secrets import redact_text
 
 MOST_CASES = 100_000
+_NEEDS = {"peft_option": "peft", "parallel": "ranks", "deepspeed_option": "parallel"}
 _FIELDS = {option.name or name: name for name, option in OPTIONS.items()}
 
 # A field, with the key inside it where the field is a mapping.
@@ -39,6 +41,9 @@ class Group:
     swept: tuple[str, ...] = ()
     #: What else is known of the baseline, such as an operator's tags. It is no part of the question.
     known: dict[str, Any] = field(default_factory=dict)
+    #: Where a config gives it others than the plan's.
+    effort: Effort | None = None
+    rules: Rules | None = None
 
     def key(self, *settings: object) -> str:
         text = json.dumps([[case.given() for case in self.cases], settings], sort_keys=True)
@@ -52,15 +57,21 @@ class Plan:
     rules: Rules
     view: View
 
-    @property
-    def alpha(self) -> float:
+    @cached_property
+    def _comparisons(self) -> int:
+        return sum(len(group.cases) - 1 for group in self.groups)
+
+    def share(self, rules: Rules) -> float:
         """The error that one comparison may have, so that all of them together keep the confidence."""
-        return (1 - self.rules.confidence) / max(1, sum(len(group.cases) - 1 for group in self.groups))
+        return (1 - rules.confidence) / max(1, self._comparisons)
+
+    def settings(self, group: Group) -> tuple[Effort, Rules]:
+        return group.effort or self.effort, group.rules or self.rules
 
     def key(self, group: Group) -> str:
         """What `--resume` knows a group by: the question, but not the time spent on it."""
-        effort = self.effort
-        judged = (vars(self.rules), effort.tolerance, effort.allow_different_outputs) if group.cases[1:] else ()
+        effort, rules = self.settings(group)
+        judged = (vars(rules), effort.tolerance, effort.allow_different_outputs) if group.cases[1:] else ()
         return group.key(effort.energy, effort.watts, *judged)
 
 
@@ -194,6 +205,9 @@ def applied(case: Case, point: Point) -> Case:
 def _for_its_model(case: Case) -> Case:
     """With the workload and the runtime that a server or a model's file calls for."""
     source = source_name(case.model)
+    _check_together(case)
+    if case.train:
+        case = replace(case, workload="train")
     if case.workload == "generate" and (case.url or source == "gguf"):
         return replace(case, workload="serve")
     if case.workload == "generate" and case.model == ANY_SERVED:
@@ -207,6 +221,24 @@ def _for_its_model(case: Case) -> Case:
     if case.runtime in IN_PLACE:
         raise UsageError(f"The {case.runtime} runtime cannot run an .onnx file. Use onnxruntime or openvino.")
     return replace(case, runtime=case.runtime or "onnxruntime")
+
+
+def _check_together(case: Case) -> None:
+    for name, needs in _NEEDS.items():
+        if getattr(case, name) and not getattr(case, needs):
+            raise UsageError(f"{flag(name)} does nothing without {flag(needs)}. Add that, or leave it out.")
+    on_ort = case.runtime == "onnxruntime" or source_name(case.model) in ("onnx_file", "genai_folder")
+    clashes = {
+        "--train runs on torch or torch-compile": case.train and (on_ort or case.runtime not in (None, *IN_PLACE)),
+        "--train takes data-parallel ranks only": case.train and case.parallel not in (None, "data"),
+        "--device-map places the model itself, so it takes no --device": case.device_map and case.device,
+        f"--quantize {case.quantize} is for torch": on_ort and str(case.quantize).startswith("weight"),
+        "--quantization-config needs a checkpoint, and not --random-weights": case.quantization_config
+        and case.random_weights,
+        "--batch max is searched on one process, so it takes no --ranks": case.ranks and case.batch == MAX_BATCH,
+    }
+    for told in (told for told, clash in clashes.items() if clash and not case.url):
+        raise UsageError(f"{told}. Change one of them.")
 
 
 def _all_from_git(cases: list[Case]) -> list[Case]:
@@ -223,13 +255,14 @@ def _spell(point: Point) -> str:
 
 def _foreign(case: Case) -> list[str]:
     """The case's options that belong to another runtime or workload."""
-    runtime = None if case.workload == "serve" else case.runtime
+    runtime = None if case.workload == "serve" else case.runtime or "torch"
     given = [(name, OPTIONS[name]) for name in case.given() if name in OPTIONS]
     return [
         name
         for name, option in given
         if (option.runtimes and runtime not in option.runtimes)
         or (option.workloads and case.workload not in option.workloads)
+        or (name == "quantize" and case.quantize == "static-int8" and runtime != "onnxruntime")
     ]
 
 
@@ -246,6 +279,10 @@ def _refuse_unused(cases: list[Case], candidates: list[Case], changes: list[Poin
     if not unused:
         return
     spelt, option = flag(unused[0]), OPTIONS[unused[0]]
+    if unused[0] == "optimizer":
+        raise UsageError("--optimizer does nothing without --train. Add that, or leave it out.")
+    if any(case.train for case in cases) and option.workloads and "train" not in option.workloads:
+        raise UsageError(f"{spelt} does not go with --train. Leave one of them out.")
     if option.runtimes:
         runtime = option.runtimes[0]
         raise UsageError(

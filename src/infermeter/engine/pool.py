@@ -19,18 +19,21 @@ from infermeter.case import MAX_BATCH, Case
 from infermeter.engine.checkout import describe_tree
 from infermeter.engine.lending import Lender, Lent
 from infermeter.engine.process import Oversight, Process
+from infermeter.engine.ranks import Ranks
 from infermeter.engine.sites import Site, Sites, model_folder
-from infermeter.engine.workers import PLANNED, Failure, Worker, unless_skipped
+from infermeter.engine.workers import Failure, Worker, is_planned, unless_skipped
 from infermeter.engine.workspace import Workspace
 from infermeter.errors import UsageError
 from infermeter.meters import host
-from infermeter.models import source_name
+from infermeter.models import source_name, source_of
 from infermeter.models.factory import split
 from infermeter.models.frameworks import frameworks
 from infermeter.record import Error
 from infermeter.runtimes.registry import IN_PLACE
 
 _LOAD_FIELDS = ("model", "revision", "task", "dtype", "seed", "random_weights", "trust_remote_code")
+_LOAD_PAIRS = ("model_arg", "quantization_config")
+_WITH_WEIGHTS = ("hub", "pipeline")
 # Sweeps over interpreters or revisions would otherwise keep a server for each.
 _MOST_IDLE_SERVERS = 4
 
@@ -62,9 +65,10 @@ class _Job:
         return [_Step((self.site, needs), "preload", "import", self.about)] if needs else []
 
     def model(self) -> list[_Step]:
-        if self.source != "hub":
+        if self.source not in _WITH_WEIGHTS:
             return self.imports()
-        key = (self.site, *(getattr(self.case, name) for name in _LOAD_FIELDS))
+        pairs = json.dumps([getattr(self.case, name) for name in _LOAD_PAIRS], sort_keys=True)
+        key = (self.site, pairs, *(getattr(self.case, name) for name in _LOAD_FIELDS))
         return [*self.imports(), _Step(key, "load", "load", self.about)]
 
     def runtime(self) -> list[_Step]:
@@ -90,12 +94,18 @@ class Pool:
 
     def _job(self, case: Case) -> _Job:
         site, told = self._sites.locate(case)
-        return _Job(site, "url" if case.url else "suite" if case.workload == "op" else source_name(case.model), told)
+        return _Job(site, source_of(case), told)
+
+    def find_files_in(self, root: Path, home: Path) -> None:
+        """Factories are under `root`, at the paths that they had on a machine whose working folder was `home`."""
+        self._sites.luggage = root, home
 
     def _spawn(self, site: Site) -> Process:
         process = Process.spawn(site.python, self._sites.environment(site), site.folder, self._over)
-        if site.redirect:
-            with _ended_on_error(process):
+        with _ended_on_error(process):
+            if site.binding != (None, None):
+                process.ask("bind", "start", cpus=site.binding[0], node=site.binding[1])
+            if site.redirect:
                 process.ask("redirect", "start", tree=site.redirect[0], checkout=site.redirect[1])
         return process
 
@@ -215,18 +225,24 @@ class Pool:
         return {**interpreter, "git": checkout.described if checkout else self._trees[folder]}
 
     def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
-        job = self._job(case)
+        job, began = self._job(case), self.clock()
         conversion = self._conversion(job)
+        converting = self.clock() - began
         apart = conversion and not conversion.get("in_place")
         process = self._worker(job, job.runtime() if apart else job.model(), timed=True)
         with _ended_on_error(process):
             about = {**job.about, **self._means}
             ready = process.ask("prepare", "load", job=about, conversion=conversion, fingerprint=fingerprint)
         ready["setup"]["facts"]["server"] = process.server
-        return process, ready
+        return process, {**ready, "converting": converting}
 
-    def _worker(self, job: _Job, steps: list[_Step], timed: bool) -> Process | Lent:
+    def _worker(self, job: _Job, steps: list[_Step], timed: bool) -> Process | Lent | Ranks:
         case = job.case
+        if case.ranks and timed:
+            ranks = Ranks(self._spawn(job.site), case, self.scratch, self._over)
+            with _ended_on_error(ranks):
+                ranks.start(job.site.redirect)
+            return ranks
         if case.workload != "op":
             return self._fresh(job.site, steps)
         # A runtime's settings may hold for the life of its process.
@@ -252,7 +268,7 @@ class Pool:
         """Export in a process of its own, so that no timed worker holds torch or the exporter."""
         if job.case.runtime not in (None, *IN_PLACE) and job.case.runtime not in self._converts:
             self._check_runtime(job)
-        if not self._converts.get(job.case.runtime) and job.case.workload not in PLANNED:
+        if not self._converts.get(job.case.runtime) and not is_planned(job.case):
             return None
         key = json.dumps(job.case.given(), sort_keys=True)
         if key not in self._conversions:
@@ -318,7 +334,7 @@ def open_pool(timeout: float, verbose: bool = False) -> Iterator[Pool]:
 
 
 @contextmanager
-def _ended_on_error(process: Process | Lent) -> Iterator[None]:
+def _ended_on_error(process: Process | Lent | Ranks) -> Iterator[None]:
     try:
         yield
     except BaseException:

@@ -63,7 +63,7 @@ class Process:
         pid: int,
         channel: socket.socket,
         log: IO[bytes],
-        parent: Process | subprocess.Popen[bytes],
+        parent: Process | subprocess.Popen[bytes] | None,
         over: Oversight,
     ) -> None:
         self.pid = pid
@@ -96,6 +96,16 @@ class Process:
                 log.close()
                 raise Failure(Error("crash", f"cannot start {python}: {error.strerror}", "start")) from None
         return cls(child.pid, ours, log, child, over)
+
+    @classmethod
+    def adopt(cls, pid: int, channel: socket.socket, over: Oversight) -> Process:
+        """One that another program started, and that waits to be given its log."""
+        log = _open_log()
+        protocol.send(channel, {}, [log.fileno()])
+        return cls(pid, channel, log, None, over)
+
+    def fileno(self) -> int:
+        return self._channel.fileno()
 
     def fork(self) -> Process:
         ours, theirs = socket.socketpair()
@@ -221,7 +231,7 @@ class Process:
         self._over.janitor.forget(self.pid)
         if isinstance(self._parent, subprocess.Popen):
             self._status = self._parent.wait()
-        elif self._parent.alive():
+        elif self._parent and self._parent.alive():
             with suppress(Failure):
                 self._status = self._parent.ask("reap", "exit", pid=self.pid).get("status")
         self._read_log()

@@ -29,12 +29,15 @@ class Pace:
     round: float = 0.2
     watch: float = 0.6
     most_rounds: int = 64
+    #: How many times as long as a round's timed calls it may take to get its worker ready.
+    patience: float = 1.0
 
 
 def pace_of(case: Case, compared: bool) -> Pace:
     if case.workload == "op":  # its workers are there already, so rounds are cheap
         most = 6 if (case.device or "cpu") != "cpu" else 32 if compared else 8
-        return Pace(0.05, None, 1.0 if compared else 0.25, 0.015 if compared else 0.03, 0.03, most)
+        small = Pace(warm_after=0.05, budget=0.25, round=0.03, watch=0.03, most_rounds=most)
+        return replace(small, budget=1.0, round=0.015, patience=3.0) if compared else small
     usual = Pace(round=0.08) if compared else Pace()
     if case.workload == "serve":
         return replace(usual, warm_after=0.0, wave=wave_size(case))
@@ -87,7 +90,7 @@ def make_schedule(
     budget = effort.time or min(max(pace.budget, (FIRST_LOOK + 1) * call), _LONGEST_DEFAULT)
     least_round = _LIVE_ROUND if interleaved and not isolated else pace.round
     least_block = call if wave else _shortest_block(call, isolated)
-    wanted = max(least_round, least_block, overhead if isolated else 0.0, budget / pace.most_rounds)
+    wanted = max(least_round, least_block, overhead / pace.patience if isolated else 0.0, budget / pace.most_rounds)
     one_sample = call * (2 if cycling and drops_first_call(call) else 1)
     rounds = max(1, min(max(FIRST_LOOK, int(budget / wanted)), int(budget / one_sample)))
     cycles = max(1, int(budget / rounds / least_block)) if cycling else 1

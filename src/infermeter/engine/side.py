@@ -11,8 +11,8 @@ from infermeter.case import Case
 from infermeter.effort import Effort
 from infermeter.engine.gpu import observe_gpu
 from infermeter.engine.schedule import drops_first_call, pace_of
-from infermeter.engine.workers import Worker, Workers
-from infermeter.record import Block
+from infermeter.engine.workers import Failure, Worker, Workers
+from infermeter.record import Block, Error
 from infermeter.stats import warmup
 from infermeter.trace import Trace
 
@@ -70,7 +70,7 @@ class Side:
         self._note(ready["setup"])
         self._first_call(first)
         # What was paid once, for loading or exporting, is no guide to later workers.
-        paid_once = sum(ready["setup"]["phases"].values()) if first else 0.0
+        paid_once = max(sum(ready["setup"]["phases"].values()), ready.get("converting", 0.0)) if first else 0.0
         spent = self._workers.clock() - began
         self.overhead = max(spent - paid_once, min(spent, ready["setup"]["phases"].get("compile", 0.0)))
         if self._effort.warmup:
@@ -195,6 +195,8 @@ class Side:
         first = not self._finished
         if self.device_uuid:
             observe_gpu(self.trace, self.device_uuid, self.worker.pid, on_same_gpu)
+            if self._effort.gpu_sharing == "stop" and (told := self.trace.findings.pop("gpu_shared", None)):
+                raise Failure(Error("unsupported", told, "timed"))
         reply = self.worker.ask("finish", "timed", inspect=first, outputs=self._output_file("late" if first else None))
         self._note(reply["setup"])
         blocks = self.trace.blocks

@@ -27,12 +27,16 @@ class Site:
     #: The working tree and the checkout that stands in for it.
     redirect: tuple[str, str] | None = None
     folder: Path | None = None
+    #: Cores, and a NUMA node.
+    binding: tuple[str | None, int | None] = (None, None)
 
 
 class Sites:
     def __init__(self, scratch: Path, cache: Path) -> None:
         self._scratch, self._cache = scratch, cache
         self._checkouts: dict[tuple[str, Path], Checkout] = {}
+        #: On a cluster's worker: where the files that came along are, and the folder that their paths began in.
+        self.luggage: tuple[Path, Path] | None = None
 
     def checkout(self, case: Case) -> Checkout | None:
         if case.git is None:
@@ -50,7 +54,9 @@ class Sites:
         if case.threads and source_name(case.model) == "factory":
             # Libraries that we do not know of read these when they are imported.
             variables = {**dict.fromkeys(_THREAD_VARIABLES, str(case.threads)), **variables}
-        site = Site(_interpreter(case.python), tuple(sorted(variables.items())))
+        site = Site(_interpreter(case.python), tuple(sorted(variables.items())), binding=(case.cpus, case.numa_node))
+        if self.luggage:
+            case = _unpacked(case, *self.luggage)
         if checkout:
             here = checkout.twin(Path.cwd() / "_").parent
             site = replace(
@@ -69,6 +75,14 @@ class Sites:
         }
         # Temporary files of a worker that is killed must go too.
         return {**ours, **os.environ, "TMPDIR": str(self._scratch), **TELEMETRY_OFF, **dict(site.variables)}
+
+
+def _unpacked(case: Case, root: Path, home: Path) -> Case:
+    def here(path: str) -> str:
+        return str(root) + os.path.normpath(home / os.path.expanduser(path))
+
+    model = here(case.model) if source_name(case.model) == "factory" else case.model
+    return replace(case, model=model, prompts=case.prompts and here(case.prompts))
 
 
 def model_folder(case: Case) -> Path:

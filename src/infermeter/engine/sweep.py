@@ -1,33 +1,29 @@
-"""A whole run: check every case, then measure group after group, keeping each as it ends."""
+"""A whole run: measure group after group, here or elsewhere, keeping each as it ends."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from datetime import datetime, timezone
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from infermeter.analysis.group import Context, analyse_group
-from infermeter.case import MAX_BATCH, Case, operator_words
+from infermeter.case import operator_words
+from infermeter.engine.bench import Bench
 from infermeter.engine.journal import Journal, choose_path
-from infermeter.engine.largest import measure_largest
 from infermeter.engine.live import LivePool
-from infermeter.engine.loop import Loop, Progress
-from infermeter.engine.machine import describe_machine
 from infermeter.engine.plan import Group, Plan
 from infermeter.engine.pool import Pool, open_pool
-from infermeter.engine.schedule import pace_of
+from infermeter.engine.spreading import over_gpus
 from infermeter.engine.workspace import Workspace
+from infermeter.errors import UsageError, install_line
 from infermeter.models import Program
-from infermeter.record import Error, Finding, Record, Run
-from infermeter.secrets import redact, secret_values
-from infermeter.trace import Outcome
+from infermeter.record import Finding, Record
 
 #: Told how many groups are done, the group's name, what is going on, and the share of it that is spent.
 SweepProgress = Callable[[int, str, str, float], None]
+_Parts = Generator[tuple[Group, Record], None, None]
 
 
 @dataclass
@@ -45,44 +41,40 @@ class Sweep:
     pool: Pool | None = None
 
     def __post_init__(self) -> None:
-        #: What is finished. It stays valid if `run` is interrupted.
+        #: What is finished, in the plan's order. It is valid when `run` ends, even if that was interrupted.
         self.record = Record()
         self.resumed = 0
         self.kept = False
-        cases = [case for group in self.plan.groups for case in group.cases]
-        keys = ({"key": {**os.environ, **case.env}.get(case.key_from)} for case in cases if case.key_from)
-        self._secrets = list(
-            set(secret_values(os.environ, *keys, *(each for c in cases for each in (c.env, c.params))))
-        )
+        self._done: dict[str, Record] = {}
 
     def run(self) -> Record:
-        keys = [self.plan.key(group) for group in self.plan.groups]
-        first = self.plan.groups[0].cases[0]
+        keys, first = [self.plan.key(group) for group in self.plan.groups], self.plan.groups[0].cases[0]
         self.path = self.path or choose_path("ops" if first.workload == "op" else first.model, keys, self.resume)
         journal = Journal(self.path)
-        with ExitStack() as stack:
-            stack.callback(self._close, journal)
+        try:
             earlier = _by_group(journal.open())
-            finished = earlier if self.resume else {}
-            waiting = [group for group, key in zip(self.plan.groups, keys) if key not in finished]
-            measure = self._start(stack, waiting, journal) if waiting else None
-            for done, (group, key) in enumerate(zip(self.plan.groups, keys)):
-                if key in finished:
-                    self.resumed += 1
-                    self._add(finished[key])
-                elif measure:
-                    part = measure(group, partial(self.progress, done, _title(group)))
-                    self._add(part)
-                    journal.append(part)
+            self._done = {key: earlier[key] for key in keys if self.resume and key in earlier}
+            self.resumed = len(self._done)
+            if waiting := [group for group, key in zip(self.plan.groups, keys) if key not in self._done]:
+                self._keep(self._parts(waiting), journal)
+        finally:
+            self._close(journal, keys)
         return self.record
 
-    def _add(self, part: Record) -> None:
-        self.record.runs.extend(run for run in part.runs if run not in self.record.runs)
-        self.record.results.extend(part.results)
-        self.record.comparisons.extend(part.comparisons)
+    def _keep(self, parts: _Parts, journal: Journal) -> None:
+        runs = {}
+        with closing(parts):
+            for group, part in parts:
+                journal.append(replace(part, runs=[run for run in part.runs if run.id not in runs]))
+                self._done[self.plan.key(group)] = replace(part, runs=[runs.setdefault(r.id, r) for r in part.runs])
+                self.progress(len(self._done), _title(group), "done with", 0.0)
 
-    def _close(self, journal: Journal) -> None:
+    def _close(self, journal: Journal, keys: list[str]) -> None:
         journal.close()
+        parts = [self._done[key] for key in keys if key in self._done]
+        self.record.runs.extend({run.id: run for part in parts for run in part.runs}.values())
+        self.record.results.extend(result for part in parts for result in part.results)
+        self.record.comparisons.extend(each for part in parts for each in part.comparisons)
         self.kept = bool(self.record.results) and not journal.error
         if journal.error:
             message = (
@@ -91,54 +83,37 @@ class Sweep:
             )
             self.record.findings.append(Finding("not_saved", message))
 
-    def _start(self, stack: ExitStack, groups: list[Group], journal: Journal) -> Callable[[Group, Progress], Record]:
-        pool: Pool | LivePool
+    def _parts(self, groups: list[Group]) -> _Parts:
+        effort = self.plan.effort
+        if (effort.cluster or effort.gpus) and (self.live or (effort.cluster and effort.gpus)):
+            raise UsageError("cluster and gpus go neither together nor with a live object. Use one, and a factory.")
+        self.progress(len(self._done), _title(groups[0]), "importing", 0.0)
+        if effort.cluster:
+            yield from self._on_cluster(groups)
+        elif effort.gpus:
+            yield from over_gpus(self.plan, groups, self.command, self.verbose)
+        else:
+            with ExitStack() as stack:
+                bench = Bench(self.plan, self._pool(stack), self.command)
+                bench.start(groups)
+                for group in groups:
+                    yield group, bench.measure(group, partial(self.progress, len(self._done), _title(group)))
+
+    def _pool(self, stack: ExitStack) -> Pool | LivePool:
         if self.live:
-            pool = LivePool(stack.enter_context(closing(Workspace())), self.live)
-        else:
-            pool = self.pool or stack.enter_context(open_pool(self.plan.effort.timeout, self.verbose))
-        self.progress(0, _title(groups[0]), "importing", 0.0)
-        cases = [case for group in groups for case in group.cases]
-        errors = {id(cases[index]): error for index, error in pool.check(cases).items()}
-        pace = pace_of(cases[0], len(groups[0].cases) > 1)
-        run = Run(
-            os.urandom(8).hex(),
-            redact({**describe_machine(), **pool.environment(cases[0])}),
-            datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            redact(self.command, self._secrets),
-            {**vars(self.plan.effort), "time": self.plan.effort.time or pace.budget, **vars(self.plan.rules)},
-        )
-        self.record.runs.append(run)
-        journal.append(Record([run]))
-        return partial(self._measure, pool, run, errors)
+            return LivePool(stack.enter_context(closing(Workspace())), self.live)
+        return self.pool or stack.enter_context(open_pool(self.plan.effort.timeout, self.verbose))
 
-    def _measure(
-        self, pool: Pool | LivePool, run: Run, errors: dict[int, Error], group: Group, progress: Progress
-    ) -> Record:
-        plan = self.plan
-
-        def measure(cases: list[Case]) -> Outcome:
-            pool.keep(cases)
-            loop = Loop(cases, pool, plan.effort, plan.rules, plan.alpha, progress)
-            for side, asked in zip(loop.sides, group.cases):
-                side.trace.error = errors.get(id(asked))
-            return loop.run()
-
-        cases = list(group.cases)
-        if isinstance(pool, Pool) and any(case.batch == MAX_BATCH for case in cases):
-            cases, outcome = measure_largest(cases, pool, progress, measure)
-        else:
-            outcome = measure(cases)
-        environments = [redact(pool.environment(case)) for case in cases]
-        context = Context(
-            run, plan.key(group), group.changes, group.swept, plan.effort, plan.rules, self._secrets, group.known
-        )
-        part = analyse_group(cases, environments, outcome, context)
-        pool.forget()
-        for trace in outcome.traces:
-            for file in trace.outputs.values():
-                file.unlink(missing_ok=True)
-        return part
+    def _on_cluster(self, groups: list[Group]) -> _Parts:
+        try:
+            from infermeter.engine.cluster import on_cluster
+        except ModuleNotFoundError as error:
+            raise UsageError(f"--cluster needs {error.name}: {install_line('cluster')}") from None
+        try:
+            yield from on_cluster(self.plan, groups, self.command)
+        except (OSError, CancelledError) as error:
+            kept = f"{len(self._done)} cases are kept in {self.path}. Run again with --resume."
+            raise UsageError(f"The cluster was lost: {error or 'its scheduler ended'}. {kept}") from None
 
 
 def _title(group: Group) -> str:

@@ -99,9 +99,9 @@ def _fraction(value: Any, fits: Callable[[float], bool], example: str) -> float:
 
 def _device(value: Any) -> str:
     text = str(value).lower()
-    if re.fullmatch(r"cpu|cuda(:\d{1,3})?", text):
+    if re.fullmatch(r"cpu|(cuda|mps|xpu|mtia|hpu|npu)(:\d{1,3})?", text):
         return text
-    raise _Expected("cpu, cuda or cuda:INDEX")
+    raise _Expected("cpu, cuda, cuda:INDEX, mps or xpu")
 
 
 def _flag(value: Any) -> bool:
@@ -149,7 +149,7 @@ def _url(value: Any) -> str:
 def _limits(spelt: str, value: Any) -> dict[str, list[Any]]:
     if isinstance(value, Mapping):
         value = [f"{name}={limit}" for name, limit in value.items()]
-    words = (word for text in ([value] if isinstance(value, str) else value) for word in re.findall(r"[^,\s]+", text))
+    words = (word for text in _listed(value) for word in str(text).split())
     limits: dict[str, list[Any]] = {}
     for name, _, limit in (word.partition("=") for word in words):
         if name not in _LIMITED:
@@ -170,6 +170,13 @@ def _renames(value: Any) -> tuple[tuple[str, str], ...]:
     raise _Expected("TYPE=NAME, with letters and digits in NAME")
 
 
+def _cpus(value: Any) -> str:
+    text = re.sub(r"[,+ ]+", "+", str(value).strip("[]() "))
+    if re.fullmatch(r"\d{1,4}(-\d{1,4})?(\+\d{1,4}(-\d{1,4})?)*", text):
+        return text
+    raise _Expected("cores such as 0-3, or 0-3+8-11")
+
+
 def _runtime(value: Any) -> str:
     registry.check_name(_text(value))
     return str(value)
@@ -181,6 +188,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "confidence": lambda value: _fraction(value, lambda share: 0.5 <= share < 1, "from 50% to under 100%, such as 95%"),
     "count": lambda value: _whole(value, 1),
     "counts": lambda value: tuple(_whole(each, 1) for each in _listed(value)),
+    "cpus": _cpus,
+    "naturals": lambda value: tuple(dict.fromkeys(_whole(each, 0) for each in _listed(value))),
     "depth": lambda value: "all" if value in ("all", "leaves") else _whole(value, 1),
     "device": _device,
     "dtype": lambda value: _DTYPE_NAMES.get(str(value), str(value).removeprefix("torch.")),
@@ -224,6 +233,8 @@ def parse_pairs(spelt: str, option: Option, value: Any) -> dict[str, list[Any]]:
     """Name to the values to sweep, from `NAME=VALUE` texts or from a mapping."""
     if option.kind == "limits":
         return _limits(spelt, value)
+    if isinstance(value, list) and value and isinstance(value[0], Mapping):  # a config's, and then the command line's
+        return {name: values for each in value for name, values in parse_pairs(spelt, option, each).items()}
     sweeps = option.kind == "values"
     pairs: dict[str, list[Any]] = {}
     if isinstance(value, Mapping):
@@ -231,7 +242,7 @@ def parse_pairs(spelt: str, option: Option, value: Any) -> dict[str, list[Any]]:
             values = list(given) if isinstance(given, (list, range)) else [given]
             pairs[str(name)] = [_plain(f"{spelt} {name}", each) for each in values] if sweeps else [str(given)]
     else:
-        for text in [value] if isinstance(value, str) else value:
+        for text in value if isinstance(value, (list, tuple)) else [value]:
             name, equals, given = str(text).partition("=")
             if not equals:
                 raise UsageError(f"{spelt} takes NAME=VALUE, not {text!r}.")

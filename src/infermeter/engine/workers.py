@@ -9,8 +9,10 @@ from infermeter.case import Case
 from infermeter.errors import UsageError
 from infermeter.record import Error
 
-#: Workloads with work to do once for a case, whatever the runtime.
-PLANNED = ("generate", "layers", "op")
+
+def is_planned(case: Case) -> bool:
+    """Whether it has work to do once, whatever its runtime."""
+    return case.workload in ("generate", "layers", "op") or bool(case.quantize or case.quantization_config)
 
 
 class Failure(Exception):

@@ -15,6 +15,7 @@ from infermeter.case import Case
 from infermeter.errors import UsageError, install_line
 
 GENAI_CONFIG = "genai_config.json"
+PIPELINE_INDEX = "model_index.json"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Program:
     #: Everything but weights and inputs that decides what is computed, where the source can vouch
     #: for it. Without it, a cache key needs a trace of the function.
     identity: str | None = None
+    #: Of a pipeline: a list to which each call adds the time at the end of each of its steps.
+    marks: list[float] | None = None
 
 
 class Source(Protocol):
@@ -66,11 +69,20 @@ def source_name(model: str) -> str:
     return {".onnx": "onnx_file", ".gguf": "gguf"}.get(model[-5:].lower(), "hub")
 
 
+def source_of(case: Case) -> str:
+    if case.url or case.workload == "op":
+        return "url" if case.url else "suite"
+    is_pipeline = case.library == "diffusers" or os.path.isfile(
+        os.path.join(os.path.expanduser(case.model), PIPELINE_INDEX)
+    )
+    return "pipeline" if is_pipeline and source_name(case.model) == "hub" else source_name(case.model)
+
+
 def source(name: str) -> Source:
     try:
         return cast(Source, importlib.import_module(f"infermeter.models.{name}"))
     except ModuleNotFoundError as error:
-        extra = "torch" if name == "hub" else "onnx"
+        extra = {"hub": "torch", "pipeline": "torch,diffusers"}.get(name, "onnx")
         raise UsageError(f"This kind of model needs {error.name}: {install_line(extra)}") from None
 
 

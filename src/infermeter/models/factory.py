@@ -27,7 +27,16 @@ OFFERED = {
     "device": "cpu",
     "dtype": "float32",
 }
-_NOT_FOR_FACTORIES = ("task", "decoder_seq", "choices", "image_size", "audio_seconds", "dim", "revision")
+_NOT_FOR_FACTORIES: tuple[str, ...] = (
+    "task",
+    "decoder_seq",
+    "choices",
+    "image_size",
+    "audio_seconds",
+    "dim",
+    "revision",
+)
+_NOT_FOR_FACTORIES += ("library", "model_arg", "processor_arg", "quantization_config")
 _SIZE_A_PROMPT = ("batch", "image_size", "audio_seconds")
 
 

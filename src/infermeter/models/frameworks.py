@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -21,6 +21,15 @@ _MOST_FILES = 200
 @lru_cache(maxsize=64)
 def frameworks(file: Path, factory: str) -> tuple[str, ...]:
     """Dotted names of modules and of their attributes. None, where importing ahead could change anything."""
+    return _scan(file, factory, False)[0]
+
+
+def local_files(file: Path, factory: str) -> list[Path]:
+    """The file, and those beside it that it may import."""
+    return _scan(file, factory, True)[1]
+
+
+def _scan(file: Path, factory: str, everywhere: bool) -> tuple[tuple[str, ...], list[Path]]:
     found: set[str] = set()
     files = [file]
     for current in files:  # grows as local imports turn up
@@ -29,9 +38,11 @@ def frameworks(file: Path, factory: str) -> tuple[str, ...]:
             tree = ast.parse(text)
         except (OSError, SyntaxError, ValueError, RecursionError):
             continue  # the worker will say so
-        if _STEERS_IMPORTS.search(text.decode(errors="replace")):
-            return ()
-        for level, name in _imports(tree, factory if current == file else ""):
+        if _STEERS_IMPORTS.search(text.decode(errors="replace")) and not everywhere:
+            return (), files
+        for level, name in _imports(
+            ast.walk(tree) if everywhere else _certain(tree, factory if current == file else "")
+        ):
             if not level and name.partition(".")[0] in _FRAMEWORKS:
                 found.add(name)
                 continue
@@ -39,15 +50,19 @@ def frameworks(file: Path, factory: str) -> tuple[str, ...]:
             for local in _files_of(name, roots):
                 if local not in files and len(files) < _MOST_FILES:
                     files.append(local)
-    return tuple(sorted(found))
+    return tuple(sorted(found)), files
 
 
-def _imports(tree: ast.Module, factory: str) -> Iterator[tuple[int, str]]:
-    """What the module imports for certain: at its top level, and at the top level of the factory."""
+def _certain(tree: ast.Module, factory: str) -> list[ast.stmt]:
+    """What the module runs for certain: at its top level, and at the top level of the factory."""
     statements = list(tree.body)
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and node.name == factory:
             statements += node.body
+    return statements
+
+
+def _imports(statements: Iterable[ast.AST]) -> Iterator[tuple[int, str]]:
     for node in statements:
         if isinstance(node, ast.Import):
             yield from ((0, alias.name) for alias in node.names)

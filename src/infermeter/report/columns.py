@@ -55,6 +55,10 @@ def rate(name: str, unit: str, scale: float = 1.0, digits: int = 0) -> Column:
     return cell
 
 
+def share(name: str) -> Column:
+    return lambda result: "" if (found := result.metrics.get(name, NONE).value) is None else rough_percent(found)
+
+
 def bound(result: Result) -> str:
     kind, share = (result.setup or {}).get("bound"), result.metrics.get("ceiling_share", NONE).value
     return f"{kind} {rough_percent(share)}" if kind and share is not None else ""

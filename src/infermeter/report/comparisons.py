@@ -18,7 +18,16 @@ from infermeter.report.page import Line, Section, Table, Tone
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
 _MOST_ADVISED = 4
 _OTHER_METRICS = {"peak_memory": "memory", "peak_device_memory": "GPU memory", "energy": "energy"}
-_PHASES = {"prefill": "prefill", "ttft": "first token", "decode_step": "decode step", "device_time": "device time"}
+_PHASES = {
+    "prefill": "prefill",
+    "ttft": "first token",
+    "decode_step": "decode step",
+    "device_time": "device time",
+    "step": "step",
+    "forward_pass": "forward",
+    "backward_pass": "backward",
+    "optimizer_step": "optimiser",
+}
 
 
 def _sentence(comparison: Comparison) -> str:
@@ -110,7 +119,10 @@ class _Sections:
         if each.method == "saved":
             return "new against base" + (f", with {each.change}" if each.change else "")
         base = self._results.get(each.baseline)
-        return f"{each.change or 'candidate'} against {(base and base.change) or 'the baseline'}"
+        where = (
+            f", on {base.case['machine']}" if base and "machine" in base.case and "machine" in self._labels.keys else ""
+        )
+        return f"{each.change or 'candidate'} against {(base and base.change) or 'the baseline'}{where}"
 
     def one(self, each: Comparison) -> Section:
         others = ((name, self._other(each, metric)) for metric, name in _OTHER_METRICS.items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,14 +32,21 @@ def _cells(case: Case, known: dict[str, Any], changes: Sequence[str]) -> dict[st
     }
 
 
+def listing_document(planned: list[tuple[Case, dict[str, Any], Sequence[str]]]) -> str:
+    cases = [{**known, "case": redact(case.given()), "vs": list(changes)} for case, known, changes in planned]
+    return json.dumps({"cases": cases}, indent=1) + "\n"
+
+
 def listing_page(planned: list[tuple[Case, dict[str, Any], Sequence[str]]]) -> Page:
     """Each has a baseline, what else is known of it, and its candidates' changes."""
     rows = [_cells(*each) for each in planned]
     header = [
         name for name in dict.fromkeys(name for row in rows for name in row) if any(row.get(name) for row in rows)
     ]
-    shared = [name for name in header[1:] if rows[1:] and len({row.get(name) for row in rows}) == 1]
+    shared = [name for name in header[1:] if len({row.get(name) for row in rows}) == 1 and name != "model"]
     header = [name for name in header if name not in shared]
     table = Table(header, [[row.get(name, "") for name in header] for row in rows], [""] * len(rows), 1)
-    told = "".join(f", {name}={rows[0][name]}" for name in shared).replace(",", ", all with", 1)
+    told = "".join(f", {name}={rows[0][name]}" for name in shared).replace(
+        ",", ", all with" if rows[1:] else ", with", 1
+    )
     return [[table, Line(f"{len(rows):,} case{'s' * (len(rows) > 1)}{told}.", "aside")]]

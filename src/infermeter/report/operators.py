@@ -4,20 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 
-from infermeter.digits import quantity, rough_percent
+from infermeter.digits import quantity
 from infermeter.record import Result
-from infermeter.report.columns import NONE, bound, metric, or_status, rate, spread
+from infermeter.report.columns import NONE, bound, metric, or_status, rate, share, spread
 from infermeter.report.page import Line, Section
-
-
-def _share(result: Result) -> str:
-    share = result.metrics.get("share", NONE).value
-    return "" if share is None else rough_percent(share)
-
 
 OPERATORS = (
     {
-        "share": _share,
+        "share": share("share"),
         "calls": lambda result: str(result.metrics.get("calls", NONE).value or ""),
         "time": or_status(metric("latency")),
         "+/-": spread("latency"),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from infermeter.analysis.series import TRAINING
 from infermeter.analysis.summary import best_batches, what_is_timed
 from infermeter.record import Record, Result
-from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, spread
+from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, share, spread
 from infermeter.report.generation import GENERATION, SERVING
 from infermeter.report.labels import Labels
 from infermeter.report.operators import OPERATORS, operator_legend
@@ -23,6 +24,17 @@ _MAIN = {
 }
 _CALL = (_MAIN,)
 _DETAILS = (
+    {
+        "step": metric("step"),
+        "step p90": percentile("step", "p90"),
+        **{
+            header: column
+            for name, word in zip(TRAINING, ("forward", "backward", "optimiser"))
+            for header, column in ((word, metric(name)), (f"{word}/s", rate(f"{name}_throughput", "samples/s")))
+        },
+        "quantised": share("quantized_share"),
+        "output error": share("quantization_error"),
+    },
     {
         **{name: metric(name) for name in ("load", "export", "quantize", "lower", "compile")},
         "first call": metric("first_call"),

@@ -121,6 +121,8 @@ class Runner:
     late_parts: Callable[[], list[dict[str, list[list[float]]]]] = list
     #: An untimed call that gives what to compare between sides, where the result of `call` will not do.
     evidence: Callable[[], Any] | None = None
+    #: An untimed call, made once for a case, that tells whether an option took effect.
+    audit: Callable[[], Setup] | None = None
     #: The process that does the work, where that is a child of the worker.
     child: int | None = None
 

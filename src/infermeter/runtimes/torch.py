@@ -48,7 +48,8 @@ def start(
         with (
             threads(case.threads),
             precision(case.matmul_precision, device),
-            _evaluating(program.function),
+            _in_mode(program.function, case.train or case.train_mode),
+            autocast(case.autocast, device),
             torch.inference_mode() if inferring else nullcontext(),
         ):
             yield
@@ -60,21 +61,60 @@ def start(
             "threads": torch.get_num_threads(),
             "matmul_precision": torch.get_float32_matmul_precision() if device.type == "cuda" else "highest",
         }
-    weight_bytes = sum(each.numel() * each.element_size() for each in weights) if weights else None
+        facts.update({"inter_op_threads": torch.get_num_interop_threads()} if case.inter_op_threads else {})
+    weight_bytes = sum(map(_stored_bytes, weights)) if weights else None
     runner = Runner(
         waiting(bound(replace(program, function=transform(program.function))), device),
         setup.merged(Setup(facts, weight_bytes=weight_bytes)),
         device_peaks=partial(device_peaks, device),
         device_uuid=device_uuid(device),
         context=context,
+        audit=auditor(case, bound(program), device),
     )
     return runner if device.type == "cpu" else replace(runner, to_host=partial(move, device="cpu"))
 
 
+def _stored_bytes(tensor: Any) -> int:
+    """A quantised or sharded tensor has the shape and dtype of the one that it stands for."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return int(tensor.numel() * tensor.element_size())
+    parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    return sum(_stored_bytes(part) for part in parts if torch.is_tensor(part))
+
+
+def autocast(dtype: str | None, device: Any) -> Any:
+    return torch.autocast(device.type, getattr(torch, dtype)) if dtype else nullcontext()
+
+
+def auditor(case: Case, call: Callable[[], Any], device: Any) -> Callable[[], Setup] | None:
+    """torch turns autocast off with no more than a warning, and a model may have nothing that it applies to."""
+
+    def audit() -> Setup:
+        from infermeter.operators.dispatched import Watcher
+
+        lowered = []
+
+        class Lowered(Watcher):
+            def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+                output = operator(*args, **(kwargs or {}))
+                lowered.append(str(getattr(output, "dtype", "")) == f"torch.{case.autocast}")
+                return output
+
+        with autocast(case.autocast, device), Lowered():
+            call()
+        told = f"No operator ran in {case.autocast}, so --autocast did nothing. Check that {device.type} has it."
+        return Setup({"autocast_operators": sum(lowered)}, findings={} if any(lowered) else {"not_applied": told})
+
+    return audit if case.autocast else None
+
+
 def device_named(name: str) -> Any:
+    kind = name.partition(":")[0]
+    if kind not in ("cpu", "cuda") and not getattr(getattr(torch, kind, None), "is_available", bool)():
+        raise Unsupported(f"torch {torch.__version__} has no {kind} device here. Use --device cpu.")
     device = torch.device(name)
     if device.type != "cuda":
-        return device
+        return device if kind == "cpu" else torch.empty(0, device=device).device
     if not torch.cuda.is_available():
         cause = "sees no GPU" if torch.version.cuda or torch.version.hip else "is a build without CUDA"
         raise Unsupported(f"torch {torch.__version__} {cause}. Use --device cpu, or see infermeter doctor.")
@@ -85,6 +125,8 @@ def device_named(name: str) -> Any:
 
 def device_in_use() -> Any:
     """Where a callable that we cannot see into may have queued work."""
+    if torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
+        return torch.device("mps", 0)
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_initialized() else torch.device("cpu")
 
 
@@ -118,12 +160,10 @@ def waiting(call: Callable[[], Any], device: Any) -> Callable[[], Any]:
 
 
 def device_peaks(device: Any) -> dict[str, int]:
-    if device.type != "cuda":
+    allocator = getattr(torch, device.type, None)
+    if not hasattr(allocator, "max_memory_allocated"):
         return {}
-    return {
-        "allocated": torch.cuda.max_memory_allocated(device),
-        "reserved": torch.cuda.max_memory_reserved(device),
-    }
+    return {kind: getattr(allocator, f"max_memory_{kind}")(device) for kind in ("allocated", "reserved")}
 
 
 def device_uuid(device: Any) -> str | None:
@@ -174,12 +214,12 @@ def precision(level: str | None, device: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _evaluating(function: Any) -> Iterator[None]:
-    training = [module for module in function.modules() if module.training] if is_module(function) else []
-    for module in training:
-        module.training = False
+def _in_mode(function: Any, training: bool) -> Iterator[None]:
+    changed = [module for module in function.modules() if module.training != training] if is_module(function) else []
+    for module in changed:
+        module.training = training
     try:
         yield
     finally:
-        for module in training:
-            module.training = True
+        for module in changed:
+            module.training = not training

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,12 +12,13 @@ import torch
 from torch._dynamo import utils as dynamo
 
 from infermeter.case import Case
-from infermeter.errors import UsageError, suggestion
-from infermeter.models import Program
+from infermeter.errors import Unsupported, UsageError, suggestion
+from infermeter.models import Program, is_module
 from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes import torch as eager
 
 IMPORTS = ("torch",)
+_LISTS = (torch.nn.ModuleList, torch.nn.Sequential)
 
 
 def check(case: Case) -> None:
@@ -26,6 +28,16 @@ def check(case: Case) -> None:
         raise UsageError(f"torch.compile has no backend {backend}. {suggestion(backend, known)}")
     if case.compile_mode and backend != "inductor":
         raise UsageError(f"--compile-mode is inductor's, and {backend} has none. Leave one of them out.")
+    _check_options(case)
+
+
+def _check_options(case: Case) -> None:
+    for name in case.compile_option.keys() - {"fullgraph", "dynamic"}:
+        known = ["fullgraph", "dynamic", *importlib.import_module("torch._inductor").list_options()]
+        if name not in known and case.compile_backend in (None, "inductor"):
+            raise UsageError(f"torch.compile has no option {name}. {suggestion(name, known)}")
+        if case.compile_mode:
+            raise UsageError(f"torch.compile takes a mode or options such as {name}. Leave one of them out.")
 
 
 def _progress() -> dict[str, float]:
@@ -42,11 +54,39 @@ def _progress() -> dict[str, float]:
 
 
 def compiler(case: Case, dynamic: bool | None = False) -> Callable[[Any], Any]:
-    return partial(torch.compile, backend=case.compile_backend or "inductor", mode=case.compile_mode, dynamic=dynamic)
+    options = dict(case.compile_option)
+    own = {"fullgraph": options.pop("fullgraph", False), "dynamic": options.pop("dynamic", dynamic)}
+    return partial(
+        torch.compile,
+        backend=case.compile_backend or "inductor",
+        mode=case.compile_mode,
+        options=options or None,
+        **own,
+    )
+
+
+def targeted(case: Case) -> Callable[[Any], Any]:
+    """For a whole model, of which `--compile-target` says what to compile. A pipeline names its own parts."""
+
+    def compile(function: Any) -> Any:
+        parts = function.repeated() if hasattr(function, "repeated") else [function]
+        if case.compile_target == "blocks" and is_module(function):
+            lists = (each for part in parts for each in part.modules() if isinstance(each, _LISTS))
+            parts = [block for each in lists for block in each if len({type(other) for other in each}) == 1]
+            parts = [block for block in parts if not any(block is not o and block in o.modules() for o in parts)]
+        if not parts or (case.compile_target not in (None, "model") and not is_module(function)):
+            raise Unsupported(f"This model has no {case.compile_target} to compile. Leave --compile-target out.")
+        if parts == [function] and case.compile_target != "forward":
+            return compiler(case)(function)
+        for part in parts:
+            part.forward = compiler(case)(part.forward)
+        return function
+
+    return compile
 
 
 def start(case: Case, program: Program) -> Runner:
-    return watched(case, eager.start(case, program, compiler(case)))
+    return watched(case, eager.start(case, program, targeted(case)))
 
 
 def watched(case: Case, runner: Runner) -> Runner:

@@ -22,8 +22,12 @@ def main() -> None:
 
     from infermeter.worker.server import serve
 
-    descriptor = int(sys.argv.pop())
-    serve(descriptor)
+    told = sys.argv.pop()
+    if told.startswith("rank:"):
+        from infermeter.worker.ranks import connect
+
+        serve(connect(told.removeprefix("rank:")), announcing=False)
+    serve(int(told))
 
 
 if __name__ == "__main__":

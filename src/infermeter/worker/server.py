@@ -17,7 +17,7 @@ from infermeter import protocol
 from infermeter.worker.session import Session, answer
 
 
-def serve(descriptor: int) -> NoReturn:
+def serve(descriptor: int, announcing: bool = True) -> NoReturn:
     os.set_inheritable(descriptor, False)
     faulthandler.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -26,7 +26,7 @@ def serve(descriptor: int) -> NoReturn:
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
     channel = socket.socket(fileno=descriptor)
-    session = Session(lambda phase: protocol.send(channel, {"phase": phase}))
+    session = Session(lambda phase: protocol.send(channel, {"phase": phase}) if announcing else None)
     owner = os.getpid()
     with suppress(EOFError, ConnectionError):
         while True:

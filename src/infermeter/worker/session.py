@@ -21,6 +21,7 @@ from infermeter.meters.clock import time_calls, time_transfer
 from infermeter.models import Loaded
 from infermeter.models.seeding import seed_everything
 from infermeter.runtimes import Runner, Setup, Wanted, registry
+from infermeter.worker import binding
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.layout import shuffle_heap
 from infermeter.worker.outputs import inspect_output
@@ -46,6 +47,29 @@ class Session:
         self._restart: Callable[[], Runner] | None = None
         self._peak = 0
         self._seed = 0
+        #: Of a rank: where it waits for the others.
+        self._barrier: Callable[[], Any] | None = None
+
+    def bind(self, cpus: str | None, node: int | None) -> Reply:
+        binding.bind(cpus, node)
+        return {}
+
+    def launch(self, count: int, address: str, folder: str) -> Reply:
+        from infermeter.worker import ranks
+
+        self._torchrun = ranks.launch(count, address, folder)
+        return {}
+
+    def watch_launch(self) -> Reply:
+        if (status := self._torchrun.poll()) is not None:
+            raise RuntimeError(f"torchrun ended with status {status}, before every rank had started")
+        return {}
+
+    def join(self, folder: str, device: str | None, timeout: float) -> Reply:
+        from infermeter.worker import ranks
+
+        self._barrier = ranks.join(folder, device, timeout)
+        return {}
 
     def redirect(self, tree: str, checkout: str) -> Reply:
         self._redirect = Redirect(tree, checkout)
@@ -110,7 +134,9 @@ class Session:
             shuffle_heap()
         prepared = workload(wanted.case.workload).prepare(wanted, conversion, fingerprint)
         self._runner, self._restart = prepared.runner, prepared.restart
-        return {"setup": asdict(prepared.setup), "device_uuid": prepared.runner.device_uuid}
+        bound = wanted.case.cpus or wanted.case.numa_node is not None
+        setup = prepared.setup.merged(Setup({"cpus": binding.spelt(os.sched_getaffinity(0))} if bound else {}))
+        return {"setup": asdict(setup), "device_uuid": prepared.runner.device_uuid}
 
     def _job(self, case: dict[str, Any], **means: Any) -> Job:
         return Job(case=Case(**case), loaded=self._loaded, live=self._live, announce=self._announce, **means)
@@ -121,6 +147,7 @@ class Session:
             seed_everything(self._seed)
             memory.reset_peak(runner.child)
         with runner.context():
+            (self._barrier or tuple)()
             start = time.perf_counter()
             result = runner.call()
             seconds = time.perf_counter() - start
@@ -147,6 +174,7 @@ class Session:
             move_to(core)
         with runner.context():
             dropped = time_calls(runner.call, 1, None, calls) if drop else []
+            (self._barrier or tuple)()
             left = None if seconds is None else seconds - sum(dropped) * calls
             if runner.sample:
                 taken = vars(runner.sample(Wanted(most, left, calls, round, timed)))
@@ -164,10 +192,14 @@ class Session:
         reply: Reply = {"peak": max(self._peak, memory.peak(runner.child)), "device_peaks": runner.device_peaks()}
         reply["late_parts"] = runner.late_parts()
         setup = runner.review("timed")
+        copies = runner.transfers and not self._barrier  # ranks would not agree on how many calls that takes
+        if inspect and runner.audit:
+            with runner.context():
+                setup = setup.merged(runner.audit())
         if inspect and (outputs or not runner.evidence):
             with runner.context():
                 findings = self._inspect((runner.evidence or runner.call)(), outputs)
-                phases = {"output_transfer": time_transfer(runner.call, runner.to_host)} if runner.transfers else {}
+                phases = {"output_transfer": time_transfer(runner.call, runner.to_host)} if copies else {}
             setup = setup.merged(Setup(phases=phases, findings=findings))
         return {**reply, "setup": asdict(setup)}
 

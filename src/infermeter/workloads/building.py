@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from infermeter import models
-from infermeter.case import Case
+from infermeter.case import Case, flag
 from infermeter.errors import Unsupported
 from infermeter.models import Loaded, Program, is_module, module_weights
 from infermeter.runtimes import Setup, registry, tensor_inputs
 from infermeter.tensors import digest, is_torch_tensor, map_tensors
 from infermeter.workloads import Job
+from infermeter.workloads.adapting import ADAPTERS, adapted
 
 # Weights that fit in a CPU cache run at a speed that depends on which physical pages hold them.
 _SMALL_WEIGHTS = 64 << 20
@@ -30,7 +32,11 @@ class Built:
 
 def threads_of(job: Job) -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return job.case.threads or (int(asked) if asked.isdigit() and int(asked) else job.cores)
+    bound = job.case.cpus or job.case.numa_node is not None
+    cores = min(job.cores, len(os.sched_getaffinity(0))) if bound else job.cores
+    return job.case.threads or (
+        int(asked) if asked.isdigit() and int(asked) else max(1, cores // (job.case.ranks or 1))
+    )
 
 
 def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] | None = None) -> Built:
@@ -50,9 +56,12 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
         program = _as_asked(case, program, live)
         if inherited:
             _own_small_weights(program.function)
-    elif case.runtime in registry.IN_PLACE:
+    else:
         _refuse_unheard(case, program)
-    facts = {**program.facts, "runtime": case.runtime, **(_fingerprint(program) if fingerprint else {})}
+    digests = _fingerprint(program) if fingerprint and not case.quantization_config else {}
+    if is_module(program.function) and case.runtime != "python":
+        program = adapted(case, program)
+    facts = {**program.facts, "runtime": case.runtime, **digests}
     if loaded.seconds is None:
         return Built(case, program, Setup(facts, reasons={"load": loaded.reason}))
     return Built(case, program, Setup(facts, phases={"load": loaded.seconds}))
@@ -62,7 +71,11 @@ def _set_up_process(case: Case) -> None:
     """Before a factory runs: libraries size their thread pools on first use."""
     os.environ.setdefault("PJRT_NPROC", str(case.threads))  # XLA's
     if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(case.threads)
+        torch = sys.modules["torch"]
+        torch.set_num_threads(case.threads)
+        if case.inter_op_threads not in (None, torch.get_num_interop_threads()):
+            with suppress(RuntimeError):  # they have started; what is read back then shows it
+                torch.set_num_interop_threads(case.inter_op_threads)
     if case.runtime not in (None, *registry.IN_PLACE):
         assert case.runtime
         getattr(registry.runtime(case.runtime), "prepare", lambda case: None)(case)
@@ -77,7 +90,16 @@ def _own_runtime(program: Program) -> str:
 
 def _refuse_unheard(case: Case, program: Program) -> None:
     """A plain callable can be neither cast nor moved, and its row must not claim that it was."""
-    for option in ("dtype", "device"):
+    unheard = [name for name in (*ADAPTERS, "train_mode", "autocast") if getattr(case, name) and name != "ranks"]
+    unheard += ["parallel"] * (case.parallel not in (None, "data"))
+    for name in unheard:
+        if (name, case.runtime) not in (
+            ("quantize", "onnxruntime"),
+            ("autocast", "torch"),
+            ("autocast", "torch-compile"),
+        ):
+            raise Unsupported(f"{flag(name)} needs a torch.nn.Module, and this is none. Return (module, inputs).")
+    for option in ("dtype", "device") if case.runtime in registry.IN_PLACE else ():
         value = getattr(case, option)
         if value and value != "cpu" and option not in program.facts:
             raise Unsupported(
@@ -89,7 +111,8 @@ def _refuse_unheard(case: Case, program: Program) -> None:
 def _as_asked(case: Case, program: Program, live: bool) -> Program:
     """Cast a module whose source did not see to the dtype itself."""
     torch = sys.modules["torch"]
-    if live and (case.dtype or case.device or case.runtime not in registry.IN_PLACE):
+    changed = case.train or case.train_mode or case.compile_target or any(getattr(case, name) for name in ADAPTERS)
+    if live and (changed or case.dtype or case.device or case.runtime not in registry.IN_PLACE):
         import copy
 
         program = replace(program, function=copy.deepcopy(program.function))  # the user's own stays as it is
@@ -107,7 +130,8 @@ def _as_asked(case: Case, program: Program, live: bool) -> Program:
 
 def _own_small_weights(module: Any) -> None:
     """A write makes the kernel give this fork pages of its own, and so its own luck."""
-    weights = [each.data for each in module_weights(module) if each.is_floating_point() and each.is_contiguous()]
+    plain = (each.data for each in module_weights(module) if not hasattr(each, "__tensor_flatten__"))
+    weights = [each for each in plain if each.is_floating_point() and each.is_contiguous()]
     if sum(each.numel() * each.element_size() for each in weights) < _SMALL_WEIGHTS:
         for each in weights:
             each.mul_(1)

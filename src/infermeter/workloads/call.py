@@ -10,9 +10,10 @@ from typing import Any
 from infermeter import models
 from infermeter.case import Case
 from infermeter.errors import Unsupported
-from infermeter.runtimes import Artifact, Runner, Setup, registry, tensor_inputs
+from infermeter.meters.clock import time_calls
+from infermeter.runtimes import Artifact, Runner, Samples, Setup, Wanted, registry, tensor_inputs
 from infermeter.tensors import read_tensors, write_tensors
-from infermeter.workloads import Job, Prepared
+from infermeter.workloads import Job, Prepared, quantized
 from infermeter.workloads.building import Built, build, converted, on_host
 
 
@@ -27,6 +28,8 @@ def check(source: str, case: Case, free: int) -> str | None:
 
 def convert(job: Job, inputs: Path) -> dict[str, Any] | None:
     """None for a program that runs as it is."""
+    if job.case.runtime in (None, *registry.IN_PLACE):
+        return {"in_place": True, "setup": asdict(quantized.survey(job))} if quantized.is_wanted(job) else None
     built = build(job, fingerprint=True)
     job.announce("export")
     return convert_built(job, built, inputs)
@@ -44,7 +47,7 @@ def convert_built(job: Job, built: Built, inputs: Path) -> dict[str, Any] | None
 
 
 def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
-    if conversion:
+    if conversion and not conversion.get("in_place"):
         job.announce("compile")
         return start_converted(job.case, conversion)
     built = build(job, fingerprint)
@@ -52,7 +55,27 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
     runner = start(job, built)
     # A plain callable may bring in a framework only with its first call, whose device must be waited for.
     restart = partial(start, job, built) if built.case.runtime == "python" else None
-    return Prepared(runner, built.setup.merged(runner.setup), restart)
+    if built.program.marks is not None:
+        runner = replace(runner, sample=partial(_in_steps, runner, built.program.marks))
+    surveyed = Setup(**conversion["setup"]) if conversion else Setup()
+    return Prepared(runner, built.setup.merged(runner.setup).merged(surveyed), restart)
+
+
+def has_room(wanted: Wanted, taken: list[float]) -> bool:
+    """For one more sample like the last."""
+    fits = wanted.seconds is None or not taken or sum(taken) + taken[-1] <= wanted.seconds
+    return fits and len(taken) < wanted.most
+
+
+def _in_steps(runner: Runner, marks: list[float], wanted: Wanted) -> Samples:
+    """The first step is left out: no mark tells it from the work on the prompt."""
+    wholes: list[float] = []
+    steps = []
+    while has_room(wanted, wholes):
+        marks.clear()
+        wholes += time_calls(runner.call, 1, None, 1)
+        steps.append([later - earlier for earlier, later in zip(marks, marks[1:])])
+    return Samples(wholes, {"denoising": steps}, sum(wholes), sum(wholes) / len(wholes))
 
 
 def start(job: Job, built: Built) -> Runner:

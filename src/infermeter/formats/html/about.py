@@ -49,7 +49,8 @@ def environment(record: Record) -> str:
     same = Table(["", "value"], rows, [""] * len(rows), 1, ("", "value"))
     count = f" (the first {len(shown)} of {len(distinct)})" * (len(shown) < len(distinct))
     top = section([Line(f"What differs{count}", "title"), changed]) if differing else ""
-    rest = f"<details><summary>{'What is the same' if differing else 'Machine and packages'}</summary>{section([same])}</details>"
+    title = "What is the same" if differing else "Machine and packages"
+    rest = f"<details><summary>{title}</summary>{section([same])}</details>"
     return f"<h2>Environment</h2>{top}{rest if rows else ''}\n"
 
 

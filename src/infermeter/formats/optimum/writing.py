@@ -144,10 +144,10 @@ def _entries(record: Record) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     """Each benchmark as it was read, if it was; and as a whole document."""
     environments = {run.id: run.environment for run in record.runs}
     alone = (run.source.get("envelope") for run in record.runs if run.source and run.source.get("format") == FORMAT)
-    found = [(entry, _as_read(entry)) for entry in map(as_object, alone) if entry]
+    found = [(entry, as_read(entry)) for entry in map(as_object, alone) if entry]
     for result in filter(_fits, record.results):
         entry = as_object(entry_of(result, FORMAT))
-        document = _as_read(entry)
+        document = as_read(entry)
         if not document or any("(" in key for key in as_object(entry.get("row"))):  # 0.0.1 had no JSON
             environment = {**environments.get(result.run or "", {}), **(result.environment or {})}
             document = {"config": _config(result, environment), "report": _report(result)}
@@ -157,7 +157,7 @@ def _entries(record: Record) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     return found
 
 
-def _as_read(entry: dict[str, Any]) -> dict[str, Any]:
+def as_read(entry: dict[str, Any]) -> dict[str, Any]:
     row = {key: str(cell) for key, cell in as_object(entry.get("row")).items()}
     return (document_in_row(row) if row else document_of(as_object(entry.get("json")))) or {}
 

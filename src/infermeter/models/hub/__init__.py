@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import tempfile
+from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 
 from infermeter.case import Case
@@ -14,6 +17,7 @@ from infermeter.errors import UsageError
 from infermeter.models import Loaded, Program
 from infermeter.models.hub import files, inputs, sizes, weights
 from infermeter.models.hub.architecture import Architecture, architecture_of
+from infermeter.models.hub.tasks import PICTURED
 
 
 def preload(case: Case) -> None:
@@ -30,6 +34,12 @@ def check(case: Case) -> None:
 
 def load(case: Case) -> Loaded:
     architecture = architecture_of(case)
+    if case.random_weights and weights.is_split(case):  # only a checkpoint can be loaded in shards
+        with tempfile.TemporaryDirectory() as made:
+            torch.save(weights.random(case, architecture).state_dict(), Path(made, "pytorch_model.bin"))
+            return Loaded(
+                weights.pretrained(case, architecture, Path(made))[0], reason="random weights are made, not loaded"
+            )
     if case.random_weights:
         return Loaded(weights.random(case, architecture), reason="random weights are made, not loaded")
     folder = files.fetch_weights(architecture.location)
@@ -41,11 +51,13 @@ def build(case: Case, loaded: Loaded) -> Program:
     used = sizes.resolve(case, architecture)
     tensors = inputs.make(case, architecture, used)
     options = inputs.options(architecture)
+    whole = {"seq": tensors["input_ids"].shape[1]} if architecture.task == PICTURED else {}  # with the image's tokens
+    split = {"elements": sum(each.numel() for each in architecture.skeleton.parameters())} if case.ranks else {}
     return Program(
         loaded.model,
         kwargs={**tensors, **options},
-        facts={"task": architecture.task, **used.facts()},
-        dynamic_axes=inputs.dynamic_axes(tensors),
+        facts={"task": architecture.task, **used.facts(), **whole, **split},
+        dynamic_axes={} if whole else inputs.dynamic_axes(tensors),
         identity=identity(architecture, loaded.model, options),
     )
 

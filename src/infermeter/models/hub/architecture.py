@@ -6,6 +6,7 @@ import copy
 import functools
 import hashlib
 import inspect
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,18 +55,18 @@ class Architecture:
 
 def architecture_of(case: Case) -> Architecture:
     task = tasks.canonical(case.task) if case.task else None
-    return _architecture(case.model, case.revision, task, case.trust_remote_code)
+    return _architecture(case.model, case.revision, task, case.trust_remote_code, json.dumps(case.model_arg))
 
 
 @functools.cache
-def _architecture(model: str, revision: str | None, task: str | None, trusted: bool) -> Architecture:
+def _architecture(model: str, revision: str | None, task: str | None, trusted: bool, changes: str) -> Architecture:
     location = files.locate(model, revision)
     stored = files.read_config(location)
     remote = trusted and bool(stored.get("auto_map"))
     try:
         with quietly():
             _check_known(model, stored, remote)
-            config = _config(location, remote)
+            config = _changed(_config(location, remote), json.loads(changes))
             task, class_name = tasks.choose(model, config, task, remote)
             skeleton = _skeleton(_class(location, class_name), config, task)
     except UsageError:
@@ -119,17 +120,27 @@ def _check_known(model: str, stored: dict[str, Any], remote: bool) -> None:
 
 def _config(location: files.Location, remote: bool) -> Any:
     if remote:
-        return _with_code(location, transformers.AutoConfig.from_pretrained, trust_remote_code=True)
+        return with_code(location, transformers.AutoConfig.from_pretrained, trust_remote_code=True)
     return transformers.AutoConfig.from_pretrained(location.folder, trust_remote_code=False)
+
+
+def _changed(config: Any, changes: dict[str, Any]) -> Any:
+    """It is made anew, as some of a config's values follow from others."""
+    values = config.to_dict()
+    for name in changes.keys() - values.keys():
+        raise UsageError(f"The config has no {name} for --model-arg. {suggestion(name, values)}")
+    if "num_hidden_layers" in changes and "layer_types" not in changes:
+        values.pop("layer_types", None)
+    return type(config).from_dict({**values, **changes}) if changes else config
 
 
 def _class(location: files.Location, name: str) -> Any:
     if "." in name:
-        return _with_code(location, functools.partial(get_class_from_dynamic_module, name))
+        return with_code(location, functools.partial(get_class_from_dynamic_module, name))
     return getattr(transformers, name)
 
 
-def _with_code(location: files.Location, get: Callable[..., Any], **options: Any) -> Any:
+def with_code(location: files.Location, get: Callable[..., Any], **options: Any) -> Any:
     """Remote code names the files that it needs as it goes, so transformers has to fetch them."""
     source = str(location.folder) if location.commit is None else location.name
     try:
@@ -160,6 +171,8 @@ def _inputs(model: str, skeleton: Any, task: str, parameters: frozenset[str]) ->
     names: list[str]
     if task in (tasks.FEATURES, "zero-shot-image-classification") and tasks.pairs_text_and_image(skeleton.config):
         names = [name for name in ("input_ids", "pixel_values") if name in parameters]
+    elif task == tasks.PICTURED:
+        names = ["input_ids", "pixel_values"]
     elif task == "image-classification":
         names = ["pixel_values"]
     else:

@@ -77,7 +77,7 @@ def locate(model: str, revision: str | None) -> Location:
     if config is None:
         raise UsageError(
             f"{model} has no {_CONFIG}, so it is not a transformers model. "
-            "Give a model file, or load it in a factory (file.py:function)."
+            "For a pipeline add --library diffusers; or load it in a factory (file.py:function)."
         )
     return Location(model, config.parent, config.parent.name)
 

@@ -22,6 +22,10 @@ def sizes_of(case: Case, architecture: Architecture) -> inputs.Sizes:
     for name in () if reads_text else ("prompt_tokens", "prompts"):
         if name in case.given():
             raise UsageError(f"{flag(name)} does not apply to {case.model}, whose input is not text. Leave it out.")
+    if case.prompts and "pixel_values" in architecture.inputs:
+        raise UsageError(
+            f"The prompt of {case.model} is made by its processor. Give --prompt-tokens, and no --prompts."
+        )
     limits = sizes.limits_of(architecture)
     room = limits.seq and limits.seq - (0 if has_encoder else case.new_tokens)
     length = case.prompt_tokens or max(1, min(DEFAULT_PROMPT_TOKENS, room or DEFAULT_PROMPT_TOKENS))
@@ -45,4 +49,6 @@ def prompt(case: Case, architecture: Architecture, model: Any) -> tuple[dict[str
     if "decoder_input_ids" in tensors and start is not None:
         tensors["decoder_input_ids"].fill_(start)
     facts = replace(used, seq=None, decoder_seq=None).facts()
-    return tensors, {"task": architecture.task, **facts, **({"prompt_tokens": used.seq} if used.seq else {})}
+    facts.update({"prompt_tokens": tensors["input_ids"].shape[1]} if used.seq else {})
+    facts.update({"elements": sum(each.numel() for each in architecture.skeleton.parameters())} if case.ranks else {})
+    return tensors, {"task": architecture.task, **facts}

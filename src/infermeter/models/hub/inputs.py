@@ -9,7 +9,9 @@ import torch
 
 from infermeter.case import DEFAULT_SEED, Case
 from infermeter.errors import UsageError
+from infermeter.models.hub import pictured
 from infermeter.models.hub.architecture import Architecture, last_id
+from infermeter.models.hub.tasks import PICTURED
 
 _SAMPLE_RATE = 16_000
 _FRAME_RATE = 100
@@ -39,6 +41,9 @@ class Sizes:
 
 def make(case: Case, architecture: Architecture, sizes: Sizes) -> dict[str, Any]:
     generator = torch.Generator().manual_seed(DEFAULT_SEED if case.seed is None else case.seed)
+    if architecture.task == PICTURED and sizes.seq and sizes.image:
+        text = _ordinary_ids(architecture, architecture.part("text_config"), "", (sizes.batch, sizes.seq), generator)
+        return pictured.make(case, architecture, text, sizes.image, generator)
     tensors = {}
     for name, shape in _shapes(architecture, sizes).items():
         if name == "attention_mask":

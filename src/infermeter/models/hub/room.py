@@ -24,14 +24,14 @@ def _cache_elements(architecture: Architecture, tokens: int) -> int:
 def shortage(case: Case, free: int, cached_tokens: int = 0) -> str | None:
     """Why it cannot fit. The need is a lower bound, so what passes may still run out."""
     architecture = architecture_of(case)
-    if getattr(architecture.config, "quantization_config", None):
+    if getattr(architecture.config, "quantization_config", None) or case.quantization_config or case.device_map:
         return None
     dtype = case.dtype or "float32"
     size = getattr(torch, dtype).itemsize
     weights = size * sum(each.numel() for each in architecture.skeleton.parameters())
     cache = size * _cache_elements(architecture, cached_tokens)
     places = {"this machine": (weights, cache, free)}
-    if case.device and case.device != "cpu":
+    if str(case.device).startswith("cuda") and not case.ranks:
         places["this machine"] = weights, 0, free  # they pass through the host
         index = torch.device(case.device).index or 0
         if index < torch.cuda.device_count() and case.quantize is None:

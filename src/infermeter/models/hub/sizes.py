@@ -14,6 +14,7 @@ from infermeter.models.hub import inputs
 from infermeter.models.hub.architecture import Architecture
 from infermeter.models.hub.inputs import Sizes
 from infermeter.models.hub.quiet import gist, quietly
+from infermeter.models.hub.tasks import PICTURED
 
 _DEFAULT_CHOICES = 2
 _DEFAULT_SECONDS = 5.0
@@ -38,6 +39,8 @@ def resolve(case: Case, architecture: Architecture) -> Sizes:
                 f"{flag(name)} does not apply to {case.model} ({architecture.task}). "
                 f"Its inputs are sized by {', '.join(flag(each) for each in applying)}."
             )
+    if case.processor_arg and architecture.task != PICTURED:
+        raise UsageError(f"The inputs of {case.model} are made without a processor. Leave --processor-arg out.")
     limits = limits_of(architecture)
     sizes = Sizes(case.batch or DEFAULT_BATCH)
     if "seq" in applying:
@@ -59,7 +62,7 @@ def check_accepted(case: Case, architecture: Architecture) -> None:
     sizes = resolve(case, architecture)
     for name in ("image_size", "audio_seconds"):
         value = getattr(case, name)
-        if value is None:
+        if value is None or architecture.task == PICTURED:  # its processor resizes any image
             continue
         unset: dict[str, Any] = {name: None}
         usual = resolve(replace(case, **unset), architecture)
@@ -136,7 +139,8 @@ def _limit(config: Any, names: tuple[str, ...], model: Any, part: str) -> int | 
 
 def _image(case: Case, architecture: Architecture) -> tuple[int, int]:
     own = getattr(inputs.vision_config(architecture), "image_size", None)
-    size = case.image_size or own or _DEFAULT_IMAGE_BY_TASK.get(architecture.task, _DEFAULT_IMAGE)
+    timm = (getattr(architecture.config, "pretrained_cfg", None) or {}).get("input_size", ())[1:]
+    size = case.image_size or own or timm or _DEFAULT_IMAGE_BY_TASK.get(architecture.task, _DEFAULT_IMAGE)
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 

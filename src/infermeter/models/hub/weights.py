@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import importlib
 import pickle
 import re
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from safetensors import SafetensorError
 
 from infermeter.case import DEFAULT_SEED, Case
@@ -27,6 +29,8 @@ _check_once = functools.cache(files.check_weights)
 
 
 def check(case: Case, architecture: Architecture) -> None:
+    if case.quantization_config:
+        _quantization(case.quantization_config)
     if not case.random_weights:
         _check_once(architecture.location)
     elif getattr(architecture.config, "quantization_config", None):
@@ -58,6 +62,7 @@ def pretrained(case: Case, architecture: Architecture, folder: Path) -> tuple[An
                 local_files_only=True,
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
+                **_at_loading(case),
             )
             _make_resident(model)
             seconds = time.perf_counter() - start
@@ -72,6 +77,34 @@ def pretrained(case: Case, architecture: Architecture, folder: Path) -> tuple[An
         ) from error
     _check_fit(case, model, report, other_head)
     return model.eval(), seconds
+
+
+def is_split(case: Case) -> bool:
+    return case.parallel == "tensor" and torch.distributed.is_initialized()
+
+
+def _at_loading(case: Case) -> dict[str, Any]:
+    options: dict[str, Any] = {"tp_plan": "auto"} if is_split(case) else {}
+    if case.quantization_config:
+        options.update(quantization_config=_quantization(case.quantization_config), device_map=case.device or "cpu")
+    return options
+
+
+def _quantization(told: dict[str, Any]) -> Any:
+    from transformers.quantizers.auto import AutoQuantizationConfig
+
+    try:
+        if told.get("quant_method") != "torchao":
+            return AutoQuantizationConfig.from_dict(dict(told))
+        # torchao's schemes are classes, of which this names one.
+        schemes = importlib.import_module("torchao.quantization")
+        name = str(told.get("quant_type"))
+        if not name.endswith("Config") or not hasattr(schemes, name):
+            raise ValueError(f"quant_type={name} is no config of torchao, as Int8WeightOnlyConfig is.")
+        rest = {key: value for key, value in told.items() if key not in ("quant_method", "quant_type")}
+        return transformers.TorchAoConfig(getattr(schemes, name)(**rest))
+    except (TypeError, ValueError, ImportError) as error:
+        raise UsageError(f"--quantization-config is refused: {gist(error)} Check it, and its quant_method.") from None
 
 
 def _check_fit(case: Case, model: Any, report: dict[str, Any], other_head: bool) -> None:
@@ -90,7 +123,7 @@ def _make_resident(model: Any) -> None:
     """Mapped weights are read by the first call instead of the load, and again by each forked worker."""
     for weight in module_weights(model):
         # A storage that cannot grow does not own its memory: it is a view of the file.
-        if not weight.untyped_storage().resizable():
+        if not hasattr(weight, "__tensor_flatten__") and not weight.untyped_storage().resizable():
             weight.data = weight.data.clone()
 
 

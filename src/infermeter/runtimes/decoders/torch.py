@@ -80,7 +80,8 @@ class _Steps:
             if self._static is not None:
                 self._cache = transformers.EncoderDecoderCache(self._static, transformers.DynamicCache())
         tokens = self._prompt["input_ids"] if self._start is None else self._start
-        logits, self._cache = self._forward(tokens, self._cache, self._encoded)
+        images = {name: each for name, each in self._prompt.items() if name != "input_ids"}
+        logits, self._cache = self._forward(tokens, self._cache, self._encoded or images)
         self._wait()
         return logits
 

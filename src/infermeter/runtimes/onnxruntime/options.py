@@ -71,8 +71,9 @@ def session_options(case: Case, sizes: dict[str, int]) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = case.threads
-    options.inter_op_num_threads = 1
-    options.execution_mode = onnxruntime.ExecutionMode.ORT_SEQUENTIAL
+    options.inter_op_num_threads = case.inter_op_threads or 1
+    modes = onnxruntime.ExecutionMode  # in sequence, it would ignore those threads
+    options.execution_mode = modes.ORT_PARALLEL if options.inter_op_num_threads > 1 else modes.ORT_SEQUENTIAL
     level = _LEVELS[case.optimization or "all"]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     # With known sizes, shape arithmetic is folded away and memory is planned once.

@@ -14,7 +14,7 @@ from infermeter.errors import Unsupported
 from infermeter.models import Loaded, Program
 from infermeter.runtimes import Setup
 from infermeter.tensors import write_tensors
-from infermeter.workloads import Job, Prepared
+from infermeter.workloads import Job, Prepared, quantized
 from infermeter.workloads.building import build, converted, on_host
 from infermeter.workloads.call import unpack
 from infermeter.workloads.generate import prompts
@@ -52,11 +52,21 @@ def convert(job: Job, inputs: Path) -> dict[str, Any]:
     decoder = _decoder(job.source, job.case)
     in_place = hasattr(decoder, "start")
     maker = prompts.Maker(job.source)
-    built = build(job, not in_place, maker)
+    surveyed = quantized.survey(job, maker) if in_place and quantized.is_wanted(job) else Setup()
+    unchanged = (
+        replace(job.case, quantize=None, peft=None) if surveyed.readings else job.case
+    )  # only its prompt is used
+    built = build(replace(job, case=unchanged), not in_place, maker)
+    if not in_place and {"input_ids", "pixel_values"} <= built.program.kwargs.keys():
+        raise Unsupported("Only torch can generate from an image and text. Leave --runtime out.")
     write_tensors(inputs, built.program.kwargs)
     conversion = {"inputs": str(inputs), "threads": built.case.threads, "in_place": in_place}
     if in_place:
-        return {**conversion, "data": {}, "setup": asdict(replace(maker.setup, facts=built.program.facts))}
+        return {
+            **conversion,
+            "data": {},
+            "setup": asdict(replace(maker.setup, facts=built.program.facts).merged(surveyed)),
+        }
     job.announce("export")
     artifact = decoder.convert(built.case, on_host(built.program), job.cache())
     return {**conversion, "data": artifact.data, "setup": asdict(converted(built, artifact.setup).merged(maker.setup))}

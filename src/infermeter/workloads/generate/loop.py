@@ -9,6 +9,7 @@ from typing import Any
 
 from infermeter.runtimes import Runner, Samples, Setup, Wanted
 from infermeter.runtimes.decoders import Decoder
+from infermeter.workloads.call import has_room
 
 #: How many of each step's highest logits are kept, to judge a token that differs between sides.
 KEPT_LOGITS = 16
@@ -34,17 +35,13 @@ def generate(decoder: Decoder, count: int) -> tuple[Any, list[int]]:
 def _sample(decoder: Decoder, count: int, wanted: Wanted) -> Samples:
     wholes: list[float] = []
     parts: dict[str, list[list[float]]] = {"prefill": [], "sampling": [], "steps": []}
-    spent = 0.0
-    while not wholes or (
-        len(wholes) < wanted.most and (wanted.seconds is None or spent + wholes[-1] <= wanted.seconds)
-    ):
+    while has_room(wanted, wholes):
         marks = generate(decoder, count)[1]
         spans = [(later - earlier) / 1e9 for earlier, later in zip(marks, marks[1:])]
         for name, own in (("prefill", spans[:1]), ("sampling", spans[1::2]), ("steps", spans[2::2])):
             parts[name].append(own)
         wholes.append((marks[-1] - marks[0]) / 1e9)
-        spent += wholes[-1]
-    return Samples(wholes, parts, spent, spent / len(wholes))
+    return Samples(wholes, parts, sum(wholes), sum(wholes) / len(wholes))
 
 
 def _greedy_record(decoder: Decoder, count: int) -> dict[str, Any]:

@@ -46,6 +46,8 @@ def _survey(built: Built, keep_inputs: bool) -> tuple[Any, Runner]:
 
 
 def convert(job: Job, inputs: Path) -> dict[str, Any]:
+    if job.case.backward and (job.case.quantize or job.case.quantization_config):
+        raise Unsupported("A quantised model has no backward pass. Leave --backward out.")
     built = build(job, fingerprint=job.case.runtime not in (None, *registry.IN_PLACE))
     case, is_file = built.case, isinstance(built.program.function, Path)
     if not is_file and (case.runtime == "python" or not is_module(built.program.function)):

@@ -66,13 +66,11 @@ def _build(job: Job, fingerprint: bool) -> Built:
 
 
 def _check_device(case: Case) -> None:
-    if (index := libcuda.gpu_index(case.device)) is None:
-        return
-    if "torch" in sys.modules and not _converts(case):
+    if case.device and "torch" in sys.modules and not _converts(case):
         from infermeter.runtimes.torch import device_named
 
-        device_named(str(case.device))
-    else:
+        device_named(case.device)
+    elif (index := libcuda.gpu_index(case.device)) is not None:
         libcuda.describe_gpu(index)
 
 
@@ -158,6 +156,8 @@ def _start(job: Job, built: Built, seen: dict[str, Any]) -> tuple[Runner, Progra
     runner = replace(runner, setup=runner.setup.merged(Setup({**facts, "runtime": job.case.runtime or "torch"})))
     if case.runtime == "torch-compile":
         runner = torch_compile.watched(case, runner)
+    if device.type not in ("cpu", "cuda"):
+        program = Program(eager.waiting(bound(program), device))
     return runner, program, device if device.type == "cuda" else None
 
 

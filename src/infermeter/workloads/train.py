@@ -1,0 +1,116 @@
+"""One step of training: forward with a loss, backward, and the optimiser."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+from infermeter.errors import Unsupported
+from infermeter.models import Program, is_module
+from infermeter.runtimes import Samples, Setup, Wanted
+from infermeter.runtimes.python import bound
+from infermeter.tensors import is_torch_tensor, leaves
+from infermeter.workloads import Job, Prepared, call
+from infermeter.workloads.building import build
+
+check, convert = call.check, call.convert
+
+# The same batch comes again and again, and the weights must stay in their usual range.
+_LEARNING_RATE = 1e-6
+_OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
+_PHASES = ("forward_pass", "backward_pass", "optimizer_step")
+
+
+def _labels(program: Program) -> dict[str, Any]:
+    """For the tasks whose own loss takes a class for each token or sample."""
+    import torch
+
+    inputs, task = program.kwargs, program.facts.get("task")
+    if not inputs or "labels" in inputs or "labels" not in inspect.signature(program.function.forward).parameters:
+        return {}
+    first = next(iter(inputs.values()))
+    if task in ("text-classification", "image-classification", "audio-classification", "multiple-choice"):
+        return {"labels": torch.zeros(len(first), dtype=torch.int64)} if program.function.config.num_labels > 1 else {}
+    if task == "token-classification":
+        return {"labels": torch.zeros_like(inputs["input_ids"])}
+    tokens = inputs.get("decoder_input_ids", inputs.get("input_ids"))
+    return (
+        {"labels": tokens}
+        if tokens is not None and ("generation" in str(task) or task == "fill-mask" or "decoder_input_ids" in inputs)
+        else {}
+    )
+
+
+def _loss(output: Any) -> tuple[Any, str]:
+    tracked = {path: each for path, each in leaves(output) if is_torch_tensor(each) and each.requires_grad}
+    own = tracked.get("loss", tracked.get(""))
+    if own is not None and not own.dim():
+        return own, "the model's own"
+    if not tracked:
+        raise Unsupported("No output depends on a parameter, so there is nothing to train. Leave --train out.")
+    return sum(each.float().square().mean() for each in tracked.values()), "the mean square of the outputs"
+
+
+def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
+    import torch
+
+    from infermeter.runtimes import torch as eager
+    from infermeter.runtimes import torch_compile
+
+    built = build(job, fingerprint)
+    case, program = built.case, built.program
+    if not is_module(program.function) or not (
+        weights := [p for p in program.function.parameters() if p.requires_grad]
+    ):
+        raise Unsupported("Only a torch.nn.Module with parameters can be trained. Return (module, inputs).")
+    job.announce("setup")
+    program = replace(program, kwargs={**program.kwargs, **_labels(program)})
+    # Only the forward pass runs under autocast, and its casts must not outlive a step.
+    runner = eager.start(replace(case, autocast=None), program, inferring=False)
+    device, model = torch.device(runner.setup.facts["device"]), program.function
+    if case.ranks:
+        model = torch.nn.parallel.DistributedDataParallel(model, static_graph=True)
+    if case.runtime == "torch-compile":
+        model, runner = torch_compile.targeted(case)(model), torch_compile.watched(case, runner)
+    args, kwargs = eager.move((program.args, program.kwargs), device)
+    forward, wait = bound(Program(model, args, kwargs)), eager.waiting(tuple, device)
+    optimizer = getattr(torch.optim, _OPTIMIZERS[case.optimizer or "adamw"])(weights, lr=_LEARNING_RATE)
+    facts = {"optimizer": case.optimizer or "adamw", "trained_parameters": sum(each.numel() for each in weights)}
+
+    def step() -> tuple[Any, list[float]]:
+        marks = [perf_counter()]
+        with eager.autocast(case.autocast, device):
+            loss, facts["loss"] = _loss(forward())
+        marks.append(_after(wait))
+        loss.backward()
+        marks.append(_after(wait))
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach(), [*marks, _after(wait)]
+
+    def sample(wanted: Wanted) -> Samples:
+        spans: list[list[float]] = []
+        while call.has_room(wanted, list(map(sum, spans))):
+            marks = step()[1]
+            spans.append([later - earlier for earlier, later in zip(marks, marks[1:])])
+        wholes = list(map(sum, spans))
+        parts = {name: [[each] for each in own] for name, own in zip(_PHASES, zip(*spans))}
+        return Samples(wholes, parts, sum(wholes), sum(wholes) / len(wholes))
+
+    review, audit = runner.review, eager.auditor(case, bound(Program(program.function, args, kwargs)), device)
+    runner = replace(
+        runner,
+        call=lambda: step()[0],
+        sample=sample,
+        review=lambda phase: review(phase).merged(Setup(facts)),
+        audit=audit,
+    )
+    return Prepared(runner, built.setup.merged(runner.setup))
+
+
+def _after(wait: Callable[[], Any]) -> float:
+    wait()
+    return perf_counter()

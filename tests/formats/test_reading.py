@@ -1,0 +1,116 @@
+"""Files as people really have them."""
+
+import csv
+import gzip
+import io
+import json
+
+import pytest
+from foreign import FILES, operator_log, parsed
+
+import infermeter
+from infermeter.formats import files
+
+
+def gist(record):
+    return [(each.status, each.case, {name: m.value for name, m in each.metrics.items()}) for each in record.results]
+
+
+def by_line(change):
+    return lambda text: "".join(change(line) + "\n" for line in text.splitlines())
+
+
+def from_a_page(text):
+    numbers = "".join(f"{number}\n" for number in range(1, text.count("\n") + 1))
+    return f"Sign in\nShow hidden characters\n{numbers}{by_line(lambda line: f'| {line.strip()} | |')(text)}Terms [of use]\n"
+
+
+MESSES = {
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "prompts": lambda text: f"(env) [me@box ~]$ python bench.py\n[INFO] starting\n{text}(env) [me@box ~]$\n",
+    "colours": by_line(lambda line: f"\x1b[32m{line}\x1b[0m"),
+    "timestamps": by_line(lambda line: f"2026-01-02T03:04:05.6789012Z {line}"),
+    "readme": lambda text: f"Results\n=======\n\nWe got:\n\n```\n{text}```\n\nThanks.\n",
+    "page": from_a_page,
+    "unended": lambda text: text.rstrip("\n"),
+}
+
+
+@pytest.mark.parametrize("mess", MESSES)
+@pytest.mark.parametrize("format", FILES)
+def test_a_messy_file_gives_the_clean_files_result(format, mess):
+    assert gist(parsed(MESSES[mess](FILES[format]))) == gist(parsed(FILES[format]))
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t", ","])
+@pytest.mark.parametrize("format", ["ort-e2e", "operator-benchmark-csv"])
+def test_a_spreadsheets_csv_gives_the_clean_files_result(format, delimiter):
+    header, *rows = csv.reader(io.StringIO(FILES[format]))
+    saved = [["Benchmarks"], [], [name.upper() for name in header]]
+    for row in rows:
+        saved += [[cell.replace(".", ",") if cell[0].isdigit() else cell for cell in row], [""] * len(row)]
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(saved)
+    assert gist(parsed(text.getvalue())) == gist(parsed(FILES[format]))
+
+
+def test_an_ambiguous_number_is_refused_with_its_line_and_a_bad_cell_is_told():
+    header = FILES["operator-benchmark-csv"].splitlines()[0]
+    with pytest.raises(infermeter.UsageError, match=r"line 2: 1,234 may have a decimal comma"):
+        parsed(f'{header}\nPyTorch,a,a_cpu,short,False,"1,234"\n')
+    record = parsed(f"{header}\nPyTorch,a,a_cpu,short,False,=1+1\n")
+    assert record.results[0].metrics["latency"].value is None
+    assert "line 2" in record.findings[0].message
+
+
+@pytest.mark.parametrize(
+    "format", ["openxla", "deeppool", "deeppool-d", "operator-benchmark", "operator-benchmark-csv"]
+)
+def test_a_file_cut_anywhere_gives_no_wrong_time(format):
+    whole = [each.metrics["latency"].value for each in parsed(FILES[format]).results if each.metrics]
+    warned = 0
+    for length in range(1, len(FILES[format])):
+        try:
+            record = parsed(FILES[format][:length])
+        except infermeter.UsageError:
+            continue
+        found = [each.metrics["latency"].value for each in record.results if each.metrics]
+        assert record.findings or all(time in whole for time in found), length
+        assert format.endswith("csv") or all(time in (None, *whole) for time in found), length
+        warned += bool(found and record.findings)
+    assert warned
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_compare_splits_a_log_at_before_and_after(cli, order):
+    parts = [f"# before\n$ run\n{operator_log(10.0)}", f"# after\n$ run\n{operator_log(30.0)}"][::order]
+    assert [each["ratio"] for each in cli.json("compare -", stdin="".join(parts))["comparisons"]] == [pytest.approx(3)]
+
+
+def test_gzip_and_a_folder_of_runs(tmp_path):
+    run = tmp_path / "runs" / "a"
+    run.mkdir(parents=True)
+    whole = json.loads(FILES["optimum-benchmark"])
+    for part in whole:
+        (run / f"benchmark_{part}.json").write_text(json.dumps(whole[part]))
+    (tmp_path / "profile").write_bytes(gzip.compress(FILES["deeppool-d"].encode()))
+    (tmp_path / "notes.txt").write_text("nothing here")
+    found = infermeter.load(tmp_path)
+    assert sorted(str(each.case.get("model")) for each in found.results) == ["None", "None", "acme/net"]
+    assert "notes.txt" in found.findings[0].message
+    (run / "benchmark.json").write_text(FILES["optimum-benchmark"])
+    assert len(infermeter.load(tmp_path).results) == 3
+    (tmp_path / "cut").write_bytes(gzip.compress(operator_log(*range(1, 400)).encode())[:-200])
+    assert "gzip" in infermeter.load(tmp_path / "cut").findings[-1].message
+
+
+def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
+    for depth in (100, 100_000):
+        with pytest.raises(infermeter.UsageError, match="nests deeper"):
+            parsed('{"a":' * depth + "1" + "}" * depth)
+    monkeypatch.setattr(files, "LARGEST_UNPACKED", 1000)
+    (tmp_path / "bomb").write_bytes(gzip.compress(bytes(10_000)))
+    with pytest.raises(infermeter.UsageError, match="over the limit"):
+        infermeter.load(tmp_path / "bomb")

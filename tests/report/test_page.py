@@ -1,0 +1,179 @@
+"""The page, in a real browser."""
+
+import base64
+import gzip
+import random
+import shutil
+from dataclasses import replace
+
+import pytest
+import records
+import torch
+from foreign import FILES, parsed
+from playwright.sync_api import sync_playwright
+
+import infermeter
+from infermeter.record import Finding, Metric
+from infermeter.stats.changes import change_points
+
+HOSTILE = '</script><img src="http://127.0.0.1:9/x" onerror="window.hit=1">\x1b[31m${x}'
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not program:
+        pytest.skip("no Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    complaints, pages = [], []
+
+    def open_page(report, **options):
+        report.save(path := tmp_path / f"{len(pages)}.html")
+        pages.append(page := browser.new_page(**options))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.on("request", lambda request: complaints.extend([request.url] * (request.url != path.as_uri())))
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert complaints == []
+
+
+def sweep(*seconds):
+    return records.report(
+        *(records.result(each, batch=2**power) for power, each in enumerate(seconds)), cpu={"name": "A"}
+    )
+
+
+def column(page, index):
+    return page.locator("table").first.locator(f"tbody tr:visible td:nth-child({index})").all_inner_texts()
+
+
+def test_tables_sort_by_quantity_and_filter(opened):
+    page = opened(sweep(2.0, 0.0009, 0.03, None))
+    for expected in (["2", "4", "1", "8"], ["1", "4", "2", "8"], ["1", "2", "4", "8"]):
+        page.get_by_role("button", name="latency").first.click()
+        assert column(page, 1) == expected
+    page.get_by_role("searchbox").first.fill("FAIL")
+    assert column(page, 1) == ["8"]
+    assert "failed" in page.locator('[data-chart="latency-by-batch"] svg').text_content()
+
+
+def test_a_hostile_name_stays_text_everywhere(opened):
+    named = [
+        replace(
+            records.result(0.01, name=HOSTILE, params={HOSTILE: HOSTILE * n}, model=HOSTILE),
+            findings=[Finding("a", HOSTILE)],
+        )
+        for n in (1, 2)
+    ]
+    report = infermeter.compare(
+        records.report(*named, os=HOSTILE), records.report(*(replace(each, id=each.id + "b") for each in named))
+    )
+    page = opened(report)
+    assert (page.evaluate("window.hit"), page.locator("img").count(), page.locator("script").count()) == (None, 0, 1)
+    assert page.locator("h1").first.inner_text().startswith("</script><img")
+    assert "<img" not in report.render("markdown")
+    assert "\x1b" not in report.render("table")
+
+
+def test_the_answer_leads_and_the_page_fits_a_phone_in_the_dark(opened):
+    report = infermeter.compare(
+        sweep(0.01, 0.02),
+        replace(sweep(0.03, 0.02), runs=[replace(sweep().runs[0], environment={"cpu": {"name": "B"}})]),
+    )
+    page = opened(report, viewport={"width": 375, "height": 700}, color_scheme="dark")
+    text = page.locator("main").inner_text()
+    assert (
+        text.index("3.00x slower")
+        < text.index("What is doubtful")
+        < text.index("Evidence")
+        < text.index("What differs")
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.evaluate("getComputedStyle(document.querySelector('svg text')).fill") == "rgb(223, 228, 234)"
+    data = page.get_by_role("link", name="The record").get_attribute("href").partition(",")[2]
+    assert parsed(gzip.decompress(base64.b64decode(data))).comparisons == report.comparisons
+
+
+@pytest.mark.parametrize("format", ["optimum-benchmark", "openxla", "deeppool", "ort-e2e", "operator-benchmark"])
+def test_each_tools_file_gets_a_page_with_a_chart(opened, format):
+    record = parsed(FILES[format])
+    assert opened(infermeter.Report(record.runs, record.results)).locator("figure svg").count()
+
+
+def axis_titles(spec):
+    channels = (each["encoding"].get(name) for each in spec["layer"] for name in "xy")
+    return {each["title"] for each in channels if each and each["type"] == "quantitative" and each.get("axis")}
+
+
+def test_charts_follow_the_data_and_every_axis_has_its_unit(folder):
+    model, other = (torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU()) for _ in range(2))
+    layers = infermeter.layers(model, vs=other, inputs=torch.ones(2, 8), iterations=30, warmup=1)
+    step = Metric(0.01, "s", by_position=[0.01, 0.02, 0.03])
+    rates = {
+        "ttft": Metric(0.1, "s"),
+        "decode_step": step,
+        "output_throughput": Metric(9.0, "tokens/s"),
+        "energy": Metric(2.0, "J"),
+    }
+    served = [
+        replace(records.result(prompt_tokens=p, concurrency=c), metrics=rates, samples=[])
+        for p in (8, 16)
+        for c in (1, 2)
+    ]
+    charts = {**layers.charts(), **records.report(*served).charts()}
+    assert {"ratios", "waterfall", "icicle", "roofline", "distribution", "samples"} <= charts.keys()
+    assert {"ttft-by-prompt-tokens", "step-by-position", "ttft-under-load", "energy"} <= charts.keys()
+    assert "heat-map" not in charts
+    for chart in charts.values():
+        assert all("(" in title or "ratio" in title for title in axis_titles(chart.spec))
+        assert chart.svg().startswith("<svg")
+    assert list(layers.to_frame()["kind"]) == ["model", "layer", "layer", "gap"] * 2
+    assert "<svg" in layers._repr_html_()
+
+
+def test_a_chart_is_saved_by_name_or_all_into_a_folder(cli, folder):
+    (folder / "x.json").write_text(FILES["openxla"])
+    (folder / "all").mkdir()
+    cli("show x.json --chart throughput-by-batch -o one.png")
+    assert (folder / "one.png").read_bytes().startswith(b"\x89PNG")
+    cli("show x.json --format svg -o all")
+    assert sorted(each.name for each in (folder / "all").iterdir()) == [
+        "latency-by-batch.svg",
+        "throughput-by-batch.svg",
+    ]
+    assert "Did you mean latency-by-batch" in cli.refusal("show x.json --chart latency-by-bacth -o two.svg")
+
+
+def test_a_folder_of_runs_shows_where_a_case_changed(tmp_path):
+    for number in range(10):
+        seconds = (0.02 if number >= 6 else 0.01) * (1 + number % 3 / 100)
+        records.report(records.result(seconds), git={"commit": f"c{number}"}).save(tmp_path / f"{number}.jsonl")
+    history = infermeter.load(tmp_path)
+    assert "at c6" in history.render()
+    assert "history" in history.charts()
+
+
+@pytest.mark.parametrize("count", [6, 12, 60])
+def test_change_points_are_rarely_found_in_noise_and_usually_where_they_are(count):
+    chance = random.Random(0)
+    noise = [[chance.lognormvariate(0, 0.08) for _ in range(count)] for _ in range(400)]
+    assert sum(bool(change_points(each)) for each in noise) <= 20
+    doubled = ([value * (1 + 4 * (at >= count // 2)) for at, value in enumerate(each)] for each in noise)
+    assert sum(count // 2 in change_points(each) for each in doubled) >= 320
+
+
+@pytest.mark.parametrize("format", FILES)
+def test_the_terminal_needs_only_80_columns(format):
+    record = parsed(FILES[format])
+    assert max(map(len, infermeter.Report(record.runs, record.results).render().splitlines())) <= 80
