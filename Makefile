@@ -7,7 +7,7 @@ export USE_HUB_KERNELS := 0
 export OPTIMUM_BENCHMARK_PYTHON := $(CURDIR)/.venv/peer/bin/python
 export PATH := $(PATH):$(CURDIR)/.venv/llama/bin
 
-.PHONY: demo test generated
+.PHONY: demo test bench generated
 
 demo: .venv/demo.installed
 	$(BIN)/infermeter run FacebookAI/roberta-base --task text-classification --batch 1,8 --seq 16,128 --random-weights
@@ -18,6 +18,11 @@ test: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chro
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# About four hours on two cores. Nothing else may run.
+bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed
+	for name in peers commands fidelity calibration jax_converter generation layers operators scale soak; do \
+		echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 # The option reference and the JSON Schema, from their declarations.
 generated: .venv/demo.installed
@@ -43,11 +48,11 @@ $(BIN)/python:
 		micromamba create -y -q -p $(CURDIR)/.venv/llama -c conda-forge 'llama.cpp=*=cpu*' && touch $@; \
 	else echo "Neither llama-server nor micromamba is on the PATH, so llama.cpp is not tested."; fi
 
-# optimum-benchmark needs an older transformers. What it does not bring itself, such as torch, it finds in .venv.
+# optimum-benchmark needs an older transformers. It shares our torch.
 .venv/peer.installed: .venv/test.installed
 	$(BIN)/python -m venv .venv/peer
-	$(BIN)/python -c "import site; print(site.getsitepackages()[0])" > \
-		$$(.venv/peer/bin/python -c "import site; print(site.getsitepackages()[0])")/shared.pth
+	ln -sfn $(CURDIR)/.venv/lib/python*/site-packages/torch $(CURDIR)/.venv/lib/python*/site-packages/torchgen \
+		$(CURDIR)/.venv/lib/python*/site-packages/torch-*.dist-info .venv/peer/lib/python*/site-packages/
 	.venv/peer/bin/pip install -q optimum-benchmark==0.6.0 transformers==4.57.6
 	touch $@
 

@@ -30,6 +30,14 @@ def timed(*command, folder=None):
     return time.perf_counter() - start, done.stdout
 
 
+def weighed(*command, folder=None):
+    """Its wall time, the peak memory of its own process or of the largest that it waited for, and its output."""
+    script = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, end='')"
+    seconds, out = timed(sys.executable, "-S", "-c", script, *command, folder=folder)
+    return seconds, int(out.rpartition("\n")[2]), out.rpartition("\n")[0]
+
+
 def measured(folder, *words):
     seconds, out = timed(INFERMETER, *map(str, words), "--format", "json", folder=folder)
     return seconds, json.loads(out)

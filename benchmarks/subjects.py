@@ -88,3 +88,7 @@ def blocks(count=12, slow=-1, planted=0.1, width=128):
     for number, block in enumerate(stack):
         block.planted = planted if number == slow else 0.0
     return torch.nn.Sequential(*stack), (torch.randn(1, 32, width),)
+
+
+def waiting(seconds=0.0):
+    return partial(time.sleep, seconds)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -27,7 +28,9 @@ class Command:
     def __call__(self, words, status=0, stdin=None, **options):
         process = self.start(words, stdin=subprocess.PIPE, **options)
         out, err = process.communicate(stdin, timeout=600)
-        assert process.returncode == status, f"{out}\n{err}"
+        assert process.returncode == status, "\n".join(
+            [*re.findall(r'"error": \{[^}]*\}|.* failed.*', out), out[:500], err]
+        )
         assert "Traceback" not in err
         return subprocess.CompletedProcess(words, status, out, err)
 

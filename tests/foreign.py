@@ -60,13 +60,15 @@ def operator_log(*micros):
 
 LINEAR = 'linear{"bias":true,"in_features":8,"out_features":4}'
 FILES = {
-    "optimum-benchmark": optimum({
-        "forward": target(
-            [0.02, 0.01, 0.015],
-            memory={"unit": "MB", "max_ram": 12.5, "max_process_vram": 0.0},
-            energy={"unit": "kWh", "total": 1e-6},
-        )
-    }),
+    "optimum-benchmark": optimum(
+        {
+            "forward": target(
+                [0.02, 0.01, 0.015],
+                memory={"unit": "MB", "max_ram": 12.5, "max_process_vram": 0.0},
+                energy={"unit": "kWh", "total": 1e-6},
+            )
+        }
+    ),
     "optimum-benchmark-csv": (
         "config.name,config.backend.name,config.backend.model,report.forward.latency.unit,report.forward.latency.values,"
         'report.forward.latency.mean\n\'=trial,pytorch,acme/net,s,"[0.25, 0.75]",0.5125\n'
@@ -80,7 +82,8 @@ FILES = {
     "deeppool-c": f"{LINEAR}[2]8 0.500\nSUM(avg) 0.500\n{LINEAR}[4]8 0.750\nSUM(avg) 0.750\n",
     "deeppool-d": f"{LINEAR}[2]8 0.500 200 300\nSUM(avg) 0.500 17\n",
     "ort-e2e": (
-        "Batch Size,Prompt Length,Prompt Processing Latency (ms),Prompt Processing Throughput (tps),Sampling Latency (ms),"
+        "Batch Size,Prompt Length,Prompt Processing Latency (ms),Prompt Processing Throughput (tps),"
+        "Sampling Latency (ms),"
         "Sampling Throughput (tps),First Token Generated Latency (ms),First Token Generated Throughput (tps),"
         "Average Latency of First 4 Tokens Generated (ms),Average Throughput of First 4 Tokens Generated (tps),"
         "Average Latency of First 8 Tokens Generated (ms),Average Throughput of First 8 Tokens Generated (tps),"
@@ -94,8 +97,20 @@ FILES = {
         'PyTorch,scale,"scale_M1_shape(2,3)_cpu",short,False,12.500000\n'
         'PyTorch,scale,"scale_M1_shape(2,3)_cpu_bwd1_BACKWARD",short,True,1234.500000\n'
     ),
-    "operator-benchmark-json": json.dumps([
-        {"test_name": "scale_M1_cpu", "input_config": "M: 1, device: cpu", "runtime": "Compile", "run": "Backward",
-         "latency": 3.5, "latency unit": "us", "peak memory": 2.0, "M": "1"}
-    ], indent=4) + "\n",
-}  # fmt: skip
+    "operator-benchmark-json": json.dumps(
+        [
+            {
+                "test_name": "scale_M1_cpu",
+                "input_config": "M: 1, device: cpu",
+                "runtime": "Compile",
+                "run": "Backward",
+                "latency": 3.5,
+                "latency unit": "us",
+                "peak memory": 2.0,
+                "M": "1",
+            }
+        ],
+        indent=4,
+    )
+    + "\n",
+}

@@ -91,7 +91,10 @@ TABLE = {
     "backend.name=vllm": "generate --url",
     "backend.task=fill-mask backend.device=cuda backend.seed=3": {"task": "fill-mask", "device": "cuda", "seed": 3},
     "backend.library=diffusers scenario.call_kwargs.eta=1": {"library": "diffusers", "call_arg": {"eta": 1}},
-    f"{GENERATING} backend.processor=other backend.cache_implementation=static": {"tokenizer": "other", "kv_cache": "static"},
+    f"{GENERATING} backend.processor=other backend.cache_implementation=static": {
+        "tokenizer": "other",
+        "kv_cache": "static",
+    },
     "backend.device_ids='0,1'": {"env": {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": "0,1"}},
     "backend.inter_op_num_threads=3 backend.intra_op_num_threads=5": {"inter_op_threads": 3, "threads": 5},
     "backend.model_kwargs.n_layer=1 backend.hub_kwargs.revision=v2": {"model_arg": {"n_layer": 1}, "revision": "v2"},
@@ -105,28 +108,46 @@ TABLE = {
     "backend.device=cpu backend.autocast_enabled=true": {"autocast": "bfloat16"},
     "backend.autocast_enabled=true backend.autocast_dtype=float16": {"autocast": "float16"},
     f"{COMPILED} backend.torch_compile_target=forward": {"runtime": "torch-compile", "compile_target": "forward"},
-    f"{COMPILED} backend.torch_compile_config.mode=default backend.torch_compile_config.fullgraph=true": {"compile_mode": "default", "compile_option": {"fullgraph": True}},
-    "backend.quantization_scheme=bnb backend.quantization_config.load_in_4bit=true": {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}},
+    f"{COMPILED} backend.torch_compile_config.mode=default backend.torch_compile_config.fullgraph=true": {
+        "compile_mode": "default",
+        "compile_option": {"fullgraph": True},
+    },
+    "backend.quantization_scheme=bnb backend.quantization_config.load_in_4bit=true": {
+        "quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}
+    },
     "backend.deepspeed_inference=true": "needs launcher",
-    f"{TORCHRUN} backend.deepspeed_inference=true backend.deepspeed_inference_config.max_tokens=9": {"parallel": "deepspeed", "deepspeed_option": {"max_tokens": 9}},
+    f"{TORCHRUN} backend.deepspeed_inference=true backend.deepspeed_inference_config.max_tokens=9": {
+        "parallel": "deepspeed",
+        "deepspeed_option": {"max_tokens": 9},
+    },
     f"{TORCHRUN} launcher.nproc_per_node=4 backend.tp_plan=auto": {"ranks": 4, "parallel": "tensor"},
     f"{TORCHRUN} launcher.max_nodes=2": "one machine",
     "backend.peft_type=LORA backend.peft_config.r=4": {"peft": "LORA", "peft_option": {"r": 4}},
-    f"{ORT} backend.use_io_binding=false backend.auto_optimization=O2": {"io_binding": "off", "optimization": "extended"},
+    f"{ORT} backend.use_io_binding=false backend.auto_optimization=O2": {
+        "io_binding": "off",
+        "optimization": "extended",
+    },
     f"{ORT} backend.auto_quantization=avx2": {"quantize": "dynamic-int8"},
     "scenario.iterations=7 scenario.duration=0 scenario.warmup_runs=0": {"iterations": 7, "warmup": 0},
     "scenario.iterations=7 scenario.duration=3 scenario.energy=true": {"iterations": None, "time": 3, "energy": True},
-    "backend.task=multiple-choice scenario.input_shapes.num_choices=3 scenario.input_shapes.sequence_length=9": {"choices": 3, "seq": 9, "batch": 2},
+    "backend.task=multiple-choice scenario.input_shapes.num_choices=3 scenario.input_shapes.sequence_length=9": {
+        "choices": 3,
+        "seq": 9,
+        "batch": 2,
+    },
     "scenario.forward_kwargs.use_cache=true": {"call_arg": {"use_cache": True}},
     "scenario.new_tokens=5": {"workload": "generate", "new_tokens": 5},
-    f"{GENERATING} scenario.generate_kwargs.num_beams=2": {"workload": "call", "generate_arg": {"num_beams": 2, "max_new_tokens": 100}},
+    f"{GENERATING} scenario.generate_kwargs.num_beams=2": {
+        "workload": "call",
+        "generate_arg": {"num_beams": 2, "max_new_tokens": 100},
+    },
     f"{GENERATING} scenario.generate_kwargs.do_sample=true scenario.generate_kwargs.top_k=5": {"top_k": 5},
     "scenario=training scenario.training_arguments.per_device_train_batch_size=6": {"workload": "train", "batch": 6},
     "scenario=energy_star": "--energy",
     "launcher.device_isolation=true launcher.device_isolation_action=error": {"gpu_sharing": "stop"},
     "launcher.device_isolation_action=kill": "never killed",
     "launcher.numactl=true launcher.numactl_kwargs.cpunodebind=0 launcher.numactl_kwargs.membind=0": {"numa_node": 0},
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("overrides", TABLE)

@@ -16,7 +16,7 @@ def test_a_sweep_survives_a_lost_worker_and_has_each_case_once(cli, folder):
     (folder / "t.py").write_text(TRAVELLING)
     (folder / "helper.py").write_text(HELPER)
     with cluster(folder.parent / "elsewhere", 2) as (address, workers):
-        words = f"run t.py:napping --set n=0,1,2,3,4,5 --vs set=ms=6 --iterations 3 --warmup 0 --cluster {address} -o r.jsonl"
+        words = f"run t.py:napping --set n=0,1,2,3,4,5 --vs set=ms=6 --iterations 3 --cluster {address} -o r.jsonl"
         running = cli.start(words)
         wait_until(lambda: (folder / "r.jsonl").exists() and (folder / "r.jsonl").read_text().count('"result"') >= 4)
         workers[0].kill()

@@ -194,10 +194,13 @@ def test_an_operator_log_has_runs_directions_and_failures():
     observed = 'PyTorchObserver {"type": "add_M1", "metric": "latency", "unit": "ms", "value": "0.25"}\n'
     assert values(parsed(observed).results[0])["latency"] == pytest.approx(0.00025)
     records_of_a_case = [
-        {"benchmark": {"mode": "inference", "extra_info": {"input_config": "M: 1"}},
-         "model": {"name": "add_M1", "type": "micro-benchmark"}, "metric": {"name": name, "unit": unit, "benchmark_values": [2]}}
+        {
+            "benchmark": {"mode": "inference", "extra_info": {"input_config": "M: 1"}},
+            "model": {"name": "add_M1", "type": "micro-benchmark"},
+            "metric": {"name": name, "unit": unit, "benchmark_values": [2]},
+        }
         for name, unit in (("latency", "us"), ("peak memory", "KB"))
-    ]  # fmt: skip
+    ]
     (result,) = parsed(json.dumps(records_of_a_case)).results
     assert values(result) == {"latency": 2e-6, "peak_device_memory": 2048}
 

@@ -66,9 +66,9 @@ def test_files_as_windows_saves_them(tmp_path, format, encoding):
     ("text", "said"),
     [
         ("", "empty"),
-        ("hello", "not an infermeter result"),
-        ("[" * 100_000, "not an infermeter result"),
-        ('{"type": "other"}', "not an infermeter result"),
+        ("hello", "holds no result"),
+        ("[" * 100_000, "nests deeper"),
+        ('{"type": "other"}', "holds no result"),
         ('{"format": "infermeter", "version": 2}', "Upgrade"),
         ('{"format": "infermeter", "version": 1, "results": [{"id": "a"}]}', "results.0.kind"),
         ('{"format": "infermeter", "version": 1, "type": "result", "id": 5}', "line 1: id"),

@@ -22,7 +22,8 @@ def by_line(change):
 
 def from_a_page(text):
     numbers = "".join(f"{number}\n" for number in range(1, text.count("\n") + 1))
-    return f"Sign in\nShow hidden characters\n{numbers}{by_line(lambda line: f'| {line.strip()} | |')(text)}Terms [of use]\n"
+    wrapped = by_line(lambda line: f"| {line.strip()} | |")(text)
+    return f"Sign in\nShow hidden characters\n{numbers}{wrapped}Terms [of use]\n"
 
 
 MESSES = {

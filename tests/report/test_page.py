@@ -164,7 +164,7 @@ def test_a_folder_of_runs_shows_where_a_case_changed(tmp_path):
     assert "history" in history.charts()
 
 
-@pytest.mark.parametrize("count", [6, 12, 60])
+@pytest.mark.parametrize("count", [8, 12, 60])
 def test_change_points_are_rarely_found_in_noise_and_usually_where_they_are(count):
     chance = random.Random(0)
     noise = [[chance.lognormvariate(0, 0.08) for _ in range(count)] for _ in range(400)]

@@ -11,7 +11,7 @@ from typing import Any
 
 from infermeter.config import earlier, hydra, optimum, suite
 from infermeter.config.documents import Entry, read_document
-from infermeter.engine.plan import Plan, make_plan
+from infermeter.engine.plan import Group, Plan, make_plan
 from infermeter.errors import UsageError, suggestion
 
 
@@ -36,7 +36,7 @@ def plan_config(asked: Configured) -> tuple[Plan, list[str]]:
         entries = [entry for entry in entries if _matches(asked.names, entry.name)]
         if not entries:
             raise UsageError(f"No case of {asked.path} is named {asked.names}. {suggestion(asked.names, names[:200])}")
-    groups, first = {}, None
+    groups, first = dict[str, Group](), None
     for entry in entries:
         try:
             plan = make_plan(entry.model, _merged(entry.options, asked.options), [*entry.vs, *asked.vs], entry.command)

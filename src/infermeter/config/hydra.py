@@ -111,10 +111,11 @@ def overridden(config: _Tree, overrides: Sequence[str]) -> list[_Tree]:
     found = []
     for values in itertools.product(*axes.values()):
         job = config
-        for key, value in zip(axes, values):
+        for key, given in zip(axes, values):
+            nest: Any = given
             for step in reversed(f"{key}.name".split(".") if key in _GROUPS else key.split(".")[:32]):
-                value = {step: value}
-            job = _merged(job, value)
+                nest = {step: nest}
+            job = _merged(job, nest)
         found.append(_resolved(job))
     return found
 

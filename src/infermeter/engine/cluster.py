@@ -168,8 +168,8 @@ class _Dispatch:
         machine, here = _machine(record.runs[0]), self._places.get(address, ("", ""))
         on_gpu = any(str(case.device).startswith("cuda") for case in group.cases)
         shared = sum(place == here if on_gpu else place[0] == here[0] for place in self._places.values()) > 1
-        for each in (*record.results, *record.comparisons):
-            each.case["machine"] = machine
+        for case in (*(each.case for each in record.results), *(each.case for each in record.comparisons)):
+            case["machine"] = machine
         for result in (each for each in record.results if shared and not each.parent):
             result.findings.append(_SHARED)
         return record

@@ -29,6 +29,8 @@ class Pace:
     round: float = 0.2
     watch: float = 0.6
     most_rounds: int = 64
+    #: Shorter calls are timed several to a sample of this length, so that reading the clock stays under 0.2% of it.
+    sample: float = 50e-6
     #: How many times as long as a round's timed calls it may take to get its worker ready.
     patience: float = 1.0
 
@@ -36,7 +38,7 @@ class Pace:
 def pace_of(case: Case, compared: bool) -> Pace:
     if case.workload == "op":  # its workers are there already, so rounds are cheap
         most = 6 if (case.device or "cpu") != "cpu" else 32 if compared else 8
-        small = Pace(warm_after=0.05, budget=0.25, round=0.03, watch=0.03, most_rounds=most)
+        small = Pace(warm_after=0.05, budget=0.25, round=0.03, watch=0.03, most_rounds=most, sample=500e-6)
         return replace(small, budget=1.0, round=0.015, patience=3.0) if compared else small
     usual = Pace(round=0.08) if compared else Pace()
     if case.workload == "serve":

@@ -16,8 +16,6 @@ from infermeter.record import Block, Error
 from infermeter.stats import warmup
 from infermeter.trace import Trace
 
-# Shorter calls are timed several to a sample, so that reading the clock stays under 0.2% of it.
-_SHORT_CALL, _SHORT_SAMPLE = 25e-6, 50e-6
 _MOST_SAMPLES = 50_000
 # Later processes may find a cache or an import ready, so only the first one's figure is the true cost.
 _ONCE = ("load", "export", "quantize", "lower", "compile")
@@ -167,7 +165,7 @@ class Side:
         core: int | None = None,
     ) -> Block:
         assert self.worker
-        calls = calls or (math.ceil(_SHORT_SAMPLE / max(self.call, 2e-8)) if self.call < _SHORT_CALL else 1)
+        calls = calls or (math.ceil(self.pace.sample / max(self.call, 2e-8)) if 2 * self.call < self.pace.sample else 1)
         start = round(self._workers.clock() - self._began, 6)
         expect = seconds if seconds is not None else 2 * most * calls * self.cost
         wanted = {"most": most, "seconds": seconds, "calls": calls, "round": self._round, "timed": phase != "warmup"}

@@ -19,7 +19,7 @@ from infermeter.engine.spreading import over_gpus
 from infermeter.engine.workspace import Workspace
 from infermeter.errors import UsageError, install_line
 from infermeter.models import Program
-from infermeter.record import Finding, Record
+from infermeter.record import Finding, Record, Run
 
 #: Told how many groups are done, the group's name, what is going on, and the share of it that is spent.
 SweepProgress = Callable[[int, str, str, float], None]
@@ -62,7 +62,7 @@ class Sweep:
         return self.record
 
     def _keep(self, parts: _Parts, journal: Journal) -> None:
-        runs = {}
+        runs: dict[str, Run] = {}
         with closing(parts):
             for group, part in parts:
                 journal.append(replace(part, runs=[run for run in part.runs if run.id not in runs]))

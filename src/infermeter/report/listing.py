@@ -32,12 +32,12 @@ def _cells(case: Case, known: dict[str, Any], changes: Sequence[str]) -> dict[st
     }
 
 
-def listing_document(planned: list[tuple[Case, dict[str, Any], Sequence[str]]]) -> str:
+def listing_document(planned: Sequence[tuple[Case, dict[str, Any], Sequence[str]]]) -> str:
     cases = [{**known, "case": redact(case.given()), "vs": list(changes)} for case, known, changes in planned]
     return json.dumps({"cases": cases}, indent=1) + "\n"
 
 
-def listing_page(planned: list[tuple[Case, dict[str, Any], Sequence[str]]]) -> Page:
+def listing_page(planned: Sequence[tuple[Case, dict[str, Any], Sequence[str]]]) -> Page:
     """Each has a baseline, what else is known of it, and its candidates' changes."""
     rows = [_cells(*each) for each in planned]
     header = [

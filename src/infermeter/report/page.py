@@ -30,7 +30,7 @@ class Table:
 
     @cached_property
     def _numeric(self) -> list[bool]:
-        columns = zip(self.header, zip(*self.rows))
+        columns = ((name, [row[index] for row in self.rows]) for index, name in enumerate(self.header))
         return [
             name not in self.prose and any(cell.lstrip("<>~+-")[:1].isdigit() for cell in cells)
             for name, cells in columns

@@ -9,6 +9,7 @@ A reader is a module with one or more of these. Each says whether it knew what i
 
 from __future__ import annotations
 
+import codecs
 import importlib
 from functools import cache
 from typing import Any
@@ -43,6 +44,7 @@ def _readers(function: str) -> list[Any]:
 
 def read(data: bytes, name: str, identity: str = "") -> Record:
     """`identity` tells this file from a copy of it, so that the results of each get ids of their own."""
+    data = data.removeprefix(codecs.BOM_UTF8)
     if native.is_lines(data):
         return native.read_lines(data, name)
     text = cleaned(decoded(data))

@@ -96,6 +96,8 @@ def _table(rows: _Rows, delimiter: str, heading: str, has_line_end: bool, into: 
         elif any(cells[len(names) :]) or (len(cells) <= columns[-1] and delimiter == "|"):
             into.warn("skipped", f"this row has {len(cells)} cells for {len(names)} columns, and was skipped. Mend it.")
         else:
+            if is_last and not body and _NUMBER.fullmatch(cells[-1]) and delimiter != "|":
+                into.warn("truncated", "the only row has no line end, so its last number may be cut short. Check it.")
             body.append((into.line, [cells[index] if index < len(cells) else "" for index in columns]))
     return Table([names[index] for index in columns], _with_points(body, delimiter), heading)
 

@@ -36,7 +36,9 @@ def load(case: Case) -> Loaded:
     architecture = architecture_of(case)
     if case.random_weights and weights.is_split(case):  # only a checkpoint can be loaded in shards
         with tempfile.TemporaryDirectory() as made:
+            # `save_pretrained` would write on the first rank only.
             torch.save(weights.random(case, architecture).state_dict(), Path(made, "pytorch_model.bin"))
+            architecture.config.to_json_file(Path(made, "config.json"))
             return Loaded(
                 weights.pretrained(case, architecture, Path(made))[0], reason="random weights are made, not loaded"
             )

@@ -31,7 +31,7 @@ def shortage(case: Case, free: int, cached_tokens: int = 0) -> str | None:
     weights = size * sum(each.numel() for each in architecture.skeleton.parameters())
     cache = size * _cache_elements(architecture, cached_tokens)
     places = {"this machine": (weights, cache, free)}
-    if str(case.device).startswith("cuda") and not case.ranks:
+    if case.device and case.device.startswith("cuda") and not case.ranks:
         places["this machine"] = weights, 0, free  # they pass through the host
         index = torch.device(case.device).index or 0
         if index < torch.cuda.device_count() and case.quantize is None:

@@ -73,7 +73,7 @@ def charts(record: Record, labels: Labels) -> Iterator[Chart]:
                 yield chart
     yield from _positions(record.results, labels)
     yield from _under_load(record.results, labels)
-    has_samples = any(each.samples for each in record.results)
+    has_samples = any(each.samples and (each.metrics.get("latency", NONE).count or 0) >= 3 for each in record.results)
     for name in ("latency",) * (not swept and not has_samples) + ("peak_memory", "peak_device_memory", "energy"):
         yield from _bars(record.results, labels, name)
 

@@ -43,7 +43,8 @@ class _Host:
         self.fresh, self.flush = fresh, flush
 
     def count(self, wanted: Wanted) -> int:
-        return wanted.calls
+        """Each call that writes needs a copy of its own, and those must stay in the caches."""
+        return wanted.calls if self.fresh.call else math.ceil(wanted.calls / 10)
 
     def take(self, count: int, cold: bool) -> tuple[float, float | None]:
         """Seconds for `count` calls: by the host's clock, and by the device's."""
