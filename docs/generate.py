@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from infermeter.case import COMMANDS, OPTIONS, flag, options_of
+from infermeter.config.optimum import KEYS
 from infermeter.effort import Effort, Matching, Rules, View, declared
 from infermeter.formats.native import json_schema
 
@@ -14,6 +15,12 @@ INTRODUCTION = """# Options
 
 In Python each has the same name, with underscores. A percentage is `2%` or `0.02`. A time is `500ms`, `10s`, `2m`
 or seconds. [Measuring](measuring.md) explains sweeps, and [Comparing](comparing.md) `--vs`.
+"""
+KEYS_INTRODUCTION = """# optimum-benchmark's keys
+
+<!-- Made by `make generated`. -->
+
+What each key of its [config](switching.md#optimum-benchmark) becomes. Any other key is refused.
 """
 SECTIONS = {
     "Case options: they sweep, and `--vs` changes them": OPTIONS,
@@ -37,8 +44,17 @@ def reference():
     return "\n".join(lines)
 
 
+def keys():
+    rows = {}
+    for key, row in KEYS.items():
+        rows.setdefault(row.meaning, []).append(f"`{key}`")
+    lines = (f"| {', '.join(names)} | {meaning} |" for meaning, names in rows.items())
+    return "\n".join([KEYS_INTRODUCTION, "| Key | Here |", "|---|---|", *lines, ""])
+
+
 def files():
     return {
+        ROOT / "docs" / "optimum-benchmark.md": keys(),
         ROOT / "docs" / "options.md": reference(),
         ROOT / "src" / "infermeter" / "record.schema.json": json.dumps(json_schema(), indent=1) + "\n",
     }

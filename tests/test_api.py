@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 def test_the_public_names():
     assert sorted(infermeter.__all__) == [
         *("Comparison", "Finding", "Metric", "Report", "Result", "UsageError"),
-        *("compare", "generate", "layers", "load", "run"),
+        *("compare", "generate", "layers", "load", "op", "ops", "run"),
     ]
     assert all(getattr(infermeter, name) for name in infermeter.__all__)
 

@@ -48,6 +48,8 @@ def test_data_parallel_training(ranked):
 
 def test_tensor_parallel_ranks_hold_a_part_each_and_give_the_same_output(cli, folder):
     llama = tiny_models.save("llama", folder)
-    document = cli.json(f"run {llama} --random-weights --seq 8 {ONCE} --vs 'ranks=2 parallel=tensor'")
+    document = cli.json(
+        f"run {llama} --random-weights --model-arg num_key_value_heads=2 --seq 8 {ONCE} --vs 'ranks=2 parallel=tensor'"
+    )
     assert document["results"][1]["setup"]["share_on_a_rank"] < 1
     assert of_metric(document)[0]["outputs"] == "match"

@@ -149,8 +149,10 @@ def _quantization(value: Any, config: _Config) -> _Options:
     if not value:
         return {}
     told = told or as_object(config["backend.auto_quantization_config"])
-    if odd := [key for key, each in told.items() if key != "is_static" and each]:
+    if odd := [key for key, each in told.items() if key not in ("is_static", "per_channel") and each]:
         raise _Refused(f"--quantize has no setting {odd[0]}; quantise the model yourself, and give its .onnx file")
+    if told.get("per_channel", not told.get("is_static")) == bool(told.get("is_static")):
+        raise _Refused("here a dynamic scheme has a scale for each channel, and a static one for each tensor")
     return {"quantize": "static-int8" if told.get("is_static") else "dynamic-int8"}
 
 
@@ -433,7 +435,7 @@ _BRANCHES = ("backend", "scenario", "launcher", "hydra", "hydra.job")
 
 def _keys(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
-        key = "scenario" if prefix + name == "benchmark" else prefix + name
+        key = "scenario" if f"{prefix}{name}" == "benchmark" else f"{prefix}{name}"
         if key in _BRANCHES and isinstance(value, dict):
             yield from _keys(value, f"{key}.")
         elif value not in (None, {}, []):

@@ -18,6 +18,7 @@ from infermeter.formats.optimum.reading import document_in_row, document_of
 from infermeter.formats.optimum.targets import KEYS
 from infermeter.formats.reading.imported import as_list, as_object, entry_of
 from infermeter.record import Metric, Record, Result
+from infermeter.stats.describe import percentile
 
 _BACKENDS = {
     "torch": ("pytorch", "PyTorch"),
@@ -45,7 +46,7 @@ def _latency(metric: Metric | None, values: list[float]) -> dict[str, Any] | Non
     values = values or metric.values or ([metric.value] if metric.count == 1 else [])
     mean, count = fmean(values) if values else metric.mean, len(values) or metric.count
     stdev = pstdev(values) if values else metric.stdev and count and metric.stdev * (1 - 1 / count) ** 0.5
-    tails = {key: getattr(metric, key) or (values[0] if len(values) == 1 else None) for key in ("p90", "p95", "p99")}
+    tails = {f"p{p}": percentile(sorted(values), p) if values else getattr(metric, f"p{p}") for p in (90, 95, 99)}
     return {
         "unit": "s",
         "values": values,
