@@ -150,13 +150,26 @@ def beside_llama_bench():
 
 
 def every_runtime():
-    """The table of docs/generating.md."""
     files = {name: Path(converted(name)) for name in ("fp32", "int4", "model.gguf")}
     changes = ["kv-cache=static", "runtime=torch-compile", "runtime=onnxruntime", "runtime=jax"]
     changes += [f"model={path}" for path in files.values()]
-    words = [MODEL, "--prompt-tokens", "64", "--new-tokens", "32", *(f"--vs={change}" for change in changes)]
-    timed(INFERMETER, "generate", *words, "-o", FILES / "every-runtime.jsonl")
-    yield "Kept in", FILES / "every-runtime.jsonl"
+    words = [
+        MODEL,
+        "--prompt-tokens",
+        "64",
+        "--new-tokens",
+        "32",
+        "--iterations",
+        "3",
+        *(f"--vs={change}" for change in changes),
+    ]
+    document = measured(FILES, "generate", *words, "--allow-different-outputs")[1]
+    for result in document["results"]:
+        metrics, name = result["metrics"], result.get("change", "torch").rpartition("/")[2]
+        times = " | ".join(f"{metrics[key]['value'] * 1e3:.0f} ms" for key in ("ttft", "decode_step"))
+        verdicts = [each for each in document["comparisons"] if each["candidate"] == result["id"]]
+        told = next((f"{c['sentence']} | {c['outputs']}" for c in verdicts if c["metric"] == "decode_step"), " | ")
+        yield name, f"{times} | {metrics['peak_memory']['value'] / 1e6:.0f} MB | {told}"
 
 
 if __name__ == "__main__":

@@ -36,14 +36,15 @@ def files_of(count):
 
 
 def reading():
-    """The whole command, down to its printed tables."""
-    figures = {}
+    """10,000 and 100,000 results are loaded; and `show` prints the tables of the 10,000 too."""
+    figures, load = {}, (sys.executable, "-c", "import infermeter; infermeter.load('file')")
     with tempfile.TemporaryDirectory() as folder:
         for count in (10_000, 100_000):
             for name, text in files_of(count):
                 Path(folder, "file").write_text(text)
-                seconds, peak, _ = weighed(INFERMETER, "show", "file", folder=folder)
-                figures.setdefault(name, []).append(f"{seconds:.1f} s, {peak / 1e6:.0f} MB")
+                for command in [(INFERMETER, "show", "file")] * (count == 10_000) + [load]:
+                    seconds, peak, _ = weighed(*command, folder=folder)
+                    figures.setdefault(name, []).append(f"{seconds:.1f} s, {peak / 1e6:.0f} MB")
     yield from ((name, " | ".join(each)) for name, each in figures.items())
 
 

@@ -389,7 +389,10 @@ def replicas(case: dict[str, Any]) -> int:
 
 def operator_words(params: dict[str, Any]) -> str:
     given = {name: value for name, value in params.items() if value is not None}
-    texts = (v if isinstance(v, str) else json.dumps(v, separators=(",", ":")).replace('"', "") for v in given.values())
+    texts = (
+        str(v) if type(v) in (str, int) else json.dumps(v, separators=(",", ":")).replace('"', "")
+        for v in given.values()
+    )
     return " ".join(f"{name}={text}" for name, text in zip(given, texts))
 
 

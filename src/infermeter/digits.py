@@ -81,4 +81,4 @@ def ratio_texts(value: float, low: float, high: float, sided: bool) -> tuple[str
 
 def setting(value: Any) -> str:
     """An option's value as the user would type it."""
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return str(value) if type(value) in (str, int) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)

@@ -6,6 +6,7 @@ import json
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import median
 from typing import Any
 
@@ -21,7 +22,7 @@ class Scaling:
     #: In the order of their batches.
     results: list[Result]
 
-    @property
+    @cached_property
     def points(self) -> list[tuple[int, float]]:
         return [(each.case["batch"], each.metrics["latency"].value or 0.0) for each in self.results]
 
@@ -29,7 +30,7 @@ class Scaling:
         """On the line between the two measured batches around it. Outside them nothing is claimed."""
         return _between(self.points, batch)
 
-    @property
+    @cached_property
     def errors(self) -> list[float]:
         """Of each inner batch, predicted with itself left out: over twice the distance of a real prediction."""
         points = self.points
@@ -56,8 +57,9 @@ class Scaling:
         """The batches that were left out; or where those are many, the middle of each stretch."""
         batches = [batch for batch, _ in self.points]
         if batches[-1] - batches[0] + 1 - len(batches) <= _MOST_PREDICTED:
-            return [batch for batch in range(batches[0], batches[-1]) if batch not in batches]
-        return [(low + high) // 2 for low, high in zip(batches, batches[1:]) if high - low > 1]
+            return sorted(set(range(batches[0], batches[-1])) - set(batches))
+        middles = [(low + high) // 2 for low, high in zip(batches, batches[1:]) if high - low > 1]
+        return middles[:: -(-len(middles) // _MOST_PREDICTED)]
 
     def plain(self, batches: Sequence[int] = ()) -> dict[str, Any]:
         return {

@@ -1,5 +1,6 @@
 """`infermeter show` and `infermeter compare`."""
 
+import gc
 import os
 from pathlib import Path
 from typing import Annotated, Any, Optional
@@ -17,6 +18,7 @@ from infermeter.record import Record
 def _check_output(format: Optional[str], output: Optional[Path], inputs: list[Path]) -> str:
     from infermeter.formats.saving import check_writable
 
+    gc.disable()  # all that is made is kept until the command ends
     format = choose_format(format, output)
     if output:
         check_writable(output, format)

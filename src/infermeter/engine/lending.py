@@ -51,7 +51,12 @@ class Lender:
         self._idle: list[Lent] = []
         self._served: set[int] = set()
 
-    def take(self, key: Hashable, fresh: Callable[[], Process], once: bool) -> Lent:
+    @property
+    def on_gpus(self) -> int:
+        """How many idle workers may hold a GPU."""
+        return sum(each.on_gpu for each in self._idle)
+
+    def take(self, key: Hashable, fresh: Callable[[], Process], once: bool, on_gpu: bool) -> Lent:
         """Of those that are alike by `key`. With `once`, one that has not served since `next_case`."""
         worker = next((each for each in self._idle if each.key == key and each.pid not in self._served), None)
         if worker:
@@ -59,8 +64,9 @@ class Lender:
             worker.resume()
         if worker and not worker.process.alive():
             worker.process.close()
-            return self.take(key, fresh, once)
+            return self.take(key, fresh, once, on_gpu)
         worker = worker or Lent(fresh(), key, self._give_back)
+        worker.on_gpu |= on_gpu
         self._served.update([worker.pid] if once else [])
         return worker
 

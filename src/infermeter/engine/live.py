@@ -98,6 +98,9 @@ class LivePool:
     def forget(self) -> None:
         """Nothing is held from case to case."""
 
+    def idle_on_gpus(self) -> int:
+        return 0
+
     def fits(self, size: int) -> bool:
         return True
 

@@ -148,7 +148,7 @@ class Loop:
             if side.worker:
                 ours = {each.worker.pid for each in sides if each.worker and each.device_uuid == side.device_uuid}
                 with self._turn(side):
-                    side.finish(len(ours))
+                    side.finish(len(ours) + (self._workers.idle_on_gpus() if side.device_uuid else 0))
 
     @contextmanager
     def _turn(self, side: Side) -> Iterator[None]:

@@ -248,7 +248,7 @@ class Pool:
         # A runtime's settings may hold for the life of its process.
         fixed = (case.runtime, case.threads, case.device, case.runtime not in (None, *IN_PLACE) and case.dtype)
         key = (job.site, tuple(step.key for step in steps), fixed, timed)
-        return self._lender.take(key, partial(self._fresh, job.site, steps), once=timed)
+        return self._lender.take(key, partial(self._fresh, job.site, steps), timed, str(case.device).startswith("cuda"))
 
     def operators(self, case: Case) -> list[dict[str, Any]]:
         """Those that the case's suite declares, or that its model calls."""
@@ -298,6 +298,9 @@ class Pool:
         for key in [key for key in self._parents if key not in needed][:-_MOST_IDLE_SERVERS]:
             if server := self._parents.pop(key):
                 server.close()
+
+    def idle_on_gpus(self) -> int:
+        return self._lender.on_gpus
 
     def fits(self, size: int) -> bool:
         if host.free_memory() - size <= self._over.reserve:

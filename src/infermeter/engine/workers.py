@@ -48,6 +48,9 @@ class Workers(Protocol):
     def keep(self, cases: list[Case]) -> None:
         """Free what is held in memory for any other case."""
 
+    def idle_on_gpus(self) -> int:
+        """How many processes of ours may be on a GPU, beside those of the present round."""
+
     def fits(self, size: int) -> bool:
         """Whether there is room for one more worker of this many bytes."""
 

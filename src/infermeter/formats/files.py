@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -25,7 +26,13 @@ _PARTS = ("benchmark_report.", "benchmark_config.", "experiment_config.")
 
 def read_files(paths: Iterable[Path]) -> Record:
     """Files, folders of them, or `-` for standard input, as one record. What two files share counts once."""
-    records = [record for path in paths for record in (_read_folder(path) if os.path.isdir(path) else [_read(path)])]
+    collecting = gc.isenabled()
+    gc.disable()  # what is read is kept, and looking through it for garbage takes as long as reading it
+    try:
+        records = [each for path in paths for each in (_read_folder(path) if os.path.isdir(path) else [_read(path)])]
+    finally:
+        if collecting:
+            gc.enable()
     if len(records) == 1:
         return records[0]
     return Record(

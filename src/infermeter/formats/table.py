@@ -49,7 +49,11 @@ def render(page: Page, width: int = WIDTH, colour: bool = False) -> str:
 def _widths(table: Table) -> list[int]:
     """A row that is only a heading may run on over the columns."""
     rows = [row for row in table.rows if any(row[1:]) or not table.stacks]
-    return [max(cell_len(printable(cell)) for cell in column) for column in zip(table.header, *rows)]
+    return [max(map(_width, set(column))) for column in zip(table.header, *rows)]
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() and cell.isprintable() else cell_len(printable(cell))
 
 
 def _fits(table: Table, width: int) -> bool:
@@ -95,7 +99,7 @@ def _lay_out(table: Table) -> list[str]:
     widths = _widths(table)
 
     def pad(text: str, column: int) -> str:
-        space = " " * (widths[column] - cell_len(text))
+        space = " " * (widths[column] - _width(text))
         return space + text if table.is_numeric(column) else text + space
 
     return [_GAP.join(pad(printable(c), i) for i, c in enumerate(row)).rstrip() for row in (table.header, *table.rows)]

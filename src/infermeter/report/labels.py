@@ -34,10 +34,11 @@ class Labels:
         baselines = [result for result in record.results if not result.side] or record.results
         self.shared: dict[str, Any] = {}
         self.keys = []
+        self._cells: dict[str, list[str]] = {}
         for key in dict.fromkeys(key for result in baselines for key in self._cases[result.id]):
             # A case that failed early never learnt its defaults, and that is no difference.
             cases = [self._cases[r.id] for r in baselines if r.status == "ok" or key in self._cases[r.id]]
-            if len({setting(case.get(key)) for case in cases}) > 1 or key in SIZES:
+            if len({repr(case.get(key)) for case in cases}) > 1 or key in SIZES:
                 self.keys.append(key)
             else:
                 self.shared[key] = cases[0].get(key)
@@ -60,8 +61,10 @@ class Labels:
         return [*(["run"] if self._runs else []), *self.case_header, *(["side"] if self._has_sides else [])]
 
     def case_cells(self, result: Result) -> list[str]:
-        case = self._cases[result.id]
-        return [clipped(setting(case[key])) if key in case else "" for key in self.keys]
+        if result.id not in self._cells:
+            case = self._cases[result.id]
+            self._cells[result.id] = [clipped(setting(case[key])) if key in case else "" for key in self.keys]
+        return self._cells[result.id]
 
     def cells(self, result: Result) -> list[str]:
         run = [self._runs[result.run]] if self._runs else []

@@ -58,7 +58,23 @@ _DETAILS = (
 )
 
 
-def _table(results: list[Result], labels: Labels, columns: dict[str, Column]) -> Section:
+def _one_of_each(results: list[Result]) -> list[Result]:
+    """Results that have the same figures fill the same columns, so these few show which columns stay empty."""
+
+    def figures(result: Result) -> tuple[object, ...]:
+        known = (
+            (name, m.unit, *map(bool, (m.value, m.low, m.mean, m.p90, m.p99, m.count)))
+            for name, m in result.metrics.items()
+        )
+        return result.status, result.kind, bool(result.source), *known
+
+    return list({figures(result): result for result in results}.values())
+
+
+def _table(results: list[Result], kinds: list[Result], labels: Labels, columns: dict[str, Column]) -> Section:
+    columns = {name: column for name, column in columns.items() if any(map(column, kinds))}
+    if not columns:
+        return []
     cells = [(result, [column(result) for column in columns.values()]) for result in results]
     filled = [(result, row) for result, row in cells if any(row)]
     if not filled or (len(results) == 1 and results[0].error):  # the line on its failure says it all
@@ -72,7 +88,11 @@ def _best(record: Record, labels: Labels) -> list[Line]:
     lines = []
     for best in best_batches(record):
         among = labels.words(best.result, "batch")
-        rivals = f"; batch {', '.join(map(str, best.rivals))} may be as good" if best.rivals else ""
+        rivals = (
+            f"; batch {', '.join(map(str, best.rivals[:20]))}{', ...' * bool(best.rivals[20:])} may be as good"
+            if best.rivals
+            else ""
+        )
         peak = figure(best.result.metrics[best.metric])
         what = best.metric.replace("_", " ") + (among and f" for {among}")
         lines.append(Line(f"Best {what}: batch {best.result.case['batch']}, {peak}{rivals}."))
@@ -98,13 +118,12 @@ def _main_tables(result: Result) -> tuple[dict[str, Column], ...]:
 
 
 def result_sections(record: Record, labels: Labels) -> list[Section]:
-    main = [
-        section
-        for tables in (_CALL, GENERATION, SERVING, OPERATORS)
-        for columns in tables
-        if (section := _table([each for each in record.results if _main_tables(each) is tables], labels, columns))
-    ]
+    kinds, owners = _one_of_each(record.results), [_main_tables(each) for each in record.results]
+    main = []
+    for tables in (_CALL, GENERATION, SERVING, OPERATORS):
+        own = [result for result, owner in zip(record.results, owners) if owner is tables]
+        main += [section for columns in tables if own and (section := _table(own, kinds, labels, columns))]
     main[:1] = [[*(main[0] if main else ()), *_best(record, labels), *operator_legend(record.results)]]
-    details = [section for columns in _DETAILS if (section := _table(record.results, labels, columns))]
+    details = [section for columns in _DETAILS if (section := _table(record.results, kinds, labels, columns))]
     last = [*details[-1], *_legend(record.results)] if details else []
     return [*main, *details[:-1], last]

@@ -8,7 +8,7 @@ from typing import Any
 from infermeter.digits import number
 from infermeter.formats.optimum import ENERGY, JOULES_IN_KWH, MEMORY
 from infermeter.formats.reading.figures import ONE_SAMPLE, if_single, timing
-from infermeter.formats.reading.imported import Imported, as_object, as_text, blocks, known
+from infermeter.formats.reading.imported import NO_VALUE, Imported, as_object, as_text, blocks, known
 from infermeter.record import Block, Finding, Metric
 
 KEYS = ("memory", "latency", "throughput", "energy", "efficiency")
@@ -85,7 +85,7 @@ class Targets:
         stated, batch = self._rate(self._whole), self._case.get("batch")
         honest = Metric(batch / latency.mean, "samples/s", statistic="mean") if batch and latency.mean else None
         if not (stated.value and latency.mean and stated.unit == "samples/s"):
-            return (honest or Metric(None, "", "the file has no value")) if self._generates else stated
+            return (honest or NO_VALUE) if self._generates else stated
         volume, steps = stated.value * latency.mean, latency.count or 1
         if self._whole == "generate" and volume > 1.5 * (batch or ("per_token" not in self._report) * volume):
             cause, right = "a rate of tokens", honest or Metric(None, "samples/s", "the file's is a rate of tokens")

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from infermeter.digits import quantity
-from infermeter.formats.reading.imported import Imported
+from infermeter.formats.reading.imported import NO_VALUE, Imported
 from infermeter.record import Finding, Metric
 from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE, deviation, percentile
 
@@ -32,7 +32,7 @@ def timing(
     findings += out_of_order(figures, what)
     central = next((name for name in ("p50", "mean") if name in figures), None)
     if not central:
-        return Metric(None, "s", "the file has no value")
+        return NO_VALUE
     if count == 1:
         figures.pop("stdev", None)
     unsupported = [

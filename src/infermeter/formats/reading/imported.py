@@ -19,6 +19,7 @@ _ABSENT = ("", "n/a", "na", "nan", "none", "null", "-")
 # No time, size or rate comes near these, and arithmetic on what does would overflow.
 _SMALLEST, _LARGEST = 1e-30, 1e30
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64", "half": "float16"}
+NO_VALUE = Metric(None, "s", "the file has no value")
 
 
 class Imported:
@@ -83,6 +84,8 @@ class Imported:
 
     def number(self, value: Any, what: str = "a value", scale: float = 1.0) -> float | None:
         """None where the file has none. Anything else that is no number is told."""
+        if type(value) is float and _SMALLEST < value < _LARGEST:
+            return value * scale
         if value is None or (isinstance(value, str) and value.strip().lower() in _ABSENT):
             return None
         if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
@@ -114,7 +117,7 @@ class Imported:
         """No time, size or rate is 0, so that is a way to say that it was not measured."""
         found = self.number(value, what, scale)
         if found is None or found <= 0:
-            return Metric(None, unit, "the file has no value" if found is None else f"the file has {found / scale:g}")
+            return NO_VALUE if found is None else Metric(None, unit, f"the file has {found / scale:g}")
         return Metric(round(found) if unit == "B" else found, unit, **more)
 
 
@@ -136,8 +139,8 @@ def without(entry: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 def known(metrics: dict[str, Metric]) -> dict[str, Metric]:
     """Less those that the file says nothing of. Every result has a latency, if only a missing one."""
-    kept = {name: each for name, each in metrics.items() if each.reason != "the file has no value"}
-    return {"latency": Metric(None, "s", "the file has no value"), **kept}
+    kept = {name: each for name, each in metrics.items() if each.reason != NO_VALUE.reason}
+    return {"latency": NO_VALUE, **kept}
 
 
 def dtype_named(value: Any) -> str | None:
