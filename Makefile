@@ -6,18 +6,28 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export USE_HUB_KERNELS := 0
 export OPTIMUM_BENCHMARK_PYTHON := $(CURDIR)/.venv/peer/bin/python
 export PATH := $(PATH):$(CURDIR)/.venv/llama/bin
+# Without bytecode, each of the many processes that the tests start would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+PIP = $(BIN)/pip install -q -c constraints.txt
 
-.PHONY: demo test bench generated
+.PHONY: demo test test-all check bench generated
 
 demo: .venv/demo.installed
 	$(BIN)/infermeter run FacebookAI/roberta-base --task text-classification --batch 1,8 --seq 16,128 --random-weights
 
-test: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed
+# The tests import a small part of what is installed, and compile that as they go.
+test: PIP += --no-compile
+test: check
+	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not slow'
+
+test-all: check .venv/peer.installed
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+check: .venv/test.installed .venv/llama.installed .venv/chromium.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # About four hours on two cores. Nothing else may run.
 bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed
@@ -33,12 +43,12 @@ $(BIN)/python:
 
 # torch goes first, so that no other package picks its build.
 .venv/demo.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install -q -c constraints.txt torch
-	$(BIN)/pip install -q -c constraints.txt -e '.[torch,nvidia,report]'
+	$(PIP) torch
+	$(PIP) -e '.[torch,nvidia,report]'
 	touch $@
 
 .venv/test.installed: .venv/demo.installed
-	$(BIN)/pip install -q -c constraints.txt -e '.[torch,nvidia,onnx,genai,jax,openvino,iree,report,optimize,diffusers,cluster,dev]'
+	$(PIP) -e '.[torch,nvidia,onnx,genai,jax,openvino,iree,report,optimize,diffusers,cluster,dev]'
 	touch $@
 
 # The tests of servers start a real one. Without it they are skipped.

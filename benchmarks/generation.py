@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from side_by_side import HERE, INFERMETER, in_turns, main, measured, timed
+from side_by_side import HERE, in_turns, main, measured, timed
 
 from infermeter.case import Case
 from infermeter.models import Program

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 #: The least effort that still takes every step.
 QUICK = "--iterations 10 --warmup 1"
@@ -51,6 +52,11 @@ class Command:
             if inside and process.pid != os.getpid() and process.info["status"] != psutil.STATUS_ZOMBIE:
                 ours.append(process)
         return [*self.temp.iterdir(), *ours]
+
+
+def slow_but(values, *always):
+    """Parameters, of which only `make test-all` takes all."""
+    return [each if each in always else pytest.param(each, marks=pytest.mark.slow) for each in values]
 
 
 def wait_until(condition, seconds=60):

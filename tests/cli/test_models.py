@@ -30,6 +30,7 @@ def test_a_folder_is_loaded_once_for_a_sweep_and_options_take_effect(cli, folder
     assert [(each["outputs"], each["findings"]) for each in of_metric(document)] == [("match", [])] * 2
 
 
+@pytest.mark.slow
 def test_a_seq2seq_model_runs_on_other_runtimes_with_the_same_random_weights(cli, folder):
     model = tiny_models.save("t5", folder / "t5")
     words = "--seq 8 --decoder-seq 5 --random-weights --vs runtime=onnxruntime --vs runtime=jax --iterations 1"
@@ -49,6 +50,7 @@ def stubborn(dtype):
 """
 
 
+@pytest.mark.slow
 def test_fairness_is_checked_and_not_assumed(cli, folder):
     (folder / "u.py").write_text(UNSEEDED)
     (comparison,) = of_metric(cli.json(f"run u.py:model --vs env=BIAS=1 {QUICK}", 1))

@@ -12,6 +12,7 @@ TRAVELLING = "from helper import wait\n\ndef napping(n=0, ms=5):\n    return lam
 HELPER = "import time\n\ndef wait(ms):\n    time.sleep(ms / 1e3)\n"
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_a_lost_worker_and_has_each_case_once(cli, folder):
     (folder / "t.py").write_text(TRAVELLING)
     (folder / "helper.py").write_text(HELPER)

@@ -92,7 +92,7 @@ def test_settings_take_units():
         ({"set": ["x=1", "x=2"]}, [], "twice"),
         ({"set": {"x": object()}}, [], "JSON"),
         ({"fail_if_slower": "3%"}, [], "--vs"),
-        ({"quantize": "dynamic-int8"}, [], "--runtime onnxruntime"),
+        ({"quantize": "static-int8"}, [], "onnxruntime"),
         ({"runtime": "onnxruntime"}, ["runtime=jax provider=cpu"], "option of onnxruntime"),
         ({}, ["dtpye=float16"], "Did you mean dtype"),
         ({}, ["time=1s"], "cannot change"),

@@ -41,11 +41,13 @@ def test_a_step_takes_as_long_as_the_slowest_rank_and_a_dead_one_fails_its_case(
     assert not ranked.leftovers()
 
 
+@pytest.mark.slow
 def test_data_parallel_training(ranked):
     (result,) = ranked.json(f"run r.py:net --ranks 2 --train {ONCE}")["results"]
     assert (result["case"]["parallel"], result["metrics"]["backward_pass"]["count"]) == ("data", 1)
 
 
+@pytest.mark.slow
 def test_tensor_parallel_ranks_hold_a_part_each_and_give_the_same_output(cli, folder):
     llama = tiny_models.save("llama", folder)
     document = cli.json(

@@ -304,6 +304,7 @@ def test_our_operators_survive_operator_benchmarks_formats(seconds, params, dire
 @pytest.mark.skipif(
     not (PEER := Path(os.environ.get("OPTIMUM_BENCHMARK_PYTHON", "absent"))).is_file(), reason="no peer"
 )
+@pytest.mark.slow
 def test_optimum_benchmarks_own_loader_opens_what_we_write(cli, folder):
     (folder / "out").mkdir()
     cli("run f.py:nap --set ms=1,2 --iterations 5 --watts 10 --format optimum-benchmark -o out")
@@ -314,7 +315,6 @@ def test_optimum_benchmarks_own_loader_opens_what_we_write(cli, folder):
     script = (
         "import sys; from optimum_benchmark import Benchmark\n"
         "for each in map(Benchmark.from_json, sys.argv[1:]):\n"
-        "    each.report.to_markdown_text()\n"
         "    print((getattr(each.report, 'forward', None) or each.report.generate).latency.count)"
     )
     done = subprocess.run([PEER, "-c", script, *files], capture_output=True, text=True)

@@ -130,7 +130,8 @@ def test_identity_and_axes_let_shapes_share_an_export(tmp_path):
 def test_a_fresh_process_is_silent_safe_to_fork_and_gets_the_same_weights(tmp_path):
     folder = save("roberta", tmp_path, weights=True)
     script = """
-        import sys, threading, torch
+        import sys, threading, torch, transformers.modeling_utils
+        print("imported", file=sys.stderr)  # torchao, where it is installed, warns as it is imported
         from infermeter.case import Case
         from infermeter.models import hub
         from infermeter.tensors import digest
@@ -153,5 +154,5 @@ def test_a_fresh_process_is_silent_safe_to_fork_and_gets_the_same_weights(tmp_pa
         env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
     )
     cases = [Case(folder, task="text-classification", random_weights=random) for random in (True, False)]
-    assert done.stderr == ""
+    assert done.stderr.endswith("imported\n")
     assert done.stdout.splitlines() == [f"1 0 {digest(hub.load(case).model.parameters())}" for case in cases]

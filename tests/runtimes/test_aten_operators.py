@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy
 import pytest
+from command import slow_but
 
 torch = pytest.importorskip("torch")
 jax = pytest.importorskip("jax")
@@ -240,7 +241,7 @@ def test_each_mapped_operator_is_reached_by_its_sample(operator):
     assert operator in outcomes("float32")[operator][2]
 
 
-@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("dtype", slow_but(TOLERANCE, "float32"))
 def test_operators_agree_with_torch(dtype):
     wrong = []
     for operator, (expected, actual, _) in outcomes(dtype).items():

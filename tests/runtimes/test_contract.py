@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from command import codes, of_metric
+from command import codes, of_metric, slow_but
 
 from infermeter.runtimes.registry import BUILT_IN
 
@@ -48,7 +48,7 @@ def hold_to_contract(cli, runtime, device):
     return result
 
 
-@pytest.mark.parametrize("runtime", PHASES)
+@pytest.mark.parametrize("runtime", slow_but(PHASES, "torch", "onnxruntime", "jax"))
 def test_a_runtime_computes_the_same_under_the_same_settings_and_caches_its_work(cli, folder, runtime):
     cold = hold_to_contract(cli, runtime, "cpu")
     if runtime == "torch":
@@ -74,6 +74,7 @@ def test_a_runtime_keeps_the_contract_on_a_gpu(cli, runtime):
     assert result["metrics"]["whole_device_memory"]["value"] > 0
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_module_is_not_served_from_the_cache(cli):
     document = cli.json(f"run f.py:linear --set scale=1,2 --vs runtime=onnxruntime {EFFORT}")
     assert [each["outputs"] for each in of_metric(document)] == ["match"] * 2

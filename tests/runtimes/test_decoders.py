@@ -8,6 +8,7 @@ import pytest
 import tiny_models
 import torch
 import transformers
+from command import slow_but
 
 from infermeter.cache import Cache
 from infermeter.case import Case
@@ -53,7 +54,7 @@ def generated(module, case, program, folder):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("config", [tiny_models.gpt2, sliding])
+@pytest.mark.parametrize("config", slow_but([tiny_models.gpt2, sliding], sliding))
 @pytest.mark.parametrize(
     ("module", "kinds"), [(eager, ["dynamic", "static"]), (onnxruntime, ["dynamic"]), (jax, ["static"])]
 )
@@ -66,6 +67,7 @@ def test_greedy_tokens_are_those_of_transformers(tmp_path, module, kinds, config
         )
 
 
+@pytest.mark.slow
 def test_genai_and_its_graph_give_those_tokens_too(tmp_path):
     folder = language_models.save_with_tokenizer(tmp_path / "model")
     wanted = expected(transformers.AutoModelForCausalLM.from_pretrained(folder))

@@ -81,6 +81,7 @@ def test_a_training_step_is_its_three_parts(net):
     assert torch.equal(before, net[0][0].weight)
 
 
+@pytest.mark.slow
 def test_the_options_of_a_transformers_model(cli, llama):
     changes = [
         "attention=eager",
@@ -131,6 +132,7 @@ def test_a_pipeline_has_a_latency_for_each_step(cli, folder):
         assert "non_finite" not in codes(result)
 
 
+@pytest.mark.slow
 def test_an_image_and_text_model_gets_its_inputs_from_its_processor(cli, folder):
     tiny_models.save_llava(folder / "llava")
     (called,) = cli.json(f"run llava --random-weights --seq 5 {ONCE}")["results"]

@@ -53,6 +53,7 @@ def test_the_parts_add_up_and_the_rates_keep_prompt_and_output_apart(cli, model)
     assert "decode tok/s" in cli("show kept.jsonl").stdout
 
 
+@pytest.mark.slow
 def test_every_runtime_generates_the_same_tokens(cli, model):
     changes = ["kv-cache=static", "runtime=onnxruntime", "runtime=jax", "runtime=torch-compile compile-backend=eager"]
     sides = " ".join(f"--vs '{change}'" for change in [*changes, "runtime=openvino"])
@@ -66,6 +67,7 @@ def test_every_runtime_generates_the_same_tokens(cli, model):
     assert refused["error"]["kind"] == "unsupported"
 
 
+@pytest.mark.slow
 def test_genai_folders_and_existing_exports(cli, model):
     exact, small = (language_models.build_genai(model, Path(name).absolute(), name) for name in ("fp32", "int4"))
     sides = f"--vs model={small} --vs model={exact}/model.onnx --vs kv-cache=dynamic --vs top-p=0.5"
@@ -77,6 +79,7 @@ def test_genai_folders_and_existing_exports(cli, model):
     assert "Use infermeter generate" in cli.refusal(f"run {exact}")
 
 
+@pytest.mark.slow
 def test_a_factory_can_make_the_model(cli, model):
     Path("g.py").write_text(
         f"from transformers import LlamaForCausalLM\nlm = lambda: LlamaForCausalLM.from_pretrained({model!r})"
@@ -93,6 +96,7 @@ def test_other_tokens_fail_the_command(folder, model):
     assert report.exit_status == 1 and check.parted_at == 0 and check.logit_margin > 0.1
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_fit_is_told_before_it_is_made(cli):
     sizes = {"hidden_size": 16384, "intermediate_size": 2**20, "num_hidden_layers": 100, "num_attention_heads": 128}
     transformers.LlamaConfig(architectures=["LlamaForCausalLM"], **sizes).save_pretrained("huge")

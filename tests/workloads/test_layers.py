@@ -123,6 +123,7 @@ def paths(document):
     return [each["case"]["layer"] for each in document["results"] if each["kind"] == "layer"]
 
 
+@pytest.mark.slow
 def test_depth_and_patterns_pick_the_layers_and_a_sweep_is_analysed_again_when_saved(cli, bert, folder):
     words = f"layers {bert} --random-weights --seq 8 {QUICK}"
     sweep = cli.json(f"{words} --batch 1,2,4 -o all.jsonl")
@@ -163,9 +164,9 @@ def plain():
     ("runtime", "finding"),
     [
         ("onnxruntime", "profiled"),
-        ("openvino", "averaged_layers"),
+        pytest.param("openvino", "averaged_layers", marks=pytest.mark.slow),
         ("jax", "compiled_alone"),
-        ("torch-compile --compile-backend aot_eager", "compiled_alone"),
+        pytest.param("torch-compile --compile-backend aot_eager", "compiled_alone", marks=pytest.mark.slow),
     ],
 )
 def test_each_runtime_finds_the_heavy_layer_and_says_how(cli, folder, runtime, finding):

@@ -135,6 +135,7 @@ def test_every_short_built_in_case_runs_on_finite_inputs_that_are_not_zeros():
         assert output.isfinite().all() and output.any(), name
 
 
+@pytest.mark.slow
 def test_the_built_in_suite_counts_work_and_runs_backward_and_on_another_runtime(cli):
     document = cli.json(f"ops 'matmul M=16' --device cpu --vs runtime=onnxruntime {QUICK}")
     forward, exported, backward, skipped = document["results"]

@@ -65,6 +65,9 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    # Typer builds a validator for every option of every command, which takes as long as all our imports.
+    asked = [each for each in app.registered_commands if each.callback and [each.callback.__name__] == sys.argv[1:2]]
+    app.registered_commands = asked or app.registered_commands
     try:
         status = app(prog_name="infermeter", standalone_mode=False)
         sys.stdout.flush()

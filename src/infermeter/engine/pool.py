@@ -1,7 +1,7 @@
 """Fresh worker processes, made cheaply.
 
 A server imports a framework once. A template, forked from it, loads a model's weights once. Each
-worker is a fork of one of them. Where there is nothing to share, or a fork is not safe, a worker starts cold.
+worker is a fork of one of them. Where a fork is not safe, a worker starts cold.
 """
 
 from __future__ import annotations
@@ -53,6 +53,9 @@ class _Job:
     site: Site
     source: str
     case: Case
+    #: Whether the sides share a site. If not, cold starts are worth their time where they are quick: each draws anew
+    #: the luck that a site's server would pass on to all its forks.
+    together: bool
 
     @property
     def about(self) -> dict[str, Any]:
@@ -62,7 +65,7 @@ class _Job:
         if self.case.workload == "serve":
             return []
         needs = frameworks(*split(self.case.model)) if source_name(self.case.model) == "factory" else (self.source,)
-        return [_Step((self.site, needs), "preload", "import", self.about)] if needs else []
+        return [_Step((self.site, needs), "preload", "import", self.about)] if needs or self.together else []
 
     def model(self) -> list[_Step]:
         if self.source not in _WITH_WEIGHTS:
@@ -90,11 +93,12 @@ class Pool:
         self._converts: dict[str | None, bool] = {}
         self._interpreters: dict[Site, dict[str, Any]] = {}
         self._trees: dict[Path, dict[str, Any] | None] = {}
+        self._together = True
         self._lender = Lender(lambda: host.free_memory() > host.total_memory() // 4)
 
     def _job(self, case: Case) -> _Job:
         site, told = self._sites.locate(case)
-        return _Job(site, source_of(case), told)
+        return _Job(site, source_of(case), told, self._together)
 
     def find_files_in(self, root: Path, home: Path) -> None:
         """Factories are under `root`, at the paths that they had on a machine whose working folder was `home`."""
@@ -177,7 +181,7 @@ class Pool:
 
     def _check_model(self, jobs: list[_Job]) -> list[str | None]:
         first = jobs[0]
-        self._describe(first.site)
+        self._describe(first.site, [step for step in first.imports() if self._parents.get(step.key)])
         self._trim_servers([first])
         for step in first.imports():
             # A server may serve several models. Its forks should inherit this one's modules too.
@@ -205,10 +209,10 @@ class Pool:
         with closing(self._fresh(site, steps)) as process:
             return process.ask(op, phase, **arguments)
 
-    def _describe(self, site: Site) -> dict[str, Any]:
+    def _describe(self, site: Site, taken: list[_Step]) -> dict[str, Any]:
         if site not in self._interpreters:
             try:
-                self._interpreters[site] = self._ask_once(site, [], "describe", "start")
+                self._interpreters[site] = self._ask_once(site, taken, "describe", "start")
             except Failure as failure:
                 if failure.error.message.startswith("the worker was killed"):
                     raise
@@ -254,7 +258,7 @@ class Pool:
         """Those that the case's suite declares, or that its model calls."""
         job = self._job(case)
         try:
-            self._describe(job.site)
+            self._describe(job.site, [])
             for error in self.check([case]).values() if case.workload != "op" else ():
                 raise Failure(error)
             reply = self._ask_once(job.site, job.model(), "operators", "load", job={**job.about, **self._means})
@@ -279,6 +283,7 @@ class Pool:
         return unless_skipped(self._conversions[key])
 
     def keep(self, cases: list[Case]) -> None:
+        self._together = len({self._sites.locate(case)[0] for case in cases}) == 1
         jobs = [self._job(case) for case in cases]
         for key in self._templates - {step.key for job in jobs for step in job.model()}:
             self._templates.remove(key)

@@ -45,6 +45,8 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
     source, case, loaded, live = models.source(job.source), job.case, job.loaded, job.live
     threads = threads_of(job)
     if not live:
+        if case.threads or "PJRT_NPROC" not in os.environ:
+            os.environ["PJRT_NPROC"] = str(threads)  # XLA's
         _set_up_process(replace(case, threads=threads))
     inherited = loaded is not None and not live
     loaded = loaded or source.load(case)
@@ -69,7 +71,6 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
 
 def _set_up_process(case: Case) -> None:
     """Before a factory runs: libraries size their thread pools on first use."""
-    os.environ.setdefault("PJRT_NPROC", str(case.threads))  # XLA's
     if "torch" in sys.modules:
         torch = sys.modules["torch"]
         torch.set_num_threads(case.threads)
