@@ -11,9 +11,6 @@ import random
 from contextlib import suppress
 from functools import cache
 
-with suppress(ImportError):  # some builds of Python lack it
-    import ctypes
-
 # glibc keeps up to 7 free blocks of each size at hand. Python's allocator serves the sizes under 512.
 _SIZE_STEP, _LARGEST_RECYCLED, _KEPT_AT_HAND, _LARGEST_OF_PYTHONS = 16, 1040, 7, 512
 _padding: list[bytes] = []
@@ -27,7 +24,9 @@ def shuffle_heap() -> None:
     sizes += [chance.randrange(1, 1 << bits) for bits in range(5, 17) for _ in range(3)]
     sizes += [chance.randrange(1, _LARGEST_RECYCLED) for _ in range(200)]
     chance.shuffle(sizes)
-    if "ctypes" in globals():
+    with suppress(ImportError):  # some builds of Python lack it
+        import ctypes
+
         malloc = ctypes.CDLL(None).malloc
         for size in sizes:
             malloc(size)
