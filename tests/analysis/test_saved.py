@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 from records import report, result
 
-from infermeter import Finding, UsageError, compare
+from infermeter import Finding, Metric, UsageError, compare
 
 
 def verdicts(compared):
@@ -18,6 +20,14 @@ def test_separate_runs_show_only_what_drift_cannot_explain(seconds, verdict):
     assert verdicts(compared) == [verdict]
     assert compared.comparisons[0].ratio == pytest.approx(seconds / 0.01)
     assert "--vs" in notes(compared)["separate_runs"]
+
+
+@pytest.mark.parametrize(("setup", "verdict"), [({"server": 2}, "larger"), (None, "inconclusive")])
+def test_a_cold_worker_is_not_called_larger_than_a_fork(setup, verdict):
+    sides = [replace(result(), setup={"server": 1}), replace(result(), setup=setup)]
+    for side, size in zip(sides, (100, 130)):
+        side.metrics["peak_memory"] = Metric(size, "B", values=[size] * 5)
+    assert verdicts(compare(*map(report, sides)))[1] == verdict
 
 
 def test_a_steady_machine_can_be_vouched_for():

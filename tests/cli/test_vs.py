@@ -22,6 +22,7 @@ def test_each_case_gets_a_verdict_and_the_sweep_a_summary(cli):
 def test_memory_is_compared_too(cli):
     document = cli.json("run f.py:hungry --set megabytes=60 --vs set=megabytes=1 --iterations 5 --warmup 0", 1)
     assert of_metric(document, "peak_memory")[0]["verdict"] == "smaller"
+    assert len({result["setup"]["server"] for result in document["results"]}) == 1
 
 
 def test_the_idle_side_is_paused(cli, folder):
@@ -80,7 +81,10 @@ def test_sides_that_run_out_of_memory_together_alternate(cli):
 
 
 def test_a_side_can_differ_in_a_variable(cli):
-    assert of_metric(cli.json(f"run f.py:from_environment --vs env=NAP=20 {QUICK}"))[0]["verdict"] == "slower"
+    document = cli.json(f"run f.py:from_environment --vs env=NAP=20 {QUICK}")
+    assert of_metric(document)[0]["verdict"] == "slower"
+    # Two servers would each pass their luck on to every round.
+    assert not any("server" in result["setup"] for result in document["results"])
 
 
 def test_a_side_can_run_in_an_interpreter_that_has_nothing_installed(cli, folder):

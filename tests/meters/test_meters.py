@@ -90,6 +90,11 @@ def test_device_memory_is_never_a_false_zero_and_company_is_a_finding(gpu, proce
     assert ("gpu_shared" in trace.findings) == shared
 
 
+def test_the_energy_of_every_gpu_in_use_is_counted(gpu):
+    trace = Trace([], {"device_uuid": "GPU-a", "device_uuids": ["GPU-a", "GPU-b"]})
+    assert [each.uuid for each in energy.energy_counters(trace) if each.part == "gpu"] == ["GPU-a", "GPU-b"]
+
+
 def test_gpu_energy_and_memory_become_metrics(gpu):
     def keep_calling(seconds):
         gpu.millijoules += 500_000

@@ -165,7 +165,7 @@ def plain():
     [
         ("onnxruntime", "profiled"),
         pytest.param("openvino", "averaged_layers", marks=pytest.mark.slow),
-        ("jax", "compiled_alone"),
+        pytest.param("jax", "compiled_alone", marks=pytest.mark.slow),
         pytest.param("torch-compile --compile-backend aot_eager", "compiled_alone", marks=pytest.mark.slow),
     ],
 )

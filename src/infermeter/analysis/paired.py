@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from infermeter.analysis.outputs import check_outputs
-from infermeter.analysis.pairing import pair_up, shared_luck
+from infermeter.analysis.pairing import cold_allowance, pair_up, shared_luck
 from infermeter.analysis.tokens import check_tokens
 from infermeter.analysis.verdicts import judge, ranked
 from infermeter.case import OPTIONS, Case, flag
@@ -23,8 +23,6 @@ from infermeter.trace import Outcome, Trace
 _ALSO_COMPARED = ("peak_memory", "peak_device_memory", "energy")
 # Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ.
 _MEMORY_ALLOWANCE = 0.005
-# A cold worker also holds the pages of libraries that only their import touched, and a fork does not.
-_COLD_ALLOWANCE = 1.0
 _AT_EVERY_START = ("lower", "compile", "first_call")
 _ONCE = ("export", "quantize")
 _MUST_AGREE = ("dtype", "threads", "device", "matmul_precision")
@@ -62,8 +60,7 @@ def compare_sides(
                 break_even_calls_with_export=_break_even(base.result, other.result, timing, _AT_EVERY_START + _ONCE),
             )
         yield timing
-    forked = {bool(side.trace.facts.get("server")) for side in (base, other)}
-    allowance = _MEMORY_ALLOWANCE if len(forked) == 1 else _COLD_ALLOWANCE
+    allowance = max(_MEMORY_ALLOWANCE, cold_allowance(base.result, other.result))
     for name in _ALSO_COMPARED:
         ours, theirs = (side.result.metrics[name].values or [] for side in (base, other))
         if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:

@@ -9,7 +9,7 @@ from statistics import median
 
 from infermeter.analysis.series import judged, series_of
 from infermeter.effort import Rules
-from infermeter.record import Block
+from infermeter.record import Block, Result
 from infermeter.stats.describe import midmean
 from infermeter.stats.intervals import Estimate, from_rounds
 from infermeter.stats.sequential import direction, gate_state
@@ -22,6 +22,11 @@ SERVER_LUCK = 0.005
 
 def shared_luck(baseline: Trace, candidate: Trace) -> float:
     return 0.0 if baseline.facts.get("server") == candidate.facts.get("server") else SERVER_LUCK
+
+
+def cold_allowance(first: Result, second: Result) -> float:
+    """For host memory. A cold worker also holds pages that only importing touched, and a fork does not."""
+    return float(len({bool((each.setup or {}).get("server")) for each in (first, second)}) > 1)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from statistics import median
 from infermeter.analysis.differences import differences
 from infermeter.analysis.matching import match
 from infermeter.analysis.metrics import by_round
+from infermeter.analysis.pairing import cold_allowance
 from infermeter.analysis.series import judged, series_of
 from infermeter.analysis.verdicts import estimate_of, is_time, judge, judgement, ranked
 from infermeter.digits import percent
@@ -133,6 +134,7 @@ def _compare_pair(old: Result, now: Result, rules: Rules, alpha: float, drift: f
         before, after, alike = _centres(ours, theirs)
         ratio = unpaired(after / before, _spread(old, name, drift), _spread(now, name, drift), alpha)
         ratio = ratio.widened(min(drift, _MEMORY_DRIFT) if name.endswith("memory") else drift)
+        ratio = ratio.widened(cold_allowance(old, now)) if name == "peak_memory" else ratio
         findings = []
         if not alike and is_time(name):
             findings.append(Finding("other_statistic", f"Base gives a {ours.statistic}, and new a {theirs.statistic}."))

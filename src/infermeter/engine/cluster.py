@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import socket
 from collections import Counter
@@ -150,7 +151,7 @@ class _Dispatch:
                 return
             try:
                 finished = wait(list(running), _LOOK_SECONDS, "FIRST_COMPLETED").done
-            except TimeoutError:
+            except asyncio.TimeoutError:  # before Python 3.11 it is not the built-in one
                 self._idle_for = 0.0 if workers else self._idle_for + _LOOK_SECONDS
                 if self._idle_for >= self._plan.effort.timeout:
                     raise ConnectionError("it has had no worker for as long as --timeout") from None

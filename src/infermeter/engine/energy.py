@@ -26,9 +26,10 @@ def energy_counters(trace: Trace) -> list[rapl.Counter | nvml.Counter]:
     try:
         if "device_uuid" not in trace.facts:
             raise Unavailable("this case used no NVIDIA GPU that could be identified")
-        counter = nvml.Counter(trace.facts["device_uuid"])
-        counter.read()
-        found.append(counter)
+        cards = list(map(nvml.Counter, trace.facts.get("device_uuids") or [trace.facts["device_uuid"]]))
+        for counter in cards:
+            counter.read()
+        found += cards
     except Unavailable as reason:
         trace.reasons["gpu_energy"] = str(reason)
     return found

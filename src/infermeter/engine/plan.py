@@ -284,9 +284,10 @@ def _refuse_unused(cases: list[Case], candidates: list[Case], changes: list[Poin
     if any(case.train for case in cases) and option.workloads and "train" not in option.workloads:
         raise UsageError(f"{spelt} does not go with --train. Leave one of them out.")
     if option.runtimes:
-        runtime = option.runtimes[0]
+        owners = ["onnxruntime"] if any(case.quantize == "static-int8" for case in cases) else option.runtimes
+        runtime = owners[0]
         raise UsageError(
-            f"{spelt} is an option of {runtime}. Add --runtime {runtime}, or runtime={runtime} to the --vs."
+            f"{spelt} is an option of {' or '.join(owners)}. Add --runtime {runtime}, or runtime={runtime} to the --vs."
         )
     if "serve" in option.workloads:
         raise UsageError(f"{spelt} is for a server. Add --url, or give a .gguf file.")

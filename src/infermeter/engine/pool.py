@@ -283,7 +283,7 @@ class Pool:
         return unless_skipped(self._conversions[key])
 
     def keep(self, cases: list[Case]) -> None:
-        self._together = len({self._sites.locate(case)[0] for case in cases}) == 1
+        self._together &= len({self._sites.locate(case)[0] for case in cases}) == 1
         jobs = [self._job(case) for case in cases]
         for key in self._templates - {step.key for job in jobs for step in job.model()}:
             self._templates.remove(key)
@@ -296,6 +296,7 @@ class Pool:
         for file in self.scratch.glob("inputs-*"):
             file.unlink()
         self._conversions.clear()
+        self._together = True
         self._lender.next_case()
 
     def _trim_servers(self, jobs: list[_Job]) -> None:

@@ -117,6 +117,10 @@ class Ranks:
         merged = dict(replies[0])
         for name, combine in (("seconds", max), ("cpu", sum), ("peak", sum)):
             merged.update({name: combine(each[name] for each in replies)} if name in merged else {})
+        if op == "prepare" and merged["device_uuid"]:
+            merged["setup"]["facts"]["device_uuids"] = [each["device_uuid"] for each in replies]
+        elif op == "prepare" and merged["setup"]["weight_bytes"]:  # on the host they share one memory, as the peak does
+            merged["setup"]["weight_bytes"] = sum(each["setup"]["weight_bytes"] for each in replies)
         peaks = {kind: max(each["device_peaks"][kind] for each in replies) for kind in merged.get("device_peaks", ())}
         return {**merged, "device_peaks": peaks}
 

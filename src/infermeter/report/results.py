@@ -63,7 +63,7 @@ def _one_of_each(results: list[Result]) -> list[Result]:
 
     def figures(result: Result) -> tuple[object, ...]:
         known = (
-            (name, m.unit, *map(bool, (m.value, m.low, m.mean, m.p90, m.p99, m.count)))
+            (name, m.unit, *map(bool, (m.value, m.low, m.mean, m.p90, m.p99, m.count)), len(m.by_position or ()))
             for name, m in result.metrics.items()
         )
         return result.status, result.kind, bool(result.source), *known

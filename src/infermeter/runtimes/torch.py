@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -39,9 +39,12 @@ def start(
     if weights and case.device:
         program.function.to(device)
     program, setup = _send_inputs(program, device) if case.device else (program, Setup())
-    if device.type == "cuda":
+    # A model may be spread over several GPUs.
+    spread = {each.device for each in tensors if each.device.type == "cuda"} if not case.device else set()
+    devices = [device, *sorted(spread - {device}, key=str)]
+    for each in devices if device.type == "cuda" else ():
         torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats(device)
+        torch.cuda.reset_peak_memory_stats(each)
 
     @contextmanager
     def context() -> Iterator[None]:
@@ -59,14 +62,15 @@ def start(
             "dtype": main_dtype(weights or tensors),
             "device": str(device),
             "threads": torch.get_num_threads(),
-            "matmul_precision": torch.get_float32_matmul_precision() if device.type == "cuda" else "highest",
+            "matmul_precision": matmul_precision() if device.type == "cuda" else "highest",
         }
         facts.update({"inter_op_threads": torch.get_num_interop_threads()} if case.inter_op_threads else {})
+        facts.update({"device_uuids": list(map(device_uuid, devices))} if devices[1:] else {})
     weight_bytes = sum(map(_stored_bytes, weights)) if weights else None
     runner = Runner(
-        waiting(bound(replace(program, function=transform(program.function))), device),
+        reduce(waiting, devices, bound(replace(program, function=transform(program.function)))),
         setup.merged(Setup(facts, weight_bytes=weight_bytes)),
-        device_peaks=partial(device_peaks, device),
+        device_peaks=partial(device_peaks, *devices),
         device_uuid=device_uuid(device),
         context=context,
         audit=auditor(case, bound(program), device),
@@ -159,11 +163,11 @@ def waiting(call: Callable[[], Any], device: Any) -> Callable[[], Any]:
     return call_and_wait
 
 
-def device_peaks(device: Any) -> dict[str, int]:
-    allocator = getattr(torch, device.type, None)
+def device_peaks(*devices: Any) -> dict[str, int]:
+    allocator = getattr(torch, devices[0].type, None)
     if not hasattr(allocator, "max_memory_allocated"):
         return {}
-    return {kind: getattr(allocator, f"max_memory_{kind}")(device) for kind in ("allocated", "reserved")}
+    return {kind: sum(map(getattr(allocator, f"max_memory_{kind}"), devices)) for kind in ("allocated", "reserved")}
 
 
 def device_uuid(device: Any) -> str | None:
@@ -202,15 +206,30 @@ def precision(level: str | None, device: Any) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    before = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+    cudnn = torch.backends.cudnn
+    before = matmul_precision(), cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
     wanted = level or before[0]
-    torch.set_float32_matmul_precision(wanted)
-    torch.backends.cudnn.allow_tf32 = wanted != "highest"
+    _set_precision(wanted, wanted != "highest")
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(before[0])
-        torch.backends.cudnn.allow_tf32 = before[1]
+        _set_precision(*before)
+
+
+def matmul_precision() -> str:
+    try:
+        return str(torch.get_float32_matmul_precision())
+    except RuntimeError:  # torch refuses to tell once `fp32_precision`, its newer setting, has been used
+        return "high" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "highest"
+
+
+def _set_precision(products: str, tf32_in_cudnn: bool) -> None:
+    """In both of torch's ways, which must agree."""
+    torch.set_float32_matmul_precision(products)
+    cudnn = torch.backends.cudnn
+    cudnn.allow_tf32 = tf32_in_cudnn
+    if hasattr(cudnn, "conv"):
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if tf32_in_cudnn else "ieee"
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from infermeter.case import DEFAULT_NEW_TOKENS, Case
@@ -66,14 +67,21 @@ def _quantize(case: Case, program: Program) -> Program:
         return program
     import torch
 
-    ao = needed("torchao.quantization")
+    from infermeter.runtimes.torch import main_dtype, matmul_precision
+
+    ao, on_gpu = needed("torchao.quantization"), str(case.device).startswith("cuda")
+    if on_gpu and case.quantize == "weight-int4" and main_dtype(list(program.function.parameters())) != "bfloat16":
+        raise Unsupported("On a GPU, torch's int4 kernel takes bfloat16 only. Add --dtype bfloat16.")
+    # Its default packing needs a further package.
+    tiled = partial(ao.Int4WeightOnlyConfig, int4_packing_format="tile_packed_to_4d")
     configs: dict[Any, Callable[[], Any]] = {
         "dynamic-int8": ao.Int8DynamicActivationInt8WeightConfig,
         "weight-int8": ao.Int8WeightOnlyConfig,
-        "weight-int4": lambda: ao.Int4WeightOnlyConfig() if on_gpu else ao.IntxWeightOnlyConfig(torch.int4),
+        "weight-int4": tiled if on_gpu else partial(ao.IntxWeightOnlyConfig, torch.int4),
     }
-    on_gpu = str(case.device).startswith("cuda")
+    precision = matmul_precision()
     ao.quantize_(program.function.to(case.device) if case.device else program.function, configs[case.quantize]())
+    torch.set_float32_matmul_precision(precision)  # torchao turns TF32 on, which the other side would not have
     return program
 
 

@@ -56,7 +56,7 @@ def environment(record: Record) -> str:
 
 def repeating(record: Record) -> str:
     commands = [shlex.join(run.command) for run in record.runs if run.command]
-    if not commands and any(result.asked for result in record.results):
+    if not commands and any(result.asked and result.kind == "model" for result in record.results):
         commands = ["infermeter run --config results.jsonl.gz"]
     sources = (run.source or {} for run in record.runs)
     commands += [
