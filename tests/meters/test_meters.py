@@ -49,7 +49,7 @@ def test_rapl_sums_sockets_survives_a_wrap_and_has_a_pass_of_its_own(folder, mon
 def gpu(monkeypatch):
     """Two GPUs, of which the case's is NVML's second."""
     device = SimpleNamespace(uuid="GPU-b", processes=[(100, 700)], millijoules=0)
-    devices = [SimpleNamespace(uuid="GPU-a"), device]
+    devices = [SimpleNamespace(uuid="GPU-a", millijoules=0), device]
     library = SimpleNamespace(
         NVMLError=LookupError,
         nvmlInit=lambda: None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -62,12 +63,10 @@ def _root(
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    # Typer builds a validator for every option of every command, which takes as long as all our imports.
-    asked = [each for each in app.registered_commands if each.callback and [each.callback.__name__] == sys.argv[1:2]]
-    app.registered_commands = asked or app.registered_commands
     try:
         status = app(prog_name="infermeter", standalone_mode=False)
         sys.stdout.flush()
@@ -88,4 +87,5 @@ def main() -> NoReturn:
         else:
             tell(f"error: {message} See --help.")
         status = 2
+    gc.freeze()  # else the interpreter would look through them all as it ends
     sys.exit(status or 0)
