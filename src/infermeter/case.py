@@ -7,6 +7,7 @@ reference page are all made from these fields.
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -385,6 +386,10 @@ def wave_size(case: Case) -> int:
 def replicas(case: dict[str, Any]) -> int:
     """How many batches a call takes. Data-parallel ranks have one each."""
     return int(case.get("ranks") or 1) if case.get("parallel", "data") == "data" else 1
+
+
+#: A tensor among an operator's parameters, as `operators.dispatched` spells it.
+SPELT_TENSOR = re.compile(r"(\w+)(\[[\d,]*\])(?:/(\[[\d,]*\]))?(?:=(-?\d+)\.\.(-?\d+)|(\+))?")
 
 
 def operator_words(params: dict[str, Any]) -> str:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from infermeter.case import SPELT_TENSOR
+
 HIDDEN = "<redacted>"
 _SECRET_NAME = re.compile(
     r"(?:^|[_.-])(?:token|key|apikey|auth|authorization|pass|pwd|credentials?|cookie|dsn)$|secret|passw|_key_|_token_(?!id)",
@@ -18,7 +20,9 @@ _SHORTEST = 6
 
 
 def _is_secret(name: str, value: object) -> bool:
-    return isinstance(value, str) and len(value) >= _SHORTEST and name != "PWD" and bool(_SECRET_NAME.search(name))
+    if not isinstance(value, str) or len(value) < _SHORTEST or name == "PWD":
+        return False
+    return bool(_SECRET_NAME.search(name)) and not SPELT_TENSOR.fullmatch(value)  # attention has a key
 
 
 def secret_values(*mappings: Mapping[str, Any]) -> list[str]:

@@ -1,8 +1,10 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy
 import pytest
+import records
 import torch
 from command import QUICK, codes, of_metric
 
@@ -12,6 +14,7 @@ from infermeter.models import suite
 from infermeter.operators import listed
 from infermeter.operators.dispatched import collect, replay
 from infermeter.operators.suite import OPERATORS
+from infermeter.secrets import redact
 
 FAST = {"iterations": 5, "warmup": 1}
 
@@ -159,6 +162,13 @@ def test_a_models_operators_are_ranked_by_their_part_in_it(cli, folder):
     assert linear["case"]["params"]["input"].startswith("float32[256,512]")
     assert linear["metrics"]["flops"]["value"] == 2 * 256 * 512 * 512
     assert 1 > linear["metrics"]["share"]["value"] > relu["metrics"]["share"]["value"]
+
+
+def test_the_key_of_attention_is_no_secret_and_shapes_are_shown_briefly():
+    params = redact({"query": "float32[1,2,8]", "key": "float32[1,2,8]/[16,1,2]", "mask": "bool[2,2]=0..1"})
+    case = {"operator": "aten.attention", "params": params, "dtype": "float32"}
+    shown = records.report(replace(records.result(), kind="operator", case=case, setup={"from": "m"})).render()
+    assert "1x2x8 1x2x8(strided) bool:2x2" in shown
 
 
 def test_a_dispatched_call_is_made_again_with_its_strides_and_valid_indices(monkeypatch):

@@ -9,6 +9,8 @@ from infermeter.record import Metric
 
 # Work that the ceilings explain less of than this is held back by something else.
 _LEAST_EXPLAINED = 0.1
+# The machine may have been slow when the ceilings were measured, but not by more than this.
+_MOST_BELIEVED = 1.5
 
 
 @dataclass(frozen=True)
@@ -45,5 +47,8 @@ def against_ceilings(
     }
     nearer = max(least, key=least.__getitem__)
     share = least[nearer] / seconds
+    if share > _MOST_BELIEVED:
+        reason = "it ran well above the measured ceiling, so it has a faster kernel or less work than was counted"
+        return {**metrics, "ceiling_share": Metric(None, "", reason)}, None
     dwarfed = share < _LEAST_EXPLAINED or work.operators * ceilings["overhead"] > least[nearer]
     return {**metrics, "ceiling_share": Metric(share, "", source=nearer)}, "overhead" if dwarfed else nearer

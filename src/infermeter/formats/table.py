@@ -16,7 +16,7 @@ WIDTH = 80
 _COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"}
 _GAP = "  "
 # Columns that a narrow terminal does without, in this order.
-_DISPENSABLE = ("n", "p90", "warm-up", "rest", "before", "after", "output", "p99")
+_DISPENSABLE = ({"n"}, {"p90"}, {"warm-up"}, {"rest"}, {"before", "after"}, {"output"}, {"p99"})
 
 
 def write(record: Record, view: View = PLAIN_VIEW) -> str:
@@ -80,9 +80,8 @@ def _fitting(table: Table, width: int) -> list[Table]:
     if table.header[:2] == ["operator", "parameters"] and not _fits(table, width):
         table = _stacked(table)
     for count in range(len(_DISPENSABLE) + 1):
-        spared = table.select(
-            [c for c, name in enumerate(table.header) if c < table.keys or name not in _DISPENSABLE[:count]]
-        )
+        gone = set[str]().union(*_DISPENSABLE[:count])
+        spared = table.select([c for c, name in enumerate(table.header) if c < table.keys or name not in gone])
         if _fits(spared, width):
             return [spared]
     widths = [each + len(_GAP) for each in _widths(table)]

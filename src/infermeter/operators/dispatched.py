@@ -19,10 +19,10 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from infermeter.case import SPELT_TENSOR
 from infermeter.errors import Unsupported
 from infermeter.tensors import leaves
 
-_TENSOR = re.compile(r"(\w+)(\[[\d,]*\])(?:/(\[[\d,]*\]))?(?:=(-?\d+)\.\.(-?\d+)|(\+))?")
 _VALUES = re.compile(r'(?<=\])(=-?\d+\.\.-?\d+|\+)(?=")')
 _DEVICE = "the device"
 _FEWEST_PASSES, _SECONDS = 3, 2.0
@@ -117,7 +117,7 @@ def _value(spelling: Any, device: str, floats: str | None) -> Any:
         return [_value(each, device, floats) for each in spelling]
     if not isinstance(spelling, str):
         return spelling
-    if found := _TENSOR.fullmatch(spelling):
+    if found := SPELT_TENSOR.fullmatch(spelling):
         return _tensor(found, device, floats)
     if spelling.startswith("torch."):
         return getattr(torch, spelling.removeprefix("torch."))

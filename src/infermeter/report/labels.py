@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from functools import partial
 from typing import Any
 
-from infermeter.case import SIZES, operator_words
+from infermeter.case import SIZES, SPELT_TENSOR, operator_words
 from infermeter.digits import setting
 from infermeter.record import Record, Result, flat_case
 
@@ -23,7 +25,17 @@ def _told(result: Result) -> dict[str, Any]:
     if result.kind != "operator" or not isinstance(case.get("params"), dict):
         return flat_case(case)
     name = setting(case.pop("operator", "")) + " backward" * (case.pop("direction", None) == "backward")
-    return {"operator": name, "parameters": operator_words(case.pop("params")), **flat_case(case)}
+    words = operator_words(case.pop("params"))
+    model = (result.setup or {}).get("from")
+    if model:
+        words = re.sub(rf"(?:\w+=)?{SPELT_TENSOR.pattern}", partial(_shape, case.get("dtype")), words)
+    return {"operator": name, "parameters": words, **flat_case(case), **({"model": model} if model else {})}
+
+
+def _shape(usual: Any, tensor: re.Match[str]) -> str:
+    """A tensor that a model passed, by its place alone."""
+    dtype, sizes = "" if tensor[1] == usual else f"{tensor[1]}:", tensor[2][1:-1].replace(",", "x") or "scalar"
+    return f"{dtype}{sizes}{'(strided)' if tensor[3] else ''}"
 
 
 class Labels:

@@ -19,9 +19,8 @@ _METHODS = {"profiler": ", by the profiler", "counters": ", by the counters", "a
 _TIMES = {
     "each": metric("latency"),
     "+/-": spread("latency"),
-    "p90": percentile("latency", "p90"),
-    "p99": percentile("latency", "p99"),
 }
+_DETAILS = {"p90": percentile("latency", "p90"), "p99": percentile("latency", "p99"), "bound, of ceiling": bound}
 
 
 def rows_by_parent(record: Record) -> dict[str | None, list[Result]]:
@@ -49,10 +48,10 @@ def _tree(rows: list[Result], view: View) -> Table:
             quantity(branch.seconds, "s") if branch.seconds else "-",
             rough_percent(share) if share else "",
             "#" * round(share * _BAR) if fold else "",
-            bound(one) if one else "",
+            *(column(one) if one else "" for column in _DETAILS.values()),
         ])  # fmt: skip
     tones: list[Tone] = ["" if branch.fold and branch.fold.rows[0].kind == "layer" else "aside" for _, branch in lines]
-    header = ["layer", "count", *_TIMES, "total", "share", "", "bound, of ceiling"]
+    header = ["layer", "count", *_TIMES, "total", "share", "", *_DETAILS]
     return Table(header, cells, tones, 1, ("layer", "bound, of ceiling")).without_empty_columns()
 
 

@@ -49,12 +49,13 @@ def _best(call: Callable[[], Any], wait: Callable[[], Any]) -> float:
 
 def _measure(library: Any, ones: Callable[..., Any], dtype: Any, kind: str, wait: Callable[[], Any]) -> dict[str, Any]:
     rates = []
-    for side in _SIDES.get(kind, _SIDES["cuda"]):
-        left, right, product = (ones((side, side), dtype=dtype) for _ in range(3))
-        seconds = _best(partial(library.matmul, left, right, out=product), wait)
-        rates.append(2 * side**3 / seconds)
-        if seconds > _LONG_PRODUCT:
-            break
+    for as_in_linear in (False, True):  # a type may have a fast kernel for one layout only
+        for side in _SIDES.get(kind, _SIDES["cuda"]):
+            left, right, product = (ones((side, side), dtype=dtype) for _ in range(3))
+            seconds = _best(partial(library.matmul, left, right.T if as_in_linear else right, out=product), wait)
+            rates.append(2 * side**3 / seconds)
+            if seconds > _LONG_PRODUCT:
+                break
     bandwidths = []
     for size in _WORKING_SETS:
         block = ones(size // 4, dtype=library.float32)
