@@ -169,18 +169,19 @@ class _Sections:
             Line(f"Geometric mean of {summary.cases} cases: {summary.sentence}", depth=1),
             Line(f"Worst case, {self._case(worst)}: {_sentence(worst)}", depth=1),
             *_closing(comparisons, phases),
-            *_told_once(notes),
+            *_told_once(notes, len(comparisons)),
         ]
 
 
-def _told_once(notes: list[tuple[str, str, Tone]]) -> Iterator[Line]:
+def _told_once(notes: list[tuple[str, str, Tone]], count: int) -> Iterator[Line]:
     """What many cases have to say in the same words."""
     cases: dict[tuple[str, Tone], list[str]] = {}
     for case, text, tone in notes:
         cases.setdefault((text, tone), []).append(case)
     for (text, tone), names in cases.items():
         few = len(names) <= _MOST_ADVISED or tone == "bad"
-        yield Line(f"{'; '.join(names) if few else f'{len(names)} cases'}: {text}", tone, 1)
+        which = "Every case" if len(names) == count else "; ".join(names) if few else f"{len(names)} cases"
+        yield Line(f"{which}: {text}", tone, 1)
 
 
 def comparison_sections(record: Record, labels: Labels) -> list[Section]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from infermeter.analysis.series import TRAINING
-from infermeter.analysis.summary import best_batches, what_is_timed
+from infermeter.analysis.summary import BestBatch, best_batches, what_is_timed
 from infermeter.record import Record, Result
 from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, share, spread
 from infermeter.report.generation import GENERATION, SERVING
@@ -12,6 +12,7 @@ from infermeter.report.operators import OPERATORS, operator_legend
 from infermeter.report.page import Line, Section, Table, Tone
 
 _JOULES_IN_KWH = 3.6e6
+_MOST_SAID = 3
 _MAIN = {
     "latency": or_status(metric("latency")),
     "+/-": spread("latency"),
@@ -84,19 +85,21 @@ def _table(results: list[Result], kinds: list[Result], labels: Labels, columns: 
     return [Table([*labels.header, *columns], rows, tones, len(labels.header), ("parameters",)).without_empty_columns()]
 
 
-def _best(record: Record, labels: Labels) -> list[Line]:
-    lines = []
-    for best in best_batches(record):
-        among = labels.words(best.result, "batch")
-        rivals = (
-            f"; batch {', '.join(map(str, best.rivals[:20]))}{', ...' * bool(best.rivals[20:])} may be as good"
-            if best.rivals
-            else ""
-        )
-        peak = figure(best.result.metrics[best.metric])
-        what = best.metric.replace("_", " ") + (among and f" for {among}")
-        lines.append(Line(f"Best {what}: batch {best.result.case['batch']}, {peak}{rivals}."))
-    return lines
+def _rivals(best: BestBatch) -> str:
+    return ", ".join(map(str, best.rivals[:20])) + ", ..." * bool(best.rivals[20:])
+
+
+def _best_line(best: BestBatch, labels: Labels) -> Line:
+    among = labels.words(best.result, "batch")
+    what = best.metric.replace("_", " ") + (among and f" for {among}")
+    rivals = f"; batch {_rivals(best)} may be as good" if best.rivals else ""
+    return Line(f"Best {what}: batch {best.result.case['batch']}, {figure(best.result.metrics[best.metric])}{rivals}.")
+
+
+def _best_table(bests: list[BestBatch], labels: Labels) -> Section:
+    rows = [[*labels.cells(each.result), figure(each.result.metrics[each.metric]), _rivals(each)] for each in bests]
+    table = Table([*labels.header, "throughput", "may be as good"], rows, [""] * len(rows), len(labels.header))
+    return [Line("The best batch of each sweep", "title"), table.without_empty_columns()]
 
 
 def _legend(results: list[Result]) -> list[Line]:
@@ -123,7 +126,10 @@ def result_sections(record: Record, labels: Labels) -> list[Section]:
     for tables in (_CALL, GENERATION, SERVING, OPERATORS):
         own = [result for result, owner in zip(record.results, owners) if owner is tables]
         main += [section for columns in tables if own and (section := _table(own, kinds, labels, columns))]
-    main[:1] = [[*(main[0] if main else ()), *_best(record, labels), *operator_legend(record.results)]]
+    bests = best_batches(record)
+    said = [_best_line(each, labels) for each in bests] if len(bests) <= _MOST_SAID else []
+    main[:1] = [[*(main[0] if main else ()), *said, *operator_legend(record.results)]]
+    main += [_best_table(bests, labels)] if bests and not said else []
     details = [section for columns in _DETAILS if (section := _table(record.results, kinds, labels, columns))]
     last = [*details[-1], *_legend(record.results)] if details else []
     return [*main, *details[:-1], last]
