@@ -35,6 +35,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
     monkeypatch.setenv("INFERMETER_CACHE", str(tmp_path / "cache"))
+    # Importing torch's compiler sets this, and workers would take it for the user's choice.
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
     return tmp_path / "work"
 
 
