@@ -64,7 +64,8 @@ def _checked(stated: dict[str, float], values: list[float], what: str, findings:
     if not wrong:
         return {**own, **stated}
     told = f"The file gives {quantity(stated[wrong[0]], 's')} as {wrong[0]} of {what}"
-    findings.append(Finding("disagrees", f"{told}, and its samples {quantity(own[wrong[0]], 's')}. The latter is used."))
+    told += f", and its samples {quantity(own[wrong[0]], 's')}. The latter is used."
+    findings.append(Finding("disagrees", told))
     return own
 
 
