@@ -84,7 +84,7 @@ def test_a_side_can_differ_in_a_variable(cli):
     document = cli.json(f"run f.py:from_environment --vs env=NAP=20 {QUICK}")
     assert of_metric(document)[0]["verdict"] == "slower"
     # Two servers would each pass their luck on to every round.
-    assert not any("server" in result["setup"] for result in document["results"])
+    assert not any("server" in result.get("setup", {}) for result in document["results"])
 
 
 def test_a_side_can_run_in_an_interpreter_that_has_nothing_installed(cli, folder):

@@ -73,11 +73,12 @@ def test_a_fresh_worker_has_only_the_runtime_and_the_threads_asked_for(torch, ca
     code = (
         "import json, sys, numpy\n"
         "from infermeter.case import Case\n"
-        "from infermeter.runtimes import Artifact, iree\n"
+        "from infermeter.runtimes import Artifact, iree, threads\n"
         "inputs = {'arg0': numpy.ones((1, 4), 'float32')}\n"
         "runner = iree.load(Case('model', threads=3), Artifact(json.loads(sys.argv[1])), inputs)\n"
         "heavy = [name for name in ('torch', 'jax', 'iree.compiler') if name in sys.modules]\n"
-        "print(json.dumps([runner.to_host(runner.call())[0].tolist(), heavy, len(iree._pool_threads())]))"
+        "counts = [runner.setup.facts['threads'], len(threads.threads_named('iree-worker'))]\n"
+        "print(json.dumps([runner.to_host(runner.call())[0].tolist(), heavy, counts]))"
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", code, json.dumps(again.data)]
@@ -85,7 +86,7 @@ def test_a_fresh_worker_has_only_the_runtime_and_the_threads_asked_for(torch, ca
     output, heavy, threads = json.loads(done.stdout)
     numpy.testing.assert_allclose(output, module(torch.ones(1, 4)).detach(), atol=1e-6)
     assert not heavy
-    assert threads == 3
+    assert threads == [3, 3]
 
 
 def test_a_native_function_gets_each_array_in_its_place(cache):

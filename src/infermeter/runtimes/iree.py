@@ -14,6 +14,7 @@ from infermeter.models import Program
 from infermeter.runtimes import Artifact, Runner, Setup
 from infermeter.runtimes.aten.graph import private_copy, release_pages
 from infermeter.runtimes.libcuda import describe_gpu, gpu_index
+from infermeter.runtimes.threads import threads_named
 from infermeter.tensors import Tensor, read_tensors
 
 IMPORTS = ("numpy", "iree.runtime")
@@ -41,7 +42,7 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
     data = artifact.data
     index = gpu_index(case.device)
     uuid = None if index is None else describe_gpu(index).uuid
-    before = _pool_threads()
+    before = threads_named("iree-worker")
     device = _device(case, uuid)
 
     stored = {name: tensor for path in data["tensors"] for name, tensor in read_tensors(path).items()}
@@ -80,7 +81,7 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
     facts = {
         **artifact.setup.facts,
         "device": "cpu" if index is None else f"cuda:{index}",
-        "threads": len(_pool_threads() - before) or case.threads,
+        "threads": len(threads_named("iree-worker") - before) or case.threads,
         # IREE has no switch for TF32.
         "matmul_precision": "highest",
     }
@@ -107,17 +108,6 @@ def _device(case: Case, uuid: str | None) -> Any:
     )
     # A driver reads the flag as it is made, and `get_driver` would give one that was made earlier.
     return _binding.create_hal_driver("local-task").create_default_device(allocators)
-
-
-def _pool_threads() -> set[str]:
-    found = set()
-    for file in Path("/proc/self/task").glob("*/comm"):
-        try:
-            if file.read_text().startswith("iree-worker"):
-                found.add(file.parent.name)
-        except OSError:  # The thread has ended.
-            continue
-    return found
 
 
 def _place(device: Any, array: Any) -> Any:

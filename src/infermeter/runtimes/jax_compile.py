@@ -14,6 +14,7 @@ from typing import Any
 from infermeter.cache import Cache, processor, versions
 from infermeter.case import Case
 from infermeter.runtimes import Setup
+from infermeter.runtimes.threads import threads_named
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 _SERVED = "/jax/compilation_cache/compile_time_saved_sec"
@@ -21,11 +22,7 @@ _SERVED = "/jax/compilation_cache/compile_time_saved_sec"
 
 def pool_size() -> int | None:
     """The threads that XLA really started for CPU work, where the system tells."""
-    names = []
-    for file in Path("/proc/self/task").glob("*/comm"):
-        with contextlib.suppress(OSError):  # The thread has ended.
-            names.append(file.read_text())
-    return sum("XLAEigen" in name for name in names) or None
+    return len(threads_named("XLAEigen")) or None
 
 
 def device_name(device: Any) -> str:
