@@ -72,10 +72,15 @@ def plain_factory():
 
 
 def one_percent():
-    words = (f"{SUBJECTS}:encoder", "--margin", "0.5%", "--time", "10s", "--vs", "set=planted=0.01")
-    with tempfile.TemporaryDirectory() as folder:
-        found = [measured(folder, "run", *words, "--seed", seed)[1]["comparisons"][0]["verdict"] for seed in range(20)]
-    yield "A planted 1%, across processes, in 10 s: found", share([each == "slower" for each in found])
+    """Two sides of 5 s each make the 10 s of sampling."""
+    for what, planted, counted in (
+        ("A planted 1%, across processes, in 10 s: found", 0.01, ("slower",)),
+        ("Nothing planted: called different", 0, ("slower", "faster")),
+    ):
+        words = (f"{SUBJECTS}:encoder", "--margin", "0.5%", "--time", "5s", "--vs", f"set=planted={planted}")
+        with tempfile.TemporaryDirectory() as folder:
+            records = [measured(folder, "run", *words, "--seed", seed)[1] for seed in range(20)]
+        yield what, share([each["comparisons"][0]["verdict"] in counted for each in records])
 
 
 if __name__ == "__main__":
