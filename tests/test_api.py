@@ -72,3 +72,17 @@ def test_a_live_failure_is_a_row_and_a_wrong_answer_is_flagged():
 def test_bad_usage_raises(model, options, said):
     with pytest.raises(infermeter.UsageError, match=said):
         infermeter.run(model, **options)
+
+
+def test_a_side_that_overwrites_shared_inputs_is_never_a_match():
+    x = torch.linspace(-1, 1, 1000)
+    report = infermeter.run(torch.relu, inputs=(x,), vs=torch.abs_, **QUICK)
+    assert report.comparisons[0].outputs == "unchecked"
+    assert "inputs_changed" in {finding.code for finding in report.results[1].findings}
+    x = torch.linspace(-1, 1, 1000)
+    assert infermeter.run(torch.relu, inputs=x, vs=(torch.abs_, x.clone()), **QUICK).comparisons[0].outputs == "differ"
+
+
+def test_a_list_of_files_is_refused_with_the_remedy():
+    with pytest.raises(infermeter.UsageError, match="an argument of its own"):
+        infermeter.load(["a.jsonl", "b.jsonl"])

@@ -276,6 +276,8 @@ def _name_live(given: Any, inputs: Any, live: dict[str, Program]) -> str:
 
 def load(*paths: _File) -> Report:
     """Read saved results: files, or folders of them."""
+    for path in (each for each in paths if not isinstance(each, (str, os.PathLike))):
+        raise UsageError(f"A {type(path).__name__} is not a path. Give each file as an argument of its own.")
     return _report(read_files(map(Path, paths)))
 
 
@@ -296,7 +298,7 @@ def compare(
 
     rules = parse_settings(Rules, {"confidence": confidence, "margin": margin, "fail_if_slower": fail_if_slower})
     allowance = parse_settings(Matching, {"drift": drift}).drift
-    names = [name for text in ([ignore] if isinstance(ignore, str) else ignore) for name in text.split(",")]
+    names = [name for text in ([ignore] if isinstance(ignore, str) else ignore or ()) for name in text.split(",")]
     first = base if isinstance(base, Report) else load(base)
     if new is None:
         stored = next((each.confidence for each in first.comparisons if each.confidence), None)

@@ -15,6 +15,8 @@ from typing import Any
 
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
+#: In a saved output that has plain Python values: the text among them, and the paths of all its parts.
+EXACT, LAYOUT = "exact values", "layout"
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,12 @@ def spoilt(value):
     return changed
 
 
+def masked(values, *masks):
+    changed = values.clone()
+    changed[:, : len(masks)] = torch.tensor(masks, dtype=values.dtype)
+    return changed
+
+
 @pytest.fixture
 def check(tmp_path):
     def run(first, second, arithmetic=()):
@@ -34,6 +40,12 @@ SAME = {
     "order of summing": (0.1 + 0.2 + 0.3, 0.3 + 0.2 + 0.1),
     "a scalar of NumPy's": (4950, numpy.int32(4950)),
     "a list for an array": ([1.0, 2.0], numpy.array([1, 2], "float32")),
+    "a long list for an array": ([float(n) for n in range(120)], numpy.arange(120.0)),
+    "labels in another order": ({"cat": 0.9, "dog": 0.1, "by": "x"}, {"by": "x", "dog": 0.1, "cat": 0.9}),
+    "a field of NumPy's": ({"a": 1.0, "b": 2.0}, {"a": 1.0, "b": numpy.float32(2)}),
+    "rounding beside a mask": (masked(VALUES, -1e9), masked(VALUES, -1e9).bfloat16()),
+    "the widest mask": (masked(VALUES.double(), -1.7e308), masked(VALUES.double() + 1e-12, -1.7e308)),
+    "large values": (VALUES * 1e6, VALUES * 1e6 + 10),
     "empty": (torch.zeros(0, 3), torch.zeros(0, 3)),
     "text": (["a", {1, 2}, 10**5000], ["a", {2, 1}, 10**5000]),
 }
@@ -48,6 +60,13 @@ DIFFERENT = {
     "wrong in bfloat16": (VALUES, (VALUES * 1.2).bfloat16()),
     "shape": (VALUES, VALUES.T),
     "count": ([VALUES, VALUES], [VALUES]),
+    "zeros beside a mask": (masked(VALUES, -3e38), masked(VALUES * 0, -3e38)),
+    "signs beside two masks": (masked(VALUES, -1e9, -1e4), masked(-VALUES, -1e9, -1e4)),
+    "a mask that is missing": (masked(VALUES, -1e9), VALUES),
+    "swapped labels": ({"cat": 0.9, "dog": 0.1}, {"dog": 0.9, "cat": 0.1}),
+    "another label": ({"cat": 0.9}, {"dog": 0.9}),
+    "a small field beside a large one": ({"count": 5000.0, "loss": 0.3}, {"count": 5000.0, "loss": 0.31}),
+    "nesting": ([[1, 2], [3]], [[1], [2, 3]]),
     "nothing": (VALUES, None),
     "an integer": (torch.arange(10**5), torch.arange(10**5).clamp(min=1)),
     "text": ("abc", "abd"),

@@ -158,3 +158,17 @@ def test_a_revision_is_what_gets_imported_and_the_tree_is_untouched(cli, folder,
     assert "no revision mian" in cli.refusal(words.replace("main", "mian"))
     assert snapshot() == before
     assert not cli.leftovers()
+
+
+@pytest.mark.parametrize("place", ["benchmarks", "benchmarks/nested"])
+def test_a_benchmark_in_an_untracked_folder_reads_the_revision(cli, folder, place):
+    (folder / "answer.txt").write_text("old")
+    git("init", "-q", "-b", "main")
+    git("add", "answer.txt")
+    git("commit", "-qm", "Old")
+    (folder / "answer.txt").write_text("new")
+    (folder / place).mkdir(parents=True)
+    answer = f"Path(__file__).resolve().parents[{place.count('/') + 1}] / 'answer.txt'"
+    (folder / place / "b.py").write_text(f"from pathlib import Path\ndef b(): return ({answer}).read_text")
+    document = cli.json(f"run {place}/b.py:b --git main --vs git=. --allow-different-outputs {QUICK}")
+    assert of_metric(document)[0]["outputs"] == "differ"

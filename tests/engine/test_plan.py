@@ -1,3 +1,4 @@
+import numpy
 import pytest
 
 from infermeter.case import Case
@@ -9,6 +10,16 @@ from infermeter.record import Error
 
 def baselines(**options):
     return [group.cases[0] for group in make_plan("m", options, []).groups]
+
+
+def test_an_array_sweeps():
+    assert [case.batch for case in baselines(batch=numpy.array([1, 2]))] == [1, 2]
+
+
+def test_a_list_of_models_makes_candidates_unless_it_is_a_path(tmp_path):
+    (tmp_path / "a,b").mkdir()
+    (group,) = make_plan("m", {}, ["model=x,y", f"model={tmp_path}/a,b"]).groups
+    assert [case.model for case in group.cases] == ["m", "x", "y", f"{tmp_path}/a,b"]
 
 
 def test_lists_cross():

@@ -319,3 +319,27 @@ def test_optimum_benchmarks_own_loader_opens_what_we_write(cli, folder):
     )
     done = subprocess.run([PEER, "-c", script, *files], capture_output=True, text=True)
     assert done.stdout.split() == ["5", "5", "2"], done.stderr
+
+
+@pytest.mark.parametrize("format", ["openxla", "openxla-new", "optimum-benchmark", "optimum-benchmark-csv"])
+def test_the_cases_of_any_sweep_stay_apart(format):
+    def written(first):
+        cases = [records.result(s, name=f"m k={k}", params={"k": k}, batch=1) for k, s in ((1, first), (2, 0.02))]
+        for each in cases:
+            each.metrics["latency"] = replace(each.metrics["latency"], statistic="median")
+        return report(records.report(*cases).render(format))
+
+    found = infermeter.compare(written(0.01), written(0.03), ignore=None)
+    ratios = [each.ratio for each in found.comparisons if each.metric == "latency"]
+    assert ratios == pytest.approx([3, 1], rel=0.01)
+    assert len({each.name for each in written(0.01).results}) == 2
+
+
+def test_a_failed_row_of_a_table_fails_no_other():
+    text = records.report(records.result(batch=1), records.result(None, batch=2)).render("optimum-benchmark-csv")
+    assert [each.status for each in report(text).results] == ["ok", "failed"]
+
+
+def test_a_throughput_without_a_latency_is_written():
+    first = report("training.runtime(s),training.throughput(samples/s)\n12.5,3.5\n")
+    assert values(report(first.render("optimum-benchmark")).results[0])["throughput"] == 3.5

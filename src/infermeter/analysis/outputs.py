@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.record import OutputCheck, Outputs
-from infermeter.tensors import read_index
+from infermeter.tensors import EXACT, LAYOUT, read_index
 
 # Relative error allowed, by the coarsest arithmetic on either side. `float` is Python's own, which
 # often holds a float32 result.
@@ -27,6 +27,8 @@ TOLERANCES = {
 # One wrong element hardly moves a norm, so each is held to this many times the tolerance too.
 _ELEMENT_SLACK = 10
 _CHUNK_ELEMENTS = 1 << 18
+# The mildest mask in use is -10,000.
+_LEAST_MASK, _MASK_GAP = 8192, 100
 
 _Entry = tuple[str, tuple[int, ...], int, int]
 
@@ -74,6 +76,9 @@ def check_outputs(
 
 def _compare(first: Path, second: Path, floor: float, tolerance: float | None) -> _Difference:
     ours, theirs = read_index(first), read_index(second)
+    layout, other = ours.pop(LAYOUT, None), theirs.pop(LAYOUT, None)
+    if layout and other and list(_chunks(first, layout)) != list(_chunks(second, other)):
+        return _Difference("the candidate's output has other keys, lengths or nesting")
     if len(ours) != len(theirs):
         return _Difference(f"the baseline gives {len(ours)} output(s), and the candidate {len(theirs)}")
     # An export loses the names, and keeps the order.
@@ -83,11 +88,11 @@ def _compare(first: Path, second: Path, floor: float, tolerance: float | None) -
         exact = entry[0] not in TOLERANCES and partner[0] not in TOLERANCES
         if entry[1] != partner[1] and not _size(entry) == _size(partner) == 1:
             shapes = f"{name} has shape {list(partner[1])}, not {list(entry[1])}"
-            return _Difference("values that must be equal are not" if name == "exact values" else shapes)
+            return _Difference("values that must be equal are not" if name == EXACT else shapes)
         if all(a == b for a, b in zip(_chunks(first, entry), _chunks(second, partner))) and entry[0] == partner[0]:
             continue
         allowed = 0.0 if exact else max(floor, TOLERANCES.get(entry[0], 0.0), TOLERANCES.get(partner[0], 0.0))
-        if name == "exact values":
+        if name == EXACT:
             return _Difference("values that must be equal are not")
         found = _measure(name, (first, entry), (second, partner), tolerance or allowed)
         if found.cause:
@@ -121,28 +126,48 @@ def _arrays(path: Path, entry: _Entry) -> Iterator[Any]:
         yield values.astype(numpy.result_type(values, numpy.float64))
 
 
+def _mask_level(path: Path, entry: _Entry) -> float:
+    """The size from which elements are masks, such as -1e9: huge, alike, and far above all the others."""
+    import numpy
+
+    def largest_under(level: float) -> float:
+        return max(
+            (float(size[size < level].max(initial=-1.0)) for size in map(numpy.abs, _arrays(path, entry))), default=-1.0
+        )
+
+    level, top = math.inf, largest_under(math.inf)
+    while top >= _LEAST_MASK and 0 <= (below := largest_under(top / 2)) <= top / _MASK_GAP:
+        level, top = top / 2, below
+    return level
+
+
 def _measure(name: str, ours: tuple[Path, _Entry], theirs: tuple[Path, _Entry], tolerance: float) -> _Difference:
     import numpy
 
-    def finite_pairs() -> Iterator[tuple[Any, Any]]:
+    def finite_pairs(masks: bool = False) -> Iterator[tuple[Any, Any]]:
         for expected, got in zip(_arrays(*ours), _arrays(*theirs)):
             finite = numpy.isfinite(expected) & numpy.isfinite(got)
             if not numpy.array_equal(expected[~finite], got[~finite], equal_nan=True):
                 raise FloatingPointError
-            yield numpy.abs(expected[finite]), numpy.abs(got[finite] - expected[finite])
+            size = numpy.abs(expected)
+            wanted = finite & ((size >= level) == masks)
+            yield size[wanted], numpy.abs(got[wanted] - expected[wanted])
 
     try:
         with numpy.errstate(all="ignore"):
+            level = _mask_level(*ours)  # one mask would outweigh any error in the rest
             sums = [((size**2).sum(), (miss**2).sum(), miss.max(initial=0.0)) for size, miss in finite_pairs()]
             norm, error = (math.sqrt(sum(each[column] for each in sums)) for column in (0, 1))
             typical = norm / math.sqrt(_size(ours[1]) or 1)
             stray = any((miss > _ELEMENT_SLACK * tolerance * (size + typical)).any() for size, miss in finite_pairs())
+            masks = finite_pairs(masks=True) if level < math.inf else ()
+            misses = [((miss / size).max(initial=0.0), miss.max(initial=0.0)) for size, miss in masks]
     except FloatingPointError:
         return _Difference(f"{name} has NaN or infinity in other places", tolerance=tolerance)
     except TypeError:
         return _Difference(f"{name} is not the same, and errors in {theirs[1][0]} cannot be measured")
-    absolute = float(max((each[2] for each in sums), default=0.0))
-    relative = error / norm if norm else error
+    absolute = float(max((each[-1] for each in (*sums, *misses)), default=0.0))
+    relative = float(max([error / norm if norm else error, *(each[0] for each in misses)]))
     if not math.isfinite(relative + absolute):
         return _Difference(f"{name} differs by more than a float holds", tolerance=tolerance)
     cause = ""

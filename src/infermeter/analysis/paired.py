@@ -85,6 +85,8 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
         return "unchecked", OutputCheck("a server gets a fresh prompt for each request")
     if base.case.train:
         return "unchecked", OutputCheck("each step changes the weights")
+    if any("inputs_changed" in side.trace.findings for side in (base, other)):
+        return "unchecked", OutputCheck("a call changed the inputs that the sides share")
     two_models = base.case.model != other.case.model and not live
     # Two factories may well be two ways to compute one thing, so they are still checked.
     if two_models and {source_name(side.case.model) for side in (base, other)} != {"factory"}:

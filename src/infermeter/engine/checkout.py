@@ -64,7 +64,13 @@ class Checkout:
         path = path.parent.resolve() / path.name
         if not path.is_relative_to(self.tree):
             return path
-        twin = self.root / path.relative_to(self.tree)
+        relative = path.relative_to(self.tree)
+        twin = self.root / relative
+        for folder in reversed(relative.parents):  # an untracked folder is a link, and `..` would lead out of it
+            link = self.root / folder
+            if link.is_symlink() and link.readlink() == self.tree / folder:
+                link.unlink()
+                _mirror(self.tree / folder, link)
         if path.is_file() and not twin.exists():
             twin.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, twin)
@@ -116,8 +122,23 @@ def _carry_untracked(tree: Path, target: Path) -> None:
     """Weights, data and new files stay within reach, as they would after `git checkout`."""
     for name in _git(tree, "ls-files", "--others", "--directory", "-z").split("\0"):
         source, twin = tree / name, target / name
-        if name and source.name not in _NOT_CARRIED and twin.parent.is_dir() and not os.path.lexists(twin):
-            if source.suffix == ".py" and source.is_file():
-                shutil.copyfile(source, twin)  # a link would lead `Path(__file__).resolve()` back
-            else:
-                twin.symlink_to(source)
+        if name and twin.parent.is_dir() and not os.path.lexists(twin):
+            _carry(source, twin)
+
+
+def _carry(source: Path, twin: Path) -> None:
+    """Code is copied, as a link would lead `Path(__file__).resolve()` back to the working tree. The rest is linked."""
+    if source.name in _NOT_CARRIED:
+        return
+    if source.suffix == ".py" and source.is_file():
+        shutil.copyfile(source, twin)
+    elif source.is_dir() and not source.is_symlink() and any(source.glob("*.py")):
+        _mirror(source, twin)
+    else:
+        twin.symlink_to(source)
+
+
+def _mirror(folder: Path, twin: Path) -> None:
+    twin.mkdir()
+    for each in folder.iterdir():
+        _carry(each, twin / each.name)

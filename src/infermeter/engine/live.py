@@ -6,7 +6,8 @@ import math
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from infermeter.operators import grids_of
 from infermeter.record import Error
 from infermeter.runtimes.registry import IN_PLACE
 from infermeter.telemetry import TELEMETRY_OFF
+from infermeter.tensors import digest, is_tensor, leaves
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.session import Session, answer
 
@@ -35,13 +37,39 @@ _NEED_A_FACTORY = (
 _MAKE_A_PROMPT = ("seed", "image_size", "audio_seconds")
 
 
+class _SharedInputs:
+    """The arrays that several sides are called with. A copy for each would lie elsewhere, and run at another speed."""
+
+    def __init__(self, programs: Iterable[Program]) -> None:
+        own = [{id(v): v for _, v in leaves((each.args, each.kwargs)) if is_tensor(v)} for each in programs]
+        users = Counter(key for arrays in own for key in arrays)
+        self._arrays = list({key: v for arrays in own for key, v in arrays.items() if users[key] > 1}.values())
+        self._at_first = self._digest()
+
+    def _digest(self) -> str | None:
+        try:
+            return digest(self._arrays)
+        except Exception:  # an array whose bytes cannot be read must not cost the measurement
+            return None
+
+    def changed(self) -> bool:
+        return self._digest() != self._at_first
+
+
 class _LiveWorker:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, shared: _SharedInputs) -> None:
         self.pid = os.getpid()
+        self._shared = shared
         self._session = Session(lambda phase: None, Loaded(program, reason="a live object was loaded beforehand"))
 
     def ask(self, op: str, phase: str, expect: float = 0.0, **arguments: Any) -> dict[str, Any]:
-        return unwrap(answer(self._session, {"op": op, **arguments}, catch=Exception), phase)
+        reply = unwrap(answer(self._session, {"op": op, **arguments}, catch=Exception), phase)
+        if op == "first_call" and self._shared.changed():
+            reply["setup"]["findings"]["inputs_changed"] = (
+                "A call changed the inputs that the sides share, so they did not all work on the same values. "
+                "Give each side its own, as in vs=(function, inputs)."
+            )
+        return reply
 
     def pause(self) -> None:
         """It runs only when it is asked."""
@@ -57,6 +85,7 @@ class LivePool:
         self._workspace = workspace
         self._programs = programs
         self._opened = 0
+        self._shared = _SharedInputs(programs.values())
 
     def check(self, cases: list[Case]) -> dict[int, Error]:
         generating = cases[0].workload == "generate"
@@ -77,7 +106,7 @@ class LivePool:
         return {**describe_interpreter(), "git": describe_tree(Path.cwd())}
 
     def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
-        worker = _LiveWorker(self._programs[case.model])
+        worker = _LiveWorker(self._programs[case.model], self._shared)
         job = {"source": "factory", "case": case.given(), **self._workspace.means(math.inf)}
         converts, conversion = is_planned(case), None
         for name, value in TELEMETRY_OFF.items():

@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import json
 import math
+import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from typing import Any
 from infermeter.case import ANY_SERVED, COMMANDS, MAPPINGS, MAX_BATCH, OPTIONS, Case, flag, options_of
 from infermeter.digits import setting
 from infermeter.effort import Effort, Rules, View, declared
-from infermeter.engine.values import parse_list, parse_one, parse_pairs
+from infermeter.engine.values import parse_list, parse_one, parse_pairs, split_commas
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import source_name
 from infermeter.runtimes.registry import IN_PLACE
@@ -185,10 +186,19 @@ def _change_axes(
             raise UsageError(f"--vs cannot change {name}. {suggestion(name, known)}")
         if value is None and (name in subjects or OPTIONS[_FIELDS[name]].kind != "flag"):
             raise UsageError(f"--vs {name} needs a value: --vs {name}=VALUE.")
-        axes.update(
-            {(name, None): [str(value)]} if name in subjects else _axes({name: True if value is None else value})
-        )
+        if name in subjects:
+            axes[name, None] = _subjects(value)
+        else:
+            axes.update(_axes({name: True if value is None else value}))
     return axes
+
+
+def _subjects(value: Any) -> list[str]:
+    """A comma makes a list, unless it is a part of a path."""
+    if isinstance(value, (list, tuple)):
+        return [str(each) for each in value]
+    text = str(value)
+    return [text] if os.path.exists(text) or os.path.exists(text.rpartition(":")[0]) else split_commas(text)
 
 
 def _points(axes: dict[_Axis, list[Any]]) -> Iterator[Point]:

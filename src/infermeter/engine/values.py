@@ -223,6 +223,8 @@ def parse_list(spelt: str, option: Option, value: Any) -> list[Any]:
     """The values to sweep, each once."""
     if isinstance(value, str):
         value = split_commas(value)
+    elif hasattr(value, "tolist"):  # an array
+        value = value.tolist()
     values = list(value) if isinstance(value, (list, tuple, range)) else [value]
     if not values:
         raise UsageError(f"{spelt} is an empty list. Give it a value, or leave it out.")

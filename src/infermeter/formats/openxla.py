@@ -17,6 +17,7 @@ from infermeter.formats.reading.imported import (
     as_list,
     as_object,
     as_text,
+    completed,
     dtype_named,
     entry_of,
     failure,
@@ -84,7 +85,7 @@ def _case(definition: dict[str, Any], name: str, level: str, into: Imported) -> 
 
 def _add(definition: dict[str, Any], level: str, told: dict[str, Any], entry: Any, into: Imported) -> None:
     name = (as_text(definition.get("benchmark_name")) or "").removeprefix("models/").partition("/inputs/")[0]
-    case, findings = _case(definition, name, level, into), list[Finding]()
+    case, findings = completed(_case(definition, name, level, into), definition.get("infermeter")), list[Finding]()
     if not told or "error" in told:
         error = failure(str(told["error"])) if told else Error("unknown", "the file has {}, and gives no reason")
         into.add("model", name, case, entry, error=error)
@@ -150,7 +151,8 @@ def _entry(result: Result, new: bool) -> dict[str, Any]:
     framework, compiler = _RUNTIMES.get(runtime, (runtime.upper(), runtime))
     model = re.sub(r"[\W_]+", "_", str(case.get("model") or result.name).rpartition("/")[2])
     sizes = (case.get("seq") and f"{case['seq']}XI32", case.get("batch") and f"BATCH{case['batch']}")
-    change = re.sub(r"[\W_]+", "_", result.change or "")
+    swept = [word for word in result.name.split() if "=" in word and word.partition("=")[0] not in ("batch", "seq")]
+    change = re.sub(r"[\W_]+", "_", " ".join(dict.fromkeys([*swept, *(result.change or "").split()])))
     name = "_".join(map(str, filter(None, (model, dtype, framework, *sizes, change)))).upper()
     device = case.get("device") and ("gpu" if str(case["device"]).startswith("cuda") else str(case["device"]))
     definition = {
@@ -164,6 +166,7 @@ def _entry(result: Result, new: bool) -> dict[str, Any]:
         "compiler": compiler,
         "device": f"host-{device}" if new and device else device,
         "tags": ["infermeter", *filter(None, (dtype, case.get("batch") and f"batch-{case['batch']}"))],
+        "infermeter": {"case": case},
     }
 
     def seconds(*names: str, scale: float = 1e3) -> float | None:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 from array import array
 from pathlib import Path
 from typing import Any
 
-from infermeter.tensors import Tensor, as_tensor, is_tensor, is_torch_tensor, leaves, write_tensors
+from infermeter.tensors import EXACT, LAYOUT, Tensor, as_tensor, is_tensor, is_torch_tensor, leaves, write_tensors
+
+_PLAIN = (float, complex, int, str, bytes, bytearray, array, set, frozenset)
+_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
 def inspect_output(result: Any, path: str | None) -> dict[str, str]:
@@ -33,39 +37,48 @@ def inspect_output(result: Any, path: str | None) -> dict[str, str]:
 
 
 def _output_tensors(result: Any) -> dict[str, Any]:
-    """Arrays keep their path. Plain floats, integers, and text and the like each gather in one vector.
-
-    An object of any other type says nothing that can be compared, and is left out.
-    """
+    """Arrays keep their path. An object of a type that is not known here says nothing, and is left out."""
     found: dict[str, Any] = {}
-    numbers, integers = array("d"), array("q")
-    exact: list[str] = []
+    plain: list[tuple[str, Any]] = []
     for path, value in leaves(result):
-        if is_tensor(value):
-            if getattr(value.dtype, "kind", "f") in "OUSMm":
-                exact.append(repr(value.tolist()))
-            else:
-                found[f"output {path}".strip()] = value
-        elif isinstance(value, float):
-            numbers.append(value)
-        elif isinstance(value, complex):
-            numbers.extend((value.real, value.imag))
-        elif isinstance(value, int) and abs(value) < 2**53:
-            integers.append(value)
+        if is_tensor(value) and getattr(value.dtype, "kind", "f") not in "OUSMm":
+            found[f"output {path}".strip()] = value
+        elif is_tensor(value) or isinstance(value, _PLAIN):
+            plain.append((path, value))
+    if not plain:
+        return found
+    # A mapping's order is no part of its value, and a list's tenth item comes after its ninth.
+    plain.sort(key=lambda each: (len(each[0]), each[0]))
+    places = sorted([*found, *(f"output {path}".strip() for path, _ in plain)])
+    return {**found, **_gathered(plain), LAYOUT: _text(places)}
+
+
+def _gathered(plain: list[tuple[str, Any]]) -> dict[str, Tensor]:
+    """Numbers whose paths differ only in an index gather in a vector. Text and the like all gather in one."""
+    vectors: dict[tuple[str, str], array[Any]] = {}
+    exact: list[str] = []
+    for path, value in plain:
+        if isinstance(value, (float, complex)) or (isinstance(value, int) and abs(value) < 2**53):
+            code, field = "q" if isinstance(value, int) else "d", _INDEX.sub("*", path)
+            name = f"output {field}".strip() + " (integers)" * (code == "q" and field != path)
+            numbers = (value.real, value.imag) if isinstance(value, complex) else (value,)
+            vectors.setdefault((name, code), array(code)).extend(numbers)
         elif isinstance(value, int):
             exact.append(hex(value))  # decimal digits are limited
-        elif isinstance(value, (str, bytes, bytearray, array)):
-            exact.append(repr(value))
         elif isinstance(value, (set, frozenset)):
             exact.append(repr(sorted(map(repr, value))))
-    if numbers:
-        found["numbers"] = Tensor("float", (len(numbers),), memoryview(numbers).cast("B"))
-    if integers:
-        found["integers"] = Tensor("int64", (len(integers),), memoryview(integers).cast("B"))
-    if exact:
-        text = "\n".join(exact).encode(errors="backslashreplace")
-        found["exact values"] = Tensor("uint8", (len(text),), memoryview(text))
-    return found
+        else:
+            exact.append(repr(value.tolist() if is_tensor(value) else value))
+    found = {
+        name: Tensor("float" if code == "d" else "int64", (len(vector),), memoryview(vector).cast("B"))
+        for (name, code), vector in vectors.items()
+    }
+    return {**found, EXACT: _text(exact)} if exact else found
+
+
+def _text(lines: list[str]) -> Tensor:
+    text = "\n".join(lines).encode(errors="backslashreplace")
+    return Tensor("uint8", (len(text),), memoryview(text))
 
 
 def _is_finite(value: Any) -> bool:

@@ -12,6 +12,7 @@ from infermeter.formats.reading.imported import (
     as_list,
     as_object,
     as_text,
+    completed,
     dtype_named,
     failure,
     machine,
@@ -150,9 +151,10 @@ def _add(document: dict[str, Any], entry: dict[str, Any], into: Imported) -> Non
         into.warn("no_report", "this is a config without a report, as a failed run leaves. run --config measures it.")
         return
     into.run(FORMAT, environment)
-    case = _case(config, report, into)
+    case = completed(_case(config, report, into), as_object(config.get("environment")).get("infermeter"))
     name = as_text(config.get("name") or config.get("experiment_name")) or case["model"] or "optimum-benchmark report"
-    if "traceback" in report:
+    # In a table, every row has the column if any row failed.
+    if report.get("traceback"):
         lines = str(report["traceback"]).strip().splitlines() or ["no reason is given"]
         into.add("model", name, case, entry, error=failure(lines[-1]))
         return

@@ -82,6 +82,8 @@ def _report(result: Result) -> dict[str, Any]:
         "memory": scaled(MEMORY, "MB", 1e6),
         "energy": scaled(ENERGY, "kWh", JOULES_IN_KWH),
     }
+    if not whole["latency"] and (rate := metrics.get("throughput", _NONE)).value:
+        whole["throughput"] = {"unit": rate.unit, "value": rate.value}
     if whole["energy"] and whole["energy"]["total"] and batch:
         whole["efficiency"] = {"unit": "samples/kWh", "value": batch / whole["energy"]["total"]}
     report = {"load_model": target("load")}

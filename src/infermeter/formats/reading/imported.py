@@ -180,6 +180,12 @@ def moment(value: Any) -> str | None:
     return None
 
 
+def completed(case: dict[str, Any], ours: Any) -> dict[str, Any]:
+    """`ours` is what we left in a file of this format: the whole case, for which the format has no fields."""
+    told = (key for key, value in case.items() if value is not None)
+    return {**case, **without(as_object(as_object(ours).get("case")), *told)}
+
+
 def entry_of(result: Result, format: str) -> Any:
     """The file's own entry, if the result was read from this format."""
     return result.source.get("entry") if result.source and result.source.get("format") == format else None
