@@ -22,6 +22,8 @@ class Script:
     #: Tokens in a chunk.
     bundle: int = 1
     usage: bool = True
+    #: From this token on they are special ones, without text.
+    silent: int = 10**6
     #: Whether it serves one request at a time.
     serial: bool = False
     #: Whether it refuses fields that OpenAI does not have, and stops after `most` tokens.
@@ -71,7 +73,7 @@ def answer(script, head, body, fate):
     sent += [(0.0, chunk({"choices": [{"delta": {"role": "assistant", "content": ""}}]}))] if chat else []
     ends = [1, *range(1 + script.bundle, count, script.bundle), count][: 1 if count == 1 else None]
     for begin, end in zip([0, *ends], ends):
-        text = " sun" * (end - begin)
+        text = " sun" * (end - begin) * (begin < script.silent)
         choice = {"delta": {"content": text}} if chat else {"text": text}
         sent.append((script.first + (end - 1) * script.gap, chunk({"choices": [choice]})))
     if fate != "ok":

@@ -231,6 +231,14 @@ def plain(value: Any) -> Any:
     return value
 
 
+def rows_by_parent(record: Record) -> dict[str | None, list[Result]]:
+    rows: dict[str | None, list[Result]] = {}
+    for result in record.results:
+        if result.parent:
+            rows.setdefault(result.parent, []).append(result)
+    return rows
+
+
 def flat_case(case: dict[str, Any]) -> dict[str, Any]:
     """A case with the entries of `params`, `env` and the like beside its other keys, as `params.NAME`."""
     flat: dict[str, Any] = {}

@@ -1,4 +1,5 @@
 import json
+import re
 import time
 
 import pytest
@@ -192,3 +193,19 @@ def test_on_a_gpu_events_put_the_time_where_the_work_is(folder):
     for direction in ("forward", "backward"):
         assert value(rows(report, direction)["0"]) > 3 * value(rows(report, direction)["1"])
     assert value(report.results[0], "layer_sum") == pytest.approx(value(report.results[0]), rel=0.2)
+
+
+def test_a_layer_whose_work_cannot_be_counted_has_no_flops_and_no_bound(folder):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 32, batch_first=True), 2)
+    padding = torch.tensor([[False] * 4, [False, False, True, True]])
+    inputs = {"src": torch.randn(2, 4, 8), "src_key_padding_mask": padding}
+    layer = rows(infermeter.layers(model, inputs=inputs, **FAST))["layers.0"]
+    assert "cannot be counted" in layer.metrics["flops"].reason
+    assert (value(layer, "flops"), layer.setup["bound"]) == (None, None)
+
+
+def test_a_layer_that_only_one_side_has_is_named_and_takes_its_part(folder):
+    before, after = nn.Sequential(Nap(1), Nap(1)), nn.Sequential(Nap(1), Nap(1), Nap(50))
+    report = infermeter.layers(before, vs=after, inputs=torch.ones(1), **FAST)
+    assert re.search(r"Only after, with .*: 2\.", repr(report))
+    assert sum(each.part_of_change or 0 for each in report.comparisons) < 0.5

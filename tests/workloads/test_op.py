@@ -210,3 +210,54 @@ def test_on_a_gpu_device_time_is_apart_and_a_graph_takes_out_the_launch(cli):
     assert cold["device_time"]["value"] > 0
     (backward,) = cli.json("ops 'conv2d N=16' --tag long --dtype float32 --device cuda --direction backward")["results"]
     assert backward["metrics"]["latency"]["value"] > 0.9 * backward["metrics"]["device_time"]["value"]
+
+
+GLOBAL = numpy.arange(8.0)
+
+
+class Holder:
+    def __init__(self):
+        self.values = numpy.arange(8.0)
+
+
+def reverse(values):
+    assert values[0] == 0, "it met its own output"
+    values[:] = values[::-1].copy()
+
+
+def test_a_global_array_and_an_attribute_are_restored(folder):
+    for call, inputs in ((lambda: reverse(GLOBAL), ()), (lambda holder: reverse(holder.values), (Holder(),))):
+        (result,) = infermeter.ops(call, inputs=inputs, **FAST).results
+        assert (result.status, result.setup["restored_inputs"]) == ("ok", True)
+
+
+def test_bytes_count_what_is_captured_and_an_output_buffer_once(folder):
+    weight, x = torch.randn(16, 16), torch.randn(1, 16)
+    (result,) = infermeter.ops(lambda x, y: torch.mm(x, weight, out=y), inputs=(x, x.clone()), **FAST).results
+    assert result.metrics["bytes_moved"].value == weight.nbytes + 2 * x.nbytes
+
+
+def test_a_declared_count_belongs_to_its_own_case_and_must_be_one(folder):
+    @infermeter.op(cases=[{"m": 1, "n": 1}, {"m": 2, "n": 2}], flops=10)
+    @infermeter.op(cases=[{"m": 1, "n": 2}], flops=77)
+    @infermeter.op(cases=[{"m": 3, "n": 3}], flops=float("nan"))
+    def add(m, n):
+        return lambda: m + n
+
+    *counted, wrong = infermeter.ops(add, **FAST).results
+    assert [each.metrics["flops"].value for each in counted] == [10, 10, 77]
+    assert "Declare a number" in wrong.error.message
+
+
+def test_a_vector_of_zeros_is_a_finding_unless_it_may_be_a_bias(folder):
+    def found(function, *inputs):
+        return {each.code for each in infermeter.ops(function, inputs=inputs, **FAST).results[0].findings}
+
+    assert "zero_inputs" in found(torch.exp, torch.zeros(64))
+    assert "zero_inputs" not in found(torch.add, torch.randn(4, 64), torch.zeros(64))
+
+
+def test_boundaries_rise_in_a_replay():
+    params = {"self": "float32[64,16]", "mat2": "float32[8,16,16]", "offs": "int32[8]=8..64"}
+    _, (_, _, ends) = replay("aten._grouped_mm", params, "cpu", None)
+    assert ends.tolist() == list(range(8, 65, 8))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import language_models
 import pytest
-from command import codes, of_metric, wait_until
+from command import QUICK, codes, of_metric, wait_until
 from scripted_server import serving
 
 LOAD = "--prompt-tokens 20 --new-tokens 9 --iterations 8"
@@ -169,3 +169,17 @@ def test_chat_at_a_rate_on_a_real_server(cli, gguf):
             server.kill()
     assert (values(result)["output_tokens"], values(result)["requests"]) == (9, 8)
     assert result["setup"]["served_model"].endswith("model.gguf")
+
+
+def test_tokens_without_text_take_their_time(cli):
+    with serving(silent=3, gap=0.01) as url:
+        (result,) = cli.json(f"generate m --url {url} {LOAD}")["results"]
+    assert values(result)["latency"] >= 0.02 + 8 * 0.01
+    assert "bundled_tokens" not in codes(result)
+
+
+def test_the_prompts_of_a_file_get_the_length_that_is_asked_for(cli, folder):
+    (folder / "p.txt").write_text("one two three\n")
+    with serving() as url:
+        results = cli.json(f"generate m --url {url} --prompts p.txt --prompt-tokens 16,64 {QUICK}")["results"]
+    assert [values(each)["input_tokens"] for each in results] == pytest.approx([16, 64], abs=1)

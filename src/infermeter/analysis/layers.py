@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.analysis.metrics import timing
-from infermeter.analysis.roofline import Work, against_ceilings
+from infermeter.analysis.roofline import Work, against_ceilings, uncounted
 from infermeter.analysis.series import series_of
 from infermeter.digits import rough_percent
 from infermeter.record import Block, Finding, Metric, Result
 from infermeter.rows import FUSED, is_row, row_name, split_row
+from infermeter.runtimes.registry import IN_PLACE
 from infermeter.trace import Trace
 
 _SUM_SLACK = 0.05
@@ -62,16 +63,23 @@ def _latency(blocks: list[Block], method: str, confidence: float) -> Metric:
     return metric
 
 
-def _static(layer: dict[str, Any]) -> dict[str, Metric]:
+def _other_bytes(whole: Result) -> str | None:
+    """Layers are surveyed in torch, which is before another runtime quantises them."""
+    apart = whole.case.get("quantize") and whole.case.get("runtime") not in IN_PLACE
+    return "the bytes of the quantised export are not known" if apart else None
+
+
+def _static(layer: dict[str, Any], whole: Result) -> dict[str, Metric]:
     if "calls" not in layer:
         units = {"calls": "calls", "parameters": "", "activation_bytes": "B", "flops": "FLOP", "bytes_moved": "B"}
         return {name: Metric(None, unit, "an .onnx file does not show its modules") for name, unit in units.items()}
+    no_flops, no_bytes = uncounted(layer.get("uncounted")), _other_bytes(whole)
     return {
         "calls": Metric(layer["calls"], "calls"),
         "parameters": Metric(layer["parameters"], ""),
         "activation_bytes": Metric(layer["output_bytes"], "B"),
-        "flops": Metric(layer["flops"], "FLOP"),
-        "bytes_moved": Metric(sum(_moved(layer)), "B"),
+        "flops": Metric(None if no_flops else layer["flops"], "FLOP", no_flops),
+        "bytes_moved": Metric(None if no_bytes else sum(_moved(layer)), "B", no_bytes),
     }
 
 
@@ -84,7 +92,9 @@ def _work(layer: dict[str, Any], whole: Result, eager: bool) -> Work:
     """By the time that a layer runs again, all the other weights have passed through the caches."""
     own, activations = _moved(layer)
     streams = [(own, int(whole.metrics["weight_memory"].value or own)), (activations, activations // layer["calls"])]
-    return Work(layer["flops"], streams, layer["operators"] if eager else layer["calls"])
+    no_flops, no_bytes = uncounted(layer.get("uncounted")), _other_bytes(whole)
+    operators = layer["operators"] if eager else layer["calls"]
+    return Work(None if no_flops else layer["flops"], [] if no_bytes else streams, operators, no_flops or no_bytes)
 
 
 def describe_layers(whole: Result, trace: Trace, confidence: float) -> tuple[Result, dict[str, Result]]:
@@ -103,7 +113,11 @@ def describe_layers(whole: Result, trace: Trace, confidence: float) -> tuple[Res
         reason = layer.get("reason", _NO_TIME[direction]) if layer else "this way of timing layers cannot see it"
         latency = latencies.get(name, Metric(None, "s", reason))
         share = Metric(latency.value / sums[direction], "") if latency.value else Metric(None, "", reason)
-        metrics = {"latency": latency, "share": share, **(_static(layer) if layer and direction == "forward" else {})}
+        metrics = {
+            "latency": latency,
+            "share": share,
+            **(_static(layer, whole) if layer and direction == "forward" else {}),
+        }
         setup = {key: layer[key] for key in _DESCRIBED if key in layer}
         # Part of a fused layer's work is in another row's time.
         if latency.value and direction == "forward" and "calls" in layer and not (path and path in shared):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.analysis.metrics import per
-from infermeter.analysis.roofline import Work, against_ceilings
+from infermeter.analysis.roofline import Work, against_ceilings, uncounted
 from infermeter.case import operator_words
 from infermeter.digits import rough_percent
 from infermeter.record import Finding, Metric, Result
@@ -37,9 +37,13 @@ def describe_operator(result: Result, known: dict[str, Any]) -> Result:
     work, seconds = setup.pop("work", {}), metrics.get("device_time", metrics["latency"]).value or 0.0
     for key, metric, unit in (("flops", "flops", "FLOP"), ("bytes", "bytes_moved", "B")):
         metrics[metric] = Metric(work[key], unit) if key in work else Metric(None, unit, f"none was declared in {key}=")
+    if doubt := uncounted(work.get("uncounted")) if "flops" not in work else None:
+        metrics["flops"] = Metric(None, "FLOP", f"{doubt}; declare them in flops=")
     moved = int(work.get("bytes", 0))
     streams = [(moved, 2**62 if case.get("cache") == "cold" else moved)]
-    rates, setup["bound"] = against_ceilings(Work(work.get("flops"), streams), seconds, setup.get("ceilings"))
+    rates, setup["bound"] = against_ceilings(
+        Work(work.get("flops"), streams, doubt=doubt), seconds, setup.get("ceilings")
+    )
     findings = [each for each in result.findings if each.code not in _UNSAID]
     loop = (metrics.get("loop_overhead", Metric(None, "")).value or 0.0) / (metrics["latency"].value or 1.0)
     if loop > _LOOP_SHOWS:

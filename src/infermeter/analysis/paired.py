@@ -66,7 +66,7 @@ def compare_sides(
         if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
             ratio = from_rounds(logs, outcome.alpha).widened(allowance if name == "peak_memory" else 0.0)
             yield judge(base.result, other.result, name, ratio, rules, rounds=len(logs), alpha=outcome.alpha, **common)
-    yield from ranked(rows, base.rows.values())
+    yield from ranked(rows, list(base.rows.values()), list(other.rows.values()))
 
 
 def _changed_question(base: Measured, other: Measured) -> str | None:

@@ -19,6 +19,12 @@ class Work:
     #: For each stream of bytes, how many there are, and the size of the working set that they come from.
     streams: list[tuple[int, int]]
     operators: int = 1
+    #: Why a part of the work could not be counted.
+    doubt: str | None = None
+
+
+def uncounted(kernel: str | None) -> str | None:
+    return kernel and f"the FLOPs of its {kernel} cannot be counted"
 
 
 def _bandwidth(ceilings: dict[str, Any], working_set: int) -> float:
@@ -38,8 +44,8 @@ def against_ceilings(
         "flop_rate": Metric(work.flops / seconds, "FLOP/s") if work.flops else Metric(None, "FLOP/s", unknown),
         "bandwidth": Metric(moved / seconds, "B/s") if moved else Metric(None, "B/s", "the bytes are not known"),
     }
-    if not ceilings or not (work.flops or moved):
-        reason = "its work is not known" if ceilings else "ceilings need torch, or NumPy on the CPU"
+    if not ceilings or work.doubt or not (work.flops or moved):
+        reason = work.doubt or "its work is not known" if ceilings else "ceilings need torch, or NumPy on the CPU"
         return {**metrics, "ceiling_share": Metric(None, "", reason)}, None
     least = {
         "compute": (work.flops or 0) / ceilings["compute"],

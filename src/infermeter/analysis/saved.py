@@ -15,7 +15,7 @@ from infermeter.analysis.verdicts import estimate_of, is_time, judge, judgement,
 from infermeter.digits import percent
 from infermeter.effort import Rules
 from infermeter.errors import UsageError
-from infermeter.record import Comparison, Finding, Metric, Record, Result
+from infermeter.record import Comparison, Finding, Metric, Record, Result, rows_by_parent
 from infermeter.stats.intervals import Estimate, Spread, spread_of, unpaired
 
 _METRICS = ("peak_memory", "peak_device_memory", "energy")
@@ -77,11 +77,12 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
     rows: dict[str, list[tuple[Result, Result]]] = {}
     for pair in working:
         rows.setdefault(pair[0].parent or "", []).append(pair)
+    rows_before, rows_after = rows_by_parent(base), rows_by_parent(new)
     for own in (own for parent, own in rows.items() if parent):
         changes = [
             each for pair in own for each in _compare_pair(*pair, replace(rules, fail_if_slower=None), alpha, drift)
         ]
-        comparisons += ranked(changes, (old for old, _ in own))
+        comparisons += ranked(changes, rows_before[own[0][0].parent], rows_after.get(own[0][1].parent, []))
     findings += differences(base, new, working[0] if working else pairs[0], found.loose)
     if not comparisons and working:
         findings.append(Finding("not_compared", "The cases that both have share no time of the same meaning."))

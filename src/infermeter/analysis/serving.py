@@ -123,20 +123,21 @@ def _lengths(case: dict[str, Any], samples: list[_Sample], found: dict[str, Metr
         )
     if (
         given.mean
-        and "prompts" not in case
+        and "prompt_tokens" in case
         and abs(given.mean - case["prompt_tokens"]) > max(2, _LENGTH_SLACK * given.mean)
     ):
         yield Finding(
             "other_prompt_length",
             f"The server counted {number(given.mean)} tokens in a prompt, and not {case['prompt_tokens']}. "
-            "A chat template adds some; give more --prompt-tokens, or --api completions.",
+            "A chat template adds some, and a file's words vary; give more --prompt-tokens, or --api completions.",
         )
     bundled = sum(len(sample["chunks"]) != sum(sample["output_tokens"]) for sample in samples)
     if bundled > _LENGTH_SLACK * len(samples):
         yield Finding(
             "bundled_tokens",
             f"In {rough_percent(bundled / len(samples))} of the answers a chunk was not one token, so tokens share "
-            "the time evenly, and the gaps' percentiles understate the tail. Read decode_step.",
+            "the time evenly, and the gaps' percentiles understate the tail. decode_step is too low if the first chunk "
+            "held several. Read latency and output_throughput.",
         )
 
 

@@ -72,13 +72,25 @@ def judge(baseline: Result, candidate: Result, metric: str, ratio: Estimate, rul
     )
 
 
-def ranked(comparisons: list[Comparison], baselines: Iterable[Result]) -> list[Comparison]:
-    """The comparisons of one model's rows, each with its part in their change, the largest first."""
+def unpaired_rows(
+    comparisons: Iterable[Comparison], baselines: Iterable[Result], candidates: Iterable[Result]
+) -> list[tuple[Result, float]]:
+    """The rows that only one side has a time for, with the seconds that they add, the largest first."""
+    paired = {name for each in comparisons for name in (each.baseline, each.candidate)}
+    rows = [(row, sign) for own, sign in ((baselines, -1), (candidates, 1)) for row in own if row.id not in paired]
+    timed = [(row, sign * row.metrics["latency"].value) for row, sign in rows if row.metrics["latency"].value]
+    return sorted(timed, key=lambda each: -abs(each[1]))
+
+
+def ranked(comparisons: list[Comparison], baselines: list[Result], candidates: list[Result]) -> list[Comparison]:
+    """The comparisons of one model's rows, each with its part in the change of all rows, the largest first."""
     seconds = {each.id: each.metrics["latency"].value or 0.0 for each in baselines}
     moved = [replace(each, difference=seconds[each.baseline] * (each.ratio - 1)) for each in comparisons]
     totals: defaultdict[str, float] = defaultdict(float)
     for each in moved:
         totals[each.case.get("direction", "")] += each.difference or 0.0
+    for row, added in unpaired_rows(comparisons, baselines, candidates):
+        totals[row.case.get("direction", "")] += added
     parts = ((each, totals[each.case.get("direction", "")]) for each in moved)
     moved = [replace(each, part_of_change=(each.difference or 0.0) / total if total else None) for each, total in parts]
     return sorted(moved, key=lambda each: -abs(each.difference or 0.0))

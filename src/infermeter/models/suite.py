@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import math
 from typing import Any
 
 from infermeter.case import DEFAULT_SEED, Case
@@ -101,10 +102,16 @@ def declared_work(case: Case, function: Any) -> dict[str, float]:
             name for name, default in named.items() if name not in used and default is inspect.Parameter.empty
         ]:
             raise UsageError(f"A count of FLOPs or bytes names {missing[0]}. {suggestion(missing[0], used)}")
-        return float(count(**{n: v for n, v in used.items() if takes_any or n in named}) if callable(count) else count)
+        found: Any = count(**{n: v for n, v in used.items() if takes_any or n in named}) if callable(count) else count
+        if isinstance(found, str) or not 0 <= float(found) < math.inf:
+            raise UsageError(f"A count of FLOPs or bytes is {found!r}. Declare a number of 0 or more.")
+        return float(found)
 
     def misses(grid: Any) -> int:
-        return sum(spelt(used.get(name)) not in spelt(grid.values(name)) for name in used if grid.values(name))
+        def among(lists: dict[str, list[Any]]) -> int:
+            return sum(spelt(used[name]) not in spelt(values) for name, values in lists.items() if name in used)
+
+        return among(grid.lists) + min(among({name: [each] for name, each in own.items()}) for own in grid.cases)
 
     grid = min(grids, key=misses)
     counts = {"flops": grid.flops, "bytes": grid.bytes}

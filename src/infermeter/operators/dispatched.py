@@ -25,6 +25,8 @@ from infermeter.tensors import leaves
 
 _VALUES = re.compile(r'(?<=\])(=-?\d+\.\.-?\d+|\+)(?=")')
 _DEVICE = "the device"
+# Arguments that cut another into groups, and so must rise.
+_BOUNDARIES = ("offs", "offsets")
 _FEWEST_PASSES, _SECONDS = 3, 2.0
 
 
@@ -133,5 +135,9 @@ def replay(name: str, params: dict[str, Any], device: str, floats: str | None) -
     values = {
         each: _value(params[each.name], device, floats) for each in operator._schema.arguments if each.name in params
     }
+    for each, value in values.items():
+        found = SPELT_TENSOR.fullmatch(str(params[each.name]))
+        if each.name in _BOUNDARIES and found and found[4] and value.dim() == 1:
+            value.copy_(torch.linspace(int(found[4]), int(found[5]), len(value), dtype=torch.float64))
     by_name = {each.name: value for each, value in values.items() if each.kwarg_only}
     return partial(operator, **by_name), tuple(value for each, value in values.items() if not each.kwarg_only)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from infermeter.analysis.verdicts import estimate_of, sentence
+from infermeter.analysis.verdicts import estimate_of, sentence, unpaired_rows
 from infermeter.case import DTYPES
 from infermeter.digits import quantity, rough_percent, setting
 from infermeter.effort import View
-from infermeter.record import Comparison, Record, Result
+from infermeter.record import Comparison, Record, Result, rows_by_parent
 from infermeter.report.columns import NONE, bound, figure, metric, percentile, spread
 from infermeter.report.folding import Fold, as_tree, by_type, folded, label_of, seconds_of, type_of
 from infermeter.report.labels import Labels, clipped
@@ -21,14 +21,6 @@ _TIMES = {
     "+/-": spread("latency"),
 }
 _DETAILS = {"p90": percentile("latency", "p90"), "p99": percentile("latency", "p99"), "bound, of ceiling": bound}
-
-
-def rows_by_parent(record: Record) -> dict[str | None, list[Result]]:
-    rows: dict[str | None, list[Result]] = {}
-    for result in record.results:
-        if result.parent:
-            rows.setdefault(result.parent, []).append(result)
-    return rows
 
 
 def folds_of(rows: list[Result], view: View, by_time: bool = True) -> list[Fold]:
@@ -143,6 +135,16 @@ def _change_table(changes: list[tuple[Comparison, Result, Result]]) -> Table:
     return Table(["layer", "before", "after", "change", "part", "verdict"], rows, tones, 1, ("layer", "verdict"))
 
 
+def _one_sided(rows: list[tuple[Result, float]]) -> list[Line]:
+    lines = []
+    for side, own in (("after", [each for each in rows if each[1] > 0]), ("before", [r for r in rows if r[1] < 0])):
+        if own:
+            names = ", ".join(dict.fromkeys(clipped(label_of(row)) for row, _ in own[:3]))
+            total = quantity(sum(abs(seconds) for _, seconds in own), "s", 2)
+            lines.append(Line(f"Only {side}, with {total}: {names}{f' and {len(own) - 3} more' * (len(own) > 3)}."))
+    return lines
+
+
 def change_sections(record: Record, labels: Labels, view: View) -> list[Section]:
     results = {result.id: result for result in record.results}
     pairs: dict[tuple[str | None, str | None], list[tuple[Comparison, Result, Result]]] = {}
@@ -151,16 +153,19 @@ def change_sections(record: Record, labels: Labels, view: View) -> list[Section]
         if base and other and base.parent and each.metric == "latency":
             pairs.setdefault((base.parent, other.parent), []).append((each, base, other))
     sections: list[Section] = []
-    for (_, parent), changes in pairs.items():
+    rows_of = rows_by_parent(record)
+    for (before, parent), changes in pairs.items():
         changes.sort(key=lambda change: -abs(change[0].difference or 0.0))
         moved = [change for change in changes if change[0].verdict in ("faster", "slower")]
         shown = changes if view.unfold else moved[:_MOST_CHANGES] or changes[:3]
         rest = [each.verdict for each, _, _ in changes if all(each is not other for other, _, _ in shown)]
         counts = ", ".join(f"{rest.count(verdict)} {verdict}" for verdict in dict.fromkeys(rest))
         words = labels.words(results[parent]) if parent in results else ""
-        count = f"{len(moved) or 'none'} of {len(changes)} rows"
+        alone = _one_sided(unpaired_rows((each for each, _, _ in changes), rows_of[before], rows_of.get(parent, [])))
+        count = f"{len(moved) or 'none'} of {len(changes)} {'shared ' * bool(alone)}rows"
         sections.append([
             Line(f"Which layer changed{words and ', at ' + words}: {count}", "title"),
+            *alone,
             _change_table(shown),
             *([Line(f"The other rows: {counts}. --unfold lists them.", "aside")] if rest else []),
         ])  # fmt: skip

@@ -7,10 +7,9 @@ from statistics import median
 from infermeter.analysis.scaling import Scaling, scalings
 from infermeter.digits import quantity, rough_percent
 from infermeter.effort import View
-from infermeter.record import Record
+from infermeter.record import Record, rows_by_parent
 from infermeter.report.folding import Fold, folded
 from infermeter.report.labels import Labels, clipped
-from infermeter.report.layers import rows_by_parent
 from infermeter.report.page import Line, Section, Table
 
 _LEGEND = "Below the knee a fixed cost is most of the time. Times are predicted, between measured batches only."

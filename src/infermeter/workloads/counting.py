@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -31,8 +32,38 @@ def _recurrent(source: Any, first: Any, second: Any, *rest: Any) -> int:
     return int(2 * math.prod(source.shape[:-1]) * (first.numel() + second.numel()))
 
 
-# Fused kernels for which torch has no formula, and would count nothing.
-_FORMULAS: dict[str, Callable[..., int]] = {
+def _attention_backward(gradient: Any, query: Any, key: Any, value: Any, *rest: Any) -> int:
+    """The scores are computed again, and then four gradients."""
+    return int(2 * math.prod(query.shape[:-1]) * key.shape[-2] * (3 * query.shape[-1] + 2 * value.shape[-1]))
+
+
+def _convolution_backward(gradient: Any, source: Any, weight: Any, *rest: Any) -> int:
+    """The input's gradient and the weight's each cost what the forward pass does."""
+    transposed, wanted = rest[4], rest[-1]
+    positions = source if transposed else gradient
+    return int(2 * weight.numel() * (positions.numel() // positions.shape[1]) * sum(wanted[:2]))
+
+
+def _product(first: Any, second: Any, *rest: Any) -> int:
+    return int(2 * first.numel() * second.shape[-1])
+
+
+def _grouped(rows: Any, experts: Any, ends: Any = None, *rest: Any) -> int | None:
+    if ends is None:
+        return _product(rows, experts)
+    return 2 * int(ends[-1]) * math.prod(experts.shape[1:]) if experts.dim() == 3 else None
+
+
+# Kernels for which torch has no formula; and a convolution's gradient, where its formula overlooks groups.
+_FORMULAS: dict[str, Callable[..., int | None]] = {
+    "convolution_backward": _convolution_backward,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
+    "_grouped_mm": _grouped,
+    "_int_mm": _product,
+    "_weight_int8pack_mm": lambda source, weight, scales: _product(source, weight.T),
+    **dict.fromkeys(
+        ("addmm_", "addbmm", "addbmm_", "baddbmm_", "_addmm_activation"), lambda bias, *rest: _product(*rest)
+    ),
     "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "_native_multi_head_attention": _projected_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
@@ -46,32 +77,70 @@ _FORMULAS: dict[str, Callable[..., int]] = {
 }
 
 
-class Counter(Watcher):
-    """Running totals. FLOPs are those of matrix products, convolutions and attention: two for a multiply-add.
+_PRODUCT = re.compile(
+    r"(^|_)(add|badd)?b?mm(_|$)|matmul|gemm|(?<!upsample_)(?<!upsample_bi)(?<!upsample_tri)linear|conv(?!ert)|attention"
+    r"|(?<!_fused)_(rnn|lstm|gru)|^(rnn|lstm|gru)|einsum|tensordot"
+)
+# Operators that read their first argument only in part, with the bytes that they read of it.
+_PARTIAL: dict[str, Callable[[Any, Any], int]] = {
+    **dict.fromkeys(("embedding", "index_select", "gather", "index", "take"), lambda args, output: output.nbytes),
+    **dict.fromkeys(
+        ("_embedding_bag", "_embedding_bag_forward_only"), lambda args, output: args[1].numel() * args[0][0].nbytes
+    ),
+}
 
-    Use it outside inference mode, where `linear` and the like arrive undecomposed.
-    """
+
+def _flops(packet: Any, args: Any, kwargs: dict[str, Any], output: Any) -> int | None:
+    """None for a product whose work is not known."""
+    name = packet.__name__
+    if name not in _FORMULAS and packet not in flop_registry:
+        return None if _PRODUCT.search(name) else 0
+    if any(torch.is_tensor(each) and (each.is_nested or each.layout != torch.strided) for each in args):
+        return None
+    return _FORMULAS[name](*args) if name in _FORMULAS else int(flop_registry[packet](*args, **kwargs, out_val=output))
+
+
+class Counter(Watcher):
+    """Running totals. FLOPs are those of matrix products, convolutions and attention: two for a multiply-add."""
 
     def __init__(self) -> None:
         super().__init__()
         self.flops = self.operators = 0
         #: The operators that are not views.
         self.kernels = 0
-        #: Bytes of embedding tables that were passed in, and not read.
-        self.unread = 0
+        #: The products that `flops` lacks.
+        self.uncounted: list[str] = []
+        #: By id, the tensors that operators took; and the bytes read of those that were not read whole.
+        self.taken: set[int] = set()
+        self._in_part: dict[int, int] = {}
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output = operator(*args, **(kwargs or {}))
-        packet = getattr(operator, "overloadpacket", operator)
+        kwargs, packet = kwargs or {}, getattr(operator, "overloadpacket", operator)
+        name = packet.__name__
+        if torch.is_inference_mode_enabled() and not types and hasattr(operator, "decompose"):
+            with self:  # in that mode, `linear` and the like arrive whole
+                if (output := operator.decompose(*args, **kwargs)) is not NotImplemented:
+                    return output
+        output = operator(*args, **kwargs)
         self.operators += 1
         self.kernels += not getattr(operator, "is_view", False)
-        if packet.__name__ in _FORMULAS:
-            self.flops += _FORMULAS[packet.__name__](*args)
-        elif packet in flop_registry:
-            self.flops += flop_registry[packet](*args, **(kwargs or {}), out_val=output)
-        elif packet.__name__ == "embedding":
-            self.unread += args[0].nbytes - min(args[0].nbytes, output.nbytes)
+        self.taken.update(map(id, tensors_in(args)))
+        if (flops := _flops(packet, args, kwargs, output)) is None:
+            self.uncounted.append(name)
+        self.flops += flops or 0
+        if name in _PARTIAL and not types and args[0].layout == torch.strided and args[0].numel():
+            self._in_part[id(args[0])] = self._in_part.get(id(args[0]), 0) + _PARTIAL[name](args, output)
+        if "out" in kwargs:
+            self._in_part.setdefault(id(kwargs["out"]), 0)
         return output
+
+    def begin_layer(self) -> None:
+        self.uncounted.clear()
+        self.taken.clear()
+        self._in_part.clear()
+
+    def bytes_read(self, tensors: Iterable[Any]) -> int:
+        return sum(min(size := bytes_of([each]), self._in_part.get(id(each), size)) for each in tensors)
 
 
 def tensors_in(value: Any) -> list[Any]:
@@ -81,6 +150,11 @@ def tensors_in(value: Any) -> list[Any]:
 
 
 def bytes_of(tensors: list[Any]) -> int:
-    """An expanded tensor counts for what it really holds."""
-    dense = (each for each in tensors if each.layout == torch.strided)
-    return sum(t.element_size() * math.prod(n for n, step in zip(t.shape, t.stride()) if step or not n) for t in dense)
+    """An expanded or a quantised tensor counts for what it really holds."""
+    total = 0
+    for each in tensors:
+        if hasattr(each, "__tensor_flatten__"):
+            total += bytes_of(tensors_in([getattr(each, name) for name in each.__tensor_flatten__()[0]]))
+        elif each.layout == torch.strided:
+            total += each.element_size() * math.prod(n for n, step in zip(each.shape, each.stride()) if step or not n)
+    return total

@@ -13,9 +13,8 @@ from infermeter.errors import UsageError
 from infermeter.formats.deeppool import BOTH, FORMAT, FORWARD_ONLY
 from infermeter.formats.deeppool.keys import key_of
 from infermeter.formats.reading.imported import as_list, as_object, entry_of
-from infermeter.record import Metric, Record, Result
+from infermeter.record import Metric, Record, Result, rows_by_parent
 from infermeter.report.folding import seconds_of
-from infermeter.report.layers import rows_by_parent
 from infermeter.stats.describe import percentile
 
 _NO_LAYERS = "deeppool holds layers, and there are none here. Use infermeter layers."

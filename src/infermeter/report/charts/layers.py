@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from infermeter.digits import quantity, rough_percent
-from infermeter.record import Record, Result
+from infermeter.record import Record, Result, rows_by_parent
 from infermeter.report.charts.chart import (
     BLUE,
     GREY,
@@ -26,7 +26,6 @@ from infermeter.report.charts.chart import (
 from infermeter.report.columns import NONE
 from infermeter.report.folding import Branch, Fold, as_tree, folded, label_of, seconds_of
 from infermeter.report.labels import Labels
-from infermeter.report.layers import rows_by_parent
 
 _ICICLE_HEIGHT, _DEEPEST = 280, 4
 

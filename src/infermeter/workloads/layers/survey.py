@@ -135,7 +135,8 @@ def take(model: Any, run: Callable[[], Any], case: Case, keep_inputs: bool) -> S
             found.order.append(places[part.path])
             if keep_inputs:
                 found.calls.append(Call(places[part.path], module, *map_tensors((args, kwargs), _copy)))
-            inside, before = True, (counter.flops, counter.operators, counter.unread, counter.kernels)
+            inside, before = True, (counter.flops, counter.operators, counter.kernels)
+            counter.begin_layer()
             try:
                 output = forward(*args, **kwargs)
             finally:
@@ -144,9 +145,10 @@ def take(model: Any, run: Callable[[], Any], case: Case, keep_inputs: bool) -> S
             layer["calls"] += 1
             layer["flops"] += counter.flops - before[0]
             layer["operators"] += counter.operators - before[1]
-            layer["kernels"] += counter.kernels - before[3]
-            layer["weight_bytes"] += max(0, bytes_of(list(module_weights(module))) - counter.unread + before[2])
-            layer["input_bytes"] += bytes_of(inputs)
+            layer["kernels"] += counter.kernels - before[2]
+            layer["weight_bytes"] += counter.bytes_read(module_weights(module))
+            layer["input_bytes"] += counter.bytes_read(inputs)
+            layer.update({"uncounted": counter.uncounted[0]} if counter.uncounted else {})
             layer["output_bytes"] += bytes_of(outputs)
             if layer["calls"] == 1 or not part.called:
                 layer["output_shapes"] = [list(each.shape) for each in outputs]

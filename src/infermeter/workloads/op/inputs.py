@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from types import FunctionType, ModuleType
 from typing import Any
 
 from infermeter.models import Program
@@ -28,7 +29,7 @@ def _is_writable(value: Any) -> bool:
 
 
 def _inside(value: Any, depth: int = 0) -> Iterator[Any]:
-    """In containers, and in what a function has captured."""
+    """In containers, in an object's attributes, and in what a function has captured or names as a global."""
     children: list[Any] = []
     if _is_writable(value):
         yield value
@@ -41,6 +42,10 @@ def _inside(value: Any, depth: int = 0) -> Iterator[Any]:
         for cell in getattr(value, "__closure__", None) or ():
             with suppress(ValueError):  # it is empty
                 children.append(cell.cell_contents)
+        if isinstance(value, FunctionType):
+            children += filter(is_tensor, map(value.__globals__.get, value.__code__.co_names))
+    if not _is_writable(value) and not isinstance(value, (ModuleType, type)):
+        children += filter(is_tensor, getattr(value, "__dict__", {}).values())
     for child in children if depth < _DEEPEST else ():
         yield from _inside(child, depth + 1)
 
@@ -79,6 +84,14 @@ def _swapped(value: Any, copies: dict[int, Any]) -> Any:
     return value
 
 
+def _swappable(value: Any) -> Iterator[Any]:
+    if _is_writable(value):
+        yield value
+    elif type(value) in (dict, list, tuple):
+        for each in value.values() if type(value) is dict else value:
+            yield from _swappable(each)
+
+
 class Fresh:
     """Calls that each find the inputs as the factory made them. `written` are indices into `writable`."""
 
@@ -87,9 +100,9 @@ class Fresh:
         self._written = [held[index] for index in written]
         self._kept = list(map(copy_of, self._written))
         self._ring = [(bound(program), self._written)]
-        captured = {id(each) for each in _inside(program.function)}
-        #: Whether there can be several at once. What a function has captured cannot be swapped for a copy.
-        self.has_copies = not any(id(each) in captured for each in self._written)
+        free = set(map(id, _swappable((program.args, program.kwargs)))) - set(map(id, _inside(program.function)))
+        #: Whether there can be several at once. What a function or an object holds cannot be swapped for a copy.
+        self.has_copies = free.issuperset(map(id, self._written))
 
     @property
     def call(self) -> Callable[[], Any] | None:

@@ -49,8 +49,10 @@ def _bytes(array: Any) -> int:
     return int(array.nbytes)
 
 
-def _is_zeros(array: Any) -> bool:
-    return "float" in str(array.dtype) and len(array.shape) > 1 and _bytes(array) > 0 and not array.any()
+def _is_zeros(array: Any, largest: int) -> bool:
+    """A vector beside something larger may well be a bias."""
+    matters = len(array.shape) > 1 or (len(array.shape) == 1 and _bytes(array) >= largest)
+    return "float" in str(array.dtype) and matters and _bytes(array) > 0 and not array.any()
 
 
 def take(built: Built) -> dict[str, Any]:
@@ -71,7 +73,7 @@ def take(built: Built) -> dict[str, Any]:
     arrays = [*inputs, *weights, *filter(is_tensor, held), *outputs]
     device, library = _device(arrays, program.facts.get("device")), _library(arrays)
     library = library or ("torch" if device != "cpu" and "torch" in sys.modules else None)
-    work = {}
+    work: dict[str, Any] = {}
     if backward.is_ours(built):
         call = bound(backward.of(program, library, bool(written)))
         call()
@@ -79,11 +81,15 @@ def take(built: Built) -> dict[str, Any]:
         with counter or nullcontext():
             call()
     elif inputs and outputs and (not counter or counter.kernels):
-        unread = counter.unread if counter else 0
-        work["bytes"] = sum(map(_bytes, (*inputs, *weights, *outputs))) - unread
-    work.update({"flops": counter.flops} if counter and counter.flops else {})
+        captured = [each for each in held if counter and id(each) in counter.taken]
+        read = {id(each): each for each in (*inputs, *weights, *captured)}.values()
+        sizes = (counter.bytes_read([each]) if is_torch_tensor(each) else _bytes(each) for each in read)
+        work["bytes"] = sum(sizes) + sum(map(_bytes, outputs))
+    if counter and (counter.uncounted or counter.flops):
+        work.update({"uncounted": counter.uncounted[0]} if counter.uncounted else {"flops": counter.flops})
     unwritten = (each for index, each in enumerate(held) if index not in written and is_tensor(each))
-    findings = {"zero_inputs": _ZEROS} if any(map(_is_zeros, unwritten)) else {}
+    largest = max(map(_bytes, arrays), default=0)
+    findings = {"zero_inputs": _ZEROS} if any(_is_zeros(each, largest) for each in unwritten) else {}
     dtype, made = program.facts.get("dtype"), _dtype([*inputs, *weights] or arrays)
     # A factory's word holds unless its floating arrays show that it did not honour it.
     dtype = made if made and ("float" in made or not dtype) and (inputs or not dtype) else dtype

@@ -115,6 +115,8 @@ class _Client:
             and requests.words < reply.prompt_tokens < requests.words + 200
         ):
             requests.words = max(1, 2 * requests.words - reply.prompt_tokens)
+        elif reply.prompt_tokens and self._case.prompts:
+            requests.words = max(1, round(requests.words**2 / reply.prompt_tokens))
         counted = "the server's usage"
         if not reply.output_tokens:
             try:

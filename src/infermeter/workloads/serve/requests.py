@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import random
-from itertools import cycle
+import re
+from itertools import cycle, islice
 from urllib.parse import urlsplit
 
 from infermeter import __version__
@@ -54,7 +55,12 @@ class Requests:
         fresh = random.Random(self._chance.getrandbits(128)).choices(
             _WORDS, k=_FRESH_WORDS if self._texts else self.words
         )
-        return " ".join([*fresh, next(self._texts)] if self._texts else fresh)
+        if not self._texts:
+            return " ".join(fresh)
+        text = next(self._texts)
+        if self._case.prompt_tokens:  # the tokenizer is the server's, so it is words that are cut or repeated
+            text = "".join(islice(cycle(re.findall(r"\S+\s*", f"{text} ")), max(1, self.words - _FRESH_WORDS)))
+        return " ".join([*fresh, text.rstrip() if self._case.prompt_tokens else text])
 
     def completion(self) -> bytes:
         case, prompt = self._case, self.prompt()

@@ -47,8 +47,10 @@ class Stream(asyncio.Protocol):
 
 @dataclass
 class Reply:
-    #: When each chunk that held text arrived.
+    #: When each chunk arrived that held tokens; each that had a choice and no text; and the one that finished.
     stamps: list[float] = field(default_factory=list)
+    blanks: list[float] = field(default_factory=list)
+    finish: list[float] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     prompt_tokens: int | None = None
     output_tokens: int | None = None
@@ -97,7 +99,17 @@ def parse(stream: Stream) -> Reply:
         reply.fault = f"cut: {stream.abandoned or 'the stream stopped before its end'}"
     elif not reply.fault and not reply.stamps:
         reply.fault = "the answer holds no text"
+    elif not reply.fault and len(reply.stamps) < (reply.output_tokens or 0):
+        reply.stamps = _with_silent_tokens(reply)
     return reply
+
+
+def _with_silent_tokens(reply: Reply) -> list[float]:
+    """A special token has no text, and takes its time all the same."""
+    for silent in (reply.blanks, reply.blanks + reply.finish):
+        if len(reply.stamps) + len(silent) == reply.output_tokens:
+            return sorted(reply.stamps + silent)
+    return reply.stamps + reply.finish
 
 
 def _take(reply: Reply, line: bytes, stamp: float) -> bool:
@@ -119,6 +131,10 @@ def _take(reply: Reply, line: bytes, stamp: float) -> bool:
     if text:
         reply.stamps.append(stamp)
         reply.texts.append(str(text))
+    elif choice.get("finish_reason"):
+        reply.finish = [stamp]
+    elif choice and "role" not in delta:
+        reply.blanks.append(stamp)
     return bool(choice.get("finish_reason"))
 
 
