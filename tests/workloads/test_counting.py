@@ -54,4 +54,6 @@ def test_a_table_counts_for_the_rows_that_are_read():
     rows = torch.tensor([[1, 5]])
     assert counted(lambda: W.index_select(0, rows[0])).bytes_read([W]) == 2 * 32 * 4
     assert counted(lambda: functional.embedding_bag(rows, W)).bytes_read([W]) == 2 * 32 * 4
-    assert counted(lambda: W + 1).bytes_read([W]) == W.nbytes
+    assert counted(lambda: W[:1] + 1).bytes_read([W]) == 32 * 4
+    assert counted(lambda: W.sum(0) + W[rows]).bytes_read([W]) == W.nbytes
+    assert counted(lambda: torch.mul(W, 1, out=W)).bytes_read([W]) == W.nbytes

@@ -209,3 +209,5 @@ def test_a_layer_that_only_one_side_has_is_named_and_takes_its_part(folder):
     report = infermeter.layers(before, vs=after, inputs=torch.ones(1), **FAST)
     assert re.search(r"Only after, with .*: 2\.", repr(report))
     assert sum(each.part_of_change or 0 for each in report.comparisons) < 0.5
+    first = report.charts()["waterfall"].spec["data"]["values"][0]
+    assert (first["label"], first["verdict"]) == ("2", "one side only")

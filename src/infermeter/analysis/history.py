@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from functools import cached_property
 from statistics import median
 
+from infermeter.analysis.runs import machine_of, oldest_first
 from infermeter.record import Record, Result, Run
 from infermeter.stats.changes import change_points
 
@@ -18,6 +18,8 @@ _FEWEST_RUNS = 3
 class History:
     #: The oldest first.
     points: list[tuple[Run, Result]]
+    #: Whether it failed when it was last run.
+    fails: bool
 
     @cached_property
     def seconds(self) -> list[float]:
@@ -49,31 +51,35 @@ def _commit(run: Run, result: Result) -> str:
     return str(git.get("commit") or "")[:8] if isinstance(git, dict) else ""
 
 
-def _started(run: Run) -> datetime | None:
-    try:
-        found = datetime.fromisoformat(run.started or "")
-    except ValueError:
-        return None
-    return found if found.tzinfo else found.replace(tzinfo=timezone.utc)
+def _series(run: Run, result: Result, *without: str) -> str:
+    case = {key: value for key, value in result.case.items() if key not in without}
+    return json.dumps(
+        [result.kind, result.side, case, machine_of(run), (run.source or {}).get("format")], sort_keys=True
+    )
 
 
 def histories(record: Record) -> list[History]:
     """Runs on unlike machines are not put in one series."""
     if len(record.runs) < _FEWEST_RUNS:
         return []
-    times = {run.id: _started(run) for run in record.runs}
-    runs = sorted(record.runs, key=lambda run: times[run.id] or datetime.min) if all(times.values()) else record.runs
-    places = {run.id: (place, run) for place, run in enumerate(runs)}
+    places = {run.id: (place, run) for place, run in enumerate(oldest_first(record.runs))}
+    placed = [
+        (*places[each.run], each) for each in record.results if each.run and each.run in places and not each.parent
+    ]
     series: dict[str, list[tuple[Run, Result]]] = {}
-    for result in sorted((each for each in record.results if each.run in places), key=lambda r: places[r.run or ""][0]):
-        run, latency = places[result.run or ""][1], result.metrics.get("latency")
-        if latency and (latency.value or 0) > 0 and not result.parent:
-            case = {key: value for key, value in result.case.items() if key not in ("git", "python")}
-            cpu, gpus = run.environment.get("cpu"), run.environment.get("gpus")
-            names = [
-                each.get("name") for each in (cpu, *(gpus if isinstance(gpus, list) else ())) if isinstance(each, dict)
-            ]
-            key = json.dumps([result.kind, result.side, case, names, (run.source or {}).get("format")], sort_keys=True)
-            series.setdefault(key, []).append((run, result))
-    found = [History(points) for points in series.values() if len(points) >= _FEWEST_RUNS]
-    return sorted(found, key=lambda each: not each.changes)
+    # A case that failed early never learnt its defaults, so it is known by its name.
+    fails: dict[tuple[str, str], bool] = {}
+    for _, run, result in sorted(placed, key=lambda each: each[0]):
+        fails[result.name, machine_of(run)] = result.status == "failed"
+        if (latency := result.metrics.get("latency")) and (latency.value or 0) > 0:
+            series.setdefault(_series(run, result, "git", "python"), []).append((run, result))
+    # The revision moves on from run to run, unless a run has several of them.
+    for key in [key for key, points in series.items() if len({run.id for run, _ in points}) < len(points)]:
+        for run, result in series.pop(key):
+            series.setdefault(_series(run, result), []).append((run, result))
+    found = [
+        History(points, fails[points[-1][1].name, machine_of(points[-1][0])])
+        for points in series.values()
+        if len(points) >= _FEWEST_RUNS
+    ]
+    return sorted(found, key=lambda each: not (each.changes or each.fails))

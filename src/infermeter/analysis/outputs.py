@@ -127,16 +127,18 @@ def _arrays(path: Path, entry: _Entry) -> Iterator[Any]:
 
 
 def _mask_level(path: Path, entry: _Entry) -> float:
-    """The size from which elements are masks, such as -1e9: huge, alike, and far above all the others."""
+    """The size from which elements are masks, such as -1e9: negative, alike, and far larger than all the others."""
     import numpy
 
-    def largest_under(level: float) -> float:
-        return max(
-            (float(size[size < level].max(initial=-1.0)) for size in map(numpy.abs, _arrays(path, entry))), default=-1.0
-        )
+    def largest(level: float, positive: bool = False) -> float:
+        sizes = (each.real if positive else numpy.abs(each) for each in _arrays(path, entry))
+        return max((float(size[size < level].max(initial=-1.0)) for size in sizes), default=-1.0)
 
-    level, top = math.inf, largest_under(math.inf)
-    while top >= _LEAST_MASK and 0 <= (below := largest_under(top / 2)) <= top / _MASK_GAP:
+    level, top = math.inf, largest(math.inf)
+    while top >= _LEAST_MASK and "complex" not in entry[0]:
+        below = largest(top / 2)
+        if not 0 <= below <= top / _MASK_GAP or largest(math.inf, positive=True) > below:
+            break
         level, top = top / 2, below
     return level
 

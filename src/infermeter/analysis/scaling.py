@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from functools import cached_property
 from statistics import median
 from typing import Any
 
+from infermeter.analysis.runs import but_for_batch, sweeps_of
 from infermeter.record import Record, Result
 
 _MOST_PREDICTED = 8
@@ -81,13 +81,16 @@ def _between(points: list[tuple[int, float]], batch: float) -> float | None:
 
 
 def scalings(record: Record) -> list[Scaling]:
-    """A batch's latest result counts. Two sweeps that `compare` put together have none."""
+    """Two sweeps that `compare` put together have none."""
     if any(each.method == "saved" for each in record.comparisons):
         return []
-    sweeps: dict[str, dict[int, Result]] = {}
-    for result in record.results:
-        batch, latency = result.case.get("batch"), result.metrics.get("latency")
-        if type(batch) is int and batch > 0 and latency and (latency.value or 0) > 0:
-            rest = {key: value for key, value in result.case.items() if key != "batch"}
-            sweeps.setdefault(json.dumps([result.kind, result.side, rest], sort_keys=True), {})[batch] = result
-    return [Scaling([sweep[batch] for batch in sorted(sweep)]) for sweep in sweeps.values() if len(sweep) > 1]
+    timed = (
+        each
+        for each in record.results
+        if type(batch := each.case.get("batch")) is int
+        and batch > 0
+        and (latency := each.metrics.get("latency"))
+        and (latency.value or 0) > 0
+    )
+    sweeps = sweeps_of(record, timed, "batch", but_for_batch)
+    return [Scaling(sorted(sweep, key=lambda each: each.case["batch"])) for sweep in sweeps]

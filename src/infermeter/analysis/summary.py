@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 
+from infermeter.analysis.runs import but_for_batch, sweeps_of
 from infermeter.analysis.verdicts import estimate_of, is_time, sentence, verdict_of
 from infermeter.record import Comparison, Record, Result, Verdict
 from infermeter.stats.intervals import geometric_mean
@@ -73,22 +73,17 @@ class BestBatch:
 
 
 def best_batches(record: Record) -> list[BestBatch]:
-    """For each sweep over batch sizes, the one with the highest throughput. A batch's latest result counts."""
+    """For each sweep over batch sizes, the one with the highest throughput."""
     if any(each.method == "saved" for each in record.comparisons):
         return []  # two sweeps, made at different times
-    sweeps: dict[str, dict[str, Result]] = {}
-    for result in record.results:
-        if (
-            "batch" in result.case
-            and not result.parent
-            and (rate := result.metrics.get(_rate_of(result)))
-            and rate.value
-        ):
-            rest = {key: value for key, value in result.case.items() if key != "batch"}
-            sweeps.setdefault(json.dumps([result.side, rest], sort_keys=True), {})[str(result.case["batch"])] = result
+    rated = (
+        each
+        for each in record.results
+        if "batch" in each.case and not each.parent and (rate := each.metrics.get(_rate_of(each))) and rate.value
+    )
     found = []
-    for results in (each.values() for each in sweeps.values() if len(each) > 1):
-        name = _rate_of(next(iter(results)))
+    for results in sweeps_of(record, rated, "batch", but_for_batch):
+        name = _rate_of(results[0])
         best = max(results, key=lambda result: result.metrics[name].value or 0.0)
         floor = best.metrics[name].low or 0.0
         rivals = [

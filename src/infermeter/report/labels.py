@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from infermeter.case import SIZES, SPELT_TENSOR, operator_words
 from infermeter.digits import setting
 from infermeter.record import Record, Result, flat_case
 
-_LONGEST_CELL = 40
+_LONGEST_CELL, _CONTEXT = 40, 8
 _BARE = ("operator", "parameters")
 _HEADERS = {"prompt_tokens": "prompt", "new_tokens": "new", "concurrency": "streams"}
 
@@ -54,6 +55,10 @@ class Labels:
                 self.keys.append(key)
             else:
                 self.shared[key] = cases[0].get(key)
+        self._short = {
+            key: told_apart(setting(case[key]) for case in self._cases.values() if key in case) for key in self.keys
+        }
+        self._changes = told_apart(result.change or "baseline" for result in record.results)
         self._has_sides = any(result.side for result in record.results)
         self._runs: dict[str | None, str] = {}
         if len({tuple(self.cells(result)) for result in record.results}) < len(record.results) or any(
@@ -75,7 +80,7 @@ class Labels:
     def case_cells(self, result: Result) -> list[str]:
         if result.id not in self._cells:
             case = self._cases[result.id]
-            self._cells[result.id] = [clipped(setting(case[key])) if key in case else "" for key in self.keys]
+            self._cells[result.id] = [self._short[key][setting(case[key])] if key in case else "" for key in self.keys]
         return self._cells[result.id]
 
     def cells(self, result: Result) -> list[str]:
@@ -83,7 +88,7 @@ class Labels:
         return [
             *run,
             *self.case_cells(result),
-            *([clipped(result.change or "baseline")] if self._has_sides else []),
+            *([self._changes[result.change or "baseline"]] if self._has_sides else []),
         ]
 
     def case_words(self, result: Result, *without: str) -> str:
@@ -96,6 +101,25 @@ class Labels:
         return " ".join(filter(None, (run, self.case_words(result, *without), side)))
 
 
-def clipped(text: str) -> str:
+def clipped(text: str, longest: int = _LONGEST_CELL) -> str:
     """The ends of a path or a change say the most."""
-    return text if len(text) <= _LONGEST_CELL else f"{text[:12]}...{text[15 - _LONGEST_CELL :]}"
+    return text if len(text) <= longest else f"{text[:12]}...{text[15 - longest :]}"
+
+
+def _agreeing(texts: list[str]) -> int:
+    """How many characters they all begin with."""
+    return next((at for at, own in enumerate(zip(*texts)) if len(set(own)) > 1), min(map(len, texts)))
+
+
+def told_apart(texts: Iterable[str], longest: int = _LONGEST_CELL) -> dict[str, str]:
+    """Each text clipped. Those that would then read alike keep the part in which they differ, however long."""
+    alike: dict[str, list[str]] = {}
+    for text in dict.fromkeys(texts):
+        alike.setdefault(clipped(text, longest), []).append(text)
+    found: dict[str, str] = {}
+    for short, own in alike.items():
+        start = max(0, _agreeing(own) - _CONTEXT)
+        tail = max(0, _agreeing([text[start:][::-1] for text in own]) - _CONTEXT)
+        middles = (f"{'...' * bool(start)}{text[start : len(text) - tail]}{'...' * bool(tail)}" for text in own)
+        found.update(zip(own, middles if own[1:] else [short]))
+    return found if len(set(found.values())) == len(found) else {text: text for text in found}

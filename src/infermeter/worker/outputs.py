@@ -49,8 +49,18 @@ def _output_tensors(result: Any) -> dict[str, Any]:
         return found
     # A mapping's order is no part of its value, and a list's tenth item comes after its ninth.
     plain.sort(key=lambda each: (len(each[0]), each[0]))
-    places = sorted([*found, *(f"output {path}".strip() for path, _ in plain)])
+    parts = (*found.items(), *((f"output {path}".strip(), value) for path, value in plain))
+    places = sorted(f"{name} {_kind(name, value)}" for name, value in parts)
     return {**found, **_gathered(plain), LAYOUT: _text(places)}
+
+
+def _kind(name: str, value: Any) -> str:
+    """Which vector a value would gather in, so that two of them cannot change places unseen."""
+    dtype = str(value.dtype) if is_tensor(value) else type(value).__name__
+    if not re.search("float|complex|int|bool", dtype) and not isinstance(value, (int, float)):
+        return "exact"
+    is_whole = isinstance(value, int) or re.search("int|bool", dtype)
+    return "integer" if is_whole and _INDEX.search(name.removeprefix("output ")) else "number"
 
 
 def _gathered(plain: list[tuple[str, Any]]) -> dict[str, Tensor]:

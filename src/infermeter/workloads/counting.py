@@ -72,20 +72,21 @@ _FORMULAS: dict[str, Callable[..., int | None]] = {
         2 * math.prod(x.shape[:-1]) * sum(w.numel() for w in weights if w.dim() == 2)
     ),
     "mv": lambda matrix, vector: 2 * matrix.numel(),
-    "addmv": lambda bias, matrix, vector: 2 * matrix.numel(),
-    "dot": lambda first, second: 2 * first.numel(),
+    **dict.fromkeys(("addmv", "addmv_"), lambda bias, matrix, vector: 2 * matrix.numel()),
+    **dict.fromkeys(("dot", "vdot"), lambda first, second: 2 * first.numel()),
 }
 
 
 _PRODUCT = re.compile(
     r"(^|_)(add|badd)?b?mm(_|$)|matmul|gemm|(?<!upsample_)(?<!upsample_bi)(?<!upsample_tri)linear|conv(?!ert)|attention"
-    r"|(?<!_fused)_(rnn|lstm|gru)|^(rnn|lstm|gru)|einsum|tensordot"
+    r"|(?<!_fused)_(rnn|lstm|gru)|^(rnn|lstm|gru)|einsum|tensordot|_euclidean_dist"
 )
 # Operators that read their first argument only in part, with the bytes that they read of it.
 _PARTIAL: dict[str, Callable[[Any, Any], int]] = {
-    **dict.fromkeys(("embedding", "index_select", "gather", "index", "take"), lambda args, output: output.nbytes),
+    **dict.fromkeys(("embedding", "index_select", "gather", "index", "take"), lambda args, output: bytes_of([output])),
     **dict.fromkeys(
-        ("_embedding_bag", "_embedding_bag_forward_only"), lambda args, output: args[1].numel() * args[0][0].nbytes
+        ("_embedding_bag", "_embedding_bag_forward_only"),
+        lambda args, output: args[1].numel() * bytes_of([args[0]]) // len(args[0]),
     ),
 }
 
@@ -110,9 +111,8 @@ class Counter(Watcher):
         self.kernels = 0
         #: The products that `flops` lacks.
         self.uncounted: list[str] = []
-        #: By id, the tensors that operators took; and the bytes read of those that were not read whole.
-        self.taken: set[int] = set()
-        self._in_part: dict[int, int] = {}
+        #: By id, the tensors that operators took, with the bytes that all of them read or viewed.
+        self.taken: dict[int, int] = {}
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, packet = kwargs or {}, getattr(operator, "overloadpacket", operator)
@@ -124,23 +124,28 @@ class Counter(Watcher):
         output = operator(*args, **kwargs)
         self.operators += 1
         self.kernels += not getattr(operator, "is_view", False)
-        self.taken.update(map(id, tensors_in(args)))
+        self._note_reads(operator, name, args, kwargs, output)
         if (flops := _flops(packet, args, kwargs, output)) is None:
             self.uncounted.append(name)
         self.flops += flops or 0
-        if name in _PARTIAL and not types and args[0].layout == torch.strided and args[0].numel():
-            self._in_part[id(args[0])] = self._in_part.get(id(args[0]), 0) + _PARTIAL[name](args, output)
-        if "out" in kwargs:
-            self._in_part.setdefault(id(kwargs["out"]), 0)
         return output
+
+    def _note_reads(self, operator: Any, name: str, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        for place, each in enumerate(tensors_in((args, {**kwargs, "out": None}))):
+            if not place and name in _PARTIAL and each.layout == torch.strided and each.numel():
+                size = _PARTIAL[name](args, output)
+            else:
+                size = bytes_of(tensors_in(output) if getattr(operator, "is_view", False) else [each])
+            self.taken[id(each)] = self.taken.get(id(each), 0) + size
+        for each in tensors_in(kwargs.get("out")):
+            self.taken.setdefault(id(each), 0)
 
     def begin_layer(self) -> None:
         self.uncounted.clear()
         self.taken.clear()
-        self._in_part.clear()
 
     def bytes_read(self, tensors: Iterable[Any]) -> int:
-        return sum(min(size := bytes_of([each]), self._in_part.get(id(each), size)) for each in tensors)
+        return sum(min(size := bytes_of([each]), self.taken.get(id(each), size)) for each in tensors)
 
 
 def tensors_in(value: Any) -> list[Any]:

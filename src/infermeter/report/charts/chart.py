@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 
 from infermeter.digits import prefix_for
 from infermeter.errors import UsageError, install_line
+from infermeter.report.labels import told_apart
 from infermeter.report.page import printable
 
 Spec = dict[str, Any]
@@ -31,7 +33,7 @@ class Chart:
     note: str = ""
 
     def svg(self, inline: bool = False) -> str:
-        """An `inline` one takes its ink from the page, and leaves its title to it."""
+        """An `inline` one takes its ink from the page, and leaves its title and note to it."""
         return str(_converter().vegalite_to_svg(self._themed(inline), allowed_base_urls=[]))
 
     def png(self) -> bytes:
@@ -59,9 +61,10 @@ class Chart:
             "rule": {"color": ink},
             "mark": {"color": BLUE},
             "range": {"category": PALETTE},
-            "title": {"anchor": "start", "fontSize": 13, "limit": 600},
+            "title": {"anchor": "start", "fontSize": 13, "limit": 600, "subtitleFontSize": 10},
         }
-        titled = {} if inline else {"title": printable(self.title)}
+        title = {"text": printable(self.title), "subtitle": textwrap.wrap(printable(self.note), 80)}
+        titled = {} if inline else {"title": title if self.note else title["text"]}
         return {**self.spec, **titled, "config": config, "background": None if inline else "white", "padding": 6}
 
 
@@ -129,12 +132,20 @@ def series(names: Iterable[str], *channels: str) -> Spec:
 TOLD = {"description": {"field": "told", "type": "nominal"}}
 
 
+def shared_settings(labels: list[str]) -> list[str]:
+    words = [label.split() for label in labels]
+    return [word for word in words[0] if "=" in word and all(word in own for own in words)]
+
+
 def short(labels: Iterable[str]) -> list[str]:
     """Each short enough for an axis, and still unlike the others."""
+    texts = list(labels)
+    if any(len(text) > _LONGEST_LABEL for text in texts):
+        shared = shared_settings(texts)
+        texts = [" ".join(word for word in text.split() if word not in shared) or text for text in texts]
     seen: Counter[str] = Counter()
     found = []
-    for text in labels:
-        text = text if len(text) <= _LONGEST_LABEL else f"{text[:14]}…{text[15 - _LONGEST_LABEL :]}"
+    for text in map(told_apart(texts, _LONGEST_LABEL).__getitem__, texts):
         seen[text] += 1
         found.append(text + f" ({seen[text]})" * (seen[text] > 1))
     return found

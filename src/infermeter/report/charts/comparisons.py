@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from infermeter.analysis.verdicts import is_time
+from infermeter.analysis.verdicts import is_time, unpaired_rows
 from infermeter.digits import percent, quantity
-from infermeter.record import Comparison, Record, Result
+from infermeter.record import Comparison, Record, Result, rows_by_parent
 from infermeter.report.charts.chart import (
     BLUE,
     GREY,
     MOST_ROWS,
+    ORANGE,
     RED,
     ROW,
     TOLD,
@@ -30,7 +31,8 @@ from infermeter.report.folding import label_of
 from infermeter.report.labels import Labels
 
 _VERDICTS = {"faster": (BLUE, "triangle-left"), "slower": (RED, "triangle-right"), "same": (GREY, "square")}
-_VERDICTS["inconclusive"] = GREY, "circle"
+_ONE_SIDED = "one side only"
+_VERDICTS.update({"inconclusive": (GREY, "circle"), _ONE_SIDED: (ORANGE, "diamond")})
 _TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 20, 50, 100)
 _MOST_STEPS = 14
 
@@ -48,7 +50,9 @@ def charts(record: Record, labels: Labels) -> Iterator[Chart]:
         if each.difference is not None and each.case.get("direction") != "backward":
             by_side.setdefault(results[each.candidate].parent, []).append(each)
     for parent, changes in list(by_side.items())[:3]:
-        yield _waterfall(changes, results, labels.words(results[parent]) if parent in results else "")
+        yield _waterfall(
+            changes, rows_by_parent(record), results, labels.words(results[parent]) if parent in results else ""
+        )
     yield from _compiling([each for each in wholes if each.metric == "latency"], results, labels)
 
 
@@ -123,15 +127,19 @@ def _forest(comparisons: list[Comparison], results: dict[str, Result], labels: L
     return Chart("ratios", "Is it faster?", spec, note + left_out(len(shown), len(comparisons), "clearest"))
 
 
-def _waterfall(changes: list[Comparison], results: dict[str, Result], words: str) -> Chart:
-    changes = sorted(changes, key=lambda each: -abs(each.difference or 0.0))
-    steps = [
-        (label_of(results[each.baseline]), each.difference or 0.0, str(each.verdict)) for each in changes[:_MOST_STEPS]
-    ]
-    if rest := changes[_MOST_STEPS:]:
-        verdicts = {str(each.verdict) for each in rest}
+def _waterfall(
+    changes: list[Comparison], rows_of: dict[str | None, list[Result]], results: dict[str, Result], words: str
+) -> Chart:
+    sides = (rows_of[results[name].parent] for name in (changes[0].baseline, changes[0].candidate))
+    forward = ([row for row in own if row.case.get("direction") != "backward"] for own in sides)
+    every = [(label_of(results[each.baseline]), each.difference or 0.0, str(each.verdict)) for each in changes]
+    every += [(label_of(row), seconds, _ONE_SIDED) for row, seconds in unpaired_rows(changes, *forward)]
+    every.sort(key=lambda step: -abs(step[1]))
+    steps = every[:_MOST_STEPS]
+    if rest := every[_MOST_STEPS:]:
+        verdicts = {verdict for _, _, verdict in rest}
         verdict = verdicts.pop() if len(verdicts) == 1 else "inconclusive"
-        steps.append((f"{len(rest)} other rows", sum(each.difference or 0.0 for each in rest), verdict))
+        steps.append((f"{len(rest)} other rows", sum(seconds for _, seconds, _ in rest), verdict))
     scale, unit = unit_for([sum(abs(seconds) for _, seconds, _ in steps)], "s")
     rows, reached = [], 0.0
     for label, (name, seconds, verdict) in zip(short(name for name, _, _ in steps), steps):

@@ -32,4 +32,5 @@ def charts(histories: list[History]) -> Iterator[Chart]:
             *([layer("rule", {"x": x}, changes, color=RED, strokeDash=[4, 3])] if changes else []),
         )
         note = "A dashed line is the first run at a new level." if changes else "No change of level was found."
+        note += " Its latest run failed." * each.fails
         yield Chart("history", each.points[-1][1].name, spec, note + left_out(len(rows), len(each.points), "last"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from infermeter.analysis.runs import sweeps_of
 from infermeter.digits import quantity
 from infermeter.record import Metric, Record, Result
 from infermeter.report.charts.chart import (
@@ -22,6 +23,7 @@ from infermeter.report.charts.chart import (
     left_out,
     named_rows,
     series,
+    shared_settings,
     short,
     unit_for,
 )  # fmt: skip
@@ -68,7 +70,7 @@ def charts(record: Record, labels: Labels) -> Iterator[Chart]:
     for key, groups in _AGAINST.items():
         for names in groups if len({_size(each, key) for each in record.results} - {0}) > 1 else ():
             name = next((name for name in names if any(_value(each, name) for each in record.results)), "")
-            for chart in _sweep(record.results, labels, key, name) if name else ():
+            for chart in _sweep(record, labels, key, name) if name else ():
                 swept = True
                 yield chart
     yield from _positions(record.results, labels)
@@ -85,10 +87,10 @@ def _lines(results: list[Result], labels: Labels, *keys: str) -> dict[str, list[
     return lines
 
 
-def _sweep(results: list[Result], labels: Labels, key: str, name: str) -> Iterator[Chart]:
-    placed = [each for each in results if _size(each, key) and (_value(each, name) or each.error)]
-    every = [(words, {_size(r, key): r for r in own}) for words, own in _lines(placed, labels, key).items()]
-    every = [(words, line) for words, line in every if len(line) > 1]
+def _sweep(record: Record, labels: Labels, key: str, name: str) -> Iterator[Chart]:
+    placed = [each for each in record.results if _size(each, key) and (_value(each, name) or each.error)]
+    sweeps = sweeps_of(record, placed, key, lambda each: labels.words(each, key, "run"))
+    every = [(labels.words(own[0], key, "run"), {_size(r, key): r for r in own}) for own in sweeps]
     chosen = every[:: -(-len(every) // MOST_SERIES)] if every else []
     working = [result for _, line in chosen for result in line.values() if not result.error]
     if not working:
@@ -129,9 +131,10 @@ def _sweep(results: list[Result], labels: Labels, key: str, name: str) -> Iterat
         marks.append(layer("rule", {"x": x}, at, color=RED, strokeDash=[4, 3]))
         marks.append(layer("text", {"x": x}, at, text="failed", color=RED, y=-6, fontSize=10))
     title = f"{_NAMES[name].capitalize()} against {_AXES[key].partition(' ')[0]}"
-    note = "A dashed line is a size at which a case failed." * bool(
-        failed
-    ) + f" {len(chosen)} of {len(every)} series are shown." * (len(chosen) < len(every))
+    note = "A dashed line is a size at which a case failed." * bool(failed)
+    if len(chosen) < len(every):
+        shared = " ".join(shared_settings([words for words, _ in chosen]))
+        note += f" {len(chosen)} of {len(every)} series are shown{shared and ', all with ' + shared}."
     yield Chart(f"{name}-by-{key}".replace("_", "-"), title, drawn(rows, *marks), note.strip())
 
 
