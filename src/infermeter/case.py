@@ -262,7 +262,7 @@ class Case:
     )
     params: dict[str, Any] = _option(
         "values",
-        "An argument for a factory: JSON where it parses, else a string.",
+        "An argument for a factory: JSON where it parses, or True, False or None, else a string.",
         "NAME=VALUE",
         name="set",
         workloads=_MODELS,

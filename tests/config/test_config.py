@@ -98,6 +98,11 @@ TABLE = {
     "backend.device_ids='0,1'": {"env": {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": "0,1"}},
     "backend.inter_op_num_threads=3 backend.intra_op_num_threads=5": {"inter_op_threads": 3, "threads": 5},
     "backend.model_kwargs.n_layer=1 backend.hub_kwargs.revision=v2": {"model_arg": {"n_layer": 1}, "revision": "v2"},
+    "backend.model_kwargs.dropout=0.0 backend.model_kwargs.tied=false backend.model_kwargs.force_download=false": {
+        "model_arg": {"dropout": 0.0, "tied": False}
+    },
+    "scenario.input_shapes=5": "names and values",
+    f"{ORT} {COMPILED}": "for the pytorch backend",
     "backend.hub_kwargs.cache_dir=/x": "HF_HOME",
     "backend.task=image-text-to-text backend.processor_kwargs.size=[1,2]": {"processor_arg": {"size": [1, 2]}},
     "backend.no_weights=true backend.torch_dtype=float16": {"random_weights": True, "dtype": "float16"},
@@ -176,3 +181,13 @@ def test_config_dir_and_name_are_taken_as_that_tool_takes_them(cli, folder):
     listed = cli("run --config-dir . --config-name c -m backend.seed=1,2 --dry-run --format json")
     assert [each["case"]["seed"] for each in json.loads(listed.stdout)["cases"]] == [1, 2]
     assert "backend.task is not set" in listed.stderr
+
+
+def test_a_suites_names_and_paths(tmp_path):
+    (tmp_path / "h.py").touch()
+    (tmp_path / "s.yaml").write_text(
+        "cases: {bert: {model: a, vs: 'model=h.py:f seed=2'}, roberta: {model: b}, again: {model: b, iterations: 4}}"
+    )
+    (group,) = plan_config(Configured(tmp_path / "s.yaml", names="bert"))[0].groups
+    assert (group.cases[1].model, group.cases[1].seed) == (f"{tmp_path}/h.py:f", 2)
+    assert "again repeats a case of roberta" in plan_config(Configured(tmp_path / "s.yaml"))[1][0]

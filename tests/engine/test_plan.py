@@ -22,6 +22,11 @@ def test_a_list_of_models_makes_candidates_unless_it_is_a_path(tmp_path):
     assert [case.model for case in group.cases] == ["m", "x", "y", f"{tmp_path}/a,b"]
 
 
+def test_json_in_a_change_keeps_its_quotes():
+    (group,) = make_plan("m", {}, ["""set=a=["x y", "z"] set=b={"k":1} set=c='p q' set=d=[\\"e\\"]"""]).groups
+    assert group.cases[1].params == {"a": ["x y", "z"], "b": {"k": 1}, "c": "p q", "d": ["e"]}
+
+
 def test_lists_cross():
     found = baselines(batch="1,8", seq=[16, 128], dtype="bf16")
     assert [(c.batch, c.seq, c.dtype) for c in found] == [(b, s, "bfloat16") for b in (1, 8) for s in (16, 128)]
@@ -31,6 +36,7 @@ def test_lists_cross():
     ("text", "values"),
     [
         ("1,2.5,true,word", [1, 2.5, True, "word"]),
+        ("False,None", [False, None]),
         ("[1,2],[3]", [[1, 2], [3]]),
         ('{"a":1,"b":"}"},2', [{"a": 1, "b": "}"}, 2]),
         ('"a,b",c', ["a,b", "c"]),

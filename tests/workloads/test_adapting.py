@@ -1,6 +1,8 @@
 """Options that change a model, each shown to have taken effect."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 import tiny_models
@@ -146,3 +148,36 @@ def test_on_a_gpu_autocast_quantisation_and_training_run(net):
     assert measured(*net, device="cuda", autocast="float16").setup["autocast_operators"] > 0
     assert measured(*net, device="cuda", quantize="weight-int8").metrics["quantized_share"].value > 0.9
     assert measured(*net, device="cuda", train=True).metrics["backward_pass"].value > 0
+
+
+def test_training_goes_through_the_modules_own_train(folder):
+    class Frozen(torch.nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)
+            self[1].eval()
+            return self
+
+    # In training mode, a batch norm refuses a single sample.
+    model = Frozen(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)).eval()
+    assert measured(model, torch.randn(1, 4), train=True).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("words", "told"),
+    [
+        ("--model-arg dtype=bfloat16", "Use --dtype"),
+        ("--train --quantize weight-int8", "needs --peft"),
+        ("--generate-arg max_time=1", "before its"),
+        ("--peft prompt_tuning", "task_type"),
+        ("--runtime torch-compile --compile-backend eager --compile-option foo=1", "takes no option foo"),
+    ],
+)
+def test_what_would_not_be_as_recorded_is_refused(folder, llama, words, told):
+    done = subprocess.run(
+        [sys.executable, "-m", "infermeter", "run", str(llama), *words.split(), *ONCE.split()],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode in (2, 3)
+    assert told in " ".join((done.stdout + done.stderr).split())

@@ -33,7 +33,7 @@ def plan_config(asked: Configured) -> tuple[Plan, list[str]]:
     entries = _entries(asked, notes)
     if asked.names:
         names = [entry.name for entry in entries]
-        entries = [entry for entry in entries if _matches(asked.names, entry.name)]
+        entries = [entry for entry in entries if _matches(asked.names, entry.name, names)]
         if not entries:
             raise UsageError(f"No case of {asked.path} is named {asked.names}. {suggestion(asked.names, names[:200])}")
     groups, first = dict[str, Group](), None
@@ -45,14 +45,17 @@ def plan_config(asked: Configured) -> tuple[Plan, list[str]]:
         first = first or plan
         for group in plan.groups:
             named = replace(group, known={"name": entry.name}, effort=plan.effort, rules=plan.rules)
-            groups.setdefault(plan.key(named), named)
+            if (kept := groups.setdefault(plan.key(named), named).known["name"]) != entry.name:
+                notes.append(f"{entry.name} repeats a case of {kept}, which is measured once, as {kept}.")
     if not first:
         raise UsageError(f"{asked.path} has no case. Give it a model, or a list under cases.")
     return replace(first, groups=list(groups.values())), list(dict.fromkeys(notes))
 
 
-def _matches(pattern: str, name: str) -> bool:
-    return any(fnmatchcase(name, each) or each in name for each in re.split(r"[|,]", pattern))
+def _matches(pattern: str, name: str, names: list[str]) -> bool:
+    """A part of a name will do, unless it is a whole one."""
+    parts = re.split(r"[|,]", pattern)
+    return any(name == each if each in names else fnmatchcase(name, each) or each in name for each in parts)
 
 
 def _merged(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,9 @@ _GENERATING_FROM_MEDIA = ("image-to-text", "image-text-to-text", "automatic-spee
 _SAMPLING = ("top_k", "top_p", "temperature")
 # What our own loop does anyway.
 _USUAL_GENERATION = {"num_beams": 1, "use_cache": True, "num_return_sequences": 1}
+# When they are off, they ask for nothing.
+_LOADER_FLAGS = ("token", "force_download", "local_files_only", "low_cpu_mem_usage", "load_in_8bit", "load_in_4bit")
+_MAPPINGS = ("_kwargs", "_shapes", "_config", "_options", "_arguments")
 _SERVER = "start that server, and measure it with generate --url"
 _BACKENDS = {"pytorch": "torch", "onnxruntime": "onnxruntime", "openvino": "openvino"}
 _OTHER_BACKENDS = {
@@ -122,14 +125,16 @@ def _read_with(other: str) -> Key:
 def _backend(value: Any, config: _Config) -> _Options:
     if not isinstance(value, str) or value not in _BACKENDS:
         raise _Refused(_OTHER_BACKENDS.get(str(value), f"the backends here are {', '.join(_BACKENDS)}"))
+    if config["backend.torch_compile"] and value != "pytorch":
+        raise _Refused("torch_compile is for the pytorch backend; choose one of them")
     return {"runtime": "torch-compile" if config["backend.torch_compile"] else _BACKENDS[value]}
 
 
 def _loading(value: Any, config: _Config) -> _Options:
-    rest = {key: each for key, each in as_object(value).items() if each not in (None, False)}
+    told = as_object(value).items()
+    rest = {key: each for key, each in told if each is not None and not (each is False and key in _LOADER_FLAGS)}
     for name in rest.keys() & {"cache_dir", "token", "force_download", "local_files_only", "subfolder"}:
         raise _Refused(f"{name} is the Hub client's: set HF_HOME, HF_TOKEN or HF_HUB_OFFLINE, or give a folder")
-    rest.update({k: v for k, v in as_object(value).items() if v is False and k.startswith(("use_", "output_"))})
     own = {"revision": "revision", "trust_remote_code": "trust_remote_code", "attn_implementation": "attention"}
     options = {ours: rest.pop(theirs) for theirs, ours in own.items() if theirs in rest}
     return {**{k: v for k, v in options.items() if v != "main"}, **({"model_arg": _pairs(rest)} if rest else {})}
@@ -140,6 +145,14 @@ def _compiling(value: Any, config: _Config) -> _Options:
     options = {f"compile_{name}": rest.pop(name) for name in ("mode", "backend") if name in rest}
     rest.update(as_object(rest.pop("options", None)))
     return {**options, **({"compile_option": _pairs(rest)} if rest else {})}
+
+
+def _compile_target(value: Any, config: _Config) -> _Options:
+    if config["backend.torch_compile"] and config.command == "run":
+        return {"compile_target": "blocks" if value == "regions" else value}
+    if value != "forward":  # that is the tool's default, and what a generation compiles
+        raise _NoEffect
+    return {}
 
 
 def _quantization(value: Any, config: _Config) -> _Options:
@@ -326,14 +339,7 @@ KEYS: dict[str, Key] = {
     "backend.autocast_enabled": _when("`--autocast`, on the CPU too", _autocast),
     "backend.autocast_dtype": _read_with("autocast_enabled"),
     "backend.torch_compile": Key("`--runtime torch-compile`", lambda value, config: {}),
-    "backend.torch_compile_target": Key(
-        "`--compile-target`",
-        lambda v, c: (
-            {"compile_target": "blocks" if v == "regions" else v}
-            if c["backend.torch_compile"] and c.command == "run"
-            else {}
-        ),
-    ),
+    "backend.torch_compile_target": Key("`--compile-target`", _compile_target),
     "backend.torch_compile_config": Key("`--compile-mode`, `--compile-backend`, `--compile-option`", _compiling),
     "backend.quantization_scheme": Key("`--quantization-config quant_method=`", _quantization),
     "backend.quantization_config": _read_with("quantization_scheme"),
@@ -455,6 +461,8 @@ def entry(tree: dict[str, Any], path: Path, notes: list[str]) -> Entry:
             for name, each in KEYS[key].apply(value, config).items():
                 both = isinstance(each, dict) and isinstance(options.get(name), dict)
                 options[name] = {**options[name], **each} if both else each
+            if key.endswith(_MAPPINGS) and not isinstance(value, dict):
+                raise _Refused("it must hold names and values")
         except _Refused as reason:
             refused.append(f"{key} ({reason})")
         except _NoEffect:

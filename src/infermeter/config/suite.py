@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,7 @@ from infermeter.config.documents import Entry
 from infermeter.errors import UsageError, suggestion
 
 _COMMANDS = ("run", "generate", "layers")
+_MODEL = re.compile(r"""(?<=(?<!\S)model=)[^\s'"\\]+(?!\S)""")
 
 
 def entries(document: dict[str, Any], path: Path) -> list[Entry]:
@@ -45,6 +49,16 @@ def _entry(shared: dict[str, Any], own: dict[str, Any], number: int, path: Path)
     changes = vs if isinstance(vs, list) else [vs]
     if not isinstance(model, str) or not all(isinstance(change, (str, dict)) for change in changes):
         raise UsageError(f"{path}, {name}: it needs one model, and vs takes OPTION=VALUE. Fix the file.")
-    beside = path.parent / (model.rpartition(":")[0] or model)
-    model = str(path.parent / model) if len(model) < 250 and "\0" not in model and beside.exists() else model
-    return Entry(name, command, model, options, [_spelt(each) if isinstance(each, dict) else each for each in changes])
+    return Entry(name, command, _located(model, path), options, [_change(each, path) for each in changes])
+
+
+def _located(model: str, suite: Path) -> str:
+    beside = suite.parent / (model.rpartition(":")[0] or model)
+    return str(suite.parent / model) if os.path.exists(beside) else model
+
+
+def _change(change: str | dict[Any, Any], suite: Path) -> str | dict[str, Any]:
+    if isinstance(change, str):
+        return _MODEL.sub(lambda found: shlex.quote(_located(found[0], suite)), change)
+    spelt = _spelt(change)
+    return {**spelt, "model": _located(spelt["model"], suite)} if isinstance(spelt.get("model"), str) else spelt

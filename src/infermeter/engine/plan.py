@@ -7,7 +7,6 @@ import itertools
 import json
 import math
 import os
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from typing import Any
 from infermeter.case import ANY_SERVED, COMMANDS, MAPPINGS, MAX_BATCH, OPTIONS, Case, flag, options_of
 from infermeter.digits import setting
 from infermeter.effort import Effort, Rules, View, declared
-from infermeter.engine.values import parse_list, parse_one, parse_pairs, split_commas
+from infermeter.engine.values import parse_list, parse_one, parse_pairs, split_commas, split_words
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import source_name
 from infermeter.runtimes.registry import IN_PLACE
@@ -171,7 +170,7 @@ def _change_axes(
     items: list[tuple[str, Any]]
     if isinstance(change, str):
         try:
-            words = [word.partition("=") for word in shlex.split(change)]
+            words = [word.partition("=") for word in split_words(change)]
         except ValueError as error:
             raise UsageError(f"--vs {change!r} cannot be split into words: {error}. Check its quotes.") from None
         items = [(name.lstrip("-").replace("-", "_"), value if equals else None) for name, equals, value in words]
@@ -240,6 +239,9 @@ def _check_together(case: Case) -> None:
     on_ort = case.runtime == "onnxruntime" or source_name(case.model) in ("onnx_file", "genai_folder")
     clashes = {
         "--train runs on torch or torch-compile": case.train and (on_ort or case.runtime not in (None, *IN_PLACE)),
+        "--train cannot train quantised weights, so it needs --peft": case.train
+        and not case.peft
+        and (case.quantize not in (None, "none") or case.quantization_config),
         "--train takes data-parallel ranks only": case.train and case.parallel not in (None, "data"),
         "--device-map places the model itself, so it takes no --device": case.device_map and case.device,
         f"--quantize {case.quantize} is for torch": on_ort and str(case.quantize).startswith("weight"),

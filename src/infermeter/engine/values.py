@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -42,6 +43,7 @@ _TRUTH = {
     "off": False,
     "0": False,
 }
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
 class _Expected(Exception):
@@ -58,6 +60,15 @@ def split_commas(text: str) -> list[str]:
         else:
             parts[-1] += piece
     return [part.strip() for part in parts]
+
+
+def split_words(text: str) -> list[str]:
+    """As a shell does, but JSON in brackets keeps its quotes and spaces. It raises `ValueError` for an open quote."""
+    pieces, depth = [], 0
+    for piece in re.findall(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|.""", text, re.DOTALL):
+        depth += (piece in ("[", "{")) - (piece in ("]", "}") and depth > 0)
+        pieces.append(shlex.quote(piece) if depth and piece[0] in '" ' else piece)
+    return shlex.split(text if depth else "".join(pieces))
 
 
 def _whole(value: Any, least: int) -> int:
@@ -265,6 +276,8 @@ def _plain(spelt: str, value: Any) -> Any:
 
 
 def _json_or_text(text: str) -> Any:
+    if text in _PYTHON_WORDS:  # as a string, False would be true
+        return _PYTHON_WORDS[text]
     try:
         value = json.loads(text)
         json.dumps(value, allow_nan=False)

@@ -113,7 +113,8 @@ class _Sections:
         return [figure(side.metrics.get(each.metric)) if side else "" for side in sides]
 
     def _case(self, each: Comparison) -> str:
-        return self._labels.case_words(self._results[each.baseline]) if each.baseline in self._results else ""
+        baseline = self._results.get(each.baseline)
+        return self._labels.case_words(baseline) or baseline.name if baseline else ""
 
     def _title(self, each: Comparison) -> str:
         if each.method == "saved":

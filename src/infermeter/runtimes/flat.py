@@ -12,6 +12,8 @@ from infermeter.models import Program, is_module, module_weights
 from infermeter.runtimes import tensor_inputs
 from infermeter.tensors import digest, leaves, map_tensors
 
+_TORCHS_OWN = ("aten", "higher_order")
+
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
     """Takes the program's `tensor_inputs` by position, and returns its output's tensors in order."""
@@ -50,6 +52,8 @@ def _trace_digest(flat: Flat, inputs: tuple[Any, ...]) -> str:
     try:
         with torch.no_grad():
             exported = torch.export.export(flat, inputs, strict=False)
+            if any(getattr(node.target, "namespace", "aten") not in _TORCHS_OWN for node in exported.graph.nodes):
+                exported = exported.run_decompositions()  # a user's operator may be made of others, by any code
     except Exception as error:
         cause = str(error).strip().split("\n")[0]
         raise Unsupported(f"torch.export cannot trace this module: {cause} Use --runtime torch.") from error

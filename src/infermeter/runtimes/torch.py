@@ -51,7 +51,7 @@ def start(
         with (
             threads(case.threads),
             precision(case.matmul_precision, device),
-            _in_mode(program.function, case.train or case.train_mode),
+            nullcontext() if case.train or case.train_mode else _evaluating(program.function),
             autocast(case.autocast, device),
             torch.inference_mode() if inferring else nullcontext(),
         ):
@@ -233,12 +233,13 @@ def _set_precision(products: str, tf32_in_cudnn: bool) -> None:
 
 
 @contextmanager
-def _in_mode(function: Any, training: bool) -> Iterator[None]:
-    changed = [module for module in function.modules() if module.training != training] if is_module(function) else []
+def _evaluating(function: Any) -> Iterator[None]:
+    """By the flags alone, so that a live module can be put back exactly."""
+    changed = [module for module in function.modules() if module.training] if is_module(function) else []
     for module in changed:
-        module.training = training
+        module.training = False
     try:
         yield
     finally:
         for module in changed:
-            module.training = not training
+            module.training = True

@@ -36,6 +36,8 @@ def _check_options(case: Case) -> None:
         known = ["fullgraph", "dynamic", *importlib.import_module("torch._inductor").list_options()]
         if name not in known and case.compile_backend in (None, "inductor"):
             raise UsageError(f"torch.compile has no option {name}. {suggestion(name, known)}")
+        if str(case.compile_backend).startswith(("eager", "aot_eager")):
+            raise UsageError(f"The {case.compile_backend} backend takes no option {name}. Leave it out.")
         if case.compile_mode:
             raise UsageError(f"torch.compile takes a mode or options such as {name}. Leave one of them out.")
 

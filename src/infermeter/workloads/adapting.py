@@ -51,6 +51,8 @@ def _peft(case: Case, program: Program) -> Program:
     before = sum(each.numel() for each in program.function.parameters())
     try:
         config = peft.get_peft_config({**case.peft_option, "peft_type": kind})
+        if config.is_prompt_learning and not (config.task_type and config.num_virtual_tokens):
+            raise ValueError("It needs task_type and num_virtual_tokens.")
         wrapped = peft.get_peft_model(program.function, config)
     except (TypeError, ValueError) as error:
         raise Unsupported(f"PEFT refuses this adapter: {error} Check --peft-option.") from None
@@ -105,6 +107,8 @@ def _generate_arguments(case: Case, program: Program) -> Program:
         raise Unsupported(f"{type(program.function).__name__} does not generate. Leave --generate-arg out.")
     if case.generate_arg.get("min_new_tokens", count) != count:
         raise UsageError("min_new_tokens must equal max_new_tokens, or no two calls do the same work. Leave it out.")
+    for name in case.generate_arg.keys() & {"max_time", "stop_strings"}:
+        raise UsageError(f"{name} can end a generation before its {count} tokens. Leave it out.")
 
     class Generating(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
@@ -115,7 +119,7 @@ def _generate_arguments(case: Case, program: Program) -> Program:
             return self.model.generate(*args, **kwargs, **arguments)
 
     prompt = {name: each for name, each in program.kwargs.items() if name not in ("use_cache", "decoder_input_ids")}
-    return replace(_told(program, Generating().eval(), new_tokens=count), kwargs=prompt)
+    return replace(_told(program, Generating(), new_tokens=count), kwargs=prompt)
 
 
 def _device_map(case: Case, program: Program) -> Program:

@@ -117,7 +117,9 @@ def _as_asked(case: Case, program: Program, live: bool) -> Program:
         import copy
 
         program = replace(program, function=copy.deepcopy(program.function))  # the user's own stays as it is
-    if not live:
+    if case.train or case.train_mode:
+        program.function.train()  # a module may do more there than set a flag
+    elif not live:
         program.function.eval()
     if not case.dtype or "dtype" in program.facts or program.identity:
         return program

@@ -42,6 +42,7 @@ def _plain_weights(module: Any) -> dict[str, int]:
 
 def survey(job: Job, make: Any = None) -> Setup:
     """It builds the model twice, and so belongs in a process that is never timed."""
+    job = replace(job, case=replace(job.case, train=False, train_mode=False))  # dropout would pass for error
     plain = replace(job.case, quantize=None, quantization_config={}, ranks=None)
     loaded = None if job.case.quantization_config else job.loaded
     reference = build(replace(job, case=plain, loaded=loaded), False, make)

@@ -108,7 +108,8 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
         review=lambda phase: review(phase).merged(Setup(facts)),
         audit=audit,
     )
-    return Prepared(runner, built.setup.merged(runner.setup))
+    surveyed = Setup(**conversion["setup"]) if conversion else Setup()
+    return Prepared(runner, built.setup.merged(runner.setup).merged(surveyed))
 
 
 def _after(wait: Callable[[], Any]) -> float:

@@ -127,6 +127,8 @@ def _config(location: files.Location, remote: bool) -> Any:
 def _changed(config: Any, changes: dict[str, Any]) -> Any:
     """It is made anew, as some of a config's values follow from others."""
     values = config.to_dict()
+    for name in changes.keys() & {"dtype", "torch_dtype"}:
+        raise UsageError(f"--model-arg {name} would not cast the model. Use --dtype.")
     for name in changes.keys() - values.keys():
         raise UsageError(f"The config has no {name} for --model-arg. {suggestion(name, values)}")
     if "num_hidden_layers" in changes and "layer_types" not in changes:
