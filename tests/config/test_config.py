@@ -191,3 +191,9 @@ def test_a_suites_names_and_paths(tmp_path):
     (group,) = plan_config(Configured(tmp_path / "s.yaml", names="bert"))[0].groups
     assert (group.cases[1].model, group.cases[1].seed) == (f"{tmp_path}/h.py:f", 2)
     assert "again repeats a case of roberta" in plan_config(Configured(tmp_path / "s.yaml"))[1][0]
+
+
+def test_a_swept_key_that_is_a_number_is_refused_by_name(tmp_path):
+    (tmp_path / "c.yaml").write_text("backend: {model: m}\nhydra: {sweeper: {params: {7: '1,2'}}}")
+    with pytest.raises(UsageError, match=r"7 \(it is not known"):
+        plan_config(Configured(tmp_path / "c.yaml"))

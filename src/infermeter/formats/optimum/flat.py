@@ -43,5 +43,6 @@ def nested(flat: dict[str, Any]) -> dict[str, Any]:
 def flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        flat.update(flattened(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {prefix + key: value})
+        name = f"{prefix}{key}"  # in YAML a key can be a number
+        flat.update(flattened(value, f"{name}.") if isinstance(value, dict) and value else {name: value})
     return flat
