@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from infermeter.case import COMMANDS, OPTIONS, flag, options_of
-from infermeter.config.optimum import KEYS
+from infermeter.config.optimum_keys import KEYS
 from infermeter.effort import Effort, Matching, Rules, View, declared
 from infermeter.formats.native import json_schema
 

@@ -6,8 +6,6 @@ reference page are all made from these fields.
 
 from __future__ import annotations
 
-import json
-import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -386,19 +384,6 @@ def wave_size(case: Case) -> int:
 def replicas(case: dict[str, Any]) -> int:
     """How many batches a call takes. Data-parallel ranks have one each."""
     return int(case.get("ranks") or 1) if case.get("parallel", "data") == "data" else 1
-
-
-#: A tensor among an operator's parameters, as `operators.dispatched` spells it.
-SPELT_TENSOR = re.compile(r"(\w+)(\[[\d,]*\])(?:/(\[[\d,]*\]))?(?:=(-?\d+)\.\.(-?\d+)|(\+))?")
-
-
-def operator_words(params: dict[str, Any]) -> str:
-    given = {name: value for name, value in params.items() if value is not None}
-    texts = (
-        str(v) if type(v) in (str, int) else json.dumps(v, separators=(",", ":")).replace('"', "")
-        for v in given.values()
-    )
-    return " ".join(f"{name}={text}" for name, text in zip(given, texts))
 
 
 def options_of(command: str) -> dict[str, Option]:

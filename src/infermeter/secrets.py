@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from infermeter.case import SPELT_TENSOR
+from infermeter.spelling import SPELT_TENSOR
 
 HIDDEN = "<redacted>"
 _SECRET_NAME = re.compile(

@@ -5,7 +5,7 @@ import yaml
 from command import of_metric
 
 from infermeter import UsageError
-from infermeter.config import Configured, optimum, plan_config
+from infermeter.config import Configured, optimum_keys, plan_config
 
 SUITE = """
 iterations: 5
@@ -167,7 +167,7 @@ def test_each_key_is_honoured_or_refused_with_its_equivalent(tmp_path, overrides
     assert TABLE[overrides].items() <= {**vars(group.effort), **group.cases[0].given()}.items()
 
 
-@pytest.mark.parametrize("key", [key for key, row in optimum.KEYS.items() if row.meaning.startswith("No effect")])
+@pytest.mark.parametrize("key", [key for key, row in optimum_keys.KEYS.items() if row.meaning.startswith("No effect")])
 def test_a_key_without_effect_is_named(tmp_path, key):
     tree = "set"
     for step in reversed(key.split(".")):

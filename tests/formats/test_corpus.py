@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import infermeter
-from infermeter.config import Configured, optimum, plan_config
+from infermeter.config import Configured, optimum_keys, plan_config
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 pytestmark = [
@@ -87,4 +87,4 @@ def test_a_real_config_is_taken_unchanged(name, count, expected):
 def test_every_key_of_a_real_config_has_a_row_in_the_table():
     config = json.loads((SAMPLES / "optimum-benchmark" / "roberta-base-a10g.json").read_text())["config"]
     keys = {f"{group}.{key}" for group in ("backend", "scenario", "launcher") for key in config[group]}
-    assert keys - optimum.KEYS.keys() == set()
+    assert keys - optimum_keys.KEYS.keys() == set()

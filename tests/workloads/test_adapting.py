@@ -1,8 +1,6 @@
 """Options that change a model, each shown to have taken effect."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 import tiny_models
@@ -163,21 +161,15 @@ def test_training_goes_through_the_modules_own_train(folder):
 
 
 @pytest.mark.parametrize(
-    ("words", "told"),
+    ("words", "told", "status"),
     [
-        ("--model-arg dtype=bfloat16", "Use --dtype"),
-        ("--train --quantize weight-int8", "needs --peft"),
-        ("--generate-arg max_time=1", "before its"),
-        ("--peft prompt_tuning", "task_type"),
-        ("--runtime torch-compile --compile-backend eager --compile-option foo=1", "takes no option foo"),
+        ("--model-arg dtype=bfloat16", "Use --dtype", 2),
+        ("--train --quantize weight-int8", "needs --peft", 2),
+        ("--generate-arg max_time=1", "before its", 3),
+        ("--peft prompt_tuning", "task_type", 3),
+        ("--runtime torch-compile --compile-backend eager --compile-option foo=1", "takes no option foo", 2),
     ],
 )
-def test_what_would_not_be_as_recorded_is_refused(folder, llama, words, told):
-    done = subprocess.run(
-        [sys.executable, "-m", "infermeter", "run", str(llama), *words.split(), *ONCE.split()],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode in (2, 3)
+def test_what_would_not_be_as_recorded_is_refused(cli, llama, words, told, status):
+    done = cli(f"run {llama} {words} {ONCE}", status)
     assert told in " ".join((done.stdout + done.stderr).split())

@@ -45,7 +45,7 @@ def against_ceilings(
         "bandwidth": Metric(moved / seconds, "B/s") if moved else Metric(None, "B/s", "the bytes are not known"),
     }
     if not ceilings or work.doubt or not (work.flops or moved):
-        reason = work.doubt or "its work is not known" if ceilings else "ceilings need torch, or NumPy on the CPU"
+        reason = (work.doubt or "its work is not known") if ceilings else "ceilings need torch, or NumPy on the CPU"
         return {**metrics, "ceiling_share": Metric(None, "", reason)}, None
     least = {
         "compute": (work.flops or 0) / ceilings["compute"],

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from infermeter.case import OPTIONS, Case, flag, operator_words
+from infermeter.case import OPTIONS, Case, flag
 from infermeter.engine.plan import Plan, Point, Request, applied
 from infermeter.engine.values import split_commas
 from infermeter.errors import UsageError, suggestion
+from infermeter.spelling import operator_words
 
 #: Gives the entries of a case's suite, or the operators that its model calls.
 Lister = Callable[[Case], list[dict[str, Any]]]

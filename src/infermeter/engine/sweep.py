@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from infermeter.case import operator_words
 from infermeter.engine.bench import Bench
 from infermeter.engine.journal import Journal, choose_path
 from infermeter.engine.live import LivePool
@@ -20,6 +19,7 @@ from infermeter.engine.workspace import Workspace
 from infermeter.errors import UsageError, install_line
 from infermeter.models import Program
 from infermeter.record import Finding, Record, Run
+from infermeter.spelling import operator_words
 
 #: Told how many groups are done, the group's name, what is going on, and the share of it that is spent.
 SweepProgress = Callable[[int, str, str, float], None]

@@ -19,8 +19,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from infermeter.case import SPELT_TENSOR
 from infermeter.errors import Unsupported
+from infermeter.spelling import SPELT_TENSOR
 from infermeter.tensors import leaves
 
 _VALUES = re.compile(r'(?<=\])(=-?\d+\.\.-?\d+|\+)(?=")')

@@ -57,8 +57,12 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
     restart = partial(start, job, built) if built.case.runtime == "python" else None
     if built.program.marks is not None:
         runner = replace(runner, sample=partial(_in_steps, runner, built.program.marks))
-    surveyed = Setup(**conversion["setup"]) if conversion else Setup()
-    return Prepared(runner, built.setup.merged(runner.setup).merged(surveyed), restart)
+    return Prepared(runner, setup_of(built, runner, conversion), restart)
+
+
+def setup_of(built: Built, runner: Runner, conversion: dict[str, Any] | None) -> Setup:
+    """Of a program that runs in place, with what `convert` learnt of it."""
+    return built.setup.merged(runner.setup).merged(Setup(**conversion["setup"]) if conversion else Setup())
 
 
 def has_room(wanted: Wanted, taken: list[float]) -> bool:

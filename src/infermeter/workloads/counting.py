@@ -106,6 +106,9 @@ class Counter(Watcher):
 
     def __init__(self) -> None:
         super().__init__()
+        self.reset()
+
+    def reset(self) -> None:
         self.flops = self.operators = 0
         #: The operators that are not views.
         self.kernels = 0
@@ -139,10 +142,6 @@ class Counter(Watcher):
             self.taken[id(each)] = self.taken.get(id(each), 0) + size
         for each in tensors_in(kwargs.get("out")):
             self.taken.setdefault(id(each), 0)
-
-    def begin_layer(self) -> None:
-        self.uncounted.clear()
-        self.taken.clear()
 
     def bytes_read(self, tensors: Iterable[Any]) -> int:
         return sum(min(size := bytes_of([each]), self.taken.get(id(each), size)) for each in tensors)

@@ -108,8 +108,7 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
         review=lambda phase: review(phase).merged(Setup(facts)),
         audit=audit,
     )
-    surveyed = Setup(**conversion["setup"]) if conversion else Setup()
-    return Prepared(runner, built.setup.merged(runner.setup).merged(surveyed))
+    return Prepared(runner, call.setup_of(built, runner, conversion))
 
 
 def _after(wait: Callable[[], Any]) -> float:

@@ -49,10 +49,9 @@ def charts(record: Record, labels: Labels) -> Iterator[Chart]:
     for each in known:
         if each.difference is not None and each.case.get("direction") != "backward":
             by_side.setdefault(results[each.candidate].parent, []).append(each)
+    rows_of = rows_by_parent(record)
     for parent, changes in list(by_side.items())[:3]:
-        yield _waterfall(
-            changes, rows_by_parent(record), results, labels.words(results[parent]) if parent in results else ""
-        )
+        yield _waterfall(changes, rows_of, results, labels.words(results[parent]) if parent in results else "")
     yield from _compiling([each for each in wholes if each.metric == "latency"], results, labels)
 
 

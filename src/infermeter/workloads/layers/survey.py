@@ -135,17 +135,17 @@ def take(model: Any, run: Callable[[], Any], case: Case, keep_inputs: bool) -> S
             found.order.append(places[part.path])
             if keep_inputs:
                 found.calls.append(Call(places[part.path], module, *map_tensors((args, kwargs), _copy)))
-            inside, before = True, (counter.flops, counter.operators, counter.kernels)
-            counter.begin_layer()
+            inside = True
+            counter.reset()
             try:
                 output = forward(*args, **kwargs)
             finally:
                 inside = False
             layer, outputs = found.layers[places[part.path]], tensors_in(output)
             layer["calls"] += 1
-            layer["flops"] += counter.flops - before[0]
-            layer["operators"] += counter.operators - before[1]
-            layer["kernels"] += counter.kernels - before[2]
+            layer["flops"] += counter.flops
+            layer["operators"] += counter.operators
+            layer["kernels"] += counter.kernels
             layer["weight_bytes"] += counter.bytes_read(module_weights(module))
             layer["input_bytes"] += counter.bytes_read(inputs)
             layer.update({"uncounted": counter.uncounted[0]} if counter.uncounted else {})

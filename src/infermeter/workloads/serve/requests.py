@@ -60,7 +60,8 @@ class Requests:
         text = next(self._texts)
         if self._case.prompt_tokens:  # the tokenizer is the server's, so it is words that are cut or repeated
             text = "".join(islice(cycle(re.findall(r"\S+\s*", f"{text} ")), max(1, self.words - _FRESH_WORDS)))
-        return " ".join([*fresh, text.rstrip() if self._case.prompt_tokens else text])
+            text = text.rstrip()
+        return " ".join([*fresh, text])
 
     def completion(self) -> bytes:
         case, prompt = self._case, self.prompt()
