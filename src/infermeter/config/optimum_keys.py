@@ -80,8 +80,8 @@ class Config:
 class Key:
     #: For the manual.
     meaning: str
-    #: From a value that is set, and the whole config, to options.
-    apply: Callable[[Any, Config], Options]
+    #: From a value that is set, and the whole config, to options. A key that is read elsewhere gives none.
+    apply: Callable[[Any, Config], Options] = lambda value, config: {}
 
 
 def _option(name: str, when: Callable[[Config], Any] = lambda config: True, more: str = "") -> Key:
@@ -115,7 +115,7 @@ def _refused(why: str) -> Key:
 
 
 def _read_with(other: str) -> Key:
-    return Key(f"With `{other}`", lambda value, config: {})
+    return Key(f"With `{other}`")
 
 
 def _backend(value: Any, config: Config) -> Options:
@@ -236,6 +236,12 @@ def _needs_ranks(value: Any, config: Config) -> Options:
     return {}
 
 
+def _one_machine(value: Any, config: Config) -> Options:
+    if value != 1:
+        raise Refused("ranks are on one machine; --cluster spreads cases")
+    return {}
+
+
 def _sharing(value: Any, config: Config) -> Options:
     if value == "kill":
         raise Refused("other people's processes are never killed; use error, which is --gpu-sharing stop")
@@ -274,8 +280,8 @@ def _dtype(value: Any, config: Config) -> Options:
     return {"dtype": value}
 
 
-def _when(flag: str, options: Callable[[Any, Config], Options]) -> Key:
-    return Key(flag, lambda value, config: options(value, config) if value else {})
+def _when(meaning: str, options: Callable[[Any, Config], Options]) -> Key:
+    return Key(meaning, lambda value, config: options(value, config) if value else {})
 
 
 def _autocast(value: Any, config: Config) -> Options:
@@ -288,13 +294,13 @@ _RECORDED = "it describes the run that wrote the file"
 _ALWAYS = "it is always measured"
 _BY_US = "the export is ours"
 KEYS: dict[str, Key] = {
-    "name": Key("The case's name, for `--name`", lambda value, config: {}),
+    "name": Key("The case's name, for `--name`"),
     **dict.fromkeys(("print_report", "log_report"), _idle("the table is always printed")),
     "environment": _idle(_RECORDED),
     **{f"{group}._target_": _idle("it is never imported") for group in ("backend", "scenario", "launcher")},
     "backend.name": Key("`--runtime`. Servers are refused: measure them with `generate --url`", _backend),
     **dict.fromkeys(("backend.version", "backend.model_type"), _idle(_RECORDED)),
-    "backend.model": Key("MODEL", lambda value, config: {}),
+    "backend.model": Key("MODEL"),
     "backend.processor": _option(
         "tokenizer",
         lambda c: c.command == "generate" and c["backend.processor"] != c["backend.model"],
@@ -334,7 +340,7 @@ KEYS: dict[str, Key] = {
     "backend.allow_tf32": _when("`--matmul-precision high`", lambda v, c: {"matmul_precision": "high"}),
     "backend.autocast_enabled": _when("`--autocast`, on the CPU too", _autocast),
     "backend.autocast_dtype": _read_with("autocast_enabled"),
-    "backend.torch_compile": Key("`--runtime torch-compile`", lambda value, config: {}),
+    "backend.torch_compile": Key("`--runtime torch-compile`"),
     "backend.torch_compile_target": Key("`--compile-target`", _compile_target),
     "backend.torch_compile_config": Key("`--compile-mode`, `--compile-backend`, `--compile-option`", _compiling),
     "backend.quantization_scheme": Key("`--quantization-config quant_method=`", _quantization),
@@ -406,17 +412,13 @@ KEYS: dict[str, Key] = {
             "socket_ifname",
         )
     },
-    **{
-        f"launcher.{name}": Key(
-            "Refused above 1: ranks are on one machine",
-            lambda v, c: _refused("ranks are on one machine; --cluster spreads cases").apply(v != 1, c),
-        )
-        for name in ("min_nodes", "max_nodes")
-    },
+    **dict.fromkeys(
+        ("launcher.min_nodes", "launcher.max_nodes"), Key("Refused above 1: ranks are on one machine", _one_machine)
+    ),
     "hydra.job.env_set": Key(
         "`--env`", lambda v, c: {"env": {k: str(x) for k, x in as_object(v).items() if k != "OVERRIDE_BENCHMARKS"}}
     ),
-    **dict.fromkeys(("hydra.mode", "hydra.sweeper"), Key("A case for each point", lambda value, config: {})),
+    **dict.fromkeys(("hydra.mode", "hydra.sweeper"), Key("A case for each point")),
     **dict.fromkeys(
         ("hydra.run", "hydra.sweep", "hydra.job.chdir", "hydra.launcher"),
         _idle("results go to `.infermeter/`, or to `-o`"),

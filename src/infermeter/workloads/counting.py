@@ -102,7 +102,7 @@ def _flops(packet: Any, args: Any, kwargs: dict[str, Any], output: Any) -> int |
 
 
 class Counter(Watcher):
-    """Running totals. FLOPs are those of matrix products, convolutions and attention: two for a multiply-add."""
+    """Totals since `reset`. FLOPs are those of matrix products, convolutions and attention: two for a multiply-add."""
 
     def __init__(self) -> None:
         super().__init__()
