@@ -26,10 +26,10 @@ from side_by_side import new_pool
 
 import infermeter
 from infermeter.analysis.group import Context, analyse_group
-from infermeter.case import Case
-from infermeter.effort import Effort, Rules
-from infermeter.engine.loop import Loop
-from infermeter.record import Run
+from infermeter.engine.measuring.loop import Loop
+from infermeter.spec.case import Case
+from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.record import Run
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "calibration.jsonl"

@@ -15,10 +15,10 @@ import tempfile
 
 from side_by_side import HERE, SUBJECTS, main, new_pool, ratio
 
-from infermeter.case import Case
-from infermeter.effort import Effort
-from infermeter.engine.schedule import make_schedule
-from infermeter.engine.side import Side
+from infermeter.engine.measuring.schedule import make_schedule
+from infermeter.engine.measuring.side import Side
+from infermeter.spec.case import Case
+from infermeter.spec.effort import Effort
 
 ROBERTA = Case("FacebookAI/roberta-base", task="text-classification", seq=16, random_weights=True)
 CASES = {

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from side_by_side import HERE, in_turns, main, measured, timed
 
-from infermeter.case import Case
 from infermeter.models import Program
+from infermeter.spec.case import Case
 from infermeter.workloads.generate.loop import generate
 
 sys.path.append(str(HERE.parent / "tests"))

@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from infermeter.telemetry import TELEMETRY_OFF
+from infermeter.engine.processes.telemetry import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
 
@@ -29,11 +29,11 @@ from transformers import BertConfig, T5Config
 from transformers.models.bert.modeling_bert import BertLayer
 from transformers.models.t5.modeling_t5 import T5Block
 
-from infermeter.cache import Cache
-from infermeter.case import Case
+from infermeter.exchange.cache import Cache
 from infermeter.models import Program
 from infermeter.runtimes import jax as runtime
 from infermeter.runtimes import tensor_inputs
+from infermeter.spec.case import Case
 
 WIDTH, HEADS, HIDDEN = 768, 12, 3072
 

@@ -9,7 +9,7 @@ import time
 
 from side_by_side import SUBJECTS, in_turns, main, measured, ratio, share
 
-from infermeter.case import Case
+from infermeter.spec.case import Case
 
 MODELS = {
     "MiniLM": ("sentence-transformers/all-MiniLM-L6-v2", "--seq", 16),

@@ -17,14 +17,14 @@ from side_by_side import HERE, in_turns, main, measured, share
 from torch.utils.benchmark import Timer
 
 from infermeter.analysis.metrics import latency_estimate
-from infermeter.case import Case
-from infermeter.digits import quantity
-from infermeter.effort import Effort, Rules
-from infermeter.engine.live import LivePool
-from infermeter.engine.loop import Loop
-from infermeter.engine.pool import open_pool
-from infermeter.engine.workspace import Workspace
+from infermeter.engine.measuring.loop import Loop
+from infermeter.engine.processes.live import LivePool
+from infermeter.engine.processes.pool import open_pool
+from infermeter.engine.processes.workspace import Workspace
 from infermeter.models import Program
+from infermeter.spec.case import Case
+from infermeter.spec.effort import Effort, Rules
+from infermeter.text.digits import quantity
 
 SUITE = HERE / "operator_subjects.py"
 SIZES = [("add", 16), ("add", 16384), ("add", 2**20), ("matmul", 256), ("matmul", 768), ("matmul", 1152)]

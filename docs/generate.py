@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from infermeter.case import COMMANDS, OPTIONS, flag, options_of
 from infermeter.config.optimum_keys import KEYS
-from infermeter.effort import Effort, Matching, Rules, View, declared
 from infermeter.formats.native import json_schema
+from infermeter.spec.case import COMMANDS, OPTIONS, flag, options_of
+from infermeter.spec.effort import Effort, Matching, Rules, View, declared
 
 ROOT = Path(__file__).resolve().parents[1]
 INTRODUCTION = """# Options

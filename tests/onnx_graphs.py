@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from infermeter.cache import Cache
+from infermeter.exchange.cache import Cache
+from infermeter.exchange.tensors import as_tensor
 from infermeter.models import onnx_file
 from infermeter.runtimes import tensor_inputs
-from infermeter.tensors import as_tensor
 
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 TABLE = np.random.default_rng(0).standard_normal((11, 32), np.float32)

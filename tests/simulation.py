@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from infermeter.analysis.group import Context, analyse_group
-from infermeter.case import Case
-from infermeter.effort import Effort, Rules
-from infermeter.engine.loop import Loop
-from infermeter.record import Run
+from infermeter.engine.measuring.loop import Loop
 from infermeter.runtimes import Setup
+from infermeter.spec.case import Case
+from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.record import Run
 
 CALL = 0.005
 

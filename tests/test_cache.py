@@ -3,7 +3,7 @@ import os
 import signal
 import time
 
-from infermeter.cache import Cache
+from infermeter.exchange.cache import Cache
 
 
 def obtain(root, build, key="a"):

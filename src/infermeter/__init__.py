@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from infermeter.api import Report, compare, generate, layers, load, ops, run
     from infermeter.errors import UsageError
     from infermeter.operators import op
-    from infermeter.record import Comparison, Finding, Metric, Result
+    from infermeter.spec.record import Comparison, Finding, Metric, Result
 
 __version__ = "0.1.0"
 __all__ = [

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
 from infermeter.analysis.summary import exit_status
-from infermeter.case import ANY_SERVED
-from infermeter.effort import PLAIN_VIEW, View, declared
 from infermeter.errors import UsageError, install_line, suggestion
 from infermeter.formats import check_expressible, choose_format, losses, writer
 from infermeter.formats.files import read_files
 from infermeter.formats.native import as_document
 from infermeter.formats.saving import check_writable, save
-from infermeter.record import Finding, Record
+from infermeter.spec.case import ANY_SERVED
+from infermeter.spec.effort import PLAIN_VIEW, View, declared
+from infermeter.spec.record import Finding, Record
 
 if TYPE_CHECKING:
-    from infermeter.engine.plan import Plan
-    from infermeter.engine.pool import Pool
+    from infermeter.engine.planning.plan import Plan
+    from infermeter.engine.processes.pool import Pool
     from infermeter.models import Program
 
 _File = Union[str, "os.PathLike[str]"]
@@ -75,7 +75,7 @@ class Report(Record):
             warnings.warn(loss, stacklevel=2)
 
     def _viewed(self, view: dict[str, Any]) -> View:
-        from infermeter.engine.plan import parse_settings
+        from infermeter.engine.planning.plan import parse_settings
 
         for name in view.keys() - declared(View):
             raise UsageError(f"There is no option {name}. {suggestion(name, declared(View))}")
@@ -181,9 +181,9 @@ def ops(
 
     In place of a pattern it takes a live object: a factory under `@infermeter.op`, or an operator with its `inputs`.
     """
-    from infermeter.engine.operators import Selection, plan_operators
-    from infermeter.engine.plan import parse_request
-    from infermeter.engine.pool import open_pool
+    from infermeter.engine.planning.operators import Selection, plan_operators
+    from infermeter.engine.planning.plan import parse_request
+    from infermeter.engine.processes.pool import open_pool
     from infermeter.operators import listed
 
     delivery, tags = _Delivery(output, format, resume, verbose), [tag] if isinstance(tag, str) else tag
@@ -210,7 +210,7 @@ class _Delivery:
 def _measure_model(
     command: str, model: Any, vs: Any, inputs: Any, options: dict[str, Any], delivery: _Delivery
 ) -> Report:
-    from infermeter.engine.plan import make_plan
+    from infermeter.engine.planning.plan import make_plan
 
     name, changes, live = _subjects(model, vs, inputs, delivery)
     return _measure(make_plan(name, options, changes, command), live, delivery)
@@ -236,8 +236,8 @@ def _subjects(model: Any, vs: Any, inputs: Any, delivery: _Delivery) -> tuple[st
 
 
 def _measure(plan: Plan, live: dict[str, Program], delivery: _Delivery, pool: Pool | None = None) -> Report:
-    from infermeter.engine.plan import for_format
-    from infermeter.engine.sweep import Sweep
+    from infermeter.engine.planning.plan import for_format
+    from infermeter.engine.running.execution import Sweep
     from infermeter.report.progress import ProgressBar
 
     path = None if delivery.output is None else Path(delivery.output)
@@ -293,8 +293,8 @@ def compare(
 ) -> Report:
     """Compare two saved results, or the two that one file holds."""
     from infermeter.analysis.saved import compare_saved, compare_within
-    from infermeter.effort import Matching, Rules
-    from infermeter.engine.plan import parse_settings
+    from infermeter.engine.planning.plan import parse_settings
+    from infermeter.spec.effort import Matching, Rules
 
     rules = parse_settings(Rules, {"confidence": confidence, "margin": margin, "fail_if_slower": fail_if_slower})
     allowance = parse_settings(Matching, {"drift": drift}).drift

@@ -2,7 +2,7 @@ import numpy
 import pytest
 
 from infermeter.analysis.tokens import check_tokens
-from infermeter.tensors import write_tensors
+from infermeter.exchange.tensors import write_tensors
 
 STEPS = [[9.0, 5.0, 1.0], [2.0, 8.0, 7.999], [7.0, 1.0, 3.0]]
 

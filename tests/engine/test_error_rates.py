@@ -4,8 +4,8 @@ import pytest
 from scipy.stats import binomtest
 from simulation import CALL, Machine, Virtual, experiment
 
-from infermeter.effort import Effort, Rules
-from infermeter.engine.plan import make_plan
+from infermeter.engine.planning.plan import make_plan
+from infermeter.spec.effort import Effort, Rules
 
 MACHINES = {
     "quiet": Machine(),

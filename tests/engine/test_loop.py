@@ -5,7 +5,7 @@ import statistics
 import pytest
 from simulation import CALL, Machine, Virtual, experiment
 
-from infermeter.effort import Effort, Rules
+from infermeter.spec.effort import Effort, Rules
 
 STEADY = Machine(noise=0.002, per_process=0.001)
 

@@ -1,11 +1,11 @@
 import numpy
 import pytest
 
-from infermeter.case import Case
-from infermeter.engine.largest import LARGEST_BATCH, search
-from infermeter.engine.plan import make_plan
+from infermeter.engine.planning.plan import make_plan
+from infermeter.engine.running.largest_batch import LARGEST_BATCH, search
 from infermeter.errors import UsageError
-from infermeter.record import Error
+from infermeter.spec.case import Case
+from infermeter.spec.record import Error
 
 
 def baselines(**options):

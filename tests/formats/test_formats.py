@@ -9,10 +9,10 @@ from records import report, result
 from simulation import Machine, Virtual, experiment
 
 from infermeter import Report, UsageError, load
-from infermeter.digits import quantity, ratio_texts
 from infermeter.formats import native, table
-from infermeter.record import Run
 from infermeter.report.view import page_of
+from infermeter.spec.record import Run
+from infermeter.text.digits import quantity, ratio_texts
 
 NASTY = "</td><img onerror=x>|[a](b)\x1b[31m\n=1"
 

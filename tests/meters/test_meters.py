@@ -7,13 +7,13 @@ import pytest
 
 import infermeter
 from infermeter.analysis.metrics import trace_metrics
-from infermeter.effort import Effort
-from infermeter.engine import energy
-from infermeter.engine.gpu import observe_gpu
-from infermeter.engine.machine import describe_machine
+from infermeter.engine.measuring import energy
+from infermeter.engine.measuring.gpu import observe_gpu
+from infermeter.engine.running.machine import describe_machine
 from infermeter.meters import host, rapl
-from infermeter.record import Block
-from infermeter.trace import Trace
+from infermeter.spec.effort import Effort
+from infermeter.spec.record import Block
+from infermeter.spec.trace import Trace
 
 COUNTING = """
 import os, pathlib, time

@@ -11,9 +11,9 @@ transformers = pytest.importorskip("transformers")
 
 from tiny_models import TINY, save  # noqa: E402
 
-from infermeter.case import Case  # noqa: E402
+from infermeter.exchange.tensors import digest  # noqa: E402
 from infermeter.models import hub  # noqa: E402
-from infermeter.tensors import digest  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 
 def program(case):
@@ -132,9 +132,9 @@ def test_a_fresh_process_is_silent_safe_to_fork_and_gets_the_same_weights(tmp_pa
     script = """
         import sys, threading, torch, transformers.modeling_utils
         print("imported", file=sys.stderr)  # torchao, where it is installed, warns as it is imported
-        from infermeter.case import Case
+        from infermeter.spec.case import Case
         from infermeter.models import hub
-        from infermeter.tensors import digest
+        from infermeter.exchange.tensors import digest
 
         torch.set_num_threads(1)
         for random in (True, False):

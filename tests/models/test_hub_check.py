@@ -16,10 +16,10 @@ transformers = pytest.importorskip("transformers")
 from huggingface_hub import constants  # noqa: E402
 from tiny_models import save  # noqa: E402
 
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import UsageError  # noqa: E402
 from infermeter.models import hub  # noqa: E402
 from infermeter.models.hub import files  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 COMMIT = "c" * 40
 

@@ -8,10 +8,10 @@ transformers = pytest.importorskip("transformers")
 
 from tiny_models import TINY, save  # noqa: E402
 
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import UsageError  # noqa: E402
 from infermeter.models import hub  # noqa: E402
 from infermeter.models.hub.draws import seeded_draws  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 
 def tensors(model):

@@ -7,9 +7,9 @@ onnx = pytest.importorskip("onnx")
 
 from onnx_graphs import FLOAT, INT64, TABLE, WEIGHT, encoder, linear, program_of, save, unary  # noqa: E402
 
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import UsageError  # noqa: E402
 from infermeter.models import onnx_file, onnx_graph  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 
 def refusal(model, **options):

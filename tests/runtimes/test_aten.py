@@ -9,13 +9,13 @@ transformers = pytest.importorskip("transformers")
 
 import tiny_models  # noqa: E402
 
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import Unsupported  # noqa: E402
+from infermeter.exchange.tensors import as_tensor  # noqa: E402
 from infermeter.models import Program, hub  # noqa: E402
 from infermeter.runtimes import tensor_inputs  # noqa: E402
 from infermeter.runtimes.aten import capture, interpreter  # noqa: E402
-from infermeter.runtimes.flat import Flat  # noqa: E402
-from infermeter.tensors import as_tensor  # noqa: E402
+from infermeter.runtimes.torch.flat import Flat  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 
 class Calls(torch.nn.Module):

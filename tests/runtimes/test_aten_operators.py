@@ -11,9 +11,9 @@ from command import slow_but
 torch = pytest.importorskip("torch")
 jax = pytest.importorskip("jax")
 
+from infermeter.exchange.tensors import as_tensor, leaves  # noqa: E402
 from infermeter.models import Program  # noqa: E402
 from infermeter.runtimes.aten import capture, interpreter  # noqa: E402
-from infermeter.tensors import as_tensor, leaves  # noqa: E402
 
 aten = torch.ops.aten
 F = torch.nn.functional

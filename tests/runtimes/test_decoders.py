@@ -10,11 +10,11 @@ import torch
 import transformers
 from command import slow_but
 
-from infermeter.cache import Cache
-from infermeter.case import Case
+from infermeter.exchange.cache import Cache
 from infermeter.models import Program
 from infermeter.runtimes.decoders import genai, jax, onnxruntime, sampling
 from infermeter.runtimes.decoders import torch as eager
+from infermeter.spec.case import Case
 from infermeter.workloads.generate.loop import generating
 
 NEW = 12

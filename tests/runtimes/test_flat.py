@@ -1,7 +1,7 @@
 import torch
 
 from infermeter.models import Program
-from infermeter.runtimes.flat import program_key
+from infermeter.runtimes.torch.flat import program_key
 
 
 def test_the_key_follows_the_code_behind_a_users_operator():

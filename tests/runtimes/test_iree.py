@@ -9,13 +9,13 @@ import pytest
 jax = pytest.importorskip("jax")
 pytest.importorskip("iree.compiler")
 
-from infermeter.cache import Cache  # noqa: E402
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import Unsupported  # noqa: E402
+from infermeter.exchange.cache import Cache  # noqa: E402
+from infermeter.exchange.tensors import as_tensor  # noqa: E402
 from infermeter.models import Program  # noqa: E402
 from infermeter.runtimes import iree as runtime  # noqa: E402
 from infermeter.runtimes import tensor_inputs  # noqa: E402
-from infermeter.tensors import as_tensor  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 CASE = Case("model", threads=1)
 
@@ -72,7 +72,7 @@ def test_a_fresh_worker_has_only_the_runtime_and_the_threads_asked_for(torch, ca
     assert (first.setup.cached["compile"], again.setup.cached["compile"]) == (False, True)
     code = (
         "import json, sys, numpy\n"
-        "from infermeter.case import Case\n"
+        "from infermeter.spec.case import Case\n"
         "from infermeter.runtimes import Artifact, iree, threads\n"
         "inputs = {'arg0': numpy.ones((1, 4), 'float32')}\n"
         "runner = iree.load(Case('model', threads=3), Artifact(json.loads(sys.argv[1])), inputs)\n"

@@ -9,12 +9,12 @@ import pytest
 
 jax = pytest.importorskip("jax")
 
-from infermeter.cache import Cache  # noqa: E402
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import Unsupported  # noqa: E402
+from infermeter.exchange.cache import Cache  # noqa: E402
 from infermeter.models import Program  # noqa: E402
 from infermeter.runtimes import jax as runtime  # noqa: E402
-from infermeter.runtimes.jax_compile import compilation_count  # noqa: E402
+from infermeter.runtimes.jax.compiling import compilation_count  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 jnp = jax.numpy
 CASE = Case("model", threads=2)
@@ -33,7 +33,7 @@ def torch():
 def in_fresh_process(code, *arguments):
     prelude = (
         "import json, sys, numpy\n"
-        "from infermeter.case import Case\n"
+        "from infermeter.spec.case import Case\n"
         "from infermeter.models import Program\n"
         "from infermeter.runtimes import Artifact, jax as runtime\n"
     )

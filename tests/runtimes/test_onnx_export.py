@@ -8,11 +8,13 @@ pytest.importorskip("onnxruntime")
 
 from onnx_graphs import cache_in, outputs, start  # noqa: E402
 
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import Unsupported  # noqa: E402
 from infermeter.models import Program  # noqa: E402
-from infermeter.runtimes import onnx_export, onnx_guards, onnxruntime, tensor_inputs  # noqa: E402
-from infermeter.runtimes.flat import Flat  # noqa: E402
+from infermeter.runtimes import onnxruntime, tensor_inputs  # noqa: E402
+from infermeter.runtimes.onnx import export as onnx_export  # noqa: E402
+from infermeter.runtimes.onnx import guards as onnx_guards  # noqa: E402
+from infermeter.runtimes.torch.flat import Flat  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 
 class Net(torch.nn.Module):

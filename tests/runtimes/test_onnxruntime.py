@@ -13,10 +13,10 @@ onnx = pytest.importorskip("onnx")
 import ml_dtypes  # noqa: E402
 from onnx_graphs import TABLE, WEIGHT, cache_in, encoder, linear, outputs, program_of, start, unary  # noqa: E402
 
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import Unsupported, UsageError  # noqa: E402
 from infermeter.runtimes import onnxruntime  # noqa: E402
 from infermeter.runtimes.onnxruntime import options  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 
 @pytest.mark.parametrize("io_binding", ["on", "off"])

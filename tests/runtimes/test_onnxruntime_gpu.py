@@ -12,12 +12,12 @@ pytest.importorskip("onnx")
 import ml_dtypes  # noqa: E402
 from onnx_graphs import WEIGHT, cache_in, linear, outputs, program_of, start  # noqa: E402
 
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import Unsupported  # noqa: E402
 from infermeter.runtimes import onnxruntime  # noqa: E402
 from infermeter.runtimes.libcuda import Gpu  # noqa: E402
 from infermeter.runtimes.onnxruntime import options, survey  # noqa: E402
 from infermeter.runtimes.onnxruntime.options import CPU, CUDA, TENSORRT  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

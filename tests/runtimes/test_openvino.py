@@ -11,9 +11,9 @@ pytest.importorskip("onnx")
 import ml_dtypes  # noqa: E402
 from onnx_graphs import TABLE, WEIGHT, encoder, linear, outputs, program_of, start, unary  # noqa: E402
 
-from infermeter.case import Case  # noqa: E402
 from infermeter.errors import Unsupported  # noqa: E402
 from infermeter.runtimes import openvino  # noqa: E402
+from infermeter.spec.case import Case  # noqa: E402
 
 
 def test_runs_a_file_in_float32(tmp_path):

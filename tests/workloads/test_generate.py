@@ -135,7 +135,7 @@ def test_models_with_an_encoder(folder, name):
     ],
 )
 def test_bad_cases_are_refused_before_any_measuring(folder, name, options, told):
-    from infermeter.case import Case
+    from infermeter.spec.case import Case
     from infermeter.workloads import generate
 
     with pytest.raises(infermeter.UsageError, match=told):

@@ -9,12 +9,12 @@ import torch
 from command import QUICK, codes, of_metric
 
 import infermeter
-from infermeter.case import Case
 from infermeter.models import suite
 from infermeter.operators import listed
 from infermeter.operators.dispatched import collect, replay
 from infermeter.operators.suite import OPERATORS
-from infermeter.secrets import redact
+from infermeter.spec.case import Case
+from infermeter.text.secrets import redact
 
 FAST = {"iterations": 5, "warmup": 1}
 

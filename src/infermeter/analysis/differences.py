@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from infermeter.digits import setting
-from infermeter.record import Finding, Record, Result, flat_case
+from infermeter.spec.record import Finding, Record, Result, flat_case
+from infermeter.text.digits import setting
 
 _MOST_NAMED = 8
 

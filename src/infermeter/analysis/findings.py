@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from statistics import median
 
 from infermeter.analysis.metrics import by_round
-from infermeter.case import Case, flag
-from infermeter.digits import half_width, percent, rough_percent
-from infermeter.effort import DEFAULT_UNCERTAINTY, Effort
-from infermeter.record import Block, Finding, Metric
+from infermeter.spec.case import Case, flag
+from infermeter.spec.effort import DEFAULT_UNCERTAINTY, Effort
+from infermeter.spec.record import Block, Finding, Metric
+from infermeter.spec.trace import Outcome, Trace
 from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE
 from infermeter.stats.intervals import Estimate, from_logs, trend
-from infermeter.trace import Outcome, Trace
+from infermeter.text.digits import half_width, percent, rough_percent
 
 _BUSY_CORES, _BUSY_SHARE = 0.25, 0.1
 _DRIFT, _DRIFT_ALPHA = 0.05, 0.01

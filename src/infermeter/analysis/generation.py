@@ -9,9 +9,9 @@ from typing import Any
 from infermeter.analysis.findings import few_samples
 from infermeter.analysis.metrics import per, timing
 from infermeter.analysis.series import samples_in, series_of
-from infermeter.case import replicas
-from infermeter.record import Finding, Metric
-from infermeter.trace import Trace
+from infermeter.spec.case import replicas
+from infermeter.spec.record import Finding, Metric
+from infermeter.spec.trace import Trace
 
 _OF_STEPS = ("first_decode_step", "decode_step", "decode_step_first_half", "decode")
 TOKEN_RATE = "tokens/s"

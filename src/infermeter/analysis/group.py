@@ -15,12 +15,12 @@ from infermeter.analysis.operators import describe_operator
 from infermeter.analysis.paired import Measured, compare_sides
 from infermeter.analysis.series import TRAINING, series_of
 from infermeter.analysis.serving import describe_serving
-from infermeter.case import DEFAULT_SEED, OPTIONS, SIZES, Case, replicas
-from infermeter.digits import setting
-from infermeter.effort import Effort, Rules
-from infermeter.record import Error, Finding, Record, Result, Run
-from infermeter.secrets import redact, redact_text
-from infermeter.trace import Outcome, Trace
+from infermeter.spec.case import DEFAULT_SEED, OPTIONS, SIZES, Case, replicas
+from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.record import Error, Finding, Record, Result, Run
+from infermeter.spec.trace import Outcome, Trace
+from infermeter.text.digits import setting
+from infermeter.text.secrets import redact, redact_text
 
 _METHOD_NOTES = {
     "in-process": Finding(

@@ -8,7 +8,7 @@ from functools import cached_property
 from statistics import median
 
 from infermeter.analysis.runs import machine_of, oldest_first
-from infermeter.record import Record, Result, Run
+from infermeter.spec.record import Record, Result, Run
 from infermeter.stats.changes import change_points
 
 _FEWEST_RUNS = 3

@@ -9,11 +9,11 @@ from typing import Any
 from infermeter.analysis.metrics import timing
 from infermeter.analysis.roofline import Work, against_ceilings, uncounted
 from infermeter.analysis.series import series_of
-from infermeter.digits import rough_percent
-from infermeter.record import Block, Finding, Metric, Result
-from infermeter.rows import FUSED, is_row, row_name, split_row
 from infermeter.runtimes.registry import IN_PLACE
-from infermeter.trace import Trace
+from infermeter.spec.record import Block, Finding, Metric, Result
+from infermeter.spec.rows import FUSED, is_row, row_name, split_row
+from infermeter.spec.trace import Trace
+from infermeter.text.digits import rough_percent
 
 _SUM_SLACK = 0.05
 _DESCRIBED = ("type", "arguments", "input_shapes", "output_shapes")

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from infermeter.analysis.summary import what_is_timed
-from infermeter.case import OPTIONS
-from infermeter.digits import setting
 from infermeter.errors import UsageError, suggestion
-from infermeter.record import Finding, Result, flat_case
+from infermeter.spec.case import OPTIONS
+from infermeter.spec.record import Finding, Result, flat_case
+from infermeter.text.digits import setting
 
 _Case = dict[str, Any]
 # These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from statistics import fmean, median
 
-from infermeter.effort import Effort
-from infermeter.record import Block, Metric
+from infermeter.spec.effort import Effort
+from infermeter.spec.record import Block, Metric
+from infermeter.spec.trace import Trace
 from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE, deviation, percentile
 from infermeter.stats.intervals import Estimate, across_processes
-from infermeter.trace import Trace
 
 # Stopping when the interval is narrow favours runs whose spread is small by luck. Computing it with
 # half the error makes up for that.

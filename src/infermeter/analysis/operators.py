@@ -7,9 +7,9 @@ from typing import Any
 
 from infermeter.analysis.metrics import per
 from infermeter.analysis.roofline import Work, against_ceilings, uncounted
-from infermeter.digits import rough_percent
-from infermeter.record import Finding, Metric, Result
-from infermeter.spelling import operator_words
+from infermeter.spec.record import Finding, Metric, Result
+from infermeter.text.digits import rough_percent
+from infermeter.text.spelling import operator_words
 
 _LOOP_SHOWS = 0.25
 # A worker that has served other cases has no first call, and no memory of one case's own.

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infermeter.record import OutputCheck, Outputs
-from infermeter.tensors import EXACT, LAYOUT, read_index
+from infermeter.exchange.tensors import EXACT, LAYOUT, read_index
+from infermeter.spec.record import OutputCheck, Outputs
 
 # Relative error allowed, by the coarsest arithmetic on either side. `float` is Python's own, which
 # often holds a float32 result.

@@ -10,15 +10,15 @@ from infermeter.analysis.outputs import check_outputs
 from infermeter.analysis.pairing import cold_allowance, pair_up, shared_luck
 from infermeter.analysis.tokens import check_tokens
 from infermeter.analysis.verdicts import judge, ranked
-from infermeter.case import OPTIONS, Case, flag
-from infermeter.digits import rough_percent
-from infermeter.effort import Effort, Rules
 from infermeter.models import source_name
-from infermeter.record import Comparison, Finding, OutputCheck, Outputs, Result
-from infermeter.rows import is_row
+from infermeter.spec.case import OPTIONS, Case, flag
+from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.record import Comparison, Finding, OutputCheck, Outputs, Result
+from infermeter.spec.rows import is_row
+from infermeter.spec.trace import Outcome, Trace
 from infermeter.stats.intervals import from_rounds, shared_reach
 from infermeter.stats.sequential import FIRST_LOOK, room_for_verdict, rounds_to_settle
-from infermeter.trace import Outcome, Trace
+from infermeter.text.digits import rough_percent
 
 _ALSO_COMPARED = ("peak_memory", "peak_device_memory", "energy")
 # Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ.

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from statistics import median
 
 from infermeter.analysis.series import judged, series_of
-from infermeter.effort import Rules
-from infermeter.record import Block, Result
+from infermeter.spec.effort import Rules
+from infermeter.spec.record import Block, Result
+from infermeter.spec.trace import Trace
 from infermeter.stats.describe import midmean
 from infermeter.stats.intervals import Estimate, from_rounds
 from infermeter.stats.sequential import direction, gate_state
-from infermeter.trace import Trace
 
 # Forks keep what their server fixed, such as where its libraries lie. Between two servers that is worth
 # about this much, as a deviation, and no number of rounds averages it out.

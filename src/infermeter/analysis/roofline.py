@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from infermeter.record import Metric
+from infermeter.spec.record import Metric
 
 # Work that the ceilings explain less of than this is held back by something else.
 _LEAST_EXPLAINED = 0.1

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Hashable, Iterable
 from datetime import datetime, timezone
 
-from infermeter.record import Record, Result, Run
+from infermeter.spec.record import Record, Result, Run
 
 
 def _started(run: Run) -> datetime | None:

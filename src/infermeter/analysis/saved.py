@@ -12,11 +12,11 @@ from infermeter.analysis.metrics import by_round
 from infermeter.analysis.pairing import cold_allowance
 from infermeter.analysis.series import judged, series_of
 from infermeter.analysis.verdicts import estimate_of, is_time, judge, judgement, ranked
-from infermeter.digits import percent
-from infermeter.effort import Rules
 from infermeter.errors import UsageError
-from infermeter.record import Comparison, Finding, Metric, Record, Result, rows_by_parent
+from infermeter.spec.effort import Rules
+from infermeter.spec.record import Comparison, Finding, Metric, Record, Result, rows_by_parent
 from infermeter.stats.intervals import Estimate, Spread, spread_of, unpaired
+from infermeter.text.digits import percent
 
 _METRICS = ("peak_memory", "peak_device_memory", "energy")
 # Peak memory moves far less between runs than time does.

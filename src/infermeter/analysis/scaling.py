@@ -10,7 +10,7 @@ from statistics import median
 from typing import Any
 
 from infermeter.analysis.runs import but_for_batch, sweeps_of
-from infermeter.record import Record, Result
+from infermeter.spec.record import Record, Result
 
 _MOST_PREDICTED = 8
 

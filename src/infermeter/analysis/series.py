@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from operator import itemgetter
 
-from infermeter.record import Block
-from infermeter.rows import is_row
+from infermeter.spec.record import Block
+from infermeter.spec.rows import is_row
 
 TRAINING = ("forward_pass", "backward_pass", "optimizer_step")
 _Sample = dict[str, list[float]]

@@ -11,10 +11,10 @@ from typing import Any
 from infermeter.analysis.generation import TOKEN_RATE, energy_per_token
 from infermeter.analysis.metrics import per, timing
 from infermeter.analysis.series import samples_in, series_of, token_gaps
-from infermeter.digits import number, quantity, rough_percent
-from infermeter.record import Block, Finding, Metric
+from infermeter.spec.record import Block, Finding, Metric
+from infermeter.spec.trace import Trace
 from infermeter.stats.intervals import across_processes
-from infermeter.trace import Trace
+from infermeter.text.digits import number, quantity, rough_percent
 
 _Sample = dict[str, list[float]]
 _REQUEST_RATE = "requests/s"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from infermeter.analysis.runs import but_for_batch, sweeps_of
 from infermeter.analysis.verdicts import estimate_of, is_time, sentence, verdict_of
-from infermeter.record import Comparison, Record, Result, Verdict
+from infermeter.spec.record import Comparison, Record, Result, Verdict
 from infermeter.stats.intervals import geometric_mean
 
 

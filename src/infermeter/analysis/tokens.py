@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from infermeter.analysis.outputs import TOLERANCES
-from infermeter.digits import number
-from infermeter.record import OutputCheck, Outputs
-from infermeter.tensors import read_tensors
+from infermeter.exchange.tensors import read_tensors
+from infermeter.spec.record import OutputCheck, Outputs
+from infermeter.text.digits import number
 
 
 def check_tokens(

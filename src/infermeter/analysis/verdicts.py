@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from infermeter.digits import number, percent, ratio_texts
-from infermeter.effort import Rules
-from infermeter.record import Comparison, Gate, Result, Verdict
+from infermeter.spec.effort import Rules
+from infermeter.spec.record import Comparison, Gate, Result, Verdict
 from infermeter.stats.intervals import Estimate
 from infermeter.stats.sequential import direction, gate_state
+from infermeter.text.digits import number, percent, ratio_texts
 
 
 def is_time(metric: str) -> bool:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Optional
 import typer
 
 from infermeter.cli.output import print_page
-from infermeter.digits import quantity, rough_percent
 from infermeter.errors import UsageError
 from infermeter.report.page import Line, Page, Section
+from infermeter.text.digits import quantity, rough_percent
 
 
 def doctor(
@@ -16,7 +16,7 @@ def doctor(
     format: Annotated[str, typer.Option("--format", metavar="NAME", help="table or json.")] = "table",
 ) -> None:
     """Tell what this machine can measure, how noisy it is, and what to do about it."""
-    from infermeter.engine.doctor import examine
+    from infermeter.engine.running.doctor import examine
 
     if format not in ("table", "json"):
         raise UsageError(f"doctor has no format {format}. Choose table or json.")

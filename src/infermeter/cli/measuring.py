@@ -12,8 +12,8 @@ from infermeter.cli.output import deliver, print_page, print_text, tell
 from infermeter.errors import UsageError
 
 if TYPE_CHECKING:
-    from infermeter.engine.plan import Plan
-    from infermeter.engine.pool import Pool
+    from infermeter.engine.planning.plan import Plan
+    from infermeter.engine.processes.pool import Pool
 
 Versus = Annotated[
     Optional[list[str]],
@@ -55,8 +55,8 @@ def measure(
     pool: Optional["Pool"] = None,
 ) -> NoReturn:
     from infermeter.analysis.summary import exit_status
-    from infermeter.engine.plan import for_format
-    from infermeter.engine.sweep import Sweep
+    from infermeter.engine.planning.plan import for_format
+    from infermeter.engine.running.execution import Sweep
     from infermeter.formats import check_expressible, choose_format
     from infermeter.formats.saving import check_writable
     from infermeter.report.progress import ProgressBar

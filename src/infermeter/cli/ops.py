@@ -4,10 +4,10 @@ from typing import Annotated, Any, Optional
 
 import typer
 
-from infermeter.case import OPTIONS, options_of
 from infermeter.cli.measuring import Resume, Verbose, Versus, list_cases, measure
 from infermeter.cli.options import Format, Output, given, with_options
-from infermeter.effort import Effort, Rules, declared
+from infermeter.spec.case import OPTIONS, options_of
+from infermeter.spec.effort import Effort, Rules, declared
 
 
 @with_options(options_of("ops"), declared(Effort), declared(Rules))
@@ -45,9 +45,9 @@ def ops(
       infermeter ops naive --suite my_ops.py --vs op=blocked
       infermeter ops --from FacebookAI/roberta-base --seq 128 --random-weights
     """
-    from infermeter.engine.operators import Selection, plan_operators
-    from infermeter.engine.plan import parse_request
-    from infermeter.engine.pool import open_pool
+    from infermeter.engine.planning.operators import Selection, plan_operators
+    from infermeter.engine.planning.plan import parse_request
+    from infermeter.engine.processes.pool import open_pool
     from infermeter.formats import choose_format
 
     request = parse_request(given(options, OPTIONS), vs or [], "ops")

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Optional, TypeVar
 import typer
 
 from infermeter import formats
-from infermeter.case import MAPPINGS, Option, flag
 from infermeter.runtimes.registry import BUILT_IN
+from infermeter.spec.case import MAPPINGS, Option, flag
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 

@@ -7,10 +7,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from infermeter.effort import PLAIN_VIEW, View
 from infermeter.errors import UsageError
-from infermeter.record import Record
 from infermeter.report.page import Page, printable
+from infermeter.spec.effort import PLAIN_VIEW, View
+from infermeter.spec.record import Record
 
 
 def tell(message: str) -> None:

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Optional
 
 import typer
 
-from infermeter.case import ANY_SERVED, OPTIONS, options_of
 from infermeter.cli.measuring import DryRun, Resume, Verbose, Versus, list_cases, measure
 from infermeter.cli.options import Format, Output, given, with_options
 from infermeter.cli.output import tell
-from infermeter.effort import Effort, Rules, View, declared
 from infermeter.errors import UsageError
+from infermeter.spec.case import ANY_SERVED, OPTIONS, options_of
+from infermeter.spec.effort import Effort, Rules, View, declared
 
 _WITHOUT_ENERGY = {name: option for name, option in declared(Effort).items() if name not in ("energy", "watts")}
 
@@ -59,7 +59,7 @@ def run(
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
       infermeter run --config suite.yaml --name 'bert*' --dry-run
     """
-    from infermeter.engine.plan import make_plan
+    from infermeter.engine.planning.plan import make_plan
 
     if config_name or config_dir:
         if config or not config_name:
@@ -109,7 +109,7 @@ def generate(
       infermeter generate model.gguf --concurrency 1,4
       infermeter generate --url http://127.0.0.1:8000/v1 --rate 2,8 --goodput ttft=500ms
     """
-    from infermeter.engine.plan import make_plan
+    from infermeter.engine.planning.plan import make_plan
 
     measure(make_plan(model, given(options, OPTIONS), vs or [], "generate"), format, output, resume, verbose)
 
@@ -136,6 +136,6 @@ def layers(
       infermeter layers bench.py:encoder --depth all --by-type
       infermeter layers bench.py:encoder --format chrome-trace -o trace.json
     """
-    from infermeter.engine.plan import make_plan
+    from infermeter.engine.planning.plan import make_plan
 
     measure(make_plan(model, given(options, OPTIONS), vs or [], "layers"), format, output, resume, verbose)

@@ -9,10 +9,10 @@ import typer
 
 from infermeter.cli.options import Format, Output, given, with_options
 from infermeter.cli.output import deliver, tell
-from infermeter.effort import PLAIN_VIEW, Matching, Rules, View, declared
 from infermeter.errors import UsageError
 from infermeter.formats import choose_format
-from infermeter.record import Record
+from infermeter.spec.effort import PLAIN_VIEW, Matching, Rules, View, declared
+from infermeter.spec.record import Record
 
 
 def _check_output(format: Optional[str], output: Optional[Path], inputs: list[Path]) -> str:
@@ -32,7 +32,7 @@ def _view(options: dict[str, Any]) -> View:
     own = given({name: options.pop(name) for name in declared(View)}, {})
     if not own:
         return PLAIN_VIEW
-    from infermeter.engine.plan import parse_settings
+    from infermeter.engine.planning.plan import parse_settings
 
     view: View = parse_settings(View, own)
     return view

@@ -11,7 +11,7 @@ from typing import Any
 
 from infermeter.config import earlier, hydra, optimum, suite
 from infermeter.config.documents import Entry, read_document
-from infermeter.engine.plan import Group, Plan, make_plan
+from infermeter.engine.planning.plan import Group, Plan, make_plan
 from infermeter.errors import UsageError, suggestion
 
 

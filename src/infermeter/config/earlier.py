@@ -5,15 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import COMMANDS, MAPPINGS, OPTIONS
 from infermeter.config.documents import Entry
 from infermeter.errors import UsageError
 from infermeter.formats.files import read_files
 from infermeter.formats.optimum import FORMAT
 from infermeter.formats.optimum.writing import as_read
 from infermeter.formats.reading.imported import as_object, entry_of
-from infermeter.record import Record, Result
-from infermeter.secrets import HIDDEN
+from infermeter.spec.case import COMMANDS, MAPPINGS, OPTIONS
+from infermeter.spec.record import Record, Result
+from infermeter.text.secrets import HIDDEN
 
 _SHARES = ("uncertainty", "margin", "fail_if_slower")
 

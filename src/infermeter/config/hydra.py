@@ -14,8 +14,8 @@ from typing import Any
 import yaml
 
 from infermeter.config.documents import check_size, read_document
-from infermeter.engine.plan import MOST_CASES
-from infermeter.engine.values import split_commas
+from infermeter.engine.planning.plan import MOST_CASES
+from infermeter.engine.planning.values import split_commas
 from infermeter.errors import UsageError, suggestion
 from infermeter.formats.optimum.flat import flattened
 

@@ -8,9 +8,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import ANY_SERVED
 from infermeter.config.documents import Entry
 from infermeter.errors import UsageError, suggestion
+from infermeter.spec.case import ANY_SERVED
 
 _COMMANDS = ("run", "generate", "layers")
 _MODEL = re.compile(r"""(?<=(?<!\S)model=)[^\s'"\\]+(?!\S)""")

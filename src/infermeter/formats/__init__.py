@@ -14,11 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from infermeter.case import Case
-from infermeter.effort import PLAIN_VIEW, View
 from infermeter.errors import UsageError, suggestion
-from infermeter.plugins import plugged_in
-from infermeter.record import Record
+from infermeter.spec.case import Case
+from infermeter.spec.effort import PLAIN_VIEW, View
+from infermeter.spec.plugins import plugged_in
+from infermeter.spec.record import Record
 
 Writer = Callable[[Record], "str | bytes"]
 

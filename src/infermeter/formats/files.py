@@ -14,7 +14,7 @@ from pathlib import Path
 
 from infermeter.errors import UsageError, suggestion
 from infermeter.formats.reading.detection import Unknown, read
-from infermeter.record import Finding, Record
+from infermeter.spec.record import Finding, Record
 
 LARGEST_FILE = 2 << 30
 LARGEST_UNPACKED = 512 << 20

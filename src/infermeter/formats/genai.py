@@ -9,7 +9,7 @@ from typing import Any
 from infermeter.formats.optimum.flat import flattened
 from infermeter.formats.reading.imported import Imported, as_object, as_text, dtype_named, known, machine, moment
 from infermeter.formats.reading.tables import Table
-from infermeter.record import Finding
+from infermeter.spec.record import Finding
 
 FORMAT = "onnxruntime-genai"
 HEADER = re.compile(r"batch size\W{1,8}\d|batch size.{0,400}token generation|config\.batch_size", re.IGNORECASE)

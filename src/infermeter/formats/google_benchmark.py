@@ -7,7 +7,7 @@ from typing import Any
 
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, blocks, failure, known, machine, moment
-from infermeter.record import Error, Finding
+from infermeter.spec.record import Error, Finding
 
 FORMAT = "google-benchmark"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}

@@ -10,7 +10,7 @@ from infermeter.formats.optimum.flat import typed
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_text, blocks, known, machine, moment
 from infermeter.formats.reading.tables import Table
-from infermeter.record import Finding, Metric
+from infermeter.spec.record import Finding, Metric
 
 FORMAT = "llama-bench"
 HEADER = re.compile(r"\bavg_ts\b|\| *test *\| *t/s *\|", re.IGNORECASE)

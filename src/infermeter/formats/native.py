@@ -11,10 +11,10 @@ from typing import Any
 
 from infermeter.analysis.scaling import scalings
 from infermeter.analysis.summary import by_candidate, summarise
-from infermeter.effort import PLAIN_VIEW, View
 from infermeter.errors import UsageError
 from infermeter.formats.reading.imported import Imported, without
-from infermeter.record import FORMAT, VERSION, Comparison, Finding, Record, Result, Run, plain
+from infermeter.spec.effort import PLAIN_VIEW, View
+from infermeter.spec.record import FORMAT, VERSION, Comparison, Finding, Record, Result, Run, plain
 
 # A line's type, to its class and its list in the record. Comparisons come before their results, so
 # a group's last result shows that all of it was written.

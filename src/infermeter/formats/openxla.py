@@ -9,7 +9,6 @@ from datetime import datetime
 from typing import Any
 
 from infermeter.analysis.summary import what_is_timed
-from infermeter.case import Case
 from infermeter.errors import UsageError
 from infermeter.formats.reading.figures import ONE_SAMPLE, if_single, timing
 from infermeter.formats.reading.imported import (
@@ -26,7 +25,8 @@ from infermeter.formats.reading.imported import (
     moment,
     without,
 )
-from infermeter.record import Error, Finding, Metric, Record, Result
+from infermeter.spec.case import Case
+from infermeter.spec.record import Error, Finding, Metric, Record, Result
 
 FORMAT = "openxla"
 _STATISTICS = {"min": "min", "max": "max", "mean": "mean", "median": "p50", "stddev": "stdev"}

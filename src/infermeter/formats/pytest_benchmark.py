@@ -6,7 +6,7 @@ from typing import Any
 
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, blocks, known, machine, moment, without
-from infermeter.record import Finding
+from infermeter.spec.record import Finding
 
 FORMAT = "pytest-benchmark"
 _STATISTICS = {"min": "min", "max": "max", "mean": "mean", "median": "p50", "stddev": "stdev", "rounds": "count"}

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from infermeter.effort import View
 from infermeter.errors import UsageError
 from infermeter.formats import feature, losses, writer
-from infermeter.record import Record
+from infermeter.spec.effort import View
+from infermeter.spec.record import Record
 
 
 def _fills_folder(path: Path, format: str) -> bool:

@@ -6,10 +6,10 @@ import textwrap
 
 from rich.cells import cell_len
 
-from infermeter.effort import PLAIN_VIEW, View
-from infermeter.record import Record
 from infermeter.report.page import Line, Page, Table, Tone, printable
 from infermeter.report.view import page_of
+from infermeter.spec.effort import PLAIN_VIEW, View
+from infermeter.spec.record import Record
 
 #: Where there is no terminal to ask.
 WIDTH = 80

@@ -7,7 +7,7 @@ from typing import Any
 
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, as_text, blocks, known, moment
-from infermeter.record import Error, Finding, Metric
+from infermeter.spec.record import Error, Finding, Metric
 
 FORMAT = "vllm"
 _TIMES = {"e2el": "latency", "ttft": "ttft", "tpot": "decode_step", "itl": "token_gap"}

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol, cast
 
-from infermeter.case import Case
 from infermeter.errors import UsageError, install_line
+from infermeter.spec.case import Case
 
 GENAI_CONFIG = "genai_config.json"
 PIPELINE_INDEX = "model_index.json"
@@ -45,6 +46,11 @@ class Program:
     identity: str | None = None
     #: Of a pipeline: a list to which each call adds the time at the end of each of its steps.
     marks: list[float] | None = None
+
+    def bound(self) -> Callable[[], Any]:
+        """As a call without arguments, with no Python frame between."""
+        function: Callable[..., Any] = self.function
+        return partial(function, *self.args, **self.kwargs) if self.args or self.kwargs else function
 
 
 class Source(Protocol):

@@ -13,11 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import DEFAULT_BATCH, DEFAULT_SEED, DEFAULT_SEQ, Case, flag
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import Loaded, Program
 from infermeter.models.seeding import seed_everything
 from infermeter.operators import parameters_of
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEED, DEFAULT_SEQ, Case, flag
 
 # What a factory can ask for by name, and what it gets if neither it nor the user has a value.
 OFFERED = {

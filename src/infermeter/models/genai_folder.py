@@ -7,9 +7,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import Case, flag
 from infermeter.errors import UsageError, install_line
 from infermeter.models import GENAI_CONFIG, Loaded, onnx_file
+from infermeter.spec.case import Case, flag
 
 _FIXED_BY_THE_FOLDER = (
     "params",

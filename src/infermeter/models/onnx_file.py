@@ -6,9 +6,9 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import DEFAULT_SEED, Case, flag
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import Loaded, Program, onnx_graph, onnx_inputs, onnx_sizes
+from infermeter.spec.case import DEFAULT_SEED, Case, flag
 
 _FIXED_BY_THE_FILE = ("params", "task", "random_weights", "revision", "trust_remote_code")
 _SET_BY_DIM = ("choices", "audio_seconds")

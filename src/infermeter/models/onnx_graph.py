@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import DTYPES
 from infermeter.errors import Unsupported, UsageError, install_line
+from infermeter.spec.case import DTYPES
 
 # Smaller constants are scales and limits, which a half-precision model often keeps in float32.
 _SMALLEST_WEIGHT = 16

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from infermeter.case import DEFAULT_BATCH, DEFAULT_SEQ, Case, flag
 from infermeter.errors import UsageError, suggestion
 from infermeter.models.onnx_graph import declared_shape, numpy_dtype
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEQ, Case, flag
 
 #: Case field to the symbols that exporters use for it, in lower case.
 _SYMBOLS = {

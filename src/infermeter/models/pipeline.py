@@ -15,11 +15,11 @@ import diffusers
 import torch
 import transformers
 
-from infermeter.case import DEFAULT_BATCH, DEFAULT_SEED, Case, flag
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import PIPELINE_INDEX, Loaded, Program
 from infermeter.models.hub.draws import seeded_draws
 from infermeter.models.hub.quiet import gist, quietly
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEED, Case, flag
 
 _PROMPT = "a lighthouse on a cliff at dusk, in oils"
 _STEPS = 30

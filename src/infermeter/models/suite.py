@@ -7,11 +7,11 @@ import inspect
 import math
 from typing import Any
 
-from infermeter.case import DEFAULT_SEED, Case
 from infermeter.errors import UsageError, install_line, suggestion
 from infermeter.models import Loaded, Program, factory
 from infermeter.models.seeding import seed_everything
 from infermeter.operators import Count, grids_of, parameters_of, spelt
+from infermeter.spec.case import DEFAULT_SEED, Case
 
 _OWN_FIELDS = ("seed", "device", "dtype", "direction")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import Case
 from infermeter.errors import UsageError
+from infermeter.spec.case import Case
 
 _FILE = "tokenizer.json"
 

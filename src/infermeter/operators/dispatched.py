@@ -20,8 +20,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from infermeter.errors import Unsupported
-from infermeter.spelling import SPELT_TENSOR
-from infermeter.tensors import leaves
+from infermeter.exchange.tensors import leaves
+from infermeter.text.spelling import SPELT_TENSOR
 
 _VALUES = re.compile(r'(?<=\])(=-?\d+\.\.-?\d+|\+)(?=")')
 _DEVICE = "the device"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from infermeter.digits import half_width, number, quantity, rough_percent, supported_digits
-from infermeter.record import Metric, Result
+from infermeter.spec.record import Metric, Result
+from infermeter.text.digits import half_width, number, quantity, rough_percent, supported_digits
 
 Column = Callable[[Result], str]
 NONE = Metric(None, "")

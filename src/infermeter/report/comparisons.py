@@ -9,11 +9,11 @@ from statistics import median
 
 from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.analysis.verdicts import estimate_of, sentence
-from infermeter.digits import number, percent
-from infermeter.record import Comparison, OutputCheck, Record
 from infermeter.report.columns import figure
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.spec.record import Comparison, OutputCheck, Record
+from infermeter.text.digits import number, percent
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
 _MOST_ADVISED = 4

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from statistics import median
 
-from infermeter.record import Result
-from infermeter.rows import FUSED
+from infermeter.spec.record import Result
+from infermeter.spec.rows import FUSED
 
 # A block that is this much slower or faster than its like, and surely so, keeps a line of its own.
 _STANDS_OUT = 1.25

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from statistics import median
 
-from infermeter.digits import number, quantity
-from infermeter.record import Result
 from infermeter.report.columns import NONE, Column, count, metric, or_status, percentile, rate, spread
+from infermeter.spec.record import Result
+from infermeter.text.digits import number, quantity
 
 _STRETCHES = 4
 

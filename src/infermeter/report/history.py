@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from infermeter.analysis.history import History
-from infermeter.digits import quantity
 from infermeter.report.labels import told_apart
 from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.text.digits import quantity
 
 
 def history_section(histories: list[History]) -> Section:

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from infermeter.case import SIZES
-from infermeter.digits import setting
-from infermeter.record import Record, Result, flat_case
-from infermeter.spelling import SPELT_TENSOR, operator_words
+from infermeter.spec.case import SIZES
+from infermeter.spec.record import Record, Result, flat_case
+from infermeter.text.digits import setting
+from infermeter.text.spelling import SPELT_TENSOR, operator_words
 
 _LONGEST_CELL, _CONTEXT = 40, 8
 _BARE = ("operator", "parameters")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from infermeter.analysis.verdicts import estimate_of, sentence, unpaired_rows
-from infermeter.case import DTYPES
-from infermeter.digits import quantity, rough_percent, setting
-from infermeter.effort import View
-from infermeter.record import Comparison, Record, Result, rows_by_parent
 from infermeter.report.columns import NONE, bound, figure, metric, percentile, spread
 from infermeter.report.folding import Fold, as_tree, by_type, folded, label_of, seconds_of, type_of
 from infermeter.report.labels import Labels, clipped
 from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.spec.case import DTYPES
+from infermeter.spec.effort import View
+from infermeter.spec.record import Comparison, Record, Result, rows_by_parent
+from infermeter.text.digits import quantity, rough_percent, setting
 
 _BAR = 12
 _MOST_CHANGES = 15

@@ -6,13 +6,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from infermeter.case import COMMANDS, Case
-from infermeter.digits import rough_percent, setting
-from infermeter.record import flat_case
 from infermeter.report.labels import short_name
 from infermeter.report.page import Line, Page, Table
-from infermeter.secrets import redact
-from infermeter.spelling import operator_words
+from infermeter.spec.case import COMMANDS, Case
+from infermeter.spec.record import flat_case
+from infermeter.text.digits import rough_percent, setting
+from infermeter.text.secrets import redact
+from infermeter.text.spelling import operator_words
 
 
 def _cells(case: Case, known: dict[str, Any], changes: Sequence[str]) -> dict[str, str]:

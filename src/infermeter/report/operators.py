@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
-from infermeter.digits import quantity
-from infermeter.record import Result
 from infermeter.report.columns import NONE, bound, metric, or_status, rate, share, spread
 from infermeter.report.page import Line, Section
+from infermeter.spec.record import Result
+from infermeter.text.digits import quantity
 
 OPERATORS = (
     {

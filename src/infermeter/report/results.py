@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from infermeter.analysis.series import TRAINING
 from infermeter.analysis.summary import BestBatch, best_batches, what_is_timed
-from infermeter.record import Record, Result
 from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, share, spread
 from infermeter.report.generation import GENERATION, SERVING
 from infermeter.report.labels import Labels
 from infermeter.report.operators import OPERATORS, operator_legend
 from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.spec.record import Record, Result
 
 _JOULES_IN_KWH = 3.6e6
 _MOST_SAID = 3

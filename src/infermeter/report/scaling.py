@@ -5,12 +5,12 @@ from __future__ import annotations
 from statistics import median
 
 from infermeter.analysis.scaling import Scaling, scalings
-from infermeter.digits import quantity, rough_percent
-from infermeter.effort import View
-from infermeter.record import Record, rows_by_parent
 from infermeter.report.folding import Fold, folded
 from infermeter.report.labels import Labels, clipped
 from infermeter.report.page import Line, Section, Table
+from infermeter.spec.effort import View
+from infermeter.spec.record import Record, rows_by_parent
+from infermeter.text.digits import quantity, rough_percent
 
 _LEGEND = "Below the knee a fixed cost is most of the time. Times are predicted, between measured batches only."
 _ERROR = "The error is the median one for a measured batch that was left out."

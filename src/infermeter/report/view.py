@@ -6,9 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from infermeter.analysis.history import histories
-from infermeter.digits import setting
-from infermeter.effort import PLAIN_VIEW, View
-from infermeter.record import Finding, Record, Result, Run
 from infermeter.report.comparisons import comparison_sections
 from infermeter.report.history import history_section
 from infermeter.report.labels import Labels, short_name
@@ -17,6 +14,9 @@ from infermeter.report.operators import skipped_section
 from infermeter.report.page import Line, Page, Section
 from infermeter.report.results import result_sections
 from infermeter.report.scaling import scaling_sections
+from infermeter.spec.effort import PLAIN_VIEW, View
+from infermeter.spec.record import Finding, Record, Result, Run
+from infermeter.text.digits import setting
 
 _SAID_BY_VALUE = ("task", "runtime", "device", "dtype")
 _USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest"}

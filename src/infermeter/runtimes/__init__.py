@@ -24,8 +24,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from infermeter.exchange.tensors import is_tensor, leaves
 from infermeter.models import Program
-from infermeter.tensors import is_tensor, leaves
 
 
 @dataclass(frozen=True)

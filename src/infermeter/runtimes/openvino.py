@@ -13,12 +13,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.cache import Cache, processor, versions
-from infermeter.case import Case
 from infermeter.errors import Unsupported
+from infermeter.exchange.cache import Cache, processor, versions
 from infermeter.models import Program
 from infermeter.runtimes import Artifact, Runner, Setup
-from infermeter.runtimes.onnx_export import input_shapes, onnx_model, require
+from infermeter.runtimes.onnx.export import input_shapes, onnx_model, require
+from infermeter.spec.case import Case
 
 IMPORTS = ("numpy", "openvino")
 

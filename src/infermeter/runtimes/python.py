@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from infermeter.case import Case
 from infermeter.models import Program
 from infermeter.runtimes import Runner, Setup
+from infermeter.spec.case import Case
 
 IMPORTS = ()
 
 
-def bound(program: Program) -> Callable[[], Any]:
-    """The program as a call without arguments, with no Python frame between."""
-    function: Callable[..., Any] = program.function
-    return partial(function, *program.args, **program.kwargs) if program.args or program.kwargs else function
-
-
 def start(case: Case, program: Program) -> Runner:
-    call = bound(program)
+    call = program.bound()
     if jax := sys.modules.get("jax"):
         queued = call
 

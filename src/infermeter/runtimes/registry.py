@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from infermeter.errors import UsageError, install_line, suggestion
-from infermeter.plugins import plugged_in
+from infermeter.spec.plugins import plugged_in
 
 # Each with the extra that installs it.
 BUILT_IN = {
@@ -32,7 +32,7 @@ def runtime(name: str) -> Any:
     check_name(name)
     try:
         if name in BUILT_IN:
-            module = importlib.import_module(f"infermeter.runtimes.{name.replace('-', '_')}")
+            module = importlib.import_module(f"infermeter.runtimes.{name.replace('-compile', '.compiled')}")
         else:
             module = plugged_in("runtimes")[name].load()
         for needed in module.IMPORTS:

@@ -9,7 +9,16 @@ from array import array
 from pathlib import Path
 from typing import Any
 
-from infermeter.tensors import EXACT, LAYOUT, Tensor, as_tensor, is_tensor, is_torch_tensor, leaves, write_tensors
+from infermeter.exchange.tensors import (
+    EXACT,
+    LAYOUT,
+    Tensor,
+    as_tensor,
+    is_tensor,
+    is_torch_tensor,
+    leaves,
+    write_tensors,
+)
 
 _PLAIN = (float, complex, int, str, bytes, bytearray, array, set, frozenset)
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from infermeter import protocol
+from infermeter.exchange import protocol
 
 _PR_SET_PDEATHSIG = 1
 

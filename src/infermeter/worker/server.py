@@ -13,7 +13,7 @@ import warnings
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from infermeter import protocol
+from infermeter.exchange import protocol
 from infermeter.worker.session import Session, answer
 
 

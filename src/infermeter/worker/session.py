@@ -13,14 +13,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from infermeter import models, protocol
-from infermeter.case import Case
+from infermeter import models
 from infermeter.errors import Unsupported, UsageError
+from infermeter.exchange import protocol
 from infermeter.meters import memory
 from infermeter.meters.clock import time_calls, time_transfer
 from infermeter.models import Loaded
 from infermeter.models.seeding import seed_everything
 from infermeter.runtimes import Runner, Setup, Wanted, registry
+from infermeter.spec.case import Case
 from infermeter.worker import binding
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.layout import shuffle_heap

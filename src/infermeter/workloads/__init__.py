@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from infermeter.case import Case
 from infermeter.models import Loaded
 from infermeter.runtimes import Runner, Setup
+from infermeter.spec.case import Case
 
 if TYPE_CHECKING:
-    from infermeter.cache import Cache
+    from infermeter.exchange.cache import Cache
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Job:
     announce: Callable[[str], None]
 
     def cache(self) -> Cache:
-        from infermeter.cache import Cache  # most workers have no use for what it imports
+        from infermeter.exchange.cache import Cache  # most workers have no use for what it imports
 
         return Cache(*map(Path, self.folders))
 

@@ -10,9 +10,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from infermeter.case import DEFAULT_NEW_TOKENS, Case
 from infermeter.errors import Unsupported, UsageError, install_line, suggestion
 from infermeter.models import Program
+from infermeter.spec.case import DEFAULT_NEW_TOKENS, Case
 
 # What every transformers model takes, though its signature may not say so.
 _COMMON_ARGUMENTS = ("output_attentions", "output_hidden_states", "return_dict", "use_cache")

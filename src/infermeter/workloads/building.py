@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from infermeter import models
-from infermeter.case import Case, flag
 from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import digest, is_torch_tensor, map_tensors
 from infermeter.models import Loaded, Program, is_module, module_weights
 from infermeter.runtimes import Setup, registry, tensor_inputs
-from infermeter.tensors import digest, is_torch_tensor, map_tensors
+from infermeter.spec.case import Case, flag
 from infermeter.workloads import Job
 from infermeter.workloads.adapting import ADAPTERS, adapted
 

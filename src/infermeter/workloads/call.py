@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from infermeter import models
-from infermeter.case import Case
 from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import read_tensors, write_tensors
 from infermeter.meters.clock import time_calls
 from infermeter.runtimes import Artifact, Runner, Samples, Setup, Wanted, registry, tensor_inputs
-from infermeter.tensors import read_tensors, write_tensors
+from infermeter.spec.case import Case
 from infermeter.workloads import Job, Prepared, quantized
 from infermeter.workloads.building import Built, build, converted, on_host
 

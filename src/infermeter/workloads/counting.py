@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
+from infermeter.exchange.tensors import leaves
 from infermeter.operators.dispatched import Watcher
-from infermeter.tensors import leaves
 
 
 def _attention(query: Any, key: Any, value: Any, *rest: Any) -> int:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from infermeter.digits import rough_percent
 from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import is_torch_tensor, leaves
 from infermeter.models import is_module
 from infermeter.runtimes import Setup
-from infermeter.tensors import is_torch_tensor, leaves
+from infermeter.text.digits import rough_percent
 from infermeter.workloads import Job
 from infermeter.workloads.building import Built, build
 

@@ -9,10 +9,9 @@ from time import perf_counter
 from typing import Any
 
 from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import is_torch_tensor, leaves
 from infermeter.models import Program, is_module
 from infermeter.runtimes import Samples, Setup, Wanted
-from infermeter.runtimes.python import bound
-from infermeter.tensors import is_torch_tensor, leaves
 from infermeter.workloads import Job, Prepared, call
 from infermeter.workloads.building import build
 
@@ -58,7 +57,7 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
     import torch
 
     from infermeter.runtimes import torch as eager
-    from infermeter.runtimes import torch_compile
+    from infermeter.runtimes.torch import compiled as torch_compile
 
     built = build(job, fingerprint)
     case, program = built.case, built.program
@@ -76,7 +75,7 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
     if case.runtime == "torch-compile":
         model, runner = torch_compile.targeted(case)(model), torch_compile.watched(case, runner)
     args, kwargs = eager.move((program.args, program.kwargs), device)
-    forward, wait = bound(Program(model, args, kwargs)), eager.waiting(tuple, device)
+    forward, wait = Program(model, args, kwargs).bound(), eager.waiting(tuple, device)
     optimizer = getattr(torch.optim, _OPTIMIZERS[case.optimizer or "adamw"])(weights, lr=_LEARNING_RATE)
     facts = {"optimizer": case.optimizer or "adamw", "trained_parameters": sum(each.numel() for each in weights)}
 
@@ -100,7 +99,7 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
         parts = {name: [[each] for each in own] for name, own in zip(_PHASES, zip(*spans))}
         return Samples(wholes, parts, sum(wholes), sum(wholes) / len(wholes))
 
-    review, audit = runner.review, eager.auditor(case, bound(Program(program.function, args, kwargs)), device)
+    review, audit = runner.review, eager.auditor(case, Program(program.function, args, kwargs).bound(), device)
     runner = replace(
         runner,
         call=lambda: step()[0],

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from infermeter.formats.reading.imported import as_list, as_object
-from infermeter.record import Result
+from infermeter.spec.record import Result
 
 _WINDOW = ("kernel_size", "padding", "stride")
 _POINTWISE = {"kernel_size": 1, "padding": 0, "stride": 1}

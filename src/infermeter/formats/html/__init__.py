@@ -9,15 +9,15 @@ from importlib.util import find_spec
 from string import Template
 
 from infermeter import __version__
-from infermeter.effort import PLAIN_VIEW, View
 from infermeter.errors import install_line
 from infermeter.formats.html import about
 from infermeter.formats.html.tables import figure, section, text
-from infermeter.record import Record
 from infermeter.report.charts import charts_by_chapter
 from infermeter.report.charts.chart import Chart
 from infermeter.report.page import Line
 from infermeter.report.view import Chapter, chapter_of, chapters, closing_sections
+from infermeter.spec.effort import PLAIN_VIEW, View
+from infermeter.spec.record import Record
 
 _MOST_CHAPTERS = 200
 _NO_CHARTS = f"Charts need vl-convert-python: {install_line('report')}"

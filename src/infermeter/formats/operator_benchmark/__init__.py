@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from infermeter.analysis.matching import test_name
-from infermeter.case import Case
 from infermeter.errors import UsageError
 from infermeter.formats.reading.figures import ONE_SAMPLE, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, blocks, dtype_named, known
-from infermeter.record import Error, Finding, Metric, Record, Result
-from infermeter.spelling import operator_words
+from infermeter.spec.case import Case
+from infermeter.spec.record import Error, Finding, Metric, Record, Result
+from infermeter.text.spelling import operator_words
 
 FORMAT = "operator-benchmark"
 MODES = {"torch": "Eager", "python": "Eager", "torch-jit": "JIT", "torch-compile": "Compile"}

@@ -12,7 +12,7 @@ from infermeter.formats.csv import as_csv
 from infermeter.formats.operator_benchmark import FORMAT, check, losses
 from infermeter.formats.reading.imported import Imported, as_list, as_object, entry_of
 from infermeter.formats.reading.tables import Table
-from infermeter.record import Record
+from infermeter.spec.record import Record
 
 __all__ = ["HEADER", "check", "losses", "read_json", "read_table", "write_csv", "write_json"]
 

@@ -9,15 +9,15 @@ from typing import Any
 
 from infermeter.analysis.series import series_of
 from infermeter.analysis.summary import what_is_timed
-from infermeter.case import Case
-from infermeter.effort import View
 from infermeter.errors import UsageError
 from infermeter.formats.csv import as_csv
 from infermeter.formats.optimum import ENERGY, FORMAT, JOULES_IN_KWH, MEMORY, flat
 from infermeter.formats.optimum.reading import document_in_row, document_of
 from infermeter.formats.optimum.targets import KEYS
 from infermeter.formats.reading.imported import as_list, as_object, entry_of
-from infermeter.record import Metric, Record, Result
+from infermeter.spec.case import Case
+from infermeter.spec.effort import View
+from infermeter.spec.record import Metric, Record, Result
 from infermeter.stats.describe import percentile
 
 _BACKENDS = {

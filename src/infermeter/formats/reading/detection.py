@@ -20,7 +20,7 @@ from infermeter.formats.reading.imported import Imported
 from infermeter.formats.reading.jsontext import values_in
 from infermeter.formats.reading.tables import tables_in
 from infermeter.formats.reading.text import cleaned, decoded, labelled_parts
-from infermeter.record import Record
+from infermeter.spec.record import Record
 
 _READERS = (
     "native", "optimum.reading", "openxla", "pytest_benchmark", "google_benchmark", "genai", "llama_bench", "vllm",

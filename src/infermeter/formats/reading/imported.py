@@ -12,7 +12,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from infermeter.errors import UsageError
-from infermeter.record import Block, Error, Finding, Metric, Record, Result, Run
+from infermeter.spec.record import Block, Error, Finding, Metric, Record, Result, Run
 
 _MOST_WARNINGS = 20
 _ABSENT = ("", "n/a", "na", "nan", "none", "null", "-")

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 import transformers
 
-from infermeter.case import Case
 from infermeter.errors import UsageError
 from infermeter.models import Loaded, Program
 from infermeter.models.hub import files, inputs, sizes, weights
 from infermeter.models.hub.architecture import Architecture, architecture_of
-from infermeter.models.hub.tasks import PICTURED
+from infermeter.models.hub.tasks import IMAGE_TEXT
+from infermeter.spec.case import Case
 
 
 def preload(case: Case) -> None:
@@ -53,7 +53,7 @@ def build(case: Case, loaded: Loaded) -> Program:
     used = sizes.resolve(case, architecture)
     tensors = inputs.make(case, architecture, used)
     options = inputs.options(architecture)
-    whole = {"seq": tensors["input_ids"].shape[1]} if architecture.task == PICTURED else {}  # with the image's tokens
+    whole = {"seq": tensors["input_ids"].shape[1]} if architecture.task == IMAGE_TEXT else {}  # with the image's tokens
     split = {"elements": sum(each.numel() for each in architecture.skeleton.parameters())} if case.ranks else {}
     return Program(
         loaded.model,

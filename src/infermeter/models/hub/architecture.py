@@ -17,10 +17,10 @@ import torch
 import transformers
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
-from infermeter.case import Case
 from infermeter.errors import UsageError, suggestion
 from infermeter.models.hub import files, tasks
 from infermeter.models.hub.quiet import gist, quietly
+from infermeter.spec.case import Case
 
 _AUDIO_INPUTS = ("input_values", "input_features")
 #: Their seq2seq heads derive the decoder's input from the encoder's.
@@ -173,7 +173,7 @@ def _inputs(model: str, skeleton: Any, task: str, parameters: frozenset[str]) ->
     names: list[str]
     if task in (tasks.FEATURES, "zero-shot-image-classification") and tasks.pairs_text_and_image(skeleton.config):
         names = [name for name in ("input_ids", "pixel_values") if name in parameters]
-    elif task == tasks.PICTURED:
+    elif task == tasks.IMAGE_TEXT:
         names = ["input_ids", "pixel_values"]
     elif task == "image-classification":
         names = ["pixel_values"]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from infermeter.case import DEFAULT_PROMPT_TOKENS, Case, flag
 from infermeter.errors import UsageError
 from infermeter.models.hub import inputs, sizes
 from infermeter.models.hub.architecture import Architecture, last_id
+from infermeter.spec.case import DEFAULT_PROMPT_TOKENS, Case, flag
 
 
 def sizes_of(case: Case, architecture: Architecture) -> inputs.Sizes:

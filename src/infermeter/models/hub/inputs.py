@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from infermeter.case import DEFAULT_SEED, Case
 from infermeter.errors import UsageError
-from infermeter.models.hub import pictured
+from infermeter.models.hub import image_text
 from infermeter.models.hub.architecture import Architecture, last_id
-from infermeter.models.hub.tasks import PICTURED
+from infermeter.models.hub.tasks import IMAGE_TEXT
+from infermeter.spec.case import DEFAULT_SEED, Case
 
 _SAMPLE_RATE = 16_000
 _FRAME_RATE = 100
@@ -41,9 +41,9 @@ class Sizes:
 
 def make(case: Case, architecture: Architecture, sizes: Sizes) -> dict[str, Any]:
     generator = torch.Generator().manual_seed(DEFAULT_SEED if case.seed is None else case.seed)
-    if architecture.task == PICTURED and sizes.seq and sizes.image:
+    if architecture.task == IMAGE_TEXT and sizes.seq and sizes.image:
         text = _ordinary_ids(architecture, architecture.part("text_config"), "", (sizes.batch, sizes.seq), generator)
-        return pictured.make(case, architecture, text, sizes.image, generator)
+        return image_text.make(case, architecture, text, sizes.image, generator)
     tensors = {}
     for name, shape in _shapes(architecture, sizes).items():
         if name == "attention_mask":

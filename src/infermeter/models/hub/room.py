@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import torch
 
-from infermeter.case import Case
-from infermeter.digits import quantity
 from infermeter.models.hub.architecture import Architecture, architecture_of
+from infermeter.spec.case import Case
+from infermeter.text.digits import quantity
 
 
 def _cache_elements(architecture: Architecture, tokens: int) -> int:

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from infermeter.case import DEFAULT_BATCH, DEFAULT_SEQ, Case, flag
 from infermeter.errors import UsageError
 from infermeter.models.hub import inputs
 from infermeter.models.hub.architecture import Architecture
 from infermeter.models.hub.inputs import Sizes
 from infermeter.models.hub.quiet import gist, quietly
-from infermeter.models.hub.tasks import PICTURED
+from infermeter.models.hub.tasks import IMAGE_TEXT
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEQ, Case, flag
 
 _DEFAULT_CHOICES = 2
 _DEFAULT_SECONDS = 5.0
@@ -39,7 +39,7 @@ def resolve(case: Case, architecture: Architecture) -> Sizes:
                 f"{flag(name)} does not apply to {case.model} ({architecture.task}). "
                 f"Its inputs are sized by {', '.join(flag(each) for each in applying)}."
             )
-    if case.processor_arg and architecture.task != PICTURED:
+    if case.processor_arg and architecture.task != IMAGE_TEXT:
         raise UsageError(f"The inputs of {case.model} are made without a processor. Leave --processor-arg out.")
     limits = limits_of(architecture)
     sizes = Sizes(case.batch or DEFAULT_BATCH)
@@ -62,7 +62,7 @@ def check_accepted(case: Case, architecture: Architecture) -> None:
     sizes = resolve(case, architecture)
     for name in ("image_size", "audio_seconds"):
         value = getattr(case, name)
-        if value is None or architecture.task == PICTURED:  # its processor resizes any image
+        if value is None or architecture.task == IMAGE_TEXT:  # its processor resizes any image
             continue
         unset: dict[str, Any] = {name: None}
         usual = resolve(replace(case, **unset), architecture)

@@ -10,7 +10,7 @@ from transformers.models.auto import modeling_auto
 from infermeter.errors import UsageError, suggestion
 
 FEATURES = "feature-extraction"
-PICTURED = "image-text-to-text"
+IMAGE_TEXT = "image-text-to-text"
 
 #: Task to {auto class: the name of its table}. A class that serves several tasks gets the first.
 TASKS = {
@@ -35,7 +35,7 @@ TASKS = {
     "depth-estimation": {"AutoModelForDepthEstimation": "DEPTH_ESTIMATION"},
     "zero-shot-image-classification": {"AutoModelForZeroShotImageClassification": "ZERO_SHOT_IMAGE_CLASSIFICATION"},
     "image-to-text": {"AutoModelForImageTextToText": "IMAGE_TEXT_TO_TEXT"},
-    PICTURED: {"AutoModelForImageTextToText": "IMAGE_TEXT_TO_TEXT"},
+    IMAGE_TEXT: {"AutoModelForImageTextToText": "IMAGE_TEXT_TO_TEXT"},
     "audio-classification": {"AutoModelForAudioClassification": "AUDIO_CLASSIFICATION"},
     FEATURES: {"AutoModel": ""},
 }
@@ -84,7 +84,9 @@ def classes(config: Any, task: str, remote: bool) -> list[str]:
     if remote:
         names += [name for auto, name in getattr(config, "auto_map", {}).items() if auto in TASKS[task]]
     # One table has both the models that take an image alone, and those that take it amid text.
-    if task in ("image-to-text", PICTURED) and (task == PICTURED) == (config.model_type == "vision-encoder-decoder"):
+    if task in ("image-to-text", IMAGE_TEXT) and (task == IMAGE_TEXT) == (
+        config.model_type == "vision-encoder-decoder"
+    ):
         return []
     for table in TASKS[task].values():
         names += _listed(f"MODEL_FOR_{table}_MAPPING_NAMES" if table else "MODEL_MAPPING_NAMES", config)

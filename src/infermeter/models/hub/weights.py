@@ -15,13 +15,13 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from infermeter.case import DEFAULT_SEED, Case
 from infermeter.errors import UsageError
 from infermeter.models import module_weights
 from infermeter.models.hub import files
 from infermeter.models.hub.architecture import Architecture
 from infermeter.models.hub.draws import seeded_draws
 from infermeter.models.hub.quiet import gist, quietly
+from infermeter.spec.case import DEFAULT_SEED, Case
 
 _NORM_BIAS = 0.02
 

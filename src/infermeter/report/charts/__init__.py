@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import islice
 
 from infermeter.analysis.history import histories
-from infermeter.record import Record
 from infermeter.report.charts import comparisons, history, latency, layers, sweeps
 from infermeter.report.charts.chart import Chart
 from infermeter.report.labels import Labels
 from infermeter.report.view import chapters, wholes_of
+from infermeter.spec.record import Record
 
 # Each takes about a tenth of a second to draw.
 MOST_CHARTS = 36

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from infermeter.digits import prefix_for
 from infermeter.errors import UsageError, install_line
 from infermeter.report.labels import told_apart
 from infermeter.report.page import printable
+from infermeter.text.digits import prefix_for
 
 Spec = dict[str, Any]
 # Okabe and Ito's palette, which needs no colour vision to tell apart. Shapes and dashes say the same again.

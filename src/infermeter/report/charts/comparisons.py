@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterator
 
 from infermeter.analysis.verdicts import is_time, unpaired_rows
-from infermeter.digits import percent, quantity
-from infermeter.record import Comparison, Record, Result, rows_by_parent
 from infermeter.report.charts.chart import (
     BLUE,
     GREY,
@@ -29,6 +27,8 @@ from infermeter.report.charts.chart import (
 )  # fmt: skip
 from infermeter.report.folding import label_of
 from infermeter.report.labels import Labels
+from infermeter.spec.record import Comparison, Record, Result, rows_by_parent
+from infermeter.text.digits import percent, quantity
 
 _VERDICTS = {"faster": (BLUE, "triangle-left"), "slower": (RED, "triangle-right"), "same": (GREY, "square")}
 _ONE_SIDED = "one side only"

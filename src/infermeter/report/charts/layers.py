@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from infermeter.digits import quantity, rough_percent
-from infermeter.record import Record, Result, rows_by_parent
 from infermeter.report.charts.chart import (
     BLUE,
     GREY,
@@ -26,6 +24,8 @@ from infermeter.report.charts.chart import (
 from infermeter.report.columns import NONE
 from infermeter.report.folding import Branch, Fold, as_tree, folded, label_of, seconds_of
 from infermeter.report.labels import Labels
+from infermeter.spec.record import Record, Result, rows_by_parent
+from infermeter.text.digits import quantity, rough_percent
 
 _ICICLE_HEIGHT, _DEEPEST = 280, 4
 

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from infermeter.analysis.runs import sweeps_of
-from infermeter.digits import quantity
-from infermeter.record import Metric, Record, Result
 from infermeter.report.charts.chart import (
     GREY,
     MOST_ROWS,
@@ -29,6 +27,8 @@ from infermeter.report.charts.chart import (
 )  # fmt: skip
 from infermeter.report.columns import NONE, figure
 from infermeter.report.labels import Labels
+from infermeter.spec.record import Metric, Record, Result
+from infermeter.text.digits import quantity
 
 _AXES = {
     "batch": "batch (samples)",

@@ -10,15 +10,15 @@ from typing import Any
 
 import torch
 
-from infermeter.cache import Cache, versions
-from infermeter.case import Case
 from infermeter.errors import Unsupported
+from infermeter.exchange.cache import Cache, versions
+from infermeter.exchange.tensors import write_tensors
 from infermeter.models import Program, module_weights
 from infermeter.runtimes import Setup, tensor_inputs
 from infermeter.runtimes.aten.graph import Graph, Node, Value, write_graph
 from infermeter.runtimes.aten.interpreter import OPERATORS
-from infermeter.runtimes.flat import Flat, program_key
-from infermeter.tensors import write_tensors
+from infermeter.runtimes.torch.flat import Flat, program_key
+from infermeter.spec.case import Case
 
 _DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"}
 

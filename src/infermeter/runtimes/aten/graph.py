@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from infermeter.tensors import Tensor, read_tensors
+from infermeter.exchange.tensors import Tensor, read_tensors
 
 _ALIGNMENT = 64
 

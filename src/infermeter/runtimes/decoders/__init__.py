@@ -11,9 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from infermeter.case import Case
 from infermeter.errors import Unsupported
 from infermeter.runtimes import Runner
+from infermeter.spec.case import Case
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy
 
-from infermeter.cache import Cache
-from infermeter.case import Case
 from infermeter.errors import Unsupported
+from infermeter.exchange.cache import Cache
 from infermeter.models import Program, genai_folder, onnx_graph
 from infermeter.runtimes import Artifact, Runner, Setup
 from infermeter.runtimes.decoders import Decoder, is_greedy
 from infermeter.runtimes.libcuda import describe_gpu, gpu_index
+from infermeter.spec.case import Case
 
 
 def convert(case: Case, program: Program, cache: Cache) -> Artifact:

@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from infermeter.cache import Cache
-from infermeter.case import Case
+from infermeter.exchange.cache import Cache
 from infermeter.models import Program
 from infermeter.runtimes import Artifact, Setup
 from infermeter.runtimes import jax as runtime
 from infermeter.runtimes.aten.graph import map_weights, private_copy, read_graph
 from infermeter.runtimes.decoders import Decoder, cache_kind, is_greedy
-from infermeter.runtimes.jax_compile import compile_lowered
+from infermeter.runtimes.jax.compiling import compile_lowered
+from infermeter.spec.case import Case
 
 # Of each program's inputs, how many come before those that its outputs may overwrite.
 _KEPT_INPUTS = 1

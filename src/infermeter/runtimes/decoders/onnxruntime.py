@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy
 
-from infermeter.cache import Cache
-from infermeter.case import Case
 from infermeter.errors import Unsupported
+from infermeter.exchange.cache import Cache
 from infermeter.models import Program, decoder_file
 from infermeter.runtimes import Artifact, Runner, Setup
 from infermeter.runtimes import onnxruntime as runtime
@@ -18,6 +17,7 @@ from infermeter.runtimes.decoders import Decoder, cache_kind, is_greedy
 from infermeter.runtimes.decoders.sampling import sample
 from infermeter.runtimes.libcuda import describe_gpu
 from infermeter.runtimes.onnxruntime import binding, options
+from infermeter.spec.case import Case
 
 # The export is traced at these sizes, and serves all others.
 _BATCH, _TOKENS, _PAST = 2, 3, 5

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from infermeter.case import Case
+from infermeter.spec.case import Case
 
 
 def sample(logits: Any, case: Case, generator: Any) -> Any:

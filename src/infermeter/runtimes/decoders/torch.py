@@ -10,12 +10,12 @@ from typing import Any
 import torch
 import transformers
 
-from infermeter.case import Case
 from infermeter.errors import Unsupported
 from infermeter.models import Program
 from infermeter.runtimes import Setup
 from infermeter.runtimes import torch as eager
 from infermeter.runtimes.decoders import Decoder, cache_kind, is_greedy
+from infermeter.spec.case import Case
 
 
 def last_logits_only(model: Any) -> dict[str, Any]:
@@ -112,7 +112,7 @@ def start(case: Case, program: Program) -> Decoder:
     runner = eager.start(case, program)
     steps = _Steps(case, program, torch.device(runner.setup.facts["device"]), kind == "static")
     if compiled:
-        from infermeter.runtimes import torch_compile
+        from infermeter.runtimes.torch import compiled as torch_compile
 
         # As transformers' own generate does: a prompt's length changes, so prefill stays eager.
         steps.decode = torch_compile.compiler(case, dynamic=False if kind == "static" else None)(steps.decode)

@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.cache import Cache, versions
-from infermeter.case import Case
 from infermeter.errors import Unsupported, install_line
+from infermeter.exchange.cache import Cache, versions
+from infermeter.exchange.tensors import as_tensor
 from infermeter.models import Program
 from infermeter.runtimes import Artifact, Runner, Setup, tensor_inputs
 from infermeter.runtimes.libcuda import describe_gpu, gpu_index
-from infermeter.runtimes.onnx_export import OnnxModel, input_shapes, onnx_model, require
+from infermeter.runtimes.onnx.export import OnnxModel, input_shapes, onnx_model, require
 from infermeter.runtimes.onnxruntime import binding, options, session, survey
-from infermeter.runtimes.onnxruntime.quantize import quantized
-from infermeter.tensors import as_tensor
+from infermeter.runtimes.quantization.onnx import quantized
+from infermeter.spec.case import Case
 
 IMPORTS = ("numpy", "onnxruntime")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from infermeter.tensors import is_tensor, leaves
+from infermeter.exchange.tensors import is_tensor, leaves
 
 # NumPy has no such type, so ONNX Runtime will not convert it either way.
 _BFLOAT16 = "tensor(bfloat16)"

@@ -15,8 +15,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import Case
 from infermeter.runtimes.onnxruntime import binding, options, session
+from infermeter.spec.case import Case
 
 # Shape arithmetic is put on the CPU on purpose. It handles no tensor bigger than this.
 _SHAPE_ELEMENTS = 16

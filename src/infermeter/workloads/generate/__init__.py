@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from infermeter import models
-from infermeter.case import DEFAULT_NEW_TOKENS, Case
 from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import write_tensors
 from infermeter.models import Loaded, Program
 from infermeter.runtimes import Setup
-from infermeter.tensors import write_tensors
+from infermeter.spec.case import DEFAULT_NEW_TOKENS, Case
 from infermeter.workloads import Job, Prepared, quantized
 from infermeter.workloads.building import build, converted, on_host
 from infermeter.workloads.call import unpack
@@ -75,7 +75,7 @@ def convert(job: Job, inputs: Path) -> dict[str, Any]:
 def _stored_prompt(conversion: dict[str, Any], case: Case, loaded: Loaded) -> Program:
     import torch
 
-    from infermeter.tensors import read_tensors
+    from infermeter.exchange.tensors import read_tensors
 
     stored = read_tensors(conversion["inputs"]).items()
     tensors = {n: torch.frombuffer(bytearray(t.data), dtype=getattr(torch, t.dtype)).view(t.shape) for n, t in stored}

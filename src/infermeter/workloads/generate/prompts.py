@@ -11,12 +11,12 @@ from statistics import median
 from typing import Any
 
 from infermeter import models
-from infermeter.case import DEFAULT_BATCH, DEFAULT_PROMPT_TOKENS, Case, flag
 from infermeter.errors import UsageError
 from infermeter.models import Loaded, Program, is_module
 from infermeter.models.prompt_file import read_prompts
 from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
 from infermeter.runtimes import Setup
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_PROMPT_TOKENS, Case, flag
 
 _TIMINGS = 9
 

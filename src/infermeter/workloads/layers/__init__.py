@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import Case
 from infermeter.errors import Unsupported, UsageError
 from infermeter.models import is_module, onnx_graph
 from infermeter.runtimes import Runner, Setup, registry
+from infermeter.spec.case import Case
 from infermeter.workloads import Job, Prepared, call
 from infermeter.workloads.building import Built, build, on_host
 from infermeter.workloads.ceilings import ceilings
@@ -84,7 +84,7 @@ def _torch_sees_a_gpu() -> bool:
 
 
 def _map_nodes(job: Job, built: Built, whole: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
-    from infermeter.runtimes.onnx_export import onnx_model
+    from infermeter.runtimes.onnx.export import onnx_model
     from infermeter.workloads.layers import onnxruntime, openvino, scopes
 
     case, is_file = built.case, isinstance(built.program.function, Path)
@@ -126,7 +126,6 @@ def _in_this_process(job: Job, built: Built, layers: list[dict[str, Any]]) -> Ru
     import torch
 
     from infermeter.runtimes import torch as eager
-    from infermeter.runtimes.python import bound
     from infermeter.workloads.layers.in_place import Timer
 
     if built.case.runtime == "torch-compile":
@@ -138,5 +137,5 @@ def _in_this_process(job: Job, built: Built, layers: list[dict[str, Any]]) -> Ru
     args, kwargs = (
         eager.move((program.args, program.kwargs), device) if built.case.device else (program.args, program.kwargs)
     )
-    run = bound(replace(program, args=args, kwargs=kwargs))
+    run = replace(program, args=args, kwargs=kwargs).bound()
     return beside(runner, Timer(program.function, run, layers, device, bool(built.case.backward)))

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import Case
 from infermeter.errors import Unsupported
 from infermeter.models import Program
-from infermeter.rows import row_name
 from infermeter.runtimes import Setup
+from infermeter.spec.case import Case
+from infermeter.spec.rows import row_name
 from infermeter.workloads import Job, call
 from infermeter.workloads.building import Built
 from infermeter.workloads.layers.passes import Pass, in_turn
@@ -21,7 +21,7 @@ def _on_copies(module: Any) -> Any:
     """A layer may write into its input, which neither an export nor a second call can bear."""
     import torch
 
-    from infermeter.tensors import map_tensors
+    from infermeter.exchange.tensors import map_tensors
 
     class OnCopies(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
@@ -64,8 +64,7 @@ def compiled(job: Job, case: Case, found: Any, context: Callable[[], Any], devic
     import torch
 
     from infermeter.runtimes import torch as eager
-    from infermeter.runtimes import torch_compile
-    from infermeter.runtimes.python import bound
+    from infermeter.runtimes.torch import compiled as torch_compile
 
     # All the layers pass through one function, and past these limits it would silently run eagerly.
     for limit in ("recompile_limit", "accumulated_recompile_limit", "cache_size_limit"):
@@ -76,7 +75,7 @@ def compiled(job: Job, case: Case, found: Any, context: Callable[[], Any], devic
         job.announce("compile")
         program = Program(_on_copies(each.module), each.args, each.kwargs)
         calls.append(
-            eager.waiting(bound(replace(program, function=torch_compile.compiler(case)(program.function))), device)
+            eager.waiting(replace(program, function=torch_compile.compiler(case)(program.function)).bound(), device)
         )
         with context():
             calls[-1]()

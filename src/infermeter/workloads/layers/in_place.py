@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from infermeter.errors import Unsupported
-from infermeter.rows import row_name
+from infermeter.spec.rows import row_name
 from infermeter.workloads.counting import tensors_in
 from infermeter.workloads.layers.passes import Pass
 from infermeter.workloads.layers.wrapping import bracketed, replaced

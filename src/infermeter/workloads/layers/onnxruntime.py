@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import Case
 from infermeter.errors import Unsupported
 from infermeter.models import onnx_graph
-from infermeter.rows import row_name
 from infermeter.runtimes import Runner, Samples, Wanted
 from infermeter.runtimes.onnxruntime import binding, options, session
+from infermeter.spec.case import Case
+from infermeter.spec.rows import row_name
 from infermeter.workloads import Job
 from infermeter.workloads.call import unpack
 from infermeter.workloads.layers.passes import Pass, beside, stacked

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from infermeter.case import Case
 from infermeter.models import onnx_graph
-from infermeter.rows import FUSED, row_name
+from infermeter.spec.case import Case
+from infermeter.spec.rows import FUSED, row_name
 from infermeter.workloads.layers.selection import Part, select, tree
 
 _SCOPES = "pkg.torch.onnx.name_scopes"

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from infermeter.case import Case
 from infermeter.errors import UsageError, suggestion
+from infermeter.spec.case import Case
 
 
 @dataclass

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from infermeter.case import Case
+from infermeter.exchange.tensors import map_tensors
 from infermeter.models import module_weights
-from infermeter.tensors import map_tensors
+from infermeter.spec.case import Case
 from infermeter.workloads.counting import Counter, bytes_of, tensors_in
 from infermeter.workloads.layers.selection import Part, select, tree
 from infermeter.workloads.layers.wrapping import Forward, modules_of, replaced

@@ -8,13 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from infermeter.case import DTYPES, Case
 from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import is_torch_tensor
 from infermeter.models import Loaded, Program, is_module, suite
 from infermeter.operators import grids_of
 from infermeter.runtimes import Runner, Setup, libcuda, registry, tensor_inputs
-from infermeter.runtimes.python import bound
-from infermeter.tensors import is_torch_tensor
+from infermeter.spec.case import DTYPES, Case
 from infermeter.workloads import Job, Prepared, call
 from infermeter.workloads.building import Built, build
 from infermeter.workloads.ceilings import ceilings
@@ -136,16 +135,16 @@ def _start(job: Job, built: Built, seen: dict[str, Any]) -> tuple[Runner, Progra
         return runner, Program(runner.call), None
     facts = {"dtype": seen["dtype"], "device": seen["device"]}
     if case.runtime == "torch-compile":
-        from infermeter.runtimes import torch_compile
+        from infermeter.runtimes.torch import compiled as torch_compile
 
         program = replace(program, function=torch_compile.compiler(case)(program.function))
     if backward.is_ours(built):
         program = backward.of(program, seen["library"], bool(seen["written"]))
     if seen["library"] == "jax":
-        launch, wait = bound(program), sys.modules["jax"].block_until_ready
+        launch, wait = program.bound(), sys.modules["jax"].block_until_ready
         program = Program(lambda: wait(launch()))
     if seen["library"] != "torch" and case.runtime != "torch-compile":
-        return Runner(bound(program), Setup(facts)), program, None
+        return Runner(program.bound(), Setup(facts)), program, None
     import torch
 
     from infermeter.runtimes import torch as eager
@@ -157,7 +156,7 @@ def _start(job: Job, built: Built, seen: dict[str, Any]) -> tuple[Runner, Progra
     if case.runtime == "torch-compile":
         runner = torch_compile.watched(case, runner)
     if device.type not in ("cpu", "cuda"):
-        program = Program(eager.waiting(bound(program), device))
+        program = Program(eager.waiting(program.bound(), device))
     return runner, program, device if device.type == "cuda" else None
 
 

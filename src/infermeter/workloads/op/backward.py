@@ -8,9 +8,8 @@ from functools import cache, partial
 from typing import Any
 
 from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import is_torch_tensor, leaves, map_tensors
 from infermeter.models import Program, is_module
-from infermeter.runtimes.python import bound
-from infermeter.tensors import is_torch_tensor, leaves, map_tensors
 from infermeter.workloads.building import Built
 
 _REMEDY = "Return (function, inputs); or give the factory a parameter direction, and return the backward call."
@@ -45,7 +44,7 @@ def _of_torch(program: Program, writes: bool) -> Program:
         if "torch._functorch.config" in sys.modules:  # a compiled backward pass would overwrite what it saved
             torch._functorch.config.donated_buffer = False
         with torch.enable_grad():
-            result = bound(replace(program, args=args, kwargs=kwargs))()
+            result = replace(program, args=args, kwargs=kwargs).bound()()
         outputs = [each for _, each in leaves(result) if is_torch_tensor(each) and each.requires_grad]
         if not outputs or not sources:
             raise Unsupported(f"No output depends on a floating input or a parameter. {_REMEDY}")

@@ -11,9 +11,8 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
+from infermeter.exchange.tensors import is_tensor, is_torch_tensor
 from infermeter.models import Program
-from infermeter.runtimes.python import bound
-from infermeter.tensors import is_tensor, is_torch_tensor
 
 _DEEPEST = 4
 
@@ -99,7 +98,7 @@ class Fresh:
         self._program, held = program, writable(program) if written else []
         self._written = [held[index] for index in written]
         self._kept = list(map(copy_of, self._written))
-        self._ring = [(bound(program), self._written)]
+        self._ring = [(program.bound(), self._written)]
         free = set(map(id, _swappable((program.args, program.kwargs)))) - set(map(id, _inside(program.function)))
         #: Whether there can be several at once. What a function or an object holds cannot be swapped for a copy.
         self.has_copies = free.issuperset(map(id, self._written))
@@ -115,7 +114,7 @@ class Fresh:
         while len(self._ring) < count:
             copies = {id(each): copy_of(kept) for each, kept in zip(self._written, self._kept)}
             args, kwargs = _swapped((self._program.args, self._program.kwargs), copies)
-            self._ring.append((bound(replace(self._program, args=args, kwargs=kwargs)), list(copies.values())))
+            self._ring.append((replace(self._program, args=args, kwargs=kwargs).bound(), list(copies.values())))
         for _, values in self._ring[:count]:
             for value, kept in zip(values, self._kept):
                 restore(value, kept)

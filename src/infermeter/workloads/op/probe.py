@@ -6,10 +6,9 @@ import sys
 from contextlib import nullcontext
 from typing import Any
 
+from infermeter.exchange.tensors import is_tensor, is_torch_tensor, leaves
 from infermeter.models import is_module, module_weights
 from infermeter.runtimes import tensor_inputs
-from infermeter.runtimes.python import bound
-from infermeter.tensors import is_tensor, is_torch_tensor, leaves
 from infermeter.workloads.building import Built
 from infermeter.workloads.op import backward
 from infermeter.workloads.op.inputs import copy_of, is_same, restore, writable
@@ -66,7 +65,7 @@ def take(built: Built) -> dict[str, Any]:
 
         counter = Counter()
     with counter or nullcontext():
-        outputs = [leaf for _, leaf in leaves(bound(program)()) if is_tensor(leaf)]
+        outputs = [leaf for _, leaf in leaves(program.bound()()) if is_tensor(leaf)]
     written = [index for index, pair in enumerate(zip(held, before)) if not is_same(*pair)]
     for index in written:  # a live object's inputs are the user's
         restore(held[index], before[index])
@@ -75,7 +74,7 @@ def take(built: Built) -> dict[str, Any]:
     library = library or ("torch" if device != "cpu" and "torch" in sys.modules else None)
     work: dict[str, Any] = {}
     if backward.is_ours(built):
-        call = bound(backward.of(program, library, bool(written)))
+        call = backward.of(program, library, bool(written)).bound()
         call()
         counter = counter and type(counter)()
         with counter or nullcontext():

@@ -10,11 +10,11 @@ from statistics import median
 from time import perf_counter, perf_counter_ns
 from typing import Any
 
-from infermeter.case import Case
 from infermeter.errors import Unsupported
 from infermeter.meters.clock import time_calls
 from infermeter.models import Program
 from infermeter.runtimes import Runner, Samples, Setup, Wanted
+from infermeter.spec.case import Case
 from infermeter.workloads.op.flushing import flusher
 from infermeter.workloads.op.inputs import Fresh
 

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from infermeter.case import ANY_SERVED, Case, flag, wave_size
 from infermeter.errors import UsageError
 from infermeter.models.prompt_file import read_prompts
 from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
 from infermeter.runtimes import Runner, Samples, Setup, Wanted
-from infermeter.secrets import HIDDEN
+from infermeter.spec.case import ANY_SERVED, Case, flag, wave_size
+from infermeter.text.secrets import HIDDEN
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.building import threads_of
 from infermeter.workloads.serve import llama, waves

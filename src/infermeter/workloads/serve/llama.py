@@ -14,9 +14,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from infermeter.case import DEFAULT_NEW_TOKENS, DEFAULT_PROMPT_TOKENS, Case
 from infermeter.errors import Unsupported, UsageError
 from infermeter.models.prompt_file import read_prompts
+from infermeter.spec.case import DEFAULT_NEW_TOKENS, DEFAULT_PROMPT_TOKENS, Case
 
 _PROGRAM = "llama-server"
 _HOST = "127.0.0.1"

@@ -9,8 +9,8 @@ from itertools import cycle, islice
 from urllib.parse import urlsplit
 
 from infermeter import __version__
-from infermeter.case import DEFAULT_NEW_TOKENS, DEFAULT_PROMPT_TOKENS, Case
 from infermeter.models.prompt_file import read_prompts
+from infermeter.spec.case import DEFAULT_NEW_TOKENS, DEFAULT_PROMPT_TOKENS, Case
 
 # Each is one token in the usual vocabularies, so that a count of words is a count of tokens.
 _WORDS = """

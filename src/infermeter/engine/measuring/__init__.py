@@ -1,0 +1,1 @@
+"""The one loop, which takes the sides of a group through rounds."""

@@ -1,0 +1,1 @@
+"""Options become a plan: groups of cases that are measured together."""

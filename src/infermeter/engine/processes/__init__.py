@@ -1,0 +1,1 @@
+"""Worker processes: where they run, how they are made cheaply, and how they end."""

@@ -1,0 +1,140 @@
+"""Live objects, measured in the user's own process through the same requests as any worker."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from infermeter.engine.measuring.workers import Worker, is_planned, unless_skipped, unwrap
+from infermeter.engine.processes.checkout import describe_tree
+from infermeter.engine.processes.telemetry import TELEMETRY_OFF
+from infermeter.engine.processes.workspace import Workspace
+from infermeter.errors import UsageError
+from infermeter.exchange.tensors import digest, is_tensor, leaves
+from infermeter.meters import host
+from infermeter.models import Loaded, Program
+from infermeter.operators import grids_of
+from infermeter.runtimes.registry import IN_PLACE
+from infermeter.spec.case import MAX_BATCH, Case, flag
+from infermeter.spec.record import Error
+from infermeter.worker.interpreter import describe_interpreter
+from infermeter.worker.session import Session, answer
+
+# These act on a process or on a model source, and a live object has neither of its own.
+_NEED_A_FACTORY = (
+    "python", "git", "env", "params", "task", "seq", "decoder_seq", "choices", "image_size", "audio_seconds", "dim",
+    "seed", "random_weights", "revision", "trust_remote_code", "url", "library", "model_arg", "processor_arg",
+    "quantization_config", "cpus", "numa_node", "ranks", "inter_op_threads",
+)  # fmt: skip
+# For a generation we make the inputs ourselves.
+_MAKE_A_PROMPT = ("seed", "image_size", "audio_seconds")
+
+
+class _SharedInputs:
+    """The arrays that several sides are called with. A copy for each would lie elsewhere, and run at another speed."""
+
+    def __init__(self, programs: Iterable[Program]) -> None:
+        own = [{id(v): v for _, v in leaves((each.args, each.kwargs)) if is_tensor(v)} for each in programs]
+        users = Counter(key for arrays in own for key in arrays)
+        self._arrays = list({key: v for arrays in own for key, v in arrays.items() if users[key] > 1}.values())
+        self._at_first = self._digest()
+
+    def _digest(self) -> str | None:
+        try:
+            return digest(self._arrays)
+        except Exception:  # an array whose bytes cannot be read must not cost the measurement
+            return None
+
+    def changed(self) -> bool:
+        return self._digest() != self._at_first
+
+
+class _LiveWorker:
+    def __init__(self, program: Program, shared: _SharedInputs) -> None:
+        self.pid = os.getpid()
+        self._shared = shared
+        self._session = Session(lambda phase: None, Loaded(program, reason="a live object was loaded beforehand"))
+
+    def ask(self, op: str, phase: str, expect: float = 0.0, **arguments: Any) -> dict[str, Any]:
+        reply = unwrap(answer(self._session, {"op": op, **arguments}, catch=Exception), phase)
+        if op == "first_call" and self._shared.changed():
+            reply["setup"]["findings"]["inputs_changed"] = (
+                "A call changed the inputs that the sides share, so they did not all work on the same values. "
+                "Give each side its own, as in vs=(function, inputs)."
+            )
+        return reply
+
+    def pause(self) -> None:
+        """It runs only when it is asked."""
+
+    resume = close = pause
+
+
+class LivePool:
+    isolated = False
+
+    def __init__(self, workspace: Workspace, programs: Mapping[str, Program]) -> None:
+        self.scratch = workspace.scratch
+        self._workspace = workspace
+        self._programs = programs
+        self._opened = 0
+        self._shared = _SharedInputs(programs.values())
+
+    def check(self, cases: list[Case]) -> dict[int, Error]:
+        generating = cases[0].workload == "generate"
+        for case in cases:
+            if case.model not in self._programs:
+                raise UsageError(f"{case.model} and a live object cannot be compared. Make both file.py:factory.")
+            declared = case.workload == "op" and grids_of(self._programs[case.model].function)
+            heard = _MAKE_A_PROMPT if generating else ("seed", "params") if declared else ()
+            for name in _NEED_A_FACTORY:
+                if name in case.given() and name not in heard:
+                    raise UsageError(f"{flag(name)[2:]} cannot change a live object. Pass file.py:factory instead.")
+        batches = {case.batch for case in cases}
+        if MAX_BATCH in batches or (len(batches) > 1 and not generating):
+            raise UsageError("batch only says how many samples a live object's inputs hold. Give one number.")
+        return {}
+
+    def environment(self, case: Case) -> dict[str, Any]:
+        return {**describe_interpreter(), "git": describe_tree(Path.cwd())}
+
+    def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
+        worker = _LiveWorker(self._programs[case.model], self._shared)
+        job = {"source": "factory", "case": case.given(), **self._workspace.means(math.inf)}
+        converts, conversion = is_planned(case), None
+        for name, value in TELEMETRY_OFF.items():
+            os.environ.setdefault(name, value)
+        if case.runtime not in (None, *IN_PLACE):
+            converts |= worker.ask("preload_runtime", "import", case=case.given())["converts"]
+        if converts:
+            self._opened += 1
+            inputs = str(self.scratch / f"inputs-{self._opened}")
+            with redirect_stdout(sys.stderr):  # exporters report their progress on stdout
+                conversion = worker.ask("convert", "export", job=job, inputs=inputs)["conversion"]
+        conversion = unless_skipped(conversion)
+        return worker, worker.ask("prepare", "setup", job=job, conversion=conversion, fingerprint=fingerprint)
+
+    def keep(self, cases: list[Case]) -> None:
+        """The objects are the user's."""
+
+    def forget(self) -> None:
+        """Nothing is held from case to case."""
+
+    def idle_on_gpus(self) -> int:
+        return 0
+
+    def fits(self, size: int) -> bool:
+        return True
+
+    def clock(self) -> float:
+        return time.monotonic()
+
+    def busy(self) -> float:
+        return host.busy_seconds() - time.process_time()

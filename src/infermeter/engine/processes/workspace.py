@@ -1,0 +1,49 @@
+"""The folders of a run, and the janitor that removes them."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from infermeter.engine.processes.janitor import Janitor
+from infermeter.errors import UsageError
+from infermeter.meters import host
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("INFERMETER_CACHE") or platformdirs.user_cache_dir("infermeter")).absolute()
+
+
+class Workspace:
+    def __init__(self) -> None:
+        if os.name != "posix":
+            raise UsageError("Measuring needs Linux or macOS. On Windows, use WSL.")
+        name = f"infermeter-{os.urandom(6).hex()}"
+        try:
+            parent = tempfile.gettempdir()
+        except FileNotFoundError:  # it tests folders by writing to them, which fails on a full disk
+            parent = "/dev/shm"
+        self.scratch = Path(parent, name).resolve()
+        self.cache = cache_folder()
+        if not os.access(next(filter(os.path.exists, (self.cache, *self.cache.parents))), os.W_OK):
+            self.cache = self.scratch / "cache"  # a read-only home: it then serves this run alone
+        #: Where cache entries are built. It is made on first use.
+        self.staging = self.cache / f"staging.{name}"
+        # The janitor comes first, so that there is no moment at which a kill leaves a folder.
+        self.janitor = Janitor([str(self.scratch), str(self.staging)])
+        try:
+            self.scratch.mkdir(mode=0o700)
+        except OSError as error:
+            self.close()
+            raise UsageError(f"No temporary folder can be made: {error}. Set TMPDIR to one with space.") from None
+
+    def means(self, timeout: float) -> dict[str, Any]:
+        """What a worker has for a job."""
+        return {"cores": host.default_threads(), "folders": [str(self.cache), str(self.staging)], "timeout": timeout}
+
+    def close(self) -> None:
+        self.janitor.close()

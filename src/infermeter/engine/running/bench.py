@@ -1,0 +1,80 @@
+"""One place that measures a plan's groups, one at a time: this process, or a worker of a cluster."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+
+from infermeter.analysis.group import Context, analyse_group
+from infermeter.engine.measuring.loop import Loop, Progress
+from infermeter.engine.measuring.schedule import pace_of
+from infermeter.engine.planning.plan import Group, Plan
+from infermeter.engine.processes.live import LivePool
+from infermeter.engine.processes.pool import Pool
+from infermeter.engine.running.largest_batch import measure_largest
+from infermeter.engine.running.machine import describe_machine
+from infermeter.spec.case import MAX_BATCH, Case
+from infermeter.spec.record import Error, Record, Run
+from infermeter.spec.trace import Outcome
+from infermeter.text.secrets import redact, secret_values
+
+
+def secrets_of(plan: Plan) -> list[str]:
+    cases = [case for group in plan.groups for case in group.cases]
+    keys = ({"key": {**os.environ, **case.env}.get(case.key_from)} for case in cases if case.key_from)
+    given = (each for case in cases for each in (case.env, case.params, case.model_arg) if each)
+    return list(set(secret_values(os.environ, *keys, *given)))
+
+
+@dataclass
+class Bench:
+    plan: Plan
+    pool: Pool | LivePool
+    command: list[str] | None = None
+    #: Where a sweep is spread over GPUs, the one that stands for `cuda` here.
+    gpu: int | None = None
+
+    def _placed(self, case: Case) -> Case:
+        return case if self.gpu is None or case.device != "cuda" else replace(case, device=f"cuda:{self.gpu}")
+
+    def start(self, groups: Sequence[Group]) -> Run:
+        """Check every case, so that bad input is told before anything is measured."""
+        cases = [case for group in groups for case in group.cases]
+        found = self.pool.check(list(map(self._placed, cases)))
+        self._errors: dict[int, Error] = {id(cases[index]): error for index, error in found.items()}
+        self._secrets, (effort, rules) = secrets_of(self.plan), self.plan.settings(groups[0])
+        budget = effort.time or pace_of(cases[0], len(groups[0].cases) > 1).budget
+        self._run = Run(
+            os.urandom(8).hex(),
+            redact({**describe_machine(), **self.pool.environment(cases[0])}),
+            datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            redact(self.command, self._secrets),
+            redact({**vars(effort), "gpus": list(effort.gpus), "time": budget, **vars(rules)}),
+        )
+        return self._run
+
+    def measure(self, group: Group, progress: Progress) -> Record:
+        pool, (effort, rules) = self.pool, self.plan.settings(group)
+
+        def measure(cases: list[Case]) -> Outcome:
+            pool.keep(cases)
+            loop = Loop(cases, pool, effort, rules, self.plan.share(rules), progress)
+            for side, asked in zip(loop.sides, group.cases):
+                side.trace.error = self._errors.get(id(asked))
+            return loop.run()
+
+        cases = list(map(self._placed, group.cases))
+        if isinstance(pool, Pool) and any(case.batch == MAX_BATCH for case in cases):
+            cases, outcome = measure_largest(cases, pool, progress, measure)
+        else:
+            outcome = measure(cases)
+        environments = [redact(pool.environment(case)) for case in cases]
+        about = (self._run, self.plan.key(group), group.changes, group.swept, effort, rules, self._secrets, group.known)
+        part = analyse_group(cases, environments, outcome, Context(*about))
+        pool.forget()
+        for trace in outcome.traces:
+            for file in trace.outputs.values():
+                file.unlink(missing_ok=True)
+        return replace(part, runs=[self._run])

@@ -1,0 +1,197 @@
+"""A sweep on Dask distributed. Each Dask worker is a machine or a device, and measures one group at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, KilledWorker, WorkerPlugin, get_worker, wait
+
+from infermeter import __version__
+from infermeter.analysis.group import Context, analyse_group
+from infermeter.engine.planning.plan import Group, Plan
+from infermeter.engine.processes.pool import open_pool
+from infermeter.engine.running.bench import Bench, secrets_of
+from infermeter.errors import UsageError
+from infermeter.formats import native
+from infermeter.models import factory, source_name
+from infermeter.models.frameworks import local_files
+from infermeter.spec.record import Error, Finding, Record, Run
+from infermeter.spec.trace import Outcome, Trace
+from infermeter.text.secrets import redact_text
+
+_RESOURCE = "infermeter"
+_LARGEST_LUGGAGE = 64 << 20
+_CONNECT_SECONDS, _LOOK_SECONDS = 10, 5
+_SHARED = Finding(
+    "shared_machine",
+    "Several of the cluster's workers are on this machine or device, so cases ran at the same time and may have "
+    "slowed each other. Start one worker for each.",
+)
+
+
+class _Station(WorkerPlugin):  # type: ignore[misc]
+    """A sweep's part on each worker, those that join later too."""
+
+    def __init__(
+        self, plan: Plan, groups: Sequence[Group], command: list[str] | None, luggage: dict[str, bytes]
+    ) -> None:
+        self._plan, self._groups, self._command, self._luggage = plan, groups, command, luggage
+        self._home, self._version = os.getcwd(), __version__
+
+    async def setup(self, worker: Any) -> None:
+        if self._version != __version__:
+            raise UsageError(f"A worker has infermeter {__version__}, and this is {self._version}. Install the same.")
+        self._stack, self._bench, self._is_over = ExitStack(), None, False
+        self._is_busy = False
+        await worker.set_resources(**{_RESOURCE: 1})
+
+    def teardown(self, worker: Any) -> None:
+        self._is_over = True
+        if not self._is_busy:
+            self._stack.close()
+
+    def _start(self) -> Bench:
+        pool = self._stack.enter_context(open_pool(self._plan.effort.timeout))
+        root = pool.scratch / "luggage"
+        for path, content in self._luggage.items():
+            (root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+            (root / path.lstrip("/")).write_bytes(content)
+        pool.find_files_in(root, Path(self._home))
+        bench = Bench(self._plan, pool, self._command)
+        bench.start(self._groups)
+        return bench
+
+    def _heed(self, doing: str, share: float) -> None:
+        if self._is_over:
+            raise InterruptedError("the sweep was stopped")
+
+    def measure(self, index: int) -> str:
+        self._is_busy = True
+        try:
+            self._bench = self._bench or self._start()  # type: ignore[assignment]
+            return native.write_jsonl(self._bench.measure(self._groups[index], self._heed))  # type: ignore[attr-defined]
+        finally:
+            self._is_busy = False
+            if self._is_over:
+                self._stack.close()
+
+
+def _measure(station: str, index: int) -> tuple[str, str]:
+    worker = get_worker()
+    return worker.address, worker.plugins[station].measure(index)
+
+
+def _place() -> tuple[str, str]:
+    """This worker's machine, and its devices. It is compared, and never stored."""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return boot.read_text() if boot.exists() else socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
+
+
+def _luggage(groups: Sequence[Group]) -> dict[str, bytes]:
+    """Factories with the local files that they import, and files of prompts, by their paths here."""
+    cases = [case for group in groups for case in group.cases]
+    if any(case.git for case in cases):
+        raise UsageError("--git needs this machine's repository, which a cluster lacks. Leave one of them out.")
+    paths = {Path(case.prompts).expanduser().absolute() for case in cases if case.prompts}
+    for model in {case.model for case in cases if source_name(case.model) == "factory"}:
+        paths.update(local_files(*factory.split(os.path.expanduser(model))))
+    for path in (path for path in paths if not path.is_file()):
+        raise UsageError(f"There is no file {path}. Check the path.")
+    if sum(path.stat().st_size for path in paths) > _LARGEST_LUGGAGE:
+        raise UsageError(f"The files that go with the cases are over {_LARGEST_LUGGAGE >> 20} MiB. Use fewer prompts.")
+    return {os.path.abspath(path): path.read_bytes() for path in paths}
+
+
+def _machine(run: Run) -> str:
+    """Alike machines have the same words, and only their results are taken together."""
+    cpu, cards = run.environment.get("cpu", {}), Counter(each["name"] for each in run.environment.get("gpus", ()))
+    return ", ".join([f"{cpu.get('name')} x{cpu.get('usable_cores')}", *(f"{name} x{n}" for name, n in cards.items())])
+
+
+def _lost(plan: Plan, group: Group) -> Record:
+    run, error = Run(os.urandom(8).hex(), {}), Error("crash", "each of the cluster's workers that took it was lost")
+    about = Context(
+        run, plan.key(group), group.changes, group.swept, *plan.settings(group), secrets_of(plan), group.known
+    )
+    outcome = Outcome([Trace(error=error) for _ in group.cases], "interleaved", 0.0)
+    return replace(analyse_group(list(group.cases), [{}] * len(group.cases), outcome, about), runs=[run])
+
+
+class _Dispatch:
+    def __init__(self, client: Any, plan: Plan, groups: Sequence[Group], station: str) -> None:
+        self._client, self._plan, self._groups, self._station = client, plan, groups, station
+        self._places: dict[str, tuple[str, str]] = {}
+        self._idle_for = 0.0
+
+    def _count_workers(self) -> int:
+        addresses = self._client.nthreads().keys()
+        if addresses != self._places.keys():
+            told = self._client.run(_place, on_error="ignore")
+            self._places = {address: told.get(address, (address, "")) for address in addresses}
+        return len(addresses)
+
+    def results(self) -> Iterator[tuple[Group, Record]]:
+        """Only as many groups are handed in as there are workers, so none waits behind a slow one."""
+        waiting, running = iter(range(len(self._groups))), dict[Any, int]()
+        while True:
+            workers = self._count_workers()
+            for index in islice(waiting, max(0, max(1, workers) - len(running))):
+                key = f"{self._station}-{index}"
+                running[self._client.submit(_measure, self._station, index, key=key, resources={_RESOURCE: 1})] = index
+            if not running:
+                return
+            try:
+                finished = wait(list(running), _LOOK_SECONDS, "FIRST_COMPLETED").done
+            except asyncio.TimeoutError:  # before Python 3.11 it is not the built-in one
+                self._idle_for = 0.0 if workers else self._idle_for + _LOOK_SECONDS
+                if self._idle_for >= self._plan.effort.timeout:
+                    raise ConnectionError("it has had no worker for as long as --timeout") from None
+                continue
+            for future in finished:
+                group = self._groups[running.pop(future)]
+                yield group, self._record(future, group)
+
+    def _record(self, future: Any, group: Group) -> Record:
+        try:
+            address, lines = future.result()
+        except KilledWorker:
+            return _lost(self._plan, group)
+        record = native.read_lines(lines.encode(), address)
+        machine, here = _machine(record.runs[0]), self._places.get(address, ("", ""))
+        on_gpu = any(str(case.device).startswith("cuda") for case in group.cases)
+        shared = sum(place == here if on_gpu else place[0] == here[0] for place in self._places.values()) > 1
+        for case in (*(each.case for each in record.results), *(each.case for each in record.comparisons)):
+            case["machine"] = machine
+        for result in (each for each in record.results if shared and not each.parent):
+            result.findings.append(_SHARED)
+        return record
+
+
+def on_cluster(plan: Plan, groups: Sequence[Group], command: list[str] | None) -> Iterator[tuple[Group, Record]]:
+    address, name = str(plan.effort.cluster), f"infermeter-{os.urandom(6).hex()}"
+    station, spelt = _Station(plan, groups, command, _luggage(groups)), redact_text(address)
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise UsageError(
+            f"No Dask scheduler answers at {spelt}: {error}. Check the address, and that it runs."
+        ) from None
+    try:
+        with client.as_current():
+            client.register_plugin(station, name)
+            yield from _Dispatch(client, plan, groups, name).results()
+    except ModuleNotFoundError as error:
+        raise UsageError(f"The cluster lacks {error.name}. Install infermeter on its scheduler and workers.") from None
+    finally:
+        with suppress(Exception):  # the scheduler may be gone
+            client.unregister_worker_plugin(name)
+        client.close()

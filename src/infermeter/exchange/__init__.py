@@ -1,0 +1,1 @@
+"""How data passes between processes: the protocol for messages, tensor files, and the cache."""

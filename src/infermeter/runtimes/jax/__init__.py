@@ -1,0 +1,306 @@
+"""JAX and XLA: a native function as it is, or a torch module by way of its ATen graph."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from infermeter.errors import Unsupported, install_line
+from infermeter.exchange.cache import Cache
+from infermeter.exchange.tensors import is_torch_tensor
+from infermeter.models import Program, is_module
+from infermeter.runtimes import Artifact, Runner, Setup
+from infermeter.runtimes.aten.graph import Graph, float_type, map_weights, private_copy, read_graph
+from infermeter.runtimes.jax.compiling import compilation_count, compile_lowered, device_name, pool_size
+from infermeter.runtimes.libcuda import describe_gpu, gpu_index
+from infermeter.spec.case import Case
+
+IMPORTS = ("numpy", "jax", "infermeter.runtimes.aten.interpreter")
+
+
+def prepare(case: Case) -> None:
+    """Set the device, threads and precision for a whole worker. It starts nothing.
+
+    This must come before a factory's code runs: XLA reads the first two once, as the first array is made.
+    """
+    _configure(case)
+    import jax
+
+    jax.config.update("jax_default_matmul_precision", _precision(case))
+
+
+def convert(case: Case, program: Program, cache: Cache) -> Artifact | None:
+    if isinstance(program.function, Path):
+        raise Unsupported("JAX cannot run an ONNX file. Use --runtime onnxruntime, or give the torch model.")
+    if not is_module(program.function):
+        return None
+    device = device_of(case)
+    from infermeter.runtimes.aten import capture
+
+    paths, exported = capture.obtain(case, program, cache)
+    lowered, lower_seconds = lower_graph(case, read_graph(paths["graph"]), device)
+    # Compiling here keeps the compiler's memory out of every timed worker's peak.
+    _, compiled = compile_lowered(case, lowered, device, cache)
+    return Artifact(
+        {**paths, "cache": [str(cache.root), str(cache.staging)]},
+        Setup(
+            phases={**exported.phases, "lower": lower_seconds, **compiled.phases},
+            cached={**exported.cached, "lower": False, **compiled.cached},
+            weight_bytes=exported.weight_bytes,
+        ),
+    )
+
+
+def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
+    device = device_of(case)
+    import jax
+
+    from infermeter.runtimes.aten.interpreter import exact_types
+
+    graph = read_graph(artifact.data["graph"])
+    cache = Cache(*map(Path, artifact.data["cache"]))
+    executable, compiled = compile_lowered(case, lower_graph(case, graph, device)[0], device, cache)
+    with exact_types():
+        stored = map_weights(graph, artifact.data).values()
+        weights = [jax.device_put(private_copy(each).numpy(), device).block_until_ready() for each in stored]
+        arrays, seconds = _transfer(list(inputs.values()), device)
+    # What `convert` said of the compilation stands, unless the cache has lost it since.
+    again = Setup() if compiled.cached["compile"] else compiled
+    setup = Setup(
+        facts=facts_of(case, device, graph.dtype()),
+        phases={**again.phases, "input_transfer": seconds},
+        cached=again.cached,
+        weight_bytes=artifact.setup.weight_bytes,
+    )
+    return runner_of(case, device, functools.partial(executable, *weights, *arrays), setup)
+
+
+def start(case: Case, program: Program, cache: Cache | None = None) -> Runner:
+    """Run a native function. With a `cache`, workers after the first need not compile it."""
+    device = device_of(case)
+    import jax
+
+    function, found, rebuild = split_arrays(program)
+    if not found or isinstance(program.function, jax.stages.Compiled):
+        # Jitted without arguments, the whole computation would fold to a constant.
+        call = functools.partial(program.function, *program.args, **program.kwargs)
+        return runner_of(case, device, call, Setup(facts=facts_of(case, device, None)), opaque=True)
+
+    arrays, transfer_seconds = _transfer(found, device)
+    jitted, args, kwargs = rebuild(arrays)
+    is_jitted = isinstance(jitted, jax.stages.Wrapped)
+    if is_jitted:
+        # The factory may have called it already, and the times would then be those of a look-up.
+        jitted.clear_cache()
+    begin = time.perf_counter()
+    with jax.default_matmul_precision(_precision(case)):
+        lowered = jitted.lower(*args, **kwargs) if is_jitted else lower_native(function, arrays)
+        lower_seconds = time.perf_counter() - begin
+        if lowered.donate_argnums:
+            raise Unsupported("the function donates arguments, so it cannot run twice. Remove donate_argnums.")
+        executable, compiled = compile_lowered(case, lowered, device, cache)
+    # Only the user's own jit knows which arguments are static. It finds the code that was just compiled.
+    call = functools.partial(jitted, *args, **kwargs) if is_jitted else functools.partial(executable, *arrays)
+
+    phases = {"lower": lower_seconds, **compiled.phases}
+    if not all(isinstance(array, jax.Array) and array.devices() == {device} for array in found):
+        phases["input_transfer"] = transfer_seconds
+    facts = facts_of(case, device, _float_type(arrays))
+    return runner_of(case, device, call, Setup(facts=facts, phases=phases, cached=compiled.cached))
+
+
+def split_arrays(program: Program) -> tuple[Callable[..., Any], list[Any], Callable[[Any], Any]]:
+    """A native program as a function of its arrays alone, those arrays, and a way to swap them.
+
+    The callable is searched too: one that is a pytree holds weights, which must not become constants.
+    """
+    import jax
+    import numpy
+
+    flat, tree = jax.tree.flatten((program.function, program.args, program.kwargs))
+    if any(map(is_torch_tensor, flat)):
+        raise Unsupported(
+            "only a torch.nn.Module can be converted, and the factory returned a plain callable on torch "
+            "tensors. Return (module, inputs), or leave --runtime out."
+        )
+    places = [i for i, leaf in enumerate(flat) if isinstance(leaf, (jax.Array, numpy.ndarray))]
+
+    def rebuild(arrays: Any) -> Any:
+        given = dict(zip(places, arrays))
+        return jax.tree.unflatten(tree, [given.get(i, leaf) for i, leaf in enumerate(flat)])
+
+    def model(*arrays: Any) -> Any:
+        function, args, kwargs = rebuild(arrays)
+        return function(*args, **kwargs)
+
+    return model, [flat[i] for i in places], rebuild
+
+
+def lower_native(function: Callable[..., Any], arrays: list[Any], **options: Any) -> Any:
+    import jax
+
+    try:
+        return jax.jit(function, **options).lower(*arrays)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        cause = str(error).strip().split("\n")[0]
+        raise Unsupported(f"jax.jit cannot trace this function: {cause} Use --runtime python.") from error
+
+
+def _configure(case: Case) -> None:
+    if importlib.util.find_spec("jax") is None:
+        raise Unsupported(f"JAX is not installed: {install_line('jax')}")
+    import jax
+
+    if case.threads:
+        os.environ["PJRT_NPROC"] = str(case.threads)
+    # By default JAX takes three quarters of the GPU, and the other side of a comparison shares it.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    index = gpu_index(case.device)
+    jax.config.update("jax_platforms", "cpu" if index is None else "cuda,cpu")
+    if index is not None:
+        jax.config.update("jax_cuda_visible_devices", str(index))
+
+
+def _precision(case: Case) -> str:
+    return case.matmul_precision or "highest"
+
+
+def device_of(case: Case) -> Any:
+    _configure(case)
+    import jax
+
+    index = gpu_index(case.device)
+    if index is None:
+        return jax.devices("cpu")[0]
+    try:
+        devices = [device for device in jax.devices("cuda") if device.local_hardware_id == index]
+    except RuntimeError as error:
+        jax.config.update("jax_platforms", "cpu")
+        raise Unsupported(
+            f"JAX cannot use {case.device}: {str(error).splitlines()[0]} "
+            "Install its CUDA build (pip install 'jax[cuda12]'), or use --device cpu."
+        ) from error
+    if not devices:
+        raise Unsupported(f"JAX sees no {case.device}. Check CUDA_VISIBLE_DEVICES, or give another index.")
+    return devices[0]
+
+
+def facts_of(case: Case, device: Any, dtype: str | None) -> dict[str, Any]:
+    facts = {
+        "dtype": dtype,
+        "device": device_name(device),
+        "threads": pool_size() or case.threads,
+        "matmul_precision": _precision(case),
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _float_type(arrays: list[Any]) -> str | None:
+    return float_type((str(array.dtype), array.shape) for array in arrays)
+
+
+def _transfer(arrays: list[Any], device: Any) -> tuple[list[Any], float]:
+    import jax
+    import numpy
+
+    # The first transfer of a process also sets JAX up.
+    jax.device_put(numpy.zeros(1, "float32"), device).block_until_ready()
+    begin = time.perf_counter()
+    placed = jax.block_until_ready(jax.device_put(arrays, device))
+    return placed, time.perf_counter() - begin
+
+
+def lower_graph(case: Case, graph: Graph, device: Any, kept: int | None = None) -> tuple[Any, float]:
+    """With `kept`, the inputs after that many give their memory to the outputs."""
+    import jax
+
+    from infermeter.runtimes.aten.interpreter import as_function, exact_types, signature
+
+    given_up = () if kept is None else tuple(len(graph.weights) + i for i in range(kept, len(graph.inputs)))
+    begin = time.perf_counter()
+    with exact_types(), jax.default_matmul_precision(_precision(case)):
+        lowered = jax.jit(as_function(graph), donate_argnums=given_up).lower(*signature(graph, device))
+    return lowered, time.perf_counter() - begin
+
+
+def runner_of(case: Case, device: Any, launch: Callable[[], Any], setup: Setup, opaque: bool = False) -> Runner:
+    """`opaque` is for a callable that we did not compile, of which only its result tells anything."""
+    import jax
+
+    wait = jax.block_until_ready
+    compilations = 0
+
+    def call() -> Any:
+        return wait(launch())
+
+    @contextlib.contextmanager
+    def context() -> Iterator[None]:
+        # Counted block by block, as another side may compile in the same process.
+        nonlocal compilations
+        before = compilation_count()
+        with jax.default_matmul_precision(_precision(case)):
+            yield
+        compilations += compilation_count() - before
+
+    def review(phase: str) -> Setup:
+        nonlocal compilations
+        told = Setup()
+        if opaque and phase == "first_call":
+            with context():
+                told = _inspect(call(), device)
+        if phase == "timed" and compilations:
+            told.findings["recompiled"] = (
+                f"JAX compiled {compilations} times during timed calls, so they include compilation. "
+                "Jit the function once, outside the callable, and keep its shapes and static arguments fixed."
+            )
+        compilations = 0
+        return told
+
+    def device_peaks() -> dict[str, int]:
+        stats = device.memory_stats() or {}
+        names = {"allocated": "peak_bytes_in_use", "reserved": "peak_pool_bytes"}
+        return {ours: int(stats[theirs]) for ours, theirs in names.items() if theirs in stats}
+
+    if setup.facts["threads"] != case.threads:
+        setup.findings["threads"] = (
+            f"XLA has {setup.facts['threads']} threads, not {case.threads}: JAX had started before the case "
+            f"was set up. Start the process with PJRT_NPROC={case.threads}."
+        )
+    index = gpu_index(case.device)
+    return Runner(
+        call,
+        setup,
+        to_host=jax.device_get,
+        review=review,
+        context=context,
+        device_peaks=dict if index is None else device_peaks,
+        device_uuid=None if index is None else describe_gpu(index).uuid,
+    )
+
+
+def _inspect(result: Any, device: Any) -> Setup:
+    import jax
+
+    arrays = [leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array)]
+    if not arrays:
+        message = (
+            "The callable returns no JAX array, so nothing shows that JAX ran it or had finished. "
+            "Return its results, or use --runtime python."
+        )
+        return Setup(findings={"not_waited": message})
+    dtype = _float_type(arrays)
+    told = Setup(facts={"dtype": dtype} if dtype else {})
+    elsewhere = next((other for array in arrays for other in array.devices() if other != device), None)
+    if elsewhere is not None:
+        told.facts["device"] = device_name(elsewhere)
+        told.findings["fallback"] = (
+            f"The result is on {device_name(elsewhere)}, not {device_name(device)}. "
+            "Put the callable's arrays on the device that the factory is given."
+        )
+    return told

@@ -1,0 +1,1 @@
+"""A torch module as an ONNX file, for every runtime that reads one."""

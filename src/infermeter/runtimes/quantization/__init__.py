@@ -1,0 +1,1 @@
+"""Quantising a model, and telling how much of it was really quantised."""

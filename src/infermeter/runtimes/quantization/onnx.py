@@ -1,0 +1,94 @@
+"""An int8 version of a float32 model, made by ONNX Runtime's own quantiser."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from infermeter.errors import Unsupported
+from infermeter.exchange.cache import Cache, versions
+from infermeter.exchange.tensors import digest
+from infermeter.models import onnx_graph
+from infermeter.runtimes.onnx.export import FILE, OnnxModel
+from infermeter.spec.case import DTYPES, Case
+
+
+def quantized(case: Case, model: OnnxModel, inputs: dict[str, Any], cache: Cache, symmetric: bool) -> OnnxModel:
+    """`inputs` calibrate static-int8. TensorRT takes only `symmetric` ranges."""
+    if model.dtype != "float32":
+        raise Unsupported(f"--quantize starts from float32, and this model is {model.dtype}. Leave one out.")
+    static = case.quantize == "static-int8"
+    key = {
+        "model": model.key(),
+        "scheme": case.quantize,
+        "calibration": [digest(inputs.values()), symmetric] if static else None,
+        **versions("onnx", "onnxruntime", "onnxruntime-gpu"),
+    }
+    calibration = dict(zip(model.inputs, inputs.values())) if static else None
+    entry = cache.obtain(
+        "int8",
+        key,
+        f"{case.model} as {case.quantize} ONNX",
+        lambda folder: _quantize(model.path, folder / FILE, calibration, symmetric),
+    )
+    setup = replace(
+        model.setup,
+        facts={"quantize": case.quantize, "quantized_weights": entry.data["share"]},
+        phases={**model.setup.phases, "quantize": entry.data["seconds"]},
+        cached={**model.setup.cached, "quantize": entry.hit},
+    )
+    return replace(
+        model,
+        path=entry.folder / FILE,
+        weight_bytes=entry.data["bytes"],
+        entry=entry.folder.name,
+        setup=setup,
+    )
+
+
+class _OneSample:
+    """A calibration data reader."""
+
+    def __init__(self, sample: dict[str, Any]) -> None:
+        self._left = [sample]
+
+    def get_next(self) -> dict[str, Any] | None:
+        return self._left.pop() if self._left else None
+
+
+def _quantize(source: Path, target: Path, calibration: dict[str, Any] | None, symmetric: bool) -> dict[str, Any]:
+    import onnx
+    from onnxruntime import quantization
+
+    started = time.perf_counter()
+    # Given a path, the quantiser would write beside it: into a cache entry, or the user's folder.
+    model = onnx.load(source)
+    # It transposes some weights, and then trips over their recorded shapes.
+    del model.graph.value_info[:]
+    operators = Counter(node.op_type for part in onnx_graph.graphs(model.graph) for node in part.node)
+    if calibration is None:
+        quantization.quantize_dynamic(
+            model, target, per_channel=True, use_external_data_format=True, extra_options={"EnableSubgraph": True}
+        )
+    else:
+        # A convolutional net stays in int8 from end to end. A transformer cannot: its masks are infinite.
+        convolutional = operators["Conv"] > operators["MatMul"] + operators["Gemm"]
+        quantization.quantize_static(
+            model,
+            target,
+            _OneSample(calibration),
+            op_types_to_quantize=None if convolutional else ["MatMul", "Gemm", "Conv"],
+            # On the CPU, signed activations that feed several products leave those in float32.
+            activation_type=quantization.QuantType.QInt8 if symmetric else quantization.QuantType.QUInt8,
+            use_external_data_format=True,
+            extra_options={"ActivationSymmetric": symmetric, "QuantizeBias": not symmetric},
+        )
+    seconds = time.perf_counter() - started
+    graph = onnx_graph.read_graph(target)
+    counts = onnx_graph.weight_counts(graph)
+    integers = counts["int8"] + counts["uint8"]
+    share = integers / (integers + sum(counts[name] for name in DTYPES)) if integers else 0.0
+    return {"seconds": seconds, "share": round(share, 4), "bytes": onnx_graph.weight_bytes(graph)}

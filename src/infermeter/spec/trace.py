@@ -1,0 +1,46 @@
+"""What the measuring loop gathers, before any of it is analysed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from infermeter.spec.record import Block, Error, Method
+
+
+@dataclass
+class Trace:
+    """The raw observations of one side."""
+
+    blocks: list[Block] = field(default_factory=list)
+    #: From the first process: case fields and other facts as really used.
+    facts: dict[str, Any] = field(default_factory=dict)
+    #: Metric name to one reading a process.
+    readings: dict[str, list[float]] = field(default_factory=dict)
+    #: Metric name to why it has no reading.
+    reasons: dict[str, str] = field(default_factory=dict)
+    #: Phase to whether a cache served it in the first process.
+    cached: dict[str, bool] = field(default_factory=dict)
+    findings: dict[str, str] = field(default_factory=dict)
+    #: Saved outputs: of the `first` call, of a `late` one, and of the first call `again` in another process.
+    outputs: dict[str, Path] = field(default_factory=dict)
+    error: Error | None = None
+    #: Seconds that count against the time budget: timed calls, and those dropped after a switch.
+    spent: float = 0.0
+
+    def read(self, metric: str, value: float) -> None:
+        self.readings.setdefault(metric, []).append(value)
+
+
+@dataclass
+class Outcome:
+    """The traces of sides that were measured together."""
+
+    traces: list[Trace]
+    method: Method
+    #: The error that each interval may have, at the look where sampling stopped.
+    alpha: float
+    #: Cores that other processes kept busy during timing, and how many there are.
+    neighbours: float = 0.0
+    cores: int = 1
