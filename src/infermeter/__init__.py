@@ -35,7 +35,7 @@ __all__ = [
 _HOMES = {
     "UsageError": "errors",
     "op": "operators",
-    **dict.fromkeys(("Comparison", "Finding", "Metric", "Result"), "record"),
+    **dict.fromkeys(("Comparison", "Finding", "Metric", "Result"), "spec.record"),
 }
 
 
