@@ -25,10 +25,13 @@ from scipy import stats
 from side_by_side import new_pool
 
 import infermeter
-from infermeter.analysis.group import Context, analyse_group
+from infermeter.analysis.group import analyse_group
+from infermeter.analysis.measured import Context
 from infermeter.engine.measuring.loop import Loop
+from infermeter.engine.processes.inspection import check_cases
 from infermeter.spec.case import Case
 from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.messages import TakeBlock, Wanted
 from infermeter.spec.record import Run
 
 HERE = Path(__file__).resolve().parent
@@ -106,7 +109,7 @@ def interleaved(row, seed):
 def two_interpreters(row, seed):
     with contextlib.ExitStack() as stack:
         pool, cases = new_pool(stack), sides(row, seed, other_interpreter())
-        pool.check(cases)
+        check_cases(pool, cases)
         return through_the_loop(row, cases, pool)
 
 
@@ -139,10 +142,9 @@ def back_to_back(row, seed):
     """One process after the other, and a rank test on their samples."""
     samples = []
     for case in sides(row, seed):
-        worker, _ = shared_pool().open(case, fingerprint=False)
-        block = {"most": 10**6, "calls": 1, "drop": False, "core": None, "round": 0, "timed": True}
-        worker.ask("block", "warmup", seconds=0.03, **block)
-        samples.append(worker.ask("block", "timed", seconds=row.seconds / 2, **block)["values"])
+        worker = shared_pool().open(case, fingerprint=False).worker
+        worker.ask(TakeBlock(Wanted(10**6, 0.03, 1, 0, False)))
+        samples.append(worker.ask(TakeBlock(Wanted(10**6, row.seconds / 2, 1, 0, True))).samples.values)
         worker.close()
     return by_rank_test(row, *samples)
 

@@ -12,7 +12,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+import tomllib
 
+from infermeter.spec.findings import FINDINGS
+
+CODES = {code for codes in FINDINGS.values() for code in codes}
 #: The least effort that still takes every step.
 QUICK = "--iterations 10 --warmup 1"
 
@@ -36,7 +40,10 @@ class Command:
         return subprocess.CompletedProcess(words, status, out, err)
 
     def json(self, words, status=0, **options):
-        return json.loads(self(f"{words} --format json", status, **options).stdout)
+        document = json.loads(self(f"{words} --format json", status, **options).stdout)
+        for holder in (document, *document.get("results", ()), *document.get("comparisons", ())):
+            assert {each["code"] for each in holder.get("findings", ())} <= CODES
+        return document
 
     def refusal(self, words):
         done = self(words, status=2)
@@ -73,3 +80,13 @@ def codes(holder):
 
 def of_metric(document, metric="latency"):
     return [each for each in document["comparisons"] if each["metric"] == metric]
+
+
+def install(project, folder, monkeypatch):
+    """Make a plug-in's modules and entry points visible, as pip would."""
+    (info := folder.parent / "site" / "plugin-0.1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: plugin\nVersion: 0.1\n")
+    groups = tomllib.loads((project / "pyproject.toml").read_text())["project"]["entry-points"]
+    lines = (f"[{group}]\n" + "".join(f"{n} = {v}\n" for n, v in points.items()) for group, points in groups.items())
+    (info / "entry_points.txt").write_text("".join(lines))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (info.parent, project))))

@@ -2,12 +2,14 @@
 
 import math
 import random
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from infermeter.analysis.group import Context, analyse_group
+from infermeter.analysis.group import analyse_group
+from infermeter.analysis.measured import Context
 from infermeter.engine.measuring.loop import Loop
-from infermeter.runtimes import Setup
+from infermeter.engine.measuring.workers import Opened
+from infermeter.spec import messages as m
 from infermeter.spec.case import Case
 from infermeter.spec.effort import Effort, Rules
 from infermeter.spec.record import Run
@@ -56,7 +58,7 @@ class Virtual:
         if server not in self.servers:
             self.servers[server] = math.exp(self.chance.gauss(0, self.machine.per_server / 2**0.5))
         self.workers.append(VirtualWorker(self, case.params.get("factor", 1.0) * self.servers[server]))
-        return self.workers[-1], {"setup": {**EMPTY, "facts": {"server": server}}, "device_uuid": None}
+        return Opened(self.workers[-1], m.Ready(m.Setup()), server)
 
     def keep(self, cases):
         pass
@@ -81,9 +83,6 @@ class Virtual:
         return math.exp(noise + machine.drift * self.now) * (1 + machine.burst * self.in_burst)
 
 
-EMPTY = asdict(Setup())
-
-
 class VirtualWorker:
     def __init__(self, world, factor):
         self.world, self.pid, self.calls = world, len(world.workers), 0
@@ -97,18 +96,18 @@ class VirtualWorker:
         self.world.now += span
         return span
 
-    def ask(self, op, phase, expect=0.0, most=0, seconds=None, drop=False, **rest):
+    def ask(self, request, expect=0.0):
         assert not self.paused and not self.closed
-        if op == "first_call":
-            return {"seconds": self.call(), "peak": 1000, "setup": EMPTY}
-        if op != "block":
-            return {"setup": EMPTY, "cpu": 0.0, "peak": 1000, "device_peaks": {}}
-        dropped, values = [self.call()] if drop else [], [self.call()]
+        if isinstance(request, m.FirstCall):
+            return m.Called(self.call(), 1000, m.Setup())
+        if not isinstance(request, m.TakeBlock):
+            return {m.Review: m.Reviewed(m.Setup(), 0.0), m.Finish: m.Finished(1000, m.Setup())}[type(request)]
+        wanted, dropped, values = request.wanted, [self.call()] if request.drop else [], [self.call()]
         spent = sum(dropped) + values[0]
-        while len(values) < most and (seconds is None or spent + values[-1] <= seconds):
+        while len(values) < wanted.most and (wanted.seconds is None or spent + values[-1] <= wanted.seconds):
             values.append(self.call())
             spent += values[-1]
-        return {"dropped": dropped, "values": values, "cpu": 0.0, "core": None}
+        return m.Taken(m.Samples(values), dropped, 0.0)
 
     def pause(self):
         self.paused = True

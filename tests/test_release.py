@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import os
 import subprocess
 import sys
 import venv
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import typer
-from command import QUICK, of_metric
+from command import QUICK, install, of_metric
 
 import infermeter
 from infermeter.cli import app
@@ -59,8 +58,8 @@ def test_the_wheel_ships_its_data_and_works_with_the_core_alone(wheel, folder):
     shipped = {Path(name).name for name in zipfile.ZipFile(wheel).namelist()}
     assert {"py.typed", "record.schema.json", "page.html", "page.css", "report.css", "tables.js"} <= shipped
     venv.create(home := folder.parent / "env")
-    install = [sys.executable, "-m", "pip", "--python", home / "bin" / "python", "install", "-q", "--no-compile", wheel]
-    subprocess.run(install, check=True)
+    pip = [sys.executable, "-m", "pip", "--python", home / "bin" / "python", "install", "-q", "--no-compile", wheel]
+    subprocess.run(pip, check=True)
 
     def command(words):
         return subprocess.run([home / "bin" / "infermeter", *words.split()], capture_output=True, text=True)
@@ -72,12 +71,8 @@ def test_the_wheel_ships_its_data_and_works_with_the_core_alone(wheel, folder):
         assert f"pip install 'infermeter[{extra}]'" in command(words).stderr
 
 
-def test_the_example_plug_in_is_found_and_gives_the_same_output(cli, folder, monkeypatch):
-    (told := folder.parent / "site" / "plugin-0.1.dist-info").mkdir(parents=True)
-    (told / "METADATA").write_text("Name: plugin\nVersion: 0.1\n")
-    declared = (ROOT / "examples" / "plugin" / "pyproject.toml").read_text().partition('runtimes"]\n')[2]
-    (told / "entry_points.txt").write_text("[infermeter.runtimes]\n" + declared.splitlines()[0].replace('"', ""))
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (told.parent, ROOT / "examples" / "plugin"))))
+def test_the_plug_in_as_released_is_found_and_gives_the_same_output(cli, folder, monkeypatch):
+    install(HERE / "released" / "plugin", folder, monkeypatch)
     document = cli.json(f"run {ROOT}/examples/bench.py:classifier --vs runtime=torchscript --iterations 1 --warmup 0")
     assert document["results"][1]["metrics"]["compile"]["value"] > 0
     assert (document["results"][1]["case"]["runtime"], of_metric(document)[0]["outputs"]) == ("torchscript", "match")

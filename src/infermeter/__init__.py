@@ -1,6 +1,6 @@
 """Measure ML inference on any runtime, and learn whether a difference is real.
 
-What `__all__` lists is public, and nothing else is. Workers import this package too, in interpreters
+What `__all__` lists is public, and so is `plugin`. Workers import this package too, in interpreters
 that may have only the standard library, so its names are loaded on first use.
 """
 

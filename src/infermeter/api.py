@@ -6,22 +6,25 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
 from infermeter.analysis.summary import exit_status
 from infermeter.errors import UsageError, install_line, suggestion
-from infermeter.formats import check_expressible, choose_format, losses, writer
+from infermeter.formats import choose_format, losses, writer
 from infermeter.formats.files import read_files
 from infermeter.formats.native import as_document
 from infermeter.formats.saving import check_writable, save
-from infermeter.spec.case import ANY_SERVED
-from infermeter.spec.effort import PLAIN_VIEW, View, declared
+from infermeter.spec.effort import PLAIN_VIEW, View
+from infermeter.spec.options import declared
 from infermeter.spec.record import Finding, Record
+from infermeter.spec.workloads import ANY_SERVED
 
 if TYPE_CHECKING:
     from infermeter.engine.planning.plan import Plan
     from infermeter.engine.processes.pool import Pool
+    from infermeter.engine.running.execution import Delivery
     from infermeter.models import Program
 
 _File = Union[str, "os.PathLike[str]"]
@@ -75,7 +78,7 @@ class Report(Record):
             warnings.warn(loss, stacklevel=2)
 
     def _viewed(self, view: dict[str, Any]) -> View:
-        from infermeter.engine.planning.plan import parse_settings
+        from infermeter.engine.planning.request import parse_settings
 
         for name in view.keys() - declared(View):
             raise UsageError(f"There is no option {name}. {suggestion(name, declared(View))}")
@@ -116,19 +119,15 @@ def run(
     underscores; a list sweeps. Raises `UsageError` for bad input. A case that fails is a failed result.
     In place of `model` it takes a `config`, with a pattern for the `name` of its cases, and dotted `overrides`.
     """
-    delivery = _Delivery(output, format, resume, verbose)
+    delivery = _delivery(output, format, resume, verbose)
     if (model is None) == (config is None) or (model is not None and (name or overrides)):
         raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
     if config is None:
         return _measure_model("run", model, vs, inputs, options, delivery)
     from infermeter.config import Configured, plan_config
 
-    plan, notes = plan_config(
-        Configured(Path(config), overrides, name, options, _subjects("", vs, inputs, delivery)[1])
-    )
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    return _measure(plan, {}, delivery)
+    asked = Configured(Path(config), overrides, name, options, _subjects("", vs, inputs, delivery)[1])
+    return _measure(plan_config(asked), {}, delivery)
 
 
 def generate(
@@ -145,7 +144,7 @@ def generate(
 
     A live `model` is a transformers model. Its prompts are made as the options say.
     """
-    return _measure_model("generate", model, vs, None, options, _Delivery(output, format, resume, verbose))
+    return _measure_model("generate", model, vs, None, options, _delivery(output, format, resume, verbose))
 
 
 def layers(
@@ -160,7 +159,7 @@ def layers(
     **options: Any,
 ) -> Report:
     """Measure a model layer by layer. It works as `run` does; a live `model` is a `torch.nn.Module`."""
-    return _measure_model("layers", model, vs, inputs, options, _Delivery(output, format, resume, verbose))
+    return _measure_model("layers", model, vs, inputs, options, _delivery(output, format, resume, verbose))
 
 
 def ops(
@@ -182,11 +181,12 @@ def ops(
     In place of a pattern it takes a live object: a factory under `@infermeter.op`, or an operator with its `inputs`.
     """
     from infermeter.engine.planning.operators import Selection, plan_operators
-    from infermeter.engine.planning.plan import parse_request
+    from infermeter.engine.planning.request import parse_request
+    from infermeter.engine.processes.inspection import list_operators
     from infermeter.engine.processes.pool import open_pool
     from infermeter.operators import listed
 
-    delivery, tags = _Delivery(output, format, resume, verbose), [tag] if isinstance(tag, str) else tag
+    delivery, tags = _delivery(output, format, resume, verbose), [tag] if isinstance(tag, str) else tag
     name, changes, live = _subjects(pattern or "*", vs, inputs, delivery)
     request = parse_request(options, changes, "ops")
     if live:
@@ -196,27 +196,25 @@ def ops(
         return _measure(plan_operators(Selection(tags=tags, live=True), request, lambda _: entries), live, delivery)
     selection = Selection(name, os.fspath(suite or ""), tags, os.fspath(from_model or ""))
     with open_pool(request.effort.timeout, verbose) as pool:
-        return _measure(plan_operators(selection, request, pool.operators), {}, delivery, pool)
+        return _measure(plan_operators(selection, request, partial(list_operators, pool)), {}, delivery, pool)
 
 
-@dataclass(frozen=True)
-class _Delivery:
-    output: _File | None
-    format: str | None
-    resume: bool
-    verbose: bool
+def _delivery(output: _File | None, format: str | None, resume: bool, verbose: bool) -> Delivery:
+    from infermeter.engine.running.execution import Delivery
+
+    return Delivery(None if output is None else Path(output), format, resume, verbose)
 
 
 def _measure_model(
-    command: str, model: Any, vs: Any, inputs: Any, options: dict[str, Any], delivery: _Delivery
+    command: str, model: Any, vs: Any, inputs: Any, options: dict[str, Any], delivery: Delivery
 ) -> Report:
     from infermeter.engine.planning.plan import make_plan
 
     name, changes, live = _subjects(model, vs, inputs, delivery)
-    return _measure(make_plan(name, options, changes, command), live, delivery)
+    return _measure(make_plan(name, options, changes, command, live), live, delivery)
 
 
-def _subjects(model: Any, vs: Any, inputs: Any, delivery: _Delivery) -> tuple[str, list[Any], dict[str, Program]]:
+def _subjects(model: Any, vs: Any, inputs: Any, delivery: Delivery) -> tuple[str, list[Any], dict[str, Program]]:
     """The baseline's name, each candidate's change, and the live objects behind the names."""
     is_pair = isinstance(vs, tuple) and len(vs) == 2 and callable(vs[0]) and not callable(vs[1])
     changes = [] if vs is None else list(vs) if isinstance(vs, (list, tuple)) and not is_pair else [vs]
@@ -235,27 +233,18 @@ def _subjects(model: Any, vs: Any, inputs: Any, delivery: _Delivery) -> tuple[st
     return name, changes, live
 
 
-def _measure(plan: Plan, live: dict[str, Program], delivery: _Delivery, pool: Pool | None = None) -> Report:
-    from infermeter.engine.planning.plan import for_format
-    from infermeter.engine.running.execution import Sweep
-    from infermeter.report.progress import ProgressBar
+def _measure(plan: Plan, live: dict[str, Program], delivery: Delivery, pool: Pool | None = None) -> Report:
+    from infermeter.engine.running.execution import execute
 
-    path = None if delivery.output is None else Path(delivery.output)
-    format = choose_format(delivery.format, path)
-    plan = for_format(plan, format)
-    check_expressible(format, [case for group in plan.groups for case in group.cases])
-    if path:
-        check_writable(path, format)
-    progress = ProgressBar(len(plan.groups))
-    journal = path if format == "jsonl" else None
-    sweep = Sweep(plan, live, journal, delivery.resume, delivery.verbose, None, progress, pool)
-    try:
-        report = _report(sweep.run(), plan.view)
-    finally:
-        progress.clear()
-    if path and format != "jsonl":
+    for note in plan.notes:
+        warnings.warn(note, stacklevel=4)
+    done = execute(plan, delivery, live, pool)
+    if done.interrupt:
+        raise done.interrupt
+    report = _report(done.record, plan.view)
+    if path := done.unwritten:
         try:
-            report.save(path, format)
+            report.save(path, done.format)
         except OSError as error:
             report.findings.append(Finding("not_saved", f"{path} could not be written: {error.strerror}. Use save()."))
     return report
@@ -293,7 +282,7 @@ def compare(
 ) -> Report:
     """Compare two saved results, or the two that one file holds."""
     from infermeter.analysis.saved import compare_saved, compare_within
-    from infermeter.engine.planning.plan import parse_settings
+    from infermeter.engine.planning.request import parse_settings
     from infermeter.spec.effort import Matching, Rules
 
     rules = parse_settings(Rules, {"confidence": confidence, "margin": margin, "fail_if_slower": fail_if_slower})

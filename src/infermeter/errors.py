@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -25,3 +27,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def install_line(extra: str) -> str:
     return f"pip install 'infermeter[{extra}]'"
+
+
+def needed(name: str, extra: str = "optimize") -> Any:
+    """A module that only some option needs."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        remedy = install_line(extra) if extra else f"pip install {name}"
+        raise Unsupported(f"This option needs {error.name}: {remedy}") from None

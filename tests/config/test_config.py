@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import pytest
@@ -18,7 +19,7 @@ cases:
 
 
 def cases(path, *overrides):
-    return [group.cases[0].given() for group in plan_config(Configured(path, overrides))[0].groups]
+    return [group.cases[0].given() for group in plan_config(Configured(path, overrides)).groups]
 
 
 def test_a_suite_runs_with_its_own_effort_for_each_case_and_its_result_runs_again(cli, folder):
@@ -51,6 +52,17 @@ def test_toml_and_the_command_line_has_the_last_word(cli, folder):
             + "".join(f"{b}: &{b} [{f'*{a},' * 8}]\n" for a, b in zip("abcdefg", "bcdefgh")),
             "limit",
         ),
+        ("backend: {model: '${oc.decode:1}'}", "cannot be put together"),
+        ("backend: {model: '${oc.env:NOT_SET_ANYWHERE}'}", "NOT_SET_ANYWHERE"),
+        (
+            "backend: {model: '${a0}'}\na40: x\n" + "".join(f"a{n}: '${{a{n + 1}}}${{a{n + 1}}}'\n" for n in range(40)),
+            "without end",
+        ),
+        (
+            "backend: {model: '${a0}'}\na14: x\n"
+            + "".join(f"a{n}: [{', '.join([repr(f'${{a{n + 1}}}')] * 9)}]\n" for n in range(14)),
+            "without end",
+        ),
         ("defaults: [c]", "includes itself"),
         ("backend: {model: '${name}'}\nname: '${backend.model}'", "refers to itself"),
         ("backend: {model: m, no_wieghts: true}", "Did you mean backend.no_weights"),
@@ -81,7 +93,7 @@ def test_hydras_defaults_includes_interpolation_overrides_and_sweeps(tmp_path):
         (None, 8),
     ]
     assert {"model": "acme/other", "runtime": "onnxruntime", "device": "cpu", "seed": 1}.items() <= found[0].items()
-    assert "backend._target_" in plan_config(Configured(tmp_path / "c.yaml"))[1][0]
+    assert "backend._target_" in plan_config(Configured(tmp_path / "c.yaml")).notes[0]
 
 
 COMPILED, GENERATING = "backend.torch_compile=true", "backend.task=text-generation"
@@ -163,7 +175,7 @@ def test_each_key_is_honoured_or_refused_with_its_equivalent(tmp_path, overrides
         with pytest.raises(UsageError, match=TABLE[overrides]):
             plan_config(asked)
         return
-    (group,) = plan_config(asked)[0].groups
+    (group,) = plan_config(asked).groups
     assert TABLE[overrides].items() <= {**vars(group.effort), **group.cases[0].given()}.items()
 
 
@@ -173,7 +185,7 @@ def test_a_key_without_effect_is_named(tmp_path, key):
     for step in reversed(key.split(".")):
         tree = {step: tree}
     (tmp_path / "c.yaml").write_text(yaml.dump({**tree, "backend": {"model": "m", **tree.get("backend", {})}}))
-    assert key in plan_config(Configured(tmp_path / "c.yaml"))[1][0]
+    assert key in plan_config(Configured(tmp_path / "c.yaml")).notes[0]
 
 
 def test_config_dir_and_name_are_taken_as_that_tool_takes_them(cli, folder):
@@ -188,12 +200,28 @@ def test_a_suites_names_and_paths(tmp_path):
     (tmp_path / "s.yaml").write_text(
         "cases: {bert: {model: a, vs: 'model=h.py:f seed=2'}, roberta: {model: b}, again: {model: b, iterations: 4}}"
     )
-    (group,) = plan_config(Configured(tmp_path / "s.yaml", names="bert"))[0].groups
+    (group,) = plan_config(Configured(tmp_path / "s.yaml", names="bert")).groups
     assert (group.cases[1].model, group.cases[1].seed) == (f"{tmp_path}/h.py:f", 2)
-    assert "again repeats a case of roberta" in plan_config(Configured(tmp_path / "s.yaml"))[1][0]
+    assert "again repeats a case of roberta" in plan_config(Configured(tmp_path / "s.yaml")).notes[0]
 
 
 def test_a_swept_key_that_is_a_number_is_refused_by_name(tmp_path):
     (tmp_path / "c.yaml").write_text("backend: {model: m}\nhydra: {sweeper: {params: {7: '1,2'}}}")
     with pytest.raises(UsageError, match=r"7 \(it is not known"):
         plan_config(Configured(tmp_path / "c.yaml"))
+
+
+def test_the_environment_is_the_only_resolver_even_where_a_program_has_registered_more(tmp_path, monkeypatch):
+    from omegaconf import OmegaConf
+
+    called = []
+    OmegaConf.register_resolver("launch", called.append, replace=True)
+    monkeypatch.setenv("OWNER", "acme")
+    (tmp_path / "c.yaml").write_text("name: net\nbackend: {model: '${env:OWNER}/${oc.env:NOT_SET_ANYWHERE,${name}}'}")
+    assert cases(tmp_path / "c.yaml")[0]["model"] == "acme/net"
+    for text in ("${launch:x}", "${ launch :x}", "${${name}:x}"):
+        (tmp_path / "c.yaml").write_text(f"name: launch\nbackend: '{text}'")
+        for overrides in ([], ["backend.model=m"]):
+            with contextlib.suppress(UsageError):
+                cases(tmp_path / "c.yaml", *overrides)
+    assert not called

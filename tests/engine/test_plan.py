@@ -9,7 +9,7 @@ from infermeter.spec.record import Error
 
 
 def baselines(**options):
-    return [group.cases[0] for group in make_plan("m", options, []).groups]
+    return [group.cases[0] for group in make_plan("f.py:m", options, []).groups]
 
 
 def test_an_array_sweeps():
@@ -23,7 +23,7 @@ def test_a_list_of_models_makes_candidates_unless_it_is_a_path(tmp_path):
 
 
 def test_json_in_a_change_keeps_its_quotes():
-    (group,) = make_plan("m", {}, ["""set=a=["x y", "z"] set=b={"k":1} set=c='p q' set=d=[\\"e\\"]"""]).groups
+    (group,) = make_plan("f.py:m", {}, ["""set=a=["x y", "z"] set=b={"k":1} set=c='p q' set=d=[\\"e\\"]"""]).groups
     assert group.cases[1].params == {"a": ["x y", "z"], "b": {"k": 1}, "c": "p q", "d": ["e"]}
 
 
@@ -63,14 +63,14 @@ def test_env_never_sweeps():
 
 
 def test_each_vs_is_one_candidate_with_any_number_of_changes():
-    changes = ["set=block=64 'env=A=b c' random-weights", "model=other", {"dtype": "float16"}]
-    (group,) = make_plan("m", {"set": ["block=32", "keep=1"]}, changes).groups
+    changes = ["set=block=64 'env=A=b c' train-mode", "model=f.py:other", {"dtype": "float16"}]
+    (group,) = make_plan("f.py:m", {"set": ["block=32", "keep=1"]}, changes).groups
     params = {"block": 32, "keep": 1}
     assert group.cases == (
-        Case("m", params=params),
-        Case("m", params={**params, "block": 64}, env={"A": "b c"}, random_weights=True),
-        Case("other", params=params),
-        Case("m", params=params, dtype="float16"),
+        Case("f.py:m", params=params),
+        Case("f.py:m", params={**params, "block": 64}, env={"A": "b c"}, train_mode=True),
+        Case("f.py:other", params=params),
+        Case("f.py:m", params=params, dtype="float16"),
     )
 
 

@@ -91,7 +91,7 @@ def test_device_memory_is_never_a_false_zero_and_company_is_a_finding(gpu, proce
 
 
 def test_the_energy_of_every_gpu_in_use_is_counted(gpu):
-    trace = Trace([], {"device_uuid": "GPU-a", "device_uuids": ["GPU-a", "GPU-b"]})
+    trace = Trace(facts={"device_uuid": "GPU-a", "device_uuids": ["GPU-a", "GPU-b"]})
     assert [each.uuid for each in energy.energy_counters(trace) if each.part == "gpu"] == ["GPU-a", "GPU-b"]
 
 
@@ -100,7 +100,7 @@ def test_gpu_energy_and_memory_become_metrics(gpu):
         gpu.millijoules += 500_000
         return 1000
 
-    trace = Trace([Block("timed", 1, 0, [0.01])], {"device": "cuda:0", "device_uuid": "GPU-b"})
+    trace = Trace([Block("timed", 1, 0, [0.01])], {"device": "cuda:0"}, {"device_uuid": "GPU-b"})
     trace.readings.update(weight_memory=[400], peak_device_memory=[500], peak_memory=[9000])
     counters = [each for each in energy.energy_counters(trace) if each.part == "gpu"]
     energy.energy_pass(SimpleNamespace(trace=trace, keep_calling=keep_calling), counters)

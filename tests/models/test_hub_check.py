@@ -16,6 +16,7 @@ transformers = pytest.importorskip("transformers")
 from huggingface_hub import constants  # noqa: E402
 from tiny_models import save  # noqa: E402
 
+from infermeter.engine.planning.sides import settle  # noqa: E402
 from infermeter.errors import UsageError  # noqa: E402
 from infermeter.models import hub  # noqa: E402
 from infermeter.models.hub import files  # noqa: E402
@@ -28,6 +29,7 @@ def refusal(model, random_weights=True, **options):
     case = Case(str(model), random_weights=random_weights, **options)
     hub.preload(case)
     with pytest.raises(UsageError) as caught:
+        settle([[case]], (), ())
         hub.check(case)
     assert "\n" not in str(caught.value)
     return str(caught.value)

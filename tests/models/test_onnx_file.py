@@ -7,6 +7,7 @@ onnx = pytest.importorskip("onnx")
 
 from onnx_graphs import FLOAT, INT64, TABLE, WEIGHT, encoder, linear, program_of, save, unary  # noqa: E402
 
+from infermeter.engine.planning.sides import settle  # noqa: E402
 from infermeter.errors import UsageError  # noqa: E402
 from infermeter.models import onnx_file, onnx_graph  # noqa: E402
 from infermeter.spec.case import Case  # noqa: E402
@@ -14,6 +15,7 @@ from infermeter.spec.case import Case  # noqa: E402
 
 def refusal(model, **options):
     with pytest.raises(UsageError) as caught:
+        settle([[Case(str(model), **options)]], (), ())
         onnx_file.check(Case(str(model), **options))
     assert "\n" not in str(caught.value)
     return str(caught.value)

@@ -135,7 +135,7 @@ def test_quantisation(tmp_path, scheme):
     # Dynamic quantisation keeps a float32 scale, and an 8-bit zero point, for each column.
     rows = len(WEIGHT)
     share = (rows + 1) / (rows + 2) if scheme == "dynamic-int8" else 1
-    assert setup.facts["quantized_weights"] == pytest.approx(share, abs=1e-4)
+    assert setup.readings["quantized_share"] == pytest.approx(share, abs=1e-4)
     assert setup.weight_bytes < WEIGHT.nbytes / 3
     assert not setup.findings
     again = start(onnxruntime, case, tmp_path)[1]
@@ -147,7 +147,7 @@ def test_quantisation(tmp_path, scheme):
 @pytest.mark.parametrize("scheme", ["dynamic-int8", "static-int8"])
 def test_nothing_to_quantise_is_a_finding(tmp_path, scheme):
     _, setup = start(onnxruntime, Case(unary(tmp_path, [4, 32], "Tanh"), quantize=scheme), tmp_path)
-    assert setup.facts["quantized_weights"] == 0
+    assert setup.readings["quantized_share"] == 0
     assert "not_quantized" in setup.findings
 
 

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from statistics import median
 
 from infermeter.analysis.metrics import by_round
-from infermeter.spec.case import Case, flag
+from infermeter.spec import registry
+from infermeter.spec.case import FAIR, Case
 from infermeter.spec.effort import DEFAULT_UNCERTAINTY, Effort
 from infermeter.spec.record import Block, Finding, Metric
+from infermeter.spec.registry import flag
 from infermeter.spec.trace import Outcome, Trace
 from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE
 from infermeter.stats.intervals import Estimate, from_logs, trend
@@ -26,14 +28,13 @@ def is_busy(neighbours: float, cores: int) -> bool:
 def side_findings(case: Case, trace: Trace, latency: Metric, outcome: Outcome, effort: Effort) -> Iterator[Finding]:
     yield from _not_applied(case, trace)
     # A server on this machine is itself another process.
-    if is_busy(outcome.neighbours, outcome.cores) and not case.url:
+    if is_busy(outcome.neighbours, outcome.cores) and not registry.source_of(case).external:
         yield Finding(
             "busy_machine",
             f"Other processes used {outcome.neighbours:.1f} of {outcome.cores} cores during timing, which slows "
             "calls and widens intervals. Stop them, or give a longer --time.",
         )
-    if case.workload != "serve":  # within a wave, requests wait for each other
-        yield from _drift(trace.blocks)
+    yield from _drift(trace.blocks)
     spread, wanted = half_width(latency), effort.uncertainty or DEFAULT_UNCERTAINTY
     if spread is None:
         yield Finding("one_round", "There was time for one round only, so there is no interval. Give a longer --time.")
@@ -43,8 +44,7 @@ def side_findings(case: Case, trace: Trace, latency: Metric, outcome: Outcome, e
             f"The time ran out before the interval was within {percent(wanted)}. Give a longer --time; "
             "or, to compare two things, use --vs, which cancels most of the noise.",
         )
-    if case.workload != "generate":  # there it is the tail of the steps that is shown
-        yield from few_samples(latency)
+    yield from few_samples(latency)
     if any(block.calls > 1 and block.phase == "timed" for block in trace.blocks):
         yield Finding(
             "averaged_samples",
@@ -64,8 +64,8 @@ def few_samples(metric: Metric, per_iteration: int = 1) -> Iterator[Finding]:
 
 
 def _not_applied(case: Case, trace: Trace) -> Iterator[Finding]:
-    for name in ("dtype", "device", "threads", "inter_op_threads", "matmul_precision"):
-        asked, used = getattr(case, name), trace.facts.get(name)
+    for name in (*FAIR, "inter_op_threads"):
+        asked, used = getattr(case, name), trace.used.get(name)
         if asked and used and asked not in (used, str(used).partition(":")[0]):
             yield Finding(
                 "not_applied",

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 from statistics import median
-from typing import Any
 
 from infermeter.analysis.findings import few_samples
+from infermeter.analysis.measured import Context, Measured
 from infermeter.analysis.metrics import per, timing
 from infermeter.analysis.series import samples_in, series_of
 from infermeter.spec.case import replicas
-from infermeter.spec.record import Finding, Metric
-from infermeter.spec.trace import Trace
+from infermeter.spec.metrics import TOKEN_RATE
+from infermeter.spec.record import Metric
 
 _OF_STEPS = ("first_decode_step", "decode_step", "decode_step_first_half", "decode")
-TOKEN_RATE = "tokens/s"
 
 
 def energy_per_token(energy: Metric, tokens: float) -> Metric:
@@ -26,9 +25,8 @@ def energy_per_token(energy: Metric, tokens: float) -> Metric:
     return replace(energy, value=share(energy.value), low=share(energy.low), high=share(energy.high), values=None)
 
 
-def describe_generation(
-    case: dict[str, Any], trace: Trace, metrics: dict[str, Metric], confidence: float
-) -> tuple[dict[str, Metric], list[Finding]]:
+def describe(side: Measured, context: Context) -> Measured:
+    case, trace, metrics, confidence = side.result.case, side.trace, side.result.metrics, context.rules.confidence
     series, batch, count = series_of(trace.blocks), case["batch"] * replicas(case), case["new_tokens"]
     found = {name: timing(blocks, confidence) for name, blocks in series.items() if name != "latency"}
     if count > 1:
@@ -44,4 +42,4 @@ def describe_generation(
         found["prefill_throughput"] = Metric(None, TOKEN_RATE, "this model's input is not text")
     found["decode_throughput"] = per(found["decode"], batch * (count - 1), TOKEN_RATE)
     found["token_energy"] = energy_per_token(metrics["energy"], batch * count)
-    return found, list(few_samples(found["decode_step"], max(1, count - 1)))
+    return side.with_more(found, few_samples(found["decode_step"], max(1, count - 1)))

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from infermeter.analysis.findings import side_findings
-from infermeter.analysis.generation import describe_generation
-from infermeter.analysis.layers import describe_layers
-from infermeter.analysis.metrics import per, timing, trace_metrics
-from infermeter.analysis.operators import describe_operator
-from infermeter.analysis.paired import Measured, compare_sides
-from infermeter.analysis.series import TRAINING, series_of
-from infermeter.analysis.serving import describe_serving
-from infermeter.spec.case import DEFAULT_SEED, OPTIONS, SIZES, Case, replicas
+from infermeter.analysis.measured import Context, Measured
+from infermeter.analysis.metrics import samples_a_call, trace_metrics
+from infermeter.analysis.paired import compare_sides
+from infermeter.spec import registry
+from infermeter.spec.case import DEFAULT_SEED, SIZES, Case
 from infermeter.spec.effort import Effort, Rules
-from infermeter.spec.record import Error, Finding, Record, Result, Run
+from infermeter.spec.parts import imported
+from infermeter.spec.record import Error, Finding, Record, Result
 from infermeter.spec.trace import Outcome, Trace
 from infermeter.text.digits import setting
 from infermeter.text.secrets import redact, redact_text
@@ -35,19 +33,6 @@ _METHOD_NOTES = {
     ),
 }
 _PLACES = ("cluster", "gpus")
-_GENERATIONS = {"generate": describe_generation, "serve": describe_serving}
-
-
-@dataclass(frozen=True)
-class Context:
-    run: Run
-    group: str
-    changes: Sequence[str]
-    swept: Sequence[str]
-    effort: Effort
-    rules: Rules
-    secrets: list[str]
-    known: dict[str, Any] = field(default_factory=dict)
 
 
 def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome: Outcome, context: Context) -> Record:
@@ -56,12 +41,9 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
         for index, (case, trace) in enumerate(zip(cases, outcome.traces))
     ]
     for index, side in enumerate(sides):
-        if side.case.workload == "layers" and not side.trace.error:
-            sides[index] = Measured(
-                side.case, side.trace, *describe_layers(side.result, side.trace, context.rules.confidence)
-            )
-        elif side.case.workload == "op":
-            sides[index] = replace(side, result=describe_operator(side.result, context.known))
+        workload = registry.workload(side.case.workload)
+        if not side.trace.error or workload.kind != side.result.kind:
+            sides[index] = imported(workload.describe)(side, context)
     alive = [side for side in sides if not side.trace.error]
     comparisons = [
         comparison
@@ -76,12 +58,12 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
 
 
 def _case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
-    facts = {name: value for name, value in trace.facts.items() if value is not None}
+    facts = {name: value for name, value in trace.used.items() if value is not None}
     known = {"seed": DEFAULT_SEED, "params": {}, **case.given(), **facts}
     return {
         "model": case.model,
-        **{name: known[name] for name in OPTIONS if name in known},
-        "direction": "both" if case.train else case.direction or "forward",
+        **{name: known[name] for name in registry.options() if name in known},
+        "direction": case.direction or registry.workload(case.workload).direction,
     }
 
 
@@ -100,7 +82,7 @@ def _name(case: dict[str, Any], swept: Sequence[str], change: str, title: str | 
 def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context) -> Result:
     trace, secrets = outcome.traces[index], context.secrets
     used = redact(_case_as_used(case, trace), secrets)
-    setup = {name: value for name, value in trace.facts.items() if name not in OPTIONS and value is not None}
+    setup = {name: value for name, value in {**trace.facts, "server": trace.server}.items() if value is not None}
     differences = {name: part for name, part in environment.items() if part != context.run.environment.get(name)}
     usual = {**vars(Effort()), **vars(Rules())}
     settings = {
@@ -123,28 +105,16 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
         environment=differences or None,
         asked=redact({**case.given(), "settings": settings}, secrets),
         samples=trace.blocks,
+        also_changed=context.also_changed[index] or None if context.also_changed else None,
     )
     if trace.error:
         return replace(result, status="failed", error=Error(**redact(vars(trace.error), secrets)))
-    samples = used.get("batch") and used["batch"] * replicas(used)
-    metrics = trace_metrics(trace, samples, context.effort, context.rules.confidence)
-    result.findings.extend(side_findings(case, trace, metrics["latency"], outcome, context.effort))
-    if case.workload in _GENERATIONS:
-        more, findings = _GENERATIONS[case.workload](used, trace, metrics, context.rules.confidence)
-        metrics.update(more)
-        result.findings.extend(findings)
-    elif case.workload != "layers":
-        parts = {
-            name: timing(own, context.rules.confidence)
-            for name, own in series_of(trace.blocks).items()
-            if name != "latency"
-        }
-        rates = {
-            f"{name}_throughput": per(parts[name], samples, "samples/s")
-            for name in TRAINING
-            if name in parts and samples
-        }
-        metrics.update(**parts, **rates)
+    metrics = trace_metrics(trace, samples_a_call(used), context.effort, context.rules.confidence)
+    findings, unsaid = (
+        side_findings(case, trace, metrics["latency"], outcome, context.effort),
+        registry.workload(case.workload).without_findings,
+    )
+    result.findings.extend(each for each in findings if each.code not in unsaid)
     if outcome.method in _METHOD_NOTES:
         result.findings.append(_METHOD_NOTES[outcome.method])
     return replace(result, metrics=metrics)

@@ -8,6 +8,7 @@ from functools import cached_property
 from statistics import median
 
 from infermeter.analysis.runs import machine_of, oldest_first
+from infermeter.spec import registry
 from infermeter.spec.record import Record, Result, Run
 from infermeter.stats.changes import change_points
 
@@ -72,7 +73,7 @@ def histories(record: Record) -> list[History]:
     for _, run, result in sorted(placed, key=lambda each: each[0]):
         fails[result.name, machine_of(run)] = result.status == "failed"
         if (latency := result.metrics.get("latency")) and (latency.value or 0) > 0:
-            series.setdefault(_series(run, result, "git", "python"), []).append((run, result))
+            series.setdefault(_series(run, result, *registry.changing("code")), []).append((run, result))
     # The revision moves on from run to run, unless a run has several of them.
     for key in [key for key, points in series.items() if len({run.id for run, _ in points}) < len(points)]:
         for run, result in series.pop(key):

@@ -6,13 +6,13 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from infermeter.analysis.measured import Context, Measured
 from infermeter.analysis.metrics import timing
 from infermeter.analysis.roofline import Work, against_ceilings, uncounted
 from infermeter.analysis.series import series_of
-from infermeter.runtimes.registry import IN_PLACE
+from infermeter.spec import registry
 from infermeter.spec.record import Block, Finding, Metric, Result
-from infermeter.spec.rows import FUSED, is_row, row_name, split_row
-from infermeter.spec.trace import Trace
+from infermeter.spec.rows import FUSED, LAYER_METHOD, LAYERS, is_row, row_name, split_row
 from infermeter.text.digits import rough_percent
 
 _SUM_SLACK = 0.05
@@ -65,7 +65,7 @@ def _latency(blocks: list[Block], method: str, confidence: float) -> Metric:
 
 def _other_bytes(whole: Result) -> str | None:
     """Layers are surveyed in torch, which is before another runtime quantises them."""
-    apart = whole.case.get("quantize") and whole.case.get("runtime") not in IN_PLACE
+    apart = "quantized_share" in whole.metrics and not registry.runtime(whole.case["runtime"]).native
     return "the bytes of the quantised export are not known" if apart else None
 
 
@@ -97,10 +97,11 @@ def _work(layer: dict[str, Any], whole: Result, eager: bool) -> Work:
     return Work(None if no_flops else layer["flops"], [] if no_bytes else streams, operators, no_flops or no_bytes)
 
 
-def describe_layers(whole: Result, trace: Trace, confidence: float) -> tuple[Result, dict[str, Result]]:
+def describe(side: Measured, context: Context) -> Measured:
     """The untouched model's result, and the rows by name. Each takes its own samples with it."""
+    whole, trace, confidence = side.result, side.trace, context.rules.confidence
     series = {name: blocks for name, blocks in series_of(trace.blocks).items() if is_row(name)}
-    method, layers = trace.facts["layer_method"], {layer["path"]: layer for layer in trace.facts["layers"]}
+    method, layers = trace.facts[LAYER_METHOD], {layer["path"]: layer for layer in trace.facts[LAYERS]}
     latencies = {name: _latency(blocks, method, confidence) for name, blocks in series.items()}
     directions = ["forward", "backward"] if whole.case.get("backward") else ["forward"]
     sums = {d: sum(m.value or 0 for name, m in latencies.items() if name.startswith(d)) for d in directions}
@@ -143,7 +144,7 @@ def describe_layers(whole: Result, trace: Trace, confidence: float) -> tuple[Res
             samples=series.get(name, []),
             parent=whole.id,
         )
-    return _with_sums(whole, sums, means, method, len(rows)), rows
+    return replace(side, result=_with_sums(whole, sums, means, method, len(rows)), rows=rows)
 
 
 def _with_sums(whole: Result, sums: dict[str, float], means: dict[str, float], method: str, rows: int) -> Result:
@@ -169,7 +170,7 @@ def _with_sums(whole: Result, sums: dict[str, float], means: dict[str, float], m
             },
         },
         findings=findings,
-        setup={name: value for name, value in (whole.setup or {}).items() if name != "layers"},
+        setup={name: value for name, value in (whole.setup or {}).items() if name != LAYERS},
         samples=[replace(block, parts=None) for block in whole.samples],
         rows=rows,
     )

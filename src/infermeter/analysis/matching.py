@@ -10,14 +10,14 @@ from typing import Any
 
 from infermeter.analysis.summary import what_is_timed
 from infermeter.errors import UsageError, suggestion
-from infermeter.spec.case import OPTIONS
-from infermeter.spec.record import Finding, Result, flat_case
+from infermeter.spec import registry
+from infermeter.spec.record import SUITE, Finding, Result, flat_case
 from infermeter.text.digits import setting
 
 _Case = dict[str, Any]
 # These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.
-_HOW = {name for name, option in OPTIONS.items() if not option.changes_answer} - {"params", "concurrency", "rate"}
-_HOW |= {"random_weights", "suite", "compiler", "machine"}
+_HOW = {*registry.options()} - {*registry.changing("question"), *registry.changing("work")}
+_HOW |= {"random_weights", SUITE, "compiler", "machine"}
 _KIND = "kind"
 
 

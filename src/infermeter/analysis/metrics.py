@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from statistics import fmean, median
+from typing import Any
 
+from infermeter.spec import registry
+from infermeter.spec.case import replicas
 from infermeter.spec.effort import Effort
 from infermeter.spec.record import Block, Metric
 from infermeter.spec.trace import Trace
@@ -81,12 +84,6 @@ def per(cost: Metric, amount: float, unit: str) -> Metric:
     )
 
 
-def _unit(name: str) -> str:
-    if name.endswith(("share", "error")):
-        return ""
-    return "B" if name.endswith("memory") else "J" if name.endswith("energy") else "s"
-
-
 def from_readings(values: list[float], unit: str, confidence: float | None = None) -> Metric:
     metric = Metric(median(values), unit, statistic="median", count=len(values), values=list(values))
     if unit == "B":
@@ -118,13 +115,17 @@ def _energy(trace: Trace, effort: Effort, mean_latency: float, confidence: float
         return Metric(None, "J", reason="not asked for; add --energy")
     parts = {part: trace.readings[f"{part}_energy"] for part in _ENERGY_PARTS if f"{part}_energy" in trace.readings}
     # The processor's joules alone would pass for the energy of a model that ran on the GPU.
-    main = "gpu" if str(trace.facts.get("device")).startswith("cuda") else "cpu"
+    main = "gpu" if str(trace.used.get("device")).startswith("cuda") else "cpu"
     if main in parts:
         total = from_readings([sum(each) for each in zip(*parts.values())], "J", confidence)
         return replace(total, basis="measured", source="+".join(parts))
     if effort.watts:
         return Metric(effort.watts * mean_latency, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency")
     return Metric(None, "J", reason=f"{trace.reasons[f'{main}_energy']}; --watts gives an estimate")
+
+
+def samples_a_call(case: dict[str, Any]) -> int | None:
+    return case.get("batch") and case["batch"] * replicas(case)
 
 
 def trace_metrics(trace: Trace, batch: int | None, effort: Effort, confidence: float) -> dict[str, Metric]:
@@ -136,14 +137,20 @@ def trace_metrics(trace: Trace, batch: int | None, effort: Effort, confidence: f
         "warmup": _warmup(trace.blocks),
     }
     for name, values in trace.readings.items():
-        metrics[name] = replace(from_readings(values, _unit(name)), cached=trace.cached.get(name))
-    on_device = trace.facts.get("device", "cpu") != "cpu"
+        metrics[name] = replace(from_readings(values, registry.metric(name).unit), cached=trace.cached.get(name))
+    on_device = trace.used.get("device", "cpu") != "cpu"
     reasons = {
         "weight_memory": "a plain callable does not show its weights",
         "peak_device_memory": "the runtime tells no peak" if on_device else "the case ran on the CPU",
         **trace.reasons,
     }
-    metrics.update({name: Metric(None, _unit(name), reason) for name, reason in reasons.items() if name not in metrics})
+    metrics.update(
+        {
+            name: Metric(None, registry.metric(name).unit, reason)
+            for name, reason in reasons.items()
+            if name not in metrics
+        }
+    )
     metrics["rest_memory"] = _rest_of_memory(metrics, on_device)
     assert latency.mean
     metrics["energy"] = _energy(trace, effort, latency.mean, confidence)

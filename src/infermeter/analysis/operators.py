@@ -5,23 +5,26 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from infermeter.analysis.measured import Context, Measured
 from infermeter.analysis.metrics import per
 from infermeter.analysis.roofline import Work, against_ceilings, uncounted
-from infermeter.spec.record import Finding, Metric, Result
+from infermeter.spec.record import SUITE, Finding, Metric, Result
 from infermeter.text.digits import rough_percent
 from infermeter.text.spelling import operator_words
 
 _LOOP_SHOWS = 0.25
 # A worker that has served other cases has no first call, and no memory of one case's own.
 _NOT_OF_AN_OPERATOR = ("first_call", "load", "rest_memory", "weight_memory", "input_transfer", "output_transfer")
-# The tails of a kernel are not shown.
-_UNSAID = ("few_samples", "averaged_samples")
 
 
-def describe_operator(result: Result, known: dict[str, Any]) -> Result:
+def describe(side: Measured, context: Context) -> Measured:
+    return replace(side, result=_described(side.result, context.known))
+
+
+def _described(result: Result, known: dict[str, Any]) -> Result:
     """`known` is what the listing told: tags, or the part that it has in a model."""
     suite, _, name = str(result.case["model"]).rpartition(":")
-    case = {"operator": name, **({"suite": suite} if suite else {}), **result.case}
+    case = {"operator": name, **({SUITE: suite} if suite else {}), **result.case}
     del case["model"]
     placed = [str(case[key]) for key in ("device", "dtype") if case.get(key)]
     words = (name, operator_words(case["params"]), *placed, "backward" * (case["direction"] == "backward"))
@@ -44,7 +47,7 @@ def describe_operator(result: Result, known: dict[str, Any]) -> Result:
     rates, setup["bound"] = against_ceilings(
         Work(work.get("flops"), streams, doubt=doubt), seconds, setup.get("ceilings")
     )
-    findings = [each for each in result.findings if each.code not in _UNSAID]
+    findings = list(result.findings)
     loop = (metrics.get("loop_overhead", Metric(None, "")).value or 0.0) / (metrics["latency"].value or 1.0)
     if loop > _LOOP_SHOWS:
         told = f"An empty call in the same loop takes {rough_percent(loop)} of this time, and is not taken off it."

@@ -4,37 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from infermeter.analysis.outputs import check_outputs
+from infermeter.analysis.measured import Measured
 from infermeter.analysis.pairing import cold_allowance, pair_up, shared_luck
-from infermeter.analysis.tokens import check_tokens
+from infermeter.analysis.series import compared
 from infermeter.analysis.verdicts import judge, ranked
-from infermeter.models import source_name
-from infermeter.spec.case import OPTIONS, Case, flag
+from infermeter.spec import registry
+from infermeter.spec.applicability import in_effect
+from infermeter.spec.case import FAIR
 from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.parts import imported
 from infermeter.spec.record import Comparison, Finding, OutputCheck, Outputs, Result
+from infermeter.spec.registry import flag
 from infermeter.spec.rows import is_row
+from infermeter.spec.sources import is_script
 from infermeter.spec.trace import Outcome, Trace
 from infermeter.stats.intervals import from_rounds, shared_reach
 from infermeter.stats.sequential import FIRST_LOOK, room_for_verdict, rounds_to_settle
 from infermeter.text.digits import rough_percent
 
-_ALSO_COMPARED = ("peak_memory", "peak_device_memory", "energy")
 # Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ.
 _MEMORY_ALLOWANCE = 0.005
 _AT_EVERY_START = ("lower", "compile", "first_call")
 _ONCE = ("export", "quantize")
-_MUST_AGREE = ("dtype", "threads", "device", "matmul_precision")
-
-
-@dataclass(frozen=True)
-class Measured:
-    case: Case
-    trace: Trace
-    result: Result
-    #: Of `layers`, by the names that their samples had.
-    rows: dict[str, Result] = field(default_factory=dict)
 
 
 def compare_sides(
@@ -43,7 +36,8 @@ def compare_sides(
     outputs, check = _outputs(base, other, effort, outcome.method == "in-process")
     common = {"outputs": outputs, "change": other.result.change, "method": outcome.method}
     rows = []
-    for name, pair in pair_up(base.trace, other.trace, outcome.alpha).items():
+    pairs = pair_up(base.trace, other.trace, outcome.alpha)
+    for name, pair in pairs.items():
         more = {"rounds": len(pair.logs), "alpha": pair.alpha, **common}
         if is_row(name):
             ungated, more["outputs"] = replace(rules, fail_if_slower=None), "unchecked"
@@ -61,7 +55,9 @@ def compare_sides(
             )
         yield timing
     allowance = max(_MEMORY_ALLOWANCE, cold_allowance(base.result, other.result))
-    for name in _ALSO_COMPARED:
+    for name in (
+        name for name in compared(base.result.metrics.keys() & other.result.metrics.keys()) if name not in pairs
+    ):
         ours, theirs = (side.result.metrics[name].values or [] for side in (base, other))
         if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
             ratio = from_rounds(logs, outcome.alpha).widened(allowance if name == "peak_memory" else 0.0)
@@ -71,9 +67,9 @@ def compare_sides(
 
 def _changed_question(base: Measured, other: Measured) -> str | None:
     """An option that gives the sides other inputs or weights."""
-    for name, option in OPTIONS.items():
-        differs = getattr(base.case, name) != getattr(other.case, name)
-        if option.changes_answer and differs and base.result.case.get(name) != other.result.case.get(name):
+    for name in registry.changing("question"):
+        differs = in_effect(base.case).get(name) != in_effect(other.case).get(name)
+        if differs and base.result.case.get(name) != other.result.case.get(name):
             return flag(name)
     return None
 
@@ -81,31 +77,31 @@ def _changed_question(base: Measured, other: Measured) -> str | None:
 def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tuple[Outputs, OutputCheck]:
     if option := _changed_question(base, other):
         return "unchecked", OutputCheck(f"the sides differ in {option}")
-    if "serve" in (base.case.workload, other.case.workload):
-        return "unchecked", OutputCheck("a server gets a fresh prompt for each request")
-    if base.case.train:
-        return "unchecked", OutputCheck("each step changes the weights")
+    workloads = [registry.workload(side.case.workload) for side in (base, other)]
+    for reason in filter(None, (each.unchecked for each in workloads)):
+        return "unchecked", OutputCheck(reason)
     if any("inputs_changed" in side.trace.findings for side in (base, other)):
         return "unchecked", OutputCheck("a call changed the inputs that the sides share")
     two_models = base.case.model != other.case.model and not live
     # Two factories may well be two ways to compute one thing, so they are still checked.
-    if two_models and {source_name(side.case.model) for side in (base, other)} != {"factory"}:
+    if two_models and not (is_script(base.case.model) and is_script(other.case.model)):
         return "unchecked", OutputCheck("the sides are different models")
-    arithmetic = [str(base.case.dtype), str(other.case.dtype)]
-    for case in (base.result.case, other.result.case):
-        arithmetic += [str(case.get("dtype")), str(case.get("autocast"))]
-        arithmetic += ["tf32"] if case.get("matmul_precision") == "high" else []
-        arithmetic += (
-            ["int8"] if str(case.get("quantize")).endswith(("int8", "int4")) or case.get("quantization_config") else []
-        )
-    check_them = check_tokens if base.case.workload == "generate" else check_outputs
+    options, cases = (
+        registry.options(),
+        (case for side in (base, other) for case in (side.case.given(), side.result.case)),
+    )
+    arithmetic = [
+        precision(value) for case in cases for name, value in case.items()
+        if name in options and (precision := options[name].precision) and value != options[name].off
+    ] or [""]  # fmt: skip
+    check_them = imported(workloads[0].check_outputs)
     outputs, check = check_them(base.trace.outputs, other.trace.outputs, arithmetic, effort.tolerance)
     return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)
 
 
 def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
     """Differences between the sides that nobody asked for."""
-    ours, theirs = base.trace.facts, other.trace.facts
+    ours, theirs = ({**side.trace.facts, **side.trace.used} for side in (base, other))
 
     def differs(fact: str) -> bool:
         return bool(ours.get(fact) and theirs.get(fact) and ours[fact] != theirs[fact])
@@ -113,9 +109,9 @@ def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
     def asked(*names: str) -> bool:
         return any(getattr(base.case, name) != getattr(other.case, name) for name in names)
 
-    for name in _MUST_AGREE:
+    for name in FAIR:
         if differs(name) and not asked(
-            name, "env", "params", "cpus", "numa_node", "ranks", *(["provider"] if name == "device" else [])
+            name, *(each for each, option in registry.options().items() if name in option.steers)
         ):
             yield Finding(
                 "unfair",

@@ -21,7 +21,7 @@ SERVER_LUCK = 0.005
 
 
 def shared_luck(baseline: Trace, candidate: Trace) -> float:
-    return 0.0 if baseline.facts.get("server") == candidate.facts.get("server") else SERVER_LUCK
+    return 0.0 if baseline.server == candidate.server else SERVER_LUCK
 
 
 def cold_allowance(first: Result, second: Result) -> float:
@@ -47,17 +47,15 @@ def pair_up(baseline: Trace, candidate: Trace, alpha: float) -> dict[str, Pair]:
     return {name: Pair(found, from_rounds(found, each, luck), each) for name, found in logs.items() if found}
 
 
-def _block_medians(blocks: Iterable[Block]) -> dict[tuple[int, int], float]:
-    return {(block.round, block.cycle): median(block.values) for block in blocks if block.phase == "timed"}
-
-
 def paired_logs(baseline: Iterable[Block], candidate: Iterable[Block]) -> list[float]:
     """Blocks of one cycle ran moments apart, so what the machine did to both cancels in their ratio."""
-    base = _block_medians(baseline)
+    ours = {(block.round, block.cycle): block for block in baseline if block.phase == "timed"}
     rounds: dict[int, list[float]] = {}
-    for key, value in _block_medians(candidate).items():
-        if key in base:
-            rounds.setdefault(key[0], []).append(math.log(value / base[key]))
+    for block in (block for block in candidate if block.phase == "timed"):
+        if base := ours.get((block.round, block.cycle)):
+            by_input = block.inputs and block.inputs == base.inputs and len(block.values) == len(base.values)
+            pairs = zip(base.values, block.values) if by_input else [(median(base.values), median(block.values))]
+            rounds.setdefault(block.round, []).extend(math.log(after / before) for before, after in pairs)
     return [midmean(logs) for logs in rounds.values()]
 
 

@@ -10,17 +10,15 @@ from infermeter.analysis.differences import differences
 from infermeter.analysis.matching import match
 from infermeter.analysis.metrics import by_round
 from infermeter.analysis.pairing import cold_allowance
-from infermeter.analysis.series import judged, series_of
-from infermeter.analysis.verdicts import estimate_of, is_time, judge, judgement, ranked
+from infermeter.analysis.series import compared, is_time, judged, series_of
+from infermeter.analysis.verdicts import estimate_of, judge, judgement, ranked
 from infermeter.errors import UsageError
+from infermeter.spec import registry
 from infermeter.spec.effort import Rules
 from infermeter.spec.record import Comparison, Finding, Metric, Record, Result, rows_by_parent
 from infermeter.stats.intervals import Estimate, Spread, spread_of, unpaired
 from infermeter.text.digits import percent
 
-_METRICS = ("peak_memory", "peak_device_memory", "energy")
-# Peak memory moves far less between runs than time does.
-_MEMORY_DRIFT = 0.01
 _STRETCHES = 5
 
 
@@ -55,7 +53,11 @@ def _judge_again(comparison: Comparison, rules: Rules) -> Comparison:
             f"These intervals were made at {percent(comparison.confidence or 0)}, and sampling stopped by them. "
             "Give that --confidence, or measure again."
         )
-    return replace(comparison, more_time=None, **judgement(estimate_of(comparison), comparison.metric, rules))
+    return replace(
+        comparison,
+        more_time=None,
+        **judgement(estimate_of(comparison), comparison.metric, rules, comparison.also_changed),
+    )
 
 
 def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore: Sequence[str]) -> Record:
@@ -102,7 +104,7 @@ def _spread(result: Result, metric: str, drift: float) -> Spread | None:
     found = result.metrics[metric]
     rounds = list(by_round(series_of(result.samples).get(metric, ())).values()) if is_time(metric) else []
     if not result.source:
-        values = [median(each) for each in rounds] if is_time(metric) else found.values or []
+        values = [median(each) for each in rounds] or found.values or []
         # A live object's rounds share one process's luck.
         return None if is_time(metric) and result.isolation == "in-process" else spread_of(values)
     if not drift or not is_time(metric):
@@ -126,22 +128,22 @@ def _centres(ours: Metric, theirs: Metric) -> tuple[float, float, bool]:
 
 def _compare_pair(old: Result, now: Result, rules: Rules, alpha: float, drift: float) -> Iterator[Comparison]:
     busy = any(finding.code == "busy_machine" for finding in (*old.findings, *now.findings))
-    for name in (*judged(old.metrics.keys() & now.metrics.keys()), *_METRICS):
+    for name in compared(old.metrics.keys() & now.metrics.keys()):
         ours, theirs = old.metrics.get(name), now.metrics.get(name)
         if not (ours and theirs and (ours.value or 0) > 0 and (theirs.value or 0) > 0):
             continue
         if (ours.unit, ours.source) != (theirs.unit, theirs.source):
             continue  # joules of the GPU against joules of the whole machine, say
-        before, after, alike = _centres(ours, theirs)
+        (before, after, alike), own_drift = _centres(ours, theirs), registry.metric(name).drift
         ratio = unpaired(after / before, _spread(old, name, drift), _spread(now, name, drift), alpha)
-        ratio = ratio.widened(min(drift, _MEMORY_DRIFT) if name.endswith("memory") else drift)
+        ratio = ratio.widened(drift if own_drift is None else min(drift, own_drift))
         ratio = ratio.widened(cold_allowance(old, now)) if name == "peak_memory" else ratio
         findings = []
         if not alike and is_time(name):
             findings.append(Finding("other_statistic", f"Base gives a {ours.statistic}, and new a {theirs.statistic}."))
         if name == "latency" and ratio.low is None:
             findings.append(Finding("one_number", "A side has one number or one process only. Measure both with --vs."))
-        elif busy and drift and not name.endswith("memory"):
+        elif busy and drift and own_drift is None:
             ratio = _allow_for_load(ratio, old, now)
             findings.append(
                 Finding("busy_machine", "A side ran on a busy machine, so the interval is wider still. Use --vs.")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from operator import itemgetter
 
+from infermeter.spec import registry
 from infermeter.spec.record import Block
 from infermeter.spec.rows import is_row
 
-TRAINING = ("forward_pass", "backward_pass", "optimizer_step")
 _Sample = dict[str, list[float]]
 # The gap between chunks that were read together, or a span too short for its clock. Its logarithm is taken.
 _AT_ONCE = 1e-9
@@ -49,8 +49,6 @@ _DERIVED: dict[str, dict[str, Callable[[_Sample], list[float]]]] = {
         "decode": lambda s: [sum(s["steps"]) + sum(s["sampling"][1:])],
     },
     "denoising": {"step": lambda s: s["denoising"]},
-    "forward_pass": {name: itemgetter(name) for name in TRAINING},
-    "device_time": {"device_time": lambda s: s["device_time"]},
     "chunks": {
         "ttft": lambda s: s["chunks"][:1],
         "decode_step": _per_token,
@@ -63,7 +61,9 @@ def series_of(blocks: Iterable[Block]) -> dict[str, list[Block]]:
     """Metric name to timed blocks. A timing that no sample has is left out."""
     series: dict[str, list[Block]] = {"latency": [block for block in blocks if block.phase == "timed"]}
     for block in series["latency"]:
-        derived = next((_DERIVED[part] for part in block.parts or () if part in _DERIVED), {})
+        derived = next((_DERIVED[part] for part in block.parts or () if part in _DERIVED), None)
+        if derived is None:  # a part that is declared as a metric is that metric
+            derived = {part: itemgetter(part) for part in block.parts or () if part in registry.metrics()}
         for name, passes in (block.parts or {}).items():
             if is_row(name):
                 spans = {"spans": passes} if any(len(each) > 1 for each in passes) else None
@@ -76,7 +76,16 @@ def series_of(blocks: Iterable[Block]) -> dict[str, list[Block]]:
     return series
 
 
+def compared(names: Collection[str]) -> list[str]:
+    """Those of a side's metrics that get a verdict."""
+    kinds = registry.metrics().items()
+    return [name for name, kind in kinds if kind.compared and name in names and kind.unless not in names]
+
+
 def judged(names: Collection[str]) -> list[str]:
-    """Those of a side's timings that get a verdict."""
-    wholes = ("latency", "prefill" if "prefill" in names else "ttft", "decode_step", "device_time", "step", *TRAINING)
-    return [name for name in wholes if name in names] + list(filter(is_row, names))
+    """The same of its timings, rows too."""
+    return [*filter(is_time, compared(names)), *filter(is_row, names)]
+
+
+def is_time(metric: str) -> bool:
+    return registry.metric(metric).unit == "s"

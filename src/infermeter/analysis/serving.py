@@ -8,16 +8,16 @@ from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
-from infermeter.analysis.generation import TOKEN_RATE, energy_per_token
+from infermeter.analysis.generation import energy_per_token
+from infermeter.analysis.measured import Context, Measured
 from infermeter.analysis.metrics import per, timing
 from infermeter.analysis.series import samples_in, series_of, token_gaps
+from infermeter.spec.metrics import REQUEST_RATE, TOKEN_RATE
 from infermeter.spec.record import Block, Finding, Metric
-from infermeter.spec.trace import Trace
 from infermeter.stats.intervals import across_processes
 from infermeter.text.digits import number, quantity, rough_percent
 
 _Sample = dict[str, list[float]]
-_REQUEST_RATE = "requests/s"
 _LENGTH_SLACK = 0.05
 _LATE = 0.005
 _FEWEST_FOR_A_QUEUE = 6
@@ -48,9 +48,8 @@ def _is_good(sample: _Sample, limits: dict[str, float]) -> bool:
     return all(taken[name] <= limit for name, limit in limits.items())
 
 
-def describe_serving(
-    case: dict[str, Any], trace: Trace, metrics: dict[str, Metric], confidence: float
-) -> tuple[dict[str, Metric], list[Finding]]:
+def describe(side: Measured, context: Context) -> Measured:
+    case, trace, metrics, confidence = side.result.case, side.trace, side.result.metrics, context.rules.confidence
     series = series_of(trace.blocks)
     waves = series.pop("latency")
     by_wave = [samples_in(wave) for wave in waves]
@@ -68,10 +67,10 @@ def describe_serving(
     found.update(
         prefill=Metric(None, "s", "a client cannot tell it from queueing; see ttft"),
         sampling=Metric(None, "s", "a client cannot tell it from the step"),
-        throughput=_rate(waves, [len(wave) for wave in by_wave], _REQUEST_RATE, confidence),
+        throughput=_rate(waves, [len(wave) for wave in by_wave], REQUEST_RATE, confidence),
         decode_throughput=per(found["decode_step"], 1, TOKEN_RATE),
         output_throughput=Metric(None, TOKEN_RATE, tokens.reason),
-        goodput=Metric(None, _REQUEST_RATE, "no limit was given; add --goodput"),
+        goodput=Metric(None, REQUEST_RATE, "no limit was given; add --goodput"),
         input_tokens=_counted(samples, "prompt_tokens", "the server tells no usage"),
         output_tokens=tokens,
         requests=Metric(len(samples) + len(faults), "requests"),
@@ -88,7 +87,7 @@ def describe_serving(
         good = [float(sum(_is_good(sample, limits) for sample in wave)) for wave in by_wave]
         unknown = "decode_step" in limits and not tokens.value
         found["goodput"] = (
-            Metric(None, _REQUEST_RATE, tokens.reason) if unknown else _rate(waves, good, _REQUEST_RATE, confidence)
+            Metric(None, REQUEST_RATE, tokens.reason) if unknown else _rate(waves, good, REQUEST_RATE, confidence)
         )
     if metrics["energy"].basis == "estimated":  # requests overlap, so each has its share of the wave's time
         assert metrics["energy"].value and metrics["latency"].mean and found["throughput"].value
@@ -97,7 +96,9 @@ def describe_serving(
         found["energy"] = replace(metrics["energy"], value=joules, source=source)
         found["efficiency"] = per(found["energy"], 1, "calls/J")
         found["token_energy"] = energy_per_token(found["energy"], tokens.mean) if tokens.mean else found["token_energy"]
-    return found, [*_faults(faults, len(samples)), *_lengths(case, samples, found), *_queueing(case, by_wave)]
+    return side.with_more(
+        found, [*_faults(faults, len(samples)), *_lengths(case, samples, found), *_queueing(case, by_wave)]
+    )
 
 
 def _faults(faults: list[str], whole: int) -> Iterator[Finding]:

@@ -6,8 +6,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from infermeter.analysis.runs import but_for_batch, sweeps_of
-from infermeter.analysis.verdicts import estimate_of, is_time, sentence, verdict_of
+from infermeter.analysis.series import is_time
+from infermeter.analysis.verdicts import estimate_of, sentence, verdict_of
+from infermeter.spec.parts import Workload
 from infermeter.spec.record import Comparison, Record, Result, Verdict
+from infermeter.spec.registry import timed_by
 from infermeter.stats.intervals import geometric_mean
 
 
@@ -94,22 +97,14 @@ def best_batches(record: Record) -> list[BestBatch]:
 
 
 def _rate_of(result: Result) -> str:
-    return "decode_throughput" if "new_tokens" in result.case else "throughput"
+    return "decode_throughput" if "new_tokens" in result.case and "generate_arg" not in result.case else "throughput"
 
 
 def what_is_timed(result: Result) -> str:
     """Of a whole model: a `call`, a `generation`, a `server`'s request, a `training step`, or a `sum of layers`."""
-    case, told = result.case, (result.setup or {}).get("timed")
-    if told or "url" in case or "requests" in result.metrics or str(case.get("model")).lower().endswith(".gguf"):
-        return str(told or "server")
-    workload = (result.asked or {}).get("workload")
-    if (
-        workload == "generate"
-        or {"new_tokens", "prompt_tokens"} & case.keys()
-        or {"prefill", "ttft"} & result.metrics.keys()
-    ):
-        return "generation"
-    return "training step" if case.get("train") else "sum of layers" if result.source and result.rows else "call"
+    if own := (result.setup or {}).get("timed"):
+        return str(own)
+    return "sum of layers" if (timed := timed_by(result)) == Workload.timed and result.source and result.rows else timed
 
 
 def exit_status(record: Record) -> int:

@@ -7,15 +7,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from infermeter.analysis.series import is_time
 from infermeter.spec.effort import Rules
 from infermeter.spec.record import Comparison, Gate, Result, Verdict
 from infermeter.stats.intervals import Estimate
 from infermeter.stats.sequential import direction, gate_state
 from infermeter.text.digits import number, percent, ratio_texts
-
-
-def is_time(metric: str) -> bool:
-    return not metric.endswith(("memory", "energy"))
 
 
 def verdict_of(ratio: Estimate, margin: float, metric: str) -> Verdict:
@@ -45,13 +42,14 @@ def estimate_of(comparison: Comparison) -> Estimate:
     return Estimate(comparison.ratio, comparison.low, comparison.high)
 
 
-def judgement(ratio: Estimate, metric: str, rules: Rules) -> dict[str, Any]:
+def judgement(ratio: Estimate, metric: str, rules: Rules, also_changed: list[str] | None) -> dict[str, Any]:
     """The fields of a comparison that follow from its interval and the rules."""
     verdict = verdict_of(ratio, rules.margin, metric)
     threshold = rules.fail_if_slower if is_time(metric) else None
     return {
         "verdict": verdict,
-        "sentence": sentence(ratio, verdict, rules.margin),
+        "sentence": sentence(ratio, verdict, rules.margin) + (f" ({', '.join(also_changed)})" if also_changed else ""),
+        "also_changed": also_changed,
         "margin": rules.margin,
         "gate": None if threshold is None else Gate(threshold, gate_state(ratio, threshold)),
     }
@@ -67,7 +65,7 @@ def judge(baseline: Result, candidate: Result, metric: str, ratio: Estimate, rul
         ratio.low,
         ratio.high,
         confidence=rules.confidence,
-        **judgement(ratio, metric, rules),
+        **judgement(ratio, metric, rules, None if more.get("method") == "saved" else candidate.also_changed),
         **more,
     )
 

@@ -36,10 +36,16 @@ def _stop(number: int, frame: Optional[FrameType]) -> None:
     raise _Stopped(number)
 
 
+def _tell_notes(plan: "Plan") -> None:
+    for note in plan.notes:
+        tell(f"note: {note}")
+
+
 def list_cases(plan: "Plan", format: Optional[str], output: Optional[Path]) -> None:
     from infermeter.formats import choose_format
     from infermeter.report.listing import listing_document, listing_page
 
+    _tell_notes(plan)
     planned = [(group.cases[0], group.known, group.changes[1:]) for group in plan.groups]
     if output or choose_format(format, None) not in ("table", "json"):
         raise UsageError("A list of cases is printed, as a table or as json. Leave -o and --format out.")
@@ -55,30 +61,14 @@ def measure(
     pool: Optional["Pool"] = None,
 ) -> NoReturn:
     from infermeter.analysis.summary import exit_status
-    from infermeter.engine.planning.plan import for_format
-    from infermeter.engine.running.execution import Sweep
-    from infermeter.formats import check_expressible, choose_format
-    from infermeter.formats.saving import check_writable
-    from infermeter.report.progress import ProgressBar
+    from infermeter.engine.running.execution import Delivery, execute
 
-    format = choose_format(format, output)
-    plan = for_format(plan, format)
-    check_expressible(format, [case for group in plan.groups for case in group.cases])
-    if output:
-        check_writable(output, format)
-    journal = output if output and (format == "jsonl" or output.suffix == ".jsonl") else None
-    progress = ProgressBar(len(plan.groups))
-    sweep = Sweep(plan, None, journal, resume, verbose, ["infermeter", *sys.argv[1:]], progress, pool)
+    _tell_notes(plan)
     for number in _STOPPING:
         signal.signal(number, _stop)
-    stopped = 0
-    try:
-        sweep.run()
-    except _Stopped as stop:
-        stopped = 128 + stop.args[0]
-    finally:
-        progress.clear()
-    record = sweep.record
+    done = execute(plan, Delivery(output, format, resume, verbose, ["infermeter", *sys.argv[1:]]), pool=pool)
+    record, format, journal = done.record, done.format, output and not done.unwritten
+    stopped = 128 + (done.interrupt.args or [signal.SIGINT])[0] if done.interrupt else 0
     saved = all(finding.code != "not_saved" for finding in record.findings)
     if record.results and not journal:
         saved = deliver(record, format, output, plan.view)
@@ -88,9 +78,9 @@ def measure(
         deliver(record, "table", None, plan.view)  # for the person who is watching
     for finding in record.findings if journal or output or format != "table" else ():
         tell(f"warning: {finding.message}")
-    if sweep.kept:
-        resumed = f" {sweep.resumed} of {len(plan.groups)} cases were there already." if resume else ""
-        tell(f"Kept in {sweep.path}.{resumed}")
+    if done.kept:
+        resumed = f" {done.resumed} of {len(plan.groups)} cases were there already." if resume else ""
+        tell(f"Kept in {done.journal}.{resumed}")
     if stopped:
         tell("Stopped. To go on, run the same command with --resume.")
     raise typer.Exit(stopped or exit_status(record) or (0 if saved else 2))

@@ -1,13 +1,15 @@
 """`infermeter ops`."""
 
+from functools import partial
 from typing import Annotated, Any, Optional
 
 import typer
 
 from infermeter.cli.measuring import Resume, Verbose, Versus, list_cases, measure
 from infermeter.cli.options import Format, Output, given, with_options
-from infermeter.spec.case import OPTIONS, options_of
-from infermeter.spec.effort import Effort, Rules, declared
+from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.options import declared
+from infermeter.spec.registry import options_of
 
 
 @with_options(options_of("ops"), declared(Effort), declared(Rules))
@@ -46,14 +48,15 @@ def ops(
       infermeter ops --from FacebookAI/roberta-base --seq 128 --random-weights
     """
     from infermeter.engine.planning.operators import Selection, plan_operators
-    from infermeter.engine.planning.plan import parse_request
+    from infermeter.engine.planning.request import parse_request
+    from infermeter.engine.processes.inspection import list_operators
     from infermeter.engine.processes.pool import open_pool
     from infermeter.formats import choose_format
 
-    request = parse_request(given(options, OPTIONS), vs or [], "ops")
+    request = parse_request(given(options), vs or [], "ops")
     choose_format(format, output)
     with open_pool(request.effort.timeout, verbose) as pool:
-        plan = plan_operators(Selection(pattern, suite, tag or (), from_model), request, pool.operators)
+        plan = plan_operators(Selection(pattern, suite, tag or (), from_model), request, partial(list_operators, pool))
         if listing:
             list_cases(plan, format, output)
         else:

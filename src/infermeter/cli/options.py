@@ -11,8 +11,9 @@ from typing import Annotated, Any, Optional, TypeVar
 import typer
 
 from infermeter import formats
-from infermeter.runtimes.registry import BUILT_IN
-from infermeter.spec.case import MAPPINGS, Option, flag
+from infermeter.spec import registry
+from infermeter.spec.options import MAPPINGS, Option
+from infermeter.spec.registry import flag
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -40,8 +41,8 @@ Output = Annotated[
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
-    choices = tuple(BUILT_IN) if option.kind == "runtime" else option.choices
-    help = option.told
+    choices = tuple(registry.runtimes()) if option.kind == "runtime" else option.choices
+    help = option.description
     declare = partial(typer.Option, flag(name), help=help, show_default=False)
     annotation: Any
     if option.kind == "flag":
@@ -71,9 +72,9 @@ def with_options(*declared: dict[str, Option]) -> Callable[[_Command], _Command]
     return add
 
 
-def given(options: dict[str, Any], cases: dict[str, Option]) -> dict[str, Any]:
+def given(options: dict[str, Any]) -> dict[str, Any]:
     """As the Python API takes them. A case option that is given twice sweeps; of another, the last holds."""
-    kinds = {option.name or name: option.kind for name, option in cases.items()}
+    kinds = {option.name or name: option.kind for name, option in registry.options().items()}
 
     def value(name: str, texts: Any) -> Any:
         if texts is True or name in ("predict", "rename") or kinds.get(name) in MAPPINGS:

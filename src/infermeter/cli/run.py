@@ -7,10 +7,11 @@ import typer
 
 from infermeter.cli.measuring import DryRun, Resume, Verbose, Versus, list_cases, measure
 from infermeter.cli.options import Format, Output, given, with_options
-from infermeter.cli.output import tell
 from infermeter.errors import UsageError
-from infermeter.spec.case import ANY_SERVED, OPTIONS, options_of
-from infermeter.spec.effort import Effort, Rules, View, declared
+from infermeter.spec.effort import Effort, Rules, View
+from infermeter.spec.options import declared
+from infermeter.spec.registry import options_of
+from infermeter.spec.workloads import ANY_SERVED
 
 _WITHOUT_ENERGY = {name: option for name, option in declared(Effort).items() if name not in ("energy", "watts")}
 
@@ -70,13 +71,11 @@ def run(
     if config:
         from infermeter.config import Configured, plan_config
 
-        plan, notes = plan_config(Configured(config, words or (), name, given(options, OPTIONS), vs or ()))
-        for note in notes:
-            tell(f"note: {note}")
+        plan = plan_config(Configured(config, words or (), name, given(options), vs or ()))
     elif not words or words[1:] or name:
         raise UsageError("run takes one MODEL, or --config FILE, which --name needs too. See --help.")
     else:
-        plan = make_plan(words[0], given(options, OPTIONS), vs or [])
+        plan = make_plan(words[0], given(options), vs or [])
     list_cases(plan, format, output) if dry_run else measure(plan, format, output, resume, verbose)
 
 
@@ -111,7 +110,7 @@ def generate(
     """
     from infermeter.engine.planning.plan import make_plan
 
-    measure(make_plan(model, given(options, OPTIONS), vs or [], "generate"), format, output, resume, verbose)
+    measure(make_plan(model, given(options), vs or [], "generate"), format, output, resume, verbose)
 
 
 @with_options(options_of("layers"), _WITHOUT_ENERGY, declared(Rules), declared(View))
@@ -138,4 +137,4 @@ def layers(
     """
     from infermeter.engine.planning.plan import make_plan
 
-    measure(make_plan(model, given(options, OPTIONS), vs or [], "layers"), format, output, resume, verbose)
+    measure(make_plan(model, given(options), vs or [], "layers"), format, output, resume, verbose)

@@ -11,7 +11,8 @@ from infermeter.cli.options import Format, Output, given, with_options
 from infermeter.cli.output import deliver, tell
 from infermeter.errors import UsageError
 from infermeter.formats import choose_format
-from infermeter.spec.effort import PLAIN_VIEW, Matching, Rules, View, declared
+from infermeter.spec.effort import PLAIN_VIEW, Matching, Rules, View
+from infermeter.spec.options import declared
 from infermeter.spec.record import Record
 
 
@@ -29,10 +30,10 @@ def _check_output(format: Optional[str], output: Optional[Path], inputs: list[Pa
 
 def _view(options: dict[str, Any]) -> View:
     """It takes its own options away."""
-    own = given({name: options.pop(name) for name in declared(View)}, {})
+    own = given({name: options.pop(name) for name in declared(View)})
     if not own:
         return PLAIN_VIEW
-    from infermeter.engine.planning.plan import parse_settings
+    from infermeter.engine.planning.request import parse_settings
 
     view: View = parse_settings(View, own)
     return view
@@ -100,6 +101,6 @@ def compare(
 
     format = _check_output(format, output, [base, new or base])
     view = _view(options)
-    report = api.compare(base, new, ignore=ignore or (), **given(options, {}))
+    report = api.compare(base, new, ignore=ignore or (), **given(options))
     undelivered = _deliver(report, format, output, view)
     raise typer.Exit(report.exit_status or undelivered)

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from infermeter.config import earlier, hydra, optimum, suite
+from infermeter.config import earlier, optimum, suite
 from infermeter.config.documents import Entry, read_document
 from infermeter.engine.planning.plan import Group, Plan, make_plan
 from infermeter.errors import UsageError, suggestion
@@ -27,8 +27,7 @@ class Configured:
     vs: Sequence[Any] = ()
 
 
-def plan_config(asked: Configured) -> tuple[Plan, list[str]]:
-    """With what the user must be told of keys that have no effect here."""
+def plan_config(asked: Configured) -> Plan:
     notes: list[str] = []
     entries = _entries(asked, notes)
     if asked.names:
@@ -43,13 +42,14 @@ def plan_config(asked: Configured) -> tuple[Plan, list[str]]:
         except UsageError as error:
             raise UsageError(f"{asked.path}, {entry.name}: {error}") from None
         first = first or plan
+        notes += plan.notes
         for group in plan.groups:
             named = replace(group, known={"name": entry.name}, effort=plan.effort, rules=plan.rules)
             if (kept := groups.setdefault(plan.key(named), named).known["name"]) != entry.name:
                 notes.append(f"{entry.name} repeats a case of {kept}, which is measured once, as {kept}.")
     if not first:
         raise UsageError(f"{asked.path} has no case. Give it a model, or a list under cases.")
-    return replace(first, groups=list(groups.values())), list(dict.fromkeys(notes))
+    return replace(first, groups=list(groups.values()), notes=tuple(dict.fromkeys(notes)))
 
 
 def _matches(pattern: str, name: str, names: list[str]) -> bool:
@@ -73,11 +73,12 @@ def _entries(asked: Configured, notes: list[str]) -> list[Entry]:
         if asked.overrides:
             raise UsageError(f"{asked.overrides[0]} is an override for optimum-benchmark's configs. Give an option.")
         return suite.entries(document, asked.path)
-    entries, configs = (
-        ([], hydra.jobs(asked.path, asked.overrides)) if document is not None else earlier.read(asked.path)
-    )
-    if document is None:
-        configs = [job for config in configs for job in hydra.overridden(config, asked.overrides)]
+    entries, configs = earlier.read(asked.path) if document is None else ([], [])
+    if is_theirs or configs:
+        from infermeter.config import hydra  # it imports OmegaConf
+
+        overridden = (job for config in configs for job in hydra.overridden(config, asked.overrides))
+        configs = hydra.jobs(asked.path, asked.overrides) if is_theirs else list(overridden)
     if entries and asked.overrides:
         raise UsageError(f"{asked.overrides[0]} is an override for optimum-benchmark's configs. Give an option.")
     return entries + [optimum.entry(config, asked.path, notes) for config in configs]

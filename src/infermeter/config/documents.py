@@ -12,7 +12,7 @@ import yaml
 
 from infermeter.errors import UsageError
 from infermeter.formats.files import read_bytes
-from infermeter.formats.reading.text import decoded
+from infermeter.text.decoding import decoded
 
 if sys.version_info >= (3, 11):
     import tomllib

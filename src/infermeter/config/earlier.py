@@ -11,7 +11,8 @@ from infermeter.formats.files import read_files
 from infermeter.formats.optimum import FORMAT
 from infermeter.formats.optimum.writing import as_read
 from infermeter.formats.reading.imported import as_object, entry_of
-from infermeter.spec.case import COMMANDS, MAPPINGS, OPTIONS
+from infermeter.spec import registry
+from infermeter.spec.options import MAPPINGS
 from infermeter.spec.record import Record, Result
 from infermeter.text.secrets import HIDDEN
 
@@ -38,7 +39,7 @@ def _options(result: Result, path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: {result.name} was given a secret, which is not kept. Run its own command again.")
     found = {}
     for name, value in (result.asked or {}).items():
-        if option := OPTIONS.get(name):
+        if option := registry.options().get(name):
             pairs = option.kind in MAPPINGS and isinstance(value, dict)
             # One value in a list is taken as it is, even if it is a list itself, or has commas.
             found[option.name or name] = (
@@ -54,8 +55,8 @@ def _entries(record: Record, path: Path) -> list[Entry]:
     entries = []
     for base, *candidates in groups.values():
         asked = base.asked or {}
-        command = next((name for name, own in COMMANDS.items() if asked.get("workload") in own and name != "ops"), None)
-        if not command:
+        command = registry.workload(str(asked.get("workload"))).command
+        if command == "ops":
             raise UsageError(f"{path} holds operators. Run the command infermeter ops again.")
         told = as_object(asked.get("settings"))
         effort = {

@@ -1,11 +1,9 @@
-"""The part of Hydra that optimum-benchmark's configs use: defaults, includes, overrides, sweeps and interpolation."""
+"""The part of Hydra that optimum-benchmark's configs use: defaults, includes, overrides and sweeps."""
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +12,8 @@ from typing import Any
 import yaml
 
 from infermeter.config.documents import check_size, read_document
-from infermeter.engine.planning.plan import MOST_CASES
+from infermeter.config.interpolation import merged, resolved
+from infermeter.engine.planning.request import MOST_CASES
 from infermeter.engine.planning.values import split_commas
 from infermeter.errors import UsageError, suggestion
 from infermeter.formats.optimum.flat import flattened
@@ -22,8 +21,7 @@ from infermeter.formats.optimum.flat import flattened
 _Tree = dict[str, Any]
 _GROUPS = ("backend", "scenario", "launcher", "benchmark")
 _SCHEMAS = ("benchmark", "experiment")
-_REFERENCE = re.compile(r"\$\{([^${}]*)\}")
-_MOST_INCLUDES, _DEEPEST_REFERENCE, _LONGEST_TEXT = 200, 20, 100_000
+_MOST_INCLUDES = 200
 
 
 def jobs(path: Path, overrides: Sequence[str]) -> list[_Tree]:
@@ -36,7 +34,7 @@ def jobs(path: Path, overrides: Sequence[str]) -> list[_Tree]:
         body = {"name": choice, **(read_document(own) or {} if own.is_file() else {})}
         bases = (str(each) for each in body.pop("defaults", None) or () if each != "_self_")
         body["name"] = next(bases, body["name"])
-        config[group] = _merged(body, config.get(group) or {})
+        config[group] = merged(body, config.get(group) or {})
     return overridden(config, overrides)
 
 
@@ -50,7 +48,7 @@ def _compose(path: Path, config: _Tree, choices: dict[str, str], seen: list[Path
         raise UsageError(f"{path}: defaults must be a list. Fix the file.")
     for entry in defaults if "_self_" in defaults else [*defaults, "_self_"]:
         if entry == "_self_":
-            config.update(_merged(config, body))
+            config.update(merged(config, body))
         elif isinstance(entry, dict):
             for key, choice in entry.items():
                 group = str(key).removeprefix("override ").removeprefix("optional ").strip().lstrip("/")
@@ -68,12 +66,6 @@ def _included(name: str, folders: list[Path]) -> Path | None:
     stem = re.sub(r"\.ya?ml$", "", name).lstrip("/")[:200].replace("\0", "")
     files = (folder / f"{stem}{end}" for folder in folders for end in (".yaml", ".yml"))
     return None if name in _SCHEMAS else next((each for each in files if each.is_file()), None)
-
-
-def _merged(earlier: Any, later: Any) -> Any:
-    if not (isinstance(earlier, dict) and isinstance(later, dict)):
-        return copy.deepcopy(later)
-    return {**earlier, **{str(key): _merged(earlier.get(str(key)), value) for key, value in later.items()}}
 
 
 def _values(text: Any) -> list[Any]:
@@ -115,51 +107,6 @@ def overridden(config: _Tree, overrides: Sequence[str]) -> list[_Tree]:
             nest: Any = given
             for step in reversed(f"{key}.name".split(".") if key in _GROUPS else key.split(".")[:32]):
                 nest = {step: nest}
-            job = _merged(job, nest)
-        found.append(_resolved(job))
+            job = merged(job, nest)
+        found.append(resolved(job))
     return found
-
-
-def _resolved(config: _Tree) -> _Tree:
-    """Of Hydra's own settings only the environment matters here. The rest may refer to things that only Hydra has."""
-    hydra = config.get("hydra")
-    job = hydra.get("job") if isinstance(hydra, dict) else None
-    resolver = _Resolver(config)
-    resolved: _Tree = resolver.of({key: value for key, value in config.items() if key != "hydra"}, 0)
-    if isinstance(hydra, dict):
-        resolved["hydra"] = {
-            **hydra,
-            **({"job": {**job, "env_set": resolver.of(job.get("env_set"), 0)}} if isinstance(job, dict) else {}),
-        }
-    return resolved
-
-
-class _Resolver:
-    def __init__(self, config: _Tree) -> None:
-        self._config, self._left = config, _LONGEST_TEXT
-
-    def of(self, value: Any, depth: int) -> Any:
-        self._left -= 1
-        if depth > _DEEPEST_REFERENCE or self._left < 0 or (isinstance(value, str) and len(value) > _LONGEST_TEXT):
-            raise UsageError("An interpolation refers to itself, or grows without end. Check each ${...}.")
-        if isinstance(value, dict):
-            return {str(key): self.of(each, depth) for key, each in value.items()}
-        if isinstance(value, list):
-            return [self.of(each, depth) for each in value]
-        if not isinstance(value, str) or not (found := _REFERENCE.search(value)):
-            return value
-        if found[0] == value:
-            return self._lookup(found[1], depth)
-        return self.of(_REFERENCE.sub(lambda each: str(self._lookup(each[1], depth)), value), depth + 1)
-
-    def _lookup(self, reference: str, depth: int) -> Any:
-        if found := re.fullmatch(r"(?:oc\.)?env:\s*(\w+)\s*(?:,\s*(.*))?", reference):
-            if found[1] not in os.environ and found[2] is None:
-                raise UsageError(f"The config needs the variable {found[1]}. Set it.")
-            return os.environ.get(found[1], (found[2] or "").strip("'\""))
-        here: Any = self._config
-        for step in reference.strip().split("."):
-            if not isinstance(here, dict) or step not in here:
-                raise UsageError(f"${{{reference}}} refers to nothing that the config sets. Write the value itself.")
-            here = here[step]
-        return self.of(here, depth + 1)

@@ -10,7 +10,7 @@ from typing import Any
 
 from infermeter.config.documents import Entry
 from infermeter.errors import UsageError, suggestion
-from infermeter.spec.case import ANY_SERVED
+from infermeter.spec.workloads import ANY_SERVED
 
 _COMMANDS = ("run", "generate", "layers")
 _MODEL = re.compile(r"""(?<=(?<!\S)model=)[^\s'"\\]+(?!\S)""")

@@ -1,8 +1,4 @@
-"""What passes between the controller and a worker: length-prefixed JSON on a socket of their own.
-
-A request is `{"op": name, ...arguments}`. The worker may send `{"phase": name}` as it moves on, and
-then one of `{"ok": data}`, `{"usage": message}` and `{"error": {"kind", "message", "where"}}`.
-"""
+"""Messages between the controller and a worker, as length-prefixed JSON on a socket of their own."""
 
 from __future__ import annotations
 
@@ -12,6 +8,11 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
+from infermeter.spec import messages
+from infermeter.spec.case import Case
+
+# The key under which an object names its type. No option or fact can have it.
+_TYPE = "\0"
 _LENGTH_BYTES = 4
 _MOST_DESCRIPTORS = 2
 
@@ -24,8 +25,22 @@ OUT_OF_MEMORY = re.compile(
 )
 
 
-def send(channel: socket.socket, message: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
-    body = json.dumps(message, default=repr).encode()
+def _encoded(value: object) -> object:
+    """What is no message, such as an odd fact from a runtime, goes as its text."""
+    if isinstance(value, Case):
+        return {_TYPE: "Case", **value.given()}
+    return {_TYPE: type(value).__name__, **vars(value)} if type(value).__module__ == messages.__name__ else repr(value)
+
+
+def _decoded(fields: dict[str, Any]) -> object:
+    if _TYPE not in fields:
+        return fields
+    name = fields.pop(_TYPE)
+    return Case.of(**fields) if name == "Case" else getattr(messages, name)(**fields)
+
+
+def send(channel: socket.socket, message: object, descriptors: Sequence[int] = ()) -> None:
+    body = json.dumps(message, default=_encoded).encode()
     header = len(body).to_bytes(_LENGTH_BYTES, "little")
     if descriptors:
         socket.send_fds(channel, [header], descriptors)
@@ -34,11 +49,11 @@ def send(channel: socket.socket, message: dict[str, Any], descriptors: Sequence[
         channel.sendall(header + body)
 
 
-def receive(channel: socket.socket) -> tuple[dict[str, Any], list[int]]:
+def receive(channel: socket.socket) -> tuple[Any, list[int]]:
     """The next message, and the descriptors that came with it. Raises `EOFError` if the peer is gone."""
     start, descriptors, _, _ = socket.recv_fds(channel, _LENGTH_BYTES, _MOST_DESCRIPTORS)
     length = int.from_bytes(start + _exactly(channel, _LENGTH_BYTES - len(start)), "little")
-    return json.loads(_exactly(channel, length)), descriptors
+    return json.loads(_exactly(channel, length), object_hook=_decoded), descriptors
 
 
 def _exactly(channel: socket.socket, size: int) -> bytes:

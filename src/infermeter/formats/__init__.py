@@ -1,7 +1,7 @@
 """File formats, by name. Others can add a writer under the entry point group `infermeter.formats`.
 
 A writer takes the record, and by name the `view` and the `existing` text of its file if it wants them. Its module may
-also have `losses(record, name)`, `check(cases)`, and `files(record, name, view)` to fill a folder.
+also have `losses(record, name)`, `check(cases)`, `completed(case)`, and `files(record, name, view)` to fill a folder.
 `reading.detection` lists the readers.
 """
 

@@ -1,22 +1,22 @@
 """Model sources: each turns a case into something to call, with its inputs.
 
-A source is a module with the functions of `Source`. It is imported in a worker, on first use.
+`spec.sources` declares them. A source's code is a module with the functions of `Source`.
 """
 
 from __future__ import annotations
 
-import importlib
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, cast
 
 from infermeter.errors import UsageError, install_line
+from infermeter.spec import registry
 from infermeter.spec.case import Case
+from infermeter.spec.parts import imported
 
-GENAI_CONFIG = "genai_config.json"
-PIPELINE_INDEX = "model_index.json"
+#: The positional and the named arguments of one call.
+Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,14 @@ class Program:
     identity: str | None = None
     #: Of a pipeline: a list to which each call adds the time at the end of each of its steps.
     marks: list[float] | None = None
+    #: Where timed calls take their inputs from, if those differ from call to call.
+    sequence: Sequence[Inputs] = ()
 
-    def bound(self) -> Callable[[], Any]:
-        """As a call without arguments, with no Python frame between."""
+    def bound(self, inputs: Inputs | None = None) -> Callable[[], Any]:
+        """As a call without arguments, with no Python frame between. `inputs` stand in for its own."""
+        args, kwargs = inputs or (self.args, self.kwargs)
         function: Callable[..., Any] = self.function
-        return partial(function, *self.args, **self.kwargs) if self.args or self.kwargs else function
+        return partial(function, *args, **kwargs) if args or kwargs else function
 
 
 class Source(Protocol):
@@ -67,29 +70,12 @@ class Source(Protocol):
         """Make the seeded inputs for this case, on the host."""
 
 
-def source_name(model: str) -> str:
-    if model.rpartition(":")[0].endswith(".py") or model.endswith(".py"):
-        return "factory"
-    if os.path.isfile(os.path.join(os.path.expanduser(model), GENAI_CONFIG)):
-        return "genai_folder"
-    return {".onnx": "onnx_file", ".gguf": "gguf"}.get(model[-5:].lower(), "hub")
-
-
-def source_of(case: Case) -> str:
-    if case.url or case.workload == "op":
-        return "url" if case.url else "suite"
-    is_pipeline = case.library == "diffusers" or os.path.isfile(
-        os.path.join(os.path.expanduser(case.model), PIPELINE_INDEX)
-    )
-    return "pipeline" if is_pipeline and source_name(case.model) == "hub" else source_name(case.model)
-
-
 def source(name: str) -> Source:
+    declared = registry.source(name)
     try:
-        return cast(Source, importlib.import_module(f"infermeter.models.{name}"))
+        return cast(Source, imported(declared.module))
     except ModuleNotFoundError as error:
-        extra = {"hub": "torch", "pipeline": "torch,diffusers"}.get(name, "onnx")
-        raise UsageError(f"This kind of model needs {error.name}: {install_line(extra)}") from None
+        raise UsageError(f"This kind of model needs {error.name}: {install_line(declared.extra)}") from None
 
 
 def is_module(value: object) -> bool:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError
-from infermeter.models import GENAI_CONFIG, onnx_graph
+from infermeter.models import onnx_graph
+from infermeter.spec.sources import GENAI_CONFIG
 
 _KNOWN = ("input_ids", "attention_mask", "position_ids", "use_cache_branch")
 _CACHE_AXES = 4

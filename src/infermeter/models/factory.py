@@ -17,7 +17,8 @@ from infermeter.errors import UsageError, suggestion
 from infermeter.models import Loaded, Program
 from infermeter.models.seeding import seed_everything
 from infermeter.operators import parameters_of
-from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEED, DEFAULT_SEQ, Case, flag
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEED, DEFAULT_SEQ, Case
+from infermeter.spec.registry import flag
 
 # What a factory can ask for by name, and what it gets if neither it nor the user has a value.
 OFFERED = {
@@ -27,17 +28,6 @@ OFFERED = {
     "device": "cpu",
     "dtype": "float32",
 }
-_NOT_FOR_FACTORIES: tuple[str, ...] = (
-    "task",
-    "decoder_seq",
-    "choices",
-    "image_size",
-    "audio_seconds",
-    "dim",
-    "revision",
-)
-_NOT_FOR_FACTORIES += ("library", "model_arg", "processor_arg", "quantization_config")
-_SIZE_A_PROMPT = ("batch", "image_size", "audio_seconds")
 
 
 def split(model: str) -> tuple[Path, str]:
@@ -96,11 +86,8 @@ def _arguments(case: Case, function: Callable[..., Any]) -> tuple[dict[str, Any]
     name = split(case.model)[1]
     named, takes_any = parameters_of(function)
     given = case.given()
-    if case.workload == "generate":  # these size the prompt, which is ours to make
-        given = {key: value for key, value in given.items() if key in named or key not in _SIZE_A_PROMPT}
-    for option in _NOT_FOR_FACTORIES:
-        if option in given:
-            raise UsageError(f"{flag(option)} does not reach a factory. Pass it with --set {option}=VALUE.")
+    if case.workload == "generate" and "batch" not in named:  # it sizes the prompt, which is ours to make
+        given.pop("batch", None)
     for key in case.params:
         if key in OFFERED:
             raise UsageError(f"--set {key} has an option of its own. Use {flag(key)}.")

@@ -8,19 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError, install_line
-from infermeter.models import GENAI_CONFIG, Loaded, onnx_file
-from infermeter.spec.case import Case, flag
-
-_FIXED_BY_THE_FOLDER = (
-    "params",
-    "task",
-    "random_weights",
-    "revision",
-    "quantize",
-    "optimization",
-    "io_binding",
-    "session_option",
-)
+from infermeter.models import Loaded, onnx_file
+from infermeter.spec.case import Case
+from infermeter.spec.sources import GENAI_CONFIG
 
 preload = onnx_file.preload
 
@@ -40,9 +30,6 @@ def read_config(folder: Path) -> dict[str, Any]:
 def check(case: Case) -> None:
     if not importlib.util.find_spec("onnxruntime_genai"):
         raise UsageError(f"{case.model} needs onnxruntime-genai: {install_line('genai')}")
-    for name in _FIXED_BY_THE_FOLDER:
-        if name in case.given():
-            raise UsageError(f"{flag(name)} does not apply to a genai folder. Build it so, or edit its {GENAI_CONFIG}.")
     config = read_config(load(case).model)
     if "encoder" in config or "vision" in config:
         raise UsageError(f"{case.model} is not decoder-only. Give the transformers model, and run it on torch.")

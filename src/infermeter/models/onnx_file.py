@@ -8,10 +8,7 @@ from typing import Any
 
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import Loaded, Program, onnx_graph, onnx_inputs, onnx_sizes
-from infermeter.spec.case import DEFAULT_SEED, Case, flag
-
-_FIXED_BY_THE_FILE = ("params", "task", "random_weights", "revision", "trust_remote_code")
-_SET_BY_DIM = ("choices", "audio_seconds")
+from infermeter.spec.case import DEFAULT_SEED, Case
 
 
 def preload(case: Case) -> None:
@@ -25,11 +22,6 @@ def check(case: Case) -> None:
 
 def check_file(case: Case) -> Any:
     """The file's graph, if the case's options suit it."""
-    given = case.given()
-    for name in (*_FIXED_BY_THE_FILE, *_SET_BY_DIM):
-        if name in given:
-            remedy = "Use --dim NAME=N" if name in _SET_BY_DIM else "Leave it out, or name the original model"
-            raise UsageError(f"{flag(name)} does not apply to an .onnx file. {remedy}.")
     if not Path(case.model).is_file():
         raise _missing(Path(case.model))
     graph = onnx_graph.read_graph(Path(case.model))

@@ -8,7 +8,8 @@ from typing import Any
 
 from infermeter.errors import UsageError, suggestion
 from infermeter.models.onnx_graph import declared_shape, numpy_dtype
-from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEQ, Case, flag
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEQ, Case
+from infermeter.spec.registry import flag
 
 #: Case field to the symbols that exporters use for it, in lower case.
 _SYMBOLS = {

@@ -16,15 +16,15 @@ import torch
 import transformers
 
 from infermeter.errors import UsageError, suggestion
-from infermeter.models import PIPELINE_INDEX, Loaded, Program
+from infermeter.models import Loaded, Program
 from infermeter.models.hub.draws import seeded_draws
 from infermeter.models.hub.quiet import gist, quietly
-from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEED, Case, flag
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEED, Case
+from infermeter.spec.sources import PIPELINE_INDEX
 
 _PROMPT = "a lighthouse on a cliff at dusk, in oils"
 _STEPS = 30
 _LIBRARIES = {"diffusers": diffusers, "transformers": transformers}
-_NOT_FOR_PIPELINES = ("task", "seq", "decoder_seq", "choices", "audio_seconds", "dim", "params", "model_arg")
 # It has no random weights worth the name, and would black out what those make.
 _LEFT_OUT = "safety_checker"
 
@@ -78,10 +78,6 @@ def _arguments(case: Case) -> dict[str, Any]:
 
 
 def check(case: Case) -> None:
-    for name in (name for name in _NOT_FOR_PIPELINES if name in case.given()):
-        raise UsageError(f"{flag(name)} does not apply to a pipeline. Give --batch, --image-size or --call-arg.")
-    if case.workload not in ("call", "layers") or case.runtime not in (None, "torch", "torch-compile"):
-        raise UsageError("A pipeline runs on torch or torch-compile, under run or layers. Change the command.")
     _arguments(case)
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError
+from infermeter.text.decoding import decoded
 
 LARGEST_FILE = 64 << 20
 _FIELDS = ("prompt", "text")
@@ -16,7 +17,7 @@ _FIELDS = ("prompt", "text")
 def read_prompts(path: str, length: int | None) -> list[str]:
     """Where the file is keyed by length, `length` picks the text."""
     text = _text(Path(path))
-    lines = [(number, line) for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), 1) if line.strip()]
+    lines = [(number, line) for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()]
     whole, suffix = _parsed(text), Path(path).suffix.lower()
     if isinstance(whole, dict) and whole and all(key.isdecimal() for key in whole):
         if length is not None and str(length) not in whole:
@@ -42,13 +43,14 @@ def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            raise UsageError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB. Keep fewer prompts.")
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except OSError as error:
         raise UsageError(f"--prompts {path} cannot be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text, at byte {error.start}. Save it as UTF-8.") from None
+    if len(data) > LARGEST_FILE:
+        raise UsageError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB. Keep fewer prompts.")
+    if (text := decoded(data)).count("\ufffd") > data.count("\ufffd".encode()):
+        line = text.count("\n", 0, text.index("\ufffd")) + 1
+        raise UsageError(f"{path} is not UTF-8 text, on line {line}. Save it as UTF-8.")
+    return text
 
 
 def _parsed(text: str) -> Any:

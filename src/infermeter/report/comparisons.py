@@ -7,27 +7,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
 
+from infermeter.analysis.series import is_time
 from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.analysis.verdicts import estimate_of, sentence
 from infermeter.report.columns import figure
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.spec import registry
 from infermeter.spec.record import Comparison, OutputCheck, Record
 from infermeter.text.digits import number, percent
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
 _MOST_ADVISED = 4
-_OTHER_METRICS = {"peak_memory": "memory", "peak_device_memory": "GPU memory", "energy": "energy"}
-_PHASES = {
-    "prefill": "prefill",
-    "ttft": "first token",
-    "decode_step": "decode step",
-    "device_time": "device time",
-    "step": "step",
-    "forward_pass": "forward",
-    "backward_pass": "backward",
-    "optimizer_step": "optimiser",
-}
+_COMPARED = {name: kind.label for name, kind in registry.metrics().items() if kind.compared and name != "latency"}
+_PHASES = {name: label for name, label in _COMPARED.items() if is_time(name)}
+_OTHER_METRICS = {name: label for name, label in _COMPARED.items() if not is_time(name)}
 
 
 def _sentence(comparison: Comparison) -> str:
@@ -123,7 +117,9 @@ class _Sections:
         where = (
             f", on {base.case['machine']}" if base and "machine" in base.case and "machine" in self._labels.keys else ""
         )
-        return f"{each.change or 'candidate'} against {(base and base.change) or 'the baseline'}{where}"
+        also = "".join(f", {words}" for words in each.also_changed or ())
+        candidate = f"{each.change or 'candidate'}{also and also + ','}"
+        return f"{candidate} against {(base and base.change) or 'the baseline'}{where}"
 
     def one(self, each: Comparison) -> Section:
         others = ((name, self._other(each, metric)) for metric, name in _OTHER_METRICS.items())

@@ -9,6 +9,7 @@ from typing import Any
 
 from infermeter.spec.case import SIZES
 from infermeter.spec.record import Record, Result, flat_case
+from infermeter.spec.registry import flag
 from infermeter.text.digits import setting
 from infermeter.text.spelling import SPELT_TENSOR, operator_words
 
@@ -56,6 +57,9 @@ class Labels:
                 self.keys.append(key)
             else:
                 self.shared[key] = cases[0].get(key)
+        # An option that a candidate lacks is told in its verdict, and is nothing that all share.
+        lost = {word.split()[1].partition("=")[0] for each in record.results for word in each.also_changed or ()}
+        self.shared = {key: value for key, value in self.shared.items() if flag(key.partition(".")[0])[2:] not in lost}
         self._short = {
             key: told_apart(setting(case[key]) for case in self._cases.values() if key in case) for key in self.keys
         }

@@ -8,7 +8,8 @@ from typing import Any
 
 from infermeter.report.labels import short_name
 from infermeter.report.page import Line, Page, Table
-from infermeter.spec.case import COMMANDS, Case
+from infermeter.spec import registry
+from infermeter.spec.case import Case
 from infermeter.spec.record import flat_case
 from infermeter.text.digits import rough_percent, setting
 from infermeter.text.secrets import redact
@@ -18,10 +19,10 @@ from infermeter.text.spelling import operator_words
 def _cells(case: Case, known: dict[str, Any], changes: Sequence[str]) -> dict[str, str]:
     given = redact(case.given())
     workload, model = given.pop("workload"), given.pop("model")
-    if workload == "op":
+    if registry.workload(workload).kind == "operator":
         first = {"operator": model.rpartition(":")[2], "parameters": operator_words(given.pop("params", {}))}
     else:
-        first = {"command": next(name for name, own in COMMANDS.items() if workload in own), "model": model}
+        first = {"command": registry.workload(workload).command, "model": model}
     return {
         "name": known.get("name", ""),
         **first,

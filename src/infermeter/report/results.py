@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from infermeter.analysis.series import TRAINING
 from infermeter.analysis.summary import BestBatch, best_batches, what_is_timed
 from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, share, spread
 from infermeter.report.generation import GENERATION, SERVING
 from infermeter.report.labels import Labels
 from infermeter.report.operators import OPERATORS, operator_legend
 from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.spec import registry
+from infermeter.spec.metrics import TRAINING
 from infermeter.spec.record import Record, Result
 
 _JOULES_IN_KWH = 3.6e6
@@ -30,11 +31,14 @@ _DETAILS = (
         "step p90": percentile("step", "p90"),
         **{
             header: column
-            for name, word in zip(TRAINING, ("forward", "backward", "optimiser"))
+            for name, word in ((name, registry.metric(name).label) for name in TRAINING)
             for header, column in ((word, metric(name)), (f"{word}/s", rate(f"{name}_throughput", "samples/s")))
         },
-        "quantised": share("quantized_share"),
-        "output error": share("quantization_error"),
+        **{
+            kind.label: metric(name) if kind.unit else share(name)
+            for name, kind in registry.metrics().items()
+            if kind.column
+        },
     },
     {
         **{name: metric(name) for name in ("load", "export", "quantize", "lower", "compile")},
@@ -117,7 +121,13 @@ def _main_tables(result: Result) -> tuple[dict[str, Column], ...]:
     if result.kind == "operator":
         return OPERATORS
     timed = what_is_timed(result)
-    return SERVING if timed == "server" else GENERATION if timed == "generation" else _CALL
+    return (
+        SERVING
+        if timed == "server"
+        else GENERATION
+        if timed == "generation" and "generate_arg" not in result.case
+        else _CALL
+    )
 
 
 def result_sections(record: Record, labels: Labels) -> list[Section]:

@@ -1,6 +1,6 @@
 """Runtimes: each turns a program into a call that waits for its result.
 
-A runtime is a module, imported in a worker on first use. It has `IMPORTS` and one or both of:
+`spec.runtimes` declares them. A runtime's code is a module with `IMPORTS` and one or both of:
 
 - `start(case, program) -> Runner`, which runs a program in the process that built it;
 - `convert(case, program, cache) -> Artifact | None` and `load(case, artifact, inputs) -> Runner`.
@@ -25,73 +25,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infermeter.exchange.tensors import is_tensor, leaves
-from infermeter.models import Program
+from infermeter.models import Inputs, Program
+from infermeter.spec.messages import Artifact, Parts, Samples, Setup, Wanted
 
-
-@dataclass(frozen=True)
-class Setup:
-    """What a runtime tells about one step of getting ready. It is plain data."""
-
-    #: As really used, read back from the runtime: `dtype`, `device` (`cpu`, `cuda:0`), `threads`,
-    #: `matmul_precision`, and whatever else it has, such as `provider`.
-    facts: dict[str, Any] = field(default_factory=dict)
-    #: Seconds for `export`, `quantize`, `lower`, `compile` and `input_transfer`, as far as they apply.
-    phases: dict[str, float] = field(default_factory=dict)
-    #: Whether a cache served a phase. Its seconds are then those of the run that filled the cache.
-    cached: dict[str, bool] = field(default_factory=dict)
-    #: Code to message. A message says what is doubtful, and what to try.
-    findings: dict[str, str] = field(default_factory=dict)
-    weight_bytes: int | None = None
-    #: Metric name to why it could not be measured.
-    reasons: dict[str, str] = field(default_factory=dict)
-    #: Other metrics, such as `cache_memory`.
-    readings: dict[str, float] = field(default_factory=dict)
-
-    def merged(self, later: Setup) -> Setup:
-        """Both steps together. Where they disagree the later one is right."""
-        return Setup(
-            {**self.facts, **later.facts},
-            {**self.phases, **later.phases},
-            {**self.cached, **later.cached},
-            {**self.findings, **later.findings},
-            self.weight_bytes if later.weight_bytes is None else later.weight_bytes,
-            {**self.reasons, **later.reasons},
-            {**self.readings, **later.readings},
-        )
-
-
-@dataclass(frozen=True)
-class Artifact:
-    """What `convert` hands to `load`."""
-
-    #: JSON data for the runtime's own use, such as paths in the cache.
-    data: dict[str, Any]
-    setup: Setup = field(default_factory=Setup)
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """A block that is asked for: up to `most` samples of `calls` calls each, within `seconds`."""
-
-    most: int
-    seconds: float | None
-    calls: int
-    #: Sides get the same number in the same round, to seed what must differ between rounds only.
-    round: int
-    timed: bool
-
-
-@dataclass(frozen=True)
-class Samples:
-    """A block that was timed in parts. The fields are those of `record.Block`."""
-
-    values: list[float]
-    parts: dict[str, list[list[float]]]
-    seconds: float
-    #: The seconds that the shortest useful block takes.
-    least: float
-    calls: int = 1
-    faults: list[str] | None = None
+__all__ = ["Artifact", "Runner", "Samples", "Setup", "Wanted", "tensor_inputs"]
 
 
 def _unchanged(result: Any) -> Any:
@@ -118,13 +55,15 @@ class Runner:
     #: Takes a block, where that is more than to time `call` from outside.
     sample: Callable[[Wanted], Samples] | None = None
     #: Gives the parts of each timed block, where they can be had only once, at the end.
-    late_parts: Callable[[], list[dict[str, list[list[float]]]]] = list
+    late_parts: Callable[[], list[Parts]] = list
     #: An untimed call that gives what to compare between sides, where the result of `call` will not do.
     evidence: Callable[[], Any] | None = None
     #: An untimed call, made once for a case, that tells whether an option took effect.
     audit: Callable[[], Setup] | None = None
     #: The process that does the work, where that is a child of the worker.
     child: int | None = None
+    #: Puts other inputs on the device, and gives the call on them. Their shapes may differ.
+    call_on: Callable[[Inputs], Callable[[], Any]] | None = None
 
     @property
     def transfers(self) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from infermeter.models import Program
+from infermeter.models import Inputs, Program
 from infermeter.runtimes import Runner, Setup
 from infermeter.spec.case import Case
 
@@ -14,23 +16,27 @@ IMPORTS = ()
 
 
 def start(case: Case, program: Program) -> Runner:
-    call = program.bound()
-    if jax := sys.modules.get("jax"):
-        queued = call
+    jax = sys.modules.get("jax")
 
-        def call() -> Any:
-            return jax.block_until_ready(queued())
+    def call_on(inputs: Inputs | None) -> Callable[[], Any]:
+        queued = program.bound(inputs)
+        return (lambda: jax.block_until_ready(queued())) if jax else queued
 
     if "torch" not in sys.modules:
-        return Runner(call)
-    from infermeter.runtimes import torch as torch_runtime
+        return Runner(call_on(None), call_on=call_on)
+    from infermeter.runtimes import torch as eager
 
-    device = torch_runtime.device_in_use()
-    facts = {"threads": case.threads, **({} if device.type == "cpu" else {"device": str(device)})}
-    return Runner(
-        torch_runtime.waiting(call, device),
-        Setup(facts),
-        device_peaks=partial(torch_runtime.device_peaks, device),
-        device_uuid=torch_runtime.device_uuid(device),
-        context=partial(torch_runtime.threads, case.threads),
+    device = eager.device_in_use()
+    runner = eager.start(replace(case, device=None), Program(lambda: None), device=device, inferring=False)
+    known = {name: runner.setup.facts.get(name) for name in ("threads", "inter_op_threads")}
+    known.update({"matmul_precision": runner.setup.facts["matmul_precision"]} if case.matmul_precision else {})
+    facts = {**known, **({} if device.type == "cpu" else {"device": str(device)})}
+    # Unless it is asked to change, torch's precision stays as the callable has it.
+    context = runner.context if case.matmul_precision else partial(eager.threads, case.threads)
+
+    def waiting(inputs: Inputs | None) -> Callable[[], Any]:
+        return eager.waiting(call_on(inputs), device)
+
+    return replace(
+        runner, call=waiting(None), call_on=waiting, setup=Setup(facts), to_host=Runner.to_host, context=context
     )

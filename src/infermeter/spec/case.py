@@ -1,13 +1,27 @@
-"""A case says what is measured.
-
-Each case option is declared here, once. The command line, the Python API, `--vs` and the
-reference page are all made from these fields.
-"""
+"""A case says what is measured. The options that several parts share are declared here."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from infermeter.spec import runtimes, workloads
+from infermeter.spec.options import (  # fmt: skip
+    ADAPTED,
+    BUILT,
+    FORWARD,
+    GENERATING,
+    HUB,
+    MODELS,
+    MODULES,
+    PRETRAINED,
+    QUESTION,
+    TORCH,
+    WHOLE,
+    choice,
+    option,
+)
 
 DTYPES = ("float32", "float16", "bfloat16", "float64")
 #: The options that a row always names.
@@ -19,380 +33,205 @@ DEFAULT_SEQ = 128
 DEFAULT_SEED = 0
 DEFAULT_PROMPT_TOKENS = 128
 DEFAULT_NEW_TOKENS = 64
-#: Stands for MODEL where `--url` is given alone. The server is then asked what it serves.
-ANY_SERVED = "served-model"
 MOST_STREAMS = 4096
-_ARRIVALS_FOR_A_QUEUE = 32
 #: `--batch max`. The controller turns it into a number before any worker sees the case.
 MAX_BATCH: Any = "max"
+#: What two sides must have in common, unless they were asked to differ.
+FAIR = ("dtype", "threads", "device", "matmul_precision")
 
-
-@dataclass(frozen=True)
-class Option:
-    """How a case option is spelt and read. `kind` picks the parser."""
-
-    kind: str
-    help: str
-    metavar: str = ""
-    choices: tuple[str, ...] = ()
-    #: The runtimes that honour it; empty for all of them.
-    runtimes: tuple[str, ...] = ()
-    #: Its name on the command line and in Python, where that is not the field's.
-    name: str = ""
-    #: Whether changing it changes the question, so that the outputs have no reason to agree.
-    changes_answer: bool = False
-    #: The workloads that honour it; empty for all of them.
-    workloads: tuple[str, ...] = ()
-
-    @property
-    def told(self) -> str:
-        """Its help, after the runtimes that it is for."""
-        names = [name for name in self.runtimes if name != "torch-compile" or "torch" not in self.runtimes]
-        return f"{', '.join(names)}: {self.help}" if names else self.help
-
-
-#: The kinds of option that hold NAME=VALUE pairs.
-MAPPINGS = ("values", "texts", "limits")
-#: Command to the workloads that it measures. The first is its usual one.
-COMMANDS = {"run": ("call", "train"), "generate": ("generate", "serve"), "layers": ("layers",), "ops": ("op",)}
-
-
-def _option(kind: str, help: str, metavar: str = "", **details: Any) -> Any:
-    metadata = {"option": Option(kind, help, metavar, **details)}
-    if kind in MAPPINGS:
-        return field(default_factory=dict, metadata=metadata)
-    return field(default=False if kind == "flag" else None, metadata=metadata)
-
-
-_COMPILE = ("torch-compile",)
 _ORT = ("onnxruntime",)
-_TORCH = ("torch", "torch-compile")
-_RUN = COMMANDS["run"]
-_WHOLE = (*_RUN, "layers")
-_ADAPTED = (*_WHOLE, "generate")
-# Operators take a model's options for the sake of --from.
-_FORWARD = (*_WHOLE, "op")
-_MODELS = (*_FORWARD, "generate")
-_GENERATING = COMMANDS["generate"]
-_SERVED = ("serve",)
+_LOCAL = (*BUILT, "live")
+_ONNX_CALL = ("onnx_file/call", "onnx_file/layers")
+# For a generation we make the inputs of the user's own model too.
+_PROMPTED = ("factory/generate", "live/generate")
+_WEIGHTS = ("question", "loading")
+
+
+def _size(
+    help: str, sources: tuple[str, ...], workloads: tuple[str, ...], kind: str = "count", metavar: str = "N"
+) -> Any:
+    return option(kind, help, metavar, sources=sources, workloads=workloads, changes=QUESTION)
+
+
+def _pairs(help: str, sources: tuple[str, ...], workloads: tuple[str, ...], **details: Any) -> Any:
+    return option(
+        "values", help, "NAME=VALUE", sources=sources, workloads=workloads, **{"changes": QUESTION, **details}
+    )
 
 
 @dataclass(frozen=True)
-class Case:
-    """One thing to measure. None means that the user did not say."""
-
+class _Shared:
     model: str
-    #: What is done with the model: the name of a module in `workloads`.
+    #: What is done with the model.
     workload: str = "call"
-    runtime: str | None = _option(
-        "runtime",
-        "torch, torch-compile, onnxruntime, jax, openvino, iree or python. Default: the model's own.",
-        "NAME",
-        workloads=_MODELS,
+
+    runtime: str | None = option(
+        "runtime", "torch, torch-compile, onnxruntime, jax, openvino, iree or python. Default: the model's own.",
+        "NAME", workloads=MODELS,
+    )  # fmt: skip
+    device: str | None = option(
+        "device", "cpu (default), cuda, cuda:INDEX, or another of torch's such as mps.", "DEVICE",
+        sources=_LOCAL, read_back=True,
+    )  # fmt: skip
+    dtype: str | None = option(
+        "dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE",
+        choices=DTYPES, workloads=MODELS, changes=("loading",), precision=str, read_back=True,
+    )  # fmt: skip
+    threads: int | None = option(
+        "count", "Threads for one call. Default: the usable physical cores.", "N", sources=_LOCAL, read_back=True
     )
-    device: str | None = _option(
-        "device", "cpu (default), cuda, cuda:INDEX, or another of torch's such as mps.", "DEVICE"
-    )
-    dtype: str | None = _option(
-        "dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE", choices=DTYPES, workloads=_MODELS
-    )
-    threads: int | None = _option("count", "Threads for one call. Default: the usable physical cores.", "N")
-    task: str | None = _option(
-        "text",
-        "Task of a transformers model. Default: read from its config.",
-        "TASK",
-        changes_answer=True,
-        workloads=_MODELS,
-    )
-    batch: int | None = _option(
-        "batch",
+    task: str | None = option(
+        "text", "Task of a transformers model. Default: read from its config.", "TASK",
+        sources=HUB, workloads=MODELS, changes=_WEIGHTS,
+    )  # fmt: skip
+
+    batch: int | None = _size(
         "Batch size (default 1), or max for the largest that fits.",
-        "N",
-        changes_answer=True,
-        workloads=_MODELS,
+        (*MODULES, "onnx_file", "genai_folder"), MODELS, "batch",
+    )  # fmt: skip
+    seq: int | None = _size(
+        "Tokens in a sequence. Default: 128, or the model's limit if less.", (*HUB, "factory", "onnx_file"), FORWARD
     )
-    seq: int | None = _option(
-        "count",
-        "Tokens in a sequence. Default: 128, or the model's limit if less.",
-        "N",
-        changes_answer=True,
-        workloads=_FORWARD,
+    decoder_seq: int | None = _size("Tokens given to a seq2seq decoder. Default: --seq.", (*HUB, "onnx_file"), FORWARD)
+    choices: int | None = _size("Choices in a multiple-choice sample (default 2).", HUB, WHOLE)
+    image_size: int | None = _size(
+        "Side of an image in pixels. Default: the model's.", (*PRETRAINED, *_ONNX_CALL, *_PROMPTED), MODELS
     )
-    decoder_seq: int | None = _option(
-        "count", "Tokens given to a seq2seq decoder. Default: --seq.", "N", changes_answer=True, workloads=_FORWARD
+    audio_seconds: float | None = _size(
+        "Length of a clip. Default: the model's, or 5.", (*HUB, *_PROMPTED), MODELS, "number", "SECONDS"
     )
-    choices: int | None = _option(
-        "count", "Choices in a multiple-choice sample (default 2).", "N", changes_answer=True, workloads=_WHOLE
+    dim: dict[str, Any] = _size(
+        "Size of a symbolic dimension of an .onnx file.", ("onnx_file",), WHOLE, "values", "NAME=N"
     )
-    image_size: int | None = _option(
-        "count", "Side of an image in pixels. Default: the model's.", "N", changes_answer=True, workloads=_MODELS
+
+    prompt_tokens: int | None = _size("Tokens in a prompt (default 128).", (), GENERATING)
+    new_tokens: int | None = _size("Tokens to generate (default 64).", (), GENERATING)
+    prompts: str | None = _size("Take prompts from this text, JSON or JSON Lines file.", (), GENERATING, "file", "FILE")
+    tokenizer: str | None = option(
+        "text", "A Hub id, folder or tokenizer.json. Default: the model's.", "NAME", workloads=GENERATING
     )
-    audio_seconds: float | None = _option(
-        "number", "Length of a clip. Default: the model's, or 5.", "SECONDS", changes_answer=True, workloads=_MODELS
+    top_k: int | None = option(
+        "count", "Sample from the K likeliest tokens. Default: greedy.", "K", workloads=GENERATING
     )
-    dim: dict[str, Any] = _option(
-        "values", "Size of a symbolic dimension of an .onnx file.", "NAME=N", changes_answer=True, workloads=_WHOLE
+    top_p: float | None = option(
+        "probability", "Sample from the likeliest tokens that add up to P.", "P", workloads=GENERATING
     )
-    prompt_tokens: int | None = _option(
-        "count", "Tokens in a prompt (default 128).", "N", changes_answer=True, workloads=_GENERATING
+    temperature: float | None = option("number", "Sample at this temperature.", "T", workloads=GENERATING)
+
+    seed: int | None = option(
+        "natural", "Seed for inputs and random weights (default 0).", "N",
+        sources=(*BUILT, "url", "live/generate", "live/op"), changes=_WEIGHTS,
+    )  # fmt: skip
+    random_weights: bool = option(
+        "flag", "Make seeded weights, and download only the config.",
+        sources=PRETRAINED, workloads=MODELS, changes=_WEIGHTS,
+    )  # fmt: skip
+    revision: str | None = option(
+        "text", "Branch, tag or commit of a Hub model.", "REV", sources=PRETRAINED, workloads=MODELS, changes=_WEIGHTS
     )
-    new_tokens: int | None = _option(
-        "count", "Tokens to generate (default 64).", "N", changes_answer=True, workloads=_GENERATING
+    trust_remote_code: bool = option(
+        "flag", "Run the Python code that comes with a model.", sources=HUB, workloads=MODELS, changes=("loading",)
     )
-    prompts: str | None = _option(
-        "text",
-        "Take prompts from this text, JSON or JSON Lines file.",
-        "FILE",
-        changes_answer=True,
-        workloads=_GENERATING,
+    library: str | None = choice(
+        "transformers (default), or diffusers for a pipeline on the Hub.", "NAME", "transformers diffusers",
+        sources=PRETRAINED, workloads=WHOLE,
+    )  # fmt: skip
+    model_arg: dict[str, Any] = _pairs("A change to a transformers model's config.", HUB, ADAPTED, changes=_WEIGHTS)
+    processor_arg: dict[str, Any] = _pairs("A setting of an image-text model's processor.", HUB, ADAPTED)
+    call_arg: dict[str, Any] = _pairs(
+        "An argument of forward, or of a pipeline's call.", MODULES, WHOLE, needs_module=True
     )
-    tokenizer: str | None = _option(
-        "text", "A Hub id, folder or tokenizer.json. Default: the model's.", "NAME", workloads=_GENERATING
+    generate_arg: dict[str, Any] = _pairs(
+        "Time the model's own generate, with this argument.", MODULES, ("call",), runtimes=("torch",), needs_module=True
     )
-    top_k: int | None = _option(
-        "count", "Sample from the K likeliest tokens. Default: greedy.", "K", workloads=_GENERATING
-    )
-    top_p: float | None = _option(
-        "probability", "Sample from the likeliest tokens that add up to P.", "P", workloads=_GENERATING
-    )
-    temperature: float | None = _option("number", "Sample at this temperature.", "T", workloads=_GENERATING)
-    kv_cache: str | None = _option(
-        "choice",
-        "dynamic, which grows, or static. Default: the runtime's own.",
-        "KIND",
-        choices=("dynamic", "static"),
-        workloads=("generate",),
-    )
-    url: str | None = _option("url", "Measure this OpenAI-compatible server.", "URL", workloads=_SERVED)
-    api: str | None = _option(
-        "choice", "Server: completions (default) or chat.", "NAME", choices=("completions", "chat"), workloads=_SERVED
-    )
-    concurrency: int | None = _option(
-        "streams", "Server: requests at once. Default: 1, or no limit with --rate.", "N", workloads=_SERVED
-    )
-    rate: float | None = _option("number", "Server: Poisson arrivals a second.", "RATE", workloads=_SERVED)
-    goodput: dict[str, float] = _option(
-        "limits", "Server: a limit on ttft, decode_step or latency, such as ttft=200ms.", "NAME=TIME", workloads=_SERVED
-    )
-    key_from: str | None = _option(
-        "variable", "Server: the variable that holds its key (default OPENAI_API_KEY).", "NAME", workloads=_SERVED
-    )
-    depth: int | str | None = _option(
-        "depth",
-        "1 is the model's children; all is its leaves. Default: the repeated blocks.",
-        "N",
-        workloads=("layers",),
-    )
-    only: str | None = _option(
-        "text", "Time only layers whose path or type matches; | separates patterns.", "PATTERN", workloads=("layers",)
-    )
-    backward: bool = _option("flag", "Time each layer's backward pass too.", workloads=("layers",))
-    direction: str | None = _option(
-        "choice",
-        "forward or backward. Default: those that are declared.",
-        "WAY",
-        choices=("forward", "backward"),
-        changes_answer=True,
-        workloads=("op",),
-    )
-    cache: str | None = _option(
-        "choice",
-        "hot (default), or cold to empty the caches before each call.",
-        "STATE",
-        choices=("hot", "cold"),
-        workloads=("op",),
-    )
-    graph: bool = _option("flag", "On CUDA, replay a graph, which takes out the cost of launching.", workloads=("op",))
-    seed: int | None = _option("natural", "Seed for inputs and random weights (default 0).", "N", changes_answer=True)
-    random_weights: bool = _option(
-        "flag", "Make seeded weights, and download only the config.", changes_answer=True, workloads=_MODELS
-    )
-    revision: str | None = _option(
-        "text", "Branch, tag or commit of a Hub model.", "REV", changes_answer=True, workloads=_MODELS
-    )
-    trust_remote_code: bool = _option("flag", "Run the Python code that comes with a model.", workloads=_MODELS)
-    library: str | None = _option(
-        "choice",
-        "transformers (default), or diffusers for a pipeline on the Hub.",
-        "NAME",
-        choices=("transformers", "diffusers"),
-        workloads=_WHOLE,
-    )
-    model_arg: dict[str, Any] = _option(
-        "values", "A change to a transformers model's config.", "NAME=VALUE", changes_answer=True, workloads=_ADAPTED
-    )
-    processor_arg: dict[str, Any] = _option(
-        "values", "A setting of an image-text model's processor.", "NAME=VALUE", changes_answer=True, workloads=_ADAPTED
-    )
-    call_arg: dict[str, Any] = _option(
-        "values",
-        "An argument of forward, or of a pipeline's call.",
-        "NAME=VALUE",
-        changes_answer=True,
-        workloads=_WHOLE,
-    )
-    generate_arg: dict[str, Any] = _option(
-        "values",
-        "Time the model's own generate, with this argument.",
-        "NAME=VALUE",
-        runtimes=("torch",),
-        changes_answer=True,
-        workloads=("call",),
-    )
-    attention: str | None = _option(
-        "text", "eager, sdpa, flash_attention_2 or another of transformers'.", "NAME", workloads=_ADAPTED
-    )
-    peft: str | None = _option(
-        "text", "Add a PEFT adapter, such as lora.", "TYPE", changes_answer=True, workloads=_ADAPTED
-    )
-    peft_option: dict[str, Any] = _option(
-        "values", "A setting of that adapter.", "NAME=VALUE", changes_answer=True, workloads=_ADAPTED
-    )
-    train: bool = _option(
-        "flag", "Time a training step: forward, backward and optimiser.", changes_answer=True, workloads=_RUN
-    )
-    optimizer: str | None = _option(
-        "choice",
-        "With --train: adamw (default), adam or sgd.",
-        "NAME",
-        choices=("adamw", "adam", "sgd"),
-        workloads=("train",),
-    )
-    params: dict[str, Any] = _option(
-        "values",
+    attention: str | None = option(
+        "text", "eager, sdpa, flash_attention_2 or another of transformers'.", "NAME",
+        sources=MODULES, workloads=ADAPTED, needs_module=True,
+    )  # fmt: skip
+    peft: str | None = option(
+        "text", "Add a PEFT adapter, such as lora; or none.", "TYPE",
+        sources=MODULES, workloads=ADAPTED, needs_module=True, changes=QUESTION, off="none",
+    )  # fmt: skip
+    peft_option: dict[str, Any] = _pairs("A setting of that adapter.", MODULES, ADAPTED, needs="peft")
+
+    params: dict[str, Any] = _pairs(
         "An argument for a factory: JSON where it parses, or True, False or None, else a string.",
-        "NAME=VALUE",
-        name="set",
-        workloads=_MODELS,
-    )
-    env: dict[str, str] = _option("texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE")
-    python: str | None = _option("text", "Measure in this interpreter; it need not have infermeter.", "PATH")
-    git: str | None = _option("text", "Measure the code at this revision; . is the working tree.", "REV")
-    matmul_precision: str | None = _option(
-        "choice",
-        "For float32: highest (default), or high to allow TF32.",
-        "LEVEL",
-        choices=("highest", "high"),
-        workloads=_MODELS,
-    )
-    cpus: str | None = _option("cpus", "Bind to these cores, such as 0-3 or 0-3+8-11.", "CORES")
-    numa_node: int | None = _option("natural", "Bind cores and memory to this NUMA node.", "N")
-    autocast: str | None = _option(
-        "dtype", "Run under autocast to bfloat16 or float16.", "DTYPE", choices=("bfloat16", "float16"), runtimes=_TORCH
-    )
-    train_mode: bool = _option(
-        "flag", "Leave eval mode off, so that dropout runs.", runtimes=_TORCH, changes_answer=True, workloads=_ADAPTED
-    )
-    device_map: str | None = _option(
-        "text",
-        "Spread over devices: auto, balanced, sequential or JSON.",
-        "MAP",
-        runtimes=_TORCH,
-        workloads=("call", "generate"),
-    )
-    quantization_config: dict[str, Any] = _option(
-        "values",
-        "transformers' quantisation at loading, with a quant_method.",
-        "NAME=VALUE",
-        runtimes=_TORCH,
-        workloads=_ADAPTED,
-    )
-    ranks: int | None = _option(
-        "count", "Run on N processes, through torchrun.", "N", runtimes=_TORCH, workloads=(*_RUN, "generate")
-    )
-    parallel: str | None = _option(
-        "choice",
-        "With --ranks: data (default), tensor or deepspeed.",
-        "KIND",
-        choices=("data", "tensor", "deepspeed"),
-        runtimes=_TORCH,
-        workloads=(*_RUN, "generate"),
-    )
-    deepspeed_option: dict[str, Any] = _option(
-        "values", "A setting of DeepSpeed inference.", "NAME=VALUE", runtimes=_TORCH, workloads=("call", "generate")
-    )
-    inter_op_threads: int | None = _option(
-        "count", "Threads that run operators side by side.", "N", runtimes=(*_TORCH, *_ORT), workloads=_ADAPTED
-    )
-    compile_target: str | None = _option(
-        "choice",
-        "model (default), forward, or each of the repeated blocks.",
-        "WHAT",
-        choices=("model", "forward", "blocks"),
-        runtimes=_COMPILE,
-        workloads=_RUN,
-    )
-    compile_option: dict[str, Any] = _option(
-        "values", "fullgraph, dynamic, or an option of the backend.", "NAME=VALUE", runtimes=_COMPILE
-    )
-    compile_mode: str | None = _option(
-        "choice",
-        "default, reduce-overhead, max-autotune or max-autotune-no-cudagraphs.",
-        "MODE",
-        choices=("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
-        runtimes=_COMPILE,
-    )
-    compile_backend: str | None = _option("text", "Backend (default inductor).", "NAME", runtimes=_COMPILE)
-    provider: str | None = _option(
-        "text",
-        "Execution provider: cpu, cuda, tensorrt, or a full name. Default: by device.",
-        "NAME",
-        runtimes=_ORT,
-    )
-    provider_option: dict[str, Any] = _option("values", "An option of the provider.", "NAME=VALUE", runtimes=_ORT)
-    optimization: str | None = _option(
-        "choice",
-        "Graph optimisation: none, basic, extended or all (default).",
-        "LEVEL",
-        choices=("none", "basic", "extended", "all"),
-        runtimes=_ORT,
-    )
-    session_option: dict[str, Any] = _option(
-        "values", "A SessionOptions attribute, or a dotted config entry.", "NAME=VALUE", runtimes=_ORT
-    )
-    io_binding: str | None = _option(
-        "choice",
-        "Bind inputs and outputs: on (default) or off.",
-        "on|off",
-        choices=("on", "off"),
-        runtimes=_ORT,
-    )
-    quantize: str | None = _option(
-        "choice",
-        "none (default) or dynamic-int8; static-int8 on onnxruntime; weight-int8 or weight-int4 on torch.",
-        "SCHEME",
-        choices=("none", "dynamic-int8", "static-int8", "weight-int8", "weight-int4"),
-        runtimes=(*_ORT, *_TORCH),
-        workloads=_ADAPTED,
-    )
+        ("factory", "suite", "live/op"), MODELS, name="set", changes=("work",), steers=FAIR,
+    )  # fmt: skip
+    env: dict[str, str] = option(
+        "texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE",
+        sources=(*BUILT, "url"), changes=("process",), steers=FAIR,
+    )  # fmt: skip
+    python: str | None = option(
+        "text", "Measure in this interpreter; it need not have infermeter.", "PATH",
+        sources=(*BUILT, "url"), changes=("process", "code"),
+    )  # fmt: skip
+    git: str | None = option(
+        "text", "Measure the code at this revision; . is the working tree.", "REV",
+        sources=BUILT, changes=("process", "code"),
+    )  # fmt: skip
+    cpus: str | None = option(
+        "cpus", "Bind to these cores, such as 0-3 or 0-3+8-11.", "CORES",
+        sources=(*BUILT, "url"), changes=("process",), steers=("threads",),
+    )  # fmt: skip
+    numa_node: int | None = option(
+        "natural", "Bind cores and memory to this NUMA node.", "N",
+        sources=(*BUILT, "url"), changes=("process",), steers=("threads",),
+    )  # fmt: skip
+    matmul_precision: str | None = choice(
+        "For float32: highest (default), or high to allow TF32.", "LEVEL", "highest high",
+        workloads=MODELS, precision=lambda level: "tf32" if level == "high" else "", read_back=True,
+    )  # fmt: skip
+    inter_op_threads: int | None = option(
+        "count", "Threads that run operators side by side.", "N",
+        sources=(*PRETRAINED, "factory", "onnx_file"), workloads=ADAPTED, runtimes=(*TORCH, *_ORT),
+    )  # fmt: skip
+    quantize: str | None = choice(
+        "none (default) or dynamic-int8; static-int8 on onnxruntime; weight-int8 or weight-int4 on torch.", "SCHEME",
+        "none dynamic-int8 static-int8 weight-int8 weight-int4", off="none", precision=lambda _: "int8",
+        sources=runtimes.OWN_SESSION, workloads=ADAPTED, runtimes=(*_ORT, *TORCH),
+        choice_runtimes={"static-int8": _ORT, "weight-int8": TORCH, "weight-int4": TORCH},
+    )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Case(
+    runtimes.OnnxRuntimeOptions, runtimes.CompileOptions, runtimes.TorchOptions,
+    workloads.OperatorOptions, workloads.LayersOptions, workloads.ServeOptions, workloads.GenerateOptions,
+    workloads.TrainOptions, _Shared,
+):  # fmt: skip
+    """One thing to measure. None means that the user did not say. Its bases give the built-in options their types."""
+
+    #: The values of any other options that parts bring.
+    added: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    if not TYPE_CHECKING:  # so that mypy still finds a misspelt name
+
+        def __getattr__(self, name: str) -> Any:
+            from infermeter.spec import registry
+
+            if name.startswith("_") or name == "added" or name not in registry.options():
+                raise AttributeError(f"a case has no option {name}")
+            return self.added.get(name, registry.options()[name].unset)
+
+    @classmethod
+    def of(cls, **given: Any) -> Case:
+        return cls(given.pop("model")).changed(given)
+
+    def changed(self, values: Mapping[str, Any]) -> Case:
+        added = {name: value for name, value in values.items() if name not in vars(self)}
+        return replace(self, **{name: values[name] for name in values.keys() - added}, added={**self.added, **added})
 
     def given(self) -> dict[str, Any]:
-        """The fields that hold a value, as plain data."""
-        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        """The options that hold a value, as plain data."""
+        values = {**vars(self), **self.added, "added": None}
         return {name: v for name, v in values.items() if v is not None and v is not False and v != {}}
 
-
-#: Field name to option, in the order in which they are listed to the user.
-OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Case) if f.metadata}
-
-
-def wave_size(case: Case) -> int:
-    """The fewest requests that put a server under the load that the case asks for."""
-    return max(_ARRIVALS_FOR_A_QUEUE if case.rate else 1, case.concurrency or 1)
+    @property
+    def is_quantized(self) -> bool:
+        return self.quantize not in (None, "none") or bool(self.quantization_config)
 
 
 def replicas(case: dict[str, Any]) -> int:
     """How many batches a call takes. Data-parallel ranks have one each."""
     return int(case.get("ranks") or 1) if case.get("parallel", "data") == "data" else 1
-
-
-def options_of(command: str) -> dict[str, Option]:
-    """The case options that a command takes."""
-    workloads = set(COMMANDS[command])
-    return {name: o for name, o in OPTIONS.items() if not o.workloads or workloads.intersection(o.workloads)}
-
-
-def flag(name: str) -> str:
-    """The command line's spelling of a field."""
-    option = OPTIONS.get(name)
-    return "--" + (option.name if option and option.name else name).replace("_", "-")

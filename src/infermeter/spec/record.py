@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Literal
 
 FORMAT = "infermeter"
 VERSION = 1
+#: The key of an operator's case that names the file which declares it.
+SUITE = "suite"
 
 ErrorKind = Literal["out_of_memory", "timeout", "crash", "exception", "unsupported", "unknown"]
 Verdict = Literal["faster", "slower", "smaller", "larger", "same", "inconclusive"]
@@ -84,6 +86,8 @@ class Block(_Stored):
     seconds: float | None = None
     #: What became of each request that gave no value.
     faults: list[str] | None = None
+    #: Where calls take their inputs from a sequence: the place in it of each value's input.
+    inputs: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,8 @@ class Result(_Stored):
     #: Of a result from another tool's file: the `format`, the `line`, and the file's own `entry`, whole.
     source: dict[str, Any] | None = field(default=None, repr=False)
     samples: list[Block] = field(default_factory=list, repr=False)
+    #: What else sets a candidate apart, as an option applies to only one side: `without quantize=dynamic-int8`.
+    also_changed: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -185,6 +191,8 @@ class Comparison(_Stored):
     break_even_calls: int | None = None
     break_even_calls_with_export: int | None = None
     findings: list[Finding] = field(default_factory=list)
+    #: That of the candidate's result.
+    also_changed: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 #: Joins the paths of layers that a runtime has fused.
 FUSED = " + "
+#: The facts that describe each layer, and that say how they were timed.
+LAYERS, LAYER_METHOD = "layers", "layer_method"
 
 
 def row_name(direction: str, kind: str, path: str = "") -> str:

@@ -14,7 +14,8 @@ class Trace:
     """The raw observations of one side."""
 
     blocks: list[Block] = field(default_factory=list)
-    #: From the first process: case fields and other facts as really used.
+    #: From the first process: the options as really used, and whatever else was told.
+    used: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     #: Metric name to one reading a process.
     readings: dict[str, list[float]] = field(default_factory=dict)
@@ -26,6 +27,8 @@ class Trace:
     #: Saved outputs: of the `first` call, of a `late` one, and of the first call `again` in another process.
     outputs: dict[str, Path] = field(default_factory=dict)
     error: Error | None = None
+    #: The fork server of its workers, unless they start cold.
+    server: int | None = None
     #: Seconds that count against the time budget: timed calls, and those dropped after a switch.
     spent: float = 0.0
 

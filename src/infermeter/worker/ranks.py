@@ -52,7 +52,7 @@ def connect(address: str) -> int:
         os.setpgid(0, 0)
     channel = socket.socket(socket.AF_UNIX)
     channel.connect("\0" + address)
-    protocol.send(channel, {"rank": int(os.environ["RANK"])})
+    protocol.send(channel, int(os.environ["RANK"]))
     (log,) = protocol.receive(channel)[1]
     for stream in (1, 2):
         os.dup2(log, stream)

@@ -11,10 +11,11 @@ import sys
 import threading
 import warnings
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from infermeter.exchange import protocol
-from infermeter.worker.session import Session, answer
+from infermeter.spec.messages import CanFork, Fault, Fork, Phase, Reap
+from infermeter.worker.session import Session
 
 
 def serve(descriptor: int, announcing: bool = True) -> NoReturn:
@@ -26,30 +27,27 @@ def serve(descriptor: int, announcing: bool = True) -> NoReturn:
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
     channel = socket.socket(fileno=descriptor)
-    session = Session(lambda phase: protocol.send(channel, {"phase": phase}) if announcing else None)
+    session = Session(lambda phase: protocol.send(channel, Phase(phase)) if announcing else None)
     owner = os.getpid()
     with suppress(EOFError, ConnectionError):
         while True:
             request, descriptors = protocol.receive(channel)
-            reply: dict[str, Any]
-            if request["op"] == "fork":
-                reply = _fork(channel, *descriptors)
-                if reply.get("ok", {}).get("pid") == 0:
+            reply: object
+            if isinstance(request, Fork):
+                if (reply := _fork(channel, *descriptors)) == 0:
                     owner = os.getpid()
                     continue
-            elif request["op"] == "reap":
-                reply = {"ok": {"status": os.waitstatus_to_exitcode(os.waitpid(request["pid"], 0)[1])}}
-            elif request["op"] == "can_fork":
-                reply = {"ok": {"answer": _can_fork()}}
+            elif isinstance(request, Reap):
+                reply = os.waitstatus_to_exitcode(os.waitpid(request.pid, 0)[1])
             else:
-                reply = answer(session, request)
+                reply = _can_fork() if isinstance(request, CanFork) else session.answer(request)
             if os.getpid() != owner:  # the model forked, and its child came back here
                 break
             protocol.send(channel, reply)
     os._exit(0)
 
 
-def _fork(channel: socket.socket, child_channel: int, child_log: int) -> dict[str, Any]:
+def _fork(channel: socket.socket, child_channel: int, child_log: int) -> int | Fault:
     # A collection in the child would write to every inherited object, and so copy its page.
     gc.freeze()
     try:
@@ -62,9 +60,9 @@ def _fork(channel: socket.socket, child_channel: int, child_log: int) -> dict[st
             os.dup2(child_channel, channel.fileno(), inheritable=False)
             os.dup2(child_log, 1)
             os.dup2(child_log, 2)
-        return {"ok": {"pid": pid}}
+        return pid
     except OSError as error:
-        return {"error": {"kind": "out_of_memory", "message": f"cannot start a worker: {error.strerror}"}}
+        return Fault("out_of_memory", f"cannot start a worker: {error.strerror}")
     finally:
         os.close(child_channel)
         os.close(child_log)

@@ -1,4 +1,4 @@
-"""What a worker can be asked. Each public method of `Session` is a request."""
+"""What a worker can be asked, and how it answers."""
 
 from __future__ import annotations
 
@@ -7,21 +7,22 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from infermeter import models
 from infermeter.errors import Unsupported, UsageError
 from infermeter.exchange import protocol
 from infermeter.meters import memory
 from infermeter.meters.clock import time_calls, time_transfer
-from infermeter.models import Loaded
+from infermeter.models import Inputs, Loaded
 from infermeter.models.seeding import seed_everything
-from infermeter.runtimes import Runner, Setup, Wanted, registry
-from infermeter.spec.case import Case
+from infermeter.runtimes import Runner, Samples, Setup
+from infermeter.runtimes.loading import runtime_of
+from infermeter.spec import messages as m
 from infermeter.worker import binding
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.layout import shuffle_heap
@@ -32,8 +33,13 @@ from infermeter.workloads import Job, workload
 
 _MOST_FRAMES = 8
 _LONGEST_MESSAGE = 2000
+_Reply = TypeVar("_Reply")
+_HANDLERS: dict[type, Callable[..., Any]] = {}
 
-Reply = dict[str, Any]
+
+def _answers(kind: type[m.Request[_Reply]]) -> Callable[[Callable[[Any, Any], _Reply]], None]:
+    """mypy holds the method to the reply that its request names."""
+    return lambda method: _HANDLERS.update({kind: method})
 
 
 class Session:
@@ -46,103 +52,110 @@ class Session:
         self._redirect: Redirect | None = None
         self._runner: Runner
         self._restart: Callable[[], Runner] | None = None
+        self._sequence: Sequence[Inputs] = ()
         self._peak = 0
         self._seed = 0
+        self._torchrun: Any = None
         #: Of a rank: where it waits for the others.
         self._barrier: Callable[[], Any] | None = None
 
-    def bind(self, cpus: str | None, node: int | None) -> Reply:
-        binding.bind(cpus, node)
-        return {}
+    def answer(self, request: m.Request[_Reply], catch: type[BaseException] = BaseException) -> _Reply | m.Fault:
+        """Whatever goes wrong becomes a reply."""
+        try:
+            reply: _Reply = _HANDLERS[type(request)](self, request)
+            return reply
+        except (UsageError, Unsupported) as error:
+            return m.Fault("usage" if isinstance(error, UsageError) else "unsupported", str(error))
+        except catch as error:
+            return _fault(error)
 
-    def launch(self, count: int, address: str, folder: str) -> Reply:
+    def _job(self, task: m.Task) -> Job:
+        return Job(**vars(task), loaded=self._loaded, live=self._live, announce=self._announce)
+
+    @_answers(m.Enter)
+    def _enter(self, request: m.Enter) -> None:
+        if request.cpus or request.node is not None:
+            binding.bind(request.cpus, request.node)
+        if request.redirect:
+            self._redirect = Redirect(*request.redirect)
+            self._redirect.install()
+
+    @_answers(m.Launch)
+    def _launch(self, request: m.Launch) -> None:
         from infermeter.worker import ranks
 
-        self._torchrun = ranks.launch(count, address, folder)
-        return {}
-
-    def watch_launch(self) -> Reply:
+        self._torchrun = self._torchrun or ranks.launch(request.count, request.address, request.folder)
         if (status := self._torchrun.poll()) is not None:
             raise RuntimeError(f"torchrun ended with status {status}, before every rank had started")
-        return {}
 
-    def join(self, folder: str, device: str | None, timeout: float) -> Reply:
+    @_answers(m.Join)
+    def _join(self, request: m.Join) -> None:
         from infermeter.worker import ranks
 
-        self._barrier = ranks.join(folder, device, timeout)
-        return {}
+        self._barrier = ranks.join(request.folder, request.device, request.timeout)
 
-    def redirect(self, tree: str, checkout: str) -> Reply:
-        self._redirect = Redirect(tree, checkout)
-        self._redirect.install()
-        return {}
-
-    def describe(self) -> Reply:
+    @_answers(m.Describe)
+    def _describe(self, request: m.Describe) -> dict[str, Any]:
         return describe_interpreter()
 
-    def preload(self, source: str, case: dict[str, Any]) -> Reply:
+    @_answers(m.Preload)
+    def _preload(self, request: m.Preload) -> None:
         gc.disable()  # importing makes little garbage, and looking for it takes a third of the time
         try:
-            models.source(source).preload(Case(**case))
-            workload(case["workload"])
+            models.source(request.task.source).preload(request.task.case)
+            workload(request.task.case.workload)
         finally:
             gc.freeze()
             gc.enable()
-        return {}
 
-    def preload_runtime(self, case: dict[str, Any]) -> Reply:
-        wanted = Case(**case)
-        assert wanted.runtime
-        runtime = registry.runtime(wanted.runtime)
-        if hasattr(runtime, "check"):
-            runtime.check(wanted)
-        return {"converts": hasattr(runtime, "convert")}
+    @_answers(m.PreloadRuntime)
+    def _preload_runtime(self, request: m.PreloadRuntime) -> None:
+        getattr(runtime_of(request.case), "check", lambda case: None)(request.case)
 
-    def check(self, source: str, cases: list[dict[str, Any]], free: int) -> Reply:
-        wanted = (Case(**case) for case in cases)
-        return {"shortages": [workload(case.workload).check(source, case, free) for case in wanted]}
+    @_answers(m.Check)
+    def _check(self, request: m.Check) -> list[str | None]:
+        return [workload(case.workload).check(request.source, case, request.free) for case in request.cases]
 
-    def load(self, source: str, case: dict[str, Any]) -> Reply:
-        """Load for the sake of later forks. A thread pool would not survive them."""
+    @_answers(m.Load)
+    def _load(self, request: m.Load) -> None:
         if torch := sys.modules.get("torch"):
-            torch.set_num_threads(1)
-        self._loaded = models.source(source).load(Case(**case))
-        return {}
+            torch.set_num_threads(1)  # a thread pool would not survive a fork
+        self._loaded = models.source(request.task.source).load(request.task.case)
 
-    def convert(self, job: dict[str, Any], inputs: str) -> Reply:
-        wanted = self._job(**job)
-        return {"conversion": workload(wanted.case.workload).convert(wanted, Path(inputs))}
+    @_answers(m.Convert)
+    def _convert(self, request: m.Convert) -> m.Conversion | None:
+        return workload(request.task.case.workload).convert(self._job(request.task), Path(request.inputs))
 
-    def operators(self, job: dict[str, Any]) -> Reply:
+    @_answers(m.ListOperators)
+    def _list_operators(self, request: m.ListOperators) -> list[dict[str, Any]]:
         from infermeter.workloads.op.listing import entries
 
-        return {"entries": entries(self._job(**job))}
+        return entries(self._job(request.task))
 
-    def release(self) -> Reply:
-        """Get ready to serve another operator."""
+    @_answers(m.Release)
+    def _release(self, request: m.Release) -> None:
         from infermeter.workloads.op import release
 
         self._runner, self._restart, self._peak = Runner(tuple), None, 0
         gc.collect()
         gc.freeze()  # so that the next collection need not look at what has been imported
         release()
-        return {}
 
-    def prepare(self, job: dict[str, Any], conversion: dict[str, Any] | None, fingerprint: bool) -> Reply:
-        wanted = self._job(**job)
-        self._seed = wanted.case.seed or 0
+    @_answers(m.Prepare)
+    def _prepare(self, request: m.Prepare) -> m.Ready:
+        case = request.task.case
+        self._seed = case.seed or 0
         if not self._live:
             shuffle_heap()
-        prepared = workload(wanted.case.workload).prepare(wanted, conversion, fingerprint)
-        self._runner, self._restart = prepared.runner, prepared.restart
-        bound = wanted.case.cpus or wanted.case.numa_node is not None
-        setup = prepared.setup.merged(Setup({"cpus": binding.spelt(os.sched_getaffinity(0))} if bound else {}))
-        return {"setup": asdict(setup), "device_uuid": prepared.runner.device_uuid}
+        prepared = workload(case.workload).prepare(self._job(request.task), request.conversion, request.fingerprint)
+        self._runner, self._restart, self._sequence = prepared.runner, prepared.restart, prepared.sequence
+        if prepared.sequence and not prepared.runner.call_on:
+            raise Unsupported(f"The {case.runtime} runtime cannot take other inputs from call to call. Use another.")
+        bound = {"cpus": binding.spelt(os.sched_getaffinity(0))} if case.cpus or case.numa_node is not None else {}
+        return m.Ready(prepared.setup.merged(Setup(used=bound)), prepared.runner.device_uuid, len(prepared.sequence))
 
-    def _job(self, case: dict[str, Any], **means: Any) -> Job:
-        return Job(case=Case(**case), loaded=self._loaded, live=self._live, announce=self._announce, **means)
-
-    def first_call(self, inspect: bool, outputs: str | None) -> Reply:
+    @_answers(m.FirstCall)
+    def _first_call(self, request: m.FirstCall) -> m.Called:
         runner = self._runner
         if not self._live:
             seed_everything(self._seed)
@@ -153,7 +166,7 @@ class Session:
             result = runner.call()
             seconds = time.perf_counter() - start
             self._peak = memory.peak(runner.child)
-            findings = self._inspect(result, None if runner.evidence else outputs) if inspect else {}
+            findings = self._inspect(result, None if runner.evidence else request.outputs) if request.inspect else {}
         _refuse_lazy(result)
         del result
         if not self._live:
@@ -161,48 +174,46 @@ class Session:
         review = runner.review("first_call")
         if self._restart:
             self._runner = self._restart()
-        return {
-            "seconds": max(seconds, 1e-9),
-            "peak": self._peak,
-            "setup": asdict(review.merged(Setup(findings=findings))),
-        }
+        return m.Called(max(seconds, 1e-9), self._peak, review.merged(Setup(findings=findings)))
 
-    def block(
-        self, most: int, seconds: float | None, calls: int, drop: bool, core: int | None, round: int, timed: bool
-    ) -> Reply:
-        runner = self._runner
-        if core is not None:
-            move_to(core)
+    @_answers(m.TakeBlock)
+    def _take_block(self, request: m.TakeBlock) -> m.Taken:
+        runner, wanted = self._runner, request.wanted
+        if request.core is not None:
+            move_to(request.core)
         with runner.context():
-            dropped = time_calls(runner.call, 1, None, calls) if drop else []
+            dropped = time_calls(runner.call, 1, None, wanted.calls) if request.drop else []
             (self._barrier or tuple)()
-            left = None if seconds is None else seconds - sum(dropped) * calls
-            if runner.sample:
-                taken = vars(runner.sample(Wanted(most, left, calls, round, timed)))
+            left = None if wanted.seconds is None else wanted.seconds - sum(dropped) * wanted.calls
+            if wanted.inputs and runner.call_on:
+                calls = (runner.call_on(self._sequence[place]) for place in wanted.inputs)
+                samples = Samples([time_calls(call, 1, None, 1)[0] for call in calls])
+            elif runner.sample:
+                samples = runner.sample(replace(wanted, seconds=left))
             else:
-                taken = {"values": time_calls(runner.call, most, left, calls)}
+                samples = Samples(time_calls(runner.call, wanted.most, left, wanted.calls), calls=wanted.calls)
         core = None if self._live or runner.child else current_core()
-        return {"dropped": dropped, **taken, "cpu": _cpu_seconds(runner.child), "core": core}
+        return m.Taken(samples, dropped, _cpu_seconds(runner.child), core)
 
-    def review(self, phase_name: str) -> Reply:
-        return {"setup": asdict(self._runner.review(phase_name)), "cpu": _cpu_seconds(self._runner.child)}
+    @_answers(m.Review)
+    def _review(self, request: m.Review) -> m.Reviewed:
+        return m.Reviewed(self._runner.review(request.phase), _cpu_seconds(self._runner.child))
 
-    def finish(self, inspect: bool, outputs: str | None) -> Reply:
-        """Read the meters, and only then do what would disturb them."""
+    @_answers(m.Finish)
+    def _finish(self, request: m.Finish) -> m.Finished:
         runner = self._runner
-        reply: Reply = {"peak": max(self._peak, memory.peak(runner.child)), "device_peaks": runner.device_peaks()}
-        reply["late_parts"] = runner.late_parts()
-        setup = runner.review("timed")
+        peak, device_peaks = max(self._peak, memory.peak(runner.child)), runner.device_peaks()
+        late_parts, setup = runner.late_parts(), runner.review(request.phase)
         copies = runner.transfers and not self._barrier  # ranks would not agree on how many calls that takes
-        if inspect and runner.audit:
+        if request.inspect and runner.audit:
             with runner.context():
                 setup = setup.merged(runner.audit())
-        if inspect and (outputs or not runner.evidence):
+        if request.inspect and (request.outputs or not runner.evidence):
             with runner.context():
-                findings = self._inspect((runner.evidence or runner.call)(), outputs)
+                findings = self._inspect((runner.evidence or runner.call)(), request.outputs)
                 phases = {"output_transfer": time_transfer(runner.call, runner.to_host)} if copies else {}
             setup = setup.merged(Setup(phases=phases, findings=findings))
-        return {**reply, "setup": asdict(setup)}
+        return m.Finished(peak, setup, device_peaks, late_parts)
 
     def _inspect(self, result: Any, path: str | None) -> dict[str, str]:
         findings = inspect_output(self._runner.to_host(result), path)
@@ -230,20 +241,7 @@ def _cpu_seconds(child: int | None) -> float:
     return time.process_time() + ended.children_user + ended.children_system + running
 
 
-def answer(session: Session, request: dict[str, Any], catch: type[BaseException] = BaseException) -> Reply:
-    """Carry out a request. Whatever goes wrong becomes a reply."""
-    arguments = dict(request)
-    try:
-        return {"ok": getattr(session, arguments.pop("op"))(**arguments)}
-    except UsageError as error:
-        return {"usage": str(error)}
-    except Unsupported as error:
-        return {"error": {"kind": "unsupported", "message": str(error)}}
-    except catch as error:
-        return {"error": _describe(error)}
-
-
-def _describe(error: BaseException) -> Reply:
+def _fault(error: BaseException) -> m.Fault:
     import traceback
 
     message = f"{type(error).__name__}: {error}".strip(": ")[:_LONGEST_MESSAGE]
@@ -256,4 +254,4 @@ def _describe(error: BaseException) -> Reply:
     # Libraries often wrap the allocator's error in one of their own.
     texts = [message, repr(error.__cause__), repr(error.__context__)]
     kind = "out_of_memory" if any(map(protocol.OUT_OF_MEMORY.search, texts)) else "exception"
-    return {"kind": kind, "message": message, "where": where[-_MOST_FRAMES:]}
+    return m.Fault(kind, message, where[-_MOST_FRAMES:])

@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from infermeter.errors import Unsupported, UsageError, install_line, suggestion
+from infermeter.errors import Unsupported, UsageError, needed, suggestion
 from infermeter.models import Program
+from infermeter.runtimes.loading import is_native
 from infermeter.spec.case import DEFAULT_NEW_TOKENS, Case
 
 # What every transformers model takes, though its signature may not say so.
 _COMMON_ARGUMENTS = ("output_attentions", "output_hidden_states", "return_dict", "use_cache")
 
 
-def needed(name: str, extra: str = "optimize") -> Any:
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        remedy = install_line(extra) if extra else f"pip install {name}"
-        raise Unsupported(f"This option needs {error.name}: {remedy}") from None
-
-
-def _told(program: Program, function: Any = None, **facts: Any) -> Program:
+def _with_facts(program: Program, function: Any = None, **facts: Any) -> Program:
     identity = program.identity and f"{program.identity} {facts}"
     return replace(program, function=function or program.function, facts={**program.facts, **facts}, identity=identity)
 
@@ -41,7 +31,7 @@ def _attention(case: Case, program: Program) -> Program:
         raise Unsupported(f"{type(model).__name__} cannot use {case.attention}: {error}") from None
     if (used := model.config._attn_implementation) != case.attention:
         raise Unsupported(f"{type(model).__name__} has only {used} attention. Leave --attention out.")
-    return _told(program, attention=used)
+    return _with_facts(program, attention=used)
 
 
 def _peft(case: Case, program: Program) -> Program:
@@ -61,29 +51,16 @@ def _peft(case: Case, program: Program) -> Program:
         raise Unsupported(f"A {case.peft} adapter would change nothing here. Check --peft-option.")
     # Layers are put into the model itself, which then keeps its own signature.
     model = wrapped if config.is_prompt_learning else wrapped.get_base_model()
-    return replace(_told(program, model.train(program.function.training), adapter_parameters=added), identity=None)
+    return replace(
+        _with_facts(program, model.train(program.function.training), adapter_parameters=added), identity=None
+    )
 
 
 def _quantize(case: Case, program: Program) -> Program:
-    if case.quantize == "none" or case.runtime == "onnxruntime":
-        return program
-    import torch
+    if is_native(case):  # any other runtime quantises its export
+        from infermeter.runtimes.quantization.torch import quantize
 
-    from infermeter.runtimes.torch import main_dtype, matmul_precision
-
-    ao, on_gpu = needed("torchao.quantization"), str(case.device).startswith("cuda")
-    if on_gpu and case.quantize == "weight-int4" and main_dtype(list(program.function.parameters())) != "bfloat16":
-        raise Unsupported("On a GPU, torch's int4 kernel takes bfloat16 only. Add --dtype bfloat16.")
-    # Its default packing needs a further package.
-    tiled = partial(ao.Int4WeightOnlyConfig, int4_packing_format="tile_packed_to_4d")
-    configs: dict[Any, Callable[[], Any]] = {
-        "dynamic-int8": ao.Int8DynamicActivationInt8WeightConfig,
-        "weight-int8": ao.Int8WeightOnlyConfig,
-        "weight-int4": tiled if on_gpu else partial(ao.IntxWeightOnlyConfig, torch.int4),
-    }
-    precision = matmul_precision()
-    ao.quantize_(program.function.to(case.device) if case.device else program.function, configs[case.quantize]())
-    torch.set_float32_matmul_precision(precision)  # torchao turns TF32 on, which the other side would not have
+        quantize(case, program.function)
     return program
 
 
@@ -94,7 +71,7 @@ def _call_arguments(case: Case, program: Program) -> Program:
         open_ended = not program.identity and any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         for name in () if open_ended else case.call_arg.keys() - known:
             raise UsageError(f"{type(program.function).__name__} takes no {name}. {suggestion(name, known)}")
-    return replace(_told(program, call_arg=case.call_arg), kwargs={**program.kwargs, **case.call_arg})
+    return replace(_with_facts(program, call_arg=case.call_arg), kwargs={**program.kwargs, **case.call_arg})
 
 
 def _generate_arguments(case: Case, program: Program) -> Program:
@@ -119,7 +96,7 @@ def _generate_arguments(case: Case, program: Program) -> Program:
             return self.model.generate(*args, **kwargs, **arguments)
 
     prompt = {name: each for name, each in program.kwargs.items() if name not in ("use_cache", "decoder_input_ids")}
-    return replace(_told(program, Generating(), new_tokens=count), kwargs=prompt)
+    return replace(_with_facts(program, Generating(), new_tokens=count), kwargs=prompt)
 
 
 def _device_map(case: Case, program: Program) -> Program:
@@ -147,7 +124,9 @@ def _device_map(case: Case, program: Program) -> Program:
     devices = Counter(str(each.device) for each in model.parameters())
     first = torch.device(next((name for name in devices if name != "meta"), "cpu"))
     args, kwargs = move((program.args, program.kwargs), first)
-    return replace(_told(program, model, placed={str(k): str(v) for k, v in places.items()}), args=args, kwargs=kwargs)
+    return replace(
+        _with_facts(program, model, placed={str(k): str(v) for k, v in places.items()}), args=args, kwargs=kwargs
+    )
 
 
 def _parallel(case: Case, program: Program) -> Program:
@@ -163,11 +142,11 @@ def _parallel(case: Case, program: Program) -> Program:
     elif case.parallel == "tensor":
         before = program.facts.get("elements", 0)
     else:
-        return _told(program, parallel="data")
+        return _with_facts(program, parallel="data")
     share = _local_elements(model) / (before or 1)
     if not before or share >= 1:
         raise Unsupported(f"No weight of {type(model).__name__} was split over the ranks. Use --parallel data.")
-    return _told(program, model, share_on_a_rank=round(share, 4))
+    return _with_facts(program, model, share_on_a_rank=round(share, 4))
 
 
 def _local_elements(model: Any) -> int:

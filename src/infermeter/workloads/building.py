@@ -13,8 +13,12 @@ from infermeter import models
 from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import digest, is_torch_tensor, map_tensors
 from infermeter.models import Loaded, Program, is_module, module_weights
-from infermeter.runtimes import Setup, registry, tensor_inputs
-from infermeter.spec.case import Case, flag
+from infermeter.runtimes import Setup, tensor_inputs
+from infermeter.runtimes.loading import is_native, runtime_of
+from infermeter.spec import applicability, registry
+from infermeter.spec.case import Case
+from infermeter.spec.options import TORCH
+from infermeter.spec.registry import flag
 from infermeter.workloads import Job
 from infermeter.workloads.adapting import ADAPTERS, adapted
 
@@ -59,14 +63,29 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
         if inherited:
             _own_small_weights(program.function)
     else:
-        _refuse_unheard(case, program)
+        _refuse_without_module(case, program)
     digests = _fingerprint(program) if fingerprint and not case.quantization_config else {}
     if is_module(program.function) and case.runtime != "python":
         program = adapted(case, program)
     facts = {**program.facts, "runtime": case.runtime, **digests}
+    used = {name: facts.pop(name) for name in registry.options() if name in facts}
     if loaded.seconds is None:
-        return Built(case, program, Setup(facts, reasons={"load": loaded.reason}))
-    return Built(case, program, Setup(facts, phases={"load": loaded.seconds}))
+        return Built(case, program, Setup(facts, reasons={"load": loaded.reason}, used=used))
+    return Built(case, program, Setup(facts, {"load": loaded.seconds}, used=used))
+
+
+def quantization(job: Job, make: Callable[[Case, Loaded], Program] | None = None) -> Setup:
+    """What quantising does to a module that runs as it is. It builds the model twice."""
+    if not (job.case.is_quantized and is_native(job.case)):
+        return Setup()
+    from infermeter.runtimes.quantization.torch import survey
+
+    def program(case: Case) -> Program:
+        # What was loaded is quantised already; or, at the second time, an adapter has changed it.
+        stale = bool(case.peft and not job.live) if case.is_quantized else bool(job.case.quantization_config)
+        return build(replace(job, case=case, loaded=None if stale else job.loaded), False, make).program
+
+    return survey(replace(job.case, threads=threads_of(job)), program)
 
 
 def _set_up_process(case: Case) -> None:
@@ -77,9 +96,8 @@ def _set_up_process(case: Case) -> None:
         if case.inter_op_threads not in (None, torch.get_num_interop_threads()):
             with suppress(RuntimeError):  # they have started; what is read back then shows it
                 torch.set_num_interop_threads(case.inter_op_threads)
-    if case.runtime not in (None, *registry.IN_PLACE):
-        assert case.runtime
-        getattr(registry.runtime(case.runtime), "prepare", lambda case: None)(case)
+    if not is_native(case):
+        getattr(runtime_of(case), "prepare", lambda case: None)(case)
 
 
 def _own_runtime(program: Program) -> str:
@@ -89,18 +107,21 @@ def _own_runtime(program: Program) -> str:
     return "jax" if jitted else "python"
 
 
-def _refuse_unheard(case: Case, program: Program) -> None:
+def _refuse_without_module(case: Case, program: Program) -> None:
     """A plain callable can be neither cast nor moved, and its row must not claim that it was."""
-    unheard = [name for name in (*ADAPTERS, "train_mode", "autocast") if getattr(case, name) and name != "ranks"]
-    unheard += ["parallel"] * (case.parallel not in (None, "data"))
-    for name in unheard:
-        if (name, case.runtime) not in (
-            ("quantize", "onnxruntime"),
-            ("autocast", "torch"),
-            ("autocast", "torch-compile"),
-        ):
+    for name in applicability.in_effect(case):
+        # An export is quantised by its runtime, and only torch's own context has autocast.
+        needs_module = {
+            "quantize": is_native(case),
+            "autocast": case.runtime not in TORCH,
+            "parallel": case.parallel != "data",
+        }
+        if needs_module.get(name, registry.options()[name].needs_module):
             raise Unsupported(f"{flag(name)} needs a torch.nn.Module, and this is none. Return (module, inputs).")
-    for option in ("dtype", "device") if case.runtime in registry.IN_PLACE else ():
+    for name in ("matmul_precision", "inter_op_threads") if "torch" not in sys.modules else ():
+        if getattr(case, name) and (case.runtime == "python" or (case.runtime, name) == ("jax", "inter_op_threads")):
+            raise Unsupported(f"{flag(name)} is a setting of torch, which this callable does not use. Leave it out.")
+    for option in ("dtype", "device") if is_native(case) else ():
         value = getattr(case, option)
         if value and value != "cpu" and option not in program.facts:
             raise Unsupported(
@@ -113,7 +134,7 @@ def _as_asked(case: Case, program: Program, live: bool) -> Program:
     """Cast a module whose source did not see to the dtype itself."""
     torch = sys.modules["torch"]
     changed = case.train or case.train_mode or case.compile_target or any(getattr(case, name) for name in ADAPTERS)
-    if live and (changed or case.dtype or case.device or case.runtime not in registry.IN_PLACE):
+    if live and (changed or case.dtype or case.device or not is_native(case)):
         import copy
 
         program = replace(program, function=copy.deepcopy(program.function))  # the user's own stays as it is

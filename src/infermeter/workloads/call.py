@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,12 @@ from infermeter import models
 from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import read_tensors, write_tensors
 from infermeter.meters.clock import time_calls
-from infermeter.runtimes import Artifact, Runner, Samples, Setup, Wanted, registry, tensor_inputs
+from infermeter.runtimes import Artifact, Runner, Samples, Setup, Wanted, tensor_inputs
+from infermeter.runtimes.loading import is_native, runtime_of
 from infermeter.spec.case import Case
-from infermeter.workloads import Job, Prepared, quantized
-from infermeter.workloads.building import Built, build, converted, on_host
+from infermeter.spec.messages import Conversion, Export
+from infermeter.workloads import Job, Prepared
+from infermeter.workloads.building import Built, build, converted, on_host, quantization
 
 
 def check(source: str, case: Case, free: int) -> str | None:
@@ -26,30 +28,27 @@ def check(source: str, case: Case, free: int) -> str | None:
     return room.shortage(case, free)
 
 
-def convert(job: Job, inputs: Path) -> dict[str, Any] | None:
-    """None for a program that runs as it is."""
-    if job.case.runtime in (None, *registry.IN_PLACE):
-        return {"in_place": True, "setup": asdict(quantized.survey(job))} if quantized.is_wanted(job) else None
-    built = build(job, fingerprint=True)
+def convert(job: Job, inputs: Path) -> Conversion:
+    if is_native(job.case) or not hasattr(runtime_of(job.case), "convert"):
+        return Conversion(quantization(job))
+    return Conversion(export=export(job, build(job, fingerprint=True), inputs))
+
+
+def export(job: Job, built: Built, inputs: Path) -> Export | None:
+    """None for a program that its runtime starts as it is."""
+    if not hasattr(runtime := runtime_of(built.case), "convert"):
+        return None
     job.announce("export")
-    return convert_built(job, built, inputs)
-
-
-def convert_built(job: Job, built: Built, inputs: Path) -> dict[str, Any] | None:
-    assert built.case.runtime
     program = on_host(built.program)
-    artifact = registry.runtime(built.case.runtime).convert(built.case, program, job.cache())
-    if artifact is None:
+    if (artifact := runtime.convert(built.case, program, job.open_cache())) is None:
         return None
     write_tensors(inputs, tensor_inputs(program))
-    setup = asdict(converted(built, artifact.setup))
-    return {"data": artifact.data, "setup": setup, "inputs": str(inputs), "threads": built.case.threads}
+    return Export(Artifact(artifact.data, converted(built, artifact.setup)), str(inputs), built.case.threads)
 
 
-def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
-    if conversion and not conversion.get("in_place"):
-        job.announce("compile")
-        return start_converted(job.case, conversion)
+def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:
+    if conversion and conversion.export:
+        return start_exported(job, conversion.export)
     built = build(job, fingerprint)
     job.announce("setup")
     runner = start(job, built)
@@ -57,12 +56,12 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
     restart = partial(start, job, built) if built.case.runtime == "python" else None
     if built.program.marks is not None:
         runner = replace(runner, sample=partial(_in_steps, runner, built.program.marks))
-    return Prepared(runner, setup_of(built, runner, conversion), restart)
+    return Prepared(runner, setup_of(built, runner, conversion), restart, built.program.sequence)
 
 
-def setup_of(built: Built, runner: Runner, conversion: dict[str, Any] | None) -> Setup:
+def setup_of(built: Built, runner: Runner, conversion: Conversion | None) -> Setup:
     """Of a program that runs in place, with what `convert` learnt of it."""
-    return built.setup.merged(runner.setup).merged(Setup(**conversion["setup"]) if conversion else Setup())
+    return built.setup.merged(runner.setup).merged(conversion.setup if conversion else Setup())
 
 
 def has_room(wanted: Wanted, taken: list[float]) -> bool:
@@ -83,24 +82,21 @@ def _in_steps(runner: Runner, marks: list[float], wanted: Wanted) -> Samples:
 
 
 def start(job: Job, built: Built) -> Runner:
-    assert built.case.runtime
-    runtime = registry.runtime(built.case.runtime)
+    runtime = runtime_of(built.case)
     if not hasattr(runtime, "start"):
         raise Unsupported(f"The {built.case.runtime} runtime cannot run this model. Leave --runtime out.")
-    more = [job.cache()] if hasattr(runtime, "convert") else []
+    more = [job.open_cache()] if hasattr(runtime, "convert") else []
     runner: Runner = runtime.start(built.case, built.program, *more)
     return runner
 
 
-def unpack(case: Case, conversion: dict[str, Any]) -> tuple[Case, Artifact, dict[str, Any]]:
+def unpack(case: Case, export: Export) -> tuple[Case, Artifact, dict[str, Any]]:
     """The arguments of a runtime's `load`."""
-    artifact = Artifact(conversion["data"], Setup(**conversion["setup"]))
-    inputs = {name: tensor.numpy().copy() for name, tensor in read_tensors(conversion["inputs"]).items()}
-    return replace(case, threads=conversion["threads"]), artifact, inputs
+    inputs = {name: tensor.numpy().copy() for name, tensor in read_tensors(export.inputs).items()}
+    return replace(case, threads=export.threads), export.artifact, inputs
 
 
-def start_converted(case: Case, conversion: dict[str, Any]) -> Prepared:
-    assert case.runtime
-    told, artifact, inputs = unpack(case, conversion)
-    runner = registry.runtime(case.runtime).load(told, artifact, inputs)
-    return Prepared(runner, artifact.setup.merged(runner.setup))
+def start_exported(job: Job, export: Export) -> Prepared:
+    job.announce("compile")
+    runner = runtime_of(job.case).load(*unpack(job.case, export))
+    return Prepared(runner, export.artifact.setup.merged(runner.setup))

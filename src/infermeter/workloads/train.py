@@ -12,6 +12,7 @@ from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import is_torch_tensor, leaves
 from infermeter.models import Program, is_module
 from infermeter.runtimes import Samples, Setup, Wanted
+from infermeter.spec.messages import Conversion
 from infermeter.workloads import Job, Prepared, call
 from infermeter.workloads.building import build
 
@@ -53,7 +54,7 @@ def _loss(output: Any) -> tuple[Any, str]:
     return sum(each.float().square().mean() for each in tracked.values()), "the mean square of the outputs"
 
 
-def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
+def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:
     import torch
 
     from infermeter.runtimes import torch as eager
@@ -77,7 +78,7 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
     args, kwargs = eager.move((program.args, program.kwargs), device)
     forward, wait = Program(model, args, kwargs).bound(), eager.waiting(tuple, device)
     optimizer = getattr(torch.optim, _OPTIMIZERS[case.optimizer or "adamw"])(weights, lr=_LEARNING_RATE)
-    facts = {"optimizer": case.optimizer or "adamw", "trained_parameters": sum(each.numel() for each in weights)}
+    facts: dict[str, Any] = {"trained_parameters": sum(each.numel() for each in weights)}
 
     def step() -> tuple[Any, list[float]]:
         marks = [perf_counter()]
@@ -104,7 +105,7 @@ def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> P
         runner,
         call=lambda: step()[0],
         sample=sample,
-        review=lambda phase: review(phase).merged(Setup(facts)),
+        review=lambda phase: review(phase).merged(Setup(facts, used={"optimizer": case.optimizer or "adamw"})),
         audit=audit,
     )
     return Prepared(runner, call.setup_of(built, runner, conversion))

@@ -51,6 +51,7 @@ class Loop:
         self._has_alternated = False
         self._schedule: Schedule | None = None
         self._started = self._done = 0
+        self._unused_inputs: list[int] = []
         self._timing_seconds = self._busy_seconds = 0.0
 
     def run(self) -> Outcome:
@@ -130,18 +131,30 @@ class Loop:
     def _cycles(self, sides: list[Side]) -> None:
         if not self._schedule:
             call, overhead = max(side.cost for side in sides), max(side.overhead for side in sides)
+            self._slowest = call
             pace = max((side.pace for side in sides), key=lambda each: each.wave or 0)
             self._schedule = make_schedule(self._effort, call, overhead, len(sides) > 1, self._workers.isolated, pace)
         schedule = self._schedule
         began, busy = self._workers.clock(), self._workers.busy()
         last = sides[-1] if sides[1:] else None
         for cycle in range(schedule.cycles):
+            samples = schedule.samples_in(self._done, cycle)
+            inputs = self._next_inputs(sides, samples or int((schedule.seconds or 0) / self._slowest))
             for side in self._shuffled([side for side in sides if side.worker]):
                 with self._turn(side):
-                    side.sample(cycle, schedule.samples_in(self._done, cycle), schedule.seconds, last)
+                    side.sample(cycle, samples, schedule.seconds, last, inputs)
                 last = last and side
         self._busy_seconds += self._workers.busy() - busy
         self._timing_seconds += self._workers.clock() - began
+
+    def _next_inputs(self, sides: list[Side], count: int) -> list[int] | None:
+        """The same for each side. All are gone through, in a random order, before any comes again."""
+        if not (length := min(side.inputs for side in sides)):
+            return None
+        while len(self._unused_inputs) < max(1, count):
+            self._unused_inputs += self._order.sample(range(length), length)
+        inputs, self._unused_inputs = self._unused_inputs[: max(1, count)], self._unused_inputs[max(1, count) :]
+        return inputs
 
     def _finish(self, sides: list[Side]) -> None:
         for side in sides:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from infermeter.spec.case import Case, wave_size
 from infermeter.spec.effort import Effort
+from infermeter.spec.parts import Pace
 from infermeter.stats.sequential import FIRST_LOOK
 
 _LONGEST_DEFAULT = 60.0
@@ -14,36 +13,6 @@ _MOST_FIXED_CYCLES = 10
 # Refilling the caches after a switch takes milliseconds, which a longer call does not feel.
 _SWITCH_MATTERS = 0.25
 _LIVE_ROUND = 0.005
-
-
-@dataclass(frozen=True)
-class Pace:
-    """What a workload's calls are like."""
-
-    #: A call that lasts this many seconds repeats its own work so often that it needs no more warm-up.
-    warm_after: float = math.inf
-    #: Of a server: the fewest requests in a block, which then must not be cut into cycles.
-    wave: int | None = None
-    #: Seconds: the default for `--time`; the least for one side in a round; the least that a first process is watched.
-    budget: float = 5.0
-    round: float = 0.2
-    watch: float = 0.6
-    most_rounds: int = 64
-    #: Shorter calls are timed several to a sample of this length, so that reading the clock stays under 0.2% of it.
-    sample: float = 50e-6
-    #: How many times as long as a round's timed calls it may take to get its worker ready.
-    patience: float = 1.0
-
-
-def pace_of(case: Case, compared: bool) -> Pace:
-    if case.workload == "op":  # its workers are there already, so rounds are cheap
-        most = 6 if (case.device or "cpu") != "cpu" else 32 if compared else 8
-        small = Pace(warm_after=0.05, budget=0.25, round=0.03, watch=0.03, most_rounds=most, sample=500e-6)
-        return replace(small, budget=1.0, round=0.015, patience=3.0) if compared else small
-    usual = Pace(round=0.08) if compared else Pace()
-    if case.workload == "serve":
-        return replace(usual, warm_after=0.0, wave=wave_size(case))
-    return replace(usual, warm_after=_SWITCH_MATTERS) if case.workload == "generate" else usual
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from infermeter.errors import UsageError
+from infermeter.spec import registry
 from infermeter.spec.case import Case
+from infermeter.spec.messages import Conversion, Fault, Ready, Reply, Request
 from infermeter.spec.record import Error
-
-
-def is_planned(case: Case) -> bool:
-    """Whether it has work to do once, whatever its runtime."""
-    return case.workload in ("generate", "layers", "op") or bool(case.quantize or case.quantization_config)
 
 
 class Failure(Exception):
@@ -26,8 +24,8 @@ class Failure(Exception):
 class Worker(Protocol):
     pid: int
 
-    def ask(self, op: str, phase: str, expect: float = 0.0, **arguments: Any) -> dict[str, Any]:
-        """Make a request of `worker.session.Session`, which should take about `expect` seconds."""
+    def ask(self, request: Request[Reply], expect: float = 0.0) -> Reply:
+        """The request should take about `expect` seconds."""
 
     def pause(self) -> None: ...
 
@@ -36,14 +34,24 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class Opened:
+    """A worker that is ready for its first call."""
+
+    worker: Worker
+    ready: Ready
+    #: The fork server that it came from, and the seconds that went into converting its case.
+    server: int | None = None
+    converting: float = 0.0
+
+
 class Workers(Protocol):
     #: Whether each round gets a fresh process.
     isolated: bool
     #: A folder that is gone when the run ends.
     scratch: Path
 
-    def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
-        """A worker that is ready for its first call, and what it said on getting ready."""
+    def open(self, case: Case, fingerprint: bool) -> Opened: ...
 
     def keep(self, cases: list[Case]) -> None:
         """Free what is held in memory for any other case."""
@@ -60,16 +68,21 @@ class Workers(Protocol):
         """A running total of CPU seconds used by anyone but the controller."""
 
 
-def unless_skipped(conversion: dict[str, Any] | None) -> dict[str, Any] | None:
-    if conversion and "skipped" in conversion:
-        raise Failure(Error("unsupported", conversion["skipped"], "check"))
+def is_converted(case: Case) -> bool:
+    """Whether it has work to do once, before any timed worker."""
+    by_runtime = case.runtime is not None and registry.runtime(case.runtime).converts
+    return by_runtime or registry.workload(case.workload).converts or case.is_quantized
+
+
+def unless_skipped(conversion: Conversion | None) -> Conversion | None:
+    if conversion and conversion.skipped:
+        raise Failure(Error("unsupported", conversion.skipped, "check"))
     return conversion
 
 
-def unwrap(reply: dict[str, Any], phase: str, stderr: list[str] | None = None) -> dict[str, Any]:
-    if "usage" in reply:
-        raise UsageError(reply["usage"])
-    if "error" in reply:
-        raise Failure(Error(phase=phase, stderr=stderr or None, **reply["error"]))
-    data: dict[str, Any] = reply["ok"]
-    return data
+def unwrap(reply: Reply | Fault, phase: str, stderr: list[str] | None = None) -> Reply:
+    if not isinstance(reply, Fault):
+        return reply
+    if reply.kind == "usage":
+        raise UsageError(reply.message)
+    raise Failure(Error(reply.kind, reply.message, phase, reply.where, stderr or None))

@@ -8,10 +8,14 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from infermeter.engine.planning.plan import Plan, Point, Request, applied
+from infermeter.engine.planning.plan import Plan, plan_of
+from infermeter.engine.planning.request import Point, Request, applied
+from infermeter.engine.planning.sides import settle
 from infermeter.engine.planning.values import split_commas
 from infermeter.errors import UsageError, suggestion
-from infermeter.spec.case import OPTIONS, Case, flag
+from infermeter.spec import registry
+from infermeter.spec.case import Case
+from infermeter.spec.registry import flag
 from infermeter.text.spelling import operator_words
 
 #: Gives the entries of a case's suite, or the operators that its model calls.
@@ -19,12 +23,6 @@ Lister = Callable[[Case], list[dict[str, Any]]]
 
 _OWN_FIELDS = ("device", "dtype", "direction")
 _SIZES = ("batch", "seq")
-# With --from, these say how to build the model.
-_OF_THE_MODEL = (
-    *_SIZES, "params", "dtype", "task", "decoder_seq", "image_size", "audio_seconds", "random_weights", "revision",
-    "trust_remote_code",
-)  # fmt: skip
-_OF_THE_SITE = ("python", "git", "env", "threads", "seed")
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,12 @@ def plan_operators(selection: Selection, request: Request, lister: Lister) -> Pl
         raise UsageError("--from takes its operators from the model. Leave --suite and --tag out.")
     if selection.suite and not selection.suite.endswith(".py"):
         raise UsageError(f"--suite takes a .py file of factories under @infermeter.op, not {selection.suite}.")
-    found = list((_of_a_model if selection.from_model else _of_a_suite)(selection, request, lister))
+    notes: list[str] = []
+    found = list(
+        _of_a_model(selection, request, lister, notes)
+        if selection.from_model
+        else _of_a_suite(selection, request, lister)
+    )
     chosen = [(case, known) for case, known in found if _matches(selection.pattern, case)]
     if not found:
         raise UsageError("No case has that tag, device and direction. --list --tag all shows the cases.")
@@ -52,7 +55,9 @@ def plan_operators(selection: Selection, request: Request, lister: Lister) -> Pl
     sides = [[base, *(_changed(base, change) for change in request.candidates)] for base, _ in chosen]
     # Where the change is to one of the declared values, the case that has it already is no baseline.
     useful = [index for index, cases in enumerate(sides) if cases[0] not in cases[1:]] or range(len(sides))
-    return request.plan([sides[index] for index in useful], [chosen[index][1] for index in useful])
+    live = {case.model for cases in sides for case in cases if selection.live}
+    plan = plan_of(request, [sides[index] for index in useful], live, [chosen[index][1] for index in useful])
+    return replace(plan, notes=(*notes, *plan.notes))
 
 
 def _matches(pattern: str | None, case: Case) -> bool:
@@ -73,8 +78,6 @@ def _matches(pattern: str | None, case: Case) -> bool:
 def _sized(point: Point) -> Point:
     """To an operator, `batch` and `seq` are parameters like any other."""
     for name, key in point:
-        if name in _OF_THE_MODEL and name not in (*_SIZES, "params", "dtype"):
-            raise UsageError(f"{flag(name)} is an option of a model. Add --from MODEL, or leave it out.")
         if name == "params" and key in (*_OWN_FIELDS, "seed"):
             raise UsageError(f"--set {key} has an option of its own. Use {flag(str(key))}.")
     return {("params", axis[0]) if axis[0] in _SIZES else axis: value for axis, value in point.items()}
@@ -83,13 +86,17 @@ def _sized(point: Point) -> Point:
 def _changed(base: Case, change: Point) -> Case:
     """`op`, `suite` and `model` name another implementation."""
     suite, _, name = base.model.rpartition(":")
-    for subject in (str(value) for (option, _), value in change.items() if option not in OPTIONS):
+    for subject in (str(value) for (option, _), value in change.items() if option not in registry.options()):
         if subject.endswith(".py"):
             suite = subject
         else:
             suite, name = subject.rpartition(":")[0] or suite, subject.rpartition(":")[2]
-    options = _sized({axis: value for axis, value in change.items() if axis[0] in OPTIONS})
+    options = _sized({axis: value for axis, value in change.items() if axis[0] in registry.options()})
     return applied(replace(base, model=f"{suite}:{name}" if suite else name), options)
+
+
+def _of_the_process() -> list[str]:
+    return [*registry.changing("process"), "threads", "seed"]
 
 
 def _only(point: Point, names: Sequence[str]) -> Point:
@@ -98,7 +105,9 @@ def _only(point: Point, names: Sequence[str]) -> Point:
 
 def _of_a_suite(selection: Selection, request: Request, lister: Lister) -> Iterator[tuple[Case, dict[str, Any]]]:
     prefix, points = f"{selection.suite}:" if selection.suite else "", list(map(_sized, request.points))
-    entries = lister(applied(Case(f"{prefix}suite", "op"), _only(points[0], _OF_THE_SITE)))
+    entries = lister(
+        applied(Case(prefix + request.workload.source, request.workload.name), _only(points[0], _of_the_process()))
+    )
     if not entries:
         raise UsageError(f"{selection.suite} declares no operator. Put @infermeter.op(...) above its factories.")
     for name, key in points[0]:
@@ -108,7 +117,7 @@ def _of_a_suite(selection: Selection, request: Request, lister: Lister) -> Itera
     for entry in _tagged(entries, selection):
         params = dict(entry["params"])
         own = {name: str(params.pop(name)) for name in _OWN_FIELDS if name in params}
-        declared = Case(prefix + entry["name"], "op", params=params, **own)  # type: ignore[arg-type]
+        declared = Case(prefix + entry["name"], request.workload.name, params=params, **own)  # type: ignore[arg-type]
         for point in points:
             taken = {
                 a: v for a, v in point.items() if a[0] != "params" or entry["takes"] is None or a[1] in entry["takes"]
@@ -132,18 +141,29 @@ def _tagged(entries: list[dict[str, Any]], selection: Selection) -> list[dict[st
     return [each for each in entries if not wanted or "all" in wanted or wanted.intersection(each["known"]["tags"])]
 
 
-def _of_a_model(selection: Selection, request: Request, lister: Lister) -> Iterator[tuple[Case, dict[str, Any]]]:
+def _of_a_model(
+    selection: Selection, request: Request, lister: Lister, notes: list[str]
+) -> Iterator[tuple[Case, dict[str, Any]]]:
+    # These say how to build the model. The others are for timing its operators.
+    others_only = (
+        name
+        for name, option in registry.options().items()
+        if option.sources and request.workload.source not in option.sources
+    )
+    building = ["params", "dtype", *others_only]
     first, *others = request.points
-    if any(_only(each, _OF_THE_MODEL) != _only(first, _OF_THE_MODEL) for each in others):
+    if any(_only(each, building) != _only(first, building) for each in others):
         raise UsageError("--from ranks the operators of one model at one size. Give its options one value each.")
     if first.get(("direction", None), "forward") != "forward":
         raise UsageError("--from collects a forward pass. Leave --direction out.")
-    model = applied(Case(str(selection.from_model)), _only(first, (*_OF_THE_MODEL, *_OF_THE_SITE, "device")))
+    model = applied(Case(str(selection.from_model)), _only(first, (*building, *_of_the_process(), "device")))
+    ((model,),), ignored = settle([[model]], (), ())
+    notes += ignored
     entries = lister(model)
     if not entries:
         raise UsageError(f"{model.model} calls no operator of torch. Give --from a torch model.")
     for entry in entries:
         for point in request.points:
-            rest = {axis: value for axis, value in point.items() if axis[0] not in _OF_THE_MODEL}
-            case = Case(entry["name"], "op", params=entry["params"], direction="forward")
+            rest = {axis: value for axis, value in point.items() if axis[0] not in building}
+            case = Case(entry["name"], request.workload.name, params=entry["params"], direction="forward")
             yield applied(case, rest), {**entry["known"], "from": model.model}

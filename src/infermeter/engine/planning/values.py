@@ -12,37 +12,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from infermeter.errors import UsageError, suggestion
-from infermeter.runtimes import registry
-from infermeter.spec.case import MAX_BATCH, MOST_STREAMS, Option
+from infermeter.spec import registry
+from infermeter.spec.case import MAX_BATCH, MOST_STREAMS
+from infermeter.spec.options import Option
 
 _LARGEST_COUNT = 2**31 - 1
 _LONGEST_TIME = 30 * 86400
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
-_DTYPE_NAMES = {
-    "fp32": "float32",
-    "fp16": "float16",
-    "half": "float16",
-    "bf16": "bfloat16",
-    "fp64": "float64",
-}
+_DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp64": "float64"}
 # With the names that vLLM has for them.
-_LIMITED = {
-    "ttft": "ttft",
-    "decode_step": "decode_step",
-    "tpot": "decode_step",
-    "latency": "latency",
-    "e2el": "latency",
-}
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
+_LIMITED = {"tpot": "decode_step", "e2el": "latency", **{name: name for name in ("ttft", "decode_step", "latency")}}
+_TRUTH = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
@@ -189,8 +169,7 @@ def _cpus(value: Any) -> str:
 
 
 def _runtime(value: Any) -> str:
-    registry.check_name(_text(value))
-    return str(value)
+    return registry.runtime(_text(value)).name
 
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
@@ -205,6 +184,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "device": _device,
     "dtype": lambda value: _DTYPE_NAMES.get(str(value), str(value).removeprefix("torch.")),
     "duration": _duration,
+    "file": _text,
     "flag": _flag,
     "natural": lambda value: _whole(value, 0),
     "number": _number,
@@ -215,7 +195,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "share": lambda value: _fraction(value, lambda share: share >= 0, "a percentage, such as 2%"),
     "streams": _streams,
     "text": _text,
-    "url": _url,
+    "address": _url,
     "variable": _variable,
 }
 

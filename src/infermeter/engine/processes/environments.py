@@ -7,20 +7,22 @@ import shutil
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from infermeter.engine.processes.checkout import Checkout, check_out
+from infermeter.engine.processes.checkout import Checkout, check_out, describe_tree
 from infermeter.engine.processes.telemetry import TELEMETRY_OFF
 from infermeter.errors import UsageError, suggestion
 from infermeter.exchange.cache import INDUCTOR
-from infermeter.models import source_name
+from infermeter.spec import registry
 from infermeter.spec.case import Case
+from infermeter.spec.sources import is_script
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 @dataclass(frozen=True)
-class Site:
-    """Cases with the same site can share a process."""
+class Environment:
+    """Cases with the same environment can share a process."""
 
     python: str
     variables: tuple[tuple[str, str], ...]
@@ -31,12 +33,13 @@ class Site:
     binding: tuple[str | None, int | None] = (None, None)
 
 
-class Sites:
+class Environments:
     def __init__(self, scratch: Path, cache: Path) -> None:
         self._scratch, self._cache = scratch, cache
         self._checkouts: dict[tuple[str, Path], Checkout] = {}
+        self._trees: dict[Path, dict[str, Any] | None] = {}
         #: On a cluster's worker: where the files that came along are, and the folder that their paths began in.
-        self.luggage: tuple[Path, Path] | None = None
+        self.shipped_files: tuple[Path, Path] | None = None
 
     def checkout(self, case: Case) -> Checkout | None:
         if case.git is None:
@@ -47,47 +50,63 @@ class Sites:
             self._checkouts[key] = check_out(case.git, [key[1], Path.cwd()], target)
         return self._checkouts[key]
 
-    def locate(self, case: Case) -> tuple[Site, Case]:
-        """The site, and the case as a worker there must be told it."""
+    def locate(self, case: Case) -> tuple[Environment, Case]:
+        """The environment, and the case as a worker there must be told it."""
         checkout = self.checkout(case)
         variables = dict(case.env)
-        if case.threads and source_name(case.model) == "factory":
+        if case.threads and is_script(case.model):
             # Libraries that we do not know of read these when they are imported.
             variables = {**dict.fromkeys(_THREAD_VARIABLES, str(case.threads)), **variables}
-        site = Site(_interpreter(case.python), tuple(sorted(variables.items())), binding=(case.cpus, case.numa_node))
-        if self.luggage:
-            case = _unpacked(case, *self.luggage)
+        environment = Environment(
+            _interpreter(case.python), tuple(sorted(variables.items())), binding=(case.cpus, case.numa_node)
+        )
+        if self.shipped_files:
+            case = _unpacked(case, *self.shipped_files)
         if checkout:
             here = checkout.twin(Path.cwd() / "_").parent
-            site = replace(
-                site,
+            environment = replace(
+                environment,
                 redirect=(str(checkout.tree), str(checkout.root)),
                 folder=here if here.is_dir() else None,
             )
-        prompts = case.prompts and str(Path(case.prompts).expanduser().absolute())
-        return site, replace(case, model=case.model if case.url else _model_path(case.model, checkout), prompts=prompts)
+        files = {name: str(Path(path).expanduser().absolute()) for name, path in files_of(case).items()}
+        model = case.model if registry.source_of(case).external else _model_path(case.model, checkout)
+        return environment, case.changed({**files, "model": model})
 
-    def environment(self, site: Site) -> dict[str, str]:
+    def describe_code(self, case: Case) -> dict[str, Any] | None:
+        """The commit of the code that is measured."""
+        checkout, folder = self.checkout(case), model_folder(case)
+        if not checkout and folder not in self._trees:
+            self._trees[folder] = describe_tree(folder)
+        return checkout.described if checkout else self._trees[folder]
+
+    def variables(self, environment: Environment) -> dict[str, str]:
         ours = {
             # Asking for CUDA in the ordinary way would make later forks useless.
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
             "TORCHINDUCTOR_CACHE_DIR": str(self._cache / INDUCTOR),
         }
         # Temporary files of a worker that is killed must go too.
-        return {**ours, **os.environ, "TMPDIR": str(self._scratch), **TELEMETRY_OFF, **dict(site.variables)}
+        return {**ours, **os.environ, "TMPDIR": str(self._scratch), **TELEMETRY_OFF, **dict(environment.variables)}
 
 
 def _unpacked(case: Case, root: Path, home: Path) -> Case:
     def here(path: str) -> str:
         return str(root) + os.path.normpath(home / os.path.expanduser(path))
 
-    model = here(case.model) if source_name(case.model) == "factory" else case.model
-    return replace(case, model=model, prompts=case.prompts and here(case.prompts))
+    model = here(case.model) if is_script(case.model) else case.model
+    return case.changed({"model": model, **{name: here(path) for name, path in files_of(case).items()}})
+
+
+def files_of(case: Case) -> dict[str, str]:
+    """The options that name a file for the worker to read."""
+    options = registry.options()
+    return {name: path for name, path in case.given().items() if name in options and options[name].kind == "file"}
 
 
 def model_folder(case: Case) -> Path:
     """The folder whose repository the measured code is in."""
-    if source_name(case.model) == "factory":
+    if is_script(case.model):
         return Path(case.model.rpartition(":")[0]).expanduser().absolute().parent
     return Path.cwd()
 
@@ -96,16 +115,14 @@ def _interpreter(given: str | None) -> str:
     if given is None:
         return sys.executable
     path = Path(given).expanduser()
-    found = shutil.which(
-        path / "bin" / "python" if path.is_dir() else given if os.sep not in given else path.absolute()
-    )
+    found = shutil.which(path / "bin/python" if path.is_dir() else given if os.sep not in given else path.absolute())
     if not found:
         raise UsageError(f"--python: {given} is not a program. Give an interpreter, such as .venv/bin/python.")
     return os.path.abspath(found)  # not resolved: a virtual environment's python is a link
 
 
 def _model_path(model: str, checkout: Checkout | None) -> str:
-    if source_name(model) != "factory":
+    if not is_script(model):
         local = Path(model).expanduser()
         return str(checkout.twin(local.absolute())) if checkout and local.exists() else model
     name, _, factory = model.rpartition(":")

@@ -12,7 +12,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from infermeter.engine.measuring.workers import Worker, is_planned, unless_skipped, unwrap
+from infermeter.engine.measuring.workers import Opened, is_converted, unless_skipped, unwrap
 from infermeter.engine.processes.checkout import describe_tree
 from infermeter.engine.processes.telemetry import TELEMETRY_OFF
 from infermeter.engine.processes.workspace import Workspace
@@ -20,21 +20,13 @@ from infermeter.errors import UsageError
 from infermeter.exchange.tensors import digest, is_tensor, leaves
 from infermeter.meters import host
 from infermeter.models import Loaded, Program
-from infermeter.operators import grids_of
-from infermeter.runtimes.registry import IN_PLACE
-from infermeter.spec.case import MAX_BATCH, Case, flag
-from infermeter.spec.record import Error
+from infermeter.spec import registry
+from infermeter.spec.applicability import reaches
+from infermeter.spec.case import MAX_BATCH, Case
+from infermeter.spec.messages import Called, Convert, PreloadRuntime, Prepare, Reply, Request
+from infermeter.spec.sources import LIVE
 from infermeter.worker.interpreter import describe_interpreter
-from infermeter.worker.session import Session, answer
-
-# These act on a process or on a model source, and a live object has neither of its own.
-_NEED_A_FACTORY = (
-    "python", "git", "env", "params", "task", "seq", "decoder_seq", "choices", "image_size", "audio_seconds", "dim",
-    "seed", "random_weights", "revision", "trust_remote_code", "url", "library", "model_arg", "processor_arg",
-    "quantization_config", "cpus", "numa_node", "ranks", "inter_op_threads",
-)  # fmt: skip
-# For a generation we make the inputs ourselves.
-_MAKE_A_PROMPT = ("seed", "image_size", "audio_seconds")
+from infermeter.worker.session import Session
 
 
 class _SharedInputs:
@@ -62,10 +54,10 @@ class _LiveWorker:
         self._shared = shared
         self._session = Session(lambda phase: None, Loaded(program, reason="a live object was loaded beforehand"))
 
-    def ask(self, op: str, phase: str, expect: float = 0.0, **arguments: Any) -> dict[str, Any]:
-        reply = unwrap(answer(self._session, {"op": op, **arguments}, catch=Exception), phase)
-        if op == "first_call" and self._shared.changed():
-            reply["setup"]["findings"]["inputs_changed"] = (
+    def ask(self, request: Request[Reply], expect: float = 0.0) -> Reply:
+        reply: Reply = unwrap(self._session.answer(request, catch=Exception), request.phase)
+        if isinstance(reply, Called) and self._shared.changed():
+            reply.setup.findings["inputs_changed"] = (
                 "A call changed the inputs that the sides share, so they did not all work on the same values. "
                 "Give each side its own, as in vs=(function, inputs)."
             )
@@ -87,39 +79,29 @@ class LivePool:
         self._opened = 0
         self._shared = _SharedInputs(programs.values())
 
-    def check(self, cases: list[Case]) -> dict[int, Error]:
-        generating = cases[0].workload == "generate"
-        for case in cases:
-            if case.model not in self._programs:
-                raise UsageError(f"{case.model} and a live object cannot be compared. Make both file.py:factory.")
-            declared = case.workload == "op" and grids_of(self._programs[case.model].function)
-            heard = _MAKE_A_PROMPT if generating else ("seed", "params") if declared else ()
-            for name in _NEED_A_FACTORY:
-                if name in case.given() and name not in heard:
-                    raise UsageError(f"{flag(name)[2:]} cannot change a live object. Pass file.py:factory instead.")
-        batches = {case.batch for case in cases}
-        if MAX_BATCH in batches or (len(batches) > 1 and not generating):
+    def check(self, cases: list[Case]) -> None:
+        for case in (case for case in cases if case.model not in self._programs):
+            raise UsageError(f"{case.model} and a live object cannot be compared. Make both file.py:factory.")
+        # Where the seed reaches it, its inputs are ours to make.
+        batches, made = {case.batch for case in cases}, reaches(registry.options()["seed"], LIVE, cases[0].workload)
+        if MAX_BATCH in batches or (len(batches) > 1 and not made):
             raise UsageError("batch only says how many samples a live object's inputs hold. Give one number.")
-        return {}
 
     def environment(self, case: Case) -> dict[str, Any]:
         return {**describe_interpreter(), "git": describe_tree(Path.cwd())}
 
-    def open(self, case: Case, fingerprint: bool) -> tuple[Worker, dict[str, Any]]:
+    def open(self, case: Case, fingerprint: bool) -> Opened:
         worker = _LiveWorker(self._programs[case.model], self._shared)
-        job = {"source": "factory", "case": case.given(), **self._workspace.means(math.inf)}
-        converts, conversion = is_planned(case), None
+        task, conversion = self._workspace.task(LIVE.name, case, math.inf), None
         for name, value in TELEMETRY_OFF.items():
             os.environ.setdefault(name, value)
-        if case.runtime not in (None, *IN_PLACE):
-            converts |= worker.ask("preload_runtime", "import", case=case.given())["converts"]
-        if converts:
+        if case.runtime:
+            worker.ask(PreloadRuntime(task.case))
+        if is_converted(task.case):
             self._opened += 1
-            inputs = str(self.scratch / f"inputs-{self._opened}")
             with redirect_stdout(sys.stderr):  # exporters report their progress on stdout
-                conversion = worker.ask("convert", "export", job=job, inputs=inputs)["conversion"]
-        conversion = unless_skipped(conversion)
-        return worker, worker.ask("prepare", "setup", job=job, conversion=conversion, fingerprint=fingerprint)
+                conversion = worker.ask(Convert(task, str(self.scratch / f"inputs-{self._opened}")))
+        return Opened(worker, worker.ask(Prepare(task, unless_skipped(conversion), fingerprint)))
 
     def keep(self, cases: list[Case]) -> None:
         """The objects are the user's."""

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from infermeter.engine.measuring.workers import Failure, unwrap
 from infermeter.engine.processes.janitor import Janitor
 from infermeter.exchange import protocol
 from infermeter.meters import host
+from infermeter.spec.messages import Fault, Fork, Phase, Reap, Reply, Request, TakeBlock
 from infermeter.spec.record import Error, ErrorKind
 
 _BOOT = Path(__file__).parents[2] / "worker" / "boot.py"
@@ -30,7 +32,6 @@ _TAIL_LINES = 20
 # How often a waiting controller looks up. Memory is watched only while nothing is timed.
 _WATCH_SECONDS = 0.1
 _IDLE_SECONDS = 1.0
-_QUIET_REQUESTS = ("block",)
 
 
 @dataclass
@@ -72,7 +73,6 @@ class Process:
         self._oom_kills = host.oom_kills()
         self._closed = False
         self._status: int | None = None
-        self._request = ("", "")
         over.janitor.watch(pid)
 
     @classmethod
@@ -101,7 +101,7 @@ class Process:
     def adopt(cls, pid: int, channel: socket.socket, over: Oversight) -> Process:
         """One that another program started, and that waits to be given its log."""
         log = _open_log()
-        protocol.send(channel, {}, [log.fileno()])
+        protocol.send(channel, None, [log.fileno()])
         return cls(pid, channel, log, None, over)
 
     def fileno(self) -> int:
@@ -112,25 +112,24 @@ class Process:
         log = _open_log()
         try:
             with theirs:
-                self.send("fork", "start", [theirs.fileno(), log.fileno()])
-            return Process(self.wait()["pid"], ours, log, self, self._over)
+                self.send(Fork(), [theirs.fileno(), log.fileno()])
+            return Process(self.wait(Fork()), ours, log, self, self._over)
         except BaseException:
             ours.close()
             log.close()
             raise
 
-    def ask(self, op: str, phase: str, expect: float = 0.0, **arguments: Any) -> dict[str, Any]:
-        self.send(op, phase, **arguments)
-        return self.wait(expect)
+    def ask(self, request: Request[Reply], expect: float = 0.0) -> Reply:
+        self.send(request)
+        return self.wait(request, expect)
 
-    def send(self, op: str, phase: str, descriptors: list[int] | None = None, **arguments: Any) -> None:
-        self._request = op, phase
+    def send(self, request: Request[Any], descriptors: Sequence[int] = ()) -> None:
         with suppress(OSError):  # `wait` finds out why
-            protocol.send(self._channel, {"op": op, **arguments}, descriptors or ())
+            protocol.send(self._channel, request, descriptors)
 
-    def wait(self, expect: float = 0.0) -> dict[str, Any]:
-        op, phase = self._request
-        watch = op not in _QUIET_REQUESTS
+    def wait(self, request: Request[Reply], expect: float = 0.0) -> Reply:
+        """For the reply to a request that was sent."""
+        phase, watch = request.phase, not isinstance(request, TakeBlock)
         deadline = time.monotonic() + self._over.timeout + expect
         with PollSelector() as selector:
             selector.register(self._channel, EVENT_READ)
@@ -140,10 +139,11 @@ class Process:
                         reply, _ = protocol.receive(self._channel)
                     except (EOFError, OSError, ValueError):
                         self._died(phase)
-                    if "phase" not in reply:
+                    if not isinstance(reply, Phase):
                         self._read_log()
-                        return unwrap(reply, phase, None if "ok" in reply else self._last_lines())
-                    phase, deadline = reply["phase"], time.monotonic() + self._over.timeout
+                        answer: Reply = unwrap(reply, phase, self._last_lines() if isinstance(reply, Fault) else None)
+                        return answer
+                    phase, deadline = reply.name, time.monotonic() + self._over.timeout
                 elif not self.alive():  # a child of the model may hold the socket open
                     self._died(phase)
                 elif time.monotonic() >= deadline:
@@ -233,7 +233,7 @@ class Process:
             self._status = self._parent.wait()
         elif self._parent and self._parent.alive():
             with suppress(Failure):
-                self._status = self._parent.ask("reap", "exit", pid=self.pid).get("status")
+                self._status = self._parent.ask(Reap(self.pid))
         self._read_log()
         self._channel.close()
         self._log.close()

@@ -8,18 +8,19 @@ import struct
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from selectors import EVENT_READ, PollSelector
-from typing import Any
+from typing import Any, cast
 
 from infermeter.engine.measuring.workers import Failure
 from infermeter.engine.processes.process import Oversight, Process
 from infermeter.errors import UsageError
 from infermeter.exchange import protocol
+from infermeter.spec import messages as m
 from infermeter.spec.case import Case
 from infermeter.spec.record import Error
-
-_Reply = dict[str, Any]
 
 
 class Ranks:
@@ -41,20 +42,18 @@ class Ranks:
             listener.bind("\0" + address)
             listener.listen(self._case.ranks or 1)
             listener.settimeout(0.2)
-            self._launcher.ask("launch", "start", count=self._case.ranks, address=address, folder=self._folder)
+            self._launcher.ask(launch := m.Launch(self._case.ranks or 1, address, self._folder))
             while len(found) < (self._case.ranks or 1):
                 try:
                     found.update(self._welcome(listener.accept()[0]))
                 except (TimeoutError, socket.timeout):
-                    self._launcher.ask("watch_launch", "start")
+                    self._launcher.ask(launch)
                     if time.monotonic() > deadline:
                         raise Failure(Error("timeout", "torchrun did not start every rank", "start")) from None
         self._ranks = [found[rank] for rank in sorted(found)]
         self.pid = self._ranks[0].pid
-        if redirect:
-            self._all("redirect", "start", lambda rank: {"tree": redirect[0], "checkout": redirect[1]})
-        meeting = {"folder": self._folder, "timeout": self._over.timeout}
-        self._all("join", "start", lambda rank: {**meeting, "device": self._device(rank)})
+        self._all(lambda rank: m.Enter(redirect=redirect))
+        self._all(lambda rank: m.Join(self._folder, self._device(rank), self._over.timeout))
 
     def _welcome(self, channel: socket.socket) -> dict[int, Process]:
         pid, user, _ = struct.unpack("3i", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
@@ -62,7 +61,7 @@ class Ranks:
             channel.close()
             return {}
         channel.settimeout(None)
-        rank = protocol.receive(channel)[0]["rank"]
+        rank = protocol.receive(channel)[0]
         self._ranks.append(Process.adopt(pid, channel, self._over))
         return {rank: self._ranks[-1]}
 
@@ -70,79 +69,62 @@ class Ranks:
         kind, _, first = (self._case.device or "").partition(":")
         return f"cuda:{int(first or 0) + rank}" if kind == "cuda" else self._case.device
 
-    def _all(self, op: str, phase: str, arguments: Callable[[int], _Reply], expect: float = 0.0) -> list[_Reply]:
+    def _all(self, request_of: Callable[[int], m.Request[m.Reply]], expect: float = 0.0) -> list[m.Reply]:
         """Whichever rank fails first ends the wait, as the others may be waiting for it."""
-        replies: dict[int, _Reply] = {}
+        replies: dict[int, m.Reply] = {}
         deadline = time.monotonic() + self._over.timeout + expect
         with PollSelector() as selector:
             for rank, process in enumerate(self._ranks):
-                process.send(op, phase, **arguments(rank))
+                process.send(request := request_of(rank))
                 selector.register(process, EVENT_READ, rank)
             while len(replies) < len(self._ranks):
                 ready = [key.data for key, _ in selector.select(deadline - time.monotonic())]
                 if not ready:
                     late = f"rank {min(set(range(len(self._ranks))) - replies.keys())} gave no answer in time"
-                    raise Failure(Error("timeout", f"{late}. If it is only slow, raise --timeout.", phase))
+                    raise Failure(Error("timeout", f"{late}. If it is only slow, raise --timeout.", request.phase))
                 for rank in ready:
-                    replies[rank] = self._answer(rank)
+                    replies[rank] = self._answer(rank, request)
                     selector.unregister(self._ranks[rank])
         return [replies[rank] for rank in sorted(replies)]
 
-    def _answer(self, rank: int) -> _Reply:
+    def _answer(self, rank: int, request: m.Request[m.Reply]) -> m.Reply:
         try:
-            return self._ranks[rank].wait()
+            return self._ranks[rank].wait(request)
         except Failure as failure:
             error = failure.error
         # A rank that loses its peer complains at once, but it is the peer that matters.
         dead = next((other for other, process in enumerate(self._ranks) if not process.alive()), rank)
         if dead != rank and error.kind == "exception":
-            return self._answer(dead)
+            return self._answer(dead, request)
         raise Failure(Error(**{**vars(error), "message": f"rank {rank}: {error.message}"}))
 
-    def ask(self, op: str, phase: str, expect: float = 0.0, **arguments: Any) -> _Reply:
-        if op == "block":
-            return self._block(phase, expect, **arguments)
+    def ask(self, request: m.Request[m.Reply], expect: float = 0.0) -> m.Reply:
+        if isinstance(request, m.TakeBlock):
+            return cast(m.Reply, self._block(request, expect))
+        return cast(m.Reply, _merged(self._all(partial(self._own, request), expect)))
 
-        def own(rank: int) -> _Reply:
-            """Every rank must make the same calls, so each saves its outputs. Only the first one's are compared."""
-            told = dict(arguments)
-            if told.get("outputs") and rank:
-                told["outputs"] = f"{self._folder}/outputs-{rank}"
-            if op == "prepare":
-                case = {**told["job"]["case"], "device": self._device(rank)}
-                told.update(job={**told["job"], "case": case}, fingerprint=False)
-            return told
+    def _own(self, request: Any, rank: int) -> Any:
+        """Every rank must make the same calls, so each saves its outputs. Only the first one's are compared."""
+        if isinstance(request, m.Prepare):
+            case = replace(request.task.case, device=self._device(rank))
+            return replace(request, task=replace(request.task, case=case), fingerprint=False)
+        if isinstance(request, (m.FirstCall, m.Finish)) and request.outputs and rank:
+            return replace(request, outputs=f"{self._folder}/outputs-{rank}")
+        return request
 
-        replies = self._all(op, phase, own, expect)
-        merged = dict(replies[0])
-        for name, combine in (("seconds", max), ("cpu", sum), ("peak", sum)):
-            merged.update({name: combine(each[name] for each in replies)} if name in merged else {})
-        if op == "prepare" and merged["device_uuid"]:
-            merged["setup"]["facts"]["device_uuids"] = [each["device_uuid"] for each in replies]
-        elif op == "prepare" and merged["setup"]["weight_bytes"]:  # on the host they share one memory, as the peak does
-            merged["setup"]["weight_bytes"] = sum(each["setup"]["weight_bytes"] for each in replies)
-        peaks = {kind: max(each["device_peaks"][kind] for each in replies) for kind in merged.get("device_peaks", ())}
-        return {**merged, "device_peaks": peaks}
-
-    def _block(self, phase: str, expect: float, most: int, seconds: float | None, drop: bool, **rest: Any) -> _Reply:
+    def _block(self, request: m.TakeBlock, expect: float) -> m.Taken:
         """Sample by sample, so that every rank makes the same number of calls."""
-        taken: list[_Reply] = []
-        began, spent = time.perf_counter(), 0.0
+        taken: list[m.Taken] = []
+        began, spent, most, seconds = time.perf_counter(), 0.0, request.wanted.most, request.wanted.seconds
         while not taken or (len(taken) < most and (seconds is None or spent + spent / len(taken) <= seconds)):
-            one = {**rest, "most": 1, "seconds": None, "drop": drop and not taken, "core": None}
-            replies = self._all("block", phase, lambda rank, one=one: one, expect)  # type: ignore[misc]
-            taken.append(max(replies, key=lambda reply: reply["values"][0]))
+            one = m.TakeBlock(replace(request.wanted, most=1, seconds=None), request.phase, request.drop and not taken)
+            replies: list[m.Taken] = self._all(partial(self._own, one), expect)
+            taken.append(max(replies, key=lambda reply: reply.samples.values[0]))
             spent = time.perf_counter() - began
-        parts = {name: [part for each in taken for part in each["parts"][name]] for name in taken[0].get("parts", ())}
-        return {
-            "dropped": taken[0]["dropped"],
-            "values": [each["values"][0] for each in taken],
-            "calls": taken[0].get("calls", rest["calls"]),
-            "parts": parts,
-            "seconds": spent,
-            "cpu": sum(each["cpu"] for each in replies),
-            "core": None,
-        }
+        first = taken[0].samples
+        parts = {name: [part for each in taken for part in each.samples.parts[name]] for name in first.parts}
+        samples = m.Samples([each.samples.values[0] for each in taken], parts, spent, calls=first.calls)
+        return m.Taken(samples, taken[0].dropped, sum(each.cpu for each in replies))
 
     def pause(self) -> None:
         for process in (self._launcher, *self._ranks):
@@ -155,3 +137,22 @@ class Ranks:
     def close(self) -> None:
         for process in (*self._ranks, self._launcher):
             process.close()
+
+
+def _merged(replies: list[Any]) -> Any:
+    """The first rank's reply, with the figures of all."""
+    first = replies[0]
+    if isinstance(first, m.Ready) and first.device_uuid:
+        first.setup.facts["device_uuids"] = [each.device_uuid for each in replies]
+    elif isinstance(first, m.Ready) and first.setup.weight_bytes:  # on the host they share one memory, as the peak does
+        first = replace(
+            first, setup=replace(first.setup, weight_bytes=sum(each.setup.weight_bytes for each in replies))
+        )
+    elif isinstance(first, m.Finished):
+        first.device_peaks.update(
+            {kind: max(each.device_peaks[kind] for each in replies) for kind in first.device_peaks}
+        )
+    ways: dict[str, Callable[..., Any]] = {"seconds": max, "cpu": sum, "peak": sum}
+    return replace(
+        first, **{name: ways[name](getattr(each, name) for each in replies) for name in ways.keys() & vars(first)}
+    )

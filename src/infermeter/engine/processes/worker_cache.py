@@ -6,10 +6,10 @@ A worker serves one round of a case at most, so a case's rounds are still as man
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any
 
 from infermeter.engine.measuring.workers import Failure
 from infermeter.engine.processes.process import Process
+from infermeter.spec.messages import Convert, Finish, Ready, Release, Reply, Request
 
 _MOST_IDLE = 72
 # Each holds a context of some hundred megabytes there.
@@ -18,25 +18,25 @@ _MOST_IDLE_ON_A_GPU = 12
 _MOST_CASES = 100
 
 
-class Lent:
-    def __init__(self, process: Process, key: Hashable, give_back: Callable[[Lent], None]) -> None:
+class CachedWorker:
+    def __init__(self, process: Process, key: Hashable, give_back: Callable[[CachedWorker], None]) -> None:
         self.process, self.key, self._give_back = process, key, give_back
         self.pid, self.server, self.pause, self.resume = process.pid, process.server, process.pause, process.resume
         self.on_gpu = self._is_done = False
         self._cases = 0
 
-    def ask(self, op: str, phase: str, expect: float = 0.0, **arguments: Any) -> dict[str, Any]:
+    def ask(self, request: Request[Reply], expect: float = 0.0) -> Reply:
         self._is_done = False
-        reply = self.process.ask(op, phase, expect, **arguments)
-        self.on_gpu |= bool(reply.get("device_uuid"))
-        self._is_done = op in ("finish", "convert")
+        reply = self.process.ask(request, expect)
+        self.on_gpu |= isinstance(reply, Ready) and bool(reply.device_uuid)
+        self._is_done = isinstance(request, (Finish, Convert))
         return reply
 
     def close(self) -> None:
         self._cases += 1
         try:
             if self._is_done and self._cases < _MOST_CASES:
-                self.ask("release", "exit")
+                self.ask(Release())
                 self.pause()
                 self._give_back(self)
                 return
@@ -45,10 +45,10 @@ class Lent:
         self.process.close()
 
 
-class Lender:
+class WorkerCache:
     def __init__(self, has_room: Callable[[], bool]) -> None:
         self._has_room = has_room
-        self._idle: list[Lent] = []
+        self._idle: list[CachedWorker] = []
         self._served: set[int] = set()
 
     @property
@@ -56,7 +56,7 @@ class Lender:
         """How many idle workers may hold a GPU."""
         return sum(each.on_gpu for each in self._idle)
 
-    def take(self, key: Hashable, fresh: Callable[[], Process], once: bool, on_gpu: bool) -> Lent:
+    def take(self, key: Hashable, fresh: Callable[[], Process], once: bool, on_gpu: bool) -> CachedWorker:
         """Of those that are alike by `key`. With `once`, one that has not served since `next_case`."""
         worker = next((each for each in self._idle if each.key == key and each.pid not in self._served), None)
         if worker:
@@ -65,7 +65,7 @@ class Lender:
         if worker and not worker.process.alive():
             worker.process.close()
             return self.take(key, fresh, once, on_gpu)
-        worker = worker or Lent(fresh(), key, self._give_back)
+        worker = worker or CachedWorker(fresh(), key, self._give_back)
         worker.on_gpu |= on_gpu
         self._served.update([worker.pid] if once else [])
         return worker
@@ -73,7 +73,7 @@ class Lender:
     def next_case(self) -> None:
         self._served.clear()
 
-    def _give_back(self, worker: Lent) -> None:
+    def _give_back(self, worker: CachedWorker) -> None:
         self._idle.append(worker)
         on_gpu = [each for each in self._idle if each.on_gpu]
         spare = (

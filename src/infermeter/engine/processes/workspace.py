@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
 from infermeter.engine.processes.janitor import Janitor
 from infermeter.errors import UsageError
 from infermeter.meters import host
+from infermeter.spec.applicability import for_a_worker
+from infermeter.spec.case import Case
+from infermeter.spec.messages import Task
 
 
 def cache_folder() -> Path:
@@ -41,9 +43,8 @@ class Workspace:
             self.close()
             raise UsageError(f"No temporary folder can be made: {error}. Set TMPDIR to one with space.") from None
 
-    def means(self, timeout: float) -> dict[str, Any]:
-        """What a worker has for a job."""
-        return {"cores": host.default_threads(), "folders": [str(self.cache), str(self.staging)], "timeout": timeout}
+    def task(self, source: str, case: Case, timeout: float) -> Task:
+        return Task(source, for_a_worker(case), host.default_threads(), str(self.cache), str(self.staging), timeout)
 
     def close(self) -> None:
         self.janitor.close()

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
-from infermeter.analysis.group import Context, analyse_group
+from infermeter.analysis.group import analyse_group
+from infermeter.analysis.measured import Context
 from infermeter.engine.measuring.loop import Loop, Progress
-from infermeter.engine.measuring.schedule import pace_of
 from infermeter.engine.planning.plan import Group, Plan
+from infermeter.engine.processes.inspection import check_cases
 from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool
 from infermeter.engine.running.largest_batch import measure_largest
 from infermeter.engine.running.machine import describe_machine
+from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, Case
 from infermeter.spec.record import Error, Record, Run
 from infermeter.spec.trace import Outcome
@@ -26,6 +28,11 @@ def secrets_of(plan: Plan) -> list[str]:
     keys = ({"key": {**os.environ, **case.env}.get(case.key_from)} for case in cases if case.key_from)
     given = (each for case in cases for each in (case.env, case.params, case.model_arg) if each)
     return list(set(secret_values(os.environ, *keys, *given)))
+
+
+def context_of(plan: Plan, group: Group, run: Run, secrets: list[str]) -> Context:
+    about = (group.changes, group.swept, *plan.settings(group), secrets, group.known, group.also_changed)
+    return Context(run, plan.key(group), *about)
 
 
 @dataclass
@@ -42,10 +49,14 @@ class Bench:
     def start(self, groups: Sequence[Group]) -> Run:
         """Check every case, so that bad input is told before anything is measured."""
         cases = [case for group in groups for case in group.cases]
-        found = self.pool.check(list(map(self._placed, cases)))
+        found: dict[int, Error] = {}
+        if isinstance(self.pool, Pool):
+            found = check_cases(self.pool, list(map(self._placed, cases)))
+        else:
+            self.pool.check(cases)
         self._errors: dict[int, Error] = {id(cases[index]): error for index, error in found.items()}
         self._secrets, (effort, rules) = secrets_of(self.plan), self.plan.settings(groups[0])
-        budget = effort.time or pace_of(cases[0], len(groups[0].cases) > 1).budget
+        budget = effort.time or registry.workload(cases[0].workload).pace(cases[0], len(groups[0].cases) > 1).budget
         self._run = Run(
             os.urandom(8).hex(),
             redact({**describe_machine(), **self.pool.environment(cases[0])}),
@@ -71,8 +82,7 @@ class Bench:
         else:
             outcome = measure(cases)
         environments = [redact(pool.environment(case)) for case in cases]
-        about = (self._run, self.plan.key(group), group.changes, group.swept, effort, rules, self._secrets, group.known)
-        part = analyse_group(cases, environments, outcome, Context(*about))
+        part = analyse_group(cases, environments, outcome, context_of(self.plan, group, self._run, self._secrets))
         pool.forget()
         for trace in outcome.traces:
             for file in trace.outputs.values():

@@ -16,20 +16,22 @@ from typing import Any
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker, wait
 
 from infermeter import __version__
-from infermeter.analysis.group import Context, analyse_group
+from infermeter.analysis.group import analyse_group
 from infermeter.engine.planning.plan import Group, Plan
+from infermeter.engine.processes.environments import files_of
 from infermeter.engine.processes.pool import open_pool
-from infermeter.engine.running.bench import Bench, secrets_of
+from infermeter.engine.running.bench import Bench, context_of, secrets_of
 from infermeter.errors import UsageError
 from infermeter.formats import native
-from infermeter.models import factory, source_name
+from infermeter.models import factory
 from infermeter.models.frameworks import local_files
 from infermeter.spec.record import Error, Finding, Record, Run
+from infermeter.spec.sources import is_script
 from infermeter.spec.trace import Outcome, Trace
 from infermeter.text.secrets import redact_text
 
 _RESOURCE = "infermeter"
-_LARGEST_LUGGAGE = 64 << 20
+_MOST_SHIPPED = 64 << 20
 _CONNECT_SECONDS, _LOOK_SECONDS = 10, 5
 _SHARED = Finding(
     "shared_machine",
@@ -38,13 +40,13 @@ _SHARED = Finding(
 )
 
 
-class _Station(WorkerPlugin):  # type: ignore[misc]
+class _SweepPlugin(WorkerPlugin):  # type: ignore[misc]
     """A sweep's part on each worker, those that join later too."""
 
     def __init__(
-        self, plan: Plan, groups: Sequence[Group], command: list[str] | None, luggage: dict[str, bytes]
+        self, plan: Plan, groups: Sequence[Group], command: list[str] | None, shipped_files: dict[str, bytes]
     ) -> None:
-        self._plan, self._groups, self._command, self._luggage = plan, groups, command, luggage
+        self._plan, self._groups, self._command, self._shipped_files = plan, groups, command, shipped_files
         self._home, self._version = os.getcwd(), __version__
 
     async def setup(self, worker: Any) -> None:
@@ -61,11 +63,11 @@ class _Station(WorkerPlugin):  # type: ignore[misc]
 
     def _start(self) -> Bench:
         pool = self._stack.enter_context(open_pool(self._plan.effort.timeout))
-        root = pool.scratch / "luggage"
-        for path, content in self._luggage.items():
+        root = pool.scratch / "shipped"
+        for path, content in self._shipped_files.items():
             (root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
             (root / path.lstrip("/")).write_bytes(content)
-        pool.find_files_in(root, Path(self._home))
+        pool.environments.shipped_files = root, Path(self._home)
         bench = Bench(self._plan, pool, self._command)
         bench.start(self._groups)
         return bench
@@ -85,9 +87,9 @@ class _Station(WorkerPlugin):  # type: ignore[misc]
                 self._stack.close()
 
 
-def _measure(station: str, index: int) -> tuple[str, str]:
+def _measure(plugin: str, index: int) -> tuple[str, str]:
     worker = get_worker()
-    return worker.address, worker.plugins[station].measure(index)
+    return worker.address, worker.plugins[plugin].measure(index)
 
 
 def _place() -> tuple[str, str]:
@@ -96,18 +98,18 @@ def _place() -> tuple[str, str]:
     return boot.read_text() if boot.exists() else socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
 
 
-def _luggage(groups: Sequence[Group]) -> dict[str, bytes]:
+def _shipped_files(groups: Sequence[Group]) -> dict[str, bytes]:
     """Factories with the local files that they import, and files of prompts, by their paths here."""
     cases = [case for group in groups for case in group.cases]
     if any(case.git for case in cases):
         raise UsageError("--git needs this machine's repository, which a cluster lacks. Leave one of them out.")
-    paths = {Path(case.prompts).expanduser().absolute() for case in cases if case.prompts}
-    for model in {case.model for case in cases if source_name(case.model) == "factory"}:
+    paths = {Path(path).expanduser().absolute() for case in cases for path in files_of(case).values()}
+    for model in {case.model for case in cases if is_script(case.model)}:
         paths.update(local_files(*factory.split(os.path.expanduser(model))))
     for path in (path for path in paths if not path.is_file()):
         raise UsageError(f"There is no file {path}. Check the path.")
-    if sum(path.stat().st_size for path in paths) > _LARGEST_LUGGAGE:
-        raise UsageError(f"The files that go with the cases are over {_LARGEST_LUGGAGE >> 20} MiB. Use fewer prompts.")
+    if sum(path.stat().st_size for path in paths) > _MOST_SHIPPED:
+        raise UsageError(f"The files that go with the cases are over {_MOST_SHIPPED >> 20} MiB. Use fewer prompts.")
     return {os.path.abspath(path): path.read_bytes() for path in paths}
 
 
@@ -119,16 +121,14 @@ def _machine(run: Run) -> str:
 
 def _lost(plan: Plan, group: Group) -> Record:
     run, error = Run(os.urandom(8).hex(), {}), Error("crash", "each of the cluster's workers that took it was lost")
-    about = Context(
-        run, plan.key(group), group.changes, group.swept, *plan.settings(group), secrets_of(plan), group.known
-    )
+    about = context_of(plan, group, run, secrets_of(plan))
     outcome = Outcome([Trace(error=error) for _ in group.cases], "interleaved", 0.0)
     return replace(analyse_group(list(group.cases), [{}] * len(group.cases), outcome, about), runs=[run])
 
 
 class _Dispatch:
-    def __init__(self, client: Any, plan: Plan, groups: Sequence[Group], station: str) -> None:
-        self._client, self._plan, self._groups, self._station = client, plan, groups, station
+    def __init__(self, client: Any, plan: Plan, groups: Sequence[Group], plugin: str) -> None:
+        self._client, self._plan, self._groups, self._plugin = client, plan, groups, plugin
         self._places: dict[str, tuple[str, str]] = {}
         self._idle_for = 0.0
 
@@ -145,8 +145,8 @@ class _Dispatch:
         while True:
             workers = self._count_workers()
             for index in islice(waiting, max(0, max(1, workers) - len(running))):
-                key = f"{self._station}-{index}"
-                running[self._client.submit(_measure, self._station, index, key=key, resources={_RESOURCE: 1})] = index
+                key = f"{self._plugin}-{index}"
+                running[self._client.submit(_measure, self._plugin, index, key=key, resources={_RESOURCE: 1})] = index
             if not running:
                 return
             try:
@@ -178,7 +178,7 @@ class _Dispatch:
 
 def on_cluster(plan: Plan, groups: Sequence[Group], command: list[str] | None) -> Iterator[tuple[Group, Record]]:
     address, name = str(plan.effort.cluster), f"infermeter-{os.urandom(6).hex()}"
-    station, spelt = _Station(plan, groups, command, _luggage(groups)), redact_text(address)
+    plugin, spelt = _SweepPlugin(plan, groups, command, _shipped_files(groups)), redact_text(address)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
@@ -187,7 +187,7 @@ def on_cluster(plan: Plan, groups: Sequence[Group], command: list[str] | None) -
         ) from None
     try:
         with client.as_current():
-            client.register_plugin(station, name)
+            client.register_plugin(plugin, name)
             yield from _Dispatch(client, plan, groups, name).results()
     except ModuleNotFoundError as error:
         raise UsageError(f"The cluster lacks {error.name}. Install infermeter on its scheduler and workers.") from None

@@ -11,40 +11,27 @@ from infermeter.analysis.findings import is_busy
 from infermeter.analysis.metrics import by_round
 from infermeter.analysis.pairing import pair_up
 from infermeter.engine.measuring.loop import Loop
-from infermeter.engine.processes.pool import Pool
-from infermeter.engine.processes.workspace import Workspace
+from infermeter.engine.processes.inspection import check_cases
+from infermeter.engine.processes.pool import Pool, open_pool
 from infermeter.engine.running.machine import describe_machine
 from infermeter.errors import UsageError, install_line
 from infermeter.meters import Unavailable, nvml, rapl
-from infermeter.runtimes.registry import BUILT_IN
+from infermeter.spec import registry
 from infermeter.spec.case import Case
 from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.sources import HUB_MODEL
 from infermeter.stats.describe import deviation, percentile
 
 _PROBE = Path(__file__).parents[2] / "workloads" / "probe.py"
-# Runtime to the packages that provide it.
-_PACKAGES = {
-    "torch": ("torch",),
-    "torch-compile": ("torch",),
-    "onnxruntime": ("onnxruntime", "onnxruntime-gpu"),
-    "jax": ("jax",),
-    "openvino": ("openvino",),
-    "iree": ("iree-base-runtime",),
-}
 _NOISY = 0.03
 
 
 def examine(python: str | None) -> dict[str, Any]:
     case = Case(f"{_PROBE}:arithmetic", python=python)
-    workspace = Workspace()
-    pool = Pool(workspace, timeout=60)
-    try:
-        pool.check([case])
+    with open_pool(timeout=60) as pool:
+        check_cases(pool, [case])
         environment = {**describe_machine(), **pool.environment(case)}
         noise = _noise(case, pool)
-    finally:
-        pool.close()
-        workspace.close()
     return {
         "environment": environment,
         "runtimes": _runtimes(environment["packages"]),
@@ -77,8 +64,8 @@ def _runtimes(packages: dict[str, str]) -> dict[str, dict[str, Any]]:
         version = next((packages[name] for name in names if name in packages), None)
         return {"available": bool(version), "detail": version or install_line(extra)}
 
-    runtimes = {name: found(names, BUILT_IN[name]) for name, names in _PACKAGES.items()}
-    return {**runtimes, "transformers models": found(("transformers",), "torch")}
+    runtimes = {name: found(each.packages, each.extra) for name, each in registry.runtimes().items() if each.packages}
+    return {**runtimes, "transformers models": found(("transformers",), HUB_MODEL.extra)}
 
 
 def _meters(environment: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -1,15 +1,15 @@
-"""A whole run: measure group after group, here or elsewhere, keeping each as it ends."""
+"""The one way to carry out a plan: group after group, here or elsewhere, keeping each as it ends."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from infermeter.engine.planning.plan import Group, Plan
+from infermeter.engine.planning.plan import Group, Plan, for_format
 from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool, open_pool
 from infermeter.engine.processes.workspace import Workspace
@@ -17,49 +17,93 @@ from infermeter.engine.running.bench import Bench
 from infermeter.engine.running.gpus import over_gpus
 from infermeter.engine.running.journal import Journal, choose_path
 from infermeter.errors import UsageError, install_line
+from infermeter.formats import check_expressible, choose_format
+from infermeter.formats.saving import check_writable
 from infermeter.models import Program
+from infermeter.report.progress import ProgressBar
+from infermeter.spec import registry
 from infermeter.spec.record import Finding, Record, Run
 from infermeter.text.spelling import operator_words
 
-#: Told how many groups are done, the group's name, what is going on, and the share of it that is spent.
-SweepProgress = Callable[[int, str, str, float], None]
 _Parts = Generator[tuple[Group, Record], None, None]
 
 
-@dataclass
-class Sweep:
-    plan: Plan
-    #: The objects behind the model names, where they are live.
-    live: Mapping[str, Program] | None = None
-    #: Where measurements are kept; by default a new file in `.infermeter/`.
-    path: Path | None = None
+@dataclass(frozen=True)
+class Delivery:
+    """Where results go, and what is shown meanwhile."""
+
+    output: Path | None = None
+    format: str | None = None
     resume: bool = False
     verbose: bool = False
+    #: The command line, for the record.
     command: list[str] | None = None
-    progress: SweepProgress = lambda done, name, doing, share: None
-    #: One that is open already, with whatever it has imported.
-    pool: Pool | None = None
 
-    def __post_init__(self) -> None:
-        #: What is finished, in the plan's order. It is valid when `run` ends, even if that was interrupted.
-        self.record = Record()
-        self.resumed = 0
-        self.kept = False
+
+@dataclass
+class Execution:
+    #: The format that was asked for, and the file that still has to be written in it.
+    format: str
+    unwritten: Path | None
+    #: Where measurements are kept as they come.
+    journal: Path
+    #: What was finished, in the plan's order.
+    record: Record = field(default_factory=Record)
+    kept: bool = False
+    #: How many groups were there already.
+    resumed: int = 0
+    #: What stopped it early. The caller shows what was finished, or raises it again.
+    interrupt: KeyboardInterrupt | None = None
+
+
+def execute(
+    plan: Plan, delivery: Delivery | None = None, live: Mapping[str, Program] | None = None, pool: Pool | None = None
+) -> Execution:
+    """`live` holds any objects behind the models' names. A `pool` stays open, so the next plan finds it warm."""
+    delivery = delivery or Delivery()
+    format, output = choose_format(delivery.format, delivery.output), delivery.output
+    plan = for_format(plan, format)
+    check_expressible(format, [case for group in plan.groups for case in group.cases])
+    if output:
+        check_writable(output, format)
+    if output and (format == "jsonl" or output.suffix.lower() == ".jsonl"):
+        execution = Execution(format, None, output)
+    else:
+        first, keys = plan.groups[0].cases[0], list(map(plan.key, plan.groups))
+        workload = registry.workload(first.workload)
+        execution = Execution(
+            format, output, choose_path(workload.command if workload.source else first.model, keys, delivery.resume)
+        )
+    _Sweep(plan, delivery, execution, live, pool).run()
+    return execution
+
+
+class _Sweep:
+    def __init__(
+        self,
+        plan: Plan,
+        delivery: Delivery,
+        execution: Execution,
+        live: Mapping[str, Program] | None,
+        pool: Pool | None,
+    ) -> None:
+        self.plan, self.delivery, self.execution, self.live, self.pool = plan, delivery, execution, live, pool
+        self.progress = ProgressBar(len(plan.groups))
         self._done: dict[str, Record] = {}
 
-    def run(self) -> Record:
-        keys, first = [self.plan.key(group) for group in self.plan.groups], self.plan.groups[0].cases[0]
-        self.path = self.path or choose_path("ops" if first.workload == "op" else first.model, keys, self.resume)
-        journal = Journal(self.path)
+    def run(self) -> None:
+        keys, journal = list(map(self.plan.key, self.plan.groups)), Journal(self.execution.journal)
         try:
             earlier = _by_group(journal.open())
-            self._done = {key: earlier[key] for key in keys if self.resume and key in earlier}
-            self.resumed = len(self._done)
+            self._done = {key: earlier[key] for key in keys if self.delivery.resume and key in earlier}
+            self.execution.resumed = len(self._done)
             if waiting := [group for group, key in zip(self.plan.groups, keys) if key not in self._done]:
                 self._keep(self._parts(waiting), journal)
+        except KeyboardInterrupt as interrupt:
+            self.execution.interrupt = interrupt
         finally:
+            self.progress.clear()
             self._close(journal, keys)
-        return self.record
 
     def _keep(self, parts: _Parts, journal: Journal) -> None:
         runs: dict[str, Run] = {}
@@ -71,17 +115,18 @@ class Sweep:
 
     def _close(self, journal: Journal, keys: list[str]) -> None:
         journal.close()
+        record = self.execution.record
         parts = [self._done[key] for key in keys if key in self._done]
-        self.record.runs.extend({run.id: run for part in parts for run in part.runs}.values())
-        self.record.results.extend(result for part in parts for result in part.results)
-        self.record.comparisons.extend(each for part in parts for each in part.comparisons)
-        self.kept = bool(self.record.results) and not journal.error
+        record.runs.extend({run.id: run for part in parts for run in part.runs}.values())
+        record.results.extend(result for part in parts for result in part.results)
+        record.comparisons.extend(each for part in parts for each in part.comparisons)
+        self.execution.kept = bool(record.results) and not journal.error
         if journal.error:
             message = (
                 f"Results could not be kept in {journal.path}: {journal.error.strerror}. "
                 "Free some space, or give -o on another disk."
             )
-            self.record.findings.append(Finding("not_saved", message))
+            record.findings.append(Finding("not_saved", message))
 
     def _parts(self, groups: list[Group]) -> _Parts:
         effort = self.plan.effort
@@ -91,10 +136,10 @@ class Sweep:
         if effort.cluster:
             yield from self._on_cluster(groups)
         elif effort.gpus:
-            yield from over_gpus(self.plan, groups, self.command, self.verbose)
+            yield from over_gpus(self.plan, groups, self.delivery.command, self.delivery.verbose)
         else:
             with ExitStack() as stack:
-                bench = Bench(self.plan, self._pool(stack), self.command)
+                bench = Bench(self.plan, self._pool(stack), self.delivery.command)
                 bench.start(groups)
                 for group in groups:
                     yield group, bench.measure(group, partial(self.progress, len(self._done), _title(group)))
@@ -102,7 +147,7 @@ class Sweep:
     def _pool(self, stack: ExitStack) -> Pool | LivePool:
         if self.live:
             return LivePool(stack.enter_context(closing(Workspace())), self.live)
-        return self.pool or stack.enter_context(open_pool(self.plan.effort.timeout, self.verbose))
+        return self.pool or stack.enter_context(open_pool(self.plan.effort.timeout, self.delivery.verbose))
 
     def _on_cluster(self, groups: list[Group]) -> _Parts:
         try:
@@ -110,14 +155,14 @@ class Sweep:
         except ModuleNotFoundError as error:
             raise UsageError(f"--cluster needs {error.name}: {install_line('cluster')}") from None
         try:
-            yield from on_cluster(self.plan, groups, self.command)
+            yield from on_cluster(self.plan, groups, self.delivery.command)
         except (OSError, CancelledError) as error:
-            kept = f"{len(self._done)} cases are kept in {self.path}. Run again with --resume."
+            kept = f"{len(self._done)} cases are kept in {self.execution.journal}. Run again with --resume."
             raise UsageError(f"The cluster was lost: {error or 'its scheduler ended'}. {kept}") from None
 
 
 def _title(group: Group) -> str:
-    if group.cases[0].workload == "op":
+    if registry.workload(group.cases[0].workload).source:
         return f"{group.cases[0].model.rpartition(':')[2]} {operator_words(group.cases[0].params)}"
     given = {**group.cases[0].given(), **group.cases[0].params}
     return " ".join(f"{name}={given[name]}" for name in group.swept if name in given) or group.cases[0].model

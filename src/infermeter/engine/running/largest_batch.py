@@ -12,6 +12,7 @@ from infermeter.engine.measuring.workers import Failure
 from infermeter.engine.processes.pool import Pool
 from infermeter.errors import UsageError
 from infermeter.spec.case import MAX_BATCH, Case
+from infermeter.spec.messages import FirstCall
 from infermeter.spec.record import Error
 from infermeter.spec.trace import Outcome
 
@@ -60,8 +61,8 @@ def _try_batch(cases: list[Case], pool: Pool, progress: Progress, batch: int) ->
     for case in list(cases):
         try:
             pool.keep([replace(case, batch=batch)])
-            with closing(pool.open(replace(case, batch=batch), fingerprint=False)[0]) as worker:
-                worker.ask("first_call", "first_call", inspect=False, outputs=None)
+            with closing(pool.open(replace(case, batch=batch), fingerprint=False).worker) as worker:
+                worker.ask(FirstCall())
         except (Failure, UsageError) as failure:
             if batch > 1 or len(cases) == 1:
                 return failure.error if isinstance(failure, Failure) else Error("unsupported", str(failure), "load")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
@@ -117,3 +118,8 @@ def losses(record: Record, name: str) -> list[str]:
             share = rough_percent(lost / sum(map(seconds_of, rows)))
             told.append(f"The format has no row for time outside the layers, which is {share} of {whole.name}.")
     return told
+
+
+def completed(case: Case) -> Case:
+    """Its times are forward plus backward, so that is turned on where it can run."""
+    return replace(case, backward=True) if case.workload == "layers" and case.runtime in (None, "torch") else case

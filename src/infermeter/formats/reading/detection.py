@@ -19,8 +19,9 @@ from infermeter.formats import native
 from infermeter.formats.reading.imported import Imported
 from infermeter.formats.reading.jsontext import values_in
 from infermeter.formats.reading.tables import tables_in
-from infermeter.formats.reading.text import cleaned, decoded, labelled_parts
+from infermeter.formats.reading.text import cleaned, labelled_parts
 from infermeter.spec.record import Record
+from infermeter.text.decoding import decoded
 
 _READERS = (
     "native", "optimum.reading", "openxla", "pytest_benchmark", "google_benchmark", "genai", "llama_bench", "vllm",

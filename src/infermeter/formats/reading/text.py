@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 
@@ -24,10 +23,6 @@ _LABEL = re.compile(
     r"^[ \t]*(?:#{1,6} ?(before|after)\b[^\n|,;\t]{0,60}|[-=*_ ]{0,40}(before|after)[-=*_: ]{0,40})$",
     re.MULTILINE | re.IGNORECASE,
 )
-
-
-def decoded(data: bytes) -> str:
-    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def cleaned(text: str) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 from infermeter.errors import UsageError
 from infermeter.models.hub import inputs, sizes
 from infermeter.models.hub.architecture import Architecture, last_id
-from infermeter.spec.case import DEFAULT_PROMPT_TOKENS, Case, flag
+from infermeter.spec.case import DEFAULT_PROMPT_TOKENS, Case
+from infermeter.spec.registry import flag
 
 
 def sizes_of(case: Case, architecture: Architecture) -> inputs.Sizes:
@@ -36,7 +37,7 @@ def sizes_of(case: Case, architecture: Architecture) -> inputs.Sizes:
         raise UsageError(
             f"--new-tokens {case.new_tokens} is over the limit of {case.model}. Give {limits.decoder_seq} or less."
         )
-    lengths = replace(case, seq=length if reads_text else None, decoder_seq=1 if has_encoder else None, params={})
+    lengths = replace(case, seq=length if reads_text else None, decoder_seq=1 if has_encoder else None)
     return sizes.resolve(lengths, architecture)
 
 

@@ -34,7 +34,7 @@ def shortage(case: Case, free: int, cached_tokens: int = 0) -> str | None:
     if case.device and case.device.startswith("cuda") and not case.ranks:
         places["this machine"] = weights, 0, free  # they pass through the host
         index = torch.device(case.device).index or 0
-        if index < torch.cuda.device_count() and case.quantize is None:
+        if index < torch.cuda.device_count() and not case.quantize:
             places[case.device] = weights, cache, torch.cuda.mem_get_info(index)[0]
     for place, (held, cached, room) in places.items():
         if held + cached > room:

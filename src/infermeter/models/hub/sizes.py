@@ -14,7 +14,8 @@ from infermeter.models.hub.architecture import Architecture
 from infermeter.models.hub.inputs import Sizes
 from infermeter.models.hub.quiet import gist, quietly
 from infermeter.models.hub.tasks import IMAGE_TEXT
-from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEQ, Case, flag
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEQ, Case
+from infermeter.spec.registry import flag
 
 _DEFAULT_CHOICES = 2
 _DEFAULT_SECONDS = 5.0
@@ -33,8 +34,8 @@ class Limits:
 
 def resolve(case: Case, architecture: Architecture) -> Sizes:
     applying = _applying(architecture)
-    for name in ("seq", "decoder_seq", "choices", "image_size", "audio_seconds", "params", "dim"):
-        if name not in applying and getattr(case, name) not in (None, {}):
+    for name in ("seq", "decoder_seq", "choices", "image_size", "audio_seconds"):
+        if name not in applying and getattr(case, name) is not None:
             raise UsageError(
                 f"{flag(name)} does not apply to {case.model} ({architecture.task}). "
                 f"Its inputs are sized by {', '.join(flag(each) for each in applying)}."

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from infermeter.analysis.verdicts import is_time, unpaired_rows
+from infermeter.analysis.series import is_time
+from infermeter.analysis.verdicts import unpaired_rows
 from infermeter.report.charts.chart import (
     BLUE,
     GREY,

@@ -27,6 +27,7 @@ from infermeter.report.charts.chart import (
 )  # fmt: skip
 from infermeter.report.columns import NONE, figure
 from infermeter.report.labels import Labels
+from infermeter.spec.metrics import METRICS
 from infermeter.spec.record import Metric, Record, Result
 from infermeter.text.digits import quantity
 
@@ -36,17 +37,9 @@ _AXES = {
     "prompt_tokens": "prompt (tokens)",
     "context_depth": "context (tokens)",
 }
-_NAMES = {
-    "latency": "latency",
-    "throughput": "throughput",
-    "ttft": "time to first token",
-    "prefill": "prefill",
-    "decode_throughput": "decode throughput",
-    "prefill_throughput": "prompt throughput",
-    "peak_memory": "peak memory",
-    "peak_device_memory": "peak GPU memory",
-    "energy": "energy",
-}
+# A table's header has less room than a chart's title.
+_NAMES = {name: kind.label for name, kind in METRICS.items()}
+_NAMES.update(ttft="time to first token", peak_memory="peak memory", peak_device_memory="peak GPU memory")
 # What to show against each axis: of each group, the first that the results have.
 _AGAINST = {
     "batch": (("latency",), ("decode_throughput", "throughput")),

@@ -50,6 +50,8 @@ def _model(case: Case, data: dict[str, Any], gpu: int | None) -> Any:
     genai.disable_telemetry_events()
     if case.provider not in (None, "cpu", "cuda"):
         raise Unsupported("a genai folder runs on the cpu or cuda provider. Use --device.")
+    if gpu is None and case.provider_option:
+        raise Unsupported("the cpu provider ignores --provider-option. Leave it out.")
     if gpu is not None and not genai.is_cuda_available():
         raise Unsupported("this onnxruntime-genai has no CUDA. Install onnxruntime-genai-cuda in its place.")
     config = genai.Config(data["folder"])

@@ -41,8 +41,7 @@ def convert(case: Case, program: Program, cache: Cache, any_size: bool = False) 
 
     model = onnx_model(case, program, cache, extra, any_size)
     inputs = {name: as_tensor(value).numpy() for name, value in tensor_inputs(program).items()}
-    is_quantized = case.quantize not in (None, "none")
-    if is_quantized:
+    if case.quantize:
         model = quantized(case, model, inputs, cache, symmetric=provider == options.TENSORRT)
     data: dict[str, Any] = {
         "path": str(model.path),
@@ -54,7 +53,7 @@ def convert(case: Case, program: Program, cache: Cache, any_size: bool = False) 
     setup = model.setup
     if provider == options.TENSORRT:
         data, setup = _build_engines(case, model, data, inputs, cache)
-    elif provider != options.CPU or is_quantized or model.dtype not in (None, "float32"):
+    elif provider != options.CPU or case.quantize or model.dtype not in (None, "float32"):
         data["survey"] = survey.take(case, data, inputs, cache.staging)
     return Artifact(data, replace(setup, weight_bytes=model.weight_bytes))
 
@@ -70,7 +69,8 @@ def open_session(case: Case, data: dict[str, Any]) -> tuple[Any, int | None, Set
     facts, findings = survey.judge(wanted, opened.get_providers(), data["dtype"], data.get("survey"))
     used = next(name for name in opened.get_providers() if options.short_name(name) == facts["provider"])
     facts.update(session.facts(opened, used))
-    if case.quantize not in (None, "none") and survey.ran_only_floats(data["survey"]):
+    facts.update({name: each for name, each in options.read_back(opened).items() if getattr(case, name)})
+    if case.quantize and survey.ran_only_floats(data["survey"]):
         findings["not_quantized"] = (
             "No matrix product or convolution ran on integers, so this is not int8 speed. "
             "The model may have none with constant weights; else try --optimization all, or the other scheme."

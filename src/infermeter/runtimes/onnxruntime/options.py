@@ -87,6 +87,12 @@ def session_options(case: Case, sizes: dict[str, int]) -> Any:
     return options
 
 
+def read_back(session: Any) -> dict[str, Any]:
+    settings = session.get_session_options()
+    level = next((name for name, own in _LEVELS.items() if own == settings.graph_optimization_level.name), None)
+    return {"optimization": level, "inter_op_threads": settings.inter_op_num_threads}
+
+
 def check_session_options(case: Case) -> None:
     import onnxruntime
 

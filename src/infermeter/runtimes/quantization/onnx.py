@@ -12,7 +12,9 @@ from infermeter.errors import Unsupported
 from infermeter.exchange.cache import Cache, versions
 from infermeter.exchange.tensors import digest
 from infermeter.models import onnx_graph
+from infermeter.runtimes import Setup
 from infermeter.runtimes.onnx.export import FILE, OnnxModel
+from infermeter.runtimes.quantization import with_share
 from infermeter.spec.case import DTYPES, Case
 
 
@@ -34,12 +36,8 @@ def quantized(case: Case, model: OnnxModel, inputs: dict[str, Any], cache: Cache
         f"{case.model} as {case.quantize} ONNX",
         lambda folder: _quantize(model.path, folder / FILE, calibration, symmetric),
     )
-    setup = replace(
-        model.setup,
-        facts={"quantize": case.quantize, "quantized_weights": entry.data["share"]},
-        phases={**model.setup.phases, "quantize": entry.data["seconds"]},
-        cached={**model.setup.cached, "quantize": entry.hit},
-    )
+    made = Setup({"quantize": case.quantize}, {"quantize": entry.data["seconds"]}, {"quantize": entry.hit})
+    setup = model.setup.merged(made).merged(with_share(entry.data["share"]))
     return replace(
         model,
         path=entry.folder / FILE,

@@ -14,7 +14,7 @@ import torch
 
 from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import map_tensors
-from infermeter.models import Program, is_module, module_weights
+from infermeter.models import Inputs, Program, is_module, module_weights
 from infermeter.runtimes import Runner, Setup, tensor_inputs
 from infermeter.spec.case import Case
 
@@ -66,13 +66,19 @@ def start(
         facts.update({"inter_op_threads": torch.get_num_interop_threads()} if case.inter_op_threads else {})
         facts.update({"device_uuids": list(map(device_uuid, devices))} if devices[1:] else {})
     weight_bytes = sum(map(_stored_bytes, weights)) if weights else None
+    timed = replace(program, function=transform(program.function))
+
+    def call_on(inputs: Inputs) -> Callable[[], Any]:
+        return reduce(waiting, devices, timed.bound(waiting(partial(move, inputs, device), device)()))
+
     runner = Runner(
-        reduce(waiting, devices, replace(program, function=transform(program.function)).bound()),
+        reduce(waiting, devices, timed.bound()),
         setup.merged(Setup(facts, weight_bytes=weight_bytes)),
         device_peaks=partial(device_peaks, *devices),
         device_uuid=device_uuid(device),
         context=context,
         audit=auditor(case, program.bound(), device),
+        call_on=call_on,
     )
     return runner if device.type == "cpu" else replace(runner, to_host=partial(move, device="cpu"))
 
@@ -234,7 +240,9 @@ def _set_precision(products: str, tf32_in_cudnn: bool) -> None:
 @contextmanager
 def _evaluating(function: Any) -> Iterator[None]:
     """By the flags alone, so that a live module can be put back exactly."""
-    changed = [module for module in function.modules() if module.training] if is_module(function) else []
+    changed = (
+        [module for module in function.modules() if getattr(module, "training", False)] if is_module(function) else []
+    )
     for module in changed:
         module.training = False
     try:

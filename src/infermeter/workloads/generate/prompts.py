@@ -16,7 +16,7 @@ from infermeter.models import Loaded, Program, is_module
 from infermeter.models.prompt_file import read_prompts
 from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
 from infermeter.runtimes import Setup
-from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_PROMPT_TOKENS, Case, flag
+from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_PROMPT_TOKENS, Case
 
 _TIMINGS = 9
 
@@ -54,9 +54,6 @@ def _file_limits(case: Case, path: Path) -> tuple[int, int | None]:
     """The vocabulary of an export, and the positions that it has."""
     from infermeter.models import decoder_file, genai_folder, onnx_file
 
-    for name in ("image_size", "audio_seconds"):
-        if name in case.given():
-            raise UsageError(f"{flag(name)} does not apply to {case.model}, which takes tokens. Leave it out.")
     if path.is_dir():
         config = genai_folder.read_config(path)
         return config["vocab_size"], config["context_length"]
@@ -112,7 +109,7 @@ class Maker:
 
     def __call__(self, case: Case, loaded: Loaded) -> Program:
         model = model_of(loaded)
-        name = str(model.config.name_or_path) if self._source == "factory" else case.model
+        name = str(model.config.name_or_path) if isinstance(loaded.model, Program) else case.model
         rows = None
         if case.prompts:
             rows, self.setup = _from_file(case, name)

@@ -6,23 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.errors import Unsupported, UsageError
+from infermeter.errors import Unsupported
 from infermeter.models import is_module, onnx_graph
-from infermeter.runtimes import Runner, Setup, registry
+from infermeter.runtimes import Runner, Setup
+from infermeter.runtimes.loading import is_native, runtime_of
+from infermeter.spec import registry
 from infermeter.spec.case import Case
+from infermeter.spec.messages import Conversion, Export, Layers
+from infermeter.spec.rows import LAYER_METHOD, LAYERS
 from infermeter.workloads import Job, Prepared, call
-from infermeter.workloads.building import Built, build, on_host
+from infermeter.workloads.building import Built, build, on_host, quantization
 from infermeter.workloads.ceilings import ceilings
 from infermeter.workloads.layers import alone, selection
 from infermeter.workloads.layers.passes import beside
 
-_METHODS = {"torch": "in place", "onnxruntime": "profiler", "openvino": "counters"}
-_ALONE = "alone"
-
 
 def check(source: str, case: Case, free: int) -> str | None:
-    if case.backward and case.runtime not in (None, "torch"):
-        raise UsageError(f"{case.runtime} runs no backward pass. Leave --backward out, or use --runtime torch.")
     shortage = call.check(source, case, free)
     if case.only and source == "hub":
         from infermeter.models.hub.architecture import architecture_of
@@ -38,43 +37,44 @@ def _survey(built: Built, keep_inputs: bool) -> tuple[Any, Runner]:
     from infermeter.runtimes import torch as eager
     from infermeter.workloads.layers import survey
 
-    in_place = built.case.runtime in registry.IN_PLACE
+    in_place = is_native(built.case)
     program = built.program if in_place else on_host(built.program)
     runner = eager.start(built.case if in_place else replace(built.case, device=None), program)
     with runner.context():
         return survey.take(program.function, runner.call, built.case, keep_inputs), runner
 
 
-def convert(job: Job, inputs: Path) -> dict[str, Any]:
-    if job.case.backward and (job.case.quantize or job.case.quantization_config):
+def convert(job: Job, inputs: Path) -> Conversion:
+    if job.case.backward and job.case.is_quantized:
         raise Unsupported("A quantised model has no backward pass. Leave --backward out.")
-    built = build(job, fingerprint=job.case.runtime not in (None, *registry.IN_PLACE))
+    quantized, native = quantization(job), is_native(job.case)
+    # Quantising changes the loaded model, which must not happen twice.
+    built = build(replace(job, loaded=None) if quantized.readings and not job.live else job, fingerprint=not native)
     case, is_file = built.case, isinstance(built.program.function, Path)
     if not is_file and (case.runtime == "python" or not is_module(built.program.function)):
         raise Unsupported("Only a torch.nn.Module or an .onnx file has layers. Return (module, inputs).")
     assert case.runtime and case.threads
-    in_place, method = case.runtime in registry.IN_PLACE, _METHODS.get(case.runtime, _ALONE)
+    method = registry.runtime(case.runtime).layer_timing
     job.announce("survey")
-    facts: dict[str, Any] = {"layer_method": method}
+    facts: dict[str, Any] = {LAYER_METHOD: method}
     used = {"device": case.device or "cpu", "dtype": built.program.facts.get("dtype") or "float32"}
     if not is_file:
-        found, runner = _survey(built, keep_inputs=method == _ALONE and not in_place)
-        facts.update(layers=found.layers, order=found.order)
-        used.update({name: runner.setup.facts[name] or used[name] for name in (used if in_place else ["dtype"])})
-    conversion: dict[str, Any] = {"inputs": str(inputs), "in_place": in_place, "facts": facts}
-    if not in_place:
-        job.announce("export")
-        conversion["whole"] = call.convert_built(job, built, inputs)
-    if method in ("profiler", "counters"):
-        conversion.update(_map_nodes(job, built, conversion["whole"], facts))
+        found, runner = _survey(built, keep_inputs=method == "alone" and not native)
+        facts.update({LAYERS: found.layers, "order": found.order})
+        used.update({name: runner.setup.facts[name] or used[name] for name in (used if native else ["dtype"])})
+    whole, layers = call.export(job, built, inputs) if not native else None, None
+    if whole and method != "alone":
+        layers = _map_nodes(job, built, whole, facts)
     elif is_file:
         raise Unsupported(f"{case.runtime} has no layers of an .onnx file to show. Use onnxruntime or openvino.")
-    elif not in_place:
-        conversion["alone"] = alone.convert(job, built, found, inputs)
+    elif whole:
+        layers = Layers(alone=alone.convert(job, built, found, inputs))
     job.announce("ceilings")
-    if in_place or used["device"] == "cpu" or _torch_sees_a_gpu():
+    if native or used["device"] == "cpu" or _torch_sees_a_gpu():
         facts["ceilings"] = ceilings(used["device"], used["dtype"], case.threads, case.matmul_precision, inputs.parent)
-    return conversion
+    shared = method != "in place" or case.backward
+    reasons = {"peak_memory": "the instruments share the process; use infermeter run"} if shared else {}
+    return Conversion(quantized.merged(Setup(facts, reasons=reasons)), whole, layers=layers)
 
 
 def _torch_sees_a_gpu() -> bool:
@@ -83,43 +83,42 @@ def _torch_sees_a_gpu() -> bool:
     return bool(torch.cuda.is_available())
 
 
-def _map_nodes(job: Job, built: Built, whole: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
+def _map_nodes(job: Job, built: Built, whole: Export, facts: dict[str, Any]) -> Layers:
     from infermeter.runtimes.onnx.export import onnx_model
     from infermeter.workloads.layers import onnxruntime, openvino, scopes
 
     case, is_file = built.case, isinstance(built.program.function, Path)
     # Of the graph before quantising, which keeps the names of the tensors and loses the modules.
-    graph = onnx_graph.read_graph(onnx_model(case, on_host(built.program), job.cache(), "onnx").path)
-    facts.update({"layers": scopes.layers_of(graph, case)} if is_file else {})
-    origins = scopes.Origins(graph, facts["layers"], wrapped=not is_file)
-    if case.runtime == "onnxruntime":
-        return {"rows": onnxruntime.rows(job, onnxruntime.considerate(case), whole["data"], origins)}
-    artifact = registry.runtime("openvino").convert(case, on_host(built.program), job.cache(), counted=True)
-    counted = {**whole, "data": artifact.data}
-    return {"counted": counted, "rows": openvino.rows(job, counted, origins)}
+    graph = onnx_graph.read_graph(onnx_model(case, on_host(built.program), job.open_cache(), "onnx").path)
+    facts.update({LAYERS: scopes.layers_of(graph, case)} if is_file else {})
+    origins = scopes.Origins(graph, facts[LAYERS], wrapped=not is_file)
+    if facts[LAYER_METHOD] == "profiler":
+        return Layers(onnxruntime.rows(job, onnxruntime.considerate(case), whole.artifact.data, origins))
+    counted = replace(
+        whole, artifact=runtime_of(case).convert(case, on_host(built.program), job.open_cache(), counted=True)
+    )
+    return Layers(openvino.rows(job, counted, origins), counted)
 
 
-def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
+def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:
     assert conversion
-    method = conversion["facts"]["layer_method"]
-    shared = method != "in place" or job.case.backward
-    reasons = {"peak_memory": "the instruments share the process; use infermeter run"} if shared else {}
-    if conversion["in_place"]:
+    method, export, layers = conversion.setup.facts[LAYER_METHOD], conversion.export, conversion.layers
+    if not (export and layers):
         built = build(job, fingerprint)
         job.announce("setup")
-        runner = _in_this_process(job, built, conversion["facts"]["layers"])
-        return Prepared(runner, built.setup.merged(runner.setup).merged(Setup(conversion["facts"], reasons=reasons)))
+        runner = _in_this_process(job, built, conversion.setup.facts[LAYERS])
+        return Prepared(runner, call.setup_of(built, runner, conversion))
     from infermeter.workloads.layers import onnxruntime, openvino
 
-    job.announce("compile")
-    whole = call.start_converted(
-        onnxruntime.considerate(job.case) if method == "profiler" else job.case, conversion["whole"]
-    )
-    if method == _ALONE:
-        runner = beside(whole.runner, alone.converted(job, conversion["alone"]))
+    job = replace(job, case=onnxruntime.considerate(job.case)) if method == "profiler" else job
+    whole = call.start_exported(job, export)
+    if method == "alone":
+        runner = beside(whole.runner, alone.exported(job, layers.alone))
+    elif layers.counted:
+        runner = openvino.start(job, whole.runner, layers.counted, layers.rows)
     else:
-        runner = (onnxruntime if method == "profiler" else openvino).start(job, whole.runner, conversion)
-    return Prepared(runner, whole.setup.merged(Setup(conversion["facts"], reasons=reasons)))
+        runner = onnxruntime.start(job, whole.runner, export, layers.rows)
+    return Prepared(runner, whole.setup.merged(conversion.setup))
 
 
 def _in_this_process(job: Job, built: Built, layers: list[dict[str, Any]]) -> Runner:
@@ -128,9 +127,9 @@ def _in_this_process(job: Job, built: Built, layers: list[dict[str, Any]]) -> Ru
     from infermeter.runtimes import torch as eager
     from infermeter.workloads.layers.in_place import Timer
 
-    if built.case.runtime == "torch-compile":
+    if registry.runtime(str(built.case.runtime)).layer_timing == "alone":
         found, plain = _survey(built, keep_inputs=True)
-        take = alone.compiled(job, built.case, found, plain.context, torch.device(plain.setup.facts["device"]))
+        take = alone.started(job, built.case, found, plain.context)
         return beside(call.start(job, built), take)
     runner, program = call.start(job, built), built.program
     device = torch.device(runner.setup.facts["device"])

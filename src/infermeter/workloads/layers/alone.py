@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from infermeter.errors import Unsupported
 from infermeter.models import Program
 from infermeter.runtimes import Setup
 from infermeter.spec.case import Case
+from infermeter.spec.messages import Export
 from infermeter.spec.rows import row_name
 from infermeter.workloads import Job, call
 from infermeter.workloads.building import Built
@@ -35,36 +35,31 @@ def _on_copies(module: Any) -> Any:
     return OnCopies()
 
 
-def convert(job: Job, built: Built, found: Any, inputs: Path) -> list[list[Any]]:
-    """For each call, its row and its conversion. A layer that cannot be converted gets a `reason`."""
+def convert(job: Job, built: Built, found: Any, inputs: Path) -> list[tuple[str, Export]]:
+    """For each call, its row and its export. A layer that cannot be converted gets a `reason`."""
     conversions = []
     for number, each in enumerate(found.calls):
-        job.announce("export")
         layer = found.layers[each.layer]
         identity = built.program.identity and f"{built.program.identity} {layer['path']} {number} {built.program.facts}"
         program = Program(_on_copies(each.module), each.args, each.kwargs, identity=identity)
         try:
             if not layer["input_shapes"]:
                 raise Unsupported("it takes no tensor, so a compiler would fold it to a constant")
-            conversion = call.convert_built(job, Built(built.case, program, Setup()), Path(f"{inputs}-{number}"))
-            conversions.append([row_name("forward", "layer", layer["path"]), conversion])
+            export = call.export(job, Built(built.case, program, Setup()), Path(f"{inputs}-{number}"))
+            conversions += [(row_name("forward", "layer", layer["path"]), export)] if export else []
         except Unsupported as error:
             layer["reason"] = str(error)
     lost = {row_name("forward", "layer", layer["path"]) for layer in found.layers if "reason" in layer}
     return [pair for pair in conversions if pair[0] not in lost]
 
 
-def converted(job: Job, conversions: list[list[Any]]) -> Callable[[bool], Pass]:
-    calls = [call.start_converted(job.case, conversion).runner.call for _, conversion in conversions]
-    return in_turn([name for name, _ in conversions], calls)
+def exported(job: Job, exports: list[tuple[str, Export]]) -> Callable[[bool], Pass]:
+    return in_turn([name for name, _ in exports], [call.start_exported(job, each).runner.call for _, each in exports])
 
 
-def compiled(job: Job, case: Case, found: Any, context: Callable[[], Any], device: Any) -> Callable[[bool], Pass]:
-    """With `torch.compile`. Blocks that are alike share their code."""
-    import torch
-
-    from infermeter.runtimes import torch as eager
-    from infermeter.runtimes.torch import compiled as torch_compile
+def started(job: Job, case: Case, found: Any, context: Callable[[], Any]) -> Callable[[bool], Pass]:
+    """On a runtime that compiles in this process. Under `torch.compile`, blocks that are alike share their code."""
+    import torch._dynamo
 
     # All the layers pass through one function, and past these limits it would silently run eagerly.
     for limit in ("recompile_limit", "accumulated_recompile_limit", "cache_size_limit"):
@@ -73,9 +68,8 @@ def compiled(job: Job, case: Case, found: Any, context: Callable[[], Any], devic
     calls = []
     for each in found.calls:
         job.announce("compile")
-        program = Program(_on_copies(each.module), each.args, each.kwargs)
         calls.append(
-            eager.waiting(replace(program, function=torch_compile.compiler(case)(program.function)).bound(), device)
+            call.start(job, Built(case, Program(_on_copies(each.module), each.args, each.kwargs), Setup())).call
         )
         with context():
             calls[-1]()

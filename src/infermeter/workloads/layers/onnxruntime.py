@@ -14,6 +14,7 @@ from infermeter.models import onnx_graph
 from infermeter.runtimes import Runner, Samples, Wanted
 from infermeter.runtimes.onnxruntime import binding, options, session
 from infermeter.spec.case import Case
+from infermeter.spec.messages import Export, Parts
 from infermeter.spec.rows import row_name
 from infermeter.workloads import Job
 from infermeter.workloads.call import unpack
@@ -61,15 +62,15 @@ def split(events: list[dict[str, Any]], rows: dict[str, str]) -> list[Pass]:
     return [{name: [sum(micros) / 1e6] for name, micros in spans.items()} for spans in passes]
 
 
-def start(job: Job, runner: Runner, conversion: dict[str, Any]) -> Runner:
-    case, artifact, inputs = unpack(considerate(job.case), conversion["whole"])
+def start(job: Job, runner: Runner, export: Export, rows: dict[str, str]) -> Runner:
+    case, artifact, inputs = unpack(job.case, export)
     profiled = session.create(case, artifact.data, profile=Path(tempfile.mkdtemp(), "profile"))
     call = binding.prepare(
         profiled, dict(zip(artifact.data["inputs"], inputs.values())), None, case.io_binding != "off"
     ).call
     #: For each run, the timed block that it is in.
     blocks: list[int | None] = []
-    block, room = 0, _MOST_EVENTS // max(1, len(conversion["rows"]))
+    block, room = 0, _MOST_EVENTS // max(1, len(rows))
 
     def take(timed: bool) -> Pass:
         if timed or len(blocks) < 8:
@@ -88,9 +89,9 @@ def start(job: Job, runner: Runner, conversion: dict[str, Any]) -> Runner:
         block += wanted.timed
         return samples
 
-    def late_parts() -> list[dict[str, list[list[float]]]]:
+    def late_parts() -> list[Parts]:
         file = Path(profiled.end_profiling())
-        passes = split(json.loads(file.read_text()), conversion["rows"])
+        passes = split(json.loads(file.read_text()), rows)
         file.unlink()
         if len(passes) != len(blocks):
             raise Unsupported("ONNX Runtime's profiler ran out of room. Give fewer --iterations.")

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 from infermeter.runtimes import Runner
+from infermeter.spec.messages import Export, Parts
 from infermeter.workloads import Job
-from infermeter.workloads.call import start_converted
+from infermeter.workloads.call import start_exported
 from infermeter.workloads.layers.passes import Pass, beside
 from infermeter.workloads.layers.scopes import UNMAPPED, Origins
 
 
-def rows(job: Job, counted: dict[str, Any], origins: Origins) -> dict[str, str]:
-    compiled = start_converted(job.case, counted).runner.call().get_compiled_model()
+def rows(job: Job, counted: Export, origins: Origins) -> dict[str, str]:
+    compiled = start_exported(job, counted).runner.call().get_compiled_model()
     found = {}
     for node in compiled.get_runtime_model().get_ordered_ops():
         told = node.get_rt_info()
@@ -25,8 +25,8 @@ def rows(job: Job, counted: dict[str, Any], origins: Origins) -> dict[str, str]:
     return found
 
 
-def start(job: Job, runner: Runner, conversion: dict[str, Any]) -> Runner:
-    call = start_converted(job.case, conversion["counted"]).runner.call
+def start(job: Job, runner: Runner, counted: Export, rows: dict[str, str]) -> Runner:
+    call = start_exported(job, counted).runner.call
     request, runs = call(), 1
     before: tuple[int, Counter[str]] | None = None
 
@@ -34,7 +34,7 @@ def start(job: Job, runner: Runner, conversion: dict[str, Any]) -> Runner:
         seconds: Counter[str] = Counter()
         for node in request.profiling_info:
             if mean := node.real_time.total_seconds():
-                seconds[conversion["rows"].get(node.node_name, UNMAPPED)] += mean * runs
+                seconds[rows.get(node.node_name, UNMAPPED)] += mean * runs
         return seconds
 
     def take(timed: bool) -> Pass:
@@ -47,7 +47,7 @@ def start(job: Job, runner: Runner, conversion: dict[str, Any]) -> Runner:
             runs += 1
         return {}
 
-    def late_parts() -> list[dict[str, list[list[float]]]]:
+    def late_parts() -> list[Parts]:
         assert before
         return [{name: [[max(0.0, total - before[1][name]) / (runs - before[0])]] for name, total in totals().items()}]
 

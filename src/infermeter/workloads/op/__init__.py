@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from infermeter.errors import Unsupported
+from infermeter.errors import Unsupported, UsageError
 from infermeter.exchange.tensors import is_torch_tensor
 from infermeter.models import Loaded, Program, is_module, suite
 from infermeter.operators import grids_of
-from infermeter.runtimes import Runner, Setup, libcuda, registry, tensor_inputs
+from infermeter.runtimes import Runner, Setup, libcuda, tensor_inputs
+from infermeter.runtimes.loading import is_native, runtime_of
 from infermeter.spec.case import DTYPES, Case
+from infermeter.spec.messages import Conversion, Probe
 from infermeter.workloads import Job, Prepared, call
 from infermeter.workloads.building import Built, build
 from infermeter.workloads.ceilings import ceilings
@@ -28,10 +30,6 @@ def check(source: str, case: Case, free: int) -> None:
     suite.check(case)
 
 
-def _converts(case: Case) -> bool:
-    return case.runtime not in (None, *registry.IN_PLACE)
-
-
 def _as_module(function: Any) -> Any:
     import torch
 
@@ -44,9 +42,12 @@ def _as_module(function: Any) -> Any:
 
 def _make(live: bool, case: Case, loaded: Loaded) -> Program:
     """What another runtime is to export is made on the host, and as a module."""
-    exported = _converts(case) and "torch" in sys.modules
+    exported = not is_native(case) and "torch" in sys.modules
     program: Program = loaded.model
-    if not live or grids_of(program.function):  # else the live object is the operator itself
+    if live and not grids_of(program.function):  # the live object is the operator itself
+        if case.seed is not None:
+            raise UsageError("seed cannot change a live object. Pass file.py:factory instead.")
+    else:
         program = suite.build(replace(case, device="cpu") if exported and case.device else case, loaded)
     if exported and not is_module(program.function) and any(map(is_torch_tensor, tensor_inputs(program).values())):
         return replace(program, function=_as_module(program.function))
@@ -55,7 +56,7 @@ def _make(live: bool, case: Case, loaded: Loaded) -> Program:
 
 def _build(job: Job, fingerprint: bool) -> Built:
     built = build(job, fingerprint, partial(_make, job.live))
-    if built.case.device and is_module(built.program.function) and not _converts(built.case):
+    if built.case.device and is_module(built.program.function) and is_native(built.case):
         from infermeter.runtimes.torch import move
 
         args, kwargs = move((built.program.args, built.program.kwargs), built.case.device)
@@ -65,7 +66,7 @@ def _build(job: Job, fingerprint: bool) -> Built:
 
 
 def _check_device(case: Case) -> None:
-    if case.device and "torch" in sys.modules and not _converts(case):
+    if case.device and "torch" in sys.modules and is_native(case):
         from infermeter.runtimes.torch import device_named
 
         device_named(case.device)
@@ -73,86 +74,82 @@ def _check_device(case: Case) -> None:
         libcuda.describe_gpu(index)
 
 
-def convert(job: Job, inputs: Path) -> dict[str, Any]:
+def convert(job: Job, inputs: Path) -> Conversion:
     """What this machine or runtime cannot do is `skipped`."""
     try:
         _check_device(job.case)
         return _convert(job, inputs)
     except Unsupported as error:
-        return {"skipped": str(error)}
+        return Conversion(skipped=str(error))
 
 
-def _convert(job: Job, inputs: Path) -> dict[str, Any]:
-    built = _build(job, fingerprint=_converts(job.case))
+def _convert(job: Job, inputs: Path) -> Conversion:
+    built = _build(job, fingerprint=not is_native(job.case))
     case, loaded = built.case, job.loaded or suite.load(job.case)
     job.announce("probe")
-    seen = probe.take(built)
-    if case.graph and not (seen["library"] == "torch" and seen["device"] != "cpu" and not _converts(case)):
+    seen, counted, findings = probe.take(built)
+    if case.graph and not (seen.library == "torch" and seen.device != "cpu" and is_native(case)):
         raise Unsupported("--graph replays the CUDA kernels that torch launches, and this case has none.")
-    work = {**seen.pop("work"), **suite.declared_work(case, loaded.model.function)}
-    facts: dict[str, Any] = {"work": work, "restored_inputs": bool(seen["written"]) or None}
-    conversion = {"in_place": True, "seen": seen, "facts": facts, "findings": seen.pop("findings")}
-    if _converts(case) and is_module(built.program.function):
-        if seen["written"] or case.direction == "backward":
+    work = {**counted, **suite.declared_work(case, loaded.model.function)}
+    facts: dict[str, Any] = {"work": work, "restored_inputs": bool(seen.written) or None}
+    export = None
+    if not is_native(case) and is_module(built.program.function):
+        if seen.written or case.direction == "backward":
             raise Unsupported(f"{case.runtime} runs neither a backward pass nor an operator that writes its input.")
-        job.announce("export")
-        conversion.update(in_place=False, whole=call.convert_built(job, built, inputs))
-    elif _converts(case) and not hasattr(registry.runtime(str(case.runtime)), "start"):
+        export = call.export(job, built, inputs)
+    elif not is_native(case) and not hasattr(runtime_of(case), "start"):
         raise Unsupported(f"{case.runtime} runs only operators that take torch tensors as their inputs.")
-    device = case.device if _converts(case) and case.device else seen["device"]
-    if any(work.values()) and (device == "cpu" or (seen["library"] == "torch" and not _converts(case))):
+    device = case.device if not is_native(case) and case.device else seen.device
+    if any(work.values()) and (device == "cpu" or (seen.library == "torch" and is_native(case))):
         job.announce("ceilings")
-        dtype = seen["dtype"] if seen["dtype"] in DTYPES else "float32"
+        dtype = seen.dtype if seen.dtype in DTYPES else "float32"
         facts["ceilings"] = ceilings(device, dtype, case.threads or 1, case.matmul_precision, inputs.parent)
-    return conversion
+    return Conversion(Setup(facts, findings=findings, reasons=_SHARED), export, probe=seen)
 
 
-def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
-    assert conversion
-    told = Setup(conversion["facts"], findings=conversion["findings"], reasons=_SHARED)
-    if not conversion["in_place"]:
-        job.announce("compile")
-        whole = call.start_converted(job.case, conversion["whole"])
-        return Prepared(
-            timed(job.case, whole.runner, Fresh(Program(whole.runner.call)), None), whole.setup.merged(told)
-        )
-    built, seen = _build(job, fingerprint), conversion["seen"]
+def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:
+    assert conversion and conversion.probe
+    if conversion.export:
+        whole = call.start_exported(job, conversion.export)
+        runner = timed(job.case, whole.runner, Fresh(Program(whole.runner.call)), None)
+        return Prepared(runner, whole.setup.merged(conversion.setup))
+    built, seen = _build(job, fingerprint), conversion.probe
     job.announce("setup")
     runner, program, gpu = _start(job, built, seen)
-    written = seen["written"] if not backward.is_ours(built) else []
-    setup = built.setup.merged(runner.setup).merged(told)
+    written = seen.written if not backward.is_ours(built) else []
+    setup = call.setup_of(built, runner, conversion)
     return Prepared(timed(built.case, runner, Fresh(program, written), gpu), setup)
 
 
-def _start(job: Job, built: Built, seen: dict[str, Any]) -> tuple[Runner, Program, Any]:
+def _start(job: Job, built: Built, seen: Probe) -> tuple[Runner, Program, Any]:
     """The runner; the program to time, which does not wait for torch's GPU; and that GPU, if it uses one.
 
     The probe says what must be waited for. A worker that many cases share may have any library loaded.
     """
     case, program = built.case, built.program
-    if _converts(case) and not backward.is_ours(built):
+    if not is_native(case) and not backward.is_ours(built):
         runner = call.start(job, built)
         return runner, Program(runner.call), None
-    facts = {"dtype": seen["dtype"], "device": seen["device"]}
+    facts = {"dtype": seen.dtype, "device": seen.device}
     if case.runtime == "torch-compile":
         from infermeter.runtimes.torch import compiled as torch_compile
 
         program = replace(program, function=torch_compile.compiler(case)(program.function))
     if backward.is_ours(built):
-        program = backward.of(program, seen["library"], bool(seen["written"]))
-    if seen["library"] == "jax":
+        program = backward.of(program, seen.library, bool(seen.written))
+    if seen.library == "jax":
         launch, wait = program.bound(), sys.modules["jax"].block_until_ready
         program = Program(lambda: wait(launch()))
-    if seen["library"] != "torch" and case.runtime != "torch-compile":
+    if seen.library != "torch" and case.runtime != "torch-compile":
         return Runner(program.bound(), Setup(facts)), program, None
     import torch
 
     from infermeter.runtimes import torch as eager
 
-    device = torch.device(seen["device"])
+    device = torch.device(seen.device)
     inferring = is_module(built.program.function) and not backward.is_ours(built) and case.runtime != "python"
     runner = eager.start(replace(case, device=None), built.program, device=device, inferring=inferring)
-    runner = replace(runner, setup=runner.setup.merged(Setup({**facts, "runtime": job.case.runtime or "torch"})))
+    runner = replace(runner, setup=runner.setup.merged(Setup(facts, used={"runtime": job.case.runtime or "torch"})))
     if case.runtime == "torch-compile":
         runner = torch_compile.watched(case, runner)
     if device.type not in ("cpu", "cuda"):

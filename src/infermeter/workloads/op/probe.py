@@ -9,6 +9,7 @@ from typing import Any
 from infermeter.exchange.tensors import is_tensor, is_torch_tensor, leaves
 from infermeter.models import is_module, module_weights
 from infermeter.runtimes import tensor_inputs
+from infermeter.spec.messages import Probe
 from infermeter.workloads.building import Built
 from infermeter.workloads.op import backward
 from infermeter.workloads.op.inputs import copy_of, is_same, restore, writable
@@ -54,7 +55,8 @@ def _is_zeros(array: Any, largest: int) -> bool:
     return "float" in str(array.dtype) and matters and _bytes(array) > 0 and not array.any()
 
 
-def take(built: Built) -> dict[str, Any]:
+def take(built: Built) -> tuple[Probe, dict[str, Any], dict[str, str]]:
+    """With the work that was counted, and findings."""
     program, inputs = built.program, list(tensor_inputs(built.program).values())
     weights = list(module_weights(program.function)) if is_module(program.function) else []
     held = writable(program)
@@ -92,11 +94,4 @@ def take(built: Built) -> dict[str, Any]:
     dtype, made = program.facts.get("dtype"), _dtype([*inputs, *weights] or arrays)
     # A factory's word holds unless its floating arrays show that it did not honour it.
     dtype = made if made and ("float" in made or not dtype) and (inputs or not dtype) else dtype
-    return {
-        "library": library,
-        "device": device,
-        "dtype": dtype,
-        "written": written,
-        "work": work,
-        "findings": findings,
-    }
+    return Probe(library, device, dtype, written), work, findings

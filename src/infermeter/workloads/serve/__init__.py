@@ -17,7 +17,9 @@ from infermeter.errors import UsageError
 from infermeter.models.prompt_file import read_prompts
 from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
 from infermeter.runtimes import Runner, Samples, Setup, Wanted
-from infermeter.spec.case import ANY_SERVED, Case, flag, wave_size
+from infermeter.spec.case import Case
+from infermeter.spec.messages import Conversion
+from infermeter.spec.workloads import ANY_SERVED, wave_size
 from infermeter.text.secrets import HIDDEN
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.building import threads_of
@@ -46,10 +48,6 @@ class ServerError(Exception):
 def check(source: str, case: Case, free: int) -> None:
     if source == "gguf":
         llama.check(case)
-    for name in ("device", "threads") if case.url else ("key_from",):
-        if name in case.given():
-            subject = "a server that runs already" if case.url else case.model
-            raise UsageError(f"{flag(name)} does not apply to {subject}. Leave it out.")
     if case.key_from and not os.environ.get(case.key_from):
         raise UsageError(f"--key-from names {case.key_from}, which is not set. Export the key under that name.")
     if case.url and not re.fullmatch(r"[ -~]*", _key(case) or ""):
@@ -77,7 +75,7 @@ class _Client:
         self._target = waves.Target(parts.hostname or "", parts.port or (443 if tls else 80), tls, job.timeout / 4)
         self.requests = Requests(job.case, url, key)
         self._tokenizer: Any = None
-        self.told = Setup()
+        self.learnt = Setup()
 
     def _one(self, request: bytes) -> waves.Exchange:
         return waves.closed_wave(self._target, lambda: request, 1, 1, None)[0]
@@ -122,8 +120,8 @@ class _Client:
             try:
                 self._tokenizer, counted = tokenizer_of(self._case, self._case.model, download=False), "a tokenizer"
             except NoTokenizer as reason:
-                self.told.reasons["output_tokens"], counted = f"the server tells no usage, and {reason}", "nothing"
-        self.told.facts["tokens_counted_by"] = counted
+                self.learnt.reasons["output_tokens"], counted = f"the server tells no usage, and {reason}", "nothing"
+        self.learnt.facts["tokens_counted_by"] = counted
 
     def _wave(self, wanted: Wanted) -> list[waves.Exchange]:
         case, make = self._case, self.requests.completion
@@ -155,31 +153,29 @@ class _Client:
         return Samples(values, parts, seconds, least, faults=[r.fault for _, r in done if r.fault] or None)
 
 
-def prepare(job: Job, conversion: dict[str, Any] | None, fingerprint: bool) -> Prepared:
+def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:
     case, child = job.case, None
     with suppress(ValueError, OSError):  # a socket for each stream
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     if case.url:
         client = _Client(job, case.url, _key(case))
-        setup = Setup({"runtime": "server"}, reasons=dict.fromkeys(_ELSEWHERE, "the server is not ours to look into"))
+        setup = Setup(
+            reasons=dict.fromkeys(_ELSEWHERE, "the server is not ours to look into"), used={"runtime": "server"}
+        )
         if case.model == ANY_SERVED:
             client.name_model()
             setup.facts["served_model"] = client.requests.model
     else:
         server = llama.start(case, threads_of(job))
         client, child = _Client(job, server.url, server.key), server.pid
-        facts = {
-            "runtime": "llama-server",
-            "device": case.device or "cpu",
-            "threads": threads_of(job),
-            "slots": server.slots,
-        }
-        setup = Setup(facts, {"load": server.seconds}, weight_bytes=os.path.getsize(os.path.expanduser(case.model)))
+        used = {"runtime": "llama-server", "device": case.device or "cpu", "threads": threads_of(job)}
+        size = os.path.getsize(os.path.expanduser(case.model))
+        setup = Setup({"slots": server.slots}, {"load": server.seconds}, weight_bytes=size, used=used)
     requests = client.requests
-    setup.facts.update(api=requests.api, new_tokens=requests.new_tokens)
-    setup.facts.update({} if case.prompts else {"prompt_tokens": requests.words})
-    setup.facts.update({} if case.rate else {"concurrency": case.concurrency or 1})
+    setup.used.update(api=requests.api, new_tokens=requests.new_tokens)
+    setup.used.update({} if case.prompts else {"prompt_tokens": requests.words})
+    setup.used.update({} if case.rate else {"concurrency": case.concurrency or 1})
     runner = Runner(
-        client.first_request, review=lambda phase: client.told, sample=client.sample, evidence=dict, child=child
+        client.first_request, review=lambda phase: client.learnt, sample=client.sample, evidence=dict, child=child
     )
     return Prepared(runner, setup)

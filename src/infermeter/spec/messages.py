@@ -1,0 +1,335 @@
+"""What crosses between the wings. A request names the type of its reply, so mypy checks both ends."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, Optional, TypeVar
+
+from infermeter.spec.case import Case
+
+Reply = TypeVar("Reply")
+#: For each name, one list of numbers for each sample of a block.
+Parts = dict[str, list[list[float]]]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is told about one step of getting ready."""
+
+    #: Read back from the runtime: `dtype`, `device` (`cpu`, `cuda:0`), `threads`, `matmul_precision` and its own
+    #: options as really used, which then stand in the case. Any other name is kept beside the case.
+    facts: dict[str, Any] = field(default_factory=dict)
+    #: Seconds for `export`, `quantize`, `lower`, `compile` and `input_transfer`, as far as they apply.
+    phases: dict[str, float] = field(default_factory=dict)
+    #: Whether a cache served a phase. Its seconds are then those of the run that filled the cache.
+    cached: dict[str, bool] = field(default_factory=dict)
+    #: Code to message. A message says what is doubtful, and what to try.
+    findings: dict[str, str] = field(default_factory=dict)
+    weight_bytes: int | None = None
+    #: Metric name to why it could not be measured.
+    reasons: dict[str, str] = field(default_factory=dict)
+    #: Other metrics, such as `cache_memory`.
+    readings: dict[str, float] = field(default_factory=dict)
+    #: From a source or a workload: the options that it settled, such as the task and the sizes.
+    used: dict[str, Any] = field(default_factory=dict)
+
+    def merged(self, later: Setup) -> Setup:
+        """Both steps together. Where they disagree the later one is right."""
+        both: Any = {name: {**own, **vars(later)[name]} for name, own in vars(self).items() if isinstance(own, dict)}
+        return Setup(**both, weight_bytes=self.weight_bytes if later.weight_bytes is None else later.weight_bytes)
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """What a runtime's `convert` hands to its `load`."""
+
+    #: JSON data for the runtime's own use, such as paths in the cache.
+    data: dict[str, Any]
+    setup: Setup = field(default_factory=Setup)
+
+
+@dataclass(frozen=True)
+class Export:
+    """All that a worker needs to run a program without its framework."""
+
+    artifact: Artifact
+    #: A tensor file.
+    inputs: str
+    threads: int | None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What an untimed call showed of an operator."""
+
+    library: str | None
+    device: str
+    dtype: str | None
+    #: Which of its inputs it writes into.
+    written: list[int]
+
+
+@dataclass(frozen=True)
+class Layers:
+    """How the layers of an export are timed: by the rows of its nodes, maybe in a `counted` copy; or `alone`."""
+
+    rows: dict[str, str] = field(default_factory=dict)
+    counted: Export | None = None
+    #: For each call of a layer, its row and its export.
+    alone: list[tuple[str, Export]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What is done once for a case, in a process that is never timed."""
+
+    setup: Setup = field(default_factory=Setup)
+    #: With one, timed workers hold only the runtime. Without, they hold the model.
+    export: Export | None = None
+    #: A tensor file of the inputs that were made for that model.
+    inputs: str | None = None
+    probe: Probe | None = None
+    layers: Layers | None = None
+    #: Why this machine or runtime cannot measure the case, where that is no failure.
+    skipped: str = ""
+
+
+@dataclass(frozen=True)
+class Task:
+    """A case, and what a worker has for it."""
+
+    source: str
+    case: Case
+    cores: int
+    #: The cache's folder, and the one for staging.
+    cache: str
+    staging: str
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A block that is asked for: up to `most` samples of `calls` calls each, within `seconds`."""
+
+    most: int
+    seconds: float | None
+    calls: int
+    #: Sides get the same number in the same round, to seed what must differ between rounds only.
+    round: int
+    timed: bool
+    #: Where calls take their inputs from a sequence: the place in it for each sample. All are then taken.
+    inputs: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A block as it was taken. The fields are those of `record.Block`."""
+
+    values: list[float]
+    parts: Parts = field(default_factory=dict)
+    seconds: float | None = None
+    #: The seconds that the shortest useful block takes, where that is not one sample's.
+    least: float | None = None
+    calls: int = 1
+    faults: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Sent ahead of a reply, as the worker moves on."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Sent in place of a reply. Its kind is `usage`, or one of the record's."""
+
+    kind: Any
+    message: str
+    where: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Ready:
+    setup: Setup
+    device_uuid: str | None = None
+    #: How many inputs its sequence has, if it has one.
+    inputs: int = 0
+
+
+@dataclass(frozen=True)
+class Called:
+    seconds: float
+    peak: int
+    setup: Setup
+
+
+@dataclass(frozen=True)
+class Taken:
+    samples: Samples
+    #: The samples that were dropped first, after a change of side.
+    dropped: list[float]
+    #: The worker's CPU seconds so far, and the core that it ended on.
+    cpu: float
+    core: int | None = None
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    setup: Setup
+    cpu: float
+
+
+@dataclass(frozen=True)
+class Finished:
+    peak: int
+    setup: Setup
+    device_peaks: dict[str, int] = field(default_factory=dict)
+    #: The parts of each timed block, where they can be had only at the end.
+    late_parts: list[Parts] = field(default_factory=list)
+
+
+class Request(Generic[Reply]):
+    #: What a failure is said to have happened in, until the worker names another.
+    phase = "start"
+
+
+class Fork(Request[int]):
+    """It comes with the new worker's socket and log, and gives its id."""
+
+
+class CanFork(Request[bool]):
+    """Whether the process is still safe to fork."""
+
+
+@dataclass(frozen=True)
+class Reap(Request[int]):
+    """Wait for a fork, and give its exit status."""
+
+    pid: int
+    phase = "exit"
+
+
+@dataclass(frozen=True)
+class Enter(Request[None]):
+    """Bind to cores and a NUMA node, and import from a checkout in place of the working tree."""
+
+    cpus: str | None = None
+    node: int | None = None
+    redirect: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Launch(Request[None]):
+    """Start the ranks, unless that is done; and fail if their launcher has ended."""
+
+    count: int
+    address: str
+    folder: str
+
+
+@dataclass(frozen=True)
+class Join(Request[None]):
+    folder: str
+    device: str | None
+    timeout: float
+
+
+class Describe(Request[dict[str, Any]]):
+    """The interpreter and its packages."""
+
+
+@dataclass(frozen=True)
+class Preload(Request[None]):
+    """Import what a task's source needs, for the sake of later forks."""
+
+    task: Task
+    phase = "import"
+
+
+@dataclass(frozen=True)
+class PreloadRuntime(Request[None]):
+    """Import the case's runtime, and let it check the case."""
+
+    case: Case
+    phase = "import"
+
+
+@dataclass(frozen=True)
+class Check(Request[list[Optional[str]]]):
+    """Refuse a case that cannot be right. For each that surely needs over `free` bytes, say so."""
+
+    source: str
+    cases: list[Case]
+    free: int
+    phase = "check"
+
+
+@dataclass(frozen=True)
+class Load(Request[None]):
+    """Load the weights, for the sake of later forks."""
+
+    task: Task
+    phase = "load"
+
+
+@dataclass(frozen=True)
+class Convert(Request[Optional[Conversion]]):
+    task: Task
+    #: A file that it may write.
+    inputs: str
+    phase = "load"
+
+
+@dataclass(frozen=True)
+class ListOperators(Request[list[dict[str, Any]]]):
+    task: Task
+    phase = "load"
+
+
+class Release(Request[None]):
+    """Get ready to serve another case."""
+
+    phase = "exit"
+
+
+@dataclass(frozen=True)
+class Prepare(Request[Ready]):
+    task: Task
+    conversion: Conversion | None
+    #: Whether to hash the weights and the inputs.
+    fingerprint: bool
+    phase = "load"
+
+
+@dataclass(frozen=True)
+class FirstCall(Request[Called]):
+    #: Whether to look at the output, and where to save it.
+    inspect: bool = False
+    outputs: str | None = None
+    phase = "first_call"
+
+
+@dataclass(frozen=True)
+class TakeBlock(Request[Taken]):
+    wanted: Wanted
+    phase: str = "timed"
+    #: Whether to drop a first sample, and the core to start on.
+    drop: bool = False
+    core: int | None = None
+
+
+class Review(Request[Reviewed]):
+    """What the warm-up has shown."""
+
+    phase = "warmup"
+
+
+@dataclass(frozen=True)
+class Finish(Request[Finished]):
+    """Read the meters, and only then do what would disturb them."""
+
+    inspect: bool
+    outputs: str | None
+    phase = "timed"

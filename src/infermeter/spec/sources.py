@@ -1,0 +1,96 @@
+"""The built-in model sources, and how a model's name picks one."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from infermeter.spec.options import TORCH
+from infermeter.spec.parts import Source
+
+if TYPE_CHECKING:
+    from infermeter.spec.case import Case
+
+GENAI_CONFIG = "genai_config.json"
+PIPELINE_INDEX = "model_index.json"
+_BY_DIM = dict.fromkeys(("choices", "audio_seconds"), "Use --dim NAME=N.")
+_OF_A_CHECKPOINT = ("random_weights", "trust_remote_code")
+
+
+def is_script(model: str) -> bool:
+    """Whether this names the user's own code, as `file.py:function`."""
+    return model.rpartition(":")[0].endswith(".py") or model.endswith(".py")
+
+
+def _holds(folder: str, file: str) -> bool:
+    return os.path.isfile(os.path.join(os.path.expanduser(folder), file))
+
+
+def _only_generates(case: Case) -> str | None:
+    if case.workload not in ("generate", "serve"):
+        return f"{case.model} can only generate text. Use infermeter generate."
+    return _needs_onnx(case) if case.workload == "generate" else None
+
+
+def _needs_onnx(case: Case) -> str | None:
+    if case.workload == "generate" and case.runtime != "onnxruntime":
+        return f"Only onnxruntime can generate with {case.model}. Leave --runtime out."
+    if case.runtime in ("python", *TORCH):
+        return f"The {case.runtime} runtime cannot run an .onnx file. Use onnxruntime or openvino."
+    return None
+
+
+def _against_a_pipeline(case: Case) -> str | None:
+    if case.workload not in ("call", "layers") or case.runtime not in (None, *TORCH):
+        return "A pipeline runs on torch or torch-compile, under run or layers. Change the command."
+    if case.revision and os.path.isdir(os.path.expanduser(case.model)):
+        return f"--revision is for Hub models, and {case.model} is a folder. Leave it out."
+    return f"{case.model} is a diffusers pipeline. Leave --library out." if case.library == "transformers" else None
+
+
+HUB_MODEL = Source(
+    "hub", "infermeter.models.hub", "torch", claims=lambda case: True, shares_load=True,
+    remedies={"params": "For its config use --model-arg.", "dim": "Use --batch, --seq or --image-size."},
+)  # fmt: skip
+#: An object in the user's own process. Nothing claims it: the Python API says that it has one.
+LIVE = Source(
+    "live", "infermeter.models.factory",
+    refusal="{name} cannot change a live object.", remedy="Pass file.py:factory instead.",
+)  # fmt: skip
+SOURCES = (
+    Source(
+        "url", "", claims=lambda case: bool(case.url), workload="serve", external=True,
+        refusal="{flag} does not apply to a server that runs already.",
+    ),
+    Source(
+        "suite", "infermeter.models.suite", "torch",
+        refusal="{flag} is an option of a model.", remedy="Add --from MODEL, or leave it out.",
+    ),
+    Source(
+        "factory", "infermeter.models.factory", claims=lambda case: is_script(case.model), ignores=_OF_A_CHECKPOINT,
+        refusal="{flag} does not reach a factory.", remedy="Pass it with --set {name}=VALUE.",
+    ),
+    Source(
+        "genai_folder", "infermeter.models.genai_folder", "genai", claims=lambda case: _holds(case.model, GENAI_CONFIG),
+        runtime="onnxruntime", decoder="infermeter.runtimes.decoders.genai", objection=_only_generates,
+        refusal="{flag} does not apply to a genai folder.", remedy=f"Build it so, or edit its {GENAI_CONFIG}.",
+        ignores=("trust_remote_code",),
+    ),
+    Source(
+        "onnx_file", "infermeter.models.onnx_file", "onnx", claims=lambda case: case.model.lower().endswith(".onnx"),
+        runtime="onnxruntime", objection=_needs_onnx, remedies=_BY_DIM,
+        refusal="{flag} does not apply to an .onnx file.", remedy="Leave it out, or name the original model.",
+    ),
+    Source(
+        "gguf", "", claims=lambda case: case.model.lower().endswith(".gguf"), workload="serve",
+        objection=_only_generates,
+    ),
+    Source(
+        "pipeline", "infermeter.models.pipeline", "torch,diffusers", shares_load=True, objection=_against_a_pipeline,
+        claims=lambda case: case.library == "diffusers" or _holds(case.model, PIPELINE_INDEX),
+        refusal="{flag} does not apply to a pipeline.", remedy="Give --batch, --image-size or --call-arg.",
+        ignores=("trust_remote_code",),
+    ),
+    HUB_MODEL,
+    LIVE,
+)  # fmt: skip

@@ -1,0 +1,179 @@
+"""Every option, on every source and command, either takes effect or is refused.
+
+Each cell is planned as a `--vs`, and both sides are taken through their first call in real workers. The option took
+effect if anything differs that a worker told or computed. What a case merely repeats of its options does not count.
+"""
+
+import json
+import re
+import shutil
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+import language_models
+import onnx_graphs
+import pytest
+import transformers
+from command import slow_but
+from scripted_server import serving
+
+from infermeter.engine.measuring.workers import Failure
+from infermeter.engine.planning.operators import Selection, plan_operators
+from infermeter.engine.planning.plan import make_plan
+from infermeter.engine.planning.request import parse_request
+from infermeter.engine.processes.inspection import check_cases, list_operators
+from infermeter.engine.processes.live import LivePool
+from infermeter.engine.processes.pool import open_pool
+from infermeter.engine.processes.workspace import Workspace
+from infermeter.errors import UsageError
+from infermeter.models import Program
+from infermeter.spec import messages, registry
+from infermeter.spec.sources import SOURCES
+
+_COMPILED, _ORT = {"runtime": "torch-compile", "compile_backend": "eager"}, {"runtime": "onnxruntime"}
+#: For each option a value, and what both sides need beside it. A value that is wrong shows that it is looked at.
+EXAMPLES = {
+    "runtime": "python", "device": "cuda:99", "dtype": "bfloat16", "threads": 1, "task": "feature-extraction",
+    "batch": 3, "seq": 5, "decoder_seq": 5, "choices": 3, "image_size": 16, "audio_seconds": 1, "dim": "other=2",
+    "prompt_tokens": 7, "new_tokens": 5, "prompts": "prompts.txt", "tokenizer": "./absent",
+    "top_k": 50, "top_p": 0.99, "temperature": 9, "seed": 1, "random_weights": True, "revision": "v1",
+    "trust_remote_code": True, "library": "diffusers", "model_arg": "rms_norm_eps=0.5", "processor_arg": "size=2",
+    "call_arg": "absent=1", "generate_arg": "max_new_tokens=2", "attention": "eager", "peft": "lora",
+    "peft_option": ("absent=1", {"peft": "lora"}), "params": "absent=1", "env": "A=b", "python": "./absent",
+    "git": "absent", "cpus": "0", "numa_node": 99, "matmul_precision": "high", "inter_op_threads": 3,
+    "quantize": "dynamic-int8", "train": True, "optimizer": ("sgd", {"train": True}), "kv_cache": "static",
+    "url": "http://127.0.0.1:1/v1", "api": "chat", "concurrency": 2, "rate": 500, "goodput": "ttft=1s",
+    "key_from": "ABSENT", "depth": 1, "only": "absent", "backward": True, "direction": "backward", "cache": "cold",
+    "graph": True, "autocast": "bfloat16", "train_mode": True, "device_map": "absent",
+    "quantization_config": "quant_method=absent", "ranks": 2, "parallel": ("deepspeed", {"ranks": 2}),
+    "deepspeed_option": "absent=1", "compile_target": ("blocks", _COMPILED), "compile_option": ("absent=1", _COMPILED),
+    "compile_mode": ("max-autotune", _COMPILED), "compile_backend": ("absent", {"runtime": "torch-compile"}),
+    "provider": ("absent", _ORT), "provider_option": ("absent=1", _ORT), "optimization": ("none", _ORT),
+    "session_option": ("absent=1", _ORT), "io_binding": ("off", _ORT),
+}  # fmt: skip
+#: These name a server, time the arrivals at it, and judge its answers. The tests of servers hold them to that.
+OF_THE_CLIENT = ("url", "seed", "goodput")
+FACTORIES = """
+import torch, transformers
+
+def module(batch=1, seq=2):
+    layers = [torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Dropout()) for _ in range(2)]
+    return torch.nn.Sequential(torch.nn.Sequential(*layers), torch.nn.Linear(32, 32)), torch.randn(batch, seq, 32)
+
+def language_model():
+    return transformers.AutoModelForCausalLM.from_pretrained("{model}")
+"""
+CELLS = [
+    f"{command}-{source.name}"
+    for command in ("run", "generate", "layers")
+    for source in SOURCES
+    if source.name != "suite"
+]
+CELLS += ["ops-suite", "ops-live"]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = language_models.save_with_tokenizer(tmp_path_factory.mktemp("llama"))
+    config = transformers.AutoConfig.from_pretrained(folder, attention_dropout=0.5)
+    config.save_pretrained(folder)
+    return folder
+
+
+def subject(source, command, model, stack):
+    """The model's name, the options that it needs, and the live objects."""
+    Path("prompts.txt").write_text("one two three\n")
+    Path("m.py").write_text(FACTORIES.format(model=model))
+    generates = command == "generate"
+    options = {"new_tokens": 4} if generates else {}
+    if source == "live":
+        scope = {}
+        exec(Path("m.py").read_text(), scope)
+        module, inputs = (scope["language_model"](), None) if generates else scope["module"]()
+        return "live", options, {"live": Program(module, () if generates else (inputs,))}
+    if source == "url" and generates:
+        options["url"] = stack.enter_context(serving(log="requests"))
+    makers = {
+        "hub": lambda: model,
+        "url": lambda: "served",
+        "suite": lambda: "add M=1",
+        "factory": lambda: "m.py:language_model" if generates else "m.py:module",
+        "onnx_file": lambda: f"{makers['genai_folder']()}/model.onnx" if generates else onnx_graphs.encoder(Path()),
+        "genai_folder": lambda: language_models.build_genai(model, "genai", "fp32") and "genai",
+        "gguf": lambda: language_models.write_gguf(model, "m.gguf"),
+        "pipeline": _pipeline,
+    }
+    return str(makers[source]()), {"url": "http://127.0.0.1:1/v1", **options} if source == "url" else options, {}
+
+
+def _pipeline():
+    import diffusers
+
+    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"], "block_out_channels": [8]}
+    unet = diffusers.UNet2DModel(8, layers_per_block=1, norm_num_groups=4, dropout=0.5, **blocks)
+    diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler()).save_pretrained("pipe")
+    return "pipe"
+
+
+def observed(pool, case):
+    """All that a worker tells of a case, but for its times."""
+    isolated = not isinstance(pool, LivePool)
+    check_cases(pool, [case]) if isolated else pool.check([case])
+    pool.keep([case])
+    opened, files = pool.open(case, fingerprint=True), [pool.scratch / name for name in ("first", "late")]
+    with closing(opened.worker) as worker:
+        setup = opened.ready.setup.merged(worker.ask(messages.FirstCall(True, str(files[0]))).setup)
+        block = worker.ask(messages.TakeBlock(messages.Wanted(2, None, 1, 0, True))).samples
+        setup = setup.merged(worker.ask(messages.Finish(True, str(files[1]))).setup)
+    outputs = [file.read_bytes() for file in files if file.exists()]
+    facts = {name: fact for name, fact in setup.facts.items() if name != "ceilings"}
+    # A CPU has no TF32. That is read back, and the user gets the finding `not_applied`.
+    facts["not_applied"] = case.matmul_precision and facts.get("matmul_precision") == "highest"
+    sent = Path("requests").read_text().splitlines()[-1:] if Path("requests").exists() else []
+    request = [re.sub(r'"(prompt|content)": "[^"]*"', "", line) for line in sent]
+    for file in files:
+        file.unlink(missing_ok=True)
+    pool.forget()
+    process = pool.recipe(case).environment if isolated else None
+    return json.dumps([facts, setup.used, sorted(block.parts), setup.findings, request], default=str), outputs, process
+
+
+def test_every_option_has_an_example():
+    assert EXAMPLES.keys() == registry.options().keys()
+
+
+@pytest.mark.parametrize(
+    "cell", slow_but(CELLS, "run-factory", "run-onnx_file", "generate-url", "run-url", "layers-gguf")
+)
+def test_an_option_takes_effect_or_is_refused(cell, model, folder):
+    command, source = cell.split("-")
+    if source == "gguf" and not shutil.which("llama-server"):
+        pytest.skip("llama-server is not on the PATH")
+    with ExitStack() as stack:
+        name, needed, live = subject(source, command, model, stack)
+        pool = (
+            LivePool(stack.enter_context(closing(Workspace())), live) if live else stack.enter_context(open_pool(300))
+        )
+        seen, ignored = {}, []
+        for option, declared in registry.options().items():
+            value, beside = EXAMPLES[option] if isinstance(EXAMPLES[option], tuple) else (EXAMPLES[option], {})
+            options, change = {**needed, **beside}, {declared.name or option: value}
+            if source in ("url", "gguf") and option in OF_THE_CLIENT:
+                continue
+            try:
+                if command == "ops":
+                    entries = [{"name": "live", "takes": [], "known": {"tags": []}, "params": {"direction": "forward"}}]
+                    lister = (lambda case, entries=entries: entries) if live else partial(list_operators, pool)
+                    selection = Selection(None if live else name, live=bool(live))
+                    plan = plan_operators(selection, parse_request(options, [change], command), lister)
+                else:
+                    plan = make_plan(name, options, [change], command, live)
+                base, changed = plan.groups[0].cases
+                after = observed(pool, changed)
+            except (UsageError, Failure):
+                continue
+            key = json.dumps(base.given())
+            seen[key] = seen.get(key) or observed(pool, base)
+            ignored += [option] * (after == seen[key])
+    assert ignored == []
