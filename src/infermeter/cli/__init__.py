@@ -12,24 +12,11 @@ import typer
 
 from infermeter import __version__
 from infermeter.cli import cache, doctor, ops, run, saved
+from infermeter.cli.options import options_of, with_options
 from infermeter.cli.output import tell
 from infermeter.errors import UsageError
 
-app = typer.Typer(
-    rich_markup_mode=None,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(run.run)
-app.command()(run.generate)
-app.command()(run.layers)
-app.command()(ops.ops)
-app.command()(saved.compare)
-app.command()(saved.show)
-app.command()(doctor.doctor)
-app.add_typer(cache.app, name="cache")
-
+_COMMANDS = (run.run, run.generate, run.layers, ops.ops, saved.compare, saved.show, doctor.doctor)
 # Typer does not export the class of its own usage errors.
 _ParserError = typer.BadParameter.__base__
 
@@ -40,7 +27,6 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
@@ -62,13 +48,32 @@ def _root(
     """
 
 
+def make_app(wanted: str | None = None) -> typer.Typer:
+    """Options take long to build, so with `wanted` only the command of that name gets them."""
+    help = {"help_option_names": ["-h", "--help"]}
+    app = typer.Typer(
+        rich_markup_mode=None, no_args_is_help=True, pretty_exceptions_enable=False, context_settings=help
+    )
+    app.callback()(_root)
+    for command in _COMMANDS:
+        app.command()(with_options(command, options_of(command.__name__) if wanted in (None, command.__name__) else {}))
+    app.add_typer(cache.app, name="cache")
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    if name != "app":
+        raise AttributeError(name)
+    return make_app()
+
+
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports make many objects and little garbage
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        status = app(prog_name="infermeter", standalone_mode=False)
+        status = make_app(next(iter(sys.argv[1:]), None))(prog_name="infermeter", standalone_mode=False)
         sys.stdout.flush()
     except UsageError as error:
         tell(f"error: {error}")

@@ -6,13 +6,9 @@ from typing import Annotated, Any, Optional
 import typer
 
 from infermeter.cli.measuring import Resume, Verbose, Versus, list_cases, measure
-from infermeter.cli.options import Format, Output, given, with_options
-from infermeter.spec.effort import Effort, Rules
-from infermeter.spec.options import declared
-from infermeter.spec.registry import options_of
+from infermeter.cli.options import Format, Output, given
 
 
-@with_options(options_of("ops"), declared(Effort), declared(Rules))
 def ops(
     pattern: Annotated[
         Optional[str], typer.Argument(metavar="[PATTERN]", help="A part of an operator's name, or a glob.")

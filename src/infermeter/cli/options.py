@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import partial, update_wrapper
 from pathlib import Path
-from typing import Annotated, Any, Optional, TypeVar
+from typing import Annotated, Any, Optional
 
 import typer
 
 from infermeter import formats
-from infermeter.spec import registry
-from infermeter.spec.options import MAPPINGS, Option
-from infermeter.spec.registry import flag
+from infermeter.spec.effort import Effort, Matching, Rules, View
+from infermeter.spec.options import MAPPINGS, Option, declared
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+_SETTINGS = {"show": (View,), "compare": (Rules, Matching, View)}
 
 
 def _starting_with(choices: tuple[str, ...]) -> Callable[[str], list[str]]:
@@ -41,9 +40,11 @@ Output = Annotated[
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
+    from infermeter.spec import registry
+
     choices = tuple(registry.runtimes()) if option.kind == "runtime" else option.choices
     help = option.description
-    declare = partial(typer.Option, flag(name), help=help, show_default=False)
+    declare = partial(typer.Option, registry.flag(name), help=help, show_default=False)
     annotation: Any
     if option.kind == "flag":
         annotation = Annotated[Optional[bool], declare()]
@@ -54,26 +55,38 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
     return inspect.Parameter(option.name or name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def with_options(*declared: dict[str, Option]) -> Callable[[_Command], _Command]:
-    """Give a command these options, in place of its `**options`."""
+def with_options(command: Callable[..., Any], options: dict[str, Option]) -> Callable[..., Any]:
+    """The command with these options, in place of its `**options`."""
+    signature = inspect.signature(command, eval_str=True)
+    first = [each for each in signature.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
+    last = [each for each in signature.parameters.values() if each.kind is each.KEYWORD_ONLY]
+    parameters = [*first, *(_parameter(name, option) for name, option in options.items()), *last]
+    made = update_wrapper(lambda **given: command(**given), command)
+    made.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    made.__annotations__ = {each.name: each.annotation for each in parameters}
+    return made
 
-    def add(command: _Command) -> _Command:
-        signature = inspect.signature(command, eval_str=True)
-        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        added = [_parameter(name, option) for options in declared for name, option in options.items()]
-        first, last = (
-            [p for p in own if p.kind is not p.KEYWORD_ONLY],
-            [p for p in own if p.kind is p.KEYWORD_ONLY],
-        )
-        command.__signature__ = signature.replace(parameters=[*first, *added, *last])  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
-        return command
 
-    return add
+def options_of(command: str) -> dict[str, Option]:
+    """The declared options that a command takes."""
+    from infermeter.spec import registry
+
+    if not (workloads := registry.workloads_of(command)):
+        return {name: option for each in _SETTINGS.get(command, ()) for name, option in declared(each).items()}
+    unmeasured = ("energy", "watts") if workloads[0].no_energy else ()
+    effort = {name: option for name, option in declared(Effort).items() if name not in unmeasured}
+    return {
+        **registry.options_of(command),
+        **effort,
+        **declared(Rules),
+        **(declared(View) if workloads[0].has_rows else {}),
+    }
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """As the Python API takes them. A case option that is given twice sweeps; of another, the last holds."""
+    from infermeter.spec import registry
+
     kinds = {option.name or name: option.kind for name, option in registry.options().items()}
 
     def value(name: str, texts: Any) -> Any:

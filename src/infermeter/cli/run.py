@@ -6,17 +6,10 @@ from typing import Annotated, Any, Optional
 import typer
 
 from infermeter.cli.measuring import DryRun, Resume, Verbose, Versus, list_cases, measure
-from infermeter.cli.options import Format, Output, given, with_options
+from infermeter.cli.options import Format, Output, given
 from infermeter.errors import UsageError
-from infermeter.spec.effort import Effort, Rules, View
-from infermeter.spec.options import declared
-from infermeter.spec.registry import options_of
-from infermeter.spec.workloads import ANY_SERVED
-
-_WITHOUT_ENERGY = {name: option for name, option in declared(Effort).items() if name not in ("energy", "watts")}
 
 
-@with_options(options_of("run"), declared(Effort), declared(Rules))
 def run(
     words: Annotated[
         Optional[list[str]],
@@ -79,7 +72,6 @@ def run(
     list_cases(plan, format, output) if dry_run else measure(plan, format, output, resume, verbose)
 
 
-@with_options(options_of("generate"), declared(Effort), declared(Rules))
 def generate(
     model: Annotated[
         str,
@@ -88,7 +80,7 @@ def generate(
             help="A Hub id, a folder, an .onnx or .gguf file, or file.py:factory. With --url, the served name.",
             show_default=False,
         ),
-    ] = ANY_SERVED,
+    ] = "",
     vs: Versus = None,
     *,
     format: Format = None,
@@ -109,11 +101,11 @@ def generate(
       infermeter generate --url http://127.0.0.1:8000/v1 --rate 2,8 --goodput ttft=500ms
     """
     from infermeter.engine.planning.plan import make_plan
+    from infermeter.spec.workloads import ANY_SERVED
 
-    measure(make_plan(model, given(options), vs or [], "generate"), format, output, resume, verbose)
+    measure(make_plan(model or ANY_SERVED, given(options), vs or [], "generate"), format, output, resume, verbose)
 
 
-@with_options(options_of("layers"), _WITHOUT_ENERGY, declared(Rules), declared(View))
 def layers(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A Hub id, a folder, an .onnx file, or file.py:factory.")

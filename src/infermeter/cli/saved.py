@@ -7,11 +7,11 @@ from typing import Annotated, Any, Optional
 
 import typer
 
-from infermeter.cli.options import Format, Output, given, with_options
+from infermeter.cli.options import Format, Output, given
 from infermeter.cli.output import deliver, tell
 from infermeter.errors import UsageError
 from infermeter.formats import choose_format
-from infermeter.spec.effort import PLAIN_VIEW, Matching, Rules, View
+from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.options import declared
 from infermeter.spec.record import Record
 
@@ -46,7 +46,6 @@ def _deliver(record: Record, format: str, output: Optional[Path], view: View) ->
     return 0 if deliver(record, format, output, view) else 2
 
 
-@with_options(declared(View))
 def show(
     files: Annotated[
         list[Path],
@@ -72,7 +71,6 @@ def show(
     raise typer.Exit(_deliver(load(*files), format, output, _view(options)))
 
 
-@with_options(declared(Rules), declared(Matching), declared(View))
 def compare(
     base: Annotated[
         Path,

@@ -12,13 +12,15 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from infermeter.errors import UsageError, suggestion
-from infermeter.spec.case import Case
 from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.plugins import plugged_in
 from infermeter.spec.record import Record
+
+if TYPE_CHECKING:
+    from infermeter.spec.case import Case
 
 Writer = Callable[[Record], "str | bytes"]
 
