@@ -1,49 +1,205 @@
-"""Keep credentials out of the record, which people pass around."""
+"""Keep credentials out of the record, which people pass around.
+
+A value is a secret by its name (`password`, `accessToken`), or by its shape (a login in an address, `hf_...`).
+"""
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Literal
+from urllib.parse import quote, unquote
 
 from infermeter.text.spelling import SPELT_TENSOR
 
 HIDDEN = "<redacted>"
-_SECRET_NAME = re.compile(
-    r"(?:^|[_.-])(?:token|key|apikey|auth|authorization|pass|pwd|credentials?|cookie|dsn)$|secret|passw|_key_|_token_(?!id)",
-    re.IGNORECASE,
+
+# Names are matched in snake case. These words mean a secret, whatever its value.
+_ALWAYS = re.compile(
+    r"(?:pass_?(?:word|wd|phrase|code)|secret|credential|authori[sz]ation|cookie|(?:^|_)(?:pwd|creds|dsn|bearer)"
+    r"|(?:api|access|auth|private|licen[sc]e|refresh|session|security|account|signing|encryption)_?(?:key|token(?!s)))"
+    r"s?(?:_|$)|api_?tokens$"
 )
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+(?=@)")
-_KNOWN_SHAPES = re.compile(r"\b(?:hf_|ghp_|github_pat_|sk-)[\w-]{16,}")
-# Shorter values are settings such as `key=id`, and hiding them would make cases look alike.
+# These are also words of machine learning, so the word before them and the value decide.
+_OFTEN = re.compile(r"(?:^|_)(?:[a-z]*token|key|o?auth|pass|pw|jwt|sas|(?<=_)(?:pat|pin))(?=_|$)")
+_ORDINARY = re.compile(
+    r"(?:^|_)(?:eos|bos|eot|pad|unk|sep|cls|mask|image|video|audio|start|end|stop|special|first|last|next|per|new|max"
+    r"|min|num|sub|sort|cache|input|output|text|label|prompt|data|dict|column|group|primary|lookup|index|metric|loss"
+    r"|rng|prng|random|query|attention|forward|backward|graph|compiler|fusion|optimization|single|multi|two)"
+    r"_?(?:token|key|pass)(?:_|$)"
+)
+# `password_file` and `key_from` say where a secret is, and hold none.
+_ABOUT_ONE = re.compile(
+    r"_(?:file|path|dir|folder|sock|name|from|env|var|url|type|mode|method|len|length|size|count|limit|ids?|enabled)$"
+)
+_VERSION = re.compile(r"\d+(?:\.\d+)+[\w.+!-]{0,30}")
+_SETTING = re.compile(r"<.*>|\[[A-Z]+\]|-?\d{1,7}|-?\d+\.\d+(?:e-?\d+)?")
+_SWITCHES = ("", "true", "false", "none", "null", HIDDEN)
+# Anything shorter is also found by chance in other text, and after `key=` it is a setting such as `id`.
 _SHORTEST = 6
+
+_SHAPES = re.compile(
+    r"""(?<=://)[^/\s"']{1,500}(?=@)
+    | (?<![\w-])(?:(?:hf|gh[opsur]|gsk)_[A-Za-z0-9]{16,}\b | (?:github_pat_|glpat-|xox[abprs]-|nvapi-|AIza)[\w-]{16,}
+        | sk-(?=[a-z_-]{0,200}[A-Z\d]|[a-z]{16})[\w-]{16,} | A[KS]IA[A-Z\d]{16}\b | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)
+    | (?<=\b[Bb]earer\ )(?=[A-Za-z._-]{0,200}\d|\S{16})[\w.~+/=-]{6,}
+    | (?<=hooks\.slack\.com/services/)[\w/]+
+    | -----BEGIN[A-Z\ ]{0,30}PRIVATE\ KEY-----[\s\S]*?(?:-----END[A-Z\ ]{0,40}-----|\Z)""",
+    re.VERBOSE,
+)
+_NAMED = re.compile(
+    r"(?<![\w.-])(?P<name>[\w.-]{1,80})(?:(?P<quote>\\*[\"'])? ?(?P<sign>[=:])(?![=:/]) ?|(?<=\w) (?!-))"
+)
+_QUOTED = re.compile(r"""b?(\\*["'])((?:\\.|[^\\])*?)(?:\1|$)""")
+_UNQUOTED = {
+    "address": re.compile(r"[^\s&#\"']*"),
+    "header": re.compile(r"(?:(?!\\+[\"'])[^\n\"'])*"),
+    "json": re.compile(r"[^\s,}\]]*"),
+    "word": re.compile(r"(?:(?:Bearer|Basic|Token) )?(?:(?![,)]?(?:\s|$)|\\*[\"'](?:[\s,:)}\]]|$))\S)*"),
+}
+
+
+@lru_cache(maxsize=4096)
+def _secrecy(name: str) -> Literal["always", "often", "if random"] | None:
+    words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[\W_]+", "_", name.lstrip("-")).lower()
+    words = words.rstrip("_0123456789")
+    if name in ("PWD", "OLDPWD") or (_ABOUT_ONE.search(words) and not words.endswith("access_key_id")):
+        return None
+    if _ALWAYS.search(words):
+        return "always"
+    found = list(_OFTEN.finditer(words))
+    if not found or _ORDINARY.search(words):
+        return "often" if name == "PAT" else None
+    return "often" if found[-1].end() == len(words) or name.isupper() else "if random"
 
 
 def _is_secret(name: str, value: object) -> bool:
-    if not isinstance(value, str) or len(value) < _SHORTEST or name == "PWD":
+    secrecy = _secrecy(name)
+    if not secrecy or not isinstance(value, (str, int, float)) or (text := str(value)).lower() in _SWITCHES:
         return False
-    return bool(_SECRET_NAME.search(name)) and not SPELT_TENSOR.fullmatch(value)  # attention has a key
+    if secrecy == "always":
+        return not ("-" in name and _VERSION.fullmatch(text))  # a package can have any name
+    if len(text) < _SHORTEST or any(each.fullmatch(text) for each in (_SETTING, _VERSION, SPELT_TENSOR)):
+        return False
+    if name == "key" and re.fullmatch(r"[a-z]+(?:_[a-z]+)+", text):  # of a dictionary, such as input_ids
+        return False
+    return secrecy == "often" or bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z]{2})[\w+=-]{12,}", text))
+
+
+def _value_after(named: re.Match[str], text: str) -> tuple[int, int] | None:
+    """Where the value of `name=`, `"name":`, `Name:` or `--name` lies, if it is a secret."""
+    name, start, before = named["name"], named.end(), text[max(0, named.start() - 1) : named.start()]
+    in_address = before in ("?", "&") and named["sign"] == "="
+    if in_address and re.search(r"(?:^|[_-])sig(?:nature)?$", name, re.IGNORECASE):
+        name = "secret"
+    if not _secrecy(name) or not (named["sign"] or name.startswith("--")):
+        return None
+    if named["sign"] == ":" and not named["quote"] and name.isalpha() and _secrecy(name) != "always":
+        return None  # prose, as in "missing key: weight"
+    if text.startswith(("[", "{"), start):
+        with suppress(ValueError, RecursionError):
+            value, end = json.JSONDecoder().raw_decode(text, start)
+            return (start, end) if _cleaned(value, name, lambda _: None, str) != value else None
+    if quoted := _QUOTED.match(text, start):
+        start, end = quoted.span(2)
+    else:
+        is_header = named["sign"] == ":" and re.search("authori|cookie", name, re.IGNORECASE)
+        kind = "address" if in_address else "json" if named["quote"] else "header" if is_header else "word"
+        end = found.end() if (found := _UNQUOTED[kind].match(text, start)) else start
+    return (start, end) if _is_secret(name, text[start:end]) else None
+
+
+def _places(text: str) -> Iterator[tuple[int, int]]:
+    """Where each secret begins and ends. They may overlap."""
+    yield from (found.span() for found in _SHAPES.finditer(text))
+    at = 0
+    while named := _NAMED.search(text, at):
+        place = _value_after(named, text)
+        at = place[1] if place else named.end()
+        yield from filter(None, [place])
+
+
+def _cleaned(value: Any, name: str, note: Callable[[str], None], clean: Callable[[str], str]) -> Any:
+    """`note` is told each value that its name makes a secret, and every other text goes through `clean`."""
+    if isinstance(value, Mapping):
+        is_login = _secrecy(name) == "always" or (_secrecy(name) and name.lower().endswith("auth"))
+        found = {}
+        for key, item in value.items():
+            # In {"name": "API_KEY", "value": ...} the name is a value itself.
+            own = name if is_login else str(value.get("name") or key) if key == "value" else str(key)
+            is_version = name == "packages" and isinstance(item, str) and item[:1].isdigit()
+            found[clean(key) if isinstance(key, str) else key] = (
+                item if is_version else _cleaned(item, own, note, clean)
+            )
+        return found
+    if isinstance(value, (list, tuple)):
+        if not _secrecy(name) and not any(isinstance(item, (str, Mapping, list, tuple)) for item in value):
+            return value  # samples, of which there may be millions
+        names = [name, *(_name_for_next(item, len(value) == 2) or name for item in value)]
+        return [_cleaned(item, own, note, clean) for item, own in zip(value, names)]
+    if _is_secret(name, value):
+        note(str(value))
+        return HIDDEN
+    return clean(value) if isinstance(value, str) else value
+
+
+def _name_for_next(item: Any, in_pair: bool) -> str | None:
+    """In a list, a flag or the first of a pair names what follows it."""
+    if not isinstance(item, str) or not re.fullmatch(r"[\w-]{1,80}", item):
+        return None
+    return item if _secrecy(item) and (item.startswith("--") or (in_pair and _secrecy(item) == "always")) else None
 
 
 def secret_values(*mappings: Mapping[str, Any]) -> list[str]:
-    return [value for mapping in mappings for name, value in mapping.items() if _is_secret(name, value)]
+    """The secrets at any depth, and those parts of them that a program may print alone."""
+    found: list[str] = []
+
+    def note(secret: str) -> None:
+        found.extend([secret, *secret.splitlines(), re.sub(r"(?i)^(?:bearer|basic|token) +", "", secret)])
+
+    def search(text: str) -> str:
+        for start, end in _places(text):
+            secret = text[start:end]
+            if text.endswith("://", 0, start):  # a short user name is an ordinary word elsewhere
+                secret = secret.partition(":")[2] or secret * (len(secret) >= 16)
+            note(secret)
+        return text
+
+    for mapping in mappings:
+        _cleaned(mapping, "", note, search)
+    return [each for each in dict.fromkeys(found) if len(each) >= _SHORTEST and each != HIDDEN]
+
+
+@lru_cache(maxsize=8)
+def _spellings(known: tuple[str, ...]) -> re.Pattern[str]:
+    """Each as it is, and as JSON, Python and an address escape it. The longest comes first, as it may hold another."""
+    forms = {
+        form
+        for each in known
+        for form in (each, json.dumps(each)[1:-1], repr(each)[1:-1], quote(each, "", errors="replace"), unquote(each))
+    }
+    ordered = sorted(filter(None, forms), key=len, reverse=True)
+    return re.compile("|".join(rf"(?<!\d){form}(?!\d)" if form.isdigit() else re.escape(form) for form in ordered))
 
 
 def redact_text(text: str, known: list[str] | None = None) -> str:
-    """Hide known values, logins in addresses, tokens of a familiar shape, and `SECRET_NAME=value`."""
-    for value in known or ():
-        text = text.replace(value, HIDDEN)
-    text = _KNOWN_SHAPES.sub(HIDDEN, _URL_LOGIN.sub(HIDDEN, text))
-    for name, value in re.findall(r"(?<![\w.-])(?=([\w.-]{1,80})=(\S+))", text):
-        if _is_secret(name, value):
-            text = text.replace(f"{name}={value}", f"{name}={HIDDEN}")
-    return text
+    """Hide known values, secrets of a familiar shape, and the values of secret names."""
+    repeated = [each.span() for each in _spellings(tuple(known)).finditer(text)] if known and any(known) else []
+    kept: list[str] = []
+    at = 0
+    for start, end in sorted([*repeated, *_places(text)]):
+        kept += [text[at:start], HIDDEN] if start > at or not kept else []
+        at = max(at, end)
+    return "".join(kept) + text[at:]
 
 
 def redact(value: Any, known: list[str] | None = None) -> Any:
     """The same JSON data without its secrets."""
-    if isinstance(value, dict):
-        return {name: HIDDEN if _is_secret(name, item) else redact(item, known) for name, item in value.items()}
-    if isinstance(value, list):
-        return [redact(item, known) for item in value]
-    return redact_text(value, known) if isinstance(value, str) else value
+    return _cleaned(value, "", lambda _: None, (lambda text: redact_text(text, known)) if known else _without_secrets)
+
+
+# Most texts of a record are keys, which come again in every result.
+_without_secrets = lru_cache(maxsize=4096)(redact_text)
