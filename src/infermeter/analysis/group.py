@@ -99,7 +99,7 @@ def _name(case: dict[str, Any], swept: Sequence[str], change: str, title: str | 
 
 def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context) -> Result:
     trace, secrets = outcome.traces[index], context.secrets
-    used = redact(_case_as_used(case, trace), secrets)
+    used, change = redact(_case_as_used(case, trace), secrets), redact_text(context.changes[index], secrets)
     setup = {name: value for name, value in trace.facts.items() if name not in OPTIONS and value is not None}
     differences = {name: part for name, part in environment.items() if part != context.run.environment.get(name)}
     usual = {**vars(Effort()), **vars(Rules())}
@@ -109,7 +109,7 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
     result = Result(
         os.urandom(8).hex(),
         "model",
-        _name(used, context.swept, context.changes[index], context.known.get("name")),
+        _name(used, context.swept, change, redact(context.known.get("name"), secrets)),
         used,
         "ok",
         findings=[Finding(code, redact_text(message, secrets)) for code, message in trace.findings.items()],
@@ -117,7 +117,7 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
         group=context.group,
         side=index,
         sides=len(outcome.traces),
-        change=context.changes[index] or None,
+        change=change or None,
         isolation="in-process" if outcome.method == "in-process" else "process",
         setup=redact(setup, secrets) or None,
         environment=differences or None,

@@ -19,7 +19,7 @@ from infermeter.runtimes.registry import IN_PLACE
 from infermeter.spec.case import ANY_SERVED, COMMANDS, MAPPINGS, MAX_BATCH, OPTIONS, Case, flag, options_of
 from infermeter.spec.effort import Effort, Rules, View, declared
 from infermeter.text.digits import setting
-from infermeter.text.secrets import redact_text
+from infermeter.text.secrets import redact
 
 MOST_CASES = 100_000
 _NEEDS = {"peft_option": "peft", "parallel": "ranks", "deepspeed_option": "parallel"}
@@ -261,8 +261,9 @@ def _all_from_git(cases: list[Case]) -> list[Case]:
 def _spell(point: Point) -> str:
     words = []
     for (name, key), value in point.items():
-        words.append(f"{flag(name)[2:]}={'' if key is None else key + '='}{setting(value)}")
-    return redact_text(" ".join(words))
+        (shown,) = redact({key or name: value}).values()
+        words.append(f"{flag(name)[2:]}={'' if key is None else key + '='}{setting(shown)}")
+    return " ".join(words)
 
 
 def _foreign(case: Case) -> list[str]:

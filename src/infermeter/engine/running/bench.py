@@ -23,9 +23,8 @@ from infermeter.text.secrets import redact, secret_values
 
 def secrets_of(plan: Plan) -> list[str]:
     cases = [case for group in plan.groups for case in group.cases]
-    keys = ({"key": {**os.environ, **case.env}.get(case.key_from)} for case in cases if case.key_from)
-    given = (each for case in cases for each in (case.env, case.params, case.model_arg) if each)
-    return list(set(secret_values(os.environ, *keys, *given)))
+    keys = ({"api_key": {**os.environ, **case.env}.get(case.key_from)} for case in cases if case.key_from)
+    return secret_values(os.environ, *keys, *(case.given() for case in cases))
 
 
 @dataclass
