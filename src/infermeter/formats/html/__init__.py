@@ -5,22 +5,20 @@ from __future__ import annotations
 import base64
 import hashlib
 from importlib.resources import files
-from importlib.util import find_spec
 from string import Template
 
 from infermeter import __version__
-from infermeter.errors import install_line
 from infermeter.formats.html import about
 from infermeter.formats.html.tables import figure, section, text
 from infermeter.report.charts import charts_by_chapter
 from infermeter.report.charts.chart import Chart
+from infermeter.report.charts.engine import why_no_charts
 from infermeter.report.page import Line
 from infermeter.report.view import Chapter, chapter_of, chapters, closing_sections
 from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.record import Record
 
 _MOST_CHAPTERS = 200
-_NO_CHARTS = f"Charts need vl-convert-python: {install_line('report')}"
 
 
 def _asset(name: str) -> str:
@@ -52,8 +50,8 @@ def _chapter(chapter: Chapter, charts: list[Chart], notes: str) -> str:
 
 def _body(record: Record, view: View) -> str:
     every = chapters(record)
-    parts, can_draw = every[:_MOST_CHAPTERS], find_spec("vl_convert") is not None
-    overall, *charts = charts_by_chapter(record, parts) if can_draw else [[] for _ in range(len(parts) + 1)]
+    parts, no_charts = every[:_MOST_CHAPTERS], why_no_charts()
+    overall, *charts = [[] for _ in range(len(parts) + 1)] if no_charts else charts_by_chapter(record, parts)
     history, notes = closing_sections(record)
     told = section(notes[1:], False)
     top = f"<article><h1>History</h1>{section(history[1:])}{_figures(overall)}</article>" if history else ""
@@ -63,11 +61,7 @@ def _body(record: Record, view: View) -> str:
         if every[len(parts) :]
         else ""
     )
-    return (
-        top
-        + "".join(pages)
-        + "".join(f'<p class="aside">{text(each)}</p>' for each in (more, _NO_CHARTS * (not can_draw)) if each)
-    )
+    return top + "".join(pages) + "".join(f'<p class="aside">{text(each)}</p>' for each in (more, no_charts) if each)
 
 
 def fragment(record: Record, view: View = PLAIN_VIEW) -> str:
@@ -93,4 +87,4 @@ def write(record: Record, view: View = PLAIN_VIEW) -> str:
 
 
 def losses(record: Record, name: str) -> list[str]:
-    return [] if find_spec("vl_convert") else [f"The page has no charts. {_NO_CHARTS}"]
+    return [f"The page has no charts. {cause}"] if (cause := why_no_charts()) else []

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from infermeter.errors import UsageError, install_line
+from infermeter.errors import UsageError
+from infermeter.report.charts.engine import why_no_charts
 from infermeter.report.labels import told_apart
 from infermeter.report.page import printable
 from infermeter.text.digits import prefix_for
@@ -69,10 +70,10 @@ class Chart:
 
 
 def _converter() -> Any:
-    try:
-        import vl_convert
-    except ModuleNotFoundError:
-        raise UsageError(f"Charts need vl-convert-python: {install_line('report')}") from None
+    if cause := why_no_charts():
+        raise UsageError(cause)
+    import vl_convert
+
     return vl_convert
 
 
