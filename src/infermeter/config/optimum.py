@@ -19,6 +19,8 @@ _RENAMED = {
     "backend.amp_autocast": "backend.autocast_enabled",
     "backend.amp_dtype": "backend.autocast_dtype",
     "backend.peft_strategy": "backend.peft_type",
+    "backend.quantization_strategy": "backend.quantization_scheme",
+    "scenario.benchmark_duration": "scenario.duration",
 }
 _DEFAULTS = {"backend.name": "pytorch", "backend.seed": 42, "scenario.name": "inference", "launcher.name": "process"}
 _BRANCHES = ("backend", "scenario", "launcher", "hydra", "hydra.job")
@@ -29,6 +31,8 @@ def _keys(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         key = "scenario" if f"{prefix}{name}" == "benchmark" else f"{prefix}{name}"
         if key in _BRANCHES and isinstance(value, dict):
             yield from _keys(value, f"{key}.")
+        elif key.startswith("hydra.") and key not in KEYS:
+            yield "hydra.*", value
         elif value not in (None, {}, []):
             yield _RENAMED.get(key, key), value
 

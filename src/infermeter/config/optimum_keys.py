@@ -51,9 +51,9 @@ class Config:
     @property
     def generates(self) -> bool:
         task = self["backend.task"]
-        asked = (
-            task in (*_GENERATING, *_GENERATING_FROM_MEDIA) if task else self.arguments or self["scenario.new_tokens"]
-        )
+        asked = task in (*_GENERATING, *_GENERATING_FROM_MEDIA) if task else self["scenario.can_generate"]
+        if asked is None:
+            asked = self.arguments or self["scenario.new_tokens"]
         return bool(asked) and self["scenario.name"] != "training"
 
     @property
@@ -284,6 +284,24 @@ def _when(meaning: str, options: Callable[[Any, Config], Options]) -> Key:
     return Key(meaning, lambda value, config: options(value, config) if value else {})
 
 
+def _gradients(value: Any, config: Config) -> Options:
+    if not value and config["scenario.name"] != "training":
+        raise Refused("inference is timed without gradients here; --train times a training step")
+    raise NoEffect
+
+
+def _graph_rewrites(value: Any, config: Config) -> Options:
+    """A saved config holds these settings even where they were switched off."""
+    if config["backend.optimization"] or config["backend.auto_optimization"]:
+        raise Refused(_NOT_REWRITTEN)
+    raise NoEffect
+
+
+def _bits(name: str) -> Key:
+    options = {"quantization_config": _pairs({"quant_method": "bitsandbytes", name: True})}
+    return _when(f"`--quantization-config {name}=true`, with bitsandbytes", lambda value, config: options)
+
+
 def _autocast(value: Any, config: Config) -> Options:
     return {
         "autocast": config["backend.autocast_dtype"] or ("bfloat16" if config["backend.device"] == "cpu" else "float16")
@@ -293,6 +311,10 @@ def _autocast(value: Any, config: Config) -> Options:
 _RECORDED = "it describes the run that wrote the file"
 _ALWAYS = "it is always measured"
 _BY_US = "the export is ours"
+_NOT_REWRITTEN = "optimum's own graph rewrites are not run; use --optimization"
+_ISOLATION_CHECKS = (
+    "initial_isolation_check", "continous_isolation_check", "continuous_isolation", "isolation_check_interval",
+)  # fmt: skip
 KEYS: dict[str, Key] = {
     "name": Key("The case's name, for `--name`"),
     **dict.fromkeys(("print_report", "log_report"), _idle("the table is always printed")),
@@ -313,8 +335,16 @@ KEYS: dict[str, Key] = {
     "backend.device": _option("device"),
     "backend.device_ids": Key("`--env CUDA_VISIBLE_DEVICES`", _device_ids),
     "backend.seed": _option("seed"),
-    "backend.intra_op_num_threads": _option("threads", more=". That tool swaps it with the next"),
-    "backend.inter_op_num_threads": _option("inter_op_threads"),
+    "backend.intra_op_num_threads": _option(
+        "threads", lambda c: c["backend.intra_op_num_threads"] != -1, ". That tool swaps it with the next"
+    ),
+    "backend.inter_op_num_threads": _option("inter_op_threads", lambda c: c["backend.inter_op_num_threads"] != -1),
+    **{
+        f"backend.{name}": _idle("`--gpu-sharing` says what is done about other processes")
+        for name in _ISOLATION_CHECKS
+    },
+    "backend.delete_cache": _idle("downloads are never deleted"),
+    "backend.disable_grad": Key("No effect if true. False is refused, except in training", _gradients),
     **dict.fromkeys(
         ("backend.model_kwargs", "backend.hub_kwargs"),
         Key("`--model-arg`, `--revision`, `--trust-remote-code`", _loading),
@@ -336,6 +366,9 @@ KEYS: dict[str, Key] = {
     ),
     "backend.low_cpu_mem_usage": _idle("transformers always loads that way now"),
     "backend.attn_implementation": _option("attention"),
+    "backend.use_flash_attention_2": _when(
+        "`--attention flash_attention_2`", lambda v, c: {"attention": "flash_attention_2"}
+    ),
     "backend.cache_implementation": _option("kv_cache", lambda config: config.command == "generate"),
     "backend.allow_tf32": _when("`--matmul-precision high`", lambda v, c: {"matmul_precision": "high"}),
     "backend.autocast_enabled": _when("`--autocast`, on the CPU too", _autocast),
@@ -345,6 +378,9 @@ KEYS: dict[str, Key] = {
     "backend.torch_compile_config": Key("`--compile-mode`, `--compile-backend`, `--compile-option`", _compiling),
     "backend.quantization_scheme": Key("`--quantization-config quant_method=`", _quantization),
     "backend.quantization_config": _read_with("quantization_scheme"),
+    **{f"backend.{name}": _bits(name) for name in ("load_in_8bit", "load_in_4bit")},
+    "backend.use_ddp": _refused("use --ranks, or launcher: torchrun"),
+    "backend.ddp_config": _read_with("use_ddp"),
     "backend.deepspeed_inference": Key("`--parallel deepspeed`", _needs_ranks),
     "backend.deepspeed_inference_config": _option(
         "deepspeed_option", lambda config: config["backend.deepspeed_inference"]
@@ -358,14 +394,17 @@ KEYS: dict[str, Key] = {
     "backend.session_options": _option("session_option"),
     "backend.use_io_binding": Key("`--io-binding`", lambda v, c: {"io_binding": "on" if v else "off"}),
     "backend.auto_optimization": Key("`--optimization`, for O1 and O2", _optimization),
+    "backend.optimization": _refused(_NOT_REWRITTEN),
     **dict.fromkeys(
-        ("backend.optimization", "backend.optimization_config", "backend.auto_optimization_config"),
-        _refused("optimum's own graph rewrites are not run; use --optimization"),
+        ("backend.optimization_config", "backend.auto_optimization_config"),
+        Key("Refused if `optimization` or `auto_optimization` is set", _graph_rewrites),
     ),
+    "backend.enable_profiling": _refused("use infermeter layers"),
+    "backend.device_id": _refused("use --device cuda:INDEX"),
     **dict.fromkeys(("backend.quantization", "backend.auto_quantization"), Key("`--quantize`", _quantization)),
     "backend.auto_quantization_config": _read_with("auto_quantization"),
     **dict.fromkeys(
-        ("backend.calibration", "backend.calibration_config"),
+        (f"backend.{auto}calibration{part}" for auto in ("", "auto_") for part in ("", "_config")),
         _idle("a static scheme is calibrated on the case's inputs"),
     ),
     "backend.half": _when("`--dtype float16`", lambda v, c: {"dtype": "float16"}),
@@ -380,6 +419,8 @@ KEYS: dict[str, Key] = {
         Key("`--batch`, `--seq` or `--prompt-tokens`, `--choices`, `--image-size`, `--audio-seconds`", _shapes),
     ),
     **dict.fromkeys(("scenario.latency", "scenario.memory"), _idle(_ALWAYS)),
+    "scenario.can_generate": Key("Runs `generate`, if true and there is no `task`"),
+    "scenario.can_diffuse": _idle("the task or the library says so"),
     "scenario.energy": _option("energy", more=", from counters and not from CodeCarbon"),
     "scenario.forward_kwargs": _option("call_arg", lambda config: not config.generates and not config.is_pipeline),
     "scenario.call_kwargs": _option("call_arg", lambda config: config.is_pipeline),
@@ -423,4 +464,5 @@ KEYS: dict[str, Key] = {
         ("hydra.run", "hydra.sweep", "hydra.job.chdir", "hydra.launcher"),
         _idle("results go to `.infermeter/`, or to `-o`"),
     ),
+    "hydra.*": _idle("the rest sets up Hydra's own logging and plugins"),
 }
