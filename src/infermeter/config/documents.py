@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ def read_document(path: Path) -> dict[str, Any] | None:
     if path.is_file() and path.stat().st_size > LARGEST_CONFIG:
         raise UsageError(f"{path} is over the limit of {LARGEST_CONFIG >> 20} MiB for a config. Split it.")
     text = decoded(read_bytes(path))
+    _check_before_parsing(text, path)
     try:
         document = tomllib.loads(text) if path.suffix.lower() == ".toml" else yaml.safe_load(text)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -53,6 +55,18 @@ def read_document(path: Path) -> dict[str, Any] | None:
     return {str(key): value for key, value in (document or {}).items()}
 
 
+def _too_large(path: Path) -> UsageError:
+    return UsageError(f"{path} is over the limit of {_MOST_VALUES:,} values or {_DEEPEST} levels. Simplify it.")
+
+
+def _check_before_parsing(text: str, path: Path) -> None:
+    """The parsers take minutes over some texts that are far past the limits, such as one dotted key of a megabyte."""
+    pieces = re.split(r"[,=\n]", text)
+    is_deep = path.suffix.lower() == ".toml" and any(piece.count(".") > 4 * _DEEPEST for piece in pieces)
+    if is_deep or max(text.count(","), text.count("- ")) > _MOST_VALUES:
+        raise _too_large(path)
+
+
 def check_size(document: Any, path: Path) -> None:
     """A few aliases can stand for billions of values."""
     level, count = [document], 0
@@ -62,4 +76,4 @@ def check_size(document: Any, path: Path) -> None:
             break
         if not (level := [child for each in nested for child in each]):
             return
-    raise UsageError(f"{path} is over the limit of {_MOST_VALUES:,} values or {_DEEPEST} levels. Simplify it.")
+    raise _too_large(path)
