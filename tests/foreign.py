@@ -114,3 +114,32 @@ FILES = {
     )
     + "\n",
 }
+
+LLAMA_HEADER = (
+    "| model | size | params | backend | ngl | test | t/s |\n| ----- | ---: | -----: | ------- | --: | ---: | --: |\n"
+)
+
+
+def llama_row(name, rate, size=1):
+    return f"| acme {name} Q8_0 | {size:.2f} GiB | {size:.2f} B | CUDA | 99 | pp512 | {rate:.2f} ± 2.00 |\n"
+
+
+SERVING = """============ Serving Benchmark Result ============
+Successful requests:                     10
+Benchmark duration (s):                  20.00
+Total input tokens:                      1000
+Total generated tokens:                  1000
+Request throughput (req/s):              0.50
+Output token throughput (tok/s):         50.00
+Peak output token throughput (tok/s):    90.00
+Total Token throughput (tok/s):          100.00
+---------------Time to First Token----------------
+Mean TTFT (ms):                          120.00
+Median TTFT (ms):                        110.00
+P99 TTFT (ms):                           190.00
+-----Time per Output Token (excl. 1st token)------
+Mean TPOT (ms):                          19.00
+Median TPOT (ms):                        18.00
+P99 TPOT (ms):                           25.00
+==================================================
+"""

@@ -9,7 +9,7 @@ import pytest
 from foreign import FILES, operator_log, parsed
 
 import infermeter
-from infermeter.formats import files
+from infermeter.formats.reading import packed
 
 
 def gist(record):
@@ -111,7 +111,7 @@ def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
     for depth in (100, 100_000):
         with pytest.raises(infermeter.UsageError, match="nests deeper"):
             parsed('{"a":' * depth + "1" + "}" * depth)
-    monkeypatch.setattr(files, "LARGEST_UNPACKED", 1000)
+    monkeypatch.setattr(packed, "LARGEST_UNPACKED", 1000)
     (tmp_path / "bomb").write_bytes(gzip.compress(bytes(10_000)))
     with pytest.raises(infermeter.UsageError, match="over the limit"):
         infermeter.load(tmp_path / "bomb")

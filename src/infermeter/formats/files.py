@@ -6,66 +6,57 @@ import gc
 import json
 import os
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from infermeter.errors import UsageError, suggestion
+from infermeter.formats.reading import packed
+from infermeter.formats.reading.cases import Cases, Fields
 from infermeter.formats.reading.detection import Unknown, read
 from infermeter.spec.record import Finding, Record
 
 LARGEST_FILE = 2 << 30
-LARGEST_UNPACKED = 512 << 20
 MOST_FILES = 200_000
-_GZIP = b"\x1f\x8b"
 # What optimum-benchmark leaves beside benchmark.json, with the same content.
 _PARTS = ("benchmark_report.", "benchmark_config.", "experiment_config.")
 
 
 def read_files(paths: Iterable[Path]) -> Record:
     """Files, folders of them, or `-` for standard input, as one record. What two files share counts once."""
+    records: list[Record] = []
+    fields: dict[str, Fields] = {}
     collecting = gc.isenabled()
     gc.disable()  # what is read is kept, and looking through it for garbage takes as long as reading it
     try:
-        records = [each for path in paths for each in (_read_folder(path) if os.path.isdir(path) else [_read(path)])]
+        for path in paths:
+            records += _read_folder(path, fields) if os.path.isdir(path) else [_read(path, fields)]
+    except MemoryError:
+        raise UsageError(f"{path} does not fit in the memory that is left. Split it, or allow more.") from None
     finally:
         if collecting:
             gc.enable()
     if len(records) == 1:
         return records[0]
-    return Record(
+    whole = Record(
         list({run.id: run for record in records for run in record.runs}.values()),
         list({result.id: result for record in records for result in record.results}.values()),
         list({(c.baseline, c.candidate, c.metric): c for record in records for c in record.comparisons}.values()),
         [finding for record in records for finding in record.findings],
     )
+    Cases(whole.results, whole.runs, fields).add_settings()  # a sweep may have left a file for each case
+    return whole
 
 
-def _read(path: Path, data: bytes | None = None) -> Record:
+def _read(path: Path, fields: dict[str, Fields], data: bytes | None = None) -> Record:
     data, name, is_whole = data or read_bytes(path), "standard input" if str(path) == "-" else str(path), True
-    if data.startswith(_GZIP):
-        data, is_whole = _unpacked(data, name)
-    record = read(data, name, os.path.realpath(path))
+    if data.startswith(packed.GZIP):
+        data, is_whole = packed.unpacked(data, name)
+    record = read(data, name, os.path.realpath(path), fields)
     if not is_whole:
         record.findings.append(Finding("truncated", f"{name} is a gzip file that is cut short. Restore the rest."))
     return record
-
-
-def _unpacked(data: bytes, name: str) -> tuple[bytes, bool]:
-    """The standard module gives nothing of a stream that is cut short."""
-    unpacked = bytearray()
-    while data.startswith(_GZIP):
-        stream = zlib.decompressobj(31)
-        try:
-            unpacked += stream.decompress(data, LARGEST_UNPACKED + 1 - len(unpacked))
-        except zlib.error as error:
-            raise UsageError(f"{name} is a damaged gzip file ({error}). Restore it.") from None
-        if len(unpacked) > LARGEST_UNPACKED:
-            raise UsageError(f"{name} unpacks to over the limit of {LARGEST_UNPACKED >> 20} MiB. Unpack it yourself.")
-        data = stream.unused_data
-    return bytes(unpacked), stream.eof
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -92,11 +83,11 @@ def _with_its_config(path: Path) -> bytes | None:
 def _is_binary(path: Path) -> bool:
     """Weights may lie beside results, and are not worth reading."""
     with suppress(OSError), path.open("rb") as file:
-        return b"\0\0\0\0" in (head := file.read(4096)) and not head.startswith(_GZIP)
+        return b"\0\0\0\0" in (head := file.read(4096)) and not head.startswith(packed.GZIP)
     return False
 
 
-def _read_folder(folder: Path) -> list[Record]:
+def _read_folder(folder: Path, fields: dict[str, Fields]) -> list[Record]:
     """The oldest file first."""
     files = list(islice(_files(folder), MOST_FILES + 1))
     if len(files) > MOST_FILES:
@@ -106,7 +97,7 @@ def _read_folder(folder: Path) -> list[Record]:
         try:
             if not file.stat().st_size or _is_binary(file):
                 raise Unknown
-            records.append(_read(file, _with_its_config(file)))
+            records.append(_read(file, fields, _with_its_config(file)))
         except Unknown:
             others.append(str(file.relative_to(folder)))
         except UsageError as error:

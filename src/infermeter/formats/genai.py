@@ -6,13 +6,17 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from infermeter.formats.optimum.flat import flattened
+from infermeter.formats.optimum.flat import flattened, typed
+from infermeter.formats.reading.cases import with_unknown
 from infermeter.formats.reading.imported import Imported, as_object, as_text, dtype_named, known, machine, moment
 from infermeter.formats.reading.tables import Table
 from infermeter.spec.record import Finding
 
 FORMAT = "onnxruntime-genai"
-HEADER = re.compile(r"batch size\W{1,8}\d|batch size.{0,400}token generation|config\.batch_size", re.IGNORECASE)
+HEADER = re.compile(r"batch[ _]size", re.IGNORECASE)
+_FIGURE = re.compile(r".*_(?:ms|tps|s|gb)")
+_READ = {"full_name", "device", "precision", "batch_size", "prompt_length", "tokens_generated", "trigger_date"}
+_READ |= {"package_name", "package_version"}
 _NOTE = Finding(
     "other_meaning",
     "The file's prompt latency is for one prompt token, and is shown here for the whole prompt. "
@@ -31,12 +35,15 @@ def read_json(value: dict[str, Any], into: Imported) -> bool:
     return True
 
 
-def read_table(table: Table, into: Imported) -> bool:
-    if not any(re.match("token_generation|tokenization", _plain(name)) for name in table.header):
-        return False
-    for cells, _ in table.records(into):
-        _add({_plain(key): cell for key, cell in cells.items()}, cells, into)
-    return True
+def is_header(names: list[str]) -> bool:
+    is_transposed = names[0] == "batch size" and all(re.fullmatch(r"\d[\d.,]*", name) for name in names[1:])
+    return is_transposed or any(re.match("token_generation_|tokenization_", _plain(name)) for name in names)
+
+
+def read_table(table: Table, into: Imported) -> None:
+    is_ours = any(_FIGURE.fullmatch(_plain(name)) for name in table.header)
+    for cells, _ in table.records(into) if is_ours else ():
+        _add({_plain(key): typed(_plain(key), cell) for key, cell in cells.items()}, cells, into)
 
 
 def _add(told: dict[str, Any], entry: Any, into: Imported) -> None:
@@ -72,4 +79,5 @@ def _add(told: dict[str, Any], entry: Any, into: Imported) -> None:
         "machine_memory": into.metric(told.get("peak_cpu_memory_gb"), "B", 2**30),
     }
     name = f"{case['model'] or 'generation'} batch={case['batch']} prompt_tokens={prompt}"
-    into.add("model", name, case, entry, metrics=known(metrics), findings=[_NOTE])
+    rest = {key: value for key, value in told.items() if key not in _READ and not _FIGURE.fullmatch(key)}
+    into.add("model", name, case, entry, with_unknown(rest), metrics=known(metrics), findings=[_NOTE])

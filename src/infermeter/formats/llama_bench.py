@@ -7,15 +7,17 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.formats.optimum.flat import typed
+from infermeter.formats.reading.cases import Fields
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_text, blocks, known, machine, moment
 from infermeter.formats.reading.tables import Table
 from infermeter.spec.record import Finding, Metric
 
 FORMAT = "llama-bench"
-HEADER = re.compile(r"\bavg_ts\b|\| *test *\| *t/s *\|", re.IGNORECASE)
+HEADER = re.compile(r"\bavg_ts\b|\bt/s\b", re.IGNORECASE)
 _NO_SETTING = re.compile(
-    r"build_.*|.pu_info|model.*|n_prompt|n_gen|n_depth|n_threads|threads|test.*|avg_.*|stddev_.*|samples_.*|size|params|t/s"
+    r"build_.*|.pu_info|model.*|n_prompt|n_gen|n_depth|n_threads|threads|test|test_time|avg_.*|stddev_.*|samples_.*"
+    r"|size|params|t/s"
 )
 _TEST = re.compile(r"(?:pp ?(\d{1,9}))?\+?(?:tg ?(\d{1,9}))?(?: *@ *d(\d{1,9}))?", re.IGNORECASE)
 
@@ -26,7 +28,11 @@ def read_json(value: dict[str, Any], into: Imported) -> bool:
     return is_ours
 
 
-def read_table(table: Table, into: Imported) -> bool:
+def is_header(names: list[str]) -> bool:
+    return {"test", "t/s"} <= {*names} or ("avg_ts" in names and bool({"n_prompt", "n_gen"} & {*names}))
+
+
+def read_table(table: Table, into: Imported) -> None:
     for cells, plain in table.records(into):
         told = {key: typed(key, cell) for key, cell in plain.items()}
         if "t/s" in told:
@@ -37,11 +43,11 @@ def read_table(table: Table, into: Imported) -> bool:
             told.update(zip(("n_prompt", "n_gen", "n_depth"), (int(each or 0) for each in test.groups())))
             told.update(zip(("avg_ts", "stddev_ts"), (each.replace(",", ".") for each in rates)))
         _add(told, cells, into)
-    return bool(table.rows)
 
 
 def _add(told: dict[str, Any], entry: Any, into: Imported) -> None:
-    build = {"llama.cpp": f"{told.get('build_number')} {told['build_commit']}"} if "build_commit" in told else None
+    revision = " ".join(str(told[key]) for key in ("build_number", "build_commit") if told.get(key))
+    build = {"llama.cpp": revision} if revision else None
     into.run(
         FORMAT,
         machine(told.get("cpu_info"), None, [told.get("gpu_info")], build),
@@ -49,8 +55,12 @@ def _add(told: dict[str, Any], entry: Any, into: Imported) -> None:
     )
     prompt, new, depth = (into.whole(told.get(key), key) or 0 for key in ("n_prompt", "n_gen", "n_depth"))
     settings = {key: value for key, value in told.items() if not _NO_SETTING.fullmatch(key) and as_text(value)}
+    model = as_text(told.get("model_type") or told.get("model"))
+    if "?B" in str(model):  # the name says nothing of its size, so two files' models could pass for one
+        count = into.number(told.get("model_n_params"), "model_n_params")
+        settings["params"] = f"{count / 1e9:.2f} B" if count else told.get("params")
     case = {
-        "model": as_text(told.get("model_type") or told.get("model")),
+        "model": model,
         "runtime": "llama.cpp",
         "threads": into.whole(told.get("n_threads") or told.get("threads")),
         "prompt_tokens": prompt,
@@ -78,4 +88,11 @@ def _add(told: dict[str, Any], entry: Any, into: Imported) -> None:
         f" @ d{depth}" if depth else ""
     )
     more = {"metrics": known(metrics), "findings": findings + if_single(latency), "samples": blocks(values)}
-    into.add("model", f"{case['model']} {test}", case, entry, **more)
+    into.add("model", f"{case['model']} {test}", case, entry, _of_the_model(told), **more)
+
+
+def _of_the_model(told: dict[str, Any]) -> Fields:
+    """Two models can have one name."""
+    named = {key: value for key, value in told.items() if key.startswith("model_") or key in ("size", "params")}
+    file = re.split(r"[/\\]", str(named.pop("model_filename", "")))[-1]
+    return Fields({**named, "model_filename": file}, {"model_path": told.get("model_filename")})

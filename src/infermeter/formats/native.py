@@ -13,6 +13,7 @@ from infermeter.analysis.scaling import scalings
 from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.errors import UsageError
 from infermeter.formats.reading.imported import Imported, without
+from infermeter.formats.reading.jsontext import DEEPEST, check_depth
 from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.record import FORMAT, VERSION, Comparison, Finding, Record, Result, Run, plain
 
@@ -26,6 +27,7 @@ _LINES = {
 }
 _HEAD = {"format": FORMAT, "version": VERSION}
 _LINE_START = json.dumps(_HEAD).encode()[:22]
+_MOST_TORN = 20
 
 
 def as_document(record: Record, view: View = PLAIN_VIEW) -> dict[str, Any]:
@@ -76,7 +78,7 @@ def _is_ours(data: Any, place: str) -> bool:
 
 def _parsed(text: bytes) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text) if b"{" in text else None
     except (ValueError, RecursionError):
         return None
 
@@ -106,35 +108,35 @@ def read_json(value: dict[str, Any], into: Imported) -> bool:
         return False
     if isinstance(value.get("type"), str) and value["type"] in _LINES:
         kind, part = _LINES[value["type"]]
-        getattr(into.record, part).append(_validated(kind, without(value, *_HEAD, "type"), into.place))
+        into.include(Record(**{part: [_validated(kind, without(value, *_HEAD, "type"), into.place)]}))
         return True
     runs = value.get("runs") or [{"id": into.name, "environment": value.get("environment", {})}]
     parts = {key: value.get(key, []) for key in ("results", "comparisons", "findings")}
-    whole = _whole_pairs(_validated(Record, {**parts, "runs": runs}, into.name))
-    for _, part in _LINES.values():
-        getattr(into.record, part).extend(getattr(whole, part))
+    into.include(_whole_pairs(_validated(Record, {**parts, "runs": runs}, into.name)))
     return True
 
 
 def _read_lines(data: bytes, name: str, record: Record) -> Iterator[tuple[int, Any]]:
     """Fill the record. It yields where each whole line ends, and what it held."""
-    end = 0
+    end = torn = 0
     for number, line in enumerate(data.splitlines(keepends=True), 1):
         end += len(line)
         place, entry = f"{name}, line {number}", _parsed(line)
         if _is_ours(entry, place) and isinstance(entry.get("type"), str) and entry["type"] in _LINES:
             kind, part = _LINES[entry["type"]]
+            if line.count(b"[") + line.count(b"{") > DEEPEST:
+                check_depth(without(entry, "samples"), place)
             getattr(record, part).append(_validated(kind, without(entry, *_HEAD, "type"), place))
             yield end, getattr(record, part)[-1]
         elif line.strip():
-            record.findings.append(
-                Finding(
-                    "torn_line",
-                    f"{place} is cut short or damaged, and was skipped. --resume measures what is missing.",
-                )
-            )
+            torn += 1
+            if torn <= _MOST_TORN:
+                told = f"{place} is cut short or damaged, and was skipped. --resume measures what is missing."
+                record.findings.append(Finding("torn_line", told))
             if entry is not None:
                 yield end, None
+    if torn > _MOST_TORN:
+        record.findings.append(Finding("torn_line", f"{name} has {torn - _MOST_TORN:,} more such lines."))
 
 
 def read_whole_groups(data: bytes, name: str) -> tuple[int, Record]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from infermeter.analysis.summary import what_is_timed
 from infermeter.errors import UsageError
+from infermeter.formats.reading.cases import Fields
 from infermeter.formats.reading.figures import ONE_SAMPLE, if_single, timing
 from infermeter.formats.reading.imported import (
     Imported,
@@ -39,6 +40,7 @@ _RUNTIMES = {
 }
 _TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
 _TYPE_IN_NAME = re.compile(r"_(?:FP\d\d|BF16|U?INT\d+|DYNAMIC_RANGE_QUANT)(?:_|$)")
+_FOLLOW_THE_BATCH = ("inputs", "outputs", "tags")
 _NOTHING = "openxla holds single calls of whole models, and there is none here. Use --format json."
 _NONE = Metric(None, "")
 
@@ -83,12 +85,26 @@ def _case(definition: dict[str, Any], name: str, level: str, into: Imported) -> 
     }
 
 
+def _fields(definition: dict[str, Any], name: str, told: dict[str, Any]) -> Fields | None:
+    if "infermeter" in definition:  # we wrote it, with the whole case
+        return None
+    read = ("benchmark_id", "benchmark_name", "data_type", "batch_size", "compiler", "num_threads", "device")
+    settings = {
+        **without(definition, *read, *_FOLLOW_THE_BATCH),
+        "target_device": definition.get("device"),
+        "autotuning": told.get("autotuning_enabled"),
+    }
+    labels = {key: definition.get(key) for key in (*_FOLLOW_THE_BATCH, "benchmark_name", "benchmark_id")}
+    return Fields(settings, {"name": name, **labels})
+
+
 def _add(definition: dict[str, Any], level: str, told: dict[str, Any], entry: Any, into: Imported) -> None:
     name = (as_text(definition.get("benchmark_name")) or "").removeprefix("models/").partition("/inputs/")[0]
     case, findings = completed(_case(definition, name, level, into), definition.get("infermeter")), list[Finding]()
+    fields = _fields(definition, name, told)
     if not told or "error" in told:
         error = failure(str(told["error"])) if told else Error("unknown", "the file has {}, and gives no reason")
-        into.add("model", name, case, entry, error=error)
+        into.add("model", name, case, entry, fields, error=error)
         return
 
     def times(stem: str, count: str) -> Metric:
@@ -115,7 +131,7 @@ def _add(definition: dict[str, Any], level: str, told: dict[str, Any], entry: An
             "Its PyTorch times include copying the outputs to the host, and allow TF32. Its JAX times do not."
         )
         findings.append(Finding("biased", told_of_torch))
-    into.add("model", name, case, entry, metrics=known(metrics), findings=findings)
+    into.add("model", name, case, entry, fields, metrics=known(metrics), findings=findings)
 
 
 def _compile_time(told: dict[str, Any], case: dict[str, Any], framework: str, into: Imported) -> dict[str, Metric]:

@@ -8,14 +8,17 @@ from typing import Any
 
 from infermeter.errors import UsageError
 from infermeter.formats.csv import as_csv
+from infermeter.formats.optimum.flat import typed
+from infermeter.formats.reading.cases import Fields, with_unknown
 from infermeter.formats.reading.imported import Imported, as_object, dtype_named, entry_of, known
 from infermeter.formats.reading.tables import Table
 from infermeter.spec.case import DEFAULT_NEW_TOKENS, Case
 from infermeter.spec.record import Error, Finding, Metric, Record, Result
 
 FORMAT = "ort-e2e"
-HEADER = re.compile(r"first \d{1,9} tokens generated", re.IGNORECASE)
+HEADER = re.compile(r"first (\d{1,9}) tokens generated", re.IGNORECASE)
 _ENGINES = {"pytorch-eager": "torch", "pytorch-compile": "torch-compile", "ort": "onnxruntime"}
+_OF_THE_CASE = ("engine", "batch size", "prompt length")
 _ONE_GENERATION = Finding(
     "single_sample",
     "All but the prefill is from one generation without warm-up. The file's first token is the first decode step, "
@@ -96,14 +99,18 @@ def write(record: Record) -> str:
     )
 
 
-def read_table(table: Table, into: Imported) -> bool:
+def is_header(names: list[str]) -> bool:
+    return "batch size" in names
+
+
+def read_table(table: Table, into: Imported) -> None:
     """The CSV; or a published table, whose heading names the model, its precision and the device."""
     names = [" ".join(name.lower().split()) for name in table.header]
-    lengths = sorted({int(found[1]) for name in names if (found := re.search(r"first (\d{1,9}) tokens", name))})
-    if not lengths or "batch size" not in names:
-        return False
+    lengths = sorted({int(found[1]) for name in names if (found := HEADER.search(name))})
+    if not lengths or "batch size" not in names:  # an open quote has joined the names
+        return
     columns = {name: _column(name, lengths) for name in names}
-    titled = re.fullmatch(r"(.{1,200}?) (FP\d\d|BF16|INT\d) (\w+)\b.*", table.heading, re.IGNORECASE)
+    titled = re.fullmatch(r"(.{1,200}?) (FP\d\d|BF16|INT\d) (\w+)\b(.*)", table.heading, re.IGNORECASE)
     into.run(FORMAT)
     for cells, plain in table.records(into):
         case = {
@@ -117,11 +124,12 @@ def read_table(table: Table, into: Imported) -> bool:
         }
         words = (case["model"], case["runtime"], f"batch={case['batch']} prompt_tokens={case['prompt_tokens']}")
         name, told = " ".join(map(str, filter(None, words))), {columns[key]: each for key, each in plain.items()}
+        rest = {key: typed(key, cell) for key, cell in plain.items() if not columns[key][1] and key not in _OF_THE_CASE}
+        fields = with_unknown(rest, Fields({"hardware": titled and titled[4].strip(" ()")}))
         if any(cell.upper() == "OOM" for cell in plain.values()):
-            into.add("model", name, case, cells, error=Error("out_of_memory", "the table says OOM"))
+            into.add("model", name, case, cells, fields, error=Error("out_of_memory", "the table says OOM"))
         else:
-            into.add("model", name, case, cells, **_figures(told, case, into))
-    return True
+            into.add("model", name, case, cells, fields, **_figures(told, case, into))
 
 
 def _column(name: str, lengths: list[int]) -> tuple[str, str]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from infermeter.formats.optimum.flat import flattened
+from infermeter.formats.reading.cases import Fields
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, blocks, known, machine, moment, without
 from infermeter.spec.record import Finding
@@ -34,5 +36,6 @@ def read_json(value: dict[str, Any], into: Imported) -> bool:
         name, file = str(entry.get("name")), str(entry.get("fullname") or "").rpartition("::")[0]
         samples = blocks(values, into.whole(stats.get("iterations")) or 1) if len(values) == latency.count else []
         more = {"metrics": known(metrics), "findings": findings + if_single(latency), "samples": samples}
-        into.add("operator", name, {"operator": name, "test_file": file or None}, entry, **more)
+        fields = Fields(labels=flattened(without(entry, "name", "stats", "cprofile", "param")))
+        into.add("operator", name, {"operator": name, "test_file": file or None}, entry, fields, **more)
     return True

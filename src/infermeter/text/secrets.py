@@ -84,7 +84,7 @@ def _is_secret(name: str, value: object) -> bool:
         return not ("-" in name and _VERSION.fullmatch(text))  # a package can have any name
     if len(text) < _SHORTEST or any(each.fullmatch(text) for each in (_SETTING, _VERSION, SPELT_TENSOR)):
         return False
-    if name == "key" and re.fullmatch(r"[a-z]+(?:_[a-z]+)+", text):  # of a dictionary, such as input_ids
+    if name == "key" and re.fullmatch(r"[a-z]+(?:_[a-z]+)+|.*\[\d+\].*", text):  # such as input_ids, or a layer's
         return False
     return secrecy == "often" or bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z]{2})[\w+=-]{12,}", text))
 

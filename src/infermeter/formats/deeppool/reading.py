@@ -12,7 +12,7 @@ from typing import Any
 from infermeter.formats.deeppool import FORMAT
 from infermeter.formats.reading.figures import out_of_order
 from infermeter.formats.reading.imported import Imported
-from infermeter.spec.record import Finding, Metric
+from infermeter.spec.record import Error, Finding, Metric
 from infermeter.text.digits import quantity
 
 _KEY = re.compile(r"([A-Za-z_]\w*)(\{.*\})\[(\d{1,9})\](\[[-\d,\[\]]*\]|\d{1,18})")
@@ -45,7 +45,8 @@ class _Section:
     rows: list[tuple[int, re.Match[str], list[str]]] = field(default_factory=list)
 
 
-def _sections(text: str, into: Imported) -> list[_Section]:
+def _sections(text: str, taken: set[int], into: Imported) -> list[_Section]:
+    """It adds the lines that it accounts for to `taken`."""
     sections, lines = [_Section("both")], text.split("\n")
     for into.line, line in enumerate(map(str.strip, lines), 1):
         words, here = line.split(), sections[-1]
@@ -53,11 +54,10 @@ def _sections(text: str, into: Imported) -> list[_Section]:
         total = _TOTAL.fullmatch(line) if here.rows and not here.total else None
         figures = [word.replace(",", ".") for word in words[1:]]
         usual = len(here.rows[-1][2]) if here.rows and not here.total else None
-        if (
-            (key or total or _LIKE_A_KEY.match(line))
-            and into.line == len(lines)
-            and _is_cut(figures, usual, here, total)
-        ):
+        is_ours = key or total or _LIKE_A_KEY.match(line)
+        if is_ours or line.lower().startswith("#config"):
+            taken.add(into.line)
+        if is_ours and into.line == len(lines) and _is_cut(figures, usual, here, total):
             into.warn("truncated", "the last line is cut short, and was left out. Restore the rest of the file.")
         elif key and len(figures) in _LAYOUTS and all(map(_FIGURE.fullmatch, figures)):
             if here.total or (here.rows and (here.rows[0][1][3] != key[3] or usual != len(figures))):
@@ -65,7 +65,7 @@ def _sections(text: str, into: Imported) -> list[_Section]:
             here.rows.append((into.line, key, figures))
         elif total:
             here.total = [words[0], *figures]
-        elif key or _LIKE_A_KEY.match(line):
+        elif is_ours:
             into.warn("skipped", "this row is not a key and 1, 3 or 4 numbers, and was skipped. Mend it.")
         elif line.startswith("#"):
             if here.total or (here.rows and line.lower().startswith("#config")):
@@ -86,22 +86,28 @@ def _is_cut(figures: list[str], usual: int | None, section: _Section, total: Any
     return len(figures[0 if total else -1].partition(".")[2]) < (2 if total and total[1] == "sum:" else 3)
 
 
-def read_text(text: str, into: Imported) -> bool:
+def _layers(section: _Section) -> tuple[tuple[str, ...], ...]:
+    """What makes it one model at any batch. The same layers on a larger image are another."""
+    return tuple(key.group(1, 2, 4) for _, key, _ in section.rows)
+
+
+def read_text(text: str, into: Imported) -> set[int]:
+    taken: set[int] = set()
     if not re.search(r"\}\[\d{1,9}\][\[\d]", text):
-        return False
-    found = _sections(text, into)
+        return taken
+    found = _sections(text, taken, into)
     sections = [section for section in found if section.rows]
     models: dict[Any, int] = {}
     for section in sections:
-        layers = tuple((key[1], key[2]) for _, key, _ in section.rows)
+        layers = _layers(section)
         whole = next((each for each in models if not section.total and each[: len(layers)] == layers), layers)
         models.setdefault(whole, len(models) + 1)
         models[layers] = models[whole]
+    are_several = len(set(models.values())) > 1
     for section in sections:
         into.run(FORMAT, envelope={"below": found[-1].above} if not found[-1].rows and found[-1].above else None)
-        number = models[tuple((key[1], key[2]) for _, key, _ in section.rows)]
-        _add(section, f"model {number}" if len(set(models.values())) > 1 else None, into)
-    return bool(sections)
+        _add(section, f"model {models[_layers(section)]}" if are_several else None, into)
+    return taken
 
 
 def _layout(section: _Section) -> str:
@@ -142,7 +148,9 @@ def _add(section: _Section, model: str | None, into: Imported) -> None:
             setup["arguments"] = (
                 json.loads(key[2], parse_constant=str) if key[2].count("[") < 50 > key[2].count("{") else key[2]
             )
-        more = {"metrics": metrics, "findings": doubts, "setup": setup, "parent": whole.id}
+        more: dict[str, Any] = {"metrics": metrics, "findings": doubts, "setup": setup, "parent": whole.id}
+        if metrics["latency"].value is None:  # too short for three decimals, which is no failure
+            more.update(status="skipped", error=Error("unsupported", f"The file gives {figures[0]} ms for it."))
         into.add("layer", f"{name} {path}", {**case, "layer": path}, {"key": key[0], "figures": figures}, **more)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from infermeter.analysis.matching import test_name
 from infermeter.errors import UsageError
+from infermeter.formats.reading.cases import Fields, with_unknown
 from infermeter.formats.reading.figures import ONE_SAMPLE, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, blocks, dtype_named, known
 from infermeter.spec.case import Case
@@ -44,8 +45,11 @@ def _typed(text: str) -> Any:
     return text
 
 
-def add(into: Imported, told: dict[str, Any], error: Error | None = None) -> None:
-    """`told` is a case in the words of the file, under the keys that `words_of` gives, and is kept."""
+def add(into: Imported, told: dict[str, Any], error: Error | None = None, rest: Any = None) -> None:
+    """`told` is a case in the words of the file, under the keys that `words_of` gives, and is kept.
+
+    `rest` is what else the file says of it.
+    """
     name = str(told.get("name") or "").removesuffix("_BACKWARD")
     operator = str(told.get("operator") or name.partition("_")[0])
     params = _inputs(str(told.get("input") or ""))
@@ -70,11 +74,14 @@ def add(into: Imported, told: dict[str, Any], error: Error | None = None) -> Non
     }
     setup = {"test_name": name, **({"tags": [told["tag"]]} if told.get("tag") else {})}
     title = name or f"{operator} {operator_words(params)}"
-    if error:
-        into.add("operator", title, case, told, error=error, setup=setup)
+    labels = {"tag": told.get("tag"), "name": name}
+    fields = with_unknown(rest or {}, Fields({"framework": told.get("framework") or "PyTorch"}, labels))
+    values = into.samples([into.number(each, "the time") or 0 for each in as_list(told.get("times"))], 1e-6)
+    if error or not values:
+        error = error or Error("unknown", "the file has no time for it")
+        into.add("operator", title, case, told, fields, metrics=known({}), error=error, setup=setup)
         return
     findings: list[Finding] = []
-    values = into.samples([into.number(each, "the time") or 0 for each in as_list(told.get("times"))], 1e-6)
     latency = timing(into, findings, "the time", 1.0, values)
     metrics = {
         "latency": Metric(latency.value, "s", latency.reason, "median", count=1) if len(values) == 1 else latency,
@@ -83,7 +90,15 @@ def add(into: Imported, told: dict[str, Any], error: Error | None = None) -> Non
     }
     findings += [ONE_SAMPLE] if len(values) == 1 else []
     into.add(
-        "operator", title, case, told, metrics=known(metrics), findings=findings, setup=setup, samples=blocks(values)
+        "operator",
+        title,
+        case,
+        told,
+        fields,
+        metrics=known(metrics),
+        findings=findings,
+        setup=setup,
+        samples=blocks(values),
     )
 
 

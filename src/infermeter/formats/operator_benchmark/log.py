@@ -9,7 +9,7 @@ from typing import Any
 
 from infermeter.formats import operator_benchmark as common
 from infermeter.formats.operator_benchmark import FORMAT, check, losses
-from infermeter.formats.reading.imported import Imported, as_list, as_object, failure
+from infermeter.formats.reading.imported import Imported, as_list, as_object, failure, without
 from infermeter.spec.record import Error, Record
 
 __all__ = ["check", "losses", "read_text", "write"]
@@ -23,14 +23,14 @@ _FAULT = re.compile(r"^(?:[\w.]{0,200}(?:Error|Exception)\b|Segmentation fault|K
 _OBSERVER = re.compile(r"(?:PyTorch|Caffe2)Observer (\{.*)")
 
 
-def read_text(text: str, into: Imported) -> bool:
+def read_text(text: str, into: Imported) -> set[int]:
     if not re.search(r"Execution Time \(us\)|# ?Benchmarking \w+ ?:|Observer \{", text, re.IGNORECASE):
-        return False
-    into.run(FORMAT)
+        return set()
     cases: list[tuple[int, dict[str, Any]]] = []
     told: dict[str, Any] = {}
-    lines, tag = text.split("\n"), None
+    lines, tag, taken = text.split("\n"), None, set()
     for into.line, line in enumerate(map(str.strip, lines), 1):
+        taken.add(into.line)
         if found := _FIELD.search(line):
             key, value = "operator" if found[2] else found[1].lower(), found[3].strip()
             if key == "tag":
@@ -44,6 +44,8 @@ def read_text(text: str, into: Imported) -> bool:
                 cases.append((into.line, told := {"tag": tag, **inherited}))
             told.update({key: value, **({"framework": found[2]} if found[2] else {})})
         elif found := _FIGURE.search(line):
+            if found[1] and "times" in told and told.get("backward") != (found[1].lower() == "backward"):
+                cases.append((into.line, told := without(told, "times", "memory", "bandwidth")))
             _figure(found, told, into.line == len(lines), into)
         elif found := _OBSERVER.search(line):
             with suppress(ValueError, RecursionError):
@@ -56,9 +58,12 @@ def read_text(text: str, into: Imported) -> bool:
             into.warn("skipped", "this line's JSON is damaged, and was skipped. Mend it.")
         elif told and "times" not in told and (found := _FAULT.search(line)):
             told["fault"] = found[0][:500]
+        elif line not in _BANNER:
+            taken.remove(into.line)
     for into.line, told in cases:
+        into.run(FORMAT)
         _add(told, told is cases[-1][1], not lines[-1].strip(), into)
-    return True
+    return taken
 
 
 def _figure(found: re.Match[str], told: dict[str, Any], unended: bool, into: Imported) -> None:

@@ -10,11 +10,12 @@ from typing import Any
 from infermeter.formats import operator_benchmark as common
 from infermeter.formats.csv import as_csv
 from infermeter.formats.operator_benchmark import FORMAT, check, losses
-from infermeter.formats.reading.imported import Imported, as_list, as_object, entry_of
+from infermeter.formats.optimum.flat import typed
+from infermeter.formats.reading.imported import Imported, as_list, as_object, entry_of, without
 from infermeter.formats.reading.tables import Table
 from infermeter.spec.record import Record
 
-__all__ = ["HEADER", "check", "losses", "read_json", "read_table", "write_csv", "write_json"]
+__all__ = ["HEADER", "check", "is_header", "losses", "read_json", "read_table", "write_csv", "write_json"]
 
 HEADER = re.compile(r"\brun_backward\b", re.IGNORECASE)
 _COLUMNS = {
@@ -27,20 +28,29 @@ _COLUMNS = {
     "Peak Memory (KB)": "memory",
     "Memory Bandwidth (GB/s)": "bandwidth",
 }
+_JSON_KEYS = (
+    "test_name", "input_config", "runtime", "run", "latency", "latency unit", "peak memory", "memory unit",
+    "memory bandwidth", "memory bandwidth unit",
+)  # fmt: skip
 _TRUE = ("true", "1", "yes", "wahr", "vrai", "verdadero")
 _MICROS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 _OF_THE_DASHBOARD = {"peak memory": "memory", "memory bandwidth": "bandwidth"}
 
 
-def read_table(table: Table, into: Imported) -> bool:
-    if not {"case name", "execution time"} <= {" ".join(name.lower().split()) for name in table.header}:
-        return False
+def is_header(names: list[str]) -> bool:
+    return {"case name", "execution time"} <= {*names}
+
+
+def read_table(table: Table, into: Imported) -> None:
     into.run(FORMAT)
     for cells, plain in table.records(into):
-        told: dict[str, Any] = {key: plain[name.lower()] for name, key in _COLUMNS.items() if name.lower() in plain}
+        told: dict[str, Any] = {key: plain.pop(name.lower()) for name, key in _COLUMNS.items() if name.lower() in plain}
+        if not told.get("name"):
+            into.warn("skipped", "this row has no Case Name, and was skipped. Check that none is missing.")
+            continue
         backward = told.get("backward", "").lower() in _TRUE or told["name"].endswith("_BACKWARD")
-        common.add(into, {**told, "backward": backward, "times": [told["times"]], "row": cells})
-    return True
+        rest = {key: typed(key, cell) for key, cell in plain.items()}
+        common.add(into, {**told, "backward": backward, "times": [told.get("times")], "row": cells}, rest=rest)
 
 
 def read_json(value: dict[str, Any], into: Imported) -> bool:
@@ -59,7 +69,8 @@ def read_json(value: dict[str, Any], into: Imported) -> bool:
             "bandwidth": value.get("memory bandwidth"),
         }
         into.run(FORMAT)
-        common.add(into, {**told, "json": [value]})
+        repeated = re.findall(r"(\w+):", inputs)  # each input is also a key of its own
+        common.add(into, {**told, "json": [value]}, rest=without(value, *_JSON_KEYS, *repeated))
         return True
     return as_object(value.get("model")).get("type") == "micro-benchmark" and _read_dashboard(value, into)
 
@@ -68,7 +79,8 @@ def _read_dashboard(value: dict[str, Any], into: Imported) -> bool:
     """Each record holds one metric. A case's others follow its latency."""
     benchmark, metric = as_object(value.get("benchmark")), as_object(value.get("metric"))
     extra, figures = as_object(benchmark.get("extra_info")), as_list(metric.get("benchmark_values"))
-    name, results = str(value["model"].get("name")), into.record.results
+    name = str(value["model"].get("name"))
+    rest = {"precision": benchmark.get("dtype"), **without(extra, "operator_name", "use_compile", "input_config")}
     into.run(FORMAT)
     if metric.get("name") == "latency":
         told = {
@@ -79,13 +91,14 @@ def _read_dashboard(value: dict[str, Any], into: Imported) -> bool:
             "backward": benchmark.get("mode") == "training",
             "times": [into.number(each, "the latency", _MICROS.get(str(metric.get("unit")), 1.0)) for each in figures],
         }
-        common.add(into, {**told, "json": [value]})
+        common.add(into, {**told, "json": [value]}, rest=rest)
         return True
-    last = as_object(entry_of(results[-1], FORMAT)) if results else {}
-    if last.get("name") != name or str(metric.get("name")) not in _OF_THE_DASHBOARD:
+    last = as_object(entry_of(into.last, FORMAT)) if into.last else {}
+    if last.get("name") != name or "json" not in last or str(metric.get("name")) not in _OF_THE_DASHBOARD:
         return False
     into.take_back()
-    common.add(into, {**last, _OF_THE_DASHBOARD[metric["name"]]: [*figures, None][0], "json": [*last["json"], value]})
+    told = {**last, _OF_THE_DASHBOARD[metric["name"]]: [*figures, None][0], "json": [*last["json"], value]}
+    common.add(into, told, rest=rest)
     return True
 
 

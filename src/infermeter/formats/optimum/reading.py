@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from infermeter.formats.optimum import FORMAT, flat
 from infermeter.formats.optimum.targets import KEYS, Targets
+from infermeter.formats.reading.cases import Fields, with_unknown
 from infermeter.formats.reading.imported import (
     Imported,
     as_list,
@@ -40,7 +42,20 @@ _SETTINGS = {
     "quantization_scheme": "quantize",
     "peft_type": "peft",
     "device_map": "device_map",
+    "provider": "provider",
+    "auto_optimization": "optimization",
 }
+# Keys of a config that change from run to run, or only say what is printed.
+_NO_SETTING = re.compile(
+    r"^hydra\.|_report$|_target_$|rdzv_|_dir$|\.ports\.|^unnamed|^(?:date|time|timestamp|run|index)$"
+)
+# Those that `_case` reads, that follow from one of them, or that only say for how long it was measured.
+_LABEL = re.compile(
+    rf"^(?:backend\.)?(?:{'|'.join(_SETTINGS)}|name|version|model|device|task|seed|no_weights|torch_(?:dtype|compile)"
+    r"|intra_op_num_threads|autocast_\w+|(?:to_)?bettertransformer)$"
+    r"|^(?:scenario|benchmark)\.(?:name|duration|iterations|warmup_\w+|max_steps|latency|memory|energy|can_\w+)$"
+    r"|(?:batch_size|\.sequence_length|new_tokens|num_beams)$"
+)
 
 
 def _is_config(value: Any) -> bool:
@@ -93,12 +108,17 @@ def document_in_row(cells: dict[str, str]) -> dict[str, Any] | None:
     return legacy_document(row) if any(map(_LEGACY.fullmatch, row)) else document_of(row)
 
 
-def read_table(table: Table, into: Imported) -> bool:
-    documents = [(into.line, cells, document_in_row(cells)) for cells, _ in table.records(into)]
-    for into.line, cells, document in documents:
-        if document:
+def is_header(names: list[str]) -> bool:
+    """A line of the tool's log may hold such a name amid other words."""
+    return any(HEADER.search(name) and re.fullmatch(r"[\w.]+(?: ?\(.*\))?", name) for name in names)
+
+
+def read_table(table: Table, into: Imported) -> None:
+    for cells, _ in table.records(into):
+        if document := document_in_row(cells):
             _add(document, {"row": cells}, into)
-    return any(document for _, _, document in documents)
+        else:
+            into.warn("skipped", "this row holds neither a config nor a report, and was skipped. Mend it.")
 
 
 def _environment(told: dict[str, Any]) -> dict[str, Any]:
@@ -114,8 +134,7 @@ def _case(config: dict[str, Any], report: dict[str, Any], into: Imported) -> dic
     scenario = as_object(config.get("scenario") or config.get("benchmark"))
     shapes = as_object(scenario.get("input_shapes") or scenario.get("dataset_shapes"))
     training = as_object(scenario.get("training_arguments"))
-    generates = bool({"prefill", "decode"} & report.keys()) or ("generate" in report and "forward" not in report)
-    generates = generates or bool("generate" in report and (scenario.get("can_generate") or not scenario))
+    generates = bool({"prefill", "decode", "generate"} & report.keys())
     asked = as_object(scenario.get("generate_kwargs"))
     runtime = _RUNTIMES.get(as_text(backend.get("name")) or "", as_text(backend.get("name")))
     case = {
@@ -138,9 +157,28 @@ def _case(config: dict[str, Any], report: dict[str, Any], into: Imported) -> dic
         case["attention"] = "bettertransformer"
     if {"train", "overall"} & report.keys():
         case.update(direction="both", train=True)
-    if re.search(r"^(image|audio|object|semantic|automatic)", str(case["task"])) and not generates:
-        del case["seq"]  # older versions list it for every task
+    if re.search(r"^(image-(?!text)|audio|object|semantic|automatic)", str(case["task"])):
+        case["prompt_tokens" if generates else "seq"] = None  # older versions list a length for every task
     return case
+
+
+def _fields(document: dict[str, Any]) -> Fields | None:
+    config = as_object(document.get("config"))
+    if "infermeter" in as_object(config.get("environment")):  # we wrote it, with the whole case
+        return None
+    settings: dict[str, Any] = {}
+    labels = {"name": config.get("name") or config.get("experiment_name")}
+    for key, value in flat.flattened(without(config, "environment", "name", "experiment_name")).items():
+        if role := _role(key):
+            (labels if role == "label" else settings)[
+                re.sub(r"^(?:backend|scenario|benchmark)\.(?!name$)", "", key)
+            ] = value
+    return with_unknown(flat.flattened(without(document, "config", "report")), Fields(settings, labels))
+
+
+@lru_cache(maxsize=4096)
+def _role(key: str) -> str | None:
+    return None if _NO_SETTING.search(key) else "label" if _LABEL.search(key) else "setting"
 
 
 def _add(document: dict[str, Any], entry: dict[str, Any], into: Imported) -> None:
@@ -153,10 +191,20 @@ def _add(document: dict[str, Any], entry: dict[str, Any], into: Imported) -> Non
     into.run(FORMAT, environment)
     case = completed(_case(config, report, into), as_object(config.get("environment")).get("infermeter"))
     name = as_text(config.get("name") or config.get("experiment_name")) or case["model"] or "optimum-benchmark report"
+    fields = _fields(document)
     # In a table, every row has the column if any row failed.
     if report.get("traceback"):
         lines = str(report["traceback"]).strip().splitlines() or ["no reason is given"]
-        into.add("model", name, case, entry, error=failure(lines[-1]))
+        into.add("model", name, case, entry, fields, error=failure(lines[-1]))
         return
     targets = Targets(report, case, str(as_object(config.get("backend")).get("version")), into)
-    into.add("model", name, case, entry, metrics=targets.metrics(), findings=targets.findings, samples=targets.samples)
+    into.add(
+        "model",
+        name,
+        case,
+        entry,
+        fields,
+        metrics=targets.metrics(),
+        findings=targets.findings,
+        samples=targets.samples,
+    )

@@ -6,15 +6,20 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
 from infermeter.errors import UsageError
+from infermeter.formats.reading.cases import Cases, Fields
 from infermeter.spec.record import Block, Error, Finding, Metric, Record, Result, Run
+from infermeter.text.secrets import redact, redact_text
 
-_MOST_WARNINGS = 20
+_MOST_WARNINGS, _MOST_WITHOUT_NUMBER = 20, 10_000
+# These are known without measuring anything.
+_NOT_MEASURED = ("weight_memory", "requests", "failed_requests")
 _ABSENT = ("", "n/a", "na", "nan", "none", "null", "-")
 # No time, size or rate comes near these, and arithmetic on what does would overflow.
 _SMALLEST, _LARGEST = 1e-30, 1e30
@@ -23,30 +28,57 @@ NO_VALUE = Metric(None, "s", "the file has no value")
 
 
 class Imported:
-    def __init__(self, name: str, content: bytes) -> None:
-        self.name, self.record = name, Record()
+    def __init__(self, name: str, content: bytes, fields: dict[str, Fields] | None = None) -> None:
+        self.name, self._record = name, Record()
         #: Where reading is: the line within the part, the lines above the part, and the part's label.
         self.line = self.offset = 0
         self.label: str | None = None
         self._stem = hashlib.sha256(content).hexdigest()[:12]
         self._run: Run | None = None
-        self._seen: set[Hashable] = set()
-        self._unsaid = 0
+        self._started: str | None = None
+        #: By a result's id: what else the file says of it, its line, and when it was measured.
+        self._fields = {} if fields is None else fields
+        self._lines: dict[str, int] = {}
+        self._times: dict[str, str | None] = {}
+        self._unsaid = self._without_number = 0
 
     @property
     def place(self) -> str:
         return f"{self.name}, line {self.offset + self.line}"
 
     def warn(self, code: str, message: str) -> None:
-        if len(self.record.findings) < _MOST_WARNINGS:
-            self.record.findings.append(Finding(code, f"{self.place}: {message}"))
+        if len(self._record.findings) < _MOST_WARNINGS:
+            self._record.findings.append(Finding(code, f"{self.place}: {redact_text(message)}"))
         else:
             self._unsaid += 1
 
     def finished(self) -> Record:
+        record = self._record
         if self._unsaid:
-            self.record.findings.append(Finding("skipped", f"{self.name} has {self._unsaid} more such faults."))
-        return self.record
+            record.findings.append(Finding("skipped", f"{self.name} has {self._unsaid} more such faults."))
+        if self._times:
+            cases = Cases(record.results, record.runs, self._fields)
+            cases.add_settings()
+            cases.add_environments()
+            cases.add_labels()
+            self._split_runs()
+        return record
+
+    def _split_runs(self) -> None:
+        """Put all in the file's order, which says what is earlier. A case that comes again begins another run."""
+        results, runs = self._record.results, {run.id: run for run in self._record.runs}
+        results.sort(key=lambda result: self._lines[result.parent if result.parent in self._lines else result.id])
+        latest: dict[str, tuple[str, set[str]]] = {}
+        for place, result in enumerate(results):
+            if result.run and result.id in self._times:
+                name, seen = latest.setdefault(result.run, (result.run, set()))
+                if not result.parent and repr(result.case) in seen:
+                    name, seen = latest[result.run] = f"{self._stem}r{len(runs)}", set()
+                    runs[name] = replace(runs[result.run], id=name, started=self._times[result.id])
+                seen.update([] if result.parent else [repr(result.case)])
+                results[place] = result if name == result.run else replace(result, run=name)
+        order = dict.fromkeys([*(result.run for result in results), *runs])
+        self._record.runs[:] = [runs[name] for name in order if name and name in runs]
 
     def end_run(self) -> None:
         self._run = None
@@ -54,33 +86,56 @@ class Imported:
     def run(self, format: str, environment: Any = None, envelope: Any = None, started: str | None = None) -> None:
         """What follows is of such a run. `envelope` is what the file holds beside its entries."""
         source = {"format": format, "file": os.path.basename(self.name), **({"envelope": envelope} if envelope else {})}
-        if not self._run or (self._run.source, self._run.environment) != (source, environment or {}):
-            name = f"{self._stem}r{len(self.record.runs)}"
-            self._run = Run(name, environment or {}, started, label=self.label, source=source)
-            self.record.runs.append(self._run)
-            self._seen.clear()
+        self._started = started
+        if not self._run or self._about != (source, environment or {}):
+            self._about: tuple[Any, Any] = (source, environment or {})
+            name = f"{self._stem}r{len(self._record.runs)}"
+            self._run = Run(name, redact(environment or {}), started, label=self.label, source=redact(source))
+            self._record.runs.append(self._run)
 
-    def add(self, kind: Any, name: str, case: dict[str, Any], entry: Any, **more: Any) -> Result:
-        """`entry` is the file's own, and is kept whole. A case that comes again begins another run."""
+    def add(
+        self, kind: Any, name: str, case: dict[str, Any], entry: Any, fields: Fields | None = None, **more: Any
+    ) -> Result:
+        """`entry` is the file's own, and is kept whole but for secrets. A result without a number has failed."""
         assert self._run and self._run.source
-        origin = self._run.source
         case = {
             key: value for key, value in {"direction": "forward", "params": {}, **case}.items() if value is not None
         }
-        if not more.get("parent") and repr(case) in self._seen:
-            again, self._run = self._run, None
-            self.run(origin["format"], again.environment, origin.get("envelope"), again.started)
-            return self.add(kind, name, case, entry, **more)
-        self._seen.add(repr(case) if not more.get("parent") else None)
-        source = {"format": origin["format"], "line": self.offset + self.line, "entry": entry}
+        if not more.get("error") and not any(
+            metric.value is not None for key, metric in more["metrics"].items() if key not in _NOT_MEASURED
+        ):
+            more.update(error=Error("unknown", "the file has no number for it"), findings=[])
+            self._count_one_without_number()
+        elif error := more.get("error"):
+            more["error"] = replace(error, message=redact_text(error.message))
+        source = {"format": self._run.source["format"], "line": self.offset + self.line, "entry": redact(entry)}
         status = more.pop("status", "failed" if more.get("error") else "ok")
-        number = f"{self._stem}-{len(self.record.results)}"
-        self.record.results.append(Result(number, kind, name, case, status, run=self._run.id, source=source, **more))
-        return self.record.results[-1]
+        number = f"{self._stem}-{len(self._record.results)}"
+        result = Result(number, kind, redact(name), redact(case), status, run=self._run.id, source=source, **more)
+        self._record.results.append(result)
+        self._lines[number], self._times[number] = self.offset + self.line, self._started
+        if fields:
+            self._fields[number] = fields
+        return result
+
+    def _count_one_without_number(self) -> None:
+        self._without_number += 1
+        if self._without_number > max(_MOST_WITHOUT_NUMBER, len(self._record.results) // 2):
+            raise UsageError(f"{self.place}: over {_MOST_WITHOUT_NUMBER:,} entries have no number. Check the file.")
+
+    def include(self, ours: Record) -> None:
+        """A part of our own record that stands in this file."""
+        for part in ("runs", "results", "comparisons", "findings"):
+            getattr(self._record, part).extend(getattr(ours, part))
+        self._lines.update(dict.fromkeys((result.id for result in ours.results), self.offset + self.line))
+
+    @property
+    def last(self) -> Result | None:
+        return self._record.results[-1] if self._record.results else None
 
     def take_back(self) -> None:
         """The last result, of which more has turned up."""
-        self._seen.discard(repr(self.record.results.pop().case))
+        self._record.results.pop()
 
     def number(self, value: Any, what: str = "a value", scale: float = 1.0) -> float | None:
         """None where the file has none. Anything else that is no number is told."""

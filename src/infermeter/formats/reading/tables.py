@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,9 @@ from infermeter.formats.reading.imported import Imported
 _Rows = list[tuple[int, list[str]]]
 _LARGEST_CELL = 2**31 - 1
 _NUMBER = re.compile(r"[-+]?\d[\d.,' \u202f]{0,40}(?:[eE][-+]?\d{1,3})?")
+_HEADING = re.compile(r"^#+ +(.*)", re.MULTILINE)
+_RULE = re.compile(r"[^|]*\|[ \t|:]*-[ \t|:-]*")
+_SUMMARY = re.compile(r"(?:grand |sub-?)?(?:totals?|sum|averages?|avg|mean|median|geomean|min|max)\W*", re.IGNORECASE)
 _GROUPED = {
     mark: re.compile(rf"([-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{other}' \u202f]\d{{3}})+))(?:[{mark}](\d+))?([eE].*)?")
     for mark, other in (".,", ",.")
@@ -27,49 +30,82 @@ class Table:
     #: Each with the number of its line. Numbers are spelt with a point.
     rows: _Rows
     #: The Markdown heading above it.
-    heading: str = ""
+    heading: str
+    #: The lines that it accounts for, as rows or with a warning.
+    lines: set[int]
 
     def records(self, into: Imported) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
         """Each row under its own column names, and under those in small letters."""
-        plain = [" ".join(name.lower().split()) for name in self.header]
+        plain = list(map(_plain, self.header))
         for into.line, cells in self.rows:
             yield dict(zip(self.header, cells)), dict(zip(plain, cells))
 
 
-def tables_in(text: str, header: re.Pattern[str], into: Imported) -> Iterator[Table]:
-    """`header` finds a part of the first line. A header that comes again begins another table."""
-    starts, at = [], 0
-    while found := header.search(text, at):
-        starts.append(text.rfind("\n", 0, found.start()) + 1)
-        at = text.find("\n", found.end()) + 1 or len(text)
-    line, before, heading = 1, 0, ""
+def _plain(name: str) -> str:
+    return " ".join(name.lower().split())
+
+
+def tables_in(text: str, readers: Sequence[Any], into: Imported) -> Iterator[tuple[Any, Table]]:
+    """Each with its reader. A table goes on, past whatever else is printed, until the next one's header."""
+    owners = {start: reader for reader in reversed(readers) for start in _headers(text, reader)}
+    starts, line, before, heading = sorted(owners), 1, 0, ""
     for start, end in zip(starts, [*starts[1:], len(text)]):
         line += text.count("\n", before, start)
-        heading = ["", heading, *re.findall(r"(?m)^#+ +(.*)", text[before:start])][-1].strip()
+        heading = [heading, *_HEADING.findall(text[before:start])][-1].strip()
         part, before = text[start:end], start
-        rows, delimiter = _markdown(part, line) if part.lstrip(" \t").startswith("|") else _csv(part, line, into)
-        if rows and len(rows[0][1]) > 1:
-            yield _table(rows, delimiter, heading, part.endswith("\n") or "\n" in part[len(part.rstrip()) :], into)
+        has_line_end = "\n" in part[len(part.rstrip()) :]
+        if _is_markdown(part):
+            for rows, own in _markdown(part, line, heading):
+                is_last = rows[-1][0] == line + part.count("\n")
+                yield owners[start], _table(rows, "|", own, has_line_end or not is_last, into)
+        else:
+            yield owners[start], _table(*_csv(part, line, into), heading, has_line_end, into)
 
 
-def _markdown(text: str, first: int) -> tuple[_Rows, str]:
-    rows = []
-    for number, line in enumerate(text.split("\n"), first):
-        if line.strip() and not line.lstrip().startswith("|"):
-            break
-        cells = [cell.strip().strip("*`") for cell in line.strip().split("|")[1:]]
-        if line.strip(" \t|:-"):  # what follows the last bar is empty, or else a cell that was cut
-            rows.append((number, cells[:-1]))
-    return rows, "|"
+def _headers(text: str, reader: Any) -> Iterator[int]:
+    """Where each begins. A log line may hold the name of a column, so the reader is asked too."""
+    at = 0
+    while found := reader.HEADER.search(text, at):
+        start, at = text.rfind("\n", 0, found.start()) + 1, text.find("\n", found.end()) + 1 or len(text)
+        names = [_plain(cell.strip(' "*`\n')) for cell in text[start:at].split(_delimiter(text[start:at]))]
+        if len(names := list(filter(None, names))) > 1 and reader.is_header(names):
+            yield start
+
+
+def _delimiter(header: str) -> str:
+    """In `Batch Size;2,0` there are as many commas, which are then decimal ones."""
+    return max(";\t|,", key=header.count)
+
+
+def _is_markdown(text: str) -> bool:
+    header, below, *_ = [*text.split("\n", 2), ""]
+    return header.lstrip().startswith("|") or (header.rstrip().endswith("|") and bool(_RULE.fullmatch(below)))
+
+
+def _markdown(text: str, first: int, heading: str) -> Iterator[tuple[_Rows, str]]:
+    """The header and the rows under each heading."""
+    lines, rows = text.split("\n"), _Rows()
+    bars = lines[0].count("|")
+    for number, (line, below) in enumerate(zip(lines, [*lines[1:], ""]), first):
+        if found := _HEADING.match(line):
+            yield from [(rows, heading)] if rows[1:] else []
+            rows, heading = rows[:1], found[1].strip()
+        elif (line.lstrip().startswith("|") or line.count("|") >= bars) and not _RULE.fullmatch(line):
+            # What follows the last bar is empty, or else a cell that was cut. A log may have begun the line.
+            cells = [cell.strip().strip("*`") for cell in line.split("|")[1:-1]]
+            if rows and _RULE.fullmatch(below) and not any(cell[:1].isdigit() for cell in cells):
+                break  # the header of some other table
+            rows += [(number, cells)] if any(cells) else []
+    yield from [(rows, heading)] if rows else []
 
 
 def _csv(text: str, first: int, into: Imported) -> tuple[_Rows, str]:
-    delimiter = max(",;\t|", key=text.partition("\n")[0].count)
-    limit, rows, last = csv.field_size_limit(_LARGEST_CELL), [], 0
+    delimiter = _delimiter(text.partition("\n")[0])
+    limit, rows, last = csv.field_size_limit(_LARGEST_CELL), _Rows(), 0
     reader = csv.reader((line + "\n" for line in text.split("\n")), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            if "".join(cells).strip(" \t\n:-"):
                 rows.append((first + last, [as_it_was(cell.strip()) for cell in cells]))
             if reader.line_num > last + 1 and any(cell.count(delimiter) >= len(rows[0][1]) for cell in cells):
                 into.line = first + last
@@ -81,25 +117,40 @@ def _csv(text: str, first: int, into: Imported) -> tuple[_Rows, str]:
 
 
 def _table(rows: _Rows, delimiter: str, heading: str, has_line_end: bool, into: Imported) -> Table:
-    names = rows[0][1]
+    names, lines = rows[0][1], {number for number, _ in rows}
     if any(map(_NUMBER.fullmatch, names[1:])):  # each line is a label and its values
         rows = _labelled(rows, has_line_end, into)
         names, has_line_end = rows[0][1], True
-    columns = [index for index, name in enumerate(names) if name]
+    columns = [index for index, name in enumerate(names) if name] or [0]
     body: _Rows = []
     for into.line, cells in rows[1:]:
-        is_last = cells is rows[-1][1] and not has_line_end
-        if is_last and (len(cells) <= columns[-1] or _is_cut(cells, body, columns[-1])):
+        is_last, is_short = cells is rows[-1][1] and not has_line_end, len(cells) <= columns[-1]
+        if is_last and (is_short or _is_cut(cells, body, columns[-1])):
             into.warn("truncated", "the last row is cut short, and was left out. Restore the rest of the file.")
-        elif sum(map(bool, cells)) < min(2, len(columns)):
-            into.warn("skipped", "this is no row of the table, and was skipped. Check that none is missing.")
-        elif any(cells[len(names) :]) or (len(cells) <= columns[-1] and delimiter == "|"):
+        elif any(cells[len(names) :]) or (is_short and delimiter == "|"):
             into.warn("skipped", f"this row has {len(cells)} cells for {len(names)} columns, and was skipped. Mend it.")
+        elif sum(map(bool, cells)) < min(2, len(columns)) or (is_short and not any(map(_NUMBER.fullmatch, cells))):
+            into.warn("skipped", "this is no row of the table, and was skipped. Check that none is missing.")
+        elif _is_summary(cells):
+            into.warn("skipped", "this row sums up the others, and is left out.")
         else:
             if is_last and not body and _NUMBER.fullmatch(cells[-1]) and delimiter != "|":
                 into.warn("truncated", "the only row has no line end, so its last number may be cut short. Check it.")
-            body.append((into.line, [cells[index] if index < len(cells) else "" for index in columns]))
-    return Table([names[index] for index in columns], _with_points(body, delimiter), heading)
+            body.append((into.line, [*cells, *[""] * (len(names) - len(cells))]))
+    # A column without a name is a row's number, unless it has words.
+    kept = [i for i, name in enumerate(names) if name or any(re.search(r"[^\d.]", cells[i]) for _, cells in body)]
+    header = [names[index] or f"column {index + 1}" for index in kept]
+    if len(set(header)) < len(header):
+        into.line = rows[0][0]
+        into.warn("skipped", "two columns have one name, and only the last of them is read. Rename one.")
+    body = [(number, [cells[index] for index in kept]) for number, cells in body]
+    return Table(header, _with_points(body, delimiter), heading, lines)
+
+
+def _is_summary(cells: list[str]) -> bool:
+    """A row such as `Total,,,10.0`, which a person added."""
+    words = [cell for cell in cells if cell and not _NUMBER.match(cell)]
+    return len(words) == 1 and bool(_SUMMARY.fullmatch(words[0])) and words[0] == next(filter(None, cells))
 
 
 def _labelled(rows: _Rows, has_line_end: bool, into: Imported) -> _Rows:

@@ -1,0 +1,80 @@
+"""What is left of a file after the readers: other tools' results, and lines that look like one of ours."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+# Each tool's marks, in its console output and its files.
+# A mark begins with plain text, which is found many times faster than a pattern.
+_TOOLS = {
+    "hyperfine": (
+        r"Time \((?:mean|abs) \W", r"command\Wmean\Wstddev\Wmedian", r'"exit_codes": ?\[', r"\| Command \| Mean \[",
+        r'"results": ?\[\s*\{\s*"command":',
+    ),
+    "TensorRT's trtexec": (r"TensorRT\.trtexec", r"GPU Compute Time: min =", r'"startComputeMs"'),
+    "NVIDIA AIPerf": (r"NVIDIA AIPerf", r'"aiperf_version"', r"Metric\Wavg\Wmin\Wmax\Wsum"),
+    "NVIDIA GenAI-Perf": (r"NVIDIA GenAI-Perf", r"Metric\Wavg\Wmin\Wmax\Wp99"),
+    "NVIDIA GenAI-Perf or AIPerf": (r"  LLM Metrics *\n", r'"request_latency": ?\{\s*"unit"', r"Metric\Wavg\Wmin\Wmax"),
+    "Triton's perf_analyzer": (
+        r"Inferences/Second(?:\W| vs\. )Client", r"\*\*\* Measurement Settings", r"hroughput: [\d.]+ infer/sec",
+        r'"response_timestamps"',
+    ),
+    "GuideLLM": (
+        r"Benchmarks Stats:", r"Request Latency Statistics \(", r'"guidellm_version"', r'"generative_benchmark"',
+        r'"time_to_first_token_ms": ?\{\s*"successful"',
+    ),
+    "MLPerf LoadGen": (r"MLPerf Results Summary", r":::MLLOG \{"),
+    "OpenVINO's benchmark_app": (r"\] Dumping statistics report", r"\[ INFO \] Throughput: +[\d.]+ FPS"),
+    "onnxruntime_perf_test": (r"Average inference time cost", r"Total inference requests:"),
+    "NVBench": (r"nv/cold/", r"Samples *\| +CPU Time +\| +Noise", r"CPU Time \(sec\)\WNoise"),
+    "airspeed velocity (asv)": (r'"result_columns": ?\[', r"· Discovering benchmarks", r"·· Benchmarking "),
+    "pyperf": (r"Mean \+- std dev: ", r'"perf_version":', r'"warmups": ?\[\s*\[', r'"runs": ?\[\s*\{\s*"values":'),
+    "Criterion": (
+        r"time: +\[[\d.]+ \S?s [\d.]+ \S?s [\d.]+ \S?s\]", r'"reason": ?"benchmark-complete"', r'"median_abs_dev":',
+    ),
+    "Go's benchmarks": (r"Benchmark\S{0,200}(?:\s|\\t)+\d+(?:\s|\\t)+[\d.]+ ns/op",),
+    "JMH": (r"# JMH version", r'"primaryMetric" ?:', r"Mode +Cnt +Score", r'"Score Error \(99'),
+    "cargo bench": (r"bench: +[\d,.]+ ns/iter",),
+    "LLMPerf": (r'"results_ttft_s_', r'"results_inter_token_latency_s_'),
+    "torch.utils.benchmark": (r"<torch\.utils\.benchmark\.", r"Times are in \w+seconds \("),
+    "PyTorch's profiler": (r"Self CPU time total:",),
+    "llama.cpp's llama-batched-bench": (r"N_KV \| +T_PP s", r'"speed_pp":'),
+    "llama.cpp's llama-cli or llama-server": (r"prompt eval time = +[\d.]+ ms",),
+    "Google Benchmark": (r"Time +CPU +Iterations", r"name\Witerations\Wreal_time\Wcpu_time"),
+    "pytest-benchmark": (r"Name \(time in \w?s\) +Min",),
+}  # fmt: skip
+# Of these, another form is read.
+_FLAGS_FOR_JSON = {"Google Benchmark": "--benchmark_out", "pytest-benchmark": "--benchmark-json"}
+# Of the formats that are read.
+_MARKS = (
+    r'"(?:avg_ts|request_throughput|requests_per_second|avg_latency|real_time|median_latency_ms|test_name)":',
+    r"\|\s*(?:pp|tg) ?\d{1,9}\b[^|\n]{0,40}\|\s*\d",
+    r"Execution Time \(",
+    r"\}\[\d{1,9}\][\[\d]",
+    r"SUM\(avg\)",
+    r"TTFT \(m?s\):",
+    r"Throughput: *[\d.,]+ requests/s",
+)
+
+
+def other_tools(text: str) -> Iterator[tuple[int, str]]:
+    """Each tool that is not read, with a line that shows it."""
+    for tool, marks in _TOOLS.items():
+        if found := next(filter(None, (re.search(mark, text) for mark in marks)), None):
+            yield text.count("\n", 0, found.start()) + 1, tool
+
+
+def not_read(tool: str, remedy: str) -> str:
+    if flag := _FLAGS_FOR_JSON.get(tool):
+        return f"output of {tool}, of which only the JSON is read. Run it with {flag}=FILE.json."
+    return f"output of {tool}, which infermeter does not read. {remedy}"
+
+
+def lines_like_results(text: str) -> list[int]:
+    """Those that have the mark of a format that is read."""
+    lines, line, counted = {}, 1, 0
+    for start in sorted(found.start() for mark in _MARKS for found in re.finditer(mark, text)):
+        line, counted = line + text.count("\n", counted, start), start
+        lines[line] = True
+    return list(lines)

@@ -1,0 +1,3 @@
+"""vLLM's `bench serve`, `bench throughput` and `bench latency`."""
+
+FORMAT = "vllm"
