@@ -39,6 +39,10 @@ def _view(options: dict[str, Any]) -> View:
 
 
 def _deliver(record: Record, format: str, output: Optional[Path], view: View) -> int:
+    from infermeter.formats.saving import check_loses_nothing
+
+    if output:
+        check_loses_nothing(record, format, output, view)
     if output or format not in ("table", "markdown", "html"):  # where nobody would read them
         for finding in record.findings:
             tell(f"warning: {finding.message}")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from infermeter.errors import UsageError
-from infermeter.formats import feature, losses, writer
+from infermeter.formats import feature, losses, native, stored, writer
 from infermeter.spec.effort import View
 from infermeter.spec.record import Record
 
@@ -31,20 +32,57 @@ def check_writable(path: Path, format: str = "") -> None:
         raise UsageError(f"{path} cannot be written: {error.strerror}. Give another -o.") from None
 
 
-def save(record: Record, format: str, path: Path, view: View) -> list[str]:
-    """It gives what the user must be told of what the format cannot hold, and raises `OSError` if it cannot write."""
+def check_loses_nothing(record: Record, format: str, path: Path, view: View) -> None:
+    """For a command that measures nothing, and so loses nothing by stopping."""
+    # A page takes seconds to draw, so the contents are made only where something is at stake.
+    if _can_be_added_to(path, format) or not (_fills_folder(path, format) or stored.would_lose(path, b"")):
+        return
+    with suppress(OSError):  # `save` will meet it too, and it is told then
+        for file, content in _contents(record, format, path, view):
+            if stored.would_lose(file, content):
+                raise UsageError(
+                    f"{file} holds other measurements, which would be lost. "
+                    "Give another -o or remove it, or add to a .jsonl file."
+                )
+
+
+def _can_be_added_to(path: Path, format: str) -> bool:
+    return format == "jsonl" and stored.is_our_lines(path)
+
+
+def _contents(record: Record, format: str, path: Path, view: View) -> list[tuple[Path, bytes]]:
     if _fills_folder(path, format):
-        for name, text in feature(format, "files")(record, format, view).items():
-            (path / name).parent.mkdir(exist_ok=True)
-            _write(path / name, text)
-        return [loss for loss in losses(format, record) if "-o FOLDER" not in loss]
-    _write(path, writer(format, view, lambda: path.read_text(errors="replace") if path.is_file() else "")(record))
-    return losses(format, record)
+        made = {path / name: text for name, text in feature(format, "files")(record, format, view).items()}
+    else:
+        made = {path: writer(format, view, lambda: path.read_text(errors="replace") if path.is_file() else "")(record)}
+    return [
+        (file, each if isinstance(each, bytes) else each.encode(errors="backslashreplace"))
+        for file, each in made.items()
+    ]
 
 
-def _write(path: Path, content: str | bytes) -> None:
+def save(record: Record, format: str, path: Path, view: View) -> list[str]:
+    """It gives what the user must be told, and raises `OSError` if it cannot write. No stored measurement is lost."""
+    if _can_be_added_to(path, format):
+        with stored.locked(path) as lines:
+            content = native.write_jsonl(record).encode()
+            if stored.would_lose(path, content):
+                return stored.add_lines(lines, record)
+            _write(path, content)  # the same results, perhaps with other verdicts
+            return []
+    told = []
+    for file, content in _contents(record, format, path, view):
+        if stored.would_lose(file, content):
+            told.append(f"{file} held other measurements. They are kept in {stored.set_aside(file)}.")
+        if file != path:
+            file.parent.mkdir(exist_ok=True)
+        _write(file, content)
+    is_folder = _fills_folder(path, format)
+    return told + [loss for loss in losses(format, record) if not (is_folder and "-o FOLDER" in loss)]
+
+
+def _write(path: Path, data: bytes) -> None:
     """A file that is there already stays whole if the write fails."""
-    data = content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
     if path.is_symlink() or (path.exists() and not path.is_file()) or not os.access(path.parent, os.W_OK):
         path.write_bytes(data)
         return
