@@ -110,6 +110,17 @@ def test_a_row_that_is_no_case_is_left_out_and_told(row):
     assert "line 4" in record.findings[0].message
 
 
+def test_a_comment_above_a_csv_is_no_model_and_a_row_of_units_no_case():
+    header, *rows = FILES["ort-e2e"].splitlines(keepends=True)
+    text = "".join(["# Source: me\n", header, "-,-," + "ms,tps," * 5 + "s,tps\n", *rows])
+    assert gist(parsed(text).results) == gist(parsed(FILES["ort-e2e"]).results)
+
+
+def test_a_setting_that_only_follows_from_the_case_is_not_added_to_it():
+    packed = with_backend(quantization_scheme="bnb", quantization_config={"load_in_4bit": True})
+    assert [each.case["params"] for each in parsed(lines(with_backend(), packed)).results] == [{}, {}]
+
+
 def test_a_summary_row_is_left_out_of_any_table():
     for text in (FILES["ort-e2e"] + "Mean," + "2.0," * 12 + "2.0\n", f"{LEGACY}\na,pytorch,m,1,0.5\nTotal,,,,0.5\n"):
         assert len(parsed(text).results) == text.count("\n") - 2

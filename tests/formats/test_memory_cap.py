@@ -62,9 +62,11 @@ def test_results_that_pack_well_are_still_read(tmp_path):
     assert len(infermeter.load(tmp_path / "many.gz").results) == 300
 
 
-def test_endless_entries_without_a_number_and_deep_lines_of_ours_are_refused():
+def test_endless_labels_or_entries_without_a_number_and_deep_lines_of_ours_are_refused():
+    with pytest.raises(infermeter.UsageError, match="# before"):
+        parsed("# after\nx\n" * 2000)
     with pytest.raises(infermeter.UsageError, match="no number"):
-        parsed(json.dumps({"machine_info": {}, "benchmarks": [{}] * 1_000_000}))
+        parsed(json.dumps({"machine_info": {}, "benchmarks": [{}] * 20_000}))
     deep = json.loads("[" * 100 + "]" * 100)
     with pytest.raises(infermeter.UsageError, match="nests deeper"):
         parsed(report(result(params={"a": deep})).render("jsonl"))

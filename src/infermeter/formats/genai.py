@@ -36,7 +36,7 @@ def read_json(value: dict[str, Any], into: Imported) -> bool:
 
 
 def is_header(names: list[str]) -> bool:
-    is_transposed = names[0] == "batch size" and all(re.fullmatch(r"\d[\d.,]*", name) for name in names[1:])
+    is_transposed = names[0] == "batch size" and any(name[0].isdigit() for name in names[1:])
     return is_transposed or any(re.match("token_generation_|tokenization_", _plain(name)) for name in names)
 
 

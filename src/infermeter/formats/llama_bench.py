@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.formats.optimum.flat import typed
-from infermeter.formats.reading.cases import Fields
+from infermeter.formats.reading.cases import Fields, is_no_setting, with_unknown
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_text, blocks, known, machine, moment
 from infermeter.formats.reading.tables import Table
@@ -55,6 +55,7 @@ def _add(told: dict[str, Any], entry: Any, into: Imported) -> None:
     )
     prompt, new, depth = (into.whole(told.get(key), key) or 0 for key in ("n_prompt", "n_gen", "n_depth"))
     settings = {key: value for key, value in told.items() if not _NO_SETTING.fullmatch(key) and as_text(value)}
+    remarks = {key: settings.pop(key) for key in list(settings) if is_no_setting(key)}
     model = as_text(told.get("model_type") or told.get("model"))
     if "?B" in str(model):  # the name says nothing of its size, so two files' models could pass for one
         count = into.number(told.get("model_n_params"), "model_n_params")
@@ -88,7 +89,7 @@ def _add(told: dict[str, Any], entry: Any, into: Imported) -> None:
         f" @ d{depth}" if depth else ""
     )
     more = {"metrics": known(metrics), "findings": findings + if_single(latency), "samples": blocks(values)}
-    into.add("model", f"{case['model']} {test}", case, entry, _of_the_model(told), **more)
+    into.add("model", f"{case['model']} {test}", case, entry, with_unknown(remarks, _of_the_model(told)), **more)
 
 
 def _of_the_model(told: dict[str, Any]) -> Fields:

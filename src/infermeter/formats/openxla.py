@@ -10,7 +10,7 @@ from typing import Any
 
 from infermeter.analysis.summary import what_is_timed
 from infermeter.errors import UsageError
-from infermeter.formats.reading.cases import Fields
+from infermeter.formats.reading.cases import Fields, with_unknown
 from infermeter.formats.reading.figures import ONE_SAMPLE, if_single, timing
 from infermeter.formats.reading.imported import (
     Imported,
@@ -40,7 +40,7 @@ _RUNTIMES = {
 }
 _TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
 _TYPE_IN_NAME = re.compile(r"_(?:FP\d\d|BF16|U?INT\d+|DYNAMIC_RANGE_QUANT)(?:_|$)")
-_FOLLOW_THE_BATCH = ("inputs", "outputs", "tags")
+_LABELS = ("inputs", "outputs", "tags", "benchmark_name", "benchmark_id")
 _NOTHING = "openxla holds single calls of whole models, and there is none here. Use --format json."
 _NONE = Metric(None, "")
 
@@ -88,14 +88,10 @@ def _case(definition: dict[str, Any], name: str, level: str, into: Imported) -> 
 def _fields(definition: dict[str, Any], name: str, told: dict[str, Any]) -> Fields | None:
     if "infermeter" in definition:  # we wrote it, with the whole case
         return None
-    read = ("benchmark_id", "benchmark_name", "data_type", "batch_size", "compiler", "num_threads", "device")
-    settings = {
-        **without(definition, *read, *_FOLLOW_THE_BATCH),
-        "target_device": definition.get("device"),
-        "autotuning": told.get("autotuning_enabled"),
-    }
-    labels = {key: definition.get(key) for key in (*_FOLLOW_THE_BATCH, "benchmark_name", "benchmark_id")}
-    return Fields(settings, {"name": name, **labels})
+    read = ("data_type", "batch_size", "compiler", "num_threads", "device")
+    settings = {"target_device": definition.get("device"), "autotuning": told.get("autotuning_enabled")}
+    labels = {"name": name, **{key: definition.get(key) for key in _LABELS}}
+    return with_unknown(without(definition, *read, *_LABELS), Fields(settings, labels))
 
 
 def _add(definition: dict[str, Any], level: str, told: dict[str, Any], entry: Any, into: Imported) -> None:

@@ -115,7 +115,7 @@ def _value_after(named: re.Match[str], text: str) -> tuple[int, int] | None:
 def _places(text: str) -> Iterator[tuple[int, int]]:
     """Where each secret begins and ends. They may overlap."""
     yield from (found.span() for found in _SHAPES.finditer(text))
-    at = 0
+    at = 0 if "=" in text or ":" in text or "--" in text else len(text)
     while named := _NAMED.search(text, at):
         place = _value_after(named, text)
         at = place[1] if place else named.end()
@@ -124,7 +124,12 @@ def _places(text: str) -> Iterator[tuple[int, int]]:
 
 def _cleaned(value: Any, name: str, note: Callable[[str], None], clean: Callable[[str], str]) -> Any:
     """`note` is told each value that its name makes a secret, and every other text goes through `clean`."""
-    if isinstance(value, Mapping):
+    if value is None or isinstance(value, (str, int, float)):
+        if _secrecy(name) and _is_secret(name, value):
+            note(str(value))
+            return HIDDEN
+        return clean(value) if isinstance(value, str) else value
+    if isinstance(value, dict):
         is_login = _secrecy(name) == "always" or (_secrecy(name) and name.lower().endswith("auth"))
         found = {}
         for key, item in value.items():
@@ -136,14 +141,11 @@ def _cleaned(value: Any, name: str, note: Callable[[str], None], clean: Callable
             )
         return found
     if isinstance(value, (list, tuple)):
-        if not _secrecy(name) and not any(isinstance(item, (str, Mapping, list, tuple)) for item in value):
+        if not _secrecy(name) and not any(isinstance(item, (str, dict, list, tuple)) for item in value):
             return value  # samples, of which there may be millions
         names = [name, *(_name_for_next(item, len(value) == 2) or name for item in value)]
         return [_cleaned(item, own, note, clean) for item, own in zip(value, names)]
-    if _is_secret(name, value):
-        note(str(value))
-        return HIDDEN
-    return clean(value) if isinstance(value, str) else value
+    return value
 
 
 def _name_for_next(item: Any, in_pair: bool) -> str | None:
@@ -169,7 +171,7 @@ def secret_values(*mappings: Mapping[str, Any]) -> list[str]:
         return text
 
     for mapping in mappings:
-        _cleaned(mapping, "", note, search)
+        _cleaned(dict(mapping), "", note, search)
     return [each for each in dict.fromkeys(found) if len(each) >= _SHORTEST and each != HIDDEN]
 
 

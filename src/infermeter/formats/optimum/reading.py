@@ -103,8 +103,14 @@ def legacy_document(row: dict[str, Any]) -> dict[str, Any]:
     return {"config": config, "report": report}
 
 
+@lru_cache(maxsize=4096)
+def _key(column: str) -> str:
+    """A spreadsheet's user may have made `Batch Size` of `batch_size`."""
+    return re.sub(r"(?<=\w) (?=\w)", "_", column.lower())
+
+
 def document_in_row(cells: dict[str, str]) -> dict[str, Any] | None:
-    row = {key.lower(): flat.typed(key.lower(), cell) for key, cell in cells.items()}
+    row = {_key(name): flat.typed(_key(name), cell) for name, cell in cells.items()}
     return legacy_document(row) if any(map(_LEGACY.fullmatch, row)) else document_of(row)
 
 

@@ -11,22 +11,29 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from infermeter.spec.case import SIZES
 from infermeter.spec.record import Result, Run
 from infermeter.text.secrets import redact
 
 # These say which repetition a result is, and not of what.
 _OF_A_REPETITION = re.compile(r"(?i)(?:.*[ _.])?(?:date|time|timestamp|run|trial|repeat|repetition|index)|id|unnamed.*")
 _REMARK = re.compile(r"(?i)note|comment|remark|description|status")
+_SWEPT = {*SIZES, "new_tokens", "context_depth", "concurrency", "rate", "params"}
 
 
 @dataclass(frozen=True)
 class Fields:
     """What a file says of a result, beside its figures and its case."""
 
-    #: How it was run. One that varies among the results of a model is in the case of each of them.
+    #: How it was run. One that varies within a sweep is in the case of each of its results.
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: Names, and what may follow from other fields. One is used only for results that nothing else tells apart.
     labels: Mapping[str, Any] = field(default_factory=dict)
+
+
+def is_no_setting(name: str) -> bool:
+    """Whether a field is a person's remark, or says which repetition a result is."""
+    return bool(_REMARK.search(name) or _OF_A_REPETITION.fullmatch(name))
 
 
 def with_unknown(unknown: Mapping[str, Any], fields: Fields = Fields()) -> Fields:
@@ -47,6 +54,11 @@ def _grouped(results: Iterable[Result], key: Callable[[Result], Hashable]) -> li
 
 def _format(result: Result) -> Any:
     return (result.source or {}).get("format")
+
+
+def _subject(result: Result) -> Hashable:
+    """What a sweep holds fixed. A field that only follows from it, as a tokenizer does from the model, is no news."""
+    return _format(result), repr([pair for pair in result.case.items() if pair[0] not in _SWEPT])
 
 
 def _stated(value: Any) -> Any:
@@ -86,22 +98,19 @@ class Cases:
         return self._runs[result.run or ""].label
 
     def add_settings(self) -> None:
-        def subject(result: Result) -> Hashable:
-            return _format(result), *(str(result.case.get(key)) for key in ("model", "operator", "runtime"))
-
         def settings(result: Result) -> Mapping[str, Any]:
             return self._fields[result.id].settings
 
-        for group in _grouped(self._results, subject):
+        for group in _grouped(self._results, _subject):
             _add_params(group, _varying(_grouped(group, self._part), settings), settings)
 
     def add_environments(self) -> None:
         """As options that `compare` lets differ between its two sides."""
         described = {name: _described(run.environment) for name, run in self._runs.items()}
         for group in _grouped(self._results, _format):
-            runs = {result.run or "" for result in group}
-            stated = {(self._runs[run].label, *pair) for run in runs for pair in described[run].items()}
-            keys = {key for (_, key), count in Counter(each[:2] for each in stated).items() if count > 1}
+            runs = {(result.run or "", str(result.case.get("model"))) for result in group}
+            stated = {(model, self._runs[run].label, *pair) for run, model in runs for pair in described[run].items()}
+            keys = {key for (_, _, key), count in Counter(each[:3] for each in stated).items() if count > 1}
             for result in group if keys else ():
                 own = {key: value for key, value in described[result.run or ""].items() if key in keys}
                 # A history follows one case through the revisions of its runtime.

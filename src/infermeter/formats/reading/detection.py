@@ -14,6 +14,7 @@ import importlib
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from infermeter.errors import UsageError
@@ -24,7 +25,7 @@ from infermeter.formats.reading.jsontext import values_in
 from infermeter.formats.reading.tables import tables_in
 from infermeter.formats.reading.text import cleaned, decoded, labelled_parts
 from infermeter.formats.reading.unread import lines_like_results, not_read, other_tools
-from infermeter.spec.record import Record
+from infermeter.spec.record import Finding, Record
 
 _READERS = (
     "native", "optimum.reading", "openxla", "pytest_benchmark", "google_benchmark", "genai", "llama_bench",
@@ -35,6 +36,7 @@ _KNOWN = (
     "infermeter's JSON, optimum-benchmark, OpenXLA, DeepPool, ONNX Runtime's benchmark_e2e, operator_benchmark, "
     "llama-bench, vLLM, Google Benchmark or pytest-benchmark"
 )
+_MOST_PARTS = 1000
 _NO_RESULT = "this JSON value is no result"
 
 
@@ -66,17 +68,24 @@ def read(data: bytes, name: str, identity: str = "", fields: dict[str, Fields] |
 
 def _read_mixed(data: bytes, into: Imported) -> Record:
     tools: list[str] = []
-    for into.label, into.offset, part in labelled_parts(cleaned(decoded(data))):
+    parts = list(islice(labelled_parts(cleaned(decoded(data))), _MOST_PARTS + 2))
+    if len(parts) > _MOST_PARTS + 1:
+        raise UsageError(f"{into.name} has over the limit of {_MOST_PARTS:,} lines such as # before. Split it.")
+    for into.label, into.offset, part in parts:
         tools += _read_part(part, into) if part.strip() else []
     record = into.finished()
     if record.runs or record.results:
         return record
     if tools:
         raise UsageError(f"{into.name} is {not_read(tools[0], f'Give a file of {_KNOWN}.')}")
-    if faults := [finding for finding in record.findings if _NO_RESULT not in finding.message]:
+    if faults := [finding for finding in record.findings if _is_of_a_result(finding)]:
         cause = faults[0].message.partition(". ")[0].rstrip(".")
         raise Unknown(f"{cause}, and no whole result is left. Restore the file, or give one of {_KNOWN}.")
     raise Unknown(f"{into.name} holds no result that can be read. Give a file of {_KNOWN}.")
+
+
+def _is_of_a_result(finding: Finding) -> bool:
+    return ", line " in finding.message and _NO_RESULT not in finding.message
 
 
 def _read_part(text: str, into: Imported) -> list[str]:

@@ -101,14 +101,12 @@ class Imported:
         case = {
             key: value for key, value in {"direction": "forward", "params": {}, **case}.items() if value is not None
         }
-        if not more.get("error") and not any(
-            metric.value is not None for key, metric in more["metrics"].items() if key not in _NOT_MEASURED
-        ):
-            more.update(error=Error("unknown", "the file has no number for it"), findings=[])
+        figures = (each.value for key, each in more.get("metrics", {}).items() if key not in _NOT_MEASURED)
+        if all(figure is None for figure in figures):
             self._count_one_without_number()
-        elif error := more.get("error"):
-            more["error"] = replace(error, message=redact_text(error.message))
-        source = {"format": self._run.source["format"], "line": self.offset + self.line, "entry": redact(entry)}
+            error = more.get("error") or Error("unknown", "the file has no number for it")
+            more.update(error=replace(error, message=redact_text(error.message)), findings=[])
+        source = {"format": self._run.source["format"], "line": self.offset + self.line, "entry": _kept(entry)}
         status = more.pop("status", "failed" if more.get("error") else "ok")
         number = f"{self._stem}-{len(self._record.results)}"
         result = Result(number, kind, redact(name), redact(case), status, run=self._run.id, source=source, **more)
@@ -174,6 +172,11 @@ class Imported:
         if found is None or found <= 0:
             return NO_VALUE if found is None else Metric(None, unit, f"the file has {found / scale:g}")
         return Metric(round(found) if unit == "B" else found, unit, **more)
+
+
+def _kept(entry: Any) -> Any:
+    """Without its secrets. Where it has none, no copy of it stays in memory."""
+    return entry if (clean := redact(entry)) == entry else clean
 
 
 def as_object(value: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ _LARGEST_CELL = 2**31 - 1
 _NUMBER = re.compile(r"[-+]?\d[\d.,' \u202f]{0,40}(?:[eE][-+]?\d{1,3})?")
 _HEADING = re.compile(r"^#+ +(.*)", re.MULTILINE)
 _RULE = re.compile(r"[^|]*\|[ \t|:]*-[ \t|:-]*")
+_UNIT = re.compile(r"|\[.*\]|\(.*\)|[mun\xb5]?s|tps|\w+/s|[KMG]i?B|-")
 _SUMMARY = re.compile(r"(?:grand |sub-?)?(?:totals?|sum|averages?|avg|mean|median|geomean|min|max)\W*", re.IGNORECASE)
 _GROUPED = {
     mark: re.compile(rf"([-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{other}' \u202f]\d{{3}})+))(?:[{mark}](\d+))?([eE].*)?")
@@ -29,7 +30,7 @@ class Table:
     header: list[str]
     #: Each with the number of its line. Numbers are spelt with a point.
     rows: _Rows
-    #: The Markdown heading above it.
+    #: The heading above a Markdown table. Above a CSV, such a line is a comment.
     heading: str
     #: The lines that it accounts for, as rows or with a warning.
     lines: set[int]
@@ -59,7 +60,7 @@ def tables_in(text: str, readers: Sequence[Any], into: Imported) -> Iterator[tup
                 is_last = rows[-1][0] == line + part.count("\n")
                 yield owners[start], _table(rows, "|", own, has_line_end or not is_last, into)
         else:
-            yield owners[start], _table(*_csv(part, line, into), heading, has_line_end, into)
+            yield owners[start], _table(*_csv(part, line, into), "", has_line_end, into)
 
 
 def _headers(text: str, reader: Any) -> Iterator[int]:
@@ -131,6 +132,8 @@ def _table(rows: _Rows, delimiter: str, heading: str, has_line_end: bool, into: 
             into.warn("skipped", f"this row has {len(cells)} cells for {len(names)} columns, and was skipped. Mend it.")
         elif sum(map(bool, cells)) < min(2, len(columns)) or (is_short and not any(map(_NUMBER.fullmatch, cells))):
             into.warn("skipped", "this is no row of the table, and was skipped. Check that none is missing.")
+        elif not body and all(map(_UNIT.fullmatch, cells)):
+            into.warn("skipped", "this row of units is passed over. The tool's own units are assumed.")
         elif _is_summary(cells):
             into.warn("skipped", "this row sums up the others, and is left out.")
         else:
