@@ -18,7 +18,7 @@ from infermeter.spec.options import MAPPINGS, declared
 from infermeter.spec.parts import Workload
 from infermeter.spec.registry import flag
 from infermeter.text.digits import setting
-from infermeter.text.secrets import redact_text
+from infermeter.text.secrets import redact
 
 MOST_CASES = 100_000
 # A field, with the key inside it where the field is a mapping.
@@ -136,5 +136,6 @@ def applied(case: Case, point: Point) -> Case:
 def spelt(point: Point) -> str:
     words = []
     for (name, key), value in point.items():
-        words.append(f"{flag(name)[2:]}={'' if key is None else key + '='}{setting(value)}")
-    return redact_text(" ".join(words))
+        (shown,) = redact({key or name: value}).values()
+        words.append(f"{flag(name)[2:]}={'' if key is None else key + '='}{setting(shown)}")
+    return " ".join(words)
