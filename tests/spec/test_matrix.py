@@ -26,12 +26,14 @@ from infermeter.engine.processes.inspection import check_cases, list_operators
 from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import open_pool
 from infermeter.engine.processes.workspace import Workspace
+from infermeter.engine.running.real_inputs import read_data
 from infermeter.errors import UsageError
 from infermeter.models import Program
 from infermeter.spec import messages, registry
 from infermeter.spec.sources import SOURCES
 
 _COMPILED, _ORT = {"runtime": "torch-compile", "compile_backend": "eager"}, {"runtime": "onnxruntime"}
+_DATA = {"data": "texts.txt"}
 #: For each option a value, and what both sides need beside it. A value that is wrong shows that it is looked at.
 EXAMPLES = {
     "runtime": "python", "device": "cuda:99", "dtype": "bfloat16", "threads": 1, "task": "feature-extraction",
@@ -51,6 +53,9 @@ EXAMPLES = {
     "compile_mode": ("max-autotune", _COMPILED), "compile_backend": ("absent", {"runtime": "torch-compile"}),
     "provider": ("absent", _ORT), "provider_option": ("absent=1", _ORT), "optimization": ("none", _ORT),
     "session_option": ("absent=1", _ORT), "io_binding": ("off", _ORT),
+    "data": "absent.txt", "column": ("text=absent", _DATA), "max_inputs": (1, _DATA), "pad_to": (64, _DATA),
+    "sort_by_length": (True, {**_DATA, "batch": 2}), "metric": ("absent.py:score", _DATA),
+    "calibration": ("absent.txt", {**_DATA, **_ORT, "quantize": "static-int8"}),
 }  # fmt: skip
 #: These name a server, time the arrivals at it, and judge its answers. The tests of servers hold them to that.
 OF_THE_CLIENT = ("url", "seed", "goodput")
@@ -84,6 +89,7 @@ def model(tmp_path_factory):
 def subject(source, command, model, stack):
     """The model's name, the options that it needs, and the live objects."""
     Path("prompts.txt").write_text("one two three\n")
+    Path("texts.txt").write_text("".join("one two " * count + "\n" for count in (1, 9, 2, 8, 3, 7, 4, 6)))
     Path("m.py").write_text(FACTORIES.format(model=model))
     generates = command == "generate"
     options = {"new_tokens": 4} if generates else {}
@@ -170,6 +176,7 @@ def test_an_option_takes_effect_or_is_refused(cell, model, folder):
                 else:
                     plan = make_plan(name, options, [change], command, live)
                 base, changed = plan.groups[0].cases
+                read_data(plan, plan.groups, pool)
                 after = observed(pool, changed)
             except (UsageError, Failure):
                 continue

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Optional
 import typer
 
 from infermeter import formats
-from infermeter.spec.effort import Effort, Matching, Rules, View
+from infermeter.spec.effort import QUALITY_RULES, Effort, Matching, Rules, View
 from infermeter.spec.options import MAPPINGS, Option, declared
 
 _SETTINGS = {"show": (View,), "compare": (Rules, Matching, View)}
@@ -72,7 +72,8 @@ def options_of(command: str) -> dict[str, Option]:
     from infermeter.spec import registry
 
     if not (workloads := registry.workloads_of(command)):
-        return {name: option for each in _SETTINGS.get(command, ()) for name, option in declared(each).items()}
+        settings = (pair for each in _SETTINGS.get(command, ()) for pair in declared(each).items())
+        return {name: option for name, option in settings if name not in QUALITY_RULES}
     unmeasured = ("energy", "watts") if workloads[0].no_energy else ()
     effort = {name: option for name, option in declared(Effort).items() if name not in unmeasured}
     return {

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, cast
@@ -17,6 +17,7 @@ from infermeter.spec.parts import imported
 
 #: The positional and the named arguments of one call.
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]
+Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Program:
     marks: list[float] | None = None
     #: Where timed calls take their inputs from, if those differ from call to call.
     sequence: Sequence[Inputs] = ()
+    #: Of real inputs: each set of shapes that their `tensor_inputs` have, and what gives such inputs.
+    shapes: Mapping[Shapes, Callable[[], Inputs]] = field(default_factory=dict)
+    #: Real inputs for calibrating, which are never judged.
+    calibration: Sequence[Inputs] = ()
 
     def bound(self, inputs: Inputs | None = None) -> Callable[[], Any]:
         """As a call without arguments, with no Python frame between. `inputs` stand in for its own."""

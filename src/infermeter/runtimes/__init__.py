@@ -21,14 +21,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from infermeter.exchange.tensors import is_tensor, leaves
 from infermeter.models import Inputs, Program
 from infermeter.spec.messages import Artifact, Parts, Samples, Setup, Wanted
 
-__all__ = ["Artifact", "Runner", "Samples", "Setup", "Wanted", "tensor_inputs"]
+__all__ = ["Artifact", "Runner", "Samples", "Setup", "Wanted", "on_inputs", "size_ranges", "tensor_inputs"]
 
 
 def _unchanged(result: Any) -> Any:
@@ -63,12 +63,25 @@ class Runner:
     #: The process that does the work, where that is a child of the worker.
     child: int | None = None
     #: Puts other inputs on the device, and gives the call on them. Their shapes may differ.
+    #: After `load`, they are NumPy arrays by name, as its own `inputs` are.
     call_on: Callable[[Inputs], Callable[[], Any]] | None = None
+    #: Where a new shape can make it compile: a count that grows with each compilation.
+    compilations: Callable[[], int] | None = None
 
     @property
     def transfers(self) -> bool:
         """Whether outputs have any way to go to reach the host."""
         return self.to_host is not _unchanged
+
+
+def size_ranges(program: Program) -> list[list[tuple[int, int]]]:
+    """For each axis of each of its `tensor_inputs`, the least and the greatest size that it is called with."""
+    shapes = [[tuple(value.shape) for value in tensor_inputs(program).values()], *program.shapes]
+    return [[(min(sizes), max(sizes)) for sizes in zip(*own)] for own in zip(*shapes)]
+
+
+def on_inputs(program: Program, inputs: Inputs) -> Program:
+    return replace(program, args=inputs[0], kwargs=inputs[1])
 
 
 def tensor_inputs(program: Program) -> dict[str, Any]:

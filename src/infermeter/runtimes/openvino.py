@@ -6,18 +6,20 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import mmap
 import re
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from infermeter.errors import Unsupported
 from infermeter.exchange.cache import Cache, processor, versions
-from infermeter.models import Program
-from infermeter.runtimes import Artifact, Runner, Setup
-from infermeter.runtimes.onnx.export import input_shapes, onnx_model, require
+from infermeter.models import Inputs, Program
+from infermeter.runtimes import Artifact, Runner, Setup, size_ranges
+from infermeter.runtimes.onnx.export import onnx_model, require
 from infermeter.spec.case import Case
 
 IMPORTS = ("numpy", "openvino")
@@ -36,7 +38,9 @@ def convert(case: Case, program: Program, cache: Cache, counted: bool = False) -
     model = onnx_model(case, program, cache, "openvino")
     dtype = model.dtype or "float32"
     _check_precision(dtype)
-    shapes = dict(zip(model.inputs, input_shapes(program)))
+    # -1 is a size that differs from call to call.
+    sizes = ([least if least == most else -1 for least, most in axes] for axes in size_ranges(program))
+    shapes = dict(zip(model.inputs, sizes))
     config = {
         "PERFORMANCE_HINT": "LATENCY",
         "NUM_STREAMS": "1",
@@ -83,11 +87,16 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
     # OpenVINO has read every weight, and made packed copies of most. What it still needs is paged in again.
     mapping.madvise(mmap.MADV_DONTNEED)
 
-    arrays = dict(zip(artifact.data["inputs"], inputs.values()))
+    def fill(request: Any, inputs: dict[str, Any]) -> None:
+        arrays = dict(zip(artifact.data["inputs"], inputs.values()))
+        for port in compiled.inputs:
+            (name,) = port.get_names() & arrays.keys()
+            if port.get_partial_shape().is_dynamic:
+                request.set_tensor(port, openvino.Tensor(port.get_element_type(), list(arrays[name].shape)))
+            _view(request.get_tensor(port))[...] = arrays[name]
+
     started = time.perf_counter()
-    for port in compiled.inputs:
-        (name,) = port.get_names() & arrays.keys()
-        _view(request.get_tensor(port))[...] = arrays[name]
+    fill(request, inputs)
     phases = {"input_transfer": time.perf_counter() - started}
 
     # The compiled model only points into the mapping, so the call has to keep that alive.
@@ -95,9 +104,20 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
         request.infer(share_outputs=True)
         return request
 
+    second = functools.cache(compiled.create_infer_request)  # so that `call` keeps its own inputs
+
+    def call_on(other: Inputs) -> Callable[[], Any]:
+        fill(own := second(), other[1])
+
+        def call() -> Any:
+            own.infer(share_outputs=True)
+            return own
+
+        return call
+
     facts, findings = _read_back(case, compiled)
     setup = Setup(facts, phases, findings=findings, weight_bytes=artifact.setup.weight_bytes)
-    return Runner(call, setup, to_host=lambda done: [_view(tensor).copy() for tensor in done.output_tensors])
+    return Runner(call, setup, lambda done: [_view(tensor).copy() for tensor in done.output_tensors], call_on=call_on)
 
 
 def _check_precision(dtype: str) -> None:

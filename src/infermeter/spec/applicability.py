@@ -106,6 +106,10 @@ def check_together(case: Case) -> None:
         "--quantization-config needs a checkpoint, and not --random-weights": case.quantization_config
         and case.random_weights,
         "--batch max is searched on one process, so it takes no --ranks": case.ranks and case.batch == MAX_BATCH,
+        "--calibration is for a side that is judged on --data": case.calibration and not case.data,
+        "--data is fed to one process, so it takes no --ranks": case.data and case.ranks,
+        "--data and --prompts both give the prompts": case.data and case.prompts,
+        "--batch max is searched on made-up inputs, so it takes no --data": case.data and case.batch == MAX_BATCH,
     }
     for clash in (text for text, holds in clashes.items() if holds):
         raise UsageError(f"{clash}. Change one of them.")

@@ -44,6 +44,10 @@ _LOCAL = (*BUILT, "live")
 _ONNX_CALL = ("onnx_file/call", "onnx_file/layers")
 # For a generation we make the inputs of the user's own model too.
 _PROMPTED = ("factory/generate", "live/generate")
+_FED: dict[str, Any] = {
+    "sources": (*HUB, "factory", "live", "onnx_file", "genai_folder"),
+    "workloads": ("call", "layers", "generate"),
+}
 _WEIGHTS = ("question", "loading")
 
 
@@ -90,7 +94,9 @@ class _Shared:
         (*MODULES, "onnx_file", "genai_folder"), MODELS, "batch",
     )  # fmt: skip
     seq: int | None = _size(
-        "Tokens in a sequence. Default: 128, or the model's limit if less.", (*HUB, "factory", "onnx_file"), FORWARD
+        "Tokens in a sequence. Default: 128, or the model's limit if less. With --data, texts are cut to this.",
+        (*HUB, "factory", "onnx_file"),
+        FORWARD,
     )
     decoder_seq: int | None = _size("Tokens given to a seq2seq decoder. Default: --seq.", (*HUB, "onnx_file"), FORWARD)
     choices: int | None = _size("Choices in a multiple-choice sample (default 2).", HUB, WHOLE)
@@ -103,6 +109,34 @@ class _Shared:
     dim: dict[str, Any] = _size(
         "Size of a symbolic dimension of an .onnx file.", ("onnx_file",), WHOLE, "values", "NAME=N"
     )
+
+    data: str | None = option(
+        "file", "Real inputs: a text, CSV, TSV, JSON, Parquet or .npz file, a folder, or file.py:function.", "PATH",
+        changes=QUESTION, **_FED,
+    )  # fmt: skip
+    column: dict[str, str] = option(
+        "texts", "The column of --data that holds the text, pair, image, audio or label.", "ROLE=NAME",
+        needs="data", changes=QUESTION, **_FED,
+    )  # fmt: skip
+    max_inputs: int | None = option(
+        "count", "Sample this many inputs of --data. Default: 5000, or 2000 from a folder.", "N",
+        needs="data", changes=QUESTION, **_FED,
+    )  # fmt: skip
+    sort_by_length: bool = option(
+        "flag", "Batch inputs of like length together, which saves padding.", needs="data", changes=("work",), **_FED
+    )
+    pad_to: int | None = option(
+        "count", "Pad each batch to a multiple of N tokens. Default: to its longest input.", "N",
+        sources=(*HUB, "onnx_file"), workloads=("call", "layers"), needs="data", changes=("work",),
+    )  # fmt: skip
+    calibration: str | None = option(
+        "file", "Inputs that calibrate static-int8. Default: a part of --data, which is then not judged.", "PATH",
+        needs="quantize=static-int8", **_FED,
+    )  # fmt: skip
+    metric: str | None = option(
+        "file", "Judge quality by your own function of (output, label). Higher is better.", "FILE.py:FUNCTION",
+        sources=_FED["sources"], workloads=("call", "layers"), needs="data",
+    )  # fmt: skip
 
     prompt_tokens: int | None = _size("Tokens in a prompt (default 128).", (), GENERATING)
     new_tokens: int | None = _size("Tokens to generate (default 64).", (), GENERATING)

@@ -27,6 +27,7 @@ class Effort:
     alternate: bool = option("flag", "Keep only one side in memory at a time.")
     tolerance: float | None = option("number", "Relative error allowed in outputs. Default: by dtype.", "ERROR")
     allow_different_outputs: bool = option("flag", "Do not fail when outputs differ.")
+    all_inputs: bool = option("flag", "Judge quality on every input of --data, even once the verdict is known.")
     gpu_sharing: str = choice(
         "If another process is on the GPU: warn (default), or stop.", "ACTION", "warn stop", default="warn"
     )
@@ -41,6 +42,16 @@ class Rules:
     fail_if_slower: float | None = option(
         "share", "Exit 1 if a candidate is surely slower by more than this.", "PERCENT"
     )
+    max_drop: float | None = option(
+        "percent", "With --data: exit 1 if surely more than this much quality is lost. Default: by task.", "PERCENT"
+    )
+    min_agreement: float | None = option(
+        "percent", "With --data: exit 1 if surely fewer answers than this stay the same.", "PERCENT"
+    )
+
+
+#: The rules that need the models themselves, which saved results no longer have.
+QUALITY_RULES = ("max_drop", "min_agreement")
 
 
 @dataclass(frozen=True)

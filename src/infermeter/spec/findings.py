@@ -26,6 +26,12 @@ FINDINGS = {
         "resolution": "The sides have separate fork servers, which limits how small a difference can show",
         "shared_build": "Under `--git`, compiled code came from the working tree",
     },
+    "Real inputs": {
+        "inputs_cut": "Some inputs were longer than the model or `--seq` allows, and were cut",
+        "much_padding": "Over a quarter of what the model computes is padding",
+        "new_shapes": "Inputs of new shapes made the runtime compile again. That is kept out of the timed calls",
+        "one_pass": "`run` times one forward pass of a model that transcribes token by token",
+    },
     "Runtimes": {
         "partly_quantized": "Under half of the weights were quantised",
         "not_quantized": "No product ran on integers",
@@ -40,7 +46,7 @@ FINDINGS = {
         "fallback": "A JAX callable's result is on another device than the case's",
     },
     "Generation and servers": {
-        "prompts_resized": "The prompts of a file were cut or repeated to one length",
+        "prompts_resized": "The prompts of a file were cut or repeated, to one length or to that of their batch",
         "failed_requests": "Some requests gave an error, or their stream was cut",
         "tokens_uncounted": "The server told no usage, and there was no tokenizer",
         "bundled_tokens": "Tokens came several to a chunk, and share their gap. The first chunk is taken for one token",

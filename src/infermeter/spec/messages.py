@@ -49,6 +49,21 @@ class Artifact:
 
 
 @dataclass(frozen=True)
+class Batching:
+    """How the real inputs in a store are made into calls."""
+
+    store: str
+    batch: int
+    sort: bool
+    #: Lengths are padded to a multiple of this; or, where it is 0, to a power of two.
+    multiple: int
+    seed: int
+    #: The store whose rows calibrate this side, and the first of them.
+    calibration: str | None = None
+    calibrates_from: int = 0
+
+
+@dataclass(frozen=True)
 class Export:
     """All that a worker needs to run a program without its framework."""
 
@@ -56,6 +71,8 @@ class Export:
     #: A tensor file.
     inputs: str
     threads: int | None
+    #: Of a case with real inputs: how they are batched.
+    batching: Batching | None = None
 
 
 @dataclass(frozen=True)
@@ -190,6 +207,24 @@ class Finished:
     late_parts: list[Parts] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Scored:
+    """How two sides did on one input."""
+
+    #: A measure's name, to the baseline's sum, the candidate's, and what they are sums over, such as tokens.
+    measures: dict[str, list[float]]
+    #: As text: the `place`, the `input`, its `label`, and the answers of the `baseline` and the `candidate`.
+    shown: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Answered:
+    #: The first input that was not reached.
+    stop: int
+    #: Of a candidate: the inputs that neither side was calibrated on.
+    scored: list[Scored] = field(default_factory=list)
+
+
 class Request(Generic[Reply]):
     #: What a failure is said to have happened in, until the worker names another.
     phase = "start"
@@ -267,6 +302,14 @@ class Check(Request[list[Optional[str]]]):
 
 
 @dataclass(frozen=True)
+class ReadData(Request[None]):
+    """Prepare the case's real inputs, or refuse them."""
+
+    task: Task
+    phase = "data"
+
+
+@dataclass(frozen=True)
 class Load(Request[None]):
     """Load the weights, for the sake of later forks."""
 
@@ -318,6 +361,18 @@ class TakeBlock(Request[Taken]):
     #: Whether to drop a first sample, and the core to start on.
     drop: bool = False
     core: int | None = None
+
+
+@dataclass(frozen=True)
+class Answer(Request[Answered]):
+    """Run these real inputs, untimed. The baseline writes its answers to `file`; a candidate is scored against them."""
+
+    start: int
+    stop: int
+    file: str
+    is_baseline: bool
+    same_model: bool = True
+    phase = "quality"
 
 
 class Review(Request[Reviewed]):

@@ -53,6 +53,10 @@ METRICS = {
     "ceiling_share": MetricKind("", "share of the ceiling", "higher"),
     "quantized_share": MetricKind("", "quantised", None, column=True),
     "quantization_error": MetricKind("", "output error", column=True),
+    "preprocess": MetricKind("s", "preprocessing", column=True),
+    "padding_share": MetricKind("", "padding", column=True),
+    "real_time_factor": MetricKind("s/s", "real-time factor", column=True),
+    "recompilations": MetricKind("times", "recompiled", column=True),
     **{name: MetricKind("s", name, once=True) for name in ("load", "export", "quantize", "lower", "compile")},
     **{
         name: MetricKind(unit, name.replace("_", " "), better)  # type: ignore[arg-type]

@@ -54,6 +54,8 @@ class Runtime(Part):
     decoder: str = ""
     #: How `layers` times it: `in place`, by its `profiler`, by its `counters`, or each layer `alone`.
     layer_timing: str = "alone"
+    #: How many shapes of input one runner takes: `any`, a `few` that are compiled beforehand, or `one`.
+    shapes: str = "any"
 
 
 @dataclass(frozen=True)

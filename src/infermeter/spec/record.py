@@ -154,6 +154,38 @@ class OutputCheck(_Stored):
 
 
 @dataclass(frozen=True)
+class Quality(_Stored):
+    """What a candidate loses on real inputs. Shares are from 0 to 1, so a `drop` of 0.01 is one point."""
+
+    #: `accuracy`, `agreement`, `cosine`, `neighbours`, `perplexity`, `word_error_rate`, `word_changes`,
+    #: `relative_error`, or the name of the user's function.
+    metric: str
+    #: How many were judged.
+    inputs: int
+    baseline: float
+    candidate: float
+    #: By how much the candidate is worse; of perplexity, as a share of the baseline's.
+    drop: float
+    #: Each bound holds with the comparison's confidence. Too few inputs give none.
+    low: float | None
+    high: float | None
+    #: The share of inputs with the same answer; of tokens or of nearest neighbours, where those are the answers.
+    agreement: float | None
+    verdict: Literal["kept", "lost", "inconclusive"]
+    #: Each has its `place` in the data, the `input`, any `label`, both sides' answers, and its `drop`.
+    worst: list[dict[str, Any]] = field(default_factory=list)
+    #: The drop that was allowed.
+    limit: float | None = None
+    #: How many inputs there were to judge, and on how many the answers differ.
+    available: int | None = None
+    changed: int | None = None
+    #: How many more inputs would probably settle an open verdict.
+    more_inputs: int | None = None
+    #: Other figures by name, such as `kl_divergence`, each with its `value`, and `low` and `high` where it has them.
+    details: dict[str, dict[str, float]] | None = None
+
+
+@dataclass(frozen=True)
 class Gate(_Stored):
     threshold: float
     state: GateState
@@ -193,6 +225,8 @@ class Comparison(_Stored):
     findings: list[Finding] = field(default_factory=list)
     #: That of the candidate's result.
     also_changed: list[str] | None = None
+    #: With `--data`, on the comparison of the whole model's latency.
+    quality: Quality | None = None
 
 
 @dataclass(frozen=True)
@@ -230,7 +264,9 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, (str, int, float)):
         return value
     if is_dataclass(value):
-        kept = {Metric: ("value",), Comparison: ("low", "high")}.get(type(value), ())
+        kept = {Metric: ("value",), Comparison: ("low", "high"), Quality: ("low", "high", "agreement")}.get(
+            type(value), ()
+        )
         return {key: plain(item) for key, item in vars(value).items() if item is not None or key in kept}
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}

@@ -90,7 +90,7 @@ RUNTIMES = (
         "onnxruntime", "onnxruntime", "onnx", "onnxruntime", "onnxruntime-gpu",
         converts=True, decoder="onnxruntime", layer_timing="profiler", options=declared(OnnxRuntimeOptions),
     ),
-    _runtime("jax", "jax", "jax", "jax", converts=True, decoder="jax"),
+    _runtime("jax", "jax", "jax", "jax", converts=True, decoder="jax", shapes="few"),
     _runtime("openvino", "openvino", "openvino", "openvino", converts=True, layer_timing="counters"),
-    _runtime("iree", "iree", "iree", "iree-base-runtime", converts=True),
+    _runtime("iree", "iree", "iree", "iree-base-runtime", converts=True, shapes="one"),
 )  # fmt: skip

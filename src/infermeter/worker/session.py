@@ -116,6 +116,12 @@ class Session:
     def _check(self, request: m.Check) -> list[str | None]:
         return [workload(case.workload).check(request.source, case, request.free) for case in request.cases]
 
+    @_answers(m.ReadData)
+    def _read_data(self, request: m.ReadData) -> None:
+        from infermeter.workloads.building import read_data
+
+        read_data(self._job(request.task))
+
     @_answers(m.Load)
     def _load(self, request: m.Load) -> None:
         if torch := sys.modules.get("torch"):

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from infermeter import models
 from infermeter.errors import Unsupported
@@ -22,6 +23,9 @@ from infermeter.spec.registry import flag
 from infermeter.workloads import Job
 from infermeter.workloads.adapting import ADAPTERS, adapted
 
+if TYPE_CHECKING:
+    from infermeter.workloads.feeding import Feed
+
 # Weights that fit in a CPU cache run at a speed that depends on which physical pages hold them.
 _SMALL_WEIGHTS = 64 << 20
 
@@ -32,6 +36,7 @@ class Built:
     case: Case
     program: Program
     setup: Setup
+    feed: Feed | None = None
 
 
 def threads_of(job: Job) -> int:
@@ -55,6 +60,11 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
     inherited = loaded is not None and not live
     loaded = loaded or source.load(case)
     program = (make or source.build)(case, loaded)
+    batches = feed = None
+    if case.data and not make:
+        from infermeter.workloads import feeding  # most workers have no use for what it imports
+
+        program, batches = feeding.with_typical_inputs(job, program)
     if "torch" in sys.modules:
         threads = case.threads or sys.modules["torch"].get_num_threads()  # a factory may have chosen
     case = replace(case, threads=threads, runtime=case.runtime or _own_runtime(program))
@@ -70,8 +80,24 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
     facts = {**program.facts, "runtime": case.runtime, **digests}
     used = {name: facts.pop(name) for name in registry.options() if name in facts}
     if loaded.seconds is None:
-        return Built(case, program, Setup(facts, reasons={"load": loaded.reason}, used=used))
-    return Built(case, program, Setup(facts, {"load": loaded.seconds}, used=used))
+        setup = Setup(facts, reasons={"load": loaded.reason}, used=used)
+    else:
+        setup = Setup(facts, {"load": loaded.seconds}, used=used)
+    if batches:
+        program, feed = feeding.with_sequence(case, program, batches)
+        setup = setup.merged(feeding.described(case, batches))
+    return Built(case, program, setup, feed)
+
+
+def read_data(job: Job) -> None:
+    from infermeter.workloads import feeding
+
+    @cache
+    def program() -> Program:
+        source = models.source(job.source)
+        return source.build(job.case, job.loaded or source.load(job.case))
+
+    feeding.read_data(job, program)
 
 
 def quantization(job: Job, make: Callable[[Case, Loaded], Program] | None = None) -> Setup:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infermeter import models
 from infermeter.errors import Unsupported
@@ -17,6 +17,9 @@ from infermeter.spec.case import Case
 from infermeter.spec.messages import Conversion, Export
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.building import Built, build, converted, on_host, quantization
+
+if TYPE_CHECKING:
+    from infermeter.workloads.feeding import Feed
 
 
 def check(source: str, case: Case, free: int) -> str | None:
@@ -43,7 +46,8 @@ def export(job: Job, built: Built, inputs: Path) -> Export | None:
     if (artifact := runtime.convert(built.case, program, job.open_cache())) is None:
         return None
     write_tensors(inputs, tensor_inputs(program))
-    return Export(Artifact(artifact.data, converted(built, artifact.setup)), str(inputs), built.case.threads)
+    batching = built.feed.batches.batching if built.feed else None
+    return Export(Artifact(artifact.data, converted(built, artifact.setup)), str(inputs), built.case.threads, batching)
 
 
 def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:
@@ -56,7 +60,19 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     restart = partial(start, job, built) if built.case.runtime == "python" else None
     if built.program.marks is not None:
         runner = replace(runner, sample=partial(_in_steps, runner, built.program.marks))
-    return Prepared(runner, setup_of(built, runner, conversion), restart, built.program.sequence)
+    return fed(Prepared(runner, setup_of(built, runner, conversion), restart, built.program.sequence), built.feed)
+
+
+def fed(prepared: Prepared, feed: Feed | None) -> Prepared:
+    """Set up to go through real inputs, if there are any."""
+    if not feed:
+        return prepared
+    from infermeter.workloads.feeding import warming_shapes
+
+    varies = len(feed.batches.index.shapes) > 1 or prepared.runner.compilations
+    return replace(
+        prepared, runner=warming_shapes(prepared.runner) if varies else prepared.runner, sequence=feed.calls()
+    )
 
 
 def setup_of(built: Built, runner: Runner, conversion: Conversion | None) -> Setup:
@@ -98,5 +114,11 @@ def unpack(case: Case, export: Export) -> tuple[Case, Artifact, dict[str, Any]]:
 
 def start_exported(job: Job, export: Export) -> Prepared:
     job.announce("compile")
-    runner = runtime_of(job.case).load(*unpack(job.case, export))
-    return Prepared(runner, export.artifact.setup.merged(runner.setup))
+    case, artifact, inputs = unpack(job.case, export)
+    runner = runtime_of(case).load(case, artifact, inputs)
+    prepared = Prepared(runner, artifact.setup.merged(runner.setup))
+    if not export.batching:
+        return prepared
+    from infermeter.workloads.feeding import exported_feed
+
+    return fed(prepared, exported_feed(export.batching, inputs))

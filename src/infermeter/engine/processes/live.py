@@ -23,7 +23,7 @@ from infermeter.models import Loaded, Program
 from infermeter.spec import registry
 from infermeter.spec.applicability import reaches
 from infermeter.spec.case import MAX_BATCH, Case
-from infermeter.spec.messages import Called, Convert, PreloadRuntime, Prepare, Reply, Request
+from infermeter.spec.messages import Called, Convert, PreloadRuntime, Prepare, ReadData, Reply, Request
 from infermeter.spec.sources import LIVE
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.session import Session
@@ -86,6 +86,10 @@ class LivePool:
         batches, made = {case.batch for case in cases}, reaches(registry.options()["seed"], LIVE, cases[0].workload)
         if MAX_BATCH in batches or (len(batches) > 1 and not made):
             raise UsageError("batch only says how many samples a live object's inputs hold. Give one number.")
+
+    def read_data(self, case: Case) -> None:
+        task = self._workspace.task(LIVE.name, case, math.inf)
+        _LiveWorker(self._programs[case.model], self._shared).ask(ReadData(task))
 
     def environment(self, case: Case) -> dict[str, Any]:
         return {**describe_interpreter(), "git": describe_tree(Path.cwd())}

@@ -16,6 +16,7 @@ from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool
 from infermeter.engine.running.largest_batch import measure_largest
 from infermeter.engine.running.machine import describe_machine
+from infermeter.engine.running.real_inputs import read_data
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, Case
 from infermeter.spec.record import Error, Record, Run
@@ -53,6 +54,7 @@ class Bench:
             found = check_cases(self.pool, list(map(self._placed, cases)))
         else:
             self.pool.check(cases)
+        read_data(self.plan, list(groups), self.pool)
         self._errors: dict[int, Error] = {id(cases[index]): error for index, error in found.items()}
         self._secrets, (effort, rules) = secrets_of(self.plan), self.plan.settings(groups[0])
         budget = effort.time or registry.workload(cases[0].workload).pace(cases[0], len(groups[0].cases) > 1).budget

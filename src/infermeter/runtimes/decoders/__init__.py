@@ -33,6 +33,10 @@ class Decoder:
     cache_bytes: Callable[[], int | None]
     #: For what it tells of the runtime and the device. Its call is not used.
     runner: Runner
+    #: The decoder of another prompt, given as NumPy arrays by name. One without it is started anew.
+    on_prompt: Callable[[dict[str, Any]], Decoder] | None = None
+    #: A step on a NumPy column of tokens that were not picked. One without it takes a copy of what `pick` gives.
+    force: Callable[[Any], Any] | None = None
 
 
 def is_greedy(case: Case) -> bool:

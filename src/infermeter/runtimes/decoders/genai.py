@@ -102,6 +102,10 @@ class _Steps:
         """Asking for the logits runs the model and waits for it, which leaves `pick` only the sampling."""
         return self._generator.get_logits()[:, -1]
 
+    def force(self, tokens: Any) -> Any:
+        self._generator.append_tokens(tokens.astype("int32"))
+        return self.step(None)
+
 
 def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Decoder:
     gpu = gpu_index(case.device or ("cuda" if case.provider == "cuda" else None))
@@ -122,6 +126,11 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Decoder:
     runner = Runner(
         tuple, Setup(facts, {"compile": seconds}), device_uuid=describe_gpu(gpu or 0).uuid if on_gpu else None
     )
-    return Decoder(
-        steps.prefill, steps.pick, steps.step, lambda logits: logits.astype("float32"), lambda: held or None, runner
-    )
+
+    def decoder(steps: _Steps) -> Decoder:
+        return Decoder(
+            steps.prefill, steps.pick, steps.step, lambda logits: logits.astype("float32"), lambda: held or None,
+            runner, lambda prompt: decoder(_Steps(case, model, prompt["input_ids"])), steps.force,
+        )  # fmt: skip
+
+    return decoder(steps)

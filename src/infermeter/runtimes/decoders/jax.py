@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from infermeter.errors import Unsupported
 from infermeter.exchange.cache import Cache
 from infermeter.models import Program
 from infermeter.runtimes import Artifact, Setup
 from infermeter.runtimes import jax as runtime
-from infermeter.runtimes.aten.graph import map_weights, private_copy, read_graph
 from infermeter.runtimes.decoders import Decoder, cache_kind, is_greedy
-from infermeter.runtimes.jax.compiling import compile_lowered
 from infermeter.spec.case import Case
 
 # Of each program's inputs, how many come before those that its outputs may overwrite.
@@ -25,7 +22,6 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
     device = runtime.device_of(case)
     import torch
 
-    from infermeter.runtimes.aten import capture
     from infermeter.runtimes.decoders import exportable
 
     assert case.new_tokens
@@ -37,18 +33,8 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
         exportable.wrapped(program, exportable.Filling(program.function, len(past), length), {"input_ids": prompt}, {}),
         exportable.wrapped(program, exportable.Fixed(program.function), one, {}),
     ]
-    graphs, steps = [], []
-    for each in programs:
-        paths, exported = capture.obtain(case, each, cache)
-        lowered, seconds = runtime.lower_graph(case, read_graph(paths["graph"]), device, _KEPT_INPUTS)
-        graphs.append(paths)
-        steps += [exported, Setup(phases={"lower": seconds}), compile_lowered(case, lowered, device, cache)[1]]
-    phases: Counter[str] = Counter()
-    for step in steps:
-        phases.update(step.phases)
-    cached = {name: all(step.cached.get(name, False) for step in steps if name in step.phases) for name in phases}
-    data = {"graphs": graphs, "cache": [str(cache.root), str(cache.staging)]}
-    return Artifact(data, Setup(phases=dict(phases), cached=cached, weight_bytes=steps[0].weight_bytes))
+    graphs, setup = runtime.compile_programs(case, [(each, _KEPT_INPUTS) for each in programs], device, cache)
+    return Artifact({"graphs": graphs, "cache": [str(cache.root), str(cache.staging)]}, setup)
 
 
 def sample(logits: Any, key: Any, case: Case) -> tuple[Any, Any]:
@@ -73,19 +59,8 @@ class _Steps:
 
         from infermeter.runtimes.aten.interpreter import exact_types
 
-        cache, placed = Cache(*map(Path, data["cache"])), {}
-        self._programs = []
-        for paths in data["graphs"]:
-            graph = read_graph(paths["graph"])
-            lowered = runtime.lower_graph(case, graph, device, _KEPT_INPUTS)[0]
-            weights = []
-            with exact_types():
-                for name, stored in map_weights(graph, paths).items():
-                    key = name if name.startswith("weight.") else (paths["graph"], name)
-                    if key not in placed:
-                        placed[key] = jax.device_put(private_copy(stored).numpy(), device).block_until_ready()
-                    weights.append(placed[key])
-            self._programs.append(partial(compile_lowered(case, lowered, device, cache)[0], *weights))
+        loaded = list(runtime.load_programs(case, data, device, _KEPT_INPUTS))
+        self._programs, graph, self._device = [function for _, function, _ in loaded], loaded[-1][0], device
         self.dtype = graph.dtype()
         shape, sharding = graph.outputs[0], jax.sharding.SingleDeviceSharding(device)
         logits = jax.ShapeDtypeStruct(shape.shape, jax.numpy.dtype(shape.dtype), sharding=sharding)
@@ -97,6 +72,19 @@ class _Steps:
                 None if is_greedy(case) else jax.jit(partial(sample, case=case)).lower(logits, self._seed).compile()
             )
         self._state: list[Any] = []
+
+    def placed(self, tokens: Any) -> Any:
+        import jax
+
+        from infermeter.runtimes.aten.interpreter import exact_types
+
+        with exact_types():
+            return jax.device_put(tokens, self._device)
+
+    def use(self, prompt: Any) -> None:
+        if prompt.shape != self._prompt.shape:
+            raise Unsupported("XLA compiles for one length of prompt, and these differ. Give --prompt-tokens.")
+        self._prompt = self.placed(prompt)
 
     def prefill(self, greedy: bool) -> Any:
         self._state, self._key = [], self._seed
@@ -126,6 +114,12 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Decoder:
     steps = _Steps(case, artifact.data, inputs["input_ids"], device)
     setup = Setup({**runtime.facts_of(case, device, steps.dtype), "kv_cache": "static"})
     runner = runtime.runner_of(case, device, tuple, setup)
-    return Decoder(
-        steps.prefill, steps.pick, steps.step, lambda x: numpy.asarray(x).astype("float32"), steps.cache_bytes, runner
-    )
+
+    def on_prompt(prompt: dict[str, Any]) -> Decoder:
+        steps.use(prompt["input_ids"])
+        return Decoder(
+            steps.prefill, steps.pick, steps.step, lambda x: numpy.asarray(x).astype("float32"), steps.cache_bytes,
+            runner, on_prompt, lambda tokens: steps.step(steps.placed(tokens)),
+        )  # fmt: skip
+
+    return on_prompt(inputs)

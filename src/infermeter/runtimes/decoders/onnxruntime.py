@@ -156,6 +156,11 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Decoder:
     steps = _Steps(case, session, artifact.data["graph"], inputs["input_ids"], gpu)
     facts = {"kv_cache": "static" if steps.static else "dynamic", "io_binding": "on" if steps.bound else "off"}
     runner = Runner(tuple, setup.merged(Setup(facts)), device_uuid=None if gpu is None else describe_gpu(gpu).uuid)
-    return Decoder(
-        steps.prefill, steps.pick, steps.step, lambda logits: logits.astype("float32"), steps.cache_bytes, runner
-    )
+
+    def decoder(steps: _Steps) -> Decoder:
+        return Decoder(
+            steps.prefill, steps.pick, steps.step, lambda logits: logits.astype("float32"), steps.cache_bytes, runner,
+            lambda prompt: decoder(_Steps(case, session, artifact.data["graph"], prompt["input_ids"], gpu)), steps.step,
+        )  # fmt: skip
+
+    return decoder(steps)

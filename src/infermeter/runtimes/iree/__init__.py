@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import importlib.util
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from infermeter.errors import Unsupported, install_line
 from infermeter.exchange.cache import Cache
 from infermeter.exchange.tensors import Tensor, read_tensors
-from infermeter.models import Program
+from infermeter.models import Inputs, Program
 from infermeter.runtimes import Artifact, Runner, Setup
 from infermeter.runtimes.aten.graph import private_copy, release_pages
 from infermeter.runtimes.iree.constants import SCOPE, STACK_BYTES
@@ -58,17 +59,26 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
     begin = time.perf_counter()
     placed = [_place(device, inputs[name]) for name in data["inputs"]]
     phases = {"input_transfer": time.perf_counter() - begin} if placed else {}
-    arguments = runtime.VmVariantList(len(fixed) + len(placed))
-    for view in [*fixed, *placed]:
-        arguments.push_ref(view)
     function = module.lookup_function(data["function"])
     invoke, new_list, count = context.invoke, runtime.VmVariantList, len(data["outputs"])
 
-    def call() -> Any:
-        # The function has IREE's synchronous calling convention: it returns when the device has finished.
-        results = new_list(count)
-        invoke(function, arguments, results)
-        return results
+    def call_with(placed: list[Any]) -> Callable[[], Any]:
+        arguments = runtime.VmVariantList(len(fixed) + len(placed))
+        for view in [*fixed, *placed]:
+            arguments.push_ref(view)
+
+        def call() -> Any:
+            # The function has IREE's synchronous calling convention: it returns when the device has finished.
+            results = new_list(count)
+            invoke(function, arguments, results)
+            return results
+
+        return call
+
+    def call_on(other: Inputs) -> Callable[[], Any]:
+        if not placed:  # a JAX function's arrays are all among the fixed ones
+            raise Unsupported("IREE takes --data for a torch module or an .onnx file. Use --runtime jax.")
+        return call_with([_place(device, other[1][name]) for name in data["inputs"]])
 
     def to_host(results: Any) -> list[Any]:
         views = (results.get_as_object(i, runtime.HalBufferView) for i in range(count))
@@ -88,7 +98,7 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
         measured = index is not None and allocator.has_statistics
         return {"reserved": allocator.statistics["device_bytes_peak"]} if measured else {}
 
-    return Runner(call, setup, to_host=to_host, device_peaks=device_peaks, device_uuid=uuid)
+    return Runner(call_with(placed), setup, to_host, device_peaks=device_peaks, device_uuid=uuid, call_on=call_on)
 
 
 def _device(case: Case, uuid: str | None) -> Any:

@@ -7,21 +7,23 @@ import functools
 import importlib.util
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from infermeter.errors import Unsupported, install_line
 from infermeter.exchange.cache import Cache
-from infermeter.exchange.tensors import is_torch_tensor
-from infermeter.models import Program, is_module
-from infermeter.runtimes import Artifact, Runner, Setup
+from infermeter.exchange.tensors import is_tensor, is_torch_tensor, leaves
+from infermeter.models import Inputs, Program, is_module
+from infermeter.runtimes import Artifact, Runner, Setup, on_inputs
 from infermeter.runtimes.aten.graph import Graph, float_type, map_weights, private_copy, read_graph
 from infermeter.runtimes.jax.compiling import compilation_count, compile_lowered, device_name, pool_size
 from infermeter.runtimes.libcuda import describe_gpu, gpu_index
 from infermeter.spec.case import Case
 
 IMPORTS = ("numpy", "jax", "infermeter.runtimes.aten.interpreter")
+_MOST_SHAPES = 16
 
 
 def prepare(case: Case) -> None:
@@ -40,36 +42,74 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact | None:
         raise Unsupported("JAX cannot run an ONNX file. Use --runtime onnxruntime, or give the torch model.")
     if not is_module(program.function):
         return None
+    if len(program.shapes) > _MOST_SHAPES:
+        raise Unsupported(
+            f"JAX compiles for each shape, and these inputs have {len(program.shapes)}. "
+            f"Pad them to at most {_MOST_SHAPES}, as a larger --pad-to does."
+        )
     device = device_of(case)
+    programs = [on_inputs(program, make()) for make in program.shapes.values()] or [program]
+    graphs, setup = compile_programs(case, [(each, None) for each in programs], device, cache)
+    if programs[1:]:
+        setup.readings["recompilations"] = len(programs) - 1
+    return Artifact({"graphs": graphs, "cache": [str(cache.root), str(cache.staging)]}, setup)
+
+
+def compile_programs(
+    case: Case, programs: list[tuple[Program, int | None]], device: Any, cache: Cache
+) -> tuple[list[dict[str, str]], Setup]:
+    """Of one module, each with the `kept` of `lower_graph`. The compiler's memory then is in no worker's peak."""
     from infermeter.runtimes.aten import capture
 
-    paths, exported = capture.obtain(case, program, cache)
-    lowered, lower_seconds = lower_graph(case, read_graph(paths["graph"]), device)
-    # Compiling here keeps the compiler's memory out of every timed worker's peak.
-    _, compiled = compile_lowered(case, lowered, device, cache)
-    return Artifact(
-        {**paths, "cache": [str(cache.root), str(cache.staging)]},
-        Setup(
-            phases={**exported.phases, "lower": lower_seconds, **compiled.phases},
-            cached={**exported.cached, "lower": False, **compiled.cached},
-            weight_bytes=exported.weight_bytes,
-        ),
-    )
+    graphs, steps = [], []
+    for each, kept in programs:
+        paths, exported = capture.obtain(case, each, cache)
+        lowered, seconds = lower_graph(case, read_graph(paths["graph"]), device, kept)
+        graphs.append(paths)
+        steps += [exported, Setup(phases={"lower": seconds}), compile_lowered(case, lowered, device, cache)[1]]
+    phases: Counter[str] = Counter()
+    for step in steps:
+        phases.update(step.phases)
+    cached = {name: all(step.cached.get(name, False) for step in steps if name in step.phases) for name in phases}
+    return graphs, Setup(phases=dict(phases), cached=cached, weight_bytes=steps[0].weight_bytes)
 
 
-def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
-    device = device_of(case)
+def load_programs(
+    case: Case, data: dict[str, Any], device: Any, kept: int | None = None
+) -> Iterator[tuple[Graph, Callable[..., Any], Setup]]:
+    """Each graph of `compile_programs`, its function of the inputs, and how it was compiled. They share the weights."""
     import jax
 
     from infermeter.runtimes.aten.interpreter import exact_types
 
-    graph = read_graph(artifact.data["graph"])
-    cache = Cache(*map(Path, artifact.data["cache"]))
-    executable, compiled = compile_lowered(case, lower_graph(case, graph, device)[0], device, cache)
-    with exact_types():
-        stored = map_weights(graph, artifact.data).values()
-        weights = [jax.device_put(private_copy(each).numpy(), device).block_until_ready() for each in stored]
-        arrays, seconds = _transfer(list(inputs.values()), device)
+    cache, placed = Cache(*map(Path, data["cache"])), {}
+    for paths in data["graphs"]:
+        graph = read_graph(paths["graph"])
+        executable, compiled = compile_lowered(case, lower_graph(case, graph, device, kept)[0], device, cache)
+        weights = []
+        with exact_types():
+            for name, stored in map_weights(graph, paths).items():
+                key = name if name.startswith("weight.") else (paths["graph"], name)
+                if key not in placed:
+                    placed[key] = jax.device_put(private_copy(stored).numpy(), device).block_until_ready()
+                weights.append(placed[key])
+        yield graph, functools.partial(executable, *weights), compiled
+
+
+def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
+    device = device_of(case)
+    from infermeter.runtimes.aten.interpreter import exact_types
+
+    loaded = list(load_programs(case, artifact.data, device))
+    by_shape = {tuple(tuple(value.shape) for value in graph.inputs): function for graph, function, _ in loaded}
+    graph, _, compiled = loaded[0]
+
+    def launcher(named: dict[str, Any]) -> tuple[Callable[[], Any], float]:
+        with exact_types():
+            arrays, seconds = _transfer(list(named.values()), device)
+        return functools.partial(by_shape[tuple(each.shape for each in arrays)], *arrays), seconds
+
+    launch, seconds = launcher(inputs)
     # What `convert` said of the compilation stands, unless the cache has lost it since.
     again = Setup() if compiled.cached["compile"] else compiled
     setup = Setup(
@@ -78,7 +118,7 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
         cached=again.cached,
         weight_bytes=artifact.setup.weight_bytes,
     )
-    return runner_of(case, device, functools.partial(executable, *weights, *arrays), setup)
+    return runner_of(case, device, launch, setup, launch_on=lambda other: launcher(other[1])[0])
 
 
 def start(case: Case, program: Program, cache: Cache | None = None) -> Runner:
@@ -90,7 +130,7 @@ def start(case: Case, program: Program, cache: Cache | None = None) -> Runner:
     if not found or isinstance(program.function, jax.stages.Compiled):
         # Jitted without arguments, the whole computation would fold to a constant.
         call = functools.partial(program.function, *program.args, **program.kwargs)
-        return runner_of(case, device, call, Setup(facts=facts_of(case, device, None)), opaque=True)
+        return runner_of(case, device, call, Setup(facts=facts_of(case, device, None)), True, program.bound)
 
     arrays, transfer_seconds = _transfer(found, device)
     jitted, args, kwargs = rebuild(arrays)
@@ -108,11 +148,25 @@ def start(case: Case, program: Program, cache: Cache | None = None) -> Runner:
     # Only the user's own jit knows which arguments are static. It finds the code that was just compiled.
     call = functools.partial(jitted, *args, **kwargs) if is_jitted else functools.partial(executable, *arrays)
 
+    any_shape = jax.jit(function)
+
+    def launch_on(other: Inputs) -> Callable[[], Any]:
+        _, given, rebuild = split_arrays(on_inputs(program, other))
+        placed = _transfer(given, device)[0]
+        own, args, kwargs = rebuild(placed)
+        if is_jitted:
+            return functools.partial(own, *args, **kwargs)
+        if any(
+            not is_tensor(a) and a != b for (_, a), (_, b) in zip(leaves(other), leaves((program.args, program.kwargs)))
+        ):
+            raise Unsupported("JAX would fix these inputs' plain values as it compiles. Give them as arrays.")
+        return functools.partial(any_shape, *placed)
+
     phases = {"lower": lower_seconds, **compiled.phases}
     if not all(isinstance(array, jax.Array) and array.devices() == {device} for array in found):
         phases["input_transfer"] = transfer_seconds
     facts = facts_of(case, device, _float_type(arrays))
-    return runner_of(case, device, call, Setup(facts=facts, phases=phases, cached=compiled.cached))
+    return runner_of(case, device, call, Setup(facts=facts, phases=phases, cached=compiled.cached), launch_on=launch_on)
 
 
 def split_arrays(program: Program) -> tuple[Callable[..., Any], list[Any], Callable[[Any], Any]]:
@@ -229,7 +283,14 @@ def lower_graph(case: Case, graph: Graph, device: Any, kept: int | None = None) 
     return lowered, time.perf_counter() - begin
 
 
-def runner_of(case: Case, device: Any, launch: Callable[[], Any], setup: Setup, opaque: bool = False) -> Runner:
+def runner_of(
+    case: Case,
+    device: Any,
+    launch: Callable[[], Any],
+    setup: Setup,
+    opaque: bool = False,
+    launch_on: Callable[[Inputs], Callable[[], Any]] | None = None,
+) -> Runner:
     """`opaque` is for a callable that we did not compile, of which only its result tells anything."""
     import jax
 
@@ -238,6 +299,11 @@ def runner_of(case: Case, device: Any, launch: Callable[[], Any], setup: Setup, 
 
     def call() -> Any:
         return wait(launch())
+
+    def call_on(inputs: Inputs) -> Callable[[], Any]:
+        assert launch_on
+        other = launch_on(inputs)
+        return lambda: wait(other())
 
     @contextlib.contextmanager
     def context() -> Iterator[None]:
@@ -281,6 +347,8 @@ def runner_of(case: Case, device: Any, launch: Callable[[], Any], setup: Setup, 
         context=context,
         device_peaks=dict if index is None else device_peaks,
         device_uuid=None if index is None else describe_gpu(index).uuid,
+        call_on=call_on if launch_on else None,
+        compilations=compilation_count,
     )
 
 

@@ -79,10 +79,17 @@ def onnx_model(case: Case, program: Program, cache: Cache, extra: str, any_size:
 
     key = {**program_key(program), **versions("onnx", "onnxscript", "onnx-ir")}
     shapes = input_shapes(program)
+    varies = len(program.shapes) > 1
     # Without an identity the key holds a trace for one shape, so no other shape would find the entry.
-    entry = _export_for_any_shape(case, program, cache, key) if program.identity or any_size else None
-    if entry and any_size and "failure" in entry.data:
+    entry = _export_for_any_shape(case, program, cache, key) if program.identity or any_size or varies else None
+    if entry and (any_size or varies) and "failure" in entry.data:
         raise Unsupported(entry.data["failure"])
+    for other in program.shapes if varies else ():
+        if not (entry and onnx_guards.hold(entry.data["assumed"], other)):
+            raise Unsupported(
+                f"this module's export holds only for some sizes, and not for inputs of {list(map(list, other))}. "
+                "Give inputs of one shape, or use --runtime torch."
+            )
     if entry is None or "failure" in entry.data or not (any_size or onnx_guards.hold(entry.data["assumed"], shapes)):
         label = f"{case.model} as ONNX, for inputs of {shapes}"
         entry = cache.obtain("onnx", {**key, "shapes": shapes}, label, lambda to: _export(program, {}, to))

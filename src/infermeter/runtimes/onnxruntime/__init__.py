@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ from typing import Any
 from infermeter.errors import Unsupported, install_line
 from infermeter.exchange.cache import Cache, versions
 from infermeter.exchange.tensors import as_tensor
-from infermeter.models import Program
-from infermeter.runtimes import Artifact, Runner, Setup, tensor_inputs
+from infermeter.models import Inputs, Program
+from infermeter.runtimes import Artifact, Runner, Setup, size_ranges, tensor_inputs
 from infermeter.runtimes.libcuda import describe_gpu, gpu_index
-from infermeter.runtimes.onnx.export import OnnxModel, input_shapes, onnx_model, require
+from infermeter.runtimes.onnx.export import OnnxModel, onnx_model, require
 from infermeter.runtimes.onnxruntime import binding, options, session, survey
-from infermeter.runtimes.quantization.onnx import quantized
+from infermeter.runtimes.quantization.onnx import calibration_of, quantized
 from infermeter.spec.case import Case
 
 IMPORTS = ("numpy", "onnxruntime")
@@ -42,16 +43,17 @@ def convert(case: Case, program: Program, cache: Cache, any_size: bool = False) 
     model = onnx_model(case, program, cache, extra, any_size)
     inputs = {name: as_tensor(value).numpy() for name, value in tensor_inputs(program).items()}
     if case.quantize:
-        model = quantized(case, model, inputs, cache, symmetric=provider == options.TENSORRT)
+        model = quantized(case, model, calibration_of(program), cache, symmetric=provider == options.TENSORRT)
     data: dict[str, Any] = {
         "path": str(model.path),
         "inputs": list(model.inputs),
-        "sizes": {} if any_size else _symbol_sizes(model, input_shapes(program)),
+        "sizes": {} if any_size else _symbol_sizes(model, size_ranges(program)),
         "dtype": model.dtype,
         "weight_bytes": model.weight_bytes,
     }
     setup = model.setup
     if provider == options.TENSORRT:
+        data["ranges"] = dict(zip(model.inputs, size_ranges(program))) if len(program.shapes) > 1 else {}
         data, setup = _build_engines(case, model, data, inputs, cache)
     elif provider != options.CPU or case.quantize or model.dtype not in (None, "float32"):
         data["survey"] = survey.take(case, data, inputs, cache.staging)
@@ -81,11 +83,21 @@ def open_session(case: Case, data: dict[str, Any]) -> tuple[Any, int | None, Set
 
 def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
     opened, gpu, setup = open_session(case, artifact.data)
-    bound = binding.prepare(opened, dict(zip(artifact.data["inputs"], inputs.values())), gpu, case.io_binding != "off")
+
+    def prepare(arrays: dict[str, Any]) -> binding.Prepared:
+        return binding.prepare(
+            opened, dict(zip(artifact.data["inputs"], arrays.values())), gpu, case.io_binding != "off"
+        )
+
+    def call_on(other: Inputs) -> Callable[[], Any]:
+        return prepare(other[1]).call
+
+    bound = prepare(inputs)
     setup.facts["io_binding"] = "off" if bound.transfer_seconds is None else "on"
     if bound.transfer_seconds is not None:
         setup.phases["input_transfer"] = bound.transfer_seconds
-    return Runner(bound.call, setup, bound.to_host, device_uuid=None if gpu is None else describe_gpu(gpu).uuid)
+    uuid = None if gpu is None else describe_gpu(gpu).uuid
+    return Runner(bound.call, setup, bound.to_host, device_uuid=uuid, call_on=call_on)
 
 
 def _require_provider(provider: str) -> None:
@@ -101,12 +113,13 @@ def _require_provider(provider: str) -> None:
     raise Unsupported(f"this build of ONNX Runtime has no {provider}. {remedy}")
 
 
-def _symbol_sizes(model: OnnxModel, shapes: list[list[int]]) -> dict[str, int]:
+def _symbol_sizes(model: OnnxModel, ranges: list[list[tuple[int, int]]]) -> dict[str, int]:
+    """Of the symbols that have one size in every call."""
     return {
-        symbol: size
-        for declared, shape in zip(model.inputs.values(), shapes)
-        for symbol, size in zip(declared, shape)
-        if isinstance(symbol, str)
+        symbol: least
+        for declared, own in zip(model.inputs.values(), ranges)
+        for symbol, (least, most) in zip(declared, own)
+        if isinstance(symbol, str) and least == most
     }
 
 
@@ -118,6 +131,7 @@ def _build_engines(
     key = {
         "model": model.key(),
         "shapes": [value.shape for value in inputs.values()],
+        "ranges": data["ranges"],
         "options": [providers, case.optimization, case.session_option, case.matmul_precision],
         "gpu": describe_gpu(gpu_index(case.device) or 0).uuid,
         **versions("onnxruntime-gpu", "tensorrt", "tensorrt-cu12", "tensorrt-cu13"),

@@ -76,6 +76,10 @@ def _tensorrt_defaults(case: Case, data: dict[str, Any]) -> dict[str, str]:
     defaults: dict[str, str] = {}
     if "engines" in data:
         defaults.update(trt_engine_cache_enable="True", trt_engine_cache_path=data["engines"])
+    # Without a profile that covers them all, it builds a new engine whenever a larger input comes.
+    for bound, end in (("min", 0), ("opt", 1), ("max", 1)) if data.get("ranges") else ():
+        shapes = (f"{name}:{'x'.join(str(axis[end]) for axis in axes)}" for name, axes in data["ranges"].items())
+        defaults[f"trt_profile_{bound}_shapes"] = ",".join(shapes)
     if data["dtype"] in _TENSORRT_TYPES:
         defaults[_TENSORRT_TYPES[data["dtype"]]] = "True"
     if case.quantize == "static-int8":

@@ -4,32 +4,47 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from infermeter.errors import Unsupported
 from infermeter.exchange.cache import Cache, versions
-from infermeter.exchange.tensors import digest
-from infermeter.models import onnx_graph
-from infermeter.runtimes import Setup
+from infermeter.exchange.tensors import as_tensor, digest
+from infermeter.models import Program, onnx_graph
+from infermeter.runtimes import Setup, on_inputs, tensor_inputs
 from infermeter.runtimes.onnx.export import FILE, OnnxModel
 from infermeter.runtimes.quantization import with_share
 from infermeter.spec.case import DTYPES, Case
 
+#: Goes through the calls that calibrate, giving each one's arrays in the order of the graph's inputs.
+Calibration = Callable[[], Iterator[list[Any]]]
 
-def quantized(case: Case, model: OnnxModel, inputs: dict[str, Any], cache: Cache, symmetric: bool) -> OnnxModel:
-    """`inputs` calibrate static-int8. TensorRT takes only `symmetric` ranges."""
+
+def calibration_of(program: Program) -> Calibration:
+    """Its real inputs for that; or else its one example."""
+
+    def calls() -> Iterator[list[Any]]:
+        for inputs in program.calibration or [(program.args, program.kwargs)]:
+            yield [as_tensor(value).numpy() for value in tensor_inputs(on_inputs(program, inputs)).values()]
+
+    return calls
+
+
+def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, symmetric: bool) -> OnnxModel:
+    """`calls` calibrate static-int8. TensorRT takes only `symmetric` ranges."""
     if model.dtype != "float32":
         raise Unsupported(f"--quantize starts from float32, and this model is {model.dtype}. Leave one out.")
     static = case.quantize == "static-int8"
     key = {
         "model": model.key(),
         "scheme": case.quantize,
-        "calibration": [digest(inputs.values()), symmetric] if static else None,
+        "calibration": [digest(chain.from_iterable(calls())), symmetric] if static else None,
         **versions("onnx", "onnxruntime", "onnxruntime-gpu"),
     }
-    calibration = dict(zip(model.inputs, inputs.values())) if static else None
+    calibration = _Reader(dict(zip(model.inputs, arrays)) for arrays in calls()) if static else None
     entry = cache.obtain(
         "int8",
         key,
@@ -47,17 +62,17 @@ def quantized(case: Case, model: OnnxModel, inputs: dict[str, Any], cache: Cache
     )
 
 
-class _OneSample:
+class _Reader:
     """A calibration data reader."""
 
-    def __init__(self, sample: dict[str, Any]) -> None:
-        self._left = [sample]
+    def __init__(self, feeds: Iterator[dict[str, Any]]) -> None:
+        self._feeds = feeds
 
     def get_next(self) -> dict[str, Any] | None:
-        return self._left.pop() if self._left else None
+        return next(self._feeds, None)
 
 
-def _quantize(source: Path, target: Path, calibration: dict[str, Any] | None, symmetric: bool) -> dict[str, Any]:
+def _quantize(source: Path, target: Path, calibration: _Reader | None, symmetric: bool) -> dict[str, Any]:
     import onnx
     from onnxruntime import quantization
 
@@ -77,7 +92,7 @@ def _quantize(source: Path, target: Path, calibration: dict[str, Any] | None, sy
         quantization.quantize_static(
             model,
             target,
-            _OneSample(calibration),
+            calibration,
             op_types_to_quantize=None if convolutional else ["MatMul", "Gemm", "Conv"],
             # On the CPU, signed activations that feed several products leave those in float32.
             activation_type=quantization.QuantType.QInt8 if symmetric else quantization.QuantType.QUInt8,

@@ -1,4 +1,4 @@
-"""`torch.compile`, for static shapes. It traces and compiles inside the first call."""
+"""`torch.compile`, for static shapes unless real inputs vary. It traces and compiles inside the first call."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def compiler(case: Case, dynamic: bool | None = False) -> Callable[[Any], Any]:
     )
 
 
-def targeted(case: Case) -> Callable[[Any], Any]:
+def targeted(case: Case, dynamic: bool = False) -> Callable[[Any], Any]:
     """For a whole model, of which `--compile-target` says what to compile. A pipeline names its own parts."""
 
     def compile(function: Any) -> Any:
@@ -79,16 +79,16 @@ def targeted(case: Case) -> Callable[[Any], Any]:
         if not parts or (case.compile_target not in (None, "model") and not is_module(function)):
             raise Unsupported(f"This model has no {case.compile_target} to compile. Leave --compile-target out.")
         if parts == [function] and case.compile_target != "forward":
-            return compiler(case)(function)
+            return compiler(case, dynamic)(function)
         for part in parts:
-            part.forward = compiler(case)(part.forward)
+            part.forward = compiler(case, dynamic)(part.forward)
         return function
 
     return compile
 
 
 def start(case: Case, program: Program) -> Runner:
-    return watched(case, eager.start(case, program, targeted(case)))
+    return watched(case, eager.start(case, program, targeted(case, len(program.shapes) > 1)))
 
 
 def watched(case: Case, runner: Runner) -> Runner:
@@ -110,7 +110,9 @@ def watched(case: Case, runner: Runner) -> Runner:
         return Setup()
 
     facts = {"compile_backend": case.compile_backend or "inductor", "compile_mode": case.compile_mode or "default"}
-    return replace(runner, setup=runner.setup.merged(Setup(facts)), review=review)
+    return replace(
+        runner, setup=runner.setup.merged(Setup(facts)), review=review, compilations=lambda: int(_progress()["graphs"])
+    )
 
 
 def _compilation(new: dict[str, float]) -> Setup:

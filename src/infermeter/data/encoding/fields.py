@@ -1,0 +1,121 @@
+"""A row as the text, image or clip that a model takes, and its label as one of the model's classes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from infermeter.data.reading.roles import ROLES, roles_of
+from infermeter.errors import UsageError, suggestion
+from infermeter.exchange.tensors import is_tensor
+
+_MOST_LISTED = 12
+
+
+def plain(value: Any) -> Any:
+    """NumPy's and torch's numbers and strings as Python's."""
+    return value.tolist() if is_tensor(value) else value
+
+
+class Classes:
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = list(names)
+        owners: dict[str, set[int]] = {}
+        for number, name in enumerate(names):
+            for word in name.split(","):  # ImageNet's classes have several names each
+                owners.setdefault(self._key(word), set()).add(number)
+        self._numbers = {word: own.pop() for word, own in owners.items() if len(own) == 1}
+        self._numbers.update({self._key(name): number for number, name in enumerate(names)})
+
+    @staticmethod
+    def _key(name: object) -> str:
+        return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
+
+    def has(self, label: Any) -> bool:
+        return self._key(label) in self._numbers
+
+    def number(self, label: Any) -> int:
+        label = plain(label)
+        text = (
+            str(int(label))
+            if isinstance(label, bool) and not self.has(label)
+            else re.sub(r"^(\d+)[.,]0+$", r"\1", str(label))
+        )
+        if self.has(text):
+            return self._numbers[self._key(text)]
+        if re.fullmatch("[0-9]{1,9}", text) and int(text) < len(self.names):
+            return int(text)
+        hint = suggestion(text, self.names)
+        hint = hint if hint.endswith("?") or len(self.names) <= _MOST_LISTED else ""
+        raise UsageError(
+            f"the model has no label {text[:60]!r}. {hint and hint + ' '}"
+            f"Use its names, or the numbers 0 to {len(self.names) - 1}; or give --column label=none."
+        )
+
+
+class Fields:
+    """Finds the input and the label in a row of any form."""
+
+    def __init__(self, role: str, columns: Mapping[str, str], folder: Path, classes: Classes | None = None) -> None:
+        for name in columns.keys() - {role, "label", *["pair"] * (role == "text")}:
+            fault = f"This model takes no {name}." if name in ROLES else suggestion(name, ROLES)
+            raise UsageError(f"--column {name}= names no input of the model. {fault}")
+        self._role, self._columns, self._folder, self._classes = role, columns, folder, classes
+        self._roles: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def __call__(self, item: Any) -> tuple[Any, Any]:
+        parts, label = (
+            self._from_columns(item) if isinstance(item, Mapping) and "array" not in item else self._in_order(item)
+        )
+        label = None if self._columns.get("label") == "none" else plain(label)
+        if self._role != "text":
+            return self._medium(parts[0]), label
+        texts = tuple(map(self._text, parts))
+        return texts if texts[1:] else texts[0], label
+
+    def _from_columns(self, item: Mapping[str, Any]) -> tuple[list[Any], Any]:
+        if (names := tuple(item)) not in self._roles:
+            self._roles[names] = roles_of(names, self._columns, self._role)
+        roles = self._roles[names]
+        label = item[roles["label"]] if "label" in roles else item.get("folder") if self._classes else None
+        return [item[roles[role]] for role in (self._role, "pair") if role in roles], label
+
+    def _in_order(self, item: Any) -> tuple[list[Any], Any]:
+        """A second text is a label if the model has one of that name."""
+        if self._columns.keys() - {"label"} or self._columns.get("label", "none") != "none":
+            raise UsageError("it has no columns for --column to name. Leave that out.")
+        if not isinstance(item, (tuple, list)) or not item:
+            return [item], None
+        if len(item) > (3 if self._role == "text" else 2):
+            raise UsageError(f"it has {len(item)} parts. Give an input and its label, or a mapping with their names.")
+        is_text = (
+            self._role == "text" and isinstance(item[-1], str) and not (self._classes and self._classes.has(item[-1]))
+        )
+        return (list(item), None) if len(item) == 1 or (is_text and len(item) == 2) else (list(item[:-1]), item[-1])
+
+    @staticmethod
+    def _text(value: Any) -> Any:
+        value = plain(value)
+        if isinstance(value, list) and value and all(isinstance(word, str) for word in value):
+            return value
+        if isinstance(value, (int, float)) and value == value:
+            return str(value)
+        if not isinstance(value, str) or not value.strip():
+            found = "is empty" if value is None or isinstance(value, (str, float)) else f"is a {type(value).__name__}"
+            raise UsageError(f"its text {found}. Give some text, or remove the row.")
+        return value.encode(errors="replace").decode()
+
+    def _medium(self, value: Any) -> Any:
+        """A path, a file's bytes, or what is decoded already."""
+        if isinstance(value, Mapping) and "array" not in value:
+            value = value.get("bytes") or value.get("path")
+        if not isinstance(value, (str, os.PathLike)):
+            return value
+        if not os.path.isfile(path := self._folder / value):
+            raise UsageError(
+                f"the model takes {self._role} files, and there is none named {str(value)[:80]!r}. Check the path."
+            )
+        return path

@@ -1,0 +1,38 @@
+"""The measures of quality, and the names under which a worker tells of its real inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+#: Facts: what the inputs are like; and the length, or the seconds of sound, of each timed batch.
+DATA, LENGTHS, DURATIONS = "real_inputs", "batch_lengths", "batch_seconds"
+#: Stands for the user's own function.
+OWN = "own"
+
+
+@dataclass(frozen=True)
+class Measure:
+    label: str
+    #: Whether more of it is better.
+    rises: bool
+    #: The drop that is allowed unless the user says otherwise.
+    limit: float
+    #: Whether an input's score moves in jumps. A run of unchanged inputs then says little about the next one.
+    jumps: bool = False
+    #: Whether it compares with the baseline's answer, so that the candidate cannot gain.
+    relative: bool = False
+
+
+#: A verdict rests on the first of these that the inputs have.
+MEASURES = {
+    OWN: Measure("your metric", True, 0.01, jumps=True),
+    "accuracy": Measure("accuracy", True, 0.01, jumps=True),
+    "word_error_rate": Measure("word error rate", False, 0.01, jumps=True),
+    "word_changes": Measure("words changed", False, 0.03, jumps=True, relative=True),
+    "perplexity": Measure("perplexity", False, 0.01),
+    "kl_divergence": Measure("KL divergence", False, 0.01, relative=True),
+    "cosine": Measure("cosine", True, 0.02, relative=True),
+    "neighbours": Measure("nearest neighbours kept", True, 0.2, relative=True),
+    "relative_error": Measure("relative error", False, 0.05, relative=True),
+    "agreement": Measure("agreement", True, 0.03, jumps=True, relative=True),
+}
