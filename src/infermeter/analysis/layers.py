@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+from statistics import fmean
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +15,9 @@ from infermeter.analysis.series import series_of
 from infermeter.spec import registry
 from infermeter.spec.record import Block, Finding, Metric, Result
 from infermeter.spec.rows import FUSED, LAYER_METHOD, LAYERS, is_row, row_name, split_row
+from infermeter.spec.rows import LAYER_ERRORS, NOT_FINITE
+from infermeter.stats.describe import deviation
+from infermeter.stats.student import critical_t
 from infermeter.text.digits import rough_percent
 
 _SUM_SLACK = 0.05
@@ -97,6 +102,25 @@ def _work(layer: dict[str, Any], whole: Result, eager: bool) -> Work:
     return Work(None if no_flops else layer["flops"], [] if no_bytes else streams, operators, no_flops or no_bytes)
 
 
+def _error(values: list[float], reason: str, confidence: float) -> Metric:
+    """The mean over the inputs, with Student's interval."""
+    if not values or math.inf in values:
+        return Metric(None, "", NOT_FINITE if values else reason)
+    mean, count = fmean(values), len(values)
+    metric = Metric(mean, "", statistic="mean", count=count, values=values)
+    if count < 2:
+        return metric
+    reach = critical_t(1 - confidence, count - 1) * deviation(values) / math.sqrt(count)
+    return replace(metric, low=max(0.0, mean - reach), high=mean + reach, confidence=confidence)
+
+
+def _errors(found: dict[str, Any] | None, path: str, confidence: float) -> dict[str, Metric]:
+    if not found:
+        return {}
+    reason = found["reasons"].get(path, "the baseline has no floating-point output of this layer")
+    return {f"{kind}_error": _error(found[kind].get(path, []), reason, confidence) for kind in ("own", "accumulated")}
+
+
 def describe(side: Measured, context: Context) -> Measured:
     """The untouched model's result, and the rows by name. Each takes its own samples with it."""
     whole, trace, confidence = side.result, side.trace, context.rules.confidence
@@ -114,11 +138,9 @@ def describe(side: Measured, context: Context) -> Measured:
         reason = layer.get("reason", _NO_TIME[direction]) if layer else "this way of timing layers cannot see it"
         latency = latencies.get(name, Metric(None, "s", reason))
         share = Metric(latency.value / sums[direction], "") if latency.value else Metric(None, "", reason)
-        metrics = {
-            "latency": latency,
-            "share": share,
-            **(_static(layer, whole) if layer and direction == "forward" else {}),
-        }
+        metrics = {"latency": latency, "share": share}
+        if layer and direction == "forward":
+            metrics.update({**_static(layer, whole), **_errors(trace.facts.get(LAYER_ERRORS), path, confidence)})
         setup = {key: layer[key] for key in _DESCRIBED if key in layer}
         # Part of a fused layer's work is in another row's time.
         if latency.value and direction == "forward" and "calls" in layer and not (path and path in shared):
@@ -170,7 +192,7 @@ def _with_sums(whole: Result, sums: dict[str, float], means: dict[str, float], m
             },
         },
         findings=findings,
-        setup={name: value for name, value in (whole.setup or {}).items() if name != LAYERS},
+        setup={name: value for name, value in (whole.setup or {}).items() if name not in (LAYERS, LAYER_ERRORS)},
         samples=[replace(block, parts=None) for block in whole.samples],
         rows=rows,
     )

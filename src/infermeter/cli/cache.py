@@ -34,7 +34,7 @@ def _default(context: typer.Context) -> None:
 
 @app.command("list")
 def list_entries() -> None:
-    """List the entries, oldest first."""
+    """List the entries with their paths, oldest first."""
     cache = _cache()
     entries = [(entry, entry.size()) for entry in cache.entries()]
     rows = [
@@ -43,10 +43,12 @@ def list_entries() -> None:
             quantity(size, "B"),
             time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.created)),
             entry.label,
+            str(entry.folder),
         ]
         for entry, size in entries
     ]
-    section: Section = [Table(["kind", "size", "made", "for"], rows, [""] * len(rows), prose=("for",))] if rows else []
+    header = ["kind", "size", "made", "for", "path"]
+    section: Section = [Table(header, rows, [""] * len(rows), 1, ("for", "path"))] if rows else []
     total = quantity(sum(size for _, size in entries), "B")
     print_page([[*section, Line(f"{len(entries)} entries, {total}, in {cache.root}")]])
 

@@ -6,6 +6,8 @@ from __future__ import annotations
 FUSED = " + "
 #: The facts that describe each layer, and that say how they were timed.
 LAYERS, LAYER_METHOD = "layers", "layer_method"
+#: The fact that holds a candidate's `LayerErrors`, and the reason of an error that has no size.
+LAYER_ERRORS, NOT_FINITE = "layer_errors", "its output holds NaN or infinity, and the baseline's does not"
 
 
 def row_name(direction: str, kind: str, path: str = "") -> str:

@@ -84,12 +84,10 @@ def _torch_sees_a_gpu() -> bool:
 
 
 def _map_nodes(job: Job, built: Built, whole: Export, facts: dict[str, Any]) -> Layers:
-    from infermeter.runtimes.onnx.export import onnx_model
     from infermeter.workloads.layers import onnxruntime, openvino, scopes
 
     case, is_file = built.case, isinstance(built.program.function, Path)
-    # Of the graph before quantising, which keeps the names of the tensors and loses the modules.
-    graph = onnx_graph.read_graph(onnx_model(case, on_host(built.program), job.open_cache(), "onnx").path)
+    graph = scopes.float_graph(job, built)
     facts.update({LAYERS: scopes.layers_of(graph, case)} if is_file else {})
     origins = scopes.Origins(graph, facts[LAYERS], wrapped=not is_file)
     if facts[LAYER_METHOD] == "profiler":

@@ -9,6 +9,9 @@ from typing import Any
 from infermeter.models import onnx_graph
 from infermeter.spec.case import Case
 from infermeter.spec.rows import FUSED, row_name
+from infermeter.runtimes.onnx.export import onnx_model
+from infermeter.workloads import Job
+from infermeter.workloads.building import Built, on_host
 from infermeter.workloads.layers.selection import Part, select, tree
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
@@ -17,6 +20,11 @@ _WRAPPER = "model"
 # What ONNX Runtime adds to the name of a tensor, to name the node that makes it in a blocked layout.
 _BLOCKED = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
 UNMAPPED = row_name("forward", "unmapped")
+
+
+def float_graph(job: Job, built: Built) -> Any:
+    """Quantising keeps the names of the tensors, and loses the modules."""
+    return onnx_graph.read_graph(onnx_model(built.case, on_host(built.program), job.open_cache(), "onnx").path)
 
 
 def scope_of(node: Any, wrapped: bool) -> str | None:
@@ -64,6 +72,29 @@ class Origins:
             if scope is not None:
                 above = (scope.rsplit(".", up)[0] for up in range(scope.count(".") + 1))
                 self._owners[node.name] = next((path for path in (*above, "") if path in paths), None)
+
+    def edges(self, outputs: list[str]) -> dict[str, tuple[list[str], list[str]]]:
+        """For each layer, the tensors that it takes from other nodes, and those that leave it, in the graph's order."""
+        for name, node in self._nodes.items():  # one that an optimiser made goes with the node before it
+            before = (self._makers[each].name for each in node.input if each in self._data and each in self._makers)
+            self._owners.setdefault(name, self._owners.get(next(before, "")))
+        readers: dict[str, set[str | None]] = {name: {None} for name in outputs}
+        for name, node in self._nodes.items():
+            for tensor in node.input if node.op_type not in ("Shape", "Size") else ():
+                readers.setdefault(tensor, set()).add(self._owners[name])
+        found: dict[str, tuple[list[str], list[str]]] = {}
+        for tensor in (name for name in self._makers if name in self._data):
+            owner = self._owners[self._makers[tensor].name]
+            others = readers.get(tensor, set()) - {owner}
+            for path, side in [*((each, 0) for each in others), *([(owner, 1)] if others else [])]:
+                if path is not None:
+                    found.setdefault(path, ([], []))[side].append(tensor)
+        return found
+
+    def is_inside(self, node: str, tensor: str) -> bool:
+        """Whether this node is of the layer that makes this tensor."""
+        owner = self._owners.get(node)
+        return owner is not None and owner == self._owners.get(self._makers[tensor].name)
 
     def row(self, names: Iterable[str]) -> str:
         """For a runtime's node that was made of these nodes, or of the nodes that make these tensors."""

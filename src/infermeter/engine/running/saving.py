@@ -1,0 +1,123 @@
+"""`--save`: each measured side as a folder that works without infermeter.
+
+A worker writes and checks a draft. Only then is it moved into place, and never over a file that is there.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from infermeter.engine.measuring.workers import Failure
+from infermeter.engine.planning.plan import Group, Plan
+from infermeter.engine.processes.live import LivePool
+from infermeter.engine.processes.pool import Pool
+from infermeter.errors import UsageError
+from infermeter.report.saving import readme
+from infermeter.spec import registry
+from infermeter.spec.case import MAX_BATCH, Case
+from infermeter.spec.messages import CheckSaving, Save, Saved
+from infermeter.spec.record import Finding, Record, Result
+from infermeter.spec.saving import SCRIPT, objection
+from infermeter.spec.sources import LIVE
+from infermeter.text.digits import setting
+from infermeter.text.secrets import redact, redact_text
+
+_MOST_SIDES = 32
+_LONGEST_NAME = 100
+
+
+def check_folder(plan: Plan, folder: Path, live: Collection[str], output: Path | None = None) -> None:
+    """Refuse what cannot be saved, without starting a worker. `output` is the file of results, which may lie in it."""
+    cases = [case for group in plan.groups for case in group.cases]
+    for case in cases:
+        if refusal := objection(case, LIVE if case.model in live else registry.source_of(case)):
+            raise UsageError(refusal)
+    if len(cases) > _MOST_SIDES:
+        raise UsageError(f"--save would write {len(cases)} models, and its limit is {_MOST_SIDES}. Shorten a list.")
+    if plan.effort.cluster:
+        raise UsageError("--save checks the model on the machine that measured it. Leave --cluster out.")
+    try:
+        nearest = next(filter(os.path.lexists, (folder.absolute(), *folder.absolute().parents)))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise UsageError(f"--save cannot write into {nearest}. Give a new folder where you may write.")
+        own = output and output.resolve()
+        if folder.is_dir() and any(each.resolve() != own for each in folder.iterdir()):
+            raise UsageError(f"{folder} is not empty, and --save overwrites nothing. Give a new or an empty folder.")
+    except OSError as error:
+        raise UsageError(f"--save cannot use {folder}: {error.strerror}. Give another folder.") from None
+
+
+def check_models(pool: Pool | LivePool, groups: Sequence[Group]) -> None:
+    """Refuse what only a model itself shows. One that fails to load is left for measuring to report."""
+    for case in (case for group in groups for case in group.cases):
+        if isinstance(pool, LivePool) or not registry.source_of(case).shares_load:
+            with suppress(Failure):
+                pool.ask_untimed(replace(case, batch=1) if case.batch == MAX_BATCH else case, CheckSaving)
+
+
+def save_side(pool: Pool | LivePool, case: Case, folder: Path, describe: Callable[[Saved], str]) -> Saved:
+    """`describe` gives the text of its README. Raises `Failure`, `UsageError` or `OSError`, and leaves nothing then."""
+    pool.keep([case])
+    pool.staging.mkdir(parents=True, exist_ok=True)  # on a disk, which the temporary folder may not be
+    with tempfile.TemporaryDirectory(dir=pool.staging) as draft:
+        saved = pool.ask_untimed(case, partial(Save, folder=draft))
+        Path(draft, "README.md").write_text(describe(saved), encoding="utf-8", errors="backslashreplace")
+        _move(Path(draft), folder)
+    return saved
+
+
+def _move(draft: Path, folder: Path) -> None:
+    """The script goes last, so a folder that has one is whole."""
+    entries = sorted(draft.iterdir(), key=lambda each: each.name == SCRIPT)
+    for taken in filter(os.path.lexists, (folder / each.name for each in entries)):
+        raise UsageError(f"{taken} has appeared since the run began, and is not overwritten.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        for each in entries:
+            shutil.move(each, folder / each.name)
+    except BaseException:
+        for ours in (folder / each.name for each in entries):
+            shutil.rmtree(ours, ignore_errors=True) if ours.is_dir() else ours.unlink(missing_ok=True)
+        raise
+
+
+def _name(group: Group, result: Result, taken: Collection[str]) -> str:
+    """Of a side's own folder. A shell takes it unquoted."""
+    values = {**result.case.get("dim", {}), **result.case.get("params", {}), **result.case}
+    words = [f"{name}={setting(values[name])}" for name in group.swept if name in values]
+    words += (result.change or "baseline" * (not words or len(group.cases) > 1)).split()
+    stem = "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", word).strip("-.") for word in words)[:_LONGEST_NAME] or "side"
+    names = (stem + f"_{number}" * (number > 1) for number in range(1, _MOST_SIDES + 2))
+    return next(name for name in names if name.lower() not in taken)
+
+
+def save_sides(
+    pool: Pool | LivePool, plan: Plan, record: Record, folder: Path, secrets: list[str], tell: Callable[[str], None]
+) -> None:
+    """One side goes into the folder itself, and several into a folder each. The record is told what became of them."""
+    groups, taken = {plan.key(group): group for group in plan.groups}, set[str]()
+    several = sum(len(group.cases) for group in plan.groups) > 1
+    for place, result in enumerate(record.results):
+        if result.status != "ok" or result.side is None or not (group := groups.get(str(result.group))):
+            continue
+        name, case = _name(group, result, taken), group.cases[result.side]
+        taken.add(name.lower())
+        case = replace(case, batch=result.case["batch"]) if case.batch == MAX_BATCH else case
+        target = folder / name if several else folder
+        tell(name)
+        try:
+            saved = save_side(pool, case, target, partial(readme, record, result))
+        except (Failure, UsageError, OSError) as error:
+            message = f"{result.name} was measured, but not saved in {target}: {error}"
+            record.findings.append(Finding("model_not_saved", redact_text(message, secrets)))
+        else:
+            told = redact({"folder": str(target), **vars(saved)}, secrets)
+            record.results[place] = replace(result, setup={**(result.setup or {}), "saved": told})

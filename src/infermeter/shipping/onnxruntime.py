@@ -1,0 +1,60 @@
+"""An ONNX file, and the session that it was measured in."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from infermeter.errors import Unsupported
+from infermeter.runtimes import onnxruntime as runtime
+from infermeter.runtimes.onnxruntime import options, session
+from infermeter.shipping import graph
+from infermeter.shipping.script import Piece, literal
+from infermeter.workloads import Job
+from infermeter.workloads.building import Built
+
+_SOURCE = """
+def load_model():
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+{settings}
+    session = onnxruntime.InferenceSession(HERE / "model.onnx", options, list(PROVIDERS.items()))
+    names = [output.name for output in session.get_outputs()]
+
+    def run(arrays):{check}
+        return dict(zip(names, map(np.asarray, session.run(names, arrays))))
+
+    return run
+"""
+
+
+def _settings(built: Built) -> list[str]:
+    """Read back from the very options that a timed worker makes."""
+    import onnxruntime
+
+    case, lines = built.case, []
+    made, usual = options.session_options(case, {}), onnxruntime.SessionOptions()
+    for name in dict.fromkeys(("inter_op_num_threads", "execution_mode", "graph_optimization_level", *case.session_option)):
+        if "." in name:
+            lines.append(f"add_session_config_entry({literal(name)}, {literal(made.get_session_config_entry(name))})")
+        elif (value := getattr(made, name)) != getattr(usual, name):
+            member = getattr(value, "name", None)
+            lines.append(f"{name} = {f'onnxruntime.{type(value).__name__}.{member}' if member else literal(value)}")
+    return [f"    options.{line}" for line in lines]
+
+
+def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piece]:
+    case, export = built.case, graph.exported(job, built)
+    if export.model.dtype == "bfloat16":
+        raise Unsupported("ONNX Runtime does not exchange bfloat16 with NumPy. Use float16 or float32.")
+    data = runtime.convert(case, export.program, job.open_cache(), any_size=export.any_size).data
+    sizes = graph.write(Path(data["path"]), folder, export, outputs)
+    providers: list[tuple[str, dict[str, Any]]] = options.providers(case)
+    settings, (wanted, given) = _settings(built), providers[0]
+    if wanted == options.TENSORRT:  # engines suit one GPU only, so they are built where the model is loaded
+        providers[0] = wanted, {**session._tensorrt_defaults(case, {"dtype": data["dtype"]}), **given}
+        settings += [f'    os.environ["{session._TF32_SWITCH}"] = "0"'] * (case.matmul_precision != "high")
+    settings += ["    onnxruntime.preload_dlls()"] * (wanted in options.NVIDIA)
+    source = _SOURCE.format(settings="\n".join(settings), check="\n        check_sizes(arrays)" * bool(sizes.source))
+    constants = {"THREADS": case.threads, "PROVIDERS": dict(providers), "QUIET": ["ORT_DISABLE_TELEMETRY"]}
+    return [sizes, Piece(source, ("import os", "import onnxruntime"), constants, ("onnxruntime", "onnxruntime-gpu"))]

@@ -1,0 +1,172 @@
+"""A torch model: a transformers one as its checkpoint, any other as a `torch.export` program, which needs no source."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import is_tensor
+from infermeter.models import Program
+from infermeter.runtimes import tensor_inputs
+from infermeter.runtimes import torch as eager
+from infermeter.shipping.script import Piece, literal
+from infermeter.shipping.signature import fixed_batch_note, input_names, widest_first
+from infermeter.spec.case import Case
+from infermeter.workloads import Job
+from infermeter.workloads.building import Built, build
+
+_SOURCE = '''
+def load_model():
+    torch.set_num_threads(THREADS)
+{steps}
+
+    def run(arrays):
+        tensors = {{name: torch.tensor(array, device=DEVICE) for name, array in arrays.items()}}
+        tensors.update({{name: tensors[name].to(getattr(torch, dtype)) for name, dtype in CAST.items()}})
+        with {contexts}:
+            output = {call}
+        found = [each for each in tree_leaves(output) if torch.is_tensor(each)]
+        found = [each.float() if each.dtype == torch.bfloat16 else each for each in found]  # NumPy has no bfloat16
+        return {{name: each.cpu().numpy() for name, each in zip(OUTPUTS, found)}}
+
+    return run
+'''
+_SCHEMES = {
+    "dynamic-int8": "Int8DynamicActivationInt8WeightConfig()",
+    "weight-int8": "Int8WeightOnlyConfig()",
+    "weight-int4": "IntxWeightOnlyConfig(torch.int4)",
+    "weight-int4 on a GPU": 'Int4WeightOnlyConfig(int4_packing_format="tile_packed_to_4d")',
+}
+
+
+def _device(built: Built) -> Any:
+    """Where the module has run."""
+    tensors = [*built.program.function.parameters(), *filter(torch.is_tensor, tensor_inputs(built.program).values())]
+    placed = next((each.device for each in tensors if each.device.type != "cpu"), torch.device("cpu"))
+    return eager.device_named(built.case.device) if built.case.device else placed
+
+
+def trace(built: Built) -> Any:
+    """For as many sizes as the module allows. The exported program checks them itself."""
+    device = _device(built)
+    args, kwargs = eager.move((built.program.args, built.program.kwargs), device)
+    program = replace(built.program, function=built.program.function.to(device), args=args, kwargs=kwargs)
+    if not all(map(torch.is_tensor, tensor_inputs(program).values())):
+        raise Unsupported("torch.export takes tensors, and an input is another kind of array. Convert it first.")
+    for each in widest_first(program):
+        try:
+            with warnings.catch_warnings(), torch.no_grad():
+                warnings.simplefilter("ignore")
+                exported = _trace(each)
+                # Whether it takes the shapes that were measured, which need not be those that were traced.
+                exported.module()(*tensor_inputs(program).values())
+            return exported
+        except Exception as error:
+            cause = str(error).strip().split("\n")[0][:300].rstrip(". ")
+    raise Unsupported(f"torch.export cannot trace this module: {cause}.")
+
+
+def _trace(program: Program) -> Any:
+    from infermeter.runtimes.onnx.export import _trace as traced
+
+    return traced(program, {name: list(axes) for name, axes in program.dynamic_axes.items()})
+
+
+def _as_program(built: Built, folder: Path) -> tuple[list[str], str, Piece]:
+    exported = trace(built)
+    # These hold the user's data, and lines and paths of their source.
+    exported.example_inputs = tuple(map(torch.zeros_like, exported.example_inputs[0])), {}
+    graphs = (each.graph for each in exported.graph_module.modules() if hasattr(each, "graph"))
+    for graph in graphs:
+        for node in list(graph.nodes):
+            node.meta.pop("stack_trace", None)
+            # It would hold a tensor to the type that it had without autocast.
+            if node.target is torch.ops.aten._assert_tensor_metadata.default:
+                graph.erase_node(node)
+    torch.export.save(exported, folder / "model.pt2")
+    given = set(exported.graph_signature.user_inputs)
+    shapes = [list(node.meta["val"].shape) for node in exported.graph.nodes if node.name in given]
+    quantized = built.case.is_quantized
+    piece = Piece(
+        imports=("import torchao.quantization  # it has the types of the weights",) * quantized,
+        constants={"ORDER": input_names(built.program)},
+        packages=("torchao",) * quantized,
+        notes=fixed_batch_note(shapes),
+    )
+    return ['model = torch.export.load(HERE / "model.pt2").module()'], "model(*map(tensors.get, ORDER))", piece
+
+
+def _as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str, Piece]:
+    """torchao's weights are made again at loading, from the float ones, and come out the same."""
+    from infermeter.models.hub.quiet import quietly
+
+    case, model, remote = built.case, built.program.function, built.case.trust_remote_code
+    plain = replace(job, case=replace(job.case, quantize=None), loaded=None)
+    with quietly():
+        (build(plain, False).program.function if case.quantize else model).save_pretrained(folder / "model")
+    automatic = (a for a, own in getattr(model.config, "auto_map", {}).items() if own.endswith(f".{type(model).__name__}"))
+    loading = {"dtype": case.dtype or "float32", "attn_implementation": model.config._attn_implementation}
+    loading.update({"trust_remote_code": True} if remote else {})
+    loading.update({"device_map": case.device or "cpu"} if case.quantization_config else {})
+    constants: dict[str, Any] = {
+        "MODEL_CLASS": next(automatic if remote else iter(()), type(model).__name__),
+        "LOADING": loading,
+        "ARGUMENTS": {name: value for name, value in built.program.kwargs.items() if not is_tensor(value)},
+    }
+    steps = ['model = getattr(transformers, MODEL_CLASS).from_pretrained(HERE / "model", **LOADING).eval()']
+    steps += [] if case.quantization_config else ["model.to(DEVICE)"]
+    if case.quantize:
+        linear = ((path, each) for path, each in model.named_modules() if isinstance(each, torch.nn.Linear))
+        constants["KEPT_IN_FLOAT"] = [path for path, each in linear if not hasattr(each.weight, "__tensor_flatten__")]
+        scheme = _SCHEMES.get(f"{case.quantize} on a GPU") if _device(built).type == "cuda" else None
+        steps += [
+            "quantization.quantize_(",
+            "    model,",
+            f"    quantization.{scheme or _SCHEMES[case.quantize]},",
+            "    lambda module, path: isinstance(module, torch.nn.Linear) and path not in KEPT_IN_FLOAT,",
+            ")",
+        ]
+    imports = ("import transformers", *["from torchao import quantization"] * bool(case.quantize))
+    method = case.quantization_config.get("quant_method")
+    packages = ("transformers", *["torchao"] * bool(case.quantize), *(("accelerate", str(method)) if method else ()))
+    return steps, "model(**tensors, **ARGUMENTS)", Piece("", imports, constants, packages)
+
+
+def _compiling(case: Case, model: Any) -> tuple[list[str], dict[str, Any]]:
+    """Unlike a measurement on one shape, it lets torch compile for any size once it has seen a second."""
+    options = dict(case.compile_option)
+    own = {name: options.pop(name) for name in ("fullgraph", "dynamic") if name in options}
+    given = {"backend": case.compile_backend, "mode": case.compile_mode, "options": options}
+    constants: dict[str, Any] = {"COMPILING": {**{name: value for name, value in given.items() if value}, **own}}
+    if case.compile_target != "blocks":
+        return ["model = torch.compile(model, **COMPILING)"], constants
+    constants["BLOCKS"] = [path for path, each in model.named_modules() if "forward" in vars(each)]
+    steps = ["for block in map(model.get_submodule, BLOCKS):", "    block.forward = torch.compile(block.forward, **COMPILING)"]
+    return steps, constants
+
+
+def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piece]:
+    case, program, device = built.case, built.program, _device(built)
+    steps, call, stored = _as_checkpoint(job, built, folder) if job.source == "hub" else _as_program(built, folder)
+    if case.inter_op_threads:
+        steps.insert(0, f"torch.set_num_interop_threads({case.inter_op_threads})")
+    if device.type == "cuda" or case.is_quantized:  # torchao turns TF32 on
+        precision = case.matmul_precision or "highest"
+        steps.append(f"torch.set_float32_matmul_precision({literal(precision)})")
+        steps += [f"torch.backends.cudnn.allow_tf32 = {precision != 'highest'}"] * (device.type == "cuda")
+    types = {n: str(v.dtype).removeprefix("torch.") for n, v in zip(input_names(program), tensor_inputs(program).values())}
+    cast = {name: dtype for name, dtype in types.items() if "float" in dtype}
+    constants = {"THREADS": case.threads, "DEVICE": device.type, "CAST": cast, "OUTPUTS": outputs}
+    if case.runtime != "torch":
+        more, settings = _compiling(case, program.function)
+        steps, constants = steps + more, {**constants, **settings}
+    autocast = f", torch.autocast(DEVICE, torch.{case.autocast})" if case.autocast else ""
+    body = "\n".join(f"    {step}" for step in steps)
+    source = _SOURCE.format(steps=body, contexts=f"torch.inference_mode(){autocast}", call=call)
+    imports = ("import torch", "from torch.utils._pytree import tree_leaves")
+    return [stored, Piece(source, imports, constants, ("torch",))]

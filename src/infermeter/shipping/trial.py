@@ -1,0 +1,33 @@
+"""Run by path, in a process of its own: `trial.py FOLDER CALLS RESULTS` puts a saved folder through its calls."""
+
+import importlib
+import os
+import pickle
+import sys
+from typing import Any
+
+
+def main() -> None:
+    folder, calls, results = sys.argv[1:]
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [folder, *(entry for entry in sys.path if os.path.realpath(entry) != here)]
+    sys.modules["infermeter"] = None  # type: ignore[assignment]  # importing it now fails
+    script = vars(importlib.import_module("predict"))
+    predict = script["load"]()
+    with open(calls, "rb") as file:
+        batches = pickle.load(file)
+    if len(predict(batches[0])) != len(batches[0]):
+        sys.exit("no row for each input")
+
+    def one_pass(run: Any, arrays: dict[str, Any]) -> Any:
+        """What is measured is the model's own outputs, before any pooling or decoding."""
+        rows = len(next(iter(arrays.values()))) if "START" in script else 0
+        return run({**arrays, "decoder_input_ids": script["np"].tile(script["START"], (rows, 1))} if rows else arrays)
+
+    script["answer"] = one_pass
+    with open(results, "wb") as file:
+        pickle.dump([predict(inputs) for inputs in batches], file)
+
+
+if __name__ == "__main__":
+    main()
