@@ -105,6 +105,7 @@ def run(
     overrides: Sequence[str] = (),
     vs: Any = None,
     inputs: Any = None,
+    save: _File | None = None,
     output: _File | None = None,
     format: str | None = None,
     resume: bool = False,
@@ -118,8 +119,9 @@ def run(
     `{"dtype": "bfloat16"}`), another live object, or a list of these. `options` are the command's, with
     underscores; a list sweeps. Raises `UsageError` for bad input. A case that fails is a failed result.
     In place of `model` it takes a `config`, with a pattern for the `name` of its cases, and dotted `overrides`.
+    `save` is a new or empty folder for the measured models.
     """
-    delivery = _delivery(output, format, resume, verbose)
+    delivery = replace(_delivery(output, format, resume, verbose), save=None if save is None else Path(save).expanduser())
     if (model is None) == (config is None) or (model is not None and (name or overrides)):
         raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
     if config is None:

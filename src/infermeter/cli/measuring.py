@@ -59,14 +59,16 @@ def measure(
     resume: bool,
     verbose: bool,
     pool: Optional["Pool"] = None,
+    save: Optional[Path] = None,
 ) -> NoReturn:
     from infermeter.analysis.summary import exit_status
     from infermeter.engine.running.execution import Delivery, execute
+    from infermeter.report.saving import saved_section
 
     _tell_notes(plan)
     for number in _STOPPING:
         signal.signal(number, _stop)
-    done = execute(plan, Delivery(output, format, resume, verbose, ["infermeter", *sys.argv[1:]]), pool=pool)
+    done = execute(plan, Delivery(output, format, resume, verbose, ["infermeter", *sys.argv[1:]], save), pool=pool)
     record, format, journal = done.record, done.format, output and not done.unwritten
     stopped = 128 + (done.interrupt.args or [signal.SIGINT])[0] if done.interrupt else 0
     saved = all(finding.code != "not_saved" for finding in record.findings)
@@ -76,11 +78,15 @@ def measure(
         deliver(record, "table" if format == "jsonl" else format, None, plan.view)
     if record.results and output and saved and sys.stdout.isatty() and (not journal or format == "jsonl"):
         deliver(record, "table", None, plan.view)  # for the person who is watching
+    if save and (output or format != "table"):
+        for line in saved_section(record):
+            tell(getattr(line, "text", ""))
     for finding in record.findings if journal or output or format != "table" else ():
         tell(f"warning: {finding.message}")
     if done.kept:
         resumed = f" {done.resumed} of {len(plan.groups)} cases were there already." if resume else ""
         tell(f"Kept in {done.journal}.{resumed}")
+    unsaved = any(finding.code == "model_not_saved" for finding in record.findings)
     if stopped:
         tell("Stopped. To go on, run the same command with --resume.")
-    raise typer.Exit(stopped or exit_status(record) or (0 if saved else 2))
+    raise typer.Exit(stopped or exit_status(record) or (0 if saved and not unsaved else 2))

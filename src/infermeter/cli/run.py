@@ -34,6 +34,10 @@ def run(
     name: Annotated[
         Optional[str], typer.Option("--name", metavar="PATTERN", help="Only the config's cases of this name.")
     ] = None,
+    save: Annotated[
+        Optional[Path],
+        typer.Option("--save", metavar="FOLDER", help="Write each measured model here, with a predict.py."),
+    ] = None,
     dry_run: DryRun = False,
     format: Format = None,
     output: Output = None,
@@ -69,7 +73,7 @@ def run(
         raise UsageError("run takes one MODEL, or --config FILE, which --name needs too. See --help.")
     else:
         plan = make_plan(words[0], given(options), vs or [])
-    list_cases(plan, format, output) if dry_run else measure(plan, format, output, resume, verbose)
+    list_cases(plan, format, output) if dry_run else measure(plan, format, output, resume, verbose, save=save)
 
 
 def generate(

@@ -9,10 +9,12 @@ from infermeter.analysis.history import histories
 from infermeter.report.comparisons import comparison_sections
 from infermeter.report.history import history_section
 from infermeter.report.labels import Labels, short_name
+from infermeter.report.layer_errors import error_sections
 from infermeter.report.layers import ceilings_line, change_sections, layer_sections
 from infermeter.report.operators import skipped_section
 from infermeter.report.page import Line, Page, Section
 from infermeter.report.results import result_sections
+from infermeter.report.saving import saved_section
 from infermeter.report.scaling import scaling_sections
 from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.record import Finding, Record, Result, Run
@@ -84,12 +86,14 @@ def chapter_of(record: Record, view: View) -> Chapter:
     wholes = wholes_of(record)
     labels = Labels(wholes)
     verdicts = [*comparison_sections(wholes, labels), *change_sections(record, labels, view)]
+    verdicts += error_sections(record, labels, view)
     ceilings = (line for each in wholes.results if each.kind == "operator" for line in ceilings_line(each))
     figures: Page = [
         *layer_sections(record, labels, view),
         *result_sections(wholes, labels),
         [*dict.fromkeys(ceilings)],
         *scaling_sections(record, labels, view),
+        saved_section(wholes),
     ]
     doubts: Page = [
         [line for result in wholes.results for line in _failure(result, labels)],

@@ -17,6 +17,7 @@ FINDINGS = {
         "shared_machine": "Several workers of a cluster are on one machine or device",
         "in_process": "A live object was measured in its own process, so the interval holds for that process only",
         "largest_batch": "How `--batch max` ended",
+        "model_not_saved": "`--save` could not write a side, or what it wrote failed its check",
         "not_saved": "Results could not be written to their file",
     },
     "A comparison": {
@@ -60,6 +61,7 @@ FINDINGS = {
         "averaged_layers": "OpenVINO's counters give one mean for each process",
         "compiled_alone": "Each layer was compiled alone, so nothing is fused across layers",
         "sum_differs": "The rows add up to over 5% more or less than the untouched model takes",
+        "no_layer_errors": "The error of each layer could not be measured",
         "loop_overhead": "An empty call takes over a quarter of the operator's time",
         "zero_inputs": "An input is all zeros, on which hardware can run at another speed",
     },

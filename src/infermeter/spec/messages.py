@@ -331,6 +331,62 @@ class ListOperators(Request[list[dict[str, Any]]]):
     phase = "load"
 
 
+@dataclass(frozen=True)
+class LayerErrors:
+    """By a layer's path: its relative error on each input, or why it has none."""
+
+    own: dict[str, list[float]] = field(default_factory=dict)
+    accumulated: dict[str, list[float]] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RecordLayers(Request[None]):
+    """Write down what the baseline's layers take and give, for a candidate on this runtime."""
+
+    task: Task
+    rows: list[dict[str, Any]]
+    runtime: str
+    folder: str
+    phase = "load"
+
+
+@dataclass(frozen=True)
+class CompareLayers(Request[LayerErrors]):
+    task: Task
+    rows: list[dict[str, Any]]
+    folder: str
+    phase = "load"
+
+
+@dataclass(frozen=True)
+class CheckSaving(Request[None]):
+    """Refuse a model that cannot be saved, where only building it shows that."""
+
+    task: Task
+    phase = "load"
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What the check of a saved folder showed."""
+
+    #: What `predict.py` takes, such as `texts`; on how many it ran; and its largest relative error.
+    takes: str
+    inputs: int
+    error: float
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Save(Request[Saved]):
+    """Write the model into this empty folder, and check what `predict.py` gives."""
+
+    task: Task
+    folder: str
+    phase = "load"
+
+
 class Release(Request[None]):
     """Get ready to serve another case."""
 

@@ -56,6 +56,9 @@ class Runtime(Part):
     layer_timing: str = "alone"
     #: How many shapes of input one runner takes: `any`, a `few` that are compiled beforehand, or `one`.
     shapes: str = "any"
+    #: The module that shows what its layers take and give, and the one that writes a model for `--save`.
+    layer_tap: str = ""
+    saver: str = ""
 
 
 @dataclass(frozen=True)

@@ -84,13 +84,23 @@ _EAGER, _COMPILED = declared(TorchOptions), {**declared(TorchOptions), **declare
 USUAL = "torch"
 RUNTIMES = (
     _runtime("python", "python", "", native=True),
-    _runtime("torch", "torch", "torch", "torch", native=True, decoder="torch", layer_timing="in place", options=_EAGER),
-    _runtime("torch-compile", "torch.compiled", "torch", "torch", native=True, decoder="torch", options=_COMPILED),
+    _runtime(
+        "torch", "torch", "torch", "torch", native=True, decoder="torch", layer_timing="in place", options=_EAGER,
+        layer_tap="infermeter.workloads.layers.torch_tap", saver="infermeter.shipping.torch",
+    ),
+    _runtime(
+        "torch-compile", "torch.compiled", "torch", "torch", native=True, decoder="torch", options=_COMPILED,
+        saver="infermeter.shipping.torch",
+    ),
     _runtime(
         "onnxruntime", "onnxruntime", "onnx", "onnxruntime", "onnxruntime-gpu",
         converts=True, decoder="onnxruntime", layer_timing="profiler", options=declared(OnnxRuntimeOptions),
+        layer_tap="infermeter.workloads.layers.onnx_tap", saver="infermeter.shipping.onnxruntime",
     ),
     _runtime("jax", "jax", "jax", "jax", converts=True, decoder="jax", shapes="few"),
-    _runtime("openvino", "openvino", "openvino", "openvino", converts=True, layer_timing="counters"),
+    _runtime(
+        "openvino", "openvino", "openvino", "openvino", converts=True, layer_timing="counters",
+        saver="infermeter.shipping.openvino",
+    ),
     _runtime("iree", "iree", "iree", "iree-base-runtime", converts=True, shapes="one"),
 )  # fmt: skip

@@ -138,6 +138,30 @@ class Session:
 
         return entries(self._job(request.task))
 
+    @_answers(m.RecordLayers)
+    def _record_layers(self, request: m.RecordLayers) -> None:
+        from infermeter.workloads.layers import errors
+
+        errors.record(self._job(request.task), request.rows, request.runtime, Path(request.folder))
+
+    @_answers(m.CompareLayers)
+    def _compare_layers(self, request: m.CompareLayers) -> m.LayerErrors:
+        from infermeter.workloads.layers import errors
+
+        return errors.compare(self._job(request.task), request.rows, Path(request.folder))
+
+    @_answers(m.CheckSaving)
+    def _check_saving(self, request: m.CheckSaving) -> None:
+        from infermeter import shipping
+
+        shipping.check(self._job(request.task))
+
+    @_answers(m.Save)
+    def _save(self, request: m.Save) -> m.Saved:
+        from infermeter import shipping
+
+        return shipping.save(self._job(request.task), Path(request.folder))
+
     @_answers(m.Release)
     def _release(self, request: m.Release) -> None:
         from infermeter.workloads.op import release
@@ -191,7 +215,7 @@ class Session:
             dropped = time_calls(runner.call, 1, None, wanted.calls) if request.drop else []
             (self._barrier or tuple)()
             left = None if wanted.seconds is None else wanted.seconds - sum(dropped) * wanted.calls
-            if wanted.inputs and runner.call_on:
+            if wanted.inputs and runner.call_on and not runner.sample:
                 calls = (runner.call_on(self._sequence[place]) for place in wanted.inputs)
                 samples = Samples([time_calls(call, 1, None, 1)[0] for call in calls])
             elif runner.sample:

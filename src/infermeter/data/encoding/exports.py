@@ -38,7 +38,7 @@ class ExportedText:
         for name in (declared or {}).keys() - _PARTS.keys():
             raise UsageError(f"{case.model} takes {name}, which no tokenizer makes. Give its inputs as an .npz file.")
         try:
-            self._tokenizer = tokenizer_of(case, case.model, download=False)
+            self._tokenizer = self.tokenizer = tokenizer_of(case, case.model, download=False)
         except NoTokenizer:
             raise UsageError(
                 f"To read texts, {case.model} needs its tokenizer.json beside it. Or give an .npz file."

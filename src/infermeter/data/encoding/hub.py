@@ -64,6 +64,8 @@ class _Encoder:
         self.layout = Layout(kind, torch=True, classes=len(names) * classifies)
         self.reading: dict[str, Any] = {"names": names * classifies}
         self.split = Fields(self.role, case.column, folder, self._classes)
+        #: What `--save` writes beside the model.
+        self.config, self.tokenizer, self.processor = self._config, None, None
         self._load()
 
     def _load(self) -> None:
@@ -122,10 +124,11 @@ class _Text(_Encoder):
     role = "text"
 
     def _load(self) -> None:
-        self._tokens = tokenizer = self._tokenizer()
+        self._tokens = self.tokenizer = tokenizer = self._tokenizer()
         limits = [sizes.limits_of(self._architecture).seq, tokenizer.model_max_length, _LONGEST_TEXT]
         if self.layout.kind == "embeddings":
             modules = self._settings("modules.json") or ()
+            self.reading["steps"] = [each.get("type", "") for each in modules]
             folders = (each["path"] for each in modules if each.get("type", "").endswith("Pooling"))
             pooling = next((self._settings(f"{name}/config.json") for name in folders), None) or {}
             flagged = (name for key, name in _POOLING.items() if pooling.get(f"pooling_mode_{key}"))
@@ -191,7 +194,7 @@ class _Images(_Encoder):
     role = "image"
 
     def _load(self) -> None:
-        self._processor = self._pretrained("AutoImageProcessor", "image processor")
+        self._processor = self.processor = self._pretrained("AutoImageProcessor", "image processor")
         self.layout.pads, self.reading["pooling"] = {"pixel_values": 0, "pixel_mask": 0}, "cls"
 
     def encode(self, given: Any, label: Any) -> Encoded:
@@ -206,14 +209,14 @@ class _Sound(_Encoder):
     role = "audio"
 
     def _load(self) -> None:
-        self._extractor = self._pretrained("AutoFeatureExtractor", "feature extractor")
+        self._extractor = self.processor = self._pretrained("AutoFeatureExtractor", "feature extractor")
         self._name, self._longest = str(self._architecture.audio_input), inputs.fixed_seconds(self._architecture)
         self.layout.pads = {} if self._longest else {self._name: 0, "attention_mask": 0}
         self.layout.unit, self.reading["pooling"] = "" if self._longest else "samples", "mean"
         self._start: list[int] = []
         if self.layout.kind != "transcripts":
             return
-        self._tokens = tokenizer = self._tokenizer()
+        self._tokens = self.tokenizer = tokenizer = self._tokenizer()
         if "decoder_input_ids" not in self._architecture.inputs:
             words = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
             spelt = {

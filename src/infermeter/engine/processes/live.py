@@ -8,6 +8,8 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from collections.abc import Callable
+from infermeter.spec.messages import Task
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -73,7 +75,7 @@ class LivePool:
     isolated = False
 
     def __init__(self, workspace: Workspace, programs: Mapping[str, Program]) -> None:
-        self.scratch = workspace.scratch
+        self.scratch, self.staging = workspace.scratch, workspace.staging
         self._workspace = workspace
         self._programs = programs
         self._opened = 0
@@ -106,6 +108,11 @@ class LivePool:
             with redirect_stdout(sys.stderr):  # exporters report their progress on stdout
                 conversion = worker.ask(Convert(task, str(self.scratch / f"inputs-{self._opened}")))
         return Opened(worker, worker.ask(Prepare(task, unless_skipped(conversion), fingerprint)))
+
+    def ask_untimed(self, case: Case, request: Callable[[Task], Request[Reply]]) -> Reply:
+        worker = _LiveWorker(self._programs[case.model], self._shared)
+        with redirect_stdout(sys.stderr):
+            return worker.ask(request(self._workspace.task(LIVE.name, case, math.inf)))
 
     def keep(self, cases: list[Case]) -> None:
         """The objects are the user's."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator
+from collections.abc import Callable
+from infermeter.spec.messages import Reply, Request, Task
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -27,6 +29,7 @@ class Pool:
 
     def __init__(self, workspace: Workspace, timeout: float, verbose: bool = False) -> None:
         self.scratch, self._workspace = workspace.scratch, workspace
+        self.staging = workspace.staging
         self._over = Oversight(workspace.janitor, timeout, verbose, min(host.total_memory() // 40, 2 << 30))
         self.environments = Environments(workspace.scratch, workspace.cache)
         self.forks = Forks(self.environments, self._over)
@@ -57,6 +60,11 @@ class Pool:
         )
         with ended_on_error(worker):
             return Opened(worker, worker.ask(Prepare(recipe.task, conversion, fingerprint)), worker.server, converting)
+
+    def ask_untimed(self, case: Case, request: Callable[[Task], Request[Reply]]) -> Reply:
+        """In a process that has the case's model, and does nothing else."""
+        recipe = self.recipe(case)
+        return self.forks.ask_once(recipe.environment, recipe.model(), request(recipe.task))
 
     def _worker(self, recipe: Recipe, steps: list[Step], timed: bool) -> Process | CachedWorker | Ranks:
         case, fresh = recipe.task.case, partial(self.forks.fresh, recipe.environment, steps)

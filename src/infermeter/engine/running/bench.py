@@ -15,6 +15,7 @@ from infermeter.engine.processes.inspection import check_cases
 from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool
 from infermeter.engine.running.largest_batch import measure_largest
+from infermeter.engine.running.layer_errors import add_layer_errors
 from infermeter.engine.running.machine import describe_machine
 from infermeter.engine.running.real_inputs import read_data
 from infermeter.spec import registry
@@ -82,6 +83,7 @@ class Bench:
             cases, outcome = measure_largest(cases, pool, progress, measure)
         else:
             outcome = measure(cases)
+        add_layer_errors(pool, cases, outcome.traces)
         environments = [redact(pool.environment(case)) for case in cases]
         part = analyse_group(cases, environments, outcome, context_of(self.plan, group, self._run, self._secrets))
         pool.forget()

@@ -6,14 +6,15 @@ from collections.abc import Generator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from infermeter.engine.planning.plan import Group, Plan, for_format
 from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool, open_pool
 from infermeter.engine.processes.workspace import Workspace
-from infermeter.engine.running.bench import Bench
+from infermeter.engine.running import saving
+from infermeter.engine.running.bench import Bench, secrets_of
 from infermeter.engine.running.gpus import over_gpus
 from infermeter.engine.running.journal import Journal, choose_path
 from infermeter.errors import UsageError, install_line
@@ -38,6 +39,8 @@ class Delivery:
     verbose: bool = False
     #: The command line, for the record.
     command: list[str] | None = None
+    #: The folder for the measured models.
+    save: Path | None = None
 
 
 @dataclass
@@ -66,6 +69,8 @@ def execute(
     check_expressible(format, [case for group in plan.groups for case in group.cases])
     if output:
         check_writable(output, format)
+    if delivery.save:
+        saving.check_folder(plan, delivery.save, live or (), output)
     if output and (format == "jsonl" or output.suffix.lower() == ".jsonl"):
         execution = Execution(format, None, output)
     else:
@@ -74,7 +79,8 @@ def execute(
         execution = Execution(
             format, output, choose_path(workload.command if workload.source else first.model, keys, delivery.resume)
         )
-    _Sweep(plan, delivery, execution, live, pool).run()
+    with ExitStack() as stack:
+        _Sweep(plan, delivery, execution, live, pool, stack).run()
     return execution
 
 
@@ -86,10 +92,12 @@ class _Sweep:
         execution: Execution,
         live: Mapping[str, Program] | None,
         pool: Pool | None,
+        stack: ExitStack,
     ) -> None:
         self.plan, self.delivery, self.execution, self.live, self.pool = plan, delivery, execution, live, pool
         self.progress = ProgressBar(len(plan.groups))
         self._done: dict[str, Record] = {}
+        self._stack = stack
 
     def run(self) -> None:
         keys, journal = list(map(self.plan.key, self.plan.groups)), Journal(self.execution.journal)
@@ -98,12 +106,27 @@ class _Sweep:
             self._done = {key: earlier[key] for key in keys if self.delivery.resume and key in earlier}
             self.execution.resumed = len(self._done)
             if waiting := [group for group, key in zip(self.plan.groups, keys) if key not in self._done]:
+                if self.delivery.save:
+                    saving.check_models(self._pool, waiting)
                 self._keep(self._parts(waiting), journal)
         except KeyboardInterrupt as interrupt:
             self.execution.interrupt = interrupt
         finally:
             self.progress.clear()
             self._close(journal, keys)
+        if self.delivery.save and not self.execution.interrupt:
+            self._save(self.delivery.save)
+
+    def _save(self, folder: Path) -> None:
+        def tell(name: str) -> None:
+            self.progress(len(self._done), name, "saving", 0.0)
+
+        try:
+            saving.save_sides(self._pool, self.plan, self.execution.record, folder, secrets_of(self.plan), tell)
+        except KeyboardInterrupt as interrupt:
+            self.execution.interrupt = interrupt
+        finally:
+            self.progress.clear()
 
     def _keep(self, parts: _Parts, journal: Journal) -> None:
         runs: dict[str, Run] = {}
@@ -138,16 +161,16 @@ class _Sweep:
         elif effort.gpus:
             yield from over_gpus(self.plan, groups, self.delivery.command, self.delivery.verbose)
         else:
-            with ExitStack() as stack:
-                bench = Bench(self.plan, self._pool(stack), self.delivery.command)
-                bench.start(groups)
-                for group in groups:
-                    yield group, bench.measure(group, partial(self.progress, len(self._done), _title(group)))
+            bench = Bench(self.plan, self._pool, self.delivery.command)
+            bench.start(groups)
+            for group in groups:
+                yield group, bench.measure(group, partial(self.progress, len(self._done), _title(group)))
 
-    def _pool(self, stack: ExitStack) -> Pool | LivePool:
+    @cached_property
+    def _pool(self) -> Pool | LivePool:
         if self.live:
-            return LivePool(stack.enter_context(closing(Workspace())), self.live)
-        return self.pool or stack.enter_context(open_pool(self.plan.effort.timeout, self.delivery.verbose))
+            return LivePool(self._stack.enter_context(closing(Workspace())), self.live)
+        return self.pool or self._stack.enter_context(open_pool(self.plan.effort.timeout, self.delivery.verbose))
 
     def _on_cluster(self, groups: list[Group]) -> _Parts:
         try:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from infermeter.errors import Unsupported
-from infermeter.models import is_module, onnx_graph
+from infermeter.models import Inputs, is_module, onnx_graph
 from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes.loading import is_native, runtime_of
 from infermeter.spec import registry
@@ -18,7 +19,7 @@ from infermeter.workloads import Job, Prepared, call
 from infermeter.workloads.building import Built, build, on_host, quantization
 from infermeter.workloads.ceilings import ceilings
 from infermeter.workloads.layers import alone, selection
-from infermeter.workloads.layers.passes import beside
+from infermeter.workloads.layers.passes import Take, beside
 
 
 def check(source: str, case: Case, free: int) -> str | None:
@@ -55,6 +56,11 @@ def convert(job: Job, inputs: Path) -> Conversion:
         raise Unsupported("Only a torch.nn.Module or an .onnx file has layers. Return (module, inputs).")
     assert case.runtime and case.threads
     method = registry.runtime(case.runtime).layer_timing
+    if method == "alone" and len(built.program.shapes) > 1:
+        raise Unsupported(
+            f"On {case.runtime} each layer is compiled for one shape, and these inputs have several. "
+            "Give --seq N with --pad-to N, or use torch, onnxruntime or openvino."
+        )
     job.announce("survey")
     facts: dict[str, Any] = {LAYER_METHOD: method}
     used = {"device": case.device or "cpu", "dtype": built.program.facts.get("dtype") or "float32"}
@@ -105,18 +111,18 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
         built = build(job, fingerprint)
         job.announce("setup")
         runner = _in_this_process(job, built, conversion.setup.facts[LAYERS])
-        return Prepared(runner, call.setup_of(built, runner, conversion))
+        return Prepared(runner, call.setup_of(built, runner, conversion), sequence=built.program.sequence)
     from infermeter.workloads.layers import onnxruntime, openvino
 
     job = replace(job, case=onnxruntime.considerate(job.case)) if method == "profiler" else job
     whole = call.start_exported(job, export)
     if method == "alone":
-        runner = beside(whole.runner, alone.exported(job, layers.alone))
+        runner = beside(whole.runner, alone.exported(job, layers.alone), whole.sequence)
     elif layers.counted:
-        runner = openvino.start(job, whole.runner, layers.counted, layers.rows)
+        runner = openvino.start(job, whole, layers.counted, layers.rows)
     else:
-        runner = onnxruntime.start(job, whole.runner, export, layers.rows)
-    return Prepared(runner, whole.setup.merged(conversion.setup))
+        runner = onnxruntime.start(job, whole, export, layers.rows)
+    return replace(whole, runner=runner, setup=whole.setup.merged(conversion.setup))
 
 
 def _in_this_process(job: Job, built: Built, layers: list[dict[str, Any]]) -> Runner:
@@ -125,14 +131,19 @@ def _in_this_process(job: Job, built: Built, layers: list[dict[str, Any]]) -> Ru
     from infermeter.runtimes import torch as eager
     from infermeter.workloads.layers.in_place import Timer
 
+    def whole() -> Runner:
+        return call.fed(Prepared(call.start(job, built), Setup()), built.feed).runner
+
+    program = built.program
     if registry.runtime(str(built.case.runtime)).layer_timing == "alone":
         found, plain = _survey(built, keep_inputs=True)
         take = alone.started(job, built.case, found, plain.context)
-        return beside(call.start(job, built), take)
-    runner, program = call.start(job, built), built.program
+        return beside(whole(), take, program.sequence)
+    runner = whole()
     device = torch.device(runner.setup.facts["device"])
-    args, kwargs = (
-        eager.move((program.args, program.kwargs), device) if built.case.device else (program.args, program.kwargs)
-    )
-    run = replace(program, args=args, kwargs=kwargs).bound()
-    return beside(runner, Timer(program.function, run, layers, device, bool(built.case.backward)))
+    timer = Timer(program.function, layers, device, bool(built.case.backward))
+
+    def take_on(inputs: Inputs) -> Take:
+        return partial(timer, program.bound(eager.move(inputs, device) if built.case.device else inputs))
+
+    return beside(runner, take_on((program.args, program.kwargs)), program.sequence, take_on)

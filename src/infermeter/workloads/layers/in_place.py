@@ -47,13 +47,10 @@ class _DeviceClock:
 
 
 class Timer:
-    def __init__(
-        self, model: Any, run: Callable[[], Any], layers: list[dict[str, Any]], device: Any, backward: bool
-    ) -> None:
-        """`run` calls the model, and does not wait for the device."""
+    def __init__(self, model: Any, layers: list[dict[str, Any]], device: Any, backward: bool) -> None:
         if device.type not in ("cpu", "cuda"):
             raise Unsupported(f"Layers cannot be timed on {device.type}. Use --device cpu or cuda.")
-        self._model, self._run, self._layers, self._backward = model, run, layers, backward
+        self._model, self._layers, self._backward = model, layers, backward
         self._clock = _DeviceClock() if device.type == "cuda" else _HostClock()
         self._order: list[int] = []
         self._marks: list[Any] = []
@@ -61,8 +58,9 @@ class Timer:
         self._numbered = bracketed(model, layers, self._order.append, torch._C._autograd._get_sequence_nr, self._marks)
         self._seeds: list[Any] = []
 
-    def __call__(self, timed: bool) -> Pass:
-        return {**self._forward_pass(), **(self._backward_pass() if self._backward else {})}
+    def __call__(self, run: Callable[[], Any], timed: bool) -> Pass:
+        """`run` calls the model, and does not wait for the device."""
+        return {**self._forward_pass(run), **(self._backward_pass(run) if self._backward else {})}
 
     def _name(self, direction: str, layer: int | None) -> str:
         return (
@@ -79,8 +77,8 @@ class Timer:
         """Of the stretches before, between and after the marks of the layers."""
         return [None, *(owner for layer in self._order for owner in (layer, None))]
 
-    def _forward_pass(self) -> Pass:
-        marks, mark, run = self._marks, self._clock.mark, self._run
+    def _forward_pass(self, run: Callable[[], Any]) -> Pass:
+        marks, mark = self._marks, self._clock.mark
         del marks[:], self._order[:]
         with replaced(self._timed):
             marks.append(mark())
@@ -88,7 +86,7 @@ class Timer:
             marks.append(mark())
         return self._by_row("forward", self._owners(), self._clock.spans(marks))
 
-    def _backward_pass(self) -> Pass:
+    def _backward_pass(self, run: Callable[[], Any]) -> Pass:
         """Autograd numbers its nodes as they are made, and runs them in falling order.
 
         So each layer's nodes run in one stretch, which a mark before the first of them delimits. A module's
@@ -97,7 +95,7 @@ class Timer:
         del self._marks[:], self._order[:]
         with _with_gradients(self._model) as weights:
             with replaced(self._numbered):
-                outputs = [each for each in tensors_in(self._run()) if each.grad_fn is not None]
+                outputs = [each for each in tensors_in(run()) if each.grad_fn is not None]
             if not outputs:
                 raise Unsupported(
                     "No output depends on a parameter, so there is no backward pass. Leave --backward out."
@@ -110,7 +108,8 @@ class Timer:
                 nodes, lambda node: bisect_right(self._marks, node._sequence_nr())
             ):
                 next(members).register_prehook(partial(self._begin, owners, marks, stretches[stretch]))
-            self._seeds = self._seeds or [torch.randn_like(each) / each.numel() for each in outputs]
+            if [each.shape for each in self._seeds] != [each.shape for each in outputs]:
+                self._seeds = [torch.randn_like(each) / each.numel() for each in outputs]
             if isinstance(self._clock, _DeviceClock):
                 torch.cuda.synchronize()  # else launches would hide behind what is left of the forward pass
             marks.append(self._clock.mark())

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import Unsupported
-from infermeter.models import onnx_graph
+from infermeter.models import Inputs, onnx_graph
 from infermeter.runtimes import Runner, Samples, Wanted
 from infermeter.runtimes.onnxruntime import binding, options, session
 from infermeter.spec.case import Case
 from infermeter.spec.messages import Export, Parts
 from infermeter.spec.rows import row_name
-from infermeter.workloads import Job
+from infermeter.workloads import Job, Prepared
 from infermeter.workloads.call import unpack
-from infermeter.workloads.layers.passes import Pass, beside, stacked
+from infermeter.workloads.layers.passes import Pass, Take, new_shapes, beside, stacked
 from infermeter.workloads.layers.scopes import UNMAPPED, Origins
 
 # Reading more events than this takes longer than measuring them did.
@@ -62,23 +62,30 @@ def split(events: list[dict[str, Any]], rows: dict[str, str]) -> list[Pass]:
     return [{name: [sum(micros) / 1e6] for name, micros in spans.items()} for spans in passes]
 
 
-def start(job: Job, runner: Runner, export: Export, rows: dict[str, str]) -> Runner:
+def start(job: Job, whole: Prepared, export: Export, rows: dict[str, str]) -> Runner:
     case, artifact, inputs = unpack(job.case, export)
     profiled = session.create(case, artifact.data, profile=Path(tempfile.mkdtemp(), "profile"))
-    call = binding.prepare(
-        profiled, dict(zip(artifact.data["inputs"], inputs.values())), None, case.io_binding != "off"
-    ).call
+    runner, is_new = whole.runner, new_shapes()
     #: For each run, the timed block that it is in.
     blocks: list[int | None] = []
     block, room = 0, _MOST_EVENTS // max(1, len(rows))
 
-    def take(timed: bool) -> Pass:
-        if timed or len(blocks) < 8:
-            blocks.append(block if timed else None)
+    def take_on(given: Inputs) -> Take:
+        arrays = dict(zip(artifact.data["inputs"], given[1].values()))
+        call = binding.prepare(profiled, arrays, None, case.io_binding != "off").call
+        if is_new(given):
+            blocks.append(None)
             call()
-        return {}
 
-    both = beside(runner, take).sample
+        def take(timed: bool) -> Pass:
+            if timed or len(blocks) < 8:
+                blocks.append(block if timed else None)
+                call()
+            return {}
+
+        return take
+
+    both = beside(runner, take_on(((), inputs)), whole.sequence, take_on).sample
     assert both
 
     def sample(wanted: Wanted) -> Samples:

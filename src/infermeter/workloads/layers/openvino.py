@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from infermeter.models import Inputs
+from infermeter.runtimes.loading import runtime_of
 from dataclasses import replace
 
 from infermeter.runtimes import Runner
 from infermeter.spec.messages import Export, Parts
-from infermeter.workloads import Job
-from infermeter.workloads.call import start_exported
-from infermeter.workloads.layers.passes import Pass, beside
+from infermeter.workloads import Job, Prepared
+from infermeter.workloads.call import start_exported, unpack
+from infermeter.workloads.layers.passes import Pass, Take, beside, new_shapes
 from infermeter.workloads.layers.scopes import UNMAPPED, Origins
 
 
@@ -25,10 +30,11 @@ def rows(job: Job, counted: Export, origins: Origins) -> dict[str, str]:
     return found
 
 
-def start(job: Job, runner: Runner, counted: Export, rows: dict[str, str]) -> Runner:
-    call = start_exported(job, counted).runner.call
-    request, runs = call(), 1
-    before: tuple[int, Counter[str]] | None = None
+def start(job: Job, whole: Prepared, counted: Export, rows: dict[str, str]) -> Runner:
+    second, is_new = runtime_of(job.case).load(*unpack(job.case, counted)), new_shapes()
+    request, runs, timed_runs = second.call(), 1, 0
+    #: The seconds of the runs that do not count, which the counters hold too.
+    untimed: Counter[str] = Counter()
 
     def totals() -> Counter[str]:
         seconds: Counter[str] = Counter()
@@ -37,18 +43,27 @@ def start(job: Job, runner: Runner, counted: Export, rows: dict[str, str]) -> Ru
                 seconds[rows.get(node.node_name, UNMAPPED)] += mean * runs
         return seconds
 
-    def take(timed: bool) -> Pass:
-        nonlocal runs, before
-        if timed and before is None:
-            before = runs, totals()
+    def run(call: Callable[[], Any], timed: bool) -> None:
+        nonlocal runs, timed_runs
+        untimed.subtract({} if timed else totals())
+        call()
+        runs, timed_runs = runs + 1, timed_runs + timed
+        untimed.update({} if timed else totals())
+
+    def take(call: Callable[[], Any], timed: bool) -> Pass:
         # Each untimed run adds to the error with which a total is known.
         if timed or runs < 4:
-            call()
-            runs += 1
+            run(call, timed)
         return {}
 
-    def late_parts() -> list[Parts]:
-        assert before
-        return [{name: [[max(0.0, total - before[1][name]) / (runs - before[0])]] for name, total in totals().items()}]
+    def take_on(given: Inputs) -> Take:
+        call = second.call_on(given)
+        if is_new(given):
+            run(call, False)
+        return partial(take, call)
 
-    return replace(beside(runner, take), late_parts=late_parts)
+    def late_parts() -> list[Parts]:
+        return [{name: [[max(0.0, total - untimed[name]) / timed_runs]] for name, total in totals().items()}]
+
+    untimed.update(totals())
+    return replace(beside(whole.runner, partial(take, second.call), whole.sequence, take_on), late_parts=late_parts)
