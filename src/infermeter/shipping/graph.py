@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 
 from infermeter.errors import Unsupported
-from infermeter.models import Program, onnx_graph
+from infermeter.models import Program, layer_names, onnx_graph
 from infermeter.runtimes.onnx import guards
 from infermeter.runtimes.onnx.export import FILE, OnnxModel, input_shapes, onnx_model
 from infermeter.shipping.script import Piece, literal
@@ -22,8 +22,6 @@ from infermeter.shipping.signature import fixed_batch_note, input_names, widest_
 from infermeter.workloads import Job
 from infermeter.workloads.building import Built, on_host
 
-# The rest of the exporter's notes quote the model's source, with its paths.
-_KEPT_NOTES = ("pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy")
 _TRIED_SIZES = (1, 2, 3, 8, 61, 1024, 100_003)
 _INFIX = {
     "Add": "+", "Mul": "*", "Pow": "**", "PowByNatural": "**", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%",
@@ -123,11 +121,12 @@ def _rename_axes(graph: Any, names: dict[str, str]) -> None:
 
 
 def _drop_notes(model: Any) -> None:
+    """They quote the model's source, with its paths."""
     for part in onnx_graph.graphs(model.graph):
         for holder in (part, *part.node, *part.input, *part.output, *part.value_info, *part.initializer):
             holder.ClearField("doc_string")
             for place in reversed(range(len(holder.metadata_props))):
-                if holder.metadata_props[place].key not in _KEPT_NOTES:
+                if holder.metadata_props[place].key not in layer_names.NOTES:
                     del holder.metadata_props[place]
 
 

@@ -226,6 +226,10 @@ class _Shared:
         sources=runtimes.OWN_SESSION, workloads=ADAPTED, runtimes=(*_ORT, *TORCH),
         choice_runtimes={"static-int8": _ORT, "weight-int8": TORCH, "weight-int4": TORCH},
     )  # fmt: skip
+    keep_float: str | None = option(
+        "text", "Do not quantise layers whose path or type matches; | separates patterns.", "PATTERN",
+        sources=runtimes.OWN_SESSION, workloads=ADAPTED, runtimes=(*_ORT, *TORCH), needs="quantize",
+    )  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ from infermeter.errors import Unsupported
 from infermeter.exchange.cache import Cache, versions
 from infermeter.exchange.tensors import as_tensor, digest
 from infermeter.models import Program, onnx_graph
+from infermeter.models.layer_names import kept_in_float, modules_around, path_of_node, scope_of
 from infermeter.runtimes import Setup, on_inputs, tensor_inputs
 from infermeter.runtimes.onnx.export import FILE, OnnxModel
-from infermeter.runtimes.quantization import with_share
+from infermeter.runtimes.quantization import all_kept, with_share
 from infermeter.spec.case import DTYPES, Case
 
 #: Goes through the calls that calibrate, giving each one's arrays in the order of the graph's inputs.
@@ -38,7 +39,9 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
     if model.dtype != "float32":
         raise Unsupported(f"--quantize starts from float32, and this model is {model.dtype}. Leave one out.")
     static = case.quantize == "static-int8"
+    kept = _kept_nodes(case.keep_float, model) if case.keep_float else []
     key = {
+        **({"kept": kept} if kept else {}),
         "model": model.key(),
         "scheme": case.quantize,
         "calibration": [digest(chain.from_iterable(calls())), symmetric] if static else None,
@@ -49,10 +52,12 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
         "int8",
         key,
         f"{case.model} as {case.quantize} ONNX",
-        lambda folder: _quantize(model.path, folder / FILE, calibration, symmetric),
+        lambda folder: _quantize(model.path, folder / FILE, calibration, symmetric, kept),
     )
+    if kept and not entry.data["share"]:
+        raise all_kept(case)
     made = Setup({"quantize": case.quantize}, {"quantize": entry.data["seconds"]}, {"quantize": entry.hit})
-    setup = model.setup.merged(made).merged(with_share(entry.data["share"]))
+    setup = model.setup.merged(made).merged(with_share(case, entry.data["share"]))
     return replace(
         model,
         path=entry.folder / FILE,
@@ -60,6 +65,18 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
         entry=entry.folder.name,
         setup=setup,
     )
+
+
+def _kept_nodes(pattern: str, model: OnnxModel) -> list[str]:
+    """Their names. The layers are those that `infermeter layers` shows."""
+    nodes = [node for part in onnx_graph.graphs(onnx_graph.read_graph(model.path)) for node in part.node]
+    wrapped = model.entry is not None
+    if any(scope_of(node, wrapped) for node in nodes) or wrapped:
+        around = {node.name: modules_around(node, wrapped) for node in nodes}
+    else:
+        around = {node.name: [(path_of_node(node), node.op_type)] for node in nodes if node.name}
+    paths = kept_in_float(pattern, chain.from_iterable(around.values()))
+    return sorted(name for name, modules in around.items() if modules and modules[-1][0] in paths)
 
 
 class _Reader:
@@ -72,7 +89,7 @@ class _Reader:
         return next(self._feeds, None)
 
 
-def _quantize(source: Path, target: Path, calibration: _Reader | None, symmetric: bool) -> dict[str, Any]:
+def _quantize(source: Path, target: Path, calibration: _Reader | None, symmetric: bool, kept: list[str]) -> dict[str, Any]:
     import onnx
     from onnxruntime import quantization
 
@@ -84,7 +101,13 @@ def _quantize(source: Path, target: Path, calibration: _Reader | None, symmetric
     operators = Counter(node.op_type for part in onnx_graph.graphs(model.graph) for node in part.node)
     if calibration is None:
         quantization.quantize_dynamic(
-            model, target, per_channel=True, use_external_data_format=True, extra_options={"EnableSubgraph": True}
+            model,
+            target,
+            per_channel=True,
+            # Before it looks at the names, it turns each Gemm into a MatMul.
+            nodes_to_exclude=[*kept, *(f"{name}_MatMul" for name in kept)],
+            use_external_data_format=True,
+            extra_options={"EnableSubgraph": True},
         )
     else:
         # A convolutional net stays in int8 from end to end. A transformer cannot: its masks are infinite.
@@ -94,6 +117,7 @@ def _quantize(source: Path, target: Path, calibration: _Reader | None, symmetric
             target,
             calibration,
             op_types_to_quantize=None if convolutional else ["MatMul", "Gemm", "Conv"],
+            nodes_to_exclude=kept,
             # On the CPU, signed activations that feed several products leave those in float32.
             activation_type=quantization.QuantType.QInt8 if symmetric else quantization.QuantType.QUInt8,
             use_external_data_format=True,

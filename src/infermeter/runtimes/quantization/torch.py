@@ -12,9 +12,10 @@ import torch
 from infermeter.errors import Unsupported, needed
 from infermeter.exchange.tensors import is_torch_tensor, leaves
 from infermeter.models import Program, is_module
+from infermeter.models.layer_names import kept_in_float
 from infermeter.runtimes import Setup
 from infermeter.runtimes import torch as eager
-from infermeter.runtimes.quantization import with_share
+from infermeter.runtimes.quantization import all_kept, with_share
 from infermeter.spec.case import Case
 
 
@@ -29,8 +30,15 @@ def quantize(case: Case, module: Any) -> None:
         "weight-int8": ao.Int8WeightOnlyConfig,
         "weight-int4": tiled if on_gpu else partial(ao.IntxWeightOnlyConfig, torch.int4),
     }
-    precision = eager.matmul_precision()
-    ao.quantize_(module.to(case.device) if case.device else module, configs[case.quantize]())
+    kinds = ((path, type(each).__name__) for path, each in module.named_modules(remove_duplicate=False))
+    # By identity, since one module may have several paths.
+    kept = {id(module.get_submodule(path)) for path in kept_in_float(case.keep_float, kinds)} if case.keep_float else ()
+    is_linear, precision = needed("torchao.quantization.quant_api")._is_linear, eager.matmul_precision()
+    ao.quantize_(
+        module.to(case.device) if case.device else module,
+        configs[case.quantize](),
+        lambda each, path: is_linear(each, path) and id(each) not in kept,
+    )
     torch.set_float32_matmul_precision(precision)  # torchao turns TF32 on, which the other side would not have
 
 
@@ -58,9 +66,11 @@ def survey(case: Case, build: Callable[[Case], Program]) -> Setup:
     program = build(case)
     after, got = _plain_weights(program.function), _output(case, program)
     share = sum(count for name, count in before.items() if name not in after) / (sum(before.values()) or 1)
+    if not share and case.keep_float:
+        raise all_kept(case)
     if not share:
         raise Unsupported("No weight was quantised: the scheme takes torch.nn.Linear layers, and found none to take.")
-    setup = with_share(share)
+    setup = with_share(case, share)
     if expected is None or got is None or got.shape != expected.shape or not expected.norm():
         return setup.merged(Setup(reasons={"quantization_error": "the model gives no floating output to compare"}))
     return setup.merged(Setup(readings={"quantization_error": float((got - expected).norm() / expected.norm())}))

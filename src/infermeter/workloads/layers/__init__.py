@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import Unsupported
-from infermeter.models import Inputs, is_module, onnx_graph
+from infermeter.models import Inputs, is_module, layer_names
 from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes.loading import is_native, runtime_of
 from infermeter.spec import registry
@@ -18,7 +18,7 @@ from infermeter.spec.rows import LAYER_METHOD, LAYERS
 from infermeter.workloads import Job, Prepared, call
 from infermeter.workloads.building import Built, build, on_host, quantization
 from infermeter.workloads.ceilings import ceilings
-from infermeter.workloads.layers import alone, selection
+from infermeter.workloads.layers import alone
 from infermeter.workloads.layers.passes import Take, beside
 
 
@@ -28,8 +28,8 @@ def check(source: str, case: Case, free: int) -> str | None:
         from infermeter.models.hub.architecture import architecture_of
 
         known = [(path, type(each).__name__) for path, each in architecture_of(case).skeleton.named_modules()]
-        if not any(selection.matches(case.only, *names) for names in known):
-            raise selection.no_match(case.only, [name for names in known for name in names])
+        if not any(layer_names.matches(case.only, *names) for names in known):
+            raise layer_names.no_match("--only", case.only, [name for names in known for name in names])
     return shortage
 
 

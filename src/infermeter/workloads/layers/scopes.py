@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from infermeter.models import onnx_graph
+from infermeter.models.layer_names import lineage, path_of_node, scope_of
 from infermeter.spec.case import Case
 from infermeter.spec.rows import FUSED, row_name
 from infermeter.runtimes.onnx.export import onnx_model
@@ -14,9 +15,6 @@ from infermeter.workloads import Job
 from infermeter.workloads.building import Built, on_host
 from infermeter.workloads.layers.selection import Part, select, tree
 
-_SCOPES = "pkg.torch.onnx.name_scopes"
-# Under this name the exported wrapper holds the model.
-_WRAPPER = "model"
 # What ONNX Runtime adds to the name of a tensor, to name the node that makes it in a blocked layout.
 _BLOCKED = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
 UNMAPPED = row_name("forward", "unmapped")
@@ -27,27 +25,13 @@ def float_graph(job: Job, built: Built) -> Any:
     return onnx_graph.read_graph(onnx_model(built.case, on_host(built.program), job.open_cache(), "onnx").path)
 
 
-def scope_of(node: Any, wrapped: bool) -> str | None:
-    """The path of the innermost module. The older exporter spells it in the node's name, as `/a/b.0/MatMul`."""
-    listed = next((entry.value for entry in node.metadata_props if entry.key == _SCOPES), None)
-    if listed is not None:
-        path: str = ["", *re.findall(r"'([^']*)'", listed)[:-1]][-1]
-        return path.removeprefix(_WRAPPER).lstrip(".") if wrapped else path
-    steps = node.name.split("/")[1:-1] if node.name.startswith("/") else None
-    if steps is None:
-        return None
-    # A member of a list repeats the list's name.
-    return ".".join(step.removeprefix(f"{before}.") for before, step in zip(["", *steps], steps))
-
-
 def layers_of(graph: Any, case: Case) -> list[dict[str, Any]]:
     """Of a file that comes without its modules. A graph that names none has its nodes for layers."""
     named = any(scope_of(node, False) for node in graph.node)
     parts: dict[str, Part] = {}
     for node in graph.node:
-        path = scope_of(node, False) if named else node.name.replace(".", "_")
-        for up in reversed(range(path.count(".") + 1)) if path and node.op_type != "Constant" else ():
-            above = str(path).rsplit(".", up)[0]
+        path = scope_of(node, False) if named else path_of_node(node)
+        for above in reversed(lineage(path)) if path and node.op_type != "Constant" else ():
             parts.setdefault(above, Part(above, "module" if named else node.op_type))
     chosen = select(tree(list(parts.values()), Part("", "graph")), case)
     return [{"path": part.path, "type": part.type, "by_node": not named} for part in chosen]
@@ -68,10 +52,9 @@ class Origins:
         for node in graph.node:
             if node.op_type not in ("Shape", "Size") and self._data.intersection(node.input):
                 self._data.update(node.output)
-            scope = node.name.replace(".", "_") if by_node else scope_of(node, wrapped)
+            scope = path_of_node(node) if by_node else scope_of(node, wrapped)
             if scope is not None:
-                above = (scope.rsplit(".", up)[0] for up in range(scope.count(".") + 1))
-                self._owners[node.name] = next((path for path in (*above, "") if path in paths), None)
+                self._owners[node.name] = next((path for path in (*lineage(scope), "") if path in paths), None)
 
     def edges(self, outputs: list[str]) -> dict[str, tuple[list[str], list[str]]]:
         """For each layer, the tensors that it takes from other nodes, and those that leave it, in the graph's order."""

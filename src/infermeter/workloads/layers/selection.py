@@ -6,10 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import cached_property
 
-from infermeter.errors import UsageError, suggestion
+from infermeter.models.layer_names import matches, no_match
 from infermeter.spec.case import Case
 
 
@@ -72,20 +71,9 @@ def _at_depth(part: Part, depth: float) -> Iterator[Part]:
         yield from _at_depth(child, depth - 1) if child.children and depth > 1 else [child]
 
 
-def matches(pattern: str, path: str, kind: str) -> bool:
-    names = (path, kind, path.rpartition(".")[2])
-    return any(fnmatchcase(name, each) for each in pattern.split("|") for name in names)
-
-
 def _outermost(part: Part, pattern: str) -> Iterator[Part]:
     for child in part.children:
         yield from [child] if matches(pattern, child.path, child.type) else _outermost(child, pattern)
-
-
-def no_match(pattern: str, names: list[str]) -> UsageError:
-    near = suggestion(pattern.strip("*"), names)
-    remedy = near if near.endswith("?") else "Give a path such as '*.attention', or a type such as Linear."
-    return UsageError(f"--only {pattern} matches no layer. {remedy}")
 
 
 def select(root: Part, case: Case) -> list[Part]:
@@ -96,5 +84,5 @@ def select(root: Part, case: Case) -> list[Part]:
     else:
         layers = list(_outermost(root, case.only) if case.only else _down_to_blocks(root))
     if case.only and not layers:
-        raise no_match(case.only, [name for part in root.walk() for name in (part.path, part.type)])
+        raise no_match("--only", case.only, [name for part in root.walk() for name in (part.path, part.type)])
     return layers or [root]
