@@ -121,7 +121,9 @@ def run(
     In place of `model` it takes a `config`, with a pattern for the `name` of its cases, and dotted `overrides`.
     `save` is a new or empty folder for the measured models.
     """
-    delivery = replace(_delivery(output, format, resume, verbose), save=None if save is None else Path(save).expanduser())
+    delivery = replace(
+        _delivery(output, format, resume, verbose), save=None if save is None else Path(save).expanduser()
+    )
     if (model is None) == (config is None) or (model is not None and (name or overrides)):
         raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
     if config is None:

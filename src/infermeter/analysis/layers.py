@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from statistics import fmean
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 from infermeter.analysis.measured import Context, Measured
@@ -14,8 +14,7 @@ from infermeter.analysis.roofline import Work, against_ceilings, uncounted
 from infermeter.analysis.series import series_of
 from infermeter.spec import registry
 from infermeter.spec.record import Block, Finding, Metric, Result
-from infermeter.spec.rows import FUSED, LAYER_METHOD, LAYERS, is_row, row_name, split_row
-from infermeter.spec.rows import LAYER_ERRORS, NOT_FINITE
+from infermeter.spec.rows import FUSED, LAYER_ERRORS, LAYER_METHOD, LAYERS, NOT_FINITE, is_row, row_name, split_row
 from infermeter.stats.describe import deviation
 from infermeter.stats.student import critical_t
 from infermeter.text.digits import rough_percent

@@ -15,6 +15,7 @@ from infermeter.spec.rows import NOT_FINITE
 from infermeter.text.digits import number, quantity
 
 _MOST_ROWS = 30
+_ERRORS = ("own_error", "accumulated_error")
 # Float32 results differ by this much with the order of their sums.
 _ROUNDING = 1e-5
 
@@ -68,8 +69,7 @@ def error_sections(record: Record, labels: Labels, view: View) -> list[Section]:
         worst = {row.id for row in sorted(rows, key=lambda row: -(error_of(row) or 0))[:_MOST_ROWS]}
         shown, largest = [row for row in rows if view.unfold or row.id in worst], largest_errors(rows)
         cells = [
-            [clipped(label_of(row)), _percent(error_of(row)), _percent(error_of(row, "accumulated_error"))]
-            + [_saved(changes.get(row.id))]
+            [clipped(label_of(row)), *(_percent(error_of(row, name)) for name in _ERRORS), _saved(changes.get(row.id))]
             for row in shown
         ]
         tones: list[Tone] = ["bad" if [row] == largest else "" for row in shown]

@@ -101,5 +101,7 @@ def save(job: Job, folder: Path) -> Saved:
         trials = [checking.Trial(given, own) for (given, _), own in zip(front.trials, expected)]
         error = checking.largest_error(folder, trials, checking.tolerance_of(built.case, _dtype(built.program, job)))
     notes = [note for piece in pieces for note in piece.notes]
-    notes += [f"It was measured with {', '.join(job.case.env)} set, which predict.py does not set."] * bool(job.case.env)
+    notes += [f"It was measured with {', '.join(job.case.env)} set, which predict.py does not set."] * bool(
+        job.case.env
+    )
     return Saved(front.takes, sum(len(each.inputs) for each in trials), error, notes)

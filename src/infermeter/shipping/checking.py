@@ -67,7 +67,9 @@ def _error(expected: Any, rows: list[Any]) -> float:
     if expected.dtype.kind in "iubOUS":
         return float(not numpy.array_equal(expected, got))
     if numpy.isnan(expected.astype("float64")).any():
-        raise Unsupported("The measured model's output holds NaN, so a copy of it cannot be checked. Try another dtype.")
+        raise Unsupported(
+            "The measured model's output holds NaN, so a copy of it cannot be checked. Try another dtype."
+        )
     return relative_error(expected, got)
 
 

@@ -58,8 +58,8 @@ def exported(job: Job, built: Built) -> Exported:
 
     def export(program: Program, any_size: bool) -> Exported:
         model = onnx_model(built.case, program, cache, "onnx", any_size)
-        assumed = next((each.data["assumed"] for each in cache.entries() if each.folder.name == model.entry), {})
-        return Exported(program, any_size, model, assumed)
+        own = (each.data["assumed"] for each in cache.entries() if each.folder.name == model.entry)
+        return Exported(program, any_size, model, next(own, {}))
 
     is_free = isinstance(program.function, Path) or program.dynamic_axes
     for wider in () if is_free else (each for each in widest_first(program) if each.dynamic_axes):
@@ -81,7 +81,9 @@ def write(source: Path, folder: Path, export: Exported, outputs: list[str]) -> P
         shutil.copyfile(source.parent / location, folder / location)
     if not isinstance(program.function, Path):
         axes = _axis_names(export, names)
-        _rename_tensors(graph, dict(zip([*export.model.inputs, *(each.name for each in graph.output)], names + outputs)))
+        _rename_tensors(
+            graph, dict(zip([*export.model.inputs, *(each.name for each in graph.output)], names + outputs))
+        )
         _rename_axes(graph, axes)
         _drop_notes(model)
     (folder / FILE).write_bytes(model.SerializeToString())

@@ -34,7 +34,9 @@ def _settings(built: Built) -> list[str]:
 
     case, lines = built.case, []
     made, usual = options.session_options(case, {}), onnxruntime.SessionOptions()
-    for name in dict.fromkeys(("inter_op_num_threads", "execution_mode", "graph_optimization_level", *case.session_option)):
+    for name in dict.fromkeys(
+        ("inter_op_num_threads", "execution_mode", "graph_optimization_level", *case.session_option)
+    ):
         if "." in name:
             lines.append(f"add_session_config_entry({literal(name)}, {literal(made.get_session_config_entry(name))})")
         elif (value := getattr(made, name)) != getattr(usual, name):

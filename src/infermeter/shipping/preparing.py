@@ -10,7 +10,7 @@ from infermeter.errors import Unsupported
 from infermeter.shipping.script import OUTPUTS_AS_THEY_ARE, Piece
 from infermeter.spec.case import Case
 
-_TEXTS = '''
+_TEXTS = """
 def load_preparation():
     tokenizer = Tokenizer.from_file(str(HERE / "tokenizer.json"))
     tokenizer.enable_truncation(**TRUNCATION)
@@ -19,13 +19,13 @@ def load_preparation():
     def prepare(texts):
         texts = [text if isinstance(text, str) else tuple(text) for text in texts]{pairs}
         made = tokenizer.encode_batch(texts)
-        return {{name: np.array([getattr(each, part) for each in made], dtype) for name, (part, dtype) in PARTS.items()}}
+        return {{name: np.array([getattr(one, part) for one in made], dtype) for name, (part, dtype) in PARTS.items()}}
 
     return prepare
-'''
+"""
 _NO_PAIRS = """
         if not all(isinstance(text, str) for text in texts):
-            raise ValueError("This model was saved without token_type_ids. For pairs, measure it with --data of pairs.")"""
+            raise ValueError("It was saved without token_type_ids. For pairs, measure it with --data of pairs.")"""
 _SLOW_TEXTS = """
 def load_preparation():
     tokenizer = transformers.AutoTokenizer.from_pretrained(HERE, **TOKENIZER)
@@ -136,15 +136,22 @@ def pieces(case: Case, encoder: Any, batches: Batches, types: dict[str, str], fo
     last = _decoded(encoder) if own != types else _pooled(encoder)
     if role == "text":
         makes_types = "token_type_ids" in batches.index.names and "token_type_ids" not in types
-        return "texts" + " or pairs of texts" * (not makes_types), [_texts(case, encoder, batches, own, makes_types), last]
+        return "texts" + " or pairs of texts" * (not makes_types), [
+            _texts(case, encoder, batches, own, makes_types),
+            last,
+        ]
     constants = {"PROCESSOR": type(encoder.processor).__name__, "INPUTS": own}
     if role == "audio":
-        return "sound files", [Piece(_SOUND, ("import transformers", "import wave"), constants, ("transformers", "soundfile")), last]
+        return "sound files", [
+            Piece(_SOUND, ("import transformers", "import wave"), constants, ("transformers", "soundfile")),
+            last,
+        ]
     side = case.image_size
     source = _IMAGES.format(
-        resize=f".resize(({side}, {side}))" * bool(side), as_it_is=", do_resize=False, do_center_crop=False" * bool(side)
+        resize=f".resize(({side}, {side}))" * bool(side),
+        as_it_is=", do_resize=False, do_center_crop=False" * bool(side),
     )
-    backend = () if constants["PROCESSOR"].endswith("Pil") else ("torch", "torchvision")
+    backend = () if type(encoder.processor).__name__.endswith("Pil") else ("torch", "torchvision")
     imports = ("import transformers", "from PIL import Image, ImageOps")
     return "image files", [Piece(source, imports, constants, ("transformers", "pillow", *backend)), last]
 

@@ -18,8 +18,8 @@ from infermeter.data.encoding.examples import ByExample
 from infermeter.data.reading import read_sample
 from infermeter.errors import UsageError
 from infermeter.models import Inputs, Program
-from infermeter.shipping.arrays import arrays_of
 from infermeter.shipping import preparing
+from infermeter.shipping.arrays import arrays_of
 from infermeter.shipping.script import Front, Piece
 from infermeter.spec.case import Case
 from infermeter.workloads import Job, feeding
@@ -65,10 +65,16 @@ def _is_plain(given: Any) -> bool:
 
 def _with_pairs(program: Program, made: list[str]) -> Program:
     """Made-up inputs have no `token_type_ids`, without which a pair would be read as one text."""
-    if "token_type_ids" in program.kwargs or "token_type_ids" not in made or program.facts.get("task") not in _TAKE_PAIRS:
+    if (
+        "token_type_ids" in program.kwargs
+        or "token_type_ids" not in made
+        or program.facts.get("task") not in _TAKE_PAIRS
+    ):
         return program
     axes = {**program.dynamic_axes, "token_type_ids": program.dynamic_axes["input_ids"]}
-    return replace(program, kwargs={**program.kwargs, "token_type_ids": program.kwargs["input_ids"] * 0}, dynamic_axes=axes)
+    return replace(
+        program, kwargs={**program.kwargs, "token_type_ids": program.kwargs["input_ids"] * 0}, dynamic_axes=axes
+    )
 
 
 def front(job: Job, built: Built, folder: Path, scratch: Path) -> Front | None:
@@ -85,7 +91,8 @@ def front(job: Job, built: Built, folder: Path, scratch: Path) -> Front | None:
         batch = built.feed.batches.batching.batch if built.feed else program.facts.get("batch", 1)
         try:
             data = str(_made_up(program, _TRIED_BATCHES * batch, scratch))
-            plain = {"column": {}, "max_inputs": None, "calibration": None, "quantize": None, "batch": batch}
+            plain: dict[str, Any] = dict.fromkeys(("max_inputs", "calibration", "quantize"))
+            plain.update(column={}, batch=batch)
             # Without data, these size the made-up inputs and are no limits.
             plain.update({} if case.data else dict.fromkeys(("seq", "decoder_seq", "audio_seconds")))
             encoder, given, batches = _read(replace(job, case=case.changed({**plain, "data": data})), program, scratch)
@@ -111,12 +118,19 @@ def front(job: Job, built: Built, folder: Path, scratch: Path) -> Front | None:
     def as_given(row: int) -> Any:
         return str(given[row].absolute()) if isinstance(given[row], Path) else given[row]
 
-    return Front(takes, [_batching(case, batches), *pieces], saved, [(list(map(as_given, rows)), inputs(rows)) for rows in groups])
+    return Front(
+        takes,
+        [_batching(case, batches), *pieces],
+        saved,
+        [(list(map(as_given, rows)), inputs(rows)) for rows in groups],
+    )
 
 
 def _batching(case: Case, batches: Batches) -> Piece:
     by_length = case.sort_by_length and batches.layout.unit == "tokens"
-    order = "sorted(range(len(inputs)), key=lambda place: len(str(inputs[place])))" if by_length else "range(len(inputs))"
+    order = (
+        "sorted(range(len(inputs)), key=lambda place: len(str(inputs[place])))" if by_length else "range(len(inputs))"
+    )
     source = f"""
 def batches(inputs):
     order = {order}

@@ -86,7 +86,9 @@ OUTPUTS_AS_THEY_ARE = Piece("def answer(run, arrays):\n    return run(arrays)")
 def literal(value: Any, indent: int = 0) -> str:
     """Through JSON, so that no object's own `repr` gets into the script."""
     plain = json.loads(json.dumps(value, allow_nan=False))
-    return pprint.pformat(plain, width=_WIDTH - indent, compact=True, sort_dicts=False).replace("\n", "\n" + " " * indent)
+    return pprint.pformat(plain, width=_WIDTH - indent, compact=True, sort_dicts=False).replace(
+        "\n", "\n" + " " * indent
+    )
 
 
 def write(folder: Path, takes: str, pieces: list[Piece]) -> None:

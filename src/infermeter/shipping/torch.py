@@ -20,7 +20,7 @@ from infermeter.spec.case import Case
 from infermeter.workloads import Job
 from infermeter.workloads.building import Built, build
 
-_SOURCE = '''
+_SOURCE = """
 def load_model():
     torch.set_num_threads(THREADS)
 {steps}
@@ -35,7 +35,7 @@ def load_model():
         return {{name: each.cpu().numpy() for name, each in zip(OUTPUTS, found)}}
 
     return run
-'''
+"""
 _SCHEMES = {
     "dynamic-int8": "Int8DynamicActivationInt8WeightConfig()",
     "weight-int8": "Int8WeightOnlyConfig()",
@@ -109,7 +109,9 @@ def _as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str
     plain = replace(job, case=replace(job.case, quantize=None), loaded=None)
     with quietly():
         (build(plain, False).program.function if case.quantize else model).save_pretrained(folder / "model")
-    automatic = (a for a, own in getattr(model.config, "auto_map", {}).items() if own.endswith(f".{type(model).__name__}"))
+    automatic = (
+        a for a, own in getattr(model.config, "auto_map", {}).items() if own.endswith(f".{type(model).__name__}")
+    )
     loading = {"dtype": case.dtype or "float32", "attn_implementation": model.config._attn_implementation}
     loading.update({"trust_remote_code": True} if remote else {})
     loading.update({"device_map": case.device or "cpu"} if case.quantization_config else {})
@@ -146,7 +148,10 @@ def _compiling(case: Case, model: Any) -> tuple[list[str], dict[str, Any]]:
     if case.compile_target != "blocks":
         return ["model = torch.compile(model, **COMPILING)"], constants
     constants["BLOCKS"] = [path for path, each in model.named_modules() if "forward" in vars(each)]
-    steps = ["for block in map(model.get_submodule, BLOCKS):", "    block.forward = torch.compile(block.forward, **COMPILING)"]
+    steps = [
+        "for block in map(model.get_submodule, BLOCKS):",
+        "    block.forward = torch.compile(block.forward, **COMPILING)",
+    ]
     return steps, constants
 
 
@@ -159,7 +164,9 @@ def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piec
         precision = case.matmul_precision or "highest"
         steps.append(f"torch.set_float32_matmul_precision({literal(precision)})")
         steps += [f"torch.backends.cudnn.allow_tf32 = {precision != 'highest'}"] * (device.type == "cuda")
-    types = {n: str(v.dtype).removeprefix("torch.") for n, v in zip(input_names(program), tensor_inputs(program).values())}
+    types = {
+        n: str(v.dtype).removeprefix("torch.") for n, v in zip(input_names(program), tensor_inputs(program).values())
+    }
     cast = {name: dtype for name, dtype in types.items() if "float" in dtype}
     constants = {"THREADS": case.threads, "DEVICE": device.type, "CAST": cast, "OUTPUTS": outputs}
     if case.runtime != "torch":

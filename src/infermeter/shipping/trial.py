@@ -25,8 +25,8 @@ def main() -> None:
         return run({**arrays, "decoder_input_ids": script["np"].tile(script["START"], (rows, 1))} if rows else arrays)
 
     script["answer"] = one_pass
-    with open(results, "wb") as file:
-        pickle.dump([predict(inputs) for inputs in batches], file)
+    with open(results, "wb") as target:
+        pickle.dump([predict(inputs) for inputs in batches], target)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,7 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from collections.abc import Callable
-from infermeter.spec.messages import Task
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -25,7 +23,7 @@ from infermeter.models import Loaded, Program
 from infermeter.spec import registry
 from infermeter.spec.applicability import reaches
 from infermeter.spec.case import MAX_BATCH, Case
-from infermeter.spec.messages import Called, Convert, PreloadRuntime, Prepare, ReadData, Reply, Request
+from infermeter.spec.messages import Called, Convert, PreloadRuntime, Prepare, ReadData, Reply, Request, Task
 from infermeter.spec.sources import LIVE
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.session import Session

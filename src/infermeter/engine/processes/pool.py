@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
-from collections.abc import Callable
-from infermeter.spec.messages import Reply, Request, Task
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -21,7 +19,7 @@ from infermeter.engine.processes.workspace import Workspace
 from infermeter.meters import host
 from infermeter.spec import registry
 from infermeter.spec.case import Case
-from infermeter.spec.messages import Conversion, Convert, Prepare
+from infermeter.spec.messages import Conversion, Convert, Prepare, Reply, Request, Task
 
 
 class Pool:

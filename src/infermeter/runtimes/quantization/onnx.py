@@ -89,7 +89,9 @@ class _Reader:
         return next(self._feeds, None)
 
 
-def _quantize(source: Path, target: Path, calibration: _Reader | None, symmetric: bool, kept: list[str]) -> dict[str, Any]:
+def _quantize(
+    source: Path, target: Path, calibration: _Reader | None, symmetric: bool, kept: list[str]
+) -> dict[str, Any]:
     import onnx
     from onnxruntime import quantization
 

@@ -59,7 +59,9 @@ def tap(job: Job, built: Built, layers: list[dict[str, Any]]) -> Tap:
     whole = opened()
     types = {each.name: each.type.removeprefix("tensor(").rstrip(")") for each in whole.get_outputs()}
     given = {name: own for name, own in given.items() if types[own] in ("float", "float16", "double")}
-    edges = {path: ([n for n in ins if n in given], [n for n in outs if n in given]) for path, (ins, outs) in edges.items()}
+    edges = {
+        path: ([n for n in ins if n in given], [n for n in outs if n in given]) for path, (ins, outs) in edges.items()
+    }
     taken = {given[name]: name for ins, _ in edges.values() for name in ins}
     for node in model.graph.node:
         for place, name in enumerate(node.input):
@@ -78,6 +80,8 @@ def tap(job: Job, built: Built, layers: list[dict[str, Any]]) -> Tap:
             swapped = {given[name]: array for path in fed for name, array in zip(edges[path][0], fed[path])}
             feed.update({f"{name} (fed)": swapped.get(name, values[name]).astype(values[name].dtype) for name in taken})
             values = dict(zip(wanted, cut.run(wanted, feed)))
-        return {path: Seen(*([values[given[name]] for name in names] for names in both)) for path, both in edges.items()}
+        return {
+            path: Seen(*([values[given[name]] for name in names] for names in both)) for path, both in edges.items()
+        }
 
     return run

@@ -18,7 +18,7 @@ from infermeter.spec.messages import Export, Parts
 from infermeter.spec.rows import row_name
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.call import unpack
-from infermeter.workloads.layers.passes import Pass, Take, new_shapes, beside, stacked
+from infermeter.workloads.layers.passes import Pass, Take, beside, new_shapes, stacked
 from infermeter.workloads.layers.scopes import UNMAPPED, Origins
 
 # Reading more events than this takes longer than measuring them did.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
-from infermeter.models import Inputs
-from infermeter.runtimes.loading import runtime_of
-from dataclasses import replace
 
+from infermeter.models import Inputs
 from infermeter.runtimes import Runner
+from infermeter.runtimes.loading import runtime_of
 from infermeter.spec.messages import Export, Parts
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.call import start_exported, unpack

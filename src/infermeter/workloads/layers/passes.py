@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
-from infermeter.models import Inputs
 from dataclasses import replace
+from itertools import repeat
 from time import perf_counter
 from typing import Any
 
 from infermeter.meters.clock import time_calls
+from infermeter.models import Inputs
 from infermeter.runtimes import Runner, Samples, Wanted
 
 #: The name of each row, to the seconds of its spans in one pass.

@@ -8,9 +8,9 @@ from typing import Any
 
 from infermeter.models import onnx_graph
 from infermeter.models.layer_names import lineage, path_of_node, scope_of
+from infermeter.runtimes.onnx.export import onnx_model
 from infermeter.spec.case import Case
 from infermeter.spec.rows import FUSED, row_name
-from infermeter.runtimes.onnx.export import onnx_model
 from infermeter.workloads import Job
 from infermeter.workloads.building import Built, on_host
 from infermeter.workloads.layers.selection import Part, select, tree
