@@ -108,7 +108,7 @@ def what_is_timed(result: Result) -> str:
 
 
 def exit_status(record: Record) -> int:
-    """3 if a case failed; else 1 if a gate tripped or outputs differ; else 0.
+    """3 if a case failed; else 1 if a gate tripped, outputs differ or quality is lost; else 0.
 
     Of saved results, only a case that used to work counts as failed.
     """
@@ -121,4 +121,5 @@ def exit_status(record: Record) -> int:
         each.outputs == "differ" and each.metric == "latency" and not (each.output_check and each.output_check.allowed)
         for each in record.comparisons
     )
-    return int(tripped or wrong)
+    lost = any(each.quality and each.quality.verdict == "lost" for each in record.comparisons)
+    return int(tripped or wrong or lost)

@@ -39,7 +39,7 @@ class Encoded:
 class Layout:
     """What holds for all the rows."""
 
-    #: What the outputs are: a key of `scoring.KINDS`, or `unknown` where only they can tell.
+    #: What the outputs are: `classes`, `embeddings` and so on, or `unknown` where only they can tell.
     kind: str = "unknown"
     #: The inputs that may be padded, each with its filler; whether that goes in front; and the greatest length.
     pads: dict[str, float] = field(default_factory=dict)
@@ -54,8 +54,6 @@ class Layout:
     unit: str = ""
     #: Whether any runtime that takes them gets torch's tensors.
     torch: bool = False
-    #: How many classes there are, if that is known.
-    classes: int = 0
 
 
 @dataclass

@@ -13,6 +13,7 @@ from infermeter.analysis.verdicts import estimate_of, sentence
 from infermeter.report.columns import figure
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.report.quality import quality_lines, quality_table
 from infermeter.spec import registry
 from infermeter.spec.record import Comparison, OutputCheck, Record
 from infermeter.text.digits import number, percent
@@ -136,6 +137,7 @@ class _Sections:
                 for p in self._phases(each)
             ),
             *(Line(f"{name[0].upper()}{name[1:]}: {_sentence(other)}", depth=1) for name, other in others if other),
+            *quality_lines(each),
             *_closing([each], self._phases(each)),
             *(Line(text, tone, 1) for text, tone in self._all_notes(each)),
         ]
@@ -162,6 +164,7 @@ class _Sections:
             Line(self._title(comparisons[0]), "title"),
             self._table(comparisons, _OTHER_METRICS),
             *(self._table(found, {}) for found in by_phase if found),
+            *quality_table(comparisons, list(map(self._case, comparisons))),
             *(_tally(comparisons) if many else ()),
             Line(f"Geometric mean of {summary.cases} cases: {summary.sentence}", depth=1),
             Line(f"Worst case, {self._case(worst)}: {_sentence(worst)}", depth=1),

@@ -13,6 +13,7 @@ from infermeter.report.layer_errors import error_sections
 from infermeter.report.layers import ceilings_line, change_sections, layer_sections
 from infermeter.report.operators import skipped_section
 from infermeter.report.page import Line, Page, Section
+from infermeter.report.quality import real_input_sections
 from infermeter.report.results import result_sections
 from infermeter.report.saving import saved_section
 from infermeter.report.scaling import scaling_sections
@@ -91,6 +92,7 @@ def chapter_of(record: Record, view: View) -> Chapter:
     figures: Page = [
         *layer_sections(record, labels, view),
         *result_sections(wholes, labels),
+        *real_input_sections(wholes, labels),
         [*dict.fromkeys(ceilings)],
         *scaling_sections(record, labels, view),
         saved_section(wholes),

@@ -19,7 +19,7 @@ them must start no thread. `case.threads` is always set.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,7 +28,17 @@ from infermeter.exchange.tensors import is_tensor, leaves
 from infermeter.models import Inputs, Program
 from infermeter.spec.messages import Artifact, Parts, Samples, Setup, Wanted
 
-__all__ = ["Artifact", "Runner", "Samples", "Setup", "Wanted", "on_inputs", "size_ranges", "tensor_inputs"]
+__all__ = [
+    "Artifact",
+    "Runner",
+    "Samples",
+    "Setup",
+    "Wanted",
+    "on_inputs",
+    "sample_each",
+    "size_ranges",
+    "tensor_inputs",
+]
 
 
 def _unchanged(result: Any) -> Any:
@@ -67,11 +77,21 @@ class Runner:
     call_on: Callable[[Inputs], Callable[[], Any]] | None = None
     #: Where a new shape can make it compile: a count that grows with each compilation.
     compilations: Callable[[], int] | None = None
+    #: In place of `call_on`, for one with a `sample`: the runner on other inputs.
+    runner_on: Callable[[Inputs], Runner] | None = None
 
     @property
     def transfers(self) -> bool:
         """Whether outputs have any way to go to reach the host."""
         return self.to_host is not _unchanged
+
+
+def sample_each(runners: Iterable[Runner], wanted: Wanted) -> Samples:
+    """One sample of each, as one block."""
+    taken = [each.sample(replace(wanted, most=1, seconds=None, inputs=None)) for each in runners if each.sample]
+    values = [value for each in taken for value in each.values]
+    parts = {name: [own for each in taken for own in each.parts[name]] for name in taken[0].parts}
+    return Samples(values, parts, sum(values), sum(values) / len(values))
 
 
 def size_ranges(program: Program) -> list[list[tuple[int, int]]]:

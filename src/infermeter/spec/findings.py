@@ -28,7 +28,10 @@ FINDINGS = {
         "shared_build": "Under `--git`, compiled code came from the working tree",
     },
     "Real inputs": {
+        "depends_on_values": "The model's work depends on the values of its inputs, and those were made up",
         "inputs_cut": "Some inputs were longer than the model or `--seq` allows, and were cut",
+        "labels_doubted": "The baseline is no better than chance on the labels, so agreement was judged in their place",
+        "quality_unjudged": "The sides' answers could not be compared",
         "much_padding": "Over a quarter of what the model computes is padding",
         "new_shapes": "Inputs of new shapes made the runtime compile again. That is kept out of the timed calls",
         "one_pass": "`run` times one forward pass of a model that transcribes token by token",

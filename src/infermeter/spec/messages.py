@@ -223,6 +223,8 @@ class Answered:
     stop: int
     #: Of a candidate: the inputs that neither side was calibrated on.
     scored: list[Scored] = field(default_factory=list)
+    #: Of the baseline: whether it gave the same answer when it was asked again.
+    is_steady: bool = True
 
 
 class Request(Generic[Reply]):
@@ -427,7 +429,6 @@ class Answer(Request[Answered]):
     stop: int
     file: str
     is_baseline: bool
-    same_model: bool = True
     phase = "quality"
 
 

@@ -111,6 +111,8 @@ class Workload(Part):
     check_outputs: str = "infermeter.analysis.outputs:check_outputs"
     #: Why outputs cannot be compared, if so.
     unchecked: str = ""
+    #: The workload that answers real inputs for it, where that is another.
+    judged_as: str = ""
     #: General findings that do not hold for it.
     without_findings: tuple[str, ...] = ()
 

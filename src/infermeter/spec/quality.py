@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 #: Facts: what the inputs are like; and the length, or the seconds of sound, of each timed batch.
 DATA, LENGTHS, DURATIONS = "real_inputs", "batch_lengths", "batch_seconds"
-#: Stands for the user's own function.
-OWN = "own"
+#: Among the first of those: the shapes of the batch whose output is checked.
+TYPICAL = "typical_shapes"
+#: Stand for the user's own function, and for the accuracy of guessing.
+OWN, CHANCE = "own", "chance"
 
 
 @dataclass(frozen=True)

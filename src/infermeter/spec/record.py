@@ -181,7 +181,7 @@ class Quality(_Stored):
     changed: int | None = None
     #: How many more inputs would probably settle an open verdict.
     more_inputs: int | None = None
-    #: Other figures by name, such as `kl_divergence`, each with its `value`, and `low` and `high` where it has them.
+    #: Each measure by name, such as `kl_divergence`, with its `baseline`, `candidate`, `drop`, `low` and `high`.
     details: dict[str, dict[str, float]] | None = None
 
 

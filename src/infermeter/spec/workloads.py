@@ -121,6 +121,7 @@ WORKLOADS = (
     ),
     Workload(
         "layers", "infermeter.workloads.layers", options=declared(LayersOptions), objection=_against_layers,
+        judged_as="call",
         command="layers", converts=True, has_rows=True, describe="infermeter.analysis.layers:describe",
         no_energy="Energy counters are too slow to tell layers apart. Use infermeter run --energy.",
     ),

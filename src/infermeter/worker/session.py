@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ from infermeter.meters import memory
 from infermeter.meters.clock import time_calls, time_transfer
 from infermeter.models import Inputs, Loaded
 from infermeter.models.seeding import seed_everything
-from infermeter.runtimes import Runner, Samples, Setup
+from infermeter.runtimes import Runner, Samples, Setup, sample_each
 from infermeter.runtimes.loading import runtime_of
 from infermeter.spec import messages as m
 from infermeter.worker import binding
@@ -53,6 +54,7 @@ class Session:
         self._runner: Runner
         self._restart: Callable[[], Runner] | None = None
         self._sequence: Sequence[Inputs] = ()
+        self._judge: Callable[[], Callable[[m.Answer], m.Answered]] | None = None
         self._peak = 0
         self._seed = 0
         self._torchrun: Any = None
@@ -179,6 +181,7 @@ class Session:
             shuffle_heap()
         prepared = workload(case.workload).prepare(self._job(request.task), request.conversion, request.fingerprint)
         self._runner, self._restart, self._sequence = prepared.runner, prepared.restart, prepared.sequence
+        self._judge = prepared.judge and cache(prepared.judge)
         if prepared.sequence and not prepared.runner.call_on:
             raise Unsupported(f"The {case.runtime} runtime cannot take other inputs from call to call. Use another.")
         bound = {"cpus": binding.spelt(os.sched_getaffinity(0))} if case.cpus or case.numa_node is not None else {}
@@ -215,7 +218,9 @@ class Session:
             dropped = time_calls(runner.call, 1, None, wanted.calls) if request.drop else []
             (self._barrier or tuple)()
             left = None if wanted.seconds is None else wanted.seconds - sum(dropped) * wanted.calls
-            if wanted.inputs and runner.call_on and not runner.sample:
+            if wanted.inputs and runner.runner_on:
+                samples = sample_each(map(runner.runner_on, map(self._sequence.__getitem__, wanted.inputs)), wanted)
+            elif wanted.inputs and runner.call_on and not runner.sample:
                 calls = (runner.call_on(self._sequence[place]) for place in wanted.inputs)
                 samples = Samples([time_calls(call, 1, None, 1)[0] for call in calls])
             elif runner.sample:
@@ -224,6 +229,12 @@ class Session:
                 samples = Samples(time_calls(runner.call, wanted.most, left, wanted.calls), calls=wanted.calls)
         core = None if self._live or runner.child else current_core()
         return m.Taken(samples, dropped, _cpu_seconds(runner.child), core)
+
+    @_answers(m.Answer)
+    def _answer(self, request: m.Answer) -> m.Answered:
+        if not self._judge:
+            raise Unsupported("this workload cannot be judged on real inputs. Use infermeter run")
+        return self._judge()(request)
 
     @_answers(m.Review)
     def _review(self, request: m.Review) -> m.Reviewed:

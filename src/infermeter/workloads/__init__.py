@@ -14,7 +14,7 @@ from infermeter.models import Inputs, Loaded
 from infermeter.runtimes import Runner, Setup
 from infermeter.spec import registry
 from infermeter.spec.case import Case
-from infermeter.spec.messages import Conversion, Task
+from infermeter.spec.messages import Answer, Answered, Conversion, Task
 from infermeter.spec.parts import imported
 
 if TYPE_CHECKING:
@@ -45,6 +45,8 @@ class Prepared:
     restart: Callable[[], Runner] | None = None
     #: What the runner is called on, input by input, where it is not always the same.
     sequence: Sequence[Inputs] = ()
+    #: With real inputs: makes what answers the requests of the quality pass.
+    judge: Callable[[], Callable[[Answer], Answered]] | None = None
 
 
 class Workload(Protocol):

@@ -14,6 +14,7 @@ from infermeter import models
 from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import digest, is_torch_tensor, map_tensors
 from infermeter.models import Loaded, Program, is_module, module_weights
+from infermeter.models.value_dependence import why_values_matter
 from infermeter.runtimes import Setup, tensor_inputs
 from infermeter.runtimes.loading import is_native, runtime_of
 from infermeter.spec import applicability, registry
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 # Weights that fit in a CPU cache run at a speed that depends on which physical pages hold them.
 _SMALL_WEIGHTS = 64 << 20
+#: The sources whose inputs are ours to make.
+_MADE_UP = ("hub", "onnx_file")
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,11 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
     if batches:
         program, feed = feeding.with_sequence(case, program, batches)
         setup = setup.merged(feeding.described(case, batches))
+    if not case.data and not make and job.source in _MADE_UP and (reason := why_values_matter(program.function)):
+        setup.findings["depends_on_values"] = (
+            f"This model's work depends on its inputs' values: {reason}. Those were made up, so real ones may take "
+            "another time. Give some with --data."
+        )
     return Built(case, program, setup, feed)
 
 
@@ -95,7 +103,8 @@ def read_data(job: Job) -> None:
     @cache
     def program() -> Program:
         source = models.source(job.source)
-        return source.build(job.case, job.loaded or source.load(job.case))
+        case = replace(job.case, batch=None) if job.case.workload == "generate" else job.case
+        return source.build(case, job.loaded or source.load(case))
 
     feeding.read_data(job, program)
 

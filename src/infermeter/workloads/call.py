@@ -60,19 +60,24 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     restart = partial(start, job, built) if built.case.runtime == "python" else None
     if built.program.marks is not None:
         runner = replace(runner, sample=partial(_in_steps, runner, built.program.marks))
-    return fed(Prepared(runner, setup_of(built, runner, conversion), restart, built.program.sequence), built.feed)
+    prepared = Prepared(runner, setup_of(built, runner, conversion), restart, built.program.sequence)
+    return fed(job, prepared, built.feed)
 
 
-def fed(prepared: Prepared, feed: Feed | None) -> Prepared:
+def fed(job: Job, prepared: Prepared, feed: Feed | None) -> Prepared:
     """Set up to go through real inputs, if there are any."""
     if not feed:
         return prepared
     from infermeter.workloads.feeding import warming_shapes
 
+    def judge() -> Any:
+        from infermeter.workloads.judging import judge_calls  # it needs NumPy, which timing does not
+
+        return judge_calls(job, prepared.runner, feed)
+
     varies = len(feed.batches.index.shapes) > 1 or prepared.runner.compilations
-    return replace(
-        prepared, runner=warming_shapes(prepared.runner) if varies else prepared.runner, sequence=feed.calls()
-    )
+    runner = warming_shapes(prepared.runner) if varies else prepared.runner
+    return replace(prepared, runner=runner, sequence=feed.calls(), judge=judge)
 
 
 def setup_of(built: Built, runner: Runner, conversion: Conversion | None) -> Setup:
@@ -121,4 +126,4 @@ def start_exported(job: Job, export: Export) -> Prepared:
         return prepared
     from infermeter.workloads.feeding import exported_feed
 
-    return fed(prepared, exported_feed(export.batching, inputs))
+    return fed(job, prepared, exported_feed(export.batching, inputs))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.data.batches import Batches, Calls
-from infermeter.data.store import Store, arrays_of
+from infermeter.data.store import Layout, Store, arrays_of
 from infermeter.errors import Unsupported, UsageError
 from infermeter.exchange.tensors import is_tensor, is_torch_tensor, map_tensors
 from infermeter.models import Inputs, Program, Shapes, is_module
@@ -21,7 +21,7 @@ from infermeter.runtimes import Runner, Setup, on_inputs, size_ranges
 from infermeter.spec import registry
 from infermeter.spec.case import Case
 from infermeter.spec.messages import Batching
-from infermeter.spec.quality import DATA, DURATIONS, LENGTHS
+from infermeter.spec.quality import DATA, DURATIONS, LENGTHS, TYPICAL
 from infermeter.text.digits import rough_percent
 from infermeter.workloads import Job
 
@@ -32,6 +32,7 @@ _PREPARED_BY = (
 )  # fmt: skip
 _MOST_CALIBRATING, _MOST_SET_ASIDE = 128, 64
 _MUCH_PADDING = 0.25
+_LONGEST_TRANSCRIPT = 224
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,9 @@ def with_sequence(case: Case, program: Program, batches: Batches) -> tuple[Progr
         for rows in groups:
             named = dict(zip(each.batches.index.names, each.batches.shapes(rows)))
             shapes.setdefault(tuple(named[name] for name in taken if name in named), partial(make, rows))
+    if batches.layout.kind == "transcripts" and "decoder_input_ids" in taken:  # the quality pass makes those grow
+        grown = feed.fit(with_decoder_length(batches.inputs(batches.typical()), longest_transcript(batches.layout)))
+        shapes[tuple(tuple(each.shape) for each in arrays_of(grown).values())] = lambda: grown
     if len(shapes) > 1 and registry.runtime(str(case.runtime)).shapes == "one":
         raise Unsupported(
             f"{case.runtime} compiles for one shape, and these inputs have {len(shapes)}. Pad them to one."
@@ -179,6 +183,20 @@ def with_sequence(case: Case, program: Program, batches: Batches) -> tuple[Progr
         for axis in (axis for axis, (least, most) in enumerate(ranges) if least < most):
             axes.setdefault(name, {}).setdefault(axis, "length")
     return replace(program, dynamic_axes=axes), feed
+
+
+def longest_transcript(layout: Layout) -> int:
+    return min(_LONGEST_TRANSCRIPT, layout.limit or _LONGEST_TRANSCRIPT)
+
+
+def with_decoder_length(inputs: Inputs, length: int, tokens: Sequence[list[int]] = ()) -> Inputs:
+    """Its decoder is fed these tokens, padded at their end."""
+    import numpy
+
+    ids = numpy.zeros((len(inputs[1]["decoder_input_ids"]), length), "int64")
+    for row, own in zip(ids, tokens):
+        row[: len(own)] = own
+    return inputs[0], {**inputs[1], "decoder_input_ids": ids}
 
 
 def exported_feed(batching: Batching, example: dict[str, Any]) -> Feed:
@@ -194,18 +212,19 @@ def exported_feed(batching: Batching, example: dict[str, Any]) -> Feed:
 def described(case: Case, batches: Batches) -> Setup:
     index, layout, batching = batches.index, batches.layout, batches.batching
     count, lengths = len(batches.store), sorted(index.lengths)
-    about = {
+    about: dict[str, Any] = {
         "rows": index.total,
         "inputs": count,
         "labelled": index.labelled,
         "kind": layout.kind,
         "digest": index.digest,
     }
-    about.update({"classes": layout.classes} if layout.classes else {})
+    about[TYPICAL] = batches.shapes(batches.typical())
     if layout.unit == "tokens":
         about["tokens"] = [lengths[0], lengths[count // 2], lengths[-1]]
     if batching.calibration:
         about["calibration_inputs"] = len(Store(batching.calibration)) - batching.calibrates_from
+        about["set_aside"] = about["calibration_inputs"] * (batching.calibration == batching.store)
     facts: dict[str, Any] = {DATA: about}
     if any(index.durations):
         facts[DURATIONS] = [round(sum(index.durations[row] for row in rows), 4) for rows in batches.timed]

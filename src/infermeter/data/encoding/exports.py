@@ -64,9 +64,9 @@ class ExportedText:
         limit = fixed or case.seq or min(filter(None, [*limits, 2048 if any(limits) else _USUAL_LIMIT]))
         self._tokenizer.enable_truncation(limit)
         pads = {"input_ids": config.get("pad_token_id") or 0, "attention_mask": 0, "token_type_ids": 0}
-        self.layout = Layout(kind, pads, limit=limit, unit="tokens", classes=len(names) * bool(self._classes))
+        self.layout = Layout(kind, pads, limit=limit, unit="tokens")
         first = _beside(Path(case.model), "1_Pooling/config.json").get("pooling_mode_cls_token")
-        self.reading: dict[str, Any] = {"names": names, "pooling": "cls" if first else "mean"}
+        self.reading: dict[str, Any] = {"names": names * (kind == "classes"), "pooling": "cls" if first else "mean"}
         self.split = Fields("text", case.column, folder, self._classes)
 
     def encode(self, given: Any, label: Any) -> Encoded:

@@ -61,7 +61,7 @@ class _Encoder:
             kind = "numbers"
         classifies = kind == "classes" or architecture.task == "token-classification"
         self._classes = Classes(names) if classifies else None
-        self.layout = Layout(kind, torch=True, classes=len(names) * classifies)
+        self.layout = Layout(kind, torch=True)
         self.reading: dict[str, Any] = {"names": names * classifies}
         self.split = Fields(self.role, case.column, folder, self._classes)
         #: What `--save` writes beside the model.

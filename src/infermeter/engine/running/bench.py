@@ -9,7 +9,9 @@ from datetime import datetime, timezone
 
 from infermeter.analysis.group import analyse_group
 from infermeter.analysis.measured import Context
+from infermeter.analysis.real_inputs import with_real_inputs
 from infermeter.engine.measuring.loop import Loop, Progress
+from infermeter.engine.measuring.quality import QualityPass
 from infermeter.engine.planning.plan import Group, Plan
 from infermeter.engine.processes.inspection import check_cases
 from infermeter.engine.processes.live import LivePool
@@ -84,8 +86,11 @@ class Bench:
         else:
             outcome = measure(cases)
         add_layer_errors(pool, cases, outcome.traces)
+        alpha = self.plan.error_share * (1 - rules.confidence)
+        scores = QualityPass(cases, outcome, pool, progress).run(effort, rules, alpha)
         environments = [redact(pool.environment(case)) for case in cases]
         part = analyse_group(cases, environments, outcome, context_of(self.plan, group, self._run, self._secrets))
+        part = with_real_inputs(part, scores, rules, self._secrets)
         pool.forget()
         for trace in outcome.traces:
             for file in trace.outputs.values():

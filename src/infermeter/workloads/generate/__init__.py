@@ -50,7 +50,7 @@ def check(source: str, case: Case, free: int) -> str | None:
 def convert(job: Job, inputs: Path) -> Conversion:
     """Prompts are made and tokenised here, so that no timed worker holds a tokenizer."""
     job = _with_length(job)
-    decoder, maker = _decoder(job), prompts.Maker(job.source)
+    decoder, maker = _decoder(job), prompts.Maker(job)
     in_place = hasattr(decoder, "start")
     surveyed = quantization(job, maker)
     # Where it has been quantised already, only its prompt is used.
@@ -86,7 +86,7 @@ def _stored_prompt(conversion: Conversion, case: Case, loaded: Loaded) -> Progra
 
 def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:
     assert conversion
-    job, setup = _with_length(job), conversion.setup
+    job, setup, built = _with_length(job), conversion.setup, None
     if conversion.export:
         job.announce("compile")
         decoder = _decoder(job).load(*unpack(job.case, conversion.export))
@@ -96,4 +96,10 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
         decoder, setup = _decoder(job).start(built.case, built.program), setup.merged(built.setup)
     assert job.case.new_tokens
     runner = generating(decoder, job.case.new_tokens)
-    return Prepared(runner, setup.merged(runner.setup))
+    prepared = Prepared(runner, setup.merged(runner.setup))
+    if not job.case.data:
+        return prepared
+    from infermeter.workloads.generate import real
+
+    restart = real.restarter(_decoder(job).start, built.case, built.program) if built else None
+    return real.on_real_inputs(job, decoder, restart, prepared)

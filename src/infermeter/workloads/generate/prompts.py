@@ -17,8 +17,10 @@ from infermeter.models.prompt_file import read_prompts
 from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
 from infermeter.runtimes import Setup
 from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_PROMPT_TOKENS, Case
+from infermeter.workloads import Job
 
 _TIMINGS = 9
+_SIZES = ("prompt_tokens", "audio_seconds")
 
 
 def model_of(loaded: Loaded) -> Any:
@@ -103,22 +105,39 @@ def check(source: str, case: Case) -> int:
 class Maker:
     """Gives a loaded model its prompt. `setup` then tells what else was learnt."""
 
-    def __init__(self, source: str) -> None:
-        self._source = source
+    def __init__(self, job: Job) -> None:
+        self._job, self._source = job, job.source
         self.setup = Setup()
 
     def __call__(self, case: Case, loaded: Loaded) -> Program:
         model = model_of(loaded)
         name = str(model.config.name_or_path) if isinstance(loaded.model, Program) else case.model
-        rows = None
+        rows, is_free = None, bool(case.data) and not case.prompt_tokens
+        if case.data:
+            real = self._real(model)
+            rows = real["input_ids"].tolist() if "input_ids" in real else None
+            case = replace(case, prompt_tokens=(rows and len(rows[0])) or None)
         if case.prompts:
             rows, self.setup = _from_file(case, name)
             case = replace(case, prompt_tokens=len(rows[0]))
         program = self._for_file(case, model, rows) if isinstance(model, Path) else self._for_module(case, model, rows)
+        if case.data and not rows:
+            program.kwargs.update({name: program.kwargs[name].new_tensor(each) for name, each in real.items()})
+        if is_free:
+            program = replace(program, facts={k: v for k, v in program.facts.items() if k not in _SIZES})
         ids = program.kwargs.get("input_ids")
         self.setup = self.setup.merged(_tokenisation(case, name, ids, download=self._source == "hub"))
         made = loaded.model.facts if isinstance(loaded.model, Program) else {}
         return replace(program, facts={**made, **program.facts, "new_tokens": case.new_tokens})
+
+    def _real(self, model: Any) -> dict[str, Any]:
+        """A batch of median length."""
+        from infermeter.workloads import feeding
+        from infermeter.workloads.generate import real
+
+        batches = feeding.batches_of(self._job, lambda: Program(model))
+        self.setup = real.described(self._job.case, batches)
+        return real.prompt_of(self._job.case, batches, batches.typical())
 
     def _for_file(self, case: Case, path: Path, rows: list[list[int]] | None) -> Program:
         import numpy

@@ -132,7 +132,7 @@ def _in_this_process(job: Job, built: Built, layers: list[dict[str, Any]]) -> Ru
     from infermeter.workloads.layers.in_place import Timer
 
     def whole() -> Runner:
-        return call.fed(Prepared(call.start(job, built), Setup()), built.feed).runner
+        return call.fed(job, Prepared(call.start(job, built), Setup()), built.feed).runner
 
     program = built.program
     if registry.runtime(str(built.case.runtime)).layer_timing == "alone":

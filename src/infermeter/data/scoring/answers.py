@@ -1,0 +1,155 @@
+"""A batch's output, as one answer for each of its inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+import numpy
+
+from infermeter.data.store import Encoded, Layout
+from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves
+
+#: The log-probability that stands for NaN, and for anything lower.
+LEAST_LOG = -100.0
+
+
+@dataclass
+class Reply:
+    """What a side answered to one input. Each kind of output fills in its own fields."""
+
+    kind: str
+    #: The output's arrays and its plain values, for a kind that is compared number by number.
+    arrays: list[Any] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+    #: The class or the token that was picked at each position; -1 where the scores are NaN.
+    choices: Any = None
+    label: Any = None
+    #: How many there are to pick from, and their names.
+    classes: int = 0
+    names: list[str] = field(default_factory=list)
+    vector: Any = None
+    text: str | None = None
+    #: Of a language model: the log-probabilities at each position, the tokens that it was fed, and the position of the
+    #: first row; the surprise of each next token, and the characters at which that token begins and ends.
+    logs: Any = None
+    tokens: list[int] | None = None
+    first: int = 0
+    surprises: Any = None
+    ends: list[int] | None = None
+    own_score: float | None = None
+    #: Whether this side was calibrated on the input.
+    seen: bool = False
+
+
+def to_array(value: Any) -> Any:
+    """It may share the runtime's memory."""
+    if is_torch_tensor(value):
+        return as_tensor(value.float() if value.is_floating_point() and value.itemsize < 4 else value).numpy()
+    array = numpy.asarray(value)
+    return array.astype("float32") if array.dtype.name in ("bfloat16", "float16") else array
+
+
+def picked(scores: Any) -> Any:
+    return numpy.where(numpy.isnan(scores).any(-1), -1, scores.argmax(-1))
+
+
+def log_probabilities(logits: Any) -> Any:
+    with numpy.errstate(all="ignore"):
+        logs = logits - logits.max(-1, keepdims=True)
+        logs -= numpy.log(numpy.exp(logs).sum(-1, keepdims=True))
+        return numpy.fmax(logs, LEAST_LOG, out=logs)
+
+
+def language_reply(logits: Any, row: Encoded, first: int = 0) -> Reply:
+    """`logits` are those of the positions from `first` on."""
+    logs, fed = log_probabilities(logits), row.inputs[1]
+    tokens = fed["decoder_input_ids" if "decoder_input_ids" in fed else "input_ids"][0].tolist()
+    reply = Reply("language model", choices=picked(logits), logs=logs, tokens=tokens, first=first)
+    if row.label is not None:
+        following: list[int] = row.label[first : first + len(logs)]
+        reply.surprises = -logs[numpy.arange(len(following)), following].astype("float64")
+        reply.ends = row.ends[first : first + len(following) + 1] if row.ends else None
+    return reply
+
+
+def _pooled(states: Any, pooling: str) -> Any:
+    if states.ndim == 1:
+        return states
+    if states.ndim > 2:  # channels over an image
+        return states.reshape(len(states), -1).mean(1)
+    if pooling == "weightedmean":
+        return numpy.average(states, 0, numpy.arange(1, len(states) + 1))
+    ways = {"cls": states[0], "lasttoken": states[-1]}
+    return ways[pooling] if pooling in ways else states.max(0) if pooling == "max" else states.mean(0)
+
+
+def rows_of(output: Any, rows: list[Encoded], layout: Layout, padded: int) -> list[tuple[list[Any], list[Any]]]:
+    """For each input, its part of each array, without padding; and the output's plain values."""
+    found = [value for _, value in leaves(output)]
+    is_array = [is_tensor(each) and getattr(each.dtype, "kind", "f") not in "OUSMm" for each in found]
+    arrays = [to_array(each) for each, wanted in zip(found, is_array) if wanted]
+    others = (each.tolist() if is_tensor(each) else each for each, wanted in zip(found, is_array) if not wanted)
+    values = [each for each in others if isinstance(each, (str, bytes, int, float, list))]
+    parts = []
+    for at, row in enumerate(rows):
+        is_batched = [not layout.whole_calls and each.shape[:1] == (len(rows),) for each in arrays]
+        own = [each[at] if batched else each for each, batched in zip(arrays, is_batched)]
+        if layout.unit == "tokens" and layout.kind != "classes" and not layout.whole_calls:
+            real = slice(-row.length, None) if layout.pad_left else slice(row.length)
+            least = 1 if layout.kind == "spans" else 2
+            if "decoder_input_ids" in row.inputs[1]:
+                own[0] = own[0][: row.inputs[1]["decoder_input_ids"].shape[1]]
+            else:
+                own = [each[real] if each.ndim >= least and len(each) == padded else each for each in own]
+        parts.append((own, values[at : at + 1] if len(values) == len(rows) > 1 else values))
+    return parts
+
+
+def reply_of(kind: str, arrays: list[Any], values: list[Any], row: Encoded, reading: dict[str, Any]) -> Reply:
+    if not arrays and not values:
+        raise Unsupported("the model returns nothing that can be compared. Return arrays, numbers or text")
+    main = arrays[0] if arrays else None
+    if main is None or kind in ("numbers", "unknown"):
+        return _by_its_form(kind, [each.copy() for each in arrays], values, row)
+    if kind == "language model":
+        return language_reply(main, row)
+    if kind == "embeddings":
+        return Reply(kind, vector=numpy.array(_pooled(main, reading.get("pooling", "mean")), "float32"))
+    if kind == "transcripts":
+        letters = (
+            reading["letters"][token] for token, _ in groupby(main.argmax(-1)) if token < len(reading["letters"])
+        )
+        return Reply(kind, text=" ".join("".join(letters).split()), label=row.label)
+    if kind == "spans":
+        return Reply(kind, choices=numpy.array([picked(each) for each in arrays[:2]]))
+    return Reply(kind, choices=picked(main), label=row.label, classes=main.shape[-1], names=reading.get("names", []))
+
+
+def _by_its_form(kind: str, arrays: list[Any], values: list[Any], row: Encoded) -> Reply:
+    """Of a model that we know nothing about. Scores along a last axis, beside whole numbers as labels, are classes."""
+    if not arrays and all(isinstance(each, (int, float)) for each in values):
+        arrays, values = [numpy.array(values)], []
+    reply = Reply("numbers", arrays, values)
+    if kind != "unknown":
+        return reply
+    if not arrays:
+        reply.text = values[0] if len(values) == 1 and isinstance(values[0], str) else repr(values)
+        reply.label = None if row.label is None else str(row.label)
+        return reply
+    main = arrays[0]
+    if main.dtype.kind != "f":
+        reply.choices = main
+    elif main.ndim and main.shape[-1] > 1:
+        reply.choices, reply.classes = picked(main), main.shape[-1]
+    label = numpy.array(row.label if isinstance(row.label, (int, list)) else None)
+    if reply.choices is not None and label.dtype.kind in "iub" and label.size == reply.choices.size:
+        if reply.classes and label.max() >= reply.classes:
+            raise Unsupported(
+                f"{row.place} has the label {label.max()}, and the model scores {reply.classes} classes. "
+                "Count them from 0, or give --column label=none"
+            )
+        reply.label = label.reshape(reply.choices.shape)
+    return reply

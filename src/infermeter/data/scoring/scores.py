@@ -1,0 +1,178 @@
+"""How a candidate's answer to one input compares with the baseline's, and with the label."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy
+
+from infermeter.data.encoding import shown
+from infermeter.data.scoring.answers import Reply
+from infermeter.errors import Unsupported
+from infermeter.spec.quality import CHANCE, OWN
+
+_Measures = Iterator[tuple[str, list[float]]]
+#: The relative error of an output that is NaN, or of another shape.
+_BROKEN = 10.0
+NEIGHBOURS, GALLERY, _LEAST_GALLERY = 5, 100, 20
+# Chinese and Japanese are written without spaces, and are scored by character.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]+")
+
+
+def measures_of(base: Reply, other: Reply) -> dict[str, list[float]]:
+    """Each measure's sum for the baseline, its sum for the candidate, and what they are sums over."""
+    if base.kind != other.kind:
+        raise Unsupported(f"the baseline gives {base.kind}, and the candidate {other.kind}. Give both one --task")
+    scorers = {"language model": _language, "embeddings": _cosine, "transcripts": _transcripts, "spans": _span}
+    found = dict(scorers.get(base.kind, _choices)(base, other))
+    if base.arrays:
+        found.update(_relative_error(base, other))
+    if base.own_score is not None and other.own_score is not None:
+        found[OWN] = [base.own_score, other.own_score, 1]
+    return {name: list(map(float, sums)) for name, sums in found.items() if sums[2]}
+
+
+def _agreement(ours: Any, theirs: Any) -> tuple[str, list[float]]:
+    return "agreement", [ours.size, ((ours == theirs) & ((ours >= 0) | (ours.dtype.kind == "b"))).sum(), ours.size]
+
+
+def _span(base: Reply, other: Reply) -> _Measures:
+    yield "agreement", [1, (base.choices == other.choices).all(), 1]
+
+
+def _in_the_baselines_order(base: Reply, other: Reply) -> Any:
+    """Two models may number the same classes differently. None where they have other classes."""
+    ours, theirs = ([name.casefold() for name in each.names] for each in (base, other))
+    if ours != theirs and sorted(ours) == sorted(theirs):
+        return numpy.array([*map(ours.index, theirs), -1])[other.choices]
+    return other.choices if base.classes == other.classes and base.choices.shape == other.choices.shape else None
+
+
+def _choices(base: Reply, other: Reply) -> _Measures:
+    if base.text is not None:
+        yield "agreement", [1, base.text == other.text, 1]
+        if base.label is not None:
+            yield "accuracy", [base.text == base.label, other.text == base.label, 1]
+    if base.choices is None or other.choices is None:
+        return
+    if (theirs := _in_the_baselines_order(base, other)) is not None:
+        # An output of whole numbers may rightly be negative.
+        yield (
+            _agreement(base.choices, theirs) if base.classes else ("agreement", [1, (base.choices == theirs).all(), 1])
+        )
+    if base.label is None or (theirs is None and other.label is None):
+        return
+    labels = [numpy.asarray(base.label), numpy.asarray(other.label if theirs is None else base.label)]
+    pairs = zip(labels, (base.choices, other.choices if theirs is None else theirs))
+    right = [((label == choices) & (label >= 0)).sum() for label, choices in pairs]
+    count = min((label >= 0).sum() for label in labels)
+    if count == max((label >= 0).sum() for label in labels):  # else one side's text was cut sooner
+        yield "accuracy", [*right, count]
+        yield CHANCE, [count / base.classes if base.classes else 0, 0, count]
+
+
+def _relative_error(base: Reply, other: Reply) -> _Measures:
+    """Of the worst array."""
+    if len(base.arrays) != len(other.arrays):
+        return
+    errors = [0.0]
+    for ours, theirs in zip(base.arrays, other.arrays):
+        if ours.squeeze().shape != theirs.squeeze().shape:
+            return
+        if ours.dtype.kind not in "fc" and theirs.dtype.kind not in "fc":
+            continue
+        ours, theirs = (each.ravel().astype(numpy.result_type(each, "float64")) for each in (ours, theirs))
+        finite = numpy.isfinite(ours) & numpy.isfinite(theirs)
+        with numpy.errstate(all="ignore"):
+            miss, size = numpy.linalg.norm(ours[finite] - theirs[finite]), numpy.linalg.norm(ours[finite])
+        is_whole = numpy.array_equal(ours[~finite], theirs[~finite], equal_nan=True)
+        errors.append(float(numpy.fmin(miss / (size or 1.0), _BROKEN)) if is_whole else _BROKEN)
+    if errors[1:]:
+        yield "relative_error", [0, max(errors), 1]
+
+
+def _unit(vectors: Any) -> Any:
+    with numpy.errstate(all="ignore"):
+        wide = vectors.astype("float64")
+        return numpy.nan_to_num(wide / numpy.linalg.norm(wide, axis=-1, keepdims=True), posinf=0, neginf=0)
+
+
+def _cosine(base: Reply, other: Reply) -> _Measures:
+    if base.vector.shape == other.vector.shape:
+        is_same = (base.vector == other.vector).all()
+        yield "cosine", [1, 1 if is_same else min(1.0, _unit(base.vector) @ _unit(other.vector)), 1]
+
+
+def neighbours_kept(ours: list[Any], theirs: list[Any]) -> list[float]:
+    """For each of these inputs, the share of its nearest neighbours among them that both sides find."""
+    if len(ours) < _LEAST_GALLERY:
+        return []
+    nearest = []
+    for vectors in map(_unit, map(numpy.stack, (ours, theirs))):
+        likeness = vectors @ vectors.T
+        numpy.fill_diagonal(likeness, -2)
+        nearest.append(numpy.argsort(-likeness, 1, kind="stable")[:, :NEIGHBOURS].tolist())
+    return [len(set(a) & set(b)) / NEIGHBOURS for a, b in zip(*nearest)]
+
+
+def _language(base: Reply, other: Reply) -> _Measures:
+    count = min(len(base.logs), len(other.logs))
+    assert base.tokens is not None and other.tokens is not None
+    is_alike = base.first == other.first and base.tokens[: base.first + count] == other.tokens[: base.first + count]
+    if is_alike and base.logs.shape[1] == other.logs.shape[1]:
+        ours, theirs = base.logs[:count], other.logs[:count]
+        gaps = numpy.einsum("pv,pv->p", numpy.exp(ours), ours - theirs)
+        yield "kl_divergence", [0, gaps.clip(0).sum(), count]
+        yield _agreement(base.choices[:count], other.choices[:count])
+    if base.surprises is None or other.surprises is None:
+        return
+    if is_alike:
+        count = min(len(base.surprises), len(other.surprises))
+        yield "perplexity", [base.surprises[:count].sum(), other.surprises[:count].sum(), count]
+    elif base.ends and other.ends and len(shared := sorted(set(base.ends) & set(other.ends))) > 1:
+        # Other tokenizers: each side's surprise at the same characters, for each of the baseline's tokens.
+        inside = [(shared[0] < (ends := numpy.array(each.ends)[1:])) & (ends <= shared[-1]) for each in (base, other)]
+        yield "perplexity", [base.surprises[inside[0]].sum(), other.surprises[inside[1]].sum(), inside[0].sum()]
+
+
+def words_of(text: str) -> list[str]:
+    """Without case and punctuation."""
+    import unicodedata
+
+    text = text.casefold().replace("\u2019", "'")
+    kept = "".join(" " if unicodedata.category(each)[0] == "P" and each != "'" else each for each in text)
+    return [word for each in _WORD.findall(kept) if (word := each.strip("'"))]
+
+
+def word_errors(said: list[str], heard: list[str]) -> int:
+    """The fewest substitutions, deletions and insertions."""
+    above = list(range(len(heard) + 1))
+    for number, word in enumerate(said, 1):
+        row = [number]
+        for at, other in enumerate(heard):
+            row.append(min(above[at] + (word != other), above[at + 1] + 1, row[at] + 1))
+        above = row
+    return above[-1]
+
+
+def _transcripts(base: Reply, other: Reply) -> _Measures:
+    ours, theirs = words_of(base.text or ""), words_of(other.text or "")
+    yield "agreement", [1, ours == theirs, 1]
+    yield "word_changes", [0, word_errors(ours, theirs), max(1, len(ours))]
+    if base.label is not None:
+        said = words_of(base.label)
+        yield "word_error_rate", [word_errors(said, ours), word_errors(said, theirs), max(1, len(said))]
+
+
+def answer_text(reply: Reply) -> str:
+    if reply.text is not None:
+        return shown(reply.text)
+    is_one = reply.choices is not None and reply.choices.size == 1
+    if not is_one and reply.kind != "spans" and not (reply.names and reply.kind == "token classes"):
+        return ""
+    choices = reply.choices.ravel().tolist()
+    return shown(
+        ["NaN" if each < 0 and reply.classes else reply.names[each] if reply.names else each for each in choices]
+    )

@@ -1,0 +1,151 @@
+"""The answer to "is it still right?", and latency against the length of real inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from infermeter.report.labels import Labels
+from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.spec.quality import DATA, MEASURES
+from infermeter.spec.record import Comparison, Quality, Record, Result
+from infermeter.text.digits import number, percent, quantity
+
+_TONES: dict[str, Tone] = {"kept": "good", "lost": "bad", "inconclusive": "doubt"}
+_IN_POINTS = ("accuracy", "agreement", "neighbours", "word_error_rate", "word_changes")
+_LONGEST_CELL = 48
+
+
+def _label(metric: str) -> str:
+    return MEASURES[metric].label if metric in MEASURES else metric
+
+
+def _level(metric: str, value: float) -> str:
+    if metric in (*_IN_POINTS, "relative_error"):
+        return f"{value:.2%}" if metric in _IN_POINTS or value >= 1e-3 else number(value, 2)
+    return f"{value:.4f}" if metric == "cosine" else number(value, 2 if metric == "kl_divergence" else 4)
+
+
+def _amount(metric: str, drop: float) -> str:
+    if metric in _IN_POINTS:
+        return f"{round(drop * 100, 2) + 0:.2f}"
+    return f"{drop:.2%}" if metric in ("perplexity", "relative_error") else number(drop, 2)
+
+
+def _levels(metric: str, baseline: float, candidate: float) -> str:
+    before = "" if metric in MEASURES and MEASURES[metric].relative else f"{_level(metric, baseline)} -> "
+    return f"{_label(metric)} {before}{_level(metric, candidate)}"
+
+
+def _drop(quality: Quality) -> str:
+    metric, unit = quality.metric, " points" * (quality.metric in _IN_POINTS)
+    known = quality.low is not None and quality.high is not None
+    bounds = f" ({_amount(metric, quality.low or 0.0)} to {_amount(metric, quality.high or 0.0)})" if known else ""
+    return f"{_amount(metric, quality.drop)}{unit}{bounds}"
+
+
+def _limit(quality: Quality) -> str:
+    limit = quality.limit or 0.0
+    if quality.metric in _IN_POINTS:
+        return f"{limit * 100:g} point{'s' * (limit != 0.01)}"
+    return percent(limit) if quality.metric in ("perplexity", "relative_error") else f"{limit:g}"
+
+
+def _others(quality: Quality) -> Iterator[str]:
+    details = quality.details or {}
+    for name, own in details.items():
+        if name == "relative_error":
+            spread = (
+                f"{word} {_level(name, own[key])}"
+                for word, key in (("median", "p50"), ("p95", "p95"), ("worst", "max"))
+            )
+            yield f"relative error: {', '.join(spread)}"
+        elif name == "agreement" and "kl_divergence" in details:
+            yield f"the same top token {_level(name, own['candidate'])}"
+        elif name == "agreement":
+            yield f"answers changed on {quality.changed or 0:,}"
+        elif name != quality.metric:
+            yield _levels(name, own["baseline"], own["candidate"])
+
+
+def _advice(quality: Quality) -> str:
+    if quality.verdict == "lost":
+        return "If that is acceptable, allow it with --max-drop or --min-agreement."
+    if quality.more_inputs:
+        return f"About {number(quality.more_inputs, 2).removesuffix('.0')} more inputs would probably settle it."
+    return "It lies so near the limit that more inputs are unlikely to settle it."
+
+
+def _worst(quality: Quality) -> Table:
+    def cell(each: dict[str, Any], key: str) -> str:
+        text = _amount(quality.metric, each[key]) if key == "drop" else str(each.get(key, ""))
+        return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
+
+    keys = ["place", "input", "label", "baseline", "candidate"]
+    keys += ["drop"] * any(each.get("drop") != 1 for each in quality.worst)
+    rows = [[cell(each, key) for key in keys] for each in quality.worst]
+    return Table(["worst inputs", *keys[1:]], rows, [""] * len(rows), 1, tuple(keys[:5])).without_empty_columns()
+
+
+def quality_lines(comparison: Comparison) -> Section:
+    """For under the verdict on speed."""
+    if not (quality := comparison.quality):
+        return []
+    count = f"{quality.inputs:,}" + (f" of {quality.available:,}" if (quality.available or 0) > quality.inputs else "")
+    way = "rise" if quality.metric in MEASURES and not MEASURES[quality.metric].rises else "drop"
+    verdict = (
+        f"Quality {quality.verdict}: {_levels(quality.metric, quality.baseline, quality.candidate)}, "
+        f"a {way} of {_drop(quality)}; the limit is {_limit(quality)}."
+    )
+    others = "; ".join(_others(quality))
+    return [
+        Line(verdict, _TONES[quality.verdict], 1),
+        Line(f"Judged on {count} inputs{others and ': ' + others}.", depth=1),
+        *([] if quality.verdict == "kept" else [Line(_advice(quality), "doubt", 1)]),
+    ]
+
+
+def quality_table(comparisons: list[Comparison], cases: list[str]) -> Section:
+    """For a candidate that has several cases, each named in `cases`."""
+    judged = [(case, each.quality) for case, each in zip(cases, comparisons) if each.quality]
+    rows = [
+        [
+            case,
+            each.verdict,
+            _levels(each.metric, each.baseline, each.candidate),
+            _drop(each),
+            _limit(each),
+            f"{each.inputs:,}",
+        ]
+        for case, each in judged
+    ]
+    header = ["case", "quality", "measure", "worse by", "limit", "inputs"]
+    return [Table(header, rows, [_TONES[each.verdict] for _, each in judged], 1, ("case", "measure"))] if rows else []
+
+
+def real_input_sections(record: Record, labels: Labels) -> list[Section]:
+    """The evidence: each candidate's worst inputs, and each side's latency by length."""
+    results = {each.id: each for each in record.results}
+    sections: list[Section] = [
+        [
+            Line(f"Where {labels.words(results[each.candidate]) or each.change} loses most", "title"),
+            _worst(each.quality),
+        ]
+        for each in record.comparisons
+        if each.quality and each.quality.worst and each.quality.verdict != "kept" and each.candidate in results
+    ]
+    return [*sections, *_by_length(record.results, labels)]
+
+
+def _by_length(results: list[Result], labels: Labels) -> list[Section]:
+    about = [(each, own) for each in results if len((own := (each.setup or {}).get(DATA, {})).get("by_length", ())) > 1]
+    rows = []
+    for result, own in about:
+        unit = " tokens" if "tokens" in own else " s" if "real_time_factor" in result.metrics else ""
+        for band in own["by_length"]:
+            ends = dict.fromkeys(f"{round(band[end], 1):,}" for end in ("from", "to"))
+            rows.append(
+                [*labels.cells(result), " to ".join(ends) + unit, quantity(band["latency"], "s"), str(band["calls"])]
+            )
+    table = Table([*labels.header, "length", "latency", "n"], rows, [""] * len(rows), len(labels.header) + 1)
+    return [[Line("Latency against length", "title"), table]] if rows else []

@@ -1,0 +1,176 @@
+"""The worker's half of the quality pass. The baseline writes its answers down, and a candidate scores its own."""
+
+from __future__ import annotations
+
+import math
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Optional
+
+from infermeter.data.batches import Batches
+from infermeter.data.encoding import shown
+from infermeter.data.scoring import scores
+from infermeter.data.scoring.answers import Reply, reply_of, rows_of, to_array
+from infermeter.data.store import Encoded, Store, arrays_of
+from infermeter.errors import Unsupported
+from infermeter.exchange.tensors import leaves
+from infermeter.models.seeding import seed_everything
+from infermeter.runtimes import Runner
+from infermeter.spec.messages import Answer, Answered, Scored
+from infermeter.workloads import Job
+from infermeter.workloads.feeding import Feed, longest_transcript, with_decoder_length
+
+#: The baseline stops for the candidates to catch up once its answers take this many bytes.
+_MOST_WRITTEN = 256 << 20
+_STEADY = 1e-3
+#: A batch's rows by number, those rows, and the baseline's answers where they are known, to this side's answers.
+Respond = Callable[[list[int], list[Encoded], list[Optional[Reply]]], list[Reply]]
+
+
+@dataclass
+class Judge:
+    job: Job
+    batches: Batches
+    #: The rows of each call.
+    groups: list[list[int]]
+    respond: Respond
+    context: Callable[[], AbstractContextManager[Any]]
+
+    def __call__(self, request: Answer) -> Answered:
+        if not self.job.live:
+            seed_everything(self.job.case.seed or 0)
+        with self.context():
+            return self._write(request) if request.is_baseline else self._score(request)
+
+    def _calibrated_on(self) -> set[int]:
+        batching = self.batches.batching
+        return set(Store(batching.calibration).index.hashes[batching.calibrates_from :] if batching.calibration else ())
+
+    def _replies(self, request: Answer, known: Callable[[], Reply | None]) -> Iterator[tuple[Encoded, Any, Reply]]:
+        size, seen, told = len(self.groups[0]), self._calibrated_on(), time.monotonic()
+        for at in range(request.start // size, math.ceil(request.stop / size)):
+            group = self.groups[at]
+            wanted = [request.start <= at * size + place < request.stop for place in range(size)]
+            rows, bases = list(map(self.batches.store.row, group)), [known() if each else None for each in wanted]
+            for number, row, base, reply, is_wanted in zip(
+                group, rows, bases, self.respond(group, rows, bases), wanted
+            ):
+                if is_wanted:
+                    reply.seen = self.batches.index.hashes[number] in seen
+                    yield row, base, reply
+            if time.monotonic() > told + 1:  # so that --timeout holds for a batch, and not for them all
+                self.job.announce(request.phase)
+                told = time.monotonic()
+
+    def _write(self, request: Answer) -> Answered:
+        stop, is_steady = request.start, True
+        with open(request.file, "wb") as file:
+            for _, _, reply in self._replies(request, lambda: None):
+                pickle.dump(reply, file, 5)
+                if stop == 0:
+                    rows = list(map(self.batches.store.row, self.groups[0]))
+                    is_steady = _is_same(reply, self.respond(self.groups[0], rows, [reply] * len(rows))[0])
+                stop += 1
+                if file.tell() > _MOST_WRITTEN and stop % len(self.groups[0]) == 0:
+                    break
+        return Answered(stop, is_steady=is_steady)
+
+    def _score(self, request: Answer) -> Answered:
+        scored, vectors = [], []
+        with open(request.file, "rb") as file:
+            for row, base, reply in self._replies(request, lambda: pickle.load(file)):
+                if base.seen or reply.seen:
+                    continue
+                has_name = base.names and isinstance(base.label, int)
+                label = "" if base.label is None and base.own_score is None else shown(row.raw_label)
+                texts = {"place": row.place, "input": row.shown, "label": base.names[base.label] if has_name else label}
+                texts.update(baseline=scores.answer_text(base), candidate=scores.answer_text(reply))
+                scored.append(Scored(scores.measures_of(base, reply), {k: text for k, text in texts.items() if text}))
+                vectors += [] if base.vector is None else [(base.vector, reply.vector)]
+        for at in range(0, len(vectors), scores.GALLERY):
+            ours, theirs = map(list, zip(*vectors[at : at + scores.GALLERY]))
+            for each, share in zip(scored[at:], scores.neighbours_kept(ours, theirs)):
+                each.measures["neighbours"] = [1.0, share, 1.0]
+        return Answered(request.stop, scored)
+
+
+def _is_same(first: Reply, again: Reply) -> bool:
+    found = scores.measures_of(first, again)
+    smooth = [found[name] for name in ("relative_error", "cosine", "kl_divergence") if name in found]
+    return bool(found) and all(
+        abs(ours - theirs) <= _STEADY * count for ours, theirs, count in smooth or found.values() if ours or smooth
+    )
+
+
+def _own_score(job: Job, output: Any, row: Encoded) -> float:
+    from infermeter.data.reading.items import user_function
+
+    name = str(job.case.metric).rpartition(":")[2]
+    try:
+        score = user_function(str(job.case.metric))(output, row.raw_label)
+        score = float(score.item() if hasattr(score, "item") else score)
+    except Exception as error:  # the user's own code
+        raise Unsupported(f"{name}(output, label) gave no number for {row.place}: {error!r}. Fix it") from None
+    if not math.isfinite(score):
+        raise Unsupported(f"{name} gave {score} for {row.place}. Make it return a finite number")
+    return score
+
+
+def judge_calls(job: Job, runner: Runner, feed: Feed) -> Judge:
+    """Of a model that answers in one call."""
+    batches, call_on = feed.batches, runner.call_on
+    layout, reading = batches.layout, batches.store.reading()
+    kind = "unknown" if job.case.generate_arg else layout.kind
+    assert call_on
+
+    def respond(group: list[int], rows: list[Encoded], bases: list[Reply | None]) -> list[Reply]:
+        inputs = batches.collated(rows, batches.shapes(group))
+        if kind == "transcripts" and "start" in reading:
+            replies = _transcribed(job, runner, feed, inputs, rows, bases, transcriber)
+            outputs: list[Any] = [each.text for each in replies]
+        else:
+            output = runner.to_host(call_on(feed.fit(inputs))())
+            padded = max(
+                (each.shape[1] for name, each in arrays_of(inputs).items() if name in layout.pads and each.ndim == 2),
+                default=0,
+            )
+            parts = rows_of(output, rows, layout, padded)
+            replies = [reply_of(kind, *own, row, reading) for own, row in zip(parts, rows)]
+            whole = (arrays or values for arrays, values in parts)
+            outputs = [
+                each.text if each.kind == "transcripts" else own if own[1:] else own[0]
+                for each, own in zip(replies, whole)
+            ]
+        for reply, output, row in zip(replies, outputs, rows) if job.case.metric else ():
+            reply.own_score = _own_score(job, output, row)
+        return replies
+
+    if "start" in reading:
+        from infermeter.data.scoring.speech import Transcriber
+
+        transcriber = Transcriber(reading, longest_transcript(layout))
+    return Judge(job, batches, batches.in_order(), respond, runner.context)
+
+
+def _transcribed(
+    job: Job, runner: Runner, feed: Feed, inputs: Any, rows: list[Encoded], bases: list[Reply | None], transcriber: Any
+) -> list[Reply]:
+    """The baseline's transcript, or else the label, is the first guess."""
+    encoded: dict[str, Any] = {}
+
+    def forward(tokens: list[list[int]]) -> Any:
+        assert runner.call_on
+        length = max(map(len, tokens)) if feed.batches.batching.multiple else longest_transcript(feed.batches.layout)
+        args, kwargs = feed.fit(with_decoder_length(inputs, length, tokens))
+        output = runner.call_on((args, {**kwargs, **encoded}))()
+        if job.case.runtime in (None, "torch") and hasattr(output, "encoder_last_hidden_state"):
+            encoded["encoder_outputs"] = (output.encoder_last_hidden_state,)
+        return to_array(next(leaves(runner.to_host(output)))[1])
+
+    guesses = [
+        list((base and base.tokens) or row.inputs[1]["decoder_input_ids"][0].tolist()) for base, row in zip(bases, rows)
+    ]
+    return [transcriber.reply(tokens, row) for tokens, row in zip(transcriber.by_passes(forward, guesses), rows)]
