@@ -10,7 +10,7 @@ export PATH := $(PATH):$(CURDIR)/.venv/llama/bin
 unexport PYTHONDONTWRITEBYTECODE
 PIP = $(BIN)/pip install -q -c constraints.txt
 
-.PHONY: demo test test-all check bench generated
+.PHONY: demo test test-all check gpu-check cpu-check bench generated
 
 demo: .venv/demo.installed
 	$(BIN)/infermeter run FacebookAI/roberta-base --task text-classification --batch 1,8 --seq 16,128 --random-weights
@@ -19,6 +19,7 @@ demo: .venv/demo.installed
 test: PIP += --no-compile
 test: check
 	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not slow'
+	$(MAKE) cpu-check PYTHON=$(BIN)/python JOBS=2
 
 test-all: check .venv/peer.installed
 	$(BIN)/pytest -q -n 2 --dist loadfile
@@ -28,6 +29,14 @@ check: .venv/test.installed .venv/llama.installed .venv/chromium.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# These need no virtual environment: PYTHON is any interpreter that has torch, transformers and our dependencies.
+JOBS ?= 4
+gpu-check:
+	$(PYTHON) tests/device_check.py --device cuda --jobs $(JOBS)
+
+cpu-check:
+	$(PYTHON) tests/device_check.py --device cpu --jobs $(JOBS)
 
 # About four hours on two cores. Nothing else may run.
 bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed

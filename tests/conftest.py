@@ -24,6 +24,10 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no CUDA device")
+    if item.get_closest_marker("gpu") and "onnxruntime" in item.name:
+        providers = pytest.importorskip("onnxruntime").get_available_providers()
+        if "CUDAExecutionProvider" not in providers:
+            pytest.skip("needs onnxruntime-gpu")
 
 
 @pytest.fixture

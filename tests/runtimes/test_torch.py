@@ -33,6 +33,7 @@ def test_quantising_does_not_turn_tf32_on(folder):
 
 @pytest.mark.gpu
 def test_int4_runs_on_a_gpu(folder):
+    pytest.importorskip("torchao")
     options = {"quantize": "weight-int4", "device": "cuda", "dtype": "bfloat16", "iterations": 1, "warmup": 0}
     report = infermeter.run(torch.nn.Sequential(torch.nn.Linear(1024, 64)), inputs=torch.randn(2, 1024), **options)
     assert report.results[0].metrics["quantized_share"].value > 0.9

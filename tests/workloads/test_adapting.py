@@ -144,8 +144,9 @@ def test_an_image_and_text_model_gets_its_inputs_from_its_processor(cli, folder)
 @pytest.mark.gpu
 def test_on_a_gpu_autocast_quantisation_and_training_run(net):
     assert measured(*net, device="cuda", autocast="float16").setup["autocast_operators"] > 0
-    assert measured(*net, device="cuda", quantize="weight-int8").metrics["quantized_share"].value > 0.9
     assert measured(*net, device="cuda", train=True).metrics["backward_pass"].value > 0
+    pytest.importorskip("torchao")
+    assert measured(*net, device="cuda", quantize="weight-int8").metrics["quantized_share"].value > 0.9
 
 
 def test_training_goes_through_the_modules_own_train(folder):

@@ -52,6 +52,12 @@ def usage(uuid: str) -> Usage:
         return Usage(nvml.nvmlDeviceGetMemoryInfo(handle).used, [(p.pid, p.usedGpuMemory) for p in running])
 
 
+def power(uuid: str) -> float:
+    """Watts, of the whole device."""
+    with _library() as nvml:
+        return float(nvml.nvmlDeviceGetPowerUsage(nvml.nvmlDeviceGetHandleByUUID(uuid))) / 1e3
+
+
 @dataclass(frozen=True)
 class Counter:
     """The whole device's energy. It moves about ten times a second, and does not wrap."""

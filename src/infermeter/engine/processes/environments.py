@@ -18,6 +18,7 @@ from infermeter.spec.case import Case
 from infermeter.spec.sources import is_script
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_NVIDIA = Path("/dev/nvidiactl")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,9 @@ class Environments:
         if case.threads and is_script(case.model):
             # Libraries that we do not know of read these when they are imported.
             variables = {**dict.fromkeys(_THREAD_VARIABLES, str(case.threads)), **variables}
+        if _NVIDIA.exists() and _needs_no_gpu(case):
+            # Importing torchao, as transformers does, opens any GPU in sight, after which a process cannot fork.
+            variables = {"CUDA_VISIBLE_DEVICES": "", **variables}
         environment = Environment(
             _interpreter(case.python), tuple(sorted(variables.items())), binding=(case.cpus, case.numa_node)
         )
@@ -88,6 +92,12 @@ class Environments:
         }
         # Temporary files of a worker that is killed must go too.
         return {**ours, **os.environ, "TMPDIR": str(self._scratch), **TELEMETRY_OFF, **dict(environment.variables)}
+
+
+def _needs_no_gpu(case: Case) -> bool:
+    """Only of a model that we load is that known. A factory may take a GPU unasked."""
+    on_host = case.device in (None, "cpu") and not case.device_map and case.provider in (None, "cpu")
+    return on_host and registry.source_of(case).shares_load
 
 
 def _unpacked(case: Case, root: Path, home: Path) -> Case:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from infermeter.engine.measuring.loop import Loop
 from infermeter.engine.processes.inspection import check_cases
 from infermeter.engine.processes.pool import Pool, open_pool
 from infermeter.engine.running.machine import describe_machine
+from infermeter.engine.running.proof import prove
 from infermeter.errors import UsageError, install_line
 from infermeter.meters import Unavailable, nvml, rapl
 from infermeter.spec import registry
@@ -26,11 +28,13 @@ _PROBE = Path(__file__).parents[2] / "workloads" / "probe.py"
 _NOISY = 0.03
 
 
-def examine(python: str | None) -> dict[str, Any]:
+def examine(python: str | None, device: str | None = None) -> dict[str, Any]:
+    """With a `device`, the measuring is proved on it too."""
     case = Case(f"{_PROBE}:arithmetic", python=python)
-    with open_pool(timeout=60) as pool:
+    with open_pool(timeout=120) as pool:
         check_cases(pool, [case])
         environment = {**describe_machine(), **pool.environment(case)}
+        checks = {"checks": list(map(asdict, prove(pool, device, python)))} if device else {}
         noise = _noise(case, pool)
     return {
         "environment": environment,
@@ -38,6 +42,7 @@ def examine(python: str | None) -> dict[str, Any]:
         "meters": _meters(environment),
         "noise": noise,
         "advice": _advice(environment, noise),
+        **checks,
     }
 
 

@@ -62,9 +62,23 @@ class _Steps:
         self._static = None
         if static:
             assert case.new_tokens
-            length = (self._prompt["input_ids"].shape[1] if self._start is None else 1) + case.new_tokens - 1
-            self._static = transformers.StaticCache(config=self._model.config, max_cache_len=length)
+            self._length = (self._prompt["input_ids"].shape[1] if self._start is None else 1) + case.new_tokens - 1
+            self._static = transformers.StaticCache(config=self._model.config, max_cache_len=self._length)
         self.decode = self._forward
+
+    def fix_positions(self) -> bool:
+        """Whether all steps can then share one graph of static shapes.
+
+        A sliding window keeps its position in a Python int, for each value of which there would be a graph.
+        Where the text never fills the window, a plain layer does the same work without one.
+        """
+        if self._static is None:
+            return False
+        layers, kinds = self._static.layers, transformers.cache_utils
+        for index, layer in enumerate(layers):
+            if type(layer) is kinds.StaticSlidingWindowLayer and layer.max_cache_len >= self._length:
+                layers[index] = kinds.StaticLayer(max_cache_len=self._length)
+        return not any(getattr(layer, "is_sliding", False) for layer in layers)
 
     def _forward(self, tokens: Any, cache: Any, encoded: dict[str, Any]) -> tuple[Any, Any]:
         output = self._model(**{self._tokens: tokens, self._cache_name: cache}, **encoded, **self._options)
@@ -113,9 +127,15 @@ def start(case: Case, program: Program) -> Decoder:
     steps = _Steps(case, program, torch.device(runner.setup.facts["device"]), kind == "static")
     if compiled:
         from infermeter.runtimes.torch import compiled as torch_compile
+        from infermeter.runtimes.torch.fallbacks import wants_cuda_graphs
 
+        if kind == "dynamic" and wants_cuda_graphs(case) and runner.device_uuid:
+            raise Unsupported(
+                "A CUDA graph writes over its last outputs, of which a dynamic cache is made. "
+                "Leave --kv-cache out, or choose a --compile-mode without CUDA graphs."
+            )
         # As transformers' own generate does: a prompt's length changes, so prefill stays eager.
-        steps.decode = torch_compile.compiler(case, dynamic=False if kind == "static" else None)(steps.decode)
+        steps.decode = torch_compile.compiler(case, dynamic=False if steps.fix_positions() else None)(steps.decode)
         runner = torch_compile.watched(case, runner)
     facts = {"kv_cache": kind, **({"compiled": "decode steps; prefill is eager"} if compiled else {})}
     runner = replace(runner, setup=runner.setup.merged(Setup(facts)))

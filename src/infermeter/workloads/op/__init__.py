@@ -112,13 +112,13 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     if conversion.export:
         whole = call.start_exported(job, conversion.export)
         runner = timed(job.case, whole.runner, Fresh(Program(whole.runner.call)), None)
-        return Prepared(runner, whole.setup.merged(conversion.setup))
+        return Prepared(runner, whole.setup.merged(conversion.setup).merged(Setup(reasons=runner.setup.reasons)))
     built, seen = _build(job, fingerprint), conversion.probe
     job.announce("setup")
     runner, program, gpu = _start(job, built, seen)
     written = seen.written if not backward.is_ours(built) else []
-    setup = call.setup_of(built, runner, conversion)
-    return Prepared(timed(built.case, runner, Fresh(program, written), gpu), setup)
+    runner = timed(built.case, runner, Fresh(program, written), gpu)
+    return Prepared(runner, call.setup_of(built, runner, conversion))
 
 
 def _start(job: Job, built: Built, seen: Probe) -> tuple[Runner, Program, Any]:

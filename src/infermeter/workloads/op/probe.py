@@ -27,8 +27,10 @@ def _library(arrays: list[Any]) -> str | None:
 def _device(arrays: list[Any], told: str | None) -> str:
     torch = sys.modules.get("torch")
     placed = [str(each.device) for each in arrays if is_torch_tensor(each) and each.device.type != "cpu"]
-    if not arrays and torch and torch.cuda.is_initialized() and torch.cuda.memory_allocated():
-        placed.append(f"cuda:{torch.cuda.current_device()}")
+    if not arrays and torch:
+        from infermeter.runtimes.torch.presence import device_in_use
+
+        placed += [str(each) for each in [device_in_use()] if each.type != "cpu"]
     jax = sys.modules.get("jax")
     on_jax = (device for each in arrays if jax and isinstance(each, jax.Array) for device in each.devices())
     placed += [f"cuda:{device.id}" for device in on_jax if device.platform != "cpu"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from statistics import median
 from time import perf_counter, perf_counter_ns
@@ -42,12 +42,15 @@ class _Host:
     def __init__(self, fresh: Fresh, flush: Callable[[], Any] | None) -> None:
         self.fresh, self.flush = fresh, flush
 
+    def context(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def count(self, wanted: Wanted) -> int:
         """Each call that writes needs a copy of its own, and those must stay in the caches."""
         return wanted.calls if self.fresh.call else math.ceil(wanted.calls / 10)
 
-    def take(self, count: int, cold: bool) -> tuple[float, float | None]:
-        """Seconds for `count` calls: by the host's clock, and by the device's."""
+    def take(self, count: int, cold: bool, timed: bool) -> tuple[float, float | None]:
+        """Seconds for `count` calls: by the host's clock, and if they are `timed` by the device's."""
         return _span(self.ready(count, cold)), None
 
     def ready(self, count: int, cold: bool) -> _Calls:
@@ -65,6 +68,19 @@ class _Gpu(_Host):
         self._cuda, self._graphs = torch.cuda, dict[int, Any]() if graph else None
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
         self._count = 0
+        # The default stream cannot be captured, and a backward pass runs on the stream of its forward pass.
+        # So with a graph all calls are made on this one, the first included.
+        self._stream = torch.cuda.Stream() if graph else None
+
+    @contextmanager
+    def context(self) -> Iterator[None]:
+        if self._stream is None:
+            yield
+            return
+        self._cuda.synchronize()
+        with self._cuda.stream(self._stream):
+            yield
+        self._cuda.synchronize()
 
     def count(self, wanted: Wanted) -> int:
         if not self._count:
@@ -82,15 +98,17 @@ class _Gpu(_Host):
     def _captured(self, calls: _Calls) -> Any:
         graph = self._cuda.CUDAGraph()
         try:
-            with self._cuda.graph(graph):
+            with self._cuda.graph(graph, stream=self._stream):
                 _span(calls)
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
             raise Unsupported(f"The operator cannot be captured in a CUDA graph: {cause}. Leave --graph out.") from None
         return graph
 
-    def take(self, count: int, cold: bool) -> tuple[float, float | None]:
+    def take(self, count: int, cold: bool, timed: bool) -> tuple[float, float | None]:
         wall = _span(self.ready(count, cold), self._cuda.synchronize)
+        if not timed:  # an energy counter would count the calls below, and the sleep
+            return wall, None
         calls, (start, end) = self.ready(count, cold), self._events
         # The device sleeps until all the launches are queued, so the events see no time between them.
         self._cuda._sleep(int(min(1.5 * wall, 0.01) * _CYCLES))
@@ -111,7 +129,7 @@ def timed(case: Case, runner: Runner, fresh: Fresh, gpu: Any) -> Runner:
     count = 1
 
     def take(timer: _Host, wanted: Wanted) -> Samples:
-        """Warm-up needs no cold caches."""
+        """Only timed calls need cold caches."""
         cold = bool(flush) and wanted.timed
         if timer.fresh.call and not cold and not gpu:
             values = time_calls(timer.fresh.call, wanted.most, wanted.seconds, count)
@@ -119,7 +137,7 @@ def timed(case: Case, runner: Runner, fresh: Fresh, gpu: Any) -> Runner:
         spans: list[tuple[float, float | None]] = []
         began, spent = perf_counter(), 0.0
         while not spans or (len(spans) < wanted.most and spent + spent / len(spans) <= (wanted.seconds or math.inf)):
-            spans.append(timer.take(count, cold))
+            spans.append(timer.take(count, cold, wanted.timed))
             spent = perf_counter() - began
         parts = {"device_time": [[device / count] for _, device in spans if device]} if gpu and wanted.timed else {}
         return Samples(
@@ -152,8 +170,17 @@ def timed(case: Case, runner: Runner, fresh: Fresh, gpu: Any) -> Runner:
 
     @contextmanager
     def context() -> Iterator[None]:
-        with runner.context():
+        with runner.context(), timer.context():
             yield
         fresh.calls(1)  # a live object's inputs are the user's
 
-    return replace(runner, call=call, sample=sample, review=review, context=context)
+    setup = runner.setup.merged(Setup(reasons=_no_energy(bool(flush), fresh)))
+    return replace(runner, call=call, setup=setup, sample=sample, review=review, context=context)
+
+
+def _no_energy(cold: bool, fresh: Fresh) -> dict[str, str]:
+    """The clock leaves out what is done between calls. An energy counter cannot."""
+    if fresh.call and not cold:
+        return {}
+    between = "emptying the caches" if cold else "restoring the inputs that it writes"
+    return dict.fromkeys(("cpu_energy", "ram_energy", "gpu_energy"), f"a counter would count {between} too")
