@@ -70,6 +70,7 @@ def describe(side: Measured, context: Context) -> Measured:
         throughput=_rate(waves, [len(wave) for wave in by_wave], REQUEST_RATE, confidence),
         decode_throughput=per(found["decode_step"], 1, TOKEN_RATE),
         output_throughput=Metric(None, TOKEN_RATE, tokens.reason),
+        total_throughput=Metric(None, TOKEN_RATE, "the server tells no usage"),
         goodput=Metric(None, REQUEST_RATE, "no limit was given; add --goodput"),
         input_tokens=_counted(samples, "prompt_tokens", "the server tells no usage"),
         output_tokens=tokens,
@@ -83,6 +84,9 @@ def describe(side: Measured, context: Context) -> Measured:
     if tokens.value:
         put_out = [sum(sum(sample["output_tokens"]) for sample in wave) for wave in by_wave]
         found["output_throughput"] = _rate(waves, put_out, TOKEN_RATE, confidence)
+    if tokens.value and found["input_tokens"].value:
+        handled = [sum(sum(each["prompt_tokens"] + each["output_tokens"]) for each in wave) for wave in by_wave]
+        found["total_throughput"] = _rate(waves, handled, TOKEN_RATE, confidence)
     if limits := case.get("goodput"):
         good = [float(sum(_is_good(sample, limits) for sample in wave)) for wave in by_wave]
         unknown = "decode_step" in limits and not tokens.value
@@ -97,7 +101,8 @@ def describe(side: Measured, context: Context) -> Measured:
         found["efficiency"] = per(found["energy"], 1, "calls/J")
         found["token_energy"] = energy_per_token(found["energy"], tokens.mean) if tokens.mean else found["token_energy"]
     return side.with_more(
-        found, [*_faults(faults, len(samples)), *_lengths(case, samples, found), *_queueing(case, by_wave)]
+        found,
+        [*_faults(faults, len(samples)), *_unseen(samples), *_lengths(case, samples, found), *_queueing(case, by_wave)],
     )
 
 
@@ -108,6 +113,17 @@ def _faults(faults: list[str], whole: int) -> Iterator[Finding]:
             "failed_requests",
             f"{len(faults)} of {len(faults) + whole} requests failed or were cut, and the times are those of the rest "
             f"({kinds}). See the server's log, or lower the load.",
+        )
+
+
+def _unseen(samples: list[_Sample]) -> Iterator[Finding]:
+    counts = [count for sample in samples for count in sample.get("unseen", ())]
+    if len(counts) > _LENGTH_SLACK * len(samples):
+        yield Finding(
+            "unseen_tokens",
+            f"About {median(counts):.0f} empty chunks or hidden tokens came before the first text, as from a model "
+            "that thinks. ttft is the time to that text, and the first token may have come much sooner. "
+            "Have the server stream its reasoning and tell its usage, or turn thinking off with --request-arg.",
         )
 
 

@@ -67,8 +67,18 @@ def __getattr__(name: str) -> typer.Typer:
     return make_app()
 
 
+def _open_closed_streams() -> None:
+    """Else the first files that we open would take their numbers, and get what is printed."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
+
+
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports make many objects and little garbage
+    _open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

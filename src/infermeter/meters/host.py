@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -84,10 +85,20 @@ def usable_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def _performance_cores() -> int | None:
+    """Of Apple silicon. A call that is spread over its efficiency cores too waits for those."""
+    if sys.platform == "darwin":
+        import subprocess
+
+        with suppress(OSError, ValueError):
+            return int(subprocess.run(["sysctl", "-n", "hw.perflevel0.physicalcpu"], capture_output=True).stdout)
+    return None
+
+
 @cache
 def default_threads() -> int:
     """The physical cores that this process may use."""
-    physical = psutil.cpu_count(logical=False) or 1
+    physical = _performance_cores() or psutil.cpu_count(logical=False) or 1
     return max(1, min(physical, len(usable_cpus()), math.floor(cpu_limit() or physical)))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import Loaded, Program, onnx_graph, onnx_inputs, onnx_sizes
+from infermeter.models.onnx_links import without_links
 from infermeter.spec.case import DEFAULT_SEED, Case
 
 
@@ -35,7 +36,10 @@ def check_file(case: Case) -> Any:
 
 
 def load(case: Case) -> Loaded:
-    return Loaded(Path(case.model).absolute(), reason="the runtime reads an .onnx file as it compiles it: see compile")
+    path = Path(case.model).absolute()
+    if case.is_quantized or case.runtime not in (None, "onnxruntime"):  # ONNX Runtime itself follows the Hub's links
+        path = without_links(path)
+    return Loaded(path, reason="the runtime reads an .onnx file as it compiles it: see compile")
 
 
 def build(case: Case, loaded: Loaded) -> Program:
@@ -51,7 +55,8 @@ def _plan(case: Case, graph: Any) -> tuple[dict[str, list[int]], dict[str, Any]]
     for value in inputs:
         onnx_inputs.check(value)
     shapes, facts = onnx_sizes.resolve(case, inputs)
-    return shapes, {**facts, "dtype": dtype} if dtype else facts
+    types = {"dtype": dtype, "stored_dtype": onnx_graph.quantized_type(graph)}
+    return shapes, {**facts, **{name: kind for name, kind in types.items() if kind}}
 
 
 def _missing(path: Path) -> UsageError:

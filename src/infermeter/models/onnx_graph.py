@@ -14,6 +14,7 @@ from infermeter.spec.case import DTYPES
 
 # Smaller constants are scales and limits, which a half-precision model often keeps in float32.
 _SMALLEST_WEIGHT = 16
+_QUANTIZED = ("int8", "int4", "int2", "float8", "float4")
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
 
 
@@ -36,7 +37,7 @@ def read_graph(path: Path) -> Any:
             pointer = file.read(64).startswith(b"version https://git-lfs")
         remedy = "It is a Git LFS pointer: run git lfs pull." if pointer else "Export or download it again."
         raise UsageError(f"{path} is not an ONNX model, or is cut short. {remedy}")
-    for location, end in _external_data(graph).items():
+    for location, end in external_data(graph).items():
         data = path.parent / location
         if not data.is_file():
             raise UsageError(f"{path} keeps its weights in {location}, which is missing. Put it at {data}.")
@@ -101,6 +102,27 @@ def float_type(graph: Any) -> str | None:
     return next((name for name in names if name in DTYPES), None)
 
 
+def quantized_type(graph: Any) -> str | None:
+    """Such as `int8`, where most weights are stored so. Tables that are only looked up in do not count."""
+    nodes = [node for part in graphs(graph) for node in part.node]
+    tables = {node.input[0] for node in nodes if node.op_type == "Gather"}
+    # This operator packs its weights into bytes.
+    packed = {
+        node.input[1]: next((each.i for each in node.attribute if each.name == "bits"), 4)
+        for node in nodes
+        if node.op_type == "MatMulNBits"
+    }
+    counts: Counter[str] = Counter()
+    for name, tensor in constants(graph):
+        kind, count = numpy_dtype(tensor.data_type).name.removeprefix("u"), math.prod(tensor.dims)
+        if name in packed:
+            counts[f"int{packed[name]}"] += count * 8 // packed[name]
+        elif name not in tables and count >= _SMALLEST_WEIGHT and kind.startswith((*DTYPES, *_QUANTIZED)):
+            counts[kind] += count
+    most = max(counts, key=counts.__getitem__, default=None)
+    return None if most in DTYPES else most
+
+
 def weight_bytes(graph: Any) -> int:
     total = 0
     for _, tensor in constants(graph):
@@ -112,14 +134,14 @@ def weight_bytes(graph: Any) -> int:
 def content_digest(path: Path) -> str:
     """A hash of the file and of its external data."""
     state = hashlib.sha256()
-    for part in (path, *(path.parent / location for location in sorted(_external_data(read_graph(path))))):
+    for part in (path, *(path.parent / location for location in sorted(external_data(read_graph(path))))):
         with open(part, "rb") as file:
             while block := file.read(1 << 20):
                 state.update(block)
     return state.hexdigest()
 
 
-def _external_data(graph: Any) -> dict[str, int]:
+def external_data(graph: Any) -> dict[str, int]:
     """Each data file, with the least size that it must have."""
     ends: dict[str, int] = {}
     for _, tensor in constants(graph):

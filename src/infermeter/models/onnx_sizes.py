@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from infermeter.errors import UsageError, suggestion
@@ -32,6 +32,8 @@ class _Axis:
     size: int | None
     #: The case field that sets it.
     role: str | None
+    #: Whether nothing but its coming first makes it the batch. In a recurrent net, time comes first.
+    guessed: bool = False
 
 
 def resolve(case: Case, inputs: list[Any]) -> tuple[dict[str, list[int]], dict[str, Any]]:
@@ -39,6 +41,7 @@ def resolve(case: Case, inputs: list[Any]) -> tuple[dict[str, list[int]], dict[s
     by_input = {value.name: _axes(value) for value in inputs}
     axes = [axis for group in by_input.values() for axis in group]
     sizes = _given_sizes(case, axes)
+    axes = _settle_batch(case, axes)
     for role in _SYMBOLS:
         sizes = {**_sizes_for_role(case, role, axes, sizes), **sizes}
     for axis in axes:
@@ -63,20 +66,41 @@ def resolve(case: Case, inputs: list[Any]) -> tuple[dict[str, list[int]], dict[s
     return {name: [size_of(axis) for axis in group] for name, group in by_input.items()}, facts
 
 
+def _settle_batch(case: Case, axes: list[_Axis]) -> list[_Axis]:
+    """A guess stands only where it cannot inflate the throughput, or where `--batch` bears it out."""
+    playing = _playing("batch", axes)
+    if not all(axis.guessed for axis in playing):
+        named = {axis.input for axis in playing if not axis.guessed}
+        return [replace(axis, role=None) if axis.guessed and axis.input in named else axis for axis in axes]
+    if case.batch is None:
+        if all((case.dim.get(axis.name, 1) if axis.name else axis.size) == 1 for axis in playing):
+            return axes
+        return [
+            replace(axis, role=None) if axis.guessed and (not axis.name or axis.name in case.dim) else axis
+            for axis in axes
+        ]
+    meant = [axis for axis in axes if axis.size == case.batch and axis.role in (None, "batch")]
+    if not meant or any(axis.name and axis.name not in case.dim for axis in playing):
+        return axes
+    return [replace(a, role="batch" if a is meant[0] else None) if a is meant[0] or a.guessed else a for a in axes]
+
+
 def _axes(value: Any) -> list[_Axis]:
     shape = declared_shape(value)
     by_position = _usual_roles(value, shape)
     axes = []
     for index, size in enumerate(shape):
         role = by_position.get(index)
+        guessed = role == "batch" and len(by_position) == 1
         if isinstance(size, int):
-            axes.append(_Axis(value.name, None, size, role))
+            axes.append(_Axis(value.name, None, size, role, guessed))
             continue
         if size and not re.fullmatch(_MEANINGLESS, size.lower()):
             named = next((r for r, symbols in _SYMBOLS.items() if re.fullmatch(symbols, size.lower())), None)
             # `N` may be any count, unless it comes first.
             role = None if named == "batch" and len(size) == 1 and index else named
-        axes.append(_Axis(value.name, size or f"{value.name}:{index}", None, role))
+            guessed = False
+        axes.append(_Axis(value.name, size or f"{value.name}:{index}", None, role, guessed))
     return axes
 
 

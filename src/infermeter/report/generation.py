@@ -41,6 +41,7 @@ GENERATION = (
         "step": metric("decode_step"),
         "+/-": spread("decode_step"),
         "decode tok/s": rate("decode_throughput", "tokens/s"),
+        "output tok/s": rate("output_throughput", "tokens/s"),
         "whole": metric("latency"),
         "n": count("latency"),
     },
@@ -72,6 +73,7 @@ SERVING = (
     },
     {
         "output tok/s": rate("output_throughput", "tokens/s"),
+        "total tok/s": rate("total_throughput", "tokens/s"),
         "a stream": rate("decode_throughput", "tokens/s"),
         "requests/s": rate("throughput", "requests/s"),
         "goodput": rate("goodput", "requests/s"),

@@ -1,7 +1,7 @@
 """A small process that outlives the controller, to clean up after it even if it is killed outright.
 
 It reads `+GROUP` and `-GROUP` lines. When they stop, it kills the process groups that are still
-listed, paused ones too, and removes the folders that it was started with.
+listed, paused ones too, with whatever has left them, and removes the folders that it was started with.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import sys
 import time
 
 
-def _sweep(folders: list[str]) -> None:
+def _sweep(series: int, folders: list[str]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     groups: set[int] = set()
@@ -23,8 +23,11 @@ def _sweep(folders: list[str]) -> None:
             os.killpg(group, signal.SIGKILL)
         except OSError:
             pass
+    import runpy
     import shutil
 
+    offspring = runpy.run_path(os.path.join(os.path.dirname(__file__), "..", "..", "meters", "offspring.py"))
+    offspring["end"]({series + group for group in groups})
     for _ in range(20):  # a dying worker may write one last file
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
@@ -37,7 +40,9 @@ class Janitor:
     """The controller's end."""
 
     def __init__(self, folders: list[str]) -> None:
-        self._folders = folders
+        from infermeter.meters import offspring
+
+        self._folders, self._offspring, self._series = folders, offspring, offspring.new_series()
         self._groups: set[int] = set()
         self._start()
 
@@ -45,7 +50,7 @@ class Janitor:
         import subprocess
 
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, *self._folders],
+            [sys.executable, "-I", "-S", __file__, str(self._series), *self._folders],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -63,10 +68,13 @@ class Janitor:
             self._tell("".join(f"+{group}\n" for group in self._groups))
 
     def watch(self, group: int) -> None:
+        self._offspring.mark(group, self._series + group)
         self._groups.add(group)
         self._tell(f"+{group}\n")
 
     def forget(self, group: int) -> None:
+        """The group has been killed. What has left it goes now, or it would run beside the next worker."""
+        self._offspring.end({self._series + group} if group in self._groups else set())
         self._groups.discard(group)
         self._tell(f"-{group}\n")
 
@@ -82,4 +90,4 @@ class Janitor:
 
 
 if __name__ == "__main__":
-    _sweep(sys.argv[1:])
+    _sweep(int(sys.argv[1]), sys.argv[2:])

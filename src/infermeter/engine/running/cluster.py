@@ -7,12 +7,14 @@ import os
 import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import dask
+import psutil
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker, wait
 
 from infermeter import __version__
@@ -62,6 +64,8 @@ class _SweepPlugin(WorkerPlugin):  # type: ignore[misc]
             self._stack.close()
 
     def _start(self) -> Bench:
+        if get_worker().nanny:
+            self._stack.enter_context(_without_nannys_variables())
         pool = self._stack.enter_context(open_pool(self._plan.effort.timeout))
         root = pool.scratch / "shipped"
         for path, content in self._shipped_files.items():
@@ -85,6 +89,21 @@ class _SweepPlugin(WorkerPlugin):  # type: ignore[misc]
             self._is_busy = False
             if self._is_over:
                 self._stack.close()
+
+
+@contextmanager
+def _without_nannys_variables() -> Iterator[None]:
+    """A nanny gives its worker one thread, an eager `free` and a fixed hash seed. What it was itself given stays."""
+    settings = [dask.config.get(f"distributed.nanny.{key}", {}) for key in ("environ", "pre-spawn-environ")]
+    names, given = {"PYTHONHASHSEED", *settings[0], *settings[1]}, {}
+    with suppress(psutil.Error):
+        given = psutil.Process(os.getppid()).environ()  # as it was at its start
+    taken = {name: os.environ.pop(name) for name in names if name in os.environ}
+    os.environ.update({name: given[name] for name in taken if name in given})
+    try:
+        yield
+    finally:
+        os.environ.update(taken)
 
 
 def _measure(plugin: str, index: int) -> tuple[str, str]:

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,10 @@ def check(case: Case) -> None:
     architecture = architecture_of(case)
     sizes.check_accepted(case, architecture)
     weights.check(case, architecture)
+
+
+def download(case: Case, expect: Callable[[int], None]) -> None:
+    files.fetch_weights(architecture_of(case).location, expect)
 
 
 def load(case: Case) -> Loaded:

@@ -6,8 +6,11 @@ import difflib
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,8 @@ from huggingface_hub import constants, errors
 
 from infermeter.errors import UsageError
 from infermeter.models.hub.quiet import gist, quietly
+from infermeter.models.hub.retries import patiently, status_of
+from infermeter.text.digits import quantity
 
 _CONFIG = "config.json"
 #: In the order in which transformers prefers them.
@@ -101,17 +106,40 @@ def check_weights(location: Location) -> None:
         raise _no_weights(location)
 
 
-def fetch_weights(location: Location) -> Path:
-    """Download what is missing of one checkpoint, and give the folder that holds it."""
+def fetch_weights(location: Location, expect: Callable[[int], None] | None = None) -> Path:
+    """Download what is missing of one checkpoint, and give the folder that holds it.
 
-    def fetch(name: str) -> Path | None:
-        return _present(location, name) or _download(location.name, name, location.commit)
-
+    `expect` is told each file's size beforehand. With it Xet is used, so the process must not fork afterwards.
+    """
     if _checkpoint(location, lambda name: _present(location, name)):
         return location.folder
-    if location.commit is not None and _checkpoint(location, fetch):
-        return location.folder
+    for name in _CHECKPOINTS if location.commit else ():
+        if name.endswith(".json"):
+            index = _present(location, name) or _download(location.name, name, location.commit)
+            names = _shards(location, index) if index else []
+        else:
+            names = [name] if _on_hub(location, name) else []
+        if names:
+            _fetch_all(location, [each for each in names if not _present(location, each)], expect)
+            return location.folder
     raise _no_weights(location)
+
+
+def _fetch_all(location: Location, names: list[str], expect: Callable[[int], None] | None) -> None:
+    sizes = [_size(location.name, name, location.commit) for name in names]
+    if None in sizes:
+        raise _no_weights(location)
+    total, free = sum(filter(None, sizes)), shutil.disk_usage(location.folder).free
+    begun = sum(each.stat().st_size for each in location.folder.parents[1].glob("blobs/*.incomplete"))
+    if total - begun > free:
+        raise UsageError(
+            f"The weights of {location.name} take {quantity(total, 'B')}, and {constants.HF_HUB_CACHE} has "
+            f"{quantity(free, 'B')} free. Set HF_HUB_CACHE to a larger disk, or add --random-weights."
+        )
+    if expect:
+        expect(total)
+    for name in names:
+        _fetch(location.name, name, location.commit, xet=expect is not None)
 
 
 def _checkpoint(location: Location, get: Callable[[str], Path | None]) -> bool:
@@ -156,11 +184,17 @@ def _cached(model: str, name: str, revision: str | None) -> Path | None:
 
 def _download(model: str, name: str, revision: str | None) -> Path | None:
     """None where the model exists and lacks this file."""
-    if not _exists(model, name, revision):
-        return None
+    return None if _size(model, name, revision) is None else _fetch(model, name, revision, xet=False)
+
+
+def _fetch(model: str, name: str, revision: str | None, xet: bool) -> Path:
+    get = partial(huggingface_hub.hf_hub_download, model, name, revision=revision)
+    if xet and not constants.HF_HUB_DISABLE_XET:
+        with suppress(Exception), quietly(xet=True):  # its hosts may be out of reach where the Hub is not
+            return Path(get())
     try:
         with quietly():
-            return Path(huggingface_hub.hf_hub_download(model, name, revision=revision))
+            return Path(patiently(get, midway=True))
     except Exception as error:
         raise UsageError(
             f"Cannot download {name} of {model}: {gist(error.__cause__ or error)} "
@@ -169,21 +203,20 @@ def _download(model: str, name: str, revision: str | None) -> Path | None:
 
 
 def _on_hub(location: Location, name: str) -> bool:
-    return _exists(location.name, name, location.commit)
+    return _size(location.name, name, location.commit) is not None
 
 
-def _exists(model: str, name: str, revision: str | None) -> bool:
-    """One request. A download would retry for long without a network, and hide what the Hub answered."""
+def _size(model: str, name: str, revision: str | None) -> int | None:
+    """None where the model lacks the file. A download would retry for long without a network, and hide the answer."""
     try:
         with quietly():
-            huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(model, name, revision=revision))
-    # The errors of a failed connection belong to the HTTP library, which differs between client versions.
+            address = huggingface_hub.hf_hub_url(model, name, revision=revision)
+            return int(patiently(partial(huggingface_hub.get_hf_file_metadata, address)).size or 0)
     except Exception as error:
-        status = getattr(getattr(error, "response", None), "status_code", None)
+        status = status_of(error)
         if isinstance(error, errors.EntryNotFoundError) or (status == 404 and name != _CONFIG):
-            return False
+            return None
         raise UsageError(_refusal(model, name, revision, error, status)) from error
-    return True
 
 
 def _refusal(model: str, name: str, revision: str | None, error: Exception, status: int | None) -> str:
@@ -201,6 +234,8 @@ def _refusal(model: str, name: str, revision: str | None, error: Exception, stat
         return f"{subject} neither a folder nor a model that the Hub will serve (HTTP {status}). {remedy}"
     if isinstance(error, errors.OfflineModeIsEnabled):
         return f"{subject} not in the cache, and HF_HUB_OFFLINE is set. Unset it to download. {hint}".strip()
+    if status == 429:
+        return f"{subject} not in the cache, and the Hub limits our requests. Wait, or log in with: hf auth login"
     cause = f"answered HTTP {status}" if status else f"cannot be reached ({type(error).__name__})"
     return f"{subject} not in the cache, and the Hub {cause}. Run once with access to it. {hint}".strip()
 

@@ -17,7 +17,8 @@ _LONGEST = 240
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def quietly(xet: bool = False) -> Iterator[None]:
+    """With `xet`, that client is left as the user has it, and the process must not fork afterwards."""
     logs = (transformers.logging, huggingface_hub.utils.logging)
     levels = [log.get_verbosity() for log in logs]
     bars = transformers.logging.is_progress_bar_enabled()
@@ -30,7 +31,7 @@ def quietly() -> Iterator[None]:
         transformers.logging.disable_progress_bar()
         # Even a hidden bar starts a monitor thread, and the Xet client keeps a pool of native ones.
         tqdm.tqdm.monitor_interval = 0
-        huggingface_hub.constants.HF_HUB_DISABLE_XET = True
+        huggingface_hub.constants.HF_HUB_DISABLE_XET = no_xet or not xet
         try:
             yield
         finally:

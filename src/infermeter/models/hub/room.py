@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from infermeter.models.hub import files
 from infermeter.models.hub.architecture import Architecture, architecture_of
 from infermeter.spec.case import Case
 from infermeter.text.digits import quantity
@@ -19,6 +20,21 @@ def _cache_elements(architecture: Architecture, tokens: int) -> int:
         return 0
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     return int(2 * layers * heads * width * tokens)
+
+
+def _remedy(architecture: Architecture, size: int, held: int, cached: int, room: int) -> str:
+    stored = files.read_config(architecture.location)
+    parts = (stored, *(part for part in stored.values() if isinstance(part, dict)))
+    named = (part.get(key) for part in parts for key in ("dtype", "torch_dtype"))
+    half = next((each for each in named if each in ("bfloat16", "float16")), None)
+    add = f"Its config names {half}: add --dtype {half}" if half else "Try --dtype bfloat16"
+    if size > 2 and (held + cached) * 2 / size <= room:
+        return f"{add}."
+    if size > 2 and held * 2 / size <= room:
+        return f"{add}, and use a smaller batch or fewer tokens."
+    if held <= room:
+        return "Use a smaller batch or fewer tokens."
+    return "It needs more memory" + (f", even with --dtype {half}." if half and size > 2 else ".")
 
 
 def shortage(case: Case, free: int, cached_tokens: int = 0) -> str | None:
@@ -39,10 +55,7 @@ def shortage(case: Case, free: int, cached_tokens: int = 0) -> str | None:
     for place, (held, cached, room) in places.items():
         if held + cached > room:
             more = f" and {quantity(cached, 'B')} for its cache" if cached else ""
-            if size > 2 and (held + cached) * 2 / size <= room:
-                remedy = "Try --dtype bfloat16."
-            else:
-                remedy = "Use a smaller batch or fewer tokens." if held <= room else "It needs more memory."
+            remedy = _remedy(architecture, size, held, cached, room)
             return (
                 f"{case.model} needs {quantity(held, 'B')} for its {dtype} weights{more}, "
                 f"and {place} has {quantity(room, 'B')} free. {remedy}"

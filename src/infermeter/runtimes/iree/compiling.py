@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import re
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,11 @@ _CPU_FLAGS = [
     f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}",
 ]
 
+_OLDER_GPUS = (120, 89, 86, 80, 75, 70, 60)
+_ONE_KERNEL = """func.func @main(%a: tensor<8xf32>) -> tensor<8xf32> {
+  %0 = stablehlo.add %a, %a : tensor<8xf32>
+  return %0 : tensor<8xf32>
+}"""
 _FLOATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
@@ -67,8 +73,22 @@ def _flags(case: Case) -> list[str]:
     if index is None:
         target = _CPU_FLAGS
     else:
-        target = ["--iree-hal-target-device=cuda", f"--iree-cuda-target={describe_gpu(index).architecture}"]
+        target = [
+            "--iree-hal-target-device=cuda",
+            f"--iree-cuda-target={cuda_target(describe_gpu(index).architecture)}",
+        ]
     return [*target, "--iree-opt-level=O3"]
+
+
+def cuda_target(architecture: str) -> str:
+    """IREE lacks some, such as sm_90. Then it is the nearest older one, whose PTX the driver compiles forward."""
+    own = int(architecture.removeprefix("sm_"))
+    for number in (own, *(each for each in _OLDER_GPUS if each < own)):
+        flags = ["--iree-hal-target-device=cuda", f"--iree-cuda-target=sm_{number}"]
+        with suppress(tools.CompilerToolError):
+            tools.compile_str(_ONE_KERNEL, extra_args=flags)
+            return f"sm_{number}"
+    raise Unsupported(f"IREE cannot compile for {architecture}. Use --device cpu, or another runtime.")
 
 
 def _from_module(case: Case, program: Program, cache: Cache) -> tuple[str, dict[str, Any], Setup]:

@@ -7,6 +7,7 @@ import random
 import re
 import resource
 import ssl
+import time
 from contextlib import suppress
 from itertools import islice, takewhile
 from pathlib import Path
@@ -23,7 +24,7 @@ from infermeter.spec.workloads import ANY_SERVED, wave_size
 from infermeter.text.secrets import HIDDEN
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.building import threads_of
-from infermeter.workloads.serve import llama, waves
+from infermeter.workloads.serve import llama, refusals, waves
 from infermeter.workloads.serve.requests import Requests
 from infermeter.workloads.serve.streams import Reply, parse
 
@@ -31,12 +32,15 @@ _KEY_VARIABLE = "OPENAI_API_KEY"
 _MOST_WORDS = 2_000_000
 # A server that fails this many requests on end is not just flaky.
 _TRIES = 8
-_REFUSED_FIELDS = (400, 422)
+_BUSY = (429, 503)
+_OURS = {"stream": "Tokens are timed as they stream", **dict.fromkeys(("prompt", "messages"), "Use --prompts FILE")}
 _ELSEWHERE = ("load", "peak_memory", "weight_memory", "peak_device_memory", "cpu_energy", "gpu_energy")
-_REMEDIES = {
+_REMEDIES: dict[int | None, str] = {
     401: f"Put its key in {_KEY_VARIABLE}, or name the variable with --key-from.",
     403: f"Put its key in {_KEY_VARIABLE}, or name the variable with --key-from.",
     404: "Check --url and the model's name, or try the other --api.",
+    429: "Lower the load, or raise the server's limit.",
+    **dict.fromkeys((400, 422), "--request-arg NAME=VALUE changes a field, and NAME=null leaves it out."),
     None: "Check --url, and that the server runs.",
 }
 
@@ -54,6 +58,8 @@ def check(source: str, case: Case, free: int) -> None:
         raise UsageError(f"{case.key_from or _KEY_VARIABLE} holds characters that a key cannot have. Set it again.")
     if (case.prompt_tokens or 0) > _MOST_WORDS:
         raise UsageError(f"--prompt-tokens is over the limit for a server. Give {_MOST_WORDS} or less.")
+    for name in case.request_arg.keys() & _OURS:
+        raise UsageError(f"--request-arg cannot change {name}. {_OURS[name]}.")
     if case.prompts:
         read_prompts(case.prompts, case.prompt_tokens)
     if case.tokenizer:
@@ -76,6 +82,8 @@ class _Client:
         self.requests = Requests(job.case, url, key)
         self._tokenizer: Any = None
         self.learnt = Setup()
+        #: When the server said that it may be asked again.
+        self._not_before = 0.0
 
     def _one(self, request: bytes) -> waves.Exchange:
         return waves.closed_wave(self._target, lambda: request, 1, 1, None)[0]
@@ -88,6 +96,9 @@ class _Client:
     def _reply(self, exchange: waves.Exchange) -> Reply:
         reply = parse(exchange.stream)
         reply.fault = reply.fault.replace(self._key, HIDDEN) if self._key else reply.fault
+        if (pause := exchange.stream.retry_after or 0) > self._target.patience:
+            raise ServerError(f"{reply.fault.rstrip('.')}. It asks for a wait of {pause:.0f} s. Try again later.")
+        self._not_before = max(self._not_before, exchange.ended)
         if not reply.output_tokens and self._tokenizer:
             reply.output_tokens = len(self._tokenizer.encode("".join(reply.texts), add_special_tokens=False).ids)
         return reply
@@ -96,17 +107,32 @@ class _Client:
         remedy = _REMEDIES.get(reply.status, "See the server's log.")
         return ServerError(f"{self.requests.path}: {reply.fault.rstrip('.')}. {remedy}")
 
+    def _patiently(self) -> Reply:
+        """One request, which is made again for as long as the server is only busy."""
+        for attempt in range(_TRIES):
+            reply = self._reply(exchange := self._one(self.requests.completion()))
+            if reply.status not in _BUSY:
+                break
+            if exchange.stream.retry_after is None:
+                time.sleep(0.02 * 2**attempt)
+        return reply
+
     def first_request(self) -> None:
         """It learns which fields the server takes, whether it counts tokens, and how many it adds to a prompt."""
         requests = self.requests
-        for _ in range(_TRIES):
-            reply = self._reply(self._one(requests.completion()))
-            if reply.status in _REFUSED_FIELDS and requests.optional:
-                requests.optional.pop()
-            elif not reply.fault or reply.status in (*_REMEDIES, *_REFUSED_FIELDS):
+        for _ in range(2):
+            reply = refusals.adapt(requests, self._patiently)
+            if not reply.fault or reply.status in _REMEDIES:
                 break
         if reply.fault:
             raise self._failure(reply)
+        self.learnt.used["api"] = requests.api
+        if requests.changes:
+            self.learnt.facts["request_changes"] = sorted(requests.changes)
+            self.learnt.findings["request_adapted"] = refusals.finding(requests.changes)
+        if self._case.model == ANY_SERVED:
+            named = self._case.request_arg.get("model") or (requests.model != ANY_SERVED and requests.model)
+            self.learnt.used["model"] = self.learnt.facts["served_model"] = str(named or reply.model or ANY_SERVED)
         if (
             reply.prompt_tokens
             and not self._case.prompts
@@ -125,6 +151,7 @@ class _Client:
 
     def _wave(self, wanted: Wanted) -> list[waves.Exchange]:
         case, make = self._case, self.requests.completion
+        time.sleep(max(0.0, self._not_before - time.perf_counter()))
         if not case.rate or not wanted.timed:
             streams = 1 if case.rate else case.concurrency or 1
             return waves.closed_wave(self._target, make, streams, wanted.most, wanted.seconds)
@@ -148,7 +175,10 @@ class _Client:
             "output_tokens": [[reply.output_tokens] if reply.output_tokens else [] for _, reply in good],
         }
         values = [chunks[-1] for chunks in parts["chunks"]]
-        seconds = max(max([each.sent, *each.stream.stamps[-1:]]) for each, _ in done) - began
+        if any(reply.unseen for _, reply in good):
+            parts["unseen"] = [[reply.unseen] if reply.unseen else [] for _, reply in good]
+        # Arrivals do not wait, but a stream's wait is part of what the server lets through.
+        seconds = max(each.answered if self._case.rate else each.ended for each, _ in done) - began
         least = wave_size(self._case) / self._case.rate if self._case.rate else 2 * sum(values) / len(values)
         return Samples(values, parts, seconds, least, faults=[r.fault for _, r in done if r.fault] or None)
 
@@ -164,7 +194,6 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
         )
         if case.model == ANY_SERVED:
             client.name_model()
-            setup.facts["served_model"] = client.requests.model
     else:
         server = llama.start(case, threads_of(job))
         client, child = _Client(job, server.url, server.key), server.pid

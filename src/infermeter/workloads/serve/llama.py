@@ -23,6 +23,8 @@ _HOST = "127.0.0.1"
 # For a chat template, and for words that are more than a token.
 _SPARE_TOKENS = 256
 _SLOTS_FOR_A_RATE = 4
+#: llama.cpp's names for torch's kinds of device.
+_BACKENDS = {"cuda": ("cuda", "rocm"), "mps": ("mtl", "metal"), "xpu": ("sycl",)}
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,12 @@ def _device_arguments(case: Case) -> list[str]:
     if case.device in (None, "cpu"):
         return ["--device", "none", "--gpu-layers", "0"]
     assert case.device
-    name = f"CUDA{case.device.partition(':')[2] or 0}"
+    kind, _, index = case.device.partition(":")
     listed = subprocess.run([_PROGRAM, "--list-devices"], capture_output=True, text=True, check=False)
-    if not re.search(rf"\b{name}:", listed.stdout + listed.stderr):
-        raise Unsupported(f"{_PROGRAM} sees no {name}. Install a CUDA build of llama.cpp, or use --device cpu.")
-    return ["--device", name, "--gpu-layers", "999"]
+    for name, number in re.findall(r"^\s*([A-Za-z]+)(\d*): ", listed.stdout + listed.stderr, re.MULTILINE):
+        if name.lower() in _BACKENDS.get(kind, (kind,)) and int(number or 0) == int(index or 0):
+            return ["--device", name + number, "--gpu-layers", "999"]
+    raise Unsupported(f"{_PROGRAM} sees no {case.device}. Install a build of llama.cpp for it, or use --device cpu.")
 
 
 def start(case: Case, threads: int) -> Server:

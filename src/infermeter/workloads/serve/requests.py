@@ -6,6 +6,7 @@ import json
 import random
 import re
 from itertools import cycle, islice
+from typing import Any
 from urllib.parse import urlsplit
 
 from infermeter import __version__
@@ -26,6 +27,18 @@ voice walk water wave week west white wind wood word work world year young
 # A file's prompt gets this many words before it, as a cache matches from the start.
 _FRESH_WORDS = 4
 _PATHS = {"completions": "/completions", "chat": "/chat/completions"}
+_CHANGEABLE = ("ignore_eos", "min_tokens", "stream_options", "temperature", "max_tokens", "api")
+
+
+def _put(body: dict[str, Any], path: list[str], value: Any) -> None:
+    """A dotted name reaches into an object. No value takes the field out."""
+    for name in path[:-1]:
+        body[name] = dict(body[name]) if isinstance(body.get(name), dict) else {}
+        body = body[name]
+    if value is None or value == "":
+        body.pop(path[-1], None)
+    else:
+        body[path[-1]] = value
 
 
 class Requests:
@@ -33,19 +46,28 @@ class Requests:
         self._case, self._key = case, key
         parts = urlsplit(url)
         path = parts.path.rstrip("/")
-        self.api = case.api or ("chat" if path.endswith(_PATHS["chat"]) else "completions")
+        self._api = case.api or ("chat" if path.endswith(_PATHS["chat"]) else "completions")
         self._host = parts.netloc
         self._root = path.removesuffix(_PATHS["chat"]).removesuffix(_PATHS["completions"]) or "/v1"
         self._texts = cycle(read_prompts(case.prompts, case.prompt_tokens)) if case.prompts else None
         self._chance = random.SystemRandom()  # a seed would repeat an earlier run's prompts
         self.model = case.model
-        self.new_tokens = case.new_tokens or DEFAULT_NEW_TOKENS
+        limits = (case.request_arg.get(name) for name in ("max_completion_tokens", "max_tokens"))
+        self.new_tokens: int = next(
+            (each for each in limits if type(each) is int and each > 0), case.new_tokens or DEFAULT_NEW_TOKENS
+        )
         self.words = case.prompt_tokens or DEFAULT_PROMPT_TOKENS
-        #: Fields that a strict server refuses: those that hold it to the length, and the one that asks for usage.
-        self.optional: list[dict[str, object]] = [
-            {"stream_options": {"include_usage": True}},
-            {"ignore_eos": True, "min_tokens": self.new_tokens},
-        ]
+        fixed = {name.partition(".")[0] for name in case.request_arg}
+        fixed |= {"temperature"} if case.temperature else set()
+        fixed |= {"api"} if case.api or path.endswith(_PATHS["completions"]) else set()
+        #: What may be changed for a server that refuses it, the likeliest first. What the user chose may not.
+        self.possible = [name for name in _CHANGEABLE if name not in fixed]
+        #: Those of them that are changed.
+        self.changes: list[str] = []
+
+    @property
+    def api(self) -> str:
+        return "chat" if "api" in self.changes else self._api
 
     @property
     def path(self) -> str:
@@ -66,15 +88,23 @@ class Requests:
     def completion(self) -> bytes:
         case, prompt = self._case, self.prompt()
         drawing = {name: value for name in ("top_k", "top_p") if (value := getattr(case, name))}
-        body = {
+        body: dict[str, Any] = {
             "model": self.model,
             **({"messages": [{"role": "user", "content": prompt}]} if self.api == "chat" else {"prompt": prompt}),
             "max_tokens": self.new_tokens,
             "temperature": case.temperature or (1.0 if drawing else 0.0),
             "stream": True,
             **drawing,
-            **{name: value for fields in self.optional for name, value in fields.items()},
+            "stream_options": {"include_usage": True},
+            # These hold a server to the length.
+            "ignore_eos": True,
+            "min_tokens": self.new_tokens,
         }
+        body = {name: value for name, value in body.items() if name not in self.changes}
+        if "max_tokens" in self.changes:
+            body["max_completion_tokens"] = self.new_tokens
+        for name, value in case.request_arg.items():
+            _put(body, name.split("."), value)
         return self._message(f"POST {self.path}", json.dumps(body).encode())
 
     def listing(self) -> bytes:

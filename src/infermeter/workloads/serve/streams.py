@@ -10,14 +10,21 @@ import re
 from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from functools import cached_property
 from itertools import accumulate
-from time import perf_counter
+from statistics import median
+from time import perf_counter, time
 from typing import Any
 
 LARGEST_RESPONSE = 64 << 20
 _LONGEST_REASON = 200
 _ENDS = (b"data: [DONE]\n\n", b"data: [DONE]\r\n\r\n", b"\r\n0\r\n\r\n")
 _SIZED = re.compile(rb"\r\ncontent-length: *(\d{1,12})", re.IGNORECASE)
+_BUSY = re.compile(rb"HTTP/1\.[01] (429|503)")
+_RETRY_AFTER = re.compile(rb"\r\nretry-after(-ms)?: *([^\r]{1,40})", re.IGNORECASE)
+# A prompt takes longer than this many steps do.
+_PREFILL_GAPS = 1.8
 
 
 class Stream(asyncio.Protocol):
@@ -40,6 +47,18 @@ class Stream(asyncio.Protocol):
         if self._received >= self._expected or data.endswith(_ENDS):  # a server need not hang up
             self.connection_lost(None)
 
+    @cached_property
+    def retry_after(self) -> float | None:
+        """The seconds that a busy server asks us to wait. Ask only when the stream has ended."""
+        head = b"".join(self.pieces[:20]).partition(b"\r\n\r\n")[0]
+        if not (found := _BUSY.match(head) and _RETRY_AFTER.search(head)):
+            return None
+        if re.fullmatch(rb"\d+(\.\d+)? *", found[2]):
+            return float(found[2]) / (1000 if found[1] else 1)
+        with suppress(ValueError, TypeError, OverflowError):
+            return max(0.0, parsedate_to_datetime(found[2].decode()).timestamp() - time())
+        return None
+
     def connection_lost(self, error: Exception | None) -> None:
         if not self.ended.done():
             self.ended.set_result(None)
@@ -54,6 +73,13 @@ class Reply:
     texts: list[str] = field(default_factory=list)
     prompt_tokens: int | None = None
     output_tokens: int | None = None
+    #: Whether the first event was one of the blanks; whether any told of reasoning; the tokens that usage gives it.
+    opens_blank: bool = False
+    shows_reasoning: bool = False
+    reasoning_tokens: int = 0
+    #: How many tokens may have been made before the first of `stamps`.
+    unseen: int = 0
+    model: str = ""
     status: int | None = None
     #: Empty for a whole answer. It begins with `cut` for a stream that began well and did not end.
     fault: str = ""
@@ -84,7 +110,7 @@ def parse(stream: Stream) -> Reply:
                 finished = True
             elif line.endswith(b"\n") and line.partition(b":")[2].strip():
                 events += 1
-                finished |= _take(reply, line, stream.stamps[bisect_left(ends, recording.tell())])
+                finished |= _take(reply, line, stream.stamps[bisect_left(ends, recording.tell())], events == 1)
     except (http.client.HTTPException, ValueError):
         pass  # what was whole has been read
     if reply.status is None:
@@ -97,22 +123,36 @@ def parse(stream: Stream) -> Reply:
         reply.fault = "the answer is not a stream"
     elif not reply.fault and not finished:
         reply.fault = f"cut: {stream.abandoned or 'the stream stopped before its end'}"
-    elif not reply.fault and not reply.stamps:
+    elif not reply.fault and not reply.stamps and not (reply.blanks and reply.output_tokens):
         reply.fault = "the answer holds no text"
-    elif not reply.fault and len(reply.stamps) < (reply.output_tokens or 0):
-        reply.stamps = _with_silent_tokens(reply)
+    elif not reply.fault:
+        _add_silent_tokens(reply)
     return reply
 
 
-def _with_silent_tokens(reply: Reply) -> list[float]:
-    """A special token has no text, and takes its time all the same."""
-    for silent in (reply.blanks, reply.blanks + reply.finish):
-        if len(reply.stamps) + len(silent) == reply.output_tokens:
-            return sorted(reply.stamps + silent)
-    return reply.stamps + reply.finish
+def _add_silent_tokens(reply: Reply) -> None:
+    """A special or a hidden token has no text, and takes its time all the same. Only usage tells it from a filler."""
+    blanks, missing = reply.blanks, (reply.output_tokens or 0) - len(reply.stamps)
+    if reply.opens_blank and _opens_early(reply, missing):
+        blanks = blanks[1:]
+    if missing > len(blanks) + len(reply.finish):  # several to a chunk, so the count settles nothing
+        reply.stamps = sorted(reply.stamps + reply.finish) if reply.stamps else blanks or reply.blanks
+    elif missing > 0:
+        reply.stamps = sorted(reply.stamps + (blanks + reply.finish if missing > len(blanks) else blanks[-missing:]))
+    hidden = 0 if reply.shows_reasoning or len(reply.stamps) == reply.output_tokens else reply.reasoning_tokens
+    reply.unseen = max(hidden, sum(stamp < reply.stamps[0] for stamp in blanks))
 
 
-def _take(reply: Reply, line: bytes, stamp: float) -> bool:
+def _opens_early(reply: Reply, missing: int) -> bool:
+    """Whether the empty first event is no token: usage has no room for it, or the prompt's time comes after it."""
+    stamps = sorted(reply.stamps + reply.blanks)
+    if missing < len(reply.blanks):
+        return True
+    gaps = [later - earlier for earlier, later in zip(stamps, stamps[1:])]
+    return len(gaps) > 1 and gaps[0] > _PREFILL_GAPS * median(gaps[1:])
+
+
+def _take(reply: Reply, line: bytes, stamp: float, first: bool) -> bool:
     """Add one event to the reply, and say whether it finishes the answer."""
     name, _, body = line.partition(b":")
     try:
@@ -122,7 +162,14 @@ def _take(reply: Reply, line: bytes, stamp: float) -> bool:
             return False
         usage, choice = event.get("usage") or {}, (event.get("choices") or [{}])[0]
         delta = choice.get("delta") or {}
-        text = choice.get("text") or delta.get("content") or delta.get("reasoning_content") or delta.get("reasoning")
+        thought = next(filter(None, map(delta.get, ("reasoning_content", "reasoning", "thinking"))), None)
+        calls = "".join(
+            str((each.get("function") or {}).get("arguments") or "") for each in delta.get("tool_calls") or ()
+        )
+        text = choice.get("text") or delta.get("content") or thought or calls
+        reasoned = _count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+        reply.shows_reasoning, reply.reasoning_tokens = bool(thought) or reply.shows_reasoning, reasoned or 0
+        reply.model = reply.model or str(event.get("model") or "")[:_LONGEST_REASON]
         reply.prompt_tokens = _count(usage.get("prompt_tokens")) or reply.prompt_tokens
         reply.output_tokens = _count(usage.get("completion_tokens")) or reply.output_tokens
     except (ValueError, AttributeError, LookupError, TypeError, RecursionError):
@@ -133,8 +180,9 @@ def _take(reply: Reply, line: bytes, stamp: float) -> bool:
         reply.texts.append(str(text))
     elif choice.get("finish_reason"):
         reply.finish = [stamp]
-    elif choice and "role" not in delta:
+    elif choice and not reply.finish and not (first and "role" in delta):
         reply.blanks.append(stamp)
+        reply.opens_blank |= first
     return bool(choice.get("finish_reason"))
 
 

@@ -36,6 +36,15 @@ class Exchange:
     sent: float
     stream: Stream
 
+    @property
+    def answered(self) -> float:
+        return max([self.sent, *self.stream.stamps[-1:]])
+
+    @property
+    def ended(self) -> float:
+        """With the wait that a refusal asked for."""
+        return self.answered + (self.stream.retry_after or 0.0)
+
 
 async def _until(moment: float) -> None:
     if (left := moment - perf_counter() - _SPIN) > 0:
@@ -76,8 +85,12 @@ async def _closed(
 
     async def keep_asking(request: bytes) -> None:
         while True:
-            done.append(await _exchange(target, request, None))
-            if 2 * perf_counter() - done[-1].sent > end or next(numbers) >= most:
+            done.append(last := await _exchange(target, request, None))
+            if pause := last.stream.retry_after:
+                if pause > target.patience:
+                    return
+                await asyncio.sleep(pause)
+            if perf_counter() + last.answered - last.sent > end or next(numbers) >= most:
                 return
             request = make()
 
@@ -107,7 +120,7 @@ def _run(wave: Any) -> list[Exchange]:
 def closed_wave(
     target: Target, make: Callable[[], bytes], streams: int, most: int, seconds: float | None
 ) -> list[Exchange]:
-    """Each stream asks again as soon as it has its answer, unless that would end after `seconds`."""
+    """Each stream asks again as soon as it has its answer and `Retry-After` allows, unless that would end too late."""
     return _run(_closed(target, make, streams, most, seconds))
 
 

@@ -1,0 +1,74 @@
+"""Whether the files that a case reads are still those that a stored result was measured with."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from infermeter.engine.planning.plan import Group
+from infermeter.engine.processes.environments import files_of
+from infermeter.models import factory
+from infermeter.models.frameworks import local_files
+from infermeter.spec.case import Case
+from infermeter.spec.record import Finding, Record
+from infermeter.spec.sources import is_script
+
+_KEY = "files_digest"
+# A larger file is known by its size and its time.
+_LARGEST_READ = 8 << 20
+
+
+def _files(case: Case) -> Iterator[Path]:
+    paths = list(files_of(case).values())
+    if not is_script(case.model):
+        paths += [] if case.url else [case.model]
+    elif case.git in (None, "."):
+        yield from local_files(*factory.split(os.path.expanduser(case.model)))
+    for path in (Path(each).expanduser() for each in paths):
+        # Results may be kept in a model's folder.
+        yield from (each for each in sorted(path.iterdir()) if each.suffix != ".jsonl") if path.is_dir() else [path]
+
+
+def _digest(cases: Sequence[Case]) -> str:
+    state = hashlib.sha256()
+    for case in cases:
+        with suppress(OSError):
+            for path in filter(Path.is_file, _files(case)):
+                stat = path.stat()
+                state.update(
+                    b"%d %d" % (stat.st_size, stat.st_mtime_ns) if stat.st_size > _LARGEST_READ else path.read_bytes()
+                )
+    return state.hexdigest()[:16]
+
+
+class Edits:
+    """It is made before anything is measured, so that an edit during the sweep shows too."""
+
+    def __init__(self, groups: Mapping[str, Group]) -> None:
+        digests: dict[str, str] = {}
+        self._now = {}
+        for key, group in groups.items():
+            files = repr([(case.model, case.git, files_of(case)) for case in group.cases])
+            digests[files] = self._now[key] = digests.get(files) or _digest(group.cases)
+        self._stale = 0
+
+    def stamped(self, key: str, part: Record) -> Record:
+        first = replace(part.results[0], setup={**(part.results[0].setup or {}), _KEY: self._now[key]})
+        return replace(part, results=[first, *part.results[1:]])
+
+    def unedited(self, done: dict[str, Record]) -> dict[str, Record]:
+        then = {key: (part.results[0].setup or {}).get(_KEY) for key, part in done.items()}
+        kept = {key: part for key, part in done.items() if then[key] in (None, self._now[key])}
+        self._stale = len(done) - len(kept)
+        return kept
+
+    def findings(self) -> list[Finding]:
+        message = (
+            f"The model's code or files were edited after {self._stale} stored case(s) had been measured, so --resume "
+            "measured those again. The file keeps the older rows too."
+        )
+        return [Finding("edited", message)] if self._stale else []
