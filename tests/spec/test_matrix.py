@@ -46,6 +46,7 @@ EXAMPLES = {
     "git": "absent", "cpus": "0", "numa_node": 99, "matmul_precision": "high", "inter_op_threads": 3,
     "quantize": "dynamic-int8", "train": True, "optimizer": ("sgd", {"train": True}), "kv_cache": "static",
     "url": "http://127.0.0.1:1/v1", "api": "chat", "concurrency": 2, "rate": 500, "goodput": "ttft=1s",
+    "request_arg": "max_tokens=2",
     "key_from": "ABSENT", "depth": 1, "only": "absent", "backward": True, "direction": "backward", "cache": "cold",
     "graph": True, "autocast": "bfloat16", "train_mode": True, "device_map": "absent",
     "quantization_config": "quant_method=absent", "ranks": 2, "parallel": ("deepspeed", {"ranks": 2}),

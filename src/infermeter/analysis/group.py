@@ -60,8 +60,9 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
 def _case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
     facts = {name: value for name, value in trace.used.items() if value is not None}
     known = {"seed": DEFAULT_SEED, "params": {}, **case.given(), **facts}
+    known.update({"dtype": trace.facts["stored_dtype"]} if "stored_dtype" in trace.facts else {})  # of a quantised file
     return {
-        "model": case.model,
+        "model": facts.get("model", case.model),  # a server may name it
         **{name: known[name] for name in registry.options() if name in known},
         "direction": case.direction or registry.workload(case.workload).direction,
     }

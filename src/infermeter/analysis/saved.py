@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
+from typing import Any
 
 from infermeter.analysis.differences import differences
 from infermeter.analysis.matching import match
@@ -35,6 +36,11 @@ def compare_within(record: Record, rules: Rules, drift: float, ignore: Sequence[
         order = {"before": -1, "after": 1}
         sides = [{run} for run in sorted(runs, key=lambda run: order.get(labels.get(run or "") or "", 0))]
     if not all(sides):
+        if len(runs) == 1 and (models := _models(record.results))[1:]:
+            raise UsageError(
+                f"This file holds {len(models)} different models ({'; '.join(models[:3])}), and not two runs of one. "
+                "infermeter show puts them side by side."
+            )
         raise UsageError(
             f"This file holds {len(runs)} run(s) and no comparison. Give two files, as in compare BASE NEW; "
             "or put the lines # before and # after above its two parts."
@@ -45,6 +51,17 @@ def compare_within(record: Record, rules: Rules, drift: float, ignore: Sequence[
     if len(base.results) + len(new.results) < len(record.results):
         record.findings.append(Finding("skipped", "The results above the first # before or # after are left out."))
     return compare_saved(replace(base, findings=record.findings), new, rules, drift, ignore)
+
+
+def _models(results: list[Result]) -> list[str]:
+    """Two can have one name, and then their files or sizes tell them apart."""
+
+    def named(case: dict[str, Any]) -> str:
+        params = case.get("params") or {}
+        marks = [f"{key}={params[key]}" for key in params if key in ("size", "params") or key.startswith("model_")]
+        return ", ".join([str(case["model"]), *marks])
+
+    return list(dict.fromkeys(named(each.case) for each in results if each.kind == "model" and "model" in each.case))
 
 
 def _judge_again(comparison: Comparison, rules: Rules) -> Comparison:
@@ -141,7 +158,7 @@ def _compare_pair(old: Result, now: Result, rules: Rules, alpha: float, drift: f
         findings = []
         if not alike and is_time(name):
             findings.append(Finding("other_statistic", f"Base gives a {ours.statistic}, and new a {theirs.statistic}."))
-        if name == "latency" and ratio.low is None:
+        if name in ("latency", "time_per_request") and ratio.low is None:
             findings.append(Finding("one_number", "A side has one number or one process only. Measure both with --vs."))
         elif busy and drift and own_drift is None:
             ratio = _allow_for_load(ratio, old, now)

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from infermeter import __version__
+from infermeter.exchange.seals import is_intact, seal
 
 _MANIFEST = "entry.json"
 #: A folder beside the entries, whose keys and locks are torch.compile's own.
@@ -98,6 +99,7 @@ class Cache:
                 data = build(draft)
                 sizes = {str(f.relative_to(draft)): f.stat().st_size for f in draft.rglob("*") if f.is_file()}
                 manifest = {"label": label, "created": time.time(), "sizes": sizes, "data": data}
+                manifest["seals"] = {name: seal(draft / name) for name in sizes}
                 (draft / _MANIFEST).write_text(json.dumps(manifest))
                 draft.rename(folder)
         return Entry(folder, json.loads(json.dumps(data)), hit=False, label=label)
@@ -136,10 +138,12 @@ class Cache:
 
 
 def _read(folder: Path) -> Entry | None:
-    """The entry in this folder, unless a file of it is missing or cut short."""
+    """The entry in this folder, unless a file of it is missing, cut short or written over."""
     try:
         manifest = json.loads((folder / _MANIFEST).read_text())
         if any((folder / name).stat().st_size != size for name, size in manifest["sizes"].items()):
+            return None
+        if not all(is_intact(folder / name, made) for name, made in manifest.get("seals", {}).items()):
             return None
         return Entry(folder, manifest["data"], True, manifest["label"], manifest["created"])
     except (OSError, ValueError, KeyError, TypeError):

@@ -7,6 +7,7 @@ import inspect
 import json
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from infermeter.errors import UsageError, suggestion
 from infermeter.models import Loaded, Program
 from infermeter.models.hub.draws import seeded_draws
 from infermeter.models.hub.quiet import gist, quietly
+from infermeter.models.hub.retries import patiently
 from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEED, Case
 from infermeter.spec.sources import PIPELINE_INDEX
 
@@ -90,6 +92,12 @@ def _random_part(folder: Path, library: str, name: str) -> Any:
     if library == "diffusers":
         return kind.from_config(kind.load_config(folder))
     return kind._from_config(kind.config_class.from_pretrained(folder))
+
+
+def download(case: Case, expect: Callable[[int], None]) -> None:
+    if not os.path.isdir(os.path.expanduser(case.model)):
+        with quietly(xet=True):
+            patiently(functools.partial(_class(case).download, case.model, revision=case.revision))
 
 
 def load(case: Case) -> Loaded:

@@ -28,6 +28,16 @@ def gpu_index(device: str | None) -> int | None:
     return int(index or 0) if kind == "cuda" else None
 
 
+def newest_cuda() -> int | None:
+    """The major version of the newest CUDA that the driver runs. Asking does not start the driver."""
+    version = ctypes.c_int()
+    try:
+        status = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    return None if status else version.value // 1000
+
+
 def describe_gpu(index: int) -> Gpu:
     """It starts the driver, so the process must not fork afterwards."""
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from infermeter.models import Inputs, Program
@@ -25,8 +25,9 @@ def start(case: Case, program: Program) -> Runner:
     if "torch" not in sys.modules:
         return Runner(call_on(None), call_on=call_on)
     from infermeter.runtimes import torch as eager
+    from infermeter.runtimes.torch.presence import device_in_use, opened_gpus
 
-    device = eager.device_in_use()
+    device = device_in_use()
     runner = eager.start(replace(case, device=None), Program(lambda: None), device=device, inferring=False)
     known = {name: runner.setup.facts.get(name) for name in ("threads", "inter_op_threads")}
     known.update({"matmul_precision": runner.setup.facts["matmul_precision"]} if case.matmul_precision else {})
@@ -35,7 +36,7 @@ def start(case: Case, program: Program) -> Runner:
     context = runner.context if case.matmul_precision else partial(eager.threads, case.threads)
 
     def waiting(inputs: Inputs | None) -> Callable[[], Any]:
-        return eager.waiting(call_on(inputs), device)
+        return reduce(eager.waiting, {device, *opened_gpus()}, call_on(inputs))
 
     return replace(
         runner, call=waiting(None), call_on=waiting, setup=Setup(facts), to_host=Runner.to_host, context=context

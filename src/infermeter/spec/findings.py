@@ -18,6 +18,7 @@ FINDINGS = {
         "in_process": "A live object was measured in its own process, so the interval holds for that process only",
         "largest_batch": "How `--batch max` ended",
         "model_not_saved": "`--save` could not write a side, or what it wrote failed its check",
+        "edited": "`--resume` found a case's code or files changed, and measured it again",
         "not_saved": "Results could not be written to their file",
     },
     "A comparison": {
@@ -43,7 +44,7 @@ FINDINGS = {
         "over 2% of the nodes or of their time to the CPU, shape arithmetic apart",
         "provider_fallback": "TensorRT did not start or took no node, and CUDA ran",
         "dtype_fallback": "A half-precision model was cast and computed in float32, and the row says `float32`",
-        "not_compiled": "`torch.compile` captured no graph",
+        "not_compiled": "`torch.compile` captured no graph, or gave up after too many recompilations",
         "recompiled": "`torch.compile` or JAX compiled during timed calls",
         "threads": "JAX or OpenVINO runs on another number of threads than was asked for",
         "not_waited": "A callable without arrays returns no JAX array to wait for",
@@ -52,6 +53,8 @@ FINDINGS = {
     "Generation and servers": {
         "prompts_resized": "The prompts of a file were cut or repeated, to one length or to that of their batch",
         "failed_requests": "Some requests gave an error, or their stream was cut",
+        "request_adapted": "The server refused the usual request, and got one with a field changed or left out",
+        "unseen_tokens": "Empty chunks or hidden tokens came before the first text, so `ttft` may be too long",
         "tokens_uncounted": "The server told no usage, and there was no tokenizer",
         "bundled_tokens": "Tokens came several to a chunk, and share their gap. The first chunk is taken for one token",
         "other_length": "The server's answers were not of the length asked for",

@@ -36,6 +36,8 @@ class Setup:
     def merged(self, later: Setup) -> Setup:
         """Both steps together. Where they disagree the later one is right."""
         both: Any = {name: {**own, **vars(later)[name]} for name, own in vars(self).items() if isinstance(own, dict)}
+        if "load" in self.phases and "weight_transfer" in later.phases:  # it is not loaded until it is on its device
+            both["phases"]["load"] += later.phases["weight_transfer"]
         return Setup(**both, weight_bytes=self.weight_bytes if later.weight_bytes is None else later.weight_bytes)
 
 
@@ -309,6 +311,22 @@ class ReadData(Request[None]):
 
     task: Task
     phase = "data"
+
+
+@dataclass(frozen=True)
+class Downloaded:
+    #: Bytes. The total is 0 where it is not known.
+    done: int
+    total: int
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Download(Request[Downloaded]):
+    """Begin to download the weights, unless that is under way; and soon tell how far it has come."""
+
+    task: Task
+    phase = "download"
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ METRICS = {
     "prefill": MetricKind("s", "prefill", compared=True),
     "ttft": MetricKind("s", "first token", compared=True, unless="prefill"),
     "decode_step": MetricKind("s", "decode step", compared=True),
+    "time_per_request": MetricKind("s", "time a request", compared=True),
     "device_time": MetricKind("s", "device time", compared=True),
     "step": MetricKind("s", "step", compared=True),
     "forward_pass": MetricKind("s", "forward", compared=True),
@@ -46,6 +47,7 @@ METRICS = {
     "prefill_throughput": MetricKind(TOKEN_RATE, "prompt throughput", "higher"),
     "decode_throughput": MetricKind(TOKEN_RATE, "decode throughput", "higher"),
     "output_throughput": MetricKind(TOKEN_RATE, "output throughput", "higher"),
+    "total_throughput": MetricKind(TOKEN_RATE, "total throughput", "higher"),
     "goodput": MetricKind(REQUEST_RATE, "goodput", "higher"),
     "efficiency": MetricKind("samples/J", "efficiency", "higher"),
     "flop_rate": MetricKind("FLOP/s", "arithmetic rate", "higher"),
@@ -64,6 +66,7 @@ METRICS = {
         name: MetricKind(unit, name.replace("_", " "), better)  # type: ignore[arg-type]
         for unit, better, names in (
             ("s", "lower", "first_call warmup input_transfer output_transfer loop_overhead layer_sum backward_sum"),
+            ("s", "lower", "weight_transfer"),
             ("s", "lower", "tokenize sampling decode first_decode_step decode_step_first_half token_gap"),
             ("B", "lower", "weight_memory rest_memory cache_memory activation_bytes bytes_moved"),
             ("B", "lower", "reserved_device_memory process_device_memory whole_device_memory"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from infermeter.spec.options import QUESTION, TORCH, choice, declared, option
 from infermeter.spec.parts import Pace, Workload, usual_pace
@@ -43,6 +43,10 @@ class ServeOptions:
     goodput: dict[str, float] = option(
         "limits", "Server: a limit on ttft, decode_step or latency, such as ttft=200ms.", "NAME=TIME"
     )
+    request_arg: dict[str, Any] = option(
+        "values", "Server: add or change a field of each request; the value null leaves it out.", "NAME=VALUE",
+        changes=("work",),
+    )  # fmt: skip
     key_from: str | None = option(
         "variable", "Server: the variable that holds its key (default OPENAI_API_KEY).", "NAME", sources=("url",)
     )

@@ -124,6 +124,12 @@ class Session:
 
         read_data(self._job(request.task))
 
+    @_answers(m.Download)
+    def _download(self, request: m.Download) -> m.Downloaded:
+        from infermeter.models.downloading import progress
+
+        return progress(request.task)
+
     @_answers(m.Load)
     def _load(self, request: m.Load) -> None:
         if torch := sys.modules.get("torch"):
@@ -244,6 +250,9 @@ class Session:
     def _finish(self, request: m.Finish) -> m.Finished:
         runner = self._runner
         peak, device_peaks = max(self._peak, memory.peak(runner.child)), runner.device_peaks()
+        if not (self._live or self._barrier or runner.child):
+            with runner.context():
+                peak = max(peak, memory.peak_with_brief_children(runner.call))
         late_parts, setup = runner.late_parts(), runner.review(request.phase)
         copies = runner.transfers and not self._barrier  # ranks would not agree on how many calls that takes
         if request.inspect and runner.audit:

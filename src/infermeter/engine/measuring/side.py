@@ -178,7 +178,9 @@ class Side:
         calls = calls or (math.ceil(self.pace.sample / max(self.call, 2e-8)) if 2 * self.call < self.pace.sample else 1)
         start = round(self._workers.clock() - self._began, 6)
         expect = seconds if seconds is not None else 2 * most * calls * self.cost
-        wanted = Wanted(most, seconds, calls, self._round, phase != "warmup", inputs)
+        # Under an energy counter nothing may run but the calls. A server's load is then that of the timed waves.
+        timed = phase == "timed" or (phase == "energy" and bool(self.pace.wave))
+        wanted = Wanted(most, seconds, calls, self._round, timed, inputs)
         reply = self.worker.ask(TakeBlock(wanted, phase, drop, core), expect)
         if reply.dropped:
             self.trace.blocks.append(Block("switch", self.worker.pid, self._round, reply.dropped, cycle, calls, start))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 from infermeter.engine.measuring.workers import Failure
+from infermeter.engine.processes.downloads import download
 from infermeter.engine.processes.environments import Environment
 from infermeter.engine.processes.forking import Recipe, Step
 from infermeter.engine.processes.pool import Pool
@@ -15,7 +17,7 @@ from infermeter.errors import UsageError
 from infermeter.meters import host
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, Case
-from infermeter.spec.messages import Check, Describe, ListOperators, PreloadRuntime
+from infermeter.spec.messages import Check, Describe, ListOperators, PreloadRuntime, Task
 from infermeter.spec.record import Error
 
 
@@ -47,11 +49,23 @@ def _check_model(pool: Pool, recipes: list[Recipe]) -> list[str | None]:
     for step in first.imports() if registry.source(first.task.source).shares_load else ():
         forks.repeat(step)
     check = Check(first.task.source, [each.task.case for each in recipes], host.free_memory())
-    shortages = forks.ask_once(first.environment, first.imports(), check)
+    with closing(forks.fresh(first.environment, first.imports())) as process:
+        shortages = process.ask(check)
+        _check_runtimes(pool, recipes)
+        fitting = (each.task for each, shortage in zip(recipes, shortages) if not shortage)
+        for task in {task.case.revision: task for task in fitting if _may_download(task)}.values():
+            download(process, task)
+    return shortages
+
+
+def _may_download(task: Task) -> bool:
+    return registry.source(task.source).shares_load and not task.case.random_weights
+
+
+def _check_runtimes(pool: Pool, recipes: list[Recipe]) -> None:
     unsized = {json.dumps(replace(each.task.case, batch=None, seq=None, params={}).given()): each for each in recipes}
     for recipe in (each for each in unsized.values() if each.task.case.runtime):
-        forks.ask_once(recipe.environment, recipe.runtime(), PreloadRuntime(recipe.task.case))
-    return shortages
+        pool.forks.ask_once(recipe.environment, recipe.runtime(), PreloadRuntime(recipe.task.case))
 
 
 def _describe(pool: Pool, environment: Environment, taken: list[Step]) -> None:

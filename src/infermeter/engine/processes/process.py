@@ -20,6 +20,7 @@ from typing import IO, Any, NoReturn
 import psutil
 
 from infermeter.engine.measuring.workers import Failure, unwrap
+from infermeter.engine.processes import last_words
 from infermeter.engine.processes.janitor import Janitor
 from infermeter.exchange import protocol
 from infermeter.meters import host
@@ -27,8 +28,8 @@ from infermeter.spec.messages import Fault, Fork, Phase, Reap, Reply, Request, T
 from infermeter.spec.record import Error, ErrorKind
 
 _BOOT = Path(__file__).parents[2] / "worker" / "boot.py"
-_TAIL_BYTES = 8192
-_TAIL_LINES = 20
+# Room for the fault handler's stacks of many threads, and for what came before them.
+_TAIL_BYTES = 1 << 17
 # How often a waiting controller looks up. Memory is watched only while nothing is timed.
 _WATCH_SECONDS = 0.1
 _IDLE_SECONDS = 1.0
@@ -182,15 +183,11 @@ class Process:
                 print(text.decode(errors="replace"), end="", file=sys.stderr, flush=True)
 
     def _last_lines(self) -> list[str]:
-        lines = self._tail.decode(errors="replace").splitlines()
-        # The fault handler ends with a page-long list of modules.
-        return [line[:300] for line in lines if line.strip() and not line.startswith("Extension modules:")][
-            -_TAIL_LINES:
-        ]
+        return last_words.said(self._tail)
 
     def _fail(self, kind: ErrorKind, message: str, phase: str) -> NoReturn:
         self.close()
-        raise Failure(Error(kind, message, phase, stderr=self._last_lines() or None))
+        raise Failure(Error(kind, message, phase, last_words.frames(self._tail) or None, self._last_lines() or None))
 
     def _died(self, phase: str) -> NoReturn:
         patience = time.monotonic() + _IDLE_SECONDS

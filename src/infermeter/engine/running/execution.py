@@ -15,6 +15,7 @@ from infermeter.engine.processes.pool import Pool, open_pool
 from infermeter.engine.processes.workspace import Workspace
 from infermeter.engine.running import saving
 from infermeter.engine.running.bench import Bench, secrets_of
+from infermeter.engine.running.edits import Edits
 from infermeter.engine.running.gpus import over_gpus
 from infermeter.engine.running.journal import Journal, choose_path
 from infermeter.errors import UsageError, install_line
@@ -98,12 +99,14 @@ class _Sweep:
         self.progress = ProgressBar(len(plan.groups))
         self._done: dict[str, Record] = {}
         self._stack = stack
+        self._edits = Edits({plan.key(group): group for group in plan.groups})
 
     def run(self) -> None:
         keys, journal = list(map(self.plan.key, self.plan.groups)), Journal(self.execution.journal)
         try:
             earlier = _by_group(journal.open())
             self._done = {key: earlier[key] for key in keys if self.delivery.resume and key in earlier}
+            self._done = self._edits.unedited(self._done)
             self.execution.resumed = len(self._done)
             if waiting := [group for group, key in zip(self.plan.groups, keys) if key not in self._done]:
                 if self.delivery.save:
@@ -132,6 +135,7 @@ class _Sweep:
         runs: dict[str, Run] = {}
         with closing(parts):
             for group, part in parts:
+                part = self._edits.stamped(self.plan.key(group), part)
                 journal.append(replace(part, runs=[run for run in part.runs if run.id not in runs]))
                 self._done[self.plan.key(group)] = replace(part, runs=[runs.setdefault(r.id, r) for r in part.runs])
                 self.progress(len(self._done), _title(group), "done with", 0.0)
@@ -143,6 +147,7 @@ class _Sweep:
         record.runs.extend({run.id: run for part in parts for run in part.runs}.values())
         record.results.extend(result for part in parts for result in part.results)
         record.comparisons.extend(each for part in parts for each in part.comparisons)
+        record.findings.extend(self._edits.findings())
         self.execution.kept = bool(record.results) and not journal.error
         if journal.error:
             message = (

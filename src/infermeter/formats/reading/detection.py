@@ -22,6 +22,7 @@ from infermeter.formats import native
 from infermeter.formats.reading.cases import Fields
 from infermeter.formats.reading.imported import Imported
 from infermeter.formats.reading.jsontext import values_in
+from infermeter.formats.reading.junk import is_junk
 from infermeter.formats.reading.tables import tables_in
 from infermeter.formats.reading.text import cleaned, labelled_parts
 from infermeter.formats.reading.unread import lines_like_results, not_read, other_tools
@@ -38,6 +39,7 @@ _KNOWN = (
     "llama-bench, vLLM, Google Benchmark or pytest-benchmark"
 )
 _MOST_PARTS = 1000
+_START_OF_JUNK = 1 << 16
 _NO_RESULT = "this JSON value is no result"
 
 
@@ -57,6 +59,9 @@ def read(data: bytes, name: str, identity: str = "", fields: dict[str, Fields] |
     `fields` is filled with what else the file says of each result, by its id.
     """
     data = data.removeprefix(codecs.BOM_UTF8)
+    if is_junk(data):  # its start may still show which tool wrote it
+        tool = next((tool for _, tool in other_tools(cleaned(decoded(data[:_START_OF_JUNK])))), None)
+        raise _refusal(name, tool)
     into = Imported(name, identity.encode(errors="replace") + data, fields)
     if not native.is_lines(data):
         return _read_mixed(data, into)
@@ -77,12 +82,16 @@ def _read_mixed(data: bytes, into: Imported) -> Record:
     record = into.finished()
     if record.runs or record.results:
         return record
-    if tools:
-        raise UsageError(f"{into.name} is {not_read(tools[0], f'Give a file of {_KNOWN}.')}")
-    if faults := [finding for finding in record.findings if _is_of_a_result(finding)]:
+    if not tools and (faults := [finding for finding in record.findings if _is_of_a_result(finding)]):
         cause = faults[0].message.partition(". ")[0].rstrip(".")
         raise Unknown(f"{cause}, and no whole result is left. Restore the file, or give one of {_KNOWN}.")
-    raise Unknown(f"{into.name} holds no result that can be read. Give a file of {_KNOWN}.")
+    raise _refusal(into.name, next(iter(tools), None))
+
+
+def _refusal(name: str, tool: str | None) -> UsageError:
+    if tool:
+        return UsageError(f"{name} is {not_read(tool, f'Give a file of {_KNOWN}.')}")
+    return Unknown(f"{name} holds no result that can be read. Give a file of {_KNOWN}.")
 
 
 def _is_of_a_result(finding: Finding) -> bool:

@@ -84,6 +84,8 @@ def add_throughput(value: dict[str, Any], into: Imported) -> None:
         "duration": into.metric(value.get("elapsed_time"), "s", what="elapsed_time"),
         **({"requests": Metric(sizes["num_requests"], "requests")} if sizes["num_requests"] else {}),
     }
+    if rate := metrics["throughput"].value:  # verdicts are on times
+        metrics["time_per_request"] = Metric(1 / rate, "s", statistic="mean")
     into.run(FORMAT)
     more = {"metrics": known(metrics), "findings": [ONE_SAMPLE], "setup": {"timed": "server"}}
     into.add("model", f"{case['model'] or 'offline'} throughput", case, value, _fields(value), **more)

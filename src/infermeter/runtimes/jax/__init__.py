@@ -19,7 +19,7 @@ from infermeter.models import Inputs, Program, is_module
 from infermeter.runtimes import Artifact, Runner, Setup, on_inputs
 from infermeter.runtimes.aten.graph import Graph, float_type, map_weights, private_copy, read_graph
 from infermeter.runtimes.jax.compiling import compilation_count, compile_lowered, device_name, pool_size
-from infermeter.runtimes.libcuda import describe_gpu, gpu_index
+from infermeter.runtimes.libcuda import describe_gpu, gpu_index, newest_cuda
 from infermeter.spec.case import Case
 
 IMPORTS = ("numpy", "jax", "infermeter.runtimes.aten.interpreter")
@@ -238,7 +238,7 @@ def device_of(case: Case) -> Any:
         jax.config.update("jax_platforms", "cpu")
         raise Unsupported(
             f"JAX cannot use {case.device}: {str(error).splitlines()[0]} "
-            "Install its CUDA build (pip install 'jax[cuda12]'), or use --device cpu."
+            f"Install its CUDA build (pip install 'jax[cuda{min(newest_cuda() or 13, 13)}]'), or use --device cpu."
         ) from error
     if not devices:
         raise Unsupported(f"JAX sees no {case.device}. Check CUDA_VISIBLE_DEVICES, or give another index.")

@@ -16,6 +16,7 @@ from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import map_tensors
 from infermeter.models import Inputs, Program, is_module, module_weights
 from infermeter.runtimes import Runner, Setup, tensor_inputs
+from infermeter.runtimes.torch.presence import device_in_use
 from infermeter.spec.case import Case
 
 IMPORTS = ("torch",)
@@ -32,12 +33,12 @@ def start(
     weights = list(module_weights(program.function)) if is_module(program.function) else []
     tensors = [*weights, *filter(torch.is_tensor, tensor_inputs(program).values())]
     placed = next((each.device for each in tensors if each.device.type != "cpu"), None)
-    device = device_named(case.device) if case.device else device or placed or device_in_use()
+    device = device_named(case.device) if case.device else device or placed or _unplaced(weights)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    if weights and case.device:
-        program.function.to(device)
+    sent = _send_weights(program.function, weights, device) if weights and case.device else Setup()
     program, setup = _send_inputs(program, device) if case.device else (program, Setup())
+    setup = sent.merged(setup)
     # A model may be spread over several GPUs.
     spread = {each.device for each in tensors if each.device.type == "cuda"} if not case.device else set()
     devices = [device, *sorted(spread - {device}, key=str)]
@@ -132,15 +133,21 @@ def device_named(name: str) -> Any:
     return torch.device("cuda", device.index or 0)
 
 
-def device_in_use() -> Any:
-    """Where a callable that we cannot see into may have queued work."""
-    if torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
-        return torch.device("mps", 0)
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_initialized() else torch.device("cpu")
+def _unplaced(weights: list[Any]) -> Any:
+    """A module whose weights are on the host runs there, whatever else its process has on a GPU."""
+    return torch.device("cpu") if weights else device_in_use()
 
 
 def move(value: Any, device: Any) -> Any:
     return map_tensors(value, lambda each: each.to(device) if torch.is_tensor(each) else each)
+
+
+def _send_weights(module: Any, weights: list[Any], device: Any) -> Setup:
+    travels = any(each.device != device for each in weights)
+    waiting(partial(torch.zeros, 1, device=device), device)()  # opening the device is no part of it
+    start = time.perf_counter()
+    waiting(partial(module.to, device), device)()
+    return Setup(phases={"weight_transfer": time.perf_counter() - start} if travels else {})
 
 
 def _send_inputs(program: Program, device: Any) -> tuple[Program, Setup]:

@@ -15,6 +15,7 @@ from infermeter.errors import Unsupported, UsageError, suggestion
 from infermeter.models import Program, is_module
 from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes import torch as eager
+from infermeter.runtimes.torch import fallbacks
 from infermeter.spec.case import Case
 
 IMPORTS = ("torch",)
@@ -93,7 +94,7 @@ def start(case: Case, program: Program) -> Runner:
 
 def watched(case: Case, runner: Runner) -> Runner:
     """The runner of compiled code, which now tells what is compiled and when."""
-    seen = _progress()
+    seen, fallen = _progress(), fallbacks.counts()
 
     def review(phase: str) -> Setup:
         now = _progress()
@@ -101,13 +102,15 @@ def watched(case: Case, runner: Runner) -> Runner:
         seen.update(now)
         if phase == "first_call":
             return _compilation(new)
-        if phase == "timed" and new["graphs"]:
-            message = (
+        if phase != "timed":
+            return Setup()
+        findings = fallbacks.findings(case, runner.setup.facts["device"], fallen)
+        if new["graphs"]:
+            findings["recompiled"] = (
                 "torch.compile compiled again while calls were timed. Keep shapes and Python values "
                 "fixed between calls; --env TORCH_LOGS=recompiles --verbose shows the cause."
             )
-            return Setup(findings={"recompiled": message})
-        return Setup()
+        return Setup(findings=findings)
 
     facts = {"compile_backend": case.compile_backend or "inductor", "compile_mode": case.compile_mode or "default"}
     return replace(
