@@ -31,12 +31,13 @@ check: .venv/test.installed .venv/llama.installed .venv/chromium.installed
 	$(BIN)/lint-imports
 
 # These need no virtual environment: PYTHON is any interpreter that has torch, transformers and our dependencies.
+# CHECK holds more arguments for the script, such as --only generate.
 JOBS ?= 4
 gpu-check:
-	$(PYTHON) tests/device_check.py --device cuda --jobs $(JOBS)
+	$(PYTHON) tests/device_check.py --device cuda --jobs $(JOBS) $(CHECK)
 
 cpu-check:
-	$(PYTHON) tests/device_check.py --device cpu --jobs $(JOBS)
+	$(PYTHON) tests/device_check.py --device cpu --jobs $(JOBS) $(CHECK)
 
 # About four hours on two cores. Nothing else may run.
 bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed

@@ -128,7 +128,7 @@ def execute(command, folder, seconds):
     variables = {
         "HF_HUB_OFFLINE": "1",
         "INFERMETER_CACHE": str(folder / "cache"),
-        "PYTHONPATH": os.pathsep.join([*paths, str(TESTS.parent / "src")]),
+        "PYTHONPATH": os.pathsep.join([str(TESTS.parent / "src"), *paths]),
         # Else JAX would take most of the GPU from the steps beside it.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
