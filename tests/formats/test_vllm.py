@@ -81,7 +81,8 @@ def test_before_and_after_in_a_pull_request_are_compared(tmp_path):
 
 def test_bench_throughput():
     (printed,) = parsed(f"Processed prompts: 100%|###| 10/10\n{THROUGHPUT}").results
-    assert values(printed) == {"latency": None, "throughput": 2.5, "output_throughput": 250, "total_throughput": 750}
+    rates = {"throughput": 2.5, "output_throughput": 250, "total_throughput": 750}
+    assert values(printed) == {"latency": None, "time_per_request": 0.4, **rates}
     (old,) = parsed("Throughput: 2.50 requests/s, 750.00 tokens/s\n").results
     assert values(old) == {"latency": None, "throughput": 2.5, "total_throughput": 750}
     file = {"elapsed_time": 4.0, "num_requests": 10, "total_num_tokens": 3000, "requests_per_second": 2.5}

@@ -57,7 +57,7 @@ class _Prover:
 
     def measure(self, probe: str, params: dict[str, Any], vs: Sequence[str] = (), **effort: Any) -> Record:
         model = f"{_PROBES / ('probe_cuda.py' if self.on_gpu else 'probe.py')}:{probe}"
-        options = {"set": params, "python": self.python, "device": self.device if self.on_gpu else None, **effort}
+        options = dict(effort, set=params, python=self.python, device=self.device if self.on_gpu else None)
         done = execute(make_plan(model, options, vs), Delivery(self.pool.scratch / "proof.jsonl"), pool=self.pool)
         if done.interrupt:
             raise done.interrupt
