@@ -84,7 +84,7 @@ def test_bench_throughput():
     rates = {"throughput": 2.5, "output_throughput": 250, "total_throughput": 750}
     assert values(printed) == {"latency": None, "time_per_request": 0.4, **rates}
     (old,) = parsed("Throughput: 2.50 requests/s, 750.00 tokens/s\n").results
-    assert values(old) == {"latency": None, "throughput": 2.5, "total_throughput": 750}
+    assert values(old) == {"latency": None, "time_per_request": 0.4, "throughput": 2.5, "total_throughput": 750}
     file = {"elapsed_time": 4.0, "num_requests": 10, "total_num_tokens": 3000, "requests_per_second": 2.5}
     (saved,) = parsed(json.dumps({**file, "tokens_per_second": 750.0})).results
     assert values(saved) == {**values(old), "duration": 4, "requests": 10}
