@@ -50,7 +50,7 @@ def readme(record: Record, result: Result, saved: Saved) -> str:
     ]
 
     def block(lines: list[str]) -> str:
-        return "\n".join(f"    {printable(line)}" for line in lines)
+        return "\n".join(f"    {printable(line)}".rstrip() for line in lines)
 
     parts = [
         "# A model, as infermeter measured it",

@@ -15,7 +15,7 @@ from typing import Any
 
 from infermeter.errors import Unsupported, UsageError
 from infermeter.exchange.tensors import as_tensor, is_tensor, leaves
-from infermeter.models import Inputs, Program, is_module
+from infermeter.models import Inputs, Program, is_module, onnx_graph
 from infermeter.runtimes import on_inputs, tensor_inputs
 from infermeter.runtimes.loading import is_native, runtime_of
 from infermeter.shipping import arrays, checking, raw, script
@@ -30,7 +30,7 @@ from infermeter.workloads.building import Built, build
 @contextmanager
 def _built(job: Job) -> Iterator[Built]:
     """Exporting puts a module into eval mode, and a live one is the user's own."""
-    built = build(job, fingerprint=False)
+    built = build(job, fingerprint=not job.live)
     function = built.program.function
     modes = [(each, each.training) for each in function.modules()] if job.live and is_module(function) else []
     try:
@@ -40,12 +40,22 @@ def _built(job: Job) -> Iterator[Built]:
             module.training = training
 
 
-def check(job: Job) -> None:
+def _weights(built: Built) -> str:
+    """Their hash, where it is known."""
+    function = built.program.function
+    return (
+        onnx_graph.content_digest(function)
+        if isinstance(function, Path)
+        else built.setup.facts.get("weights_digest", "")
+    )
+
+
+def check(job: Job) -> str:
     """Raise `UsageError` for a model that cannot be saved."""
     with _built(job) as built:
         program, refusal = built.program, f"--save cannot write {Path(job.case.model).name}"
         if isinstance(program.function, Path):
-            return
+            return _weights(built)
         if not is_module(program.function) or not tensor_inputs(program):
             raise UsageError(
                 f"{refusal}: it takes a torch.nn.Module and its tensors. Return (module, inputs), or leave --save out."
@@ -57,6 +67,7 @@ def check(job: Job) -> None:
                 trace(built)
             except Unsupported as error:
                 raise UsageError(f"{refusal}: {error} Leave --save out.") from None
+        return _weights(built)
 
 
 def _measured_outputs(job: Job, built: Built, calls: list[Inputs], scratch: Path) -> list[list[Any]]:
@@ -87,8 +98,12 @@ def _dtype(program: Program, job: Job) -> str | None:
     return job.case.dtype or main_dtype(list(program.function.parameters()))
 
 
-def save(job: Job, folder: Path) -> Saved:
+def save(job: Job, folder: Path, weights: str) -> Saved:
     with _built(job) as built, tempfile.TemporaryDirectory() as scratch:
+        if weights and weights != _weights(built):
+            raise Unsupported(
+                "Its weights are not those that it had when the run began. Seed them, or stop what writes their file."
+            )
         job.announce("save")
         front = raw.front(job, built, folder, Path(scratch)) or arrays.front(built)
         outputs = output_names(built)

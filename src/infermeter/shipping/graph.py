@@ -148,6 +148,14 @@ def _can_fail(guard: Any) -> bool:
     return len(symbols) > 3 or not all(guards.hold(assumed, [s]) for s in itertools.product(sizes, repeat=len(symbols)))
 
 
+def _simplified(guard: Any) -> Any:
+    """A slice of a buffer gives `size == min(size, limit)`."""
+    for size, least in itertools.permutations(guard[1:]) if guard[0] == "Equality" else ():
+        if isinstance(least, list) and least[0] == "Min" and len(least) == 3 and size in least[1:]:
+            return ["LessThan", size, least[2] if least[1] == size else least[1]]
+    return guard
+
+
 def _spelt(term: Any, names: dict[str, str]) -> str:
     if not isinstance(term, list):
         return names[term] if isinstance(term, str) else repr(term)
@@ -157,7 +165,7 @@ def _spelt(term: Any, names: dict[str, str]) -> str:
 
 def _size_check(export: Exported, names: list[str]) -> tuple[str, tuple[str, ...]]:
     """ONNX keeps no guards, so without this check other sizes would give wrong outputs in silence."""
-    if not (needed := sorted(filter(_can_fail, export.assumed.get("guards", ())), key=str)):
+    if not (needed := sorted(map(_simplified, filter(_can_fail, export.assumed.get("guards", ()))), key=str)):
         return "", ()
     places: dict[str, tuple[str, int]] = {}
     for name, shape in zip(names, export.assumed["shapes"]):
@@ -171,4 +179,4 @@ def _size_check(export: Exported, names: list[str]) -> tuple[str, tuple[str, ...
 
     told = conditions({symbol: f"{name}.shape[{axis}]" for symbol, (name, axis) in places.items()})
     source = _CHECK.format(sizes="\n".join(sizes), conditions=conditions(variables))
-    return source, (f"It refuses other sizes than these: {told}.",)
+    return source, (f"It takes only sizes where {told}.",)

@@ -380,8 +380,8 @@ class CompareLayers(Request[LayerErrors]):
 
 
 @dataclass(frozen=True)
-class CheckSaving(Request[None]):
-    """Refuse a model that cannot be saved, where only building it shows that."""
+class CheckSaving(Request[str]):
+    """Refuse a model that cannot be saved, where only building it shows that. The reply is a hash of its weights."""
 
     task: Task
     phase = "load"
@@ -404,6 +404,8 @@ class Save(Request[Saved]):
 
     task: Task
     folder: str
+    #: The hash that its weights had before they were measured, if that is known.
+    weights: str = ""
     phase = "load"
 
 

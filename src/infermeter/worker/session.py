@@ -159,16 +159,16 @@ class Session:
         return errors.compare(self._job(request.task), request.rows, Path(request.folder))
 
     @_answers(m.CheckSaving)
-    def _check_saving(self, request: m.CheckSaving) -> None:
+    def _check_saving(self, request: m.CheckSaving) -> str:
         from infermeter import shipping
 
-        shipping.check(self._job(request.task))
+        return shipping.check(self._job(request.task))
 
     @_answers(m.Save)
     def _save(self, request: m.Save) -> m.Saved:
         from infermeter import shipping
 
-        return shipping.save(self._job(request.task), Path(request.folder))
+        return shipping.save(self._job(request.task), Path(request.folder), request.weights)
 
     @_answers(m.Release)
     def _release(self, request: m.Release) -> None:

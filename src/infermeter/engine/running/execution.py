@@ -14,8 +14,8 @@ from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool, open_pool
 from infermeter.engine.processes.workspace import Workspace
 from infermeter.engine.running import saving
-from infermeter.engine.running.bench import Bench, secrets_of
 from infermeter.engine.running.edits import Edits
+from infermeter.engine.running.bench import Bench
 from infermeter.engine.running.gpus import over_gpus
 from infermeter.engine.running.journal import Journal, choose_path
 from infermeter.errors import UsageError, install_line
@@ -100,6 +100,7 @@ class _Sweep:
         self._done: dict[str, Record] = {}
         self._stack = stack
         self._edits = Edits({plan.key(group): group for group in plan.groups})
+        self._weights: dict[str, str] = {}
 
     def run(self) -> None:
         keys, journal = list(map(self.plan.key, self.plan.groups)), Journal(self.execution.journal)
@@ -110,7 +111,7 @@ class _Sweep:
             self.execution.resumed = len(self._done)
             if waiting := [group for group, key in zip(self.plan.groups, keys) if key not in self._done]:
                 if self.delivery.save:
-                    saving.check_models(self._pool, waiting)
+                    self._weights = saving.check_models(self._pool, waiting)
                 self._keep(self._parts(waiting), journal)
         except KeyboardInterrupt as interrupt:
             self.execution.interrupt = interrupt
@@ -125,7 +126,7 @@ class _Sweep:
             self.progress(len(self._done), name, "saving", 0.0)
 
         try:
-            saving.save_sides(self._pool, self.plan, self.execution.record, folder, secrets_of(self.plan), tell)
+            saving.save_sides(self._pool, self.plan, self.execution.record, folder, self._weights, tell)
         except KeyboardInterrupt as interrupt:
             self.execution.interrupt = interrupt
         finally:

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from infermeter.engine.measuring.workers import Failure
 from infermeter.engine.planning.plan import Group, Plan
 from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool
+from infermeter.engine.running.bench import secrets_of
 from infermeter.errors import UsageError
 from infermeter.report.saving import readme
 from infermeter.spec import registry
@@ -55,20 +56,28 @@ def check_folder(plan: Plan, folder: Path, live: Collection[str], output: Path |
         raise UsageError(f"--save cannot use {folder}: {error.strerror}. Give another folder.") from None
 
 
-def check_models(pool: Pool | LivePool, groups: Sequence[Group]) -> None:
-    """Refuse what only a model itself shows. One that fails to load is left for measuring to report."""
+def check_models(pool: Pool | LivePool, groups: Sequence[Group]) -> dict[str, str]:
+    """Refuse what only a model itself shows, and give hashes of the weights for `save_side`.
+
+    A model that fails to load is left for measuring to report.
+    """
+    weights = {}
     for case in (case for group in groups for case in group.cases):
         if isinstance(pool, LivePool) or not registry.source_of(case).shares_load:
             with suppress(Failure):
-                pool.ask_untimed(replace(case, batch=1) if case.batch == MAX_BATCH else case, CheckSaving)
+                sized = replace(case, batch=1) if case.batch == MAX_BATCH else case
+                weights[repr(sized)] = pool.ask_untimed(sized, CheckSaving)
+    return weights
 
 
-def save_side(pool: Pool | LivePool, case: Case, folder: Path, describe: Callable[[Saved], str]) -> Saved:
+def save_side(
+    pool: Pool | LivePool, case: Case, folder: Path, describe: Callable[[Saved], str], weights: Mapping[str, str]
+) -> Saved:
     """`describe` gives the text of its README. Raises `Failure`, `UsageError` or `OSError`, and leaves nothing then."""
     pool.keep([case])
     pool.staging.mkdir(parents=True, exist_ok=True)  # on a disk, which the temporary folder may not be
     with tempfile.TemporaryDirectory(dir=pool.staging) as draft:
-        saved = pool.ask_untimed(case, partial(Save, folder=draft))
+        saved = pool.ask_untimed(case, partial(Save, folder=draft, weights=weights.get(repr(case), "")))
         Path(draft, "README.md").write_text(describe(saved), encoding="utf-8", errors="backslashreplace")
         _move(Path(draft), folder)
     return saved
@@ -100,11 +109,16 @@ def _name(group: Group, result: Result, taken: Collection[str]) -> str:
 
 
 def save_sides(
-    pool: Pool | LivePool, plan: Plan, record: Record, folder: Path, secrets: list[str], tell: Callable[[str], None]
+    pool: Pool | LivePool,
+    plan: Plan,
+    record: Record,
+    folder: Path,
+    weights: Mapping[str, str],
+    tell: Callable[[str], None],
 ) -> None:
     """One side goes into the folder itself, and several into a folder each. The record is told what became of them."""
     groups, taken = {plan.key(group): group for group in plan.groups}, set[str]()
-    several = sum(len(group.cases) for group in plan.groups) > 1
+    several, secrets = sum(len(group.cases) for group in plan.groups) > 1, secrets_of(plan)
     for place, result in enumerate(record.results):
         if result.status != "ok" or result.side is None or not (group := groups.get(str(result.group))):
             continue
@@ -114,7 +128,7 @@ def save_sides(
         target = folder / name if several else folder
         tell(name)
         try:
-            saved = save_side(pool, case, target, partial(readme, record, result))
+            saved = save_side(pool, case, target, partial(readme, record, result), weights)
         except (Failure, UsageError, OSError) as error:
             message = f"{result.name} was measured, but not saved in {target}: {error}"
             record.findings.append(Finding("model_not_saved", redact_text(message, secrets)))
