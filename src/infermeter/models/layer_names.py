@@ -33,11 +33,16 @@ def lineage(path: str) -> list[str]:
 
 
 def kept_in_float(pattern: str, modules: Iterable[tuple[str, str]]) -> set[str]:
-    """Of these paths and types, the paths that match or lie in one that does. Each alternative must match."""
+    """Of these paths and types, the paths that match or lie in one that does.
+
+    Each alternative must match. One that is a whole path, such as `0`, stands for that layer alone.
+    """
     known = {each for path, kind in modules for each in ((path, kind), *((above, "") for above in lineage(path)))}
-    for part in (part for part in pattern.split("|") if not any(matches(part, *each) for each in known)):
-        raise no_match("--keep-float", part, sorted({name for each in known for name in each}))
-    named = {path for path, kind in known if matches(pattern, path, kind)}
+    named: set[str] = set()
+    for part in pattern.split("|"):
+        if not (found := {path for path, kind in known if matches(part, path, kind)}):
+            raise no_match("--keep-float", part, sorted({name for each in known for name in each}))
+        named |= {part} & found or found
     return {path for path, _ in known if named.intersection([*lineage(path), ""])}
 
 

@@ -28,9 +28,9 @@ from infermeter.workloads.building import Built, build
 
 
 @contextmanager
-def _built(job: Job) -> Iterator[Built]:
+def _built(job: Job, fingerprint: bool) -> Iterator[Built]:
     """Exporting puts a module into eval mode, and a live one is the user's own."""
-    built = build(job, fingerprint=not job.live)
+    built = build(job, fingerprint and not job.live)
     function = built.program.function
     modes = [(each, each.training) for each in function.modules()] if job.live and is_module(function) else []
     try:
@@ -52,7 +52,7 @@ def _weights(built: Built) -> str:
 
 def check(job: Job) -> str:
     """Raise `UsageError` for a model that cannot be saved."""
-    with _built(job) as built:
+    with _built(job, True) as built:
         program, refusal = built.program, f"--save cannot write {Path(job.case.model).name}"
         if isinstance(program.function, Path):
             return _weights(built)
@@ -99,7 +99,7 @@ def _dtype(program: Program, job: Job) -> str | None:
 
 
 def save(job: Job, folder: Path, weights: str) -> Saved:
-    with _built(job) as built, tempfile.TemporaryDirectory() as scratch:
+    with _built(job, bool(weights)) as built, tempfile.TemporaryDirectory() as scratch:
         if weights and weights != _weights(built):
             raise Unsupported(
                 "Its weights are not those that it had when the run began. Seed them, or stop what writes their file."

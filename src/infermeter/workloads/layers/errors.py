@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -45,14 +45,18 @@ class Seen:
 Tap = Callable[[Inputs, Mapping[str, list[Any]]], dict[str, Seen]]
 
 
-def _tapped(job: Job, layers: list[dict[str, Any]]) -> tuple[Tap, Sequence[Inputs]]:
+def _tapped(job: Job, layers: list[dict[str, Any]]) -> tuple[Tap, list[Inputs], set[int]]:
+    """With the calls to make, and the numbers of those that have calibrated this side."""
     built = build(job, fingerprint=False)
     if not (module := registry.runtime(str(built.case.runtime)).layer_tap):
         raise Unsupported(f"{built.case.runtime} does not show what its layers give. Use torch or onnxruntime.")
     job.announce("layer errors")
-    sequence = built.program.sequence
-    places = numpy.linspace(0, len(sequence) - 1, min(len(sequence), _MOST_INPUTS)).round().astype(int)
-    return imported(module).tap(job, built, layers), [sequence[place] for place in places.tolist()]
+    assert built.feed
+    calls, batching = built.feed.calls(), built.feed.batches.batching
+    places = numpy.linspace(0, len(calls) - 1, min(len(calls), _MOST_INPUTS)).round().astype(int).tolist()
+    set_aside = batching.calibrates_from if batching.calibration == batching.store else math.inf
+    calibrating = {number for number, place in enumerate(places) if max(calls.groups[place]) >= set_aside}
+    return imported(module).tap(job, built, layers), [calls[place] for place in places], calibrating
 
 
 def _on_runtime(case: Case, runtime: str) -> Case:
@@ -73,7 +77,7 @@ def _arrays(inputs: Inputs) -> list[Any]:
 
 def record(job: Job, layers: list[dict[str, Any]], runtime: str, folder: Path) -> None:
     """A tensor file for each input. `runtime` is the candidate's."""
-    tap, sequence = _tapped(replace(job, case=_on_runtime(job.case, runtime)), layers)
+    tap, sequence, _ = _tapped(replace(job, case=_on_runtime(job.case, runtime)), layers)
     written = 0
     for number, inputs in enumerate(sequence):
         given = [each.copy() for each in _arrays(inputs)]
@@ -95,11 +99,13 @@ def _recorded(file: Path) -> tuple[list[Any], dict[str, Seen]]:
 
 
 def compare(job: Job, layers: list[dict[str, Any]], folder: Path) -> LayerErrors:
-    tap, sequence = _tapped(job, layers)
+    tap, sequence, calibrating = _tapped(job, layers)
     found = LayerErrors()
     for number, inputs in enumerate(sequence):
         if not (folder / str(number)).exists():
             break
+        if number in calibrating:
+            continue
         given, base = _recorded(folder / str(number))
         ours = _arrays(inputs)
         if not _alike(given, ours) or not all(map(_is_same_input, given, ours)):
@@ -114,6 +120,8 @@ def compare(job: Job, layers: list[dict[str, Any]], folder: Path) -> LayerErrors
                     errors.setdefault(path, []).append(max(map(relative_error, expected, got.outputs)))
                 elif expected:
                     found.reasons[path] = _UNLIKE
+    if not found.accumulated and calibrating:
+        raise Unsupported("Each batch holds inputs that calibrated this side. Give more --data, or --calibration.")
     return found
 
 
