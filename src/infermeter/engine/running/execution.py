@@ -14,8 +14,8 @@ from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool, open_pool
 from infermeter.engine.processes.workspace import Workspace
 from infermeter.engine.running import saving
-from infermeter.engine.running.edits import Edits
 from infermeter.engine.running.bench import Bench
+from infermeter.engine.running.edits import Edits
 from infermeter.engine.running.gpus import over_gpus
 from infermeter.engine.running.journal import Journal, choose_path
 from infermeter.errors import UsageError, install_line
