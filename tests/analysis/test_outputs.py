@@ -2,7 +2,7 @@ import numpy
 import pytest
 import torch
 
-from infermeter.analysis.outputs import check_outputs
+from infermeter.analysis.outputs import Allowed, check_outputs
 from infermeter.worker.outputs import inspect_output
 
 VALUES = torch.randn(600, 500, generator=torch.Generator().manual_seed(0))
@@ -22,10 +22,12 @@ def masked(values, *masks):
 
 @pytest.fixture
 def check(tmp_path):
-    def run(first, second, arithmetic=()):
+    def run(first, second, arithmetic=(), **more):
         for name, value in (("a", first), ("b", second)):
             assert "outputs_unread" not in inspect_output(value, str(tmp_path / name))
-        return check_outputs({"first": tmp_path / "a"}, {"first": tmp_path / "b"}, arithmetic, None)
+        return check_outputs(
+            {"first": tmp_path / "a"}, {"first": tmp_path / "b"}, Allowed(frozenset(arithmetic), **more)
+        )
 
     return run
 
@@ -47,6 +49,10 @@ SAME = {
     "the widest mask": (masked(VALUES.double(), -1.7e308), masked(VALUES.double() + 1e-12, -1.7e308)),
     "noise beside a peak": (numpy.array([2e4, 1e-4], "float32"), numpy.array([2e4, -2e-4], "float32")),
     "large values": (VALUES * 1e6, VALUES * 1e6 + 10),
+    "an integer for a float": ([0, 1.5], [0.0, 1.5]),
+    "integers for floats": ((0, 2), (0.0, 2.0)),
+    "one of NumPy's in a list": ([1.0, 2.0], [1.0, numpy.float32(2)]),
+    "noise in a list": ([20.0, 1e-9] * 40, [20.0, -1e-9] * 40),
     "empty": (torch.zeros(0, 3), torch.zeros(0, 3)),
     "text": (["a", {1, 2}, 10**5000], ["a", {2, 1}, 10**5000]),
 }
@@ -67,6 +73,10 @@ DIFFERENT = {
     "swapped labels": ({"cat": 0.9, "dog": 0.1}, {"dog": 0.9, "cat": 0.1}),
     "another label": ({"cat": 0.9}, {"dog": 0.9}),
     "a small field beside a large one": ({"count": 5000.0, "loss": 0.3}, {"count": 5000.0, "loss": 0.31}),
+    "a small item beside a large one": ((1e9, 1.0), (1e9, 2.0)),
+    "a small item beside large ones": ([1e9, 1e9, 1.0], [1e9, 1e9, 2.0]),
+    "small items beside a large one": ([1e9] + [1.0] * 50, [1e9] + [2.0] * 50),
+    "an array and a number swapped": ((torch.tensor([3]), 0.5), (0.5, torch.tensor([3]))),
     "swapped fields": ([("cat", 0.9)], [(0.9, "cat")]),
     "swapped numbers": ((3, 0.9), (0.9, 3)),
     "nesting": ([[1, 2], [3]], [[1], [2, 3]]),
@@ -91,6 +101,44 @@ def test_the_error_is_reported_and_the_tolerance_follows_the_arithmetic(check):
     assert (outputs, found.tolerance) == ("match", 0.06)
     assert found.relative_error == pytest.approx(0.02, rel=1e-3)
     assert found.max_absolute_error == pytest.approx(0.02 * VALUES.abs().max().item(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda n: [5, n], lambda n: [0.5, n], lambda n: {"id": n}, lambda n: torch.tensor([5, n])]
+)
+def test_integers_stay_exact_whatever_the_tolerance(check, make):
+    assert check(make(30000), make(30001), ["bfloat16"], tolerance=0.01)[0] == "differ"
+    assert check([0.5, 30000], [0.501, 30000], tolerance=0.01)[0] == "match"
+
+
+def test_an_export_is_compared_on_the_arrays_that_it_keeps(check):
+    whole = {"logits": VALUES, "temperature": 1.0, "name": "x"}
+    assert check(whole, [VALUES], is_exported=True)[0] == check([VALUES], whole, is_exported=True)[0] == "match"
+    assert check(whole, [-VALUES], is_exported=True)[0] == check(whole, [VALUES])[0] == "differ"
+
+
+QUANTIZED = {
+    "identical": (VALUES, VALUES, "unchecked"),
+    "a large error": (VALUES, VALUES * 1.3, "unchecked"),
+    "another class": (torch.tensor([1]), torch.tensor([7]), "unchecked"),
+    "another text": ((VALUES, "cat"), (VALUES, "dog"), "unchecked"),
+    "two logits near zero": (torch.tensor([0.01, -0.01]), torch.tensor([-0.02, 0.02]), "unchecked"),
+    "zeros": (torch.tensor([3.0, -3.0]), torch.zeros(2), "differ"),
+    "noise": (VALUES, VALUES.flip(0), "differ"),
+    "a NaN in a later output": ([VALUES, VALUES], [VALUES * 1.3, spoilt(numpy.nan)], "differ"),
+}
+
+
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_one_input_shows_only_that_a_quantised_side_is_broken(check, name):
+    *sides, expected = QUANTIZED[name]
+    outputs, found = check(*sides, ["int8"])
+    assert outputs == expected
+    assert ("--data" in found.message) == (expected == "unchecked")
+
+
+def test_a_tolerance_fails_a_quantised_side_and_never_passes_one(check):
+    assert [check(VALUES, VALUES * 1.1, ["int8"], tolerance=each)[0] for each in (0.05, 0.2)] == ["differ", "unchecked"]
 
 
 def test_an_object_that_cannot_be_compared_is_never_a_match(check):

@@ -1,6 +1,7 @@
 import numpy
 import pytest
 
+from infermeter.analysis.outputs import Allowed
 from infermeter.analysis.tokens import check_tokens
 from infermeter.exchange.tensors import write_tensors
 
@@ -16,7 +17,7 @@ def checked(folder, steps):
             folder / name, {"logits": logits[0], "tokens": order, "scores": numpy.take_along_axis(logits, order, 2)}
         )
         sides.append({"late": folder / name})
-    return check_tokens(*sides, ["float32"], None)
+    return check_tokens(*sides, Allowed(frozenset(["float32"])))
 
 
 def test_the_same_tokens_match(tmp_path):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import repeat, takewhile
 from pathlib import Path
 from typing import Any
 
-from infermeter.exchange.tensors import EXACT, LAYOUT, read_index
+from infermeter.exchange.tensors import EXACT, LAYOUT, WHOLE, read_index
 from infermeter.spec.record import OutputCheck, Outputs
 
 # Relative error allowed, by the coarsest arithmetic on either side. `float` is Python's own, which
@@ -22,13 +23,19 @@ TOLERANCES = {
     "tf32": 1e-2,
     "float16": 1e-2,
     "bfloat16": 6e-2,
-    "int8": 0.15,
 }
+#: The arithmetic of any side that is quantised. Its error on one input decides nothing, short of this one: zeros have 1.
+QUANTIZED, BROKEN = "int8", 0.9
+# A few logits may well lie near zero on a made-up input, and any error is then a large one.
+_LEAST_TO_BE_BROKEN = 8
 # One wrong element hardly moves a norm, so each is held to this many times the tolerance too.
 _ELEMENT_SLACK = 10
 _CHUNK_ELEMENTS = 1 << 18
 # The mildest mask in use is -10,000.
 _LEAST_MASK, _MASK_GAP = 8192, 100
+# So few of Python's numbers are a record, such as (count, loss), and a large one says nothing of the others' rounding.
+_LONGEST_RECORD = 16
+_OTHER_VALUES = "values that must be equal are not"
 
 _Entry = tuple[str, tuple[int, ...], int, int]
 
@@ -43,10 +50,39 @@ class _Difference:
     tolerance: float | None = None
 
 
+@dataclass(frozen=True)
+class Allowed:
+    """By how much two sides' outputs may differ."""
+
+    #: The dtypes that the sides compute in, and the user's own limit.
+    arithmetic: frozenset[str] = frozenset()
+    tolerance: float | None = None
+    #: Whether a side is an export, which returns arrays alone.
+    is_exported: bool = False
+
+    @property
+    def is_quantized(self) -> bool:
+        return QUANTIZED in self.arithmetic
+
+    @property
+    def only_if_broken(self) -> bool:
+        return self.is_quantized and not self.tolerance
+
+    def error(self, *dtypes: str) -> float:
+        usual = max(TOLERANCES.get(name, 0.0) for name in (*self.arithmetic, *dtypes))
+        return self.tolerance or (BROKEN if self.is_quantized else usual)
+
+
+def unproven(check: OutputCheck) -> tuple[Outputs, OutputCheck]:
+    """Of a quantised side that is not plainly broken."""
+    advice = "but one input cannot show that a quantised model is still right. Give real ones with --data"
+    return "unchecked", replace(check, message=f"{check.message}, {advice}", tolerance=None)
+
+
 def check_outputs(
-    baseline: dict[str, Path], candidate: dict[str, Path], arithmetic: Iterable[str], tolerance: float | None
+    baseline: dict[str, Path], candidate: dict[str, Path], allowed: Allowed
 ) -> tuple[Outputs, OutputCheck]:
-    """The arguments are two traces' saved outputs, and the dtypes that the sides compute in."""
+    """Of two traces' saved outputs."""
     baseline, candidate = (
         {name: file for name, file in side.items() if file.exists()} for side in (baseline, candidate)
     )
@@ -54,10 +90,9 @@ def check_outputs(
         return "unchecked", OutputCheck("they could not be saved")
     if not read_index(baseline["first"]):
         return "unchecked", OutputCheck("the baseline returns nothing that can be compared")
-    floor = max((TOLERANCES.get(name, 0.0) for name in arithmetic), default=0.0)
 
     def differ(first: Path, second: Path) -> _Difference:
-        return _compare(first, second, floor, tolerance)
+        return _compare(first, second, allowed)
 
     found, when = differ(baseline["first"], candidate["first"]), ""
     again = baseline.get("again", baseline.get("late"))
@@ -68,37 +103,69 @@ def check_outputs(
         late = differ(baseline["first"], candidate["late"])
         if late.cause and not differ(baseline["first"], baseline["late"]).cause:
             found, when = late, ", on a call after the first"
+    if found.cause == _OTHER_VALUES and allowed.only_if_broken:
+        return unproven(OutputCheck("their texts differ"))
     if found.cause:
         return "differ", OutputCheck(found.cause + when, found.relative, found.absolute, found.tolerance)
     message = f"relative error {found.relative:.1e}" if found.relative else "identical"
-    return "match", OutputCheck(message, found.relative or 0.0, found.absolute or 0.0, found.tolerance)
+    check = OutputCheck(message, found.relative or 0.0, found.absolute or 0.0, found.tolerance)
+    return unproven(check) if allowed.is_quantized else ("match", check)
 
 
-def _compare(first: Path, second: Path, floor: float, tolerance: float | None) -> _Difference:
+def _arrays_alone(index: dict[str, _Entry]) -> dict[str, _Entry]:
+    return dict(takewhile(lambda each: each[0] != LAYOUT, index.items()))
+
+
+def _compare(first: Path, second: Path, allowed: Allowed) -> _Difference:
     ours, theirs = read_index(first), read_index(second)
+    arrays = _arrays_alone(ours), _arrays_alone(theirs)
+    if allowed.is_exported and (LAYOUT in ours) != (LAYOUT in theirs) and len(arrays[0]) == len(arrays[1]):
+        ours, theirs = arrays
+    wholes = [{name: side.pop(name) for name in list(side) if name.endswith(WHOLE)} for side in (ours, theirs)]
     layout, other = ours.pop(LAYOUT, None), theirs.pop(LAYOUT, None)
     if layout and other and list(_chunks(first, layout)) != list(_chunks(second, other)):
         return _Difference("the candidate's output has other keys, lengths or nesting")
     if len(ours) != len(theirs):
         return _Difference(f"the baseline gives {len(ours)} output(s), and the candidate {len(theirs)}")
     # An export loses the names, and keeps the order.
-    partners = [theirs[name] for name in ours] if ours.keys() == theirs.keys() else theirs.values()
+    partners = list(ours if ours.keys() == theirs.keys() else theirs)
     worst = _Difference()
-    for (name, entry), partner in zip(ours.items(), partners):
-        exact = entry[0] not in TOLERANCES and partner[0] not in TOLERANCES
+    for (name, entry), own_name in zip(ours.items(), partners):
+        partner = theirs[own_name]
         if entry[1] != partner[1] and not _size(entry) == _size(partner) == 1:
             shapes = f"{name} has shape {list(partner[1])}, not {list(entry[1])}"
-            return _Difference("values that must be equal are not" if name == EXACT else shapes)
+            return _Difference(_OTHER_VALUES if name == EXACT else shapes)
         if all(a == b for a, b in zip(_chunks(first, entry), _chunks(second, partner))) and entry[0] == partner[0]:
             continue
-        allowed = 0.0 if exact else max(floor, TOLERANCES.get(entry[0], 0.0), TOLERANCES.get(partner[0], 0.0))
         if name == EXACT:
-            return _Difference("values that must be equal are not")
-        found = _measure(name, (first, entry), (second, partner), tolerance or allowed)
+            return _Difference(_OTHER_VALUES)
+        found = _measure(name, (first, entry), (second, partner), allowed.error(entry[0], partner[0]))
+        sides = (first, entry, wholes[0].get(name + WHOLE)), (second, partner, wholes[1].get(own_name + WHOLE))
+        if allowed.only_if_broken and found.relative is not None:
+            found = _unless_broken(name, found, entry)
+        elif found.relative is not None and _integers_differ(*sides):
+            found = replace(found, cause=f"{name} has other integers, which must be equal", tolerance=0.0)
         if found.cause:
             return found
         worst = max(worst, found, key=lambda each: each.relative or 0.0)
     return worst
+
+
+def _unless_broken(name: str, found: _Difference, entry: _Entry) -> _Difference:
+    """A quantised side may well pick another class, so integers prove nothing."""
+    error = found.relative or 0.0
+    is_broken = entry[0] in TOLERANCES and error > BROKEN and (_size(entry) >= _LEAST_TO_BE_BROKEN or error == 1)
+    cause = f"{name} has a relative error of {error:.2g}, which is more than quantising explains"
+    return replace(found, cause=cause if is_broken else "")
+
+
+def _integers_differ(*sides: tuple[Path, _Entry, _Entry | None]) -> bool:
+    """Where both sides have one. Each side is a file, an entry, and the entry that marks its integers."""
+    if any(entry[0] in TOLERANCES and not marks for _, entry, marks in sides):
+        return False
+    values = [_arrays(path, entry, widen=False) for path, entry, _ in sides]
+    masks = [_arrays(path, marks, widen=False) if marks else repeat(True) for path, _, marks in sides]
+    return any(((ours != theirs) & one & other).any() for ours, theirs, one, other in zip(*values, *masks))
 
 
 def _size(entry: _Entry) -> int:
@@ -115,7 +182,7 @@ def _chunks(path: Path, entry: _Entry) -> Iterator[bytes]:
             yield file.read(min(step, size - start))
 
 
-def _arrays(path: Path, entry: _Entry) -> Iterator[Any]:
+def _arrays(path: Path, entry: _Entry, widen: bool = True) -> Iterator[Any]:
     import numpy
 
     for chunk in _chunks(path, entry):
@@ -123,7 +190,7 @@ def _arrays(path: Path, entry: _Entry) -> Iterator[Any]:
             values = (numpy.frombuffer(chunk, numpy.uint16).astype(numpy.uint32) << 16).view(numpy.float32)
         else:
             values = numpy.frombuffer(chunk, entry[0])
-        yield values.astype(numpy.result_type(values, numpy.float64))
+        yield values.astype(numpy.result_type(values, numpy.float64)) if widen else values
 
 
 def _mask_level(path: Path, entry: _Entry) -> float:
@@ -161,6 +228,10 @@ def _measure(name: str, ours: tuple[Path, _Entry], theirs: tuple[Path, _Entry], 
             sums = [((size**2).sum(), (miss**2).sum(), miss.max(initial=0.0)) for size, miss in finite_pairs()]
             norm, error = (math.sqrt(sum(each[column] for each in sums)) for column in (0, 1))
             typical = norm / math.sqrt(_size(ours[1]) or 1)
+            if "float" in (ours[1][0], theirs[1][0]):
+                is_record = _size(ours[1]) <= _LONGEST_RECORD
+                middle = 0.0 if is_record else numpy.nanmedian(numpy.abs(next(_arrays(*ours))))
+                typical = min(typical, max(1.0, float(middle)))
             stray = any((miss > _ELEMENT_SLACK * tolerance * (size + typical)).any() for size, miss in finite_pairs())
             masks = finite_pairs(masks=True) if level < math.inf else ()
             misses = [((miss / size).max(initial=0.0), miss.max(initial=0.0)) for size, miss in masks]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from infermeter.analysis.measured import Measured
+from infermeter.analysis.outputs import Allowed
 from infermeter.analysis.pairing import cold_allowance, pair_up, shared_luck
 from infermeter.analysis.series import compared
 from infermeter.analysis.verdicts import judge, ranked
@@ -90,12 +91,14 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
         registry.options(),
         (case for side in (base, other) for case in (side.case.given(), side.result.case)),
     )
-    arithmetic = [
+    arithmetic = frozenset(
         precision(value) for case in cases for name, value in case.items()
         if name in options and (precision := options[name].precision) and value != options[name].off
-    ] or [""]  # fmt: skip
+    )  # fmt: skip
+    runtimes = (side.result.case.get("runtime") for side in (base, other))
+    allowed = Allowed(arithmetic, effort.tolerance, any(name and registry.runtime(name).converts for name in runtimes))
     check_them = imported(workloads[0].check_outputs)
-    outputs, check = check_them(base.trace.outputs, other.trace.outputs, arithmetic, effort.tolerance)
+    outputs, check = check_them(base.trace.outputs, other.trace.outputs, allowed)
     return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)
 
 

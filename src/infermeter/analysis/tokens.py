@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
 
-from infermeter.analysis.outputs import TOLERANCES
+from infermeter.analysis.outputs import Allowed, unproven
 from infermeter.exchange.tensors import read_tensors
 from infermeter.spec.record import OutputCheck, Outputs
 from infermeter.text.digits import number
 
 
-def check_tokens(
-    baseline: dict[str, Path], candidate: dict[str, Path], arithmetic: Iterable[str], tolerance: float | None
-) -> tuple[Outputs, OutputCheck]:
+def check_tokens(baseline: dict[str, Path], candidate: dict[str, Path], limits: Allowed) -> tuple[Outputs, OutputCheck]:
     """Rounding can swap two tokens whose logits nearly tie, and from there the texts rightly differ."""
     import numpy
 
@@ -27,7 +24,7 @@ def check_tokens(
         return "differ", OutputCheck("the sides have vocabularies of different sizes")
     if not all(numpy.isfinite(side["scores"][:, :, 0]).all() for side in (ours, theirs)):
         return "differ", OutputCheck("some logits are NaN or infinite")
-    allowed = tolerance or max(TOLERANCES.get(name, TOLERANCES["float32"]) for name in arithmetic)
+    allowed = limits.error("float32")
 
     same = ours["tokens"][:, :, 0] == theirs["tokens"][:, :, 0]  # step by row
     # Logits can be compared for as long as both sides have read the same tokens.
@@ -38,6 +35,10 @@ def check_tokens(
     wrong = (
         f"the logits have a relative error of {error:.1e}, and the tolerance is {allowed:g}" if error > allowed else ""
     )
+    if limits.is_quantized and not wrong:
+        parted = None if same.all() else int(numpy.nonzero(~same)[0][0])
+        told = "the same greedy tokens" if parted is None else f"greedy tokens part at token {parted + 1}"
+        return unproven(OutputCheck(f"{told}; the logits' relative error is {error:.1e}", error, parted_at=parted))
     if same.all():
         told = f"all {same.size} greedy tokens are the same"
         if wrong:

@@ -15,8 +15,11 @@ from typing import Any
 
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
-#: In a saved output that has plain Python values: the text among them, and the paths of all its parts.
+#: In a saved output that has plain Python values: the text among them; and the paths of all its parts, which lie
+#: between its arrays and those values.
 EXACT, LAYOUT = "exact values", "layout"
+#: Follows the name of a list of numbers, for the entry that says which of them are integers.
+WHOLE = " (integers)"
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
     check, gate = each.output_check, each.gate
     if each.outputs == "differ" and each.metric == "latency":
         allowed = bool(check and check.allowed)
-        remedy = "" if allowed else " If that is expected, give --tolerance or --allow-different-outputs."
+        wider = "--tolerance or " * bool(check and check.tolerance and check.relative_error)
+        remedy = "" if allowed else f" If that is expected, give {wider}--allow-different-outputs."
         yield f"Outputs differ{': ' + check.message if check else ''}.{remedy}", "doubt" if allowed else "bad"
     if gate and gate.state == "tripped":
         yield f"Gate tripped: surely more than {percent(gate.threshold)} slower.", "bad"

@@ -12,6 +12,7 @@ from typing import Any
 from infermeter.exchange.tensors import (
     EXACT,
     LAYOUT,
+    WHOLE,
     Tensor,
     as_tensor,
     is_tensor,
@@ -49,8 +50,12 @@ def _output_tensors(result: Any) -> dict[str, Any]:
     """Arrays keep their path. An object of a type that is not known here says nothing, and is left out."""
     found: dict[str, Any] = {}
     plain: list[tuple[str, Any]] = []
-    for path, value in leaves(result):
-        if is_tensor(value) and getattr(value.dtype, "kind", "f") not in "OUSMm":
+    parts = list(leaves(result))
+    lists = {_INDEX.sub("*", path) for path, value in parts if _INDEX.search(path) and type(value) in (int, float)}
+    for path, value in parts:
+        if lists and _is_numpy_number(value) and _INDEX.sub("*", path) in lists:
+            plain.append((path, value.item()))
+        elif is_tensor(value) and getattr(value.dtype, "kind", "f") not in "OUSMm":
             found[f"output {path}".strip()] = value
         elif is_tensor(value) or isinstance(value, _PLAIN):
             plain.append((path, value))
@@ -58,9 +63,13 @@ def _output_tensors(result: Any) -> dict[str, Any]:
         return found
     # A mapping's order is no part of its value, and a list's tenth item comes after its ninth.
     plain.sort(key=lambda each: (len(each[0]), each[0]))
-    parts = (*found.items(), *((f"output {path}".strip(), value) for path, value in plain))
-    places = sorted(f"{name} {_kind(name, value)}" for name, value in parts)
-    return {**found, **_gathered(plain), LAYOUT: _text(places)}
+    named = (*found.items(), *((f"output {path}".strip(), value) for path, value in plain))
+    places = sorted(f"{name} {_kind(name, value)}" for name, value in named)
+    return {**found, LAYOUT: _text(places), **_gathered(plain)}
+
+
+def _is_numpy_number(value: Any) -> bool:
+    return "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].number)
 
 
 def _kind(name: str, value: Any) -> str:
@@ -68,30 +77,30 @@ def _kind(name: str, value: Any) -> str:
     dtype = str(value.dtype) if is_tensor(value) else type(value).__name__
     if not re.search("float|complex|int|bool", dtype) and not isinstance(value, (int, float)):
         return "exact"
-    is_whole = isinstance(value, int) or re.search("int|bool", dtype)
-    return "integer" if is_whole and _INDEX.search(name.removeprefix("output ")) else "number"
+    return "array" if is_tensor(value) and _INDEX.search(name.removeprefix("output ")) else "number"
 
 
 def _gathered(plain: list[tuple[str, Any]]) -> dict[str, Tensor]:
     """Numbers whose paths differ only in an index gather in a vector. Text and the like all gather in one."""
-    vectors: dict[tuple[str, str], array[Any]] = {}
+    vectors: dict[str, list[float]] = {}
     exact: list[str] = []
     for path, value in plain:
         if isinstance(value, (float, complex)) or (isinstance(value, int) and abs(value) < 2**53):
-            code, field = "q" if isinstance(value, int) else "d", _INDEX.sub("*", path)
-            name = f"output {field}".strip() + " (integers)" * (code == "q" and field != path)
             numbers = (value.real, value.imag) if isinstance(value, complex) else (value,)
-            vectors.setdefault((name, code), array(code)).extend(numbers)
+            vectors.setdefault(f"output {_INDEX.sub('*', path)}".strip(), []).extend(numbers)
         elif isinstance(value, int):
             exact.append(hex(value))  # decimal digits are limited
         elif isinstance(value, (set, frozenset)):
             exact.append(repr(sorted(map(repr, value))))
         else:
             exact.append(repr(value.tolist() if is_tensor(value) else value))
-    found = {
-        name: Tensor("float" if code == "d" else "int64", (len(vector),), memoryview(vector).cast("B"))
-        for (name, code), vector in vectors.items()
-    }
+    found = {}
+    for name, vector in vectors.items():
+        whole = bytes(isinstance(each, int) for each in vector)
+        dtype, code = ("int64", "q") if all(whole) else ("float", "d")
+        found[name] = Tensor(dtype, (len(vector),), memoryview(array(code, vector)).cast("B"))
+        if any(whole) and not all(whole):
+            found[name + WHOLE] = Tensor("bool", (len(whole),), memoryview(whole))
     return {**found, EXACT: _text(exact)} if exact else found
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from infermeter import models
@@ -109,7 +110,9 @@ def read_data(job: Job) -> None:
     feeding.read_data(job, program)
 
 
-def quantization(job: Job, make: Callable[[Case, Loaded], Program] | None = None) -> Setup:
+def quantization(
+    job: Job, make: Callable[[Case, Loaded], Program] | None = None, for_later: Path | None = None
+) -> Setup:
     """What quantising does to a module that runs as it is. It builds the model twice."""
     if not (job.case.is_quantized and is_native(job.case)):
         return Setup()
@@ -120,7 +123,7 @@ def quantization(job: Job, make: Callable[[Case, Loaded], Program] | None = None
         stale = bool(case.peft and not job.live) if case.is_quantized else bool(job.case.quantization_config)
         return build(replace(job, case=case, loaded=None if stale else job.loaded), False, make).program
 
-    return survey(replace(job.case, threads=threads_of(job)), program)
+    return survey(replace(job.case, threads=threads_of(job)), program, for_later)
 
 
 def _set_up_process(case: Case) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import zlib
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,8 +35,16 @@ def check(source: str, case: Case, free: int) -> str | None:
 
 def convert(job: Job, inputs: Path) -> Conversion:
     if is_native(job.case) or not hasattr(runtime_of(job.case), "convert"):
-        return Conversion(quantization(job))
+        return Conversion(quantization(job, for_later=_float_output(job)))
     return Conversion(export=export(job, build(job, fingerprint=True), inputs))
+
+
+def _float_output(job: Job) -> Path | None:
+    """Where a quantised case keeps what it gave before, if its own calls can be compared with that."""
+    if not job.case.is_quantized or job.case.train or job.case.train_mode:
+        return None
+    key = json.dumps(job.case.given(), sort_keys=True, default=str).encode()
+    return Path(job.staging, f"float-output-{zlib.crc32(key):08x}")
 
 
 def export(job: Job, built: Built, inputs: Path) -> Export | None:
@@ -56,6 +66,10 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     built = build(job, fingerprint)
     job.announce("setup")
     runner = start(job, built)
+    if (kept := _float_output(job)) and kept.exists():
+        from infermeter.runtimes.quantization.torch import with_own_error
+
+        runner = with_own_error(runner, kept)
     # A plain callable may bring in a framework only with its first call, whose device must be waited for.
     restart = partial(start, job, built) if built.case.runtime == "python" else None
     if built.program.marks is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from infermeter.errors import Unsupported, needed
 from infermeter.exchange.tensors import is_torch_tensor, leaves
 from infermeter.models import Program, is_module
 from infermeter.models.layer_names import kept_in_float
-from infermeter.runtimes import Setup
+from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes import torch as eager
 from infermeter.runtimes.quantization import all_kept, with_share
 from infermeter.spec.case import Case
@@ -42,8 +43,7 @@ def quantize(case: Case, module: Any) -> None:
     torch.set_float32_matmul_precision(precision)  # torchao turns TF32 on, which the other side would not have
 
 
-def _output(case: Case, program: Program) -> Any:
-    runner = eager.start(case, program)
+def _output(runner: Runner) -> Any:
     with runner.context():
         found = [each for _, each in leaves(runner.call()) if is_torch_tensor(each) and each.is_floating_point()]
         return torch.cat([each.detach().double().cpu().flatten() for each in found]) if found else None
@@ -55,22 +55,44 @@ def _plain_weights(module: Any) -> dict[str, int]:
     return {name: w.numel() for name, w in weights if type(w) in kinds and w.is_floating_point() and w.itemsize > 1}
 
 
-def survey(case: Case, build: Callable[[Case], Program]) -> Setup:
-    """It builds the model twice, and so belongs in a process that is never timed."""
+def survey(case: Case, build: Callable[[Case], Program], for_later: Path | None = None) -> Setup:
+    """It builds the model twice, and so belongs in a process that is never timed.
+
+    A compiler changes the error, and compiling here would fill its cache. So the float output is kept `for_later`.
+    """
     case = replace(case, train=False, train_mode=False)  # dropout would pass for error
     reference = build(replace(case, quantize=None, quantization_config={}, ranks=None))
     if not is_module(reference.function):
         raise Unsupported("Only a torch.nn.Module can be quantised. Return (module, inputs).")
-    expected, before = _output(case, reference), _plain_weights(reference.function)
+    expected, before = _output(eager.start(case, reference)), _plain_weights(reference.function)
     del reference
     program = build(case)
-    after, got = _plain_weights(program.function), _output(case, program)
+    after = _plain_weights(program.function)
     share = sum(count for name, count in before.items() if name not in after) / (sum(before.values()) or 1)
     if not share and case.keep_float:
         raise all_kept(case)
     if not share:
         raise Unsupported("No weight was quantised: the scheme takes torch.nn.Linear layers, and found none to take.")
     setup = with_share(case, share)
+    if case.runtime in (None, "torch"):
+        return setup.merged(_error(expected, _output(eager.start(case, program))))
+    if not for_later:
+        return setup.merged(Setup(reasons={"quantization_error": "compiled, it is measured only by a plain run"}))
+    for_later.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(expected, for_later)
+    return setup
+
+
+def _error(expected: Any, got: Any) -> Setup:
     if expected is None or got is None or got.shape != expected.shape or not expected.norm():
-        return setup.merged(Setup(reasons={"quantization_error": "the model gives no floating output to compare"}))
-    return setup.merged(Setup(readings={"quantization_error": float((got - expected).norm() / expected.norm())}))
+        return Setup(reasons={"quantization_error": "the model gives no floating output to compare"})
+    return Setup(readings={"quantization_error": float((got - expected).norm() / expected.norm())})
+
+
+def with_own_error(runner: Runner, kept: Path) -> Runner:
+    """Measures it after the timing, against the output that `survey` kept."""
+
+    def audit() -> Setup:
+        return _error(torch.load(kept), _output(runner)).merged(runner.audit() if runner.audit else Setup())
+
+    return replace(runner, audit=audit)
