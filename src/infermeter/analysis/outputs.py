@@ -24,7 +24,7 @@ TOLERANCES = {
     "float16": 1e-2,
     "bfloat16": 6e-2,
 }
-#: The arithmetic of any side that is quantised. Its error on one input decides nothing, short of this one: zeros have 1.
+#: The arithmetic of a quantised side. Its error on one input decides nothing, short of this one: zeros have 1.
 QUANTIZED, BROKEN = "int8", 0.9
 # A few logits may well lie near zero on a made-up input, and any error is then a large one.
 _LEAST_TO_BE_BROKEN = 8
