@@ -58,7 +58,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/test.installed: .venv/demo.installed
-	$(PIP) -e '.[torch,nvidia,onnx,genai,jax,openvino,iree,report,optimize,diffusers,cluster,dev]'
+	$(PIP) -e '.[torch,nvidia,onnx,genai,jax,openvino,iree,report,optimize,diffusers,data,cluster,dev]'
 	touch $@
 
 # The tests of servers start a real one. Without it they are skipped.

@@ -212,10 +212,13 @@ def _delivery(output: _File | None, format: str | None, resume: bool, verbose: b
 def _measure_model(
     command: str, model: Any, vs: Any, inputs: Any, options: dict[str, Any], delivery: Delivery
 ) -> Report:
+    from infermeter.data.reading.spool import spooling
     from infermeter.engine.planning.plan import make_plan
 
     name, changes, live = _subjects(model, vs, inputs, delivery)
-    return _measure(make_plan(name, options, changes, command, live), live, delivery)
+    with spooling(options) as spooled:
+        changes = [each if isinstance(each, str) else spooled(each) for each in changes]
+        return _measure(make_plan(name, spooled(options), changes, command, live), live, delivery)
 
 
 def _subjects(model: Any, vs: Any, inputs: Any, delivery: Delivery) -> tuple[str, list[Any], dict[str, Program]]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,8 +23,11 @@ _ORDER = ("lost", "inconclusive", "kept")
 class Scores:
     """What the quality pass has learnt of one candidate."""
 
-    scored: list[Scored] = field(default_factory=list)
-    #: How many inputs there are to judge, and the error that each bound may have at the last look.
+    inputs: int = 0
+    #: By measure: three numbers for each input, as in `Scored`; and the inputs that lose most.
+    sums: dict[str, array[float]] = field(default_factory=dict)
+    worst: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    #: How many inputs there are to judge, and the error that the interval may have at the last look.
     available: int = 0
     alpha: float = 0.05
     #: The name of the user's function.
@@ -34,28 +38,41 @@ class Scores:
     #: Why there is no verdict, with the remedy.
     reason: str = ""
 
+    def add(self, scored: Iterable[Scored]) -> None:
+        for each in scored:
+            self.inputs += 1
+            for name, sums in each.measures.items():
+                self.sums.setdefault(name, array("d")).extend(sums)
+                if name in MEASURES and (drop := _scale(name)[0](_loss(name, sums) / sums[2])) > 0:
+                    worst: list[dict[str, Any]] = [*self.worst.get(name, ()), {**each.shown, "drop": drop}]
+                    self.worst[name] = sorted(worst, key=lambda one: -one["drop"])[:_WORST]
 
-def _sums(scores: Scores, name: str) -> list[list[float]]:
-    return [each.measures[name] for each in scores.scored if name in each.measures]
+
+def _sums(scores: Scores, name: str) -> Iterator[tuple[float, float, float]]:
+    flat = iter(scores.sums.get(name, ()))
+    return zip(flat, flat, flat)
+
+
+def _count(scores: Scores, name: str) -> int:
+    return len(scores.sums.get(name, ())) // 3
 
 
 def _level(scores: Scores, name: str, side: int) -> float:
-    sums = _sums(scores, name)
-    mean = sum(each[side] for each in sums) / sum(each[2] for each in sums)
+    mean = sum(scores.sums[name][side::3]) / sum(scores.sums[name][2::3])
     return math.exp(mean) if name == "perplexity" else mean
 
 
-def _loss(name: str, sums: list[float]) -> float:
+def _loss(name: str, sums: Sequence[float]) -> float:
     return sums[0] - sums[1] if MEASURES[name].rises else sums[1] - sums[0]
 
 
 def _drops(scores: Scores, name: str) -> Drops:
-    sums, measure = _sums(scores, name), MEASURES[name]
+    sums, measure = scores.sums[name], MEASURES[name]
     jump = float(measure.jumps)
     if name == OWN:  # its scale is known only from its values
-        values = [value for each in sums for value in each[:2]]
+        values = sums[0::3] + sums[1::3]
         jump = max(values) - min(values) or abs(values[0]) or 1.0
-    return Drops([_loss(name, each) for each in sums], [each[2] for each in sums], jump, measure.relative)
+    return Drops(array("d", (_loss(name, each) for each in _sums(scores, name))), sums[2::3], jump, measure.relative)
 
 
 def _scale(name: str) -> tuple[Callable[[float], float], Callable[[float], float]]:
@@ -65,15 +82,15 @@ def _scale(name: str) -> tuple[Callable[[float], float], Callable[[float], float
 
 def _doubts_labels(scores: Scores) -> bool:
     """Two sides that both guess would be found to lose nothing."""
-    if len(sums := _sums(scores, CHANCE)) < _LEAST_FOR_DOUBT:
+    if _count(scores, CHANCE) < _LEAST_FOR_DOUBT:
         return False
-    chance, count = _level(scores, CHANCE, 0), sum(each[2] for each in sums)
+    chance, count = _level(scores, CHANCE, 0), sum(scores.sums[CHANCE][2::3])
     return _level(scores, "accuracy", 0) <= chance + 2 * math.sqrt(chance * (1 - chance) / count)
 
 
 def _present(scores: Scores) -> list[str]:
     """A measure that most inputs lack says little of them. The verdict's comes first."""
-    return [name for name in MEASURES if 2 * len(_sums(scores, name)) > len(scores.scored)]
+    return [name for name in MEASURES if 2 * _count(scores, name) > scores.inputs]
 
 
 def _limits(scores: Scores, rules: Rules) -> dict[str, float]:
@@ -109,9 +126,13 @@ def _verdict(scores: Scores, rules: Rules) -> Quality | None:
 
 
 def is_decided(scores: Scores, rules: Rules) -> bool:
-    """Whether more inputs would tell nothing."""
-    found = _verdict(scores, rules)
-    return found.verdict != "inconclusive" if found else bool(scores.scored)
+    """Whether the inputs that are left would tell nothing. Up to 3 in n of them may fail, where none of n did."""
+    if not (found := _verdict(scores, rules)):
+        return bool(scores.inputs)
+    if found.verdict != "kept":
+        return found.verdict == "lost"
+    unseen = 3 * MEASURES[found.metric].failure / found.inputs
+    return (found.high or 0.0) + unseen < (found.limit or 0.0)
 
 
 def _details(scores: Scores) -> dict[str, dict[str, float]]:
@@ -124,13 +145,6 @@ def _details(scores: Scores) -> dict[str, dict[str, float]]:
             own.update(p50=percentile(errors, 50), p95=percentile(errors, 95), max=errors[-1])
         details[scores.own_name if name == OWN else name] = {key: each for key, each in own.items() if each is not None}
     return details
-
-
-def _worst(scores: Scores, name: str) -> list[dict[str, Any]]:
-    told = _scale(name)[0]
-    drops = ((told(_loss(name, sums) / sums[2]), each) for each in scores.scored if (sums := each.measures.get(name)))
-    ranked = sorted((pair for pair in drops if pair[0] > 0), key=lambda pair: -pair[0])
-    return [{**each.shown, "drop": drop} for drop, each in ranked[:_WORST]]
 
 
 def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Finding]]:
@@ -153,8 +167,8 @@ def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Findi
         found,
         metric=scores.own_name if name == OWN else name,
         agreement=_level(scores, same[0], 1) if same else None,
-        changed=sum(each[0] != each[1] for each in _sums(scores, same[0])) if same else None,
-        worst=_worst(scores, name),
+        changed=sum(each[0] != each[1] for each in _sums(scores, "agreement")) if "agreement" in same else None,
+        worst=scores.worst.get(name, []),
         available=max(scores.available, found.inputs),
         more_inputs=_drops(scores, name).more_inputs(_scale(name)[1](found.limit), scores.alpha) if is_open else None,
         details=_details(scores),
@@ -162,7 +176,7 @@ def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Findi
 
 
 def _why_not(scores: Scores, rules: Rules) -> str:
-    if not scores.scored:
+    if not scores.inputs:
         return "every input was used for calibrating. Give more, or other ones with --calibration"
     if not scores.is_steady:
         return "the baseline's own answers change from call to call. Seed it, or give labels or a --metric"

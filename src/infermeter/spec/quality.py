@@ -23,6 +23,8 @@ class Measure:
     jumps: bool = False
     #: Whether it compares with the baseline's answer, so that the candidate cannot gain.
     relative: bool = False
+    #: Of one that does not jump: what an input loses when it goes quite wrong.
+    failure: float = 0.0
 
 
 #: A verdict rests on the first of these that the inputs have.
@@ -31,10 +33,10 @@ MEASURES = {
     "accuracy": Measure("accuracy", True, 0.01, jumps=True),
     "word_error_rate": Measure("word error rate", False, 0.01, jumps=True),
     "word_changes": Measure("words changed", False, 0.03, jumps=True, relative=True),
-    "perplexity": Measure("perplexity", False, 0.01),
-    "kl_divergence": Measure("KL divergence", False, 0.01, relative=True),
-    "cosine": Measure("cosine", True, 0.02, relative=True),
-    "neighbours": Measure("nearest neighbours kept", True, 0.2, relative=True),
-    "relative_error": Measure("relative error", False, 0.05, relative=True),
+    "perplexity": Measure("perplexity", False, 0.01, failure=0.2),
+    "kl_divergence": Measure("KL divergence", False, 0.01, relative=True, failure=0.2),
+    "cosine": Measure("cosine", True, 0.02, relative=True, failure=1.0),
+    "neighbours": Measure("nearest neighbours kept", True, 0.2, relative=True, failure=1.0),
+    "relative_error": Measure("relative error", False, 0.05, relative=True, failure=1.0),
     "agreement": Measure("agreement", True, 0.03, jumps=True, relative=True),
 }

@@ -35,7 +35,7 @@ class Drops:
         """Student's bound, with two guards against rare, large losses that a sample may miss.
 
         One more input is counted, as bad as the worst may be. And the bound is moved out by the skew's term in the
-        Cornish-Fisher expansion. With no change among n, that gives about 4/n, where the exact binomial bound is 3/n.
+        Cornish-Fisher expansion.
         """
         typical = sum(self.weights) / len(self.weights)
         is_sparse = 2 * sum(loss == 0 for loss in self.losses) > len(self.losses)
@@ -51,10 +51,14 @@ class Drops:
         return sign * (mean + reach / weight)
 
     def bounds(self, alpha: float, times: float = 1.0) -> tuple[float, float] | None:
-        """Each is wrong with a chance of about `alpha`. `times` supposes that many samples like this one."""
-        if len(self.losses) * times < LEAST_INPUTS:
+        """They miss the true drop with a chance of about `alpha`. `times` supposes that many samples like this one."""
+        if (count := len(self.losses) * times) < LEAST_INPUTS:
             return None
-        low, high = self._bound(-1, alpha, times), self._bound(1, alpha, times)
+        if any(self.losses):
+            low, high = self._bound(-1, alpha / 2, times), self._bound(1, alpha / 2, times)
+        else:  # the exact binomial bound, about 3/n, on the share of inputs that change at all
+            high = self.jump * (1 - alpha ** (1 / count))
+            low = -high
         return min(self.mean, max(low, 0.0) if self.one_way else low), max(self.mean, high)
 
     def more_inputs(self, limit: float, alpha: float) -> int | None:

@@ -99,10 +99,9 @@ class Judge:
 
 def _is_same(first: Reply, again: Reply) -> bool:
     found = scores.measures_of(first, again)
-    smooth = [found[name] for name in ("relative_error", "cosine", "kl_divergence") if name in found]
-    return bool(found) and all(
-        abs(ours - theirs) <= _STEADY * count for ours, theirs, count in smooth or found.values() if ours or smooth
-    )
+    sums = (found[name] for name in ("relative_error", "cosine", "kl_divergence", "agreement") if name in found)
+    ours, theirs, count = next(sums, (0, 0, 0))
+    return abs(ours - theirs) <= _STEADY * count
 
 
 def _own_score(job: Job, output: Any, row: Encoded) -> float:

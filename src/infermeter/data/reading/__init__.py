@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from infermeter.data.reading import arrays, documents, folders, items, tables
-from infermeter.data.reading.sample import Row, Sample
+from infermeter.data.reading import arrays, documents, folders, items, spool, tables
+from infermeter.data.reading.sample import MOST_FILES, MOST_ROWS, Row, Sample
 from infermeter.errors import UsageError, suggestion
 from infermeter.spec.sources import is_script
 
-MOST_ROWS, MOST_FILES = 5000, 2000
 _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), tables.rows),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), documents.json_rows),
@@ -24,8 +23,10 @@ def read_sample(data: str, columns: Mapping[str, str], most: int | None, seed: i
     path = Path(data)
     most = most or (MOST_FILES if path.is_dir() else MOST_ROWS)
     try:
-        if items.is_spooled(data) or is_script(data):
-            rows = items.spooled_rows(data) if items.is_spooled(data) else items.function_rows(data, most, seed)
+        if spool.is_spooled(data):
+            rows = spool.spooled_rows(data)
+        elif is_script(data):
+            rows = items.function_rows(data, most, seed)
         elif not path.exists():
             near = [each.name for each in path.parent.glob(f"*{path.suffix}")][:200]
             hint = suggestion(path.name, near) if near else ""

@@ -1,28 +1,20 @@
-"""Inputs that Python code gives: `file.py:function`, or an iterable that the controller has spooled."""
+"""Inputs that Python code gives: `file.py:function`, or an iterable."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-import pickle
 import random
-import re
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sized
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from infermeter.data.reading.sample import Row, Sample
+from infermeter.data.reading.sample import Row
 from infermeter.errors import UsageError, suggestion
 from infermeter.models.factory import module_of, split
 from infermeter.models.seeding import seed_everything
 
 #: A stream may have no end, so the sample is drawn from this many times its own size.
 _READ_AHEAD = 20
-#: Names the private folder of spooled iterables. No other file is ever unpickled.
-_SPOOL = "INFERMETER_SPOOL"
 
 
 def user_function(name: str) -> Callable[..., Any]:
@@ -39,23 +31,24 @@ def user_function(name: str) -> Callable[..., Any]:
     return function
 
 
-def _rows(items: Any, most: int, seed: int) -> Iterator[Row]:
+def iterable_rows(items: Any, most: int, seed: int) -> Iterator[Row]:
     if hasattr(items, "to_dict") and hasattr(items, "columns"):  # a data frame's own items are its columns
         items = items.to_dict("records")
     elif hasattr(items, "to_list") and hasattr(items, "iloc"):
         items = items.to_list()
     elif isinstance(items, Mapping):
-        if (
-            len(
-                {len(each) if hasattr(each, "__len__") and not isinstance(each, str) else -1 for each in items.values()}
-                | {-1}
-            )
-            != 2
-        ):
+        lengths = {
+            len(each) if isinstance(each, Sized) and not isinstance(each, str) else -1 for each in items.values()
+        }
+        if len(lengths) != 1 or -1 in lengths:
             raise UsageError("A mapping of inputs must hold columns of one length. Give a list of rows.")
         names = list(items)
         items = (dict(zip(names, row)) for row in zip(*items.values()))
-    if hasattr(items, "__len__") and hasattr(items, "__getitem__"):
+    if isinstance(items, (str, bytes)):
+        raise UsageError("The data is one text, and not a list of inputs. Put it in a list.")
+    # One of torch's iterable data sets has a `__getitem__` that only raises.
+    is_stream = any(kind.__name__ == "IterableDataset" for kind in type(items).__mro__)
+    if hasattr(items, "__len__") and hasattr(items, "__getitem__") and not is_stream:
         places = (
             range(len(items)) if len(items) <= most else sorted(random.Random(seed).sample(range(len(items)), most))
         )
@@ -76,46 +69,8 @@ def function_rows(name: str, most: int, seed: int) -> Iterator[Row]:
     try:
         function = user_function(name)
         seed_everything(seed)
-        yield from _rows(function(), most, seed)
+        yield from iterable_rows(function(), most, seed)
     except UsageError:
         raise
     except Exception as error:  # the user's own code
         raise UsageError(f"{Path(name).name} raised {error!r}. Fix it and run again.") from None
-
-
-def is_spooled(data: str) -> bool:
-    return bool(re.fullmatch(r"iterable-[0-9a-f]{8}", Path(data).name))
-
-
-def spooled_rows(data: str) -> Iterator[Row]:
-    if _SPOOL not in os.environ:
-        raise UsageError(f"{Path(data).name} stands for a Python iterable that is gone. Give the data again.")
-    with Path(os.environ[_SPOOL], Path(data).name).open("rb") as file:
-        while file.peek(1):
-            try:
-                yield pickle.load(file)
-            except (AttributeError, ImportError) as error:
-                raise UsageError(f"The data cannot be rebuilt in a worker: {error}. Give plain data.") from None
-
-
-@contextmanager
-def spooling() -> Iterator[Callable[[Any, int, int], str]]:
-    """Gives a function that saves a sample of an iterable, and names it by its content."""
-
-    def spool(items: Any, most: int, seed: int) -> str:
-        state, draft = hashlib.sha256(), Path(folder, "draft")
-        with (
-            closing(Sample(Path("data"), _rows(items, most, seed), most, seed, None)) as sample,
-            draft.open("wb") as file,
-        ):
-            for row in sample:
-                file.write(data := pickle.dumps(row, 4))
-                state.update(data)
-        return draft.rename(Path(folder, f"iterable-{state.hexdigest()[:8]}")).name
-
-    with tempfile.TemporaryDirectory(prefix="infermeter-") as folder:
-        os.environ[_SPOOL] = folder
-        try:
-            yield spool
-        finally:
-            del os.environ[_SPOOL]

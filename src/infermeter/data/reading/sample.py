@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from infermeter.errors import UsageError
 
+MOST_ROWS, MOST_FILES = 5000, 2000
+
 
 class Row(NamedTuple):
     #: Where the user finds it: `line 12`, `item 3`, or a file's name.

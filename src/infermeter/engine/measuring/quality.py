@@ -18,6 +18,7 @@ from infermeter.stats.drops import plan_looks
 
 #: After how many inputs the first look comes. One of the dear kinds holds many tokens.
 _FIRST_LOOK, _FIRST_OF_DEAR = 100, 25
+_LONGEST_STRETCH = 1000
 _DEAR = ("language model", "transcripts")
 
 
@@ -47,11 +48,12 @@ class QualityPass:
             for stop, error in [(count, alpha)] if effort.all_inputs else plan_looks(count, first, alpha):
                 while waiting and start < stop:
                     self._progress("judging quality", start / count)
-                    start = self._stretch(base, {side: scores[side] for side in waiting}, start, stop)
+                    open_sides = {side: scores[side] for side in waiting}
+                    start = self._stretch(base, open_sides, start, min(stop, start + _LONGEST_STRETCH))
                     waiting = [side for side in waiting if not scores[side].reason]
                 for side in list(waiting):
                     scores[side].alpha = error
-                    scores[side].available = len(scores[side].scored) if stop == count else scores[side].available
+                    scores[side].available = scores[side].inputs if stop == count else scores[side].available
                     if is_decided(scores[side], rules):
                         waiting.remove(side)
                         self._close(side)
@@ -83,7 +85,7 @@ class QualityPass:
         for side, each in scores.items():
             each.is_steady &= answered.is_steady
             try:
-                each.scored += self._ask(side, Answer(start, answered.stop, str(self._file), False)).scored
+                each.add(self._ask(side, Answer(start, answered.stop, str(self._file), False)).scored)
             except (Failure, UsageError) as error:
                 each.reason = str(error).rstrip(".")
                 self._close(side)
