@@ -47,6 +47,10 @@ def documents(rise, noise):
     return draw
 
 
+def vectors(chance):
+    return {"cosine": [1, 1 - skewed(chance, 0.02, 1), 1]}
+
+
 def rare_failures(chance):
     return {"cosine": [1, 0 if chance.random() < 0.019 else 1 - 0.001 / 0.981, 1]}
 
@@ -63,12 +67,12 @@ SCENARIOS = {
     "accuracy at the limit, 5% of answers change": Scenario("classes", classifier(0.03, 0.02)),
     "accuracy at the limit, 21% of answers change": Scenario("classes", classifier(0.11, 0.10)),
     "perplexity at the limit, skewed": Scenario("language model", documents(0.01, 0.005)),
-    "cosine at the limit, skewed": Scenario("embeddings", lambda chance: {"cosine": [1, 1 - skewed(chance, 0.02, 1), 1]}),
+    "cosine at the limit, skewed": Scenario("embeddings", vectors),
     "cosine at the limit, by rare failures": Scenario("embeddings", rare_failures),
     "word errors at the limit, in whole clips": Scenario("transcripts", clips),
     "accuracy lossless, 20% of answers change": Scenario("classes", classifier(0.1, 0.1), "lost"),
     "perplexity lossless, noisy": Scenario("language model", documents(0, 0.1), "lost"),
-}  # fmt: skip
+}
 
 
 class _Workers:
