@@ -56,10 +56,15 @@ def by_hand():
         answers = {}
         for result in document["results"]:
             saved = Path(folder, result["setup"]["saved"]["folder"])
-            answers[result["id"]] = numpy.array(json.loads(timed(sys.executable, "-c", PREDICT, given, folder=saved)[1]))
+            answers[result["id"]] = numpy.array(
+                json.loads(timed(sys.executable, "-c", PREDICT, given, folder=saved)[1])
+            )
     for each in (each for each in document["comparisons"] if each.get("quality")):
         quality, before, after = each["quality"], answers[each["baseline"]], answers[each["candidate"]]
-        reported = [*(round(quality[side] * quality["inputs"]) for side in ("baseline", "candidate")), quality["changed"]]
+        reported = [
+            *(round(quality[side] * quality["inputs"]) for side in ("baseline", "candidate")),
+            quality["changed"],
+        ]
         counted = [int(flags.sum()) for flags in (before == labels, after == labels, before != after)]
         what = f"{each['change']}: right before, right after and changed, of {quality['inputs']}"
         yield what, f"{reported} | {counted} | {'equal' if reported == counted else 'NOT EQUAL'}"
@@ -112,7 +117,10 @@ def planted_on_onnxruntime():
         model, block = onnx.load("clean/model.onnx"), f"model.encoder.layer.{trial % 12}"
         inside = (node for node in model.graph.node if any(f"'{block}'" in note.value for note in node.metadata_props))
         matrices = {node.input[1] for node in inside if node.op_type in ("MatMul", "Gemm")}
-        planted, chance = [each for each in model.graph.initializer if each.name in matrices], numpy.random.default_rng(trial)
+        planted, chance = (
+            [each for each in model.graph.initializer if each.name in matrices],
+            numpy.random.default_rng(trial),
+        )
         assert len(planted) == 6
         for tensor in planted:
             weights = onnx.numpy_helper.to_array(tensor)

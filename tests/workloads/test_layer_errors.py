@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx_graphs
 import pytest
+import tiny_models
 import torch
 from command import QUICK, codes
 from onnx import helper
@@ -25,8 +26,9 @@ from torch import nn
 
 def blocks():
     model = nn.Sequential(*(nn.Sequential(nn.Linear(32, 32), nn.Tanh()) for _ in range(4)))
-    with torch.no_grad():  # one large weight leaves few steps for the others
-        model[2][0].weight[0, 0] = 30
+    with torch.no_grad():  # large weights on a feature that is always 0 leave few steps for the others
+        model[1][0].weight[0] = model[1][0].bias[0] = 0
+        model[2][0].weight[:, 0] = 3
     return model, torch.randn(1, 32)
 """
 
@@ -99,7 +101,9 @@ def test_what_keep_float_cannot_do_is_told(cli):
     chain()
     assert "matches no layer" in cli.refusal("run chain.onnx --quantize dynamic-int8 --keep-float d")
     assert "does nothing without --quantize" in cli.refusal("run chain.onnx --keep-float a")
-    assert "leaves no weight" in cli.refusal("run chain.onnx --quantize dynamic-int8 --keep-float '*'")
+    assert "leaves no weight" in cli("run chain.onnx --quantize dynamic-int8 --keep-float '*'", status=3).stdout
+    tiny_models.save("bert", "bert")
+    assert "Did you mean" in cli.refusal("run ./bert --random-weights --vs 'quantize=weight-int8 keep-float=Lineer'")
 
 
 @pytest.mark.slow

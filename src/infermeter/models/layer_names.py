@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any
 
 from infermeter.errors import UsageError, suggestion
+from infermeter.models import onnx_graph
 
 _SCOPES, _CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy"
 #: The exporter's notes on a node that are read here.
@@ -73,3 +75,19 @@ def scope_of(node: Any, wrapped: bool) -> str | None:
 def path_of_node(node: Any) -> str:
     """In a graph that names no modules, each node is a layer."""
     return str(node.name.replace(".", "_"))
+
+
+def kept_nodes(pattern: str, graph: Any, wrapped: bool) -> list[str]:
+    """The names of the nodes that stay in float. The layers are those that `infermeter layers` shows."""
+    nodes = [node for part in onnx_graph.graphs(graph) for node in part.node]
+    if wrapped or any(scope_of(node, wrapped) for node in nodes):
+        around = {node.name: modules_around(node, wrapped) for node in nodes}
+    else:
+        around = {node.name: [(path_of_node(node), node.op_type)] for node in nodes if node.name}
+    paths = kept_in_float(pattern, chain.from_iterable(around.values()))
+    return sorted(name for name, modules in around.items() if modules and modules[-1][0] in paths)
+
+
+def modules_in(module: Any) -> list[tuple[str, str]]:
+    """Paths and types. A shared module is there under each of its paths."""
+    return [(path, type(each).__name__) for path, each in module.named_modules(remove_duplicate=False)]

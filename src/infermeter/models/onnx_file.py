@@ -8,6 +8,7 @@ from typing import Any
 
 from infermeter.errors import UsageError, suggestion
 from infermeter.models import Loaded, Program, onnx_graph, onnx_inputs, onnx_sizes
+from infermeter.models.layer_names import kept_nodes
 from infermeter.models.onnx_links import without_links
 from infermeter.spec.case import DEFAULT_SEED, Case
 
@@ -32,6 +33,8 @@ def check_file(case: Case) -> Any:
             f"--dtype {case.dtype} does not fit {case.model}, which holds {dtype or 'only integers'}. "
             "Leave it out, or export the model again in that type."
         )
+    if case.keep_float:
+        kept_nodes(case.keep_float, graph, wrapped=False)
     return graph
 
 

@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from infermeter.errors import UsageError
-from infermeter.models import Loaded, Program
+from infermeter.models import Loaded, Program, layer_names
 from infermeter.models.hub import files, inputs, sizes, weights
 from infermeter.models.hub.architecture import Architecture, architecture_of
 from infermeter.models.hub.tasks import IMAGE_TEXT
@@ -31,6 +31,8 @@ def check(case: Case) -> None:
     architecture = architecture_of(case)
     sizes.check_accepted(case, architecture)
     weights.check(case, architecture)
+    if case.keep_float and not case.peft:  # an adapter brings layers of its own
+        layer_names.kept_in_float(case.keep_float, layer_names.modules_in(architecture.skeleton))
 
 
 def download(case: Case, expect: Callable[[int], None]) -> None:

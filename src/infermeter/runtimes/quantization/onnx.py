@@ -14,7 +14,7 @@ from infermeter.errors import Unsupported
 from infermeter.exchange.cache import Cache, versions
 from infermeter.exchange.tensors import as_tensor, digest
 from infermeter.models import Program, onnx_graph
-from infermeter.models.layer_names import kept_in_float, modules_around, path_of_node, scope_of
+from infermeter.models.layer_names import kept_nodes
 from infermeter.runtimes import Setup, on_inputs, tensor_inputs
 from infermeter.runtimes.onnx.export import FILE, OnnxModel
 from infermeter.runtimes.quantization import all_kept, with_share
@@ -39,7 +39,7 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
     if model.dtype != "float32":
         raise Unsupported(f"--quantize starts from float32, and this model is {model.dtype}. Leave one out.")
     static = case.quantize == "static-int8"
-    kept = _kept_nodes(case.keep_float, model) if case.keep_float else []
+    kept = kept_nodes(case.keep_float, onnx_graph.read_graph(model.path), bool(model.entry)) if case.keep_float else []
     key = {
         **({"kept": kept} if kept else {}),
         "model": model.key(),
@@ -65,18 +65,6 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
         entry=entry.folder.name,
         setup=setup,
     )
-
-
-def _kept_nodes(pattern: str, model: OnnxModel) -> list[str]:
-    """Their names. The layers are those that `infermeter layers` shows."""
-    nodes = [node for part in onnx_graph.graphs(onnx_graph.read_graph(model.path)) for node in part.node]
-    wrapped = model.entry is not None
-    if any(scope_of(node, wrapped) for node in nodes) or wrapped:
-        around = {node.name: modules_around(node, wrapped) for node in nodes}
-    else:
-        around = {node.name: [(path_of_node(node), node.op_type)] for node in nodes if node.name}
-    paths = kept_in_float(pattern, chain.from_iterable(around.values()))
-    return sorted(name for name, modules in around.items() if modules and modules[-1][0] in paths)
 
 
 class _Reader:

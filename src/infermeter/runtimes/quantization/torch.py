@@ -13,8 +13,8 @@ import torch
 from infermeter.errors import Unsupported, needed
 from infermeter.exchange.tensors import is_torch_tensor, leaves
 from infermeter.models import Program, is_module
-from infermeter.models.layer_names import kept_in_float
 from infermeter.runtimes import Runner, Setup
+from infermeter.models.layer_names import kept_in_float, modules_in
 from infermeter.runtimes import torch as eager
 from infermeter.runtimes.quantization import all_kept, with_share
 from infermeter.spec.case import Case
@@ -31,9 +31,8 @@ def quantize(case: Case, module: Any) -> None:
         "weight-int8": ao.Int8WeightOnlyConfig,
         "weight-int4": tiled if on_gpu else partial(ao.IntxWeightOnlyConfig, torch.int4),
     }
-    kinds = ((path, type(each).__name__) for path, each in module.named_modules(remove_duplicate=False))
-    # By identity, since one module may have several paths.
-    kept = {id(module.get_submodule(path)) for path in kept_in_float(case.keep_float, kinds)} if case.keep_float else ()
+    paths = kept_in_float(case.keep_float, modules_in(module)) if case.keep_float else ()
+    kept = {id(module.get_submodule(path)) for path in paths}  # one module may have several paths
     is_linear, precision = needed("torchao.quantization.quant_api")._is_linear, eager.matmul_precision()
     ao.quantize_(
         module.to(case.device) if case.device else module,

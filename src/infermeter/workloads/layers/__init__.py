@@ -27,7 +27,7 @@ def check(source: str, case: Case, free: int) -> str | None:
     if case.only and source == "hub":
         from infermeter.models.hub.architecture import architecture_of
 
-        known = [(path, type(each).__name__) for path, each in architecture_of(case).skeleton.named_modules()]
+        known = layer_names.modules_in(architecture_of(case).skeleton)
         if not any(layer_names.matches(case.only, *names) for names in known):
             raise layer_names.no_match("--only", case.only, [name for names in known for name in names])
     return shortage
