@@ -7,7 +7,7 @@ import onnx
 import onnx_graphs
 import pytest
 import torch
-from command import QUICK, codes
+from command import QUICK, codes, of_metric
 from saved_folders import predict
 from torch import nn
 
@@ -61,6 +61,7 @@ def test_an_onnx_file_is_saved_as_it_was_quantised_and_takes_any_number_of_rows(
     onnx_graphs.linear(Path())
     done = cli(f"run linear.onnx --batch 2 --vs quantize=dynamic-int8 --save out {QUICK}")
     assert "out/quantize-dynamic-int8: predict.py takes arrays" in done.stdout
+    assert "It is not known to answer as the baseline does." in done.stdout
     rows, none, lone = predict("out/baseline", list(ROWS), [], "one")
     np.testing.assert_allclose(rows, ROWS @ onnx_graphs.WEIGHT, atol=1e-5)
     assert (len(none), lone) == (0, "predict takes a list of inputs. Put this one in a list.")
@@ -166,3 +167,21 @@ def test_other_weights_than_the_measured_ones_are_not_saved(cli, models):
     assert "model_not_saved" in codes(document)
     assert document["results"][0]["status"] == "ok"
     assert not Path("out").exists()
+
+
+@pytest.mark.slow
+def test_the_reported_quality_is_that_of_the_saved_folders(cli):
+    onnx_graphs.linear(Path())
+    rows = np.random.default_rng(1).standard_normal((400, 32), np.float32)
+    np.savez("rows.npz", x=rows, label=(labels := (rows @ onnx_graphs.WEIGHT).argmax(1)))
+    np.savez("wide.npz", x=rows[:8] * 60)  # ranges this wide leave the real inputs few steps
+    words = "run linear.onnx --data rows.npz --vs 'quantize=static-int8 calibration=wide.npz' --all-inputs"
+    document = cli.json(f"{words} --save out -o kept.jsonl {QUICK}", status=1)
+    folders = [each["setup"]["saved"]["folder"] for each in document["results"]]
+    before, after = (predict(folder, list(rows))[0].argmax(1) for folder in folders)
+    quality = of_metric(document)[0]["quality"]
+    assert (quality["candidate"], quality["changed"]) == ((after == labels).mean(), (before != after).sum())
+    assert "Quality lost" in Path(folders[1], "README.md").read_text()
+    resumed = cli(f"{words} --save again -o kept.jsonl --resume {QUICK}", status=1)
+    assert "It loses more quality than the limit allows." in resumed.stderr
+    assert len(list(Path("again").glob("*/predict.py"))) == 2

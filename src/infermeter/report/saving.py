@@ -4,9 +4,15 @@ from __future__ import annotations
 
 from infermeter.report.columns import figure
 from infermeter.report.page import Line, Section, printable
+from infermeter.report.quality import quality_lines
 from infermeter.spec.messages import Saved
-from infermeter.spec.record import Record, Result, flat_case
+from infermeter.spec.record import Comparison, Record, Result, flat_case
 from infermeter.text.digits import setting
+
+_QUALITY_DOUBTS = {
+    "lost": "It loses more quality than the limit allows.",
+    "inconclusive": "Whether it keeps the baseline's quality is not settled.",
+}
 
 
 def _checked(saved: Saved) -> str:
@@ -14,10 +20,21 @@ def _checked(saved: Saved) -> str:
     return f"On {saved.inputs} input{'s' * (saved.inputs != 1)} it gave the measured model's outputs {closeness}."
 
 
+def _verdicts(record: Record, result: Result) -> list[Comparison]:
+    return [each for each in record.comparisons if each.candidate == result.id and each.metric == "latency"]
+
+
 def _doubts(record: Record, result: Result) -> list[str]:
     """A faithful copy of a wrong model is still wrong."""
-    own = [each for each in record.comparisons if each.candidate == result.id and each.metric == "latency"]
-    return ["Its outputs differ from the baseline's." for each in own if each.outputs == "differ"]
+    doubts = []
+    for each in _verdicts(record, result):
+        if each.quality and each.quality.verdict != "kept":
+            doubts.append(_QUALITY_DOUBTS[each.quality.verdict])
+        elif each.outputs == "differ":
+            doubts.append("Its outputs differ from the baseline's.")
+        elif each.outputs == "unchecked" and not each.quality:
+            doubts.append("It is not known to answer as the baseline does.")
+    return doubts
 
 
 def saved_section(record: Record) -> Section:
@@ -42,12 +59,10 @@ def readme(record: Record, result: Result, saved: Saved) -> str:
         *(f"{name}: {setting(value)}" for name, value in flat_case(result.case).items()),
         f"machine: {', '.join(dict.fromkeys(filter(None, hardware)))}",
         f"latency: {figure(result.metrics.get('latency'))}",
-        *(
-            f"against the baseline: {each.sentence}"
-            for each in record.comparisons
-            if each.candidate == result.id and each.metric == "latency"
-        ),
     ]
+    for each in _verdicts(record, result):
+        facts.append(f"against the baseline: {each.sentence}")
+        facts += [line.text for line in quality_lines(each)[:2] if isinstance(line, Line)]
 
     def block(lines: list[str]) -> str:
         return "\n".join(f"    {printable(line)}".rstrip() for line in lines)

@@ -13,8 +13,8 @@ import torch
 from infermeter.errors import Unsupported, needed
 from infermeter.exchange.tensors import is_torch_tensor, leaves
 from infermeter.models import Program, is_module
-from infermeter.runtimes import Runner, Setup
 from infermeter.models.layer_names import kept_in_float, modules_in
+from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes import torch as eager
 from infermeter.runtimes.quantization import all_kept, with_share
 from infermeter.spec.case import Case
