@@ -284,6 +284,8 @@ def compare(
     confidence: str | float | None = None,
     margin: str | float | None = None,
     fail_if_slower: str | float | None = None,
+    fail_if_worse: str | Sequence[str] | Mapping[str, str | float] | None = None,
+    fail_if_undecided: bool = False,
     drift: str | float | None = None,
     ignore: str | Sequence[str] = (),
 ) -> Report:
@@ -292,7 +294,8 @@ def compare(
     from infermeter.engine.planning.request import parse_settings
     from infermeter.spec.effort import Matching, Rules
 
-    rules = parse_settings(Rules, {"confidence": confidence, "margin": margin, "fail_if_slower": fail_if_slower})
+    gates = {"fail_if_slower": fail_if_slower, "fail_if_worse": fail_if_worse, "fail_if_undecided": fail_if_undecided}
+    rules = parse_settings(Rules, {"confidence": confidence, "margin": margin, **gates})
     allowance = parse_settings(Matching, {"drift": drift}).drift
     names = [name for text in ([ignore] if isinstance(ignore, str) else ignore or ()) for name in text.split(",")]
     first = base if isinstance(base, Report) else load(base)

@@ -1,6 +1,9 @@
 """What is doubtful about one side's measurement."""
 
 from __future__ import annotations
+from infermeter.text.digits import quantity
+from infermeter.spec.metrics import MEAN
+from infermeter.analysis.uneven import uneven_calls
 
 import math
 from collections.abc import Iterator
@@ -25,7 +28,8 @@ def is_busy(neighbours: float, cores: int) -> bool:
     return neighbours > max(_BUSY_CORES, _BUSY_SHARE * cores)
 
 
-def side_findings(case: Case, trace: Trace, latency: Metric, outcome: Outcome, effort: Effort) -> Iterator[Finding]:
+def side_findings(case: Case, trace: Trace, metrics: dict[str, Metric], outcome: Outcome, effort: Effort) -> Iterator[Finding]:
+    latency = metrics["latency"]
     yield from _not_applied(case, trace)
     # A server on this machine is itself another process.
     if is_busy(outcome.neighbours, outcome.cores) and not registry.source_of(case).external:
@@ -33,6 +37,14 @@ def side_findings(case: Case, trace: Trace, latency: Metric, outcome: Outcome, e
             "busy_machine",
             f"Other processes used {outcome.neighbours:.1f} of {outcome.cores} cores during timing, which slows "
             "calls and widens intervals. Stop them, or give a longer --time.",
+        )
+    if uneven := uneven_calls(trace.blocks, metrics[MEAN]):
+        yield uneven
+    if (leak := metrics.get("memory_growth")) and leak.value:
+        yield Finding(
+            "memory_grows",
+            f"{'GPU memory' if leak.source == 'device' else 'Memory'} grows by {quantity(leak.value, 'B', 3)} a call, "
+            "so its peak depends on the number of calls. Look for a list, a cache or a graph that keeps results.",
         )
     yield from _drift(trace.blocks)
     spread, wanted = half_width(latency), effort.uncertainty or DEFAULT_UNCERTAINTY

@@ -112,7 +112,7 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
         return replace(result, status="failed", error=Error(**redact(vars(trace.error), secrets)))
     metrics = trace_metrics(trace, samples_a_call(used), context.effort, context.rules.confidence)
     findings, unsaid = (
-        side_findings(case, trace, metrics["latency"], outcome, context.effort),
+        side_findings(case, trace, metrics, outcome, context.effort),
         registry.workload(case.workload).without_findings,
     )
     result.findings.extend(each for each in findings if each.code not in unsaid)

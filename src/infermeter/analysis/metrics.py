@@ -1,6 +1,13 @@
 """A side's metrics, from its trace."""
 
 from __future__ import annotations
+from infermeter.stats.totals import log_means, mean_of
+from infermeter.stats.intervals import from_logs
+from infermeter.stats import quantiles
+from infermeter.spec.metrics import MEAN
+from infermeter.analysis.uneven import uneven_calls
+from infermeter.analysis.totals import totals_by_round
+from infermeter.analysis.leaks import growth
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -31,8 +38,28 @@ def by_round(blocks: Iterable[Block], phase: str = "timed") -> dict[int, list[fl
 
 def latency_estimate(blocks: Iterable[Block], confidence: float) -> Estimate:
     rounds = by_round(blocks).values()
-    pooled = median(value for values in rounds for value in values)
-    return across_processes(pooled, [median(values) for values in rounds], (1 - confidence) * _STOPPING_ALLOWANCE)
+    ordered, alpha = sorted(value for values in rounds for value in values), (1 - confidence) * _STOPPING_ALLOWANCE
+    estimate = across_processes(median(ordered), [median(values) for values in rounds], alpha)
+    # Where calls have two speeds, the rounds' medians can agree by luck.
+    ranks = quantiles.of_samples(ordered, 50, alpha)
+    if estimate.low and estimate.high and ranks.low and ranks.high:
+        return Estimate(estimate.value, min(estimate.low, ranks.low), max(estimate.high, ranks.high))
+    return estimate
+
+
+def mean_latency(blocks: list[Block], confidence: float) -> Metric:
+    totals = list(totals_by_round(blocks).values())
+    estimate = from_logs(log_means(totals), (1 - confidence) * _STOPPING_ALLOWANCE)
+    return Metric(
+        mean_of(totals),
+        "s",
+        statistic="mean",
+        low=estimate.low,
+        high=estimate.high,
+        confidence=confidence if estimate.low else None,
+        count=sum(len(block.values) for block in blocks if block.phase == "timed"),
+        values=[seconds / calls for seconds, calls in totals],
+    )
 
 
 def _distribution(values: list[float], unit: str) -> Metric:
@@ -110,18 +137,26 @@ def _rest_of_memory(metrics: dict[str, Metric], on_device: bool) -> Metric:
     return Metric(peak.value - weights.value, "B")
 
 
-def _energy(trace: Trace, effort: Effort, mean_latency: float, confidence: float) -> Metric:
-    if not effort.energy:
-        return Metric(None, "J", reason="not asked for; add --energy")
+def _main_part(trace: Trace) -> str:
+    return "gpu" if str(trace.used.get("device")).startswith("cuda") else "cpu"
+
+
+def measured_joules(trace: Trace) -> tuple[list[float], str]:
+    """A call's, in each pass; and the parts that they add up."""
     parts = {part: trace.readings[f"{part}_energy"] for part in _ENERGY_PARTS if f"{part}_energy" in trace.readings}
     # The processor's joules alone would pass for the energy of a model that ran on the GPU.
-    main = "gpu" if str(trace.used.get("device")).startswith("cuda") else "cpu"
-    if main in parts:
-        total = from_readings([sum(each) for each in zip(*parts.values())], "J", confidence)
-        return replace(total, basis="measured", source="+".join(parts))
+    return [sum(each) for each in zip(*parts.values())] if _main_part(trace) in parts else [], "+".join(parts)
+
+
+def _energy(trace: Trace, effort: Effort, seconds: float, confidence: float) -> Metric:
+    if not effort.energy:
+        return Metric(None, "J", reason="not asked for; add --energy")
+    joules, parts = measured_joules(trace)
+    if joules:
+        return replace(from_readings(joules, "J", confidence), basis="measured", source=parts)
     if effort.watts:
-        return Metric(effort.watts * mean_latency, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency")
-    return Metric(None, "J", reason=f"{trace.reasons[f'{main}_energy']}; --watts gives an estimate")
+        return Metric(effort.watts * seconds, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency")
+    return Metric(None, "J", reason=f"{trace.reasons[f'{_main_part(trace)}_energy']}; --watts gives an estimate")
 
 
 def samples_a_call(case: dict[str, Any]) -> int | None:
@@ -129,15 +164,20 @@ def samples_a_call(case: dict[str, Any]) -> int | None:
 
 
 def trace_metrics(trace: Trace, batch: int | None, effort: Effort, confidence: float) -> dict[str, Metric]:
-    latency = timing(trace.blocks, confidence)
+    latency, mean = timing(trace.blocks, confidence), mean_latency(trace.blocks, confidence)
+    # A rate from the typical call would be one that such calls never reach.
+    is_even = not (uneven_calls(trace.blocks, mean) or any(block.inputs for block in trace.blocks))
     counted = "samples" if batch else "calls"
     metrics = {
         "latency": latency,
-        "throughput": per(latency, batch or 1, f"{counted}/s"),
+        MEAN: mean,
+        "throughput": per(latency if is_even else mean, batch or 1, f"{counted}/s"),
         "warmup": _warmup(trace.blocks),
     }
     for name, values in trace.readings.items():
         metrics[name] = replace(from_readings(values, registry.metric(name).unit), cached=trace.cached.get(name))
+    if leak := growth(trace.blocks):
+        metrics["memory_growth"] = Metric(round(leak.bytes_a_call), "B", source=leak.place)
     on_device = trace.used.get("device", "cpu") != "cpu"
     reasons = {
         "weight_memory": "a plain callable does not show its weights",

@@ -1,6 +1,9 @@
 """Comparisons between sides that were measured together."""
 
 from __future__ import annotations
+from infermeter.analysis.settling import forecast
+from infermeter.analysis.reconciling import reconciled
+from infermeter.analysis.pairing import Pair
 
 import math
 from collections.abc import Iterator
@@ -25,8 +28,6 @@ from infermeter.stats.intervals import from_rounds, shared_reach
 from infermeter.stats.sequential import FIRST_LOOK, room_for_verdict, rounds_to_settle
 from infermeter.text.digits import rough_percent
 
-# Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ.
-_MEMORY_ALLOWANCE = 0.005
 _AT_EVERY_START = ("lower", "compile", "first_call")
 _ONCE = ("export", "quantize")
 
@@ -37,32 +38,27 @@ def compare_sides(
     outputs, check = _outputs(base, other, effort, outcome.method == "in-process")
     common = {"outputs": outputs, "change": other.result.change, "method": outcome.method}
     rows = []
-    pairs = pair_up(base.trace, other.trace, outcome.alpha)
-    for name, pair in pairs.items():
-        more = {"rounds": len(pair.logs), "alpha": pair.alpha, **common}
+    wholes = []
+    for name, pair in pair_up(base.trace, other.trace, other.trace.alpha or outcome.alpha, rules).items():
+        more = {"rounds": pair.rounds, "alpha": pair.alpha, **common}
         if is_row(name):
-            ungated, more["outputs"] = replace(rules, fail_if_slower=None), "unchecked"
-            rows.append(judge(base.rows[name], other.rows[name], "latency", pair.ratio, ungated, **more))
+            more["outputs"] = "unchecked"
+            rows.append(judge(base.rows[name], other.rows[name], "latency", pair.ratio, rules.ungated(), **more))
             continue
-        timing = judge(base.result, other.result, name, pair.ratio, rules, **more)
-        timing = _with_advice(timing, pair.logs, base.trace, other.trace, rules)
+        each = judge(base.result, other.result, name, pair.ratio, rules, **more)
+        if pair.is_asked and name != "energy":
+            each = _with_advice(each, pair, base.trace, other.trace, rules, outcome)
         if name == "latency":
-            timing.findings.extend(_unfairness(base, other))
-            timing = replace(
-                timing,
+            each.findings.extend(_unfairness(base, other))
+            each = replace(
+                each,
                 output_check=check,
-                break_even_calls=_break_even(base.result, other.result, timing, _AT_EVERY_START),
-                break_even_calls_with_export=_break_even(base.result, other.result, timing, _AT_EVERY_START + _ONCE),
+                turns=next((block.turns for block in reversed(other.trace.blocks) if block.turns), None),
+                break_even_calls=_break_even(base.result, other.result, each, _AT_EVERY_START),
+                break_even_calls_with_export=_break_even(base.result, other.result, each, _AT_EVERY_START + _ONCE),
             )
-        yield timing
-    allowance = max(_MEMORY_ALLOWANCE, cold_allowance(base.result, other.result))
-    for name in (
-        name for name in compared(base.result.metrics.keys() & other.result.metrics.keys()) if name not in pairs
-    ):
-        ours, theirs = (side.result.metrics[name].values or [] for side in (base, other))
-        if logs := [math.log(b / a) for a, b in zip(ours, theirs) if a and b]:
-            ratio = from_rounds(logs, outcome.alpha).widened(allowance if name == "peak_memory" else 0.0)
-            yield judge(base.result, other.result, name, ratio, rules, rounds=len(logs), alpha=outcome.alpha, **common)
+        wholes.append(each)
+    yield from reconciled(wholes, base.result, other.result, rules)
     yield from ranked(rows, list(base.rows.values()), list(other.rows.values()))
 
 
@@ -127,25 +123,18 @@ def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
                 yield Finding("unfair", f"The sides got different {part}. Make them from the seed alone.")
 
 
-def _with_advice(comparison: Comparison, logs: list[float], base: Trace, other: Trace, rules: Rules) -> Comparison:
+def _with_advice(each: Comparison, pair: Pair, base: Trace, other: Trace, rules: Rules, outcome: Outcome) -> Comparison:
     """What would settle a verdict or a gate that is still open."""
-    rooms = [room_for_verdict(comparison.ratio, rules.margin)] if comparison.verdict == "inconclusive" else []
-    if comparison.gate and comparison.gate.state == "undecided":
-        rooms.append(abs(math.log1p(comparison.gate.threshold) - math.log(comparison.ratio)))
-    if not rooms:
-        return comparison
-    assert comparison.alpha
-    floor = shared_reach(shared_luck(base, other), comparison.alpha)
-    if 0 < floor >= min(rooms) and logs[1:]:
-        message = (
-            f"Sides that import their framework apart cannot be resolved to better than {rough_percent(floor)}, "
-            "so more time may not settle it. Give a wider margin, or choose between them with --set."
-        )
-        comparison.findings.append(Finding("resolution", message))
-        floor = 0.0
-    room = math.sqrt(max(0.0, min(rooms) ** 2 - floor**2))
-    rounds = rounds_to_settle(logs, room, comparison.alpha) if logs[1:] else FIRST_LOOK
-    return replace(comparison, more_time=max(base.spent, other.spent) * (rounds / len(logs) - 1))
+    spent = max(base.spent, other.spent)
+    if found := forecast(each.metric, pair, rules):
+        # In a longer run, early looks take half of the error rate.
+        rounds = found.rounds_needed(pair.alpha / 2) * pair.rounds / pair.replicates
+    elif pair.ratio.low is None:
+        rounds = max(FIRST_LOOK, 2 * pair.rounds)
+    else:
+        return each
+    needed = rounds * max(spent / pair.rounds, outcome.round_seconds)
+    return replace(each, more_time=needed - spent, time_to_settle=needed)
 
 
 def _break_even(base: Result, other: Result, comparison: Comparison, phases: tuple[str, ...]) -> int | None:

@@ -1,6 +1,15 @@
 """Comparisons between results that were measured at different times."""
 
 from __future__ import annotations
+from infermeter.stats import quantiles
+from infermeter.spec.trace import Trace
+from infermeter.spec.rows import is_row
+from infermeter.spec.metrics import MEAN, PERCENTILES
+from infermeter.spec.gates import threshold_of
+from infermeter.analysis.reconciling import reconciled
+from infermeter.analysis.pairing import pair_up
+from infermeter.analysis.metrics import mean_latency
+from itertools import groupby
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,9 +35,7 @@ _STRETCHES = 5
 def compare_within(record: Record, rules: Rules, drift: float, ignore: Sequence[str]) -> Record:
     """One file that holds both: as the sides of `--vs`, or as two runs."""
     if record.comparisons:
-        ungated = replace(rules, fail_if_slower=None)  # a gate is for the whole, and not for a layer
-        judged_again = [_judge_again(c, rules if c.difference is None else ungated) for c in record.comparisons]
-        return replace(record, comparisons=judged_again)
+        return replace(record, comparisons=list(_all_judged_again(record, rules)))
     labels = {run.id: run.label for run in record.runs}
     runs = list(dict.fromkeys(result.run for result in record.results))
     sides = [{run for run in runs if labels.get(run or "") == label} for label in ("before", "after")]
@@ -64,6 +71,31 @@ def _models(results: list[Result]) -> list[str]:
     return list(dict.fromkeys(named(each.case) for each in results if each.kind == "model" and "model" in each.case))
 
 
+def _all_judged_again(record: Record, rules: Rules) -> Iterator[Comparison]:
+    results = {result.id: result for result in record.results}
+    for (first, second), own in groupby(record.comparisons, lambda each: (each.baseline, each.candidate)):
+        again = [_judge_again(each, rules if each.difference is None else rules.ungated()) for each in own]
+        base, other = results.get(first), results.get(second)
+        if base and other and again[0].difference is None:
+            again = reconciled([*again, *_newly_gated(again, base, other, rules)], base, other, rules)
+        yield from again
+
+
+def _newly_gated(known: list[Comparison], base: Result, other: Result, rules: Rules) -> Iterator[Comparison]:
+    """What a gate asks about that was not compared at the time, from the samples that were kept."""
+    lead = known[0]
+    if not (rules.has_gate and lead.method != "saved" and lead.alpha and base.samples and other.samples):
+        return
+    traces = (
+        Trace(side.samples, readings={name: each.values for name, each in side.metrics.items() if each.values})
+        for side in (base, other)
+    )
+    for name, pair in pair_up(next(traces), next(traces), lead.alpha, rules).items():
+        if not is_row(name) and threshold_of(name, rules) is not None and all(name != each.metric for each in known):
+            more = {"change": lead.change, "method": lead.method, "rounds": pair.rounds, "alpha": pair.alpha}
+            yield judge(base, other, name, pair.ratio, rules, outputs=lead.outputs, **more)
+
+
 def _judge_again(comparison: Comparison, rules: Rules) -> Comparison:
     if comparison.confidence not in (None, rules.confidence):
         raise UsageError(
@@ -73,6 +105,8 @@ def _judge_again(comparison: Comparison, rules: Rules) -> Comparison:
     return replace(
         comparison,
         more_time=None,
+        time_to_settle=None,
+        rarest_stall=None,
         **judgement(estimate_of(comparison), comparison.metric, rules, comparison.also_changed),
     )
 
@@ -91,15 +125,18 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
         elif {old.status, now.status} not in ({"ok"}, {"skipped"}) and not old.parent:
             findings.append(Finding("not_compared", f"{now.name} is {old.status} in base and {now.status} in new."))
     working = [pair for pair in pairs if pair[0].status == pair[1].status == "ok"]
-    alpha = (1 - rules.confidence) / max(1, sum(len(judged(now.metrics)) for _, now in working))
-    comparisons = [each for pair in working if not pair[0].parent for each in _compare_pair(*pair, rules, alpha, drift)]
+    alpha = (1 - rules.confidence) / max(1, sum(_questions(now, rules) for _, now in working))
+    wholes = (pair for pair in working if not pair[0].parent)
+    comparisons = [
+        each for pair in wholes for each in reconciled(list(_compare_pair(*pair, rules, alpha, drift)), *pair, rules)
+    ]
     rows: dict[str, list[tuple[Result, Result]]] = {}
     for pair in working:
         rows.setdefault(pair[0].parent or "", []).append(pair)
     rows_before, rows_after = rows_by_parent(base), rows_by_parent(new)
     for own in (own for parent, own in rows.items() if parent):
         changes = [
-            each for pair in own for each in _compare_pair(*pair, replace(rules, fail_if_slower=None), alpha, drift)
+            each for pair in own for each in _compare_pair(*pair, rules.ungated(), alpha, drift)
         ]
         comparisons += ranked(changes, rows_before[own[0][0].parent], rows_after.get(own[0][1].parent, []))
     findings += differences(base, new, working[0] if working else pairs[0], found.loose)
@@ -114,6 +151,23 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
     runs = {run.id: run for run in (*base.runs, *new.runs)}
     kept = {result.id: result for result in (*found.base, *found.new)}
     return Record(list(runs.values()), list(kept.values()), comparisons, findings)
+
+
+def _questions(result: Result, rules: Rules) -> int:
+    gated = () if result.parent else dict(rules.fail_if_worse)
+    return len({*judged(result.metrics), *gated, *{MEAN} & result.metrics.keys()})
+
+
+def _with_gated(result: Result, rules: Rules, alpha: float) -> Result:
+    """With the metrics that gates ask about, where its samples give them."""
+    if result.parent or result.source or not rules.has_gate or not by_round(result.samples):
+        return result
+    metrics, series = {MEAN: mean_latency(result.samples, rules.confidence), **result.metrics}, series_of(result.samples)
+    for name, (timing, percentile) in PERCENTILES.items():
+        if rules.gates(name) and timing in series:
+            tail = quantiles.of_rounds(list(by_round(series[timing]).values()), percentile, alpha)
+            metrics[name] = Metric(tail.value, "s", low=tail.low, high=tail.high)
+    return replace(result, metrics=metrics)
 
 
 def _spread(result: Result, metric: str, drift: float) -> Spread | None:
@@ -145,7 +199,8 @@ def _centres(ours: Metric, theirs: Metric) -> tuple[float, float, bool]:
 
 def _compare_pair(old: Result, now: Result, rules: Rules, alpha: float, drift: float) -> Iterator[Comparison]:
     busy = any(finding.code == "busy_machine" for finding in (*old.findings, *now.findings))
-    for name in compared(old.metrics.keys() & now.metrics.keys()):
+    old, now = _with_gated(old, rules, alpha), _with_gated(now, rules, alpha)
+    for name in dict.fromkeys([*compared(old.metrics.keys() & now.metrics.keys()), *dict(rules.fail_if_worse)]):
         ours, theirs = old.metrics.get(name), now.metrics.get(name)
         if not (ours and theirs and (ours.value or 0) > 0 and (theirs.value or 0) > 0):
             continue
@@ -153,6 +208,8 @@ def _compare_pair(old: Result, now: Result, rules: Rules, alpha: float, drift: f
             continue  # joules of the GPU against joules of the whole machine, say
         (before, after, alike), own_drift = _centres(ours, theirs), registry.metric(name).drift
         ratio = unpaired(after / before, _spread(old, name, drift), _spread(now, name, drift), alpha)
+        if name in PERCENTILES:
+            ratio = quantiles.ratio_of(Estimate(before, ours.low, ours.high), Estimate(after, theirs.low, theirs.high))
         ratio = ratio.widened(drift if own_drift is None else min(drift, own_drift))
         ratio = ratio.widened(cold_allowance(old, now)) if name == "peak_memory" else ratio
         findings = []

@@ -1,6 +1,7 @@
 """The timings that raw blocks hold: the whole call's, and those of its parts. Each is blocks again."""
 
 from __future__ import annotations
+from infermeter.spec.metrics import MEAN
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
@@ -83,8 +84,8 @@ def compared(names: Collection[str]) -> list[str]:
 
 
 def judged(names: Collection[str]) -> list[str]:
-    """The same of its timings, rows too."""
-    return [*filter(is_time, compared(names)), *filter(is_row, names)]
+    """The same of its timings, rows too. The mean is no timing of its own."""
+    return [*(name for name in compared(names) if is_time(name) and name != MEAN), *filter(is_row, names)]
 
 
 def is_time(metric: str) -> bool:

@@ -107,6 +107,12 @@ def what_is_timed(result: Result) -> str:
     return "sum of layers" if (timed := timed_by(result)) == Workload.timed and result.source and result.rows else timed
 
 
+def _fails_gate(each: Comparison) -> bool:
+    state = each.gate and each.gate.state
+    is_open = state == "undecided" or any(finding.code == "gate_unmeasured" for finding in each.findings)
+    return state == "tripped" or bool(is_open and each.fail_if_undecided)
+
+
 def exit_status(record: Record) -> int:
     """3 if a case failed; else 1 if a gate tripped, outputs differ or quality is lost; else 0.
 
@@ -116,7 +122,7 @@ def exit_status(record: Record) -> int:
     saved = "not_compared" in codes or any(each.method == "saved" for each in record.comparisons)
     if "newly_failed" in codes or (not saved and any(result.status == "failed" for result in record.results)):
         return 3
-    tripped = any(each.gate and each.gate.state == "tripped" for each in record.comparisons)
+    tripped = any(map(_fails_gate, record.comparisons))
     wrong = any(
         each.outputs == "differ" and each.metric == "latency" and not (each.output_check and each.output_check.allowed)
         for each in record.comparisons

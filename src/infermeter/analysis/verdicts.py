@@ -1,6 +1,7 @@
 """A ratio with its interval becomes a verdict, and a sentence that can be pasted into a review."""
 
 from __future__ import annotations
+from infermeter.spec.gates import threshold_of
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -45,13 +46,14 @@ def estimate_of(comparison: Comparison) -> Estimate:
 def judgement(ratio: Estimate, metric: str, rules: Rules, also_changed: list[str] | None) -> dict[str, Any]:
     """The fields of a comparison that follow from its interval and the rules."""
     verdict = verdict_of(ratio, rules.margin, metric)
-    threshold = rules.fail_if_slower if is_time(metric) else None
+    threshold = threshold_of(metric, rules)
     return {
         "verdict": verdict,
         "sentence": sentence(ratio, verdict, rules.margin) + (f" ({', '.join(also_changed)})" if also_changed else ""),
         "also_changed": also_changed,
         "margin": rules.margin,
         "gate": None if threshold is None else Gate(threshold, gate_state(ratio, threshold)),
+        "fail_if_undecided": rules.fail_if_undecided or None,
     }
 
 

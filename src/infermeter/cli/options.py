@@ -91,7 +91,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     kinds = {option.name or name: option.kind for name, option in registry.options().items()}
 
     def value(name: str, texts: Any) -> Any:
-        if texts is True or name in ("predict", "rename") or kinds.get(name) in MAPPINGS:
+        if texts is True or name in ("predict", "rename", "fail_if_worse") or kinds.get(name) in MAPPINGS:
             return texts
         return ",".join(texts) if name in kinds else texts[-1]
 

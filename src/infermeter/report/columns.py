@@ -1,6 +1,7 @@
 """Columns: each gives a result's cell, which is empty where there is nothing to tell."""
 
 from __future__ import annotations
+from dataclasses import replace
 
 from collections.abc import Callable
 
@@ -43,9 +44,16 @@ def percentile(name: str, which: str) -> Column:
     return cell
 
 
+def achieved(result: Result, name: str) -> Metric:
+    """A rate from the median call is shown only where the calls, all told, kept up with it."""
+    found = result.metrics.get(name, NONE)
+    is_flattering = found.statistic == "median" and found.value and found.mean and found.mean < found.value
+    return replace(found, value=found.mean) if is_flattering and not result.source else found
+
+
 def rate(name: str, unit: str, scale: float = 1.0, digits: int = 0) -> Column:
     def cell(result: Result) -> str:
-        found = result.metrics.get(name, NONE)
+        found = achieved(result, name)
         if found.value is None or found.unit != unit:
             return ""
         return ("~" if found.basis == "estimated" else "") + number(

@@ -1,6 +1,11 @@
 """The answer to "is it faster?", for each candidate."""
 
 from __future__ import annotations
+from infermeter.text.digits import quantity
+from infermeter.spec.record import Metric
+from infermeter.spec.metrics import MEAN, PERCENTILES
+from infermeter.analysis.reconciling import both_stories, is_uneven
+import math
 
 from collections import Counter
 from collections.abc import Iterator
@@ -21,12 +26,20 @@ from infermeter.text.digits import number, percent
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
 _MOST_ADVISED = 4
 _COMPARED = {name: kind.label for name, kind in registry.metrics().items() if kind.compared and name != "latency"}
-_PHASES = {name: label for name, label in _COMPARED.items() if is_time(name)}
+_PHASES = {name: label for name, label in _COMPARED.items() if is_time(name) and name != MEAN}
 _OTHER_METRICS = {name: label for name, label in _COMPARED.items() if not is_time(name)}
+#: These findings of a side put the verdict in doubt, so they are repeated beside it.
+_BESIDE_VERDICT = ("inputs_changed", "repeat_is_cheap", "autograd_on", "memory_grows", "pause_sensitive")
+_TURNS = {"slices": "in slices of about 50 ms, within each call", "tokens": "every few tokens, within each generation"}
 
 
 def _sentence(comparison: Comparison) -> str:
     return sentence(estimate_of(comparison), comparison.verdict, comparison.margin)
+
+
+def _label(metric: str) -> str:
+    label = registry.metric(metric).label
+    return label[0].upper() + label[1:]
 
 
 def _briefly(comparison: Comparison | None) -> str:
@@ -37,19 +50,33 @@ def _tone(comparison: Comparison) -> Tone:
     return "bad" if comparison.outputs == "differ" else _TONES.get(comparison.verdict, "")
 
 
+def _beyond(each: Comparison) -> str:
+    assert each.gate
+    return f"more than {percent(each.gate.threshold)} {'slower' if is_time(each.metric) else 'larger'}"
+
+
+def _rounded_up(seconds: float) -> str:
+    step = 10.0 ** (math.floor(math.log10(seconds)) - 1)
+    return f"{math.ceil(seconds / step) * step:g}"
+
+
 def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
     check, gate = each.output_check, each.gate
+    failed = any(finding.code == "failed_requests" for finding in each.findings)
     if each.outputs == "differ" and each.metric == "latency":
         allowed = bool(check and check.allowed)
         wider = "--tolerance or " * bool(check and check.tolerance and check.relative_error)
         remedy = "" if allowed else f" If that is expected, give {wider}--allow-different-outputs."
         yield f"Outputs differ{': ' + check.message if check else ''}.{remedy}", "doubt" if allowed else "bad"
     if gate and gate.state == "tripped":
-        yield f"Gate tripped: surely more than {percent(gate.threshold)} slower.", "bad"
+        yield f"Gate tripped{'' if failed else ': surely ' + _beyond(each)}.", "bad"
     elif gate and gate.state == "undecided":
-        yield f"Gate undecided: it may or may not be more than {percent(gate.threshold)} slower.", "doubt"
+        tone: Tone = "bad" if each.fail_if_undecided else "doubt"
+        yield f"Gate undecided: it may or may not be {_beyond(each)}.", tone
     if each.more_time and each.more_time > 3600:
-        yield "It lies so near the limit that even an hour more is unlikely to settle it.", "doubt"
+        yield "It lies so near the limit, for this much noise, that even an hour is unlikely to settle it.", "doubt"
+    elif each.more_time and each.time_to_settle:
+        yield f"A run with --time {_rounded_up(each.time_to_settle)}s would probably settle it.", "doubt"
     elif each.more_time:
         yield f"About {number(each.more_time, 2)} s more --time would probably settle it.", "doubt"
     if each.break_even_calls is not None:
@@ -64,16 +91,32 @@ def _least_alike(check: OutputCheck) -> tuple[bool, float]:
     return check.parted_at is not None, check.relative_error or 0.0
 
 
-def _closing(comparisons: list[Comparison], phases: list[Comparison]) -> Iterator[Line]:
+def _closing(comparisons: list[Comparison], others: list[Comparison]) -> Iterator[Line]:
     """What holds for all the cases."""
     checks = [each.output_check for each in comparisons if each.output_check]
     if checks and all(each.outputs == "match" for each in comparisons):
         yield Line(f"Outputs match ({max(checks, key=_least_alike).message}).", depth=1)
     unchecked = (each.output_check.message for each in comparisons if each.outputs == "unchecked" and each.output_check)
     yield from (Line(f"Outputs unchecked: {reason}.", depth=1) for reason in dict.fromkeys(unchecked))
-    gate = comparisons[0].gate
-    if gate and all(each.gate == gate for each in (*comparisons, *phases)) and gate.state == "passed":
-        yield Line(f"Gate passed: not more than {percent(gate.threshold)} slower.", "good", 1)
+    for turns in dict.fromkeys(each.turns for each in comparisons if each.turns in _TURNS):
+        yield Line(f"The sides took turns {_TURNS[turns or '']}.", "aside", 1)
+    gated = [each for each in (*comparisons, *others) if each.gate]
+    unmeasured = any(finding.code == "gate_unmeasured" for each in comparisons for finding in each.findings)
+    if gated and not unmeasured and all(each.gate and each.gate.state == "passed" for each in gated):
+        yield Line(f"Gate passed: {_limits_kept(gated)}.", "good", 1)
+        if rarest := min((each.rarest_stall for each in gated if each.rarest_stall), default=None):
+            yield Line(f"It could have missed a stall that comes less often than once in {rarest:,} calls.", depth=1)
+
+
+def _limits_kept(gated: list[Comparison]) -> str:
+    metrics: dict[str, dict[str, None]] = {}
+    for each in gated:
+        metrics.setdefault(_beyond(each), {})[each.metric] = None
+    return "; ".join(
+        f"not {limit}" if {"latency", MEAN} <= own.keys()
+        else f"{', '.join(registry.metric(name).label for name in own)} not {limit}"
+        for limit, own in metrics.items()
+    )  # fmt: skip
 
 
 def _tally(comparisons: list[Comparison]) -> Iterator[Line]:
@@ -88,25 +131,58 @@ class _Sections:
     def __init__(self, record: Record, labels: Labels) -> None:
         self._labels = labels
         self._results = {result.id: result for result in record.results}
-        self._all = {(each.baseline, each.candidate, each.metric): each for each in record.comparisons}
+        self._all: dict[tuple[str, str], dict[str, Comparison]] = {}
+        for each in record.comparisons:
+            self._all.setdefault((each.baseline, each.candidate), {})[each.metric] = each
 
     def _other(self, each: Comparison, metric: str) -> Comparison | None:
-        return self._all.get((each.baseline, each.candidate, metric))
+        return self._all[each.baseline, each.candidate].get(metric)
 
     def _phases(self, each: Comparison) -> list[Comparison]:
-        return [found for metric in _PHASES if metric != each.metric and (found := self._other(each, metric))]
+        """The other times that are shown: the parts of a call, and whatever has a gate of its own."""
+        rest = (one for one in self._all[each.baseline, each.candidate].values() if one.metric != each.metric)
+        return [one for one in rest if one.metric in _PHASES or (is_time(one.metric) and self._stands_out(each, one))]
+
+    def _stands_out(self, lead: Comparison, other: Comparison) -> bool:
+        return bool(other.gate and other.gate != lead.gate) or (other.metric == MEAN and is_uneven(lead))
+
+    def _gated(self, each: Comparison) -> list[Comparison]:
+        return [one for one in self._all[each.baseline, each.candidate].values() if one.gate and one is not each]
+
+    def _verdict(self, each: Comparison) -> tuple[str, Tone]:
+        total = self._other(each, MEAN)
+        if total and is_uneven(each):
+            return both_stories(each, total), "bad" if _tone(each) == "bad" else _tone(total)
+        return _sentence(each), _tone(each)
 
     def _all_notes(self, each: Comparison, advise: bool = True) -> Iterator[tuple[str, Tone]]:
-        """Advice on time is given once, for the verdict that needs the most."""
-        phases = self._phases(each)
-        yield from _notes(replace(each, more_time=advise * max(one.more_time or 0.0 for one in (each, *phases))))
-        for phase in phases:
-            notes = _notes(replace(phase, more_time=None, findings=[]))
-            yield from ((f"{_PHASES[phase.metric].capitalize()}: {text}", tone) for text, tone in notes)
+        """Advice on time is given once: for the verdict and the gates, or else for the part that needs the least."""
+        others = {one.metric: one for one in (*self._phases(each), *self._gated(each))}
+        waiting = [one for one in others.values() if one.more_time]
+        needed = [each] * bool(each.more_time) + [one for one in waiting if one.gate and one.gate.state == "undecided"]
+        needed = needed or sorted(waiting, key=lambda one: one.more_time or 0.0)[:1]
+        advised = max(needed, key=lambda one: one.more_time or 0.0, default=None) if advise else None
+        yield from _notes(each if each is advised else replace(each, more_time=None))
+        for one in others.values():
+            is_repeat = one.metric == MEAN and one.gate == each.gate
+            shown = replace(one, findings=[], gate=None if is_repeat else one.gate)
+            notes = _notes(shown if one is advised else replace(shown, more_time=None))
+            yield from ((f"{_label(one.metric)}: {text}", tone) for text, tone in notes)
+        for role, side in (("Baseline", each.baseline), ("Candidate", each.candidate)):
+            findings = self._results[side].findings if side in self._results else ()
+            yield from ((f"{role}: {one.message}", "doubt") for one in findings if one.code in _BESIDE_VERDICT)
 
     def _latencies(self, each: Comparison) -> list[str]:
-        sides = (self._results.get(side) for side in (each.baseline, each.candidate))
-        return [figure(side.metrics.get(each.metric)) if side else "" for side in sides]
+        """Where sides were paired, the second is the first times the ratio: its own median met other noise."""
+        before, after = (self._figure_of(side, each.metric) for side in (each.baseline, each.candidate))
+        if each.method == "saved" or not (before and before.value and after):
+            return [figure(before), figure(after)]
+        return [quantity(value, before.unit, 3) for value in (before.value, before.value * each.ratio)]
+
+    def _figure_of(self, side: str, metric: str) -> Metric | None:
+        timing, percent = PERCENTILES.get(metric, (metric, None))
+        found = self._results[side].metrics.get(timing) if side in self._results else None
+        return Metric(getattr(found, f"p{percent}"), "s") if found and percent else found
 
     def _case(self, each: Comparison) -> str:
         baseline = self._results.get(each.baseline)
@@ -125,21 +201,17 @@ class _Sections:
 
     def one(self, each: Comparison) -> Section:
         others = ((name, self._other(each, metric)) for metric, name in _OTHER_METRICS.items())
+        verdict, tone = self._verdict(each)
         return [
-            Line(f"{self._title(each)}: {_sentence(each)}", _tone(each) or "title"),
-            Line(
-                "{}: {} -> {}".format(_PHASES.get(each.metric, "latency").capitalize(), *self._latencies(each)), depth=1
-            ),
+            Line(f"{self._title(each)}: {verdict}", tone or "title"),
+            Line("{}: {} -> {}".format(_label(each.metric), *self._latencies(each)), depth=1),
             *(
-                Line(
-                    "{}: {} ({} -> {})".format(_PHASES[p.metric].capitalize(), _sentence(p), *self._latencies(p)),
-                    depth=1,
-                )
-                for p in self._phases(each)
+                Line("{}: {} ({} -> {})".format(_label(phase.metric), _sentence(phase), *self._latencies(phase)), depth=1)
+                for phase in self._phases(each)
             ),
             *(Line(f"{name[0].upper()}{name[1:]}: {_sentence(other)}", depth=1) for name, other in others if other),
             *quality_lines(each),
-            *_closing([each], self._phases(each)),
+            *_closing([each], self._gated(each)),
             *(Line(text, tone, 1) for text, tone in self._all_notes(each)),
         ]
 
@@ -150,15 +222,18 @@ class _Sections:
             base = self._results.get(each.baseline)
             cells = self._labels.case_cells(base) if base else [""] * len(keys)
             more = (_briefly(self._other(each, metric)) for metric in others)
-            rows.append([*cells, *self._latencies(each), _sentence(each), *more])
-        prose = (_PHASES.get(comparisons[0].metric, "verdict"), *others.values())
-        table = Table([*keys, "before", "after", *prose], rows, [_tone(each) for each in comparisons], len(keys), prose)
+            rows.append([*cells, *self._latencies(each), self._verdict(each)[0], *more])
+        metric, tones = comparisons[0].metric, [self._verdict(each)[1] for each in comparisons]
+        prose = ("verdict" if metric == "latency" else registry.metric(metric).label, *others.values())
+        table = Table([*keys, "before", "after", *prose], rows, tones, len(keys), prose)
         return table.without_empty_columns()
 
     def many(self, comparisons: list[Comparison]) -> Section:
         summary, phases = summarise(comparisons), [phase for each in comparisons for phase in self._phases(each)]
         worst = next(each for each in comparisons if each.candidate == summary.worst)
-        by_phase = ([phase for phase in phases if phase.metric == metric] for metric in _PHASES)
+        by_phase = ([phase for phase in phases if phase.metric == metric] for metric in dict.fromkeys(p.metric for p in phases))
+        totals = [total for each in comparisons if (total := self._other(each, MEAN))]
+        in_total = totals and any(map(is_uneven, comparisons))
         many = len(comparisons) > _MOST_ADVISED
         notes = [(self._case(each), *note) for each in comparisons for note in self._all_notes(each, not many)]
         return [
@@ -168,8 +243,9 @@ class _Sections:
             *quality_table(comparisons, list(map(self._case, comparisons))),
             *(_tally(comparisons) if many else ()),
             Line(f"Geometric mean of {summary.cases} cases: {summary.sentence}", depth=1),
-            Line(f"Worst case, {self._case(worst)}: {_sentence(worst)}", depth=1),
-            *_closing(comparisons, phases),
+            *([Line(f"In total time: {summarise(totals).sentence}", depth=1)] if in_total else ()),
+            Line(f"Worst case, {self._case(worst)}: {self._verdict(worst)[0]}", depth=1),
+            *_closing(comparisons, [gated for each in comparisons for gated in self._gated(each)]),
             *_told_once(notes, len(comparisons)),
         ]
 

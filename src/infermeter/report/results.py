@@ -1,6 +1,8 @@
 """The tables of results."""
 
 from __future__ import annotations
+from infermeter.spec.metrics import MEAN
+from infermeter.report.columns import achieved
 
 from infermeter.analysis.summary import BestBatch, best_batches, what_is_timed
 from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, share, spread
@@ -17,6 +19,7 @@ _MOST_SAID = 3
 _MAIN = {
     "latency": or_status(metric("latency")),
     "+/-": spread("latency"),
+    "mean": lambda result: figure(result.metrics.get(MEAN)) if _is_uneven(result) else "",
     "p90": percentile("latency", "p90"),
     "p99": percentile("latency", "p99"),
     "samples/s": rate("throughput", "samples/s"),
@@ -63,6 +66,10 @@ _DETAILS = (
 )
 
 
+def _is_uneven(result: Result) -> bool:
+    return any(finding.code == "uneven_calls" for finding in result.findings)
+
+
 def _one_of_each(results: list[Result]) -> list[Result]:
     """Results that have the same figures fill the same columns, so these few show which columns stay empty."""
 
@@ -71,7 +78,7 @@ def _one_of_each(results: list[Result]) -> list[Result]:
             (name, m.unit, *map(bool, (m.value, m.low, m.mean, m.p90, m.p99, m.count)), len(m.by_position or ()))
             for name, m in result.metrics.items()
         )
-        return result.status, result.kind, bool(result.source), *known
+        return result.status, result.kind, bool(result.source), _is_uneven(result), *known
 
     return list({figures(result): result for result in results}.values())
 
@@ -97,11 +104,11 @@ def _best_line(best: BestBatch, labels: Labels) -> Line:
     among = labels.words(best.result, "batch")
     what = best.metric.replace("_", " ") + (among and f" for {among}")
     rivals = f"; batch {_rivals(best)} may be as good" if best.rivals else ""
-    return Line(f"Best {what}: batch {best.result.case['batch']}, {figure(best.result.metrics[best.metric])}{rivals}.")
+    return Line(f"Best {what}: batch {best.result.case['batch']}, {figure(achieved(best.result, best.metric))}{rivals}.")
 
 
 def _best_table(bests: list[BestBatch], labels: Labels) -> Section:
-    rows = [[*labels.cells(each.result), figure(each.result.metrics[each.metric]), _rivals(each)] for each in bests]
+    rows = [[*labels.cells(each.result), figure(achieved(each.result, each.metric)), _rivals(each)] for each in bests]
     table = Table([*labels.header, "throughput", "may be as good"], rows, [""] * len(rows), len(labels.header))
     return [Line("The best batch of each sweep", "title"), table.without_empty_columns()]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from infermeter.spec.options import choice, option
 
@@ -42,12 +42,31 @@ class Rules:
     fail_if_slower: float | None = option(
         "share", "Exit 1 if a candidate is surely slower by more than this.", "PERCENT"
     )
+    fail_if_worse: tuple[tuple[str, float], ...] = option(
+        "gates",
+        "Exit 1 if this metric is surely worse by more than this, such as peak_memory=10% or p99=20%. Repeatable.",
+        "METRIC=PERCENT",
+        (),
+    )
+    fail_if_undecided: bool = option("flag", "Exit 1 if a gate neither passes nor trips.")
     max_drop: float | None = option(
         "percent", "With --data: exit 1 if surely more than this much quality is lost. Default: by task.", "PERCENT"
     )
     min_agreement: float | None = option(
         "percent", "With --data: exit 1 if surely fewer answers than this stay the same.", "PERCENT"
     )
+
+    @property
+    def has_gate(self) -> bool:
+        return self.fail_if_slower is not None or bool(self.fail_if_worse)
+
+    def gates(self, metric: str) -> bool:
+        """Whether `fail_if_worse` names it."""
+        return any(name == metric for name, _ in self.fail_if_worse)
+
+    def ungated(self) -> Rules:
+        """For a layer, as a gate is for the whole."""
+        return replace(self, fail_if_slower=None, fail_if_worse=(), fail_if_undecided=False)
 
 
 #: The rules that need the models themselves, which saved results no longer have.

@@ -4,6 +4,8 @@ FINDINGS = {
     "One measurement": {
         "busy_machine": "Other processes used over a quarter of a core, and over a tenth of the cores, during timing",
         "drift": "Latency moved by over 5%, within each process or over the run",
+        "uneven_calls": "The mean and the median tell different stories: some calls stall, or calls have two speeds",
+        "memory_grows": "Memory grows steadily from call to call. `memory_growth` has the bytes a call",
         "never_settled": "Warm-up did not end",
         "imprecise": "The time ran out before the interval was narrow",
         "one_round": "The time ran out before there was an interval",
@@ -25,7 +27,7 @@ FINDINGS = {
         "alternating": "The sides were not in memory together, and took turns process by process",
         "baseline_failed": "The baseline failed, so the first candidate took its place",
         "unfair": "The sides got other weights, inputs, dtype, threads, device or matmul precision, unasked",
-        "resolution": "The sides have separate fork servers, which limits how small a difference can show",
+        "gate_unmeasured": "A gated metric was not measured on both sides, so its gate is undecided",
         "shared_build": "Under `--git`, compiled code came from the working tree",
     },
     "Real inputs": {

@@ -27,9 +27,19 @@ class MetricKind:
 #: The phases of a training step.
 TRAINING = ("forward_pass", "backward_pass", "optimizer_step")
 TOKEN_RATE, REQUEST_RATE = "tokens/s", "requests/s"
+#: The time of all calls over their number, stalls included.
+MEAN = "mean_latency"
+#: The tails that can be gated, each with its timing and its percent.
+PERCENTILES = {
+    f"p{percent}_{timing}": (timing, percent)
+    for timing in ("latency", "prefill", "ttft", "decode_step", "step")
+    for percent in (90, 95, 99)
+}
 
 METRICS = {
     "latency": MetricKind("s", "latency", compared=True),
+    MEAN: MetricKind("s", "mean", compared=True),
+    **{name: MetricKind("s", name.replace("_", " ")) for name in PERCENTILES},
     "prefill": MetricKind("s", "prefill", compared=True),
     "ttft": MetricKind("s", "first token", compared=True, unless="prefill"),
     "decode_step": MetricKind("s", "decode step", compared=True),
@@ -68,7 +78,7 @@ METRICS = {
             ("s", "lower", "first_call warmup input_transfer output_transfer loop_overhead layer_sum backward_sum"),
             ("s", "lower", "weight_transfer"),
             ("s", "lower", "tokenize sampling decode first_decode_step decode_step_first_half token_gap"),
-            ("B", "lower", "weight_memory rest_memory cache_memory activation_bytes bytes_moved"),
+            ("B", "lower", "memory_growth weight_memory rest_memory cache_memory activation_bytes bytes_moved"),
             ("B", "lower", "reserved_device_memory process_device_memory whole_device_memory"),
             ("J", "lower", "cpu_energy ram_energy gpu_energy token_energy"),
             ("requests", "lower", "failed_requests cut_streams"),

@@ -88,6 +88,12 @@ class Block(_Stored):
     faults: list[str] | None = None
     #: Where calls take their inputs from a sequence: the place in it of each value's input.
     inputs: list[int] | None = None
+    #: The fork server that the process came from.
+    server: int | None = None
+    #: The bytes that the process held afterwards, on the `host` and on the `device`.
+    memory: dict[str, int] | None = None
+    #: Where the sides took turns within a call: in `slices` of time, or by `tokens`.
+    turns: str | None = None
 
 
 @dataclass(frozen=True)
@@ -225,6 +231,14 @@ class Comparison(_Stored):
     findings: list[Finding] = field(default_factory=list)
     #: That of the candidate's result.
     also_changed: list[str] | None = None
+    #: The `--time` of a new run that would probably settle an open question.
+    time_to_settle: float | None = None
+    #: Whether a gate that stays open fails the run.
+    fail_if_undecided: bool | None = None
+    #: Of a gate on the mean that passed: a stall that comes less often than once in this many calls may be missed.
+    rarest_stall: int | None = None
+    #: As in the blocks.
+    turns: str | None = None
     #: With `--data`, on the comparison of the whole model's latency.
     quality: Quality | None = None
 

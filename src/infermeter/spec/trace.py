@@ -31,6 +31,8 @@ class Trace:
     server: int | None = None
     #: Seconds that count against the time budget: timed calls, and those dropped after a switch.
     spent: float = 0.0
+    #: Of a candidate that was decided before the others: the error that it may have, at the look where it stopped.
+    alpha: float | None = None
 
     def read(self, metric: str, value: float) -> None:
         self.readings.setdefault(metric, []).append(value)
@@ -47,3 +49,5 @@ class Outcome:
     #: Cores that other processes kept busy during timing, and how many there are.
     neighbours: float = 0.0
     cores: int = 1
+    #: The seconds that a round would give each side, in a run with time to spare.
+    round_seconds: float = 0.0

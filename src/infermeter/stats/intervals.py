@@ -41,25 +41,26 @@ def _around(centre: float, reach: float) -> Estimate:
     return Estimate(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
 
 
-def from_logs(logs: Sequence[float], alpha: float) -> Estimate:
-    """The geometric mean of independent observations, with Student's interval."""
-    if len(logs) < 2:
-        return Estimate(math.exp(logs[0]))
-    return _around(fmean(logs), critical_t(alpha, len(logs) - 1) * deviation(logs) / math.sqrt(len(logs)))
+def from_logs(logs: Sequence[float], alpha: float, shared: float = 0.0) -> Estimate:
+    """The geometric mean of independent observations, with Student's interval.
 
-
-def from_rounds(logs: Sequence[float], alpha: float, shared: float = 0.0) -> Estimate:
-    """The same from a trimmed mean, which the few rounds that a burst hits do not widen.
-
-    `shared` is the deviation of an error that all the rounds have in common.
+    `shared` is the deviation of an error that all the observations have in common.
     """
     if len(logs) < 2:
         return Estimate(math.exp(logs[0]))
+    reach = critical_t(alpha, len(logs) - 1) * deviation(logs) / math.sqrt(len(logs))
+    return _around(fmean(logs), math.hypot(reach, _shared_reach(shared, alpha)))
+
+
+def from_rounds(logs: Sequence[float], alpha: float, shared: float = 0.0) -> Estimate:
+    """The same from a trimmed mean, which the few rounds that a burst hits do not widen."""
+    if len(logs) < 2:
+        return Estimate(math.exp(logs[0]))
     centre, error, degrees = trimmed(logs)
-    return _around(centre, math.hypot(critical_t(alpha, degrees) * error, shared_reach(shared, alpha)))
+    return _around(centre, math.hypot(critical_t(alpha, degrees) * error, _shared_reach(shared, alpha)))
 
 
-def shared_reach(shared: float, alpha: float) -> float:
+def _shared_reach(shared: float, alpha: float) -> float:
     """How far an interval reaches on account of a common error, however many rounds there are."""
     return -NormalDist().inv_cdf(alpha / 2) * shared
 

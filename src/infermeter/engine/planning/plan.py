@@ -16,6 +16,8 @@ from infermeter.engine.planning.sides import also_changed, settle
 from infermeter.spec.case import Case
 from infermeter.spec.effort import Effort, Rules, View
 
+_FIRST_RULES = ("confidence", "margin", "fail_if_slower")
+
 
 @dataclass(frozen=True)
 class Group:
@@ -64,7 +66,9 @@ class Plan:
     def key(self, group: Group) -> str:
         """What `--resume` knows a group by: the question, but not the time spent on it."""
         effort, rules = self.settings(group)
-        judged = (vars(rules), effort.tolerance, effort.allow_different_outputs) if group.cases[1:] else ()
+        # Rules that came later count only where they are given, so that an older file's groups keep their keys.
+        given = {name: value for name, value in vars(rules).items() if value or name in _FIRST_RULES}
+        judged = (given, effort.tolerance, effort.allow_different_outputs) if group.cases[1:] else ()
         return group.key(effort.energy, effort.watts, *judged, *[self.error_share] * (self.error_share < 1))
 
 

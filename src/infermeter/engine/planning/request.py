@@ -55,9 +55,10 @@ def parse_request(options: Mapping[str, Any], vs: Sequence[str | Mapping[str, An
         if name not in known:
             raise UsageError(f"{command} has no option {name}. {suggestion(name, known)}")
     effort, rules = parse_settings(Effort, given), parse_settings(Rules, given)
-    if rules.fail_if_slower is not None and not vs:
-        raise UsageError("--fail-if-slower has nothing to compare. Add --vs, or use infermeter compare.")
-    effort = replace(effort, energy=effort.energy or bool(effort.watts))
+    if rules.has_gate and not vs:
+        gate = flag("fail_if_worse" if rules.fail_if_worse else "fail_if_slower")
+        raise UsageError(f"{gate} has nothing to compare. Add --vs, or use infermeter compare.")
+    effort = replace(effort, energy=effort.energy or bool(effort.watts) or rules.gates("energy"))
     if effort.energy and workload.no_energy:
         raise UsageError(workload.no_energy)
     axes = _axes({taken[name]: given[name] for name in taken if name in given})
@@ -72,7 +73,10 @@ def parse_request(options: Mapping[str, Any], vs: Sequence[str | Mapping[str, An
 
 def parse_settings(settings: Any, given: Mapping[str, Any]) -> Any:
     options = declared(settings).items()
-    return settings(**{n: parse_one(flag(n), option, given[n]) for n, option in options if given.get(n) is not None})
+    parsed = settings(**{n: parse_one(flag(n), option, given[n]) for n, option in options if given.get(n) is not None})
+    if isinstance(parsed, Rules) and parsed.fail_if_undecided and not (parsed.has_gate or given.get("data")):
+        raise UsageError("--fail-if-undecided needs a gate. Add --fail-if-slower or --fail-if-worse.")
+    return parsed
 
 
 def _axes(given: Mapping[str, Any]) -> dict[_Axis, list[Any]]:

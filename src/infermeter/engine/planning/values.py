@@ -1,6 +1,7 @@
 """Option values, from the command line's text or from Python objects."""
 
 from __future__ import annotations
+from infermeter.spec.gates import gate_names
 
 import json
 import math
@@ -161,6 +162,23 @@ def _renames(value: Any) -> tuple[tuple[str, str], ...]:
     raise _Expected("TYPE=NAME, with letters and digits in NAME")
 
 
+def _gates(value: Any) -> tuple[tuple[str, float], ...]:
+    if isinstance(value, (list, tuple)) and all(isinstance(each, (list, tuple)) and len(each) == 2 for each in value):
+        value = {name: f"{100 * share}%" if type(share) is float else share for name, share in value}  # as stored
+    texts = [f"{name}={share}" for name, share in value.items()] if isinstance(value, Mapping) else _listed(value)
+    names, gates = gate_names(), dict[str, float]()
+    for written, equals, share in (text.partition("=") for text in texts):
+        name = written.strip().lower().replace("-", "_")
+        if not equals:
+            raise _Expected("METRIC=PERCENT, such as peak_memory=10%")
+        if name not in names:
+            advice = "Gate mean, the time a call." if "throughput" in name else suggestion(name, list(names))
+            raise UsageError(f"--fail-if-worse cannot gate {written[:60]!r}. {advice}")
+        threshold = parse_one(f"--fail-if-worse {name}", Option("share", ""), share)
+        gates[names[name]] = min(threshold, gates.get(names[name], threshold))
+    return tuple(gates.items())
+
+
 def _cpus(value: Any) -> str:
     text = re.sub(r"[,+ ]+", "+", str(value).strip("[]() "))
     if re.fullmatch(r"\d{1,4}(-\d{1,4})?(\+\d{1,4}(-\d{1,4})?)*", text):
@@ -186,6 +204,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "duration": _duration,
     "file": _text,
     "flag": _flag,
+    "gates": _gates,
     "natural": lambda value: _whole(value, 0),
     "number": _number,
     "renames": _renames,

@@ -1,0 +1,87 @@
+"""One candidate's comparisons, read together: the typical call beside the total, failed requests, and open gates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from infermeter.analysis.series import is_time
+from infermeter.analysis.totals import rarest_stall
+from infermeter.analysis.uneven import tell_different_stories
+from infermeter.analysis.verdicts import estimate_of, sentence
+from infermeter.spec import registry
+from infermeter.spec.effort import Rules
+from infermeter.spec.metrics import MEAN
+from infermeter.spec.record import Comparison, Finding, GateState, Result
+from infermeter.text.digits import rough_percent
+
+_OURS = ("uneven_calls", "gate_unmeasured", "failed_requests")
+_MOSTLY, _MORE_FAILURES = 0.5, 0.01
+
+
+def reconciled(comparisons: list[Comparison], base: Result, other: Result, rules: Rules) -> list[Comparison]:
+    """Of two whole models. The first comparison is the one that leads, and gets the findings."""
+    if not comparisons:
+        return []
+    found = {each.metric: each for each in comparisons}
+    lead, total = comparisons[0], found.get(MEAN)
+    lead = replace(lead, findings=[each for each in lead.findings if each.code not in _OURS])
+    if total and lead.metric == "latency" and tell_different_stories(lead, total):
+        message = (
+            "The mean and the median tell different stories, as some calls take much longer than the rest. "
+            "Go by the mean for throughput and cost, and look at p90 and p99."
+        )
+        also = f" ({', '.join(lead.also_changed)})" if lead.also_changed else ""
+        lead = replace(lead, sentence=both_stories(lead, total) + also)
+        lead.findings.append(Finding("uneven_calls", message))
+    lead.findings.extend(_unmeasured_gates(found, other, base, rules))
+    found[lead.metric] = lead
+    if total and total.gate and total.gate.state == "passed" and other.samples:
+        found[MEAN] = replace(found[MEAN], rarest_stall=rarest_stall(other.samples))
+    return _with_failures(list(found.values()), base, other)
+
+
+def is_uneven(comparison: Comparison) -> bool:
+    return any(finding.code == "uneven_calls" for finding in comparison.findings)
+
+
+def both_stories(typical: Comparison, total: Comparison) -> str:
+    in_all, mostly = (sentence(estimate_of(each), each.verdict, each.margin) for each in (total, typical))
+    return f"in total time {in_all}; the typical call {mostly}"
+
+
+def _unmeasured_gates(found: dict[str, Comparison], other: Result, base: Result, rules: Rules) -> Iterator[Finding]:
+    for name in (name for name, _ in rules.fail_if_worse if name not in found):
+        reasons = (side.metrics[name].reason for side in (other, base) if name in side.metrics)
+        why = next(filter(None, reasons), "the sides have no repeated readings of it")
+        label = registry.metric(name).label
+        yield Finding("gate_unmeasured", f"The gate on {label} is undecided: {why}. Gate a metric that is measured.")
+
+
+def _failing_share(result: Result) -> float:
+    failed, cut, requests = (
+        (metric.value or 0) if (metric := result.metrics.get(name)) else 0
+        for name in ("failed_requests", "cut_streams", "requests")
+    )
+    return (failed + cut) / requests if requests else 0.0
+
+
+def _with_failures(comparisons: list[Comparison], base: Result, other: Result) -> list[Comparison]:
+    """The times are those of the requests that got through, and a server that sheds load looks quick."""
+    before, after = _failing_share(base), _failing_share(other)
+    is_void = max(before, after) >= _MOSTLY
+    if not is_void and after <= before + _MORE_FAILURES:
+        return comparisons
+    shares = f"{rough_percent(after)} of the candidate's requests failed, and {rough_percent(before)} of the baseline's"
+    message = f"{shares}. The times are those of the rest, so no gate passes. See the server's log."
+    comparisons[0].findings.append(Finding("failed_requests", message))
+
+    def doubted(each: Comparison) -> Comparison:
+        if each.gate:
+            state: GateState = "tripped" if after >= _MOSTLY or each.gate.state == "tripped" else "undecided"
+            each = replace(each, gate=replace(each.gate, state=state), rarest_stall=None)
+        if is_void and is_time(each.metric):
+            each = replace(each, verdict="inconclusive", sentence=f"inconclusive: {shares}")
+        return replace(each, more_time=None, time_to_settle=None)
+
+    return list(map(doubted, comparisons))

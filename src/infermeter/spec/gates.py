@@ -1,0 +1,27 @@
+"""Gates: which metrics can have one, and the threshold that the rules give each."""
+
+from __future__ import annotations
+
+from infermeter.spec import registry
+from infermeter.spec.effort import Rules
+from infermeter.spec.metrics import MEAN, PERCENTILES
+
+#: They are compared only where they are gated, as each fresh process gives just one reading.
+START_UP = ("load", "first_call")
+_SHORT_NAMES = {"mean": MEAN, "median": "latency", "p50": "latency", "memory": "peak_memory", "tpot": "decode_step"}
+
+
+def gate_names() -> dict[str, str]:
+    """What a user may write, to the metric that is meant."""
+    compared = [name for name, kind in registry.metrics().items() if kind.compared]
+    tails = {f"{of}.p{percent}".removeprefix("latency."): name for name, (of, percent) in PERCENTILES.items()}
+    return {**{name: name for name in (*compared, *START_UP, *PERCENTILES)}, **tails, **_SHORT_NAMES}
+
+
+def threshold_of(metric: str, rules: Rules) -> float | None:
+    """The stricter, where two gates apply."""
+    kind = registry.metric(metric)
+    found = [share for name, share in rules.fail_if_worse if name == metric]
+    if rules.fail_if_slower is not None and kind.compared and kind.unit == "s":
+        found.append(rules.fail_if_slower)
+    return min(found, default=None)
