@@ -65,14 +65,23 @@ def _ranges(numbers: list[int]) -> str:
     return "*" if len(numbers) > 4 else ",".join(map(str, numbers))
 
 
-def _stands_out(row: Result, usual: float) -> bool:
-    latency = row.metrics.get("latency")
+def _stands_out(row: Result, usual: Result) -> bool:
+    latency, middle = row.metrics.get("latency"), seconds_of(usual)
     if not latency or not latency.value:
-        return bool(usual)
+        return bool(middle)
     low, high = latency.low or latency.value, latency.high or latency.value
-    return (latency.value > usual * _STANDS_OUT and low > usual) or (
-        latency.value * _STANDS_OUT < usual and high < usual
+    return (latency.value > middle * _STANDS_OUT and low > middle) or (
+        latency.value * _STANDS_OUT < middle and high < middle
     )
+
+
+def _alike_in_time(rows: list[Result]) -> list[Fold]:
+    """Those near the middle one fold, and the others are looked at again among themselves."""
+    if not rows:
+        return []
+    usual = Fold(rows).typical
+    apart = [row for row in rows if _stands_out(row, usual)]
+    return [Fold([row for row in rows if all(row is not each for each in apart)]), *_alike_in_time(apart)]
 
 
 def folded(rows: list[Result], by_time: bool = True) -> list[Fold]:
@@ -87,11 +96,7 @@ def folded(rows: list[Result], by_time: bool = True) -> list[Fold]:
             size and size.value,
         )
         alike.setdefault(repr((_NUMBER.sub("*", label_of(row)), type_of(row), shape)), []).append(row)
-    folds = []
-    for members in alike.values():
-        usual = median(map(seconds_of, members))
-        apart = {row.id for row in members if by_time and len(members) > 2 and _stands_out(row, usual)}
-        folds += [Fold([row for row in members if row.id not in apart]), *(Fold([r]) for r in members if r.id in apart)]
+    folds = [fold for members in alike.values() for fold in (_alike_in_time(members) if by_time else [Fold(members)])]
     places = {row.id: place for place, row in enumerate(rows)}
     return sorted((fold for fold in folds if fold.rows), key=lambda fold: places[fold.rows[0].id])
 

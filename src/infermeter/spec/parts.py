@@ -74,6 +74,8 @@ class Pace:
     round: float = 0.2
     watch: float = 0.6
     most_rounds: int = 64
+    #: The default budget is stretched to hold this many calls.
+    least_calls: int = 6
     #: Shorter calls are timed several to a sample of this length, so that reading the clock stays under 0.2% of it.
     sample: float = 50e-6
     #: How many times as long as a round's timed calls it may take to get its worker ready.
@@ -81,7 +83,7 @@ class Pace:
 
 
 def usual_pace(case: Case, compared: bool) -> Pace:
-    return Pace(round=0.08) if compared else Pace()
+    return Pace(round=0.08, least_calls=12) if compared else Pace()
 
 
 @dataclass(frozen=True)

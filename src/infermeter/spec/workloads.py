@@ -111,7 +111,7 @@ WORKLOADS = (
     Workload(
         "generate", "infermeter.workloads.generate", options=declared(GenerateOptions), objection=_against_generating,
         command="generate", timed="generation", converts=True,
-        pace=lambda case, compared: replace(usual_pace(case, compared), warm_after=0.25),
+        pace=lambda case, compared: replace(usual_pace(case, compared), warm_after=0.25, least_calls=5),
         describe="infermeter.analysis.generation:describe", check_outputs="infermeter.analysis.tokens:check_tokens",
         without_findings=("few_samples",),  # it is the tail of the steps that is shown
     ),
@@ -119,9 +119,9 @@ WORKLOADS = (
         "serve", "infermeter.workloads.serve", options=declared(ServeOptions), command="generate", timed="server",
         missing="{flag} is for a server. Add --url, or give a .gguf file.",
         refusal="{flag} cannot reach a server.", remedies={"batch": "Use --concurrency."},
-        pace=lambda case, compared: replace(usual_pace(case, compared), warm_after=0.0, wave=wave_size(case)),
+        pace=lambda case, compared: replace(usual_pace(case, compared), warm_after=0.0, least_calls=6, wave=wave_size(case)),
         describe="infermeter.analysis.serving:describe", unchecked="a server gets a fresh prompt for each request",
-        without_findings=("drift",),  # within a wave, requests wait for each other
+        without_findings=("drift", "uneven_calls", "memory_grows"),  # within a wave, requests wait for each other
     ),
     Workload(
         "layers", "infermeter.workloads.layers", options=declared(LayersOptions), objection=_against_layers,

@@ -39,10 +39,17 @@ def is_steady(times: Sequence[float]) -> bool:
 def settled_after(times: Sequence[float]) -> int:
     """How many calls went by before the series first ran at its final level."""
     if len(times) < _FEWEST_TO_JUDGE:
-        return len(times) - 1
+        return next(at for at, each in enumerate(times) if each <= times[-1] * (1 + 3 * _LEAST_TOLERANCE))
     final, tolerance = level(times), _tolerance(times)
     window = max(3, len(times) // 20)
     for start in range(0, len(times) - window, max(1, window // 4)):
         if abs(math.log(median(times[start : start + window]) / final)) <= tolerance:
             return start + window // 2
     return len(times)
+
+
+def stall_period(times: Sequence[float]) -> float:
+    """How many calls lie between stalls, where two or more take a tenth of the time; or else 0."""
+    typical = median(times)
+    stalls = [each - typical for each in times if each > 2 * typical]
+    return len(times) / len(stalls) if len(stalls) > 1 and sum(stalls) > sum(times) / 10 else 0.0

@@ -13,6 +13,7 @@ _MOST_FIXED_CYCLES = 10
 # Refilling the caches after a switch takes milliseconds, which a longer call does not feel.
 _SWITCH_MATTERS = 0.25
 _LIVE_ROUND = 0.005
+_MOST_GROWTH = 64
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Schedule:
     #: Seconds for each block; or, where the user fixed it, the samples that all blocks add up to.
     seconds: float | None = None
     samples: int | None = None
+    #: The seconds that a round would give each side, with time to spare.
+    round_seconds: float = 0.0
+    #: Whether calls are so long that each round saved counts.
+    is_dear: bool = False
 
     def samples_in(self, round: int, cycle: int) -> int | None:
         if self.samples is None:
@@ -45,24 +50,41 @@ def _shortest_block(call: float, isolated: bool) -> float:
     return max(0.006, 3 * call, min(12 * call, 0.06))
 
 
-def make_schedule(
-    effort: Effort, call: float, overhead: float, interleaved: bool, isolated: bool, pace: Pace
-) -> Schedule:
-    """`call` is the slowest side's seconds a sample, and `overhead` its seconds to get a fresh worker ready."""
-    wave = pace.wave
+@dataclass(frozen=True)
+class Costs:
+    """What the first processes showed, of the slowest side."""
+
+    #: Seconds: for a sample, and to get a fresh worker ready.
+    call: float
+    overhead: float
+    #: The seconds that a round must last for stalls to show in it.
+    stall_span: float = 0.0
+    #: Whether the sides take turns within a call, so that a block is one call.
+    take_turns: bool = False
+
+
+def make_schedule(effort: Effort, costs: Costs, interleaved: bool, isolated: bool, pace: Pace) -> Schedule:
+    wave, call = pace.wave, costs.call
     cycling = interleaved and not wave
     if effort.iterations:
         rounds = min(
             max(1, effort.iterations // (wave or 1)), FIRST_LOOK if effort.iterations < 100 else 2 * FIRST_LOOK
         )
-        cycles = min(_MOST_FIXED_CYCLES, effort.iterations // rounds) if cycling else 1
+        most_cycles = effort.iterations if costs.take_turns else _MOST_FIXED_CYCLES
+        cycles = min(most_cycles, effort.iterations // rounds) if cycling else 1
         return Schedule(effort.time or pace.budget, rounds, cycles, samples=effort.iterations)
-    # Unless the user set a limit, slow calls get the time that a first interval needs.
-    budget = effort.time or min(max(pace.budget, (FIRST_LOOK + 1) * call), _LONGEST_DEFAULT)
+    # Unless the user set a limit, slow calls get the time that an interval needs.
+    budget = effort.time or min(max(pace.budget, pace.least_calls * call), _LONGEST_DEFAULT)
     least_round = _LIVE_ROUND if interleaved and not isolated else pace.round
-    least_block = call if wave else _shortest_block(call, isolated)
-    wanted = max(least_round, least_block, overhead / pace.patience if isolated else 0.0, budget / pace.most_rounds)
-    one_sample = call * (2 if cycling and drops_first_call(call) else 1)
-    rounds = max(1, min(max(FIRST_LOOK, int(budget / wanted)), int(budget / one_sample)))
-    cycles = max(1, int(budget / rounds / least_block)) if cycling else 1
-    return Schedule(budget, rounds, cycles, seconds=budget / rounds / cycles)
+    least_block = call if wave or costs.take_turns else _shortest_block(call, isolated)
+    # More time buys more processes, as longer rounds would not average out each one's own speed.
+    most_rounds = pace.most_rounds * min(max(1.0, budget / pace.budget), _MOST_GROWTH)
+    for_stalls = min(costs.stall_span, budget / (2 * FIRST_LOOK)) if isolated else 0.0
+    for_workers = costs.overhead / pace.patience if isolated else 0.0
+    wanted = max(least_round, least_block, for_stalls, for_workers, budget / most_rounds)
+    if is_dear := cycling and (costs.take_turns or not drops_first_call(call)):
+        wanted = call * max(1, round(wanted / call - 0.25))
+    one_sample = call * (2 if cycling and not is_dear else 1)
+    rounds = max(1, min(max(FIRST_LOOK, int(budget / wanted + 1e-6)), int(budget / one_sample + 1e-6)))
+    cycles = max(1, int(budget / rounds / least_block + 1e-6)) if cycling else 1
+    return Schedule(budget, rounds, cycles, budget / rounds / cycles, None, wanted, is_dear)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from infermeter.errors import UsageError
 from infermeter.spec import registry
@@ -34,6 +34,17 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class Sliceable(Worker, Protocol):
+    """A worker that can be stopped and continued in the middle of a request."""
+
+    def send(self, request: Request[Any]) -> None: ...
+
+    def has_replied(self, within: float) -> bool: ...
+
+    def wait(self, request: Request[Reply], expect: float = 0.0) -> Reply: ...
+
+
 @dataclass(frozen=True)
 class Opened:
     """A worker that is ready for its first call."""
@@ -55,6 +66,9 @@ class Workers(Protocol):
 
     def keep(self, cases: list[Case]) -> None:
         """Free what is held in memory for any other case."""
+
+    def renew_servers(self, cases: list[Case]) -> None:
+        """Let the next workers of these cases come from new fork servers."""
 
     def idle_on_gpus(self) -> int:
         """How many processes of ours may be on a GPU, beside those of the present round."""

@@ -1,6 +1,8 @@
 """Ratios with their intervals; what each layer adds to a change; and what compiling buys."""
 
 from __future__ import annotations
+from infermeter.spec.metrics import MEAN
+from infermeter.analysis.reconciling import is_uneven
 
 import math
 from collections.abc import Iterator
@@ -44,6 +46,8 @@ def charts(record: Record, labels: Labels) -> Iterator[Chart]:
         each for each in record.comparisons if each.baseline in results and each.candidate in results and each.ratio > 0
     ]
     wholes = [each for each in known if is_time(each.metric) and not results[each.baseline].parent]
+    uneven = {each.candidate for each in wholes if is_uneven(each)}
+    wholes = [each for each in wholes if each.metric != MEAN or each.candidate in uneven]
     if wholes:
         yield _forest(wholes, results, labels)
     by_side: dict[str | None, list[Comparison]] = {}

@@ -1,0 +1,64 @@
+"""After each round: which candidates are decided, and whether to go on."""
+
+from __future__ import annotations
+
+from infermeter.analysis.metrics import latency_estimate
+from infermeter.analysis.pairing import Pair, pair_up
+from infermeter.analysis.series import judged, series_of
+from infermeter.analysis.settling import forecast, open_pairs
+from infermeter.analysis.totals import calls_timed
+from infermeter.engine.measuring.schedule import Schedule
+from infermeter.spec.effort import DEFAULT_UNCERTAINTY, Effort, Rules
+from infermeter.spec.trace import Trace
+from infermeter.stats.sequential import FIRST_LOOK, Looks
+
+_HOPELESS = 0.1
+
+
+class Stopping:
+    def __init__(self, schedule: Schedule, effort: Effort, rules: Rules, alpha: float) -> None:
+        self._schedule, self._effort, self._rules = schedule, effort, rules
+        self._looks = Looks.plan(alpha, schedule.rounds, schedule.is_dear)
+        #: The error that an interval may have at the latest look.
+        self.alpha = alpha
+
+    def is_last(self, done: int, spent: float, projected: float) -> bool:
+        """`projected` is what would be spent after another round like the last."""
+        schedule = self._schedule
+        if schedule.samples:
+            return done >= schedule.rounds or (projected > schedule.budget and self._effort.time is not None)
+        # A default budget is stretched a little, rather than miss the first look.
+        is_short = not self._effort.time and done < min(FIRST_LOOK, schedule.rounds) and spent < schedule.budget
+        return projected > schedule.budget and not is_short
+
+    def is_precise(self, trace: Trace, done: int) -> bool:
+        """Of a side that is measured alone."""
+        if self._schedule.samples or done < FIRST_LOOK:
+            return False
+        series = series_of(trace.blocks)
+        estimates = (latency_estimate(series[name], self._rules.confidence) for name in judged(series))
+        return all(each.half_width <= (self._effort.uncertainty or DEFAULT_UNCERTAINTY) for each in estimates)
+
+    def look(self, baseline: Trace, candidates: list[Trace], done: int, is_last: bool) -> None:
+        """Where a look is planned, each candidate that needs no more rounds gets its `alpha`."""
+        alpha = None if self._schedule.samples else self._looks.spend(done, is_last)
+        if alpha is None:
+            return
+        self.alpha = alpha
+        for candidate in candidates:
+            if is_last or self._is_settled(baseline, candidate, alpha, done):
+                candidate.alpha = alpha
+
+    def _is_settled(self, baseline: Trace, candidate: Trace, alpha: float, done: int) -> bool:
+        pairs = pair_up(baseline, candidate, alpha, self._rules)
+        names = open_pairs(pairs, self._rules, self._effort.uncertainty, calls_timed(candidate.blocks))
+        return all(self._is_hopeless(name, pairs[name], alpha, done) for name in names)
+
+    def _is_hopeless(self, name: str, pair: Pair, alpha: float, done: int) -> bool:
+        """Whoever sets a time, a precision or a gate wants the whole budget tried."""
+        if self._effort.time or self._effort.uncertainty or self._rules.has_gate:
+            return False
+        rounds = self._schedule.rounds
+        found = forecast(name, pair, self._rules) if pair.replicates == pair.rounds else None
+        at_the_end = pair.alpha / alpha * (self._looks.spend(rounds, True) or alpha)
+        return found is not None and found.going_on(max(rounds, done), at_the_end) < _HOPELESS
