@@ -51,17 +51,21 @@ class Virtual:
         self.in_burst = False
         self.workers = []
         self.servers = {None: 1.0}
+        self.renewals = 0
 
     def open(self, case, fingerprint):
         self.now += 0.02
-        server = id(case) if self.machine.per_server else None
+        server = (id(case), self.renewals) if self.machine.per_server else None
         if server not in self.servers:
             self.servers[server] = math.exp(self.chance.gauss(0, self.machine.per_server / 2**0.5))
         self.workers.append(VirtualWorker(self, case.params.get("factor", 1.0) * self.servers[server]))
-        return Opened(self.workers[-1], m.Ready(m.Setup()), server)
+        return Opened(self.workers[-1], m.Ready(m.Setup()), server and hash(server))
 
     def keep(self, cases):
         pass
+
+    def renew_servers(self, cases):
+        self.renewals += 1
 
     def fits(self, size):
         return sum(not worker.closed for worker in self.workers) < self.machine.room

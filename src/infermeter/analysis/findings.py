@@ -1,24 +1,23 @@
 """What is doubtful about one side's measurement."""
 
 from __future__ import annotations
-from infermeter.text.digits import quantity
-from infermeter.spec.metrics import MEAN
-from infermeter.analysis.uneven import uneven_calls
 
 import math
 from collections.abc import Iterator
 from statistics import median
 
 from infermeter.analysis.metrics import by_round
+from infermeter.analysis.uneven import uneven_calls
 from infermeter.spec import registry
 from infermeter.spec.case import FAIR, Case
 from infermeter.spec.effort import DEFAULT_UNCERTAINTY, Effort
+from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Block, Finding, Metric
 from infermeter.spec.registry import flag
 from infermeter.spec.trace import Outcome, Trace
 from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE
 from infermeter.stats.intervals import Estimate, from_logs, trend
-from infermeter.text.digits import half_width, percent, rough_percent
+from infermeter.text.digits import half_width, percent, quantity, rough_percent
 
 _BUSY_CORES, _BUSY_SHARE = 0.25, 0.1
 _DRIFT, _DRIFT_ALPHA = 0.05, 0.01
@@ -28,7 +27,9 @@ def is_busy(neighbours: float, cores: int) -> bool:
     return neighbours > max(_BUSY_CORES, _BUSY_SHARE * cores)
 
 
-def side_findings(case: Case, trace: Trace, metrics: dict[str, Metric], outcome: Outcome, effort: Effort) -> Iterator[Finding]:
+def side_findings(
+    case: Case, trace: Trace, metrics: dict[str, Metric], outcome: Outcome, effort: Effort
+) -> Iterator[Finding]:
     latency = metrics["latency"]
     yield from _not_applied(case, trace)
     # A server on this machine is itself another process.

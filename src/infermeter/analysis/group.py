@@ -29,7 +29,7 @@ _METHOD_NOTES = {
     "alternating": Finding(
         "alternating",
         "The sides were not in memory together, and took turns process by process, which cancels less noise. "
-        "With room for all of them, and no --alternate, they are interleaved.",
+        "They are interleaved where they can all run at once, bear being paused, and --alternate is not given.",
     ),
 }
 _PLACES = ("cluster", "gpus")

@@ -1,26 +1,25 @@
 """A side's metrics, from its trace."""
 
 from __future__ import annotations
-from infermeter.stats.totals import log_means, mean_of
-from infermeter.stats.intervals import from_logs
-from infermeter.stats import quantiles
-from infermeter.spec.metrics import MEAN
-from infermeter.analysis.uneven import uneven_calls
-from infermeter.analysis.totals import totals_by_round
-from infermeter.analysis.leaks import growth
 
 from collections.abc import Iterable
 from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
+from infermeter.analysis.leaks import growth
+from infermeter.analysis.totals import totals_by_round
+from infermeter.analysis.uneven import uneven_calls
 from infermeter.spec import registry
 from infermeter.spec.case import replicas
 from infermeter.spec.effort import Effort
+from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Block, Metric
 from infermeter.spec.trace import Trace
+from infermeter.stats import quantiles
 from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE, deviation, percentile
-from infermeter.stats.intervals import Estimate, across_processes
+from infermeter.stats.intervals import Estimate, across_processes, from_logs
+from infermeter.stats.totals import log_means, mean_of
 
 # Stopping when the interval is narrow favours runs whose spread is small by luck. Computing it with
 # half the error makes up for that.

@@ -1,9 +1,6 @@
 """Comparisons between sides that were measured together."""
 
 from __future__ import annotations
-from infermeter.analysis.settling import forecast
-from infermeter.analysis.reconciling import reconciled
-from infermeter.analysis.pairing import Pair
 
 import math
 from collections.abc import Iterator
@@ -11,8 +8,9 @@ from dataclasses import replace
 
 from infermeter.analysis.measured import Measured
 from infermeter.analysis.outputs import Allowed
-from infermeter.analysis.pairing import cold_allowance, pair_up, shared_luck
-from infermeter.analysis.series import compared
+from infermeter.analysis.pairing import Pair, pair_up
+from infermeter.analysis.reconciling import reconciled
+from infermeter.analysis.settling import forecast
 from infermeter.analysis.verdicts import judge, ranked
 from infermeter.spec import registry
 from infermeter.spec.applicability import in_effect
@@ -24,9 +22,7 @@ from infermeter.spec.registry import flag
 from infermeter.spec.rows import is_row
 from infermeter.spec.sources import is_script
 from infermeter.spec.trace import Outcome, Trace
-from infermeter.stats.intervals import from_rounds, shared_reach
-from infermeter.stats.sequential import FIRST_LOOK, room_for_verdict, rounds_to_settle
-from infermeter.text.digits import rough_percent
+from infermeter.stats.sequential import FIRST_LOOK
 
 _AT_EVERY_START = ("lower", "compile", "first_call")
 _ONCE = ("export", "quantize")
@@ -77,8 +73,8 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
     workloads = [registry.workload(side.case.workload) for side in (base, other)]
     for reason in filter(None, (each.unchecked for each in workloads)):
         return "unchecked", OutputCheck(reason)
-    if any("inputs_changed" in side.trace.findings for side in (base, other)):
-        return "unchecked", OutputCheck("a call changed the inputs that the sides share")
+    if live and any("inputs_changed" in side.trace.findings for side in (base, other)):
+        return "unchecked", OutputCheck("a call changed its inputs")
     two_models = base.case.model != other.case.model and not live
     # Two factories may well be two ways to compute one thing, so they are still checked.
     if two_models and not (is_script(base.case.model) and is_script(other.case.model)):

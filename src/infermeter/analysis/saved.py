@@ -1,31 +1,29 @@
 """Comparisons between results that were measured at different times."""
 
 from __future__ import annotations
-from infermeter.stats import quantiles
-from infermeter.spec.trace import Trace
-from infermeter.spec.rows import is_row
-from infermeter.spec.metrics import MEAN, PERCENTILES
-from infermeter.spec.gates import threshold_of
-from infermeter.analysis.reconciling import reconciled
-from infermeter.analysis.pairing import pair_up
-from infermeter.analysis.metrics import mean_latency
-from itertools import groupby
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from statistics import median
 from typing import Any
 
 from infermeter.analysis.differences import differences
 from infermeter.analysis.matching import match
-from infermeter.analysis.metrics import by_round
-from infermeter.analysis.pairing import cold_allowance
+from infermeter.analysis.metrics import by_round, mean_latency
+from infermeter.analysis.pairing import cold_allowance, pair_up
+from infermeter.analysis.reconciling import reconciled
 from infermeter.analysis.series import compared, is_time, judged, series_of
 from infermeter.analysis.verdicts import estimate_of, judge, judgement, ranked
 from infermeter.errors import UsageError
 from infermeter.spec import registry
 from infermeter.spec.effort import Rules
+from infermeter.spec.gates import threshold_of
+from infermeter.spec.metrics import MEAN, PERCENTILES
 from infermeter.spec.record import Comparison, Finding, Metric, Record, Result, rows_by_parent
+from infermeter.spec.rows import is_row
+from infermeter.spec.trace import Trace
+from infermeter.stats import quantiles
 from infermeter.stats.intervals import Estimate, Spread, spread_of, unpaired
 from infermeter.text.digits import percent
 
@@ -135,9 +133,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
         rows.setdefault(pair[0].parent or "", []).append(pair)
     rows_before, rows_after = rows_by_parent(base), rows_by_parent(new)
     for own in (own for parent, own in rows.items() if parent):
-        changes = [
-            each for pair in own for each in _compare_pair(*pair, rules.ungated(), alpha, drift)
-        ]
+        changes = [each for pair in own for each in _compare_pair(*pair, rules.ungated(), alpha, drift)]
         comparisons += ranked(changes, rows_before[own[0][0].parent], rows_after.get(own[0][1].parent, []))
     findings += differences(base, new, working[0] if working else pairs[0], found.loose)
     if not comparisons and working:
@@ -162,7 +158,10 @@ def _with_gated(result: Result, rules: Rules, alpha: float) -> Result:
     """With the metrics that gates ask about, where its samples give them."""
     if result.parent or result.source or not rules.has_gate or not by_round(result.samples):
         return result
-    metrics, series = {MEAN: mean_latency(result.samples, rules.confidence), **result.metrics}, series_of(result.samples)
+    metrics, series = (
+        {MEAN: mean_latency(result.samples, rules.confidence), **result.metrics},
+        series_of(result.samples),
+    )
     for name, (timing, percentile) in PERCENTILES.items():
         if rules.gates(name) and timing in series:
             tail = quantiles.of_rounds(list(by_round(series[timing]).values()), percentile, alpha)

@@ -1,13 +1,13 @@
 """The timings that raw blocks hold: the whole call's, and those of its parts. Each is blocks again."""
 
 from __future__ import annotations
-from infermeter.spec.metrics import MEAN
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from operator import itemgetter
 
 from infermeter.spec import registry
+from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Block
 from infermeter.spec.rows import is_row
 

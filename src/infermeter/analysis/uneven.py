@@ -34,7 +34,9 @@ def uneven_calls(blocks: Sequence[Block], mean: Metric) -> Finding | None:
     typical, remedy = median(ordered), f"The mean is {quantity(mean.value, 's', 3)}: plan with that."
     if speeds := _two_speeds(ordered):
         quick, slow = (quantity(each, "s", 2) for each in speeds)
-        return Finding("uneven_calls", f"Calls have two speeds, {quick} and {slow}, so the median says little. {remedy}")
+        return Finding(
+            "uneven_calls", f"Calls have two speeds, {quick} and {slow}, so the median says little. {remedy}"
+        )
     # One burst of the machine's moves the mean, but not its interval's lower end.
     if mean.value > _ABOVE_MEDIAN * typical and (mean.low or 0.0) > typical * (1 + _SURELY_APART):
         slow_calls = [value for value in ordered if value > _SLOW_CALL * typical]

@@ -1,7 +1,6 @@
 """A ratio with its interval becomes a verdict, and a sentence that can be pasted into a review."""
 
 from __future__ import annotations
-from infermeter.spec.gates import threshold_of
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from typing import Any
 
 from infermeter.analysis.series import is_time
 from infermeter.spec.effort import Rules
+from infermeter.spec.gates import threshold_of
 from infermeter.spec.record import Comparison, Gate, Result, Verdict
 from infermeter.stats.intervals import Estimate
 from infermeter.stats.sequential import direction, gate_state

@@ -88,3 +88,11 @@ def peak_with_brief_children(call: Callable[[], object]) -> int:
         done.set()
         watcher.join()
     return max(peaks)
+
+
+def private(pid: int | None = None) -> int:
+    """The resident bytes that no file backs, which is where a leak shows; 0 where there is no telling."""
+    with suppress(OSError), open(f"/proc/{pid or 'self'}/statm", "rb", buffering=0) as file:
+        _, resident, backed = map(int, file.read().split()[:3])
+        return (resident - backed) * os.sysconf("SC_PAGE_SIZE")
+    return 0

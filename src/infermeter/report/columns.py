@@ -1,9 +1,9 @@
 """Columns: each gives a result's cell, which is empty where there is nothing to tell."""
 
 from __future__ import annotations
-from dataclasses import replace
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from infermeter.spec.record import Metric, Result
 from infermeter.text.digits import half_width, number, quantity, rough_percent, supported_digits

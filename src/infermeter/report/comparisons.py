@@ -1,17 +1,14 @@
 """The answer to "is it faster?", for each candidate."""
 
 from __future__ import annotations
-from infermeter.text.digits import quantity
-from infermeter.spec.record import Metric
-from infermeter.spec.metrics import MEAN, PERCENTILES
-from infermeter.analysis.reconciling import both_stories, is_uneven
-import math
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
 
+from infermeter.analysis.reconciling import both_stories, is_uneven
 from infermeter.analysis.series import is_time
 from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.analysis.verdicts import estimate_of, sentence
@@ -20,8 +17,9 @@ from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.report.quality import quality_lines, quality_table
 from infermeter.spec import registry
-from infermeter.spec.record import Comparison, OutputCheck, Record
-from infermeter.text.digits import number, percent
+from infermeter.spec.metrics import MEAN, PERCENTILES
+from infermeter.spec.record import Comparison, Metric, OutputCheck, Record
+from infermeter.text.digits import number, percent, quantity
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
 _MOST_ADVISED = 4
@@ -206,7 +204,9 @@ class _Sections:
             Line(f"{self._title(each)}: {verdict}", tone or "title"),
             Line("{}: {} -> {}".format(_label(each.metric), *self._latencies(each)), depth=1),
             *(
-                Line("{}: {} ({} -> {})".format(_label(phase.metric), _sentence(phase), *self._latencies(phase)), depth=1)
+                Line(
+                    "{}: {} ({} -> {})".format(_label(phase.metric), _sentence(phase), *self._latencies(phase)), depth=1
+                )
                 for phase in self._phases(each)
             ),
             *(Line(f"{name[0].upper()}{name[1:]}: {_sentence(other)}", depth=1) for name, other in others if other),
@@ -231,7 +231,9 @@ class _Sections:
     def many(self, comparisons: list[Comparison]) -> Section:
         summary, phases = summarise(comparisons), [phase for each in comparisons for phase in self._phases(each)]
         worst = next(each for each in comparisons if each.candidate == summary.worst)
-        by_phase = ([phase for phase in phases if phase.metric == metric] for metric in dict.fromkeys(p.metric for p in phases))
+        by_phase = (
+            [phase for phase in phases if phase.metric == metric] for metric in dict.fromkeys(p.metric for p in phases)
+        )
         totals = [total for each in comparisons if (total := self._other(each, MEAN))]
         in_total = totals and any(map(is_uneven, comparisons))
         many = len(comparisons) > _MOST_ADVISED

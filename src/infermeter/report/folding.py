@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from itertools import takewhile
-from statistics import median
 
 from infermeter.spec.record import Result
 from infermeter.spec.rows import FUSED

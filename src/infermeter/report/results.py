@@ -1,17 +1,26 @@
 """The tables of results."""
 
 from __future__ import annotations
-from infermeter.spec.metrics import MEAN
-from infermeter.report.columns import achieved
 
 from infermeter.analysis.summary import BestBatch, best_batches, what_is_timed
-from infermeter.report.columns import Column, count, figure, metric, or_status, percentile, rate, share, spread
+from infermeter.report.columns import (
+    Column,
+    achieved,
+    count,
+    figure,
+    metric,
+    or_status,
+    percentile,
+    rate,
+    share,
+    spread,
+)
 from infermeter.report.generation import GENERATION, SERVING
 from infermeter.report.labels import Labels
 from infermeter.report.operators import OPERATORS, operator_legend
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.spec import registry
-from infermeter.spec.metrics import TRAINING
+from infermeter.spec.metrics import MEAN, TRAINING
 from infermeter.spec.record import Record, Result
 
 _JOULES_IN_KWH = 3.6e6
@@ -104,7 +113,9 @@ def _best_line(best: BestBatch, labels: Labels) -> Line:
     among = labels.words(best.result, "batch")
     what = best.metric.replace("_", " ") + (among and f" for {among}")
     rivals = f"; batch {_rivals(best)} may be as good" if best.rivals else ""
-    return Line(f"Best {what}: batch {best.result.case['batch']}, {figure(achieved(best.result, best.metric))}{rivals}.")
+    return Line(
+        f"Best {what}: batch {best.result.case['batch']}, {figure(achieved(best.result, best.metric))}{rivals}."
+    )
 
 
 def _best_table(bests: list[BestBatch], labels: Labels) -> Section:

@@ -19,7 +19,7 @@ them must start no thread. `case.threads` is always set.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -58,12 +58,19 @@ class Runner:
     review: Callable[[str], Setup] = lambda phase: Setup()
     #: The device allocator's high-water marks in bytes, as `allocated` and `reserved`, where it has them.
     device_peaks: Callable[[], dict[str, int]] = dict
+    #: The bytes that the device allocator has handed out at present, where it tells.
+    device_memory: Callable[[], int] | None = None
     #: The UUID of the GPU, as NVML spells it. CUDA and NVML number devices differently.
     device_uuid: str | None = None
     #: Entered around each block of calls, for settings that the runtime keeps globally.
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
     #: Takes a block, where that is more than to time `call` from outside.
     sample: Callable[[Wanted], Samples] | None = None
+    #: Of a generation: one sample, which can be held after each step. The argument asks to keep `evidence` on the way.
+    steps: Callable[[bool], Generator[None, None, Samples]] | None = None
+    #: Of a generation: a call that ends after a few steps, if all would take over this many seconds. It gives its
+    #: result and, where it did end early, about the seconds of a whole one.
+    brief: Callable[[float], tuple[Any, float | None]] | None = None
     #: Gives the parts of each timed block, where they can be had only once, at the end.
     late_parts: Callable[[], list[Parts]] = list
     #: An untimed call that gives what to compare between sides, where the result of `call` will not do.

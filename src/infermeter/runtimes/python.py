@@ -25,6 +25,7 @@ def start(case: Case, program: Program) -> Runner:
     if "torch" not in sys.modules:
         return Runner(call_on(None), call_on=call_on)
     from infermeter.runtimes import torch as eager
+    from infermeter.runtimes.torch import hidden
     from infermeter.runtimes.torch.presence import device_in_use, opened_gpus
 
     device = device_in_use()
@@ -38,6 +39,6 @@ def start(case: Case, program: Program) -> Runner:
     def waiting(inputs: Inputs | None) -> Callable[[], Any]:
         return reduce(eager.waiting, {device, *opened_gpus()}, call_on(inputs))
 
-    return replace(
-        runner, call=waiting(None), call_on=waiting, setup=Setup(facts), to_host=Runner.to_host, context=context
-    )
+    call = waiting(None)
+    own = {"setup": Setup(facts), "to_host": Runner.to_host, "context": context, "audit": partial(hidden.audit, call)}
+    return replace(runner, call=call, call_on=waiting, **own)  # type: ignore[arg-type]

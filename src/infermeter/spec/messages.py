@@ -141,6 +141,18 @@ class Wanted:
 
 
 @dataclass(frozen=True)
+class Activity:
+    """What a process did during a block. `meters.activity` has the meaning of its seconds."""
+
+    busiest_thread: float
+    all_threads: float
+    holds_device: bool = False
+    reads_clock: bool = False
+    #: About the seconds that looking for that added to the block.
+    cost: float = 0.0
+
+
+@dataclass(frozen=True)
 class Samples:
     """A block as it was taken. The fields are those of `record.Block`."""
 
@@ -175,6 +187,8 @@ class Ready:
     device_uuid: str | None = None
     #: How many inputs its sequence has, if it has one.
     inputs: int = 0
+    #: How it could take turns within a call: in `slices`, or by `tokens`.
+    turns: str | None = None
 
 
 @dataclass(frozen=True)
@@ -182,6 +196,9 @@ class Called:
     seconds: float
     peak: int
     setup: Setup
+    #: Of a call that was cut short: about the seconds that all of it would have taken.
+    whole: float | None = None
+    changed_inputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -192,6 +209,11 @@ class Taken:
     #: The worker's CPU seconds so far, and the core that it ended on.
     cpu: float
     core: int | None = None
+    #: The bytes that it holds afterwards, by place.
+    memory: dict[str, int] | None = None
+    #: Of a block that was watched: when each call began and ended, and what the process did.
+    stamps: list[list[float]] = field(default_factory=list)
+    activity: Activity | None = None
 
 
 @dataclass(frozen=True)
@@ -429,6 +451,9 @@ class FirstCall(Request[Called]):
     #: Whether to look at the output, and where to save it.
     inspect: bool = False
     outputs: str | None = None
+    #: Whether to look for a change in the inputs; and whether a long generation may end after a few steps.
+    checks_inputs: bool = False
+    may_be_brief: bool = False
     phase = "first_call"
 
 
@@ -439,6 +464,25 @@ class TakeBlock(Request[Taken]):
     #: Whether to drop a first sample, and the core to start on.
     drop: bool = False
     core: int | None = None
+    #: For how many seconds more to drop samples.
+    lead_in: float = 0.0
+    #: Whether to stamp each call and note what the process does; and whether to look for reads of the clock too.
+    watch: bool = False
+    probe: bool = False
+    #: Whether a generation ends after a few steps. The reply's `least` is then the estimate for a whole one.
+    brief: bool = False
+
+
+@dataclass(frozen=True)
+class TakeTurn(Request[Optional[Taken]]):
+    """Go on with a generation, or begin one, for some steps. It gives the sample once the generation is whole."""
+
+    steps: int
+    core: int | None = None
+    #: Its place in the sequence of inputs; and whether to keep what the sides' outputs are compared by.
+    input: int | None = None
+    keeps_evidence: bool = False
+    phase = "timed"
 
 
 @dataclass(frozen=True)

@@ -53,5 +53,3 @@ def gate_state(ratio: Estimate, threshold: float) -> Literal["passed", "tripped"
     if ratio.high is not None and ratio.high <= 1 + threshold:
         return "passed"
     return "undecided"
-
-

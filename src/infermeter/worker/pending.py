@@ -15,7 +15,9 @@ _DEEPEST, _MOST_VALUES = 6, 2000
 _PLAIN = (str, bytes, int, float, complex, type(None), type)
 _LAZY_MODULES = ("builtins", "itertools")
 # These only walk over values that are there already.
-_FINISHED_ITERATORS = tuple(type(iter(each)) for each in ([], (), "", range(0), set(), {}, {}.values(), {}.items()))
+_FINISHED_ITERATORS = tuple(
+    type(iter(each)) for each in ([0], (0,), "", range(0), {0}, {0: 0}.values(), {0: 0}.items())
+)
 
 
 def _parts(value: Any) -> list[Any]:
@@ -54,7 +56,7 @@ def _is_lazy(value: Any) -> bool:
 
 def _walk(result: Any) -> Iterator[tuple[Any, bool]]:
     """Each value in it, and whether only lists, tuples and dicts lead there."""
-    queue, seen = deque([(result, 0, True)]), set()
+    queue, seen = deque([(result, 0, True)]), set[int]()
     while queue and len(seen) < _MOST_VALUES:
         value, depth, is_open = queue.popleft()
         if isinstance(value, _PLAIN) or id(value) in seen:

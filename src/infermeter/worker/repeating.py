@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import pickle
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,19 +29,26 @@ def _pickled(inputs: Inputs) -> bytes | None:
 
 
 class Snapshot:
-    """The inputs before any call. The bytes are this process's own, and never leave it."""
+    """The inputs before any call. They lie in a nameless file of this process's own, so as not to count as its memory."""
 
     def __init__(self, inputs: Inputs) -> None:
-        self._inputs, self._bytes = inputs, _pickled(inputs)
-        self._digest = self._arrays()
+        self._inputs, data = inputs, _pickled(inputs)
+        self._digest = self._digest_of(data)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file.write(data or b"")
 
-    def _arrays(self) -> str | None:
+    def _digest_of(self, data: bytes | None) -> str | None:
+        if data:
+            return hashlib.sha256(data).hexdigest()
         with suppress(Exception):  # an array whose bytes cannot be read must not cost the measurement
-            return None if self._bytes else digest([value for _, value in leaves(self._inputs) if is_tensor(value)])
+            return digest([value for _, value in leaves(self._inputs) if is_tensor(value)])
         return None
 
     def has_changed(self) -> bool:
-        return _pickled(self._inputs) != self._bytes if self._bytes else self._arrays() != self._digest
+        return self._digest_of(_pickled(self._inputs)) != self._digest
+
+    def close(self) -> None:
+        self._file.close()
 
     def can_copy(self) -> bool:
         with suppress(Exception):
@@ -47,7 +56,8 @@ class Snapshot:
         return False
 
     def copy(self) -> Inputs:
-        inputs: Inputs = pickle.loads(self._bytes or b"")
+        self._file.seek(0)
+        inputs: Inputs = pickle.load(self._file)
         return inputs
 
 

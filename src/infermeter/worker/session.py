@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import gc
-import inspect
 import os
 import sys
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,20 +14,16 @@ from typing import Any, TypeVar
 from infermeter import models
 from infermeter.errors import Unsupported, UsageError
 from infermeter.exchange import protocol
-from infermeter.meters import memory
-from infermeter.meters.clock import time_calls, time_transfer
-from infermeter.models import Inputs, Loaded
-from infermeter.models.seeding import seed_everything
-from infermeter.runtimes import Runner, Samples, Setup, sample_each
+from infermeter.models import Loaded
+from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes.loading import runtime_of
 from infermeter.spec import messages as m
 from infermeter.worker import binding
+from infermeter.worker.calling import Calling
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.layout import shuffle_heap
-from infermeter.worker.outputs import inspect_output
-from infermeter.worker.placement import current_core, move_to
 from infermeter.worker.redirect import Redirect
-from infermeter.workloads import Job, workload
+from infermeter.workloads import Job, Prepared, workload
 
 _MOST_FRAMES = 8
 _LONGEST_MESSAGE = 2000
@@ -51,12 +44,8 @@ class Session:
         self._live = live is not None
         self._loaded = live
         self._redirect: Redirect | None = None
-        self._runner: Runner
-        self._restart: Callable[[], Runner] | None = None
-        self._sequence: Sequence[Inputs] = ()
+        self._calling: Calling
         self._judge: Callable[[], Callable[[m.Answer], m.Answered]] | None = None
-        self._peak = 0
-        self._seed = 0
         self._torchrun: Any = None
         #: Of a rank: where it waits for the others.
         self._barrier: Callable[[], Any] | None = None
@@ -174,7 +163,7 @@ class Session:
     def _release(self, request: m.Release) -> None:
         from infermeter.workloads.op import release
 
-        self._runner, self._restart, self._peak = Runner(tuple), None, 0
+        self._calling, self._judge = Calling(Prepared(Runner(tuple), Setup()), 0, self._live, None), None
         gc.collect()
         gc.freeze()  # so that the next collection need not look at what has been imported
         release()
@@ -182,59 +171,29 @@ class Session:
     @_answers(m.Prepare)
     def _prepare(self, request: m.Prepare) -> m.Ready:
         case = request.task.case
-        self._seed = case.seed or 0
         if not self._live:
             shuffle_heap()
         prepared = workload(case.workload).prepare(self._job(request.task), request.conversion, request.fingerprint)
-        self._runner, self._restart, self._sequence = prepared.runner, prepared.restart, prepared.sequence
+        self._calling = Calling(prepared, case.seed or 0, self._live, self._barrier)
         self._judge = prepared.judge and cache(prepared.judge)
         if prepared.sequence and not prepared.runner.call_on:
             raise Unsupported(f"The {case.runtime} runtime cannot take other inputs from call to call. Use another.")
         bound = {"cpus": binding.spelt(os.sched_getaffinity(0))} if case.cpus or case.numa_node is not None else {}
-        return m.Ready(prepared.setup.merged(Setup(used=bound)), prepared.runner.device_uuid, len(prepared.sequence))
+        setup = prepared.setup.merged(Setup(used=bound))
+        return m.Ready(setup, prepared.runner.device_uuid, len(prepared.sequence), self._calling.turns)
 
     @_answers(m.FirstCall)
     def _first_call(self, request: m.FirstCall) -> m.Called:
-        runner = self._runner
-        if not self._live:
-            seed_everything(self._seed)
-            memory.reset_peak(runner.child)
-        with runner.context():
-            (self._barrier or tuple)()
-            start = time.perf_counter()
-            result = runner.call()
-            seconds = time.perf_counter() - start
-            self._peak = memory.peak(runner.child)
-            findings = self._inspect(result, None if runner.evidence else request.outputs) if request.inspect else {}
-        _refuse_lazy(result)
-        del result
-        if not self._live:
-            memory.reset_peak(runner.child)
-        review = runner.review("first_call")
-        if self._restart:
-            self._runner = self._restart()
-        return m.Called(max(seconds, 1e-9), self._peak, review.merged(Setup(findings=findings)))
+        called = self._calling.first_call(request)
+        return replace(called, setup=called.setup.merged(self._shared_builds())) if request.inspect else called
 
     @_answers(m.TakeBlock)
     def _take_block(self, request: m.TakeBlock) -> m.Taken:
-        runner, wanted = self._runner, request.wanted
-        if request.core is not None:
-            move_to(request.core)
-        with runner.context():
-            dropped = time_calls(runner.call, 1, None, wanted.calls) if request.drop else []
-            (self._barrier or tuple)()
-            left = None if wanted.seconds is None else wanted.seconds - sum(dropped) * wanted.calls
-            if wanted.inputs and runner.runner_on:
-                samples = sample_each(map(runner.runner_on, map(self._sequence.__getitem__, wanted.inputs)), wanted)
-            elif wanted.inputs and runner.call_on and not runner.sample:
-                calls = (runner.call_on(self._sequence[place]) for place in wanted.inputs)
-                samples = Samples([time_calls(call, 1, None, 1)[0] for call in calls])
-            elif runner.sample:
-                samples = runner.sample(replace(wanted, seconds=left))
-            else:
-                samples = Samples(time_calls(runner.call, wanted.most, left, wanted.calls), calls=wanted.calls)
-        core = None if self._live or runner.child else current_core()
-        return m.Taken(samples, dropped, _cpu_seconds(runner.child), core)
+        return self._calling.take_block(request)
+
+    @_answers(m.TakeTurn)
+    def _take_turn(self, request: m.TakeTurn) -> m.Taken | None:
+        return self._calling.take_turn(request)
 
     @_answers(m.Answer)
     def _answer(self, request: m.Answer) -> m.Answered:
@@ -244,51 +203,21 @@ class Session:
 
     @_answers(m.Review)
     def _review(self, request: m.Review) -> m.Reviewed:
-        return m.Reviewed(self._runner.review(request.phase), _cpu_seconds(self._runner.child))
+        return m.Reviewed(self._calling.runner.review(request.phase), self._calling.cpu_seconds())
 
     @_answers(m.Finish)
     def _finish(self, request: m.Finish) -> m.Finished:
-        runner = self._runner
-        peak, device_peaks = max(self._peak, memory.peak(runner.child)), runner.device_peaks()
-        if not (self._live or self._barrier or runner.child):
-            with runner.context():
-                peak = max(peak, memory.peak_with_brief_children(runner.call))
-        late_parts, setup = runner.late_parts(), runner.review(request.phase)
-        copies = runner.transfers and not self._barrier  # ranks would not agree on how many calls that takes
-        if request.inspect and runner.audit:
-            with runner.context():
-                setup = setup.merged(runner.audit())
-        if request.inspect and (request.outputs or not runner.evidence):
-            with runner.context():
-                findings = self._inspect((runner.evidence or runner.call)(), request.outputs)
-                phases = {"output_transfer": time_transfer(runner.call, runner.to_host)} if copies else {}
-            setup = setup.merged(Setup(phases=phases, findings=findings))
-        return m.Finished(peak, setup, device_peaks, late_parts)
+        finished = self._calling.finish(request)
+        return replace(finished, setup=finished.setup.merged(self._shared_builds())) if request.inspect else finished
 
-    def _inspect(self, result: Any, path: str | None) -> dict[str, str]:
-        findings = inspect_output(self._runner.to_host(result), path)
-        if self._redirect and (shared := self._redirect.shared_builds()):
-            findings["shared_build"] = (
-                f"{shared[0]} is compiled code from the working tree, not from the revision. "
-                "Build each revision into an environment of its own, and use --python."
-            )
-        return findings
-
-
-def _refuse_lazy(result: Any) -> None:
-    if inspect.isgenerator(result) or inspect.isawaitable(result) or inspect.isasyncgen(result):
-        raise Unsupported(
-            f"The call returns a {type(result).__name__}, so its work would not be timed. "
-            "Wrap it in a function that runs it to its end."
+    def _shared_builds(self) -> Setup:
+        if not (self._redirect and (shared := self._redirect.shared_builds())):
+            return Setup()
+        message = (
+            f"{shared[0]} is compiled code from the working tree, not from the revision. "
+            "Build each revision into an environment of its own, and use --python."
         )
-
-
-def _cpu_seconds(child: int | None) -> float:
-    ended, running = os.times(), 0.0
-    if child:
-        with suppress(OSError), open(f"/proc/{child}/stat", "rb") as file:
-            running = sum(map(int, file.read().rpartition(b")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
-    return time.process_time() + ended.children_user + ended.children_system + running
+        return Setup(findings={"shared_build": message})
 
 
 def _fault(error: BaseException) -> m.Fault:

@@ -45,6 +45,10 @@ class Prepared:
     restart: Callable[[], Runner] | None = None
     #: What the runner is called on, input by input, where it is not always the same.
     sequence: Sequence[Inputs] = ()
+    #: Of the user's own callable: what it is called on every time, which it might change or remember.
+    inputs: Inputs | None = None
+    #: Whether it is a named live function, which might have been meant as a factory.
+    may_be_factory: bool = False
     #: With real inputs: makes what answers the requests of the quality pass.
     judge: Callable[[], Callable[[Answer], Answered]] | None = None
 

@@ -74,7 +74,11 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     restart = partial(start, job, built) if built.case.runtime == "python" else None
     if built.program.marks is not None:
         runner = replace(runner, sample=partial(_in_steps, runner, built.program.marks))
-    prepared = Prepared(runner, setup_of(built, runner, conversion), restart, built.program.sequence)
+    program = built.program
+    is_users = not (program.identity or program.sequence or built.feed or runner.sample)
+    inputs = (program.args, program.kwargs) if is_users else None
+    may_be_factory = job.live and not any(inputs or ()) and getattr(program.function, "__name__", "<").isidentifier()
+    prepared = Prepared(runner, setup_of(built, runner, conversion), restart, program.sequence, inputs, may_be_factory)
     return fed(job, prepared, built.feed)
 
 

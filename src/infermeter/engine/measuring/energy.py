@@ -8,7 +8,6 @@ from infermeter.engine.measuring.side import Side
 from infermeter.meters import Unavailable, nvml, rapl
 from infermeter.spec.trace import Trace
 
-PASSES = 3
 _SECONDS = 2.5
 
 

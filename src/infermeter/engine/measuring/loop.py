@@ -6,31 +6,44 @@ order, while the others are paused. After a round the loop asks whether it knows
 
 from __future__ import annotations
 
+import math
 import random
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from infermeter.analysis.metrics import latency_estimate
-from infermeter.analysis.pairing import is_decided, pair_up
-from infermeter.analysis.series import judged, series_of
-from infermeter.engine.measuring.energy import PASSES, energy_counters, energy_pass
-from infermeter.engine.measuring.schedule import Schedule, make_schedule
+from infermeter.analysis.pairing import ENERGY_LOOKS, needs_more_servers, pair_up
+from infermeter.engine.measuring.cycles import Cycles, way_of_turns
+from infermeter.engine.measuring.energy import energy_counters, energy_pass
+from infermeter.engine.measuring.pausing import changed_by_pauses
+from infermeter.engine.measuring.schedule import Costs, Schedule, make_schedule
 from infermeter.engine.measuring.side import Side
+from infermeter.engine.measuring.stopping import Stopping
 from infermeter.engine.measuring.workers import Failure, Workers
 from infermeter.errors import UsageError
 from infermeter.meters import host
 from infermeter.spec.case import Case
-from infermeter.spec.effort import DEFAULT_UNCERTAINTY, Effort, Rules
+from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.gates import threshold_of
+from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Error, Method
 from infermeter.spec.trace import Outcome
-from infermeter.stats.sequential import FIRST_LOOK, Looks
+from infermeter.stats.sequential import FIRST_LOOK, gate_state
 
 #: Told what is going on, and the share of the time budget that is spent. Never called during a block.
 Progress = Callable[[str, float], None]
 
+# What CUDA says to a second process, on a GPU that is in exclusive mode.
+_EXCLUSIVE = re.compile(r"busy or unavailable|DEVICE_UNAVAILABLE|DevicesUnavailable")
+_NOTICEABLE_PAUSE = 0.1
+# Under a gate on the mean, each process makes this many calls if there is time, so that a stall by count shows.
+_CALLS_FOR_STALLS = 128
+# New fork servers are worth their imports only where an interval this narrow is in reach, and is needed.
+_NEAR = 0.05
+
 
 class _Crowded(Exception):
-    """The sides may not fit in memory together. The argument, if any, is a side that ran out."""
+    """The sides may not run together. The arguments, if any, are the side that failed and its error."""
 
 
 class Loop:
@@ -43,27 +56,40 @@ class Loop:
         alpha: float,
         progress: Progress = lambda doing, share: None,
     ) -> None:
-        self.sides = [Side(index, case, workers, effort, len(cases) > 1) for index, case in enumerate(cases)]
+        self.sides = [Side(index, case, workers, effort, rules, len(cases) > 1) for index, case in enumerate(cases)]
         self._workers, self._effort, self._rules, self._progress = workers, effort, rules, progress
-        self._alpha = self._spent_alpha = alpha
+        self._alpha = alpha
         self._order = random.Random(cases[0].seed or 0)
-        self._alternating = effort.alternate and len(cases) > 1 and workers.isolated
+        self._cycles = Cycles(cases[0].seed or 0, self._order, self._turn)
+        self._must_alternate = effort.alternate and len(cases) > 1 and workers.isolated
+        #: Sides that failed after a pause. While one of them goes on working without, no side is paused.
+        self._suspects: dict[Side, Error] = {}
         self._has_alternated = False
         self._schedule: Schedule | None = None
+        self._stopping: Stopping | None = None
         self._started = self._done = 0
-        self._unused_inputs: list[int] = []
-        self._timing_seconds = self._busy_seconds = 0.0
+        self._next_renewal = 1 if effort.iterations else FIRST_LOOK
+        self._slowest = self._timing_seconds = self._busy_seconds = 0.0
 
     def run(self) -> Outcome:
         try:
-            while self._alive() and not self._take_round():
+            while not self.take_round():
                 pass
-            if not self._workers.isolated:
-                self._finish(self._alive())
-            if self._effort.energy:
-                self._measure_energy()
+            return self.end()
         finally:
-            self._close()
+            self.close()
+
+    def end(self) -> Outcome:
+        """After the last round."""
+        if not self._workers.isolated:
+            self._finish(self._alive())
+        for side in (side for side in self._suspects if not side.trace.error):
+            side.trace.findings["pause_sensitive"] = (
+                f"It failed after it had been paused ({self._suspects[side].message}), and worked without pauses. "
+                "Give --alternate to start that way."
+            )
+        if self._effort.energy:
+            self._measure_energy()
         method: Method = "alternating" if self._has_alternated else "interleaved"
         # Live sides run in the controller, whose time is left out already.
         ours = sum(side.cpu for side in self.sides) if self._workers.isolated else 0.0
@@ -71,45 +97,62 @@ class Loop:
         return Outcome(
             [side.trace for side in self.sides],
             method if self._workers.isolated else "in-process",
-            self._spent_alpha,
+            self._stopping.alpha if self._stopping else self._alpha,
             others / self._timing_seconds if self._timing_seconds > 0.2 else 0.0,
             len(host.usable_cpus()),
+            self._schedule.round_seconds if self._schedule else 0.0,
         )
 
     def _alive(self) -> list[Side]:
         return [side for side in self.sides if not side.trace.error]
 
+    def _sampled(self) -> list[Side]:
+        """The baseline, and the candidates that are not decided yet."""
+        alive = self._alive()
+        return [*alive[:1], *(side for side in alive[1:] if side.trace.alpha is None)]
+
+    @property
+    def _alternating(self) -> bool:
+        return self._must_alternate or any(not side.trace.error for side in self._suspects)
+
     def _shuffled(self, sides: list[Side]) -> list[Side]:
         return self._order.sample(sides, len(sides))
 
-    def _close(self) -> None:
+    def close(self) -> None:
         for side in self.sides:
             side.close()
 
-    def _take_round(self) -> bool:
+    def take_round(self) -> bool:
         """Whether it was the last."""
         before = [side.trace.spent for side in self.sides]
         number, self._started = self._started, self._started + 1
-        order = self._shuffled(self._alive())
+        order, alternating = self._shuffled(self._sampled()), self._alternating
+        if not order:
+            return True
         try:
-            for together in [[side] for side in order] if self._alternating else [order]:
-                if self._alternating:
+            for together in [[side] for side in order] if alternating else [order]:
+                if alternating:
                     self._workers.keep([together[0].case])
                 self._round(number, together)
         except _Crowded as crowded:
-            self._close()
-            self._alternating = True
-            for side in crowded.args:  # if it cannot run alone either, the others need not take turns
-                self._workers.keep([side.case])
-                with self._turn(side):
-                    side.open(number)
-                    side.close()
-                self._alternating = not side.trace.error
+            self.close()
+            self._separate(number, *crowded.args)
             return False
         self._done += 1
-        if self._alternating and len(self._alive()) > 1:
-            self._has_alternated = True
+        self._has_alternated |= alternating and self._alternating and len(self._alive()) > 1
         return self._knows_enough(before)
+
+    def _separate(self, number: int, side: Side | None = None, error: Error | None = None) -> None:
+        if side and error and error.kind != "out_of_memory" and not _EXCLUSIVE.search(error.message):
+            self._suspects[side] = error
+            return
+        self._must_alternate = True
+        if side:  # if it cannot run alone either, the others need not take turns
+            self._workers.keep([side.case])
+            with self._turn(side):
+                side.open(number)
+                side.close()
+            self._must_alternate = not side.trace.error
 
     def _round(self, number: int, sides: list[Side]) -> None:
         for side in sides:
@@ -124,37 +167,24 @@ class Loop:
         if not sides:
             return
         self._report("sampling")
-        self._cycles(sides)
+        schedule = self._schedule or self._plan(sides)
+        began, busy = self._workers.clock(), self._workers.busy()
+        self._cycles.take(sides, schedule, self._done, self._slowest)
+        self._busy_seconds += self._workers.busy() - busy
+        self._timing_seconds += self._workers.clock() - began
         if self._workers.isolated:
             self._finish(sides)
 
-    def _cycles(self, sides: list[Side]) -> None:
-        if not self._schedule:
-            call, overhead = max(side.cost for side in sides), max(side.overhead for side in sides)
-            self._slowest = call
-            pace = max((side.pace for side in sides), key=lambda each: each.wave or 0)
-            self._schedule = make_schedule(self._effort, call, overhead, len(sides) > 1, self._workers.isolated, pace)
-        schedule = self._schedule
-        began, busy = self._workers.clock(), self._workers.busy()
-        last = sides[-1] if sides[1:] else None
-        for cycle in range(schedule.cycles):
-            samples = schedule.samples_in(self._done, cycle)
-            inputs = self._next_inputs(sides, samples or int((schedule.seconds or 0) / self._slowest))
-            for side in self._shuffled([side for side in sides if side.worker]):
-                with self._turn(side):
-                    side.sample(cycle, samples, schedule.seconds, last, inputs)
-                last = last and side
-        self._busy_seconds += self._workers.busy() - busy
-        self._timing_seconds += self._workers.clock() - began
-
-    def _next_inputs(self, sides: list[Side], count: int) -> list[int] | None:
-        """The same for each side. All are gone through, in a random order, before any comes again."""
-        if not (length := min(side.inputs for side in sides)):
-            return None
-        while len(self._unused_inputs) < max(1, count):
-            self._unused_inputs += self._order.sample(range(length), length)
-        inputs, self._unused_inputs = self._unused_inputs[: max(1, count)], self._unused_inputs[max(1, count) :]
-        return inputs
+    def _plan(self, sides: list[Side]) -> Schedule:
+        self._slowest = max(side.cost for side in sides)
+        stall_span = max(side.warmup.stall_span for side in sides)
+        if threshold_of(MEAN, self._rules) is not None:
+            stall_span = max(stall_span, _CALLS_FOR_STALLS * max(side.call for side in sides))
+        costs = Costs(self._slowest, max(side.overhead for side in sides), stall_span, bool(way_of_turns(sides)))
+        pace = max((side.pace for side in sides), key=lambda each: each.wave or 0)
+        self._schedule = make_schedule(self._effort, costs, len(sides) > 1, self._workers.isolated, pace)
+        self._stopping = Stopping(self._schedule, self._effort, self._rules, self._alpha)
+        return self._schedule
 
     def _finish(self, sides: list[Side]) -> None:
         for side in sides:
@@ -166,18 +196,24 @@ class Loop:
     @contextmanager
     def _turn(self, side: Side) -> Iterator[None]:
         """Let one side run. If it fails, the others go on."""
+        is_shared = len(self._alive()) > 1 and not self._alternating and self._workers.isolated
         try:
             if side.worker and len(self.sides) > 1:
                 side.worker.resume()
+                if side.paused_at is not None:
+                    side.longest_pause = max(side.longest_pause, side.now() - side.paused_at)
             yield
-            if side.worker and len(self.sides) > 1:
+            if side.worker and is_shared:
                 side.worker.pause()  # an idle thread pool would spin on the other side's time
+                side.paused_at = side.now()
         except Failure as failure:
+            error = failure.error
+            after_pause = side.worker and side.longest_pause >= _NOTICEABLE_PAUSE
             side.close()
-            shared = len(self._alive()) > 1 and not self._alternating
-            if failure.error.kind == "out_of_memory" and shared and self._workers.isolated:
-                raise _Crowded(side) from None
-            side.trace.error = failure.error
+            is_crowded = error.kind == "out_of_memory" or _EXCLUSIVE.search(error.message)
+            if is_shared and (is_crowded or (after_pause and error.kind in ("exception", "crash"))):
+                raise _Crowded(side, error) from None
+            side.trace.error = error
         except UsageError as error:  # it showed only once the model was built
             side.close()
             side.trace.error = Error("unsupported", str(error), "load")
@@ -188,33 +224,67 @@ class Loop:
         self._progress(doing, min(1.0, share))
 
     def _knows_enough(self, before: list[float]) -> bool:
-        alive, schedule, effort = self._alive(), self._schedule, self._effort
-        if not alive or not schedule:
+        sampled, stopping = self._sampled(), self._stopping
+        if not sampled or not stopping:
             return True
-        # Would another round like the last one overrun the budget?
-        last = any(2 * side.trace.spent - before[side.index] > schedule.budget for side in alive)
-        if schedule.samples:
-            return self._done >= schedule.rounds or (last and effort.time is not None)
-        if len(alive) == 1:
-            if last or self._done < FIRST_LOOK:
-                return last
-            series = series_of(alive[0].trace.blocks)
-            estimates = (latency_estimate(series[name], self._rules.confidence) for name in judged(series))
-            return all(each.half_width <= (effort.uncertainty or DEFAULT_UNCERTAINTY) for each in estimates)
-        alpha = Looks.plan(self._alpha, schedule.rounds).spend(self._done, last)
-        if alpha is None:
+        spent = max(side.trace.spent for side in sampled)
+        last = stopping.is_last(self._done, spent, max(2 * side.trace.spent - before[side.index] for side in sampled))
+        if len(self._alive()) == 1:
+            return last or stopping.is_precise(sampled[0].trace, self._done)
+        if (last or self._done == FIRST_LOOK) and self._done <= FIRST_LOOK and self._pauses_mislead(sampled):
             return False
-        self._spent_alpha = alpha
-        pairs = (pair for side in alive[1:] for pair in pair_up(alive[0].trace, side.trace, alpha).values())
-        return last or all(is_decided(pair.ratio, self._rules, effort.uncertainty) for pair in pairs)
+        stopping.look(sampled[0].trace, [side.trace for side in sampled[1:]], self._done, last)
+        if last or len(self._sampled()) == 1:
+            return True
+        if self._done >= self._next_renewal:
+            self._renew_servers()
+        return False
+
+    def _pauses_mislead(self, sides: list[Side]) -> bool:
+        """If they do, sampling begins again without them."""
+        if self._alternating or not self._workers.isolated:
+            return False
+        for side in (side for side in sides if not side.pace.wave):
+            if side.warmup.steady and (message := changed_by_pauses(side.trace.blocks, side.warmup.steady)):
+                side.trace.findings["pause_sensitive"], self._must_alternate = message, True
+        if self._must_alternate:
+            for side in self.sides:
+                side.set_aside()
+            self._schedule, self._done = None, 0
+        return self._must_alternate
+
+    def _renew_servers(self) -> None:
+        """Each takes an import, so the pairs of servers grow more slowly than the rounds."""
+        assert self._schedule
+        baseline, *others = self._sampled()
+        self._next_renewal = self._done + max(1, self._done // 5 + (self._schedule.rounds > 16))
+        for side in (side for side in others if needs_more_servers(baseline.trace, side.trace)):
+            pair = pair_up(baseline.trace, side.trace, self._alpha).get("latency")
+            if pair and self._schedule.samples:
+                is_worth_it = abs(math.log(pair.ratio.value)) < _NEAR
+            else:
+                is_worth_it = bool(pair and pair.ratio.half_width * (self._done / self._schedule.rounds) ** 0.5 < _NEAR)
+            if is_worth_it:
+                self._workers.renew_servers([baseline.case, *(each.case for each in others)])
+                return
 
     def _measure_energy(self) -> None:
         counters = {side.index: energy_counters(side.trace) for side in self._alive()}
-        self._alternating = True
-        for number in range(self._started, self._started + PASSES):
+        self._must_alternate = True
+        for passes in range(1, ENERGY_LOOKS[-1] + 1):
             for side in self._shuffled([side for side in self._alive() if counters[side.index]]):
                 self._report("energy")
                 with self._turn(side):
-                    side.open(number)
+                    side.open(self._started + passes - 1)
                     energy_pass(side, counters[side.index])
                     side.close()
+            if passes in ENERGY_LOOKS and not self._energy_gate_is_open():
+                return
+
+    def _energy_gate_is_open(self) -> bool:
+        threshold, alive = threshold_of("energy", self._rules), self._alive()
+        if threshold is None or not self._stopping:
+            return False
+        alphas = ((side, side.trace.alpha or self._stopping.alpha) for side in alive[1:])
+        pairs = (pair_up(alive[0].trace, side.trace, alpha, self._rules).get("energy") for side, alpha in alphas)
+        return any(pair and gate_state(pair.ratio, threshold) == "undecided" for pair in pairs)

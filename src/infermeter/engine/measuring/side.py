@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import math
+import random
 from dataclasses import replace
 from statistics import median
+from typing import Any
 
 from infermeter.engine.measuring.gpu import observe_gpu
 from infermeter.engine.measuring.schedule import drops_first_call
-from infermeter.engine.measuring.workers import Failure, Worker, Workers
+from infermeter.engine.measuring.turns import LONG_CALL, SLICES, TOKENS, TURN, Sliced, idle_reason
+from infermeter.engine.measuring.warming import Warmup
+from infermeter.engine.measuring.workers import Failure, Sliceable, Worker, Workers
 from infermeter.spec import applicability, registry
 from infermeter.spec.case import Case
-from infermeter.spec.effort import Effort
-from infermeter.spec.messages import Finish, FirstCall, Review, Setup, TakeBlock, Wanted
+from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.messages import Activity, Finish, FirstCall, Review, Setup, TakeBlock, Taken, TakeTurn, Wanted
 from infermeter.spec.record import Block, Error
 from infermeter.spec.trace import Trace
-from infermeter.stats import warmup
 
 _MOST_SAMPLES = 50_000
-_AT_LEVEL = 0.03
-
-
-def _least_warmup(call: float) -> float:
-    """Seconds, in a later process: two short calls, or one long one."""
-    return max(0.006, call, min(2.5 * call, 0.03))
+#: A probe that costs this share of its call is no warm-up sample.
+_FELT = 0.03
+#: Seconds of calls that are dropped before a block of a fixed size, which may be too short to get warm by itself.
+_LEAD_IN = 0.006
 
 
 class Side:
-    def __init__(self, index: int, case: Case, workers: Workers, effort: Effort, compared: bool) -> None:
+    def __init__(self, index: int, case: Case, workers: Workers, effort: Effort, rules: Rules, compared: bool) -> None:
         self.index, self.case = index, case
         self.trace = Trace()
         self.worker: Worker | None = None
@@ -44,14 +45,20 @@ class Side:
         #: Where its last block ended.
         self.core: int | None = None
         self.device_uuid: str | None = None
-        self._workers, self._effort, self._compared = workers, effort, compared
+        #: How it can take turns within a call, if it can.
+        self.turns: str | None = None
+        self.warmup = Warmup(self.pace, effort, self._warm_block)
+        #: When its worker was last paused, and for how long at the most.
+        self.paused_at: float | None = None
+        self.longest_pause = 0.0
+        self._workers, self._effort, self._rules, self._compared = workers, effort, rules, compared
+        self._is_probed = self._changes_inputs = self._is_brief = False
         self._began = workers.clock()
         self._finished = 0
         self._round = 0
         #: How many blocks there were before the present worker.
         self._opened_at = 0
-        #: What the first process showed: the steady seconds a call, and the seconds that it took to get there.
-        self._steady: tuple[float, float] | None = None
+        self._offsets = random.Random(index)
 
     @property
     def cost(self) -> float:
@@ -67,6 +74,9 @@ class Side:
         opened = self._workers.open(self.case, fingerprint=first and self._compared)
         self.worker, ready, self.trace.server = opened.worker, opened.ready, opened.server
         self.device_uuid, self.inputs = ready.device_uuid, ready.inputs
+        self.paused_at, self.longest_pause = None, 0.0
+        if first and self._compared and (ready.turns != SLICES or isinstance(self.worker, Sliceable)):
+            self.turns = ready.turns
         self._note(ready.setup)
         self._first_call(first)
         # What was paid once, for loading or exporting, is no guide to later workers.
@@ -77,7 +87,9 @@ class Side:
             self._block("warmup", self._effort.warmup, calls=1)
         elif self._effort.warmup is None:
             self._warm_up()
-        self.overhead += _least_warmup(self.call)
+        if self._should_probe():
+            self._block("probe", 1, probe=True)
+        self.overhead += self.warmup.seconds(self.call)
         reply = self.worker.ask(Review())
         self._worker_cpu = reply.cpu
         self._note(reply.setup)
@@ -86,13 +98,17 @@ class Side:
         assert self.worker
         # The baseline's output is taken from a second process too, to learn whether it can be repeated.
         kept = "first" if first else "again" if self._finished == 1 and self.index == 0 else None
-        start = self._workers.clock() - self._began
-        reply = self.worker.ask(FirstCall(bool(kept), self._output_file(kept)))
-        self.trace.blocks.append(Block("first_call", self.worker.pid, self._round, [reply.seconds], start=start))
+        start = self.now()
+        may_be_brief = self._effort.warmup is None and not self._rules.gates("first_call")
+        reply = self.worker.ask(
+            FirstCall(bool(kept), self._output_file(kept), first or self._changes_inputs, may_be_brief)
+        )
+        self._changes_inputs, self._is_brief = reply.changed_inputs, bool(reply.whole)
+        self.trace.blocks.append(self._new_block("first_call", [reply.seconds], start))
         # A runtime that compiles inside its first call reports that share as phases.
         self.call = max(reply.seconds - sum(reply.setup.phases.values()), 1e-9)
         self.trace.read("first_call", self.call)
-        self.size = reply.peak
+        self.call, self.size = reply.whole or self.call, reply.peak
         self._note(reply.setup)
 
     def _output_file(self, name: str | None) -> str | None:
@@ -101,49 +117,50 @@ class Side:
         return str(self.trace.outputs.setdefault(name, self._workers.scratch / f"output-{self.index}-{name}"))
 
     def _warm_up(self) -> None:
-        if (self._steady[0] if self._steady else self.call) >= self.pace.warm_after:
-            if self._steady is None:
-                self._block("warmup", 1)
-                self._steady = self.call, 0.0
+        if self._is_brief:
+            if not self._finished:  # for the length of a whole one, once nothing is cold
+                self._block("warmup", 1, brief=True)
             return
-        if self._steady is None:
-            self._watch_settling()
-            return
-        steady, needed = self._steady
-        spent = 0.0
-        while True:
-            block = self._block("warmup", _MOST_SAMPLES, max(_least_warmup(steady), spent / 3))
-            spent += block.seconds or sum(block.values) * block.calls
-            if warmup.level(block.values) < steady * (1 + _AT_LEVEL):
-                # If it got there this soon, what held the first process back was noise.
-                self._steady = steady, min(needed, 1.5 * spent)
-                return
-            if spent >= 1.2 * needed:
-                return
+        self.call = self.warmup.run(self.call) or self.call
+        if self.warmup.unsettled:
+            self.trace.findings["never_settled"] = self.warmup.unsettled
+        # Stalls that come by count would otherwise fall on the same calls of every round.
+        if self.warmup.stall_period and (offset := self._offsets.randrange(round(self.warmup.stall_period))):
+            usual = self.call
+            self._block("warmup", offset, self.pace.round)
+            self.call = usual
 
-    def _watch_settling(self) -> None:
-        """The first process runs for a good while, since a slow start looks steady for as long as it lasts."""
-        least = min(max(self.pace.watch, (self._effort.time or self.pace.budget) / 10), 6.0)
-        times: list[float] = []
-        spans: list[float] = []
-        while True:
-            block = self._block("warmup", _MOST_SAMPLES if times else 200, max(min(0.05, least / 3), sum(spans) / 4))
-            times += block.values
-            weight = block.seconds / sum(block.values) if block.seconds else block.calls
-            spans += [value * weight for value in block.values]
-            spent = sum(spans)
-            watched = spent >= least or (len(times) >= 200 and spent >= least / 3)
-            if watched and (len(times) >= 6 or spent >= 3 * least) and warmup.is_steady(times):
-                self._steady = warmup.level(times), sum(spans[: warmup.settled_after(times)])
-                break
-            if spent >= 5 * least and len(times) >= 6:
-                self._steady = warmup.level(times), least
-                self.trace.findings["never_settled"] = (
-                    f"Calls were still changing speed after {spent:.1f} s of warm-up. Look for state that grows "
-                    "from call to call, or allow longer with --warmup N or a larger --time."
-                )
-                break
-        self.call = self._steady[0]
+    def _warm_block(self, most: int, seconds: float | None) -> Block:
+        """A long call is probed as a part of its warm-up, which saves one."""
+        if self.trace.blocks[-1].phase == "warmup" and self._should_probe():
+            block = self._block("warmup", 1, probe=True)
+            if block.phase == "warmup":
+                return block
+        return self._block("warmup", most, seconds)
+
+    def _should_probe(self) -> bool:
+        return self.turns == SLICES and not self._is_probed and self.call >= TURN and self._effort.warmup != 0
+
+    @property
+    def can_take_turns(self) -> bool:
+        return self.turns == TOKENS or (self.turns == SLICES and self._is_probed)
+
+    def check_slicing(self, activity: Activity, seconds: float) -> None:
+        runtime = self.trace.used.get("runtime")
+        if reason := idle_reason(activity, seconds, bool(runtime and not registry.runtime(runtime).native)):
+            self.stop_slicing(reason)
+
+    def stop_slicing(self, reason: str) -> None:
+        self.turns = None
+        if self.call >= LONG_CALL:
+            self.trace.findings["not_sliced"] = (
+                f"Whole calls took turns, as this one cannot be cut into slices: {reason}. "
+                "That cancels less noise, so give a longer --time if the verdict is open."
+            )
+
+    def now(self) -> float:
+        """Seconds from the start of the case."""
+        return round(self._workers.clock() - self._began, 6)
 
     def sample(
         self,
@@ -154,9 +171,21 @@ class Side:
         inputs: list[int] | None = None,
     ) -> None:
         """Take one timed block. Where sides are interleaved, `after` is the one that ran last."""
-        drop = after is not None and drops_first_call(self.call) and not self.pace.wave
-        core = after.core if after else None
-        self._block("timed", samples or _MOST_SAMPLES, seconds, cycle=cycle, drop=drop, core=core, inputs=inputs)
+        is_short = drops_first_call(self.call) and not self.pace.wave
+        lead_in = _LEAD_IN if samples and is_short and self._effort.warmup != 0 and not self.case.ranks else 0.0
+        drop, core = after is not None and is_short, after.core if after else None
+        self._block("timed", samples or _MOST_SAMPLES, seconds, 0, cycle, inputs, drop=drop, core=core, lead_in=lead_in)
+
+    def sliced(self, count: int, inputs: list[int] | None) -> Sliced:
+        """Its part in a cycle of slices, which is `count` calls."""
+        assert isinstance(self.worker, Sliceable)
+        request = TakeBlock(Wanted(count, None, 1, self._round, True, inputs), watch=True)
+        return Sliced(self.worker, request, count * self.call)
+
+    def take_turn(self, steps: int, inputs: list[int] | None) -> Taken | None:
+        assert self.worker
+        request = TakeTurn(steps, None, inputs[0] if inputs else None, keeps_evidence=not self._finished)
+        return self.worker.ask(request, self.call)
 
     def keep_calling(self, seconds: float) -> int:
         """Call for a meter's sake, and say how often."""
@@ -170,31 +199,54 @@ class Side:
         seconds: float | None = None,
         calls: int = 0,
         cycle: int = 0,
-        drop: bool = False,
-        core: int | None = None,
         inputs: list[int] | None = None,
+        probe: bool = False,
+        **how: Any,
     ) -> Block:
         assert self.worker
         calls = calls or (math.ceil(self.pace.sample / max(self.call, 2e-8)) if 2 * self.call < self.pace.sample else 1)
-        start = round(self._workers.clock() - self._began, 6)
-        expect = seconds if seconds is not None else 2 * most * calls * self.cost
+        start, expect = self.now(), seconds if seconds is not None else 2 * most * calls * self.cost
         # Under an energy counter nothing may run but the calls. A server's load is then that of the timed waves.
         timed = phase == "timed" or (phase == "energy" and bool(self.pace.wave))
         wanted = Wanted(most, seconds, calls, self._round, timed, inputs)
-        reply = self.worker.ask(TakeBlock(wanted, phase, drop, core), expect)
+        reply = self.worker.ask(TakeBlock(wanted, phase, watch=probe, probe=probe, **how), expect)
         if reply.dropped:
-            self.trace.blocks.append(Block("switch", self.worker.pid, self._round, reply.dropped, cycle, calls, start))
+            self.trace.blocks.append(replace(self._new_block("switch", reply.dropped, start), cycle=cycle, calls=calls))
+        if reply.activity:
+            self._is_probed, took = True, sum(reply.samples.values)
+            self.check_slicing(reply.activity, took)
+            phase = "probe" if reply.activity.cost > _FELT * took else phase
+        block = self.record(phase, reply, start, cycle, inputs)
+        if how.get("brief"):
+            self.call, self._weight = self.cost, 1.0
+        return block
+
+    def _new_block(self, phase: str, values: list[float], start: float) -> Block:
+        assert self.worker
+        return Block(phase, self.worker.pid, self._round, values, start=start, server=self.trace.server)
+
+    def record(
+        self, phase: str, reply: Taken, start: float, cycle: int, inputs: list[int] | None, turns: str | None = None
+    ) -> Block:
         taken = reply.samples
-        more = (taken.parts or None, taken.seconds or None, taken.faults, inputs)
-        block = Block(phase, self.worker.pid, self._round, taken.values, cycle, taken.calls, start, *more)
+        block = replace(
+            self._new_block(phase, taken.values, start), cycle=cycle, calls=taken.calls, parts=taken.parts or None,
+            seconds=taken.seconds or None, faults=taken.faults, inputs=inputs, memory=reply.memory, turns=turns,
+        )  # fmt: skip
         self.trace.blocks.append(block)
-        self.call = median(block.values)
-        self._weight = (taken.least or self.call) / self.call
+        if phase != "probe":
+            self.call = median(block.values)
+            self._weight = (taken.least or self.call) / self.call
         if phase == "timed":
             self.cpu += reply.cpu - self._worker_cpu
-            self.trace.spent += sum(reply.dropped) * calls + (block.seconds or sum(block.values) * calls)
+            self.trace.spent += sum(reply.dropped) * taken.calls + (block.seconds or sum(block.values) * taken.calls)
         self._worker_cpu, self.core = reply.cpu, reply.core
         return block
+
+    def set_aside(self) -> None:
+        """Its timed blocks so far were taken in a way that changed them. They are kept, and count for nothing."""
+        self.trace.blocks[:] = [replace(b, phase="discarded") if b.phase == "timed" else b for b in self.trace.blocks]
+        self.trace.spent, self.trace.alpha = 0.0, None
 
     def finish(self, on_same_gpu: int) -> None:
         """Read the worker's meters, and end it."""
@@ -224,7 +276,9 @@ class Side:
         trace = self.trace
         trace.findings.update(setup.findings)
         for phase, seconds in setup.phases.items():
-            if not registry.metric(phase).once or phase not in trace.readings:
+            # A load that forks inherit is told again by each of them.
+            is_gated_anew = self._rules.gates(phase) and seconds not in trace.readings.get(phase, ())
+            if not registry.metric(phase).once or phase not in trace.readings or is_gated_anew:
                 trace.read(phase, seconds)
                 if phase in setup.cached:
                     trace.cached[phase] = setup.cached[phase]

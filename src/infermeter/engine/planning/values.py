@@ -1,7 +1,6 @@
 """Option values, from the command line's text or from Python objects."""
 
 from __future__ import annotations
-from infermeter.spec.gates import gate_names
 
 import json
 import math
@@ -15,6 +14,7 @@ from urllib.parse import urlsplit
 from infermeter.errors import UsageError, suggestion
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, MOST_STREAMS
+from infermeter.spec.gates import gate_names
 from infermeter.spec.options import Option
 
 _LARGEST_COUNT = 2**31 - 1

@@ -155,6 +155,13 @@ class Forks:
             if parent := self._parents.pop(key, None):
                 parent.close()
 
+    def forget(self, steps: list[Step]) -> None:
+        """End the processes that took these steps, so that new ones take them when they are next needed."""
+        for step in reversed(steps):
+            if parent := self._parents.get(step.key):
+                del self._parents[step.key]
+                parent.close()
+
     def close(self) -> None:
         for process in filter(None, reversed(self._parents.values())):
             process.close()

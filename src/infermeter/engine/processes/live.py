@@ -115,6 +115,9 @@ class LivePool:
     def keep(self, cases: list[Case]) -> None:
         """The objects are the user's."""
 
+    def renew_servers(self, cases: list[Case]) -> None:
+        """There are none."""
+
     def forget(self) -> None:
         """Nothing is held from case to case."""
 

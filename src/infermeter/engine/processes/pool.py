@@ -35,6 +35,8 @@ class Pool:
         self.interpreters: dict[Environment, dict[str, Any]] = {}
         self._conversions: dict[str, Conversion | None] = {}
         self._together = True
+        #: Whether forks inherit one load of the weights. If not, each worker tells a load time of its own.
+        self.shares_loads = True
         self._cached = WorkerCache(lambda: host.free_memory() > host.total_memory() // 4)
 
     def recipe(self, case: Case) -> Recipe:
@@ -53,9 +55,7 @@ class Pool:
         recipe, began = self.recipe(case), self.clock()
         conversion = self._conversion(recipe)
         converting = self.clock() - began
-        worker = self._worker(
-            recipe, recipe.runtime() if conversion and conversion.export else recipe.model(), timed=True
-        )
+        worker = self._worker(recipe, self._steps(recipe), timed=True)
         with ended_on_error(worker):
             return Opened(worker, worker.ask(Prepare(recipe.task, conversion, fingerprint)), worker.server, converting)
 
@@ -63,6 +63,19 @@ class Pool:
         """In a process that has the case's model, and does nothing else."""
         recipe = self.recipe(case)
         return self.forks.ask_once(recipe.environment, recipe.model(), request(recipe.task))
+
+    def _steps(self, recipe: Recipe) -> list[Step]:
+        """Those that a timed worker inherits."""
+        if (conversion := self._conversion(recipe)) and conversion.export:
+            return recipe.runtime()
+        return recipe.model() if self.shares_loads else recipe.imports()
+
+    def renew_servers(self, cases: list[Case]) -> None:
+        recipes = list(map(self.recipe, cases))
+        self._cached.close()
+        for recipe in recipes:
+            self.forks.forget(self._steps(recipe))
+        self.forks.start_servers(recipes)
 
     def _worker(self, recipe: Recipe, steps: list[Step], timed: bool) -> Process | CachedWorker | Ranks:
         case, fresh = recipe.task.case, partial(self.forks.fresh, recipe.environment, steps)

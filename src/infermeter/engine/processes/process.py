@@ -24,7 +24,7 @@ from infermeter.engine.processes import last_words
 from infermeter.engine.processes.janitor import Janitor
 from infermeter.exchange import protocol
 from infermeter.meters import host
-from infermeter.spec.messages import Fault, Fork, Phase, Reap, Reply, Request, TakeBlock
+from infermeter.spec.messages import Fault, Fork, Phase, Reap, Reply, Request, TakeBlock, TakeTurn
 from infermeter.spec.record import Error, ErrorKind
 
 _BOOT = Path(__file__).parents[2] / "worker" / "boot.py"
@@ -128,9 +128,15 @@ class Process:
         with suppress(OSError):  # `wait` finds out why
             protocol.send(self._channel, request, descriptors)
 
+    def has_replied(self, within: float) -> bool:
+        """Or has ended. It waits up to this many seconds."""
+        with PollSelector() as selector:
+            selector.register(self._channel, EVENT_READ)
+            return bool(selector.select(within))
+
     def wait(self, request: Request[Reply], expect: float = 0.0) -> Reply:
         """For the reply to a request that was sent."""
-        phase, watch = request.phase, not isinstance(request, TakeBlock)
+        phase, watch = request.phase, not isinstance(request, (TakeBlock, TakeTurn))
         deadline = time.monotonic() + self._over.timeout + expect
         with PollSelector() as selector:
             selector.register(self._channel, EVENT_READ)

@@ -73,6 +73,9 @@ class Bench:
     def measure(self, group: Group, progress: Progress) -> Record:
         pool, (effort, rules) = self.pool, self.plan.settings(group)
 
+        if isinstance(pool, Pool):
+            pool.shares_loads = not rules.gates("load")
+
         def measure(cases: list[Case]) -> Outcome:
             pool.keep(cases)
             loop = Loop(cases, pool, effort, rules, self.plan.share(rules), progress)

@@ -1,12 +1,11 @@
 """Ratios with their intervals; what each layer adds to a change; and what compiling buys."""
 
 from __future__ import annotations
-from infermeter.spec.metrics import MEAN
-from infermeter.analysis.reconciling import is_uneven
 
 import math
 from collections.abc import Iterator
 
+from infermeter.analysis.reconciling import is_uneven
 from infermeter.analysis.series import is_time
 from infermeter.analysis.verdicts import unpaired_rows
 from infermeter.report.charts.chart import (
@@ -30,6 +29,7 @@ from infermeter.report.charts.chart import (
 )  # fmt: skip
 from infermeter.report.folding import label_of
 from infermeter.report.labels import Labels
+from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Comparison, Record, Result, rows_by_parent
 from infermeter.text.digits import percent, quantity
 

@@ -76,6 +76,7 @@ def start(
         reduce(waiting, devices, timed.bound()),
         setup.merged(Setup(facts, weight_bytes=weight_bytes)),
         device_peaks=partial(device_peaks, *devices),
+        device_memory=partial(torch.cuda.memory_allocated, device) if device.type == "cuda" else None,
         device_uuid=device_uuid(device),
         context=context,
         audit=auditor(case, program.bound(), device),

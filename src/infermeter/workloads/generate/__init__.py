@@ -12,6 +12,7 @@ from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import read_tensors, write_tensors
 from infermeter.models import Loaded, Program
 from infermeter.runtimes import Setup
+from infermeter.runtimes.decoders import is_greedy
 from infermeter.spec import registry
 from infermeter.spec.case import DEFAULT_NEW_TOKENS, Case
 from infermeter.spec.messages import Conversion, Export
@@ -95,7 +96,7 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
         job.announce("setup")
         decoder, setup = _decoder(job).start(built.case, built.program), setup.merged(built.setup)
     assert job.case.new_tokens
-    runner = generating(decoder, job.case.new_tokens)
+    runner = generating(decoder, job.case.new_tokens, is_greedy(job.case))
     prepared = Prepared(runner, setup.merged(runner.setup))
     if not job.case.data:
         return prepared
