@@ -454,6 +454,7 @@ class FirstCall(Request[Called]):
     #: Whether to look for a change in the inputs; and whether a long generation may end after a few steps.
     checks_inputs: bool = False
     may_be_brief: bool = False
+    round: int = 0
     phase = "first_call"
 
 

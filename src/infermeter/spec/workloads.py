@@ -82,6 +82,10 @@ def _operator_pace(case: Case, compared: bool) -> Pace:
     return replace(small, budget=1.0, round=0.015, patience=3.0) if compared else small
 
 
+def _server_pace(case: Case, compared: bool) -> Pace:
+    return replace(usual_pace(case, compared), warm_after=0.0, least_calls=6, wave=wave_size(case))
+
+
 def _against_training(case: Case) -> str | None:
     if case.runtime not in (None, *TORCH):
         return "--train runs on torch or torch-compile. Change one of them."
@@ -119,7 +123,7 @@ WORKLOADS = (
         "serve", "infermeter.workloads.serve", options=declared(ServeOptions), command="generate", timed="server",
         missing="{flag} is for a server. Add --url, or give a .gguf file.",
         refusal="{flag} cannot reach a server.", remedies={"batch": "Use --concurrency."},
-        pace=lambda case, compared: replace(usual_pace(case, compared), warm_after=0.0, least_calls=6, wave=wave_size(case)),
+        pace=_server_pace,
         describe="infermeter.analysis.serving:describe", unchecked="a server gets a fresh prompt for each request",
         without_findings=("drift", "uneven_calls", "memory_grows"),  # within a wave, requests wait for each other
     ),

@@ -23,6 +23,7 @@ from infermeter.spec import messages as m
 from infermeter.worker.outputs import inspect_output
 from infermeter.worker.pending import is_pending, settled
 from infermeter.worker.placement import current_core, move_to
+from infermeter.worker.repeating import Snapshot, cheap_repeat
 from infermeter.workloads import Prepared
 
 #: Seconds. A first generation that would last longer is cut short.
@@ -57,8 +58,6 @@ class Calling:
     def first_call(self, request: m.FirstCall) -> m.Called:
         runner, inputs, snapshot = self.runner, self._prepared.inputs, None
         if request.checks_inputs and inputs and any(inputs) and not self._barrier:
-            from infermeter.worker.repeating import Snapshot
-
             snapshot = Snapshot(inputs)
         if not self._is_live:
             seed_everything(self._seed)
@@ -86,6 +85,8 @@ class Calling:
         if snapshot and not self._copy:
             snapshot.close()
         if not self._is_live:
+            if request.round:  # or a call whose time is random would take the same times in every round
+                seed_everything((self._seed + request.round) % 2**31)
             memory.reset_peak(runner.child)
         review = runner.review("first_call").merged(Setup(findings=findings))
         self.runner = self._prepared.restart() if self._prepared.restart else runner
@@ -184,6 +185,7 @@ class Calling:
         if not (self._is_live or self._barrier or runner.child):
             with runner.context():
                 peak = max(peak, memory.peak_with_brief_children(self._call()))
+        peak = self._peak if self._copy else peak  # the copies are ours
         late_parts, setup = runner.late_parts(), runner.review(request.phase)
         if request.inspect:
             with runner.context():
@@ -202,10 +204,8 @@ class Calling:
             phases = {"output_transfer": time_transfer(runner.call, runner.to_host)} if copies else {}
             setup = setup.merged(Setup(phases=phases, findings=findings))
         if inputs and runner.call_on and not (self._copy or self._barrier):
-            from infermeter.worker.repeating import cheap_repeat
-
-            if message := cheap_repeat(runner.call, runner.call_on, inputs, self._first, self._usual):
-                setup = setup.merged(Setup(findings={"repeat_is_cheap": message}))
+            message = cheap_repeat(runner.call, runner.call_on, inputs, self._first, self._usual)
+            setup = setup.merged(Setup(findings={"repeat_is_cheap": message} if message else {}))
         return setup
 
     def _inspect(self, result: Any, path: str | None) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import pickle
 import tempfile
 import time
@@ -29,7 +28,7 @@ def _pickled(inputs: Inputs) -> bytes | None:
 
 
 class Snapshot:
-    """The inputs before any call. They lie in a nameless file of this process's own, so as not to count as its memory."""
+    """The inputs before any call. They lie in a nameless file of our own, so as not to count as memory."""
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs, data = inputs, _pickled(inputs)
@@ -39,7 +38,7 @@ class Snapshot:
 
     def _digest_of(self, data: bytes | None) -> str | None:
         if data:
-            return hashlib.sha256(data).hexdigest()
+            return str(hash(data))
         with suppress(Exception):  # an array whose bytes cannot be read must not cost the measurement
             return digest([value for _, value in leaves(self._inputs) if is_tensor(value)])
         return None

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from infermeter.analysis.pairing import ENERGY_LOOKS, needs_more_servers, pair_up
 from infermeter.engine.measuring.cycles import Cycles, way_of_turns
 from infermeter.engine.measuring.energy import energy_counters, energy_pass
-from infermeter.engine.measuring.pausing import changed_by_pauses
+from infermeter.engine.measuring.pausing import PauseCheck
 from infermeter.engine.measuring.schedule import Costs, Schedule, make_schedule
 from infermeter.engine.measuring.side import Side
 from infermeter.engine.measuring.stopping import Stopping
@@ -64,6 +64,7 @@ class Loop:
         self._must_alternate = effort.alternate and len(cases) > 1 and workers.isolated
         #: Sides that failed after a pause. While one of them goes on working without, no side is paused.
         self._suspects: dict[Side, Error] = {}
+        self._pause_checks = {side: PauseCheck(side.warmup) for side in self.sides}
         self._has_alternated = False
         self._schedule: Schedule | None = None
         self._stopping: Stopping | None = None
@@ -231,7 +232,7 @@ class Loop:
         last = stopping.is_last(self._done, spent, max(2 * side.trace.spent - before[side.index] for side in sampled))
         if len(self._alive()) == 1:
             return last or stopping.is_precise(sampled[0].trace, self._done)
-        if (last or self._done == FIRST_LOOK) and self._done <= FIRST_LOOK and self._pauses_mislead(sampled):
+        if self._pauses_mislead(sampled, last):
             return False
         stopping.look(sampled[0].trace, [side.trace for side in sampled[1:]], self._done, last)
         if last or len(self._sampled()) == 1:
@@ -240,12 +241,12 @@ class Loop:
             self._renew_servers()
         return False
 
-    def _pauses_mislead(self, sides: list[Side]) -> bool:
+    def _pauses_mislead(self, sides: list[Side], is_last: bool) -> bool:
         """If they do, sampling begins again without them."""
         if self._alternating or not self._workers.isolated:
             return False
-        for side in (side for side in sides if not side.pace.wave):
-            if side.warmup.steady and (message := changed_by_pauses(side.trace.blocks, side.warmup.steady)):
+        for side in sides:
+            if message := self._pause_checks[side].after_round(side.trace.blocks, is_last):
                 side.trace.findings["pause_sensitive"], self._must_alternate = message, True
         if self._must_alternate:
             for side in self.sides:

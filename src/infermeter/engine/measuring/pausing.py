@@ -5,33 +5,41 @@ from __future__ import annotations
 from collections.abc import Sequence
 from statistics import median
 
+from infermeter.engine.measuring.warming import Warmup
 from infermeter.spec.record import Block
-from infermeter.stats import warmup
-from infermeter.stats.sequential import FIRST_LOOK
 from infermeter.text.digits import quantity
 
 _CHANGED = 1.15
-#: With fewer rounds, noise alone can reach the usual limit in all of them.
-_SURELY_CHANGED = 1.4
+_PROOFS, _FEWEST_PROOFS = 4, 2
 
 
-def changed_by_pauses(blocks: Sequence[Block], steady: float) -> str | None:
-    """Warm-up runs without pauses. A side is changed if its timed calls differ from that in every process."""
-    alone: dict[int, float] = {}
-    timed: dict[int, list[float]] = {}
-    for block in (block for block in blocks if block.values and not block.turns):
-        if block.phase == "warmup" and len(block.values) > 1:
-            alone[block.process] = warmup.level(block.values)
-        elif block.phase == "timed" and not block.inputs and block.process in alone:
-            timed.setdefault(block.process, []).extend(block.values)
-    if len(timed) < 3:
+class PauseCheck:
+    """The first process is watched without pauses. While timed calls differ from that, so is each next process."""
+
+    def __init__(self, warmup: Warmup) -> None:
+        self._warmup = warmup
+        #: The seconds a call in each process so far: with pauses, and without.
+        self._levels: list[tuple[float, float]] = []
+        self._is_cleared = False
+
+    def after_round(self, blocks: Sequence[Block], is_last: bool) -> str | None:
+        """What pausing does to the side, once that is proven."""
+        if self._is_cleared:
+            return None
+        timed = [block for block in blocks if block.phase == "timed" and block.round == blocks[-1].round]
+        if not (timed and self._warmup.was_watched and self._warmup.steady) or timed[0].turns or timed[0].inputs:
+            self._is_cleared = True
+            return None
+        self._levels.append((median(value for block in timed for value in block.values), self._warmup.steady))
+        ratios = [paused / alone for paused, alone in self._levels]
+        if not (min(ratios) > _CHANGED or max(ratios) < 1 / _CHANGED):
+            self._is_cleared = True
+        elif len(ratios) >= (_FEWEST_PROOFS if is_last else _PROOFS):
+            paused, alone = (quantity(median(each), "s", 2) for each in zip(*self._levels))
+            return (
+                f"Its calls took {paused} when it was paused between blocks, and {alone} when it was not. "
+                "So the sides were measured again, without pauses."
+            )
+        else:
+            self._warmup.steady = None
         return None
-    limit = _CHANGED if len(timed) >= FIRST_LOOK else _SURELY_CHANGED
-    levels = [(median(values), alone[process]) for process, values in timed.items()]
-    is_faster = all(paused * limit < min(own, steady) for paused, own in levels)
-    if not is_faster and not all(paused > limit * max(own, steady) for paused, own in levels):
-        return None
-    return (
-        f"Its calls took {quantity(median(paused for paused, _ in levels), 's', 2)} when it was paused between blocks, "
-        f"and {quantity(steady, 's', 2)} when it was not. So the sides were measured again, without pauses."
-    )

@@ -80,7 +80,9 @@ class Side:
         self._note(ready.setup)
         self._first_call(first)
         # What was paid once, for loading or exporting, is no guide to later workers.
-        paid_once = max(sum(ready.setup.phases.values()), opened.converting) if first else 0.0
+        loads_anew = self._rules.gates("load") or not registry.source_of(self.case).shares_load
+        phases = sum(seconds for phase, seconds in ready.setup.phases.items() if phase != "load" or not loads_anew)
+        paid_once = max(phases, opened.converting) if first else 0.0
         spent = self._workers.clock() - began
         self.overhead = max(spent - paid_once, min(spent, ready.setup.phases.get("compile", 0.0)))
         if self._effort.warmup:
@@ -100,8 +102,9 @@ class Side:
         kept = "first" if first else "again" if self._finished == 1 and self.index == 0 else None
         start = self.now()
         may_be_brief = self._effort.warmup is None and not self._rules.gates("first_call")
+        checks_inputs = first or self._changes_inputs
         reply = self.worker.ask(
-            FirstCall(bool(kept), self._output_file(kept), first or self._changes_inputs, may_be_brief)
+            FirstCall(bool(kept), self._output_file(kept), checks_inputs, may_be_brief, self._round)
         )
         self._changes_inputs, self._is_brief = reply.changed_inputs, bool(reply.whole)
         self.trace.blocks.append(self._new_block("first_call", [reply.seconds], start))

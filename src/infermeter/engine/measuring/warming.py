@@ -27,7 +27,8 @@ class Warmup:
         self.stall_period = self.stall_span = 0.0
         #: The message, if it never settled.
         self.unsettled = ""
-        self._is_warm_at_once = False
+        #: Whether `steady` comes from watching short calls settle.
+        self.was_watched = self._is_warm_at_once = False
 
     def seconds(self, call: float) -> float:
         """The least that a later process takes: two short calls, or one long one."""
@@ -61,6 +62,7 @@ class Warmup:
         least = min(max(self._pace.watch, (self._effort.time or self._pace.budget) / 10), 6.0)
         times: list[float] = []
         spans: list[float] = []
+        self.was_watched = False
         while True:
             block = self._take(_MOST_SAMPLES if times else 200, max(min(0.05, least / 3), sum(spans) / 4))
             times += block.values
@@ -74,6 +76,7 @@ class Warmup:
                 self.steady, self._needed = warmup.level(times), sum(spans[:settled])
                 # A long call whose second run was at level is warmed by its first.
                 self._is_warm_at_once = not settled and not drops_first_call(self.steady)
+                self.was_watched = drops_first_call(self.steady)
                 self.stall_period = warmup.stall_period(times[settled:] or times)
                 self.stall_span = _STALLS_A_ROUND * self.stall_period * fmean(spans)
                 return
