@@ -52,7 +52,7 @@ def test_cases_are_matched_and_the_missing_ones_listed():
     base = report(result(batch=1, name="one"), result(batch=2), packages={"torch": "2.1"})
     new = report(result(batch=4, name="four"), result(0.02, batch=2), packages={"torch": "2.2"})
     compared = compare(base, new, fail_if_slower="10%")
-    assert [each.case["batch"] for each in compared.comparisons] == [2]
+    assert {each.case["batch"] for each in compared.comparisons} == {2}
     told = notes(compared)
     assert (told["missing_in_new"], told["missing_in_base"]) == ("Only in base: one", "Only in new: four")
     assert "packages.torch 2.1 -> 2.2" in told["environment_differ"]

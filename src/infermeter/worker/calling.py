@@ -30,7 +30,10 @@ from infermeter.workloads import Prepared
 _LONG_GENERATION = 0.5
 _MOST_COPIES = 16
 _CHANGES = "A call changes its inputs, so "
-_COPIED = f"{_CHANGES}each timed call got a new copy of them, made outside the timing."
+_COPIED = (
+    f"{_CHANGES}each timed call got a new copy of them, made outside the timing. "
+    "A copy lies elsewhere in memory, so do not trust a small difference."
+)
 _NOT_COPIED = f"{_CHANGES}later calls did not work on the values that you gave. Copy them inside the call."
 
 
