@@ -60,7 +60,8 @@ def pair_up(baseline: Trace, candidate: Trace, alpha: float, rules: Rules | None
     pairs: dict[str, Pair | None] = {}
     for name in timings:
         pairs[name] = _across_servers(paired_logs(ours[name], theirs[name]), servers, each, midmean, from_rounds)
-    pairs[MEAN] = _across_servers(_mean_logs(baseline, candidate), servers, each * _WEIGHT_OF_MEAN, fmean, from_logs)
+    totals = mean_logs(baseline.blocks, candidate.blocks)
+    pairs[MEAN] = _across_servers(totals, servers, each * _WEIGHT_OF_MEAN, fmean, from_logs)
     for name in (name for name in others if name in PERCENTILES and PERCENTILES[name][0] in shared):
         timing, percent = PERCENTILES[name]
         pairs[name] = _tails(ours[timing], theirs[timing], percent, each)
@@ -83,8 +84,9 @@ def paired_logs(baseline: Iterable[Block], candidate: Iterable[Block]) -> dict[i
     return {round: midmean(logs) for round, logs in rounds.items()}
 
 
-def _mean_logs(baseline: Trace, candidate: Trace) -> dict[int, float]:
-    ours, theirs = totals_by_round(baseline.blocks), totals_by_round(candidate.blocks)
+def mean_logs(baseline: Iterable[Block], candidate: Iterable[Block]) -> dict[int, float]:
+    """The same for the total time."""
+    ours, theirs = totals_by_round(baseline), totals_by_round(candidate)
     if not (rounds := [round for round in theirs if round in ours]):
         return {}
     before, after = (log_means([side[round] for round in rounds]) for side in (ours, theirs))

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from infermeter.analysis.pairing import mean_logs
 from infermeter.analysis.runs import but_for_batch, sweeps_of
 from infermeter.analysis.series import is_time
 from infermeter.analysis.verdicts import estimate_of, sentence, verdict_of
 from infermeter.spec.parts import Workload
-from infermeter.spec.record import Comparison, Record, Result, Verdict
+from infermeter.spec.record import TURNS_WITH, Comparison, Metric, Record, Result, Verdict
 from infermeter.spec.registry import timed_by
-from infermeter.stats.intervals import geometric_mean
+from infermeter.stats.intervals import from_logs, geometric_mean
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def summarise(comparisons: list[Comparison]) -> Summary:
 class BestBatch:
     result: Result
     metric: str
-    #: Other batches whose interval overlaps the best one's.
+    #: Other batches that are not surely worse.
     rivals: list[int]
 
 
@@ -87,13 +89,31 @@ def best_batches(record: Record) -> list[BestBatch]:
     found = []
     for results in sweeps_of(record, rated, "batch", but_for_batch):
         name = _rate_of(results[0])
-        best = max(results, key=lambda result: result.metrics[name].value or 0.0)
-        floor = best.metrics[name].low or 0.0
-        rivals = [
-            r.case["batch"] for r in results if r is not best and floor and (r.metrics[name].high or floor) >= floor
-        ]
+        best = max(results, key=lambda result: achieved(result, name).value or 0.0)
+        others = [each for each in results if each is not best]
+        rivals = [each.case["batch"] for each in others if _may_be_as_good(each, best, name, len(others))]
         found.append(BestBatch(best, name, rivals))
     return found
+
+
+def _may_be_as_good(rival: Result, best: Result, rate: str, rivals: int) -> bool:
+    """Shapes that took turns are compared round by round, and others by their intervals."""
+    turns = [(each.setup or {}).get(TURNS_WITH) for each in (rival, best)]
+    if turns[0] and turns[0] == turns[1] and rate == "throughput":
+        logs = list(mean_logs(rival.samples, best.samples).values())
+        alpha = (1 - (best.metrics[rate].confidence or 0.95)) / rivals
+        return (from_logs(logs, alpha).high or math.inf) >= float(best.case["batch"] / rival.case["batch"])
+    ours, theirs = best.metrics[rate], rival.metrics[rate]
+    if not ours.low:
+        return bool(not best.source)
+    return (theirs.high or ours.low) >= min(ours.low, achieved(best, rate).value or math.inf)
+
+
+def achieved(result: Result, rate: str) -> Metric:
+    """A rate from the median call stands only where the calls, all told, kept up with it."""
+    found = result.metrics.get(rate, Metric(None, ""))
+    is_flattering = found.statistic == "median" and found.value and found.mean and found.mean < found.value
+    return replace(found, value=found.mean) if is_flattering and not result.source else found
 
 
 def _rate_of(result: Result) -> str:

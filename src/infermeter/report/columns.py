@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
+from infermeter.analysis.summary import achieved
 from infermeter.spec.record import Metric, Result
 from infermeter.text.digits import half_width, number, quantity, rough_percent, supported_digits
 
@@ -42,13 +42,6 @@ def percentile(name: str, which: str) -> Column:
         return "" if value is None else quantity(value, "s", 2 if doubtful else 3) + ("?" if doubtful else "")
 
     return cell
-
-
-def achieved(result: Result, name: str) -> Metric:
-    """A rate from the median call is shown only where the calls, all told, kept up with it."""
-    found = result.metrics.get(name, NONE)
-    is_flattering = found.statistic == "median" and found.value and found.mean and found.mean < found.value
-    return replace(found, value=found.mean) if is_flattering and not result.source else found
 
 
 def rate(name: str, unit: str, scale: float = 1.0, digits: int = 0) -> Column:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from infermeter.analysis.summary import BestBatch, best_batches, what_is_timed
+from infermeter.analysis.summary import BestBatch, achieved, best_batches, what_is_timed
 from infermeter.report.columns import (
     Column,
-    achieved,
     count,
     figure,
     metric,

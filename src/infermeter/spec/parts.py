@@ -103,6 +103,8 @@ class Workload(Part):
     pace: Callable[[Case, bool], Pace] = usual_pace
     #: Whether a worker goes on to the next case, where cases are too small to be worth a process each.
     reuses_workers: bool = False
+    #: Whether the shapes of a sweep may be timed one after another in one worker.
+    shares_workers: bool = False
     #: Whether it has work to do once for a case, whatever the runtime.
     converts: bool = False
     #: Whether its results have rows, which the view options arrange; and why it cannot measure energy, if so.

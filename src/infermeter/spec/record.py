@@ -9,6 +9,8 @@ FORMAT = "infermeter"
 VERSION = 1
 #: The key of an operator's case that names the file which declares it.
 SUITE = "suite"
+#: The key of a result's setup that is the same for the shapes of a sweep that took turns, round by round.
+TURNS_WITH = "turns_with"
 
 ErrorKind = Literal["out_of_memory", "timeout", "crash", "exception", "unsupported", "unknown"]
 Verdict = Literal["faster", "slower", "smaller", "larger", "same", "inconclusive"]
@@ -68,7 +70,8 @@ class Metric(_Stored):
 class Block(_Stored):
     """Consecutive raw samples from one process."""
 
-    #: `first_call`, `warmup`, `switch` (dropped after a change of side), `timed` or `energy`.
+    #: `first_call`, `warmup`, `switch` (dropped after a change of side), `timed` or `energy`; a `probe` of whether a
+    #: call can be sliced; or `discarded`, where pauses proved to change the calls.
     phase: str
     process: int
     round: int

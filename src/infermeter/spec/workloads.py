@@ -106,7 +106,7 @@ def _against_generating(case: Case) -> str | None:
 
 #: The first of a command's workloads is its usual one.
 WORKLOADS = (
-    Workload("call", "infermeter.workloads.call"),
+    Workload("call", "infermeter.workloads.call", shares_workers=True),
     Workload(
         "train", "infermeter.workloads.train", options=declared(TrainOptions), objection=_against_training,
         chosen_by="train", refusal="{flag} does not go with --train.", remedy="Leave one of them out.",

@@ -91,6 +91,9 @@ class Loop:
             )
         if self._effort.energy:
             self._measure_energy()
+        return self.outcome()
+
+    def outcome(self) -> Outcome:
         method: Method = "alternating" if self._has_alternated else "interleaved"
         # Live sides run in the controller, whose time is left out already.
         ours = sum(side.cpu for side in self.sides) if self._workers.isolated else 0.0

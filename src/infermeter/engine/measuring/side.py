@@ -52,7 +52,7 @@ class Side:
         self.paused_at: float | None = None
         self.longest_pause = 0.0
         self._workers, self._effort, self._rules, self._compared = workers, effort, rules, compared
-        self._is_probed = self._changes_inputs = self._is_brief = False
+        self._is_probed = self._changes_inputs = self._is_brief = self._is_shared = False
         self._began = workers.clock()
         self._finished = 0
         self._round = 0
@@ -73,11 +73,12 @@ class Side:
         began = self._workers.clock()
         opened = self._workers.open(self.case, fingerprint=first and self._compared)
         self.worker, ready, self.trace.server = opened.worker, opened.ready, opened.server
+        self._is_shared = opened.is_shared
         self.device_uuid, self.inputs = ready.device_uuid, ready.inputs
         self.paused_at, self.longest_pause = None, 0.0
         if first and self._compared and (ready.turns != SLICES or isinstance(self.worker, Sliceable)):
             self.turns = ready.turns
-        self._note(ready.setup)
+        self._note(Setup(findings=ready.setup.findings) if self._is_shared else ready.setup)
         self._first_call(first)
         # What was paid once, for loading or exporting, is no guide to later workers.
         loads_anew = self._rules.gates("load") or not registry.source_of(self.case).shares_load
@@ -110,7 +111,8 @@ class Side:
         self.trace.blocks.append(self._new_block("first_call", [reply.seconds], start))
         # A runtime that compiles inside its first call reports that share as phases.
         self.call = max(reply.seconds - sum(reply.setup.phases.values()), 1e-9)
-        self.trace.read("first_call", self.call)
+        if not self._is_shared:
+            self.trace.read("first_call", self.call)
         self.call, self.size = reply.whole or self.call, reply.peak
         self._note(reply.setup)
 
@@ -267,10 +269,10 @@ class Side:
             blocks[index] = replace(blocks[index], parts=parts)
         if not self._workers.isolated:
             self.trace.reasons["peak_memory"] = "a live object shares its process; use file.py:factory"
-        elif "peak_memory" not in self.trace.reasons:
+        elif "peak_memory" not in self.trace.reasons and not self._is_shared:
             self.trace.read("peak_memory", reply.peak)
         for kind, name in (("allocated", "peak_device_memory"), ("reserved", "reserved_device_memory")):
-            if kind in reply.device_peaks:
+            if kind in reply.device_peaks and not self._is_shared:
                 self.trace.read(name, reply.device_peaks[kind])
         self._finished += 1
         self.close()

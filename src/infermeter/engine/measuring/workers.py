@@ -54,6 +54,8 @@ class Opened:
     #: The fork server that it came from, and the seconds that went into converting its case.
     server: int | None = None
     converting: float = 0.0
+    #: Whether it serves other cases too, so that its memory and its first call are not this one's own.
+    is_shared: bool = False
 
 
 class Workers(Protocol):

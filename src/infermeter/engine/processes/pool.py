@@ -38,6 +38,7 @@ class Pool:
         #: Whether forks inherit one load of the weights. If not, each worker tells a load time of its own.
         self.shares_loads = True
         self._cached = WorkerCache(lambda: host.free_memory() > host.total_memory() // 4)
+        self._shared, self._is_sharing = WorkerCache(lambda: True), False
 
     def recipe(self, case: Case) -> Recipe:
         environment, located = self.environments.locate(case)
@@ -55,9 +56,26 @@ class Pool:
         recipe, began = self.recipe(case), self.clock()
         conversion = self._conversion(recipe)
         converting = self.clock() - began
-        worker = self._worker(recipe, self._steps(recipe), timed=True)
+        worker = self._shared_worker(recipe) if self._is_sharing else self._worker(recipe, self._steps(recipe), True)
         with ended_on_error(worker):
-            return Opened(worker, worker.ask(Prepare(recipe.task, conversion, fingerprint)), worker.server, converting)
+            ready = worker.ask(Prepare(recipe.task, conversion, fingerprint))
+        return Opened(worker, ready, worker.server, converting, self._is_sharing)
+
+    def _shared_worker(self, recipe: Recipe) -> CachedWorker:
+        fresh = partial(self.forks.fresh, recipe.environment, self._steps(recipe))
+        return self._shared.take(None, fresh, once=False, on_gpu=False)
+
+    @contextmanager
+    def sharing(self, is_on: bool) -> Iterator[None]:
+        """Meanwhile, every case gets the same worker, until `end_shared`. The cases must differ only in size."""
+        self._is_sharing = is_on
+        try:
+            yield
+        finally:
+            self._is_sharing = False
+
+    def end_shared(self) -> None:
+        self._shared.close()
 
     def ask_untimed(self, case: Case, request: Callable[[Task], Request[Reply]]) -> Reply:
         """In a process that has the case's model, and does nothing else."""
@@ -114,7 +132,7 @@ class Pool:
         self._cached.next_case()
 
     def idle_on_gpus(self) -> int:
-        return self._cached.on_gpus
+        return self._cached.on_gpus + self._shared.on_gpus
 
     def fits(self, size: int) -> bool:
         if host.free_memory() - size <= self._over.reserve:
@@ -138,6 +156,7 @@ class Pool:
 
     def close(self) -> None:
         self._cached.close()
+        self._shared.close()
         self.forks.close()
 
 

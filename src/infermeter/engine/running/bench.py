@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
@@ -20,9 +21,10 @@ from infermeter.engine.running.largest_batch import measure_largest
 from infermeter.engine.running.layer_errors import add_layer_errors
 from infermeter.engine.running.machine import describe_machine
 from infermeter.engine.running.real_inputs import read_data
+from infermeter.engine.running.shapes import in_turns, take_turns
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, Case
-from infermeter.spec.record import Error, Record, Run
+from infermeter.spec.record import TURNS_WITH, Error, Record, Run
 from infermeter.spec.trace import Outcome
 from infermeter.text.secrets import redact, secret_values
 
@@ -70,31 +72,56 @@ class Bench:
         )
         return self._run
 
-    def measure(self, group: Group, progress: Progress) -> Record:
-        pool, (effort, rules) = self.pool, self.plan.settings(group)
-
-        if isinstance(pool, Pool):
-            pool.shares_loads = not rules.gates("load")
-
-        def measure(cases: list[Case]) -> Outcome:
+    def measure_all(
+        self, groups: Sequence[Group], progress: Callable[[Group], Progress]
+    ) -> Iterator[tuple[Group, Record]]:
+        """Each group as it ends. The shapes of a sweep take turns."""
+        pool = self.pool
+        for together in in_turns(self.plan, groups):
+            if not (together[1:] and isinstance(pool, Pool)):
+                yield from ((group, self.measure(group, progress(group))) for group in together)
+                continue
+            cases, name = [self._placed(group.cases[0]) for group in together], os.urandom(4).hex()
             pool.keep(cases)
-            loop = Loop(cases, pool, effort, rules, self.plan.share(rules), progress)
-            for side, asked in zip(loop.sides, group.cases):
-                side.trace.error = self._errors.get(id(asked))
-            return loop.run()
+            loops = [self._loop(group, [case], progress(group)) for group, case in zip(together, cases)]
+            with closing(take_turns(loops, pool)) as ended:
+                for place, outcome in ended:
+                    outcome.traces[0].facts[TURNS_WITH] = name
+                    group = together[place]
+                    yield group, self._analysed(group, [cases[place]], outcome, progress(group))
+            pool.forget()
+
+    def _loop(self, group: Group, cases: list[Case], progress: Progress) -> Loop:
+        effort, rules = self.plan.settings(group)
+        if isinstance(self.pool, Pool):
+            self.pool.shares_loads = not rules.gates("load")
+        loop = Loop(cases, self.pool, effort, rules, self.plan.share(rules), progress)
+        for side, asked in zip(loop.sides, group.cases):
+            side.trace.error = self._errors.get(id(asked))
+        return loop
+
+    def measure(self, group: Group, progress: Progress) -> Record:
+        def measure(cases: list[Case]) -> Outcome:
+            self.pool.keep(cases)
+            return self._loop(group, cases, progress).run()
 
         cases = list(map(self._placed, group.cases))
-        if isinstance(pool, Pool) and any(case.batch == MAX_BATCH for case in cases):
-            cases, outcome = measure_largest(cases, pool, progress, measure)
+        if isinstance(self.pool, Pool) and any(case.batch == MAX_BATCH for case in cases):
+            cases, outcome = measure_largest(cases, self.pool, progress, measure)
         else:
             outcome = measure(cases)
+        part = self._analysed(group, cases, outcome, progress)
+        self.pool.forget()
+        return part
+
+    def _analysed(self, group: Group, cases: list[Case], outcome: Outcome, progress: Progress) -> Record:
+        pool, (effort, rules) = self.pool, self.plan.settings(group)
         add_layer_errors(pool, cases, outcome.traces)
         alpha = self.plan.error_share * (1 - rules.confidence)
         scores = QualityPass(cases, outcome, pool, progress).run(effort, rules, alpha)
         environments = [redact(pool.environment(case)) for case in cases]
         part = analyse_group(cases, environments, outcome, context_of(self.plan, group, self._run, self._secrets))
         part = with_real_inputs(part, scores, rules, self._secrets)
-        pool.forget()
         for trace in outcome.traces:
             for file in trace.outputs.values():
                 file.unlink(missing_ok=True)

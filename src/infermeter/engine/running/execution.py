@@ -169,8 +169,10 @@ class _Sweep:
         else:
             bench = Bench(self.plan, self._pool, self.delivery.command)
             bench.start(groups)
-            for group in groups:
-                yield group, bench.measure(group, partial(self.progress, len(self._done), _title(group)))
+            yield from bench.measure_all(groups, lambda group: partial(self._tell, _title(group)))
+
+    def _tell(self, title: str, doing: str, share: float) -> None:
+        self.progress(len(self._done), title, doing, share)
 
     @cached_property
     def _pool(self) -> Pool | LivePool:

@@ -1,0 +1,70 @@
+"""The shapes of a sweep take turns round by round, so that they meet the same noise, and can share a process."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator, Iterator, Sequence
+from itertools import groupby
+
+from infermeter.engine.measuring.loop import Loop
+from infermeter.engine.planning.plan import Group, Plan
+from infermeter.engine.processes.pool import Pool
+from infermeter.spec import registry
+from infermeter.spec.case import MAX_BATCH, SIZES, Case
+from infermeter.spec.runtimes import USUAL
+from infermeter.spec.trace import Outcome
+from infermeter.stats.sequential import FIRST_LOOK
+
+#: Results are kept as each shape ends, so this bounds what a crash of the machine can cost.
+_MOST_TOGETHER = 8
+#: In its first rounds a shape has a process to itself, which is where its memory and its first call are read.
+_ROUNDS_ALONE = 2
+#: Beside the sizes, these options leave a loaded model as the next shape needs it.
+_HARMLESS = (
+    "model", "workload", "runtime", "device", "dtype", "threads", "task", "seed", "random_weights", "revision",
+    "model_arg", "cpus", "numa_node", "env", "python", "image_size", "decoder_seq", "audio_seconds",
+)  # fmt: skip
+
+
+def in_turns(plan: Plan, groups: Sequence[Group]) -> Iterator[list[Group]]:
+    """Neighbours that have one side each and differ only in their sizes. Any other group comes alone."""
+
+    def but_for_sizes(group: Group) -> object:
+        case, workload = group.cases[0], registry.workload(group.cases[0].workload)
+        if group.cases[1:] or case.batch == MAX_BATCH or workload.reuses_workers or workload.pace(case, False).wave:
+            return id(group)
+        rest = {name: value for name, value in case.given().items() if name not in SIZES}
+        return json.dumps(rest, sort_keys=True), plan.settings(group)
+
+    for _, found in groupby(groups, but_for_sizes):
+        alike = list(found)
+        size = -(-len(alike) // -(-len(alike) // _MOST_TOGETHER))
+        yield from (alike[at : at + size] for at in range(0, len(alike), size))
+
+
+def _can_share(case: Case) -> bool:
+    is_plain = case.runtime in (None, USUAL) and case.given().keys() <= {*SIZES, *_HARMLESS}
+    return is_plain and registry.source_of(case).shares_load and registry.workload(case.workload).shares_workers
+
+
+def take_turns(loops: list[Loop], pool: Pool) -> Generator[tuple[int, Outcome], None, None]:
+    """Each loop's place and outcome, as it ends. On Ctrl-C, those that have an interval end at once."""
+    running, rounds = dict(enumerate(loops)), 0
+    try:
+        while running:
+            # A larger shape leaves a larger heap behind, on which a smaller one would run faster than alone.
+            for place, loop in sorted(running.items(), key=lambda each: each[1].sides[0].call):
+                with pool.sharing(rounds >= _ROUNDS_ALONE and _can_share(loop.sides[0].case)):
+                    is_last = loop.take_round()
+                if is_last:
+                    yield place, running.pop(place).end()
+            pool.end_shared()
+            rounds += 1
+    except KeyboardInterrupt:
+        if rounds >= FIRST_LOOK:
+            yield from ((place, loop.outcome()) for place, loop in running.items())
+        raise
+    finally:
+        for loop in loops:
+            loop.close()
+        pool.end_shared()
