@@ -29,8 +29,17 @@ class Script:
     #: Whether it refuses fields that OpenAI does not have, and stops after `most` tokens.
     strict: bool = False
     most: int = 10**6
+    #: Fields that it refuses, each with its words for that; and one that makes it break off a stream.
+    refuses: dict = field(default_factory=dict)
+    chokes_on: str = ""
+    chat_only: bool = False
+    #: The tokens that it makes before the first with text. With `opener`, an empty chunk comes at once.
+    thinks: int = 0
+    opener: bool = False
+    #: The seconds for which a busy server asks to be left alone.
+    retry_after: str = "0.05"
     key: str = ""
-    #: What happens to requests, in turn: ok, error, cut, event, hang, plain.
+    #: What happens to requests, in turn: ok, error, busy, cut, event, hang, plain.
     fates: list = field(default_factory=lambda: ["ok"])
     #: A file that gets each request's body.
     log: str = ""
@@ -46,9 +55,9 @@ def serving(**script):
         process.communicate()
 
 
-def whole(status, body):
-    text = json.dumps(body).encode()
-    return [(0.0, b"HTTP/1.1 %d Scripted\r\nContent-Length: %d\r\n\r\n%s" % (status, len(text), text))]
+def whole(status, body, header=""):
+    text = json.dumps(body)
+    return [(0.0, f"HTTP/1.1 {status} Scripted\r\n{header}Content-Length: {len(text)}\r\n\r\n{text}".encode())]
 
 
 def chunk(event):
@@ -66,14 +75,22 @@ def answer(script, head, body, fate):
         return whole(404, {"detail": "no such path"})
     if script.strict and "ignore_eos" in body:
         return whole(400, {"error": {"message": "unknown field ignore_eos"}})
+    if script.chat_only and "messages" not in body:
+        return whole(404, {"error": {"message": "This is a chat model. Did you mean to use v1/chat/completions?"}})
+    for name in (each for each in script.refuses if each in body):
+        return whole(400, {"error": {"message": script.refuses[name]}})
+    if fate == "busy":
+        return whole(429, {"error": "slow down"}, f"Retry-After: {script.retry_after}\r\n")
+    fate = "event" if script.chokes_on in body else fate
     if fate in ("error", "plain"):
         return whole(500, {"error": "scripted failure"}) if fate == "error" else whole(200, {"choices": []})
-    chat, count = "messages" in body, min(body["max_tokens"], script.most)
+    chat, count = "messages" in body, min(body.get("max_tokens") or body["max_completion_tokens"], script.most)
     sent = [(0.0, b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")]
     sent += [(0.0, chunk({"choices": [{"delta": {"role": "assistant", "content": ""}}]}))] if chat else []
+    sent += [(0.0, chunk({"choices": [{"delta": {"content": ""}} if chat else {"text": ""}]}))] if script.opener else []
     ends = [1, *range(1 + script.bundle, count, script.bundle), count][: 1 if count == 1 else None]
     for begin, end in zip([0, *ends], ends):
-        text = " sun" * (end - begin) * (begin < script.silent)
+        text = " sun" * (end - begin) * (script.thinks <= begin < script.silent)
         choice = {"delta": {"content": text}} if chat else {"text": text}
         sent.append((script.first + (end - 1) * script.gap, chunk({"choices": [choice]})))
     if fate != "ok":

@@ -51,3 +51,12 @@ def test_a_kill_in_mid_write_leaves_no_entry(tmp_path):
 def test_an_entry_that_was_damaged_is_built_again(tmp_path):
     (obtain(tmp_path, whole).folder / "file").write_text("")
     assert not obtain(tmp_path, whole).hit
+
+
+def test_an_entry_that_was_written_over_is_built_again_and_a_copy_is_not(tmp_path):
+    file = obtain(tmp_path, whole).folder / "file"
+    os.utime(file, (1, 1))
+    assert obtain(tmp_path, whole).hit
+    file.write_text("wrong")
+    assert not obtain(tmp_path, whole).hit
+    assert file.read_text() == "whole"

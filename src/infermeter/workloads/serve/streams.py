@@ -139,8 +139,9 @@ def _add_silent_tokens(reply: Reply) -> None:
         reply.stamps = sorted(reply.stamps + reply.finish) if reply.stamps else blanks or reply.blanks
     elif missing > 0:
         reply.stamps = sorted(reply.stamps + (blanks + reply.finish if missing > len(blanks) else blanks[-missing:]))
-    hidden = 0 if reply.shows_reasoning or len(reply.stamps) == reply.output_tokens else reply.reasoning_tokens
-    reply.unseen = max(hidden, sum(stamp < reply.stamps[0] for stamp in blanks))
+    counted, early = len(reply.stamps) == reply.output_tokens, sum(stamp < reply.stamps[0] for stamp in blanks)
+    hidden = 0 if reply.shows_reasoning or counted else reply.reasoning_tokens
+    reply.unseen = max(hidden, 0 if counted and early == 1 else early)  # that one only opens the answer
 
 
 def _opens_early(reply: Reply, missing: int) -> bool:
