@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from command import codes, wait_until
+from command import codes, slow_but, wait_until
 
 ONCE = "--iterations 1 --warmup 0"
 ESCAPING = """
@@ -59,9 +59,9 @@ def test_a_native_abort_is_told_in_the_models_last_words(cli):
     assert error["stderr"][-1].startswith("FATAL") and "native_abort.py" in error["where"][-1]
 
 
-@pytest.mark.parametrize("closed", [(1,), (2,), (0, 1, 2)])
+@pytest.mark.parametrize("closed", slow_but(["1", "2", "012"], "012"))
 def test_it_measures_with_a_stream_closed(cli, closed):
-    cli(f"run plain.py:anything {ONCE} -o r.jsonl", preexec_fn=lambda: list(map(os.close, closed)))
+    cli(f"run plain.py:anything {ONCE} -o r.jsonl", preexec_fn=lambda: [os.close(int(each)) for each in closed])
     assert cli.json("show r.jsonl")["results"][0]["status"] == "ok"
 
 

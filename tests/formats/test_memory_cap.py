@@ -11,6 +11,7 @@ from foreign import FILES, parsed
 from records import report, result
 
 import infermeter
+from infermeter.formats.reading import detection, junk
 
 
 def capped(size):
@@ -54,6 +55,17 @@ def test_a_small_gzip_of_nothing_useful_is_refused_within_seconds(cli, folder, n
     start = time.monotonic()
     assert "it yourself" in cli("show small.gz", 2, **capped(4 << 30)).stderr
     assert time.monotonic() - start < 20
+
+
+def test_large_junk_is_refused_without_being_parsed(monkeypatch):
+    monkeypatch.delattr(detection, "_read_mixed")
+    with pytest.raises(infermeter.UsageError, match="holds no result"):
+        parsed("[" + "[]," * 1_000_000)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_no_readers_file_would_pass_for_junk(name):
+    assert all(junk.has_known_word(FILES[name].encode(encoding)) for encoding in ("utf-8", "utf-16"))
 
 
 def test_results_that_pack_well_are_still_read(tmp_path):

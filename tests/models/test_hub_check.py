@@ -3,6 +3,7 @@ import importlib.util
 import json
 import socket
 import threading
+import time
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -138,7 +139,8 @@ def point_at(tmp_path, monkeypatch):
 def fake_hub(tmp_path, point_at):
     folder = Path(save("bert", tmp_path / "served", weights=True))
     (folder / "pytorch_model.bin").write_bytes(b"a second copy")
-    requests = []
+    #: `refusals` are the statuses of the next answers for the weights, and `pause` the seconds that they take.
+    served = SimpleNamespace(folder=folder, requests=(requests := []), refusals=[], pause=0.0)
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -151,16 +153,21 @@ def fake_hub(tmp_path, point_at):
                 status, code = 404, "RevisionNotFound"
             elif not (folder / name).exists():
                 status, code = 404, "EntryNotFound"
+            elif name == "model.safetensors" and served.refusals:
+                status, code = served.refusals.pop(), "Busy"
             body = b"" if code else (folder / name).read_bytes()
             self.send_response(status)
             self.send_header("X-Error-Code" if code else "ETag", code or hashlib.sha256(body).hexdigest())
             self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("Retry-After", "0")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             return body
 
         def do_GET(self):
-            self.wfile.write(self.do_HEAD())
+            body = self.do_HEAD()
+            time.sleep(served.pause * self.path.endswith(".safetensors"))
+            self.wfile.write(body)
 
         def log_message(self, *_):
             pass
@@ -169,7 +176,7 @@ def fake_hub(tmp_path, point_at):
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         point_at(server.server_port)
-        yield SimpleNamespace(folder=folder, requests=requests)
+        yield served
         server.shutdown()
         thread.join()
 
@@ -189,6 +196,45 @@ def test_only_what_is_needed_is_downloaded_and_only_once(fake_hub):
     hub.check(other)
     assert hub.load(other).seconds > 0
     assert fake_hub.requests == []
+
+
+def test_a_busy_hub_is_asked_again_but_not_for_ever(fake_hub):
+    fake_hub.refusals += [429, 503, 429]
+    assert hub.load(Case("acme/busy")).seconds > 0 and not fake_hub.refusals
+    fake_hub.refusals += [429] * 100
+    assert "limits our requests" in refusal("acme/other", random_weights=False)
+
+
+def test_weights_that_the_disk_has_no_room_for_are_not_begun(fake_hub, monkeypatch):
+    monkeypatch.setattr(files.shutil, "disk_usage", lambda folder: SimpleNamespace(free=100))
+    with pytest.raises(UsageError, match="100 B free. Set HF_HUB_CACHE"):
+        hub.download(Case("acme/large"), print)
+    assert ("GET", "model.safetensors") not in fake_hub.requests
+
+
+@pytest.mark.slow
+def test_a_download_shows_progress_and_is_outside_the_timeout(fake_hub, cli, monkeypatch):
+    fake_hub.pause = 25
+    variables = {"HF_ENDPOINT": constants.ENDPOINT, "HF_HUB_CACHE": constants.HF_HUB_CACHE}
+    for name, value in {**variables, "HF_HUB_DOWNLOAD_TIMEOUT": "60", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}.items():
+        monkeypatch.setenv(name, value)
+    words = "run acme/encoder --timeout 20s --iterations 1 --warmup 0"
+    assert cli(words).stderr.count("Downloading acme/encoder: ") >= 2
+    assert "Downloading" not in cli(words).stderr
+
+
+def test_xet_is_used_only_where_no_fork_follows(fake_hub, monkeypatch):
+    seen, fetch = {}, files.huggingface_hub.hf_hub_download
+
+    def watched(model, name, **options):
+        seen[model, name] = not constants.HF_HUB_DISABLE_XET
+        return fetch(model, name, **options)
+
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    monkeypatch.setattr(files.huggingface_hub, "hf_hub_download", watched)
+    hub.download(Case("acme/ahead"), print)
+    hub.load(Case("acme/late"))
+    assert [key for key, xet in seen.items() if xet] == [("acme/ahead", "model.safetensors")]
 
 
 def test_what_the_hub_refuses_is_told_in_a_line(fake_hub):

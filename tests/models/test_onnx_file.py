@@ -140,3 +140,57 @@ def test_external_data_is_hashed_counted_and_checked(tmp_path):
     assert "cut short" in refusal(model)
     data.unlink()
     assert "weights.bin, which is missing" in refusal(model)
+
+
+@pytest.mark.parametrize(
+    ("declared", "options", "batch"),
+    [
+        ([50, 1, 4], {}, None),
+        ([50, 1, 4], {"batch": 1}, 1),
+        ([50, 1, 4], {"batch": 50}, 50),
+        ([1, 50, 4], {}, 1),
+        ([None, 1, 4], {"dim": {"x:0": 50}}, None),
+        ([50, "batch", 4], {"batch": 2}, 2),
+    ],
+)
+def test_a_first_axis_that_may_be_time_is_not_taken_for_the_batch(tmp_path, declared, options, batch):
+    assert program_of(Case(unary(tmp_path, declared), **options)).facts.get("batch") == batch
+
+
+def test_a_quantised_file_is_headed_by_the_type_of_its_weights(cli, folder):
+    quantization = pytest.importorskip("onnxruntime.quantization")
+    quantization.quantize_dynamic(linear(folder), "int8.onnx")
+    results = cli.json("run int8.onnx --vs model=linear.onnx --iterations 1 --warmup 0")["results"]
+    assert [each["case"]["dtype"] for each in results] == ["int8", "float32"]
+
+
+def as_the_hub_keeps_it(folder):
+    for name in ("blobs", "snapshots/main"):
+        (folder / name).mkdir(parents=True)
+    encoder(folder, external=True)
+    for name, blob in (("encoder.onnx", "aaaa"), ("weights.bin", "bbbb")):
+        (folder / name).rename(folder / "blobs" / blob)
+        (folder / "snapshots/main" / name).symlink_to(f"../../blobs/{blob}")
+    return folder / "snapshots/main/encoder.onnx"
+
+
+@pytest.mark.slow
+def test_a_file_in_the_hubs_cache_is_quantised_and_runs_on_openvino(cli, folder):
+    sides = "--vs quantize=dynamic-int8 --vs runtime=openvino"
+    document = cli.json(f"run {as_the_hub_keeps_it(folder)} --seq 4 {sides} --iterations 1 --warmup 0")
+    assert [each["outputs"] for each in document["comparisons"] if each["metric"] == "latency"] == ["match"] * 2
+
+
+def test_the_hubs_links_are_replaced_for_the_tools_that_refuse_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    loaded = onnx_file.load(Case(str(as_the_hub_keeps_it(tmp_path / "hub")), runtime="openvino"))
+    assert len(onnx.load(loaded.model).graph.initializer[1].raw_data) == WEIGHT.nbytes
+
+
+def test_a_link_to_some_other_file_is_not_followed(tmp_path):
+    model = as_the_hub_keeps_it(tmp_path / "hub")
+    (tmp_path / "hub/blobs/bbbb").rename(tmp_path / "private")
+    model.with_name("weights.bin").unlink()
+    model.with_name("weights.bin").symlink_to(tmp_path / "private")
+    with pytest.raises(UsageError, match="outside its folder"):
+        onnx_file.load(Case(str(model), runtime="openvino"))

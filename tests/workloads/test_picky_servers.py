@@ -58,6 +58,7 @@ def test_request_arg_adds_changes_and_removes(cli):
     assert sent["chat_template_kwargs"] == {"enable_thinking": False} and "ignore_eos" not in sent
 
 
+@pytest.mark.slow
 def test_the_pause_that_a_busy_server_asks_for_is_kept_and_counts_against_it(cli):
     with serving(fates=["ok", "busy"], retry_after="0.2") as url:
         (result,) = cli.json(f"generate m --url {url} --new-tokens 3 --iterations 4 --warmup 0")["results"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-_LARGE = 8 << 20
+_LARGE = 1 << 20
 _PIECE, _OVERLAP = 4 << 20, 64
 #: Every file that a reader knows holds one of these, in some letter case.
 _WORDS = (
@@ -13,8 +13,10 @@ _WORDS = (
 
 
 def is_junk(data: bytes) -> bool:
-    if len(data) <= _LARGE:
-        return False
+    return len(data) > _LARGE and not has_known_word(data)
+
+
+def has_known_word(data: bytes) -> bool:
     # UTF-16 is searched without its zero bytes.
     pieces = (data[at : at + _PIECE + _OVERLAP].replace(b"\0", b"").lower() for at in range(0, len(data), _PIECE))
-    return not any(word in piece for piece in pieces for word in map(str.encode, _WORDS))
+    return any(word in piece for piece in pieces for word in map(str.encode, _WORDS))
