@@ -46,6 +46,24 @@ def test_a_model_that_we_load_for_the_cpu_sees_no_gpu(folder, monkeypatch, case,
     assert dict(environment.variables).get("CUDA_VISIBLE_DEVICES") == visible
 
 
+PRELOADING = """
+import sys
+from infermeter.models import hub
+from infermeter.spec.case import Case
+hub.preload(case := Case(sys.argv[1], device="cuda"))
+model = hub.load(case).model
+assert not any(name.startswith("torchao") for name in sys.modules)
+from transformers.quantizers.quantizer_torchao import flatten_tensor_state_dict
+assert flatten_tensor_state_dict(model.state_dict())[0].keys() == model.state_dict().keys()
+"""
+
+
+@pytest.mark.slow
+def test_loading_for_a_gpu_leaves_torchao_alone_until_it_is_needed(tmp_path):
+    pytest.importorskip("torchao")
+    subprocess.run([sys.executable, "-c", PRELOADING, tiny_models.save("bert", tmp_path, weights=True)], check=True)
+
+
 def test_loading_includes_the_move_to_the_device():
     module = Program(torch.nn.Linear(2, 2))
     moved = eager._send_weights(module.function, list(module.function.parameters()), torch.device("cpu", 0))

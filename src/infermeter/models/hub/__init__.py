@@ -17,11 +17,14 @@ from infermeter.errors import UsageError
 from infermeter.models import Loaded, Program, layer_names
 from infermeter.models.hub import files, inputs, sizes, weights
 from infermeter.models.hub.architecture import Architecture, architecture_of
+from infermeter.models.hub.late_torchao import put_off_torchao
 from infermeter.models.hub.tasks import IMAGE_TEXT
 from infermeter.spec.case import Case
 
 
 def preload(case: Case) -> None:
+    if str(case.device).startswith("cuda"):
+        put_off_torchao()
     # `check` raises the same error again, to a caller that is ready for it.
     with contextlib.suppress(UsageError):
         architecture_of(case)
