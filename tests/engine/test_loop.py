@@ -141,3 +141,18 @@ def test_sides_that_do_not_fit_together_alternate_and_say_so():
     record = experiment(Virtual(Machine(room=1), 0), [1, 1.5])
     assert (record.comparisons[0].method, record.comparisons[0].verdict) == ("alternating", "slower")
     assert "alternating" in codes(record.results[0])
+
+
+class SlowToMove(Virtual):
+    def open(self, case, fingerprint):
+        self.now += 20
+        opened = super().open(case, fingerprint)
+        opened.ready.setup.phases.update(load=25.0, weight_transfer=20.0)
+        return opened
+
+
+@pytest.mark.parametrize("effort", [Effort(time=10, warmup=1), Effort(iterations=1000, warmup=1)])
+def test_a_large_model_is_moved_no_more_often_than_an_interval_needs(effort):
+    world = SlowToMove(Machine(per_process=0.2), 0)
+    experiment(world, [1, 1], effort)
+    assert len(world.workers) == 2 * 5

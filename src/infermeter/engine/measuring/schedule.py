@@ -10,6 +10,8 @@ from infermeter.stats.sequential import FIRST_LOOK
 
 _LONGEST_DEFAULT = 60.0
 _MOST_FIXED_CYCLES = 10
+# Seconds to get a worker ready, as when a large model moves to a GPU.
+_DEAR_WORKER = 5.0
 # Refilling the caches after a switch takes milliseconds, which a longer call does not feel.
 _SWITCH_MATTERS = 0.25
 _LIVE_ROUND = 0.005
@@ -67,9 +69,8 @@ def make_schedule(effort: Effort, costs: Costs, interleaved: bool, isolated: boo
     wave, call = pace.wave, costs.call
     cycling = interleaved and not wave
     if effort.iterations:
-        rounds = min(
-            max(1, effort.iterations // (wave or 1)), FIRST_LOOK if effort.iterations < 100 else 2 * FIRST_LOOK
-        )
+        few = effort.iterations < 100 or costs.overhead > _DEAR_WORKER
+        rounds = min(max(1, effort.iterations // (wave or 1)), FIRST_LOOK if few else 2 * FIRST_LOOK)
         most_cycles = effort.iterations if costs.take_turns else _MOST_FIXED_CYCLES
         cycles = min(most_cycles, effort.iterations // rounds) if cycling else 1
         return Schedule(effort.time or pace.budget, rounds, cycles, samples=effort.iterations)

@@ -85,7 +85,8 @@ class Side:
         phases = sum(seconds for phase, seconds in ready.setup.phases.items() if phase != "load" or not loads_anew)
         paid_once = max(phases, opened.converting) if first else 0.0
         spent = self._workers.clock() - began
-        self.overhead = max(spent - paid_once, min(spent, ready.setup.phases.get("compile", 0.0)))
+        paid_by_each = sum(ready.setup.phases.get(phase, 0.0) for phase in ("compile", "weight_transfer"))
+        self.overhead = max(spent - paid_once, min(spent, paid_by_each))
         if self._effort.warmup:
             self._block("warmup", self._effort.warmup, calls=1)
         elif self._effort.warmup is None:
