@@ -207,7 +207,7 @@ def test_a_busy_hub_is_asked_again_but_not_for_ever(fake_hub):
 
 def test_weights_that_the_disk_has_no_room_for_are_not_begun(fake_hub, monkeypatch):
     monkeypatch.setattr(files.shutil, "disk_usage", lambda folder: SimpleNamespace(free=100))
-    with pytest.raises(UsageError, match="100 B free. Set HF_HUB_CACHE"):
+    with pytest.raises(UsageError, match=r"100 B free\. Set HF_HUB_CACHE"):
         hub.download(Case("acme/large"), print)
     assert ("GET", "model.safetensors") not in fake_hub.requests
 

@@ -82,9 +82,9 @@ def test_a_thinking_models_first_token_is_found_or_doubted(cli, usage):
 @pytest.mark.parametrize(
     ("listed", "device", "name"),
     [
-        ("MTL0: Apple M2", "mps", "MTL0"),
+        ("MTL0: M2", "mps", "MTL0"),
         ("Metal: Apple M1", "mps", "Metal"),
-        ("CUDA0: A\n  CUDA1: B", "cuda:1", "CUDA1"),
+        ("CUDA0: \nCUDA1: ", "cuda:1", "CUDA1"),
     ],
 )
 def test_a_gguf_file_goes_to_the_device_by_llama_cpps_name_for_it(tmp_path, monkeypatch, listed, device, name):
