@@ -20,7 +20,7 @@ _READERS = {
 
 def read_sample(data: str, columns: Mapping[str, str], most: int | None, seed: int, spill: Path) -> Sample:
     """`spill` is a folder for the rows that are chosen."""
-    path = Path(data)
+    path = Path(data).absolute()
     most = most or (MOST_FILES if path.is_dir() else MOST_ROWS)
     try:
         if spool.is_spooled(data):
