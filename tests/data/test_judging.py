@@ -66,6 +66,21 @@ def test_it_stops_once_it_knows_and_says_what_would_settle_it():
     assert compared(biased(0), data=ROWS[: 50 + few.more_inputs]).quality.verdict == "kept"
 
 
+@pytest.mark.parametrize(
+    ("candidate", "options", "outputs"),
+    [
+        (biased(0.01), {}, "differ"),
+        (biased(0.01), {"max_drop": "9%"}, "match"),
+        (biased(0.01), {"max_drop": "9%", "tolerance": 1e-6}, "differ"),
+        (lambda x: 3 * scores(x), {"max_drop": "9%"}, "unchecked"),
+        (lambda x: (scores(x), x), {"max_drop": "9%"}, "differ"),
+    ],
+)
+def test_kept_quality_excuses_only_an_error_that_was_expected(candidate, options, outputs):
+    comparison = compared(candidate, **options)
+    assert (comparison.quality.verdict, comparison.outputs) == ("kept", outputs)
+
+
 def test_both_limits_must_hold():
     quality = compared(biased(0.5), max_drop="20%", min_agreement="99%").quality
     assert (quality.metric, quality.verdict) == ("agreement", "lost")

@@ -19,6 +19,7 @@ RECORDS = [{"text": text, "label": label} for text, label in ROWS]
 FILES = {
     "plain.csv": 'text,label\n"a ""fine"", film",1\ndull; très dull,0\n',
     "excel.csv": '\ufeffReviews\r\n\r\nLabel;Sentence;\r\n1,0;"a ""fine"", film";\r\n;;\r\n0,0;"dull; très dull";\r\n',
+    "numbers.tsv": 'text\tlabel\na "fine", film\t1.000e+00\ndull; très dull\t0.0\n',
     "bare.tsv": 'sentence\tlabel\na "fine", film\tpositive\ndull; très dull\tNegative\n',
     "table.txt": 'text\tlabel\na "fine", film\t1\ndull; très dull\t0\n',
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),

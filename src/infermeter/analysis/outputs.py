@@ -35,6 +35,7 @@ _CHUNK_ELEMENTS = 1 << 18
 _LEAST_MASK, _MASK_GAP = 8192, 100
 # So few of Python's numbers are a record, such as (count, loss), and a large one says nothing of the others' rounding.
 _LONGEST_RECORD = 16
+DATA_ADVICE = ", but one input cannot show that a quantised model is still right. Give real ones with --data"
 _OTHER_VALUES = "values that must be equal are not"
 
 _Entry = tuple[str, tuple[int, ...], int, int]
@@ -75,8 +76,7 @@ class Allowed:
 
 def unproven(check: OutputCheck) -> tuple[Outputs, OutputCheck]:
     """Of a quantised side that is not plainly broken."""
-    advice = "but one input cannot show that a quantised model is still right. Give real ones with --data"
-    return "unchecked", replace(check, message=f"{check.message}, {advice}", tolerance=None)
+    return "unchecked", replace(check, message=f"{check.message}{DATA_ADVICE}", tolerance=None)
 
 
 def check_outputs(

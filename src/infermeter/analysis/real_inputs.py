@@ -7,11 +7,12 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
+from infermeter.analysis.outputs import BROKEN, DATA_ADVICE
 from infermeter.analysis.quality import Scores, quality_of
 from infermeter.spec import registry
 from infermeter.spec.effort import Rules
 from infermeter.spec.quality import DATA, DURATIONS, LENGTHS, TYPICAL
-from infermeter.spec.record import Comparison, Finding, Metric, OutputCheck, Record, Result
+from infermeter.spec.record import Comparison, Finding, Metric, OutputCheck, Outputs, Quality, Record, Result
 from infermeter.text.secrets import redact, redact_text
 
 _BANDS, _LEAST_IN_A_BAND = 4, 3
@@ -73,21 +74,33 @@ def _is_lossy(result: Result) -> bool:
 def _judged(
     each: Comparison, base: Result, other: Result, scores: Scores, rules: Rules, secrets: list[str]
 ) -> Comparison:
-    """One input's error decides nothing where some error is expected. It stands where none is."""
     quality, findings = quality_of(scores, rules)
     findings = [*each.findings, *(Finding(one.code, redact_text(one.message, secrets)) for one in findings)]
-    padded_alike = len({str((side.setup or {})[DATA].get(TYPICAL)) for side in (base, other)}) == 1
-    if not padded_alike:
-        findings = [one for one in findings if not (one.code == "unfair" and "different inputs" in one.message)]
-    each = replace(each, findings=findings, quality=quality and replace(quality, worst=redact(quality.worst, secrets)))
     check = each.output_check or OutputCheck("")
-    expects_error = _is_lossy(base) or _is_lossy(other) or rules.max_drop or rules.min_agreement or not padded_alike
-    if quality and quality.verdict == "lost":
-        return replace(each, outputs="differ", output_check=replace(check, message="quality is lost", allowed=True))
-    if quality and quality.verdict == "kept" and expects_error and each.outputs != "match" and not scores.two_models:
-        return replace(each, outputs="match", output_check=replace(check, message="as far as quality is kept"))
-    if (quality and expects_error and each.outputs == "unchecked") or (not padded_alike and each.outputs == "differ"):
-        return replace(each, outputs="unchecked", output_check=replace(check, message="only their quality is judged"))
-    if quality and expects_error and each.outputs == "differ" and (quality.low is not None or rules.max_drop):
-        return replace(each, outputs="unchecked", output_check=replace(check, message="only their quality is judged"))
-    return each
+    outputs, check = each.outputs, replace(check, message=check.message.removesuffix(DATA_ADVICE))
+    if len({str((side.setup or {})[DATA].get(TYPICAL)) for side in (base, other)}) > 1:
+        findings = [one for one in findings if not (one.code == "unfair" and "different inputs" in one.message)]
+        if outputs == "differ":
+            outputs, check = "unchecked", OutputCheck("the sides pad their inputs differently")
+    if quality:
+        expects_error = _is_lossy(base) or _is_lossy(other) or bool(rules.max_drop or rules.min_agreement)
+        has_tolerance = "tolerance" in (other.asked or {}).get("settings", {})
+        # Where no error is expected, one input's error stands. So do NaN, another shape, and the user's tolerance.
+        stands = outputs == "differ" and (not expects_error or has_tolerance or check.relative_error is None)
+        if not stands and not (scores.two_models and outputs == "unchecked"):
+            outputs, check = _by_quality(outputs, check, quality)
+        quality = replace(quality, worst=redact(quality.worst, secrets))
+    return replace(each, findings=findings, quality=quality, outputs=outputs, output_check=check)
+
+
+def _by_quality(outputs: Outputs, check: OutputCheck, quality: Quality) -> tuple[Outputs, OutputCheck]:
+    if quality.verdict == "lost":
+        return "differ", replace(check, message="quality is lost", allowed=True)
+    is_far = outputs == "differ" and (check.relative_error or 0.0) > BROKEN
+    if outputs == "match" or (is_far and quality.low is None):  # too few inputs to overrule one
+        return outputs, check
+    if is_far:
+        return "unchecked", replace(check, message=f"only their quality is judged; on one input, {check.message}")
+    if quality.verdict == "kept":
+        return "match", replace(check, message="quality is kept")
+    return "unchecked", replace(check, message="the verdict on quality is open")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from infermeter.data.encoding.fields import plain
+from infermeter.data.encoding.fields import plain, whole_number
 from infermeter.data.reading.roles import roles_of
 from infermeter.data.reading.sample import Arrays
 from infermeter.data.store import Encoded, Layout, arrays_of
@@ -58,7 +58,8 @@ class ByExample:
 
     def _label(self, label: Any) -> Any:
         label = None if self._columns.get("label") == "none" else plain(label)
-        return int(float(label)) if isinstance(label, str) and re.fullmatch(r"-?[0-9]{1,9}(\.0+)?", label) else label
+        whole = whole_number(label) if isinstance(label, str) else None
+        return label if whole is None else whole
 
     def _placed(self, parts: list[Any]) -> Inputs:
         if not self._names:

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from infermeter.data.encoding.fields import Classes, Fields
+from infermeter.data.encoding.fields import Classes, Fields, whole_number
 from infermeter.data.store import Encoded, Layout
 from infermeter.errors import UsageError
 from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
@@ -82,6 +82,6 @@ class ExportedText:
             row.label, row.ends = made.ids[1:], [end for _, end in made.offsets]
         elif label is not None and self._classes:
             row.label = self._classes.number(label)
-        elif self.layout.kind in ("classes", "unknown") and str(label).isdecimal():
-            row.label = int(label)
+        elif self.layout.kind in ("classes", "unknown") :
+            row.label = whole_number(label)
         return row

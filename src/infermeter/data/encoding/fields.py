@@ -20,6 +20,15 @@ def plain(value: Any) -> Any:
     return value.tolist() if is_tensor(value) else value
 
 
+def whole_number(label: Any) -> int | None:
+    """However a spreadsheet or `numpy.savetxt` spells it. `1,000` is left alone, as it may be a thousand."""
+    try:
+        value = float(re.sub(r",00?$", "", label) if isinstance(label, str) and "_" not in label else label + 0)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return int(value) if value.is_integer() and abs(value) < 1e9 else None
+
+
 class Classes:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
@@ -39,15 +48,11 @@ class Classes:
 
     def number(self, label: Any) -> int:
         label = plain(label)
-        text = (
-            str(int(label))
-            if isinstance(label, bool) and not self.has(label)
-            else re.sub(r"^(\d+)[.,]0+$", r"\1", str(label))
-        )
-        if self.has(text):
-            return self._numbers[self._key(text)]
-        if re.fullmatch("[0-9]{1,9}", text) and int(text) < len(self.names):
-            return int(text)
+        whole, text = whole_number(label), str(label)
+        for spelt in (spelt for spelt in (text, text if whole is None else whole) if self.has(spelt)):
+            return self._numbers[self._key(spelt)]
+        if whole is not None and 0 <= whole < len(self.names):
+            return whole
         hint = suggestion(text, self.names)
         hint = hint if hint.endswith("?") or len(self.names) <= _MOST_LISTED else ""
         raise UsageError(

@@ -53,14 +53,20 @@ def to_array(value: Any) -> Any:
 
 
 def picked(scores: Any) -> Any:
-    return numpy.where(numpy.isnan(scores).any(-1), -1, scores.argmax(-1))
+    best = scores.argmax(-1)  # a NaN counts as the greatest
+    return numpy.where(numpy.isnan(numpy.take_along_axis(scores, best[..., None], -1)[..., 0]), -1, best)
 
 
 def log_probabilities(logits: Any) -> Any:
+    """Position by position, which stays in the processor's cache."""
+    logs = numpy.empty(logits.shape, "float32")
     with numpy.errstate(all="ignore"):
-        logs = logits - logits.max(-1, keepdims=True)
-        logs -= numpy.log(numpy.exp(logs).sum(-1, keepdims=True))
-        return numpy.fmax(logs, LEAST_LOG, out=logs)
+        for given, own in zip(logits, logs):
+            numpy.subtract(given, given.max(), out=own)
+            own -= numpy.log(numpy.exp(own).sum())
+            if not own.min() >= LEAST_LOG:
+                numpy.fmax(own, LEAST_LOG, out=own)
+    return logs
 
 
 def language_reply(logits: Any, row: Encoded, first: int = 0) -> Reply:
@@ -144,7 +150,9 @@ def _by_its_form(kind: str, arrays: list[Any], values: list[Any], row: Encoded) 
         reply.choices = main
     elif main.ndim and main.shape[-1] > 1:
         reply.choices, reply.classes = picked(main), main.shape[-1]
-    label = numpy.array(row.label if isinstance(row.label, (int, list)) else None)
+    label = numpy.array(row.label if isinstance(row.label, (int, float, list)) else None)
+    if reply.classes and label.dtype.kind == "f" and label.size == reply.choices.size and not (label % 1).any():
+        label = label.astype("int64")
     if reply.choices is not None and label.dtype.kind in "iub" and label.size == reply.choices.size:
         if reply.classes and label.max() >= reply.classes:
             raise Unsupported(

@@ -122,9 +122,8 @@ def _language(base: Reply, other: Reply) -> _Measures:
     assert base.tokens is not None and other.tokens is not None
     is_alike = base.first == other.first and base.tokens[: base.first + count] == other.tokens[: base.first + count]
     if is_alike and base.logs.shape[1] == other.logs.shape[1]:
-        ours, theirs = base.logs[:count], other.logs[:count]
-        gaps = numpy.einsum("pv,pv->p", numpy.exp(ours), ours - theirs)
-        yield "kl_divergence", [0, gaps.clip(0).sum(), count]
+        gaps = (numpy.einsum("v,v", numpy.exp(ours), ours - theirs) for ours, theirs in zip(base.logs, other.logs))
+        yield "kl_divergence", [0, sum(max(0.0, float(gap)) for gap in gaps), count]
         yield _agreement(base.choices[:count], other.choices[:count])
     if base.surprises is None or other.surprises is None:
         return
