@@ -82,6 +82,6 @@ class ExportedText:
             row.label, row.ends = made.ids[1:], [end for _, end in made.offsets]
         elif label is not None and self._classes:
             row.label = self._classes.number(label)
-        elif self.layout.kind in ("classes", "unknown") :
+        elif self.layout.kind in ("classes", "unknown"):
             row.label = whole_number(label)
         return row
