@@ -193,7 +193,8 @@ def test_transcripts():
 
 
 @pytest.mark.parametrize(
-    ("heard", "errors"), [("It’s a fine, FINE day!", 0), ("it's fine day", 2), ("so it's a vine fine day", 2), ("", 5)]
+    ("heard", "errors"),
+    [("It\u2019s a fine, FINE day!", 0), ("it's fine day", 2), ("so it's a vine fine day", 2), ("", 5)],
 )
 def test_word_errors(heard, errors):
     assert word_errors(words_of("it's a fine fine day"), words_of(heard)) == errors
