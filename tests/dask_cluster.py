@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -12,7 +13,7 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 
 
 @contextlib.contextmanager
-def cluster(folder, workers):
+def cluster(folder, workers, nanny=False):
     """Its address, and the workers' processes. They run in a folder of their own, as on another machine."""
     from distributed import Client
 
@@ -21,7 +22,8 @@ def cluster(folder, workers):
 
     def start(program, *words):
         command = [sys.executable, "-m", f"distributed.cli.dask_{program}", *LOOPBACK, *words]
-        processes.append(subprocess.Popen(command, cwd=folder, env={**os.environ, **QUIET}, stderr=subprocess.DEVNULL))
+        apart = {"stderr": subprocess.DEVNULL, "start_new_session": True}
+        processes.append(subprocess.Popen(command, cwd=folder, env={**os.environ, **QUIET}, **apart))
 
     try:
         start("scheduler", "--port", "0", "--scheduler-file", str(file))
@@ -30,11 +32,12 @@ def cluster(folder, workers):
             time.sleep(0.05)
         address = json.loads(file.read_text())["address"]
         for _ in range(workers):
-            start("worker", address, "--no-nanny", "--nthreads", "2")
+            start("worker", address, *(("--nworkers", "1") if nanny else ("--no-nanny", "--nthreads", "2")))
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(workers, timeout=120)
         yield address, processes[1:]
     finally:
         for process in processes:
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()

@@ -1,5 +1,8 @@
 import json
+import os
 
+import numpy
+import onnx_graphs
 import pytest
 import records
 from command import codes, of_metric, wait_until
@@ -7,6 +10,8 @@ from dask_cluster import cluster
 
 import infermeter
 from infermeter.analysis.summary import by_candidate
+from infermeter.engine.planning.plan import make_plan
+from infermeter.meters import host
 
 TRAVELLING = "from helper import wait\n\ndef napping(n=0, ms=5):\n    return lambda: wait(ms)\n"
 HELPER = "import time\n\ndef wait(ms):\n    time.sleep(ms / 1e3)\n"
@@ -31,6 +36,45 @@ def test_a_sweep_survives_a_lost_worker_and_has_each_case_once(cli, folder):
         assert all(runs[each["baseline"]] == runs[each["candidate"]] for each in of_metric(document))
         assert "6 of 6 cases were there already" in cli(f"{words} --resume").stderr
         assert "has no function nappin" in cli.refusal(f"run t.py:nappin --cluster {address}")
+
+
+LOOKING = """
+import json, os
+def looking(notes):
+    json.dump(dict(os.environ), open(notes, "w"))
+    return lambda: None
+def taking():
+    import numpy
+    return (lambda x: x + 1), (numpy.ones((1, 4), "f"),)
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_as_the_docs_start_it_measures_as_a_local_run_does(cli, folder, monkeypatch):
+    (folder / "t.py").write_text(LOOKING)
+    (folder / "items").mkdir()
+    numpy.save(folder / "items" / "a.npy", numpy.ones((1, 4), "f"))
+    onnx_graphs.linear(folder)
+    monkeypatch.setenv("MKL_NUM_THREADS", "3")
+    with cluster(folder.parent / "elsewhere", 1, nanny=True) as (address, _):
+        once = f"--iterations 1 --warmup 0 --cluster {address}"
+        cli(f"run t.py:looking --set notes={folder / 'notes'} {once}")
+        cli(f"run t.py:taking --data items {once}")
+        (result,) = cli.json(f"run linear.onnx {once}")["results"]
+        assert "On a worker of the cluster" in cli.refusal(f"run absent.onnx {once}")
+    seen, names = json.loads((folder / "notes").read_text()), ("OMP_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_")
+    assert [seen.get(name) for name in names] == [os.environ.get(name) for name in names]
+    assert seen["MKL_NUM_THREADS"] == "3"
+    assert (result["case"]["model"], result["case"]["threads"]) == ("linear.onnx", host.default_threads())
+
+
+def test_a_file_too_large_to_send_is_left_for_the_workers_to_find(folder, monkeypatch):
+    running = pytest.importorskip("infermeter.engine.running.cluster")
+    monkeypatch.setattr(running, "_MOST_SHIPPED", 10)
+    (folder / "small.txt").write_text("a\n")
+    (folder / "large.txt").write_text("a\n" * 10)
+    plan = make_plan("f.py:nap", {"data": "small.txt"}, ["data=large.txt"])
+    assert {os.path.basename(path) for path in running._shipped_files(plan.groups)} == {"f.py", "small.txt"}
 
 
 def test_unlike_machines_are_never_pooled(folder):

@@ -101,10 +101,17 @@ def _needs_no_gpu(case: Case) -> bool:
 
 
 def _unpacked(case: Case, root: Path, home: Path) -> Case:
-    def here(path: str) -> str:
-        return str(root) + os.path.normpath(home / os.path.expanduser(path))
+    """A file is looked for among those that were sent, and then where the user has it, as on a shared disk."""
 
-    model = here(case.model) if is_script(case.model) else case.model
+    def whole(path: str) -> str:
+        return os.path.normpath(home / os.path.expanduser(path))
+
+    def here(path: str) -> str:
+        if os.path.isfile(sent := f"{root}{whole(path)}"):
+            return sent
+        return whole(path) if os.path.exists(whole(path)) else path
+
+    model = f"{root}{whole(case.model)}" if is_script(case.model) else case.model if case.url else here(case.model)
     return case.changed({"model": model, **{name: here(path) for name, path in files_of(case).items()}})
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,7 @@ class _SweepPlugin(WorkerPlugin):  # type: ignore[misc]
             self._stack.enter_context(_without_nannys_variables())
         pool = self._stack.enter_context(open_pool(self._plan.effort.timeout))
         root = pool.scratch / "shipped"
-        for path, content in self._shipped_files.items():
+        for path, content in (each for each in self._shipped_files.items() if not _is_here_too(*each)):
             (root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
             (root / path.lstrip("/")).write_bytes(content)
         pool.environments.shipped_files = root, Path(self._home)
@@ -118,18 +118,24 @@ def _place() -> tuple[str, str]:
 
 
 def _shipped_files(groups: Sequence[Group]) -> dict[str, bytes]:
-    """Factories with the local files that they import, and files of prompts, by their paths here."""
+    """Factories with the local files that they import, and the files of options that fit, by their paths here."""
     cases = [case for group in groups for case in group.cases]
     if any(case.git for case in cases):
         raise UsageError("--git needs this machine's repository, which a cluster lacks. Leave one of them out.")
-    paths = {Path(path).expanduser().absolute() for case in cases for path in files_of(case).values()}
-    for model in {case.model for case in cases if is_script(case.model)}:
-        paths.update(local_files(*factory.split(os.path.expanduser(model))))
-    for path in (path for path in paths if not path.is_file()):
+    models = {case.model for case in cases if is_script(case.model)}
+    code = {path for model in models for path in local_files(*factory.split(os.path.expanduser(model)))}
+    for path in (path for path in code if not path.is_file()):
         raise UsageError(f"There is no file {path}. Check the path.")
-    if sum(path.stat().st_size for path in paths) > _MOST_SHIPPED:
-        raise UsageError(f"The files that go with the cases are over {_MOST_SHIPPED >> 20} MiB. Use fewer prompts.")
-    return {os.path.abspath(path): path.read_bytes() for path in paths}
+    named = {Path(path).expanduser() for case in cases for path in files_of(case).values()}
+    sizes = sorted((path.stat().st_size, path) for path in named if path.is_file())
+    totals = accumulate(size for size, _ in sizes)
+    fitting = [path for (_, path), total in zip(sizes, totals) if total <= _MOST_SHIPPED]
+    return {os.path.abspath(path): path.read_bytes() for path in (*code, *fitting)}
+
+
+def _is_here_too(path: str, content: bytes) -> bool:
+    """Such a table of data is read in place, as it may name files that lie beside it."""
+    return not path.endswith(".py") and os.path.isfile(path) and Path(path).read_bytes() == content
 
 
 def _machine(run: Run) -> str:
@@ -184,6 +190,8 @@ class _Dispatch:
             address, lines = future.result()
         except KilledWorker:
             return _lost(self._plan, group)
+        except UsageError as error:
+            raise UsageError(f"On a worker of the cluster: {error}") from None
         record = native.read_lines(lines.encode(), address)
         machine, here = _machine(record.runs[0]), self._places.get(address, ("", ""))
         on_gpu = any(str(case.device).startswith("cuda") for case in group.cases)
