@@ -27,7 +27,6 @@ SIDES = (
     "runtime=onnxruntime quantize=dynamic-int8",
     f"runtime=onnxruntime quantize=static-int8 calibration={DATA / 'sst2-calibration.tsv'}",
     "dtype=bfloat16",
-    "runtime=openvino",
 )
 BRIEF = {"iterations": 2, "warmup": 1, "threads": 1, "allow_different_outputs": True}
 TRIALS = 12
@@ -110,6 +109,7 @@ def planted_on_onnxruntime():
     """The same in the model's export, with every block quantised as well."""
     import onnx
 
+    os.environ["INFERMETER_CACHE"] = str(Path("cache").absolute())  # each trial leaves a quantised model
     options = {"data": DATA / "sst2-dev.tsv", "column": {"label": "none"}, "max_inputs": 16, **BRIEF}
     infermeter.run(TWELVE_BLOCKS, runtime="onnxruntime", save="clean", **options)
     outcomes, size = [], 0.1
@@ -134,5 +134,4 @@ def planted_on_onnxruntime():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        os.environ["INFERMETER_CACHE"] = str(Path(scratch, "cache"))
         main([by_hand, planted_on_torch, planted_on_onnxruntime])

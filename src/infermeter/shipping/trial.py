@@ -16,6 +16,8 @@ def main() -> None:
     predict = script["load"]()
     with open(calls, "rb") as file:
         batches = pickle.load(file)
+    if "START" in script:  # each token takes a pass through the whole model
+        script["MOST_DECODED"] = len(script["START"]) + 2
     if len(predict(batches[0])) != len(batches[0]):
         sys.exit("no row for each input")
 

@@ -20,6 +20,7 @@ from infermeter.runtimes.onnx.export import FILE, OnnxModel
 from infermeter.runtimes.quantization import all_kept, with_share
 from infermeter.spec.case import DTYPES, Case
 
+_PER_CHANNEL_FROM = 13  # the opset
 #: Goes through the calls that calibrate, giving each one's arrays in the order of the graph's inputs.
 Calibration = Callable[[], Iterator[list[Any]]]
 
@@ -44,7 +45,7 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
         **({"kept": kept} if kept else {}),
         "model": model.key(),
         "scheme": case.quantize,
-        "calibration": [digest(chain.from_iterable(calls())), symmetric] if static else None,
+        "calibration": [digest(chain.from_iterable(calls())), symmetric, _PER_CHANNEL_FROM] if static else None,
         **versions("onnx", "onnxruntime", "onnxruntime-gpu"),
     }
     calibration = _Reader(dict(zip(model.inputs, arrays)) for arrays in calls()) if static else None
@@ -102,12 +103,15 @@ def _quantize(
     else:
         # A convolutional net stays in int8 from end to end. A transformer cannot: its masks are infinite.
         convolutional = operators["Conv"] > operators["MatMul"] + operators["Gemm"]
+        opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
         quantization.quantize_static(
             model,
             target,
             calibration,
             op_types_to_quantize=None if convolutional else ["MatMul", "Gemm", "Conv"],
             nodes_to_exclude=kept,
+            # With batch normalisation folded in, its channels differ widely in size.
+            per_channel=convolutional and opset >= _PER_CHANNEL_FROM,
             # On the CPU, signed activations that feed several products leave those in float32.
             activation_type=quantization.QuantType.QInt8 if symmetric else quantization.QuantType.QUInt8,
             use_external_data_format=True,
