@@ -11,7 +11,7 @@ ort = pytest.importorskip("onnxruntime")
 onnx = pytest.importorskip("onnx")
 
 import ml_dtypes  # noqa: E402
-from onnx_graphs import TABLE, WEIGHT, cache_in, encoder, linear, outputs, program_of, start, unary  # noqa: E402
+from onnx_graphs import TABLE, WEIGHT, cache_in, encoder, linear, outputs, program_of, save, start, unary  # noqa: E402
 
 from infermeter.errors import Unsupported, UsageError  # noqa: E402
 from infermeter.runtimes import onnxruntime  # noqa: E402
@@ -160,3 +160,19 @@ def test_a_missing_package_gives_the_install_line(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(Unsupported, match=r"infermeter\[onnx\]"):
         start(onnxruntime, Case(linear(tmp_path)), tmp_path)
+
+
+@pytest.mark.parametrize(("opset", "is_resolved"), [(18, True), (11, False)])
+def test_static_int8_gives_each_channel_of_a_convolution_its_scale_where_the_opset_can(tmp_path, opset, is_resolved):
+    weight = np.random.default_rng(0).standard_normal((2, 8, 3, 3), np.float32) * np.float32([[[[1]]], [[[1e-3]]]])
+    nodes, inputs = (
+        [onnx.helper.make_node("Conv", ["x", "weight"], ["y"])],
+        {"x": (onnx.TensorProto.FLOAT, [1, 8, 5, 5])},
+    )
+    model = onnx.load(path := save(tmp_path / "conv.onnx", nodes, inputs, {"y": inputs["x"][0]}, {"weight": weight}))
+    model.opset_import[0].version = opset
+    onnx.save(model, path)
+    case = Case(path, quantize="static-int8", threads=1)
+    made = onnx.load(onnxruntime.convert(case, program_of(case), cache_in(tmp_path)).data["path"])
+    (stored,) = (onnx.numpy_helper.to_array(each) for each in made.graph.initializer if len(each.dims) == 4)
+    assert stored[1].any() == is_resolved

@@ -75,6 +75,14 @@ def test_an_onnx_file_is_saved_as_it_was_quantised_and_takes_any_number_of_rows(
     assert not cli.leftovers()
 
 
+def test_a_file_with_a_fixed_batch_takes_any_number_of_rows_or_whole_batches(cli):
+    onnx_graphs.unary(Path(), [2, 32], "Neg")
+    cli(f"run unary.onnx --save out {QUICK}")
+    rows, batches = predict("out", list(ROWS), [ROWS[:2], ROWS[2:4]])
+    np.testing.assert_array_equal(rows, -ROWS)
+    np.testing.assert_array_equal(batches, -ROWS[:4].reshape(2, 2, 32))
+
+
 def test_a_live_module_is_saved_with_its_weights_and_left_as_it_was(models):
     model, inputs = models["net"]()
     report = infermeter.run(model, inputs=inputs, save="out", **FAST)

@@ -14,6 +14,7 @@ from infermeter.shipping.signature import input_names
 from infermeter.workloads.building import Built
 
 _TRIED_CALLS = 4
+_IMPORTS = ("from collections.abc import Mapping", "from itertools import groupby")
 _SOURCE = '''
 def named(arguments):
     """An input is one array, a tuple of the model's tensor arguments, or a dict of them."""
@@ -28,16 +29,12 @@ def named(arguments):
 
 def batches(inputs):
     """Inputs that lack the batch axis are stacked while they have one shape. Any other is a call of its own."""
-    places, before = [], None
-    for place, arrays in enumerate(map(named, inputs)):
-        shapes = [array.shape for array in arrays.values()]
-        stacks = all(array.ndim < INPUTS[name]["axes"] for name, array in arrays.items())
-        if places and not (stacks and shapes == before and len(places) < BATCH):
-            yield places
-            places = []
-        places, before = [*places, place], shapes
-    if places:
-        yield places
+    shapes = [[array.shape for array in named(each).values()] for each in inputs]
+    for own, places in groupby(range(len(inputs)), shapes.__getitem__):
+        if all(len(shape) < declared["axes"] for shape, declared in zip(own, INPUTS.values())):
+            yield from in_batches(list(places))
+        else:
+            yield from ([place] for place in places)
 
 
 def load_preparation():
@@ -70,5 +67,5 @@ def front(built: Built) -> Front:
     # A model may write into its inputs.
     calls = [map_tensors(each, copy.deepcopy) for each in calls]
     trials = [([arrays_of(on_inputs(program, each))], each) for each in calls]
-    script = Piece(_SOURCE, ("from collections.abc import Mapping",), {"INPUTS": declared, "BATCH": batch})
+    script = Piece(_SOURCE, _IMPORTS, {"INPUTS": declared, "BATCH": batch})
     return Front("arrays", [script, OUTPUTS_AS_THEY_ARE], program, trials)

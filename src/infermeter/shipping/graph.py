@@ -18,7 +18,7 @@ from infermeter.models import Program, layer_names, onnx_graph
 from infermeter.runtimes.onnx import guards
 from infermeter.runtimes.onnx.export import FILE, OnnxModel, input_shapes, onnx_model
 from infermeter.shipping.script import Piece, literal
-from infermeter.shipping.signature import fixed_batch_note, input_names, widest_first
+from infermeter.shipping.signature import fixed_batch, input_names, widest_first
 from infermeter.workloads import Job
 from infermeter.workloads.building import Built, on_host
 
@@ -89,7 +89,7 @@ def write(source: Path, folder: Path, export: Exported, outputs: list[str]) -> P
     (folder / FILE).write_bytes(model.SerializeToString())
     shapes: list[Any] = [onnx_graph.declared_shape(value) for value in onnx_graph.fed_inputs(graph)]
     check, limits = _size_check(export, names)
-    return Piece(check, notes=(*fixed_batch_note(shapes), *limits))
+    return Piece(check, constants=fixed_batch(shapes), notes=limits)
 
 
 def _axis_names(export: Exported, names: list[str]) -> dict[str, str]:

@@ -128,12 +128,6 @@ def front(job: Job, built: Built, folder: Path, scratch: Path) -> Front | None:
 
 def _batching(case: Case, batches: Batches) -> Piece:
     by_length = case.sort_by_length and batches.layout.unit == "tokens"
-    order = (
-        "sorted(range(len(inputs)), key=lambda place: len(str(inputs[place])))" if by_length else "range(len(inputs))"
-    )
-    source = f"""
-def batches(inputs):
-    order = {order}
-    return [order[start : start + BATCH] for start in range(0, len(inputs), BATCH)]
-"""
+    order = "sorted({}, key=lambda place: len(str(inputs[place])))" if by_length else "list({})"
+    source = f"def batches(inputs):\n    return in_batches({order.format('range(len(inputs))')})"
     return Piece(source, constants={"BATCH": batches.batching.batch})

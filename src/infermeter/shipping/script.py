@@ -18,12 +18,20 @@ from infermeter.models import Inputs, Program
 from infermeter.spec.saving import SCRIPT
 
 _WIDTH = 110
+_STANDARD = ("collections.abc", "itertools", "os", "pathlib", "wave")
 _HEAD = '''"""Runs the model in this folder. It needs only what requirements.txt lists.
 
     predict = load()
     rows = predict(inputs)  # a list of {takes}
 """'''
 _TAIL = '''
+def in_batches(places):
+    """A model that takes only full batches gets its last input again."""
+    for start in range(0, len(places), BATCH):
+        batch = places[start : start + BATCH]
+        yield batch + batch[-1:] * (BATCH - len(batch) if FIXED_BATCH else 0)
+
+
 def stacked(rows):
     """Rows of different lengths are filled up with zeros at their ends."""
     shape = np.max([row.shape for row in rows], axis=0)
@@ -94,8 +102,9 @@ def literal(value: Any, indent: int = 0) -> str:
 def write(folder: Path, takes: str, pieces: list[Piece]) -> None:
     """`takes` are our own words. Together the pieces define what the script's tail calls."""
     imports = {"from pathlib import Path", "import numpy as np", *(line for each in pieces for line in each.imports)}
-    standard = {line for line in imports if line.split()[1] in ("collections.abc", "math", "os", "pathlib", "wave")}
+    standard = {line for line in imports if line.split()[1] in _STANDARD}
     constants = {name: value for each in pieces for name, value in each.constants.items()}
+    constants.setdefault("FIXED_BATCH", False)
     # Before the imports that read them.
     quiet = [f'os.environ.setdefault("{name}", "1")' for name in constants.pop("QUIET", ())]
     top = [

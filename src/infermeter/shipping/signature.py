@@ -52,7 +52,6 @@ def widest_first(program: Program) -> Iterator[Program]:
         yield replace(program, dynamic_axes={name: dict.fromkeys(axes, "") for name, axes in free.items() if axes})
 
 
-def fixed_batch_note(shapes: list[list[object]]) -> tuple[str, ...]:
-    """`shapes` have a number where an axis is fixed."""
-    size = shapes[0][0] if shapes and shapes[0] else None
-    return (f"The first axis of its input is fixed at {size}.",) if isinstance(size, int) else ()
+def fixed_batch(shapes: list[list[object]]) -> dict[str, bool]:
+    """As a constant of the script. `shapes` have a number where an axis is fixed."""
+    return {"FIXED_BATCH": any(isinstance(size, int) for shape in shapes[:1] for size in shape[:1])}

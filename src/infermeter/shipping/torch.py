@@ -15,7 +15,7 @@ from infermeter.models import Program
 from infermeter.runtimes import tensor_inputs
 from infermeter.runtimes import torch as eager
 from infermeter.shipping.script import Piece, literal
-from infermeter.shipping.signature import fixed_batch_note, input_names, widest_first
+from infermeter.shipping.signature import fixed_batch, input_names, widest_first
 from infermeter.spec.case import Case
 from infermeter.workloads import Job
 from infermeter.workloads.building import Built, build
@@ -94,9 +94,8 @@ def _as_program(built: Built, folder: Path) -> tuple[list[str], str, Piece]:
     quantized = built.case.is_quantized
     piece = Piece(
         imports=("import torchao.quantization  # it has the types of the weights",) * quantized,
-        constants={"ORDER": input_names(built.program)},
+        constants={"ORDER": input_names(built.program), **fixed_batch(shapes)},
         packages=("torchao",) * quantized,
-        notes=fixed_batch_note(shapes),
     )
     return ['model = torch.export.load(HERE / "model.pt2").module()'], "model(*map(tensors.get, ORDER))", piece
 
