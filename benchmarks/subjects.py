@@ -1,5 +1,6 @@
 """Factories with a known truth, for the benchmarks to measure."""
 
+import itertools
 import time
 from functools import partial
 
@@ -35,6 +36,33 @@ def slowed(function, planted):
         while time.perf_counter_ns() < end:
             pass
         return output
+
+    return call
+
+
+def products(count=25, rows=8, width=256):
+    """A loop of like matrix products, so that `count` plants real work of a known share."""
+    import torch
+
+    weight, x = torch.randn(width, width), torch.randn(rows, width)
+    out = torch.empty(rows, width)
+
+    def call():
+        for _ in range(count):
+            torch.mm(x, weight, out=out)
+
+    return call
+
+
+def stalling(every=0, added=0.3, count=4000):
+    """A loop in Python. One call in `every` runs a longer one, which adds the share `added` to the total time."""
+    calls = itertools.count(1)
+
+    def call():
+        is_stall = every and next(calls) % every == 0
+        total = 0
+        for _ in range(round(count * (1 + added * every * is_stall))):
+            total = (total + 7) % 101 * 3 % 97 * 5 % 89 * 7 % 83
 
     return call
 

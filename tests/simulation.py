@@ -39,13 +39,13 @@ class Machine:
 
 
 class Virtual:
-    """`shape(n)` multiplies the time of a process's n-th call."""
+    """`shape(n)` multiplies the time of a process's n-th call. A side's factor may name another such function."""
 
     isolated = True
     scratch = Path("/nonexistent")
 
-    def __init__(self, machine, seed, shape=lambda n: 1.0):
-        self.machine, self.shape = machine, shape
+    def __init__(self, machine, seed, shape=lambda n: 1.0, **factors):
+        self.machine, self.shape, self.factors = machine, shape, factors
         self.chance = random.Random(seed)
         self.now = self.burst_ends = 0.0
         self.in_burst = False
@@ -58,7 +58,7 @@ class Virtual:
         server = (id(case), self.renewals) if self.machine.per_server else None
         if server not in self.servers:
             self.servers[server] = math.exp(self.chance.gauss(0, self.machine.per_server / 2**0.5))
-        self.workers.append(VirtualWorker(self, case.params.get("factor", 1.0) * self.servers[server]))
+        self.workers.append(VirtualWorker(self, case.params.get("factor", 1.0), self.servers[server]))
         return Opened(self.workers[-1], m.Ready(m.Setup()), server and hash(server))
 
     def keep(self, cases):
@@ -88,14 +88,15 @@ class Virtual:
 
 
 class VirtualWorker:
-    def __init__(self, world, factor):
+    def __init__(self, world, factor, server_luck):
         self.world, self.pid, self.calls = world, len(world.workers), 0
         self.closed = self.paused = False
         luck = world.chance.gauss(0, world.machine.per_process) + 0.3 * (world.chance.random() < world.machine.unlucky)
-        self.seconds = CALL * factor * math.exp(luck)
+        self.seconds = CALL * server_luck * math.exp(luck)
+        self.factor = world.factors.get(factor) or (lambda n: factor)
 
     def call(self):
-        span = self.seconds * self.world.shape(self.calls) * self.world.slowness()
+        span = self.seconds * self.factor(self.calls) * self.world.shape(self.calls) * self.world.slowness()
         self.calls += 1
         self.world.now += span
         return span

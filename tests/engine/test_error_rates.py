@@ -78,3 +78,44 @@ def test_one_sides_interval_covers_its_median_although_it_stops_when_narrow(mach
     effort = Effort(time=4, warmup=1)
     found = [experiment(Virtual(machine, seed), [1], effort).results[0].metrics["latency"] for seed in range(400)]
     assert share(found, lambda latency: latency.low <= CALL <= latency.high) >= 0.93
+
+
+def gate_of(record):
+    states = {each.gate.state for each in record.comparisons if each.gate}
+    return next(state for state in ("tripped", "undecided", "passed") if state in states)
+
+
+@pytest.mark.parametrize("every", [2, 10, 50])
+def test_stalls_that_add_a_third_trip_the_gate_and_their_interval_holds_the_truth(every):
+    def run(seed):
+        world = Virtual(Machine(), seed, stalls=lambda n: 1 + 0.3 * every * (n % every == every - 1))
+        return experiment(world, [1, "stalls"], Effort(), Rules(fail_if_slower=0.03))
+
+    found = list(map(run, range(60)))
+    assert share(found, lambda record: gate_of(record) == "tripped") >= 0.95
+    assert share(found, lambda record: record.comparisons[1].low <= 1.3 <= record.comparisons[1].high) >= 0.93
+
+
+def test_identical_sides_pass_the_gate_and_are_rarely_called_uneven():
+    found = [experiment(Virtual(Machine(), seed), [1, 1], Effort(), Rules(fail_if_slower=0.03)) for seed in range(40)]
+    assert share(found, lambda record: gate_of(record) == "passed") >= 0.8
+    noisy = [experiment(Virtual(MACHINES["all at once"], seed), [1, 1]) for seed in range(150)]
+    assert share(noisy, lambda record: any(f.code == "uneven_calls" for f in record.comparisons[0].findings)) <= 0.05
+    assert share(noisy, lambda record: record.comparisons[1].verdict in ("faster", "slower")) <= 0.05
+
+
+def test_fork_servers_that_differ_more_than_is_allowed_for_are_replicated():
+    found = comparisons(Machine(noise=0.01, per_process=0.003, per_server=0.012), 1, 200, rules=Rules(margin=0))
+    assert share(found, lambda c: c.low <= 1 <= c.high) >= 0.93
+
+
+@pytest.mark.parametrize(("factor", "rules"), [(1, Rules()), (1.02, Rules()), (1, Rules(fail_if_slower=0.02))])
+def test_the_time_that_is_advised_settles_it_four_times_in_five(factor, rules):
+    def run(seed, time):
+        record = experiment(Virtual(Machine(per_process=0.02), seed), [1, factor], Effort(time=time, warmup=1), rules)
+        return [each for each in record.comparisons if each.metric == "latency" or each.gate]
+
+    advice = (max(each.time_to_settle or 0 for each in run(seed, 0.8)) for seed in range(40))
+    again = [run(100 + seed, time) for seed, time in enumerate(advice) if time]
+    assert len(again) > 20
+    assert share(again, lambda found: not any(each.more_time for each in found)) >= 0.8

@@ -120,21 +120,46 @@ def test_a_gate_keeps_sampling_after_the_verdict_is_known():
     assert gated.more_time > 0
 
 
-def test_the_extra_time_that_is_advised_usually_settles_it():
-    machine, settled = Machine(per_process=0.03), []
-    for seed in range(40):
-        first = experiment(Virtual(machine, seed), [1, 1], Effort(time=1, warmup=1)).comparisons[0]
-        if first.verdict == "inconclusive":
-            effort = Effort(time=1 + first.more_time, warmup=1)
-            settled.append(experiment(Virtual(machine, 100 + seed), [1, 1], effort).comparisons[0].verdict == "same")
-    assert len(settled) > 20
-    assert sum(settled) / len(settled) > 0.6
+def test_sides_with_fork_servers_of_their_own_get_new_ones_until_a_small_difference_shows():
+    world = Virtual(Machine(noise=0.002, per_process=0.001, per_server=0.003), 0)
+    comparison = experiment(world, [1, 1.01], Effort(time=5, warmup=1), Rules(margin=0.005)).comparisons[0]
+    assert (comparison.verdict, world.renewals >= 3) == ("slower", True)
 
 
-def test_what_two_servers_cannot_resolve_is_said():
-    world = Virtual(Machine(noise=0.002, per_process=0.001, per_server=1e-9), 0)
-    comparison = experiment(world, [1, 1.003], rules=Rules(margin=0.005)).comparisons[0]
-    assert (comparison.verdict, codes(comparison)) == ("inconclusive", {"resolution"})
+def test_a_large_difference_needs_no_second_pair_of_fork_servers():
+    world = Virtual(Machine(per_server=0.003), 0)
+    assert (experiment(world, [1, 1.5]).comparisons[0].verdict, world.renewals) == ("slower", 0)
+
+
+def test_a_candidate_that_is_decided_stops_being_sampled():
+    record = experiment(Virtual(Machine(), 0), [1, 2, 1.001], Effort(time=5, warmup=1))
+    baseline, plain, close = (len({block.round for block in result.samples}) for result in record.results)
+    assert plain == 5 < close == baseline
+    assert [each.verdict for each in record.comparisons if each.metric == "latency"] == ["slower", "same"]
+
+
+def test_sampling_stops_when_the_rest_of_the_default_time_would_not_help():
+    def rounds(effort):
+        found = (experiment(Virtual(Machine(per_process=0.15), seed), [1, 1], effort) for seed in range(12))
+        return sum(record.comparisons[0].rounds for record in found)
+
+    assert rounds(Effort(warmup=1)) < 0.9 * rounds(Effort(time=5, warmup=1))
+
+
+def test_a_gate_on_a_percentile_sees_a_tail_that_the_median_and_the_mean_do_not():
+    world = Virtual(STEADY, 0, tail=lambda n: 1.6 if n % 30 == 0 else 1.0)
+    rules = Rules(fail_if_slower=0.05, fail_if_worse=(("p99_latency", 0.2),))
+    record = experiment(world, [1, "tail"], Effort(time=10), rules)
+    gates = {each.metric: each.gate.state for each in record.comparisons if each.gate}
+    assert gates == {"latency": "passed", "mean_latency": "passed", "p99_latency": "tripped"}
+
+
+def test_a_gate_that_passes_says_how_rare_a_stall_it_could_have_missed():
+    rules = Rules(fail_if_slower=0.03)
+    world = Virtual(STEADY, 0, rare=lambda n: 2000.0 if n % 1000 == 999 else 1.0)
+    total = experiment(world, [1, "rare"], Effort(), rules).comparisons[1]
+    assert (total.metric, total.gate.state) == ("mean_latency", "passed")
+    assert 50 <= total.rarest_stall < 1000
 
 
 def test_sides_that_do_not_fit_together_alternate_and_say_so():
