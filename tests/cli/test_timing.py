@@ -72,7 +72,9 @@ def test_a_cache_of_arrays_is_found_and_a_slow_start_is_not_taken_for_one():
     answers = {}
 
     def remembers(x):
-        return answers.setdefault(x.tobytes(), time.sleep(0.01 * (x.tobytes() not in answers)) or x + 1).copy()
+        if x.tobytes() not in answers:
+            answers[x.tobytes()] = time.sleep(0.01) or x + 1
+        return answers[x.tobytes()].copy()
 
     def verdict(function):
         inputs = (np.ones(4),), {}

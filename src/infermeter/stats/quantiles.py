@@ -11,13 +11,19 @@ from infermeter.stats.describe import deviation, percentile
 from infermeter.stats.intervals import Estimate
 from infermeter.stats.student import critical_t
 
+_FEWEST_BEYOND = 5
+
 
 def _between(ordered: Sequence[float], percent: float, reach: float) -> Estimate:
-    """From the samples that lie `reach`, a share of them all, below and above the percentile."""
-    low, high = math.floor((percent / 100 - reach) * len(ordered)), math.ceil((percent / 100 + reach) * len(ordered))
-    if low < 1 or high >= len(ordered):
+    """`reach` is the error of the percentile's rank, as a share. It is applied to the odds, as a tail is lopsided."""
+    share, count = percent / 100, len(ordered)
+    factor = math.exp(min(50.0, reach / share / (1 - share)))
+    below, above = (odds / (1 + odds) for odds in (share / (1 - share) / factor, share / (1 - share) * factor))
+    # The largest sample bounds a percentile only if several are expected beyond it.
+    if count * min(share, 1 - share) < _FEWEST_BEYOND:
         return Estimate(percentile(ordered, percent))
-    return Estimate(percentile(ordered, percent), ordered[low - 1], ordered[high])
+    low, high = max(0, math.floor(below * count) - 1), min(count - 1, math.ceil(above * count))
+    return Estimate(percentile(ordered, percent), ordered[low], ordered[high])
 
 
 def _binomial_reach(percent: float, count: int, alpha: float) -> float:
