@@ -155,3 +155,17 @@ def test_a_guard_that_cannot_be_worked_out_does_not_hold():
     assert onnx_guards.hold(assumed, [[3, 6]])
     assert not onnx_guards.hold(assumed, [[3, 7]])
     assert not onnx_guards.hold({**assumed, "guards": [["Unknown", "n"]]}, [[3, 6]])
+
+
+class Counting(Net):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(16))
+
+    def forward(self, x):
+        return self.projection(x) + self.calls.add_(1)
+
+
+def test_state_that_an_export_cannot_keep_is_told(tmp_path):
+    _, setup = start(onnxruntime, Case("net"), tmp_path, Program(Counting(), (torch.randn(2, 32),)))
+    assert "changes calls in place" in setup.findings["state_lost"]

@@ -50,6 +50,7 @@ FINDINGS = {
         "over 2% of the nodes or of their time to the CPU, shape arithmetic apart",
         "provider_fallback": "TensorRT did not start or took no node, and CUDA ran",
         "dtype_fallback": "A half-precision model was cast and computed in float32, and the row says `float32`",
+        "state_lost": "The module changes a buffer in each call, and its ONNX export cannot",
         "not_compiled": "`torch.compile` captured no graph, or gave up after too many recompilations",
         "recompiled": "`torch.compile` or JAX compiled during timed calls",
         "threads": "JAX or OpenVINO runs on another number of threads than was asked for",

@@ -93,8 +93,17 @@ def onnx_model(case: Case, program: Program, cache: Cache, extra: str, any_size:
     if entry is None or "failure" in entry.data or not (any_size or onnx_guards.hold(entry.data["assumed"], shapes)):
         label = f"{case.model} as ONNX, for inputs of {shapes}"
         entry = cache.obtain("onnx", {**key, "shapes": shapes}, label, lambda to: _export(program, {}, to))
-    setup = Setup(phases={"export": entry.data["seconds"]}, cached={"export": entry.hit})
+    findings = _lost_state(entry.data["written"])
+    setup = Setup(phases={"export": entry.data["seconds"]}, cached={"export": entry.hit}, findings=findings)
     return OnnxModel(entry.folder / FILE, **entry.data["model"], entry=entry.folder.name, setup=setup)
+
+
+def _lost_state(written: list[str]) -> dict[str, str]:
+    message = (
+        f"The module changes {', '.join(written[:3])} in place. An ONNX graph keeps no state, so each of its calls is "
+        "the module's first. Pass that state in, and return it."
+    )
+    return {"state_lost": message} if written else {}
 
 
 def _export_for_any_shape(case: Case, program: Program, cache: Cache, key: dict[str, Any]) -> Entry | None:
@@ -144,7 +153,9 @@ def _export(program: Program, axes: dict[str, list[int]], folder: Path) -> dict[
         raise Unsupported(f"cannot export to ONNX: {_one_line(cause)}. Use --runtime torch.") from error
     converted.save(folder / FILE, external_data=True)
     seconds = time.perf_counter() - started
-    return {"seconds": seconds, "assumed": assumed, "model": describe(folder / FILE)}
+    # Only the exporter's own form of the program tells what is written.
+    written = [name.partition(".")[2] for name in converted.exported_program.graph_signature.buffers_to_mutate.values()]
+    return {"seconds": seconds, "assumed": assumed, "written": written, "model": describe(folder / FILE)}
 
 
 def _trace(program: Program, axes: dict[str, list[int]]) -> Any:

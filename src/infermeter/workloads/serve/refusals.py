@@ -14,10 +14,10 @@ _NOT_THE_FIELDS = (None, 401, 403, 429, 503)
 #: The words by which a refusal points at a change, where they are not its name.
 _WORDS = {"max_tokens": ("max_tokens", "max_completion_tokens"), "stream_options": ("stream_options", "include_usage")}
 _TOLD = {
-    "ignore_eos": "ignore_eos is left out, so answers may end early",
+    "ignore_eos": "ignore_eos is left out (answers may end early)",
     "min_tokens": "min_tokens is left out",
     "stream_options": "stream_options is left out",
-    "temperature": "temperature is left out, so the server samples as it likes",
+    "temperature": "temperature is left out (the server samples as it likes)",
     "max_tokens": "max_completion_tokens stands for max_tokens",
     "api": "the chat API is used",
 }
