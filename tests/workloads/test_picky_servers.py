@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from command import codes
+from command import codes, of_metric
 from scripted_server import serving
 
 from infermeter.workloads.serve import llama
@@ -47,12 +47,20 @@ def test_a_field_that_the_user_chose_is_never_dropped(cli):
     assert "--request-arg" in result["error"]["message"]
 
 
+def test_a_server_that_ends_early_is_not_called_faster(cli):
+    with serving(gap=0.005) as full, serving(gap=0.005, strict=True, most=3) as early:
+        words = f"generate m --url {full} --vs url={early} --new-tokens 12 --iterations 5 --warmup 0"
+        (whole,) = of_metric(cli.json(words))
+    assert whole["verdict"] == "inconclusive" and "other_length" in codes(whole)
+
+
 def test_request_arg_adds_changes_and_removes(cli):
     fields = ("priority=2", "max_tokens=2", "ignore_eos=null", "chat_template_kwargs.enable_thinking=false")
     with serving(log="log") as url:
         given = " ".join(f"--request-arg {each}" for each in fields)
         (result,) = cli.json(f"generate m --url {url} {given} --iterations 2 --warmup 0")["results"]
         assert "cannot change stream" in cli.refusal(f"generate m --url {url} --request-arg stream=false")
+        assert "--concurrency" in cli.refusal(f"generate m --url {url} --request-arg n=2")
     sent = last_request()
     assert (sent["priority"], sent["max_tokens"], sent["min_tokens"], result["case"]["new_tokens"]) == (2, 2, 2, 2)
     assert sent["chat_template_kwargs"] == {"enable_thinking": False} and "ignore_eos" not in sent

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from infermeter.analysis.answer_lengths import at_equal_lengths
 from infermeter.analysis.series import is_time
 from infermeter.analysis.totals import rarest_stall
 from infermeter.analysis.uneven import tell_different_stories
@@ -15,7 +16,7 @@ from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Comparison, Finding, GateState, Result
 from infermeter.text.digits import rough_percent
 
-_OURS = ("uneven_calls", "gate_unmeasured", "failed_requests")
+_OURS = ("uneven_calls", "gate_unmeasured", "failed_requests", "other_length")
 _MOSTLY, _MORE_FAILURES = 0.5, 0.01
 
 
@@ -38,7 +39,7 @@ def reconciled(comparisons: list[Comparison], base: Result, other: Result, rules
     found[lead.metric] = lead
     if total and total.gate and total.gate.state == "passed" and other.samples:
         found[MEAN] = replace(found[MEAN], rarest_stall=rarest_stall(other.samples))
-    return _with_failures(list(found.values()), base, other)
+    return _with_failures(at_equal_lengths(list(found.values()), base, other), base, other)
 
 
 def is_uneven(comparison: Comparison) -> bool:

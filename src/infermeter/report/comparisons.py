@@ -67,7 +67,7 @@ def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
         remedy = "" if allowed else f" If that is expected, give {wider}--allow-different-outputs."
         yield f"Outputs differ{': ' + check.message if check else ''}.{remedy}", "doubt" if allowed else "bad"
     if gate and gate.state == "tripped":
-        yield f"Gate tripped{'' if failed else ': surely ' + _beyond(each)}.", "bad"
+        yield f"Gate tripped{'' if failed or each.verdict == 'inconclusive' else ': surely ' + _beyond(each)}.", "bad"
     elif gate and gate.state == "undecided":
         tone: Tone = "bad" if each.fail_if_undecided else "doubt"
         yield f"Gate undecided: it may or may not be {_beyond(each)}.", tone

@@ -60,6 +60,8 @@ def check(source: str, case: Case, free: int) -> None:
         raise UsageError(f"--prompt-tokens is over the limit for a server. Give {_MOST_WORDS} or less.")
     for name in case.request_arg.keys() & _OURS:
         raise UsageError(f"--request-arg cannot change {name}. {_OURS[name]}.")
+    if case.request_arg.get("n") not in (None, 1):
+        raise UsageError("--request-arg n would mix several answers in one stream. Use --concurrency.")
     if case.prompts:
         read_prompts(case.prompts, case.prompt_tokens)
     if case.tokenizer:
