@@ -58,7 +58,7 @@ def test_calibration_inputs_are_never_judged(cli):
 @pytest.mark.slow
 def test_generating_from_real_prompts_on_every_runtime(cli):
     model, chance = language_models.save_with_tokenizer(Path("llama").absolute()), random.Random(0)
-    Path("texts.txt").write_text("\n".join(" ".join(chance.choices(_WORDS, k=8 + n % 3 * 4)) for n in range(12)))
+    Path("texts.txt").write_text("\n".join(" ".join(chance.choices(_WORDS, k=8 + n % 3 * 9)) for n in range(12)))
     changes = ["kv-cache=static", "runtime=onnxruntime", "runtime=jax", "runtime=torch-compile compile-backend=eager"]
     changes.append(f"model={language_models.build_genai(model, Path('fp32').absolute(), 'fp32')}")
     sides = " ".join(f"--vs '{change}'" for change in changes)

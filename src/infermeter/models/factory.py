@@ -86,7 +86,7 @@ def _arguments(case: Case, function: Callable[..., Any]) -> tuple[dict[str, Any]
     name = split(case.model)[1]
     named, takes_any = parameters_of(function)
     given = case.given()
-    if case.workload == "generate" and "batch" not in named:  # it sizes the prompt, which is ours to make
+    if (case.workload == "generate" or case.data) and "batch" not in named:  # it sizes inputs that are ours to make
         given.pop("batch", None)
     for key in case.params:
         if key in OFFERED:

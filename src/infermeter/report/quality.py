@@ -138,14 +138,19 @@ def real_input_sections(record: Record, labels: Labels) -> list[Section]:
 
 
 def _by_length(results: list[Result], labels: Labels) -> list[Section]:
-    about = [(each, own) for each in results if len((own := (each.setup or {}).get(DATA, {})).get("by_length", ())) > 1]
-    rows = []
-    for result, own in about:
-        unit = " tokens" if "tokens" in own else " s" if "real_time_factor" in result.metrics else ""
-        for band in own["by_length"]:
-            ends = dict.fromkeys(f"{round(band[end], 1):,}" for end in ("from", "to"))
-            rows.append(
-                [*labels.cells(result), " to ".join(ends) + unit, quantity(band["latency"], "s"), str(band["calls"])]
-            )
-    table = Table([*labels.header, "length", "latency", "n"], rows, [""] * len(rows), len(labels.header) + 1)
-    return [[Line("Latency against length", "title"), table]] if rows else []
+    """A table for each way that the lengths fall into bands."""
+    tables: dict[tuple[str, ...], list[list[str]]] = {}
+    for result in results:
+        about = (result.setup or {}).get(DATA, {})
+        if len(bands := about.get("by_length", ())) > 1:
+            unit = "tokens" if "tokens" in about else "seconds" if "real_time_factor" in result.metrics else "size"
+            ends = (dict.fromkeys(f"{round(band[end], 1):,}" for end in ("from", "to")) for band in bands)
+            row = [*labels.cells(result), *(quantity(band["latency"], "s") for band in bands)]
+            tables.setdefault((unit, *map("-".join, ends)), []).append(row)
+    return [
+        [
+            Line(f"Median latency by the inputs' {unit}", "title"),
+            Table([*labels.header, *bands], rows, [""] * len(rows), len(labels.header)),
+        ]
+        for (unit, *bands), rows in tables.items()
+    ]

@@ -46,12 +46,17 @@ class _Wrapper(torch.nn.Module):  # type: ignore[misc]
         self._cache_name = cache_name(model)
         self._takes_positions = "position_ids" in inspect.signature(model.forward).parameters
 
-    def run(self, layers: list[Any], input_ids: Any, mask: Any, positions: Any) -> tuple[Any, list[Any]]:
-        """Every layer keeps all its tokens. A sliding window is then the mask's work."""
+    def run(
+        self, layers: list[Any], input_ids: Any, mask: Any, positions: Any, last: Any = None
+    ) -> tuple[Any, list[Any]]:
+        """Every layer keeps all its tokens. A sliding window is then the mask's work. `last` precedes any padding."""
         more = {"position_ids": positions} if self._takes_positions else {}
         more[self._cache_name] = cache_utils.Cache(layers=layers)
-        output = self.model(input_ids=input_ids, attention_mask=mask, **more, **self._options)
-        return output.logits[:, -1], [held for layer in layers for held in (layer.keys, layer.values)]
+        picks_itself = last is not None and "logits_to_keep" in self._options
+        more = {**self._options, **more, **({"logits_to_keep": last} if picks_itself else {})}
+        logits = self.model(input_ids=input_ids, attention_mask=mask, **more).logits
+        logits = logits if last is None or picks_itself else logits[:, last]
+        return logits[:, -1], [held for layer in layers for held in (layer.keys, layer.values)]
 
 
 class _GrowingLayer(cache_utils.DynamicLayer):  # type: ignore[misc]
@@ -85,11 +90,23 @@ class Filling(_Wrapper):
         return f"length={self._length}"
 
     def forward(self, input_ids: Any) -> Any:
+        logits, held = self.fill(input_ids)
+        return logits, torch.full((), input_ids.shape[1]), held
+
+    def fill(self, input_ids: Any, last: Any = None) -> tuple[Any, list[Any]]:
         count = input_ids.shape[1]
         layers = [cache_utils.DynamicLayer() for _ in range(self._layers)]
-        logits, held = self.run(layers, input_ids, torch.ones_like(input_ids), torch.arange(count)[None])
-        padded = [torch.nn.functional.pad(each, (0, 0, 0, self._length - count)) for each in held]
-        return logits, torch.full((), count), padded
+        logits, held = self.run(layers, input_ids, torch.ones_like(input_ids), torch.arange(count)[None], last)
+        return logits, [torch.nn.functional.pad(each, (0, 0, 0, self._length - count)) for each in held]
+
+
+class PaddedFilling(Filling):
+    """A prompt that is padded at its end with -1. The steps mask what that leaves in the cache, and write over it."""
+
+    def forward(self, input_ids: Any) -> Any:
+        count = (input_ids[0] >= 0).sum()
+        logits, held = self.fill(input_ids.clamp(min=0), (count - 1).reshape(1))
+        return logits, count, held
 
 
 class Fixed(_Wrapper):

@@ -1,11 +1,13 @@
-"""Two XLA programs: one runs the prompt, and one writes a token into a cache of fixed length, in place."""
+"""Two XLA programs: one runs the prompt, and one writes a token into a cache of fixed length, in place.
+
+Real prompts are padded to a power of two, and each such length has a program of its own.
+"""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import Any
 
-from infermeter.errors import Unsupported
 from infermeter.exchange.cache import Cache
 from infermeter.models import Program
 from infermeter.runtimes import Artifact, Setup
@@ -15,6 +17,11 @@ from infermeter.spec.case import Case
 
 # Of each program's inputs, how many come before those that its outputs may overwrite.
 _KEPT_INPUTS = 1
+_LEAST_PADDED = 16
+
+
+def _padded_lengths(lengths: set[int]) -> list[int]:
+    return sorted({min(max(lengths), max(_LEAST_PADDED, 1 << (each - 1).bit_length())) for each in lengths})
 
 
 def convert(case: Case, program: Program, cache: Cache) -> Artifact:
@@ -26,14 +33,21 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
 
     assert case.new_tokens
     prompt = program.kwargs.get("input_ids", torch.zeros(1, 1))
-    length = prompt.shape[1] + case.new_tokens - 1
+    lengths = {shapes[0][1] for shapes in program.shapes} | {prompt.shape[1]}
+    length = max(lengths) + case.new_tokens - 1
     past = exportable.cache_like(program, len(prompt), length)
     one = {"input_ids": prompt[:, :1].clone(), "position": torch.tensor(prompt.shape[1]), "past_key_values": past}
+    filling = (exportable.PaddedFilling if len(lengths) > 1 else exportable.Filling)(
+        program.function, len(past), length
+    )
+    prompts = [prompt[:, :1].repeat(1, each) for each in _padded_lengths(lengths)]
     programs = [
-        exportable.wrapped(program, exportable.Filling(program.function, len(past), length), {"input_ids": prompt}, {}),
+        *(exportable.wrapped(program, filling, {"input_ids": each}, {}) for each in prompts),
         exportable.wrapped(program, exportable.Fixed(program.function), one, {}),
     ]
     graphs, setup = runtime.compile_programs(case, [(each, _KEPT_INPUTS) for each in programs], device, cache)
+    if prompts[1:]:
+        setup.readings["recompilations"] = len(prompts) - 1
     return Artifact({"graphs": graphs, "cache": [str(cache.root), str(cache.staging)]}, setup)
 
 
@@ -54,18 +68,17 @@ def sample(logits: Any, key: Any, case: Case) -> tuple[Any, Any]:
 
 
 class _Steps:
-    def __init__(self, case: Case, data: dict[str, Any], prompt: Any, device: Any) -> None:
+    def __init__(self, case: Case, data: dict[str, Any], device: Any) -> None:
         import jax
 
         from infermeter.runtimes.aten.interpreter import exact_types
 
-        loaded = list(runtime.load_programs(case, data, device, _KEPT_INPUTS))
-        self._programs, graph, self._device = [function for _, function, _ in loaded], loaded[-1][0], device
+        *fillings, (graph, self._step, _) = runtime.load_programs(case, data, device, _KEPT_INPUTS)
+        self._fillings, self._device = {own.inputs[0].shape[1]: function for own, function, _ in fillings}, device
         self.dtype = graph.dtype()
         shape, sharding = graph.outputs[0], jax.sharding.SingleDeviceSharding(device)
         logits = jax.ShapeDtypeStruct(shape.shape, jax.numpy.dtype(shape.dtype), sharding=sharding)
         with exact_types():
-            self._prompt = jax.device_put(prompt, device)
             self._seed = self._key = jax.device_put(jax.random.PRNGKey(case.seed or 0), device)
             self._greedy = jax.jit(lambda scores: scores.argmax(1)[:, None]).lower(logits).compile()
             self._sample = (
@@ -82,13 +95,15 @@ class _Steps:
             return jax.device_put(tokens, self._device)
 
     def use(self, prompt: Any) -> None:
-        if prompt.shape != self._prompt.shape:
-            raise Unsupported("XLA compiles for one length of prompt, and these differ. Give --prompt-tokens.")
-        self._prompt = self.placed(prompt)
+        import numpy
+
+        length = min(each for each in self._fillings if each >= prompt.shape[1])
+        padded = numpy.pad(prompt, ((0, 0), (0, length - prompt.shape[1])), constant_values=-1)
+        self._fill = partial(self._fillings[length], self.placed(padded))
 
     def prefill(self, greedy: bool) -> Any:
         self._state, self._key = [], self._seed
-        return self._keep(self._programs[0](self._prompt))
+        return self._keep(self._fill())
 
     def pick(self, logits: Any, greedy: bool) -> Any:
         if greedy or not self._sample:
@@ -97,7 +112,7 @@ class _Steps:
         return tokens.block_until_ready()
 
     def step(self, tokens: Any) -> Any:
-        return self._keep(self._programs[1](tokens, *self._state))
+        return self._keep(self._step(tokens, *self._state))
 
     def _keep(self, outputs: Any) -> Any:
         logits, *self._state = outputs
@@ -111,7 +126,7 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Decoder:
     import numpy
 
     device = runtime.device_of(case)
-    steps = _Steps(case, artifact.data, inputs["input_ids"], device)
+    steps = _Steps(case, artifact.data, device)
     setup = Setup({**runtime.facts_of(case, device, steps.dtype), "kv_cache": "static"})
     runner = runtime.runner_of(case, device, tuple, setup)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 from infermeter import models
 from infermeter.errors import UsageError
-from infermeter.models import Loaded, Program, is_module
+from infermeter.models import Inputs, Loaded, Program, Shapes, is_module
 from infermeter.models.prompt_file import read_prompts
 from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
 from infermeter.runtimes import Setup
@@ -114,7 +115,7 @@ class Maker:
         name = str(model.config.name_or_path) if isinstance(loaded.model, Program) else case.model
         rows, is_free = None, bool(case.data) and not case.prompt_tokens
         if case.data:
-            real = self._real(model)
+            real, shapes = self._real(model)
             rows = real["input_ids"].tolist() if "input_ids" in real else None
             case = replace(case, prompt_tokens=(rows and len(rows[0])) or None)
         if case.prompts:
@@ -124,20 +125,21 @@ class Maker:
         if case.data and not rows:
             program.kwargs.update({name: program.kwargs[name].new_tensor(each) for name, each in real.items()})
         if is_free:
-            program = replace(program, facts={k: v for k, v in program.facts.items() if k not in _SIZES})
+            facts = {name: fact for name, fact in program.facts.items() if name not in _SIZES}
+            program = replace(program, facts=facts, shapes=shapes)
         ids = program.kwargs.get("input_ids")
         self.setup = self.setup.merged(_tokenisation(case, name, ids, download=self._source == "hub"))
         made = loaded.model.facts if isinstance(loaded.model, Program) else {}
         return replace(program, facts={**made, **program.facts, "new_tokens": case.new_tokens})
 
-    def _real(self, model: Any) -> dict[str, Any]:
-        """A batch of median length."""
+    def _real(self, model: Any) -> tuple[dict[str, Any], dict[Shapes, Callable[[], Inputs]]]:
+        """A batch of median length, and the shapes of all."""
         from infermeter.workloads import feeding
         from infermeter.workloads.generate import real
 
         batches = feeding.batches_of(self._job, lambda: Program(model))
         self.setup = real.described(self._job.case, batches)
-        return real.prompt_of(self._job.case, batches, batches.typical())
+        return real.prompt_of(self._job.case, batches, batches.typical()), real.shapes_of(self._job.case, batches)
 
     def _for_file(self, case: Case, path: Path, rows: list[list[int]] | None) -> Program:
         import numpy

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -14,7 +15,7 @@ from infermeter.data.scoring.answers import Reply, language_reply
 from infermeter.data.store import Encoded
 from infermeter.errors import UsageError
 from infermeter.exchange.tensors import is_torch_tensor
-from infermeter.models import Inputs, Program
+from infermeter.models import Inputs, Program, Shapes
 from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes.decoders import Decoder
 from infermeter.spec import registry
@@ -43,6 +44,25 @@ def prompt_of(case: Case, batches: Batches, rows: list[int]) -> dict[str, Any]:
     length = prompt_length(case, batches, rows)
     ids = (batches.store.row(row).inputs[1]["input_ids"][0] for row in rows)
     return {"input_ids": numpy.array([list(islice(cycle(each), length)) for each in ids], "int64")}
+
+
+def _given(case: Case, length: int) -> int:
+    """How many of a text's tokens are the prompt in the quality pass. The rest are predicted."""
+    assert case.new_tokens
+    return case.prompt_tokens or max(1, length - case.new_tokens)
+
+
+def shapes_of(case: Case, batches: Batches) -> dict[Shapes, Callable[[], Inputs]]:
+    """Of the prompts of text that are timed or judged."""
+    if batches.layout.unit != "tokens":
+        return {}
+    lengths = {prompt_length(case, batches, rows) for rows in batches.timed}
+    lengths |= {_given(case, each) for each in batches.index.lengths}
+
+    def example(length: int) -> Inputs:
+        return (), prompt_of(replace(case, prompt_tokens=length), batches, batches.typical())
+
+    return {((batches.batching.batch, length),): partial(example, length) for length in sorted(lengths)}
 
 
 def described(case: Case, batches: Batches) -> Setup:
@@ -109,13 +129,18 @@ def on_real_inputs(job: Job, decoder: Decoder, restart: Callable[..., Decoder] |
         respond = _Responses(case, batches, decoder_of)
         return Judge(job, batches, [[row] for row in range(len(batches.store))], respond, first.context)
 
-    runner = replace(
-        first,
-        call_on=lambda inputs: runner_on(inputs).call,
-        runner_on=runner_on,
-        device_peaks=device_peaks,
-        evidence=evidence,
-    )
+    def warm_runner_on(inputs: Inputs) -> Runner:
+        assert warming.call_on
+        warming.call_on(inputs)
+        return runner_on(inputs)
+
+    runner = replace(first, call_on=lambda inputs: runner_on(inputs).call, device_peaks=device_peaks, evidence=evidence)
+    # A compiler, or a GPU's libraries, may do work of their own for each new length.
+    if first.compilations or first.device_uuid:
+        warming = feeding.warming_shapes(runner)
+        runner = replace(warming, runner_on=warm_runner_on)
+    else:
+        runner = replace(runner, runner_on=runner_on)
     sequence = Calls(batches.timed, lambda rows: ((), prompt_of(case, batches, rows)))
     return replace(prepared, runner=runner, sequence=sequence, judge=judge)
 
@@ -161,7 +186,7 @@ class _Responses:
         if _START in row.inputs[1]:
             first, prompt, forced = 0, ids, row.inputs[1][_START][0, 1 : case.new_tokens]
         else:
-            given = case.prompt_tokens or max(1, row.length - case.new_tokens)
+            given = _given(case, row.length)
             if given >= row.length:  # nothing follows the prompt
                 return [language_reply(numpy.zeros((0, 1), "float32"), row, row.length)]
             first, prompt, forced = (
