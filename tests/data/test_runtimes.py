@@ -65,6 +65,8 @@ def test_generating_from_real_prompts_on_every_runtime(cli):
     document = cli.json(f"generate {model} --data texts.txt --new-tokens 4 {EFFORT} {sides}")
     qualities = [each["quality"] for each in of_metric(document)]
     assert [(each["verdict"], each["inputs"], each["agreement"]) for each in qualities] == [("kept", 12, 1)] * 5
+    assert all(each["metrics"]["prefill_throughput"]["value"] for each in document["results"])
+    assert not any({"recompiled", "new_shapes"} & codes(each) for each in document["results"])
     assert [each["drop"] for each in qualities] == pytest.approx([0] * 5, abs=1e-3)
 
 

@@ -11,6 +11,7 @@ from infermeter.analysis.outputs import BROKEN, DATA_ADVICE
 from infermeter.analysis.quality import Scores, quality_of
 from infermeter.spec import registry
 from infermeter.spec.effort import Rules
+from infermeter.spec.metrics import TOKEN_RATE
 from infermeter.spec.quality import DATA, DURATIONS, LENGTHS, TYPICAL
 from infermeter.spec.record import Comparison, Finding, Metric, OutputCheck, Outputs, Quality, Record, Result
 from infermeter.text.secrets import redact, redact_text
@@ -44,6 +45,9 @@ def _described(result: Result) -> Result:
     if timed and durations:
         factor = sum(seconds for _, seconds in timed) / sum(durations[place] for place, _ in timed)
         metrics = {**metrics, "real_time_factor": Metric(factor, "s/s", count=len(timed))}
+    if timed and lengths and (prefill := metrics.get("prefill")) and prefill.mean:
+        tokens = result.case.get("batch", 1) * sum(lengths[place] for place, _ in timed) / len(timed)
+        metrics = {"prefill_throughput": Metric(tokens / prefill.mean, TOKEN_RATE, count=len(timed)), **metrics}
     if timed and (sizes := lengths or durations):
         setup[DATA] = {**setup[DATA], "by_length": _by_length(sizes, timed)}
     return replace(result, setup=setup, metrics=metrics)

@@ -36,6 +36,7 @@ FINDINGS = {
     },
     "Real inputs": {
         "depends_on_values": "The model's work depends on the values of its inputs, and those were made up",
+        "fixed_tokens": "`generate` decodes each clip for `--new-tokens`, however long its transcript is",
         "inputs_cut": "Some inputs were longer than the model or `--seq` allows, and were cut",
         "labels_doubted": "The baseline is no better than chance on the labels, so agreement was judged in their place",
         "quality_unjudged": "The sides' answers could not be compared",

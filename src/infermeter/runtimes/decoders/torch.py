@@ -62,9 +62,13 @@ class _Steps:
         self._static = None
         if static:
             assert case.new_tokens
-            self._length = (self._prompt["input_ids"].shape[1] if self._start is None else 1) + case.new_tokens - 1
+            prompts = [shapes[0] for shapes in program.shapes] or [program.kwargs.get("input_ids", self._start).shape]
+            self._length = (max(shape[1] for shape in prompts) if self._start is None else 1) + case.new_tokens - 1
             self._static = transformers.StaticCache(config=self._model.config, max_cache_len=self._length)
         self.decode = self._forward
+
+    def use(self, prompt: dict[str, Any]) -> None:
+        self._prompt["input_ids"] = self._prompt["input_ids"].new_tensor(prompt["input_ids"])
 
     def fix_positions(self) -> bool:
         """Whether all steps can then share one graph of static shapes.
@@ -125,6 +129,7 @@ def start(case: Case, program: Program) -> Decoder:
     kind = cache_kind(case, *(("static", "dynamic") if compiled else ("dynamic", "static")))
     runner = eager.start(case, program)
     steps = _Steps(case, program, torch.device(runner.setup.facts["device"]), kind == "static")
+    has_encoder = "decoder_input_ids" in program.kwargs
     if compiled:
         from infermeter.runtimes.torch import compiled as torch_compile
         from infermeter.runtimes.torch.fallbacks import wants_cuda_graphs
@@ -135,11 +140,21 @@ def start(case: Case, program: Program) -> Decoder:
                 "Leave --kv-cache out, or choose a --compile-mode without CUDA graphs."
             )
         # As transformers' own generate does: a prompt's length changes, so prefill stays eager.
-        steps.decode = torch_compile.compiler(case, dynamic=False if steps.fix_positions() else None)(steps.decode)
+        is_fixed = steps.fix_positions() and not (has_encoder and len(program.shapes) > 1)
+        steps.decode = torch_compile.compiler(case, dynamic=False if is_fixed else None)(steps.decode)
         runner = torch_compile.watched(case, runner)
     facts = {"kv_cache": kind, **({"compiled": "decode steps; prefill is eager"} if compiled else {})}
     runner = replace(runner, setup=runner.setup.merged(Setup(facts)))
-    return Decoder(steps.prefill, steps.pick, steps.step, _to_numpy, steps.cache_bytes, runner)
+
+    def on_prompt(prompt: dict[str, Any]) -> Decoder:
+        steps.use(prompt)
+        return decoder
+
+    # Real prompts share one static cache, and so one compiled step.
+    shares = kind == "static" and not has_encoder
+    own = (steps.prefill, steps.pick, steps.step, _to_numpy, steps.cache_bytes)
+    decoder = Decoder(*own, runner, on_prompt if shares else None)
+    return decoder
 
 
 def _to_numpy(logits: Any) -> Any:

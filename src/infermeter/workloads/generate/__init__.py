@@ -70,7 +70,7 @@ def convert(job: Job, inputs: Path) -> Conversion:
     return Conversion(setup, Export(artifact, str(inputs), built.case.threads))
 
 
-def _stored_prompt(conversion: Conversion, case: Case, loaded: Loaded) -> Program:
+def _stored_prompt(job: Job, conversion: Conversion, case: Case, loaded: Loaded) -> Program:
     import torch
 
     stored = read_tensors(str(conversion.inputs)).items()
@@ -82,6 +82,7 @@ def _stored_prompt(conversion: Conversion, case: Case, loaded: Loaded) -> Progra
         kwargs=tensors,
         facts={**conversion.setup.facts, **conversion.setup.used},
         identity=identity,
+        shapes=prompts.real_shapes(job) if case.data else {},
     )
 
 
@@ -92,7 +93,7 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
         job.announce("compile")
         decoder = _decoder(job).load(*unpack(job.case, conversion.export))
     else:
-        built = build(job, fingerprint, partial(_stored_prompt, conversion))
+        built = build(job, fingerprint, partial(_stored_prompt, job, conversion))
         job.announce("setup")
         decoder, setup = _decoder(job).start(built.case, built.program), setup.merged(built.setup)
     assert job.case.new_tokens

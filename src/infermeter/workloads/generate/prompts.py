@@ -103,6 +103,12 @@ def check(source: str, case: Case) -> int:
     return (case.batch or DEFAULT_BATCH) * (length + (case.new_tokens or 1) - 1)
 
 
+def real_shapes(job: Job) -> dict[Shapes, Callable[[], Inputs]]:
+    from infermeter.workloads.generate import real  # it needs NumPy, and the readers of data
+
+    return real.shapes_of(job)
+
+
 class Maker:
     """Gives a loaded model its prompt. `setup` then tells what else was learnt."""
 
@@ -115,7 +121,7 @@ class Maker:
         name = str(model.config.name_or_path) if isinstance(loaded.model, Program) else case.model
         rows, is_free = None, bool(case.data) and not case.prompt_tokens
         if case.data:
-            real, shapes = self._real(model)
+            real = self._real(model)
             rows = real["input_ids"].tolist() if "input_ids" in real else None
             case = replace(case, prompt_tokens=(rows and len(rows[0])) or None)
         if case.prompts:
@@ -126,20 +132,20 @@ class Maker:
             program.kwargs.update({name: program.kwargs[name].new_tensor(each) for name, each in real.items()})
         if is_free:
             facts = {name: fact for name, fact in program.facts.items() if name not in _SIZES}
-            program = replace(program, facts=facts, shapes=shapes)
+            program = replace(program, facts=facts, shapes=real_shapes(self._job))
         ids = program.kwargs.get("input_ids")
         self.setup = self.setup.merged(_tokenisation(case, name, ids, download=self._source == "hub"))
         made = loaded.model.facts if isinstance(loaded.model, Program) else {}
         return replace(program, facts={**made, **program.facts, "new_tokens": case.new_tokens})
 
-    def _real(self, model: Any) -> tuple[dict[str, Any], dict[Shapes, Callable[[], Inputs]]]:
-        """A batch of median length, and the shapes of all."""
+    def _real(self, model: Any) -> dict[str, Any]:
+        """A batch of median length."""
         from infermeter.workloads import feeding
         from infermeter.workloads.generate import real
 
         batches = feeding.batches_of(self._job, lambda: Program(model))
         self.setup = real.described(self._job.case, batches)
-        return real.prompt_of(self._job.case, batches, batches.typical()), real.shapes_of(self._job.case, batches)
+        return real.prompt_of(self._job.case, batches, batches.typical())
 
     def _for_file(self, case: Case, path: Path, rows: list[list[int]] | None) -> Program:
         import numpy

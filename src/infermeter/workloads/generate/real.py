@@ -12,13 +12,12 @@ import numpy
 
 from infermeter.data.batches import Batches, Calls
 from infermeter.data.scoring.answers import Reply, language_reply
-from infermeter.data.store import Encoded
+from infermeter.data.store import Encoded, Index
 from infermeter.errors import UsageError
 from infermeter.exchange.tensors import is_torch_tensor
 from infermeter.models import Inputs, Program, Shapes
 from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes.decoders import Decoder
-from infermeter.spec import registry
 from infermeter.spec.case import Case
 from infermeter.spec.quality import DATA, LENGTHS, TYPICAL
 from infermeter.workloads import Job, Prepared, feeding
@@ -52,8 +51,9 @@ def _given(case: Case, length: int) -> int:
     return case.prompt_tokens or max(1, length - case.new_tokens)
 
 
-def shapes_of(case: Case, batches: Batches) -> dict[Shapes, Callable[[], Inputs]]:
+def shapes_of(job: Job) -> dict[Shapes, Callable[[], Inputs]]:
     """Of the prompts of text that are timed or judged."""
+    case, batches = job.case, feeding.batches_of(job, _no_program)
     if batches.layout.unit != "tokens":
         return {}
     lengths = {prompt_length(case, batches, rows) for rows in batches.timed}
@@ -65,8 +65,23 @@ def shapes_of(case: Case, batches: Batches) -> dict[Shapes, Callable[[], Inputs]
     return {((batches.batching.batch, length),): partial(example, length) for length in sorted(lengths)}
 
 
+def _fixed_tokens(case: Case, index: Index) -> dict[str, str]:
+    """A transcription stops at its end, and a timed generation does not."""
+    lengths = [index.shapes[kind][index.names.index(_START)][1] for kind in index.shape_of]
+    usual = round(sum(lengths) / len(lengths))
+    if index.labelled and usual == case.new_tokens:
+        return {}
+    remedy = f"These transcripts take {usual} on average: give that" if index.labelled else "Give the usual number"
+    return {
+        "fixed_tokens": f"Each clip is decoded for {case.new_tokens} tokens, whatever is said in it, and the real-time "
+        f"factor rests on that. {remedy} as --new-tokens."
+    }
+
+
 def described(case: Case, batches: Batches) -> Setup:
     setup = feeding.described(case, batches)
+    if batches.layout.kind == "transcripts":
+        setup.findings.update(_fixed_tokens(case, batches.index))
     if batches.layout.unit != "tokens":
         return setup
     lengths = [prompt_length(case, batches, rows) for rows in batches.timed]
@@ -126,7 +141,7 @@ def on_real_inputs(job: Job, decoder: Decoder, restart: Callable[..., Decoder] |
         return (own.evidence or own.call)()
 
     def judge() -> Judge:
-        respond = _Responses(case, batches, decoder_of)
+        respond = _Responses(case, batches, decoder_of, first.setup.facts.get("kv_cache") == "static")
         return Judge(job, batches, [[row] for row in range(len(batches.store))], respond, first.context)
 
     def warm_runner_on(inputs: Inputs) -> Runner:
@@ -152,9 +167,8 @@ def _no_program() -> Program:
 class _Responses:
     """Each side reads the true text, token by token through its cache, so that the sides never part ways."""
 
-    def __init__(self, case: Case, batches: Batches, decoder_of: Callable[..., Decoder]) -> None:
+    def __init__(self, case: Case, batches: Batches, decoder_of: Callable[..., Decoder], is_fixed: bool) -> None:
         self._case, self._batches, self._decoder_of = case, batches, decoder_of
-        is_fixed = case.runtime and registry.runtime(case.runtime).shapes != "any"
         self._copies = batches.batching.batch if is_fixed else 1
         self._longest, reading = feeding.longest_transcript(batches.layout), batches.store.reading()
         if batches.layout.kind == "transcripts":
