@@ -1,5 +1,6 @@
 """The verdict on quality, through `infermeter.run`, beside figures that are computed here by hand."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -79,6 +80,13 @@ def test_it_stops_once_it_knows_and_says_what_would_settle_it():
 def test_kept_quality_excuses_only_an_error_that_was_expected(candidate, options, outputs):
     comparison = compared(candidate, **options)
     assert (comparison.quality.verdict, comparison.outputs) == ("kept", outputs)
+
+
+def test_an_open_verdict_fails_only_when_that_is_asked_for():
+    asked = {"inputs": X[:1], "vs": biased(0), "data": ROWS[:20], **EFFORT}
+    reports = [infermeter.run(scores, fail_if_undecided=each, **asked) for each in (False, True)]
+    assert [each.exit_status for each in reports] == [0, 1]
+    assert list(csv.DictReader(reports[0].render("csv").splitlines()))[1]["quality_verdict"] == "inconclusive"
 
 
 def test_both_limits_must_hold():

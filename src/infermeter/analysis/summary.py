@@ -129,7 +129,8 @@ def what_is_timed(result: Result) -> str:
 
 def _fails_gate(each: Comparison) -> bool:
     state = each.gate and each.gate.state
-    is_open = state == "undecided" or any(finding.code == "gate_unmeasured" for finding in each.findings)
+    unmeasured = any(finding.code in ("gate_unmeasured", "quality_unjudged") for finding in each.findings)
+    is_open = state == "undecided" or unmeasured or (each.quality and each.quality.verdict == "inconclusive")
     return state == "tripped" or bool(is_open and each.fail_if_undecided)
 
 

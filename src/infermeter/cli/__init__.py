@@ -44,7 +44,7 @@ def _root(
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
       infermeter compare before.jsonl after.jsonl
 
-    Exit status: 0 fine; 1 a gate tripped or outputs differ; 2 bad usage or input; 3 a case failed.
+    Exit status: 0 fine; 1 a gate tripped, outputs differ or quality is lost; 2 bad usage or input; 3 a case failed.
     """
 
 

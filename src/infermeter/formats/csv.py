@@ -13,6 +13,7 @@ from infermeter.text.digits import setting
 
 _STATISTICS = ("low", "high", "mean", "stdev", "min", "max", "p50", "p90", "p95", "p99", "count")
 _OF_A_LAYER = ("type", "arguments", "input_shapes", "output_shapes", "bound")
+_OF_QUALITY = ("verdict", "metric", "inputs", "baseline", "candidate", "drop", "low", "high", "agreement")
 _NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -78,6 +79,7 @@ def flat_rows(record: Record) -> list[dict[str, Any]]:
         }
         row = rows.get(each.candidate, {})
         row.update(baseline=each.baseline, outputs=each.outputs, **{prefix + name: v for name, v in fields.items()})
+        row.update({f"quality_{name}": getattr(each.quality, name) for name in _OF_QUALITY} if each.quality else {})
     return list(rows.values())
 
 
