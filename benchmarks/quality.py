@@ -33,7 +33,7 @@ CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EMBEDDER, LANGUAGE_MODEL = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 INT8 = "runtime=onnxruntime quantize=dynamic-int8"
 BRIEF = {"iterations": 3, "warmup": 1, "threads": 1, "all_inputs": True}
-TRIALS = 1000
+TRIALS = 500
 
 
 def sentences():

@@ -46,11 +46,16 @@ class Batches:
         groups = self.in_order()
         return sorted(groups, key=self.longest)[len(groups) // 2]
 
+    @cached_property
+    def _longest(self) -> int:
+        return max(self.index.lengths)
+
     def padded(self, length: int) -> int:
-        multiple = self.batching.multiple
-        wanted = (
-            math.ceil(length / multiple) * multiple if multiple else max(_LEAST_BUCKET, 1 << (length - 1).bit_length())
-        )
+        if multiple := self.batching.multiple:
+            wanted = math.ceil(length / multiple) * multiple
+        else:
+            wanted = max(_LEAST_BUCKET, 1 << (length - 1).bit_length())
+            wanted = min(wanted, self._longest) if length <= self._longest else wanted
         return min(wanted, max(length, self.layout.limit or wanted))
 
     def shapes(self, rows: list[int]) -> Shapes:

@@ -29,7 +29,9 @@ def _level(metric: str, value: float) -> str:
 def _amount(metric: str, drop: float) -> str:
     if metric in _IN_POINTS:
         return f"{round(drop * 100, 2) + 0:.2f}"
-    return f"{drop:.2%}" if metric in ("perplexity", "relative_error") else number(drop, 2)
+    if metric == "relative_error":
+        return _level(metric, drop)
+    return f"{drop:.2%}" if metric == "perplexity" else number(drop, 2)
 
 
 def _levels(metric: str, baseline: float, candidate: float) -> str:
@@ -37,11 +39,14 @@ def _levels(metric: str, baseline: float, candidate: float) -> str:
     return f"{_label(metric)} {before}{_level(metric, candidate)}"
 
 
+def _bounds(quality: Quality) -> str:
+    if quality.low is None or quality.high is None:
+        return ""
+    return f" ({_amount(quality.metric, quality.low)} to {_amount(quality.metric, quality.high)})"
+
+
 def _drop(quality: Quality) -> str:
-    metric, unit = quality.metric, " points" * (quality.metric in _IN_POINTS)
-    known = quality.low is not None and quality.high is not None
-    bounds = f" ({_amount(metric, quality.low or 0.0)} to {_amount(metric, quality.high or 0.0)})" if known else ""
-    return f"{_amount(metric, quality.drop)}{unit}{bounds}"
+    return f"{_amount(quality.metric, quality.drop)}{' points' * (quality.metric in _IN_POINTS)}{_bounds(quality)}"
 
 
 def _limit(quality: Quality) -> str:
@@ -93,10 +98,10 @@ def quality_lines(comparison: Comparison) -> Section:
         return []
     count = f"{quality.inputs:,}" + (f" of {quality.available:,}" if (quality.available or 0) > quality.inputs else "")
     way = "rise" if quality.metric in MEASURES and not MEASURES[quality.metric].rises else "drop"
-    verdict = (
-        f"Quality {quality.verdict}: {_levels(quality.metric, quality.baseline, quality.candidate)}, "
-        f"a {way} of {_drop(quality)}; the limit is {_limit(quality)}."
-    )
+    is_the_drop = quality.metric in ("relative_error", "kl_divergence")
+    change = _bounds(quality) if is_the_drop else f", a {way} of {_drop(quality)}"
+    levels = _levels(quality.metric, quality.baseline, quality.candidate)
+    verdict = f"Quality {quality.verdict}: {levels}{change}; the limit is {_limit(quality)}."
     others = "; ".join(_others(quality))
     return [
         Line(verdict, _TONES[quality.verdict], 1),

@@ -68,7 +68,7 @@ METRICS = {
     "preprocess": MetricKind("s", "preprocessing", column=True),
     "padding_share": MetricKind("", "padding", column=True),
     "real_time_factor": MetricKind("s/s", "real-time factor", column=True),
-    "recompilations": MetricKind("times", "recompiled", column=True),
+    "recompilations": MetricKind("count", "recompilations", column=True),
     "own_error": MetricKind("", "own error"),
     "accumulated_error": MetricKind("", "accumulated error"),
     **{name: MetricKind("s", name, once=True) for name in ("load", "export", "quantize", "lower", "compile")},

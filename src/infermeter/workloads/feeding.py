@@ -287,8 +287,8 @@ def warming_shapes(runner: Runner) -> Runner:
         if count() - at_warmup <= ours:
             told.findings.pop("recompiled", None)
         told.findings["new_shapes"] = (
-            f"{len(seen)} shapes of input caused {ours} more compilation(s) in one process. Those are not timed here, "
-            "but a server would stall on each. Pad to fewer lengths, as --pad-to does."
+            f"New shapes of input made it compile {ours} more time{'s' * (ours > 1)} in one process. That is not timed "
+            "here, but a server would stall each time. Pad the inputs to fewer lengths."
         )
         return told.merged(Setup(readings={"recompilations": ours}))
 
