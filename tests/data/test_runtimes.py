@@ -9,6 +9,7 @@ import onnx
 import pytest
 from command import codes, of_metric
 
+import infermeter
 from infermeter.models.value_dependence import why_values_matter
 from infermeter.workloads.serve.requests import _WORDS
 
@@ -91,6 +92,18 @@ def test_a_graph_whose_work_depends_on_values_is_found(tmp_path, size, matters):
     graph = f"g (int64[1] n) => (float[N] y) {{ size = {size}\n y = ConstantOfShape(size) }}"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}'), tmp_path / "g.onnx")
     assert bool(why_values_matter(tmp_path / "g.onnx")) == matters
+
+
+def test_a_model_whose_output_has_another_length_each_time_needs_no_sizes(folder):
+    graph = """g (float[1, frames] x) => (int64[2, N] y) {
+        noise = RandomNormalLike(x)
+        kept = Greater(noise, x)
+        y = NonZero(kept)
+    }"""
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}'), "g.onnx")
+    numpy.savez("x.npz", x=numpy.zeros((3, 500), "float32"))
+    (result,) = infermeter.run("g.onnx", data="x.npz", iterations=6, warmup=4).results
+    assert result.metrics["latency"].count == 6
 
 
 @pytest.mark.slow

@@ -47,7 +47,7 @@ def _described(result: Result) -> Result:
         metrics = {**metrics, "real_time_factor": Metric(factor, "s/s", count=len(timed))}
     if timed and lengths and (prefill := metrics.get("prefill")) and prefill.mean:
         tokens = result.case.get("batch", 1) * sum(lengths[place] for place, _ in timed) / len(timed)
-        metrics = {"prefill_throughput": Metric(tokens / prefill.mean, TOKEN_RATE, count=len(timed)), **metrics}
+        metrics = {**metrics, "prefill_throughput": Metric(tokens / prefill.mean, TOKEN_RATE, count=len(timed))}
     if timed and (sizes := lengths or durations):
         setup[DATA] = {**setup[DATA], "by_length": _by_length(sizes, timed)}
     return replace(result, setup=setup, metrics=metrics)

@@ -50,7 +50,9 @@ def resolve(case: Case, inputs: list[Any]) -> tuple[dict[str, list[int]], dict[s
             if size is not None:
                 sizes[axis.name] = size
     unset = sorted({axis.name for axis in axes if axis.name and axis.name not in sizes})
-    if unset:
+    if case.data:  # the real inputs bring their own
+        sizes.update(dict.fromkeys(unset, 1))
+    elif unset:
         # Sums follow from their parts.
         wanted = " ".join(f"--dim {name}=N" for name in [n for n in unset if "+" not in n] or unset)
         raise UsageError(f"{case.model} has symbolic dimensions without a size. Give {wanted}.")
@@ -61,7 +63,7 @@ def resolve(case: Case, inputs: list[Any]) -> tuple[dict[str, list[int]], dict[s
     facts: dict[str, Any] = {}
     for role in _SYMBOLS:
         used = {size_of(axis) for axis in _playing(role, axes)}
-        if len(used) == 1:
+        if len(used) == 1 and not any(axis.name in unset for axis in _playing(role, axes)):
             facts[role] = used.pop()
     return {name: [size_of(axis) for axis in group] for name, group in by_input.items()}, facts
 

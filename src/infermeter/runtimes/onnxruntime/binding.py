@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -48,14 +49,28 @@ def _bound(session: Any, arrays: dict[str, Any], gpu: int | None) -> Prepared:
         binding.bind_ortvalue_input(name, value)
     binding.synchronize_inputs()
     seconds = time.perf_counter() - started
-    # The first call allocates the outputs, and later ones write into them.
-    for output in session.get_outputs():
-        binding.bind_output(output.name, "cpu" if gpu is None else "cuda", gpu or 0)
-    run, wait = session.run_with_iobinding, binding.synchronize_outputs
+    run, wait, names = session.run_with_iobinding, binding.synchronize_outputs, [o.name for o in session.get_outputs()]
+    sizes_vary = False
+
+    def bind_outputs() -> None:
+        """The next call allocates them, and later ones write into them."""
+        for name in names:
+            binding.bind_output(name, "cpu" if gpu is None else "cuda", gpu or 0)
+
+    bind_outputs()
 
     # On the host the binding only points into `values`, so the call has to keep them alive.
     def call(_inputs: object = values) -> Any:
-        run(binding)
+        nonlocal sizes_vary
+        if sizes_vary:
+            bind_outputs()
+        try:
+            run(binding)
+        except RuntimeError as error:  # a model that draws at random, such as a voice, may give another length
+            if sizes_vary or not re.search("provided for output|shape verification|Shape mismatch", str(error)):
+                raise
+            sizes_vary = True
+            return call()
         wait()
         return binding
 
