@@ -19,12 +19,12 @@ from infermeter.formats.saving import check_writable, save
 from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.options import declared
 from infermeter.spec.record import Finding, Record
-from infermeter.spec.workloads import ANY_SERVED
+from infermeter.spec.workloads import ANY_COMMAND, ANY_SERVED
 
 if TYPE_CHECKING:
     from infermeter.engine.planning.plan import Plan
     from infermeter.engine.processes.pool import Pool
-    from infermeter.engine.running.execution import Delivery
+    from infermeter.engine.running.execution import Delivery, Execution
     from infermeter.models import Program
 
 _File = Union[str, "os.PathLike[str]"]
@@ -94,7 +94,7 @@ class Report(Record):
 
 
 def _report(record: Record, view: View = PLAIN_VIEW) -> Report:
-    return Report(record.runs, record.results, record.comparisons, record.findings, view)
+    return Report(record.runs, record.results, record.comparisons, record.findings, record.bisections, view)
 
 
 def run(
@@ -124,6 +124,7 @@ def run(
     delivery = replace(
         _delivery(output, format, resume, verbose), save=None if save is None else Path(save).expanduser()
     )
+    model = ANY_COMMAND if model is None and config is None and options.get("command") else model
     if (model is None) == (config is None) or (model is not None and (name or overrides)):
         raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
     if config is None:
@@ -132,6 +133,26 @@ def run(
 
     asked = Configured(Path(config), overrides, name, options, _subjects("", vs, inputs, delivery)[1])
     return _measure(plan_config(asked), {}, delivery)
+
+
+def bisect(
+    model: str | os.PathLike[str] = ANY_COMMAND,
+    *,
+    good: str,
+    bad: str = "HEAD",
+    output: _File | None = None,
+    format: str | None = None,
+    resume: bool = False,
+    verbose: bool = False,
+    **options: Any,
+) -> Report:
+    """Find the commit after `good`, up to `bad`, that made a model or a `command` slower. See `report.bisection`.
+
+    It takes the options of `run`. The gate is `fail_if_slower` (default 5%), or `fail_if_worse`.
+    """
+    from infermeter.search.bisection import search
+
+    return _delivered(search(os.fspath(model), options, good, bad, _delivery(output, format, resume, verbose)))
 
 
 def generate(
@@ -245,10 +266,13 @@ def _measure(plan: Plan, live: dict[str, Program], delivery: Delivery, pool: Poo
 
     for note in plan.notes:
         warnings.warn(note, stacklevel=4)
-    done = execute(plan, delivery, live, pool)
+    return _delivered(execute(plan, delivery, live, pool), plan.view)
+
+
+def _delivered(done: Execution, view: View = PLAIN_VIEW) -> Report:
     if done.interrupt:
         raise done.interrupt
-    report = _report(done.record, plan.view)
+    report = _report(done.record, view)
     if path := done.unwritten:
         try:
             report.save(path, done.format)

@@ -46,7 +46,7 @@ EXAMPLES = {
     "git": "absent", "cpus": "0", "numa_node": 99, "matmul_precision": "high", "inter_op_threads": 3,
     "quantize": "dynamic-int8", "train": True, "optimizer": ("sgd", {"train": True}), "kv_cache": "static",
     "url": "http://127.0.0.1:1/v1", "api": "chat", "concurrency": 2, "rate": 500, "goodput": "ttft=1s",
-    "request_arg": "max_tokens=2",
+    "request_arg": "max_tokens=2", "command": "false", "prepare": "false", "build": ("false", {"git": "absent"}),
     "key_from": "ABSENT", "depth": 1, "only": "absent", "backward": True, "direction": "backward", "cache": "cold",
     "graph": True, "autocast": "bfloat16", "train_mode": True, "device_map": "absent",
     "quantization_config": "quant_method=absent", "ranks": 2, "parallel": ("deepspeed", {"ranks": 2}),
@@ -75,7 +75,7 @@ CELLS = [
     f"{command}-{source.name}"
     for command in ("run", "generate", "layers")
     for source in SOURCES
-    if source.name != "suite"
+    if source.name not in ("suite", "tests")
 ]
 CELLS += ["ops-suite", "ops-live"]
 
@@ -105,6 +105,7 @@ def subject(source, command, model, stack):
     makers = {
         "hub": lambda: model,
         "url": lambda: "served",
+        "shell": lambda: options.update(command="true") or "command",
         "suite": lambda: "add M=1",
         "factory": lambda: "m.py:language_model" if generates else "m.py:module",
         "onnx_file": lambda: f"{makers['genai_folder']()}/model.onnx" if generates else onnx_graphs.encoder(Path()),
@@ -152,7 +153,7 @@ def test_every_option_has_an_example():
 
 
 @pytest.mark.parametrize(
-    "cell", slow_but(CELLS, "run-factory", "run-onnx_file", "generate-url", "run-url", "layers-gguf")
+    "cell", slow_but(CELLS, "run-factory", "run-onnx_file", "generate-url", "run-url", "run-shell", "layers-gguf")
 )
 def test_an_option_takes_effect_or_is_refused(cell, model, folder):
     command, source = cell.split("-")

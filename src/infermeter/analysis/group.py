@@ -72,6 +72,7 @@ def _name(case: dict[str, Any], swept: Sequence[str], change: str, title: str | 
     values = {**case.get("dim", {}), **case["params"], **case}
     changed = {word.partition("=")[0] for word in change.split()}
     shown = [name for name in dict.fromkeys((*SIZES, *swept)) if name in values and name not in changed]
+    title = title or case.get("command")
     file, colon, factory = case["model"].rpartition(":")
     model = os.path.basename(file) + colon + factory if colon else os.path.basename(factory.rstrip("/"))
     named = title and title != case["model"] and not any(f"{size}=" in title for size in SIZES)
@@ -83,7 +84,8 @@ def _name(case: dict[str, Any], swept: Sequence[str], change: str, title: str | 
 def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context) -> Result:
     trace, secrets = outcome.traces[index], context.secrets
     used, change = redact(_case_as_used(case, trace), secrets), redact_text(context.changes[index], secrets)
-    setup = {name: value for name, value in {**trace.facts, "server": trace.server}.items() if value is not None}
+    more = {"server": trace.server, "extra_info": context.known.get("extra_info") or None}
+    setup = {name: value for name, value in {**trace.facts, **more}.items() if value is not None}
     differences = {name: part for name, part in environment.items() if part != context.run.environment.get(name)}
     usual = {**vars(Effort()), **vars(Rules())}
     settings = {

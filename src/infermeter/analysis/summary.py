@@ -127,7 +127,7 @@ def what_is_timed(result: Result) -> str:
     return "sum of layers" if (timed := timed_by(result)) == Workload.timed and result.source and result.rows else timed
 
 
-def _fails_gate(each: Comparison) -> bool:
+def fails_gate(each: Comparison) -> bool:
     state = each.gate and each.gate.state
     unmeasured = any(finding.code in ("gate_unmeasured", "quality_unjudged") for finding in each.findings)
     is_open = state == "undecided" or unmeasured or (each.quality and each.quality.verdict == "inconclusive")
@@ -139,11 +139,13 @@ def exit_status(record: Record) -> int:
 
     Of saved results, only a case that used to work counts as failed.
     """
+    if record.bisection:  # tripped gates and failed commits are steps of its search
+        return 0
     codes = {finding.code for finding in record.findings}
     saved = "not_compared" in codes or any(each.method == "saved" for each in record.comparisons)
     if "newly_failed" in codes or (not saved and any(result.status == "failed" for result in record.results)):
         return 3
-    tripped = any(map(_fails_gate, record.comparisons))
+    tripped = any(map(fails_gate, record.comparisons))
     wrong = any(
         each.outputs == "differ" and each.metric == "latency" and not (each.output_check and each.output_check.allowed)
         for each in record.comparisons

@@ -11,12 +11,12 @@ from typing import Annotated, NoReturn
 import typer
 
 from infermeter import __version__
-from infermeter.cli import cache, doctor, ops, run, saved
+from infermeter.cli import bisect, cache, doctor, ops, run, saved
 from infermeter.cli.options import options_of, with_options
 from infermeter.cli.output import tell
 from infermeter.errors import UsageError
 
-_COMMANDS = (run.run, run.generate, run.layers, ops.ops, saved.compare, saved.show, doctor.doctor)
+_COMMANDS = (run.run, run.generate, run.layers, ops.ops, bisect.bisect, saved.compare, saved.show, doctor.doctor)
 # Typer does not export the class of its own usage errors.
 _ParserError = typer.BadParameter.__base__
 

@@ -10,10 +10,12 @@ import typer
 
 from infermeter.cli.output import deliver, print_page, print_text, tell
 from infermeter.errors import UsageError
+from infermeter.spec.effort import View
 
 if TYPE_CHECKING:
     from infermeter.engine.planning.plan import Plan
     from infermeter.engine.processes.pool import Pool
+    from infermeter.engine.running.execution import Delivery, Execution
 
 Versus = Annotated[
     Optional[list[str]],
@@ -61,30 +63,46 @@ def measure(
     pool: Optional["Pool"] = None,
     save: Optional[Path] = None,
 ) -> NoReturn:
-    from infermeter.analysis.summary import exit_status
-    from infermeter.engine.running.execution import Delivery, execute
-    from infermeter.report.saving import saved_section
+    from infermeter.engine.running.execution import execute
 
     _tell_notes(plan)
+    delivery = begin(format, output, resume, verbose, save)
+    conclude(execute(plan, delivery, pool=pool), delivery, plan.view, f" of {len(plan.groups)} cases")
+
+
+def begin(
+    format: Optional[str], output: Optional[Path], resume: bool, verbose: bool, save: Optional[Path] = None
+) -> "Delivery":
+    """From here on, a signal ends the measuring and keeps what is finished."""
+    from infermeter.engine.running.execution import Delivery
+
     for number in _STOPPING:
         signal.signal(number, _stop)
-    done = execute(plan, Delivery(output, format, resume, verbose, ["infermeter", *sys.argv[1:]], save), pool=pool)
+    return Delivery(output, format, resume, verbose, ["infermeter", *sys.argv[1:]], save)
+
+
+def conclude(done: "Execution", delivery: "Delivery", view: View, counted: str) -> NoReturn:
+    """`counted` follows the number of things that were resumed."""
+    from infermeter.analysis.summary import exit_status
+    from infermeter.report.saving import saved_section
+
+    output, resume, save = delivery.output, delivery.resume, delivery.save
     record, format, journal = done.record, done.format, output and not done.unwritten
     stopped = 128 + (done.interrupt.args or [signal.SIGINT])[0] if done.interrupt else 0
     saved = all(finding.code != "not_saved" for finding in record.findings)
     if record.results and not journal:
-        saved = deliver(record, format, output, plan.view)
+        saved = deliver(record, format, output, view)
     elif record.results and (format != "jsonl" or not saved):
-        deliver(record, "table" if format == "jsonl" else format, None, plan.view)
+        deliver(record, "table" if format == "jsonl" else format, None, view)
     if record.results and output and saved and sys.stdout.isatty() and (not journal or format == "jsonl"):
-        deliver(record, "table", None, plan.view)  # for the person who is watching
+        deliver(record, "table", None, view)  # for the person who is watching
     if save and (output or format != "table"):
         for line in saved_section(record):
             tell(getattr(line, "text", ""))
     for finding in record.findings if journal or output or format != "table" else ():
         tell(f"warning: {finding.message}")
     if done.kept:
-        resumed = f" {done.resumed} of {len(plan.groups)} cases were there already." if resume else ""
+        resumed = f" {done.resumed}{counted} were there already." if resume else ""
         tell(f"Kept in {done.journal}.{resumed}")
     unsaved = any(finding.code == "model_not_saved" for finding in record.findings)
     if stopped:

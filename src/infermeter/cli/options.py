@@ -15,6 +15,15 @@ from infermeter.spec.effort import QUALITY_RULES, Effort, Matching, Rules, View
 from infermeter.spec.options import MAPPINGS, Option, declared
 
 _SETTINGS = {"show": (View,), "compare": (Rules, Matching, View)}
+_NOT_FOR_BISECT = (
+    "git",
+    "gpus",
+    "cluster",
+    "fail_if_undecided",
+    "tolerance",
+    "allow_different_outputs",
+    *QUALITY_RULES,
+)
 
 
 def _starting_with(choices: tuple[str, ...]) -> Callable[[str], list[str]]:
@@ -71,6 +80,8 @@ def options_of(command: str) -> dict[str, Option]:
     """The declared options that a command takes."""
     from infermeter.spec import registry
 
+    if command == "bisect":
+        return {name: option for name, option in options_of("run").items() if name not in _NOT_FOR_BISECT}
     if not (workloads := registry.workloads_of(command)):
         settings = (pair for each in _SETTINGS.get(command, ()) for pair in declared(each).items())
         return {name: option for name, option in settings if name not in QUALITY_RULES}
@@ -91,7 +102,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     kinds = {option.name or name: option.kind for name, option in registry.options().items()}
 
     def value(name: str, texts: Any) -> Any:
-        if texts is True or name in ("predict", "rename", "fail_if_worse") or kinds.get(name) in MAPPINGS:
+        if texts is True or name in ("predict", "rename", "fail_if_worse") or kinds.get(name) in (*MAPPINGS, "line"):
             return texts
         return ",".join(texts) if name in kinds else texts[-1]
 

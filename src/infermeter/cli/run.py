@@ -55,9 +55,11 @@ def run(
       infermeter run google-t5/t5-small --vs runtime=onnxruntime --vs runtime=jax
       infermeter run bench.py:encoder --set block=32 --vs set=block=64
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
+      infermeter run --command 'python infer.py' --vs command='python infer.py --fast'
       infermeter run --config suite.yaml --name 'bert*' --dry-run
     """
     from infermeter.engine.planning.plan import make_plan
+    from infermeter.spec.workloads import ANY_COMMAND
 
     if config_name or config_dir:
         if config or not config_name:
@@ -69,8 +71,8 @@ def run(
         from infermeter.config import Configured, plan_config
 
         plan = plan_config(Configured(config, words or (), name, given(options), vs or ()))
-    elif not words or words[1:] or name:
-        raise UsageError("run takes one MODEL, or --config FILE, which --name needs too. See --help.")
+    elif not (words := words or [ANY_COMMAND] * bool(options["command"])) or words[1:] or name:
+        raise UsageError("run takes one MODEL, a --command, or --config FILE, which --name needs too. See --help.")
     else:
         plan = make_plan(words[0], given(options), vs or [])
     list_cases(plan, format, output) if dry_run else measure(plan, format, output, resume, verbose, save=save)

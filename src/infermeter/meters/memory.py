@@ -23,7 +23,7 @@ def _read(pid: int | str, name: str) -> bytes:
     return b""
 
 
-def _sizes(pid: int | str, name: str) -> dict[bytes, int]:
+def sizes_in(pid: int | str, name: str) -> dict[bytes, int]:
     lines = (line.split() for line in _read(pid, name).splitlines())
     return {words[0]: int(words[1]) * 1024 for words in lines if words[2:] == [b"kB"]}
 
@@ -48,12 +48,12 @@ def reset_peak(pid: int | None = None) -> None:
 
 def _peak_of_child(pid: int) -> int:
     """Less the pages that it shares, as a fork does with its parent."""
-    status, ours = _sizes(pid, "status"), _sizes("self", "status")
+    status, ours = sizes_in(pid, "status"), sizes_in("self", "status")
     if b"VmHWM:" not in status or _COMPILER in _read(pid, "cmdline"):
         return 0
     if status[b"VmSize:"] == ours[b"VmSize:"] and abs(status[b"VmRSS:"] / ours[b"VmRSS:"] - 1) < 0.01:
         return 0  # between vfork and exec, its memory is ours
-    pages = _sizes(pid, "smaps_rollup")
+    pages = sizes_in(pid, "smaps_rollup")
     return max(0, status[b"VmHWM:"] - pages[b"Shared_Clean:"] - pages[b"Shared_Dirty:"]) if pages else 0
 
 
@@ -62,7 +62,7 @@ def peak(pid: int | None = None) -> int:
 
     It is 0 where there is no telling.
     """
-    own = _sizes(pid or "self", "status").get(b"VmHWM:")
+    own = sizes_in(pid or "self", "status").get(b"VmHWM:")
     if pid:
         return own or 0
     if own is None:

@@ -28,6 +28,8 @@ class Loaded:
     #: How long a real, cold load took, download apart. Without one, `reason` says why.
     seconds: float | None = None
     reason: str = ""
+    #: Of the user's own code: how long its import took.
+    import_seconds: float | None = None
 
 
 @dataclass(frozen=True)

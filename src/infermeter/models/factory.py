@@ -113,13 +113,15 @@ def check(case: Case) -> None:
 
 def load(case: Case) -> Loaded:
     """A factory gets the shape, so all its work is done here, anew in each process."""
+    began = time.perf_counter()
     function = function_of(case)
+    imported = time.perf_counter() - began
     arguments, facts = _arguments(case, function)
     seed_everything(facts.get("seed", case.seed or DEFAULT_SEED))
     start = time.perf_counter()
     made = function(**arguments)
     seconds = time.perf_counter() - start
-    return Loaded(as_program(made, f"{split(case.model)[1]} returned", facts), seconds)
+    return Loaded(as_program(made, f"{split(case.model)[1]} returned", facts), seconds, import_seconds=imported)
 
 
 def as_program(made: Any, origin: str, facts: dict[str, Any]) -> Program:

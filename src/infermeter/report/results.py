@@ -52,7 +52,7 @@ _DETAILS = (
         },
     },
     {
-        **{name: metric(name) for name in ("load", "export", "quantize", "lower", "compile")},
+        **{name: metric(name) for name in ("import", "load", "export", "quantize", "lower", "compile")},
         "first call": metric("first_call"),
         "warm-up": lambda result: figure(result.metrics.get("warmup") if result.kind != "operator" else None),
         "inputs in": metric("input_transfer"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from infermeter.analysis.history import histories
+from infermeter.report.bisection import bisection_page
 from infermeter.report.comparisons import comparison_sections
 from infermeter.report.history import history_section
 from infermeter.report.labels import Labels, short_name
@@ -40,6 +41,8 @@ class Chapter:
 
 def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
     """In a terminal what is doubtful comes last, where the eye is."""
+    if record.bisection:
+        return bisection_page(record, record.bisection)
     made = (chapter_of(part, view) for part in chapters(record))
     page = [section for each in made for section in (each.heading, *each.answer, *each.evidence, *each.doubts)]
     return [*page, *filter(None, closing_sections(record))]
@@ -48,6 +51,7 @@ def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
 def closing_sections(record: Record) -> tuple[Section, Section]:
     """Of the record as a whole: its history, and the notes on it."""
     notes = [Line(each.message, "bad" if each.code == "newly_failed" else "doubt", 1) for each in record.findings]
+    notes += [Line(record.bisection.sentence, "title", 1)] if record.bisection else []
     return history_section(histories(record)), [Line("Notes", "title"), *notes] if notes else []
 
 
@@ -124,7 +128,11 @@ def _heading(record: Record, labels: Labels) -> Section:
     if not record.results:
         return [Line("No results.")]
     shared = {key: value for key, value in labels.shared.items() if _USUAL.get(key) != value}
-    named = [setting(shared.pop(key)) for key in ("model", "suite", "operator", "parameters") if key in shared]
+    if "command" in shared or "command" in labels.keys:
+        shared.pop("model", None)
+    named = [
+        setting(shared.pop(key)) for key in ("command", "model", "suite", "operator", "parameters") if key in shared
+    ]
     sources = list(
         dict.fromkeys(f"{run.source.get('file')} ({run.source.get('format')})" for run in record.runs if run.source)
     )

@@ -77,6 +77,10 @@ class Runner:
     evidence: Callable[[], Any] | None = None
     #: An untimed call, made once for a case, that tells whether an option took effect.
     audit: Callable[[], Setup] | None = None
+    #: Untimed work that must come before each call.
+    before: Callable[[], Any] | None = None
+    #: The peak memory of a call, where that is not the worker's. It may make a call of its own to find it.
+    peak: Callable[[], int] | None = None
     #: The process that does the work, where that is a child of the worker.
     child: int | None = None
     #: Puts other inputs on the device, and gives the call on them. Their shapes may differ.

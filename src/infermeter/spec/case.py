@@ -40,6 +40,7 @@ MAX_BATCH: Any = "max"
 FAIR = ("dtype", "threads", "device", "matmul_precision")
 
 _ORT = ("onnxruntime",)
+_IN_A_PROCESS = (*BUILT, "url", "shell")
 _LOCAL = (*BUILT, "live")
 _ONNX_CALL = ("onnx_file/call", "onnx_file/layers")
 # For a generation we make the inputs of the user's own model too.
@@ -190,11 +191,11 @@ class _Shared:
 
     params: dict[str, Any] = _pairs(
         "An argument for a factory: JSON where it parses, or True, False or None, else a string.",
-        ("factory", "suite", "live/op"), MODELS, name="set", changes=("work",), steers=FAIR,
+        ("factory", "suite", "live/op", "shell"), (*MODELS, "program"), name="set", changes=("work",), steers=FAIR,
     )  # fmt: skip
     env: dict[str, str] = option(
         "texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE",
-        sources=(*BUILT, "url"), changes=("process",), steers=FAIR,
+        sources=_IN_A_PROCESS, changes=("process",), steers=FAIR,
     )  # fmt: skip
     python: str | None = option(
         "text", "Measure in this interpreter; it need not have infermeter.", "PATH",
@@ -202,15 +203,19 @@ class _Shared:
     )  # fmt: skip
     git: str | None = option(
         "text", "Measure the code at this revision; . is the working tree.", "REV",
-        sources=BUILT, changes=("process", "code"),
+        sources=(*BUILT, "shell"), changes=("process", "code"),
+    )  # fmt: skip
+    build: str | None = option(
+        "line", "With --git: run this once in a clean copy of each revision, to compile it.", "COMMAND",
+        sources=(*BUILT, "shell"), changes=("process", "code"), needs="git",
     )  # fmt: skip
     cpus: str | None = option(
         "cpus", "Bind to these cores, such as 0-3 or 0-3+8-11.", "CORES",
-        sources=(*BUILT, "url"), changes=("process",), steers=("threads",),
+        sources=_IN_A_PROCESS, changes=("process",), steers=("threads",),
     )  # fmt: skip
     numa_node: int | None = option(
         "natural", "Bind cores and memory to this NUMA node.", "N",
-        sources=(*BUILT, "url"), changes=("process",), steers=("threads",),
+        sources=_IN_A_PROCESS, changes=("process",), steers=("threads",),
     )  # fmt: skip
     matmul_precision: str | None = choice(
         "For float32: highest (default), or high to allow TF32.", "LEVEL", "highest high",
@@ -236,7 +241,7 @@ class _Shared:
 class Case(
     runtimes.OnnxRuntimeOptions, runtimes.CompileOptions, runtimes.TorchOptions,
     workloads.OperatorOptions, workloads.LayersOptions, workloads.ServeOptions, workloads.GenerateOptions,
-    workloads.TrainOptions, _Shared,
+    workloads.CommandOptions, workloads.TrainOptions, _Shared,
 ):  # fmt: skip
     """One thing to measure. None means that the user did not say. Its bases give the built-in options their types."""
 

@@ -7,7 +7,7 @@ from infermeter.spec.effort import Rules
 from infermeter.spec.metrics import MEAN, PERCENTILES
 
 #: They are compared only where they are gated, as each fresh process gives just one reading.
-START_UP = ("load", "first_call")
+START_UP = ("import", "load", "first_call")
 _SHORT_NAMES = {"mean": MEAN, "median": "latency", "p50": "latency", "memory": "peak_memory", "tpot": "decode_step"}
 
 

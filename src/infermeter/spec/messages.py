@@ -297,6 +297,19 @@ class Join(Request[None]):
     timeout: float
 
 
+@dataclass(frozen=True)
+class Build(Request[None]):
+    command: str
+    folder: str
+    phase = "build"
+
+
+class TryTests(Request[dict[str, str]]):
+    """Run each benchmark of the test suite once. It gives each one's id, with why it cannot be measured, if so."""
+
+    phase = "check"
+
+
 class Describe(Request[dict[str, Any]]):
     """The interpreter and its packages."""
 

@@ -71,7 +71,7 @@ METRICS = {
     "recompilations": MetricKind("count", "recompilations", column=True),
     "own_error": MetricKind("", "own error"),
     "accumulated_error": MetricKind("", "accumulated error"),
-    **{name: MetricKind("s", name, once=True) for name in ("load", "export", "quantize", "lower", "compile")},
+    **{name: MetricKind("s", name, once=True) for name in ("import", "load", "export", "quantize", "lower", "compile")},
     **{
         name: MetricKind(unit, name.replace("_", " "), better)  # type: ignore[arg-type]
         for unit, better, names in (

@@ -80,6 +80,8 @@ class Pace:
     sample: float = 50e-6
     #: How many times as long as a round's timed calls it may take to get its worker ready.
     patience: float = 1.0
+    #: Whether each round has fork servers of its own from the start, as many cases will share their cost.
+    rotates_servers: bool = False
 
 
 def usual_pace(case: Case, compared: bool) -> Pace:

@@ -261,17 +261,49 @@ class Run(_Stored):
 
 
 @dataclass(frozen=True)
+class Bisection(_Stored):
+    """What `bisect` found. The ratio is the culprit's over its parent; without one, the bad end's over the good."""
+
+    #: A full commit hash.
+    culprit: str | None
+    ratio: float | None
+    low: float | None
+    high: float | None
+    #: `culprit`; `none`, where the ends do not differ; `gradual`, over several commits; or `undecided`.
+    verdict: Literal["culprit", "none", "gradual", "undecided"]
+    sentence: str
+    metric: str = "latency"
+    #: Without a culprit: the commits among which the change lies. And those that failed, and were left out.
+    suspects: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Record:
     runs: list[Run] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     #: About the record as a whole.
     findings: list[Finding] = field(default_factory=list)
+    bisections: list[Bisection] = field(default_factory=list)
+
+    @property
+    def bisection(self) -> Bisection | None:
+        """The latest."""
+        return self.bisections[-1] if self.bisections else None
 
     @property
     def environment(self) -> dict[str, Any]:
         """The first run's environment."""
         return self.runs[0].environment if self.runs else {}
+
+
+_ALWAYS_WRITTEN: dict[object, tuple[str, ...]] = {
+    Metric: ("value",),
+    Comparison: ("low", "high"),
+    Quality: ("low", "high", "agreement"),
+    Bisection: ("culprit", "ratio", "low", "high"),
+}
 
 
 def plain(value: Any) -> Any:
@@ -281,9 +313,7 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, (str, int, float)):
         return value
     if is_dataclass(value):
-        kept = {Metric: ("value",), Comparison: ("low", "high"), Quality: ("low", "high", "agreement")}.get(
-            type(value), ()
-        )
+        kept = _ALWAYS_WRITTEN.get(type(value), ())
         return {key: plain(item) for key, item in vars(value).items() if item is not None or key in kept}
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}

@@ -58,6 +58,11 @@ LIVE = Source(
     refusal="{name} cannot change a live object.", remedy="Pass file.py:factory instead.",
 )  # fmt: skip
 SOURCES = (
+    Source("tests", "infermeter.models.pytest_suite", claims=lambda case: case.workload == "pytest"),
+    Source(
+        "shell", "", claims=lambda case: bool(case.command),
+        refusal="{flag} does not go with --command.", remedy="Put it into the command.",
+    ),
     Source(
         "url", "", claims=lambda case: bool(case.url), workload="serve", external=True,
         refusal="{flag} does not apply to a server that runs already.",

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 #: Stands for MODEL where `--url` is given alone. The server is then asked what it serves.
 ANY_SERVED = "served-model"
+#: Stands for MODEL where `--command` is given.
+ANY_COMMAND = "command"
+#: The workload, the command and the MODEL of a test suite's benchmarks.
+TESTS = "pytest"
 _ARRIVALS_FOR_A_QUEUE = 32
 
 
@@ -23,6 +27,15 @@ class TrainOptions:
         sources=("hub", "factory", "live"), changes=QUESTION,
     )  # fmt: skip
     optimizer: str | None = choice("With --train: adamw (default), adam or sgd.", "NAME", "adamw adam sgd")
+
+
+@dataclass(frozen=True)
+class CommandOptions:
+    command: str | None = option(
+        "line", "Time this whole command in place of a MODEL. {NAME} stands for a value of --set.", "COMMAND",
+        changes=("work",),
+    )  # fmt: skip
+    prepare: str | None = option("line", "Run this before each run of --command, untimed.", "COMMAND", needs="command")
 
 
 @dataclass(frozen=True)
@@ -86,6 +99,14 @@ def _server_pace(case: Case, compared: bool) -> Pace:
     return replace(usual_pace(case, compared), warm_after=0.0, least_calls=6, wave=wave_size(case))
 
 
+def _against_a_command(case: Case) -> str | None:
+    if case.model != ANY_COMMAND:
+        return f"--command takes the place of a model. Leave {case.model} out, or put it into the command."
+    for name in (name for name in case.params if f"{{{name}}}" not in f"{case.command} {case.prepare}"):
+        return f"--set {name} would do nothing. Write {{{name}}} in the command."
+    return None
+
+
 def _against_training(case: Case) -> str | None:
     if case.runtime not in (None, *TORCH):
         return "--train runs on torch or torch-compile. Change one of them."
@@ -111,6 +132,17 @@ WORKLOADS = (
         "train", "infermeter.workloads.train", options=declared(TrainOptions), objection=_against_training,
         chosen_by="train", refusal="{flag} does not go with --train.", remedy="Leave one of them out.",
         timed="training step", direction="both", unchecked="each step changes the weights",
+    ),
+    Workload(
+        "program", "infermeter.workloads.command", options=declared(CommandOptions), chosen_by="command",
+        objection=_against_a_command, refusal="{flag} does not go with --command.", remedy="Put it into the command.",
+        pace=lambda case, compared: replace(usual_pace(case, compared), warm_after=0.0),
+        unchecked="what a command prints is not compared", without_findings=("memory_grows",),
+    ),
+    Workload(
+        TESTS, "infermeter.workloads.testing", command=TESTS, unchecked="each test's own assertions check them",
+        pace=lambda case, compared: Pace(budget=1.5, round=0.06, watch=0.15, most_rounds=20, rotates_servers=True),
+        without_findings=("few_samples", "averaged_samples"),
     ),
     Workload(
         "generate", "infermeter.workloads.generate", options=declared(GenerateOptions), objection=_against_generating,

@@ -43,6 +43,7 @@ class Calling:
         #: Of a rank: where it waits for the others.
         self._barrier = barrier
         self._peak = 0
+        self.programs = prepared.programs
         #: The seconds of the first call, and of a call in the latest block.
         self._first = self._usual = 0.0
         #: Gives inputs as they were at first, where a call changes them.
@@ -54,7 +55,7 @@ class Calling:
     @property
     def turns(self) -> str | None:
         runner = self.runner
-        if self._barrier or runner.child:
+        if self._barrier or runner.child or runner.peak:
             return None
         return "tokens" if runner.steps else None if runner.sample or self._is_live or runner.device_uuid else "slices"
 
@@ -67,6 +68,7 @@ class Calling:
             memory.reset_peak(runner.child)
         may_be_brief = request.may_be_brief and not (self._prepared.sequence or self._barrier)
         with runner.context():
+            (runner.before or tuple)()
             (self._barrier or tuple)()
             start = time.perf_counter()
             result, whole = runner.brief(_LONG_GENERATION) if runner.brief and may_be_brief else (runner.call(), None)
@@ -97,6 +99,8 @@ class Calling:
         return m.Called(max(self._first, 1e-9), self._peak, review, whole, bool(self._copy))
 
     def _call(self) -> Callable[[], Any]:
+        """The next call, with all done that must come before it."""
+        (self.runner.before or tuple)()
         return self.runner.call_on(self._copy()) if self._copy and self.runner.call_on else self.runner.call
 
     def take_block(self, request: m.TakeBlock) -> m.Taken:
@@ -130,9 +134,13 @@ class Calling:
         return (self._call() for _ in repeat(None, wanted.most))
 
     def _timed(self, wanted: Wanted) -> Samples:
-        if not self._copy:
+        if not (self._copy or self.runner.before):
             return Samples(time_calls(self.runner.call, wanted.most, wanted.seconds, wanted.calls), calls=wanted.calls)
-        began, values, count = time.perf_counter(), list[float](), min(wanted.calls, _MOST_COPIES)
+        began, values, count = (
+            time.perf_counter(),
+            list[float](),
+            1 if self.runner.before else min(wanted.calls, _MOST_COPIES),
+        )
         while not values or (len(values) < wanted.most and time.perf_counter() - began < (wanted.seconds or 1e9)):
             copies = [self._call() for _ in range(count)]  # they are freed outside the timing too
             values += time_calls(copies[0] if count == 1 else partial(_call_next, iter(copies)), 1, None, count)
@@ -185,9 +193,11 @@ class Calling:
     def finish(self, request: m.Finish) -> m.Finished:
         runner = self.runner
         peak, device_peaks = max(self._peak, memory.peak(runner.child)), runner.device_peaks()
-        if not (self._is_live or self._barrier or runner.child):
+        if runner.peak:
+            peak = runner.peak()
+        elif not (self._is_live or self._barrier or runner.child):
             with runner.context():
-                peak = max(peak, memory.peak_with_brief_children(self._call()))
+                peak = max(peak, memory.peak_with_brief_children(lambda: self._call()()))
         peak = self._peak if self._copy else peak  # the copies are ours
         late_parts, setup = runner.late_parts(), runner.review(request.phase)
         if request.inspect:

@@ -50,8 +50,8 @@ class Redirect:
             raise ModuleNotFoundError(f"{name} is in the working tree, but not in this revision", name=name)
         return twin
 
-    def shared_builds(self) -> list[str]:
-        """Compiled modules that were imported from the working tree, as git holds no copy of them."""
+    def shared_builds(self, programs: Sequence[str]) -> list[str]:
+        """Those programs, and the compiled modules, that come from the working tree, as git holds no copy of them."""
         if self.tree == self.checkout:
             return []
         files = {
@@ -59,7 +59,7 @@ class Redirect:
             for name, module in list(sys.modules.items())
             if isinstance(module, ModuleType)
         }
-        return sorted(
+        return [each for each in programs if self._moved(os.path.realpath(each))] or sorted(
             name
             for name, file in files.items()
             if isinstance(file, str)

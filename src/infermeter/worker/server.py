@@ -11,7 +11,7 @@ import sys
 import threading
 import warnings
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from infermeter.exchange import protocol
 from infermeter.spec.messages import CanFork, Fault, Fork, Phase, Reap
@@ -26,25 +26,41 @@ def serve(descriptor: int, announcing: bool = True) -> NoReturn:
     # If memory runs out, the kernel should pick a worker and not the user's other programs.
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
-    channel = socket.socket(fileno=descriptor)
-    session = Session(lambda phase: protocol.send(channel, Phase(phase)) if announcing else None)
-    owner = os.getpid()
-    with suppress(EOFError, ConnectionError):
-        while True:
-            request, descriptors = protocol.receive(channel)
-            reply: object
-            if isinstance(request, Fork):
-                if (reply := _fork(channel, *descriptors)) == 0:
-                    owner = os.getpid()
-                    continue
-            elif isinstance(request, Reap):
-                reply = os.waitstatus_to_exitcode(os.waitpid(request.pid, 0)[1])
-            else:
-                reply = _can_fork() if isinstance(request, CanFork) else session.answer(request)
-            if os.getpid() != owner:  # the model forked, and its child came back here
-                break
-            protocol.send(channel, reply)
-    os._exit(0)
+    _Conversation(socket.socket(fileno=descriptor), announcing).answer_until(None)
+    raise AssertionError("the process ends with its channel")
+
+
+class _Conversation:
+    def __init__(self, channel: socket.socket, announcing: bool) -> None:
+        self._channel, self._owner = channel, os.getpid()
+        self._session = Session(lambda phase: protocol.send(channel, Phase(phase)) if announcing else None)
+        self._session.converse = self._converse
+
+    def _converse(self, reply: object, until: type | None) -> Any:
+        protocol.send(self._channel, reply)
+        return self.answer_until(until)
+
+    def answer_until(self, until: type | None) -> Any:
+        """It gives the first request of that kind, unanswered."""
+        channel = self._channel
+        with suppress(EOFError, ConnectionError):
+            while True:
+                request, descriptors = protocol.receive(channel)
+                reply: object
+                if type(request) is until:
+                    return request
+                if isinstance(request, Fork):
+                    if (reply := _fork(channel, *descriptors)) == 0:
+                        self._owner = os.getpid()
+                        continue
+                elif isinstance(request, Reap):
+                    reply = os.waitstatus_to_exitcode(os.waitpid(request.pid, 0)[1])
+                else:
+                    reply = _can_fork() if isinstance(request, CanFork) else self._session.answer(request)
+                if os.getpid() != self._owner:  # the model forked, and its child came back here
+                    break
+                protocol.send(channel, reply)
+        os._exit(0)
 
 
 def _fork(channel: socket.socket, child_channel: int, child_log: int) -> int | Fault:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from infermeter import models
 from infermeter.errors import Unsupported, UsageError
@@ -18,6 +18,7 @@ from infermeter.models import Loaded
 from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes.loading import runtime_of
 from infermeter.spec import messages as m
+from infermeter.spec.case import Case
 from infermeter.worker import binding
 from infermeter.worker.calling import Calling
 from infermeter.worker.interpreter import describe_interpreter
@@ -45,6 +46,9 @@ class Session:
         self._loaded = live
         self._redirect: Redirect | None = None
         self._calling: Calling
+        #: For code that calls us and cannot return yet, as pytest does. It sends the reply to the present request, and
+        #: answers later ones from there, until one of the given kind comes. That one's reply is then still owed.
+        self.converse: Callable[[object, type | None], Any]
         self._judge: Callable[[], Callable[[m.Answer], m.Answered]] | None = None
         self._torchrun: Any = None
         #: Of a rank: where it waits for the others.
@@ -85,12 +89,27 @@ class Session:
 
         self._barrier = ranks.join(request.folder, request.device, request.timeout)
 
+    @_answers(m.Build)
+    def _build(self, request: m.Build) -> None:
+        from infermeter.workloads.command import Command
+
+        os.chdir(request.folder)
+        Command(request.command, {}, quiet=False).run()
+
+    @_answers(m.TryTests)
+    def _try_tests(self, request: m.TryTests) -> dict[str, str]:
+        from infermeter.models import pytest_suite
+
+        return pytest_suite.collected().try_all()
+
     @_answers(m.Describe)
     def _describe(self, request: m.Describe) -> dict[str, Any]:
         return describe_interpreter()
 
     @_answers(m.Preload)
     def _preload(self, request: m.Preload) -> None:
+        if within := getattr(models.source(request.task.source), "within", None):
+            within(lambda: self.converse(None, None))
         gc.disable()  # importing makes little garbage, and looking for it takes a third of the time
         try:
             models.source(request.task.source).preload(request.task.case)
@@ -173,7 +192,14 @@ class Session:
         case = request.task.case
         if not self._live:
             shuffle_heap()
-        prepared = workload(case.workload).prepare(self._job(request.task), request.conversion, request.fingerprint)
+        module, job = workload(case.workload), self._job(request.task)
+        if not hasattr(module, "drive"):
+            return self._ready(module.prepare(job, request.conversion, request.fingerprint), case)
+        replies = []
+        module.drive(job, lambda made: replies.append(self.answer(self.converse(self._ready(made, case), m.Finish))))
+        return cast(m.Ready, replies[0])  # by now it is the reply to `Finish` that is owed
+
+    def _ready(self, prepared: Prepared, case: Case) -> m.Ready:
         self._calling = Calling(prepared, case.seed or 0, self._live, self._barrier)
         self._judge = prepared.judge and cache(prepared.judge)
         if prepared.sequence and not prepared.runner.call_on:
@@ -211,11 +237,11 @@ class Session:
         return replace(finished, setup=finished.setup.merged(self._shared_builds())) if request.inspect else finished
 
     def _shared_builds(self) -> Setup:
-        if not (self._redirect and (shared := self._redirect.shared_builds())):
+        if not (self._redirect and (shared := self._redirect.shared_builds(self._calling.programs))):
             return Setup()
         message = (
             f"{shared[0]} is compiled code from the working tree, not from the revision. "
-            "Build each revision into an environment of its own, and use --python."
+            "Give --build COMMAND to build each revision."
         )
         return Setup(findings={"shared_build": message})
 

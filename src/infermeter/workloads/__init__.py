@@ -49,6 +49,8 @@ class Prepared:
     inputs: Inputs | None = None
     #: Whether it is a named live function, which might have been meant as a factory.
     may_be_factory: bool = False
+    #: The files of the programs that a call starts.
+    programs: Sequence[str] = ()
     #: With real inputs: makes what answers the requests of the quality pass.
     judge: Callable[[], Callable[[Answer], Answered]] | None = None
 

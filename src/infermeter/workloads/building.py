@@ -86,7 +86,8 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
     if loaded.seconds is None:
         setup = Setup(facts, reasons={"load": loaded.reason}, used=used)
     else:
-        setup = Setup(facts, {"load": loaded.seconds}, used=used)
+        imported = {} if loaded.import_seconds is None else {"import": loaded.import_seconds}
+        setup = Setup(facts, {**imported, "load": loaded.seconds}, used=used)
     if batches:
         program, feed = feeding.with_sequence(case, program, batches)
         setup = setup.merged(feeding.described(case, batches))

@@ -69,6 +69,7 @@ class Loop:
         self._schedule: Schedule | None = None
         self._stopping: Stopping | None = None
         self._started = self._done = 0
+        self._rotates_servers = self.sides[0].pace.rotates_servers
         self._next_renewal = 1 if effort.iterations else FIRST_LOOK
         self._slowest = self._timing_seconds = self._busy_seconds = 0.0
 
@@ -181,10 +182,14 @@ class Loop:
 
     def _plan(self, sides: list[Side]) -> Schedule:
         self._slowest = max(side.cost for side in sides)
-        stall_span = max(side.warmup.stall_span for side in sides)
-        if threshold_of(MEAN, self._rules) is not None:
-            stall_span = max(stall_span, _CALLS_FOR_STALLS * max(side.call for side in sides))
-        costs = Costs(self._slowest, max(side.overhead for side in sides), stall_span, bool(way_of_turns(sides)))
+        is_gated = threshold_of(MEAN, self._rules) is not None
+        costs = Costs(
+            self._slowest,
+            max(side.overhead for side in sides),
+            max(side.warmup.stall_span for side in sides),
+            is_gated * _CALLS_FOR_STALLS * max(side.call for side in sides),
+            bool(way_of_turns(sides)),
+        )
         pace = max((side.pace for side in sides), key=lambda each: each.wave or 0)
         self._schedule = make_schedule(self._effort, costs, len(sides) > 1, self._workers.isolated, pace)
         self._stopping = Stopping(self._schedule, self._effort, self._rules, self._alpha)
@@ -240,7 +245,9 @@ class Loop:
         stopping.look(sampled[0].trace, [side.trace for side in sampled[1:]], self._done, last)
         if last or len(self._sampled()) == 1:
             return True
-        if self._done >= self._next_renewal:
+        if self._rotates_servers:
+            self._workers.renew_servers([side.case for side in self._sampled()])
+        elif self._done >= self._next_renewal:
             self._renew_servers()
         return False
 

@@ -15,7 +15,7 @@ _DEAR_WORKER = 5.0
 # Refilling the caches after a switch takes milliseconds, which a longer call does not feel.
 _SWITCH_MATTERS = 0.25
 _LIVE_ROUND = 0.005
-_MOST_GROWTH = 64
+_MOST_GROWTH = 720
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ class Costs:
     overhead: float
     #: The seconds that a round must last for stalls to show in it.
     stall_span: float = 0.0
+    #: The same for stalls that a gate should be able to see, though none has shown.
+    gate_span: float = 0.0
     #: Whether the sides take turns within a call, so that a block is one call.
     take_turns: bool = False
 
@@ -80,7 +82,8 @@ def make_schedule(effort: Effort, costs: Costs, interleaved: bool, isolated: boo
     least_block = call if wave or costs.take_turns else _shortest_block(call, isolated)
     # More time buys more processes, as longer rounds would not average out each one's own speed.
     most_rounds = pace.most_rounds * min(max(1.0, budget / pace.budget), _MOST_GROWTH)
-    for_stalls = min(costs.stall_span, budget / (2 * FIRST_LOOK)) if isolated else 0.0
+    spans = (costs.stall_span, costs.gate_span) if isolated else (0.0, 0.0)
+    for_stalls = max(min(spans[0], budget / 10), min(spans[1], budget / 20))
     for_workers = costs.overhead / pace.patience if isolated else 0.0
     wanted = max(least_round, least_block, for_stalls, for_workers, budget / most_rounds)
     if is_dear := cycling and (costs.take_turns or not drops_first_call(call)):
@@ -88,4 +91,4 @@ def make_schedule(effort: Effort, costs: Costs, interleaved: bool, isolated: boo
     one_sample = call * (2 if cycling and not is_dear else 1)
     rounds = max(1, min(max(FIRST_LOOK, int(budget / wanted + 1e-6)), int(budget / one_sample + 1e-6)))
     cycles = max(1, int(budget / rounds / least_block + 1e-6)) if cycling else 1
-    return Schedule(budget, rounds, cycles, budget / rounds / cycles, None, wanted, is_dear)
+    return Schedule(budget, rounds, cycles, budget / rounds / cycles, None, max(wanted, *spans), is_dear)

@@ -81,8 +81,9 @@ class Side:
         self._note(Setup(findings=ready.setup.findings) if self._is_shared else ready.setup)
         self._first_call(first)
         # What was paid once, for loading or exporting, is no guide to later workers.
-        loads_anew = self._rules.gates("load") or not registry.source_of(self.case).shares_load
-        phases = sum(seconds for phase, seconds in ready.setup.phases.items() if phase != "load" or not loads_anew)
+        shares_load = registry.source_of(self.case).shares_load and not self._rules.gates("load")
+        repeated = () if shares_load else ("import", "load")
+        phases = sum(seconds for phase, seconds in ready.setup.phases.items() if phase not in repeated)
         paid_once = max(phases, opened.converting) if first else 0.0
         spent = self._workers.clock() - began
         paid_by_each = sum(ready.setup.phases.get(phase, 0.0) for phase in ("compile", "weight_transfer"))
@@ -282,6 +283,8 @@ class Side:
         trace = self.trace
         trace.findings.update(setup.findings)
         for phase, seconds in setup.phases.items():
+            if phase == "import" and not self._rules.gates(phase):  # a fork has most of its imports already
+                continue
             # A load that forks inherit is told again by each of them.
             is_gated_anew = self._rules.gates(phase) and seconds not in trace.readings.get(phase, ())
             if not registry.metric(phase).once or phase not in trace.readings or is_gated_anew:

@@ -96,7 +96,7 @@ def _change_axes(
     items: list[tuple[str, Any]]
     if isinstance(change, str):
         try:
-            words = [word.partition("=") for word in split_words(change)]
+            words = [word.partition("=") for word in _words_of(change, taken)]
         except ValueError as error:
             raise UsageError(f"--vs {change!r} cannot be split into words: {error}. Check its quotes.") from None
         items = [(name.lstrip("-").replace("-", "_"), value if equals else None) for name, equals, value in words]
@@ -116,6 +116,15 @@ def _change_axes(
         else:
             axes.update(_axes({taken[name]: True if value is None else value}))
     return axes
+
+
+def _words_of(change: str, taken: dict[str, str]) -> list[str]:
+    """The shell has taken the quotes from `--vs command='a b'`, so a command that comes first is all the rest."""
+    name, _, rest = change.partition("=")
+    option = registry.options().get(taken.get(name.lstrip("-"), ""))
+    if option and option.kind == "line" and rest[:1] not in ("'", '"'):
+        return [change]
+    return split_words(change)
 
 
 def _subjects(value: Any) -> list[str]:

@@ -205,6 +205,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "file": _text,
     "flag": _flag,
     "gates": _gates,
+    "line": _text,
     "natural": lambda value: _whole(value, 0),
     "number": _number,
     "renames": _renames,
@@ -232,7 +233,7 @@ def parse_one(spelt: str, option: Option, value: Any) -> Any:
 def parse_list(spelt: str, option: Option, value: Any) -> list[Any]:
     """The values to sweep, each once."""
     if isinstance(value, str):
-        value = split_commas(value)
+        value = [value] if option.kind == "line" else split_commas(value)
     elif hasattr(value, "tolist"):  # an array
         value = value.tolist()
     values = list(value) if isinstance(value, (list, tuple, range)) else [value]

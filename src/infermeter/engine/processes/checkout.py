@@ -77,28 +77,48 @@ class Checkout:
         return twin
 
 
-def check_out(revision: str, near: list[Path], target: Path) -> Checkout:
+def repository(near: list[Path]) -> Path:
     """`near` are the folders whose repository may be meant, the likeliest first."""
     causes = []
     for folder in near:
         try:
-            tree = Path(_git(folder, "rev-parse", "--show-toplevel")).resolve()
-            break
+            return Path(_git(folder, "rev-parse", "--show-toplevel")).resolve()
         except _GitError as error:
             causes.append(error)
-    else:
-        raise UsageError(f"--git needs a repository ({causes[0]}). Run it inside one.")
-    if revision == WORKING_TREE:
-        return Checkout(tree, tree, describe_tree(tree))
+    raise UsageError(f"Comparing revisions needs a git repository ({causes[0]}). Run it inside one.")
+
+
+def commit_of(tree: Path, revision: str) -> str:
     try:
-        commit = _git(tree, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        return _git(tree, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except _GitError:
         raise UsageError(
-            f"--git: {tree.name} has no revision {revision}. Check its name, or fetch it if the clone is shallow."
+            f"{tree.name} has no revision {revision}. Check its name, or fetch it if the clone is shallow."
         ) from None
+
+
+def commits_between(tree: Path, good: str, bad: str) -> dict[str, str]:
+    """Those after `good` up to `bad`, the oldest first, each with its subject. A merged branch is its merge commit."""
+    if _git(tree, "rev-list", "-1", good, f"^{bad}"):
+        return {}
+    lines = _git(tree, "rev-list", "--first-parent", "--reverse", "--format=oneline", f"{good}..{bad}").split("\n")
+    return {line.partition(" ")[0]: line.partition(" ")[2] for line in lines if line}
+
+
+def check_out(revision: str, near: list[Path], target: Path, for_building: bool = False) -> Checkout:
+    """A checkout `for_building` has no links into the working tree, and no products of an earlier build."""
+    tree = repository(near)
+    if revision == WORKING_TREE and not for_building:
+        return Checkout(tree, tree, describe_tree(tree))
     try:
-        _extract(tree, commit, target)
-        _carry_untracked(tree, target)
+        if revision == WORKING_TREE:
+            _copy(tree, target, "--cached", "--recurse-submodules")
+            _copy(tree, target, "--others", "--exclude-standard")
+            return Checkout(tree, target, describe_tree(tree))
+        _extract(tree, commit := commit_of(tree, revision), target)
+        _copy(tree, target, "--others", "--exclude-standard", "*.py") if for_building else _carry_untracked(
+            tree, target
+        )
     except (_GitError, OSError) as error:
         raise UsageError(f"--git: {revision} cannot be checked out ({error}). Check the space in TMPDIR.") from None
     return Checkout(tree, target, {"commit": commit, "dirty": False})
@@ -116,6 +136,15 @@ def _extract(tree: Path, commit: str, target: Path) -> None:
         details, _, path = entry.partition("\t")
         if details.startswith("160000") and (tree / path / ".git").exists():  # a submodule
             _extract(tree / path, details.split()[1], target / path)
+
+
+def _copy(tree: Path, target: Path, *which: str) -> None:
+    """The files that `git ls-files` lists, with their times, which build tools go by."""
+    target.mkdir(parents=True, exist_ok=True)
+    for name in _git(tree, "ls-files", "-z", *which).split("\0"):
+        if ((tree / name).is_file() or (tree / name).is_symlink()) and not os.path.lexists(target / name):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(tree / name, target / name, follow_symlinks=False)
 
 
 def _carry_untracked(tree: Path, target: Path) -> None:

@@ -37,7 +37,7 @@ class Environment:
 class Environments:
     def __init__(self, scratch: Path, cache: Path) -> None:
         self._scratch, self._cache = scratch, cache
-        self._checkouts: dict[tuple[str, Path], Checkout] = {}
+        self._checkouts: dict[tuple[str, Path, str | None], Checkout] = {}
         self._trees: dict[Path, dict[str, Any] | None] = {}
         #: On a cluster's worker: where the files that came along are, and the folder that their paths began in.
         self.shipped_files: tuple[Path, Path] | None = None
@@ -45,10 +45,10 @@ class Environments:
     def checkout(self, case: Case) -> Checkout | None:
         if case.git is None:
             return None
-        key = case.git, model_folder(case)
+        key = case.git, model_folder(case), case.build
         if key not in self._checkouts:
             target = self._scratch / f"checkout-{len(self._checkouts)}"
-            self._checkouts[key] = check_out(case.git, [key[1], Path.cwd()], target)
+            self._checkouts[key] = check_out(case.git, [key[1], Path.cwd()], target, bool(case.build))
         return self._checkouts[key]
 
     def locate(self, case: Case) -> tuple[Environment, Case]:
@@ -58,6 +58,9 @@ class Environments:
         if case.threads and is_script(case.model):
             # Libraries that we do not know of read these when they are imported.
             variables = {**dict.fromkeys(_THREAD_VARIABLES, str(case.threads)), **variables}
+        if checkout and case.command:  # or a Python that it starts would import the working tree's editable install
+            paths = (checkout.root, checkout.root / "src", {**os.environ, **variables}.get("PYTHONPATH"))
+            variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
         if _NVIDIA.exists() and _needs_no_gpu(case):
             # Importing torchao, as transformers does, opens any GPU in sight, after which a process cannot fork.
             variables = {"CUDA_VISIBLE_DEVICES": "", **variables}
@@ -74,7 +77,7 @@ class Environments:
                 folder=here if here.is_dir() else None,
             )
         files = {name: str(Path(path).expanduser().absolute()) for name, path in files_of(case).items()}
-        model = case.model if registry.source_of(case).external else _model_path(case.model, checkout)
+        model = case.model if registry.source_of(case).external or case.command else _model_path(case.model, checkout)
         return environment, case.changed({**files, "model": model})
 
     def describe_code(self, case: Case) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ worker is a fork of one of them. Where a fork is not safe, a worker starts cold.
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -15,6 +15,7 @@ from typing import Protocol
 from infermeter.engine.measuring.workers import Failure
 from infermeter.engine.processes.environments import Environment, Environments
 from infermeter.engine.processes.process import Oversight, Process
+from infermeter.meters import host
 from infermeter.models.factory import split
 from infermeter.models.frameworks import frameworks
 from infermeter.spec import registry
@@ -23,13 +24,16 @@ from infermeter.spec.sources import is_script
 
 # Sweeps over interpreters or revisions would otherwise keep a server for each.
 _MOST_IDLE_SERVERS = 4
+# While half of the memory is free, the next case finds its replicated servers ready too.
+_MOST_WITH_ROOM = 48
+_Key = tuple[Environment, int, Hashable]
 
 
 @dataclass(frozen=True)
 class Step:
     """A request whose effect forks inherit. Steps with the same key are served by the same process."""
 
-    key: Hashable
+    key: _Key
     request: Request[None]
 
 
@@ -42,12 +46,16 @@ class Recipe:
     #: Whether the sides share an environment. If not, cold starts are worth their time where they are quick: each draws
     #: anew the luck that a fork server would pass on to all its forks.
     together: bool
+    #: Which of the environment's fork servers it uses, where those are replicated.
+    generation: int = 0
 
     def imports(self) -> list[Step]:
         source, model = registry.source(self.task.source), self.task.case.model
         needs = frameworks(*split(model)) if is_script(model) else (source.name,)
         return (
-            [Step((self.environment, needs), Preload(self.task))] if source.module and (needs or self.together) else []
+            [Step((self.environment, self.generation, needs), Preload(self.task))]
+            if source.module and (needs or self.together)
+            else []
         )
 
     def model(self) -> list[Step]:
@@ -56,14 +64,14 @@ class Recipe:
         given, options = self.task.case.given(), registry.options()
         names = [name for name in registry.changing("loading") if name in given]
         names += ["model", *(other for name in names for other in options[name].loads_with)]
-        key = self.environment, json.dumps({name: given.get(name) for name in names}, sort_keys=True)
+        key = self.environment, self.generation, json.dumps({name: given.get(name) for name in names}, sort_keys=True)
         return [*self.imports(), Step(key, Load(self.task))]
 
     def runtime(self) -> list[Step]:
         """For a worker that holds no model. It is that of the imports, for a runtime that needs the model."""
         case = self.task.case
         if case.runtime and registry.runtime(case.runtime).converts:
-            return [Step((self.environment, case.runtime), PreloadRuntime(case))]
+            return [Step((self.environment, self.generation, case.runtime), PreloadRuntime(case))]
         return self.imports()
 
     def servers(self) -> list[Step]:
@@ -74,8 +82,8 @@ class Forks:
     def __init__(self, environments: Environments, over: Oversight) -> None:
         self._environments, self._over = environments, over
         #: None where the process that took the step may not fork.
-        self._parents: dict[Hashable, Process | None] = {}
-        self._templates: set[Hashable] = set()
+        self._parents: dict[_Key, Process | None] = {}
+        self._templates: set[_Key] = set()
 
     def spawn(self, environment: Environment) -> Process:
         process = Process.spawn(
@@ -127,9 +135,9 @@ class Forks:
         if isinstance(step.request, Load):
             self._templates.add(step.key)
 
-    def start_servers(self, recipes: list[Recipe]) -> None:
+    def start_servers(self, recipes: list[Recipe], wanted: Callable[[Recipe], list[Step]] = Recipe.servers) -> None:
         """The missing ones, side by side. One that fails is tried again, and reported, when it is needed."""
-        steps = {step.key: (recipe.environment, step) for recipe in recipes for step in recipe.servers()}
+        steps = {step.key: (recipe.environment, step) for recipe in recipes for step in wanted(recipe)}
         started = []
         try:
             for environment, step in list(steps.values())[:_MOST_IDLE_SERVERS]:
@@ -151,15 +159,11 @@ class Forks:
         spare = self._templates - {step.key for recipe in recipes for step in recipe.model()} if templates else set()
         self._templates -= spare
         needed = {step.key for recipe in recipes for step in recipe.servers()} | self._templates | spare
-        for key in [*spare, *[key for key in self._parents if key not in needed][:-_MOST_IDLE_SERVERS]]:
+        in_use = {recipe.environment for recipe in recipes} if host.free_memory() > host.total_memory() // 2 else set()
+        idle = [key for key in self._parents if key not in needed]
+        wanted_again = [key for key in idle if key[0] in in_use][:_MOST_WITH_ROOM]
+        for key in [*spare, *[key for key in idle if key not in wanted_again][:-_MOST_IDLE_SERVERS]]:
             if parent := self._parents.pop(key, None):
-                parent.close()
-
-    def forget(self, steps: list[Step]) -> None:
-        """End the processes that took these steps, so that new ones take them when they are next needed."""
-        for step in reversed(steps):
-            if parent := self._parents.get(step.key):
-                del self._parents[step.key]
                 parent.close()
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from infermeter.errors import UsageError
 from infermeter.meters import host
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, Case
-from infermeter.spec.messages import Check, Describe, ListOperators, PreloadRuntime, Task
+from infermeter.spec.messages import Check, Describe, ListOperators, PreloadRuntime, Task, TryTests
 from infermeter.spec.record import Error
 
 
@@ -28,11 +28,16 @@ def check_cases(pool: Pool, cases: list[Case]) -> dict[int, Error]:
     goes to the first case that it was checking.
     """
     models: dict[Hashable, dict[int, Recipe]] = {}
+    errors = {}
     for index, case in enumerate(cases):
+        try:
+            pool.build(case)
+        except Failure as failure:
+            errors[index] = failure.error
+            continue
         recipe = pool.recipe(replace(case, batch=1) if case.batch == MAX_BATCH else case)
         models.setdefault((recipe.environment, recipe.task.source, recipe.task.case.model), {})[index] = recipe
     pool.forks.start_servers([recipe for recipes in models.values() for recipe in recipes.values()])
-    errors = {}
     for recipes in models.values():
         try:
             shortages = zip(recipes, _check_model(pool, list(recipes.values())))
@@ -91,3 +96,14 @@ def list_operators(pool: Pool, case: Case) -> list[dict[str, Any]]:
         error, name = failure.error, case.model.rpartition(":")[0] or case.model
         where = f" (at {error.where[-1]})" if error.where else ""
         raise UsageError(f"{name} cannot be loaded: {error.message}{where}. Fix that and run again.") from None
+
+
+def try_tests(pool: Pool, case: Case) -> dict[str, str]:
+    """The benchmarks of the case's revision, each with why it cannot be measured, if so."""
+    recipe = pool.recipe(case)
+    try:
+        pool.build(case)
+        return pool.forks.ask_once(recipe.environment, recipe.imports(), TryTests())
+    except Failure as failure:
+        said = "".join(f" ({line.strip()})" for line in (failure.error.stderr or [])[-1:])
+        raise UsageError(f"The tests cannot run at {case.git}: {failure.error.message}{said}.") from None

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from infermeter.engine.measuring.workers import Opened, is_converted, unless_skipped
+from infermeter.engine.measuring.workers import Failure, Opened, is_converted, unless_skipped
 from infermeter.engine.processes.environments import Environment, Environments
 from infermeter.engine.processes.forking import Forks, Recipe, Step, ended_on_error
 from infermeter.engine.processes.process import Oversight, Process
@@ -19,7 +20,8 @@ from infermeter.engine.processes.workspace import Workspace
 from infermeter.meters import host
 from infermeter.spec import registry
 from infermeter.spec.case import Case
-from infermeter.spec.messages import Conversion, Convert, Prepare, Reply, Request, Task
+from infermeter.spec.messages import Build, Conversion, Convert, Prepare, Reply, Request, Task
+from infermeter.spec.record import Error
 
 
 class Pool:
@@ -35,15 +37,17 @@ class Pool:
         self.interpreters: dict[Environment, dict[str, Any]] = {}
         self._conversions: dict[str, Conversion | None] = {}
         self._together = True
-        #: Whether forks inherit one load of the weights. If not, each worker tells a load time of its own.
-        self.shares_loads = True
+        self._generation = 0
+        self._builds: dict[Path, Error | None] = {}
+        #: What each worker must do for itself and not inherit, as its time is gated: the `load`, or the `import` too.
+        self.repeated: Collection[str] = ()
         self._cached = WorkerCache(lambda: host.free_memory() > host.total_memory() // 4)
         self._shared, self._is_sharing = WorkerCache(lambda: True), False
 
     def recipe(self, case: Case) -> Recipe:
         environment, located = self.environments.locate(case)
         task = self._workspace.task(registry.source_of(case).name, located, self._over.timeout)
-        return Recipe(environment, task, self._together)
+        return Recipe(environment, task, self._together, self._generation)
 
     def environment(self, case: Case) -> dict[str, Any]:
         """The parts of the environment that can differ between sides."""
@@ -51,6 +55,19 @@ class Pool:
             **self.interpreters.get(self.recipe(case).environment, {}),
             "git": self.environments.describe_code(case),
         }
+
+    def build(self, case: Case) -> None:
+        """Once for each checkout. It raises the same `Failure` each time, if that failed."""
+        if not (case.build and (checkout := self.environments.checkout(case))):
+            return
+        if checkout.root not in self._builds:
+            try:
+                request = Build(case.build, str(checkout.root))
+                self._builds[checkout.root] = self.forks.ask_once(self.recipe(case).environment, [], request)
+            except Failure as failure:
+                self._builds[checkout.root] = failure.error
+        if error := self._builds[checkout.root]:
+            raise Failure(error)
 
     def open(self, case: Case, fingerprint: bool) -> Opened:
         recipe, began = self.recipe(case), self.clock()
@@ -84,16 +101,18 @@ class Pool:
 
     def _steps(self, recipe: Recipe) -> list[Step]:
         """Those that a timed worker inherits."""
+        if "import" in self.repeated:
+            return []
         if (conversion := self._conversion(recipe)) and conversion.export:
             return recipe.runtime()
-        return recipe.model() if self.shares_loads else recipe.imports()
+        return recipe.imports() if "load" in self.repeated else recipe.model()
 
     def renew_servers(self, cases: list[Case]) -> None:
+        self._generation += 1
         recipes = list(map(self.recipe, cases))
         self._cached.close()
-        for recipe in recipes:
-            self.forks.forget(self._steps(recipe))
-        self.forks.start_servers(recipes)
+        self.forks.keep(recipes)
+        self.forks.start_servers(recipes, lambda recipe: self._steps(recipe)[:1])
 
     def _worker(self, recipe: Recipe, steps: list[Step], timed: bool) -> Process | CachedWorker | Ranks:
         case, fresh = recipe.task.case, partial(self.forks.fresh, recipe.environment, steps)
@@ -128,6 +147,7 @@ class Pool:
         for file in self.scratch.glob("inputs-*"):
             file.unlink()
         self._conversions.clear()
+        self._generation = 0
         self._together = True
         self._cached.next_case()
 

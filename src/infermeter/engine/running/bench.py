@@ -94,7 +94,7 @@ class Bench:
     def _loop(self, group: Group, cases: list[Case], progress: Progress) -> Loop:
         effort, rules = self.plan.settings(group)
         if isinstance(self.pool, Pool):
-            self.pool.shares_loads = not rules.gates("load")
+            self.pool.repeated = dict(rules.fail_if_worse)
         loop = Loop(cases, self.pool, effort, rules, self.plan.share(rules), progress)
         for side, asked in zip(loop.sides, group.cases):
             side.trace.error = self._errors.get(id(asked))

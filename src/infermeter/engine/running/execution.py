@@ -65,8 +65,16 @@ def execute(
 ) -> Execution:
     """`live` holds any objects behind the models' names. A `pool` stays open, so the next plan finds it warm."""
     delivery = delivery or Delivery()
+    plan = for_format(plan, choose_format(delivery.format, delivery.output))
+    execution = execution_for(plan, delivery, live)
+    with ExitStack() as stack:
+        _Sweep(plan, delivery, execution, live, pool, stack).run()
+    return execution
+
+
+def execution_for(plan: Plan, delivery: Delivery, live: Mapping[str, Program] | None = None) -> Execution:
+    """One that is still empty, once it is sure that the results can go where they should."""
     format, output = choose_format(delivery.format, delivery.output), delivery.output
-    plan = for_format(plan, format)
     check_expressible(format, [case for group in plan.groups for case in group.cases])
     if output:
         check_writable(output, format)
@@ -80,8 +88,6 @@ def execute(
         execution = Execution(
             format, output, choose_path(workload.command if workload.source else first.model, keys, delivery.resume)
         )
-    with ExitStack() as stack:
-        _Sweep(plan, delivery, execution, live, pool, stack).run()
     return execution
 
 

@@ -1,0 +1,148 @@
+"""pytest under `--infermeter-vs`: the suite runs as usual, and then each benchmark is measured on both revisions."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from infermeter.analysis.summary import exit_status
+from infermeter.engine.planning.suites import plan_tests, request_for_tests
+from infermeter.engine.processes.checkout import commit_of, repository
+from infermeter.engine.processes.inspection import try_tests
+from infermeter.engine.processes.pool import open_pool
+from infermeter.engine.running.execution import Delivery, execute
+from infermeter.errors import UsageError
+from infermeter.formats import choose_format, native
+from infermeter.formats.saving import check_writable, save
+from infermeter.formats.table import render
+from infermeter.models.benchmark_fixture import Fixtures, is_benchmark
+from infermeter.models.pytest_suite import ARGUMENTS
+from infermeter.pytest_plugin import SETTINGS
+from infermeter.report.suites import suite_page
+from infermeter.spec.record import Finding, Record
+
+
+class Gate(Fixtures):
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__()
+        self._config, self._revision = config, config.getoption("infermeter_vs")
+        self._record: Record | None = None
+        self._error = self._kept = ""
+        if config.getoption("numprocesses", None) or config.getoption("dist", "no") != "no":
+            raise pytest.UsageError("--infermeter-vs cannot measure beside xdist's workers. Add -n 0.")
+        given = {
+            name: config.getoption(f"infermeter_{name}") or config.getini(f"infermeter_{name}") for name in SETTINGS
+        }
+        self._output = Path(output).absolute() if (output := given.pop("output")) else None
+        self._build = given.pop("build") or None
+        try:
+            self._tree = repository([config.invocation_params.dir])
+            commit_of(self._tree, self._revision)
+            self._request = request_for_tests({name: value for name, value in given.items() if value})
+            if self._output:
+                check_writable(self._output, choose_format(None, self._output))
+        except UsageError as error:
+            raise pytest.UsageError(_in_our_flags(error)) from None
+
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if "--benchmark-only" in config.invocation_params.args or config.getoption("benchmark_only", False):
+            config.hook.pytest_deselected(items=[item for item in items if not is_benchmark(item)])
+            items[:] = filter(is_benchmark, items)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, None]:
+        outcome = yield
+        if outcome.excinfo or session.config.getoption("collectonly"):
+            return
+        os.environ[ARGUMENTS] = json.dumps(self._arguments_of_a_side())
+        try:
+            self._measure({item.nodeid: self.objection(item.nodeid) for item in session.items if is_benchmark(item)})
+        except UsageError as error:
+            self._error = _in_our_flags(error)
+        finally:
+            del os.environ[ARGUMENTS]
+
+    def _arguments_of_a_side(self) -> list[str]:
+        """Paths are made relative, as they would lead from a checkout back to the working tree."""
+        here = self._config.invocation_params.dir
+
+        def relative(word: str) -> str:
+            option, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+            is_ours = os.path.isabs(value) and Path(value).resolve().is_relative_to(self._tree)
+            return option + equals + (os.path.relpath(value, here) if is_ours else value)
+
+        without_tracing = ["--no-cov"] * self._config.pluginmanager.has_plugin("_cov")
+        return [*without_tracing, *map(relative, map(str, self._config.invocation_params.args))]
+
+    def _measure(self, now: dict[str, str]) -> None:
+        os.chdir(self._config.invocation_params.dir)
+        with open_pool(self._request.effort.timeout) as pool:
+            baseline = plan_tests({"": (None, {})}, self._revision, self._build, self._request).groups[0].cases[0]
+            before = try_tests(pool, baseline)
+            tests = {test: self.reached[test] for test in now if not now[test] and before.get(test) == ""}
+            notes = list(_not_compared(before, now, self._revision))
+            if not tests:
+                self._record = Record(findings=notes)
+                self._error = f"No benchmark runs both here and at {self._revision}, so nothing was compared."
+                return
+            delivery = Delivery(self._output, command=["pytest", *map(str, self._config.invocation_params.args)])
+            about = {test: (fixture.group, fixture.extra_info) for test, fixture in tests.items()}
+            done = execute(plan_tests(about, self._revision, self._build, self._request), delivery, pool=pool)
+        self._record = replace(done.record, findings=[*done.record.findings, *notes])
+        if done.kept:
+            self._kept = f"Kept in {done.journal}."
+            with done.journal.open("a") as journal:
+                journal.write(native.write_jsonl(Record(findings=notes)))
+        if done.unwritten:
+            save(self._record, done.format, done.unwritten)
+        if done.interrupt:
+            raise done.interrupt
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._record is None and not self._error:
+            return
+        terminalreporter.section(f"infermeter: the working tree against {self._revision}")
+        width = max(80, terminalreporter._tw.fullwidth)
+        text = render(suite_page(self._record), width, terminalreporter.hasmarkup) if self._record else ""
+        terminalreporter.write_line("\n".join(filter(None, (text.rstrip(), self._error, self._kept))))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.exitstatus != pytest.ExitCode.OK:
+            return
+        # With no benchmark at the other revision, as when the first ones are added, there is nothing to fail.
+        if self._error and (self._record is None or self._request.rules.fail_if_undecided):
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR if self._record is None else pytest.ExitCode.TESTS_FAILED
+        elif self._record and (exit_status(_of_working_baselines(self._record))):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _of_working_baselines(record: Record) -> Record:
+    """A test that cannot be measured at the other revision either is listed, and is no fault of this change."""
+    broken = {result.group for result in record.results if not result.side and result.error}
+    return replace(record, results=[result for result in record.results if result.group not in broken])
+
+
+def _not_compared(before: dict[str, str], now: dict[str, str], revision: str) -> Generator[Finding, None, None]:
+    for test, objection in now.items():
+        then = next((why for name, why in before.items() if test == name or test.startswith(f"{name}::")), None)
+        if objection:
+            yield Finding("not_compared", f"{test} is not compared, as {objection}")
+        elif then is None:
+            yield Finding("missing_in_base", f"Added since {revision}: {test}")
+        elif then:
+            yield Finding("not_compared", f"{test} is not compared, as at {revision} {then}")
+    for test in (test for test in before if "::" in test and test not in now):
+        yield Finding("missing_in_new", f"Removed since {revision}: {test}")
+
+
+def _in_our_flags(error: UsageError) -> str:
+    message = str(error)
+    for name in (name.replace("_", "-") for name in SETTINGS):
+        message = message.replace(f"--{name} ", f"--infermeter-{name} ")
+    return message

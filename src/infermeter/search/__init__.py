@@ -1,0 +1,1 @@
+"""Searches. Each only makes plans and reads their results."""
