@@ -38,7 +38,7 @@ class Report(Record):
 
     @property
     def exit_status(self) -> int:
-        """What the command would exit with: 0 fine, 1 a gate tripped, outputs differ or quality is lost, 3 a failure."""
+        """The command's exit status: 0 fine, 1 a gate tripped, outputs differ or quality is lost, 3 a failure."""
         return exit_status(self)
 
     def to_dict(self) -> dict[str, Any]:

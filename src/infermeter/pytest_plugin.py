@@ -28,8 +28,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--infermeter-vs", metavar="REV", help="Measure each benchmark against this git revision.")
     for name, (metavar, help) in SETTINGS.items():
         flag = f"--infermeter-{name.replace('_', '-')}"
-        group.addoption(flag, help=help, **({"metavar": metavar} if metavar else {"action": "store_true"}))
-        parser.addini(f"infermeter_{name}", help.replace("%%", "%"), "string" if metavar else "bool")
+        if metavar:
+            group.addoption(flag, help=help, metavar=metavar)
+            parser.addini(f"infermeter_{name}", help.replace("%%", "%"))
+        else:
+            group.addoption(flag, help=help, action="store_true")
+            parser.addini(f"infermeter_{name}", help, "bool")
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:

@@ -100,7 +100,7 @@ class Gate(Fixtures):
             with done.journal.open("a") as journal:
                 journal.write(native.write_jsonl(Record(findings=notes)))
         if done.unwritten:
-            save(self._record, done.format, done.unwritten)
+            self._kept += " ".join(["", *save(self._record, done.format, done.unwritten, self._request.view)])
         if done.interrupt:
             raise done.interrupt
 

@@ -23,4 +23,5 @@ def suite_page(record: Record) -> Page:
         what = "" if each.metric == "latency" else f"{registry.metric(each.metric).label} "
         tripped.setdefault(each.candidate, Line(f"FAILED {tests[each.candidate]} - {what}{each.sentence}", "bad"))
     notes = [Line(finding.message, "doubt") for finding in record.findings]
-    return list(filter(None, [*comparison_sections(record, Labels(record)), notes, [*broken, *tripped.values()]]))
+    page: Page = [*comparison_sections(record, Labels(record)), [*notes], [*broken, *tripped.values()]]
+    return list(filter(None, page))
