@@ -61,12 +61,12 @@ $(BIN)/python:
 	$(PIP) -e '.[torch,nvidia,onnx,genai,jax,openvino,iree,report,optimize,diffusers,data,cluster,dev]'
 	touch $@
 
-# The tests of servers start a real one. Without it they are skipped.
+# The tests of servers start a real one, and actionlint checks the GitHub Action. Without them, those tests are skipped.
 .venv/llama.installed: | $(BIN)/python
-	@if command -v llama-server >/dev/null; then touch $@; \
+	@if command -v llama-server >/dev/null && command -v actionlint >/dev/null; then touch $@; \
 	elif command -v micromamba >/dev/null; then \
-		micromamba create -y -q -p $(CURDIR)/.venv/llama -c conda-forge 'llama.cpp=*=cpu*' && touch $@; \
-	else echo "Neither llama-server nor micromamba is on the PATH, so llama.cpp is not tested."; fi
+		micromamba create -y -q -p $(CURDIR)/.venv/llama -c conda-forge 'llama.cpp=*=cpu*' actionlint && touch $@; \
+	else echo "There is no micromamba on the PATH to install llama.cpp and actionlint, so the tests that need them may be skipped."; fi
 
 # optimum-benchmark needs an older transformers. It shares our torch.
 .venv/peer.installed: .venv/test.installed

@@ -16,6 +16,10 @@ class Unsupported(Exception):
     """A sound request that this runtime or machine cannot serve. It becomes an `unsupported` row."""
 
 
+class CommandFailed(Exception):
+    """A program of the user's failed. Where our own code noticed that is of no use to them."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     names = sorted(set(known))

@@ -5,6 +5,7 @@ import venv
 
 import pytest
 from command import QUICK, codes, of_metric
+from repositories import git
 
 
 def test_each_case_gets_a_verdict_and_the_sweep_a_summary(cli):
@@ -95,11 +96,6 @@ def test_a_side_can_run_in_an_interpreter_that_has_nothing_installed(cli, folder
     assert of_metric(document)[0]["outputs"] == "match"
     assert "infermeter[onnx]" in cli.refusal("run f.py:nap --python bare --runtime onnxruntime")
     assert "infermeter[torch]" in cli.refusal("run some/model --python bare")
-
-
-def git(*words):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-    return subprocess.run(["git", *identity, *words], check=True, capture_output=True, text=True).stdout
 
 
 FINDER = """

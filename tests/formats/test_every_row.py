@@ -210,7 +210,7 @@ def test_two_models_of_one_name_are_never_compared(tmp_path):
     small, large = llama_row("?B", 900, size=12), llama_row("?B", 300, size=60)
     for name, rows in {"both": small + large, "small": small, "large": large}.items():
         (tmp_path / name).write_text(LLAMA_HEADER + rows)
-    with pytest.raises(infermeter.UsageError, match="1 run"):
+    with pytest.raises(infermeter.UsageError, match="2 different models"):
         infermeter.compare(tmp_path / "both")
     with pytest.raises(infermeter.UsageError, match="no case in common"):
         infermeter.compare(tmp_path / "small", tmp_path / "large")

@@ -74,7 +74,17 @@ def collected() -> Suite:
     return _collected[0]
 
 
+class _Last:
+    """Of two fixtures of one name, that of the later plug-in holds."""
+
+    def __init__(self, suite: Suite) -> None:
+        self._suite = suite
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(self._suite)
+
+
 def within(serve: Callable[[], None]) -> None:
     """It never returns once the tests are collected, as the worker then serves from within pytest."""
-    status = pytest.main([*json.loads(os.environ[ARGUMENTS]), "--capture=no"], plugins=[Suite(serve)])
+    status = pytest.main([*json.loads(os.environ[ARGUMENTS]), "--capture=no"], plugins=[_Last(Suite(serve))])
     raise RuntimeError(f"pytest ended with status {int(status)}, before it had collected the tests")

@@ -27,7 +27,7 @@ _COMPARED = {name: kind.label for name, kind in registry.metrics().items() if ki
 _PHASES = {name: label for name, label in _COMPARED.items() if is_time(name) and name != MEAN}
 _OTHER_METRICS = {name: label for name, label in _COMPARED.items() if not is_time(name)}
 #: These findings of a side put the verdict in doubt, so they are repeated beside it.
-_BESIDE_VERDICT = ("inputs_changed", "repeat_is_cheap", "autograd_on", "memory_grows", "pause_sensitive")
+BESIDE_VERDICT = ("inputs_changed", "repeat_is_cheap", "autograd_on", "memory_grows", "pause_sensitive")
 _TURNS = {"slices": "in slices of about 50 ms, within each call", "tokens": "every few tokens, within each generation"}
 
 
@@ -53,7 +53,7 @@ def _beyond(each: Comparison) -> str:
     return f"more than {percent(each.gate.threshold)} {'slower' if is_time(each.metric) else 'larger'}"
 
 
-def _rounded_up(seconds: float) -> str:
+def rounded_up(seconds: float) -> str:
     step = 10.0 ** (math.floor(math.log10(seconds)) - 1)
     return f"{math.ceil(seconds / step) * step:g}"
 
@@ -74,7 +74,7 @@ def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
     if each.more_time and each.more_time > 3600:
         yield "It lies so near the limit, for this much noise, that even an hour is unlikely to settle it.", "doubt"
     elif each.more_time and each.time_to_settle:
-        yield f"A run with --time {_rounded_up(each.time_to_settle)}s would probably settle it.", "doubt"
+        yield f"A run with --time {rounded_up(each.time_to_settle)}s would probably settle it.", "doubt"
     elif each.more_time:
         yield f"About {number(each.more_time, 2)} s more --time would probably settle it.", "doubt"
     if each.break_even_calls is not None:
@@ -125,7 +125,7 @@ def _tally(comparisons: list[Comparison]) -> Iterator[Line]:
         yield Line(f"About {more} s more --time would probably settle half of the open cases.", "doubt", 1)
 
 
-class _Sections:
+class Sections:
     def __init__(self, record: Record, labels: Labels) -> None:
         self._labels = labels
         self._results = {result.id: result for result in record.results}
@@ -147,7 +147,7 @@ class _Sections:
     def _gated(self, each: Comparison) -> list[Comparison]:
         return [one for one in self._all[each.baseline, each.candidate].values() if one.gate and one is not each]
 
-    def _verdict(self, each: Comparison) -> tuple[str, Tone]:
+    def verdict(self, each: Comparison) -> tuple[str, Tone]:
         total = self._other(each, MEAN)
         if total and is_uneven(each):
             return both_stories(each, total), "bad" if _tone(each) == "bad" else _tone(total)
@@ -168,9 +168,9 @@ class _Sections:
             yield from ((f"{_label(one.metric)}: {text}", tone) for text, tone in notes)
         for role, side in (("Baseline", each.baseline), ("Candidate", each.candidate)):
             findings = self._results[side].findings if side in self._results else ()
-            yield from ((f"{role}: {one.message}", "doubt") for one in findings if one.code in _BESIDE_VERDICT)
+            yield from ((f"{role}: {one.message}", "doubt") for one in findings if one.code in BESIDE_VERDICT)
 
-    def _latencies(self, each: Comparison) -> list[str]:
+    def latencies(self, each: Comparison) -> list[str]:
         """Where sides were paired, the second is the first times the ratio: its own median met other noise."""
         before, after = (self._figure_of(side, each.metric) for side in (each.baseline, each.candidate))
         if each.method == "saved" or not (before and before.value and after):
@@ -199,13 +199,13 @@ class _Sections:
 
     def one(self, each: Comparison) -> Section:
         others = ((name, self._other(each, metric)) for metric, name in _OTHER_METRICS.items())
-        verdict, tone = self._verdict(each)
+        verdict, tone = self.verdict(each)
         return [
             Line(f"{self._title(each)}: {verdict}", tone or "title"),
-            Line("{}: {} -> {}".format(_label(each.metric), *self._latencies(each)), depth=1),
+            Line("{}: {} -> {}".format(_label(each.metric), *self.latencies(each)), depth=1),
             *(
                 Line(
-                    "{}: {} ({} -> {})".format(_label(phase.metric), _sentence(phase), *self._latencies(phase)), depth=1
+                    "{}: {} ({} -> {})".format(_label(phase.metric), _sentence(phase), *self.latencies(phase)), depth=1
                 )
                 for phase in self._phases(each)
             ),
@@ -222,8 +222,8 @@ class _Sections:
             base = self._results.get(each.baseline)
             cells = self._labels.case_cells(base) if base else [""] * len(keys)
             more = (_briefly(self._other(each, metric)) for metric in others)
-            rows.append([*cells, *self._latencies(each), self._verdict(each)[0], *more])
-        metric, tones = comparisons[0].metric, [self._verdict(each)[1] for each in comparisons]
+            rows.append([*cells, *self.latencies(each), self.verdict(each)[0], *more])
+        metric, tones = comparisons[0].metric, [self.verdict(each)[1] for each in comparisons]
         prose = ("verdict" if metric == "latency" else registry.metric(metric).label, *others.values())
         table = Table([*keys, "before", "after", *prose], rows, tones, len(keys), prose)
         return table.without_empty_columns()
@@ -246,7 +246,7 @@ class _Sections:
             *(_tally(comparisons) if many else ()),
             Line(f"Geometric mean of {summary.cases} cases: {summary.sentence}", depth=1),
             *([Line(f"In total time: {summarise(totals).sentence}", depth=1)] if in_total else ()),
-            Line(f"Worst case, {self._case(worst)}: {self._verdict(worst)[0]}", depth=1),
+            Line(f"Worst case, {self._case(worst)}: {self.verdict(worst)[0]}", depth=1),
             *_closing(comparisons, [gated for each in comparisons for gated in self._gated(each)]),
             *_told_once(notes, len(comparisons)),
         ]
@@ -264,5 +264,5 @@ def _told_once(notes: list[tuple[str, str, Tone]], count: int) -> Iterator[Line]
 
 
 def comparison_sections(record: Record, labels: Labels) -> list[Section]:
-    sections = _Sections(record, labels)
+    sections = Sections(record, labels)
     return [sections.many(each) if each[1:] else sections.one(each[0]) for each in by_candidate(record)]

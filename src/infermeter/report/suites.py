@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from statistics import median
+
 from infermeter.analysis.summary import fails_gate
-from infermeter.report.comparisons import comparison_sections
+from infermeter.report.comparisons import BESIDE_VERDICT, Sections, rounded_up
 from infermeter.report.labels import Labels
-from infermeter.report.page import Line, Page
+from infermeter.report.page import Line, Page, Section, Table
 from infermeter.spec import registry
-from infermeter.spec.record import Record
+from infermeter.spec.record import Comparison, Record
+
+_WORST_FIRST = ("tripped", "undecided", "passed")
 
 
 def suite_page(record: Record) -> Page:
     """The tests that fail the run come last, by their whole ids."""
     tests = {result.id: result.case["params"]["test"] for result in record.results}
+    doubts = dict.fromkeys(
+        f"{tests[result.id]}: {finding.message}"
+        for result in record.results
+        for finding in result.findings
+        if finding.code in BESIDE_VERDICT
+    )
+    notes: Section = [Line(text, "doubt") for text in (*doubts, *(finding.message for finding in record.findings))]
     broken = [
         Line(f"{tests[each.id]} cannot be measured at {each.case['git']}: {each.error.message}", "bad")
         for each in record.results
@@ -22,6 +34,34 @@ def suite_page(record: Record) -> Page:
     for each in filter(fails_gate, record.comparisons):
         what = "" if each.metric == "latency" else f"{registry.metric(each.metric).label} "
         tripped.setdefault(each.candidate, Line(f"FAILED {tests[each.candidate]} - {what}{each.sentence}", "bad"))
-    notes = [Line(finding.message, "doubt") for finding in record.findings]
-    page: Page = [*comparison_sections(record, Labels(record)), [*notes], [*broken, *tripped.values()]]
+    page: Page = [list(_verdicts(record)), notes, [*broken, *tripped.values()]]
     return list(filter(None, page))
+
+
+def _verdicts(record: Record) -> Iterator[Line | Table]:
+    sections, params = Sections(record, Labels(record)), {each.id: each.case["params"] for each in record.results}
+    gated: dict[str, list[Comparison]] = {}
+    for each in (each for each in record.comparisons if each.gate):
+        gated.setdefault(each.candidate, []).append(each)
+    rows, tones = [], []
+    for each in (each for each in record.comparisons if each.metric == "latency"):
+        (verdict, tone), own = sections.verdict(each), params[each.candidate]
+        gate = _gate(gated.get(each.candidate, []))
+        rows.append([own["test"], own.get("group", ""), *sections.latencies(each), verdict, gate])
+        tones.append(tone)
+    if rows:
+        header = ["test", "group", "before", "after", "verdict", "gate"]
+        yield Table(header, rows, tones, 1, ("group", "verdict")).without_empty_columns()
+    if waiting := [own for own in gated.values() if _gate(own).startswith("undecided")]:
+        times = [max(each.time_to_settle or 0.0 for each in own) for own in waiting]
+        advice = f" --infermeter-time={rounded_up(median(times))}s would probably settle half." if all(times) else ""
+        yield Line(f"The gate is undecided for {len(waiting)} of {len(gated)} tests.{advice}", "doubt")
+
+
+def _gate(gated: list[Comparison]) -> str:
+    """The worst state, with its metrics unless the typical call is among them."""
+    for state in _WORST_FIRST:
+        if metrics := [each.metric for each in gated if each.gate and each.gate.state == state]:
+            named = state != "passed" and "latency" not in metrics
+            return state + f" ({', '.join(registry.metric(name).label for name in metrics)})" * named
+    return ""

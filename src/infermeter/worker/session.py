@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from infermeter import models
-from infermeter.errors import Unsupported, UsageError
+from infermeter.errors import CommandFailed, Unsupported, UsageError
 from infermeter.exchange import protocol
 from infermeter.models import Loaded
 from infermeter.runtimes import Runner, Setup
@@ -259,4 +259,4 @@ def _fault(error: BaseException) -> m.Fault:
     # Libraries often wrap the allocator's error in one of their own.
     texts = [message, repr(error.__cause__), repr(error.__context__)]
     kind = "out_of_memory" if any(map(protocol.OUT_OF_MEMORY.search, texts)) else "exception"
-    return m.Fault(kind, message, where[-_MOST_FRAMES:])
+    return m.Fault(kind, message, [] if isinstance(error, CommandFailed) else where[-_MOST_FRAMES:])

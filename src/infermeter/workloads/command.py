@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from infermeter.errors import UsageError
+from infermeter.errors import CommandFailed, UsageError
 from infermeter.meters import process_tree
 from infermeter.runtimes import Runner, Setup
 from infermeter.spec.case import Case
@@ -23,10 +23,6 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
 _NEEDS_SHELL = re.compile(r"""[|&;<>()$`\\"'*?\[~#\n]|^\s*\w+=""")
 _DEFAULTS = (signal.SIGPIPE, signal.SIGXFSZ)
 _BUILT_IN = ("cd", "exit", "export", "exec", "ulimit", "set", ".", ":", "!", "{")
-
-
-class CommandFailed(Exception):
-    pass
 
 
 class Command:
