@@ -112,6 +112,18 @@ def test_labels_that_fit_neither_side_cannot_hide_a_loss():
     assert "labels_doubted" in {each.code for each in comparison.findings}
 
 
+def test_copies_of_a_few_inputs_prove_no_more_than_those():
+    comparison = compared(biased(0), data=ROWS[:20] * 30)
+    assert (comparison.quality.verdict, comparison.quality.inputs) == ("inconclusive", 600)
+    assert 280 <= comparison.quality.more_inputs <= 400
+    assert "inputs_repeated" in {each.code for each in comparison.findings}
+
+
+def test_labels_that_cannot_be_used_are_told():
+    comparison = compared(biased(0), data=[(x, "cat") for x in X[:20]])
+    assert "labels_unused" in {each.code for each in comparison.findings}
+
+
 def test_a_baseline_that_varies_is_no_reference():
     comparison = compared(scores, data=X, baseline=lambda x: scores(x) + CHANCE.normal(size=3))
     assert comparison.quality is None

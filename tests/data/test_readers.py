@@ -100,6 +100,28 @@ def test_a_label_that_the_model_lacks(label):
         CLASSES.number(label)
 
 
+def test_labels_are_either_names_or_places():
+    stars = Classes(["1", "2", "3"])
+    assert [stars.number(label) for label in (1, "3")] == [0, 2]
+    assert Classes(["10", "20"]).number(1) == 1
+    with pytest.raises(UsageError, match="no label '0'.*Use its names;"):
+        stars.number(0)
+
+
+def test_a_label_is_never_read_as_the_second_text_of_a_pair(tmp_path):
+    split = Fields("text", {}, tmp_path, CLASSES)
+    assert split(("fine", "1")) == ("fine", "1")
+    assert split(("fine", "very fine")) == (("fine", "very fine"), None)
+    assert Fields("text", {}, tmp_path, writes=True)(("fine", "très bien")) == ("fine", "très bien")
+    with pytest.raises(UsageError, match="no label 'pos'"):
+        split(("fine", "pos"))
+
+
+def test_a_transcript_comes_before_a_class_for_a_model_that_writes(tmp_path):
+    row = {"audio": b"", "label": 3, "transcription": "yes"}
+    assert [Fields("audio", {}, tmp_path, writes=each)(row)[1] for each in (False, True)] == [3, "yes"]
+
+
 def test_an_array_of_objects_is_never_unpickled(read, tmp_path):
     numpy.savez(tmp_path / "a.npz", x=numpy.array([{}, {}], object))
     with pytest.raises(UsageError, match="holds Python objects"):

@@ -120,6 +120,21 @@ def test_a_class_for_each_token():
     assert same < 1
 
 
+@pytest.mark.parametrize("has_masks", [False, True])
+def test_a_masked_model_is_judged_where_tokens_are_hidden(has_masks):
+    masking = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer().backend_tokenizer, mask_token="<unk>")
+    models = two_models("bert", "BertForMaskedLM", masking)
+    texts, sides = [f"{text} <unk>" if has_masks else text for text in TEXTS], [[], []]
+    for ids in map(tokens, texts):
+        if not has_masks:
+            ids[0, 1 + ids.numel() % min(7, ids.numel() - 2) : -1 : 7] = 1
+        for side, model in zip(sides, models):
+            side += model(ids).logits[ids == 1].argmax(-1).tolist()
+    found = judge(write(texts), batch=4).quality
+    assert found.agreement == pytest.approx(numpy.equal(*sides).mean())
+    assert ("accuracy" in found.details) != has_masks
+
+
 @pytest.mark.parametrize("pooling", ["cls_token", "mean_tokens"])
 def test_embeddings_are_pooled_as_the_config_says(pooling):
     models = two_models("bert", "BertModel", tokenizer())

@@ -15,6 +15,9 @@ from command import QUICK
 from PIL import Image
 from saved_folders import predict
 
+from infermeter.data.encoding.exports import ExportedText
+from infermeter.spec.case import Case
+
 pytestmark = pytest.mark.slow
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "a", "very"]
 TEXTS = ["good", "a very very bad film", "a film", "very good film", "bad " * 300]
@@ -68,6 +71,8 @@ def test_embeddings_are_pooled_and_normalised_as_the_config_says(cli, pooling):
     states = [model(**encode([text])).last_hidden_state[0].detach() for text in TEXTS]
     pooled = torch.stack([each.mean(0) if pooling == "mean_tokens" else each[0] for each in states])
     np.testing.assert_allclose(rows, torch.nn.functional.normalize(pooled), atol=1e-4)
+    again = ExportedText(Case("out/model.onnx"), {"input_ids": ["batch", "seq"]}, Path())
+    assert again.reading["pooling"] == pooling.partition("_")[0]
 
 
 def test_an_image_model_takes_files_of_any_size_and_mode(cli):

@@ -8,14 +8,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from infermeter.analysis.labels import Confusion, commonest_share, is_guessing, misnumbered
 from infermeter.spec.effort import Rules
 from infermeter.spec.messages import Scored
-from infermeter.spec.quality import CHANCE, MEASURES, OWN
+from infermeter.spec.quality import CHANCE, MEASURES, OWN, RESHAPED
 from infermeter.spec.record import Finding, Quality
 from infermeter.stats.describe import percentile
 from infermeter.stats.drops import Drops, verdict_of
 
 _WORST, _LEAST_FOR_DOUBT = 5, 20
+#: Sides with more word errors than this were not given the right transcripts.
+_MOST_WORD_ERRORS = 0.8
+#: The share of its neighbours that an input may lose for each point of cosine that it may lose.
+_NEIGHBOURS_BY_COSINE = 25
+_MANY_REPEATS = 0.1
 _ORDER = ("lost", "inconclusive", "kept")
 
 
@@ -24,9 +30,14 @@ class Scores:
     """What the quality pass has learnt of one candidate."""
 
     inputs: int = 0
+    repeats: int = 0
     #: By measure: three numbers for each input, as in `Scored`; and the inputs that lose most.
     sums: dict[str, array[float]] = field(default_factory=dict)
     worst: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    #: The labels' classes by the baseline's choices, and those by the candidate's.
+    by_label: Confusion = field(default_factory=Confusion)
+    by_baseline: Confusion = field(default_factory=Confusion)
+    is_labelled: bool = False
     #: How many inputs there are to judge, and the error that the interval may have at the last look.
     available: int = 0
     alpha: float = 0.05
@@ -41,6 +52,10 @@ class Scores:
     def add(self, scored: Iterable[Scored]) -> None:
         for each in scored:
             self.inputs += 1
+            self.repeats += each.is_repeat
+            for label, ours, theirs, count in each.picks:
+                self.by_label[label, ours] += count
+                self.by_baseline[ours, theirs] += count
             for name, sums in each.measures.items():
                 self.sums.setdefault(name, array("d")).extend(sums)
                 if name in MEASURES and (drop := _scale(name)[0](_loss(name, sums) / sums[2])) > 0:
@@ -72,7 +87,8 @@ def _drops(scores: Scores, name: str) -> Drops:
     if name == OWN:  # its scale is known only from its values
         values = sums[0::3] + sums[1::3]
         jump = max(values) - min(values) or abs(values[0]) or 1.0
-    return Drops(array("d", (_loss(name, each) for each in _sums(scores, name))), sums[2::3], jump, measure.relative)
+    losses = array("d", (_loss(name, each) for each in _sums(scores, name)))
+    return Drops(losses, sums[2::3], jump, measure.relative, 1 - scores.repeats / scores.inputs)
 
 
 def _scale(name: str) -> tuple[Callable[[float], float], Callable[[float], float]]:
@@ -80,22 +96,39 @@ def _scale(name: str) -> tuple[Callable[[float], float], Callable[[float], float
     return (lambda mean: math.expm1(min(mean, 100.0)), math.log1p) if name == "perplexity" else (float, float)
 
 
-def _doubts_labels(scores: Scores) -> bool:
-    """Two sides that both guess would be found to lose nothing."""
+def _doubt(scores: Scores) -> str:
+    """Why the labels cannot tell the sides apart, with the remedy."""
+    errors = [_level(scores, "word_error_rate", side) for side in (0, 1) if _count(scores, "word_error_rate")]
+    if errors and min(errors) > _MOST_WORD_ERRORS:
+        return f"The baseline has a word error rate of {errors[0]:.0%}. Check that the labels are the transcripts."
     if _count(scores, CHANCE) < _LEAST_FOR_DOUBT:
-        return False
-    chance, count = _level(scores, CHANCE, 0), sum(scores.sums[CHANCE][2::3])
-    return _level(scores, "accuracy", 0) <= chance + 2 * math.sqrt(chance * (1 - chance) / count)
+        return ""
+    ours, theirs = _level(scores, "accuracy", 0), _level(scores, "accuracy", 1)
+    count = sum(scores.sums[CHANCE][2::3])
+    if pair := misnumbered(scores.by_label):
+        return (
+            f"Where the label is class {pair[0]}, the baseline mostly answers class {pair[1]}. "
+            "Number the labels as the model numbers its classes, or give them as its names."
+        )
+    # A better model may well be compared with one that has learnt nothing.
+    is_learnt = not is_guessing(theirs, commonest_share(scores.by_label), count)
+    if is_guessing(ours, _level(scores, CHANCE, 0), count) and not is_learnt:
+        return (
+            f"The baseline gets only {ours:.1%} of the labels right, hardly more than guessing would. "
+            "Check that the labels are numbered or spelt as the model's answers are."
+        )
+    return ""
 
 
 def _present(scores: Scores) -> list[str]:
     """A measure that most inputs lack says little of them. The verdict's comes first."""
-    return [name for name in MEASURES if 2 * _count(scores, name) > scores.inputs]
+    void = ("relative_error", "agreement") if 2 * _count(scores, RESHAPED) > scores.inputs else ()
+    return [name for name in MEASURES if 2 * _count(scores, name) > scores.inputs and name not in void]
 
 
 def _limits(scores: Scores, rules: Rules) -> dict[str, float]:
     """The measures that the verdict rests on, each with the drop that is allowed."""
-    unfit = {"accuracy"} if _doubts_labels(scores) else set()
+    unfit = {"accuracy", "word_error_rate"} if _doubt(scores) else set()
     unfit |= {"cosine"} if scores.two_models else set()  # each has a space of its own
     names = [
         name for name in _present(scores) if name not in unfit and (scores.is_steady or not MEASURES[name].relative)
@@ -121,7 +154,12 @@ def _by_measure(scores: Scores, name: str, limit: float) -> Quality:
 
 
 def _verdict(scores: Scores, rules: Rules) -> Quality | None:
-    found = [_by_measure(scores, *each) for each in _limits(scores, rules).items()]
+    limits = _limits(scores, rules)
+    found = [_by_measure(scores, *each) for each in limits.items()]
+    # Some models' embeddings all point nearly one way, and the cosine then stays high whatever is lost.
+    if "cosine" in limits and "neighbours" in _present(scores):
+        order = _by_measure(scores, "neighbours", _NEIGHBOURS_BY_COSINE * limits["cosine"])
+        found += [order] * (order.verdict == "lost")
     return min(found, key=lambda each: _ORDER.index(each.verdict), default=None)
 
 
@@ -147,19 +185,39 @@ def _details(scores: Scores) -> dict[str, dict[str, float]]:
     return details
 
 
+def _findings(scores: Scores, name: str) -> Iterator[Finding]:
+    """`name` is the measure of the verdict."""
+    if name != OWN and (doubt := _doubt(scores)):
+        yield Finding("labels_doubted", f"The sides were compared with each other, and not with the labels. {doubt}")
+    elif scores.is_labelled and name in ("relative_error", "agreement") and "accuracy" not in _present(scores):
+        message = "The labels were not used, as they are no numbers of the output's classes. Give a --metric for them."
+        yield Finding("labels_unused", message)
+    if scores.two_models and (pair := misnumbered(scores.by_baseline)):
+        message = (
+            f"Where the baseline answers class {pair[0]}, the candidate mostly answers class {pair[1]}. "
+            "If it numbers its classes otherwise, give both models the same names for them in id2label."
+        )
+        yield Finding("labels_doubted", message)
+    if scores.repeats > _MANY_REPEATS * scores.inputs:
+        message = (
+            f"{scores.repeats:,} of the {scores.inputs:,} judged inputs are copies of others. "
+            "The interval counts only the distinct ones, so add new inputs to narrow it."
+        )
+        yield Finding("inputs_repeated", message)
+    if name in ("relative_error", "agreement") and (count := _count(scores, RESHAPED)):
+        message = (
+            f"{count:,} of {scores.inputs:,} outputs have another shape than the baseline's, and count as all wrong. "
+            "To score them otherwise, give a --metric."
+        )
+        yield Finding("outputs_reshaped", message)
+
+
 def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Finding]]:
     found = None if scores.reason else _verdict(scores, rules)
     if not found:
         return None, [
             Finding("quality_unjudged", f"Quality was not judged: {scores.reason or _why_not(scores, rules)}.")
         ]
-    findings = []
-    if _doubts_labels(scores) and found.metric != OWN:
-        message = (
-            f"The baseline gets only {_level(scores, 'accuracy', 0):.1%} of the labels right, as guessing would, "
-            "so the sides were compared with each other. Check that the labels are numbered as the model's classes are."
-        )
-        findings.append(Finding("labels_doubted", message))
     name, same = found.metric, [each for each in ("agreement", "neighbours") if each in _present(scores)]
     is_open = found.verdict == "inconclusive"
     assert found.limit
@@ -172,12 +230,14 @@ def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Findi
         available=max(scores.available, found.inputs),
         more_inputs=_drops(scores, name).more_inputs(_scale(name)[1](found.limit), scores.alpha) if is_open else None,
         details=_details(scores),
-    ), findings
+    ), list(_findings(scores, name))
 
 
 def _why_not(scores: Scores, rules: Rules) -> str:
     if not scores.inputs:
         return "every input was used for calibrating. Give more, or other ones with --calibration"
+    if doubt := _doubt(scores):
+        return f"the labels do not fit, and the sides cannot be compared without them. {doubt.rstrip('.')}"
     if not scores.is_steady:
         return "the baseline's own answers change from call to call. Seed it, or give labels or a --metric"
     if rules.min_agreement and _limits(scores, replace(rules, min_agreement=None)):

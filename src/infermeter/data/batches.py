@@ -38,6 +38,12 @@ class Batches:
         random.Random(self.batching.seed).shuffle(groups)
         return groups
 
+    @cached_property
+    def calibrated_on(self) -> set[int]:
+        """The hashes of the inputs that calibrate this side."""
+        store, first = self.batching.calibration, self.batching.calibrates_from
+        return set(Store(store).index.hashes[first:] if store else ())
+
     def longest(self, rows: list[int]) -> int:
         return max(self.index.lengths[row] for row in rows)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -133,6 +134,9 @@ def pieces(case: Case, encoder: Any, batches: Batches, types: dict[str, str], fo
     role, own = getattr(encoder, "role", "text"), {n: t for n, t in types.items() if n != "decoder_input_ids"}
     for part in filter(None, (getattr(encoder, name, None) for name in ("config", "tokenizer", "processor"))):
         part.save_pretrained(folder) if hasattr(part, "save_pretrained") else part.save(str(folder / "tokenizer.json"))
+    for name, settings in encoder.reading.get("files", {}).items():  # so that the folder can be measured again
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(settings, indent=2))
     last = _decoded(encoder) if own != types else _pooled(encoder)
     if role == "text":
         makes_types = "token_type_ids" in batches.index.names and "token_type_ids" not in types

@@ -239,6 +239,10 @@ class Scored:
     measures: dict[str, list[float]]
     #: As text: the `place`, the `input`, its `label`, and the answers of the `baseline` and the `candidate`.
     shown: dict[str, str]
+    #: A label's class, the baseline's choice, the candidate's, and how often this input has those three.
+    picks: list[list[int]] = field(default_factory=list)
+    #: Whether an earlier input was the same.
+    is_repeat: bool = False
 
 
 @dataclass(frozen=True)

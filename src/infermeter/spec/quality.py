@@ -10,6 +10,8 @@ DATA, LENGTHS, DURATIONS = "real_inputs", "batch_lengths", "batch_seconds"
 TYPICAL = "typical_shapes"
 #: Stand for the user's own function, and for the accuracy of guessing.
 OWN, CHANCE = "own", "chance"
+#: Marks an input whose output has another shape on the candidate.
+RESHAPED = "reshaped"
 
 
 @dataclass(frozen=True)

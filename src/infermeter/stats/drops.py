@@ -26,6 +26,8 @@ class Drops:
     jump: float = 0.0
     #: Whether no input can gain.
     one_way: bool = False
+    #: The share of the inputs that are no copies of others. Only those add to what is known.
+    distinct: float = 1.0
 
     @property
     def mean(self) -> float:
@@ -52,7 +54,8 @@ class Drops:
 
     def bounds(self, alpha: float, times: float = 1.0) -> tuple[float, float] | None:
         """They miss the true drop with a chance of about `alpha`. `times` supposes that many samples like this one."""
-        if (count := len(self.losses) * times) < LEAST_INPUTS:
+        times *= self.distinct
+        if (count := round(len(self.losses) * times, 6)) < LEAST_INPUTS:
             return None
         if any(self.losses):
             low, high = self._bound(-1, alpha / 2, times), self._bound(1, alpha / 2, times)
@@ -66,7 +69,7 @@ class Drops:
         times = 1.0
         while (times := times * 1.25) * len(self.losses) < _MOST_ADVISED:
             if verdict_of(self.bounds(alpha, times), limit) != "inconclusive":
-                return math.ceil((times - 1) * len(self.losses))
+                return math.ceil((times - 1) * len(self.losses) * self.distinct)
         return None
 
 

@@ -8,13 +8,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Optional
+
+import numpy
 
 from infermeter.data.batches import Batches
 from infermeter.data.encoding import shown
 from infermeter.data.scoring import scores
-from infermeter.data.scoring.answers import Reply, reply_of, rows_of, to_array
-from infermeter.data.store import Encoded, Store, arrays_of
+from infermeter.data.scoring.answers import Reply, reply_of, rows_of, to_array, with_hidden_tokens
+from infermeter.data.scoring.choices import picks
+from infermeter.data.store import Encoded, arrays_of
 from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import leaves
 from infermeter.models.seeding import seed_everything
@@ -45,12 +49,14 @@ class Judge:
         with self.context():
             return self._write(request) if request.is_baseline else self._score(request)
 
-    def _calibrated_on(self) -> set[int]:
-        batching = self.batches.batching
-        return set(Store(batching.calibration).index.hashes[batching.calibrates_from :] if batching.calibration else ())
+    @cached_property
+    def _is_first(self) -> Any:
+        """By row: whether no earlier one holds the same input."""
+        hashes = numpy.array(self.batches.index.hashes)
+        return numpy.bincount(numpy.unique(hashes, return_index=True)[1], minlength=len(hashes)) > 0
 
-    def _replies(self, request: Answer, known: Callable[[], Reply | None]) -> Iterator[tuple[Encoded, Any, Reply]]:
-        size, seen, told = len(self.groups[0]), self._calibrated_on(), time.monotonic()
+    def _replies(self, request: Answer, known: Callable[[], Reply | None]) -> Iterator[tuple[int, Encoded, Any, Reply]]:
+        size, seen, told = len(self.groups[0]), self.batches.calibrated_on, time.monotonic()
         for at in range(request.start // size, math.ceil(request.stop / size)):
             group = self.groups[at]
             wanted = [request.start <= at * size + place < request.stop for place in range(size)]
@@ -60,7 +66,7 @@ class Judge:
             ):
                 if is_wanted:
                     reply.seen = self.batches.index.hashes[number] in seen
-                    yield row, base, reply
+                    yield number, row, base, reply
             if time.monotonic() > told + 1:  # so that --timeout holds for a batch, and not for them all
                 self.job.announce(request.phase)
                 told = time.monotonic()
@@ -68,7 +74,7 @@ class Judge:
     def _write(self, request: Answer) -> Answered:
         stop, is_steady = request.start, True
         with open(request.file, "wb") as file:
-            for _, _, reply in self._replies(request, lambda: None):
+            for *_, reply in self._replies(request, lambda: None):
                 pickle.dump(reply, file, 5)
                 if stop == 0:
                     rows = list(map(self.batches.store.row, self.groups[0]))
@@ -81,14 +87,16 @@ class Judge:
     def _score(self, request: Answer) -> Answered:
         scored, vectors = [], []
         with open(request.file, "rb") as file:
-            for row, base, reply in self._replies(request, lambda: pickle.load(file)):
+            for number, row, base, reply in self._replies(request, lambda: pickle.load(file)):
                 if base.seen or reply.seen:
                     continue
                 has_name = base.names and isinstance(base.label, int)
-                label = "" if base.label is None and base.own_score is None else shown(row.raw_label)
+                is_hidden = base.kind == "token classes" and not base.names
+                label = "" if (base.label is None or is_hidden) and base.own_score is None else shown(row.raw_label)
                 texts = {"place": row.place, "input": row.shown, "label": base.names[base.label] if has_name else label}
                 texts.update(baseline=scores.answer_text(base), candidate=scores.answer_text(reply))
-                scored.append(Scored(scores.measures_of(base, reply), {k: text for k, text in texts.items() if text}))
+                texts = {key: text for key, text in texts.items() if text}
+                scored.append(Scored(scores.measures_of(base, reply), texts, picks(base, reply), not self._is_first[number]))
                 vectors += [] if base.vector is None else [(base.vector, reply.vector)]
         for at in range(0, len(vectors), scores.GALLERY):
             ours, theirs = map(list, zip(*vectors[at : at + scores.GALLERY]))
@@ -126,6 +134,8 @@ def judge_calls(job: Job, runner: Runner, feed: Feed) -> Judge:
     assert call_on
 
     def respond(group: list[int], rows: list[Encoded], bases: list[Reply | None]) -> list[Reply]:
+        if reading.get("mask") is not None and not job.case.metric:
+            rows = [with_hidden_tokens(row, reading["mask"]) for row in rows]
         inputs = batches.collated(rows, batches.shapes(group))
         if kind == "transcripts" and "start" in reading:
             replies = _transcribed(job, runner, feed, inputs, rows, bases, transcriber)

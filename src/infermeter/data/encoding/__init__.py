@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import pickle
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -36,8 +37,10 @@ def _hash(given: Any) -> int:
             state.update(as_tensor(value).data)
         elif isinstance(value, Path) and value.is_file():
             state.update(value.read_bytes())
-        else:
-            state.update(value.tobytes() if hasattr(value, "tobytes") else repr(value).encode(errors="replace"))
+        elif hasattr(value, "tobytes") and getattr(getattr(value, "dtype", None), "kind", "") != "O":
+            state.update(value.tobytes())
+        else:  # an object's `repr` may hold only its address
+            state.update(pickle.dumps(value, 4))
     return int.from_bytes(state.digest(), "little")
 
 

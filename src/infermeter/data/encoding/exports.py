@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from infermeter.data.encoding.fields import Classes, Fields, whole_number
+from infermeter.data.encoding.pooling import STEPS, pooling_of
 from infermeter.data.store import Encoded, Layout
 from infermeter.errors import UsageError
 from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
@@ -21,13 +24,12 @@ _KINDS = {
 _USUAL_LIMIT = 512
 
 
-def _beside(model: Path, name: str) -> dict[str, Any]:
-    """An export often lies one folder below its settings."""
+def _beside(model: Path, name: str) -> Any:
+    """One of its JSON files, or an empty one. An export often lies one folder below its settings."""
     for folder in [model] if model.is_dir() else model.absolute().parents[:2]:
-        try:
-            return dict(json.loads((folder / name).read_bytes()))
-        except (OSError, ValueError, TypeError):
-            continue
+        with suppress(OSError, ValueError):
+            if isinstance(found := json.loads((folder / name).read_bytes()), list if name == STEPS else dict):
+                return found
     return {}
 
 
@@ -54,19 +56,25 @@ class ExportedText:
             if built.endswith("Model") and "Head" not in built
             else kind
         )
-        kind = "numbers" if kind == "classes" and len(names) == 1 else kind
+        is_scores = len(names) == 1 or config.get("problem_type") in ("regression", "multi_label_classification")
+        kind = "numbers" if kind == "classes" and is_scores else kind
+        self.reading: dict[str, Any] = {"names": names * (kind == "classes" or built.endswith("TokenClassification"))}
+        if kind == "embeddings":
+            self.reading.update(pooling_of(partial(_beside, Path(case.model))))
+        if built.endswith("ForMaskedLM"):
+            masks = map(self._tokenizer.token_to_id, ("[MASK]", "<mask>"))
+            self.reading["mask"] = next((each for each in masks if each is not None), None)
         self._classes = Classes(names) if kind == "classes" and names else None
         fixed = next((shape[1] for shape in (declared or {}).values() if isinstance(shape[1], int)), None)
         limits = [
             config.get("max_position_embeddings"),
+            self.reading.get("longest"),
             _beside(Path(case.model), "tokenizer_config.json").get("model_max_length"),
         ]
         limit = fixed or case.seq or min(filter(None, [*limits, 2048 if any(limits) else _USUAL_LIMIT]))
         self._tokenizer.enable_truncation(limit)
         pads = {"input_ids": config.get("pad_token_id") or 0, "attention_mask": 0, "token_type_ids": 0}
         self.layout = Layout(kind, pads, limit=limit, unit="tokens")
-        first = _beside(Path(case.model), "1_Pooling/config.json").get("pooling_mode_cls_token")
-        self.reading: dict[str, Any] = {"names": names * (kind == "classes"), "pooling": "cls" if first else "mean"}
         self.split = Fields("text", case.column, folder, self._classes)
 
     def encode(self, given: Any, label: Any) -> Encoded:

@@ -29,46 +29,52 @@ def whole_number(label: Any) -> int | None:
     return int(value) if value.is_integer() and abs(value) < 1e9 else None
 
 
+def class_key(name: object) -> str:
+    """The same for each usual way to write a class's name."""
+    return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
+
+
 class Classes:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
         owners: dict[str, set[int]] = {}
         for number, name in enumerate(names):
             for word in name.split(","):  # ImageNet's classes have several names each
-                owners.setdefault(self._key(word), set()).add(number)
+                owners.setdefault(class_key(word), set()).add(number)
         self._numbers = {word: own.pop() for word, own in owners.items() if len(own) == 1}
-        self._numbers.update({self._key(name): number for number, name in enumerate(names)})
-
-    @staticmethod
-    def _key(name: object) -> str:
-        return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
+        self._numbers.update({class_key(name): number for number, name in enumerate(names)})
+        # Where the classes are named 1 to 5, a label 0 shows that all the other labels would be misread.
+        self._takes_places = all(self._numbers.get(str(number), number) == number for number in range(len(names)))
 
     def has(self, label: Any) -> bool:
-        return self._key(label) in self._numbers
+        return class_key(label) in self._numbers
 
     def number(self, label: Any) -> int:
         label = plain(label)
         whole, text = whole_number(label), str(label)
         for spelt in (spelt for spelt in (text, text if whole is None else whole) if self.has(spelt)):
-            return self._numbers[self._key(spelt)]
-        if whole is not None and 0 <= whole < len(self.names):
+            return self._numbers[class_key(spelt)]
+        if self._takes_places and whole is not None and 0 <= whole < len(self.names):
             return whole
         hint = suggestion(text, self.names)
         hint = hint if hint.endswith("?") or len(self.names) <= _MOST_LISTED else ""
+        numbers = f", or the numbers 0 to {len(self.names) - 1}" * self._takes_places
         raise UsageError(
             f"the model has no label {text[:60]!r}. {hint and hint + ' '}"
-            f"Use its names, or the numbers 0 to {len(self.names) - 1}; or give --column label=none."
+            f"Use its names{numbers}; or give --column label=none."
         )
 
 
 class Fields:
     """Finds the input and the label in a row of any form."""
 
-    def __init__(self, role: str, columns: Mapping[str, str], folder: Path, classes: Classes | None = None) -> None:
+    def __init__(self, role: str, columns: Mapping[str, str], folder: Path, classes: Classes | None = None, writes: bool = False) -> None:
+        """`writes` is whether the model answers with a text of its own, so that a label is a text too."""
         for name in columns.keys() - {role, "label", *["pair"] * (role == "text")}:
             fault = f"This model takes no {name}." if name in ROLES else suggestion(name, ROLES)
             raise UsageError(f"--column {name}= names no input of the model. {fault}")
         self._role, self._columns, self._folder, self._classes = role, columns, folder, classes
+        self._writes = writes
         self._roles: dict[tuple[str, ...], dict[str, str]] = {}
 
     def __call__(self, item: Any) -> tuple[Any, Any]:
@@ -83,23 +89,33 @@ class Fields:
 
     def _from_columns(self, item: Mapping[str, Any]) -> tuple[list[Any], Any]:
         if (names := tuple(item)) not in self._roles:
-            self._roles[names] = roles_of(names, self._columns, self._role)
+            self._roles[names] = roles_of(names, self._columns, self._role, self._writes)
         roles = self._roles[names]
         label = item[roles["label"]] if "label" in roles else item.get("folder") if self._classes else None
         return [item[roles[role]] for role in (self._role, "pair") if role in roles], label
 
     def _in_order(self, item: Any) -> tuple[list[Any], Any]:
-        """A second text is a label if the model has one of that name."""
         if self._columns.keys() - {"label"} or self._columns.get("label", "none") != "none":
             raise UsageError("it has no columns for --column to name. Leave that out.")
         if not isinstance(item, (tuple, list)) or not item:
             return [item], None
         if len(item) > (3 if self._role == "text" else 2):
             raise UsageError(f"it has {len(item)} parts. Give an input and its label, or a mapping with their names.")
-        is_text = (
-            self._role == "text" and isinstance(item[-1], str) and not (self._classes and self._classes.has(item[-1]))
-        )
-        return (list(item), None) if len(item) == 1 or (is_text and len(item) == 2) else (list(item[:-1]), item[-1])
+        is_pair = len(item) == 2 and self._role == "text" and not self._is_label(item[1])
+        return (list(item), None) if len(item) == 1 or is_pair else (list(item[:-1]), item[-1])
+
+    def _is_label(self, second: Any) -> bool:
+        """Or else it is the other text of a pair."""
+        if not isinstance(second, str) or self._writes or whole_number(second) is not None:
+            return True
+        if self._classes and self._classes.has(second):
+            return True
+        if self._classes and re.fullmatch(r"[\w-]+", second, re.ASCII):
+            raise UsageError(
+                f"the model has no label {second[:60]!r}. Use its names or numbers; "
+                'or, if that is the second text of a pair, give each row as {"text": ..., "pair": ...}.'
+            )
+        return False
 
     @staticmethod
     def _text(value: Any) -> Any:

@@ -11,6 +11,7 @@ import transformers
 
 from infermeter.data.encoding.fields import Classes, Fields
 from infermeter.data.encoding.media import image_of, sound_of
+from infermeter.data.encoding.pooling import pooling_of
 from infermeter.data.store import Encoded, Layout
 from infermeter.errors import UsageError
 from infermeter.models.hub import inputs, sizes
@@ -28,7 +29,6 @@ _KINDS = {
     "text2text-generation": "language model",
     "automatic-speech-recognition": "transcripts",
 }
-_POOLING = {"cls_token": "cls", "max_tokens": "max", "lasttoken": "lasttoken", "weightedmean_tokens": "weightedmean"}
 #: Attention over more than this takes more memory than a laptop has. `--seq` allows more.
 _LONGEST_TEXT = 2048
 UNSCORED = -100
@@ -63,7 +63,8 @@ class _Encoder:
         self._classes = Classes(names) if classifies else None
         self.layout = Layout(kind, torch=True)
         self.reading: dict[str, Any] = {"names": names * classifies}
-        self.split = Fields(self.role, case.column, folder, self._classes)
+        writes = kind == "transcripts" or architecture.task == "text2text-generation"
+        self.split = Fields(self.role, case.column, folder, self._classes, writes)
         #: What `--save` writes beside the model.
         self.config, self.tokenizer, self.processor = self._config, None, None
         self._load()
@@ -127,15 +128,10 @@ class _Text(_Encoder):
         self._tokens = self.tokenizer = tokenizer = self._tokenizer()
         limits = [sizes.limits_of(self._architecture).seq, tokenizer.model_max_length, _LONGEST_TEXT]
         if self.layout.kind == "embeddings":
-            modules = self._settings("modules.json") or ()
-            self.reading["steps"] = [each.get("type", "") for each in modules]
-            folders = (each["path"] for each in modules if each.get("type", "").endswith("Pooling"))
-            pooling = next((self._settings(f"{name}/config.json") for name in folders), None) or {}
-            flagged = (name for key, name in _POOLING.items() if pooling.get(f"pooling_mode_{key}"))
-            self.reading["pooling"] = pooling.get("pooling_mode") or next(flagged, "mean")
-            limits.append(
-                (self._settings("sentence_bert_config.json") or {}).get("max_seq_length") if modules else None
-            )
+            self.reading.update(pooling_of(self._settings))
+            limits.append(self.reading["longest"])
+        if self._architecture.task == "fill-mask":
+            self.reading["mask"] = tokenizer.mask_token_id
         self.layout.limit, self.layout.unit = self._case.seq or min(filter(None, limits)), "tokens"
         filler = getattr(self._config, "pad_token_id", None)
         filler = tokenizer.pad_token_id or 0 if filler is None or filler < 0 else filler

@@ -48,8 +48,8 @@ def is_known(name: str, columns: Mapping[str, str]) -> bool:
     return _plain(name) in map(_plain, (*_KNOWN, *columns.values()))
 
 
-def roles_of(names: Iterable[str], columns: Mapping[str, str], wanted: str | None) -> dict[str, str]:
-    """Role to column. `wanted` is the role that the model cannot do without."""
+def roles_of(names: Iterable[str], columns: Mapping[str, str], wanted: str | None, writes: bool = False) -> dict[str, str]:
+    """Role to column. `wanted` is the role that the model cannot do without; one that `writes` gives texts."""
     names = list(names)
     by_plain = {_plain(name): name for name in reversed(names)}
     roles = {}
@@ -73,6 +73,7 @@ def roles_of(names: Iterable[str], columns: Mapping[str, str], wanted: str | Non
                 f"none of its columns ({listed}) is known to hold the {wanted}. Give --column {wanted}=NAME."
             )
         roles[wanted] = found[0]
-    if "label" not in columns and (found := free([*USUAL["label"], *_TRANSCRIPTS * (wanted == "audio")])):
+    said = _TRANSCRIPTS * (wanted == "audio")
+    if "label" not in columns and (found := free([*said * writes, *USUAL["label"], *said])):
         roles["label"] = found[0]
     return roles

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +12,8 @@ from infermeter.data.store import Encoded, Layout
 from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves
 
+#: About the share of tokens that BERT learnt to fill in.
+_HIDDEN_EVERY = 7
 #: The log-probability that stands for NaN, and for anything lower.
 LEAST_LOG = -100.0
 
@@ -32,10 +34,11 @@ class Reply:
     names: list[str] = field(default_factory=list)
     vector: Any = None
     text: str | None = None
-    #: Of a language model: the log-probabilities at each position, the tokens that it was fed, and the position of the
-    #: first row; the surprise of each next token, and the characters at which that token begins and ends.
-    logs: Any = None
+    #: Of a model that answers for each token: those that it was fed.
     tokens: list[int] | None = None
+    #: Of a language model: the log-probabilities at each position, and the position of the first row; the surprise of
+    #: each next token, and the characters at which that token begins and ends.
+    logs: Any = None
     first: int = 0
     surprises: Any = None
     ends: list[int] | None = None
@@ -81,6 +84,17 @@ def language_reply(logits: Any, row: Encoded, first: int = 0) -> Reply:
     return reply
 
 
+def with_hidden_tokens(row: Encoded, mask: int) -> Encoded:
+    """A masked model merely copies a text that has no mask. The tokens that are hidden become its labels."""
+    ids = row.inputs[1]["input_ids"].copy()
+    if mask in ids or row.length < 3:
+        return row
+    places = slice(1 + row.length % min(_HIDDEN_EVERY, row.length - 2), -1, _HIDDEN_EVERY)
+    label = ids[0, places].tolist()
+    ids[0, places] = mask
+    return replace(row, inputs=((), {**row.inputs[1], "input_ids": ids}), label=label)
+
+
 def _pooled(states: Any, pooling: str) -> Any:
     if states.ndim == 1:
         return states
@@ -95,6 +109,8 @@ def _pooled(states: Any, pooling: str) -> Any:
 def rows_of(output: Any, rows: list[Encoded], layout: Layout, padded: int) -> list[tuple[list[Any], list[Any]]]:
     """For each input, its part of each array, without padding; and the output's plain values."""
     found = [value for _, value in leaves(output)]
+    if isinstance(output, list) and not output:  # as where a detector finds nothing
+        found = [numpy.zeros(0, "int64")]
     is_array = [is_tensor(each) and getattr(each.dtype, "kind", "f") not in "OUSMm" for each in found]
     arrays = [to_array(each) for each, wanted in zip(found, is_array) if wanted]
     others = (each.tolist() if is_tensor(each) else each for each, wanted in zip(found, is_array) if not wanted)
@@ -131,7 +147,12 @@ def reply_of(kind: str, arrays: list[Any], values: list[Any], row: Encoded, read
         return Reply(kind, text=" ".join("".join(letters).split()), label=row.label)
     if kind == "spans":
         return Reply(kind, choices=numpy.array([picked(each) for each in arrays[:2]]))
-    return Reply(kind, choices=picked(main), label=row.label, classes=main.shape[-1], names=reading.get("names", []))
+    reply = Reply(kind, label=row.label, classes=main.shape[-1], names=reading.get("names", []))
+    if kind == "token classes":
+        ids = row.inputs[1]["input_ids"][0]
+        reply.tokens, main = ids.tolist(), main if reading.get("mask") is None else main[ids == reading["mask"]]
+    reply.choices = picked(main)
+    return reply
 
 
 def _by_its_form(kind: str, arrays: list[Any], values: list[Any], row: Encoded) -> Reply:
@@ -142,7 +163,8 @@ def _by_its_form(kind: str, arrays: list[Any], values: list[Any], row: Encoded) 
     if kind != "unknown":
         return reply
     if not arrays:
-        reply.text = values[0] if len(values) == 1 and isinstance(values[0], str) else repr(values)
+        exact = [each for each in values if not isinstance(each, float)]  # a score beside a text may be rounded
+        reply.text = exact[0] if len(exact) == 1 and isinstance(exact[0], str) else repr(exact)
         reply.label = None if row.label is None else str(row.label)
         return reply
     main = arrays[0]
@@ -154,7 +176,8 @@ def _by_its_form(kind: str, arrays: list[Any], values: list[Any], row: Encoded) 
     if reply.classes and label.dtype.kind == "f" and label.size == reply.choices.size and not (label % 1).any():
         label = label.astype("int64")
     if reply.choices is not None and label.dtype.kind in "iub" and label.size == reply.choices.size:
-        if reply.classes and label.max() >= reply.classes:
+        # Among the labels of tokens, a negative one marks a token that is not scored.
+        if reply.classes and label.size and (label.max() >= reply.classes or (label.size == 1 and label.max() < 0)):
             raise Unsupported(
                 f"{row.place} has the label {label.max()}, and the model scores {reply.classes} classes. "
                 "Count them from 0, or give --column label=none"

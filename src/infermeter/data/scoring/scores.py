@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy
 
 from infermeter.data.encoding import shown
 from infermeter.data.scoring.answers import Reply
+from infermeter.data.scoring.choices import Measures, agreement, choices
 from infermeter.errors import Unsupported
-from infermeter.spec.quality import CHANCE, OWN
+from infermeter.spec.quality import OWN, RESHAPED
 
-_Measures = Iterator[tuple[str, list[float]]]
-#: The relative error of an output that is NaN, or of another shape.
+#: The relative error of an output that is NaN.
 _BROKEN = 10.0
+# The mildest mask in use is -10,000.
+_LEAST_MASK, _MASK_GAP = 8192, 100
 NEIGHBOURS, GALLERY, _LEAST_GALLERY = 5, 100, 20
 # Chinese and Japanese are written without spaces, and are scored by character.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]+")
@@ -26,71 +27,57 @@ def measures_of(base: Reply, other: Reply) -> dict[str, list[float]]:
     if base.kind != other.kind:
         raise Unsupported(f"the baseline gives {base.kind}, and the candidate {other.kind}. Give both one --task")
     scorers = {"language model": _language, "embeddings": _cosine, "transcripts": _transcripts, "spans": _span}
-    found = dict(scorers.get(base.kind, _choices)(base, other))
-    if base.arrays:
+    found = dict(scorers.get(base.kind, choices)(base, other))
+    if base.kind == "numbers":
         found.update(_relative_error(base, other))
     if base.own_score is not None and other.own_score is not None:
         found[OWN] = [base.own_score, other.own_score, 1]
     return {name: list(map(float, sums)) for name, sums in found.items() if sums[2]}
 
 
-def _agreement(ours: Any, theirs: Any) -> tuple[str, list[float]]:
-    return "agreement", [ours.size, ((ours == theirs) & ((ours >= 0) | (ours.dtype.kind == "b"))).sum(), ours.size]
-
-
-def _span(base: Reply, other: Reply) -> _Measures:
+def _span(base: Reply, other: Reply) -> Measures:
     yield "agreement", [1, (base.choices == other.choices).all(), 1]
 
 
-def _in_the_baselines_order(base: Reply, other: Reply) -> Any:
-    """Two models may number the same classes differently. None where they have other classes."""
-    ours, theirs = ([name.casefold() for name in each.names] for each in (base, other))
-    if ours != theirs and sorted(ours) == sorted(theirs):
-        return numpy.array([*map(ours.index, theirs), -1])[other.choices]
-    return other.choices if base.classes == other.classes and base.choices.shape == other.choices.shape else None
+def _error(ours: Any, theirs: Any) -> float:
+    """Of two arrays. Whole numbers are right or wrong."""
+    if ours.dtype.kind not in "fc" and theirs.dtype.kind not in "fc":
+        return float((ours.ravel() != theirs.ravel()).sum() / max(1, ours.size))
+    ours, theirs = (each.ravel().astype(numpy.result_type(each, "float64")) for each in (ours, theirs))
+    finite = numpy.isfinite(ours) & numpy.isfinite(theirs)
+    if not numpy.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+        return _BROKEN
+    # One mask, such as -1e9 among logits, would outweigh any error in the rest.
+    masks = finite & (ours.real <= -_LEAST_MASK)
+    if masks.any() and abs(ours[finite & ~masks]).max(initial=0) * _MASK_GAP > abs(ours[masks]).min():
+        masks[:] = False
+    with numpy.errstate(all="ignore"):
+        norms = (map(numpy.linalg.norm, (ours[at] - theirs[at], ours[at])) for at in (masks, finite & ~masks))
+        return max(float(numpy.fmin(miss / (size or 1.0), _BROKEN)) for miss, size in norms)
 
 
-def _choices(base: Reply, other: Reply) -> _Measures:
-    if base.text is not None:
-        yield "agreement", [1, base.text == other.text, 1]
-        if base.label is not None:
-            yield "accuracy", [base.text == base.label, other.text == base.label, 1]
-    if base.choices is None or other.choices is None:
+def _has_floats(reply: Reply) -> bool:
+    return any(each.dtype.kind in "fc" for each in reply.arrays) or any(isinstance(v, float) for v in reply.values)
+
+
+def _relative_error(base: Reply, other: Reply) -> Measures:
+    """Of the worst part of an output. One of another shape is all wrong."""
+    if not _has_floats(base) and not _has_floats(other):
         return
-    if (theirs := _in_the_baselines_order(base, other)) is not None:
-        # An output of whole numbers may rightly be negative.
-        yield (
-            _agreement(base.choices, theirs) if base.classes else ("agreement", [1, (base.choices == theirs).all(), 1])
-        )
-    if base.label is None or (theirs is None and other.label is None):
+    shapes = [[each.squeeze().shape for each in side.arrays] for side in (base, other)]
+    # An export returns no plain values.
+    if shapes[0] != shapes[1] or (base.values and other.values and len(base.values) != len(other.values)):
+        yield "relative_error", [0, 1, 1]
+        yield RESHAPED, [0, 1, 1]
         return
-    labels = [numpy.asarray(base.label), numpy.asarray(other.label if theirs is None else base.label)]
-    pairs = zip(labels, (base.choices, other.choices if theirs is None else theirs))
-    right = [((label == choices) & (label >= 0)).sum() for label, choices in pairs]
-    count = min((label >= 0).sum() for label in labels)
-    if count == max((label >= 0).sum() for label in labels):  # else one side's text was cut sooner
-        yield "accuracy", [*right, count]
-        yield CHANCE, [count / base.classes if base.classes else 0, 0, count]
-
-
-def _relative_error(base: Reply, other: Reply) -> _Measures:
-    """Of the worst array."""
-    if len(base.arrays) != len(other.arrays):
-        return
-    errors = [0.0]
-    for ours, theirs in zip(base.arrays, other.arrays):
-        if ours.squeeze().shape != theirs.squeeze().shape:
-            return
-        if ours.dtype.kind not in "fc" and theirs.dtype.kind not in "fc":
-            continue
-        ours, theirs = (each.ravel().astype(numpy.result_type(each, "float64")) for each in (ours, theirs))
-        finite = numpy.isfinite(ours) & numpy.isfinite(theirs)
-        with numpy.errstate(all="ignore"):
-            miss, size = numpy.linalg.norm(ours[finite] - theirs[finite]), numpy.linalg.norm(ours[finite])
-        is_whole = numpy.array_equal(ours[~finite], theirs[~finite], equal_nan=True)
-        errors.append(float(numpy.fmin(miss / (size or 1.0), _BROKEN)) if is_whole else _BROKEN)
-    if errors[1:]:
-        yield "relative_error", [0, max(errors), 1]
+    errors, numbers = list(map(_error, base.arrays, other.arrays)), []
+    for pair in zip(base.values, other.values):
+        if all(isinstance(each, (int, float)) for each in pair) and any(isinstance(each, float) for each in pair):
+            numbers.append(pair)
+        else:
+            errors.append(float(pair[0] != pair[1]))
+    errors += [_error(*numpy.array(numbers, "float64").T)] if numbers else []
+    yield "relative_error", [0, max(errors), 1]
 
 
 def _unit(vectors: Any) -> Any:
@@ -99,7 +86,7 @@ def _unit(vectors: Any) -> Any:
         return numpy.nan_to_num(wide / numpy.linalg.norm(wide, axis=-1, keepdims=True), posinf=0, neginf=0)
 
 
-def _cosine(base: Reply, other: Reply) -> _Measures:
+def _cosine(base: Reply, other: Reply) -> Measures:
     if base.vector.shape == other.vector.shape:
         is_same = (base.vector == other.vector).all()
         yield "cosine", [1, 1 if is_same else min(1.0, _unit(base.vector) @ _unit(other.vector)), 1]
@@ -117,14 +104,14 @@ def neighbours_kept(ours: list[Any], theirs: list[Any]) -> list[float]:
     return [len(set(a) & set(b)) / NEIGHBOURS for a, b in zip(*nearest)]
 
 
-def _language(base: Reply, other: Reply) -> _Measures:
+def _language(base: Reply, other: Reply) -> Measures:
     count = min(len(base.logs), len(other.logs))
     assert base.tokens is not None and other.tokens is not None
     is_alike = base.first == other.first and base.tokens[: base.first + count] == other.tokens[: base.first + count]
     if is_alike and base.logs.shape[1] == other.logs.shape[1]:
         gaps = (numpy.einsum("v,v", numpy.exp(ours), ours - theirs) for ours, theirs in zip(base.logs, other.logs))
         yield "kl_divergence", [0, sum(max(0.0, float(gap)) for gap in gaps), count]
-        yield _agreement(base.choices[:count], other.choices[:count])
+        yield agreement(base.choices[:count], other.choices[:count])
     if base.surprises is None or other.surprises is None:
         return
     if is_alike:
@@ -156,7 +143,7 @@ def word_errors(said: list[str], heard: list[str]) -> int:
     return above[-1]
 
 
-def _transcripts(base: Reply, other: Reply) -> _Measures:
+def _transcripts(base: Reply, other: Reply) -> Measures:
     ours, theirs = words_of(base.text or ""), words_of(other.text or "")
     yield "agreement", [1, ours == theirs, 1]
     yield "word_changes", [0, word_errors(ours, theirs), max(1, len(ours))]
@@ -171,7 +158,7 @@ def answer_text(reply: Reply) -> str:
     is_one = reply.choices is not None and reply.choices.size == 1
     if not is_one and reply.kind != "spans" and not (reply.names and reply.kind == "token classes"):
         return ""
-    choices = reply.choices.ravel().tolist()
+    picked = reply.choices.ravel().tolist()
     return shown(
-        ["NaN" if each < 0 and reply.classes else reply.names[each] if reply.names else each for each in choices]
+        ["NaN" if each < 0 and reply.classes else reply.names[each] if reply.names else each for each in picked]
     )

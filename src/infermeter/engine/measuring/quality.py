@@ -66,12 +66,17 @@ class QualityPass:
     def _blank(self, base: int, side: int) -> Scores:
         ours, theirs = self._cases[base], self._cases[side]
         about = [self._about[base] or {}, self._about[side] or {}]
-        same_rows = about[0]["digest"] == about[1]["digest"]
+        reason = ""
+        if about[0]["digest"] != about[1]["digest"]:
+            reason = "the sides got different inputs. Give both the same --data and --seed"
+        elif ours.random_weights or theirs.random_weights:
+            reason = "random weights say nothing of how the trained model answers. Leave out --random-weights"
         return Scores(
             available=min(each["inputs"] - each.get("set_aside", 0) for each in about),
             own_name=str(ours.metric).rpartition(":")[2],
             two_models=ours.model != theirs.model,
-            reason="" if same_rows else "the sides got different inputs. Give both the same --data and --seed",
+            is_labelled=bool(about[0].get("labelled")),
+            reason=reason,
         )
 
     def _stretch(self, base: int, scores: dict[int, Scores], start: int, stop: int) -> int:

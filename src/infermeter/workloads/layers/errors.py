@@ -52,10 +52,10 @@ def _tapped(job: Job, layers: list[dict[str, Any]]) -> tuple[Tap, list[Inputs], 
         raise Unsupported(f"{built.case.runtime} does not show what its layers give. Use torch or onnxruntime.")
     job.announce("layer errors")
     assert built.feed
-    calls, batching = built.feed.calls(), built.feed.batches.batching
+    calls, batches = built.feed.calls(), built.feed.batches
     places = numpy.linspace(0, len(calls) - 1, min(len(calls), _MOST_INPUTS)).round().astype(int).tolist()
-    set_aside = batching.calibrates_from if batching.calibration == batching.store else math.inf
-    calibrating = {number for number, place in enumerate(places) if max(calls.groups[place]) >= set_aside}
+    hashes = ({batches.index.hashes[row] for row in calls.groups[place]} for place in places)
+    calibrating = {number for number, own in enumerate(hashes) if own & batches.calibrated_on}
     return imported(module).tap(job, built, layers), [calls[place] for place in places], calibrating
 
 
