@@ -77,6 +77,7 @@ REFUSED = {
     "open.csv": ('text,label\n"a,1\nb,0\n', "line 2 cannot be read"),
     "twice.csv": ("text,label,label\na,1,0\n", "two columns named label"),
     "unknown.csv": ("foo,bar\na,1\n", "--column text=NAME"),
+    "value_like_a_name.csv": ("utterance,intent\nhi,greeting\nwhy,question\nbye,leave\n", "utterance, intent"),
     "header.csv": ("text,label\n", "holds no inputs"),
     "latin.txt": ("fine\ntrès\n".encode("latin-1"), "not UTF-8 text, on line 2"),
     "cut.jsonl": ('{"text": "a"}\n{"text": "b\n', "line 2 is not JSON"),

@@ -125,7 +125,7 @@ def test_a_masked_model_is_judged_where_tokens_are_hidden(has_masks):
     masking = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer().backend_tokenizer, mask_token="<unk>")
     models = two_models("bert", "BertForMaskedLM", masking)
     texts, sides = [f"{text} <unk>" if has_masks else text for text in TEXTS], [[], []]
-    for ids in map(tokens, texts):
+    for ids in (masking(text, return_tensors="pt")["input_ids"] for text in texts):
         if not has_masks:
             ids[0, 1 + ids.numel() % min(7, ids.numel() - 2) : -1 : 7] = 1
         for side, model in zip(sides, models):

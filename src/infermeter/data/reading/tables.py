@@ -60,9 +60,14 @@ def _header(path: Path, columns: Mapping[str, str]) -> tuple[int, str, list[str]
     ]
     if not split:
         return 0, ",", []
-    best = max(
-        split, key=lambda each: (min(2, sum(is_known(cell, columns) for cell in each[2])), -each[0], len(each[2]))
-    )
+    widths = {each: sum(map(bool, cells)) for _, each, cells in split[: len(order)]}
+
+    def known(number: int, delimiter: str, cells: list[str]) -> int:
+        """One usual name in a line that is no wider than the first is more likely a value, as in `hello,question`."""
+        count = min(2, sum(is_known(cell, columns) for cell in cells))
+        return 0 if count == 1 and number > top[0][0] and 1 < len(cells) <= widths[delimiter] else count
+
+    best = max(split, key=lambda each: (known(*each), -each[0], len(each[2])))
     numbered = [name.isdecimal() for name in columns.values() if name != "none"]
     if numbered and all(numbered) and not any(is_known(cell, {}) for cell in best[2]):
         _, delimiter, cells = max(split[: len(order)], key=lambda each: len(each[2]))
