@@ -10,7 +10,7 @@ import time
 import pytest
 from command import QUICK
 
-from infermeter.spec.case import OPTIONS
+from infermeter.spec import registry
 from infermeter.text.secrets import HIDDEN, redact, redact_text, secret_values
 
 SECRET = "MADEUP123456"
@@ -19,6 +19,7 @@ NAMES = [
     *("accessToken", "accesstoken", "HF_TOKEN", "HF_TOKEN_PROD", "hf_token_prod", "token", "GITHUB_PAT", "githubPat"),
     *("api_key", "apiKey", "APIKey", "X-Api-Key", "API_KEY_2", "OPENAI_KEY", "key", "auth", "Authorization"),
     *("credentials", "Cookie", "SENTRY_DSN", "hub.token", "AWS_ACCESS_KEY_ID", "MYSQL_PWD", "api_keys"),
+    *("secretkey", "masterkey", "pswd", "passwort", "X-Amz-Signature", "hmac", "tokens", "target_key"),
 ]
 
 
@@ -54,6 +55,18 @@ def test_a_secret_name_hides_its_value_at_any_depth_and_in_any_spelling(name):
         f"password: {SECRET}",
         f"hf_{SECRET}{SECRET}",
         f"-----BEGIN RSA PRIVATE KEY-----\n{SECRET}\n-----END RSA PRIVATE KEY-----",
+        f"https://me:a/b{SECRET}@example.org/m",
+        f"me:{SECRET}@tcp(example.org:3306)/db",
+        f"curl -s -u me:{SECRET} https://example.org",
+        f"mysql -u me -p{SECRET}",
+        f"password   =   {SECRET}",
+        f"token:\t{SECRET}",
+        f"headers['X-Api-Key'] = {SECRET}",
+        f"<password>{SECRET}</password>",
+        f"https://discord.com/api/webhooks/1/{SECRET}",
+        [{"Key": "password", "Value": SECRET}],
+        {"token": {"value": SECRET}},
+        {"tokens": {"hub": SECRET}},
         [["Authorization", SECRET]],
         ["--api-key", SECRET, "--fast"],
         {"name": "API_KEY", "value": SECRET},
@@ -85,7 +98,7 @@ def test_a_known_secret_is_hidden_where_a_program_prints_it_escaped_or_in_part()
 
 def test_nothing_else_is_hidden():
     ordinary = {
-        **dict.fromkeys(OPTIONS, "Example-value-123"),
+        **dict.fromkeys(registry.options(), "Example-value-123"),
         "packages": {"google-auth": "2.40.3", "secretstorage": "3.3.3", "secret": "1", "id-token": "0.1.0rc1"},
         "google-auth": "2.40.3",
         "max_new_tokens": 1000000,
@@ -105,6 +118,14 @@ def test_nothing_else_is_hidden():
         "TOKENIZERS_PARALLELISM": "disabled",
         "PWD": "/home/me/work",
         "author": "somebody",
+        "split_key": "validation",
+        "task_token": "transcribe",
+        "second_pass": "rescore",
+        "signature": "serving_default",
+        "image": "docker://nginx@sha256:abcdef",
+        "contact": "http://example.org:80?to=me@example.org",
+        "source": "http://example.org:80/model@main",
+        "command": "docker run -u 1000:1000 -p8080 image",
         "bypass": "everything",
         "columns": ["token", "position"],
         "revision": "5c38ec7c405ec4b44b94cc5a9bb96e735b38267a",
@@ -118,7 +139,7 @@ def test_nothing_else_is_hidden():
 
 
 @pytest.mark.parametrize(
-    "piece", ["a", "key=", "password=[", "://", 'token="\\', "\\", "Bearer ", "sk-", "eyJ-", "key=a"]
+    "piece", ["a", "key=", "password=[", "://", 'token="\\', "\\", "Bearer ", "sk-", "eyJ-", "key=a", "curl ", ":", "a "]
 )
 def test_a_long_text_takes_little_time(piece):
     start = time.process_time()

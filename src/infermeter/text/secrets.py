@@ -19,12 +19,20 @@ HIDDEN = "<redacted>"
 
 # Names are matched in snake case. These words mean a secret, whatever its value.
 _ALWAYS = re.compile(
-    r"(?:pass_?(?:word|wd|phrase|code)|secret|credential|authori[sz]ation|cookie|(?:^|_)(?:pwd|creds|dsn|bearer)"
+    r"(?:pass_?(?:wor[dt]|wd?|phrase|code)|secret(?:key|token)?|credential|authori[sz]ation|cookie"
+    r"|(?:^|_)(?:pwd|pswd?|creds|dsn|bearer)"
     r"|(?:api|access|auth|private|licen[sc]e|refresh|session|security|account|signing|encryption)_?(?:key|token(?!s)))"
     r"s?(?:_|$)|api_?tokens$"
 )
 # These are also words of machine learning, so the word before them and the value decide.
-_OFTEN = re.compile(r"(?:^|_)(?:[a-z]*token|key|o?auth|pass|pw|jwt|sas|(?<=_)(?:pat|pin))(?=_|$)")
+_OFTEN = re.compile(
+    r"(?:^|_)(?:[a-z]*token|(?:app|client|master|ssh)?key|o?auth|pass|pw|jwt|sas|(?<=_)(?:pat|pin))(?=_|$)"
+)
+# Under these, only a value that looks random is a secret.
+_SELDOM = re.compile(
+    r"(?:^|_)(?:kv|split|source|target|field|feature|weights?|state|config|layer|task|lang|language|unknown|blank"
+    r"|second|encoder|decoder|warmup|onnx)_(?:token|key|pass)$|(?:^|_)(?:signature|hmac|webhook)$|^(?:tokens|keys)$"
+)
 _ORDINARY = re.compile(
     r"(?:^|_)(?:eos|bos|eot|pad|unk|sep|cls|mask|image|video|audio|start|end|stop|special|first|last|next|per|new|max"
     r"|min|num|sub|sort|cache|input|output|text|label|prompt|data|dict|column|group|primary|lookup|index|metric|loss"
@@ -37,21 +45,34 @@ _ABOUT_ONE = re.compile(
 )
 _VERSION = re.compile(r"\d+(?:\.\d+)+[\w.+!-]{0,30}")
 _SETTING = re.compile(r"<.*>|\[[A-Z]+\]|-?\d{1,7}|-?\d+\.\d+(?:e-?\d+)?")
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z]{2})[\w+=-]{12,}")
 _SWITCHES = ("", "true", "false", "none", "null", HIDDEN)
+# Stands for the name of a value that is a secret only if it looks random.
+_UNDER_RANDOM = "tokens"
 # Anything shorter is also found by chance in other text, and after `key=` it is a setting such as `id`.
 _SHORTEST = 6
 
 _SHAPES = re.compile(
-    r"""(?<=://)[^/\s"']{1,500}(?=@)
-    | (?<![\w-])(?:(?:hf|gh[opsur]|gsk)_[A-Za-z0-9]{16,}\b | (?:github_pat_|glpat-|xox[abprs]-|nvapi-|AIza)[\w-]{16,}
+    r"""(?<=://)(?![\w.-]{1,250}(?::\d{1,5})?[/?\#])
+        (?:[^/\s"']{1,500}|[\w.%+-]{0,100}:[^@\s"']{1,200})(?=@(?!sha256:))
+    | (?<![\w-])(?:(?:hf|gh[opsur]|gsk)_[A-Za-z0-9]{16,}\b | (?:github_pat_|[sr]k_live_|glpat-|xox[abprs]-|nvapi-|AIza)[\w-]{16,}
         | sk-(?=[a-z_-]{0,200}[A-Z\d]|[a-z]{16})[\w-]{16,} | A[KS]IA[A-Z\d]{16}\b | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)
-    | (?<=\b[Bb]earer\ )(?=[A-Za-z._-]{0,200}\d|\S{16})[\w.~+/=-]{6,}
-    | (?<=hooks\.slack\.com/services/)[\w/]+
+    | (?<=\b(?i:bearer)\ )(?=[A-Za-z._-]{0,200}\d|\S{16})[\w.~+/=-]{6,}
+    | (?:(?<=hooks\.slack\.com/services/)|(?<=discord\.com/api/webhooks/)|(?<=telegram\.org/bot))[\w/:-]+
     | -----BEGIN[A-Z\ ]{0,30}PRIVATE\ KEY-----[\s\S]*?(?:-----END[A-Z\ ]{0,40}-----|\Z)""",
     re.VERBOSE,
 )
+# Here it is what stands around a value that makes it a secret. The value is the one group that matches.
+_SURROUNDED = re.compile(
+    r"""\bcurl\ [^\n|;]{0,300}?(?<=\ )(?:-u\ ?|--user[\ =])["']?[^\s:]{0,100}:([^\s"']+)
+    | \b(?:mysql\w*\ [^\n|;]{0,300}?(?<=\ )-p|sshpass\ -p\ ?)["']?([^\s"']+)
+    | <(?i:password|secret|api[_-]?key)>([^<]{1,500})</
+    | :([^\s:@]{1,200})@tcp\(""",
+    re.VERBOSE,
+)
 _NAMED = re.compile(
-    r"(?<![\w.-])(?P<name>[\w.-]{1,80})(?:(?P<quote>\\*[\"'])? ?(?P<sign>[=:])(?![=:/]) ?|(?<=\w) (?!-))"
+    r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
+    r"(?:(?P<quote>\\*[\"'])?\]?[ \t]{0,40}(?P<sign>[=:])(?![=:/])>?[ \t]{0,40}|(?<=\w) {1,40}(?![ -]))"
 )
 _QUOTED = re.compile(r"""b?(\\*["'])((?:\\.|[^\\])*?)(?:\1|$)""")
 _UNQUOTED = {
@@ -70,9 +91,11 @@ def _secrecy(name: str) -> Literal["always", "often", "if random"] | None:
         return None
     if _ALWAYS.search(words):
         return "always"
+    if _SELDOM.search(words) and not name.isupper():
+        return "if random"
     found = list(_OFTEN.finditer(words))
     if not found or _ORDINARY.search(words):
-        return "often" if name == "PAT" else None
+        return "often" if name == "PAT" else "if random" if _SELDOM.search(words) else None
     return "often" if found[-1].end() == len(words) or name.isupper() else "if random"
 
 
@@ -86,7 +109,7 @@ def _is_secret(name: str, value: object) -> bool:
         return False
     if name == "key" and re.fullmatch(r"[a-z]+(?:_[a-z]+)+|.*\[\d+\].*", text):  # such as input_ids, or a layer's
         return False
-    return secrecy == "often" or bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z]{2})[\w+=-]{12,}", text))
+    return secrecy == "often" or bool(_RANDOM.fullmatch(text))
 
 
 def _value_after(named: re.Match[str], text: str) -> tuple[int, int] | None:
@@ -98,7 +121,7 @@ def _value_after(named: re.Match[str], text: str) -> tuple[int, int] | None:
     if not _secrecy(name) or not (named["sign"] or name.startswith("--")):
         return None
     if named["sign"] == ":" and not named["quote"] and name.isalpha() and _secrecy(name) != "always":
-        return None  # prose, as in "missing key: weight"
+        name = _UNDER_RANDOM  # it may be prose, as in "missing key: weight"
     if text.startswith(("[", "{"), start):
         with suppress(ValueError, RecursionError):
             value, end = json.JSONDecoder().raw_decode(text, start)
@@ -115,6 +138,7 @@ def _value_after(named: re.Match[str], text: str) -> tuple[int, int] | None:
 def _places(text: str) -> Iterator[tuple[int, int]]:
     """Where each secret begins and ends. They may overlap."""
     yield from (found.span() for found in _SHAPES.finditer(text))
+    yield from (found.span(found.lastindex or 0) for found in _SURROUNDED.finditer(text))
     at = 0 if "=" in text or ":" in text or "--" in text else len(text)
     while named := _NAMED.search(text, at):
         place = _value_after(named, text)
@@ -130,11 +154,9 @@ def _cleaned(value: Any, name: str, note: Callable[[str], None], clean: Callable
             return HIDDEN
         return clean(value) if isinstance(value, str) else value
     if isinstance(value, dict):
-        is_login = _secrecy(name) == "always" or (_secrecy(name) and name.lower().endswith("auth"))
         found = {}
         for key, item in value.items():
-            # In {"name": "API_KEY", "value": ...} the name is a value itself.
-            own = name if is_login else str(value.get("name") or key) if key == "value" else str(key)
+            own = _name_within(value, name, str(key))
             is_version = name == "packages" and isinstance(item, str) and item[:1].isdigit()
             found[clean(key) if isinstance(key, str) else key] = (
                 item if is_version else _cleaned(item, own, note, clean)
@@ -146,6 +168,16 @@ def _cleaned(value: Any, name: str, note: Callable[[str], None], clean: Callable
         names = [name, *(_name_for_next(item, len(value) == 2) or name for item in value)]
         return [_cleaned(item, own, note, clean) for item, own in zip(value, names)]
     return value
+
+
+def _name_within(mapping: dict[Any, Any], name: str, key: str) -> str:
+    """The name that decides on a value, where `name` is that of its mapping."""
+    secrecy = _secrecy(name)
+    if secrecy == "always" or (secrecy and name.lower().endswith("auth")):
+        return name
+    if key in ("value", "Value"):  # in {"name": "API_KEY", "value": ...} the name is a value itself
+        return str(next(filter(None, map(mapping.get, ("name", "Name", "key", "Key"))), name))
+    return name if name in ("tokens", "keys") and not _secrecy(key) else key
 
 
 def _name_for_next(item: Any, in_pair: bool) -> str | None:
