@@ -7,7 +7,9 @@ import pytest
 from command import codes, of_metric
 from scripted_server import serving
 
+from infermeter.spec.case import Case
 from infermeter.workloads.serve import llama
+from infermeter.workloads.serve.requests import Requests
 
 FEW = "--new-tokens 3 --iterations 2 --warmup 0"
 REASONING = {
@@ -38,6 +40,14 @@ def test_only_what_a_server_refuses_is_changed(cli, script, changes):
     assert (result["case"]["model"], result["metrics"]["output_tokens"]["value"]) == ("scripted", 3)
     usual = {"ignore_eos", "min_tokens", "stream_options", "temperature", "max_tokens"}
     assert usual & last_request().keys() == usual - {*changes}
+
+
+def test_the_query_and_the_login_of_an_address_reach_the_server():
+    requests = Requests(Case("m"), "http://me:a%40b@127.0.0.1:1/v1/chat/completions?api-version=2", "for another")
+    head = requests.completion().decode().split("\r\n")
+    assert head[:2] == ["POST /v1/chat/completions?api-version=2 HTTP/1.1", "Host: 127.0.0.1:1"]
+    assert [line for line in head if line.startswith("Authorization")] == ["Authorization: Basic bWU6YUBi"]
+    assert requests.listing().startswith(b"GET /v1/models?api-version=2 ")
 
 
 def test_a_field_that_the_user_chose_is_never_dropped(cli):

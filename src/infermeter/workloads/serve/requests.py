@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import random
 import re
 from itertools import cycle, islice
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from infermeter import __version__
 from infermeter.models.prompt_file import read_prompts
@@ -43,11 +44,14 @@ def _put(body: dict[str, Any], path: list[str], value: Any) -> None:
 
 class Requests:
     def __init__(self, case: Case, url: str, key: str | None) -> None:
-        self._case, self._key = case, key
+        self._case = case
         parts = urlsplit(url)
         path = parts.path.rstrip("/")
         self._api = case.api or ("chat" if path.endswith(_PATHS["chat"]) else "completions")
-        self._host = parts.netloc
+        login, _, self._host = parts.netloc.rpartition("@")
+        basic = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
+        self._authorization = f"Basic {basic}" if login else f"Bearer {key}" if key else None
+        self._query = f"?{parts.query}" if parts.query else ""
         self._root = path.removesuffix(_PATHS["chat"]).removesuffix(_PATHS["completions"]) or "/v1"
         self._texts = cycle(read_prompts(case.prompts, case.prompt_tokens)) if case.prompts else None
         self._chance = random.SystemRandom()  # a seed would repeat an earlier run's prompts
@@ -112,10 +116,10 @@ class Requests:
 
     def _message(self, start: str, body: bytes) -> bytes:
         lines = [
-            f"{start} HTTP/1.1",
+            f"{start}{self._query} HTTP/1.1",
             f"Host: {self._host}",
             f"User-Agent: infermeter/{__version__}",
-            *([f"Authorization: Bearer {self._key}"] if self._key else []),
+            *([f"Authorization: {self._authorization}"] if self._authorization else []),
             "Content-Type: application/json",
             f"Content-Length: {len(body)}",
             "Connection: close",
