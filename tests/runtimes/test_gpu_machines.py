@@ -168,3 +168,17 @@ def test_the_default_threads_leave_out_apples_efficiency_cores(monkeypatch):
         patch.setattr(sys, "platform", "darwin")
         on_apple = host.default_threads.__wrapped__()
     assert (on_apple, host.default_threads.__wrapped__()) == (6, 10)
+
+
+def test_a_callable_that_goes_to_a_gpu_in_its_first_call_is_recorded_there(monkeypatch):
+    from infermeter.runtimes import python
+    from infermeter.runtimes.torch import presence
+
+    assert python.start(Case("m"), Program(tuple)).review("timed").facts == {}
+    monkeypatch.setattr(presence, "device_in_use", lambda: torch.device("cuda", 0))
+    waits = []
+    fake_cuda(monkeypatch, set_device=id, empty_cache=tuple, reset_peak_memory_stats=id, synchronize=waits.append)
+    fake_cuda(monkeypatch, get_device_properties=lambda device: SimpleNamespace(uuid="1"))
+    again = python.start(Case("m"), Program(tuple))
+    again.call()
+    assert waits and again.review("timed").facts == {"device": "cuda:0", "device_uuid": "GPU-1"}

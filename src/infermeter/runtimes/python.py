@@ -39,6 +39,8 @@ def start(case: Case, program: Program) -> Runner:
     def waiting(inputs: Inputs | None) -> Callable[[], Any]:
         return reduce(eager.waiting, {device, *opened_gpus()}, call_on(inputs))
 
+    # A callable may first go to its device in its first call. It is then started again, and this tells of it.
+    placed = {"device": str(device), "device_uuid": runner.device_uuid} if runner.device_uuid else {}
     call = waiting(None)
     own = {"setup": Setup(facts), "to_host": Runner.to_host, "context": context, "audit": partial(hidden.audit, call)}
-    return replace(runner, call=call, call_on=waiting, **own)  # type: ignore[arg-type]
+    return replace(runner, call=call, call_on=waiting, review=lambda phase: Setup(placed), **own)  # type: ignore[arg-type]
