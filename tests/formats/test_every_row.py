@@ -210,7 +210,7 @@ def test_two_models_of_one_name_are_never_compared(tmp_path):
     small, large = llama_row("?B", 900, size=12), llama_row("?B", 300, size=60)
     for name, rows in {"both": small + large, "small": small, "large": large}.items():
         (tmp_path / name).write_text(LLAMA_HEADER + rows)
-    with pytest.raises(infermeter.UsageError, match="1 run"):
+    with pytest.raises(infermeter.UsageError, match="2 different models"):
         infermeter.compare(tmp_path / "both")
     with pytest.raises(infermeter.UsageError, match="no case in common"):
         infermeter.compare(tmp_path / "small", tmp_path / "large")
@@ -310,3 +310,26 @@ def test_a_secret_in_a_foreign_file_is_not_kept():
     record = parsed(lines(*(with_backend(model_kwargs={"token": f"MADEUP12345{n}"}) for n in (1, 2))))
     assert len(record.results) == 2
     assert "MADEUP" not in infermeter.Report(record.runs, record.results).render("jsonl")
+
+
+@pytest.mark.parametrize(
+    ("cell", "rate"),
+    [("1,234.56 \xb1 2.00", 1234.56), ("1.234,56 \xb1 2,00", 1234.56), ("900,50 +/- 2,00", 900.5), ("1.2k", None)],
+)
+def test_a_rate_that_a_person_retyped_is_read_whole_or_not_at_all(cell, rate):
+    (found,) = parsed(f"| model | test | t/s |\n|-|-|-|\n| m | pp512 | {cell} |\n").results
+    assert found.metrics["prefill_throughput"].value == rate if rate else found.status == "failed"
+
+
+def test_a_rate_that_can_be_read_in_two_ways_is_refused():
+    with pytest.raises(infermeter.UsageError, match="decimal comma, or thousands"):
+        parsed("| model | test | t/s |\n|-|-|-|\n| m | pp512 | 1,234 \xb1 20 |\n")
+
+
+def test_the_gpu_and_the_build_that_are_printed_beside_a_table_tell_its_cases_apart():
+    def log(card, build):
+        device = f"  Device 0: {card}, compute capability 8.6, VMM: yes\n"
+        return f"{device}{LLAMA_HEADER}{llama_row('1B', 900)}\nbuild: abc123{build} ({build})\n"
+
+    cases = [each.case for each in parsed(log("RTX 3090", 1) + log("RTX 4090", 2)).results]
+    assert [(each["machine"], each["git"]) for each in cases] == [("RTX 3090", "1 abc1231"), ("RTX 4090", "2 abc1232")]

@@ -20,6 +20,10 @@ _NO_SETTING = re.compile(
     r"|size|params|t/s"
 )
 _TEST = re.compile(r"(?:pp ?(\d{1,9}))?\+?(?:tg ?(\d{1,9}))?(?: *@ *d(\d{1,9}))?", re.IGNORECASE)
+_ROW = re.compile(r"\|\s*(?:pp|tg) ?\d", re.IGNORECASE)
+_DEVICE = re.compile(r"(?:\bDevice \d+: |ggml_vulkan: \d+ = )([^,|\n]{1,100})[,|]")
+_BUILD = re.compile(r"\bbuild: ([0-9a-f]{6,40}) \((\d+)\)")
+_SPREAD = re.compile(r"\s*(?:\+/-|t(?:ok|okens)?/s|tps|[^\dA-Za-z.,'\s]+)\s*")
 
 
 def read_json(value: dict[str, Any], into: Imported) -> bool:
@@ -32,16 +36,35 @@ def is_header(names: list[str]) -> bool:
     return {"test", "t/s"} <= {*names} or ("avg_ts" in names and bool({"n_prompt", "n_gen"} & {*names}))
 
 
+def _printed_beside(table: Table) -> dict[str, Any]:
+    """Markdown has no column for the GPUs or the build. Those are printed before the first row and after the last."""
+    before, (head, *rows) = _ROW.split(table.around[0])[-1], _ROW.split(table.around[1])
+    cards = [name.strip() for name in _DEVICE.findall(before + head)]
+    build = _BUILD.search(rows[-1]) if rows else None
+    return {
+        **({"gpu_info": ", ".join(cards)} if cards else {}),
+        **({"build_commit": build[1], "build_number": build[2]} if build else {}),
+    }
+
+
+def _with_a_point(rate: str) -> str:
+    """What may have a decimal comma or thousands, as `1,234` may, is left to be refused."""
+    if re.fullmatch(r"\d{1,3}(?:[,' ]\d{3})+\.\d+", rate):
+        return re.sub(r"[,' ]", "", rate)
+    return re.sub(r"[. ]", "", rate).replace(",", ".") if re.fullmatch(r"[\d. ]+,\d\d?", rate) else rate
+
+
 def read_table(table: Table, into: Imported) -> None:
+    beside = _printed_beside(table)
     for cells, plain in table.records(into):
-        told = {key: typed(key, cell) for key, cell in plain.items()}
+        told = {**beside, **{key: typed(key, cell) for key, cell in plain.items()}}
         if "t/s" in told:
-            test, rates = _TEST.fullmatch(plain.get("test", "")), re.split(r"\s*(?:\+/-|[^\d.,\s]+)\s*", plain["t/s"])
+            test, rates = _TEST.fullmatch(plain.get("test", "")), _SPREAD.split(plain["t/s"].replace("*", ""))
             if not test or not test[0]:
                 into.warn("skipped", "this row's test is neither ppN nor tgN, and it was skipped. Mend it.")
                 continue
             told.update(zip(("n_prompt", "n_gen", "n_depth"), (int(each or 0) for each in test.groups())))
-            told.update(zip(("avg_ts", "stddev_ts"), (each.replace(",", ".") for each in rates)))
+            told.update(zip(("avg_ts", "stddev_ts"), map(_with_a_point, rates)))
         _add(told, cells, into)
 
 

@@ -6,7 +6,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from infermeter.formats.csv import as_it_was
@@ -34,6 +34,8 @@ class Table:
     heading: str
     #: The lines that it accounts for, as rows or with a warning.
     lines: set[int]
+    #: The text since the header before its own, and the text from its own header to the next.
+    around: tuple[str, str] = ("", "")
 
     def records(self, into: Imported) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
         """Each row under its own column names, and under those in small letters."""
@@ -53,12 +55,12 @@ def tables_in(text: str, readers: Sequence[Any], into: Imported) -> Iterator[tup
     for start, end in zip(starts, [*starts[1:], len(text)]):
         line += text.count("\n", before, start)
         heading = [heading, *_HEADING.findall(text[before:start])][-1].strip()
-        part, before = text[start:end], start
+        part, around, before = text[start:end], (text[before:start], text[start:end]), start
         has_line_end = "\n" in part[len(part.rstrip()) :]
         if _is_markdown(part):
             for rows, own in _markdown(part, line, heading):
                 is_last = rows[-1][0] == line + part.count("\n")
-                yield owners[start], _table(rows, "|", own, has_line_end or not is_last, into)
+                yield owners[start], replace(_table(rows, "|", own, has_line_end or not is_last, into), around=around)
         else:
             yield owners[start], _table(*_csv(part, line, into), "", has_line_end, into)
 
