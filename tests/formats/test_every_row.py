@@ -310,3 +310,26 @@ def test_a_secret_in_a_foreign_file_is_not_kept():
     record = parsed(lines(*(with_backend(model_kwargs={"token": f"MADEUP12345{n}"}) for n in (1, 2))))
     assert len(record.results) == 2
     assert "MADEUP" not in infermeter.Report(record.runs, record.results).render("jsonl")
+
+
+@pytest.mark.parametrize(
+    ("cell", "rate"),
+    [("1,234.56 \xb1 2.00", 1234.56), ("1.234,56 \xb1 2,00", 1234.56), ("900,50 +/- 2,00", 900.5), ("1.2k", None)],
+)
+def test_a_rate_that_a_person_retyped_is_read_whole_or_not_at_all(cell, rate):
+    (found,) = parsed(f"| model | test | t/s |\n|-|-|-|\n| m | pp512 | {cell} |\n").results
+    assert found.metrics["prefill_throughput"].value == rate if rate else found.status == "failed"
+
+
+def test_a_rate_that_can_be_read_in_two_ways_is_refused():
+    with pytest.raises(infermeter.UsageError, match="decimal comma, or thousands"):
+        parsed("| model | test | t/s |\n|-|-|-|\n| m | pp512 | 1,234 \xb1 20 |\n")
+
+
+def test_the_gpu_and_the_build_that_are_printed_beside_a_table_tell_its_cases_apart():
+    def log(card, build):
+        device = f"  Device 0: {card}, compute capability 8.6, VMM: yes\n"
+        return f"{device}{LLAMA_HEADER}{llama_row('1B', 900)}\nbuild: abc123{build} ({build})\n"
+
+    cases = [each.case for each in parsed(log("RTX 3090", 1) + log("RTX 4090", 2)).results]
+    assert [(each["machine"], each["git"]) for each in cases] == [("RTX 3090", "1 abc1231"), ("RTX 4090", "2 abc1232")]
