@@ -13,7 +13,15 @@ import yaml
 from repositories import commit, git, write
 
 ROOT = Path(__file__).parents[1]
-BENCH = "import time\n\ndef bench():\n    return lambda: time.sleep({})\n\ndef test_it(benchmark):\n    benchmark(bench())\n"
+BENCH = """
+import time
+
+def bench():
+    return lambda: time.sleep({})
+
+def test_it(benchmark):
+    benchmark(bench())
+"""
 PULL_REQUEST = {"pull_request": {"base": {"ref": "main"}}}
 RUN = "run bench.py:bench --iterations 10 --warmup 1"
 

@@ -78,14 +78,16 @@ def test_a_slower_test_fails_the_run_and_the_uncompared_are_listed(cli):
     assert "4 passed" in text
     assert "Added since main: tests/test_it.py::test_new" in text
     assert "Removed since main: tests/test_it.py::test_old" in text
-    assert "test_failing is not compared, as at main it fails: assert 0 == 1" in text
+    assert "test_failing is not compared, as at main it fails: assert 0 == 1" in " ".join(text.split())
     before, after = infermeter.load("out.jsonl").results
     assert before.metrics["latency"].value < 0.01 <= after.metrics["latency"].value
     assert after.setup["extra_info"] == {"rows": 3}
     assert not cli.leftovers()
 
 
-@pytest.mark.parametrize("rival", slow_but(["-p no:benchmark --benchmark-only", ""], "-p no:benchmark --benchmark-only"))
+@pytest.mark.parametrize(
+    "rival", slow_but(["-p no:benchmark --benchmark-only", ""], "-p no:benchmark --benchmark-only")
+)
 def test_each_form_of_benchmark_is_timed_without_its_setup(cli, rival):
     project(FORMS)
     run(f"--infermeter-vs=main --infermeter-fail-if-slower=300% --infermeter-output=out.jsonl {rival}")

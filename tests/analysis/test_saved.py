@@ -59,6 +59,13 @@ def test_cases_are_matched_and_the_missing_ones_listed():
     assert compared.exit_status == 1
 
 
+def test_a_case_that_went_missing_leaves_its_gate_undecided():
+    base, new = report(result(batch=1, name="one"), result(batch=2)), report(result(batch=2))
+    assert compare(base, new, fail_if_slower="50%").exit_status == 0
+    assert compare(base, new, fail_if_slower="50%", fail_if_undecided=True).exit_status == 1
+    assert compare(new, new, fail_if_slower="50%", fail_if_undecided=True).exit_status == 0
+
+
 def test_files_may_differ_throughout_in_how_they_ran_but_not_in_what():
     compared = compare(report(result(runtime="torch")), report(result(0.005, runtime="jax")))
     assert verdicts(compared) == ["faster"]

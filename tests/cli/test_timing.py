@@ -1,8 +1,10 @@
 """Calls that are easy to time wrongly, on real workers. The differences are large, so that no test needs quiet."""
 
 import shutil
+import subprocess
 import threading
 import time
+from collections import OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +70,12 @@ def test_a_remembered_answer_is_told_beside_the_verdict(cli):
     assert "Baseline:" not in verdict
 
 
+@pytest.mark.parametrize("how", ["--set warm=true", "--set as_bytes=true", "--data timing.py:numbers"])
+def test_a_cache_is_found_however_its_inputs_come(cli, how):
+    record = cli.json(f"run timing.py:remembers --set cache=false,true {how} --iterations 60 --warmup 1")
+    assert ["repeat_is_cheap" in codes(each) for each in record["results"]] == [False, True]
+
+
 def test_a_cache_of_arrays_is_found_and_a_slow_start_is_not_taken_for_one():
     answers = {}
 
@@ -119,6 +127,19 @@ def test_finished_values_are_not_pending():
         is_pending({"rows": zip("a", "b")})
 
 
+@pytest.mark.parametrize("wrap", [Answer, namedtuple("Pair", "rows"), lambda rows: OrderedDict(rows=rows)])
+def test_a_generator_is_refused_in_any_holder_of_data(wrap):
+    with pytest.raises(Unsupported, match="generator"):
+        is_pending(wrap(each for each in "ab"))
+
+
+def test_a_process_that_a_call_started_is_waited_for():
+    child = subprocess.Popen(["sleep", "0.05"])
+    assert is_pending(Answer(child))
+    settled(Answer(child))
+    assert child.returncode == 0
+
+
 def test_a_jax_array_inside_an_object_is_waited_for():
     import jax.numpy as jnp
 
@@ -132,11 +153,12 @@ def test_a_fixed_number_of_samples_does_not_begin_cold(cli, warmup, led_in):
     assert [phases[at - 1] == "switch" for at, phase in enumerate(phases) if phase == "timed"] == [led_in] * 5
 
 
-def test_a_side_that_pausing_speeds_up_is_measured_without_pauses(cli):
-    record = cli.json("run timing.py:limited --vs set=rate=250 --time 1s")
+@pytest.mark.parametrize("side", ["limited --vs set=rate=250", "windowed --vs set=rate=300"])
+def test_a_side_that_pausing_speeds_up_is_measured_without_pauses(cli, side):
+    record = cli.json(f"run timing.py:{side} --time 1s")
     (comparison,) = of_metric(record)
     assert (comparison["method"], "pause_sensitive" in codes(record["results"][1])) == ("alternating", True)
-    assert comparison["ratio"] > 2
+    assert of_metric(record, "mean_latency")[0]["ratio"] > 2
 
 
 @pytest.mark.slow

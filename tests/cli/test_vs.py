@@ -1,6 +1,5 @@
 """`--vs`, with real workers. Differences are made so large that no machine's noise hides them."""
 
-import subprocess
 import venv
 
 import pytest

@@ -105,7 +105,7 @@ def test_labels_are_either_names_or_places():
     stars = Classes(["1", "2", "3"])
     assert [stars.number(label) for label in (1, "3")] == [0, 2]
     assert Classes(["10", "20"]).number(1) == 1
-    with pytest.raises(UsageError, match="no label '0'.*Use its names;"):
+    with pytest.raises(UsageError, match=r"no label '0'.*Use its names;"):
         stars.number(0)
 
 

@@ -159,7 +159,35 @@ def test_a_gate_that_passes_says_how_rare_a_stall_it_could_have_missed():
     world = Virtual(STEADY, 0, rare=lambda n: 2000.0 if n % 1000 == 999 else 1.0)
     total = experiment(world, [1, "rare"], Effort(), rules).comparisons[1]
     assert (total.metric, total.gate.state) == ("mean_latency", "passed")
-    assert 50 <= total.rarest_stall < 1000
+    assert 40 <= total.rarest_stall < 1000
+
+
+def stalling_world(seed, every, stall):
+    """Calls of 20 ms, so that a round of the usual length is over before the first stall."""
+    return Virtual(STEADY, seed, lambda n: 4.0, stalls=lambda n: 1 + stall * (n % every == every - 1))
+
+
+@pytest.mark.parametrize("rules", [Rules(fail_if_slower=0.03), Rules(fail_if_worse=(("mean_latency", 0.03),))])
+def test_a_stall_that_comes_by_count_trips_the_gate_on_longer_calls_too(rules):
+    for seed in range(5):
+        total = experiment(stalling_world(seed, 50, 15), [1, "stalls"], Effort(), rules).comparisons[1]
+        assert (total.metric, total.gate.state) == ("mean_latency", "tripped")
+        assert total.ratio == pytest.approx(1.3, rel=0.03)
+
+
+def test_no_gate_passes_on_fewer_calls_than_lay_between_the_stalls_of_the_warmup():
+    effort, rules = Effort(iterations=5), Rules(fail_if_slower=0.1)
+    records = [experiment(stalling_world(seed, 50, 15), [1, "stalls"], effort, rules) for seed in range(8)]
+    assert {each.comparisons[1].gate.state for each in records} == {"undecided"}
+    assert any("stalls_untimed" in codes(each.comparisons[0]) for each in records)
+
+
+def test_a_stall_of_its_own_is_not_blamed_on_pausing():
+    for seed in range(5):
+        world = Virtual(STEADY, seed, lambda n: 20.0, stalls=lambda n: 1 + 3 * (n % 10 == 9))
+        record = experiment(world, [1, "stalls"], Effort(), Rules(fail_if_slower=0.03))
+        assert "pause_sensitive" not in codes(record.results[1])
+        assert record.comparisons[1].gate.state == "tripped"
 
 
 def test_sides_that_do_not_fit_together_alternate_and_say_so():

@@ -139,7 +139,8 @@ def test_nothing_else_is_hidden():
 
 
 @pytest.mark.parametrize(
-    "piece", ["a", "key=", "password=[", "://", 'token="\\', "\\", "Bearer ", "sk-", "eyJ-", "key=a", "curl ", ":", "a "]
+    "piece",
+    ["a", "key=", "password=[", "://", 'token="\\', "\\", "Bearer ", "sk-", "eyJ-", "key=a", "curl ", ":", "a "],
 )
 def test_a_long_text_takes_little_time(piece):
     start = time.process_time()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from infermeter.spec.metrics import MEAN
+from infermeter.spec.metrics import MEAN, PERCENTILES
 from infermeter.spec.record import Comparison, Finding, Result
 from infermeter.text.digits import number
 
 _SLACK = 0.05
-_GROW_WITH_LENGTH = ("latency", MEAN, "p90", "p99")
+_GROW_WITH_LENGTH = ("latency", MEAN, *(name for name, (of, _) in PERCENTILES.items() if of == "latency"))
 
 
 def at_equal_lengths(comparisons: list[Comparison], base: Result, other: Result) -> list[Comparison]:

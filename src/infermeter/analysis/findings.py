@@ -21,6 +21,7 @@ from infermeter.text.digits import half_width, percent, quantity, rough_percent
 
 _BUSY_CORES, _BUSY_SHARE = 0.25, 0.1
 _DRIFT, _DRIFT_ALPHA = 0.05, 0.01
+_CACHED = 10
 
 
 def is_busy(neighbours: float, cores: int) -> bool:
@@ -47,6 +48,7 @@ def side_findings(
             f"{'GPU memory' if leak.source == 'device' else 'Memory'} grows by {quantity(leak.value, 'B', 3)} a call, "
             "so its peak depends on the number of calls. Look for a list, a cache or a graph that keeps results.",
         )
+    yield from _cheap_repeats(trace.blocks)
     yield from _drift(trace.blocks)
     spread, wanted = half_width(latency), effort.uncertainty or DEFAULT_UNCERTAINTY
     if spread is None:
@@ -84,6 +86,22 @@ def _not_applied(case: Case, trace: Trace) -> Iterator[Finding]:
                 "not_applied",
                 f"{flag(name)} {asked} was asked for, but {used} was used. Check that the model honours it.",
             )
+
+
+def _cheap_repeats(blocks: list[Block]) -> Iterator[Finding]:
+    """Real inputs come round again. A cache then answers far sooner than it did when a process first met them."""
+    visits: dict[tuple[int, int], list[float]] = {}
+    for block in blocks:
+        for index, value in zip(block.inputs or (), block.values):
+            visits.setdefault((block.process, index), []).append(value)
+    pairs = [(values[0], min(values[1:])) for values in visits.values() if values[1:]]
+    if len(cheap := [(new, seen) for new, seen in pairs if new > _CACHED * seen]) >= max(3, len(pairs) / 3):
+        new, seen = (quantity(median(each), "s", 2) for each in zip(*cheap))
+        yield Finding(
+            "repeat_is_cheap",
+            f"A call takes {new} on a new input, and {seen} on one that it has seen, so the times are partly those "
+            "of a cache. Turn the cache off, or give more inputs.",
+        )
 
 
 def _is_drift(change: Estimate) -> bool:

@@ -7,16 +7,17 @@ from dataclasses import replace
 
 from infermeter.analysis.answer_lengths import at_equal_lengths
 from infermeter.analysis.series import is_time
-from infermeter.analysis.totals import rarest_stall
+from infermeter.analysis.totals import rarest_stall, stalls_in_warmup
 from infermeter.analysis.uneven import tell_different_stories
 from infermeter.analysis.verdicts import estimate_of, sentence
 from infermeter.spec import registry
 from infermeter.spec.effort import Rules
+from infermeter.spec.gates import feels_stalls
 from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Comparison, Finding, GateState, Result
 from infermeter.text.digits import rough_percent
 
-_OURS = ("uneven_calls", "gate_unmeasured", "failed_requests", "other_length")
+_OURS = ("uneven_calls", "gate_unmeasured", "failed_requests", "other_length", "stalls_untimed")
 _MOSTLY, _MORE_FAILURES = 0.5, 0.01
 
 
@@ -37,9 +38,30 @@ def reconciled(comparisons: list[Comparison], base: Result, other: Result, rules
         lead.findings.append(Finding("uneven_calls", message))
     lead.findings.extend(_unmeasured_gates(found, other, base, rules))
     found[lead.metric] = lead
-    if total and total.gate and total.gate.state == "passed" and other.samples:
-        found[MEAN] = replace(found[MEAN], rarest_stall=rarest_stall(other.samples))
-    return _with_failures(at_equal_lengths(list(found.values()), base, other), base, other)
+    return _with_failures(at_equal_lengths(_with_stalls(list(found.values()), other), base, other), base, other)
+
+
+def _with_stalls(comparisons: list[Comparison], other: Result) -> list[Comparison]:
+    """A pass says how rare a stall it vouches for. It is no pass if the warm-up showed a rarer one."""
+    passes = [
+        each.metric for each in comparisons if feels_stalls(each.metric) and each.gate and each.gate.state == "passed"
+    ]
+    if not (passes and other.samples):
+        return comparisons
+    rarest, seen = rarest_stall(other.samples), stalls_in_warmup(other.samples)
+    if seen > rarest:
+        message = (
+            f"The candidate stalled about once in {seen:.0f} calls of its warm-up, and too few calls were timed to "
+            "tell what that costs, so its gate is undecided. Give a longer --time, or none."
+        )
+        comparisons[0].findings.append(Finding("stalls_untimed", message))
+
+    def qualified(each: Comparison) -> Comparison:
+        if each.gate and seen > rarest:
+            return replace(each, gate=replace(each.gate, state="undecided"))
+        return replace(each, rarest_stall=rarest)
+
+    return [qualified(each) if each.metric in passes else each for each in comparisons]
 
 
 def is_uneven(comparison: Comparison) -> bool:

@@ -138,6 +138,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
     findings += differences(base, new, working[0] if working else pairs[0], found.loose)
     if not comparisons and working:
         findings.append(Finding("not_compared", "The cases that both have share no time of the same meaning."))
+    findings += _open_gates(findings, rules)
     if drift and any(each.low for each in comparisons):
         message = (
             f"Runs made at different times carry drift that their samples cannot show, so each time's interval is "
@@ -147,6 +148,15 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
     runs = {run.id: run for run in (*base.runs, *new.runs)}
     kept = {result.id: result for result in (*found.base, *found.new)}
     return Record(list(runs.values()), list(kept.values()), comparisons, findings)
+
+
+def _open_gates(findings: list[Finding], rules: Rules) -> Iterator[Finding]:
+    if rules.fail_if_undecided and any(each.code in ("missing_in_new", "not_compared") for each in findings):
+        yield Finding(
+            "gate_unmeasured",
+            "A case of the base run was not compared, so its gate is undecided, and --fail-if-undecided fails the "
+            "command. Measure that case again, or make a new base without it.",
+        )
 
 
 def _questions(result: Result, rules: Rules) -> int:

@@ -145,7 +145,7 @@ def exit_status(record: Record) -> int:
     saved = "not_compared" in codes or any(each.method == "saved" for each in record.comparisons)
     if "newly_failed" in codes or (not saved and any(result.status == "failed" for result in record.results)):
         return 3
-    tripped = any(map(fails_gate, record.comparisons))
+    tripped = "gate_unmeasured" in codes or any(map(fails_gate, record.comparisons))
     wrong = any(
         each.outputs == "differ" and each.metric == "latency" and not (each.output_check and each.output_check.allowed)
         for each in record.comparisons

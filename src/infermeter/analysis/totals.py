@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from infermeter.spec.record import Block
+from infermeter.stats import warmup
 from infermeter.stats.totals import Total
 
 # After a change of side, about this many calls run on cold caches.
@@ -58,3 +59,10 @@ def rarest_stall(blocks: Sequence[Block]) -> int:
     for block in blocks:
         lives[block.process] = lives.get(block.process, 0) + len(block.values) * block.calls
     return max(1, min(calls_timed(blocks) // 3, int(median(lives.values()))))
+
+
+def stalls_in_warmup(blocks: Sequence[Block]) -> float:
+    """The calls from stall to stall while the first process was watched, or 0."""
+    own = (block for block in blocks if block.phase == "warmup" and block.process == blocks[0].process)
+    times = [value for block in own for value in block.values]
+    return warmup.stall_period(times[warmup.settled_after(times) :] or times) if times else 0.0

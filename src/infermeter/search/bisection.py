@@ -66,7 +66,13 @@ class _Steps:
     def compare(self, before: str, after: str, rules: Rules, share: float) -> list[Comparison]:
         """The comparisons that have a gate. There are none if a side failed."""
         plan = make_plan(self._model, {**self._options, "git": before}, [{"git": after}])
-        step = execute(replace(plan, rules=rules, error_share=share), self._delivery, pool=self._pool)
+        try:
+            step = execute(replace(plan, rules=rules, error_share=share), self._delivery, pool=self._pool)
+        except UsageError as error:  # the case cannot even be set up there
+            if not self._done.record.results:
+                raise UsageError(f"The case fails at one of the two ends: {error}") from None
+            self.failures[after] = str(error)
+            return []
         for part in ("runs", "results", "comparisons", "findings"):
             getattr(self._done.record, part).extend(getattr(step.record, part))
         self._done.kept |= step.kept

@@ -32,6 +32,7 @@ FINDINGS = {
         "pause_sensitive": "Pausing changed or broke a side, so the sides took turns process by process",
         "not_sliced": "A long call could not be cut into slices, so whole calls took turns, which cancels less noise",
         "gate_unmeasured": "A gated metric was not measured on both sides, so its gate is undecided",
+        "stalls_untimed": "The candidate stalled in its warm-up, and too few calls were timed for a gate to pass",
         "shared_build": "Under `--git`, compiled code came from the working tree",
     },
     "Real inputs": {

@@ -55,7 +55,8 @@ _SHORTEST = 6
 _SHAPES = re.compile(
     r"""(?<=://)(?![\w.-]{1,250}(?::\d{1,5})?[/?\#])
         (?:[^/\s"']{1,500}|[\w.%+-]{0,100}:[^@\s"']{1,200})(?=@(?!sha256:))
-    | (?<![\w-])(?:(?:hf|gh[opsur]|gsk)_[A-Za-z0-9]{16,}\b | (?:github_pat_|[sr]k_live_|glpat-|xox[abprs]-|nvapi-|AIza)[\w-]{16,}
+    | (?<![\w-])(?:(?:hf|gh[opsur]|gsk)_[A-Za-z0-9]{16,}\b
+        | (?:github_pat_|[sr]k_live_|glpat-|xox[abprs]-|nvapi-|AIza)[\w-]{16,}
         | sk-(?=[a-z_-]{0,200}[A-Z\d]|[a-z]{16})[\w-]{16,} | A[KS]IA[A-Z\d]{16}\b | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)
     | (?<=\b(?i:bearer)\ )(?=[A-Za-z._-]{0,200}\d|\S{16})[\w.~+/=-]{6,}
     | (?:(?<=hooks\.slack\.com/services/)|(?<=discord\.com/api/webhooks/)|(?<=telegram\.org/bot))[\w/:-]+

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import subprocess
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from infermeter.errors import Unsupported
@@ -37,6 +40,10 @@ def _waiter(value: Any) -> Callable[[], Any] | None:
         return getattr(value, "block_until_ready")  # type: ignore[no-any-return]  # noqa: B009
     if isinstance(value, threading.Thread):
         return None if value.daemon or not value.ident else value.join
+    if isinstance(value, subprocess.Popen):
+        return value.wait
+    if all(hasattr(kind, name) for name in ("join", "exitcode", "sentinel")):  # of multiprocessing
+        return None if value.daemon or not value.pid else value.join
     if kind.__module__.startswith("cupy") and hasattr(kind, "device"):
         return value.device.synchronize  # type: ignore[no-any-return]
     for marks in (("result", "done", "cancel"), ("wait", "done", "then"), ("get", "ready", "successful")):
@@ -54,29 +61,35 @@ def _is_lazy(value: Any) -> bool:
     return hasattr(kind, "__dask_graph__") or (kind.__name__ == "LazyFrame" and hasattr(kind, "collect"))
 
 
-def _walk(result: Any) -> Iterator[tuple[Any, bool]]:
-    """Each value in it, and whether only lists, tuples and dicts lead there."""
-    queue, seen = deque([(result, 0, True)]), set[int]()
+def _walk(result: Any) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Each value in it, with those that lead there."""
+    queue, seen = deque[tuple[Any, tuple[Any, ...]]]([(result, ())]), set[int]()
     while queue and len(seen) < _MOST_VALUES:
-        value, depth, is_open = queue.popleft()
+        value, holders = queue.popleft()
         if isinstance(value, _PLAIN) or id(value) in seen:
             continue
         seen.add(id(value))
-        yield value, is_open
-        if depth < _DEEPEST and not _waiter(value):
-            is_open = is_open and type(value) in (list, tuple, dict)
-            queue.extend((part, depth + 1, is_open) for part in _parts(value)[:_MOST_VALUES])
+        yield value, holders
+        if len(holders) < _DEEPEST and not _waiter(value):
+            path = (*holders, value)
+            queue.extend((part, path) for part in _parts(value)[:_MOST_VALUES])
+
+
+def _holds_only_data(value: Any) -> bool:
+    """Any other object may keep a generator for its own ends, such as a counter."""
+    return isinstance(value, (list, tuple, dict, deque, SimpleNamespace)) or is_dataclass(value)
 
 
 def is_pending(result: Any) -> bool:
     """Whether it holds work that no runtime waits for. It raises `Unsupported` for work that has not even begun."""
     found = False
-    for value, is_open in _walk(result):
-        if is_open and _is_lazy(value):
+    for value, holders in _walk(result):
+        if _is_lazy(value) and all(map(_holds_only_data, holders)):
             raise Unsupported(
                 f"The call returns a {type(value).__name__}, so its work would not be timed. "
                 "Wrap it in a function that runs it to its end."
             )
+        is_open = all(type(each) in (list, tuple, dict) for each in holders)
         is_waited_for = is_open and "jax" in sys.modules and hasattr(type(value), "block_until_ready")
         found |= bool(_waiter(value)) and not is_waited_for
     return found

@@ -17,6 +17,7 @@ from infermeter.text.digits import quantity
 _LARGEST_COPY = 64 << 20
 _CHEAPER, _FAR_CHEAPER = 10, 100
 _LEAST_SECONDS = 1e-4
+_QUICK = 1e-3
 _TRIALS = 3
 
 
@@ -70,6 +71,8 @@ def _varied(value: Any, step: int, scalars: bool) -> Any:
         return value + step / 64 if "float" in str(value.dtype) else value // (step + 1) + value * 0
     if scalars and type(value) in (int, float):
         return value + step
+    if type(value) is bytes:
+        return value + b" " * step
     return value + " " * step if type(value) is str else value
 
 
@@ -83,11 +86,13 @@ def cheap_repeat(
     call: Callable[[], Any], call_on: Callable[[Inputs], Callable[[], Any]], inputs: Inputs, first: float, usual: float
 ) -> str | None:
     """A first call is slow for many reasons, so the proof is that new inputs are slow too, and then quick again."""
-    if first < max(_LEAST_SECONDS, _CHEAPER * usual):
+    was_slow = first >= max(_LEAST_SECONDS, _CHEAPER * usual)
+    # A factory may have filled the cache itself. The only sign is then a quick call that returns the same object.
+    is_same = (was_slow or usual < _QUICK) and (result := call()) is not None and result is call()
+    if not (was_slow or is_same):
         return None
-    is_same = (result := call()) is not None and result is call()
     remedy = "Turn the cache off, or give varied inputs with --data."
-    if not any(inputs):
+    if not any(is_tensor(value) or type(value) in (str, bytes, int, float) for _, value in leaves(inputs)):
         if not (is_same and first > max(10 * _LEAST_SECONDS, _FAR_CHEAPER * usual)):
             return None
         return (

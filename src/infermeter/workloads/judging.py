@@ -96,7 +96,9 @@ class Judge:
                 texts = {"place": row.place, "input": row.shown, "label": base.names[base.label] if has_name else label}
                 texts.update(baseline=scores.answer_text(base), candidate=scores.answer_text(reply))
                 texts = {key: text for key, text in texts.items() if text}
-                scored.append(Scored(scores.measures_of(base, reply), texts, picks(base, reply), not self._is_first[number]))
+                scored.append(
+                    Scored(scores.measures_of(base, reply), texts, picks(base, reply), not self._is_first[number])
+                )
                 vectors += [] if base.vector is None else [(base.vector, reply.vector)]
         for at in range(0, len(vectors), scores.GALLERY):
             ours, theirs = map(list, zip(*vectors[at : at + scores.GALLERY]))

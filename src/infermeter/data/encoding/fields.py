@@ -68,7 +68,9 @@ class Classes:
 class Fields:
     """Finds the input and the label in a row of any form."""
 
-    def __init__(self, role: str, columns: Mapping[str, str], folder: Path, classes: Classes | None = None, writes: bool = False) -> None:
+    def __init__(
+        self, role: str, columns: Mapping[str, str], folder: Path, classes: Classes | None = None, writes: bool = False
+    ) -> None:
         """`writes` is whether the model answers with a text of its own, so that a label is a text too."""
         for name in columns.keys() - {role, "label", *["pair"] * (role == "text")}:
             fault = f"This model takes no {name}." if name in ROLES else suggestion(name, ROLES)

@@ -48,7 +48,9 @@ def is_known(name: str, columns: Mapping[str, str]) -> bool:
     return _plain(name) in map(_plain, (*_KNOWN, *columns.values()))
 
 
-def roles_of(names: Iterable[str], columns: Mapping[str, str], wanted: str | None, writes: bool = False) -> dict[str, str]:
+def roles_of(
+    names: Iterable[str], columns: Mapping[str, str], wanted: str | None, writes: bool = False
+) -> dict[str, str]:
     """Role to column. `wanted` is the role that the model cannot do without; one that `writes` gives texts."""
     names = list(names)
     by_plain = {_plain(name): name for name in reversed(names)}

@@ -24,8 +24,7 @@ from infermeter.errors import UsageError
 from infermeter.meters import host
 from infermeter.spec.case import Case
 from infermeter.spec.effort import Effort, Rules
-from infermeter.spec.gates import threshold_of
-from infermeter.spec.metrics import MEAN
+from infermeter.spec.gates import gates_stalls, threshold_of
 from infermeter.spec.record import Error, Method
 from infermeter.spec.trace import Outcome
 from infermeter.stats.sequential import FIRST_LOOK, gate_state
@@ -36,8 +35,8 @@ Progress = Callable[[str, float], None]
 # What CUDA says to a second process, on a GPU that is in exclusive mode.
 _EXCLUSIVE = re.compile(r"busy or unavailable|DEVICE_UNAVAILABLE|DevicesUnavailable")
 _NOTICEABLE_PAUSE = 0.1
-# Under a gate on the mean, each process makes this many calls if there is time, so that a stall by count shows.
-_CALLS_FOR_STALLS = 128
+# Under a gate on the mean or a tail, each process makes this many calls if they are short, so that stalls show.
+_CALLS_FOR_STALLS, _SECONDS_FOR_STALLS = 128, 0.25
 # New fork servers are worth their imports only where an interval this narrow is in reach, and is needed.
 _NEAR = 0.05
 
@@ -182,12 +181,11 @@ class Loop:
 
     def _plan(self, sides: list[Side]) -> Schedule:
         self._slowest = max(side.cost for side in sides)
-        is_gated = threshold_of(MEAN, self._rules) is not None
         costs = Costs(
             self._slowest,
             max(side.overhead for side in sides),
             max(side.warmup.stall_span for side in sides),
-            is_gated * _CALLS_FOR_STALLS * max(side.call for side in sides),
+            gates_stalls(self._rules) * min(_CALLS_FOR_STALLS * max(side.call for side in sides), _SECONDS_FOR_STALLS),
             bool(way_of_turns(sides)),
         )
         pace = max((side.pace for side in sides), key=lambda each: each.wave or 0)

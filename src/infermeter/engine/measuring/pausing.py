@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 
 from infermeter.engine.measuring.warming import Warmup
 from infermeter.spec.record import Block
@@ -30,7 +30,7 @@ class PauseCheck:
         if not (timed and self._warmup.was_watched and self._warmup.steady) or timed[0].turns or timed[0].inputs:
             self._is_cleared = True
             return None
-        self._levels.append((median(value for block in timed for value in block.values), self._warmup.steady))
+        self._levels.append(self._level(blocks, self._warmup.steady))
         ratios = [paused / alone for paused, alone in self._levels]
         if not (min(ratios) > _CHANGED or max(ratios) < 1 / _CHANGED):
             self._is_cleared = True
@@ -43,3 +43,13 @@ class PauseCheck:
         else:
             self._warmup.steady = None
         return None
+
+    def _level(self, blocks: Sequence[Block], steady: float) -> tuple[float, float]:
+        own = [block for block in blocks if block.round == blocks[-1].round]
+        timed = [value for block in own if block.phase == "timed" for value in block.values]
+        every = [value for block in own if block.phase in ("timed", "switch") for value in block.values]
+        # A limiter with a window stalls until its end. A pause hides that wait, and leaves the median as it is.
+        if 0 < 2 * self._warmup.stall_period <= len(every) and fmean(every) * _CHANGED < self._warmup.mean:
+            return fmean(every), self._warmup.mean
+        # A pause that slows a side slows all of its calls. A stall of its own slows only some.
+        return (median(timed) if median(timed) < steady else max(min(timed), steady)), steady

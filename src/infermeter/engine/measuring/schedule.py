@@ -76,8 +76,9 @@ def make_schedule(effort: Effort, costs: Costs, interleaved: bool, isolated: boo
         most_cycles = effort.iterations if costs.take_turns else _MOST_FIXED_CYCLES
         cycles = min(most_cycles, effort.iterations // rounds) if cycling else 1
         return Schedule(effort.time or pace.budget, rounds, cycles, samples=effort.iterations)
-    # Unless the user set a limit, slow calls get the time that an interval needs.
-    budget = effort.time or min(max(pace.budget, pace.least_calls * call), _LONGEST_DEFAULT)
+    # Unless the user set a limit, slow calls get the time that an interval needs, and so do stalls under a gate.
+    for_gate = 10 * costs.stall_span if costs.gate_span and isolated else 0.0
+    budget = effort.time or min(max(pace.budget, pace.least_calls * call, for_gate), _LONGEST_DEFAULT)
     least_round = _LIVE_ROUND if interleaved and not isolated else pace.round
     least_block = call if wave or costs.take_turns else _shortest_block(call, isolated)
     # More time buys more processes, as longer rounds would not average out each one's own speed.

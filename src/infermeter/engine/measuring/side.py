@@ -16,6 +16,7 @@ from infermeter.engine.measuring.workers import Failure, Sliceable, Worker, Work
 from infermeter.spec import applicability, registry
 from infermeter.spec.case import Case
 from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.gates import gates_stalls
 from infermeter.spec.messages import Activity, Finish, FirstCall, Review, Setup, TakeBlock, Taken, TakeTurn, Wanted
 from infermeter.spec.record import Block, Error
 from infermeter.spec.trace import Trace
@@ -47,7 +48,7 @@ class Side:
         self.device_uuid: str | None = None
         #: How it can take turns within a call, if it can.
         self.turns: str | None = None
-        self.warmup = Warmup(self.pace, effort, self._warm_block)
+        self.warmup = Warmup(self.pace, effort, self._warm_block, index > 0 and gates_stalls(rules))
         #: When its worker was last paused, and for how long at the most.
         self.paused_at: float | None = None
         self.longest_pause = 0.0
@@ -134,7 +135,7 @@ class Side:
         # Stalls that come by count would otherwise fall on the same calls of every round.
         if self.warmup.stall_period and (offset := self._offsets.randrange(round(self.warmup.stall_period))):
             usual = self.call
-            self._block("warmup", offset, self.pace.round)
+            self._block("warmup", offset, self.warmup.stall_span)
             self.call = usual
 
     def _warm_block(self, most: int, seconds: float | None) -> Block:

@@ -14,17 +14,21 @@ from infermeter.stats import warmup
 _MOST_SAMPLES = 50_000
 _AT_LEVEL = 0.03
 _STALLS_A_ROUND = 3
+# Enough for a stall that comes once in 50 calls to show twice.
+_CALLS_UNDER_A_GATE = 110
 
 
 class Warmup:
-    def __init__(self, pace: Pace, effort: Effort, take: Callable[[int, float | None], Block]) -> None:
-        """`take` makes up to so many calls, within so many seconds."""
-        self._pace, self._effort, self._take = pace, effort, take
+    def __init__(self, pace: Pace, effort: Effort, take: Callable[[int, float | None], Block], gated: bool) -> None:
+        """`take` makes up to so many calls, within so many seconds. `gated` says that a gate depends on its stalls."""
+        self._pace, self._effort, self._take, self._gated = pace, effort, take, gated
         #: What the first process showed: the steady seconds a call, and the seconds that it took to get there.
         self.steady: float | None = None
         self._needed = 0.0
         #: The calls from stall to stall, if it has any, and the seconds in which a few stalls come.
         self.stall_period = self.stall_span = 0.0
+        #: The seconds a call once it had settled, stalls included.
+        self.mean = 0.0
         #: The message, if it never settled.
         self.unsettled = ""
         #: Whether `steady` comes from watching short calls settle.
@@ -57,6 +61,11 @@ class Warmup:
             if spent >= 1.2 * self._needed:
                 return
 
+    def _looks_on_for_stalls(self, times: list[float], spent: float) -> bool:
+        """A process that lives for a short round never reaches a stall that comes by count."""
+        has_time = spent < (self._effort.time or self._pace.budget) and not self._pace.wave
+        return self._gated and has_time and len(times) < _CALLS_UNDER_A_GATE and drops_first_call(min(times))
+
     def _watch(self) -> None:
         """For a good while, since a slow start looks steady for as long as it lasts."""
         least = min(max(self._pace.watch, (self._effort.time or self._pace.budget) / 10), 6.0)
@@ -71,9 +80,12 @@ class Warmup:
             spent = sum(spans)
             watched = spent >= least or (len(times) >= 200 and spent >= least / 3)
             enough = len(times) >= 6 or (len(times) >= 2 and spent >= 2 * least)
+            if self._looks_on_for_stalls(times, spent):
+                continue
             if watched and enough and warmup.is_steady(times):
                 settled = warmup.settled_after(times)
                 self.steady, self._needed = warmup.level(times), sum(spans[:settled])
+                self.mean = fmean(times[settled:] or times)
                 # A long call whose second run was at level is warmed by its first.
                 self._is_warm_at_once = not settled and not drops_first_call(self.steady)
                 self.was_watched = drops_first_call(self.steady)

@@ -172,7 +172,9 @@ def _gates(value: Any) -> tuple[tuple[str, float], ...]:
         if not equals:
             raise _Expected("METRIC=PERCENT, such as peak_memory=10%")
         if name not in names:
-            advice = "Gate mean, the time a call." if "throughput" in name else suggestion(name, list(names))
+            advice = suggestion(name, list(names))
+            if "throughput" in name or (name in registry.metrics() and registry.metric(name).better != "lower"):
+                advice = "A gate needs a metric of which less is better. Gate mean, the time a call."
             raise UsageError(f"--fail-if-worse cannot gate {written[:60]!r}. {advice}")
         threshold = parse_one(f"--fail-if-worse {name}", Option("share", ""), share)
         gates[names[name]] = min(threshold, gates.get(names[name], threshold))
