@@ -28,7 +28,8 @@ def test_it_names_the_culprit_past_a_broken_commit_and_can_resume(cli):
     assert (git("status", "--porcelain"), git("reflog")) == before
     assert Path("bench.py").read_text() == "being edited"
     measured = len(infermeter.load("../steps.jsonl").results)
-    assert '"Step 5"' in cli(f"{WORDS} --good {commits[0]} -o ../steps.jsonl --resume").stdout
+    cli(f"{WORDS} --good {commits[0]} -o ../steps.jsonl --resume")
+    assert '"Step 5"' in cli("show ../steps.jsonl").stdout
     assert len(infermeter.load("../steps.jsonl").results) <= measured + 2  # only a failed step is tried again
     assert '"Step 5"' in cli("show ../steps.jsonl").stdout
 

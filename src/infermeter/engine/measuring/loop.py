@@ -254,7 +254,7 @@ class Loop:
         if self._alternating or not self._workers.isolated:
             return False
         for side in sides:
-            if message := self._pause_checks[side].after_round(side.trace.blocks, is_last):
+            if message := self._pause_checks[side].after_round(side.trace.blocks, side.was_paused, is_last):
                 side.trace.findings["pause_sensitive"], self._must_alternate = message, True
         if self._must_alternate:
             for side in self.sides:

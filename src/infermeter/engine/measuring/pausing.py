@@ -22,13 +22,16 @@ class PauseCheck:
         self._levels: list[tuple[float, float]] = []
         self._is_cleared = False
 
-    def after_round(self, blocks: Sequence[Block], is_last: bool) -> str | None:
+    def after_round(self, blocks: Sequence[Block], was_paused: bool, is_last: bool) -> str | None:
         """What pausing does to the side, once that is proven."""
         if self._is_cleared:
             return None
         timed = [block for block in blocks if block.phase == "timed" and block.round == blocks[-1].round]
         if not (timed and self._warmup.was_watched and self._warmup.steady) or timed[0].turns or timed[0].inputs:
             self._is_cleared = True
+            return None
+        if not was_paused:  # it was warmed up last and timed first, which proves nothing either way
+            self._warmup.steady = None if self._levels else self._warmup.steady
             return None
         self._levels.append(self._level(blocks, self._warmup.steady))
         ratios = [paused / alone for paused, alone in self._levels]

@@ -52,6 +52,8 @@ class Side:
         #: When its worker was last paused, and for how long at the most.
         self.paused_at: float | None = None
         self.longest_pause = 0.0
+        #: Whether a timed block of the latest worker came after a pause that was longer than a call.
+        self.was_paused = False
         self._workers, self._effort, self._rules, self._compared = workers, effort, rules, compared
         self._is_probed = self._changes_inputs = self._is_brief = self._is_shared = False
         self._began = workers.clock()
@@ -76,7 +78,7 @@ class Side:
         self.worker, ready, self.trace.server = opened.worker, opened.ready, opened.server
         self._is_shared = opened.is_shared
         self.device_uuid, self.inputs = ready.device_uuid, ready.inputs
-        self.paused_at, self.longest_pause = None, 0.0
+        self.paused_at, self.longest_pause, self.was_paused = None, 0.0, False
         if first and self._compared and (ready.turns != SLICES or isinstance(self.worker, Sliceable)):
             self.turns = ready.turns
         self._note(Setup(findings=ready.setup.findings) if self._is_shared else ready.setup)
@@ -246,6 +248,7 @@ class Side:
             self.call = median(block.values)
             self._weight = (taken.least or self.call) / self.call
         if phase == "timed":
+            self.was_paused |= self.longest_pause > self.call
             self.cpu += reply.cpu - self._worker_cpu
             self.trace.spent += sum(reply.dropped) * taken.calls + (block.seconds or sum(block.values) * taken.calls)
         self._worker_cpu, self.core = reply.cpu, reply.core
