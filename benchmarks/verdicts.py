@@ -91,6 +91,7 @@ def trial(row, seed):
         **({"verdict": next(each for each in ("tripped", "undecided", "passed") if each in gates)} if gates else {}),
         "seconds": seconds,
         "call": baseline["metrics"]["latency"]["value"],
+        "findings": sorted({each["code"] for result in record["results"] for each in result.get("findings", ())}),
         "turns": record["comparisons"][0].get("turns"),
     }
 

@@ -37,10 +37,13 @@ def open_pairs(pairs: Mapping[str, Pair], rules: Rules, uncertainty: float | Non
         if name == MEAN:
             typical = pairs["latency"].ratio.value
             return abs(math.log(ratio.value / typical)) > _APART and _lacks_verdict(ratio, rules, None)
-        is_blunt = not ratio.low or math.log(ratio.value / ratio.low) > max(_BLUNT, abs(math.log(ratio.value)) / 2)
-        return bool(judged([name])) and (is_blunt or _lacks_verdict(ratio, rules, uncertainty))
+        return bool(judged([name])) and (is_blunt(ratio) or _lacks_verdict(ratio, rules, uncertainty))
 
     return [name for name, pair in pairs.items() if pair.is_asked and is_open(name, pair.ratio)]
+
+
+def is_blunt(ratio: Estimate) -> bool:
+    return not ratio.low or math.log(ratio.value / ratio.low) > max(_BLUNT, abs(math.log(ratio.value)) / 2)
 
 
 def _lacks_verdict(ratio: Estimate, rules: Rules, uncertainty: float | None) -> bool:

@@ -21,7 +21,11 @@ Threads = dict[str, tuple[float, float]]
 def threads() -> Threads:
     """Empty where the kernel does not tell, as outside Linux."""
     found = {}
-    with suppress(OSError):
+    with suppress(OSError, IndexError):
+        with open("/proc/stat", "rb") as totals:
+            # A virtual machine's host may take a core away. That is a wait for a core too, though no thread's.
+            stolen = int(totals.readline().split()[8]) / os.sysconf("SC_CLK_TCK")
+        found["host"] = 0.0, stolen / max(1.0, (os.cpu_count() or 1) / len(os.listdir("/proc/self/task")))
         for thread in os.listdir("/proc/self/task"):
             with suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", buffering=0) as file:
                 ran, waited = file.read().split()[:2]

@@ -23,7 +23,7 @@ class Looks:
     def plan(cls, alpha: float, rounds: int, eager: bool = False) -> Looks:
         """Early looks share half of alpha evenly. Where rounds are dear, the first is `eager` and has a half itself."""
         early, at = [], FIRST_LOOK
-        while at <= 0.8 * rounds:
+        while at <= 0.8 * rounds or (eager and at == FIRST_LOOK < rounds):
             early.append(at)
             at = math.ceil(at * _LOOK_GROWTH)
         if eager and early:

@@ -76,7 +76,7 @@ class Side:
         began = self._workers.clock()
         opened = self._workers.open(self.case, fingerprint=first and self._compared)
         self.worker, ready, self.trace.server = opened.worker, opened.ready, opened.server
-        self._is_shared = opened.is_shared
+        self._is_shared, opening = opened.is_shared, self._workers.clock() - began
         self.device_uuid, self.inputs = ready.device_uuid, ready.inputs
         self.paused_at, self.longest_pause, self.was_paused = None, 0.0, False
         if first and self._compared and (ready.turns != SLICES or isinstance(self.worker, Sliceable)):
@@ -87,7 +87,7 @@ class Side:
         shares_load = registry.source_of(self.case).shares_load and not self._rules.gates("load")
         repeated = () if shares_load else ("import", "load")
         phases = sum(seconds for phase, seconds in ready.setup.phases.items() if phase not in repeated)
-        paid_once = max(phases, opened.converting) if first else 0.0
+        paid_once = max(phases, opened.converting, opening * shares_load) if first else 0.0
         spent = self._workers.clock() - began
         paid_by_each = sum(ready.setup.phases.get(phase, 0.0) for phase in ("compile", "weight_transfer"))
         self.overhead = max(spent - paid_once, min(spent, paid_by_each))

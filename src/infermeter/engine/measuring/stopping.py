@@ -5,7 +5,7 @@ from __future__ import annotations
 from infermeter.analysis.metrics import latency_estimate
 from infermeter.analysis.pairing import Pair, pair_up
 from infermeter.analysis.series import judged, series_of
-from infermeter.analysis.settling import forecast, open_pairs
+from infermeter.analysis.settling import forecast, is_blunt, open_pairs
 from infermeter.analysis.totals import calls_timed
 from infermeter.engine.measuring.schedule import Schedule
 from infermeter.spec.effort import DEFAULT_UNCERTAINTY, Effort, Rules
@@ -57,6 +57,8 @@ class Stopping:
     def _is_hopeless(self, name: str, pair: Pair, alpha: float, done: int) -> bool:
         """Whoever sets a time, a precision or a gate wants the whole budget tried."""
         if self._effort.time or self._effort.uncertainty or self._rules.has_gate:
+            return False
+        if self._schedule.is_dear and is_blunt(pair.ratio):  # among so few calls, one disturbed pair does that
             return False
         rounds = self._schedule.rounds
         found = forecast(name, pair, self._rules) if pair.replicates == pair.rounds else None

@@ -12,7 +12,7 @@ from infermeter.spec.record import Block
 from infermeter.stats import warmup
 
 _MOST_SAMPLES = 50_000
-_AT_LEVEL = 0.03
+_AT_LEVEL, _FLAT, _NOISE = 0.03, 0.05, 0.25
 _STALLS_A_ROUND = 3
 # Enough for a stall that comes once in 50 calls to show twice.
 _CALLS_UNDER_A_GATE = 110
@@ -46,14 +46,19 @@ class Warmup:
             self._watch()
             return self.steady
         elif not self._is_warm_at_once:
-            self._catch_up(self.steady)
+            self._catch_up(self.steady, first_call)
         return None
 
-    def _catch_up(self, steady: float) -> None:
+    def _catch_up(self, steady: float, first_call: float) -> None:
         spent = 0.0
         while True:
             block = self._take(_MOST_SAMPLES, max(self.seconds(steady), spent / 3))
             spent += block.seconds or sum(block.values) * block.calls
+            # A long call that is no quicker than its first has nothing to warm. The first process met noise.
+            is_flat = first_call * (1 - _FLAT) < block.values[-1] < steady * (1 + _NOISE)
+            if is_flat and not drops_first_call(steady):
+                self._is_warm_at_once = True
+                return
             if warmup.level(block.values) < steady * (1 + _AT_LEVEL):
                 # If it got there this soon, what held the first process back was noise.
                 self._needed = min(self._needed, 1.5 * spent)
