@@ -80,3 +80,13 @@ def test_a_dynamic_cache_is_not_fed_through_cuda_graphs(monkeypatch):
     options = {"runtime": "torch-compile", "compile_mode": "reduce-overhead", "kv_cache": "dynamic", "new_tokens": 2}
     with pytest.raises(Unsupported, match="writes over"):
         decoder.start(Case("m", "generate", **options), mistral(64))
+
+
+def test_blocks_in_cuda_graphs_share_one_step(monkeypatch):
+    events = []
+    monkeypatch.setattr(torch.compiler, "cudagraph_mark_step_begin", lambda: events.append("step"))
+    monkeypatch.setattr(compiled, "compiler", lambda *_: lambda forward: lambda x: events.append("block"))
+    case = Case("m", runtime="torch-compile", compile_mode="reduce-overhead", compile_target="blocks")
+    model = compiled.targeted(case)(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.ReLU()))
+    model(model(None))
+    assert events == ["step", "block", "block"] * 2

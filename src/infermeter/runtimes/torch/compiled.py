@@ -72,7 +72,7 @@ def targeted(case: Case, dynamic: bool = False) -> Callable[[Any], Any]:
     """For a whole model, of which `--compile-target` says what to compile. A pipeline names its own parts."""
 
     def compile(function: Any) -> Any:
-        parts = function.repeated() if hasattr(function, "repeated") else [function]
+        parts = wholes = function.repeated() if hasattr(function, "repeated") else [function]
         if case.compile_target == "blocks" and is_module(function):
             lists = (each for part in parts for each in part.modules() if isinstance(each, _LISTS))
             parts = [block for each in lists for block in each if len({type(other) for other in each}) == 1]
@@ -83,6 +83,10 @@ def targeted(case: Case, dynamic: bool = False) -> Callable[[Any], Any]:
             return compiler(case, dynamic)(function)
         for part in parts:
             part.forward = compiler(case, dynamic)(part.forward)
+        if case.compile_target == "blocks" and fallbacks.wants_cuda_graphs(case):
+            # Otherwise each block's call begins a new step, which frees the output of the block before it.
+            for whole in wholes:
+                whole.register_forward_pre_hook(lambda *_: torch.compiler.cudagraph_mark_step_begin())
         return function
 
     return compile
