@@ -19,4 +19,4 @@ def test_only_what_a_factory_surely_imports_is_imported_ahead(tmp_path, source, 
     (tmp_path / "library" / "layers.py").write_text("from . import core")
     (tmp_path / "library" / "core.py").write_text("import torch.nn\nfrom . import layers")
     (tmp_path / "f.py").write_text(source)
-    assert frameworks(tmp_path / "f.py", "f") == found
+    assert frameworks(f"{tmp_path}/f.py:f") == found

@@ -57,6 +57,7 @@ EXAMPLES = {
     "data": "absent.txt", "column": ("text=absent", _DATA), "max_inputs": (1, _DATA), "pad_to": (64, _DATA),
     "sort_by_length": (True, {**_DATA, "batch": 2}), "metric": ("absent.py:score", _DATA),
     "calibration": ("absent.txt", {**_DATA, **_ORT, "quantize": "static-int8"}),
+    "input": "3x32", "method": "absent", "checkpoint": "absent.pt",
     "keep_float": ("absent", {**_ORT, "quantize": "dynamic-int8"}),
 }  # fmt: skip
 #: These name a server, time the arrivals at it, and judge its answers. The tests of servers hold them to that.

@@ -20,7 +20,7 @@ from infermeter.spec.parts import imported
 from infermeter.spec.record import Comparison, Finding, OutputCheck, Outputs, Result
 from infermeter.spec.registry import flag
 from infermeter.spec.rows import is_row
-from infermeter.spec.sources import is_script
+from infermeter.spec.sources import is_code
 from infermeter.spec.trace import Outcome, Trace
 from infermeter.stats.sequential import FIRST_LOOK
 
@@ -77,7 +77,7 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
         return "unchecked", OutputCheck("a call changed its inputs")
     two_models = base.case.model != other.case.model and not live
     # Two factories may well be two ways to compute one thing, so they are still checked.
-    if two_models and not (is_script(base.case.model) and is_script(other.case.model)):
+    if two_models and not (is_code(base.case.model) and is_code(other.case.model)):
         return "unchecked", OutputCheck("the sides are different models")
     options, cases = (
         registry.options(),

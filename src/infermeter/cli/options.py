@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from pathlib import Path
@@ -96,7 +97,7 @@ def options_of(command: str) -> dict[str, Option]:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    """As the Python API takes them. A case option that is given twice sweeps; of another, the last holds."""
+    """As the Python API takes them. A case option that is given twice sweeps, but for --input; of another, the last holds."""
     from infermeter.spec import registry
 
     kinds = {option.name or name: option.kind for name, option in registry.options().items()}
@@ -104,6 +105,8 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     def value(name: str, texts: Any) -> Any:
         if texts is True or name in ("predict", "rename", "fail_if_worse") or kinds.get(name) in (*MAPPINGS, "line"):
             return texts
+        if kinds.get(name) == "shapes":  # each is another argument
+            return list(map("+".join, itertools.product(*(text.split(",") for text in texts))))
         return ",".join(texts) if name in kinds else texts[-1]
 
     return {name: value(name, texts) for name, texts in options.items() if texts}

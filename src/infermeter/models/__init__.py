@@ -55,6 +55,8 @@ class Program:
     shapes: Mapping[Shapes, Callable[[], Inputs]] = field(default_factory=dict)
     #: Real inputs for calibrating, which are never judged.
     calibration: Sequence[Inputs] = ()
+    #: The method of `function` that is called in its place.
+    method: str | None = None
 
     def bound(self, inputs: Inputs | None = None) -> Callable[[], Any]:
         """As a call without arguments, with no Python frame between. `inputs` stand in for its own."""

@@ -11,6 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from infermeter.models.importing import file_of, package_root, packages_of, project_roots
+from infermeter.spec.sources import is_dotted
+
 # Slow to import, and safe to fork afterwards.
 _FRAMEWORKS = {"torch", "torchvision", "transformers", "jax", "flax", "scipy"}
 # Code that does this may mean it to happen before a framework is imported.
@@ -19,19 +22,34 @@ _MOST_FILES = 200
 
 
 @lru_cache(maxsize=64)
-def frameworks(file: Path, factory: str) -> tuple[str, ...]:
+def frameworks(model: str) -> tuple[str, ...]:
     """Dotted names of modules and of their attributes. None, where importing ahead could change anything."""
-    return _scan(file, factory, False)[0]
+    place, _, name = model.rpartition(":")
+    if is_dotted(model) and place.partition(".")[0] in _FRAMEWORKS:
+        return (place,)
+    return _scan(file, name, False, is_dotted(model))[0] if (file := _file(model)) else ()
 
 
-def local_files(file: Path, factory: str) -> list[Path]:
-    """The file, and those beside it that it may import."""
-    return _scan(file, factory, True)[1]
+def local_files(model: str) -> list[Path]:
+    """The file, and those of its project that it may import."""
+    file = _file(model)
+    return (
+        _scan(file, "", True, is_dotted(model))[1]
+        if file and not (is_dotted(model) and "site-packages" in file.parts)
+        else []
+    )
 
 
-def _scan(file: Path, factory: str, everywhere: bool) -> tuple[tuple[str, ...], list[Path]]:
+def _file(model: str) -> Path | None:
+    place = model.rpartition(":")[0]
+    return file_of(place) if is_dotted(model) else Path(place).expanduser().absolute()
+
+
+def _scan(file: Path, factory: str, everywhere: bool, by_name: bool) -> tuple[tuple[str, ...], list[Path]]:
     found: set[str] = set()
-    files = [file]
+    packages = packages_of(file) if by_name or package_root(file) else []
+    files = list(dict.fromkeys([file, *(each / "__init__.py" for each in packages)]))
+    places = (file.parent, file.parent / "src", *(each.parent for each in packages[-1:]), *project_roots(file.parent))
     for current in files:  # grows as local imports turn up
         try:
             text = current.read_bytes()
@@ -46,7 +64,7 @@ def _scan(file: Path, factory: str, everywhere: bool) -> tuple[tuple[str, ...], 
             if not level and name.partition(".")[0] in _FRAMEWORKS:
                 found.add(name)
                 continue
-            roots = current.parents[level - 1 : level] if level else (file.parent, file.parent / "src")
+            roots = list(current.parents)[level - 1 : level] if level else places
             for local in _files_of(name, roots):
                 if local not in files and len(files) < _MOST_FILES:
                     files.append(local)

@@ -108,6 +108,8 @@ def check_together(case: Case) -> None:
         "--batch max is searched on one process, so it takes no --ranks": case.ranks and case.batch == MAX_BATCH,
         "--calibration is for a side that is judged on --data": case.calibration and not case.data,
         "--data is fed to one process, so it takes no --ranks": case.data and case.ranks,
+        "--input gives every size but the batch, so it takes no --seq": case.input and case.seq,
+        "--method and --generate-arg both choose what is called": case.method and case.generate_arg,
         "--data and --prompts both give the prompts": case.data and case.prompts,
         "--batch max is searched on made-up inputs, so it takes no --data": case.data and case.batch == MAX_BATCH,
     }

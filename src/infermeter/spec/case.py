@@ -111,6 +111,19 @@ class _Shared:
         "Size of a symbolic dimension of an .onnx file.", ("onnx_file",), WHOLE, "values", "NAME=N"
     )
 
+    input: str | None = _size(
+        "Make an input of this shape, such as 1x3x224x224 or ids=1x128:int64. Repeat it for each argument.",
+        ("factory",), FORWARD, "shapes", "SHAPE[:DTYPE]",
+    )  # fmt: skip
+    method: str | None = option(
+        "text", "Time this method of the model, such as generate. Default: its own call.", "NAME",
+        sources=("factory", "live"), workloads=("call", "layers"), changes=QUESTION,
+    )  # fmt: skip
+    checkpoint: str | None = option(
+        "file", "Load these weights into the module: a state dict or a .safetensors file.", "FILE",
+        sources=("factory",), workloads=MODELS, changes=_WEIGHTS,
+    )  # fmt: skip
+
     data: str | None = option(
         "file", "Real inputs: a text, CSV, TSV, JSON, Parquet or .npz file, a folder, or file.py:function.", "PATH",
         changes=QUESTION, **_FED,

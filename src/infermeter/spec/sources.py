@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import TYPE_CHECKING
 
 from infermeter.spec.options import TORCH
@@ -13,13 +14,26 @@ if TYPE_CHECKING:
 
 GENAI_CONFIG = "genai_config.json"
 PIPELINE_INDEX = "model_index.json"
-_BY_DIM = dict.fromkeys(("choices", "audio_seconds"), "Use --dim NAME=N.")
+_BY_DIM = dict.fromkeys(("choices", "audio_seconds", "input"), "Use --dim NAME=N.")
 _OF_A_CHECKPOINT = ("random_weights", "trust_remote_code")
 
 
 def is_script(model: str) -> bool:
     """Whether this names the user's own code, as `file.py:function`."""
     return model.rpartition(":")[0].endswith(".py") or model.endswith(".py")
+
+
+def is_dotted(model: str) -> bool:
+    """Whether this names an attribute of a module, as `package.module:Class`."""
+    return (
+        bool(re.fullmatch(r"(?!\d)\w+(\.\w+)*:(?!\d)\w+(\.\w+)*", model))
+        and not is_script(model)
+        and not os.path.exists(model)
+    )
+
+
+def is_code(model: str) -> bool:
+    return is_script(model) or (is_dotted(model) and not model.lower().endswith((".onnx", ".gguf")))
 
 
 def _holds(folder: str, file: str) -> bool:
@@ -50,7 +64,10 @@ def _against_a_pipeline(case: Case) -> str | None:
 
 HUB_MODEL = Source(
     "hub", "infermeter.models.hub", "torch", claims=lambda case: True, shares_load=True,
-    remedies={"params": "For its config use --model-arg.", "dim": "Use --batch, --seq or --image-size."},
+    remedies={
+        "params": "For its config use --model-arg.", "method": "Use --generate-arg, or infermeter generate.",
+        **dict.fromkeys(("dim", "input"), "Use --batch, --seq or --image-size."),
+    },
 )  # fmt: skip
 #: An object in the user's own process. Nothing claims it: the Python API says that it has one.
 LIVE = Source(
@@ -72,7 +89,7 @@ SOURCES = (
         refusal="{flag} is an option of a model.", remedy="Add --from MODEL, or leave it out.",
     ),
     Source(
-        "factory", "infermeter.models.factory", claims=lambda case: is_script(case.model), ignores=_OF_A_CHECKPOINT,
+        "factory", "infermeter.models.factory", claims=lambda case: is_code(case.model), ignores=_OF_A_CHECKPOINT,
         refusal="{flag} does not reach a factory.", remedy="Pass it with --set {name}=VALUE.",
     ),
     Source(

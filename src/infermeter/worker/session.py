@@ -249,7 +249,15 @@ class Session:
 def _fault(error: BaseException) -> m.Fault:
     import traceback
 
+    told = error
+    while isinstance(told, ImportError) and (
+        cause := told.__cause__ or (not told.__suppress_context__ and told.__context__)
+    ):
+        told = cause  # libraries wrap a failed import in a guess of their own
     message = f"{type(error).__name__}: {error}".strip(": ")[:_LONGEST_MESSAGE]
+    if told is not error and str(told) not in message:
+        message = f"{type(told).__name__}: {told}"[: _LONGEST_MESSAGE // 2] + f" (which led to {message})"
+        error = told
     ours = os.path.dirname(os.path.dirname(__file__))
     where = [
         f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}"

@@ -9,6 +9,7 @@ from typing import Any
 
 from infermeter.errors import Unsupported, UsageError, needed, suggestion
 from infermeter.models import Program
+from infermeter.models.methods import called
 from infermeter.runtimes.loading import is_native
 from infermeter.spec.case import DEFAULT_NEW_TOKENS, Case
 
@@ -66,7 +67,7 @@ def _quantize(case: Case, program: Program) -> Program:
 
 def _call_arguments(case: Case, program: Program) -> Program:
     if program.marks is None:  # a pipeline has checked its own
-        parameters = inspect.signature(program.function.forward).parameters
+        parameters = inspect.signature(called(program)).parameters
         known = [*parameters, *(_COMMON_ARGUMENTS if hasattr(program.function, "config") else ())]
         open_ended = not program.identity and any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         for name in () if open_ended else case.call_arg.keys() - known:
@@ -81,7 +82,12 @@ def _generate_arguments(case: Case, program: Program) -> Program:
     count = case.generate_arg.get("max_new_tokens", DEFAULT_NEW_TOKENS)
     arguments = {"do_sample": False, **case.generate_arg, "max_new_tokens": count, "min_new_tokens": count}
     if not getattr(program.function, "can_generate", bool)():
-        raise Unsupported(f"{type(program.function).__name__} does not generate. Leave --generate-arg out.")
+        remedy = (
+            ""
+            if hasattr(program.function, "can_generate")
+            else " For a method of its own, give --method and --call-arg."
+        )
+        raise Unsupported(f"{type(program.function).__name__} does not generate. Leave --generate-arg out.{remedy}")
     if case.generate_arg.get("min_new_tokens", count) != count:
         raise UsageError("min_new_tokens must equal max_new_tokens, or no two calls do the same work. Leave it out.")
     for name in case.generate_arg.keys() & {"max_time", "stop_strings"}:
@@ -96,7 +102,7 @@ def _generate_arguments(case: Case, program: Program) -> Program:
             return self.model.generate(*args, **kwargs, **arguments)
 
     prompt = {name: each for name, each in program.kwargs.items() if name not in ("use_cache", "decoder_input_ids")}
-    return replace(_with_facts(program, Generating(), new_tokens=count), kwargs=prompt)
+    return replace(_with_facts(program, Generating(), new_tokens=count), kwargs=prompt, method=None)
 
 
 def _device_map(case: Case, program: Program) -> Program:

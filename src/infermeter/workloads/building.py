@@ -15,6 +15,7 @@ from infermeter import models
 from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import digest, is_torch_tensor, map_tensors
 from infermeter.models import Loaded, Program, is_module, module_weights
+from infermeter.models.methods import on_its_method
 from infermeter.models.value_dependence import why_values_matter
 from infermeter.runtimes import Setup, tensor_inputs
 from infermeter.runtimes.loading import is_native, runtime_of
@@ -64,6 +65,9 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
     inherited = loaded is not None and not live
     loaded = loaded or source.load(case)
     program = (make or source.build)(case, loaded)
+    program = replace(program, method=case.method or program.method)
+    if case.runtime == "python" or not is_module(program.function):
+        program = on_its_method(program, as_a_module=False)
     batches = feed = None
     if case.data and not make:
         from infermeter.workloads import feeding  # most workers have no use for what it imports
@@ -80,7 +84,7 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
         _refuse_without_module(case, program)
     digests = _fingerprint(program) if fingerprint and not case.quantization_config else {}
     if is_module(program.function) and case.runtime != "python":
-        program = adapted(case, program)
+        program = on_its_method(adapted(case, program), as_a_module=True)
     facts = {**program.facts, "runtime": case.runtime, **digests}
     used = {name: facts.pop(name) for name in registry.options() if name in facts}
     if loaded.seconds is None:

@@ -16,6 +16,7 @@ from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, MOST_STREAMS
 from infermeter.spec.gates import gate_names
 from infermeter.spec.options import Option
+from infermeter.spec.shapes import parse_shapes
 
 _LARGEST_COUNT = 2**31 - 1
 _LONGEST_TIME = 30 * 86400
@@ -186,6 +187,13 @@ def _cpus(value: Any) -> str:
     raise _Expected("cores such as 0-3, or 0-3+8-11")
 
 
+def _shapes(value: Any) -> str:
+    try:
+        return "+".join(map(str, parse_shapes(str(value))))
+    except ValueError as error:
+        raise _Expected(error) from None
+
+
 def _runtime(value: Any) -> str:
     return registry.runtime(_text(value)).name
 
@@ -212,6 +220,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "percent": lambda value: _fraction(value, lambda share: share > 0, "a percentage above 0, such as 2%"),
     "probability": _probability,
     "runtime": _runtime,
+    "shapes": _shapes,
     "share": lambda value: _fraction(value, lambda share: share >= 0, "a percentage, such as 2%"),
     "streams": _streams,
     "text": _text,
@@ -239,6 +248,10 @@ def parse_list(spelt: str, option: Option, value: Any) -> list[Any]:
     values = list(value) if isinstance(value, (list, tuple, range)) else [value]
     if not values:
         raise UsageError(f"{spelt} is an empty list. Give it a value, or leave it out.")
+    if option.kind == "shapes" and values[1:] and all(str(each).isdigit() for each in values):
+        raise UsageError(
+            f"{spelt} joins sizes with x, as in {'x'.join(map(str, values))}. To sweep lengths, add :float32."
+        )
     return list(dict.fromkeys(parse_one(spelt, option, each) for each in values))
 
 

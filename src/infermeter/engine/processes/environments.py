@@ -15,7 +15,7 @@ from infermeter.errors import UsageError, suggestion
 from infermeter.exchange.cache import INDUCTOR
 from infermeter.spec import registry
 from infermeter.spec.case import Case
-from infermeter.spec.sources import is_script
+from infermeter.spec.sources import is_code, is_script
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _NVIDIA = Path("/dev/nvidiactl")
@@ -55,7 +55,7 @@ class Environments:
         """The environment, and the case as a worker there must be told it."""
         checkout = self.checkout(case)
         variables = dict(case.env)
-        if case.threads and is_script(case.model):
+        if case.threads and is_code(case.model):
             # Libraries that we do not know of read these when they are imported.
             variables = {**dict.fromkeys(_THREAD_VARIABLES, str(case.threads)), **variables}
         if checkout and case.command:  # or a Python that it starts would import the working tree's editable install

@@ -16,11 +16,10 @@ from infermeter.engine.measuring.workers import Failure
 from infermeter.engine.processes.environments import Environment, Environments
 from infermeter.engine.processes.process import Oversight, Process
 from infermeter.meters import host
-from infermeter.models.factory import split
 from infermeter.models.frameworks import frameworks
 from infermeter.spec import registry
 from infermeter.spec.messages import CanFork, Enter, Load, Preload, PreloadRuntime, Reply, Request, Task
-from infermeter.spec.sources import is_script
+from infermeter.spec.sources import is_code
 
 # Sweeps over interpreters or revisions would otherwise keep a server for each.
 _MOST_IDLE_SERVERS = 4
@@ -51,7 +50,7 @@ class Recipe:
 
     def imports(self) -> list[Step]:
         source, model = registry.source(self.task.source), self.task.case.model
-        needs = frameworks(*split(model)) if is_script(model) else (source.name,)
+        needs = frameworks(model) if is_code(model) and not source.external else (source.name,)
         return (
             [Step((self.environment, self.generation, needs), Preload(self.task))]
             if source.module and (needs or self.together)

@@ -25,7 +25,6 @@ from infermeter.engine.processes.pool import open_pool
 from infermeter.engine.running.bench import Bench, context_of, secrets_of
 from infermeter.errors import UsageError
 from infermeter.formats import native
-from infermeter.models import factory
 from infermeter.models.frameworks import local_files
 from infermeter.spec.record import Error, Finding, Record, Run
 from infermeter.spec.sources import is_script
@@ -123,7 +122,7 @@ def _shipped_files(groups: Sequence[Group]) -> dict[str, bytes]:
     if any(case.git for case in cases):
         raise UsageError("--git needs this machine's repository, which a cluster lacks. Leave one of them out.")
     models = {case.model for case in cases if is_script(case.model)}
-    code = {path for model in models for path in local_files(*factory.split(os.path.expanduser(model)))}
+    code = {path for model in models for path in local_files(model)}
     for path in (path for path in code if not path.is_file()):
         raise UsageError(f"There is no file {path}. Check the path.")
     named = {Path(path).expanduser() for case in cases for path in files_of(case).values()}

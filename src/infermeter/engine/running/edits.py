@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,11 +10,10 @@ from pathlib import Path
 
 from infermeter.engine.planning.plan import Group
 from infermeter.engine.processes.environments import files_of
-from infermeter.models import factory
 from infermeter.models.frameworks import local_files
 from infermeter.spec.case import Case
 from infermeter.spec.record import Finding, Record
-from infermeter.spec.sources import is_script
+from infermeter.spec.sources import is_code
 
 _KEY = "files_digest"
 # A larger file is known by its size and its time.
@@ -24,10 +22,10 @@ _LARGEST_READ = 8 << 20
 
 def _files(case: Case) -> Iterator[Path]:
     paths = list(files_of(case).values())
-    if not is_script(case.model):
+    if case.url or not is_code(case.model):
         paths += [] if case.url else [case.model]
     elif case.git in (None, "."):
-        yield from local_files(*factory.split(os.path.expanduser(case.model)))
+        yield from local_files(case.model)
     for path in (Path(each).expanduser() for each in paths):
         # Results may be kept in a model's folder.
         yield from (each for each in sorted(path.iterdir()) if each.suffix != ".jsonl") if path.is_dir() else [path]

@@ -27,7 +27,14 @@ _SIZES = ("prompt_tokens", "audio_seconds")
 def model_of(loaded: Loaded) -> Any:
     """A factory's or a live model comes as a program."""
     model = loaded.model.function if isinstance(loaded.model, Program) else loaded.model
-    if not isinstance(model, Path) and not (is_module(model) and hasattr(model, "config")):
+    if is_module(model) and not all(hasattr(model, name) for name in ("config", "can_generate", "main_input_name")):
+        method = "generate" if hasattr(model, "generate") else "NAME"
+        raise UsageError(
+            f"A {type(model).__name__} cannot generate token by token, as it is no transformers model. To time its own "
+            f"loop as one call, use infermeter run with --method {method} --input 1x16:int64, and --call-arg NAME=VALUE "
+            "for its other arguments."
+        )
+    if not isinstance(model, Path) and not is_module(model):
         raise UsageError(f"A {type(model).__name__} cannot generate. Give a transformers model, or use infermeter run.")
     return model
 
