@@ -46,7 +46,7 @@ def generated(module, case, program, folder):
         decoder = eager.start(case, program)
     else:
         artifact = module.convert(case, program, Cache(folder, folder / "staging"))
-        decoder = module.load(case, artifact, {"input_ids": PROMPT.numpy()})
+        decoder = module.load(case, artifact, {name: numpy.asarray(each) for name, each in program.kwargs.items()})
     runner = generating(decoder, NEW)
     with runner.context():
         runner.call()  # what one generation leaves behind must not reach the next
@@ -86,6 +86,25 @@ def test_a_seq2seq_model_gives_its_own_tokens():
     start = torch.full((2, 1), config.decoder_start_token_id)
     program = Program(model, kwargs={"input_ids": PROMPT, "decoder_input_ids": start})
     numpy.testing.assert_array_equal(generated(eager, CASE, program, None), expected(model))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["t5", "bart", "whisper"])
+def test_a_model_with_an_encoder_gives_the_same_tokens_on_onnx_runtime(tmp_path, name):
+    torch.manual_seed(0)
+    config = tiny_models.TINY[name]()
+    config.init_std, config.initializer_factor = 0.5, 5.0
+    model = getattr(transformers, config.architectures[0])(config).eval()
+    for batch, length in ((2, 5), (1, 3)):  # one export serves both
+        source = {"input_ids": PROMPT[:batch, :length].contiguous()}
+        source = {"input_features": torch.randn(batch, 16, 100)} if name == "whisper" else source
+        program = Program(model, kwargs={**source, "decoder_input_ids": torch.ones(batch, 1).long()}, identity=name)
+        wanted = generated(eager, CASE, program, None)
+        assert len(set(wanted.flatten())) > 2, "a model that repeats itself would hide a broken cache"
+        for binding in ("on", "off"):
+            numpy.testing.assert_array_equal(
+                generated(onnxruntime, replace(CASE, io_binding=binding), program, tmp_path), wanted
+            )
 
 
 def draw_with_jax(logits, case):

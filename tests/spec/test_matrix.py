@@ -57,7 +57,7 @@ EXAMPLES = {
     "data": "absent.txt", "column": ("text=absent", _DATA), "max_inputs": (1, _DATA), "pad_to": (64, _DATA),
     "sort_by_length": (True, {**_DATA, "batch": 2}), "metric": ("absent.py:score", _DATA),
     "calibration": ("absent.txt", {**_DATA, **_ORT, "quantize": "static-int8"}),
-    "input": "3x32", "method": "absent", "checkpoint": "absent.pt",
+    "input": "3x32", "method": "absent", "checkpoint": "absent.pt", "file": "absent",
     "keep_float": ("absent", {**_ORT, "quantize": "dynamic-int8"}),
 }  # fmt: skip
 #: These name a server, time the arrivals at it, and judge its answers. The tests of servers hold them to that.
@@ -113,8 +113,17 @@ def subject(source, command, model, stack):
         "genai_folder": lambda: language_models.build_genai(model, "genai", "fp32") and "genai",
         "gguf": lambda: language_models.write_gguf(model, "m.gguf"),
         "pipeline": _pipeline,
+        "torch_file": _exported,
+        "onnx_repository": lambda: options.update(file=Path(file := makers["onnx_file"]()).name) or Path(file).parent,
     }
     return str(makers[source]()), {"url": "http://127.0.0.1:1/v1", **options} if source == "url" else options, {}
+
+
+def _exported():
+    import torch
+
+    torch.export.save(torch.export.export(torch.nn.Linear(32, 32), (torch.randn(2, 32),)), "m.pt2")
+    return "m.pt2"
 
 
 def _pipeline():

@@ -60,6 +60,8 @@ class Allowed:
     tolerance: float | None = None
     #: Whether a side is an export, which returns arrays alone.
     is_exported: bool = False
+    #: Whether one side may give further arrays after the other's, as two forms of a model do.
+    in_common: bool = False
 
     @property
     def is_quantized(self) -> bool:
@@ -121,6 +123,10 @@ def _compare(first: Path, second: Path, allowed: Allowed) -> _Difference:
     arrays = _arrays_alone(ours), _arrays_alone(theirs)
     if allowed.is_exported and (LAYOUT in ours) != (LAYOUT in theirs) and len(arrays[0]) == len(arrays[1]):
         ours, theirs = arrays
+    if allowed.in_common and all(arrays):
+        count = min(map(len, arrays))
+        names = [name for name in arrays[0] if name in arrays[1]]
+        ours, theirs = ({n: each[n] for n in (names if len(names) == count else list(each)[:count])} for each in arrays)
     wholes = [{name: side.pop(name) for name in list(side) if name.endswith(WHOLE)} for side in (ours, theirs)]
     layout, other = ours.pop(LAYOUT, None), theirs.pop(LAYOUT, None)
     if layout and other and list(_chunks(first, layout)) != list(_chunks(second, other)):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from infermeter.analysis.measured import Measured
-from infermeter.analysis.outputs import Allowed
+from infermeter.analysis.outputs import QUANTIZED, Allowed
 from infermeter.analysis.pairing import Pair, pair_up
 from infermeter.analysis.reconciling import reconciled
 from infermeter.analysis.settling import forecast
@@ -17,6 +17,7 @@ from infermeter.spec.applicability import in_effect
 from infermeter.spec.case import FAIR
 from infermeter.spec.effort import Effort, Rules
 from infermeter.spec.parts import imported
+from infermeter.spec.quality import SAME_INPUTS
 from infermeter.spec.record import Comparison, Finding, OutputCheck, Outputs, Result
 from infermeter.spec.registry import flag
 from infermeter.spec.rows import is_row
@@ -25,6 +26,8 @@ from infermeter.spec.trace import Outcome, Trace
 from infermeter.stats.sequential import FIRST_LOOK
 
 _AT_EVERY_START = ("lower", "compile", "first_call")
+#: Options that only one form of a model has, or that pick the form.
+_OF_ONE_FORM = ("file", "checkpoint", "method", "input", "dim", "task", "revision")
 _ONCE = ("export", "quantize")
 
 
@@ -58,27 +61,29 @@ def compare_sides(
     yield from ranked(rows, list(base.rows.values()), list(other.rows.values()))
 
 
-def _changed_question(base: Measured, other: Measured) -> str | None:
+def _changed_question(base: Measured, other: Measured, but: tuple[str, ...] = ()) -> str | None:
     """An option that gives the sides other inputs or weights."""
     for name in registry.changing("question"):
         differs = in_effect(base.case).get(name) != in_effect(other.case).get(name)
-        if differs and base.result.case.get(name) != other.result.case.get(name):
+        if differs and name not in but and base.result.case.get(name) != other.result.case.get(name):
             return flag(name)
     return None
 
 
 def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tuple[Outputs, OutputCheck]:
-    if option := _changed_question(base, other):
+    if option := _changed_question(base, other, _OF_ONE_FORM if effort.same_model else ()):
         return "unchecked", OutputCheck(f"the sides differ in {option}")
     workloads = [registry.workload(side.case.workload) for side in (base, other)]
     for reason in filter(None, (each.unchecked for each in workloads)):
         return "unchecked", OutputCheck(reason)
     if live and any("inputs_changed" in side.trace.findings for side in (base, other)):
         return "unchecked", OutputCheck("a call changed its inputs")
-    two_models = base.case.model != other.case.model and not live
+    if other.trace.facts.get(SAME_INPUTS) is False:
+        return "unchecked", OutputCheck("the baseline's inputs do not fit the candidate. Give both the same sizes")
+    two_models = base.case.model != other.case.model and not live and not effort.same_model
     # Two factories may well be two ways to compute one thing, so they are still checked.
     if two_models and not (is_code(base.case.model) and is_code(other.case.model)):
-        return "unchecked", OutputCheck("the sides are different models")
+        return "unchecked", OutputCheck("the sides are different models. If they are one, add --same-model")
     options, cases = (
         registry.options(),
         (case for side in (base, other) for case in (side.case.given(), side.result.case)),
@@ -87,8 +92,11 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
         precision(value) for case in cases for name, value in case.items()
         if name in options and (precision := options[name].precision) and value != options[name].off
     )  # fmt: skip
+    if effort.same_model and any(side.trace.facts.get("stored_dtype") for side in (base, other)):
+        arithmetic |= {QUANTIZED}
     runtimes = (side.result.case.get("runtime") for side in (base, other))
     allowed = Allowed(arithmetic, effort.tolerance, any(name and registry.runtime(name).converts for name in runtimes))
+    allowed = replace(allowed, in_common=effort.same_model and base.case.model != other.case.model)
     check_them = imported(workloads[0].check_outputs)
     outputs, check = check_them(base.trace.outputs, other.trace.outputs, allowed)
     return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)

@@ -22,6 +22,7 @@ _NOT_FOR_BISECT = (
     "cluster",
     "fail_if_undecided",
     "tolerance",
+    "same_model",
     "allow_different_outputs",
     *QUALITY_RULES,
 )

@@ -26,8 +26,11 @@ def config_beside(path: Path) -> dict[str, Any]:
     return {}
 
 
-def describe(path: Path) -> dict[str, Any]:
-    """Plain data: each input's type, each past tensor's output and shape, and the name and size of the logits."""
+def describe(path: Path, after_encoder: bool = False) -> dict[str, Any]:
+    """Plain data: each input's type, each past tensor's output and shape, and the name and size of the logits.
+
+    Our own export of a step `after_encoder` takes one token, and what the encoder gave.
+    """
     graph = onnx_graph.read_graph(path)
     inputs = {value.name: value for value in onnx_graph.fed_inputs(graph)}
     outputs = [value.name for value in graph.output]
@@ -38,9 +41,9 @@ def describe(path: Path) -> dict[str, Any]:
             f"{path.name} is no decoder with a cache: it needs input_ids, and past tensors that come back as "
             "present ones. Export it with its cache, or give the transformers model with --runtime onnxruntime."
         )
-    if unknown := [name for name in inputs if name not in (*_KNOWN, *pasts)]:
+    if not after_encoder and (unknown := [name for name in inputs if name not in (*_KNOWN, *pasts)]):
         raise UsageError(f"{path.name} takes {unknown[0]}, which infermeter cannot make. Give the transformers model.")
-    if any(isinstance(size, int) for size in onnx_graph.declared_shape(inputs["input_ids"])[1:]):
+    if not after_encoder and any(isinstance(size, int) for size in onnx_graph.declared_shape(inputs["input_ids"])[1:]):
         raise UsageError(
             f"{path.name} takes a fixed number of tokens, so it cannot run a prompt. Give the merged export."
         )

@@ -55,7 +55,8 @@ def _refusal(part: Part, name: str, case: Case) -> str:
 
 
 def reaches(option: Option, source: Source, workload: str) -> bool:
-    return not option.sources or source.name in option.sources or f"{source.name}/{workload}" in option.sources
+    names = (source.name, source.like or source.name)
+    return not option.sources or any(name in option.sources or f"{name}/{workload}" in option.sources for name in names)
 
 
 def _has(case: Case, name: str, value: str) -> bool:

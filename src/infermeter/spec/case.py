@@ -46,7 +46,7 @@ _ONNX_CALL = ("onnx_file/call", "onnx_file/layers")
 # For a generation we make the inputs of the user's own model too.
 _PROMPTED = ("factory/generate", "live/generate")
 _FED: dict[str, Any] = {
-    "sources": (*HUB, "factory", "live", "onnx_file", "genai_folder"),
+    "sources": (*HUB, "factory", "live", "torch_file", "onnx_file", "genai_folder"),
     "workloads": ("call", "layers", "generate"),
 }
 _WEIGHTS = ("question", "loading")
@@ -69,6 +69,8 @@ class _Shared:
     model: str
     #: What is done with the model.
     workload: str = "call"
+    #: Only in a worker: a file of another side's inputs, which take the place of its own.
+    inputs_from: str | None = field(default=None, repr=False)
 
     runtime: str | None = option(
         "runtime", "torch, torch-compile, onnxruntime, jax, openvino, iree or python. Default: the model's own.",
@@ -92,7 +94,7 @@ class _Shared:
 
     batch: int | None = _size(
         "Batch size (default 1), or max for the largest that fits.",
-        (*MODULES, "onnx_file", "genai_folder"), MODELS, "batch",
+        (*MODULES, "torch_file", "onnx_file", "genai_folder"), MODELS, "batch",
     )  # fmt: skip
     seq: int | None = _size(
         "Tokens in a sequence. Default: 128, or the model's limit if less. With --data, texts are cut to this.",
@@ -113,11 +115,11 @@ class _Shared:
 
     input: str | None = _size(
         "Make an input of this shape, such as 1x3x224x224 or ids=1x128:int64. Repeat it for each argument.",
-        ("factory",), FORWARD, "shapes", "SHAPE[:DTYPE]",
+        ("factory", "torch_file"), FORWARD, "shapes", "SHAPE[:DTYPE]",
     )  # fmt: skip
     method: str | None = option(
         "text", "Time this method of the model, such as generate. Default: its own call.", "NAME",
-        sources=("factory", "live"), workloads=("call", "layers"), changes=QUESTION,
+        sources=("factory", "torch_file", "live"), workloads=("call", "layers"), changes=QUESTION,
     )  # fmt: skip
     checkpoint: str | None = option(
         "file", "Load these weights into the module: a state dict or a .safetensors file.", "FILE",
@@ -175,8 +177,13 @@ class _Shared:
         sources=PRETRAINED, workloads=MODELS, changes=_WEIGHTS,
     )  # fmt: skip
     revision: str | None = option(
-        "text", "Branch, tag or commit of a Hub model.", "REV", sources=PRETRAINED, workloads=MODELS, changes=_WEIGHTS
-    )
+        "text", "Branch, tag or commit of a Hub model.", "REV",
+        sources=(*PRETRAINED, "onnx_repository"), workloads=MODELS, changes=_WEIGHTS,
+    )  # fmt: skip
+    file: str | None = option(
+        "text", "The .onnx file to run, of a Hub repository or a folder; or none.", "NAME",
+        sources=("onnx_repository",), workloads=MODELS, changes=_WEIGHTS, off="none",
+    )  # fmt: skip
     trust_remote_code: bool = option(
         "flag", "Run the Python code that comes with a model.", sources=HUB, workloads=MODELS, changes=("loading",)
     )
@@ -236,7 +243,7 @@ class _Shared:
     )  # fmt: skip
     inter_op_threads: int | None = option(
         "count", "Threads that run operators side by side.", "N",
-        sources=(*PRETRAINED, "factory", "onnx_file"), workloads=ADAPTED, runtimes=(*TORCH, *_ORT),
+        sources=(*PRETRAINED, "factory", "torch_file", "onnx_file"), workloads=ADAPTED, runtimes=(*TORCH, *_ORT),
     )  # fmt: skip
     quantize: str | None = choice(
         "none (default) or dynamic-int8; static-int8 on onnxruntime; weight-int8 or weight-int4 on torch.", "SCHEME",

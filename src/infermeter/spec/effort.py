@@ -27,6 +27,7 @@ class Effort:
     alternate: bool = option("flag", "Keep only one side in memory at a time.")
     tolerance: float | None = option("number", "Relative error allowed in outputs. Default: by dtype.", "ERROR")
     allow_different_outputs: bool = option("flag", "Do not fail when outputs differ.")
+    same_model: bool = option("flag", "The sides are one model in two forms: give them the same inputs, and check outputs.")
     all_inputs: bool = option("flag", "Judge quality on every input of --data, even once the verdict is known.")
     gpu_sharing: str = choice(
         "If another process is on the GPU: warn (default), or stop.", "ACTION", "warn stop", default="warn"

@@ -349,6 +349,15 @@ class ReadData(Request[None]):
 
 
 @dataclass(frozen=True)
+class WriteInputs(Request[None]):
+    """Keep the inputs that the case's source makes, for other sides."""
+
+    task: Task
+    path: str
+    phase = "load"
+
+
+@dataclass(frozen=True)
 class Downloaded:
     #: Bytes. The total is 0 where it is not known.
     done: int

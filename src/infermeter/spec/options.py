@@ -87,6 +87,6 @@ GENERATING = ("generate", "serve")
 HUB = ("hub",)
 PRETRAINED = (*HUB, "pipeline")
 #: The sources that a worker builds or opens in a process of its own.
-BUILT = (*PRETRAINED, "factory", "onnx_file", "genai_folder", "suite", "gguf")
+BUILT = (*PRETRAINED, "factory", "torch_file", "onnx_file", "genai_folder", "suite", "gguf")
 MODULES = (*PRETRAINED, "factory", "live")
 QUESTION = ("question",)

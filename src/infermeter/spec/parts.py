@@ -135,5 +135,10 @@ class Source(Part):
     shares_load: bool = False
     #: Whether the work is done by a process that is not ours.
     external: bool = False
+    #: Another source, whose options it takes too; and in the controller, what turns its case into one of that source.
+    like: str = ""
+    localizer: str = ""
+    #: In the controller: the function that gives the options which the model's files call for.
+    completer: str = ""
     #: Options that mean nothing to it and cannot mislead. They are left out, with a note.
     ignores: tuple[str, ...] = ()

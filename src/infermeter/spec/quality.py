@@ -40,3 +40,5 @@ MEASURES = {
     "relative_error": Measure("relative error", False, 0.05, relative=True, failure=1.0),
     "agreement": Measure("agreement", True, 0.03, jumps=True, relative=True),
 }
+#: The fact that says whether a side could take the inputs of the baseline, under `--same-model`.
+SAME_INPUTS = "same_inputs"

@@ -10,7 +10,7 @@ from infermeter.spec.parts import Runtime
 
 _SPREAD: dict[str, Any] = {"sources": (*PRETRAINED, "factory"), "workloads": (*RUN, "generate")}
 # onnxruntime-genai makes its sessions itself.
-OWN_SESSION = (*MODULES, "onnx_file", "suite")
+OWN_SESSION = (*MODULES, "torch_file", "onnx_file", "suite")
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,20 @@ def _needs_onnx(case: Case) -> str | None:
     return None
 
 
+def _is_torch_file(case: Case) -> bool:
+    path = os.path.expanduser(case.model)
+    is_local = os.path.isdir(os.path.dirname(path) or ".") and not os.path.isdir(path)
+    return is_local and path.lower().endswith((".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript", ".ckpt"))
+
+
+def _against_a_graph(case: Case) -> str | None:
+    if case.workload != "call":
+        return f"{case.model} is one graph, which only infermeter run can call. Name the model's class instead."
+    if case.train_mode or case.device_map or (case.quantize and case.runtime in (None, *TORCH)):
+        return f"{case.model} is a graph that torch cannot change. Leave --train-mode, --device-map or --quantize out."
+    return None
+
+
 def _against_a_pipeline(case: Case) -> str | None:
     if case.workload not in ("call", "layers") or case.runtime not in (None, *TORCH):
         return "A pipeline runs on torch or torch-compile, under run or layers. Change the command."
@@ -66,8 +80,10 @@ HUB_MODEL = Source(
     "hub", "infermeter.models.hub", "torch", claims=lambda case: True, shares_load=True,
     remedies={
         "params": "For its config use --model-arg.", "method": "Use --generate-arg, or infermeter generate.",
-        **dict.fromkeys(("dim", "input"), "Use --batch, --seq or --image-size."),
+        "input": "Use --batch, --seq or --image-size.",
+        "dim": "Use --batch, --seq or --image-size. For a repository of ONNX files, add --file.",
     },
+    completer="infermeter.models.onnx_repository:usual_file",
 )  # fmt: skip
 #: An object in the user's own process. Nothing claims it: the Python API says that it has one.
 LIVE = Source(
@@ -104,6 +120,11 @@ SOURCES = (
         refusal="{flag} does not apply to an .onnx file.", remedy="Leave it out, or name the original model.",
     ),
     Source(
+        "torch_file", "infermeter.models.torch_file", "torch", claims=_is_torch_file, objection=_against_a_graph,
+        refusal="{flag} does not apply to a saved graph.", remedy="Leave it out, or name the model's class.",
+        remedies=dict.fromkeys(("seq", "image_size", "dim"), "Use --input."),
+    ),
+    Source(
         "gguf", "", claims=lambda case: case.model.lower().endswith(".gguf"), workload="serve",
         objection=_only_generates,
     ),
@@ -112,6 +133,12 @@ SOURCES = (
         claims=lambda case: case.library == "diffusers" or _holds(case.model, PIPELINE_INDEX),
         refusal="{flag} does not apply to a pipeline.", remedy="Give --batch, --image-size or --call-arg.",
         ignores=("trust_remote_code",),
+    ),
+    Source(
+        "onnx_repository", "infermeter.models.onnx_file", "onnx", claims=lambda case: case.file not in (None, "none"),
+        like="onnx_file", localizer="infermeter.models.onnx_repository:as_local",
+        runtime="onnxruntime", objection=_needs_onnx, remedies=_BY_DIM,
+        refusal="{flag} does not apply to an .onnx file.", remedy="Leave it out, or name the original model.",
     ),
     HUB_MODEL,
     LIVE,

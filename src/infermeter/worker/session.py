@@ -132,6 +132,13 @@ class Session:
 
         read_data(self._job(request.task))
 
+    @_answers(m.WriteInputs)
+    def _write_inputs(self, request: m.WriteInputs) -> None:
+        from infermeter.workloads.building import write_inputs
+
+        own = getattr(workload(request.task.case.workload), "write_inputs", write_inputs)
+        own(self._job(request.task), Path(request.path))
+
     @_answers(m.Download)
     def _download(self, request: m.Download) -> m.Downloaded:
         from infermeter.models.downloading import progress

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from infermeter import models
 from infermeter.errors import Unsupported
-from infermeter.exchange.tensors import digest, is_torch_tensor, map_tensors
+from infermeter.exchange.tensors import digest, is_torch_tensor, map_tensors, write_tensors
 from infermeter.models import Loaded, Program, is_module, module_weights
 from infermeter.models.methods import on_its_method
 from infermeter.models.value_dependence import why_values_matter
@@ -68,6 +68,10 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
     program = replace(program, method=case.method or program.method)
     if case.runtime == "python" or not is_module(program.function):
         program = on_its_method(program, as_a_module=False)
+    if case.inputs_from:
+        from infermeter.workloads.same_inputs import with_inputs_from
+
+        program = with_inputs_from(case.inputs_from, program)
     batches = feed = None
     if case.data and not make:
         from infermeter.workloads import feeding  # most workers have no use for what it imports
@@ -113,6 +117,11 @@ def read_data(job: Job) -> None:
         return source.build(case, job.loaded or source.load(case))
 
     feeding.read_data(job, program)
+
+
+def write_inputs(job: Job, path: Path, make: Callable[[Case, Loaded], Program] | None = None) -> None:
+    source = models.source(job.source)
+    write_tensors(path, tensor_inputs((make or source.build)(job.case, job.loaded or source.load(job.case))))
 
 
 def quantization(

@@ -40,7 +40,7 @@ class QualityPass:
         base, *others = self._about or [0]
         if not (ours := self._about.get(base)):
             return {}
-        scores = {side: self._blank(base, side) for side in others if self._about[side]}
+        scores = {side: self._blank(base, side, effort.same_model) for side in others if self._about[side]}
         count = min(about["inputs"] for about in self._about.values() if about)
         first = _FIRST_OF_DEAR if ours["kind"] in _DEAR else _FIRST_LOOK
         waiting, start = [side for side in scores if not scores[side].reason], 0
@@ -63,14 +63,14 @@ class QualityPass:
             self._file.unlink(missing_ok=True)
         return scores
 
-    def _blank(self, base: int, side: int) -> Scores:
+    def _blank(self, base: int, side: int, same_model: bool) -> Scores:
         ours, theirs = self._cases[base], self._cases[side]
         about = [self._about[base] or {}, self._about[side] or {}]
         same_rows = about[0]["digest"] == about[1]["digest"]
         return Scores(
             available=min(each["inputs"] - each.get("set_aside", 0) for each in about),
             own_name=str(ours.metric).rpartition(":")[2],
-            two_models=ours.model != theirs.model,
+            two_models=ours.model != theirs.model and not same_model,
             reason="" if same_rows else "the sides got different inputs. Give both the same --data and --seed",
         )
 

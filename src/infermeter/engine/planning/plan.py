@@ -69,7 +69,7 @@ class Plan:
         # Rules that came later count only where they are given, so that an older file's groups keep their keys.
         given = {name: value for name, value in vars(rules).items() if value or name in _FIRST_RULES}
         judged = (given, effort.tolerance, effort.allow_different_outputs) if group.cases[1:] else ()
-        return group.key(effort.energy, effort.watts, *judged, *[self.error_share] * (self.error_share < 1))
+        return group.key(effort.energy, effort.watts, *judged, *[True] * effort.same_model, *[self.error_share] * (self.error_share < 1))
 
 
 def make_plan(

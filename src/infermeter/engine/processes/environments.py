@@ -15,6 +15,7 @@ from infermeter.errors import UsageError, suggestion
 from infermeter.exchange.cache import INDUCTOR
 from infermeter.spec import registry
 from infermeter.spec.case import Case
+from infermeter.spec.parts import imported
 from infermeter.spec.sources import is_code, is_script
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -53,6 +54,8 @@ class Environments:
 
     def locate(self, case: Case) -> tuple[Environment, Case]:
         """The environment, and the case as a worker there must be told it."""
+        if localizer := registry.source_of(case).localizer:
+            case = imported(localizer)(case)
         checkout = self.checkout(case)
         variables = dict(case.env)
         if case.threads and is_code(case.model):

@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,12 +42,15 @@ class Pool:
         self._builds: dict[Path, Error | None] = {}
         #: What each worker must do for itself and not inherit, as its time is gated: the `load`, or the `import` too.
         self.repeated: Collection[str] = ()
+        #: For a case, by its `repr`: the file of inputs that take the place of its own.
+        self.inputs_from: dict[str, str] = {}
         self._cached = WorkerCache(lambda: host.free_memory() > host.total_memory() // 4)
         self._shared, self._is_sharing = WorkerCache(lambda: True), False
 
     def recipe(self, case: Case) -> Recipe:
         environment, located = self.environments.locate(case)
-        task = self._workspace.task(registry.source_of(case).name, located, self._over.timeout)
+        source, located = registry.source_of(case), replace(located, inputs_from=self.inputs_from.get(repr(case)))
+        task = self._workspace.task(source.like or source.name, located, self._over.timeout)
         return Recipe(environment, task, self._together, self._generation)
 
     def environment(self, case: Case) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from infermeter.engine.running.largest_batch import measure_largest
 from infermeter.engine.running.layer_errors import add_layer_errors
 from infermeter.engine.running.machine import describe_machine
 from infermeter.engine.running.real_inputs import read_data
+from infermeter.engine.running.same_inputs import share_inputs
 from infermeter.engine.running.shapes import in_turns, take_turns
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, Case
@@ -60,6 +61,7 @@ class Bench:
         else:
             self.pool.check(cases)
         read_data(self.plan, list(groups), self.pool)
+        share_inputs(self.plan, list(groups), self.pool)
         self._errors: dict[int, Error] = {id(cases[index]): error for index, error in found.items()}
         self._secrets, (effort, rules) = secrets_of(self.plan), self.plan.settings(groups[0])
         budget = effort.time or registry.workload(cases[0].workload).pace(cases[0], len(groups[0].cases) > 1).budget

@@ -23,7 +23,7 @@ _LARGEST_READ = 8 << 20
 def _files(case: Case) -> Iterator[Path]:
     paths = list(files_of(case).values())
     if case.url or not is_code(case.model):
-        paths += [] if case.url else [case.model]
+        paths += [] if case.url else [case.model, *[f"{case.model}/{case.file}"] * bool(case.file)]
     elif case.git in (None, "."):
         yield from local_files(case.model)
     for path in (Path(each).expanduser() for each in paths):

@@ -15,6 +15,7 @@ from infermeter.engine.processes.pool import Pool, open_pool
 from infermeter.engine.processes.workspace import Workspace
 from infermeter.engine.running import saving
 from infermeter.engine.running.bench import Bench
+from infermeter.engine.running.completing import completed
 from infermeter.engine.running.edits import Edits
 from infermeter.engine.running.gpus import over_gpus
 from infermeter.engine.running.journal import Journal, choose_path
@@ -65,7 +66,7 @@ def execute(
 ) -> Execution:
     """`live` holds any objects behind the models' names. A `pool` stays open, so the next plan finds it warm."""
     delivery = delivery or Delivery()
-    plan = for_format(plan, choose_format(delivery.format, delivery.output))
+    plan = for_format(completed(plan, live or ()), choose_format(delivery.format, delivery.output))
     execution = execution_for(plan, delivery, live)
     with ExitStack() as stack:
         _Sweep(plan, delivery, execution, live, pool, stack).run()

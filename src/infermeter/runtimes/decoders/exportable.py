@@ -19,7 +19,7 @@ def cache_like(program: Program, batch: int, length: int) -> _Past:
     """Zeros in the shape of the model's cache, which is learnt from one token."""
     model = program.function
     if "decoder_input_ids" in program.kwargs:
-        raise Unsupported("only decoder-only models generate on this runtime. Use --runtime torch.")
+        raise Unsupported("only decoder-only models generate on this runtime. Use --runtime torch or onnxruntime.")
     with torch.no_grad():
         output = model(input_ids=program.kwargs["input_ids"][:1, :1], use_cache=True)
     layers = getattr(getattr(output, cache_name(model), None), "layers", None)
@@ -59,13 +59,13 @@ class _Wrapper(torch.nn.Module):  # type: ignore[misc]
         return logits[:, -1], [held for layer in layers for held in (layer.keys, layer.values)]
 
 
-class _GrowingLayer(cache_utils.DynamicLayer):  # type: ignore[misc]
+class GrowingLayer(cache_utils.DynamicLayer):  # type: ignore[misc]
     def get_seq_length(self) -> Any:
         """Its parent asks first whether it is empty, and a trace would keep the answer."""
         return self.keys.shape[-2]
 
 
-def _holding(layer: Any, keys: Any, values: Any) -> Any:
+def holding(layer: Any, keys: Any, values: Any) -> Any:
     layer.keys, layer.values, layer.dtype, layer.device = keys, values, keys.dtype, keys.device
     layer.is_initialized = True
     return layer
@@ -75,7 +75,7 @@ class Growing(_Wrapper):
     """Any number of tokens after any number, with the inputs that Optimum's exports have."""
 
     def forward(self, input_ids: Any, attention_mask: Any, position_ids: Any, past_key_values: _Past) -> Any:
-        layers = [_holding(_GrowingLayer(), past["key"], past["value"]) for past in past_key_values]
+        layers = [holding(GrowingLayer(), past["key"], past["value"]) for past in past_key_values]
         return self.run(layers, input_ids, attention_mask, position_ids)
 
 
@@ -117,7 +117,7 @@ class Fixed(_Wrapper):
         layers = []
         for past in past_key_values:
             # The layer writes in place, and an export may not change its inputs. The copies cost XLA nothing.
-            layers.append(_holding(cache_utils.StaticLayer(length), past["key"].clone(), past["value"].clone()))
+            layers.append(holding(cache_utils.StaticLayer(length), past["key"].clone(), past["value"].clone()))
             layers[-1].cumulative_length, layers[-1].batch_size = position.clone(), len(input_ids)
         mask = (torch.arange(length) <= position).long().expand(len(input_ids), -1)
         logits, held = self.run(layers, input_ids, mask, position.reshape(1, 1))

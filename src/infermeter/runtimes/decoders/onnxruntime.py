@@ -1,4 +1,7 @@
-"""One ONNX graph for prefill and decode, whose present tensors become the next step's past."""
+"""One ONNX graph for prefill and decode, whose present tensors become the next step's past.
+
+A model with an encoder has a second graph for that, which is a part of prefill.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,7 @@ from infermeter.spec.case import Case
 
 # The export is traced at these sizes, and serves all others.
 _BATCH, _TOKENS, _PAST = 2, 3, 5
+_START = "decoder_input_ids"
 _NO_STATIC = "only a graph with GroupQueryAttention can keep a static cache, such as onnxruntime-genai's builder makes."
 
 
@@ -35,9 +39,32 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
         example = replace(program, kwargs={name: feeds[name] for name in graph["types"]})
     else:
         cache_kind(case, "dynamic", why=_NO_STATIC)
+        if _START in program.kwargs:
+            return _convert_halves(case, program, cache)
         example = _exportable(program)
     artifact = runtime.convert(case, example, cache, any_size=True)
     return replace(artifact, data={**artifact.data, "graph": decoder_file.describe(Path(artifact.data["path"]))})
+
+
+def _convert_halves(case: Case, program: Program, cache: Cache) -> Artifact:
+    from infermeter.runtimes.decoders import seq2seq
+
+    encoding, stepping = seq2seq.halves(program)
+    encoder = runtime.convert(case, encoding, cache, any_size=bool(case.data))
+    step = runtime.convert(case, stepping, cache, any_size=True)
+    graph = decoder_file.describe(Path(step.data["path"]), after_encoder=True)
+    return Artifact({**step.data, "graph": graph, "encoder": encoder.data}, _together(encoder.setup, step.setup))
+
+
+def _together(encoder: Setup, step: Setup) -> Setup:
+    """Their times and weights add up."""
+    both = encoder.merged(step)
+    return replace(
+        both,
+        phases={name: encoder.phases.get(name, 0.0) + step.phases.get(name, 0.0) for name in both.phases},
+        cached={name: encoder.cached.get(name, True) and step.cached.get(name, True) for name in both.cached},
+        weight_bytes=(encoder.weight_bytes or 0) + (step.weight_bytes or 0),
+    )
 
 
 def _exportable(program: Program) -> Program:
@@ -86,10 +113,36 @@ def _empty_cache(graph: dict[str, Any], batch: int, length: int) -> dict[str, An
     return {name: numpy.zeros((batch, count, length, width), graph["types"][name]) for name, (count, width) in heads}
 
 
+class _Encoder:
+    """What it gives stays as it is for a whole generation."""
+
+    def __init__(self, session: Any, prompt: dict[str, Any]) -> None:
+        self._session = session
+        self._prompt = {each.name: numpy.ascontiguousarray(prompt[each.name]) for each in session.get_inputs()}
+        self._outputs = [each.name for each in session.get_outputs()]
+        self.cache_bytes = 0
+
+    def run(self, place: tuple[str, int] | None) -> dict[str, Any]:
+        """By the step's names for them: as values on that device, or else as arrays."""
+        if place:
+            self._binding = bound = self._session.io_binding()
+            for name, array in self._prompt.items():
+                bound.bind_ortvalue_input(name, binding.as_value(array, None))
+            for name in self._outputs:
+                bound.bind_output(name, *place)
+            self._session.run_with_iobinding(bound)
+            bound.synchronize_outputs()
+        outputs = bound.get_outputs() if place else self._session.run(None, self._prompt)
+        self.cache_bytes = sum(each.tensor_size_in_bytes() if place else each.nbytes for each in list(outputs)[1:])
+        return {f"encoded.{index}": each for index, each in enumerate(outputs)}
+
+
 class _Steps:
     """With a binding the cache stays on the device. The logits come to the host, where NumPy picks."""
 
-    def __init__(self, case: Case, session: Any, graph: dict[str, Any], prompt: Any, gpu: int | None) -> None:
+    def __init__(
+        self, case: Case, session: Any, graph: dict[str, Any], prompt: Any, gpu: int | None, encoder: _Encoder | None
+    ) -> None:
         assert case.new_tokens
         self._case, self._session, self._graph, self._prompt = case, session, graph, prompt
         self._place = ("cpu", 0) if gpu is None else ("cuda", gpu)
@@ -106,6 +159,7 @@ class _Steps:
         self._first = {
             name: binding.as_value(array, gpu if self.static else None) for name, array in self._empty.items()
         }
+        self._encoder, self._encoded = encoder, dict[str, Any]()
         self._past: list[Any] = []
         self._seen = 0
         for name, value in self._first.items() if self.static else ():
@@ -115,6 +169,11 @@ class _Steps:
     def prefill(self, greedy: bool) -> Any:
         self._generator = numpy.random.default_rng(self._case.seed or 0)
         self._past, self._seen = list((self._first if self.bound else self._empty).values()), 0
+        if self._encoder:
+            encoded = self._encoder.run(self._place if self.bound else None)
+            self._encoded = {name: each for name, each in encoded.items() if name in self._graph["types"]}
+            for name, value in self._encoded.items() if self.bound else ():
+                self._binding.bind_ortvalue_input(name, value)
         return self.step(self._prompt)
 
     def pick(self, logits: Any, greedy: bool) -> Any:
@@ -128,7 +187,8 @@ class _Steps:
         if self.bound:
             logits = self._run_bound(feeds)
         else:
-            logits, *self._past = self._session.run(self._outputs, {**feeds, **dict(zip(self._presents, self._past))})
+            feeds.update(zip(self._presents, self._past), **self._encoded)
+            logits, *self._past = self._session.run(self._outputs, feeds)
         return logits if logits.ndim == 2 else logits[:, -1]
 
     def _run_bound(self, feeds: dict[str, Any]) -> Any:
@@ -148,19 +208,32 @@ class _Steps:
         return binding.as_array(logits).astype("float32") if self._bfloat else logits.numpy()
 
     def cache_bytes(self) -> int:
-        return sum(a.itemsize * len(a) * a.shape[1] * self._length * a.shape[3] for a in self._empty.values())
+        own: int = sum(a.itemsize * len(a) * a.shape[1] * self._length * a.shape[3] for a in self._empty.values())
+        return own + (self._encoder.cache_bytes if self._encoder else 0)
 
 
 def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Decoder:
     session, gpu, setup = runtime.open_session(case, artifact.data)
-    steps = _Steps(case, session, artifact.data["graph"], inputs["input_ids"], gpu)
+    encoder = None
+    if "encoder" in artifact.data:
+        encoder, _, own = runtime.open_session(case, artifact.data["encoder"])
+        setup = _together(own, setup)
+
+    def steps_on(prompt: dict[str, Any]) -> _Steps:
+        if not encoder:
+            return _Steps(case, session, artifact.data["graph"], prompt["input_ids"], gpu, None)
+        typed = {name: each.astype(inputs[name].dtype, copy=False) for name, each in prompt.items() if name in inputs}
+        start = inputs[_START][:1].repeat(len(next(iter(typed.values()))), 0)
+        return _Steps(case, session, artifact.data["graph"], start, gpu, _Encoder(encoder, typed))
+
+    steps = steps_on(inputs)
     facts = {"kv_cache": "static" if steps.static else "dynamic", "io_binding": "on" if steps.bound else "off"}
     runner = Runner(tuple, setup.merged(Setup(facts)), device_uuid=None if gpu is None else describe_gpu(gpu).uuid)
 
     def decoder(steps: _Steps) -> Decoder:
         return Decoder(
             steps.prefill, steps.pick, steps.step, lambda logits: logits.astype("float32"), steps.cache_bytes, runner,
-            lambda prompt: decoder(_Steps(case, session, artifact.data["graph"], prompt["input_ids"], gpu)), steps.step,
+            lambda prompt: decoder(steps_on(prompt)), steps.step,
         )  # fmt: skip
 
     return decoder(steps)

@@ -18,7 +18,7 @@ from infermeter.spec.case import DEFAULT_NEW_TOKENS, Case
 from infermeter.spec.messages import Conversion, Export
 from infermeter.spec.parts import imported
 from infermeter.spec.runtimes import USUAL
-from infermeter.workloads import Job, Prepared
+from infermeter.workloads import Job, Prepared, building
 from infermeter.workloads.building import build, converted, on_host, quantization
 from infermeter.workloads.call import unpack
 from infermeter.workloads.generate import prompts
@@ -68,6 +68,11 @@ def convert(job: Job, inputs: Path) -> Conversion:
     artifact = decoder.convert(built.case, on_host(built.program), job.open_cache())
     setup = converted(built, artifact.setup).merged(maker.setup)
     return Conversion(setup, Export(artifact, str(inputs), built.case.threads))
+
+
+def write_inputs(job: Job, path: Path) -> None:
+    job = _with_length(job)
+    building.write_inputs(job, path, prompts.Maker(job))
 
 
 def _stored_prompt(job: Job, conversion: Conversion, case: Case, loaded: Loaded) -> Program:
