@@ -55,7 +55,8 @@ def _refusal(part: Part, name: str, case: Case) -> str:
 
 
 def reaches(option: Option, source: Source, workload: str) -> bool:
-    return not option.sources or source.name in option.sources or f"{source.name}/{workload}" in option.sources
+    names = (source.name, source.like or source.name)
+    return not option.sources or any(name in option.sources or f"{name}/{workload}" in option.sources for name in names)
 
 
 def _has(case: Case, name: str, value: str) -> bool:
@@ -108,6 +109,8 @@ def check_together(case: Case) -> None:
         "--batch max is searched on one process, so it takes no --ranks": case.ranks and case.batch == MAX_BATCH,
         "--calibration is for a side that is judged on --data": case.calibration and not case.data,
         "--data is fed to one process, so it takes no --ranks": case.data and case.ranks,
+        "--input gives every size but the batch, so it takes no --seq": case.input and case.seq,
+        "--method and --generate-arg both choose what is called": case.method and case.generate_arg,
         "--data and --prompts both give the prompts": case.data and case.prompts,
         "--batch max is searched on made-up inputs, so it takes no --data": case.data and case.batch == MAX_BATCH,
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import TYPE_CHECKING
 
 from infermeter.spec.options import TORCH
@@ -13,13 +14,26 @@ if TYPE_CHECKING:
 
 GENAI_CONFIG = "genai_config.json"
 PIPELINE_INDEX = "model_index.json"
-_BY_DIM = dict.fromkeys(("choices", "audio_seconds"), "Use --dim NAME=N.")
+_BY_DIM = dict.fromkeys(("choices", "audio_seconds", "input"), "Use --dim NAME=N.")
 _OF_A_CHECKPOINT = ("random_weights", "trust_remote_code")
 
 
 def is_script(model: str) -> bool:
     """Whether this names the user's own code, as `file.py:function`."""
     return model.rpartition(":")[0].endswith(".py") or model.endswith(".py")
+
+
+def is_dotted(model: str) -> bool:
+    """Whether this names an attribute of a module, as `package.module:Class`."""
+    return (
+        bool(re.fullmatch(r"(?!\d)\w+(\.\w+)*:(?!\d)\w+(\.\w+)*", model))
+        and not is_script(model)
+        and not os.path.exists(model)
+    )
+
+
+def is_code(model: str) -> bool:
+    return is_script(model) or (is_dotted(model) and not model.lower().endswith((".onnx", ".gguf")))
 
 
 def _holds(folder: str, file: str) -> bool:
@@ -40,6 +54,20 @@ def _needs_onnx(case: Case) -> str | None:
     return None
 
 
+def _is_torch_file(case: Case) -> bool:
+    path = os.path.expanduser(case.model)
+    is_local = os.path.isdir(os.path.dirname(path) or ".") and not os.path.isdir(path)
+    return is_local and path.lower().endswith((".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript", ".ckpt"))
+
+
+def _against_a_graph(case: Case) -> str | None:
+    if case.workload != "call":
+        return f"{case.model} is one graph, which only infermeter run can call. Name the model's class instead."
+    if case.train_mode or case.device_map or (case.quantize and case.runtime in (None, *TORCH)):
+        return f"{case.model} is a graph that torch cannot change. Leave --train-mode, --device-map or --quantize out."
+    return None
+
+
 def _against_a_pipeline(case: Case) -> str | None:
     if case.workload not in ("call", "layers") or case.runtime not in (None, *TORCH):
         return "A pipeline runs on torch or torch-compile, under run or layers. Change the command."
@@ -50,7 +78,12 @@ def _against_a_pipeline(case: Case) -> str | None:
 
 HUB_MODEL = Source(
     "hub", "infermeter.models.hub", "torch", claims=lambda case: True, shares_load=True,
-    remedies={"params": "For its config use --model-arg.", "dim": "Use --batch, --seq or --image-size."},
+    remedies={
+        "params": "For its config use --model-arg.", "method": "Use --generate-arg, or infermeter generate.",
+        "input": "Use --batch, --seq or --image-size.",
+        "dim": "Use --batch, --seq or --image-size. For a repository of ONNX files, add --file.",
+    },
+    completer="infermeter.models.onnx_repository:usual_file",
 )  # fmt: skip
 #: An object in the user's own process. Nothing claims it: the Python API says that it has one.
 LIVE = Source(
@@ -72,7 +105,7 @@ SOURCES = (
         refusal="{flag} is an option of a model.", remedy="Add --from MODEL, or leave it out.",
     ),
     Source(
-        "factory", "infermeter.models.factory", claims=lambda case: is_script(case.model), ignores=_OF_A_CHECKPOINT,
+        "factory", "infermeter.models.factory", claims=lambda case: is_code(case.model), ignores=_OF_A_CHECKPOINT,
         refusal="{flag} does not reach a factory.", remedy="Pass it with --set {name}=VALUE.",
     ),
     Source(
@@ -87,6 +120,11 @@ SOURCES = (
         refusal="{flag} does not apply to an .onnx file.", remedy="Leave it out, or name the original model.",
     ),
     Source(
+        "torch_file", "infermeter.models.torch_file", "torch", claims=_is_torch_file, objection=_against_a_graph,
+        refusal="{flag} does not apply to a saved graph.", remedy="Leave it out, or name the model's class.",
+        remedies=dict.fromkeys(("seq", "image_size", "dim"), "Use --input."),
+    ),
+    Source(
         "gguf", "", claims=lambda case: case.model.lower().endswith(".gguf"), workload="serve",
         objection=_only_generates,
     ),
@@ -95,6 +133,12 @@ SOURCES = (
         claims=lambda case: case.library == "diffusers" or _holds(case.model, PIPELINE_INDEX),
         refusal="{flag} does not apply to a pipeline.", remedy="Give --batch, --image-size or --call-arg.",
         ignores=("trust_remote_code",),
+    ),
+    Source(
+        "onnx_repository", "infermeter.models.onnx_file", "onnx", claims=lambda case: case.file not in (None, "none"),
+        like="onnx_file", localizer="infermeter.models.onnx_repository:as_local",
+        runtime="onnxruntime", objection=_needs_onnx, remedies=_BY_DIM,
+        refusal="{flag} does not apply to an .onnx file.", remedy="Leave it out, or name the original model.",
     ),
     HUB_MODEL,
     LIVE,
