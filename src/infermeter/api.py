@@ -283,7 +283,7 @@ def _delivered(done: Execution, view: View = PLAIN_VIEW) -> Report:
 
 def _name_live(given: Any, inputs: Any, live: dict[str, Program]) -> str:
     """Enter a live object under a name of its own."""
-    from infermeter.models.factory import as_program
+    from infermeter.models import as_program
 
     function = given[0] if isinstance(given, tuple) and given else given
     if not callable(function):

@@ -95,3 +95,16 @@ def is_module(value: object) -> bool:
 def module_weights(module: Any) -> Iterable[Any]:
     """A module's parameters and buffers, tied ones once."""
     return [*module.parameters(), *module.buffers()]
+
+
+def as_program(made: Any, origin: str, facts: dict[str, Any], method: str | None = None) -> Program:
+    function, inputs = made if isinstance(made, tuple) and len(made) == 2 else (made, ())
+    if not callable(function) and not method:
+        raise UsageError(
+            f"{origin} {type(function).__name__}, which cannot be called. "
+            "Return a callable without arguments, or (callable, inputs)."
+        )
+    if isinstance(inputs, Mapping):
+        return Program(function, kwargs=dict(inputs), facts=facts, method=method)
+    args = tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)
+    return Program(function, args, facts=facts, method=method)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import inspect
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError, suggestion
-from infermeter.models import Loaded, Program, importing, is_module, methods
-from infermeter.models.importing import module_of as module_of
+from infermeter.models import Loaded, Program, as_program, importing, is_module, methods
+from infermeter.models.importing import module_of, split
 from infermeter.models.seeding import seed_everything
 from infermeter.operators import parameters_of
 from infermeter.spec.case import DEFAULT_BATCH, DEFAULT_SEED, DEFAULT_SEQ, Case
@@ -28,11 +28,6 @@ OFFERED = {
     "device": "cpu",
     "dtype": "float32",
 }
-
-
-def split(model: str) -> tuple[Path, str]:
-    file, _, name = model.rpartition(":")
-    return Path(file).absolute(), name
 
 
 def _place(model: str) -> Path | str:
@@ -172,19 +167,6 @@ def _with_its_inputs(case: Case, program: Program) -> Program:
     if case.input or not (case.data or case.generate_arg or program.args or program.kwargs):
         shaped_inputs.require_inputs(case, program)
     return program
-
-
-def as_program(made: Any, origin: str, facts: dict[str, Any], method: str | None = None) -> Program:
-    function, inputs = made if isinstance(made, tuple) and len(made) == 2 else (made, ())
-    if not callable(function) and not method:
-        raise UsageError(
-            f"{origin} {type(function).__name__}, which cannot be called. "
-            "Return a callable without arguments, or (callable, inputs)."
-        )
-    if isinstance(inputs, Mapping):
-        return Program(function, kwargs=dict(inputs), facts=facts, method=method)
-    args = tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)
-    return Program(function, args, facts=facts, method=method)
 
 
 def build(case: Case, loaded: Loaded) -> Program:

@@ -19,6 +19,11 @@ from infermeter.errors import UsageError
 _failed_ahead: list[Exception] = []
 
 
+def split(model: str) -> tuple[Path, str]:
+    file, _, name = model.rpartition(":")
+    return Path(file).absolute(), name
+
+
 def project_roots(folder: Path) -> list[Path]:
     """The root of the repository that the folder is in, and its `src`."""
     root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)

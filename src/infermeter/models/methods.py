@@ -39,7 +39,8 @@ def unbound(program: Program) -> Program:
     """A module's bound method as that module, so that it is treated like one."""
     function, args, kwargs = program.function, program.args, program.kwargs
     if isinstance(function, partial):
-        function, args, kwargs = function.func, (*function.args, *args), {**function.keywords, **kwargs}
+        args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
+        function = function.func
     if not (inspect.ismethod(function) and is_module(owner := function.__self__)):
         return program
     name = function.__name__

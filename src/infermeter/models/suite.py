@@ -8,7 +8,8 @@ import math
 from typing import Any
 
 from infermeter.errors import UsageError, install_line, suggestion
-from infermeter.models import Loaded, Program, factory
+from infermeter.models import Loaded, Program, as_program, factory
+from infermeter.models.importing import module_of, split
 from infermeter.models.seeding import seed_everything
 from infermeter.operators import Count, grids_of, parameters_of, spelt
 from infermeter.spec.case import DEFAULT_SEED, Case
@@ -32,9 +33,7 @@ def operators(case: Case) -> dict[str, Any]:
     if ":" not in case.model:
         return _built_in()
     seed_everything(case.seed or DEFAULT_SEED)
-    return {
-        name: each for name, each in vars(factory.module_of(factory.split(case.model)[0])).items() if grids_of(each)
-    }
+    return {name: each for name, each in vars(module_of(split(case.model)[0])).items() if grids_of(each)}
 
 
 def _function(case: Case) -> Any:
@@ -85,7 +84,7 @@ def build(case: Case, loaded: Loaded) -> Program:
     arguments = _arguments(case, function)
     used = {**parameters_of(function)[0], **arguments}
     facts = {name: spelt(used[name]) for name in ("device", "dtype", "direction") if used.get(name) is not None}
-    return factory.as_program(function(**arguments), f"{case.model.rpartition(':')[2]} returned", facts)
+    return as_program(function(**arguments), f"{case.model.rpartition(':')[2]} returned", facts)
 
 
 def declared_work(case: Case, function: Any) -> dict[str, float]:

@@ -31,7 +31,7 @@ class Shape(NamedTuple):
 
 def parse_shapes(text: str) -> list[Shape]:
     """It raises `ValueError` with what the text should have been."""
-    shapes = []
+    shapes: list[Shape] = []
     for word in re.split(r"[+\s]+", text.strip()):
         if not (found := _ONE.fullmatch(word)):
             raise ValueError("[NAME=]SHAPE[:DTYPE], such as 1x3x224x224 or ids=1x128:int64")

@@ -10,7 +10,7 @@ from typing import Any
 
 from infermeter.data.reading.sample import Row
 from infermeter.errors import UsageError, suggestion
-from infermeter.models.factory import module_of, split
+from infermeter.models.importing import module_of, split
 from infermeter.models.seeding import seed_everything
 
 #: A stream may have no end, so the sample is drawn from this many times its own size.
