@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 def test_the_public_names():
     assert sorted(infermeter.__all__) == [
         *("Comparison", "Finding", "Metric", "Report", "Result", "UsageError"),
-        *("compare", "generate", "layers", "load", "op", "ops", "run"),
+        *("bisect", "compare", "generate", "layers", "load", "op", "ops", "run"),
     ]
     assert all(getattr(infermeter, name) for name in infermeter.__all__)
 
@@ -28,7 +28,8 @@ def test_run_mirrors_the_command():
 
 def test_live_callables_run_here_and_say_so():
     report = infermeter.run(lambda: time.sleep(0.02), vs=lambda: time.sleep(0.001), time="0.3s", warmup=1)
-    (comparison,) = report.comparisons
+    comparison, total = report.comparisons
+    assert (comparison.metric, total.metric) == ("latency", "mean_latency")
     assert (comparison.verdict, comparison.method) == ("faster", "in-process")
     for result in report.results:
         assert {block.process for block in result.samples} == {os.getpid()}
@@ -55,7 +56,7 @@ def test_a_live_module_is_left_as_it_was():
 def test_a_live_failure_is_a_row_and_a_wrong_answer_is_flagged():
     report = infermeter.run(lambda x: x + 1, inputs=(1,), vs=[lambda x: x / 0, lambda x: x + 2], **QUICK)
     assert "ZeroDivisionError" in report.results[1].error.message
-    assert [each.outputs for each in report.comparisons] == ["differ"]
+    assert [each.outputs for each in report.comparisons] == ["differ"] * 2
 
 
 @pytest.mark.parametrize(

@@ -99,10 +99,11 @@ def test_each_form_of_benchmark_is_timed_without_its_setup(cli, rival):
     assert all(each.alpha < 0.0501 / 3 for each in report.comparisons)
 
 
-def test_without_its_flag_it_loads_nothing_and_leaves_the_fixture_to_others(cli):
+def test_without_its_flag_it_loads_nothing_and_leaves_the_fixture_to_others(cli, monkeypatch):
     check = "import sys\n\ndef test_it(benchmark):\n    benchmark.pedantic(int)\n    assert benchmark.stats\n"
     Path("test_it.py").write_text(f"{check}    assert 'infermeter.engine' not in sys.modules\n")
     pytest.importorskip("pytest_benchmark")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would turn itself off
     assert "1 passed" in run("test_it.py")
 
 

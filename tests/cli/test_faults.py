@@ -90,7 +90,7 @@ def test_resume_after_a_torn_line_measures_that_group_once_more(cli, folder, lin
     cli(f"{words} --resume")
     assert set(measured(folder)) == {"b"}
     kinds = [json.loads(line)["type"] for line in (folder / "out.jsonl").read_text().splitlines()]
-    assert (kinds.count("result"), kinds.count("comparison")) == (4, 4)
+    assert (kinds.count("result"), kinds.count("comparison")) == (4, 6)
 
 
 def test_a_second_run_is_appended_and_a_changed_case_is_not_skipped(cli):

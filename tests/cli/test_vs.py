@@ -12,7 +12,7 @@ def test_each_case_gets_a_verdict_and_the_sweep_a_summary(cli):
     comparisons = of_metric(document)
     assert [(each["verdict"], each["outputs"]) for each in comparisons] == [("faster", "match")] * 2
     assert [each["case"]["params"] for each in comparisons] == [{"answer": 1}, {"answer": 2}]
-    assert [each["alpha"] for each in comparisons] == pytest.approx([0.025] * 2)
+    assert [each["alpha"] for each in comparisons] == pytest.approx([0.025 / 1.5] * 2)  # the mean has the rest
     (summary,) = document["summaries"]
     assert summary["ratio"] == pytest.approx((comparisons[0]["ratio"] * comparisons[1]["ratio"]) ** 0.5)
     table = cli("show out.jsonl").stdout

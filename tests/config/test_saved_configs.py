@@ -16,7 +16,7 @@ benchmark: {name: inference, can_generate: true, new_tokens: 8}
 
 def case_of(tmp_path, *overrides):
     (tmp_path / "c.yaml").write_text(SAVED)
-    (group,) = plan_config(Configured(tmp_path / "c.yaml", overrides))[0].groups
+    (group,) = plan_config(Configured(tmp_path / "c.yaml", overrides)).groups
     return group.cases[0]
 
 

@@ -1,6 +1,7 @@
 """The promised error rates, through the real loop on simulated machines. Every experiment is seeded."""
 
 import pytest
+from command import slow_but
 from scipy.stats import binomtest
 from simulation import CALL, Machine, Virtual, experiment
 
@@ -28,13 +29,14 @@ def share(found, condition):
     return sum(map(condition, found)) / len(found)
 
 
-def test_identical_sides_are_rarely_called_different():
+@pytest.mark.parametrize("trials", slow_but([100, 600], 100))
+def test_identical_sides_are_rarely_called_different(trials):
     # Without a margin, `same` cannot hide an interval that misses.
-    found = {name: comparisons(machine, 1, 600, rules=Rules(margin=0)) for name, machine in MACHINES.items()}
+    found = {name: comparisons(machine, 1, trials, rules=Rules(margin=0)) for name, machine in MACHINES.items()}
     wrong = {name: sum(c.verdict in ("faster", "slower") for c in each) for name, each in found.items()}
-    assert sum(wrong.values()) / (600 * len(wrong)) <= 0.05
-    # 600 trials tell one machine's rate only to within two points, so each is judged by its interval.
-    assert {name for name, count in wrong.items() if binomtest(count, 600).proportion_ci().low > 0.05} == set()
+    assert sum(wrong.values()) / (trials * len(wrong)) <= 0.05
+    # These trials tell one machine's rate only to within a few points, so each is judged by its interval.
+    assert {name for name, count in wrong.items() if binomtest(count, trials).proportion_ci().low > 0.05} == set()
 
 
 @pytest.mark.parametrize("machine", ["quiet", "all at once"])
@@ -61,6 +63,7 @@ def test_a_planted_difference_is_found(factor, margin, seconds, wanted):
     assert share(found, lambda c: c.verdict == "slower") >= wanted
 
 
+@pytest.mark.slow
 def test_many_cases_and_candidates_share_one_error_rate():
     plan = make_plan("virtual", {"batch": "1,2,3,4,5"}, ["seed=1", "seed=2"])
     settings = {"effort": Effort(time=0.6, warmup=1), "rules": Rules(margin=0)}

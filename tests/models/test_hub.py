@@ -127,6 +127,7 @@ def test_identity_and_axes_let_shapes_share_an_export(tmp_path):
     assert program(replace(case, model=str(tmp_path / "c"))).identity != made.identity
 
 
+@pytest.mark.slow
 def test_a_fresh_process_is_silent_safe_to_fork_and_gets_the_same_weights(tmp_path):
     folder = save("roberta", tmp_path, weights=True)
     script = """

@@ -104,6 +104,7 @@ def growing():
 """
 
 
+@pytest.mark.slow
 def test_recompiling_while_timed_is_a_finding(cli, folder):
     (folder / "g.py").write_text(RECOMPILING)
     words = "run g.py:growing --runtime torch-compile --iterations 1 --warmup 1 --compile-backend"

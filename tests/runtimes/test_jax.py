@@ -70,7 +70,7 @@ def test_the_cache_serves_a_second_run_and_shapes_share_weights(torch, cache):
     assert first.setup.cached == wider.setup.cached == {"export": False, "lower": False, "compile": False}
     assert again.setup.cached == {"export": True, "lower": False, "compile": True}
     assert again.setup.phases["compile"] == first.setup.phases["compile"]
-    assert wider.data["weights"] == first.data["weights"]
+    assert wider.data["graphs"][0]["weights"] == first.data["graphs"][0]["weights"]
 
 
 def test_a_fresh_worker_needs_neither_torch_nor_the_compiler(torch, cache):

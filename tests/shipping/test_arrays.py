@@ -83,6 +83,7 @@ def test_a_file_with_a_fixed_batch_takes_any_number_of_rows_or_whole_batches(cli
     np.testing.assert_array_equal(batches, -ROWS[:4].reshape(2, 2, 32))
 
 
+@pytest.mark.slow
 def test_a_live_module_is_saved_with_its_weights_and_left_as_it_was(models):
     model, inputs = models["net"]()
     report = infermeter.run(model, inputs=inputs, save="out", **FAST)

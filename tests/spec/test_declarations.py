@@ -68,7 +68,8 @@ def _codes(node):
 
 def test_the_table_of_findings_has_every_code_and_no_other():
     used = {code for _, node in nodes(".") for code in _codes(node)}
-    assert used ^ CODES == {"missing_in_base", "missing_in_new"}  # those are spelt in parts
+    spelt = {text for _, node in nodes("workloads", "runtimes") for text in texts(node)}
+    assert used <= CODES <= used | spelt
 
 
 def test_every_metric_of_a_released_result_is_in_the_table_with_its_unit():

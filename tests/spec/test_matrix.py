@@ -163,7 +163,7 @@ def test_every_option_has_an_example():
 
 
 @pytest.mark.parametrize(
-    "cell", slow_but(CELLS, "run-factory", "run-onnx_file", "generate-url", "run-url", "run-shell", "layers-gguf")
+    "cell", slow_but(CELLS, "run-onnx_file", "generate-url", "run-url", "run-shell", "layers-gguf")
 )
 def test_an_option_takes_effect_or_is_refused(cell, model, folder):
     command, source = cell.split("-")

@@ -39,6 +39,7 @@ def test_a_difference_that_the_change_does_not_name_is_known(model, options, cha
     assert make_plan(model, options, [change]).groups[0].also_changed == ([], also)
 
 
+@pytest.mark.slow
 def test_the_verdict_names_both_differences_and_the_heading_neither(cli):
     shown = cli(
         f"run modules.py:mlp --quantize dynamic-int8 --vs runtime=jax {ONCE} -o out.jsonl --format table"
@@ -76,6 +77,7 @@ def test_none_is_off(cli):
     assert cli.json(f"run f.py:nap --quantize none --autocast none --peft none {ONCE}")["results"][0]["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_a_models_own_generate_has_the_table_of_a_call(cli, folder):
     model = tiny_models.save("gpt2", folder / "gpt2")
     words = "--random-weights --seq 4 --batch 1,2 --generate-arg num_beams=2 --generate-arg max_new_tokens=2"
@@ -93,6 +95,7 @@ def test_each_device_has_a_load_of_its_own_where_loading_quantises():
     assert (loads(), loads(quantization_config="quant_method=torchao")) == (1, 2)
 
 
+@pytest.mark.slow
 def test_the_quantised_share_is_one_metric_on_every_runtime(cli):
     document = cli.json(f"run modules.py:mlp --quantize dynamic-int8 --vs runtime=onnxruntime {ONCE}")
     assert [each["metrics"]["quantized_share"]["value"] for each in document["results"]] == pytest.approx(

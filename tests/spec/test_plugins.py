@@ -93,6 +93,7 @@ def test_the_example_brings_an_option_and_a_decoder(cli, folder, monkeypatch):
     assert of_metric(cli.json(words))[0]["output_check"]["message"].startswith("all 4 greedy tokens are the same")
 
 
+@pytest.mark.slow
 def test_a_runtime_without_an_export_has_layers(cli, folder, monkeypatch):
     install(ROOT / "tests" / "released" / "plugin", folder, monkeypatch)
     whole, *rows = cli.json(f"layers {ROOT}/examples/bench.py:classifier --runtime torchscript {ONCE}")["results"]

@@ -119,6 +119,7 @@ def test_another_torch_device_that_is_absent_is_told(net):
     assert "has no xpu device" in measured(*net, device="xpu").error.message
 
 
+@pytest.mark.slow
 def test_a_pipeline_has_a_latency_for_each_step(cli, folder):
     import diffusers
 

@@ -110,7 +110,7 @@ def test_the_layer_that_changed_is_ranked_first_and_a_gate_is_for_the_whole(fold
     changes = [each for each in report.comparisons if each.difference is not None]
     assert (changes[0].case["layer"], changes[0].verdict, changes[0].gate) == ("1", "slower", None)
     assert changes[0].part_of_change == pytest.approx(1, abs=0.2)
-    assert changes[0].alpha == pytest.approx(0.05 / 5)
+    assert changes[0].alpha == pytest.approx(0.05 / 5.5)
     assert report.exit_status == 1
     assert "Which layer changed" in report.render()
 

@@ -150,6 +150,7 @@ def test_the_built_in_suite_counts_work_and_runs_backward_and_on_another_runtime
     assert [each["outputs"] for each in of_metric(document)] == ["match"]
 
 
+@pytest.mark.slow
 def test_a_models_operators_are_ranked_by_their_part_in_it(cli, folder):
     (folder / "m.py").write_text(
         "import torch\n"

@@ -47,6 +47,7 @@ def test_times_counts_and_fresh_prompts(cli, api):
     assert len({json.dumps(body) for body in bodies}) == len(bodies)
 
 
+@pytest.mark.slow
 def test_tokens_are_counted_by_usage_or_tokenizer_and_never_by_chunks(cli, model):
     with serving(bundle=4) as told, serving(bundle=4, usage=False) as silent:
         sides = f"--vs 'url={silent} tokenizer={model}' --vs url={silent}"
@@ -178,6 +179,7 @@ def test_tokens_without_text_take_their_time(cli):
     assert "bundled_tokens" not in codes(result)
 
 
+@pytest.mark.slow
 def test_the_prompts_of_a_file_get_the_length_that_is_asked_for(cli, folder):
     (folder / "p.txt").write_text("one two three\n")
     with serving() as url:

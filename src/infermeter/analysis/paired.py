@@ -16,6 +16,7 @@ from infermeter.spec import registry
 from infermeter.spec.applicability import in_effect
 from infermeter.spec.case import FAIR
 from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.findings import SHARED_INPUTS_CHANGED
 from infermeter.spec.parts import imported
 from infermeter.spec.quality import SAME_INPUTS
 from infermeter.spec.record import Comparison, Finding, OutputCheck, Outputs, Result
@@ -76,8 +77,9 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
     workloads = [registry.workload(side.case.workload) for side in (base, other)]
     for reason in filter(None, (each.unchecked for each in workloads)):
         return "unchecked", OutputCheck(reason)
-    if live and any("inputs_changed" in side.trace.findings for side in (base, other)):
-        return "unchecked", OutputCheck("a call changed its inputs")
+    changed = [side.trace.findings.get("inputs_changed") for side in (base, other) if live]
+    if SHARED_INPUTS_CHANGED in changed:
+        return "unchecked", OutputCheck("a call changed the inputs that the sides share")
     if other.trace.facts.get(SAME_INPUTS) is False:
         return "unchecked", OutputCheck("the baseline's inputs do not fit the candidate. Give both the same sizes")
     two_models = base.case.model != other.case.model and not live and not effort.same_model
@@ -98,7 +100,11 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
     allowed = Allowed(arithmetic, effort.tolerance, any(name and registry.runtime(name).converts for name in runtimes))
     allowed = replace(allowed, in_common=effort.same_model and base.case.model != other.case.model)
     check_them = imported(workloads[0].check_outputs)
-    outputs, check = check_them(base.trace.outputs, other.trace.outputs, allowed)
+    # A live side gets no copies of its inputs, so only its first call saw them unchanged.
+    files = (
+        {n: f for n, f in side.trace.outputs.items() if n == "first" or not any(changed)} for side in (base, other)
+    )
+    outputs, check = check_them(*files, allowed)
     return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)
 
 

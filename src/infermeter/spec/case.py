@@ -55,7 +55,7 @@ _WEIGHTS = ("question", "loading")
 def _size(
     help: str, sources: tuple[str, ...], workloads: tuple[str, ...], kind: str = "count", metavar: str = "N"
 ) -> Any:
-    return option(kind, help, metavar, sources=sources, workloads=workloads, changes=QUESTION)
+    return option(kind, help, metavar, sources=sources, workloads=workloads, changes=QUESTION, shareable=True)
 
 
 def _pairs(help: str, sources: tuple[str, ...], workloads: tuple[str, ...], **details: Any) -> Any:
@@ -74,22 +74,27 @@ class _Shared:
 
     runtime: str | None = option(
         "runtime", "torch, torch-compile, onnxruntime, jax, openvino, iree or python. Default: the model's own.",
-        "NAME", workloads=MODELS,
+        "NAME", workloads=MODELS, shareable=True,
     )  # fmt: skip
     device: str | None = option(
         "device", "cpu (default), cuda, cuda:INDEX, or another of torch's such as mps.", "DEVICE",
-        sources=_LOCAL, read_back=True,
+        sources=_LOCAL, read_back=True, shareable=True,
     )  # fmt: skip
     dtype: str | None = option(
         "dtype", "float32 (default), float16, bfloat16 or float64.", "DTYPE",
-        choices=DTYPES, workloads=MODELS, changes=("loading",), precision=str, read_back=True,
+        choices=DTYPES, workloads=MODELS, changes=("loading",), precision=str, read_back=True, shareable=True,
     )  # fmt: skip
     threads: int | None = option(
-        "count", "Threads for one call. Default: the usable physical cores.", "N", sources=_LOCAL, read_back=True
+        "count",
+        "Threads for one call. Default: the usable physical cores.",
+        "N",
+        sources=_LOCAL,
+        read_back=True,
+        shareable=True,
     )
     task: str | None = option(
         "text", "Task of a transformers model. Default: read from its config.", "TASK",
-        sources=HUB, workloads=MODELS, changes=_WEIGHTS,
+        sources=HUB, workloads=MODELS, changes=_WEIGHTS, shareable=True,
     )  # fmt: skip
 
     batch: int | None = _size(
@@ -170,15 +175,15 @@ class _Shared:
 
     seed: int | None = option(
         "natural", "Seed for inputs and random weights (default 0).", "N",
-        sources=(*BUILT, "url", "live/generate", "live/op"), changes=_WEIGHTS,
+        sources=(*BUILT, "url", "live/generate", "live/op"), changes=_WEIGHTS, shareable=True,
     )  # fmt: skip
     random_weights: bool = option(
         "flag", "Make seeded weights, and download only the config.",
-        sources=PRETRAINED, workloads=MODELS, changes=_WEIGHTS,
+        sources=PRETRAINED, workloads=MODELS, changes=_WEIGHTS, shareable=True,
     )  # fmt: skip
     revision: str | None = option(
         "text", "Branch, tag or commit of a Hub model.", "REV",
-        sources=(*PRETRAINED, "onnx_repository"), workloads=MODELS, changes=_WEIGHTS,
+        sources=(*PRETRAINED, "onnx_repository"), workloads=MODELS, changes=_WEIGHTS, shareable=True,
     )  # fmt: skip
     file: str | None = option(
         "text", "The .onnx file to run, of a Hub repository or a folder; or none.", "NAME",
@@ -191,7 +196,9 @@ class _Shared:
         "transformers (default), or diffusers for a pipeline on the Hub.", "NAME", "transformers diffusers",
         sources=PRETRAINED, workloads=WHOLE,
     )  # fmt: skip
-    model_arg: dict[str, Any] = _pairs("A change to a transformers model's config.", HUB, ADAPTED, changes=_WEIGHTS)
+    model_arg: dict[str, Any] = _pairs(
+        "A change to a transformers model's config.", HUB, ADAPTED, changes=_WEIGHTS, shareable=True
+    )
     processor_arg: dict[str, Any] = _pairs("A setting of an image-text model's processor.", HUB, ADAPTED)
     call_arg: dict[str, Any] = _pairs(
         "An argument of forward, or of a pipeline's call.", MODULES, WHOLE, needs_module=True
@@ -215,11 +222,11 @@ class _Shared:
     )  # fmt: skip
     env: dict[str, str] = option(
         "texts", "An environment variable for the worker. Never sweeps.", "NAME=VALUE",
-        sources=_IN_A_PROCESS, changes=("process",), steers=FAIR,
+        sources=_IN_A_PROCESS, changes=("process",), steers=FAIR, shareable=True,
     )  # fmt: skip
     python: str | None = option(
         "text", "Measure in this interpreter; it need not have infermeter.", "PATH",
-        sources=(*BUILT, "url"), changes=("process", "code"),
+        sources=(*BUILT, "url"), changes=("process", "code"), shareable=True,
     )  # fmt: skip
     git: str | None = option(
         "text", "Measure the code at this revision; . is the working tree.", "REV",
@@ -231,11 +238,11 @@ class _Shared:
     )  # fmt: skip
     cpus: str | None = option(
         "cpus", "Bind to these cores, such as 0-3 or 0-3+8-11.", "CORES",
-        sources=_IN_A_PROCESS, changes=("process",), steers=("threads",),
+        sources=_IN_A_PROCESS, changes=("process",), steers=("threads",), shareable=True,
     )  # fmt: skip
     numa_node: int | None = option(
         "natural", "Bind cores and memory to this NUMA node.", "N",
-        sources=_IN_A_PROCESS, changes=("process",), steers=("threads",),
+        sources=_IN_A_PROCESS, changes=("process",), steers=("threads",), shareable=True,
     )  # fmt: skip
     matmul_precision: str | None = choice(
         "For float32: highest (default), or high to allow TF32.", "LEVEL", "highest high",

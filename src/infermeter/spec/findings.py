@@ -120,3 +120,9 @@ FINDINGS = {
         ),
     },
 }
+
+#: The message of `inputs_changed` after which live sides' outputs cannot be compared.
+SHARED_INPUTS_CHANGED = (
+    "A call changed the inputs that the sides share, so they did not all work on the same values. "
+    "Give each side its own, as in vs=(function, inputs)."
+)

@@ -46,6 +46,8 @@ class Option:
     read_back: bool = False
     #: Options that are read back, and that this one may rightly change.
     steers: tuple[str, ...] = ()
+    #: Whether it leaves a loaded model as the next shape of a sweep needs it, so that both can share a worker.
+    shareable: bool = False
 
     @property
     def unset(self) -> Any:

@@ -184,6 +184,9 @@ class Side:
         is_short = drops_first_call(self.call) and not self.pace.wave
         lead_in = _LEAD_IN if samples and is_short and self._effort.warmup != 0 and not self.case.ranks else 0.0
         drop, core = after is not None and is_short, after.core if after else None
+        if seconds and self.warmup.stall_period and is_short and not (samples or inputs):
+            # A block that ends by the clock mostly ends on a stall, so that a round would hold too many of them.
+            samples, seconds = max(1, self.warmup.samples_in(seconds) - drop), None
         self._block("timed", samples or _MOST_SAMPLES, seconds, 0, cycle, inputs, drop=drop, core=core, lead_in=lead_in)
 
     def sliced(self, count: int, inputs: list[int] | None) -> Sliced:

@@ -34,6 +34,10 @@ class Warmup:
         #: Whether `steady` comes from watching short calls settle.
         self.was_watched = self._is_warm_at_once = False
 
+    def samples_in(self, seconds: float) -> int:
+        """Of a side with stalls."""
+        return round(seconds * _STALLS_A_ROUND * self.stall_period / self.stall_span)
+
     def seconds(self, call: float) -> float:
         """The least that a later process takes: two short calls, or one long one."""
         return 0.0 if self._is_warm_at_once else max(0.006, call, min(2.5 * call, 0.03))

@@ -23,6 +23,7 @@ from infermeter.models import Loaded, Program
 from infermeter.spec import registry
 from infermeter.spec.applicability import reaches
 from infermeter.spec.case import MAX_BATCH, Case
+from infermeter.spec.findings import SHARED_INPUTS_CHANGED
 from infermeter.spec.messages import Called, Convert, PreloadRuntime, Prepare, ReadData, Reply, Request, Task
 from infermeter.spec.sources import LIVE
 from infermeter.worker.interpreter import describe_interpreter
@@ -57,10 +58,7 @@ class _LiveWorker:
     def ask(self, request: Request[Reply], expect: float = 0.0) -> Reply:
         reply: Reply = unwrap(self._session.answer(request, catch=Exception), request.phase)
         if isinstance(reply, Called) and self._shared.changed():
-            reply.setup.findings["inputs_changed"] = (
-                "A call changed the inputs that the sides share, so they did not all work on the same values. "
-                "Give each side its own, as in vs=(function, inputs)."
-            )
+            reply.setup.findings["inputs_changed"] = SHARED_INPUTS_CHANGED
         return reply
 
     def pause(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -70,7 +71,7 @@ class Bench:
             redact({**describe_machine(), **self.pool.environment(cases[0])}),
             datetime.now(timezone.utc).isoformat(timespec="seconds"),
             redact(self.command, self._secrets),
-            redact({**vars(effort), "gpus": list(effort.gpus), "time": budget, **vars(rules)}),
+            json.loads(json.dumps(redact({**vars(effort), "time": budget, **vars(rules)}))),  # as it will be read
         )
         return self._run
 

@@ -19,11 +19,6 @@ from infermeter.stats.sequential import FIRST_LOOK
 _MOST_TOGETHER = 8
 #: In its first rounds a shape has a process to itself, which is where its memory and its first call are read.
 _ROUNDS_ALONE = 2
-#: Beside the sizes, these options leave a loaded model as the next shape needs it.
-_HARMLESS = (
-    "model", "workload", "runtime", "device", "dtype", "threads", "task", "seed", "random_weights", "revision",
-    "model_arg", "cpus", "numa_node", "env", "python", "image_size", "decoder_seq", "audio_seconds",
-)  # fmt: skip
 
 
 def in_turns(plan: Plan, groups: Sequence[Group]) -> Iterator[list[Group]]:
@@ -43,7 +38,8 @@ def in_turns(plan: Plan, groups: Sequence[Group]) -> Iterator[list[Group]]:
 
 
 def _can_share(case: Case) -> bool:
-    is_plain = case.runtime in (None, USUAL) and case.given().keys() <= {*SIZES, *_HARMLESS}
+    given = (option for name, option in registry.options().items() if name in case.given())
+    is_plain = case.runtime in (None, USUAL) and all(option.shareable for option in given)
     return is_plain and registry.source_of(case).shares_load and registry.workload(case.workload).shares_workers
 
 
