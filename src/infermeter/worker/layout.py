@@ -13,7 +13,9 @@ from functools import cache
 
 # glibc keeps up to 7 free blocks of each size at hand. Python's allocator serves the sizes under 512.
 _SIZE_STEP, _LARGEST_RECYCLED, _KEPT_AT_HAND, _LARGEST_OF_PYTHONS = 16, 1040, 7, 512
-_padding: list[bytes] = []
+# So many neighbours in a row are no holes. The limit is for an allocator that never gives any.
+_FRESH_POOL, _MOST_HOLES = 200, 200_000
+_padding: list[object] = []
 
 
 @cache
@@ -32,3 +34,16 @@ def shuffle_heap() -> None:
             malloc(size)
     for size in range(2, _LARGEST_OF_PYTHONS, _SIZE_STEP):
         _padding.extend(bytes(size) for _ in range(chance.randrange(64)))
+
+
+def fill_holes() -> None:
+    """Take the scattered free blocks of the size that Python's numbers have, until it hands out a fresh pool.
+
+    Arithmetic in Python is 3% slower while it draws on pools that are all but full. How many there are follows from
+    all that a process has done, down to the length of its paths, so it would differ between two sides in every round.
+    """
+    numbers, in_a_row = [0.5], 0
+    while in_a_row < _FRESH_POOL and len(numbers) < _MOST_HOLES:
+        numbers.append(numbers[-1] + 1)
+        in_a_row = in_a_row + 1 if 0 < id(numbers[-1]) - id(numbers[-2]) <= 4 * _SIZE_STEP else 0
+    _padding.append(numbers)

@@ -22,7 +22,7 @@ from infermeter.spec.case import Case
 from infermeter.worker import binding
 from infermeter.worker.calling import Calling
 from infermeter.worker.interpreter import describe_interpreter
-from infermeter.worker.layout import shuffle_heap
+from infermeter.worker.layout import fill_holes, shuffle_heap
 from infermeter.worker.redirect import Redirect
 from infermeter.workloads import Job, Prepared, workload
 
@@ -207,6 +207,8 @@ class Session:
         return cast(m.Ready, replies[0])  # by now it is the reply to `Finish` that is owed
 
     def _ready(self, prepared: Prepared, case: Case) -> m.Ready:
+        if not self._live:
+            fill_holes()
         self._calling = Calling(prepared, case.seed or 0, self._live, self._barrier)
         self._judge = prepared.judge and cache(prepared.judge)
         if prepared.sequence and not prepared.runner.call_on:
