@@ -204,3 +204,22 @@ def native_jax(jitted=True):
         return jax.numpy.tanh(x @ weights)
 
     return jax.jit(layer) if jitted else layer, (jax.numpy.ones((8, 8)), jax.numpy.ones((2, 8)))
+
+
+def queued(batch=1, ms=5.0, megabytes=0, dies_after=0):
+    """It notes which process took how many requests."""
+    import numpy
+
+    calls, held = itertools.count(1), b"x" * (megabytes << 20)
+
+    def call(x):
+        time.sleep(ms / 1e3)
+        with open("calls.txt", "a") as file:
+            print(os.getpid(), len(x), file=file)
+        if next(calls) == dies_after and not Path("died").exists():
+            Path("died").touch()
+            os.fork() or time.sleep(600)  # which holds the socket open
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x + bool(held)
+
+    return call, numpy.zeros((batch, 2))

@@ -71,6 +71,9 @@ def answer(script, head, body, fate):
         return whole(401, {"error": {"message": f"bad key in {head.partition('Bearer')[2][:40]}"}})
     if head.startswith("GET /v1/models"):
         return whole(200, {"object": "list", "data": [{"id": "scripted"}]})
+    if head.startswith("POST /v1/embeddings"):
+        usage = {"prompt_tokens": len(body["input"].split()) + 2}
+        return [(script.first, whole(200, {"data": [{"embedding": [0.5, 0.25]}], "usage": usage})[0][1])]
     if not head.startswith(("POST /v1/completions", "POST /v1/chat/completions")):
         return whole(404, {"detail": "no such path"})
     if script.strict and "ignore_eos" in body:
@@ -114,8 +117,8 @@ def receive(client):
     return data, time.perf_counter() - (time.time() - seconds - micros / 1e6)
 
 
-def serve(script):
-    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+def serve(script, port=0):
+    listener = socket.create_server(("127.0.0.1", port), backlog=1024)
     listener.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMP, 1)
     print(listener.getsockname()[1], flush=True)
     # `select` takes its timeout in microseconds, and `epoll` in whole milliseconds.
@@ -141,7 +144,7 @@ def serve(script):
                 continue
             key.data.extend(data)
             head, _, body = key.data.decode().partition("\r\n\r\n")
-            if len(body) < int(head.partition("Content-Length: ")[2].split()[0]):
+            if len(body) < int([*head.partition("Content-Length: ")[2].split(), 0][0]):
                 continue
             if script.log and body:
                 with open(script.log, "a") as log:
@@ -154,4 +157,4 @@ def serve(script):
 
 
 if __name__ == "__main__":
-    serve(Script(**json.loads(sys.argv[1])))
+    serve(Script(**json.loads(sys.argv[1])), *map(int, sys.argv[2:]))

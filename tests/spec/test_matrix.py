@@ -7,6 +7,7 @@ effect if anything differs that a worker told or computed. What a case merely re
 import json
 import re
 import shutil
+import sys
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 import language_models
 import onnx_graphs
 import pytest
+import scripted_server
 import transformers
 from command import slow_but
 from scripted_server import serving
@@ -58,10 +60,14 @@ EXAMPLES = {
     "sort_by_length": (True, {**_DATA, "batch": 2}), "metric": ("absent.py:score", _DATA),
     "calibration": ("absent.txt", {**_DATA, **_ORT, "quantize": "static-int8"}),
     "input": "3x32", "method": "absent", "checkpoint": "absent.pt", "file": "absent",
+    "instances": 2, "batch_wait": ("1ms", {"batch": 2}), "limit": "p95=1s", "serve": "false {port}", "shared_prefix": 5,
     "keep_float": ("absent", {**_ORT, "quantize": "dynamic-int8"}),
 }  # fmt: skip
 #: These name a server, time the arrivals at it, and judge its answers. The tests of servers hold them to that.
-OF_THE_CLIENT = ("url", "seed", "goodput")
+OF_THE_CLIENT = ("url", "seed", "goodput", "limit")
+#: Each puts both sides under load, and shows only in times. The tests of queues hold them to that.
+OF_A_QUEUE = ("limit", "batch_wait")
+_LOGGED = '\'{"log": "requests"}\''
 FACTORIES = """
 import torch, transformers
 
@@ -106,6 +112,9 @@ def subject(source, command, model, stack):
     makers = {
         "hub": lambda: model,
         "url": lambda: "served",
+        "started": lambda: (
+            options.update(serve=f"{sys.executable} {scripted_server.__file__} {_LOGGED} {{port}}") or "served"
+        ),
         "shell": lambda: options.update(command="true") or "command",
         "suite": lambda: "add M=1",
         "factory": lambda: "m.py:language_model" if generates else "m.py:module",
@@ -150,12 +159,19 @@ def observed(pool, case):
     # A CPU has no TF32. That is read back, and the user gets the finding `not_applied`.
     facts["not_applied"] = case.matmul_precision and facts.get("matmul_precision") == "highest"
     sent = Path("requests").read_text().splitlines()[-1:] if Path("requests").exists() else []
-    request = [re.sub(r'"(prompt|content)": "[^"]*"', "", line) for line in sent]
+    request = [re.sub(r'"(prompt|content)": "[^"]*"', lambda found: str(found[0].count(" ")), line) for line in sent]
     for file in files:
         file.unlink(missing_ok=True)
     pool.forget()
     process = pool.recipe(case).environment if isolated else None
-    return json.dumps([facts, setup.used, sorted(block.parts), setup.findings, request], default=str), outputs, process
+    return (
+        json.dumps(
+            [facts, setup.used, block.rate, block.concurrency, sorted(block.parts), setup.findings, request],
+            default=str,
+        ),
+        outputs,
+        process,
+    )
 
 
 def test_every_option_has_an_example():
@@ -178,7 +194,7 @@ def test_an_option_takes_effect_or_is_refused(cell, model, folder):
         for option, declared in registry.options().items():
             value, beside = EXAMPLES[option] if isinstance(EXAMPLES[option], tuple) else (EXAMPLES[option], {})
             options, change = {**needed, **beside}, {declared.name or option: value}
-            if source in ("url", "gguf") and option in OF_THE_CLIENT:
+            if (source in ("url", "gguf", "started") and option in OF_THE_CLIENT) or option in OF_A_QUEUE:
                 continue
             try:
                 if command == "ops":

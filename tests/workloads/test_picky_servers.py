@@ -43,7 +43,7 @@ def test_only_what_a_server_refuses_is_changed(cli, script, changes):
 
 
 def test_the_query_and_the_login_of_an_address_reach_the_server():
-    requests = Requests(Case("m"), "http://me:a%40b@127.0.0.1:1/v1/chat/completions?api-version=2", "for another")
+    requests = Requests(Case("m"), "http://me:a%40b@127.0.0.1:1/v1/chat/completions?api-version=2", "for another", [])
     head = requests.completion().decode().split("\r\n")
     assert head[:2] == ["POST /v1/chat/completions?api-version=2 HTTP/1.1", "Host: 127.0.0.1:1"]
     assert [line for line in head if line.startswith("Authorization")] == ["Authorization: Basic bWU6YUBi"]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from infermeter.analysis.load import compare_capacities
 from infermeter.analysis.measured import Measured
 from infermeter.analysis.outputs import QUANTIZED, Allowed
 from infermeter.analysis.pairing import Pair, pair_up
@@ -17,6 +18,7 @@ from infermeter.spec.applicability import in_effect
 from infermeter.spec.case import FAIR
 from infermeter.spec.effort import Effort, Rules
 from infermeter.spec.findings import SHARED_INPUTS_CHANGED
+from infermeter.spec.load import searched
 from infermeter.spec.parts import imported
 from infermeter.spec.quality import SAME_INPUTS
 from infermeter.spec.record import Comparison, Finding, OutputCheck, Outputs, Result
@@ -46,7 +48,7 @@ def compare_sides(
             rows.append(judge(base.rows[name], other.rows[name], "latency", pair.ratio, rules.ungated(), **more))
             continue
         each = judge(base.result, other.result, name, pair.ratio, rules, **more)
-        if pair.is_asked and name != "energy":
+        if pair.is_asked and name != "energy" and not searched(base.case.given()):
             each = _with_advice(each, pair, base.trace, other.trace, rules, outcome)
         if name == "latency":
             each.findings.extend(_unfairness(base, other))
@@ -58,7 +60,11 @@ def compare_sides(
                 break_even_calls_with_export=_break_even(base.result, other.result, each, _AT_EVERY_START + _ONCE),
             )
         wholes.append(each)
-    yield from reconciled(wholes, base.result, other.result, rules)
+    wholes = reconciled(wholes, base.result, other.result, rules)
+    if wholes and searched(base.case.given()):
+        found = compare_capacities(base, other, outcome.alpha, rules, **common)
+        wholes.append(found) if isinstance(found, Comparison) else wholes[0].findings.append(found)
+    yield from wholes
     yield from ranked(rows, list(base.rows.values()), list(other.rows.values()))
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from operator import itemgetter
+from statistics import fmean
 
 from infermeter.spec import registry
+from infermeter.spec.load import SEARCH
 from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Block
 from infermeter.spec.rows import is_row
@@ -58,7 +60,15 @@ _DERIVED: dict[str, dict[str, Callable[[_Sample], list[float]]]] = {
 }
 
 
-def series_of(blocks: Iterable[Block]) -> dict[str, list[Block]]:
+def throughput_of(wave: Block) -> float:
+    """Requests a second. That of a closed wave is by Little's law, which leaves out how it starts and ends."""
+    streams = wave.concurrency or 0
+    if 0 < 2 * streams <= len(wave.values) and not wave.faults:
+        return streams / fmean(wave.values[streams:])
+    return len(wave.values) / (wave.seconds or sum(wave.values))
+
+
+def series_of(blocks: Sequence[Block]) -> dict[str, list[Block]]:
     """Metric name to timed blocks. A timing that no sample has is left out."""
     series: dict[str, list[Block]] = {"latency": [block for block in blocks if block.phase == "timed"]}
     for block in series["latency"]:
@@ -74,6 +84,10 @@ def series_of(blocks: Iterable[Block]) -> dict[str, list[Block]]:
         for name, derive in derived.items():
             if values := [value for sample in samples for value in derive(sample) if value > 0]:
                 series.setdefault(name, []).append(replace(block, values=values, parts=None))
+    # Instances may be under unlike numbers of streams, and then their latencies do not tell which gets more done.
+    closed = [block for block in series["latency"] if block.concurrency and "service" in (block.parts or ())]
+    if closed and not any(block.phase == SEARCH for block in blocks):
+        series["time_per_request"] = [replace(each, values=[1 / throughput_of(each)], parts=None) for each in closed]
     return series
 
 

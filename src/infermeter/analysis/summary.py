@@ -10,6 +10,7 @@ from infermeter.analysis.pairing import mean_logs
 from infermeter.analysis.runs import but_for_batch, sweeps_of
 from infermeter.analysis.series import is_time
 from infermeter.analysis.verdicts import estimate_of, sentence, verdict_of
+from infermeter.spec.load import searched
 from infermeter.spec.parts import Workload
 from infermeter.spec.record import TURNS_WITH, Comparison, Metric, Record, Result, Verdict
 from infermeter.spec.registry import timed_by
@@ -84,7 +85,10 @@ def best_batches(record: Record) -> list[BestBatch]:
     rated = (
         each
         for each in record.results
-        if "batch" in each.case and not each.parent and (rate := each.metrics.get(_rate_of(each))) and rate.value
+        if "batch" in each.case
+        and not (each.parent or "rate" in each.case or searched(each.case))
+        and (rate := each.metrics.get(_rate_of(each)))
+        and rate.value
     )
     found = []
     for results in sweeps_of(record, rated, "batch", but_for_batch):

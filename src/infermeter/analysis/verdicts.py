@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.analysis.series import is_time
+from infermeter.spec import registry
 from infermeter.spec.effort import Rules
 from infermeter.spec.gates import threshold_of
 from infermeter.spec.record import Comparison, Gate, Result, Verdict
@@ -29,7 +30,7 @@ def sentence(ratio: Estimate, verdict: Verdict, margin: float | None) -> str:
     if not ratio.low or not ratio.high:
         return f"{verdict}: ratio {number(ratio.value)}, with no interval"
     if verdict in ("faster", "smaller"):
-        ratio = Estimate(1 / ratio.value, 1 / ratio.high, 1 / ratio.low)
+        ratio = ratio.inverse
     assert ratio.low and ratio.high
     sided = verdict not in ("same", "inconclusive")
     value, low, high = ratio_texts(ratio.value, ratio.low, ratio.high, sided)
@@ -47,12 +48,13 @@ def judgement(ratio: Estimate, metric: str, rules: Rules, also_changed: list[str
     """The fields of a comparison that follow from its interval and the rules."""
     verdict = verdict_of(ratio, rules.margin, metric)
     threshold = threshold_of(metric, rules)
+    worse = ratio.inverse if registry.metric(metric).better == "higher" else ratio
     return {
         "verdict": verdict,
         "sentence": sentence(ratio, verdict, rules.margin) + (f" ({', '.join(also_changed)})" if also_changed else ""),
         "also_changed": also_changed,
         "margin": rules.margin,
-        "gate": None if threshold is None else Gate(threshold, gate_state(ratio, threshold)),
+        "gate": None if threshold is None else Gate(threshold, gate_state(worse, threshold)),
         "fail_if_undecided": rules.fail_if_undecided or None,
     }
 

@@ -56,6 +56,7 @@ def run(
       infermeter run bench.py:encoder --set block=32 --vs set=block=64
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
       infermeter run --command 'python infer.py' --vs command='python infer.py --fast'
+      infermeter run model.onnx --instances 1,2 --batch 1,8 --rate max --limit p95=50ms
       infermeter run --config suite.yaml --name 'bert*' --dry-run
     """
     from infermeter.engine.planning.plan import make_plan
@@ -105,6 +106,7 @@ def generate(
       infermeter generate distilbert/distilgpt2 --vs runtime=onnxruntime --vs kv-cache=static
       infermeter generate model.gguf --concurrency 1,4
       infermeter generate --url http://127.0.0.1:8000/v1 --rate 2,8 --goodput ttft=500ms
+      infermeter generate --serve 'llama-server -m m.gguf --port {port}' --rate max --limit ttft.p95=1s
     """
     from infermeter.engine.planning.plan import make_plan
     from infermeter.spec.workloads import ANY_SERVED

@@ -53,8 +53,13 @@ def _peak_of_child(pid: int) -> int:
         return 0
     if status[b"VmSize:"] == ours[b"VmSize:"] and abs(status[b"VmRSS:"] / ours[b"VmRSS:"] - 1) < 0.01:
         return 0  # between vfork and exec, its memory is ours
+    return max(0, status[b"VmHWM:"] - shared) if (shared := shared_pages(pid)) else 0
+
+
+def shared_pages(pid: int) -> int:
+    """The resident bytes that another process maps too; 0 where there is no telling."""
     pages = sizes_in(pid, "smaps_rollup")
-    return max(0, status[b"VmHWM:"] - pages[b"Shared_Clean:"] - pages[b"Shared_Dirty:"]) if pages else 0
+    return pages.get(b"Shared_Clean:", 0) + pages.get(b"Shared_Dirty:", 0)
 
 
 def peak(pid: int | None = None) -> int:

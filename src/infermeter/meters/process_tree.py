@@ -34,11 +34,15 @@ def _together(pids: list[int]) -> int:
     return max(alone, private + max(status.get(b"RssFile:", 0) for status in statuses))
 
 
+def held_by(pid: int) -> int:
+    return _together(list(_tree(pid)))
+
+
 def wait_watching(pid: int) -> tuple[int, int]:
     """A child's wait status, and the most bytes that its tree held at once."""
     peak = 0
     while True:
-        peak = max(peak, _together(list(_tree(pid))))
+        peak = max(peak, held_by(pid))
         ended, status, usage = os.wait4(pid, os.WNOHANG)
         if ended:
             # The kernel's figure has any brief peak of one process. But it begins at our own size.

@@ -17,7 +17,8 @@ from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.report.quality import quality_lines, quality_table
 from infermeter.spec import registry
-from infermeter.spec.metrics import MEAN, PERCENTILES
+from infermeter.spec.load import searched
+from infermeter.spec.metrics import CAPACITY, MEAN, PERCENTILES
 from infermeter.spec.record import Comparison, Metric, OutputCheck, Record
 from infermeter.text.digits import number, percent, quantity
 
@@ -50,7 +51,8 @@ def _tone(comparison: Comparison) -> Tone:
 
 def _beyond(each: Comparison) -> str:
     assert each.gate
-    return f"more than {percent(each.gate.threshold)} {'slower' if is_time(each.metric) else 'larger'}"
+    worse = "smaller" if registry.metric(each.metric).better == "higher" else "larger"
+    return f"more than {percent(each.gate.threshold)} {'slower' if is_time(each.metric) else worse}"
 
 
 def rounded_up(seconds: float) -> str:
@@ -200,9 +202,19 @@ class Sections:
     def one(self, each: Comparison) -> Section:
         others = ((name, self._other(each, metric)) for metric, name in _OTHER_METRICS.items())
         verdict, tone = self.verdict(each)
-        return [
+        head = [
             Line(f"{self._title(each)}: {verdict}", tone or "title"),
             Line("{}: {} -> {}".format(_label(each.metric), *self.latencies(each)), depth=1),
+        ]
+        if searched(each.case):
+            capacity = self._other(each, CAPACITY)
+            others = ((name, other) for name, other in others if other is not capacity)
+            head = [
+                Line(f"{self._title(each)}: capacity {_sentence(capacity) if capacity else 'not compared'}", "title"),
+                Line("One request at a time: {} ({} -> {})".format(verdict, *self.latencies(each)), depth=1),
+            ]
+        return [
+            *head,
             *(
                 Line(
                     "{}: {} ({} -> {})".format(_label(phase.metric), _sentence(phase), *self.latencies(phase)), depth=1
@@ -240,6 +252,7 @@ class Sections:
         notes = [(self._case(each), *note) for each in comparisons for note in self._all_notes(each, not many)]
         return [
             Line(self._title(comparisons[0]), "title"),
+            *[Line("The times are those of one request at a time.", "aside", 1)] * bool(searched(worst.case)),
             self._table(comparisons, _OTHER_METRICS),
             *(self._table(found, {}) for found in by_phase if found),
             *quality_table(comparisons, list(map(self._case, comparisons))),

@@ -16,9 +16,11 @@ from infermeter.report.columns import (
 )
 from infermeter.report.generation import GENERATION, SERVING
 from infermeter.report.labels import Labels
+from infermeter.report.load import QUEUE, limit_columns
 from infermeter.report.operators import OPERATORS, operator_legend
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.spec import registry
+from infermeter.spec.load import searched
 from infermeter.spec.metrics import MEAN, TRAINING
 from infermeter.spec.record import Record, Result
 
@@ -86,7 +88,14 @@ def _one_of_each(results: list[Result]) -> list[Result]:
             (name, m.unit, *map(bool, (m.value, m.low, m.mean, m.p90, m.p99, m.count)), len(m.by_position or ()))
             for name, m in result.metrics.items()
         )
-        return result.status, result.kind, bool(result.source), _is_uneven(result), *known
+        return (
+            result.status,
+            result.kind,
+            *(result.setup or {}).get("limits", ()),
+            bool(result.source),
+            _is_uneven(result),
+            *known,
+        )
 
     return list({figures(result): result for result in results}.values())
 
@@ -138,6 +147,10 @@ def _main_tables(result: Result) -> tuple[dict[str, Column], ...]:
     if result.kind == "operator":
         return OPERATORS
     timed = what_is_timed(result)
+    if searched(result.case):
+        return ()  # it has the table of capacities
+    if timed == "request":
+        return QUEUE
     return (
         SERVING
         if timed == "server"
@@ -150,9 +163,12 @@ def _main_tables(result: Result) -> tuple[dict[str, Column], ...]:
 def result_sections(record: Record, labels: Labels) -> list[Section]:
     kinds, owners = _one_of_each(record.results), [_main_tables(each) for each in record.results]
     main = []
-    for tables in (_CALL, GENERATION, SERVING, OPERATORS):
+    for tables in (_CALL, GENERATION, SERVING, QUEUE, OPERATORS):
         own = [result for result, owner in zip(record.results, owners) if owner is tables]
-        main += [section for columns in tables if own and (section := _table(own, kinds, labels, columns))]
+        limited = [{**first, **limit_columns(own)} for first in tables[:1]]
+        main += [
+            section for columns in (*limited, *tables[1:]) if own and (section := _table(own, kinds, labels, columns))
+        ]
     bests = best_batches(record)
     said = [_best_line(each, labels) for each in bests] if len(bests) <= _MOST_SAID else []
     main[:1] = [[*(main[0] if main else ()), *said, *operator_legend(record.results)]]

@@ -12,6 +12,7 @@ from infermeter.report.history import history_section
 from infermeter.report.labels import Labels, short_name
 from infermeter.report.layer_errors import error_sections
 from infermeter.report.layers import ceilings_line, change_sections, layer_sections
+from infermeter.report.load import capacity_sections, curve_sections
 from infermeter.report.operators import skipped_section
 from infermeter.report.page import Line, Page, Section
 from infermeter.report.quality import real_input_sections
@@ -20,7 +21,7 @@ from infermeter.report.saving import saved_section
 from infermeter.report.scaling import scaling_sections
 from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.record import Finding, Record, Result, Run
-from infermeter.text.digits import setting
+from infermeter.text.digits import quantity, setting
 
 _SAID_BY_VALUE = ("task", "runtime", "device", "dtype")
 _USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest"}
@@ -90,11 +91,16 @@ def chapter_of(record: Record, view: View) -> Chapter:
     skipped = [result for result in record.results if not result.parent and result.status == "skipped"]
     wholes = wholes_of(record)
     labels = Labels(wholes)
-    verdicts = [*comparison_sections(wholes, labels), *change_sections(record, labels, view)]
+    verdicts = [
+        *capacity_sections(wholes, labels),
+        *comparison_sections(wholes, labels),
+        *change_sections(record, labels, view),
+    ]
     verdicts += error_sections(record, labels, view)
     ceilings = (line for each in wholes.results if each.kind == "operator" for line in ceilings_line(each))
     figures: Page = [
         *layer_sections(record, labels, view),
+        *curve_sections(wholes, labels),
         *result_sections(wholes, labels),
         *real_input_sections(wholes, labels),
         [*dict.fromkeys(ceilings)],
@@ -119,6 +125,8 @@ def _words(key: str, value: Any) -> str:
         return "forward and backward" if value == "both" else setting(value)
     if key in _SAID_BY_VALUE:
         return setting(value)
+    if key.startswith("limit."):
+        return f"{key.removeprefix('limit.')}={quantity(value, 's', 3)}"
     if key == "threads":
         return f"{value} thread{'' if value == 1 else 's'}"
     return key.replace("_", " ") if value is True and "." not in key else f"{short_name(key)}={setting(value)}"

@@ -70,8 +70,9 @@ def foreign(case: Case, source: Source) -> dict[str, str]:
         runtimes = (isinstance(value, str) and option.choice_runtimes.get(value)) or option.runtimes
         needed, _, wanted = option.needs.partition("=")
         if not registry.takes(workload, option) or (runtimes and not source.module):
-            owner = registry.workload((option.workloads or (case.workload,))[0])
-            if owner.chosen_by and owner.command == workload.command:
+            owners = list(map(registry.workload, option.workloads or (case.workload,)))
+            owner = next((each for each in owners if each.command == workload.command), owners[0])
+            if owner.chosen_by and owner.command == workload.command and not workload.chosen_by:
                 found[name] = f"{flag(name)} does nothing without {flag(owner.chosen_by)}. Add that, or leave it out."
             else:
                 found[name] = (

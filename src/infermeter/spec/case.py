@@ -40,7 +40,7 @@ MAX_BATCH: Any = "max"
 FAIR = ("dtype", "threads", "device", "matmul_precision")
 
 _ORT = ("onnxruntime",)
-_IN_A_PROCESS = (*BUILT, "url", "shell")
+_IN_A_PROCESS = (*BUILT, "url", "started", "shell")
 _LOCAL = (*BUILT, "live")
 _ONNX_CALL = ("onnx_file/call", "onnx_file/layers")
 # For a generation we make the inputs of the user's own model too.
@@ -48,6 +48,10 @@ _PROMPTED = ("factory/generate", "live/generate")
 _FED: dict[str, Any] = {
     "sources": (*HUB, "factory", "live", "torch_file", "onnx_file", "genai_folder"),
     "workloads": ("call", "layers", "generate"),
+}
+_READ: dict[str, Any] = {
+    "sources": (*_FED["sources"], "url", "started", "gguf"),
+    "workloads": (*_FED["workloads"], "serve"),
 }
 _WEIGHTS = ("question", "loading")
 
@@ -133,15 +137,15 @@ class _Shared:
 
     data: str | None = option(
         "file", "Real inputs: a text, CSV, TSV, JSON, Parquet or .npz file, a folder, or file.py:function.", "PATH",
-        changes=QUESTION, **_FED,
+        changes=QUESTION, **_READ,
     )  # fmt: skip
     column: dict[str, str] = option(
         "texts", "The column of --data that holds the text, pair, image, audio or label.", "ROLE=NAME",
-        needs="data", changes=QUESTION, **_FED,
+        needs="data", changes=QUESTION, **_READ,
     )  # fmt: skip
     max_inputs: int | None = option(
         "count", "Sample this many inputs of --data. Default: 5000, or 2000 from a folder.", "N",
-        needs="data", changes=QUESTION, **_FED,
+        needs="data", changes=QUESTION, **_READ,
     )  # fmt: skip
     sort_by_length: bool = option(
         "flag", "Batch inputs of like length together, which saves padding.", needs="data", changes=("work",), **_FED
@@ -159,8 +163,12 @@ class _Shared:
         sources=_FED["sources"], workloads=("call", "layers"), needs="data",
     )  # fmt: skip
 
-    prompt_tokens: int | None = _size("Tokens in a prompt (default 128).", (), GENERATING)
-    new_tokens: int | None = _size("Tokens to generate (default 64).", (), GENERATING)
+    prompt_tokens: int | None = _size(
+        "Tokens in a prompt (default 128). A server takes a range too, such as 32-256.", (), GENERATING, "length"
+    )
+    new_tokens: int | None = _size(
+        "Tokens to generate (default 64). A server takes a range too.", (), GENERATING, "length"
+    )
     prompts: str | None = _size("Take prompts from this text, JSON or JSON Lines file.", (), GENERATING, "file", "FILE")
     tokenizer: str | None = option(
         "text", "A Hub id, folder or tokenizer.json. Default: the model's.", "NAME", workloads=GENERATING
@@ -175,7 +183,7 @@ class _Shared:
 
     seed: int | None = option(
         "natural", "Seed for inputs and random weights (default 0).", "N",
-        sources=(*BUILT, "url", "live/generate", "live/op"), changes=_WEIGHTS, shareable=True,
+        sources=(*BUILT, "url", "started", "live/generate", "live/op"), changes=_WEIGHTS, shareable=True,
     )  # fmt: skip
     random_weights: bool = option(
         "flag", "Make seeded weights, and download only the config.",
@@ -268,7 +276,7 @@ class _Shared:
 class Case(
     runtimes.OnnxRuntimeOptions, runtimes.CompileOptions, runtimes.TorchOptions,
     workloads.OperatorOptions, workloads.LayersOptions, workloads.ServeOptions, workloads.GenerateOptions,
-    workloads.CommandOptions, workloads.TrainOptions, _Shared,
+    workloads.CommandOptions, workloads.TrainOptions, workloads.QueueOptions, workloads.LoadOptions, _Shared,
 ):  # fmt: skip
     """One thing to measure. None means that the user did not say. Its bases give the built-in options their types."""
 

@@ -71,8 +71,16 @@ FINDINGS = {
         "bundled_tokens": "Tokens came several to a chunk, and share their gap. The first chunk is taken for one token",
         "other_length": "The server's answers were not of the length asked for",
         "other_prompt_length": "The server counted another number of tokens in a prompt",
-        "overloaded": "The queue grew during a wave of requests",
         "sent_late": "This machine could not send requests on time",
+    },
+    "Load and capacity": {
+        "overloaded": "Requests come faster than they are answered, so the queue grows",
+        "limit_broken": "The load surely does not keep to a `--limit`",
+        "limit_open": "There were too few requests to tell whether the load keeps to a `--limit`",
+        "no_capacity": "No load keeps to a `--limit`: one request at a time breaks it already",
+        "capacity_open": "The search ended without a capacity, or without an interval for it",
+        "filled_batches": "The model takes one batch size only, so smaller batches were filled up",
+        "crowded": "The instances have more threads than the machine has cores",
     },
     "Layers and operators": {
         "profiled": "Layer times come from ONNX Runtime's profiler, in whole microseconds",

@@ -8,6 +8,7 @@ from infermeter.spec.metrics import MEAN, PERCENTILES
 
 #: They are compared only where they are gated, as each fresh process gives just one reading.
 START_UP = ("import", "load", "first_call")
+_SPEEDS = (("s", "lower"), ("1/s", "higher"))
 _SHORT_NAMES = {"mean": MEAN, "median": "latency", "p50": "latency", "memory": "peak_memory", "tpot": "decode_step"}
 
 
@@ -22,7 +23,7 @@ def threshold_of(metric: str, rules: Rules) -> float | None:
     """The stricter, where two gates apply."""
     kind = registry.metric(metric)
     found = [share for name, share in rules.fail_if_worse if name == metric]
-    if rules.fail_if_slower is not None and kind.compared and (kind.unit, kind.better) == ("s", "lower"):
+    if rules.fail_if_slower is not None and kind.compared and (kind.unit, kind.better) in _SPEEDS:
         found.append(rules.fail_if_slower)
     return min(found, default=None)
 

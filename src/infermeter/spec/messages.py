@@ -138,6 +138,10 @@ class Wanted:
     timed: bool
     #: Where calls take their inputs from a sequence: the place in it for each sample. All are then taken.
     inputs: list[int] | None = None
+    #: The load of a wave, in place of the case's; and the file that holds the queue of several instances.
+    rate: float | None = None
+    concurrency: int | None = None
+    queue: str | None = None
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,8 @@ class Samples:
     least: float | None = None
     calls: int = 1
     faults: list[str] | None = None
+    rate: float | None = None
+    concurrency: int | None = None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ TRAINING = ("forward_pass", "backward_pass", "optimizer_step")
 TOKEN_RATE, REQUEST_RATE = "tokens/s", "requests/s"
 #: The time of all calls over their number, stalls included.
 MEAN = "mean_latency"
+CAPACITY = "capacity"
 #: The tails that can be gated, each with its timing and its percent.
 PERCENTILES = {
     f"p{percent}_{timing}": (timing, percent)
@@ -52,6 +53,8 @@ METRICS = {
     "peak_memory": MetricKind("B", "memory", compared=True, drift=0.01),
     "peak_device_memory": MetricKind("B", "GPU memory", compared=True, drift=0.01),
     "energy": MetricKind("J", "energy", compared=True),
+    CAPACITY: MetricKind("1/s", "capacity", "higher", compared=True),
+    "peak_throughput": MetricKind(REQUEST_RATE, "peak throughput", "higher"),
     "throughput": MetricKind("samples/s", "throughput", "higher"),
     **{f"{name}_throughput": MetricKind("samples/s", f"{name.partition('_')[0]} rate", "higher") for name in TRAINING},
     "prefill_throughput": MetricKind(TOKEN_RATE, "prompt throughput", "higher"),
@@ -76,13 +79,13 @@ METRICS = {
         name: MetricKind(unit, name.replace("_", " "), better)  # type: ignore[arg-type]
         for unit, better, names in (
             ("s", "lower", "first_call warmup input_transfer output_transfer loop_overhead layer_sum backward_sum"),
-            ("s", "lower", "weight_transfer"),
+            ("s", "lower", "weight_transfer queueing dispatch service"),
             ("s", "lower", "tokenize sampling decode first_decode_step decode_step_first_half token_gap"),
             ("B", "lower", "memory_growth weight_memory rest_memory cache_memory activation_bytes bytes_moved"),
             ("B", "lower", "reserved_device_memory process_device_memory whole_device_memory"),
             ("J", "lower", "cpu_energy ram_energy gpu_energy token_energy"),
             ("requests", "lower", "failed_requests cut_streams"),
-            ("requests", None, "requests"),
+            ("requests", None, "requests batch_size most_streams"),
             ("tokens", None, "input_tokens output_tokens"),
             ("calls", None, "calls"),
             ("FLOP", None, "flops"),

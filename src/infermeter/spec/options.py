@@ -13,7 +13,7 @@ from typing import Any, Literal
 #: `process`, how a worker is started; `code`, which version of the user's code runs.
 Change = Literal["question", "work", "loading", "process", "code"]
 #: The kinds of option that hold NAME=VALUE pairs.
-MAPPINGS = ("values", "texts", "limits")
+MAPPINGS = ("values", "texts", "limits", "statistics")
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,8 @@ class Workload(Part):
     reuses_workers: bool = False
     #: Whether the shapes of a sweep may be timed one after another in one worker.
     shares_workers: bool = False
+    #: Whether `--instances` workers take its requests from one queue.
+    has_instances: bool = False
     #: Whether it has work to do once for a case, whatever the runtime.
     converts: bool = False
     #: Whether its results have rows, which the view options arrange; and why it cannot measure energy, if so.

@@ -71,7 +71,7 @@ class Block(_Stored):
     """Consecutive raw samples from one process."""
 
     #: `first_call`, `warmup`, `switch` (dropped after a change of side), `timed` or `energy`; a `probe` of whether a
-    #: call can be sliced; or `discarded`, where pauses proved to change the calls.
+    #: call can be sliced; `discarded`, where pauses proved to change the calls; or a wave of a `search` for capacity.
     phase: str
     process: int
     round: int
@@ -97,6 +97,9 @@ class Block(_Stored):
     memory: dict[str, int] | None = None
     #: Where the sides took turns within a call: in `slices` of time, or by `tokens`.
     turns: str | None = None
+    #: Of a wave of requests: its Poisson arrivals a second, or else its number of streams.
+    rate: float | None = None
+    concurrency: int | None = None
 
 
 @dataclass(frozen=True)

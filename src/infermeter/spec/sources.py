@@ -97,6 +97,10 @@ SOURCES = (
         refusal="{flag} does not go with --command.", remedy="Put it into the command.",
     ),
     Source(
+        "started", "", claims=lambda case: bool(case.serve), workload="serve", external=True,
+        refusal="{flag} does not go with --serve.", remedy="Put it into the command.",
+    ),
+    Source(
         "url", "", claims=lambda case: bool(case.url), workload="serve", external=True,
         refusal="{flag} does not apply to a server that runs already.",
     ),

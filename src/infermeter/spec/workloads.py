@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from infermeter.spec.options import QUESTION, TORCH, choice, declared, option
+from infermeter.spec.load import MOST, length_range, limits_of, searched
+from infermeter.spec.options import BUILT, QUESTION, TORCH, choice, declared, option
 from infermeter.spec.parts import Pace, Workload, usual_pace
 
 if TYPE_CHECKING:
@@ -18,6 +19,9 @@ ANY_COMMAND = "command"
 #: The workload, the command and the MODEL of a test suite's benchmarks.
 TESTS = "pytest"
 _ARRIVALS_FOR_A_QUEUE = 32
+# A wave begins with an empty queue, which this many arrivals make up for.
+_ARRIVALS_FOR_A_TAIL = 300
+_LOADED: dict[str, Any] = {"sources": (*BUILT, "url", "started")}
 
 
 @dataclass(frozen=True)
@@ -46,13 +50,45 @@ class GenerateOptions:
 
 
 @dataclass(frozen=True)
+class LoadOptions:
+    rate: float | None = option(
+        "rate", "Load: Poisson arrivals a second, or max for the most that keep to --limit.", "RATE",
+        changes=("work",), **_LOADED,
+    )  # fmt: skip
+    concurrency: int | None = option(
+        "streams", "Load: requests at once, or max. Default: a batch for each instance; on a server, 1.", "N",
+        changes=("work",), **_LOADED,
+    )  # fmt: skip
+    limit: dict[str, float] = option(
+        "statistics", "What the load must keep to, such as p95=50ms or ttft.p99=1s. Repeatable.",
+        "[METRIC.]STATISTIC=TIME", **_LOADED,
+    )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class QueueOptions:
+    batch_wait: float | None = option(
+        "pause", "Under load: how long a request may wait for its --batch to fill (default 0).", "TIME",
+        sources=BUILT, needs="batch", changes=("work",),
+    )  # fmt: skip
+    instances: int | None = option(
+        "instances", "Put this many workers behind one queue. They share the cores, or have a GPU each.", "N",
+        sources=BUILT, changes=("work",), steers=("threads",),
+    )  # fmt: skip
+
+
+@dataclass(frozen=True)
 class ServeOptions:
     url: str | None = option("address", "Measure this OpenAI-compatible server.", "URL")
-    api: str | None = choice("Server: completions (default) or chat.", "NAME", "completions chat")
-    concurrency: int | None = option(
-        "streams", "Server: requests at once. Default: 1, or no limit with --rate.", "N", changes=("work",)
+    serve: str | None = option(
+        "line", "Start this server, and measure it. {port} stands for a free port.", "COMMAND", sources=("started",)
     )
-    rate: float | None = option("number", "Server: Poisson arrivals a second.", "RATE", changes=("work",))
+    api: str | None = choice(
+        "Server: completions (default), chat or embeddings.", "NAME", "completions chat embeddings"
+    )
+    shared_prefix: int | None = option(
+        "count", "Server: begin every prompt with the same N tokens, as a system prompt does.", "N", changes=QUESTION
+    )
     goodput: dict[str, float] = option(
         "limits", "Server: a limit on ttft, decode_step or latency, such as ttft=200ms.", "NAME=TIME"
     )
@@ -61,8 +97,9 @@ class ServeOptions:
         changes=("work",),
     )  # fmt: skip
     key_from: str | None = option(
-        "variable", "Server: the variable that holds its key (default OPENAI_API_KEY).", "NAME", sources=("url",)
-    )
+        "variable", "Server: the variable that holds its key (default OPENAI_API_KEY).", "NAME",
+        sources=("url", "started"),
+    )  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -84,8 +121,16 @@ class OperatorOptions:
 
 
 def wave_size(case: Case) -> int:
-    """The fewest requests that put a server under the load that the case asks for."""
-    return max(_ARRIVALS_FOR_A_QUEUE if case.rate else 1, case.concurrency or 1)
+    """The fewest requests that put a server or the instances under the load that the case asks for."""
+    streams = 1 if case.concurrency == MOST else case.concurrency or (case.instances or 1) * (case.batch or 1)
+    return max(_ARRIVALS_FOR_A_QUEUE if case.rate else 1, streams)
+
+
+def _queue_pace(case: Case, compared: bool) -> Pace:
+    if not case.rate or case.rate == MOST:
+        return Pace(round=0.5, wave=wave_size(case))
+    seconds = max(min(max(1.0, _ARRIVALS_FOR_A_TAIL / case.rate), 5.0), _ARRIVALS_FOR_A_QUEUE / case.rate)
+    return Pace(budget=min(6 * seconds, 60.0), round=seconds, watch=0.3, wave=wave_size(case))
 
 
 def _operator_pace(case: Case, compared: bool) -> Pace:
@@ -122,7 +167,46 @@ def _against_layers(case: Case) -> str | None:
 
 
 def _against_generating(case: Case) -> str | None:
+    if isinstance(case.prompt_tokens, str) or isinstance(case.new_tokens, str):
+        return "A range of lengths is for a server. Give a number, a list to sweep, or --data."
     return "There is nothing to measure. Give a MODEL, or --url." if case.model == ANY_SERVED else None
+
+
+def _against_load(case: Case) -> str | None:
+    if (name := searched(case.given())) and not case.limit:
+        return f"--{name} max needs a limit to keep to. Add one, such as --limit p95=100ms."
+    if case.rate and case.concurrency == MOST:
+        return "--concurrency max searches a closed load, which has no --rate. Leave one of them out."
+    is_one_answer = case.instances or case.api == "embeddings"
+    for limit in (each for each in limits_of(case.limit) if each.metric != "latency" and is_one_answer):
+        return (
+            f"These answers come whole, and have no {limit.metric}. Write --limit {limit.name.partition('.')[2]}=TIME."
+        )
+    return None
+
+
+def _against_a_queue(case: Case) -> str | None:
+    clashes = {
+        "--rate and --concurrency are two kinds of load": case.rate and case.concurrency,
+        "--instances are separate models, and --ranks are parts of one": case.ranks,
+        "--batch max is searched without load": case.batch == MOST,
+        "Requests are answered as they come, so they cannot be sorted by length": case.sort_by_length
+        and (case.rate or case.concurrency),
+    }
+    return next((f"{text}. Leave one of them out." for text, holds in clashes.items() if holds), _against_load(case))
+
+
+def _against_serving(case: Case) -> str | None:
+    if case.serve and (case.url or "{port}" not in case.serve):
+        return "--serve takes the place of --url, and needs {port} in its command: 'llama-server --port {port}'."
+    if case.shared_prefix and case.prompt_tokens and case.shared_prefix >= length_range(case.prompt_tokens)[0]:
+        return "--shared-prefix is a part of --prompt-tokens. Give a shorter prefix, or longer prompts."
+    generating = ("new_tokens", "top_k", "top_p", "temperature") if case.api == "embeddings" else ()
+    for name in (name for name in generating if getattr(case, name)):
+        return f"Embeddings generate no tokens. Leave --{name.replace('_', '-')} out."
+    if case.api == "embeddings" and case.goodput.keys() - {"latency"}:
+        return "Embeddings generate no tokens. Give --goodput a limit on latency."
+    return _against_load(case)
 
 
 #: The first of a command's workloads is its usual one.
@@ -140,6 +224,13 @@ WORKLOADS = (
         unchecked="what a command prints is not compared", without_findings=("memory_grows",),
     ),
     Workload(
+        "queue", "infermeter.workloads.queue", options={**declared(LoadOptions), **declared(QueueOptions)},
+        chosen_by="instances", like="call", judged_as="call", has_instances=True, objection=_against_a_queue,
+        refusal="{flag} does not go with load.", timed="request", pace=_queue_pace,
+        describe="infermeter.analysis.instances:describe",
+        without_findings=("drift", "uneven_calls", "imprecise"),  # within a wave, requests wait for each other
+    ),
+    Workload(
         TESTS, "infermeter.workloads.testing", command=TESTS, unchecked="each test's own assertions check them",
         pace=lambda case, compared: Pace(budget=1.5, round=0.06, watch=0.15, most_rounds=20, rotates_servers=True),
         without_findings=("few_samples", "averaged_samples"),
@@ -152,8 +243,9 @@ WORKLOADS = (
         without_findings=("few_samples",),  # it is the tail of the steps that is shown
     ),
     Workload(
-        "serve", "infermeter.workloads.serve", options=declared(ServeOptions), command="generate", timed="server",
-        missing="{flag} is for a server. Add --url, or give a .gguf file.",
+        "serve", "infermeter.workloads.serve", options={**declared(LoadOptions), **declared(ServeOptions)},
+        command="generate", timed="server", objection=_against_serving,
+        missing="{flag} is for a server. Add --url or --serve, or give a .gguf file.",
         refusal="{flag} cannot reach a server.", remedies={"batch": "Use --concurrency."},
         pace=_server_pace,
         describe="infermeter.analysis.serving:describe", unchecked="a server gets a fresh prompt for each request",

@@ -29,6 +29,10 @@ class Estimate:
             return math.inf
         return (self.high - self.low) / 2 / self.value
 
+    @property
+    def inverse(self) -> Estimate:
+        return Estimate(1 / self.value, self.high and 1 / self.high, self.low and 1 / self.low)
+
     def widened(self, share: float) -> Estimate:
         """With room for an error that the observations cannot show."""
         if self.low is None or self.high is None:

@@ -108,6 +108,8 @@ class Calling:
         if request.core is not None:
             move_to(request.core)
         with runner.context():
+            if wanted.queue and self._prepared.serve:
+                return self._taken(self._prepared.serve(runner, self._call, wanted), [])
             if request.watch:
                 return self._watched(request)
             lead = replace(wanted, most=1 if not request.lead_in else 10**4, seconds=request.lead_in or None)
@@ -184,7 +186,8 @@ class Calling:
 
     def _taken(self, samples: Samples, dropped: list[float]) -> m.Taken:
         runner = self.runner
-        self._usual = median(islice(samples.values, 64)) if samples.values else self._usual
+        if samples.values and not (samples.rate or samples.concurrency):
+            self._usual = median(islice(samples.values, 64))
         held = {} if self._is_live else {"host": memory.private(runner.child)}
         held.update({"device": runner.device_memory()} if runner.device_memory and not self._is_live else {})
         core = None if self._is_live or runner.child else current_core()

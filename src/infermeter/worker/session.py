@@ -130,7 +130,7 @@ class Session:
     def _read_data(self, request: m.ReadData) -> None:
         from infermeter.workloads.building import read_data
 
-        read_data(self._job(request.task))
+        getattr(workload(request.task.case.workload), "read_data", read_data)(self._job(request.task))
 
     @_answers(m.WriteInputs)
     def _write_inputs(self, request: m.WriteInputs) -> None:

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from infermeter.models import Inputs, Loaded
-from infermeter.runtimes import Runner, Setup
+from infermeter.runtimes import Runner, Samples, Setup, Wanted
 from infermeter.spec import registry
 from infermeter.spec.case import Case
 from infermeter.spec.messages import Answer, Answered, Conversion, Task
@@ -53,6 +53,10 @@ class Prepared:
     programs: Sequence[str] = ()
     #: With real inputs: makes what answers the requests of the quality pass.
     judge: Callable[[], Callable[[Answer], Answered]] | None = None
+    #: What the runner's own `call` is on.
+    example: Inputs | None = None
+    #: Takes this worker's part of a wave from a queue, given the runner and what makes its own next call.
+    serve: Callable[[Runner, Callable[[], Callable[[], Any]], Wanted], Samples] | None = None
 
 
 class Workload(Protocol):

@@ -49,7 +49,9 @@ def threads_of(job: Job) -> int:
     bound = job.case.cpus or job.case.numa_node is not None
     cores = min(job.cores, len(os.sched_getaffinity(0))) if bound else job.cores
     return job.case.threads or (
-        int(asked) if asked.isdigit() and int(asked) else max(1, cores // (job.case.ranks or 1))
+        int(asked)
+        if asked.isdigit() and int(asked) and (job.case.instances or 1) == 1
+        else max(1, cores // (job.case.ranks or job.case.instances or 1))
     )
 
 

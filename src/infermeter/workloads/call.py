@@ -79,7 +79,7 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     inputs = (program.args, program.kwargs) if is_users else None
     may_be_factory = job.live and not any(inputs or ()) and getattr(program.function, "__name__", "<").isidentifier()
     prepared = Prepared(runner, setup_of(built, runner, conversion), restart, program.sequence, inputs, may_be_factory)
-    return fed(job, prepared, built.feed)
+    return fed(job, replace(prepared, example=(program.args, program.kwargs)), built.feed)
 
 
 def fed(job: Job, prepared: Prepared, feed: Feed | None) -> Prepared:
@@ -94,7 +94,7 @@ def fed(job: Job, prepared: Prepared, feed: Feed | None) -> Prepared:
         return judge_calls(job, prepared.runner, feed)
 
     varies = len(feed.batches.index.shapes) > 1 or prepared.runner.compilations
-    runner = warming_shapes(prepared.runner) if varies else prepared.runner
+    runner = warming_shapes(prepared.runner) if varies and not job.case.instances else prepared.runner
     return replace(prepared, runner=runner, sequence=feed.calls(), judge=judge)
 
 
@@ -139,7 +139,7 @@ def start_exported(job: Job, export: Export) -> Prepared:
     job.announce("compile")
     case, artifact, inputs = unpack(job.case, export)
     runner = runtime_of(case).load(case, artifact, inputs)
-    prepared = Prepared(runner, artifact.setup.merged(runner.setup))
+    prepared = Prepared(runner, artifact.setup.merged(runner.setup), example=((), inputs))
     if not export.batching:
         return prepared
     from infermeter.workloads.feeding import exported_feed

@@ -240,7 +240,8 @@ def described(case: Case, batches: Batches) -> Setup:
         setup.findings["inputs_cut"] = f"{index.cut} of {count} inputs were cut {remedy}"
     if case.workload == "generate":
         return setup
-    if share := batches.padding_share():
+    is_as_planned = not (case.rate or case.concurrency)  # or else batches are what has arrived
+    if share := batches.padding_share() if is_as_planned else None:
         setup.readings["padding_share"] = share
     if share and share > _MUCH_PADDING:
         remedy = (

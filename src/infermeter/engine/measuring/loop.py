@@ -171,13 +171,16 @@ class Loop:
         if not sides:
             return
         self._report("sampling")
-        schedule = self._schedule or self._plan(sides)
         began, busy = self._workers.clock(), self._workers.busy()
-        self._cycles.take(sides, schedule, self._done, self._slowest)
+        self._sample(sides)
         self._busy_seconds += self._workers.busy() - busy
         self._timing_seconds += self._workers.clock() - began
         if self._workers.isolated:
             self._finish(sides)
+
+    def _sample(self, sides: list[Side]) -> None:
+        schedule = self._schedule or self._plan(sides)
+        self._cycles.take(sides, schedule, self._done, self._slowest)
 
     def _plan(self, sides: list[Side]) -> Schedule:
         self._slowest = max(side.cost for side in sides)
@@ -197,8 +200,9 @@ class Loop:
         for side in sides:
             if side.worker:
                 ours = {each.worker.pid for each in sides if each.worker and each.device_uuid == side.device_uuid}
+                more = sum(each.case.instances or 1 for each in sides if each.case.device != "cuda") - len(sides)
                 with self._turn(side):
-                    side.finish(len(ours) + (self._workers.idle_on_gpus() if side.device_uuid else 0))
+                    side.finish(len(ours) + max(0, more) + (self._workers.idle_on_gpus() if side.device_uuid else 0))
 
     @contextmanager
     def _turn(self, side: Side) -> Iterator[None]:

@@ -13,6 +13,10 @@ _CHANGED = 1.15
 _PROOFS, _FEWEST_PROOFS = 4, 2
 
 
+def _is_unlike_warmup(block: Block) -> bool:
+    return bool(block.turns or block.inputs or block.rate or block.concurrency)
+
+
 class PauseCheck:
     """The first process is watched without pauses. While timed calls differ from that, so is each next process."""
 
@@ -27,7 +31,7 @@ class PauseCheck:
         if self._is_cleared:
             return None
         timed = [block for block in blocks if block.phase == "timed" and block.round == blocks[-1].round]
-        if not (timed and self._warmup.was_watched and self._warmup.steady) or timed[0].turns or timed[0].inputs:
+        if not (timed and self._warmup.was_watched and self._warmup.steady) or _is_unlike_warmup(timed[0]):
             self._is_cleared = True
             return None
         if not was_paused:  # it was warmed up last and timed first, which proves nothing either way

@@ -17,6 +17,7 @@ from infermeter.spec import applicability, registry
 from infermeter.spec.case import Case
 from infermeter.spec.effort import Effort, Rules
 from infermeter.spec.gates import gates_stalls
+from infermeter.spec.load import SEARCH
 from infermeter.spec.messages import Activity, Finish, FirstCall, Review, Setup, TakeBlock, Taken, TakeTurn, Wanted
 from infermeter.spec.record import Block, Error
 from infermeter.spec.trace import Trace
@@ -189,6 +190,15 @@ class Side:
             samples, seconds = max(1, self.warmup.samples_in(seconds) - drop), None
         self._block("timed", samples or _MOST_SAMPLES, seconds, 0, cycle, inputs, drop=drop, core=core, lead_in=lead_in)
 
+    def wave(
+        self, phase: str, count: int, seconds: float | None = None, rate: float | None = None, concurrency: int = 0
+    ) -> Block:
+        """Under this load, in place of its case's."""
+        assert self.worker
+        wanted, start = Wanted(count, seconds, 1, self._round, True, None, rate, concurrency or None), self.now()
+        reply = self.worker.ask(TakeBlock(wanted), count / rate if rate else count * self.call)
+        return self.record(phase, reply, start, 0, None)
+
     def sliced(self, count: int, inputs: list[int] | None) -> Sliced:
         """Its part in a cycle of slices, which is `count` calls."""
         assert isinstance(self.worker, Sliceable)
@@ -245,12 +255,13 @@ class Side:
         block = replace(
             self._new_block(phase, taken.values, start), cycle=cycle, calls=taken.calls, parts=taken.parts or None,
             seconds=taken.seconds or None, faults=taken.faults, inputs=inputs, memory=reply.memory, turns=turns,
+            rate=taken.rate, concurrency=taken.concurrency,
         )  # fmt: skip
         self.trace.blocks.append(block)
-        if phase != "probe":
+        if phase not in ("probe", SEARCH):
             self.call = median(block.values)
             self._weight = (taken.least or self.call) / self.call
-        if phase == "timed":
+        if phase in ("timed", SEARCH):
             self.was_paused |= self.longest_pause > self.call
             self.cpu += reply.cpu - self._worker_cpu
             self.trace.spent += sum(reply.dropped) * taken.calls + (block.seconds or sum(block.values) * taken.calls)

@@ -13,6 +13,7 @@ from typing import Any
 from infermeter import formats
 from infermeter.engine.planning.request import Request, applied, check_count, parse_request, spelt
 from infermeter.engine.planning.sides import also_changed, settle
+from infermeter.spec import registry
 from infermeter.spec.case import Case
 from infermeter.spec.effort import Effort, Rules, View
 
@@ -94,7 +95,7 @@ def plan_of(
 ) -> Plan:
     """Of each baseline, followed by its candidates."""
     check_count(len(sides) * len(sides[0]))
-    settled, notes = settle([_all_from_git(cases) for cases in sides], request.candidates, live)
+    settled, notes = settle([_all_under_load(_all_from_git(cases)) for cases in sides], request.candidates, live)
     changes, groups = ("", *map(spelt, request.candidates)), dict[str, Group]()
     for cases, about in itertools.zip_longest(settled, known):
         more = tuple(also_changed(cases[0], *each) for each in zip(cases, ({}, *request.candidates)))
@@ -113,3 +114,11 @@ def for_format(plan: Plan, format: str) -> Plan:
 def _all_from_git(cases: list[Case]) -> list[Case]:
     """Beside a revision, the working tree must be imported in just the same way."""
     return [replace(case, git=case.git or ".") for case in cases] if any(case.git for case in cases) else cases
+
+
+def _all_under_load(cases: list[Case]) -> list[Case]:
+    """Where one side of a local model has a queue, all need one."""
+    siblings = registry.workloads_of(registry.workload(cases[0].workload).command)
+    names = [name for each in siblings if each.has_instances for name in each.options]
+    is_loaded = any(name in case.given() for case in cases for name in names)
+    return [replace(case, instances=case.instances or 1) for case in cases] if is_loaded else cases

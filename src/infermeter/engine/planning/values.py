@@ -15,15 +15,15 @@ from infermeter.errors import UsageError, suggestion
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, MOST_STREAMS
 from infermeter.spec.gates import gate_names
+from infermeter.spec.load import LIMITED, MOST, length_range, limit_name
 from infermeter.spec.options import Option
 from infermeter.spec.shapes import parse_shapes
 
 _LARGEST_COUNT = 2**31 - 1
+_MOST_INSTANCES = 256
 _LONGEST_TIME = 30 * 86400
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 _DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp64": "float64"}
-# With the names that vLLM has for them.
-_LIMITED = {"tpot": "decode_step", "e2el": "latency", **{name: name for name in ("ttft", "decode_step", "latency")}}
 _TRUTH = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
@@ -115,10 +115,25 @@ def _probability(value: Any) -> float:
     raise _Expected("a number above 0 and up to 1")
 
 
-def _streams(value: Any) -> int:
-    if re.fullmatch(r"\d{1,4}", str(value)) and 1 <= int(value) <= MOST_STREAMS:
+def _streams(value: Any) -> Any:
+    if value == MOST or (re.fullmatch(r"\d{1,4}", str(value)) and 1 <= int(value) <= MOST_STREAMS):
+        return value if value == MOST else int(value)
+    raise _Expected(f"a whole number from 1 to {MOST_STREAMS}, or max")
+
+
+def _instances(value: Any) -> int:
+    if re.fullmatch(r"\d{1,3}", str(value)) and 1 <= int(value) <= _MOST_INSTANCES:
         return int(value)
-    raise _Expected(f"a whole number from 1 to {MOST_STREAMS}")
+    raise _Expected(f"a whole number from 1 to {_MOST_INSTANCES}")
+
+
+def _length(value: Any) -> int | str:
+    if not re.fullmatch(r"\d+-\d+", str(value)):
+        return _whole(value, 1)
+    least, most = (_whole(each, 1) for each in length_range(value))
+    if least > most:
+        raise _Expected("a range from the least to the most, such as 32-256")
+    return least if least == most else f"{least}-{most}"
 
 
 def _variable(value: Any) -> str:
@@ -145,10 +160,37 @@ def _limits(spelt: str, value: Any) -> dict[str, list[Any]]:
     words = (word for text in _listed(value) for word in str(text).split())
     limits: dict[str, list[Any]] = {}
     for name, _, limit in (word.partition("=") for word in words):
-        if name not in _LIMITED:
+        if name not in LIMITED:
             raise UsageError(f"{spelt} cannot limit {name}. Write ttft=TIME, decode_step=TIME or latency=TIME.")
-        limits[_LIMITED[name]] = [parse_one(f"{spelt} {name}", Option("duration", ""), limit)]
+        limits[LIMITED[name]] = [parse_one(f"{spelt} {name}", Option("duration", ""), limit)]
     return limits
+
+
+def _statistics(spelt: str, value: Any) -> dict[str, list[Any]]:
+    pairs = (
+        pair
+        for each in (value if isinstance(value, (list, tuple)) else [value])
+        for pair in (each.items() if isinstance(each, Mapping) else _named_times(str(each)))
+    )
+    limits: dict[str, list[Any]] = {}
+    for written, times in pairs:
+        if not (name := limit_name(str(written))):
+            raise UsageError(
+                f"{spelt} cannot limit {str(written)[:60]!r}. Name a percentile or the mean, as in p95=50ms; "
+                "for a server also as in ttft.p99=1s or decode_step.p95=40ms."
+            )
+        if name in limits:
+            raise UsageError(f"{spelt} {name} is given twice. Give it once; a comma list sweeps.")
+        if any(isinstance(each, str) and _real(each) > 0 for each in (times if type(times) is list else [times])):
+            raise UsageError(f"{spelt} {name} needs a unit, as in {name}=50ms.")
+        limits[name] = parse_list(f"{spelt} {name}", Option("duration", ""), times)
+    return limits
+
+
+def _named_times(text: str) -> list[tuple[str, list[str]]]:
+    """Of `p95=50ms,100ms p99=1s`."""
+    words = (word.partition("=") for word in re.split(r"[\s,]+(?=[^\s,=]+=)", text.strip()))
+    return [(name, times.split(",")) for name, _, times in words]
 
 
 def _listed(value: Any) -> list[Any]:
@@ -215,9 +257,13 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "file": _text,
     "flag": _flag,
     "gates": _gates,
+    "instances": _instances,
+    "length": _length,
     "line": _text,
     "natural": lambda value: _whole(value, 0),
     "number": _number,
+    "pause": lambda value: 0.0 if re.fullmatch(r"0(\.0*)?\s*(us|ms|s)?", str(value)) else _duration(value),
+    "rate": lambda value: MOST if value == MOST else _number(value),
     "renames": _renames,
     "percent": lambda value: _fraction(value, lambda share: share > 0, "a percentage above 0, such as 2%"),
     "probability": _probability,
@@ -261,6 +307,8 @@ def parse_pairs(spelt: str, option: Option, value: Any) -> dict[str, list[Any]]:
     """Name to the values to sweep, from `NAME=VALUE` texts or from a mapping."""
     if option.kind == "limits":
         return _limits(spelt, value)
+    if option.kind == "statistics":
+        return _statistics(spelt, value)
     if isinstance(value, list) and value and isinstance(value[0], Mapping):  # a config's, and then the command line's
         return {name: values for each in value for name, values in parse_pairs(spelt, option, each).items()}
     sweeps = option.kind == "values"

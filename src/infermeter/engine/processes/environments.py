@@ -13,6 +13,7 @@ from infermeter.engine.processes.checkout import Checkout, check_out, describe_t
 from infermeter.engine.processes.telemetry import TELEMETRY_OFF
 from infermeter.errors import UsageError, suggestion
 from infermeter.exchange.cache import INDUCTOR
+from infermeter.meters import host
 from infermeter.spec import registry
 from infermeter.spec.case import Case
 from infermeter.spec.parts import imported
@@ -58,9 +59,10 @@ class Environments:
             case = imported(localizer)(case)
         checkout = self.checkout(case)
         variables = dict(case.env)
-        if case.threads and is_code(case.model):
+        shared = max(1, host.default_threads() // count) if (count := case.instances or 1) > 1 else None
+        if (threads := case.threads or shared) and is_code(case.model):
             # Libraries that we do not know of read these when they are imported.
-            variables = {**dict.fromkeys(_THREAD_VARIABLES, str(case.threads)), **variables}
+            variables = {**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **variables}
         if checkout and case.command:  # or a Python that it starts would import the working tree's editable install
             paths = (checkout.root, checkout.root / "src", {**os.environ, **variables}.get("PYTHONPATH"))
             variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))

@@ -14,6 +14,7 @@ from typing import Any
 from infermeter.engine.measuring.workers import Failure, Opened, is_converted, unless_skipped
 from infermeter.engine.processes.environments import Environment, Environments
 from infermeter.engine.processes.forking import Forks, Recipe, Step, ended_on_error
+from infermeter.engine.processes.instances import Instances
 from infermeter.engine.processes.process import Oversight, Process
 from infermeter.engine.processes.ranks import Ranks
 from infermeter.engine.processes.worker_cache import CachedWorker, WorkerCache
@@ -118,13 +119,19 @@ class Pool:
         self.forks.keep(recipes)
         self.forks.start_servers(recipes, lambda recipe: self._steps(recipe)[:1])
 
-    def _worker(self, recipe: Recipe, steps: list[Step], timed: bool) -> Process | CachedWorker | Ranks:
+    def _worker(self, recipe: Recipe, steps: list[Step], timed: bool) -> Process | CachedWorker | Ranks | Instances:
         case, fresh = recipe.task.case, partial(self.forks.fresh, recipe.environment, steps)
         if case.ranks and timed:
             ranks = Ranks(self.forks.spawn(recipe.environment), case, self.scratch, self._over)
             with ended_on_error(ranks):
                 ranks.start(recipe.environment.redirect)
             return ranks
+        if timed and registry.workload(case.workload).has_instances:
+            instances = Instances(case, self.scratch, self._over.timeout)
+            with ended_on_error(instances):
+                for _ in range(case.instances or 1):
+                    instances.add(fresh())
+            return instances
         if not registry.workload(case.workload).reuses_workers:
             return fresh()
         # A runtime's settings may hold for the life of its process.

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from selectors import EVENT_READ, PollSelector
 from typing import Any, cast
 
 from infermeter.engine.measuring.workers import Failure
 from infermeter.engine.processes.process import Oversight, Process
+from infermeter.engine.processes.team import ask_all
 from infermeter.errors import UsageError
 from infermeter.exchange import protocol
 from infermeter.spec import messages as m
@@ -70,33 +70,7 @@ class Ranks:
         return f"cuda:{int(first or 0) + rank}" if kind == "cuda" else self._case.device
 
     def _all(self, request_of: Callable[[int], m.Request[m.Reply]], expect: float = 0.0) -> list[m.Reply]:
-        """Whichever rank fails first ends the wait, as the others may be waiting for it."""
-        replies: dict[int, m.Reply] = {}
-        deadline = time.monotonic() + self._over.timeout + expect
-        with PollSelector() as selector:
-            for rank, process in enumerate(self._ranks):
-                process.send(request := request_of(rank))
-                selector.register(process, EVENT_READ, rank)
-            while len(replies) < len(self._ranks):
-                ready = [key.data for key, _ in selector.select(deadline - time.monotonic())]
-                if not ready:
-                    late = f"rank {min(set(range(len(self._ranks))) - replies.keys())} gave no answer in time"
-                    raise Failure(Error("timeout", f"{late}. If it is only slow, raise --timeout.", request.phase))
-                for rank in ready:
-                    replies[rank] = self._answer(rank, request)
-                    selector.unregister(self._ranks[rank])
-        return [replies[rank] for rank in sorted(replies)]
-
-    def _answer(self, rank: int, request: m.Request[m.Reply]) -> m.Reply:
-        try:
-            return self._ranks[rank].wait(request)
-        except Failure as failure:
-            error = failure.error
-        # A rank that loses its peer complains at once, but it is the peer that matters.
-        dead = next((other for other, process in enumerate(self._ranks) if not process.alive()), rank)
-        if dead != rank and error.kind == "exception":
-            return self._answer(dead, request)
-        raise Failure(Error(**{**vars(error), "message": f"rank {rank}: {error.message}"}))
+        return ask_all(self._ranks, "rank", request_of, self._over.timeout + expect)
 
     def ask(self, request: m.Request[m.Reply], expect: float = 0.0) -> m.Reply:
         if isinstance(request, m.TakeBlock):

@@ -12,6 +12,7 @@ from datetime import datetime, timezone
 from infermeter.analysis.group import analyse_group
 from infermeter.analysis.measured import Context
 from infermeter.analysis.real_inputs import with_real_inputs
+from infermeter.engine.measuring.capacity import CapacityLoop, check_search
 from infermeter.engine.measuring.loop import Loop, Progress
 from infermeter.engine.measuring.quality import QualityPass
 from infermeter.engine.planning.plan import Group, Plan
@@ -26,6 +27,7 @@ from infermeter.engine.running.same_inputs import share_inputs
 from infermeter.engine.running.shapes import in_turns, take_turns
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, Case
+from infermeter.spec.load import searched
 from infermeter.spec.record import TURNS_WITH, Error, Record, Run
 from infermeter.spec.trace import Outcome
 from infermeter.text.secrets import redact, secret_values
@@ -56,6 +58,8 @@ class Bench:
     def start(self, groups: Sequence[Group]) -> Run:
         """Check every case, so that bad input is told before anything is measured."""
         cases = [case for group in groups for case in group.cases]
+        for group in groups:
+            check_search(group.cases, self.plan.settings(group)[0])
         found: dict[int, Error] = {}
         if isinstance(self.pool, Pool):
             found = check_cases(self.pool, list(map(self._placed, cases)))
@@ -98,7 +102,9 @@ class Bench:
         effort, rules = self.plan.settings(group)
         if isinstance(self.pool, Pool):
             self.pool.repeated = dict(rules.fail_if_worse)
-        loop = Loop(cases, self.pool, effort, rules, self.plan.share(rules), progress)
+        loop = (CapacityLoop if searched(cases[0].given()) else Loop)(
+            cases, self.pool, effort, rules, self.plan.share(rules), progress
+        )
         for side, asked in zip(loop.sides, group.cases):
             side.trace.error = self._errors.get(id(asked))
         return loop

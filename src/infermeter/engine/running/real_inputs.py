@@ -10,6 +10,7 @@ from infermeter.engine.planning.plan import Group, Plan
 from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool
 from infermeter.errors import UsageError
+from infermeter.spec import registry
 from infermeter.spec.effort import QUALITY_RULES
 from infermeter.spec.messages import ReadData
 from infermeter.spec.registry import flag
@@ -39,6 +40,8 @@ def _check_rules(plan: Plan, group: Group) -> None:
     for name in [name for name in QUALITY_RULES if getattr(rules, name)] + ["all_inputs"] * effort.all_inputs:
         if not any(case.data for case in group.cases):
             raise UsageError(f"{flag(name)} needs real inputs to judge. Add --data.")
+        if reason := registry.workload(group.cases[0].workload).unchecked:
+            raise UsageError(f"{flag(name)} has no answers to judge, as {reason}. Leave it out.")
         if not group.cases[1:]:
             raise UsageError(f"{flag(name)} has nothing to compare. Add --vs.")
     if (rules.min_agreement or 0) >= 1:

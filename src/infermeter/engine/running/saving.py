@@ -66,18 +66,24 @@ def check_models(pool: Pool | LivePool, groups: Sequence[Group]) -> dict[str, st
         if isinstance(pool, LivePool) or not registry.source_of(case).shares_load:
             with suppress(Failure):
                 sized = replace(case, batch=1) if case.batch == MAX_BATCH else case
-                weights[repr(sized)] = pool.ask_untimed(sized, CheckSaving)
+                weights[repr(sized)] = pool.ask_untimed(_without_queue(sized), CheckSaving)
     return weights
+
+
+def _without_queue(case: Case) -> Case:
+    """One instance, with its threads."""
+    return replace(case, workload=registry.workload(case.workload).judged_as or case.workload)
 
 
 def save_side(
     pool: Pool | LivePool, case: Case, folder: Path, describe: Callable[[Saved], str], weights: Mapping[str, str]
 ) -> Saved:
     """`describe` gives the text of its README. Raises `Failure`, `UsageError` or `OSError`, and leaves nothing then."""
+    known, case = weights.get(repr(case), ""), _without_queue(case)
     pool.keep([case])
     pool.staging.mkdir(parents=True, exist_ok=True)  # on a disk, which the temporary folder may not be
     with tempfile.TemporaryDirectory(dir=pool.staging) as draft:
-        saved = pool.ask_untimed(case, partial(Save, folder=draft, weights=weights.get(repr(case), "")))
+        saved = pool.ask_untimed(case, partial(Save, folder=draft, weights=known))
         Path(draft, "README.md").write_text(describe(saved), encoding="utf-8", errors="backslashreplace")
         _move(Path(draft), folder)
     return saved

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 
 from infermeter.analysis.history import histories
-from infermeter.report.charts import comparisons, history, latency, layers, sweeps
+from infermeter.report.charts import comparisons, history, latency, layers, load, sweeps
 from infermeter.report.charts.chart import Chart
 from infermeter.report.labels import Labels
 from infermeter.report.view import chapters, wholes_of
@@ -22,6 +22,7 @@ def _of_chapter(record: Record) -> Iterator[Chart]:
     wholes = wholes_of(record)
     if wholes.results:
         labels = Labels(wholes)
+        yield from load.charts(wholes, labels)
         yield from comparisons.charts(record, labels)
         yield from layers.charts(record, labels)
         yield from sweeps.charts(wholes, labels)

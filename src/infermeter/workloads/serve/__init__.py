@@ -1,39 +1,45 @@
-"""Requests to an OpenAI-compatible server: the user's, or a `llama-server` for a GGUF file."""
+"""Requests to an OpenAI-compatible server: one that runs already, or one that the worker starts."""
 
 from __future__ import annotations
 
 import os
-import random
 import re
 import resource
 import ssl
 import time
 from contextlib import suppress
-from itertools import islice, takewhile
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from infermeter.errors import UsageError
-from infermeter.models.prompt_file import read_prompts
+from infermeter.meters import process_tree
 from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
 from infermeter.runtimes import Runner, Samples, Setup, Wanted
 from infermeter.spec.case import Case
+from infermeter.spec.load import MOST, arrivals, length_range
 from infermeter.spec.messages import Conversion
 from infermeter.spec.workloads import ANY_SERVED, wave_size
 from infermeter.text.secrets import HIDDEN
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.building import threads_of
-from infermeter.workloads.serve import llama, refusals, waves
-from infermeter.workloads.serve.requests import Requests
-from infermeter.workloads.serve.streams import Reply, parse
+from infermeter.workloads.command import Command
+from infermeter.workloads.serve import llama, refusals, starting, waves
+from infermeter.workloads.serve.requests import Request, Requests, longest
+from infermeter.workloads.serve.streams import Reply, parse, parse_embedding
+from infermeter.workloads.serve.texts import Text, texts_of
 
 _KEY_VARIABLE = "OPENAI_API_KEY"
 _MOST_WORDS = 2_000_000
 # A server that fails this many requests on end is not just flaky.
 _TRIES = 8
 _BUSY = (429, 503)
-_OURS = {"stream": "Tokens are timed as they stream", **dict.fromkeys(("prompt", "messages"), "Use --prompts FILE")}
+_OURS = {
+    "stream": "Tokens are timed as they stream",
+    **dict.fromkeys(("prompt", "messages", "input"), "Use --prompts FILE"),
+}
 _ELSEWHERE = ("load", "peak_memory", "weight_memory", "peak_device_memory", "cpu_energy", "gpu_energy")
 _REMEDIES: dict[int | None, str] = {
     401: f"Put its key in {_KEY_VARIABLE}, or name the variable with --key-from.",
@@ -56,16 +62,22 @@ def check(source: str, case: Case, free: int) -> None:
         raise UsageError(f"--key-from names {case.key_from}, which is not set. Export the key under that name.")
     if case.url and not re.fullmatch(r"[ -~]*", _key(case) or ""):
         raise UsageError(f"{case.key_from or _KEY_VARIABLE} holds characters that a key cannot have. Set it again.")
-    if (case.prompt_tokens or 0) > _MOST_WORDS:
+    if max(length_range(case.prompt_tokens or 0)[1], case.shared_prefix or 0) > _MOST_WORDS:
         raise UsageError(f"--prompt-tokens is over the limit for a server. Give {_MOST_WORDS} or less.")
     for name in case.request_arg.keys() & _OURS:
         raise UsageError(f"--request-arg cannot change {name}. {_OURS[name]}.")
     if case.request_arg.get("n") not in (None, 1):
         raise UsageError("--request-arg n would mix several answers in one stream. Use --concurrency.")
+    if case.serve:
+        Command(case.serve, {"port": 0}).check()
     if case.prompts:
-        read_prompts(case.prompts, case.prompt_tokens)
+        texts_of(case)
     if case.tokenizer:
         tokenizer_of(case, case.tokenizer, download=True)
+
+
+def read_data(job: Job) -> None:
+    texts_of(job.case)
 
 
 def convert(job: Job, inputs: Path) -> None:
@@ -77,11 +89,12 @@ def _key(case: Case) -> str | None:
 
 
 class _Client:
-    def __init__(self, job: Job, url: str, key: str | None) -> None:
+    def __init__(self, job: Job, url: str, key: str | None, texts: list[Text]) -> None:
         parts, self._case, self._key = urlsplit(url), job.case, key
         tls = ssl.create_default_context() if parts.scheme == "https" else None
         self._target = waves.Target(parts.hostname or "", parts.port or (443 if tls else 80), tls, job.timeout / 4)
-        self.requests = Requests(job.case, url, key)
+        self.requests = Requests(job.case, url, key, texts)
+        self.is_mixed = isinstance(self.requests.new_tokens, str) or any(text.new_tokens for text in texts)
         self._tokenizer: Any = None
         self.learnt = Setup()
         #: When the server said that it may be asked again.
@@ -96,7 +109,7 @@ class _Client:
             self.requests.model = found[1].decode(errors="replace")
 
     def _reply(self, exchange: waves.Exchange) -> Reply:
-        reply = parse(exchange.stream)
+        reply = (parse_embedding if self.requests.api == "embeddings" else parse)(exchange.stream)
         reply.fault = reply.fault.replace(self._key, HIDDEN) if self._key else reply.fault
         if (pause := exchange.stream.retry_after or 0) > self._target.patience:
             raise ServerError(f"{reply.fault.rstrip('.')}. It asks for a wait of {pause:.0f} s. Try again later.")
@@ -112,7 +125,9 @@ class _Client:
     def _patiently(self) -> Reply:
         """One request, which is made again for as long as the server is only busy."""
         for attempt in range(_TRIES):
-            reply = self._reply(exchange := self._one(self.requests.completion()))
+            self.requests.begin(-1)
+            self._first = self.requests.completion()
+            reply = self._reply(exchange := self._one(self._first))
             if reply.status not in _BUSY:
                 break
             if exchange.stream.retry_after is None:
@@ -135,32 +150,33 @@ class _Client:
         if self._case.model == ANY_SERVED:
             named = self._case.request_arg.get("model") or (requests.model != ANY_SERVED and requests.model)
             self.learnt.used["model"] = self.learnt.facts["served_model"] = str(named or reply.model or ANY_SERVED)
-        if (
-            reply.prompt_tokens
-            and not self._case.prompts
-            and requests.words < reply.prompt_tokens < requests.words + 200
-        ):
-            requests.words = max(1, 2 * requests.words - reply.prompt_tokens)
-        elif reply.prompt_tokens and self._case.prompts:
-            requests.words = max(1, round(requests.words**2 / reply.prompt_tokens))
+        requests.learn(self._first, reply.prompt_tokens)
         counted = "the server's usage"
-        if not reply.output_tokens:
+        if not reply.output_tokens and requests.api != "embeddings":
             try:
                 self._tokenizer, counted = tokenizer_of(self._case, self._case.model, download=False), "a tokenizer"
             except NoTokenizer as reason:
                 self.learnt.reasons["output_tokens"], counted = f"the server tells no usage, and {reason}", "nothing"
         self.learnt.facts["tokens_counted_by"] = counted
 
+    def _load(self, wanted: Wanted) -> tuple[float | None, int | None]:
+        """A wave's rate, or else its streams. A warm-up is always closed."""
+        case = self._case
+        if wanted.rate or wanted.concurrency:
+            return wanted.rate, wanted.concurrency
+        if case.rate and wanted.timed:
+            return case.rate, None
+        return None, 1 if case.rate or case.concurrency == MOST else case.concurrency or 1
+
     def _wave(self, wanted: Wanted) -> list[waves.Exchange]:
-        case, make = self._case, self.requests.completion
+        case, make, (rate, streams) = self._case, self.requests.completion, self._load(wanted)
         time.sleep(max(0.0, self._not_before - time.perf_counter()))
-        if not case.rate or not wanted.timed:
-            streams = 1 if case.rate else case.concurrency or 1
-            return waves.closed_wave(self._target, make, streams, wanted.most, wanted.seconds)
-        # Both sides of a round get the same arrivals.
-        due = waves.arrivals(case.rate, random.Random(f"{case.seed or 0} {wanted.round}"))
-        within = takewhile(lambda at: not at or wanted.seconds is None or at <= wanted.seconds, due)
-        return waves.open_wave(self._target, make, list(islice(within, wanted.most)), case.concurrency)
+        if wanted.timed:
+            self.requests.begin(wanted.round)
+        if not rate:
+            return waves.closed_wave(self._target, make, streams or 1, wanted.most, wanted.seconds)
+        due = arrivals(rate, case.seed or 0, wanted.round, wanted.most, wanted.seconds)
+        return waves.open_wave(self._target, make, due, case.concurrency)
 
     def sample(self, wanted: Wanted) -> Samples:
         done = [(exchange, self._reply(exchange)) for exchange in self._wave(wanted)]
@@ -179,34 +195,43 @@ class _Client:
         values = [chunks[-1] for chunks in parts["chunks"]]
         if any(reply.unseen for _, reply in good):
             parts["unseen"] = [[reply.unseen] if reply.unseen else [] for _, reply in good]
+        if self.is_mixed:
+            parts["asked_tokens"] = [[cast(Request, each.request).new_tokens] for each, _ in good]
+        if self.requests.api == "embeddings":
+            parts = {name: parts[name] for name in ("due", "prompt_tokens")}
+        (rate, streams), usual = self._load(wanted), self._case.rate
         # Arrivals do not wait, but a stream's wait is part of what the server lets through.
-        seconds = max(each.answered if self._case.rate else each.ended for each, _ in done) - began
-        least = wave_size(self._case) / self._case.rate if self._case.rate else 2 * sum(values) / len(values)
-        return Samples(values, parts, seconds, least, faults=[r.fault for _, r in done if r.fault] or None)
+        seconds = max(each.answered if rate else each.ended for each, _ in done) - began
+        least = wave_size(self._case) / usual if usual and usual != MOST else 2 * sum(values) / len(values)
+        faults = [reply.fault for _, reply in done if reply.fault] or None
+        return Samples(values, parts, seconds, least, faults=faults, rate=rate, concurrency=streams)
 
 
 def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:
-    case, child = job.case, None
+    case, texts, server = job.case, texts_of(job.case), None
     with suppress(ValueError, OSError):  # a socket for each stream
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     if case.url:
-        client = _Client(job, case.url, _key(case))
-        setup = Setup(
-            reasons=dict.fromkeys(_ELSEWHERE, "the server is not ours to look into"), used={"runtime": "server"}
-        )
-        if case.model == ANY_SERVED:
-            client.name_model()
+        key, reasons = _key(case), dict.fromkeys(_ELSEWHERE, "the server is not ours to look into")
+        setup = Setup(reasons=reasons, used={"runtime": "server"})
+    elif case.serve:
+        key, server = _key(case) if case.key_from else None, starting.start(case.serve)
+        reasons = dict.fromkeys(("weight_memory", "peak_device_memory"), "the server does not tell")
+        setup = Setup(phases={"load": server.seconds}, reasons=reasons, used={"runtime": "server"})
     else:
-        server = llama.start(case, threads_of(job))
-        client, child = _Client(job, server.url, server.key), server.pid
+        server = llama.start(case, threads_of(job), key := os.urandom(16).hex(), longest(case, texts))
         used = {"runtime": "llama-server", "device": case.device or "cpu", "threads": threads_of(job)}
         size = os.path.getsize(os.path.expanduser(case.model))
-        setup = Setup({"slots": server.slots}, {"load": server.seconds}, weight_bytes=size, used=used)
+        setup = Setup({"slots": llama.slots_for(case)}, {"load": server.seconds}, weight_bytes=size, used=used)
+    client = _Client(job, server.url if server else str(case.url), key, texts)
+    if case.model == ANY_SERVED:
+        client.name_model()
     requests = client.requests
-    setup.used.update(api=requests.api, new_tokens=requests.new_tokens)
-    setup.used.update({} if case.prompts else {"prompt_tokens": requests.words})
+    has_one_length = requests.api != "embeddings" and not any(text.new_tokens for text in texts)
+    setup.used.update(api=requests.api, new_tokens=requests.new_tokens if has_one_length else None)
+    setup.used.update({} if texts else {"prompt_tokens": requests.prompt_tokens})
     setup.used.update({} if case.rate else {"concurrency": case.concurrency or 1})
-    runner = Runner(
-        client.first_request, review=lambda phase: client.learnt, sample=client.sample, evidence=dict, child=child
-    )
+    runner = Runner(client.first_request, review=lambda phase: client.learnt, sample=client.sample, evidence=dict)
+    if server:
+        runner = replace(runner, child=server.pid, peak=partial(process_tree.held_by, server.pid))
     return Prepared(runner, setup)

@@ -95,6 +95,23 @@ class _Recording(io.BufferedReader):
         """Its position is still wanted."""
 
 
+def parse_embedding(stream: Stream) -> Reply:
+    response = http.client.HTTPResponse(_Recording(io.BytesIO(b"".join(stream.pieces))))  # type: ignore[arg-type]
+    reply = Reply(stream.stamps[-1:])
+    try:
+        response.begin()
+        reply.status, body = response.status, response.read()
+    except (http.client.HTTPException, ValueError):
+        reply.fault = ("cut: " if reply.status or stream.pieces else "") + (stream.abandoned or "no whole answer came")
+        return reply
+    reply.fault = f"HTTP {reply.status}: {_reason(body)}" if reply.status != http.client.OK else "it holds no embedding"
+    with suppress(ValueError, AttributeError, LookupError, TypeError, RecursionError):
+        if reply.status == http.client.OK and len((answer := json.loads(body))["data"][0]["embedding"]):
+            reply.fault, reply.model = "", str(answer.get("model") or "")[:_LONGEST_REASON]
+            reply.prompt_tokens = _count((answer.get("usage") or {}).get("prompt_tokens"))
+    return reply
+
+
 def parse(stream: Stream) -> Reply:
     recording = _Recording(io.BytesIO(b"".join(stream.pieces)))
     response, reply = http.client.HTTPResponse(recording), Reply()  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ import gc
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -35,6 +35,7 @@ class Exchange:
     due: float
     sent: float
     stream: Stream
+    request: bytes
 
     @property
     def answered(self) -> float:
@@ -62,7 +63,7 @@ async def _exchange(target: Target, request: bytes, due: float | None) -> Exchan
     except (OSError, asyncio.TimeoutError) as error:
         code = getattr(error, "errno", None)
         stream.abandoned = f"no connection: {os.strerror(code) if code and code > 1 else str(error) or 'timed out'}"
-        return Exchange(due or began, began, stream)
+        return Exchange(due or began, began, stream, request)
     if due:
         await _until(due)
     sent = perf_counter()
@@ -74,7 +75,7 @@ async def _exchange(target: Target, request: bytes, due: float | None) -> Exchan
             break
         await asyncio.wait([stream.ended], timeout=left)
     transport.abort()
-    return Exchange(due or sent, sent, stream)
+    return Exchange(due or sent, sent, stream, request)
 
 
 async def _closed(
@@ -129,8 +130,3 @@ def open_wave(
 ) -> list[Exchange]:
     """A request is due at each offset, however far behind the server is."""
     return _run(_open(target, [make() for _ in offsets], offsets, streams))
-
-
-def arrivals(rate: float, chance: Any) -> Iterator[float]:
-    """A Poisson process that begins with an arrival."""
-    return itertools.accumulate((chance.expovariate(rate) for _ in itertools.count()), initial=0.0)

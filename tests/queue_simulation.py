@@ -1,0 +1,127 @@
+"""Instances behind a queue on a virtual clock, so that the real search for capacity meets a truth that is known."""
+
+import heapq
+import itertools
+import math
+import random
+from pathlib import Path
+
+from infermeter.analysis.group import analyse_group
+from infermeter.analysis.measured import Context
+from infermeter.engine.measuring.capacity import CapacityLoop
+from infermeter.engine.measuring.workers import Opened
+from infermeter.spec import messages as m
+from infermeter.spec.case import Case
+from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.load import arrivals
+from infermeter.spec.record import Run
+
+SERVICES = {
+    "fixed": lambda chance: 0.01,
+    "varied": lambda chance: 0.01 * chance.lognormvariate(-0.08, 0.4),
+    "exponential": lambda chance: chance.expovariate(100),
+}
+
+
+def served(due, instances, service, most=0):
+    """Each request's due time, start and end. Up to `most`, each answer brings another request."""
+    free, waiting, done = [0.0] * instances, list(due), []
+    while waiting:
+        at = heapq.heappop(waiting)
+        start = max(at, free[0])
+        heapq.heapreplace(free, end := start + service())
+        done.append((at, start, end))
+        if len(done) + len(waiting) < most:
+            heapq.heappush(waiting, end)
+    return done
+
+
+def true_capacity(instances, service, percent, limit, requests=60_000):
+    """By bisection over one long run, with none of the product's code."""
+    chance = random.Random(0)
+    due = list(itertools.accumulate(chance.expovariate(1) for _ in range(requests)))
+    times = [SERVICES[service](chance) for _ in due]
+    low, high = 1.0, 100.0 * instances
+    for _ in range(11):
+        rate = math.sqrt(low * high)
+        done = served([each / rate for each in due], instances, iter(times).__next__)
+        over = sum(end - at > limit for at, _, end in done) / requests
+        low, high = (low, rate) if over > 1 - percent / 100 else (rate, high)
+    return math.sqrt(low * high)
+
+
+class Queues:
+    """`noise` is the deviation of the logarithm of the machine's speed, from round to round."""
+
+    isolated = True
+    scratch = Path("/nonexistent")
+
+    def __init__(self, seed, noise=0.0):
+        self.chance, self.noise, self.now = random.Random(seed), noise, 0.0
+        self.slowness = {}
+
+    def open(self, case, fingerprint):
+        return Opened(_Instances(self, case), m.Ready(m.Setup({"most_gathered": 1})))
+
+    def keep(self, cases):
+        pass
+
+    def fits(self, size):
+        return True
+
+    def clock(self):
+        return self.now
+
+    def busy(self):
+        return 0.0
+
+
+class _Instances:
+    def __init__(self, world, case):
+        self.world, self.case, self.pid = world, case, world.chance.randrange(10**9)
+
+    def ask(self, request, expect=0.0):
+        if isinstance(request, m.TakeBlock):
+            return m.Taken(self._wave(request.wanted), [], 0.0)
+        replies = (m.Called(0.01, 1, m.Setup()), m.Reviewed(m.Setup(), 0.0), m.Finished(1, m.Setup()))
+        return dict(zip((m.FirstCall, m.Review, m.Finish), replies))[type(request)]
+
+    def _wave(self, wanted):
+        world, case = self.world, self.case
+        slowness = world.slowness.setdefault(wanted.round, world.chance.lognormvariate(0, world.noise))
+
+        def service():
+            return SERVICES[case.params["service"]](world.chance) * slowness * case.params.get("factor", 1)
+
+        if not wanted.timed:
+            return m.Samples([service()])
+        if wanted.rate:
+            done = served(
+                arrivals(wanted.rate, case.seed, wanted.round, wanted.most, wanted.seconds), case.instances, service
+            )
+        else:
+            done = served([0.0] * wanted.concurrency, case.instances, service, wanted.most)
+        rows = [(at, max(start - at, 1e-9), 1e-9, end - start, 1) for at, start, end in done]
+        names = ("due", "queueing", "dispatch", "service", "gathered")
+        parts = {name: [[row[at]] for row in rows] for at, name in enumerate(names)}
+        world.now += (seconds := max(end for _, _, end in done))
+        values = [end - at for at, _, end in done]
+        return m.Samples(values, parts, seconds, rate=wanted.rate, concurrency=wanted.concurrency)
+
+    def pause(self):
+        pass
+
+    resume = close = pause
+
+
+def search(seed, limit, *sides, noise=0.0, load="rate", rules=None, time=None):
+    """Each side is its instances, its kind of service, and how many times as long that takes."""
+    effort, rules = Effort(warmup=1, time=time), rules or Rules()
+    cases = [
+        Case("virtual", "queue", seed=seed, instances=count, limit=limit, params={"service": kind, "factor": factor})
+        .changed({load: "max"})
+        for count, kind, factor in sides
+    ]  # fmt: skip
+    outcome = CapacityLoop(cases, Queues(seed, noise), effort, rules, 0.05, lambda *_: None).run()
+    context = Context(Run("run", {}), "group", ["", *map(str, sides[1:])], (), effort, rules, [])
+    return analyse_group(cases, [{}] * len(cases), outcome, context)
