@@ -60,7 +60,9 @@ EXAMPLES = {
     "sort_by_length": (True, {**_DATA, "batch": 2}), "metric": ("absent.py:score", _DATA),
     "calibration": ("absent.txt", {**_DATA, **_ORT, "quantize": "static-int8"}),
     "input": "3x32", "method": "absent", "checkpoint": "absent.pt", "file": "absent",
-    "instances": 2, "batch_wait": ("1ms", {"batch": 2}), "limit": "p95=1s", "serve": "false {port}", "shared_prefix": 5,
+    "fusions": ("transformer", _ORT), "streams": (2, {"runtime": "openvino", "batch": 2}),
+    "memory_format": "channels-last", "instances": 2,
+    "batch_wait": ("1ms", {"batch": 2}), "limit": "p95=1s", "serve": "false {port}", "shared_prefix": 5,
     "keep_float": ("absent", {**_ORT, "quantize": "dynamic-int8"}),
 }  # fmt: skip
 #: These name a server, time the arrivals at it, and judge its answers. The tests of servers hold them to that.

@@ -116,12 +116,16 @@ def curve_sections(record: Record, labels: Labels) -> list[Section]:
     return [_curve(each, labels.words(each) if results[1:] else "") for each in results[:_MOST_CURVES]]
 
 
+def _place(point: dict[str, Any]) -> tuple[bool, bool, float]:
+    """One request at a time, then the rates, then more at once."""
+    return point.get("concurrency") != 1, "rate" not in point, point.get("rate") or point["concurrency"]
+
+
 def _curve(result: Result, name: str) -> Section:
     points = (result.setup or {})["curve"]
     limits, rows, tones = list(points[0]["limits"]), [], list[Tone]()
-    for point in sorted(
-        points, key=lambda each: each.get("rate") or each["throughput"] * (each["concurrency"] > 1) * 9
-    ):
+    claimed = [each for each in points if any(own["value"] for own in each["limits"].values())]
+    for point in sorted(claimed if claimed[2:] else points, key=_place):
         load = f"{point['rate']:g}/s" if "rate" in point else f"{point['concurrency']} at once"
         figures = number(point["throughput"], 3), quantity(point["p50"], "s", 3)
         counts = str(point["requests"]), str(point["failed"] or "")

@@ -105,9 +105,11 @@ def _as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str
     from infermeter.models.hub.quiet import quietly
 
     case, model, remote = built.case, built.program.function, built.case.trust_remote_code
-    plain = replace(job, case=replace(job.case, quantize=None), loaded=None)
+    plain = replace(job, case=replace(job.case, quantize=None, memory_format=None), loaded=None)
     with quietly():
-        (build(plain, False).program.function if case.quantize else model).save_pretrained(folder / "model")
+        (build(plain, False).program.function if case.quantize or case.memory_format else model).save_pretrained(
+            folder / "model"
+        )
     automatic = (
         a for a, own in getattr(model.config, "auto_map", {}).items() if own.endswith(f".{type(model).__name__}")
     )
@@ -121,6 +123,7 @@ def _as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str
     }
     steps = ['model = getattr(transformers, MODEL_CLASS).from_pretrained(HERE / "model", **LOADING).eval()']
     steps += [] if case.quantization_config else ["model.to(DEVICE)"]
+    steps += ["model.to(memory_format=torch.channels_last)"] * bool(case.memory_format)
     if case.quantize:
         linear = ((path, each) for path, each in model.named_modules() if isinstance(each, torch.nn.Linear))
         constants["KEPT_IN_FLOAT"] = [path for path, each in linear if not hasattr(each.weight, "__tensor_flatten__")]

@@ -261,10 +261,10 @@ class _Shared:
         sources=(*PRETRAINED, "factory", "torch_file", "onnx_file"), workloads=ADAPTED, runtimes=(*TORCH, *_ORT),
     )  # fmt: skip
     quantize: str | None = choice(
-        "none (default) or dynamic-int8; static-int8 on onnxruntime; weight-int8 or weight-int4 on torch.", "SCHEME",
-        "none dynamic-int8 static-int8 weight-int8 weight-int4", off="none", precision=lambda _: "int8",
-        sources=runtimes.OWN_SESSION, workloads=ADAPTED, runtimes=(*_ORT, *TORCH),
-        choice_runtimes={"static-int8": _ORT, "weight-int8": TORCH, "weight-int4": TORCH},
+        "none (default), dynamic-int8 (not on openvino), static-int8 (not on torch), weight-int8 or weight-int4.",
+        "SCHEME", "none dynamic-int8 static-int8 weight-int8 weight-int4", off="none", precision=lambda _: "int8",
+        sources=runtimes.OWN_SESSION, workloads=ADAPTED, runtimes=(*_ORT, *TORCH, "openvino"),
+        choice_runtimes={"static-int8": (*_ORT, "openvino"), "dynamic-int8": (*_ORT, *TORCH)},
     )  # fmt: skip
     keep_float: str | None = option(
         "text", "Do not quantise layers whose path or type matches; | separates patterns.", "PATTERN",
@@ -274,7 +274,7 @@ class _Shared:
 
 @dataclass(frozen=True)
 class Case(
-    runtimes.OnnxRuntimeOptions, runtimes.CompileOptions, runtimes.TorchOptions,
+    runtimes.OpenVinoOptions, runtimes.OnnxRuntimeOptions, runtimes.CompileOptions, runtimes.TorchOptions,
     workloads.OperatorOptions, workloads.LayersOptions, workloads.ServeOptions, workloads.GenerateOptions,
     workloads.CommandOptions, workloads.TrainOptions, workloads.QueueOptions, workloads.LoadOptions, _Shared,
 ):  # fmt: skip

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from infermeter.spec.options import ADAPTED, HUB, MODULES, PRETRAINED, QUESTION, RUN, choice, declared, option
+from infermeter.spec.options import ADAPTED, HUB, MODULES, PRETRAINED, QUESTION, RUN, WHOLE, choice, declared, option
 from infermeter.spec.parts import Runtime
 
 _SPREAD: dict[str, Any] = {"sources": (*PRETRAINED, "factory"), "workloads": (*RUN, "generate")}
@@ -18,6 +18,10 @@ class TorchOptions:
     autocast: str | None = option(
         "dtype", "Run under autocast to bfloat16 or float16; or none.", "DTYPE",
         choices=("none", "bfloat16", "float16"), off="none", precision=str,
+    )  # fmt: skip
+    memory_format: str | None = choice(
+        "contiguous (default), or channels-last for convolutions.", "LAYOUT", "contiguous channels-last",
+        off="contiguous", workloads=WHOLE, needs_module=True,
     )  # fmt: skip
     train_mode: bool = option(
         "flag", "Leave eval mode off, so that dropout runs.", workloads=ADAPTED, needs_module=True, changes=QUESTION
@@ -66,11 +70,22 @@ class OnnxRuntimeOptions:
         "Graph optimisation: none, basic, extended or all (default).", "LEVEL", "none basic extended all",
         sources=OWN_SESSION,
     )  # fmt: skip
+    fusions: str | None = choice(
+        "none (default), or transformer to fuse attention, normalisation and GELU.", "KIND", "none transformer",
+        off="none", sources=OWN_SESSION, workloads=("call", "generate"),
+    )  # fmt: skip
     session_option: dict[str, Any] = option(
         "values", "A SessionOptions attribute, or a dotted config entry.", "NAME=VALUE", sources=OWN_SESSION
     )
     io_binding: str | None = choice(
         "Bind inputs and outputs: on (default) or off.", "on|off", "on off", sources=OWN_SESSION
+    )
+
+
+@dataclass(frozen=True)
+class OpenVinoOptions:
+    streams: int | None = option(
+        "count", "Split each batch over N streams, which share the threads.", "N", workloads=("call",)
     )
 
 
@@ -100,7 +115,7 @@ RUNTIMES = (
     _runtime("jax", "jax", "jax", "jax", converts=True, decoder="jax", shapes="few"),
     _runtime(
         "openvino", "openvino", "openvino", "openvino", converts=True, layer_timing="counters",
-        saver="infermeter.shipping.openvino",
+        options={**declared(OpenVinoOptions), "autocast": _EAGER["autocast"]}, saver="infermeter.shipping.openvino",
     ),
     _runtime("iree", "iree", "iree", "iree-base-runtime", converts=True, shapes="one"),
 )  # fmt: skip

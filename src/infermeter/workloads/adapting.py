@@ -35,6 +35,17 @@ def _attention(case: Case, program: Program) -> Program:
     return _with_facts(program, attention=used)
 
 
+def _memory_format(case: Case, program: Program) -> Program:
+    """Of the weights alone. torch's convolutions then turn any input, and keep their outputs so."""
+    import torch
+
+    if not any(each.ndim == 4 for each in program.function.parameters()):
+        raise Unsupported("This model has no 2D convolution, so channels-last changes nothing. Leave it out.")
+    return _with_facts(
+        program, program.function.to(memory_format=torch.channels_last), memory_format=case.memory_format
+    )
+
+
 def _peft(case: Case, program: Program) -> Program:
     peft, kind = needed("peft"), str(case.peft).upper().replace("-", "_")
     if kind not in (kinds := [each.name for each in peft.PeftType]):
@@ -162,6 +173,7 @@ def _local_elements(model: Any) -> int:
 #: In the order in which they are applied.
 ADAPTERS = {
     "attention": _attention,
+    "memory_format": _memory_format,
     "quantize": _quantize,
     "peft": _peft,
     "call_arg": _call_arguments,

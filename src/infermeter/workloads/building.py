@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from infermeter.exchange.tensors import digest, is_torch_tensor, map_tensors, wr
 from infermeter.models import Loaded, Program, is_module, module_weights
 from infermeter.models.methods import on_its_method
 from infermeter.models.value_dependence import why_values_matter
-from infermeter.runtimes import Setup, tensor_inputs
+from infermeter.runtimes import Setup, on_inputs, tensor_inputs
 from infermeter.runtimes.loading import is_native, runtime_of
 from infermeter.spec import applicability, registry
 from infermeter.spec.case import Case
@@ -101,12 +102,34 @@ def build(job: Job, fingerprint: bool, make: Callable[[Case, Loaded], Program] |
     if batches:
         program, feed = feeding.with_sequence(case, program, batches)
         setup = setup.merged(feeding.described(case, batches))
+    if case.instances and (case.batch or 1) > 1:
+        program = _for_smaller_batches(case, program)
     if not case.data and not make and job.source in _MADE_UP and (reason := why_values_matter(program.function)):
         setup.findings["depends_on_values"] = (
             f"This model's work depends on its inputs' values: {reason}. Those were made up, so real ones may take "
             "another time. Give some with --data."
         )
     return Built(case, program, setup, feed)
+
+
+def _for_smaller_batches(case: Case, program: Program) -> Program:
+    """An export is otherwise set up for one batch size, and a queue gathers any number up to that."""
+    runtime, inputs = registry.runtime(str(case.runtime)), tensor_inputs(program)
+    batched = [name for name, value in inputs.items() if value.shape[:1] == (case.batch,)]
+    free = {name for name, axes in program.dynamic_axes.items() if 0 in axes}
+    if isinstance(program.function, Path):
+        from infermeter.runtimes.onnx.export import describe
+
+        declared = describe(program.function)["inputs"].values()
+        free = {name for name, shape in zip(inputs, declared) if shape and not isinstance(shape[0], int)}
+    if not (runtime.converts and runtime.shapes == "any" and batched and free.issuperset(batched)):
+        return program
+    whole = program.args, program.kwargs
+    one = map_tensors(whole, lambda each: each[:1] if each.shape[:1] == (case.batch,) else each)
+    shapes = {
+        tuple(tuple(v.shape) for v in tensor_inputs(on_inputs(program, each)).values()): each for each in (whole, one)
+    }
+    return replace(program, shapes={**program.shapes, **{key: partial(copy, each) for key, each in shapes.items()}})
 
 
 def read_data(job: Job) -> None:
@@ -189,9 +212,7 @@ def _as_asked(case: Case, program: Program, live: bool) -> Program:
     torch = sys.modules["torch"]
     changed = case.train or case.train_mode or case.compile_target or any(getattr(case, name) for name in ADAPTERS)
     if live and (changed or case.dtype or case.device or not is_native(case)):
-        import copy
-
-        program = replace(program, function=copy.deepcopy(program.function))  # the user's own stays as it is
+        program = replace(program, function=deepcopy(program.function))  # the user's own stays as it is
     if case.train or case.train_mode:
         program.function.train()  # a module may do more there than set a flag
     elif not live:

@@ -39,7 +39,7 @@ _ALONE, _BUSIEST, _NEAR = 0.07, 0.13, 0.8
 _MOST_REQUESTS = 4000
 #: Rates are tried this far to either side of the estimate, as logarithms. Noise calls for more.
 _LEAST_STEP, _FIRST_STEP, _MOST_STEP = 0.1, 0.15, 0.3
-_RATES_AN_OCTAVE = 12
+_RATES_AN_OCTAVE = 8
 _STREAMS_APART = 1.06
 _STILL_GROWS, _FAR_OVER = 1.1, 4.0
 _TURNS = 4

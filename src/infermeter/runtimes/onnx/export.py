@@ -18,6 +18,8 @@ from infermeter.runtimes.onnx import guards as onnx_guards
 from infermeter.spec.case import Case
 
 FILE = "model.onnx"
+#: It goes up whenever we export the same module differently, so that older entries of the cache are passed over.
+_FORM = 2
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def onnx_model(case: Case, program: Program, cache: Cache, extra: str, any_size:
     require(extra, "onnx", "onnxscript")
     from infermeter.runtimes.torch.flat import program_key
 
-    key = {**program_key(program), **versions("onnx", "onnxscript", "onnx-ir")}
+    key = {**program_key(program), **versions("onnx", "onnxscript", "onnx-ir"), "form": _FORM}
     shapes = input_shapes(program)
     varies = len(program.shapes) > 1
     # Without an identity the key holds a trace for one shape, so no other shape would find the entry.
@@ -131,6 +133,8 @@ def _export(program: Program, axes: dict[str, list[int]], folder: Path) -> dict[
     import torch
     import torch._dynamo
 
+    from infermeter.runtimes.onnx.attention import TRANSLATIONS
+
     inputs = tensor_inputs(program)
     started = time.perf_counter()
     try:
@@ -143,7 +147,12 @@ def _export(program: Program, axes: dict[str, list[int]], folder: Path) -> dict[
             if not outputs:
                 raise ValueError("its output holds no tensor")
             converted = torch.onnx.export(
-                exported, dynamo=True, input_names=list(inputs), output_names=outputs, verbose=False
+                exported,
+                dynamo=True,
+                input_names=list(inputs),
+                output_names=outputs,
+                verbose=False,
+                custom_translation_table=TRANSLATIONS,
             )
     except Exception as error:
         cause = _root_cause(error)

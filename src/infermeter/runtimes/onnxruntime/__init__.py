@@ -17,6 +17,7 @@ from infermeter.runtimes import Artifact, Runner, Setup, size_ranges, tensor_inp
 from infermeter.runtimes.libcuda import describe_gpu, gpu_index
 from infermeter.runtimes.onnx.export import OnnxModel, onnx_model, require
 from infermeter.runtimes.onnxruntime import binding, options, session, survey
+from infermeter.runtimes.onnxruntime.fusing import fused
 from infermeter.runtimes.quantization.onnx import calibration_of, quantized
 from infermeter.spec.case import Case
 
@@ -42,6 +43,8 @@ def convert(case: Case, program: Program, cache: Cache, any_size: bool = False) 
 
     model = onnx_model(case, program, cache, extra, any_size)
     inputs = {name: as_tensor(value).numpy() for name, value in tensor_inputs(program).items()}
+    if case.fusions:
+        model = fused(case, model, cache)
     if case.quantize:
         model = quantized(case, model, calibration_of(program), cache, symmetric=provider == options.TENSORRT)
     data: dict[str, Any] = {

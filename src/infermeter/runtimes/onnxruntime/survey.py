@@ -23,7 +23,7 @@ _SHAPE_ELEMENTS = 16
 # Of the nodes or of their time.
 _REAL_SHARE = 0.02
 _PRODUCT = re.compile("MatMul|Gemm|Conv|Attention|Einsum|LSTM|GRU")
-_INTEGER = re.compile("^Q|Integer|DynamicQuantize")
+_INTEGER = re.compile("^Q|Integer|DynamicQuantize|NBits")
 _FLOATS = {"float": "float32", "double": "float64", "float16": "float16", "bfloat16": "bfloat16"}
 
 

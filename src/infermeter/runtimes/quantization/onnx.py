@@ -1,4 +1,4 @@
-"""An int8 version of a float32 model, made by ONNX Runtime's own quantiser."""
+"""An int8 or int4 version of a float32 model, made by ONNX Runtime's own quantiser."""
 
 from __future__ import annotations
 
@@ -21,6 +21,10 @@ from infermeter.runtimes.quantization import all_kept, with_share
 from infermeter.spec.case import DTYPES, Case
 
 _PER_CHANNEL_FROM = 13  # the opset
+_BITS: dict[str | None, int] = {"weight-int8": 8, "weight-int4": 4}
+_BLOCK = 32
+# The products run on activations that are rounded to int8, block by block.
+_IN_INT8 = 4
 #: Goes through the calls that calibrate, giving each one's arrays in the order of the graph's inputs.
 Calibration = Callable[[], Iterator[list[Any]]]
 
@@ -53,7 +57,11 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
         "int8",
         key,
         f"{case.model} as {case.quantize} ONNX",
-        lambda folder: _quantize(model.path, folder / FILE, calibration, symmetric, kept),
+        lambda folder: (
+            _quantize_weights(model.path, folder / FILE, _BITS[case.quantize], kept)
+            if case.quantize in _BITS
+            else _quantize(model.path, folder / FILE, calibration, symmetric, kept)
+        ),
     )
     if kept and not entry.data["share"]:
         raise all_kept(case)
@@ -90,6 +98,9 @@ def _quantize(
     # It transposes some weights, and then trips over their recorded shapes.
     del model.graph.value_info[:]
     operators = Counter(node.op_type for part in onnx_graph.graphs(model.graph) for node in part.node)
+    # ONNX cannot tell the types that follow a fused operator.
+    is_fused = any(node.domain == "com.microsoft" for node in model.graph.node)
+    untyped = {"DefaultTensorType": onnx.TensorProto.FLOAT} if is_fused else {}
     if calibration is None:
         quantization.quantize_dynamic(
             model,
@@ -98,7 +109,7 @@ def _quantize(
             # Before it looks at the names, it turns each Gemm into a MatMul.
             nodes_to_exclude=[*kept, *(f"{name}_MatMul" for name in kept)],
             use_external_data_format=True,
-            extra_options={"EnableSubgraph": True},
+            extra_options={"EnableSubgraph": True, **untyped},
         )
     else:
         # A convolutional net stays in int8 from end to end. A transformer cannot: its masks are infinite.
@@ -115,7 +126,7 @@ def _quantize(
             # On the CPU, signed activations that feed several products leave those in float32.
             activation_type=quantization.QuantType.QInt8 if symmetric else quantization.QuantType.QUInt8,
             use_external_data_format=True,
-            extra_options={"ActivationSymmetric": symmetric, "QuantizeBias": not symmetric},
+            extra_options={"ActivationSymmetric": symmetric, "QuantizeBias": not symmetric, **untyped},
         )
     seconds = time.perf_counter() - started
     graph = onnx_graph.read_graph(target)
@@ -123,3 +134,22 @@ def _quantize(
     integers = counts["int8"] + counts["uint8"]
     share = integers / (integers + sum(counts[name] for name in DTYPES)) if integers else 0.0
     return {"seconds": seconds, "share": round(share, 4), "bytes": onnx_graph.weight_bytes(graph)}
+
+
+def _quantize_weights(source: Path, target: Path, bits: int, kept: list[str]) -> dict[str, Any]:
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    started, model = time.perf_counter(), onnx.load(source)
+    before = onnx_graph.weight_counts(model.graph)["float32"]
+    quantizer = MatMulNBitsQuantizer(
+        model, bits=bits, block_size=_BLOCK, is_symmetric=True, accuracy_level=_IN_INT8, nodes_to_exclude=kept
+    )
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target), use_external_data_format=True)
+    graph = onnx_graph.read_graph(target)
+    sizes = ({each.name: each.i for each in node.attribute} for node in graph.node if node.op_type == "MatMulNBits")
+    share = min(1.0, sum(each["K"] * each["N"] for each in sizes) / (before or 1))
+    if not share and not kept:
+        raise Unsupported("No weight was quantised: the scheme takes MatMul with constant weights. Try dynamic-int8.")
+    return {"seconds": time.perf_counter() - started, "share": round(share, 4), "bytes": onnx_graph.weight_bytes(graph)}

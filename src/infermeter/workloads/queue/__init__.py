@@ -60,8 +60,8 @@ def _serve(case: Case, gatherer: Gatherer, runner: Runner, whole: Callable[[], C
         end = line.began
         give_up = end + _OVERRUN * offsets[-1] + _GRACE if rate else math.inf
         while end < give_up and (claim := line.claim(gatherer.batch, case.batch_wait or 0.0, end)):
-            sleep_until(claim.ready)
             gathered = gatherer.call(runner, whole, start + claim.first, len(claim.due))
+            sleep_until(claim.ready)
             begin = perf_counter()
             gathered()
             end = perf_counter()

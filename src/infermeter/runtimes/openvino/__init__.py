@@ -18,8 +18,10 @@ from typing import Any
 from infermeter.errors import Unsupported
 from infermeter.exchange.cache import Cache, processor, versions
 from infermeter.models import Inputs, Program
-from infermeter.runtimes import Artifact, Runner, Setup, size_ranges
-from infermeter.runtimes.onnx.export import onnx_model, require
+from infermeter.runtimes import Artifact, Runner, Setup, size_ranges, tensor_inputs
+from infermeter.runtimes.onnx.export import OnnxModel, onnx_model, require
+from infermeter.runtimes.quantization.onnx import calibration_of
+from infermeter.runtimes.quantization.openvino import quantized
 from infermeter.spec.case import Case
 
 IMPORTS = ("numpy", "openvino")
@@ -29,24 +31,30 @@ _PRECISIONS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _OUT_OF_MEMORY = re.compile("bad_alloc|[Ff]ailed to allocate|[Cc]annot allocate|out of memory")
 
 
-def convert(case: Case, program: Program, cache: Cache, counted: bool = False) -> Artifact:
+def convert(case: Case, program: Program, cache: Cache, counted: bool = False, any_size: bool = False) -> Artifact:
     """With `counted`, each node keeps its mean time."""
     if case.device not in (None, "cpu"):
         raise Unsupported(f"OpenVINO does not run on {case.device}. Use --device cpu, or --runtime onnxruntime.")
     require("openvino", "openvino")
     _check_precision(case.dtype or "float32")
-    model = onnx_model(case, program, cache, "openvino")
+    model = onnx_model(case, program, cache, "openvino", any_size)
     dtype = model.dtype or "float32"
     _check_precision(dtype)
+    if case.autocast and dtype != "float32":
+        raise Unsupported(f"--autocast starts from float32, and this model is {dtype}. Leave one out.")
+    if case.quantize:
+        model = quantized(case, model, calibration_of(program), cache)
     # -1 is a size that differs from call to call.
     sizes = ([least if least == most else -1 for least, most in axes] for axes in size_ranges(program))
     shapes = dict(zip(model.inputs, sizes))
+    if case.streams:
+        shapes = _for_streams(case, model, shapes, program)
     config = {
         "PERFORMANCE_HINT": "LATENCY",
-        "NUM_STREAMS": "1",
+        "NUM_STREAMS": str(case.streams or 1),
         "INFERENCE_NUM_THREADS": case.threads,
         # Left alone, it computes float32 models in bfloat16 where the processor can.
-        "INFERENCE_PRECISION_HINT": _PRECISIONS[dtype],
+        "INFERENCE_PRECISION_HINT": _PRECISIONS[case.autocast or dtype],
         # No other runtime pins its threads.
         "ENABLE_CPU_PINNING": False,
         "PERF_COUNT": counted,
@@ -69,7 +77,18 @@ def convert(case: Case, program: Program, cache: Cache, counted: bool = False) -
         cached={**model.setup.cached, "compile": entry.hit},
         weight_bytes=model.weight_bytes,
     )
-    return Artifact({"path": str(entry.folder / _BLOB), "inputs": list(shapes), "config": config}, setup)
+    data = {"path": str(entry.folder / _BLOB), "source": str(model.path), "inputs": list(shapes), "config": config}
+    return Artifact(data, setup)
+
+
+def _for_streams(case: Case, model: OnnxModel, shapes: dict[str, list[int]], program: Program) -> dict[str, list[int]]:
+    """Each request takes a part of the batch."""
+    batches = {tuple(value.shape[:1]) for value in tensor_inputs(program).values()}
+    if len(batches) > 1 or any(not declared or isinstance(declared[0], int) for declared in model.inputs.values()):
+        raise Unsupported("--streams splits the batch, so every input needs a free batch axis. Leave it out.")
+    if (case.streams or 1) > min(batches.pop()[0], case.threads or 1):
+        raise Unsupported("Each stream needs an input and a thread. Give fewer --streams, or a larger --batch.")
+    return {name: [-1, *shape[1:]] for name, shape in shapes.items()}
 
 
 def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
@@ -95,6 +114,18 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
                 request.set_tensor(port, openvino.Tensor(port.get_element_type(), list(arrays[name].shape)))
             _view(request.get_tensor(port))[...] = arrays[name]
 
+    facts, findings = _read_back(case, compiled)
+    if case.streams:
+        from infermeter.runtimes.openvino.streams import joined, split_calls
+
+        own, others = (split_calls(compiled, case.streams, fill) for _ in range(2))
+        split = own(inputs)
+        return Runner(
+            lambda _weights=(mapping, blob): split(),  # type: ignore[misc]
+            Setup(facts, findings=findings, weight_bytes=artifact.setup.weight_bytes),
+            lambda done: joined(list(map(_outputs, done))),
+            call_on=lambda other: others(other[1]),
+        )
     started = time.perf_counter()
     fill(request, inputs)
     phases = {"input_transfer": time.perf_counter() - started}
@@ -115,9 +146,12 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
 
         return call
 
-    facts, findings = _read_back(case, compiled)
     setup = Setup(facts, phases, findings=findings, weight_bytes=artifact.setup.weight_bytes)
-    return Runner(call, setup, lambda done: [_view(tensor).copy() for tensor in done.output_tensors], call_on=call_on)
+    return Runner(call, setup, _outputs, call_on=call_on)
+
+
+def _outputs(request: Any) -> list[Any]:
+    return [_view(tensor).copy() for tensor in request.output_tensors]
 
 
 def _check_precision(dtype: str) -> None:
@@ -164,7 +198,10 @@ def _cause(error: Exception) -> str:
 def _read_back(case: Case, compiled: Any) -> tuple[dict[str, Any], dict[str, str]]:
     threads = compiled.get_property("INFERENCE_NUM_THREADS")
     facts = {
-        "dtype": _precision(compiled),
+        **(
+            {"dtype": "float32", "autocast": _precision(compiled)} if case.autocast else {"dtype": _precision(compiled)}
+        ),
+        **({"streams": int(compiled.get_property("NUM_STREAMS"))} if case.streams else {}),
         "device": "cpu",
         "threads": threads,
         "matmul_precision": "highest",
