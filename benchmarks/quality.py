@@ -31,7 +31,7 @@ from quality_simulation import SCENARIOS, share_called
 DATA = Path(os.environ.get("INFERMETER_DATA", HERE.parents[1] / "shared" / "data")).absolute()
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EMBEDDER, LANGUAGE_MODEL = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
-INT8 = "runtime=onnxruntime quantize=dynamic-int8"
+INT8, WEIGHTS = "runtime=onnxruntime quantize=dynamic-int8", "quantize=weight-int8"
 BRIEF = {"iterations": 3, "warmup": 1, "threads": 1, "all_inputs": True}
 TRIALS = 500
 
@@ -46,13 +46,17 @@ def paragraphs(count):
     return (DATA / "wikitext2-valid.txt").read_text().splitlines()[:count]
 
 
-def loaded(auto, name, dtype="float32"):
+def loaded(auto, name, is_quantized=False):
     import torch
     import transformers
+    from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    return getattr(transformers, auto).from_pretrained(name, dtype=dtype).eval()
+    model = getattr(transformers, auto).from_pretrained(name, dtype="float32").eval()
+    if is_quantized:
+        quantize_(model, Int8WeightOnlyConfig())
+    return model
 
 
 def tokenised(name, texts):
@@ -101,11 +105,11 @@ def memory():
 def classes():
     texts, labels = sentences()
     calls = tokenised(CLASSIFIER, texts)
-    models = (loaded("AutoModelForSequenceClassification", CLASSIFIER, dtype) for dtype in ("float32", "bfloat16"))
+    models = (loaded("AutoModelForSequenceClassification", CLASSIFIER, each) for each in (False, True))
     ours, theirs = (numpy.array([int(model(**each).logits.argmax()) for each in calls]) for model in models)
-    quality = judged(CLASSIFIER, "dtype=bfloat16", data=DATA / "sst2-dev.tsv")
-    yield "DistilBERT, bfloat16", told(quality, "accuracy", [(each == labels).mean() for each in (ours, theirs)])
-    yield "DistilBERT, bfloat16", told(quality, "agreement", [1, (ours == theirs).mean()])
+    quality = judged(CLASSIFIER, WEIGHTS, data=DATA / "sst2-dev.tsv")
+    yield "DistilBERT, weight-int8", told(quality, "accuracy", [(each == labels).mean() for each in (ours, theirs)])
+    yield "DistilBERT, weight-int8", told(quality, "agreement", [1, (ours == theirs).mean()])
 
 
 def session_of(model, **options):
@@ -143,9 +147,9 @@ def images():
         photo.crop((left, top, left + photo.width * 2 // 3, top + photo.height * 2 // 3)).save(f"crops/{number}.png")
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     calls = [processor(Image.open(each), return_tensors="pt") for each in Path("crops").iterdir()]
-    models = (loaded("AutoModelForImageClassification", name, dtype) for dtype in ("float32", "bfloat16"))
+    models = (loaded("AutoModelForImageClassification", name, each) for each in (False, True))
     ours, theirs = (numpy.array([int(model(**each).logits.argmax()) for each in calls]) for model in models)
-    yield "ViT, bfloat16", told(judged(name, "dtype=bfloat16", data="crops"), "agreement", [1, (ours == theirs).mean()])
+    yield "ViT, weight-int8", told(judged(name, WEIGHTS, data="crops"), "agreement", [1, (ours == theirs).mean()])
 
 
 def speech():
@@ -164,23 +168,23 @@ def speech():
         Path(f"clips/{number}.txt").write_text(text)
         calls.append(processor(soundfile.read(clip)[0], sampling_rate=16_000, return_tensors="pt").input_features)
     rates, said = [], list(map(words_of, texts))
-    for model in (loaded("AutoModelForSpeechSeq2Seq", name, dtype) for dtype in ("float32", "bfloat16")):
+    for model in (loaded("AutoModelForSpeechSeq2Seq", name, each) for each in (False, True)):
         tokens = (model.generate(each.to(model.dtype), max_length=224)[0] for each in calls)
         heard = (words_of(processor.decode(each, skip_special_tokens=True)) for each in tokens)
         rates.append(sum(map(word_errors, said, heard)) / sum(map(len, said)))
-    quality = judged(name, "dtype=bfloat16", infermeter.generate, data="clips", new_tokens=16)
-    yield "Whisper tiny, bfloat16", told(quality, "word_error_rate", rates)
+    quality = judged(name, WEIGHTS, infermeter.generate, data="clips", new_tokens=16)
+    yield "Whisper tiny, weight-int8", told(quality, "word_error_rate", rates)
 
 
 def language():
     texts, perplexities = paragraphs(25), []
     calls = tokenised(LANGUAGE_MODEL, texts)
     counts = [each.input_ids.numel() - 1 for each in calls]
-    for model in (loaded("AutoModelForCausalLM", LANGUAGE_MODEL, dtype) for dtype in ("float32", "bfloat16")):
+    for model in (loaded("AutoModelForCausalLM", LANGUAGE_MODEL, each) for each in (False, True)):
         losses = [float(model(**each, labels=each.input_ids).loss) for each in calls]
         perplexities.append(math.exp(numpy.average(losses, weights=counts)))
-    quality = judged(LANGUAGE_MODEL, "dtype=bfloat16", dtype="float32", data=texts)
-    yield "SmolLM2, bfloat16", told(quality, "perplexity", perplexities)
+    quality = judged(LANGUAGE_MODEL, WEIGHTS, dtype="float32", data=texts)
+    yield "SmolLM2, weight-int8", told(quality, "perplexity", perplexities)
 
 
 def cost():
@@ -205,10 +209,10 @@ def cost():
 
     QualityPass.run, texts = timed_run, sentences()[0]
     classifiers = of_torch("AutoModelForSequenceClassification", CLASSIFIER), session_of(CLASSIFIER, data=texts)
-    language_models = [of_torch("AutoModelForCausalLM", LANGUAGE_MODEL, dtype) for dtype in ("float32", "bfloat16")]
+    language_models = [of_torch("AutoModelForCausalLM", LANGUAGE_MODEL, each) for each in (False, True)]
     for name, side, data, models in (
         (CLASSIFIER, INT8, texts, classifiers),
-        (LANGUAGE_MODEL, "dtype=bfloat16", paragraphs(25), language_models),
+        (LANGUAGE_MODEL, WEIGHTS, paragraphs(25), language_models),
     ):
         calls, ratios = tokenised(name, data), []
         bare(calls[:3], *models)

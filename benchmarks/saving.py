@@ -26,7 +26,7 @@ TWELVE_BLOCKS = "sentence-transformers/all-MiniLM-L12-v2"
 SIDES = (
     "runtime=onnxruntime quantize=dynamic-int8",
     f"runtime=onnxruntime quantize=static-int8 calibration={DATA / 'sst2-calibration.tsv'}",
-    "dtype=bfloat16",
+    "quantize=weight-int8",
 )
 BRIEF = {"iterations": 2, "warmup": 1, "threads": 1, "allow_different_outputs": True}
 TRIALS = 12

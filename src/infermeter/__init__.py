@@ -10,7 +10,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from infermeter.api import Report, bisect, compare, generate, layers, load, ops, run
+    from infermeter.api import Report, bisect, compare, generate, layers, load, ops, run, tune
     from infermeter.errors import UsageError
     from infermeter.operators import op
     from infermeter.spec.record import Comparison, Finding, Metric, Result
@@ -31,6 +31,7 @@ __all__ = [
     "op",
     "ops",
     "run",
+    "tune",
 ]
 
 _HOMES = {

@@ -94,7 +94,9 @@ class Report(Record):
 
 
 def _report(record: Record, view: View = PLAIN_VIEW) -> Report:
-    return Report(record.runs, record.results, record.comparisons, record.findings, record.bisections, view)
+    return Report(
+        record.runs, record.results, record.comparisons, record.findings, record.bisections, record.tunings, view
+    )
 
 
 def run(
@@ -121,9 +123,7 @@ def run(
     In place of `model` it takes a `config`, with a pattern for the `name` of its cases, and dotted `overrides`.
     `save` is a new or empty folder for the measured models.
     """
-    delivery = replace(
-        _delivery(output, format, resume, verbose), save=None if save is None else Path(save).expanduser()
-    )
+    delivery = _delivery(output, format, resume, verbose, save)
     model = ANY_COMMAND if model is None and config is None and options.get("command") else model
     if (model is None) == (config is None) or (model is not None and (name or overrides)):
         raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
@@ -153,6 +153,31 @@ def bisect(
     from infermeter.search.bisection import search
 
     return _delivered(search(os.fspath(model), options, good, bad, _delivery(output, format, resume, verbose)))
+
+
+def tune(
+    model: Any,
+    *,
+    inputs: Any = None,
+    save: _File | None = None,
+    output: _File | None = None,
+    format: str | None = None,
+    resume: bool = False,
+    verbose: bool = False,
+    **options: Any,
+) -> Report:
+    """Find the fastest configuration of a model that is still right. See `report.tuning`.
+
+    It takes a `goal`, a `budget` and the options of `run`. One that is given is fixed, and a list is searched.
+    A live `model` is a `torch.nn.Module`, with its `inputs`. `save` is a new or empty folder for the winner.
+    """
+    from infermeter.data.reading.spool import spooling
+    from infermeter.search.tuning import search
+
+    delivery = _delivery(output, format, resume, verbose, save)
+    name, _, live = _subjects(model, None, inputs, delivery)
+    with spooling(options) as spooled:
+        return _delivered(search(name, spooled(options), delivery, live))
 
 
 def generate(
@@ -224,10 +249,13 @@ def ops(
         return _measure(plan_operators(selection, request, partial(list_operators, pool)), {}, delivery, pool)
 
 
-def _delivery(output: _File | None, format: str | None, resume: bool, verbose: bool) -> Delivery:
+def _delivery(
+    output: _File | None, format: str | None, resume: bool, verbose: bool, save: _File | None = None
+) -> Delivery:
     from infermeter.engine.running.execution import Delivery
 
-    return Delivery(None if output is None else Path(output), format, resume, verbose)
+    folder = None if save is None else Path(save).expanduser()
+    return Delivery(None if output is None else Path(output), format, resume, verbose, save=folder)
 
 
 def _measure_model(

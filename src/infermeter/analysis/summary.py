@@ -145,6 +145,8 @@ def exit_status(record: Record) -> int:
     """
     if record.bisection:  # tripped gates and failed commits are steps of its search
         return 0
+    if record.tuning:  # and so are failed candidates
+        return int(all(each.state != "right" for each in record.tuning.candidates))
     codes = {finding.code for finding in record.findings}
     saved = "not_compared" in codes or any(each.method == "saved" for each in record.comparisons)
     if "newly_failed" in codes or (not saved and any(result.status == "failed" for result in record.results)):

@@ -11,12 +11,22 @@ from typing import Annotated, NoReturn
 import typer
 
 from infermeter import __version__
-from infermeter.cli import bisect, cache, doctor, ops, run, saved
+from infermeter.cli import bisect, cache, doctor, ops, run, saved, tune
 from infermeter.cli.options import options_of, with_options
 from infermeter.cli.output import tell
 from infermeter.errors import UsageError
 
-_COMMANDS = (run.run, run.generate, run.layers, ops.ops, bisect.bisect, saved.compare, saved.show, doctor.doctor)
+_COMMANDS = (
+    run.run,
+    tune.tune,
+    run.generate,
+    run.layers,
+    ops.ops,
+    bisect.bisect,
+    saved.compare,
+    saved.show,
+    doctor.doctor,
+)
 # Typer does not export the class of its own usage errors.
 _ParserError = typer.BadParameter.__base__
 
@@ -38,6 +48,7 @@ def _root(
     Examples:
       infermeter run FacebookAI/roberta-base --batch 1,8 --random-weights
       infermeter run google-t5/t5-small --vs runtime=onnxruntime
+      infermeter tune sentence-transformers/all-MiniLM-L6-v2 --data texts.txt --save tuned/
       infermeter generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt-tokens 16,256
       infermeter layers google/vit-base-patch16-224 --batch 1,2,4,8 --random-weights
       infermeter ops fake_quantize

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Optional
 import typer
 
 from infermeter import formats
-from infermeter.spec.effort import QUALITY_RULES, Effort, Matching, Rules, View
+from infermeter.spec.effort import NOT_FOR_TUNE, QUALITY_RULES, Aim, Effort, Matching, Rules, View
 from infermeter.spec.options import MAPPINGS, Option, declared
 
 _SETTINGS = {"show": (View,), "compare": (Rules, Matching, View)}
@@ -82,6 +82,9 @@ def options_of(command: str) -> dict[str, Option]:
     """The declared options that a command takes."""
     from infermeter.spec import registry
 
+    if command == "tune":
+        every = {**declared(Aim), **options_of("run"), **options_of("generate")}
+        return {name: option for name, option in every.items() if name not in NOT_FOR_TUNE}
     if command == "bisect":
         return {name: option for name, option in options_of("run").items() if name not in _NOT_FOR_BISECT}
     if not (workloads := registry.workloads_of(command)):

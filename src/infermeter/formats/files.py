@@ -45,6 +45,7 @@ def read_files(paths: Iterable[Path]) -> Record:
         list({(c.baseline, c.candidate, c.metric): c for record in records for c in record.comparisons}.values()),
         [finding for record in records for finding in record.findings],
         [each for record in records for each in record.bisections],
+        [each for record in records for each in record.tunings],
     )
     Cases(whole.results, whole.runs, fields).add_settings()  # a sweep may have left a file for each case
     return whole

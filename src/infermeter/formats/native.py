@@ -15,7 +15,7 @@ from infermeter.errors import UsageError
 from infermeter.formats.reading.imported import Imported, without
 from infermeter.formats.reading.jsontext import DEEPEST, check_depth
 from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.record import FORMAT, VERSION, Bisection, Comparison, Finding, Record, Result, Run, plain
+from infermeter.spec.record import FORMAT, VERSION, Bisection, Comparison, Finding, Record, Result, Run, Tuning, plain
 
 # A line's type, to its class and its list in the record. Comparisons come before their results, so
 # a group's last result shows that all of it was written.
@@ -25,7 +25,10 @@ _LINES = {
     "comparison": (Comparison, "comparisons"),
     "result": (Result, "results"),
     "bisection": (Bisection, "bisections"),
+    "tuning": (Tuning, "tunings"),
 }
+# Of these a document holds only the latest, under the name of its type.
+_LATEST = ("bisection", "tuning")
 _HEAD = {"format": FORMAT, "version": VERSION}
 _LINE_START = json.dumps(_HEAD).encode()[:22]
 _MOST_TORN = 20
@@ -36,7 +39,7 @@ def as_document(record: Record, view: View = PLAIN_VIEW) -> dict[str, Any]:
         **_HEAD,
         "environment": record.environment,
         **{name: plain(getattr(record, name)) for name in ("results", "comparisons", "findings", "runs")},
-        **({"bisection": plain(record.bisection)} if record.bisection else {}),
+        **{name: plain(found) for name in _LATEST if (found := getattr(record, name))},
         "summaries": [vars(summarise(each)) for each in by_candidate(record)],
         "scaling": [each.plain(view.predict) for each in scalings(record)],
     }
@@ -114,7 +117,7 @@ def read_json(value: dict[str, Any], into: Imported) -> bool:
         return True
     runs = value.get("runs") or [{"id": into.name, "environment": value.get("environment", {})}]
     parts = {key: value.get(key, []) for key in ("results", "comparisons", "findings")}
-    parts["bisections"] = [value["bisection"]] if value.get("bisection") else []
+    parts.update({_LINES[name][1]: [value[name]] for name in _LATEST if value.get(name)})
     into.include(_whole_pairs(_validated(Record, {**parts, "runs": runs}, into.name)))
     return True
 
@@ -169,7 +172,7 @@ def json_schema() -> dict[str, Any]:
         for name, (kind, _) in _LINES.items()
     ]
     lists = {part: {"type": "array", "items": {"$ref": f"#/$defs/{kind.__name__}"}} for kind, part in _LINES.values()}
-    lists["bisection"] = lists.pop("bisections")["items"]  # type: ignore[assignment]
+    lists.update({name: lists.pop(_LINES[name][1])["items"] for name in _LATEST})  # type: ignore[misc]
     document = {
         "properties": {"environment": {"type": "object"}, **lists},
         "required": ["environment", "results", "comparisons"],

@@ -14,8 +14,8 @@ _REDRAW_SECONDS = 0.1
 
 
 class ProgressBar:
-    def __init__(self, groups: int) -> None:
-        self._groups = groups
+    def __init__(self, groups: int, note: str = "") -> None:
+        self._groups, self._note = groups, note
         self._visible = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._began: float | None = None
         self._skipped = 0
@@ -34,6 +34,7 @@ class ProgressBar:
             left = f" ~{seconds // 60}:{seconds % 60:02d} left"
         filled = round(_BAR * (done + share) / self._groups)
         text = f"[{'#' * filled:-<{_BAR}}] {done}/{self._groups}{left}  {doing} {printable(name)}"
+        text = f"{doing.capitalize()}. {printable(self._note)}" if self._note else text
         print(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True)
 
     def clear(self) -> None:

@@ -7,7 +7,7 @@ from infermeter.report.page import Line, Section, printable
 from infermeter.report.quality import quality_lines
 from infermeter.spec.messages import Saved
 from infermeter.spec.record import Comparison, Record, Result, flat_case
-from infermeter.text.digits import setting
+from infermeter.text.digits import quantity, setting
 
 _QUALITY_DOUBTS = {
     "lost": "It loses more quality than the limit allows.",
@@ -17,7 +17,10 @@ _QUALITY_DOUBTS = {
 
 def _checked(saved: Saved) -> str:
     closeness = f"within a relative error of {saved.error:.1e}" if saved.error else "exactly"
-    return f"On {saved.inputs} input{'s' * (saved.inputs != 1)} it gave the measured model's outputs {closeness}."
+    timed = f" It took {quantity(saved.seconds, 's')} for an input, preparing included." if saved.seconds else ""
+    return (
+        f"On {saved.inputs} input{'s' * (saved.inputs != 1)} it gave the measured model's outputs {closeness}.{timed}"
+    )
 
 
 def _verdicts(record: Record, result: Result) -> list[Comparison]:
@@ -51,7 +54,7 @@ def saved_section(record: Record) -> Section:
     return [Line("Saved, and run without infermeter", "title"), *lines] if lines else []
 
 
-def readme(record: Record, result: Result, saved: Saved) -> str:
+def readme(record: Record, result: Result, saved: Saved, gate: str = "") -> str:
     """Users' words stand only in indented blocks, where Markdown leaves them alone."""
     machine = next((run.environment for run in record.runs if run.id == result.run), {})
     hardware = [machine.get("cpu", {}).get("name"), *(gpu.get("name") for gpu in machine.get("gpus") or ())]
@@ -63,6 +66,8 @@ def readme(record: Record, result: Result, saved: Saved) -> str:
     for each in _verdicts(record, result):
         facts.append(f"against the baseline: {each.sentence}")
         facts += [line.text for line in quality_lines(each)[:2] if isinstance(line, Line)]
+
+    facts[:0] = [record.tuning.sentence, ""] if record.tuning else []
 
     def block(lines: list[str]) -> str:
         return "\n".join(f"    {printable(line)}".rstrip() for line in lines)
@@ -76,5 +81,6 @@ def readme(record: Record, result: Result, saved: Saved) -> str:
         "## The check",
         f"`predict.py` was run in a process that could not import infermeter. {_checked(saved)}",
         block([*saved.notes, *_doubts(record, result)]),
+        *(["## In CI", "This command fails if the gain or the quality is lost:", block([gate])] if gate else []),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -19,6 +19,7 @@ from infermeter.report.quality import real_input_sections
 from infermeter.report.results import result_sections
 from infermeter.report.saving import saved_section
 from infermeter.report.scaling import scaling_sections
+from infermeter.report.tuning import tuning_page
 from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.record import Finding, Record, Result, Run
 from infermeter.text.digits import quantity, setting
@@ -44,6 +45,9 @@ def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
     """In a terminal what is doubtful comes last, where the eye is."""
     if record.bisection:
         return bisection_page(record, record.bisection)
+    if record.tuning:
+        notes = [Line(each.message, "doubt") for each in record.findings]
+        return [*tuning_page(record.tuning), saved_section(record), list(notes)]
     made = (chapter_of(part, view) for part in chapters(record))
     page = [section for each in made for section in (each.heading, *each.answer, *each.evidence, *each.doubts)]
     return [*page, *filter(None, closing_sections(record))]

@@ -98,7 +98,11 @@ def _dtype(program: Program, job: Job) -> str | None:
     return job.case.dtype or main_dtype(list(program.function.parameters()))
 
 
-def save(job: Job, folder: Path, weights: str) -> Saved:
+def save(job: Job, folder: Path, weights: str, is_timed: bool) -> Saved:
+    if job.case.workload == "generate":
+        from infermeter.shipping import generating
+
+        return generating.save(job, folder, is_timed)
     with _built(job, bool(weights)) as built, tempfile.TemporaryDirectory() as scratch:
         if weights and weights != _weights(built):
             raise Unsupported(
@@ -111,12 +115,14 @@ def save(job: Job, folder: Path, weights: str) -> Saved:
         job.announce("save")
         saver = imported(registry.runtime(str(built.case.runtime)).saver)
         pieces = [*front.pieces, *saver.write(job, replace(built, program=front.program), folder, outputs)]
-        script.write(folder, front.takes, pieces)
+        script.write(folder, front.takes, [*pieces, script.in_turn(job.case.instances or 1)])
         job.announce("trial")
         trials = [checking.Trial(given, own) for (given, _), own in zip(front.trials, expected)]
-        error = checking.largest_error(folder, trials, checking.tolerance_of(built.case, _dtype(built.program, job)))
+        timed = (front.timed or [each for trial in trials for each in trial.inputs]) * is_timed
+        results, seconds = checking.run(folder, [each.inputs for each in trials], timed)
+        error = checking.largest_error(trials, results, checking.tolerance_of(built.case, _dtype(built.program, job)))
     notes = [note for piece in pieces for note in piece.notes]
     notes += [f"It was measured with {', '.join(job.case.env)} set, which predict.py does not set."] * bool(
         job.case.env
     )
-    return Saved(front.takes, sum(len(each.inputs) for each in trials), error, notes)
+    return Saved(front.takes, sum(len(each.inputs) for each in trials), error, notes, seconds)

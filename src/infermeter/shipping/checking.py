@@ -36,10 +36,11 @@ def tolerance_of(case: Case, dtype: str | None) -> float:
     return max(_TOLERANCES.get(str(each), _USUAL_TOLERANCE) for each in used)
 
 
-def _run(folder: Path, calls: list[list[Any]]) -> list[Any]:
+def run(folder: Path, calls: list[list[Any]], timed: list[Any]) -> tuple[list[Any], float | None]:
+    """What each call gives; and the seconds for an input, where `predict` is `timed` on some."""
     with tempfile.TemporaryDirectory() as empty:
         given, results = Path(empty, "calls"), Path(empty, "results")
-        given.write_bytes(pickle.dumps(calls))
+        given.write_bytes(pickle.dumps((calls, timed)))
         command = [sys.executable, str(Path(__file__).with_name("trial.py")), str(folder), str(given), str(results)]
         # With no Hub and none of its cache, the folder must hold all that it needs.
         alone = {"HF_HUB_OFFLINE": "1", "HF_HOME": empty, "HF_HUB_CACHE": empty}
@@ -54,7 +55,7 @@ def _run(folder: Path, calls: list[list[Any]]) -> list[Any]:
             sys.stderr.write(said := done.stderr.decode(errors="replace"))
             last = (said.strip().splitlines() or [f"status {done.returncode}"])[-1][:300].rstrip(". ")
             raise Unsupported(f"Its predict.py fails with {last}. --verbose shows more.")
-        found: list[Any] = pickle.loads(results.read_bytes())
+        found: tuple[list[Any], float | None] = pickle.loads(results.read_bytes())
         return found
 
 
@@ -73,9 +74,9 @@ def _error(expected: Any, rows: list[Any]) -> float:
     return relative_error(expected, got)
 
 
-def largest_error(folder: Path, trials: list[Trial], tolerance: float) -> float:
+def largest_error(trials: list[Trial], results: list[Any], tolerance: float) -> float:
     errors = []
-    for trial, rows in zip(trials, _run(folder, [each.inputs for each in trials])):
+    for trial, rows in zip(trials, results):
         outputs = list(zip(*(row.values() if isinstance(row, dict) else [row] for row in rows)))
         if (len(rows), len(outputs)) != (len(trial.inputs), len(trial.expected)):
             raise Unsupported(

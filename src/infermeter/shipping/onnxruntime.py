@@ -51,12 +51,20 @@ def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piec
         raise Unsupported("ONNX Runtime does not exchange bfloat16 with NumPy. Use float16 or float32.")
     data = runtime.convert(case, export.program, job.open_cache(), any_size=export.any_size).data
     sizes = graph.write(Path(data["path"]), folder, export, outputs)
+    return [
+        sizes,
+        session_piece(built, data["dtype"], _SOURCE, check="\n        check_sizes(arrays)" * bool(sizes.source)),
+    ]
+
+
+def session_piece(built: Built, dtype: str | None, template: str, **more: str) -> Piece:
+    case = built.case
     providers: list[tuple[str, dict[str, Any]]] = options.providers(case)
     settings, (wanted, given) = _settings(built), providers[0]
     if wanted == options.TENSORRT:  # engines suit one GPU only, so they are built where the model is loaded
-        providers[0] = wanted, {**session._tensorrt_defaults(case, {"dtype": data["dtype"]}), **given}
+        providers[0] = wanted, {**session._tensorrt_defaults(case, {"dtype": dtype}), **given}
         settings += [f'    os.environ["{session._TF32_SWITCH}"] = "0"'] * (case.matmul_precision != "high")
     settings += ["    onnxruntime.preload_dlls()"] * (wanted in options.NVIDIA)
-    source = _SOURCE.format(settings="\n".join(settings), check="\n        check_sizes(arrays)" * bool(sizes.source))
+    source = template.format(settings="\n".join(settings), **more)
     constants = {"THREADS": case.threads, "PROVIDERS": dict(providers), "QUIET": ["ORT_DISABLE_TELEMETRY"]}
-    return [sizes, Piece(source, ("import os", "import onnxruntime"), constants, ("onnxruntime", "onnxruntime-gpu"))]
+    return Piece(source, ("import os", "import onnxruntime"), constants, ("onnxruntime", "onnxruntime-gpu"))

@@ -25,7 +25,7 @@ from infermeter.spec.case import Case
 from infermeter.workloads import Job, feeding
 from infermeter.workloads.building import Built
 
-_TRIED_BATCHES = 4
+_TRIED_BATCHES, _TIMED_TEXTS = 4, 128
 _WORDS = "The quick train left Paris at 9:15, and nobody thought that the long, quiet film was worth their evening."
 _TAKE_PAIRS = ("text-classification", "question-answering")
 
@@ -55,7 +55,9 @@ def _read(job: Job, program: Program, scratch: Path) -> tuple[Any, list[Any], Ba
     case, batches = job.case, feeding.batches_of(job, lambda: program)
     with closing(read_sample(str(case.data), case.column, case.max_inputs, case.seed or 0, scratch)) as sample:
         encoder = encoder_for(job.source, case, sample, lambda: program)
-        rows = islice(sample, _TRIED_BATCHES * batches.batching.batch)
+        rows = islice(
+            sample, max(_TIMED_TEXTS * (batches.layout.unit == "tokens"), 2 * _TRIED_BATCHES * batches.batching.batch)
+        )
         return encoder, [encoder.split(row.item)[0] for row in rows], batches
 
 
@@ -101,7 +103,7 @@ def front(job: Job, built: Built, folder: Path, scratch: Path) -> Front | None:
                 raise
             return None
     size = batches.batching.batch
-    groups = [list(range(at, at + size)) for at in range(0, len(given) - size + 1, size)]
+    groups = [list(range(at, at + size)) for at in range(0, len(given) - size + 1, size)][:_TRIED_BATCHES]
     groups += [[0]] if job.source == "hub" and size > 1 else []
     saved = _with_pairs(program, batches.index.names)
     types = {name: each.dtype.name for name, each in arrays_of(saved).items()}
@@ -123,6 +125,7 @@ def front(job: Job, built: Built, folder: Path, scratch: Path) -> Front | None:
         [_batching(case, batches), *pieces],
         saved,
         [(list(map(as_given, rows)), inputs(rows)) for rows in groups],
+        list(map(as_given, range(len(given)))),
     )
 
 

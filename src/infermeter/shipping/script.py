@@ -18,7 +18,7 @@ from infermeter.models import Inputs, Program
 from infermeter.spec.saving import SCRIPT
 
 _WIDTH = 110
-_STANDARD = ("collections.abc", "itertools", "os", "pathlib", "wave")
+_STANDARD = ("collections.abc", "concurrent.futures", "itertools", "os", "pathlib", "queue", "wave")
 _HEAD = '''"""Runs the model in this folder. It needs only what requirements.txt lists.
 
     predict = load()
@@ -42,15 +42,15 @@ def stacked(rows):
 
 def load():
     """Gives a function from a list of inputs to a row for each: an array, or dicts if there are several outputs."""
-    prepare, run = load_preparation(), load_model()
+    prepare, answers = load_preparation(), load_answering()
 
     def predict(inputs):
         if isinstance(inputs, (str, Path, dict)):
             raise TypeError("predict takes a list of inputs. Put this one in a list.")
         inputs = list(inputs)
         rows = [None] * len(inputs)
-        for places in batches(inputs):
-            outputs = answer(run, prepare([inputs[place] for place in places]))
+        groups = list(batches(inputs))
+        for places, outputs in zip(groups, answers(prepare([inputs[place] for place in own]) for own in groups)):
             for row, place in enumerate(places):
                 rows[place] = {
                     name: value[row] if value.shape[:1] == (len(places),) else value for name, value in outputs.items()
@@ -86,9 +86,42 @@ class Front:
     program: Program
     #: For the check: the inputs of one batch as a user gives them, and as the measured program takes them.
     trials: list[tuple[list[Any], Inputs]]
+    #: More inputs as a user gives them, to time the script on.
+    timed: list[Any] = field(default_factory=list)
 
 
 OUTPUTS_AS_THEY_ARE = Piece("def answer(run, arrays):\n    return run(arrays)")
+
+
+_ONE_INSTANCE = """
+def load_answering():
+    run = load_model()
+    return lambda prepared: (answer(run, arrays) for arrays in prepared)
+"""
+_INSTANCES = '''
+def load_answering():
+    """Each batch goes to the next instance that is free."""
+    free, threads = SimpleQueue(), ThreadPoolExecutor(INSTANCES)
+    for _ in range(INSTANCES):
+        free.put(load_model())
+
+    def one(arrays):
+        run = free.get()
+        try:
+            return answer(run, arrays)
+        finally:
+            free.put(run)
+
+    return lambda prepared: threads.map(one, prepared)
+'''
+
+
+def in_turn(instances: int) -> Piece:
+    """What takes the prepared batches through the model."""
+    if instances == 1:
+        return Piece(_ONE_INSTANCE)
+    imports = ("from concurrent.futures import ThreadPoolExecutor", "from queue import SimpleQueue")
+    return Piece(_INSTANCES, imports, {"INSTANCES": instances})
 
 
 def literal(value: Any, indent: int = 0) -> str:
@@ -99,12 +132,12 @@ def literal(value: Any, indent: int = 0) -> str:
     )
 
 
-def write(folder: Path, takes: str, pieces: list[Piece]) -> None:
+def write(folder: Path, takes: str, pieces: list[Piece], tail: str = _TAIL) -> None:
     """`takes` are our own words. Together the pieces define what the script's tail calls."""
     imports = {"from pathlib import Path", "import numpy as np", *(line for each in pieces for line in each.imports)}
     standard = {line for line in imports if line.split()[1] in _STANDARD}
     constants = {name: value for each in pieces for name, value in each.constants.items()}
-    constants.setdefault("FIXED_BATCH", False)
+    constants.update({"FIXED_BATCH": False} if "BATCH" in constants and "FIXED_BATCH" not in constants else {})
     # Before the imports that read them.
     quiet = [f'os.environ.setdefault("{name}", "1")' for name in constants.pop("QUIET", ())]
     top = [
@@ -115,7 +148,7 @@ def write(folder: Path, takes: str, pieces: list[Piece]) -> None:
             + [f"{name} = {literal(value, len(name) + 3)}" for name, value in constants.items()]
         ),
     ]
-    bodies = [source.strip("\n") for source in (*(each.source for each in pieces), _TAIL) if source]
+    bodies = [source.strip("\n") for source in (*(each.source for each in pieces), tail) if source]
     (folder / SCRIPT).write_text("\n\n\n".join(["\n\n".join(top), *bodies]) + "\n", encoding="utf-8")
     (folder / "requirements.txt").write_text(_requirements({"numpy", *(p for each in pieces for p in each.packages)}))
 

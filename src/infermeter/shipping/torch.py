@@ -100,7 +100,7 @@ def _as_program(built: Built, folder: Path) -> tuple[list[str], str, Piece]:
     return ['model = torch.export.load(HERE / "model.pt2").module()'], "model(*map(tensors.get, ORDER))", piece
 
 
-def _as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str, Piece]:
+def as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str, Piece]:
     """torchao's weights are made again at loading, from the float ones, and come out the same."""
     from infermeter.models.hub.quiet import quietly
 
@@ -159,7 +159,7 @@ def _compiling(case: Case, model: Any) -> tuple[list[str], dict[str, Any]]:
 
 def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piece]:
     case, program, device = built.case, built.program, _device(built)
-    steps, call, stored = _as_checkpoint(job, built, folder) if job.source == "hub" else _as_program(built, folder)
+    steps, call, stored = as_checkpoint(job, built, folder) if job.source == "hub" else _as_program(built, folder)
     if case.inter_op_threads:
         steps.insert(0, f"torch.set_num_interop_threads({case.inter_op_threads})")
     if device.type == "cuda" or case.is_quantized:  # torchao turns TF32 on

@@ -4,7 +4,18 @@ import importlib
 import os
 import pickle
 import sys
+import time
 from typing import Any
+
+
+def _seconds(predict: Any, inputs: list[Any]) -> float:
+    """For one input. The first pass is warm-up."""
+    spans: list[float] = []
+    while len(spans) < 2 or sum(spans[1:]) < 1.0:
+        start = time.perf_counter()
+        predict(inputs)
+        spans.append(time.perf_counter() - start)
+    return sum(spans[1:]) / len(spans[1:]) / len(inputs)
 
 
 def main() -> None:
@@ -15,7 +26,8 @@ def main() -> None:
     script = vars(importlib.import_module("predict"))
     predict = script["load"]()
     with open(calls, "rb") as file:
-        batches = pickle.load(file)
+        batches, timed = pickle.load(file)
+    seconds = _seconds(predict, timed) if timed else None
     if "START" in script:  # each token takes a pass through the whole model
         script["MOST_DECODED"] = len(script["START"]) + 2
     if len(predict(batches[0])) != len(batches[0]):
@@ -28,7 +40,7 @@ def main() -> None:
 
     script["answer"] = one_pass
     with open(results, "wb") as target:
-        pickle.dump([predict(inputs) for inputs in batches], target)
+        pickle.dump(([predict(inputs) for inputs in batches], seconds), target)
 
 
 if __name__ == "__main__":

@@ -77,6 +77,24 @@ QUALITY_RULES = ("max_drop", "min_agreement")
 
 
 @dataclass(frozen=True)
+class Aim:
+    """What `tune` looks for."""
+
+    goal: str = choice(
+        "latency (default), throughput or memory.", "GOAL", "latency throughput memory", default="latency"
+    )
+    budget: float = option("duration", "Most time for the whole search (default 10m).", "TIME", 600.0)
+
+
+#: What has no place in a search for the best configuration.
+NOT_FOR_TUNE = (
+    "fail_if_slower", "fail_if_worse", "fail_if_undecided", "energy", "watts", "gpus", "same_model", "git", "build",
+    "rate", "concurrency", "batch_wait", "train", "optimizer", "command", "prepare", "url", "serve", "api",
+    "shared_prefix", "goodput", "request_arg", "key_from",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
 class Matching:
     """For results that were measured at different times."""
 

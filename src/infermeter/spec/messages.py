@@ -450,6 +450,8 @@ class Saved:
     inputs: int
     error: float
     notes: list[str]
+    #: What it took for an input, preparing included, where it was timed.
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -460,6 +462,20 @@ class Save(Request[Saved]):
     folder: str
     #: The hash that its weights had before they were measured, if that is known.
     weights: str = ""
+    is_timed: bool = False
+    phase = "load"
+
+
+@dataclass(frozen=True)
+class Traits:
+    #: Fields of a `Situation`.
+    facts: dict[str, bool]
+    weight_bytes: int
+
+
+@dataclass(frozen=True)
+class FindTraits(Request[Traits]):
+    task: Task
     phase = "load"
 
 

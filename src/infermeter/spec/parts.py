@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from infermeter.spec.candidates import Candidate, Situation, plain
 from infermeter.spec.metrics import MetricKind
 from infermeter.spec.options import Option
 
@@ -59,6 +60,9 @@ class Runtime(Part):
     #: The module that shows what its layers take and give, and the one that writes a model for `--save`.
     layer_tap: str = ""
     saver: str = ""
+    #: Its name in a sentence; and what `tune` may try on it.
+    title: str = ""
+    candidates: Callable[[Situation], Iterable[Candidate]] = plain
 
 
 @dataclass(frozen=True)

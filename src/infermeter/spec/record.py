@@ -16,6 +16,7 @@ ErrorKind = Literal["out_of_memory", "timeout", "crash", "exception", "unsupport
 Verdict = Literal["faster", "slower", "smaller", "larger", "same", "inconclusive"]
 Outputs = Literal["match", "differ", "unchecked"]
 Method = Literal["interleaved", "alternating", "in-process", "saved"]
+TriedState = Literal["right", "unjudged", "open", "lost", "wrong", "over_limit", "failed", "skipped"]
 GateState = Literal["passed", "tripped", "undecided"]
 
 
@@ -282,6 +283,42 @@ class Bisection(_Stored):
 
 
 @dataclass(frozen=True)
+class Tried(_Stored):
+    """One candidate of `tune`. Only the winner's ratio is confirmed; the others come from the search."""
+
+    change: str
+    state: TriedState
+    #: The id of its latest result.
+    result: str | None = None
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    memory: int | float | None = None
+    quality: Quality | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Tuning(_Stored):
+    """What `tune` found. The ratio is the winner's over the baseline, from the confirming run alone."""
+
+    #: Results' ids. Where nothing beats the baseline, it is the winner, and `change` is empty.
+    winner: str
+    change: str
+    ties: list[str]
+    ratio: float | None
+    low: float | None
+    high: float | None
+    sentence: str
+    goal: str
+    baseline: str
+    metric: str | None = None
+    #: Whether it was interrupted, so that the winner is only the best so far, and has no ratio.
+    stopped: bool | None = None
+    candidates: list[Tried] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Record:
     runs: list[Run] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
@@ -289,6 +326,12 @@ class Record:
     #: About the record as a whole.
     findings: list[Finding] = field(default_factory=list)
     bisections: list[Bisection] = field(default_factory=list)
+    tunings: list[Tuning] = field(default_factory=list)
+
+    @property
+    def tuning(self) -> Tuning | None:
+        """The latest."""
+        return self.tunings[-1] if self.tunings else None
 
     @property
     def bisection(self) -> Bisection | None:
@@ -306,6 +349,7 @@ _ALWAYS_WRITTEN: dict[object, tuple[str, ...]] = {
     Comparison: ("low", "high"),
     Quality: ("low", "high", "agreement"),
     Bisection: ("culprit", "ratio", "low", "high"),
+    Tuning: ("ratio", "low", "high"),
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from infermeter.spec import candidates
 from infermeter.spec.options import ADAPTED, HUB, MODULES, PRETRAINED, QUESTION, RUN, WHOLE, choice, declared, option
 from infermeter.spec.parts import Runtime
 
@@ -98,24 +99,33 @@ _EAGER, _COMPILED = declared(TorchOptions), {**declared(TorchOptions), **declare
 #: The runtime whose options apply while a model's own is not known.
 USUAL = "torch"
 RUNTIMES = (
-    _runtime("python", "python", "", native=True),
+    _runtime("python", "python", "", native=True, candidates=lambda at: ()),
     _runtime(
         "torch", "torch", "torch", "torch", native=True, decoder="torch", layer_timing="in place", options=_EAGER,
         layer_tap="infermeter.workloads.layers.torch_tap", saver="infermeter.shipping.torch",
+        title="PyTorch", candidates=candidates.for_torch,
     ),
     _runtime(
         "torch-compile", "torch.compiled", "torch", "torch", native=True, decoder="torch", options=_COMPILED,
-        saver="infermeter.shipping.torch",
+        saver="infermeter.shipping.torch", title="torch.compile", candidates=candidates.for_torch_compile,
     ),
     _runtime(
         "onnxruntime", "onnxruntime", "onnx", "onnxruntime", "onnxruntime-gpu",
         converts=True, decoder="onnxruntime", layer_timing="profiler", options=declared(OnnxRuntimeOptions),
         layer_tap="infermeter.workloads.layers.onnx_tap", saver="infermeter.shipping.onnxruntime",
+        title="ONNX Runtime", candidates=candidates.for_onnxruntime,
     ),
-    _runtime("jax", "jax", "jax", "jax", converts=True, decoder="jax", shapes="few"),
+    _runtime(
+        "jax", "jax", "jax", "jax", converts=True, decoder="jax", shapes="few",
+        title="JAX", candidates=candidates.for_xla,
+    ),
     _runtime(
         "openvino", "openvino", "openvino", "openvino", converts=True, layer_timing="counters",
         options={**declared(OpenVinoOptions), "autocast": _EAGER["autocast"]}, saver="infermeter.shipping.openvino",
+        title="OpenVINO", candidates=candidates.for_openvino,
     ),
-    _runtime("iree", "iree", "iree", "iree-base-runtime", converts=True, shapes="one"),
+    _runtime(
+        "iree", "iree", "iree", "iree-base-runtime", converts=True, shapes="one",
+        title="IREE", candidates=lambda at: () if at.generates else candidates.for_xla(at),
+    ),
 )  # fmt: skip

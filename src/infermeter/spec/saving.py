@@ -27,7 +27,10 @@ def objection(case: Case, source: Source) -> str | None:
     given = applicability.in_effect(case)
     for name in (name for name in _UNSAVED if name in given):
         return f"{flag(name)} {_UNSAVED[name]}, so there is no model to save. Leave it or --save out."
-    if (source.like or source.name) not in _SOURCES or case.workload not in ("call", "queue"):
+    generates = case.workload == "generate" and source.name == "hub"
+    if generates and (case.runtime not in (None, USUAL, "onnxruntime") or case.kv_cache == "static"):
+        return "--save writes a language model for torch or onnxruntime, with a dynamic cache. Use one of those."
+    if (source.like or source.name) not in _SOURCES or not (generates or case.workload in ("call", "queue")):
         return (
             f"--save cannot write {case.model}. It takes a transformers model, an .onnx file or a torch.nn.Module. "
             "Leave --save out."

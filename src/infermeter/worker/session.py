@@ -183,7 +183,16 @@ class Session:
     def _save(self, request: m.Save) -> m.Saved:
         from infermeter import shipping
 
-        return shipping.save(self._job(request.task), Path(request.folder), request.weights)
+        return shipping.save(self._job(request.task), Path(request.folder), request.weights, request.is_timed)
+
+    @_answers(m.FindTraits)
+    def _find_traits(self, request: m.FindTraits) -> m.Traits:
+        from infermeter.models.traits import traits_of
+
+        source, case = models.source(request.task.source), request.task.case
+        if outline := getattr(source, "outline", None):
+            return traits_of(*outline(case))
+        return traits_of(source.build(case, self._loaded or source.load(case)).function, None)
 
     @_answers(m.Release)
     def _release(self, request: m.Release) -> None:

@@ -52,6 +52,9 @@ class Plan:
     notes: tuple[str, ...] = ()
     #: Its part of the error rate, where several plans answer one question.
     error_share: float = 1.0
+    #: Which step of a search it is, as several may ask about the same cases; and whether it has a quality pass.
+    stage: str = ""
+    judges_quality: bool = True
 
     @cached_property
     def _comparisons(self) -> int:
@@ -76,6 +79,7 @@ class Plan:
             *judged,
             *[True] * effort.same_model,
             *[self.error_share] * (self.error_share < 1),
+            *[self.stage] * bool(self.stage),
         )
 
 

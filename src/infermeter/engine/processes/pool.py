@@ -179,6 +179,15 @@ class Pool:
         finally:
             self._over.reserve = usual
 
+    @contextmanager
+    def limiting(self, seconds: float) -> Iterator[None]:
+        """For a while, no phase may take longer than this."""
+        usual, self._over.timeout = self._over.timeout, min(self._over.timeout, seconds)
+        try:
+            yield
+        finally:
+            self._over.timeout = usual
+
     def clock(self) -> float:
         return time.monotonic()
 

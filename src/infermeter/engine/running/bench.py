@@ -127,7 +127,9 @@ class Bench:
         pool, (effort, rules) = self.pool, self.plan.settings(group)
         add_layer_errors(pool, cases, outcome.traces)
         alpha = self.plan.error_share * (1 - rules.confidence)
-        scores = QualityPass(cases, outcome, pool, progress).run(effort, rules, alpha)
+        scores = (
+            QualityPass(cases, outcome, pool, progress).run(effort, rules, alpha) if self.plan.judges_quality else {}
+        )
         environments = [redact(pool.environment(case)) for case in cases]
         part = analyse_group(cases, environments, outcome, context_of(self.plan, group, self._run, self._secrets))
         part = with_real_inputs(part, scores, rules, self._secrets)

@@ -43,6 +43,8 @@ class Delivery:
     command: list[str] | None = None
     #: The folder for the measured models.
     save: Path | None = None
+    #: What the progress bar says of a search that this is a step of.
+    note: str = ""
 
 
 @dataclass
@@ -103,7 +105,7 @@ class _Sweep:
         stack: ExitStack,
     ) -> None:
         self.plan, self.delivery, self.execution, self.live, self.pool = plan, delivery, execution, live, pool
-        self.progress = ProgressBar(len(plan.groups))
+        self.progress = ProgressBar(len(plan.groups), delivery.note)
         self._done: dict[str, Record] = {}
         self._stack = stack
         self._edits = Edits({plan.key(group): group for group in plan.groups})

@@ -37,6 +37,8 @@ def read_data(plan: Plan, groups: list[Group], pool: Pool | LivePool) -> None:
 
 def _check_rules(plan: Plan, group: Group) -> None:
     effort, rules = plan.settings(group)
+    if plan.stage:  # its search has checked them
+        return
     for name in [name for name in QUALITY_RULES if getattr(rules, name)] + ["all_inputs"] * effort.all_inputs:
         if not any(case.data for case in group.cases):
             raise UsageError(f"{flag(name)} needs real inputs to judge. Add --data.")

@@ -76,14 +76,19 @@ def _without_queue(case: Case) -> Case:
 
 
 def save_side(
-    pool: Pool | LivePool, case: Case, folder: Path, describe: Callable[[Saved], str], weights: Mapping[str, str]
+    pool: Pool | LivePool,
+    case: Case,
+    folder: Path,
+    describe: Callable[[Saved], str],
+    weights: Mapping[str, str],
+    is_timed: bool = False,
 ) -> Saved:
     """`describe` gives the text of its README. Raises `Failure`, `UsageError` or `OSError`, and leaves nothing then."""
     known, case = weights.get(repr(case), ""), _without_queue(case)
     pool.keep([case])
     pool.staging.mkdir(parents=True, exist_ok=True)  # on a disk, which the temporary folder may not be
     with tempfile.TemporaryDirectory(dir=pool.staging) as draft:
-        saved = pool.ask_untimed(case, partial(Save, folder=draft, weights=known))
+        saved = pool.ask_untimed(case, partial(Save, folder=draft, weights=known, is_timed=is_timed))
         Path(draft, "README.md").write_text(describe(saved), encoding="utf-8", errors="backslashreplace")
         _move(Path(draft), folder)
     return saved

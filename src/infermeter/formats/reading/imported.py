@@ -123,7 +123,7 @@ class Imported:
 
     def include(self, ours: Record) -> None:
         """A part of our own record that stands in this file."""
-        for part in ("runs", "results", "comparisons", "findings", "bisections"):
+        for part in ("runs", "results", "comparisons", "findings", "bisections", "tunings"):
             getattr(self._record, part).extend(getattr(ours, part))
         self._lines.update(dict.fromkeys((result.id for result in ours.results), self.offset + self.line))
 

@@ -38,6 +38,11 @@ def check(case: Case) -> None:
         layer_names.kept_in_float(case.keep_float, layer_names.modules_in(architecture.skeleton))
 
 
+def outline(case: Case) -> tuple[Any, str]:
+    """The model without its weights, and its task."""
+    return architecture_of(case).skeleton, architecture_of(case).task
+
+
 def download(case: Case, expect: Callable[[int], None]) -> None:
     files.fetch_weights(architecture_of(case).location, expect)
 

@@ -1,0 +1,206 @@
+"""`tune`, on factories whose speeds differ far more than any machine's noise, and on a small real model."""
+
+import json
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import language_models
+import pytest
+from command import wait_until
+
+import infermeter
+from infermeter.report.tuning import in_words
+
+QUICK = "--iterations 10 --warmup 1"
+MODELS = """
+import time, numpy
+
+def choice(way="slow"):
+    if way == "broken":
+        raise ValueError("no such way")
+    def call():
+        time.sleep({"slow": 0.02, "quick": 0.002, "wrong": 0.0}.get(way, 0.02))
+        return 2.0 if way == "wrong" else 1.0
+    return call
+
+def rounding(dtype="float32", loses=False):
+    def call(x):
+        time.sleep(0.02 if dtype == "float32" else 0.001)
+        return -x if loses and dtype != "float32" else x
+    return call, numpy.ones((1, 2), "float32")
+
+def rows(count):
+    for x in numpy.random.default_rng(0).standard_normal((count, 2)):
+        yield x.astype("float32"), int(x.argmax())
+
+def few():
+    return rows(12)
+
+def many():
+    return rows(120)
+
+def batched(batch=1):
+    def call(x):
+        time.sleep(0.01)
+        return x
+    return call, numpy.ones((batch, 2), "float32")
+"""
+
+
+@pytest.fixture(autouse=True)
+def _models(folder):
+    Path("m.py").write_text(MODELS)
+
+
+def states(document):
+    return {each["change"]: each["state"] for each in document["tuning"]["candidates"]}
+
+
+def test_the_fastest_right_one_wins_with_the_ratio_of_a_fresh_run(cli):
+    document = cli.json(words := f"tune m.py:choice --set way=slow,wrong,broken,quick --threads 1 {QUICK}")
+    tuning, results = document["tuning"], {each["id"]: each for each in document["results"]}
+    assert states(document) == {
+        "": "right",
+        "set=way=wrong": "wrong",
+        "set=way=broken": "failed",
+        "set=way=quick": "right",
+    }
+    assert tuning["change"] == "set=way=quick"
+    own = [each for each in document["comparisons"] if (each["change"], each["metric"]) == ("set=way=quick", "latency")]
+    assert len(own) == 2 and own[-1]["candidate"] == tuning["winner"]
+    assert [own[-1][key] for key in ("ratio", "low", "high")] == [tuning[key] for key in ("ratio", "low", "high")]
+    processes = [{block["process"] for block in results[each["candidate"]]["samples"]} for each in own]
+    assert not processes[0] & processes[1]
+    shown = cli("show .infermeter").stdout
+    assert shown.startswith("Use set=way=quick: ") and "no such way" in shown
+    again = cli.json(f"{words} --resume")
+    assert again["tuning"] == tuning, "nothing is measured twice"
+
+
+def test_it_may_answer_to_keep_what_you_have(cli):
+    document = cli.json(f"tune m.py:choice --set way=quick,slow --threads 1 {QUICK}")
+    tuning = document["tuning"]
+    assert (tuning["change"], tuning["winner"], tuning["ratio"]) == ("", tuning["baseline"], 1)
+    assert tuning["sentence"].startswith("Keep what you have")
+
+
+@pytest.mark.parametrize(
+    ("more", "state", "said"),
+    [
+        ("--data m.py:many", "right", "accuracy kept"),
+        pytest.param("--data m.py:many --set loses=true", "lost", "Keep what", marks=pytest.mark.slow),
+        ("--data m.py:few", "open", "more inputs would settle it"),
+        ("", "open", "give --data"),
+    ],
+)
+def test_a_lossy_candidate_wins_only_if_its_quality_is_shown(cli, more, state, said):
+    drop = "--max-drop 10%" * bool(more)
+    document = cli.json(f"tune m.py:rounding --dtype float32,float16 --threads 1 {more} {drop} {QUICK}")
+    assert states(document)["dtype=float16"] == state
+    assert bool(document["tuning"]["change"]) == (state == "right")
+    assert said in " ".join(cli("show .infermeter").stdout.split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "wins"), [("", True), ("--limit p50=5ms", False)])
+def test_throughput_is_sought_over_batches_within_a_limit(cli, limit, wins):
+    document = cli.json(f"tune m.py:batched --goal throughput {limit} --time 0.5s", status=int(not wins))
+    assert ("batch=32" in document["tuning"]["change"]) == wins
+
+
+def test_ctrl_c_gives_the_best_so_far_without_a_ratio(cli):
+    process = cli.start(f"tune m.py:choice --set way=slow,quick,a,b,c,d,e,f --threads 1 {QUICK} --format json")
+    wait_until(lambda: "way=quick" in process.stderr.readline())
+    process.send_signal(signal.SIGINT)
+    tuning = json.loads(process.communicate()[0])["tuning"]
+    assert (process.returncode, tuning["change"], tuning["ratio"], tuning["stopped"]) == (
+        130,
+        "set=way=quick",
+        None,
+        True,
+    )
+    assert not cli.leftovers()
+
+
+def test_a_spent_budget_leaves_rows_that_say_so(cli):
+    document = cli.json(f"tune m.py:choice --set way=slow,quick --threads 1 --budget 1ms {QUICK}")
+    assert "--budget" in document["tuning"]["candidates"][-1]["reason"]
+    assert not document["tuning"]["change"]
+
+
+def test_a_dry_run_lists_what_applies_and_leaves_fixed_options_alone(cli):
+    def changes(words):
+        listed = cli.json(f"tune f.py:linear --dry-run {words}")
+        return {each["change"]: each["reason"] for each in (*listed["candidates"], *listed["settings"])}
+
+    every, fixed = changes("--save out"), changes("--runtime onnxruntime --threads 1")
+    assert every["runtime=onnxruntime quantize=dynamic-int8"] is None
+    assert every["runtime=jax"] == "--save cannot write it"
+    assert list(fixed) == ["quantize=dynamic-int8"]
+    assert not Path(".infermeter").exists()
+
+
+def test_refusals(cli):
+    assert "Add --data" in cli.refusal("tune m.py:choice --max-drop 1%")
+    assert "no such way" in cli.refusal("tune m.py:choice --set way=broken")
+    with pytest.raises(infermeter.UsageError, match="takes no --rate"):
+        infermeter.tune("m.py:choice", rate=5)
+
+
+def test_changes_in_words():
+    assert in_words("runtime=onnxruntime quantize=dynamic-int8") == "ONNX Runtime with dynamic int8"
+    assert in_words("quantize=weight-int4 keep-float=a|b threads=1") == "int4 weights, 2 layers in float and 1 thread"
+
+
+def by_hand(folder, inputs):
+    script = f"import sys; sys.modules['infermeter'] = None; from predict import load; print(len(load()({inputs})))"
+    return int(subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, capture_output=True).stdout)
+
+
+@pytest.mark.slow
+def test_a_live_module_is_tuned_and_handed_over():
+    import torch
+
+    model = torch.nn.Sequential(*[torch.nn.Linear(16, 16) for _ in range(30)])
+    report = infermeter.tune(
+        model, inputs=torch.randn(1, 16), runtime=["torch", "onnxruntime"], save="out", time="0.3s"
+    )
+    assert report.tuning.change.startswith("runtime=onnxruntime")
+    assert by_hand("out", "[[0.0] * 16] * 3") == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "more", ["--runtime torch", "--runtime onnxruntime", "--runtime onnxruntime --quantize weight-int8"]
+)
+def test_a_language_model_is_tuned_on_generating_and_its_gate_runs(cli, more):
+    model = language_models.save_with_tokenizer(Path("model").absolute())
+    document = cli.json(f"tune {model} {more} --prompt-tokens 8 --new-tokens 4 --save out {QUICK}")
+    assert all("decode_step" in each["metrics"] for each in document["results"] if each["status"] == "ok")
+    assert by_hand("out", "['one two', 'three']") == 2
+    readme = Path("out/README.md").read_text()
+    assert "for an input, preparing included" in readme
+    assert shlex.split(readme.strip().splitlines()[-1])[:3] == ["infermeter", "generate", str(model)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "more",
+    [
+        "--runtime onnxruntime --fusions transformer --instances 2",
+        "--runtime onnxruntime --quantize weight-int4",
+        "--runtime openvino --quantize static-int8",
+        "--runtime openvino --streams 2 --threads 2",
+    ],
+)
+def test_the_options_that_it_tries_can_be_saved(cli, more):
+    model = language_models.save_with_tokenizer(Path("model").absolute())
+    Path("texts.txt").write_text("".join("one two " * count + "\n" for count in range(1, 25)))
+    (result,) = cli.json(f"run {model} --data texts.txt --batch 4 {more} --save out --iterations 8 --warmup 1")[
+        "results"
+    ]
+    assert result["setup"]["saved"]["inputs"]
+    assert by_hand("out", "['one two'] * 9") == 9
