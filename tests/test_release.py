@@ -65,10 +65,10 @@ def test_the_wheel_ships_its_data_and_works_with_the_core_alone(wheel, folder):
         return subprocess.run([home / "bin" / "infermeter", *words.split()], capture_output=True, text=True)
 
     done = command(f"run f.py:nap --vs set=ms=5 {QUICK} -o page.html")
-    assert (done.returncode, "infermeter[report]" in done.stderr) == (0, True)
+    assert (done.returncode, "pip install vl-convert-python" in done.stderr) == (0, True)
     assert "against the baseline" in (folder / "page.html").read_text()
     for words, extra in (("run acme/net", "torch"), ("ops", "torch"), ("run f.py:nap --cluster x", "cluster")):
-        assert f"pip install 'infermeter[{extra}]'" in command(words).stderr
+        assert install_line(extra) in command(words).stderr
 
 
 def test_the_plug_in_as_released_is_found_and_gives_the_same_output(cli, folder, monkeypatch):

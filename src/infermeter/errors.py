@@ -7,6 +7,23 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
+# What each extra of pyproject.toml installs.
+EXTRAS = {
+    "torch": "torch transformers",
+    "onnx": "onnx onnxscript onnxruntime huggingface_hub",
+    "onnx-gpu": "onnx onnxscript onnxruntime-gpu huggingface_hub",
+    "genai": "onnx onnxruntime-genai",
+    "jax": "jax",
+    "openvino": "onnx onnxscript openvino nncf",
+    "iree": "jax iree-base-compiler iree-base-runtime",
+    "nvidia": "nvidia-ml-py",
+    "report": "vl-convert-python pandas",
+    "optimize": "accelerate peft torchao",
+    "diffusers": "diffusers pillow",
+    "data": "pillow pyarrow soundfile",
+    "cluster": "distributed",
+}
+
 
 class UsageError(ValueError):
     """Bad usage or input. The message names the cause and the remedy."""
@@ -30,7 +47,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def install_line(extra: str) -> str:
-    return f"pip install 'infermeter[{extra}]'"
+    """By the packages' own names, as infermeter is in no index and a worker's interpreter need not have it."""
+    packages = (package for each in extra.split(",") for package in EXTRAS.get(each, each).split())
+    return f"pip install {' '.join(dict.fromkeys(packages))}"
 
 
 def needed(name: str, extra: str = "optimize") -> Any:

@@ -93,8 +93,8 @@ def test_a_side_can_run_in_an_interpreter_that_has_nothing_installed(cli, folder
     assert (folder / "seen-bare").read_text() == "False"
     assert document["results"][1]["environment"]["packages"] == {}
     assert of_metric(document)[0]["outputs"] == "match"
-    assert "infermeter[onnx]" in cli.refusal("run f.py:nap --python bare --runtime onnxruntime")
-    assert "infermeter[torch]" in cli.refusal("run some/model --python bare")
+    assert "pip install onnx onnxscript onnxruntime" in cli.refusal("run f.py:nap --python bare --runtime onnxruntime")
+    assert "pip install torch transformers" in cli.refusal("run some/model --python bare")
 
 
 FINDER = """

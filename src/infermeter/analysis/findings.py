@@ -10,7 +10,7 @@ from infermeter.analysis.metrics import by_round
 from infermeter.analysis.uneven import uneven_calls
 from infermeter.spec import registry
 from infermeter.spec.case import FAIR, Case
-from infermeter.spec.effort import DEFAULT_UNCERTAINTY, Effort
+from infermeter.spec.effort import Effort
 from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Block, Finding, Metric
 from infermeter.spec.registry import flag
@@ -22,6 +22,7 @@ from infermeter.text.digits import half_width, percent, quantity, rough_percent
 _BUSY_CORES, _BUSY_SHARE = 0.25, 0.1
 _DRIFT, _DRIFT_ALPHA = 0.05, 0.01
 _CACHED = 10
+_UNUSUALLY_WIDE = 0.15
 
 
 def is_busy(neighbours: float, cores: int) -> bool:
@@ -50,7 +51,7 @@ def side_findings(
         )
     yield from _cheap_repeats(trace.blocks)
     yield from _drift(trace.blocks)
-    spread, wanted = half_width(latency), effort.uncertainty or DEFAULT_UNCERTAINTY
+    spread, wanted = half_width(latency), effort.uncertainty or _UNUSUALLY_WIDE
     if spread is None:
         yield Finding("one_round", "There was time for one round only, so there is no interval. Give a longer --time.")
     elif spread > wanted and len(outcome.traces) == 1 and not effort.iterations:
@@ -59,7 +60,8 @@ def side_findings(
             f"The time ran out before the interval was within {percent(wanted)}. Give a longer --time; "
             "or, to compare two things, use --vs, which cancels most of the noise.",
         )
-    yield from few_samples(latency)
+    if effort.iterations:  # otherwise the metric's `unsupported` says it, as most runs are too short for p99
+        yield from few_samples(latency)
     if any(block.calls > 1 and block.phase == "timed" for block in trace.blocks):
         yield Finding(
             "averaged_samples",

@@ -9,6 +9,8 @@ from infermeter.spec.record import Metric
 
 # Work that the ceilings explain less of than this is held back by something else.
 _LEAST_EXPLAINED = 0.1
+# With its Python and its allocation, a call that does next to nothing takes up to this many of the smallest operator.
+_CALLS_OF_OVERHEAD = 30
 # The machine may have been slow when the ceilings were measured, but not by more than this.
 _MOST_BELIEVED = 1.5
 
@@ -37,7 +39,7 @@ def _bandwidth(ceilings: dict[str, Any], working_set: int) -> float:
 def against_ceilings(
     work: Work, seconds: float, ceilings: dict[str, Any] | None
 ) -> tuple[dict[str, Metric], str | None]:
-    """Rates, the share of the nearer ceiling, and the bound: `compute`, `memory` or `overhead`."""
+    """Rates, the share of the nearer ceiling, and the bound: `compute`, `memory`, `overhead` or `slow kernel`."""
     moved = sum(count for count, _ in work.streams)
     unknown = "the FLOPs are not known" if work.flops is None else "it has no matrix product or convolution"
     metrics = {
@@ -56,5 +58,9 @@ def against_ceilings(
     if share > _MOST_BELIEVED:
         reason = "it ran well above the measured ceiling, so it has a faster kernel or less work than was counted"
         return {**metrics, "ceiling_share": Metric(None, "", reason)}, None
-    dwarfed = share < _LEAST_EXPLAINED or work.operators * ceilings["overhead"] > least[nearer]
-    return {**metrics, "ceiling_share": Metric(share, "", source=nearer)}, "overhead" if dwarfed else nearer
+    dispatching = work.operators * ceilings["overhead"]
+    if dispatching > least[nearer] and dispatching * _CALLS_OF_OVERHEAD > seconds:
+        bound = "overhead"
+    else:
+        bound = "slow kernel" if share < _LEAST_EXPLAINED else nearer
+    return {**metrics, "ceiling_share": Metric(share, "", source=nearer)}, bound

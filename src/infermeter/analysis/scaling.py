@@ -11,8 +11,10 @@ from typing import Any
 
 from infermeter.analysis.runs import but_for_batch, sweeps_of
 from infermeter.spec.record import Record, Result
+from infermeter.text.digits import half_width
 
 _MOST_PREDICTED = 8
+_TOO_WIDE = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,10 @@ class Scaling:
         return [(each.case["batch"], each.metrics["latency"].value or 0.0) for each in self.results]
 
     def predict(self, batch: float) -> float | None:
-        """On the line between the two measured batches around it. Outside them nothing is claimed."""
-        return _between(self.points, batch)
+        """On the line between the two measured batches around it. Outside them, or if they are vague, none."""
+        above = bisect_left(self.points, (batch,))
+        spreads = (half_width(each.metrics["latency"]) for each in self.results[max(0, above - 1) : above + 1])
+        return None if any((each or 0.0) > _TOO_WIDE for each in spreads) else _between(self.points, batch)
 
     @cached_property
     def errors(self) -> list[float]:

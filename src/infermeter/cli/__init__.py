@@ -12,6 +12,7 @@ import typer
 
 from infermeter import __version__
 from infermeter.cli import bisect, cache, doctor, ops, run, saved, tune
+from infermeter.cli.help import Grouped
 from infermeter.cli.options import options_of, with_options
 from infermeter.cli.output import tell
 from infermeter.errors import UsageError
@@ -67,7 +68,9 @@ def make_app(wanted: str | None = None) -> typer.Typer:
     )
     app.callback()(_root)
     for command in _COMMANDS:
-        app.command()(with_options(command, options_of(command.__name__) if wanted in (None, command.__name__) else {}))
+        app.command(cls=Grouped, short_help=(command.__doc__ or "").partition("\n")[0])(
+            with_options(command, options_of(command.__name__) if wanted in (None, command.__name__) else {})
+        )
     app.add_typer(cache.app, name="cache")
     return app
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Optional
 import typer
 
 from infermeter import formats
-from infermeter.spec.effort import NOT_FOR_TUNE, QUALITY_RULES, Aim, Effort, Matching, Rules, View
+from infermeter.spec.effort import NOT_FOR_TUNE, QUALITY_RULES, WITHOUT_ROWS, Aim, Effort, Matching, Rules, View
 from infermeter.spec.options import MAPPINGS, Option, declared
 
 _SETTINGS = {"show": (View,), "compare": (Rules, Matching, View)}
@@ -23,6 +23,8 @@ _NOT_FOR_BISECT = (
     "fail_if_undecided",
     "tolerance",
     "same_model",
+    "explain",
+    "details",
     "allow_different_outputs",
     *QUALITY_RULES,
 )
@@ -90,13 +92,14 @@ def options_of(command: str) -> dict[str, Option]:
     if not (workloads := registry.workloads_of(command)):
         settings = (pair for each in _SETTINGS.get(command, ()) for pair in declared(each).items())
         return {name: option for name, option in settings if name not in QUALITY_RULES}
-    unmeasured = ("energy", "watts") if workloads[0].no_energy else ()
+    unmeasured: tuple[str, ...] = ("energy", "watts") if workloads[0].no_energy else ()
+    unmeasured += ("explain",) * (not workloads[0].can_explain)
     effort = {name: option for name, option in declared(Effort).items() if name not in unmeasured}
     return {
         **registry.options_of(command),
         **effort,
         **declared(Rules),
-        **(declared(View) if workloads[0].has_rows else {}),
+        **{name: each for name, each in declared(View).items() if workloads[0].has_rows or name in WITHOUT_ROWS},
     }
 
 

@@ -9,7 +9,7 @@ import typer
 from infermeter.cli.measuring import Resume, Verbose, begin, conclude
 from infermeter.cli.options import Format, Output, given
 from infermeter.cli.output import print_page, print_text, tell
-from infermeter.spec.effort import PLAIN_VIEW
+from infermeter.spec.effort import View
 
 
 def tune(
@@ -41,7 +41,8 @@ def tune(
 
     delivery = begin(format, output, resume, verbose, save)
     if not dry_run:
-        conclude(tuning.search(model, given(options), delivery, {}, tell), delivery, PLAIN_VIEW, " steps")
+        done = tuning.search(model, given(options), delivery, {}, tell)
+        conclude(done, delivery, View(details=bool(options["details"])), " steps")
     from infermeter.report.page import Line, Page
 
     lists = dict(zip(("candidates", "settings"), tuning.candidates(model, given(options), delivery, {})))

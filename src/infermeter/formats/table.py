@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import textwrap
+from dataclasses import replace
 
 from rich.cells import cell_len
 
+from infermeter.report.labels import told_apart
 from infermeter.report.page import Line, Page, Table, Tone, printable
 from infermeter.report.view import page_of
 from infermeter.spec.effort import PLAIN_VIEW, View
@@ -75,15 +77,24 @@ def _stacked(table: Table) -> Table:
     )
 
 
+def _clipped(table: Table) -> Table:
+    """With long names cut, and still unlike each other."""
+    names = [told_apart(row[column] for row in table.rows) for column in range(table.keys)]
+    return replace(
+        table, rows=[[*(own[cell] for own, cell in zip(names, row)), *row[table.keys :]] for row in table.rows]
+    )
+
+
 def _fitting(table: Table, width: int) -> list[Table]:
     """A table that is too wide goes on below, under its key columns again. No number is ever cut."""
     if table.header[:2] == ["operator", "parameters"] and not _fits(table, width):
         table = _stacked(table)
-    for count in range(len(_DISPENSABLE) + 1):
-        gone = set[str]().union(*_DISPENSABLE[:count])
-        spared = table.select([c for c, name in enumerate(table.header) if c < table.keys or name not in gone])
-        if _fits(spared, width):
-            return [spared]
+    for table in (table, _clipped(table)):  # noqa: B020
+        for count in range(len(_DISPENSABLE) + 1):
+            gone = set[str]().union(*_DISPENSABLE[:count])
+            spared = table.select([c for c, name in enumerate(table.header) if c < table.keys or name not in gone])
+            if _fits(spared, width):
+                return [spared]
     widths = [each + len(_GAP) for each in _widths(table)]
     room = width + len(_GAP) - sum(widths[: table.keys])
     pieces: list[list[int]] = [[]]

@@ -70,6 +70,8 @@ class _Recorder(Watcher):
         self._first: dict[str, str] = {}
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(hasattr(each, "__tensor_flatten__") for each in types):
+            return NotImplemented  # a quantised weight, which comes back as operators on plain tensors
         self._wait()
         start = perf_counter()
         output = operator(*args, **(kwargs or {}))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from infermeter.analysis.summary import achieved
 from infermeter.spec.record import Metric, Result
-from infermeter.text.digits import half_width, number, quantity, rough_percent, supported_digits
+from infermeter.text.digits import half_width, number, quantity, rough_percent, supported_digits, unscaled
 
 Column = Callable[[Result], str]
 NONE = Metric(None, "")
@@ -39,7 +39,11 @@ def percentile(name: str, which: str) -> Column:
     def cell(result: Result) -> str:
         timing = result.metrics.get(name, NONE)
         value, doubtful = getattr(timing, which), which in (timing.unsupported or ())
-        return "" if value is None else quantity(value, "s", 2 if doubtful else 3) + ("?" if doubtful else "")
+        if value is None:
+            return ""
+        # Rounding must not put it under the median beside it.
+        texts = (quantity(value, "s", 2 if doubtful else 3), *[figure(timing)] * (value >= (timing.value or value + 1)))
+        return max(texts, key=lambda each: unscaled(each) or 0.0) + ("?" if doubtful else "")
 
     return cell
 

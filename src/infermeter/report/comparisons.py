@@ -135,7 +135,7 @@ class Sections:
         for each in record.comparisons:
             self._all.setdefault((each.baseline, each.candidate), {})[each.metric] = each
 
-    def _other(self, each: Comparison, metric: str) -> Comparison | None:
+    def other(self, each: Comparison, metric: str) -> Comparison | None:
         return self._all[each.baseline, each.candidate].get(metric)
 
     def _phases(self, each: Comparison) -> list[Comparison]:
@@ -150,7 +150,7 @@ class Sections:
         return [one for one in self._all[each.baseline, each.candidate].values() if one.gate and one is not each]
 
     def verdict(self, each: Comparison) -> tuple[str, Tone]:
-        total = self._other(each, MEAN)
+        total = self.other(each, MEAN)
         if total and is_uneven(each):
             return both_stories(each, total), "bad" if _tone(each) == "bad" else _tone(total)
         return _sentence(each), _tone(each)
@@ -171,6 +171,18 @@ class Sections:
         for role, side in (("Baseline", each.baseline), ("Candidate", each.candidate)):
             findings = self._results[side].findings if side in self._results else ()
             yield from ((f"{role}: {one.message}", "doubt") for one in findings if one.code in BESIDE_VERDICT)
+
+    def brief_notes(self, each: Comparison, is_alone: bool) -> Iterator[Line]:
+        """Of one among many, only what is unusual. The ranked table has the rest."""
+        for phase in self._phases(each) if is_alone else ():
+            yield Line("{}: {} ({} -> {})".format(_label(phase.metric), _sentence(phase), *self.latencies(phase)))
+        for line in _closing([each], self._gated(each)):
+            if not line.text.startswith("Outputs match") and not (each.quality and line.text.startswith("Outputs")):
+                yield line
+        is_gated = any(one.gate for one in (each, *self._gated(each)))
+        for text, tone in self._all_notes(each, is_alone or is_gated):
+            if tone and not (each.quality and each.quality.verdict == "lost" and text.startswith("Outputs")):
+                yield Line(text, tone)
 
     def latencies(self, each: Comparison) -> list[str]:
         """Where sides were paired, the second is the first times the ratio: its own median met other noise."""
@@ -197,17 +209,17 @@ class Sections:
         )
         also = "".join(f", {words}" for words in each.also_changed or ())
         candidate = f"{each.change or 'candidate'}{also and also + ','}"
-        return f"{candidate} against {(base and base.change) or 'the baseline'}{where}"
+        return f"{candidate} against {self._labels.side(base) if base else 'the baseline'}{where}"
 
     def one(self, each: Comparison) -> Section:
-        others = ((name, self._other(each, metric)) for metric, name in _OTHER_METRICS.items())
+        others = ((name, self.other(each, metric)) for metric, name in _OTHER_METRICS.items())
         verdict, tone = self.verdict(each)
         head = [
             Line(f"{self._title(each)}: {verdict}", tone or "title"),
             Line("{}: {} -> {}".format(_label(each.metric), *self.latencies(each)), depth=1),
         ]
         if searched(each.case):
-            capacity = self._other(each, CAPACITY)
+            capacity = self.other(each, CAPACITY)
             others = ((name, other) for name, other in others if other is not capacity)
             head = [
                 Line(f"{self._title(each)}: capacity {_sentence(capacity) if capacity else 'not compared'}", "title"),
@@ -233,7 +245,7 @@ class Sections:
         for each in comparisons:
             base = self._results.get(each.baseline)
             cells = self._labels.case_cells(base) if base else [""] * len(keys)
-            more = (_briefly(self._other(each, metric)) for metric in others)
+            more = (_briefly(self.other(each, metric)) for metric in others)
             rows.append([*cells, *self.latencies(each), self.verdict(each)[0], *more])
         metric, tones = comparisons[0].metric, [self.verdict(each)[1] for each in comparisons]
         prose = ("verdict" if metric == "latency" else registry.metric(metric).label, *others.values())
@@ -246,7 +258,7 @@ class Sections:
         by_phase = (
             [phase for phase in phases if phase.metric == metric] for metric in dict.fromkeys(p.metric for p in phases)
         )
-        totals = [total for each in comparisons if (total := self._other(each, MEAN))]
+        totals = [total for each in comparisons if (total := self.other(each, MEAN))]
         in_total = totals and any(map(is_uneven, comparisons))
         many = len(comparisons) > _MOST_ADVISED
         notes = [(self._case(each), *note) for each in comparisons for note in self._all_notes(each, not many)]

@@ -9,7 +9,7 @@ from itertools import takewhile
 from infermeter.spec.record import Result
 from infermeter.spec.rows import FUSED
 
-# A block that is this much slower or faster than its like, and surely so, keeps a line of its own.
+# A block that is this much slower or faster than its like keeps a line of its own.
 _STANDS_OUT = 1.25
 _NUMBER = re.compile(r"(?<![^\s._#])\d+(?![^\s.):])")
 
@@ -68,10 +68,7 @@ def _stands_out(row: Result, usual: Result) -> bool:
     latency, middle = row.metrics.get("latency"), seconds_of(usual)
     if not latency or not latency.value:
         return bool(middle)
-    low, high = latency.low or latency.value, latency.high or latency.value
-    return (latency.value > middle * _STANDS_OUT and low > middle) or (
-        latency.value * _STANDS_OUT < middle and high < middle
-    )
+    return not middle / _STANDS_OUT <= latency.value <= middle * _STANDS_OUT
 
 
 def _alike_in_time(rows: list[Result]) -> list[Fold]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from infermeter.analysis.history import History
-from infermeter.report.labels import told_apart
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.text.digits import quantity
 
@@ -11,12 +10,11 @@ from infermeter.text.digits import quantity
 def history_section(histories: list[History]) -> Section:
     rows: list[list[str]] = []
     tones: list[Tone] = []
-    names = told_apart(each.points[-1][1].name for each in histories)
     for each in histories:
         levels = each.levels
         moves = (f"{levels[at] / levels[at - 1] - 1:+.0%} at {each.label(at)}" for at in each.changes)
         ends = quantity(levels[0], "s"), "fails" if each.fails else quantity(levels[-1], "s")
-        rows.append([names[each.points[-1][1].name], str(len(levels)), *ends, "; ".join(moves) or "none"])
+        rows.append([each.points[-1][1].name, str(len(levels)), *ends, "; ".join(moves) or "none"])
         worse = each.fails or (each.changes and levels[-1] > levels[each.changes[-1] - 1])
         tones.append("bad" if worse else "good" if each.changes else "")
     table = Table(["case", "runs", "at first", "now", "changes"], rows, tones, 1, ("case", "changes"))

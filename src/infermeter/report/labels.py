@@ -9,11 +9,11 @@ from typing import Any
 
 from infermeter.spec.case import SIZES
 from infermeter.spec.record import Record, Result, flat_case
-from infermeter.spec.registry import flag
+from infermeter.spec.registry import flag, options
 from infermeter.text.digits import setting
 from infermeter.text.spelling import SPELT_TENSOR, operator_words
 
-_LONGEST_CELL, _CONTEXT = 40, 8
+_LONGEST_NAME, _LONGEST_CELL, _CONTEXT = 300, 40, 8
 _BARE = ("operator", "parameters")
 _HEADERS = {"prompt_tokens": "prompt", "new_tokens": "new", "concurrency": "streams"}
 
@@ -41,6 +41,30 @@ def _shape(usual: Any, tensor: re.Match[str]) -> str:
     return f"{dtype}{sizes}{'(strided)' if tensor[3] else ''}"
 
 
+def _baseline_name(sides: list[Result]) -> str:
+    base, fields = sides[0], {flag(name)[2:]: name for name in options()}
+    has, lacks = dict[str, None](), dict[str, None]()
+    for other in (each for each in sides if each.change and not base.change):
+        for word in re.findall(r"(?<!\S)([a-z-]+)=", other.change or ""):
+            name = fields.get(word) or {"op": "operator"}.get(word, word)
+            ours, theirs = base.case.get(name), other.case.get(name, (other.asked or {}).get(name))
+            if isinstance(theirs, dict):
+                for key in (key for key in theirs if (ours or {}).get(key) != theirs[key]):
+                    (has if key in (ours or {}) else lacks)[
+                        f"{word}={key}={setting((ours or {}).get(key, 'default'))}"
+                    ] = None
+            elif ours is not None:
+                has[f"{word}={setting(ours).rstrip('/').rpartition('/')[2] if name == 'model' else setting(ours)}"] = (
+                    None
+                )
+            elif name in options():
+                lacks[f"{word}={options()[name].off or ('false' if options()[name].kind == 'flag' else 'default')}"] = (
+                    None
+                )
+    name = " ".join(list(has or lacks)[:2])
+    return f"{name} (first)" if name in (each.change for each in sides) else name or "baseline"
+
+
 class Labels:
     """The key columns of a record's tables, and what all its baselines share."""
 
@@ -61,9 +85,15 @@ class Labels:
         lost = {word.split()[1].partition("=")[0] for each in record.results for word in each.also_changed or ()}
         self.shared = {key: value for key, value in self.shared.items() if flag(key.partition(".")[0])[2:] not in lost}
         self._short = {
-            key: told_apart(setting(case[key]) for case in self._cases.values() if key in case) for key in self.keys
+            key: told_apart((setting(case[key]) for case in self._cases.values() if key in case), _LONGEST_NAME)
+            for key in self.keys
         }
-        self._changes = told_apart(result.change or "baseline" for result in record.results)
+        groups: dict[object, list[Result]] = {}
+        for result in record.results:
+            groups.setdefault((result.run, result.group), []).append(result)
+        self._baselines = {key: _baseline_name(own) for key, own in groups.items()}
+        #: The ids of results that are to be marked as wrong.
+        self.wrong: set[str] = set()
         self._has_sides = any(result.side for result in record.results)
         self._runs: dict[str | None, str] = {}
         if len({tuple(self.cells(result)) for result in record.results}) < len(record.results) or any(
@@ -88,12 +118,16 @@ class Labels:
             self._cells[result.id] = [self._short[key][setting(case[key])] if key in case else "" for key in self.keys]
         return self._cells[result.id]
 
+    def side(self, result: Result) -> str:
+        """A candidate by what it changes, and a baseline by what it has in place of that."""
+        return result.change or self._baselines.get((result.run, result.group), "baseline")
+
     def cells(self, result: Result) -> list[str]:
         run = [self._runs[result.run]] if self._runs else []
         return [
             *run,
             *self.case_cells(result),
-            *([self._changes[result.change or "baseline"]] if self._has_sides else []),
+            *([self.side(result)] if self._has_sides else []),
         ]
 
     def case_words(self, result: Result, *without: str) -> str:
@@ -102,7 +136,7 @@ class Labels:
 
     def words(self, result: Result, *without: str) -> str:
         run = f"run={self._runs[result.run]}" if self._runs and "run" not in without else ""
-        side = (result.change or "baseline") if self._has_sides else ""
+        side = self.side(result) + " (wrong)" * (result.id in self.wrong) if self._has_sides else ""
         return " ".join(filter(None, (run, self.case_words(result, *without), side)))
 
 

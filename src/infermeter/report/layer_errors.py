@@ -7,7 +7,7 @@ import shlex
 
 from infermeter.report.columns import NONE
 from infermeter.report.folding import label_of
-from infermeter.report.labels import Labels, clipped
+from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.spec.effort import View
 from infermeter.spec.record import Comparison, Record, Result, rows_by_parent
@@ -49,7 +49,7 @@ def _saved(change: Comparison | None) -> str:
 def _answer(whole: Result, largest: list[Result]) -> list[Line]:
     if not largest:
         return [Line("No layer that was compared has an error of its own, beyond float32's rounding.")]
-    first, others = largest[0], [clipped(label_of(row)) for row in largest[1:]]
+    first, others = largest[0], [label_of(row) for row in largest[1:]]
     told = f"{label_of(first)} has the largest error of its own ({_percent(error_of(first))})"
     rest = ", ".join(others[:3]) + f" and {len(others) - 3} more" * (len(others) > 3)
     lines = [Line(f"{told}, but not surely larger than that of {rest}." if others else f"{told}.")]
@@ -69,7 +69,7 @@ def error_sections(record: Record, labels: Labels, view: View) -> list[Section]:
         worst = {row.id for row in sorted(rows, key=lambda row: -(error_of(row) or 0))[:_MOST_ROWS]}
         shown, largest = [row for row in rows if view.unfold or row.id in worst], largest_errors(rows)
         cells = [
-            [clipped(label_of(row)), *(_percent(error_of(row, name)) for name in _ERRORS), _saved(changes.get(row.id))]
+            [label_of(row), *(_percent(error_of(row, name)) for name in _ERRORS), _saved(changes.get(row.id))]
             for row in shown
         ]
         tones: list[Tone] = ["bad" if [row] == largest else "" for row in shown]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from infermeter.analysis.verdicts import estimate_of, sentence, unpaired_rows
 from infermeter.report.columns import NONE, bound, figure, metric, percentile, spread
-from infermeter.report.folding import Fold, as_tree, by_type, folded, label_of, seconds_of, type_of
-from infermeter.report.labels import Labels, clipped
+from infermeter.report.folding import Branch, Fold, as_tree, by_type, folded, label_of, seconds_of, type_of
+from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.spec.case import DTYPES
 from infermeter.spec.effort import View
@@ -16,10 +16,7 @@ _BAR = 12
 _MOST_CHANGES = 15
 _DIRECTIONS = {"forward": "", "backward": ", backward", "both": ", forward and backward"}
 _METHODS = {"profiler": ", by the profiler", "counters": ", by the counters", "alone": ", each compiled alone"}
-_TIMES = {
-    "each": metric("latency"),
-    "+/-": spread("latency"),
-}
+_ALIKE = 1.1
 _DETAILS = {"p90": percentile("latency", "p90"), "p99": percentile("latency", "p99"), "bound, of ceiling": bound}
 
 
@@ -27,24 +24,41 @@ def folds_of(rows: list[Result], view: View, by_time: bool = True) -> list[Fold]
     return by_type(rows) if view.by_type else [Fold([row]) for row in rows] if view.unfold else folded(rows, by_time)
 
 
+def _each(fold: Fold) -> str:
+    least, most = (way(map(seconds_of, fold.rows)) for way in (min, max))
+    if most <= least * _ALIKE:
+        return metric("latency")(fold.typical)
+    return f"{quantity(least, 's', 2)} to {quantity(most, 's', 2)}"
+
+
 def _tree(rows: list[Result], view: View) -> Table:
     lines, total = as_tree(folds_of(rows, view)), sum(map(seconds_of, rows)) or 1.0
-    cells = []
-    for depth, branch in lines:
+
+    def cells_of(depth: int, branch: Branch) -> list[str]:
         fold, share = branch.fold, branch.seconds / total
         one = fold.typical if fold and not (view.by_type and fold.rows[1:]) else None
-        cells.append([
-            "  " * depth + clipped(branch.name),
+        return [
+            "  " * depth + branch.name,
             f"{len(fold.rows)}" if fold and fold.rows[1:] else "",
-            *(column(one) if one else "" for column in _TIMES.values()),
+            *((_each(fold), spread("latency")(one)) if fold and one else ("", "")),
             quantity(branch.seconds, "s") if branch.seconds else "-",
             rough_percent(share) if share else "",
             "#" * round(share * _BAR) if fold else "",
             *(column(one) if one else "" for column in _DETAILS.values()),
-        ])  # fmt: skip
+        ]
+
+    cells = [cells_of(*each) for each in lines]
+    members = {
+        at: [cells_of(depth + 1, Branch(label_of(row), Fold([row]))) for row in branch.fold.rows]
+        for at, (depth, branch) in enumerate(lines)
+        if branch.fold and branch.fold.rows[1:]
+    }
     tones: list[Tone] = ["" if branch.fold and branch.fold.rows[0].kind == "layer" else "aside" for _, branch in lines]
-    header = ["layer", "count", *_TIMES, "total", "share", "", *_DETAILS]
-    return Table(header, cells, tones, 1, ("layer", "bound, of ceiling")).without_empty_columns()
+    header = ["layer", "count", "each", "+/-", "total", "share", "", *_DETAILS]
+    levels = tuple(depth for depth, _ in lines)
+    return Table(
+        header, cells, tones, 1, ("layer", "bound, of ceiling"), levels=levels, folded=members
+    ).without_empty_columns()
 
 
 def _shape(row: Result, name: str) -> str:
@@ -66,7 +80,7 @@ def _sizes(rows: list[Result], view: View) -> Section:
         found = (row.metrics.get(name, NONE) for name in counts.values())
         amounts = [quantity(m.value, m.unit if m.unit == "B" else "count") if m.value else "" for m in found]
         shapes = [_shape(row, "input_shapes"), _shape(row, "output_shapes")]
-        cells.append([clipped(fold.label), type_of(row), str(calls) if calls and calls > 1 else "", *shapes, *amounts])
+        cells.append([fold.label, type_of(row), str(calls) if calls and calls > 1 else "", *shapes, *amounts])
     header = ["layer", "type", "calls", "in", "out", *counts]
     return [Table(header, cells, [""] * len(cells), 1, ("layer", "in", "out")).without_empty_columns()]
 
@@ -98,8 +112,8 @@ def ceilings_line(result: Result) -> list[Line]:
         told = f"{quantity(found['compute'], 'FLOP/s', 2)}; {rates[0]} from memory, {rates[1]} from cache"
     except (LookupError, TypeError, ValueError):  # none was measured, or another writer's are not in this form
         return []
-    dtype = result.case.get("dtype")
-    return [Line(f"Ceilings, as measured for {dtype if dtype in DTYPES else 'float32'}: {told}.", "aside")]
+    dtype = found.get("dtype") or (result.case["dtype"] if result.case.get("dtype") in DTYPES else "float32")
+    return [Line(f"Ceilings, as measured for {dtype}: {told}.", "aside")]
 
 
 def layer_sections(record: Record, labels: Labels, view: View) -> list[Section]:
@@ -123,7 +137,7 @@ def layer_sections(record: Record, labels: Labels, view: View) -> list[Section]:
 def _change_table(changes: list[tuple[Comparison, Result, Result]]) -> Table:
     rows = []
     for each, base, other in changes:
-        label = clipped(label_of(base)) + (", backward" if base.case.get("direction") == "backward" else "")
+        label = label_of(base) + (", backward" if base.case.get("direction") == "backward" else "")
         part = each.part_of_change
         moved = quantity(each.difference or 0.0, "s", 2)
         verdict = sentence(estimate_of(each), each.verdict, each.margin)
@@ -139,7 +153,7 @@ def _one_sided(rows: list[tuple[Result, float]]) -> list[Line]:
     lines = []
     for side, own in (("after", [each for each in rows if each[1] > 0]), ("before", [r for r in rows if r[1] < 0])):
         if own:
-            names = ", ".join(dict.fromkeys(clipped(label_of(row)) for row, _ in own[:3]))
+            names = ", ".join(dict.fromkeys(label_of(row) for row, _ in own[:3]))
             total = quantity(sum(abs(seconds) for _, seconds in own), "s", 2)
             lines.append(Line(f"Only {side}, with {total}: {names}{f' and {len(own) - 3} more' * (len(own) > 3)}."))
     return lines

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Union
 
@@ -27,6 +27,9 @@ class Table:
     prose: tuple[str, ...] = ()
     #: Whether a row with only its first cell is a heading for those below it.
     stacks: bool = False
+    #: Of a tree: each row's depth; and by a row's place, the rows that are folded into it, which only a page can open.
+    levels: tuple[int, ...] = ()
+    folded: dict[int, list[list[str]]] = field(default_factory=dict)
 
     @cached_property
     def _numeric(self) -> list[bool]:
@@ -41,7 +44,8 @@ class Table:
 
     def select(self, columns: list[int]) -> Table:
         rows = [[row[column] for column in columns] for row in self.rows]
-        return replace(self, header=[self.header[column] for column in columns], rows=rows)
+        folded = {at: [[row[column] for column in columns] for row in own] for at, own in self.folded.items()}
+        return replace(self, header=[self.header[column] for column in columns], rows=rows, folded=folded)
 
     def without_empty_columns(self) -> Table:
         columns = range(len(self.header))

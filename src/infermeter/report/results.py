@@ -38,6 +38,13 @@ _MAIN = {
     "n": count("latency"),
 }
 _CALL = (_MAIN,)
+#: What the one table of a brief page takes over from the later ones.
+_BRIEFLY = {
+    id(_CALL): {"GPU memory": metric("peak_device_memory")},
+    id(GENERATION): {"memory": metric("peak_memory"), **dict.fromkeys(("+/-", "output tok/s", "n"), lambda _: "")},
+    id(SERVING): {name: SERVING[1][name] for name in ("output tok/s", "requests/s", "goodput", "failed")},
+    id(QUEUE): {name: QUEUE[1][name] for name in ("queueing", "dispatch")},
+}
 _DETAILS = (
     {
         "step": metric("step"),
@@ -120,10 +127,9 @@ def _rivals(best: BestBatch) -> str:
 def _best_line(best: BestBatch, labels: Labels) -> Line:
     among = labels.words(best.result, "batch")
     what = best.metric.replace("_", " ") + (among and f" for {among}")
-    rivals = f"; batch {_rivals(best)} may be as good" if best.rivals else ""
-    return Line(
-        f"Best {what}: batch {best.result.case['batch']}, {figure(achieved(best.result, best.metric))}{rivals}."
-    )
+    if best.rivals:
+        return Line(f"No batch is surely the best in {what}: {best.result.case['batch']} is tied with {_rivals(best)}.")
+    return Line(f"Best {what}: batch {best.result.case['batch']}, {figure(achieved(best.result, best.metric))}.")
 
 
 def _best_table(bests: list[BestBatch], labels: Labels) -> Section:
@@ -160,19 +166,36 @@ def _main_tables(result: Result) -> tuple[dict[str, Column], ...]:
     )
 
 
-def result_sections(record: Record, labels: Labels) -> list[Section]:
+def _main(record: Record, labels: Labels, is_brief: bool) -> list[Section]:
     kinds, owners = _one_of_each(record.results), [_main_tables(each) for each in record.results]
     main = []
     for tables in (_CALL, GENERATION, SERVING, QUEUE, OPERATORS):
         own = [result for result, owner in zip(record.results, owners) if owner is tables]
-        limited = [{**first, **limit_columns(own)} for first in tables[:1]]
-        main += [
-            section for columns in (*limited, *tables[1:]) if own and (section := _table(own, kinds, labels, columns))
-        ]
+        first = {**tables[0], **(_BRIEFLY.get(id(tables), {}) if is_brief else {}), **limit_columns(own)}
+        shown = ({name: _supported(column) for name, column in first.items()},) if is_brief else (first, *tables[1:])
+        main += [section for columns in shown if own and (section := _table(own, kinds, labels, columns))]
     bests = best_batches(record)
     said = [_best_line(each, labels) for each in bests] if len(bests) <= _MOST_SAID else []
     main[:1] = [[*(main[0] if main else ()), *said, *operator_legend(record.results)]]
-    main += [_best_table(bests, labels)] if bests and not said else []
+    return main + ([_best_table(bests, labels)] if bests and not said else [])
+
+
+def _supported(column: Column) -> Column:
+    return lambda result: "" if (cell := column(result)).endswith("?") else cell
+
+
+def main_sections(record: Record, labels: Labels) -> list[Section]:
+    """One table for each kind of result. Another tool's results keep all theirs, as any may hold its main figure."""
+    if any(each.source for each in record.results):
+        return result_sections(record, labels)
+    energy = _table(record.results, _one_of_each(record.results), labels, _DETAILS[-1])
+    notes = [line for line in _legend(record.results) if line.text.startswith("Energy")]
+    return [*_main(record, labels, True), [*energy, *notes]]
+
+
+def result_sections(record: Record, labels: Labels) -> list[Section]:
+    kinds = _one_of_each(record.results)
     details = [section for columns in _DETAILS if (section := _table(record.results, kinds, labels, columns))]
-    last = [*details[-1], *_legend(record.results)] if details else []
-    return [*main, *details[:-1], last]
+    doubted = any(metric.unsupported for each in kinds for metric in each.metrics.values())
+    legend = [*_legend(record.results), *[Line("? marks a percentile with too few samples.", "aside")] * doubted]
+    return [*_main(record, labels, False), *details[:-1], [*(details[-1] if details else ()), *legend]]

@@ -6,13 +6,16 @@ from statistics import median
 
 from infermeter.analysis.scaling import Scaling, scalings
 from infermeter.report.folding import Fold, folded
-from infermeter.report.labels import Labels, clipped
+from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table
 from infermeter.spec.effort import View
 from infermeter.spec.record import Record, rows_by_parent
 from infermeter.text.digits import quantity, rough_percent
 
-_LEGEND = "Below the knee a fixed cost is most of the time. Times are predicted, between measured batches only."
+_LEGEND = (
+    "Below the batch size called the knee, most of the time is fixed overhead. "
+    "Times are predicted only between batches that were measured within 25%."
+)
 _ERROR = "The error is the median one for a measured batch that was left out."
 _NO_ERROR = "A third batch would show their error."
 
@@ -46,7 +49,7 @@ def scaling_sections(record: Record, labels: Labels, view: View) -> list[Section
             if r.id in of_row and r.kind == "layer" and r.case.get("direction") == direction
         ]
         folds = [Fold([row]) for row in layers] if view.unfold else folded(layers, by_time=False)
-        rows = [_row(clipped(fold.label), [of_row[row.id] for row in fold.rows], batches) for fold in folds]
+        rows = [_row(fold.label, [of_row[row.id] for row in fold.rows], batches) for fold in folds]
         rows.append(_row("(whole model)", [whole], batches))
         table = Table(["", "knee", *(f"at {batch}" for batch in batches), "error"], rows, [""] * len(rows), 1, ("",))
         among = labels.words(first, "batch")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from infermeter.report.page import Line, Page, Section, Table, Tone
+from infermeter.report.ranking import kept_words
 from infermeter.spec import registry
-from infermeter.spec.quality import MEASURES
 from infermeter.spec.record import Result, Tried, Tuning
 from infermeter.text.digits import number, quantity, ratio_texts
 
@@ -76,8 +76,7 @@ def sentence(tuning: Tuning, result: Result) -> str:
         return f"Keep what you have: of {tried} tried, none is both surely {_BETTER[tuning.goal][0]} and still right."
     quality, rightness = winner.quality, "outputs match"
     if quality and quality.verdict == "kept":
-        is_named = quality.metric in MEASURES and not MEASURES[quality.metric].relative
-        rightness = f"{MEASURES[quality.metric].label if is_named else 'quality'} kept"
+        rightness = f"{kept_words(quality)} kept"
     elif winner.reason:
         rightness = winner.reason
     limits = (result.setup or {}).get("limits", {})

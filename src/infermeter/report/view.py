@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
 from infermeter.analysis.history import histories
 from infermeter.report.bisection import bisection_page
+from infermeter.report.brief import Brief, brief_of
+from infermeter.report.causes import cause_sections
 from infermeter.report.comparisons import comparison_sections
+from infermeter.report.doubts import MOST_NAMED, finding_lines
 from infermeter.report.history import history_section
 from infermeter.report.labels import Labels, short_name
 from infermeter.report.layer_errors import error_sections
@@ -21,14 +25,12 @@ from infermeter.report.saving import saved_section
 from infermeter.report.scaling import scaling_sections
 from infermeter.report.tuning import tuning_page
 from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.record import Finding, Record, Result, Run
+from infermeter.spec.record import Record, Result, Run
 from infermeter.text.digits import quantity, setting
 
 _SAID_BY_VALUE = ("task", "runtime", "device", "dtype")
-_USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest"}
-_STDERR_LINES = 4
-_LONGEST_ERROR = 400
-_MOST_NAMED = 3
+_USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest", "provider": "cpu", "io_binding": "on"}
+_ALARMING = ("newly_failed", "gate_unmeasured", "not_saved", "model_not_saved")
 _MOST_SETTINGS = 12
 _NO_RUN = Run("", {})
 
@@ -36,28 +38,75 @@ _NO_RUN = Run("", {})
 @dataclass(frozen=True)
 class Chapter:
     heading: Section
-    answer: Page
+    brief: Brief
+    #: The verdicts in full, and all the tables.
     evidence: Page
     doubts: Page
 
 
 def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
-    """In a terminal what is doubtful comes last, where the eye is."""
-    if record.bisection:
-        return bisection_page(record, record.bisection)
-    if record.tuning:
-        notes = [Line(each.message, "doubt") for each in record.findings]
-        return [*tuning_page(record.tuning), saved_section(record), list(notes)]
-    made = (chapter_of(part, view) for part in chapters(record))
-    page = [section for each in made for section in (each.heading, *each.answer, *each.evidence, *each.doubts)]
-    return [*page, *filter(None, closing_sections(record))]
+    page: Page = []
+    made = [chapter_of(part, view) for part in chapters(record)]
+    history, notes = closing_sections(record)
+    page += [[line for line in notes if isinstance(line, Line) and line.tone == "bad"]]
+    for each in made:
+        brief = each.brief
+        if view.is_detailed:
+            page += [brief.alarms, brief.answer, each.heading, *each.evidence, *each.doubts]
+        else:
+            subject = ", ".join(
+                line.text for line in each.heading if isinstance(line, Line) and not line.text.startswith("on ")
+            )
+            page += [brief.alarms, [*brief.answer, Line(subject, "aside")], *brief.figures, brief.notes]
+    rest: Section = [line for line in notes if isinstance(line, Line) and line.tone != "bad"]
+    terms = " ".join(
+        dict.fromkeys(filter(None, [made[0].brief.terms, "--details shows more." * (not view.is_detailed)]))
+    )
+    return [section for section in (*page, history, [*rest, Line(terms, "aside")]) if section]
 
 
 def closing_sections(record: Record) -> tuple[Section, Section]:
     """Of the record as a whole: its history, and the notes on it."""
-    notes = [Line(each.message, "bad" if each.code == "newly_failed" else "doubt", 1) for each in record.findings]
-    notes += [Line(record.bisection.sentence, "title", 1)] if record.bisection else []
-    return history_section(histories(record)), [Line("Notes", "title"), *notes] if notes else []
+    notes: Section = [Line(each.message, "bad" if each.code in _ALARMING else "doubt") for each in record.findings]
+    return history_section(histories(without_searches(record))), notes
+
+
+def _searches(record: Record) -> list[Record]:
+    """Each `tune` and `bisect`, with its steps. One that was resumed is told as it last ended."""
+    ends = [
+        *(Record(bisections=[each]) for each in record.bisections),
+        *(Record(tunings=[each]) for each in record.tunings),
+    ]
+    latest = {tuple(found.runs[:1]): each for each in ends if (found := each.tuning or each.bisection)}
+    parts = []
+    for each in latest.values():
+        runs = {run for found in (each.tuning, each.bisection) if found for run in found.runs}
+        results = [result for result in record.results if result.run in runs]
+        ids = {result.id for result in results}
+        comparisons = [one for one in record.comparisons if one.candidate in ids]
+        parts.append(
+            replace(each, runs=[run for run in record.runs if run.id in runs], results=results, comparisons=comparisons)
+        )
+    return parts
+
+
+def without_searches(record: Record) -> Record:
+    steps = {run for found in (*record.bisections, *record.tunings) for run in found.runs}  # type: ignore[attr-defined]
+    if not steps:
+        return record
+    results = [each for each in record.results if each.run not in steps]
+    ids = {each.id for each in results}
+    comparisons = [each for each in record.comparisons if each.candidate in ids]
+    return Record([run for run in record.runs if run.id not in steps], results, comparisons, record.findings)
+
+
+def last_step(search: Record) -> Record:
+    """Of `tune`, the run that has its winner; of `bisect`, the last one."""
+    winner = next((each for each in search.results if search.tuning and each.id == search.tuning.winner), None)
+    run = (winner or search.results[-1]).run if search.results else None
+    results = [each for each in search.results if each.run == run]
+    comparisons = [each for each in search.comparisons if each.candidate in {result.id for result in results}]
+    return Record([each for each in search.runs if each.id == run], results, comparisons)
 
 
 def wholes_of(record: Record) -> Record:
@@ -66,6 +115,9 @@ def wholes_of(record: Record) -> Record:
 
 def chapters(record: Record) -> list[Record]:
     """Runs that asked about different models, or with different candidates, get tables of their own."""
+    if record.tunings or record.bisections:
+        rest = replace(without_searches(record), tunings=[], bisections=[])
+        return [*_searches(record), *(chapters(rest) if rest.results else ())]
     if any(each.method == "saved" for each in record.comparisons):
         return [record]
     runs: dict[str | None, list[Result]] = {}
@@ -91,7 +143,21 @@ def chapters(record: Record) -> list[Record]:
     return parts
 
 
+def _of_a_search(record: Record, view: View) -> Chapter:
+    last = chapter_of(last_step(record), view)
+    if record.tuning:
+        head, *figures = tuning_page(record.tuning)
+        figures.append(saved_section(record))
+    else:
+        assert record.bisection
+        head, *figures = bisection_page(record, record.bisection)
+    brief = Brief([], head, list(filter(None, figures)), last.brief.notes if record.tuning else [], last.brief.terms)
+    return Chapter(last.heading[:1], brief, [*brief.figures, *last.evidence], last.doubts)
+
+
 def chapter_of(record: Record, view: View) -> Chapter:
+    if record.tunings or record.bisections:
+        return _of_a_search(record, view)
     skipped = [result for result in record.results if not result.parent and result.status == "skipped"]
     wholes = wholes_of(record)
     labels = Labels(wholes)
@@ -111,15 +177,11 @@ def chapter_of(record: Record, view: View) -> Chapter:
         *scaling_sections(record, labels, view),
         saved_section(wholes),
     ]
-    doubts: Page = [
-        [line for result in wholes.results for line in _failure(result, labels)],
-        skipped_section(skipped),
-        _findings(wholes, labels, [row for row in record.results if row.parent]),
-    ]
-    figures = list(filter(None, figures))
-    nothing: Section = [Line("Nothing was measured.", "title")]
-    heading = _heading(wholes, labels) if wholes.results or not skipped else nothing
-    return Chapter(heading, verdicts or figures[:1], figures[not verdicts :], list(filter(None, doubts)))
+    findings = finding_lines(wholes, labels, [row for row in record.results if row.parent])
+    doubts: Page = [skipped_section(skipped), [Line("Findings", "title"), *findings] if findings else []]
+    evidence = filter(None, [*verdicts, *cause_sections(wholes, labels), *figures])
+    brief = brief_of(record, wholes, labels, view)
+    return Chapter(_heading(wholes, labels), brief, list(evidence), list(filter(None, doubts)))
 
 
 def _words(key: str, value: Any) -> str:
@@ -131,6 +193,8 @@ def _words(key: str, value: Any) -> str:
         return setting(value)
     if key.startswith("limit."):
         return f"{key.removeprefix('limit.')}={quantity(value, 's', 3)}"
+    if key == "data":
+        return f"data={os.path.basename(str(value).rstrip('/'))}"
     if key == "threads":
         return f"{value} thread{'' if value == 1 else 's'}"
     return key.replace("_", " ") if value is True and "." not in key else f"{short_name(key)}={setting(value)}"
@@ -148,7 +212,7 @@ def _heading(record: Record, labels: Labels) -> Section:
     sources = list(
         dict.fromkeys(f"{run.source.get('file')} ({run.source.get('format')})" for run in record.runs if run.source)
     )
-    read = f"read from {_some(sources, _MOST_NAMED)}" if sources else ""
+    read = f"read from {_some(sources, MOST_NAMED)}" if sources else ""
     if not named and len(sources) == 1:
         named, read = sources, ""
     title = " ".join(named).strip() or f"{len(record.results)} result{'s' * (len(record.results) > 1)}"
@@ -156,7 +220,7 @@ def _heading(record: Record, labels: Labels) -> Section:
     machines = {_machine(run.environment) for run in record.runs}
     return [
         Line(title, "title"),
-        *(Line(text, "aside") for text in (settings, *sorted(machines)[:_MOST_NAMED], read) if text),
+        *(Line(text, "aside") for text in (settings, *sorted(machines)[:MOST_NAMED], read) if text),
     ]
 
 
@@ -171,47 +235,3 @@ def _machine(environment: dict[str, Any]) -> str:
     host = f"{cpu['name']} ({cores})" if cpu.get("name") and cores else cpu.get("name") or cores
     cards = {str(gpu.get("name")) for gpu in gpus if isinstance(gpu, dict)} if isinstance(gpus, list) else set()
     return "on " + ", ".join(map(str, filter(None, [host, *sorted(cards)]))) if host or cards else ""
-
-
-def _failure(result: Result, labels: Labels) -> list[Line]:
-    error = result.error
-    if not error:
-        return []
-    during = f" in {error.phase}" if error.phase else ""
-    message = error.message if len(error.message) <= _LONGEST_ERROR else error.message[:_LONGEST_ERROR] + "..."
-    details = [*(f"at {frame}" for frame in (error.where or [])[-1:]), *(error.stderr or [])[-_STDERR_LINES:]]
-    return [
-        Line(f"{labels.words(result) or result.name}: {error.kind}{during}: {message}", "bad"),
-        *(Line(line.strip(), "aside", 1) for line in details if error.kind != "unsupported"),
-    ]
-
-
-def _findings(record: Record, labels: Labels, rows: list[Result]) -> Section:
-    """A finding that many rows have is told once, in the words of the first."""
-    by_code: dict[str, list[tuple[Result, str]]] = {}
-    for result in record.results:
-        for finding in result.findings:
-            by_code.setdefault(finding.code, []).append((result, finding.message))
-    working = sum(result.status == "ok" for result in record.results)
-    lines = []
-    for code, found in by_code.items():
-        first, message = found[0]
-        names = [labels.words(result) for result, _ in found]
-        if code == "few_samples":
-            message, where = f"? marks a percentile with too few samples. {message.partition('. ')[2]}", ""
-        elif len(found) >= working and len({text for _, text in found}) == 1:
-            where = ""
-        elif len({text for _, text in found}) == 1 and len(found) <= _MOST_NAMED:
-            where = "; ".join(names)
-        else:
-            where = (labels.words(first) or first.name) + (f", and {len(found) - 1} more" if found[1:] else "")
-        lines.append(Line(f"{code}{where and f' ({where})'}: {message}", "doubt", 1))
-    of_rows: dict[Finding, list[Result]] = {}
-    for row in rows:
-        for finding in row.findings:
-            of_rows.setdefault(finding, []).append(row)
-    lines += [
-        Line(f"{each.code} ({len(own)} of {len(rows)} rows, first {own[0].name}): {each.message}", "doubt", 1)
-        for each, own in of_rows.items()
-    ]
-    return [Line("Findings", "title"), *lines] if lines else []

@@ -26,7 +26,7 @@ from typing import Any
 
 from infermeter.exchange.tensors import is_tensor, leaves
 from infermeter.models import Inputs, Program
-from infermeter.spec.messages import Artifact, Parts, Samples, Setup, Wanted
+from infermeter.spec.messages import Artifact, Parts, Profiled, Samples, Setup, Wanted
 
 __all__ = [
     "Artifact",
@@ -90,6 +90,8 @@ class Runner:
     compilations: Callable[[], int] | None = None
     #: In place of `call_on`, for one with a `sample`: the runner on other inputs.
     runner_on: Callable[[Inputs], Runner] | None = None
+    #: For `--explain`: given the call, how often to make it and its usual seconds, it tells where those go.
+    profile: Callable[[Callable[[], Any], int, float], Profiled] | None = None
 
     @property
     def transfers(self) -> bool:

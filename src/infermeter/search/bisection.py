@@ -48,7 +48,7 @@ def search(model: str, options: Mapping[str, Any], good: str, bad: str, delivery
         except KeyboardInterrupt as interrupt:
             done.interrupt = interrupt
             return done
-    done.record.bisections.append(found)
+    done.record.bisections.append(found := replace(found, runs=[run.id for run in done.record.runs]))
     with closing(Journal(done.journal)) as journal:
         journal.open()
         journal.append(Record(bisections=[found]))

@@ -53,6 +53,9 @@ _READ: dict[str, Any] = {
     "sources": (*_FED["sources"], "url", "started", "gguf"),
     "workloads": (*_FED["workloads"], "serve"),
 }
+# Not a live operator, which is no module.
+_CHANGED = (*PRETRAINED, "factory", *(f"live/{each}" for each in ADAPTED))
+_QUANTIZED = (*_CHANGED, "torch_file", "onnx_file")
 _WEIGHTS = ("question", "loading")
 
 
@@ -216,7 +219,7 @@ class _Shared:
     )
     attention: str | None = option(
         "text", "eager, sdpa, flash_attention_2 or another of transformers'.", "NAME",
-        sources=MODULES, workloads=ADAPTED, needs_module=True,
+        sources=_CHANGED, workloads=MODELS, needs_module=True,
     )  # fmt: skip
     peft: str | None = option(
         "text", "Add a PEFT adapter, such as lora; or none.", "TYPE",
@@ -263,12 +266,12 @@ class _Shared:
     quantize: str | None = choice(
         "none (default), dynamic-int8 (not on openvino), static-int8 (not on torch), weight-int8 or weight-int4.",
         "SCHEME", "none dynamic-int8 static-int8 weight-int8 weight-int4", off="none", precision=lambda _: "int8",
-        sources=runtimes.OWN_SESSION, workloads=ADAPTED, runtimes=(*_ORT, *TORCH, "openvino"),
+        sources=_QUANTIZED, workloads=MODELS, runtimes=(*_ORT, *TORCH, "openvino"),
         choice_runtimes={"static-int8": (*_ORT, "openvino"), "dynamic-int8": (*_ORT, *TORCH)},
     )  # fmt: skip
     keep_float: str | None = option(
         "text", "Do not quantise layers whose path or type matches; | separates patterns.", "PATTERN",
-        sources=runtimes.OWN_SESSION, workloads=ADAPTED, runtimes=(*_ORT, *TORCH), needs="quantize",
+        sources=_QUANTIZED, workloads=MODELS, runtimes=(*_ORT, *TORCH), needs="quantize",
     )  # fmt: skip
 
 

@@ -31,6 +31,7 @@ class Effort:
         "flag", "The sides are one model in two forms: give them the same inputs, and check outputs."
     )
     all_inputs: bool = option("flag", "Judge quality on every input of --data, even once the verdict is known.")
+    explain: bool = option("flag", "Profile each side afterwards, and say what takes its time and memory.")
     gpu_sharing: str = choice(
         "If another process is on the GPU: warn (default), or stop.", "ACTION", "warn stop", default="warn"
     )
@@ -90,7 +91,7 @@ class Aim:
 NOT_FOR_TUNE = (
     "fail_if_slower", "fail_if_worse", "fail_if_undecided", "energy", "watts", "gpus", "same_model", "git", "build",
     "rate", "concurrency", "batch_wait", "train", "optimizer", "command", "prepare", "url", "serve", "api",
-    "shared_prefix", "goodput", "request_arg", "key_from",
+    "shared_prefix", "explain", "goodput", "request_arg", "key_from",
 )  # fmt: skip
 
 
@@ -105,6 +106,7 @@ class Matching:
 class View:
     """How results are shown. It changes nothing that is stored."""
 
+    details: bool = option("flag", "Show every table and finding, and not only the answer.")
     unfold: bool = option("flag", "Give each layer a line, repeated blocks too.")
     by_type: bool = option("flag", "Add up the layers of each type.")
     predict: tuple[int, ...] = option("counts", "Predict the latency at these batch sizes.", "N,N", ())
@@ -113,5 +115,11 @@ class View:
         "renames", "A type's or a path's name in DeepPool's keys.", "TYPE=NAME", ()
     )
 
+    @property
+    def is_detailed(self) -> bool:
+        return self.details or self.unfold or self.by_type or bool(self.predict)
+
 
 PLAIN_VIEW = View()
+#: The view options of a command whose results have no rows of layers.
+WITHOUT_ROWS = ("details",)

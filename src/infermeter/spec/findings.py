@@ -7,9 +7,10 @@ FINDINGS = {
         "uneven_calls": "The mean and the median tell different stories: some calls stall, or calls have two speeds",
         "memory_grows": "Memory grows steadily from call to call. `memory_growth` has the bytes a call",
         "never_settled": "Warm-up did not end",
-        "imprecise": "The time ran out before the interval was narrow",
+        "imprecise": "The time ran out before the interval was within `--uncertainty`, or without that within 15%",
         "one_round": "The time ran out before there was an interval",
-        "few_samples": "p90, p95 and p99 need 64, 130 and 662 samples. The table marks the others with `?`",
+        "few_samples": "`--iterations` is too low for a percentile: p90, p95 and p99 need 64, 130 and 662 samples. "
+        "The table marks the others with `?`",
         "averaged_samples": "Calls under 25 us are timed several to a sample",
         "non_finite": "The output holds NaN or infinity",
         "outputs_unread": "The output could not be read",

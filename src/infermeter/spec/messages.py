@@ -545,6 +545,39 @@ class Answer(Request[Answered]):
     phase = "quality"
 
 
+@dataclass(frozen=True)
+class Profiled:
+    """One call, as a profiler and the kernel saw it."""
+
+    #: Without the profiler; and by operator, its own seconds and how often it ran.
+    seconds: float
+    operators: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    #: Shares of the time: waiting for a core, waiting for anything else, autograd's, and outside compiled code.
+    contention: float = 0.0
+    idle: float = 0.0
+    autograd: float = 0.0
+    uncompiled: float = 0.0
+    #: Each as a file, a line and a reason.
+    graph_breaks: list[str] = field(default_factory=list)
+    recompilations: list[str] = field(default_factory=list)
+    #: Where the most is held; and each tensor's bytes, shape and layer there.
+    peak_layer: str = ""
+    alive: list[tuple[int, str, str]] = field(default_factory=list)
+    #: The cores that it may use, the processor's features, and any variable that hides some.
+    cores: int = 1
+    flags: list[str] = field(default_factory=list)
+    capped: str = ""
+    #: What could not be seen.
+    limits: str = ""
+
+
+@dataclass(frozen=True)
+class Profile(Request[Profiled]):
+    runtime: str
+    phase = "profile"
+
+
 class Review(Request[Reviewed]):
     """What the warm-up has shown."""
 

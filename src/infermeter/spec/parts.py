@@ -113,6 +113,8 @@ class Workload(Part):
     shares_workers: bool = False
     #: Whether `--instances` workers take its requests from one queue.
     has_instances: bool = False
+    #: Whether `--explain` can profile its call.
+    can_explain: bool = False
     #: Whether it has work to do once for a case, whatever the runtime.
     converts: bool = False
     #: Whether its results have rows, which the view options arrange; and why it cannot measure energy, if so.

@@ -115,6 +115,26 @@ class Error(_Stored):
 
 
 @dataclass(frozen=True)
+class Cause(_Stored):
+    """Something that takes a `share` of a side's time; under `--vs`, beyond what it takes in the baseline."""
+
+    code: str
+    share: float
+    message: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class Explanation(_Stored):
+    """What `--explain` found, the largest cause first."""
+
+    causes: list[Cause] = field(default_factory=list)
+    summary: str | None = None
+    #: In which layer the memory peaks, and what is alive then.
+    peak: str | None = None
+
+
+@dataclass(frozen=True)
 class Result(_Stored):
     """One measured thing."""
 
@@ -150,6 +170,7 @@ class Result(_Stored):
     samples: list[Block] = field(default_factory=list, repr=False)
     #: What else sets a candidate apart, as an option applies to only one side: `without quantize=dynamic-int8`.
     also_changed: list[str] | None = None
+    explanation: Explanation | None = None
 
 
 @dataclass(frozen=True)
@@ -280,6 +301,8 @@ class Bisection(_Stored):
     #: Without a culprit: the commits among which the change lies. And those that failed, and were left out.
     suspects: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    #: The ids of its steps' runs.
+    runs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -316,6 +339,8 @@ class Tuning(_Stored):
     #: Whether it was interrupted, so that the winner is only the best so far, and has no ratio.
     stopped: bool | None = None
     candidates: list[Tried] = field(default_factory=list)
+    #: The ids of its steps' runs.
+    runs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -211,7 +211,7 @@ def _against_serving(case: Case) -> str | None:
 
 #: The first of a command's workloads is its usual one.
 WORKLOADS = (
-    Workload("call", "infermeter.workloads.call", shares_workers=True),
+    Workload("call", "infermeter.workloads.call", shares_workers=True, can_explain=True),
     Workload(
         "train", "infermeter.workloads.train", options=declared(TrainOptions), objection=_against_training,
         chosen_by="train", refusal="{flag} does not go with --train.", remedy="Leave one of them out.",
@@ -237,7 +237,7 @@ WORKLOADS = (
     ),
     Workload(
         "generate", "infermeter.workloads.generate", options=declared(GenerateOptions), objection=_against_generating,
-        command="generate", timed="generation", converts=True,
+        command="generate", timed="generation", converts=True, can_explain=True,
         pace=lambda case, compared: replace(usual_pace(case, compared), warm_after=0.25, least_calls=5),
         describe="infermeter.analysis.generation:describe", check_outputs="infermeter.analysis.tokens:check_tokens",
         without_findings=("few_samples",),  # it is the tail of the steps that is shown

@@ -98,7 +98,7 @@ class Calling:
         self.runner = _waiting(self.runner) if must_wait else self.runner
         return m.Called(max(self._first, 1e-9), self._peak, review, whole, bool(self._copy))
 
-    def _call(self) -> Callable[[], Any]:
+    def next_call(self) -> Callable[[], Any]:
         """The next call, with all done that must come before it."""
         (self.runner.before or tuple)()
         return self.runner.call_on(self._copy()) if self._copy and self.runner.call_on else self.runner.call
@@ -109,7 +109,7 @@ class Calling:
             move_to(request.core)
         with runner.context():
             if wanted.queue and self._prepared.serve:
-                return self._taken(self._prepared.serve(runner, self._call, wanted), [])
+                return self._taken(self._prepared.serve(runner, self.next_call, wanted), [])
             if request.watch:
                 return self._watched(request)
             lead = replace(wanted, most=1 if not request.lead_in else 10**4, seconds=request.lead_in or None)
@@ -133,7 +133,7 @@ class Calling:
         """One for each sample, with its inputs in place."""
         if wanted.inputs and (call_on := self.runner.call_on):
             return (call_on(self._prepared.sequence[place]) for place in wanted.inputs)
-        return (self._call() for _ in repeat(None, wanted.most))
+        return (self.next_call() for _ in repeat(None, wanted.most))
 
     def _timed(self, wanted: Wanted) -> Samples:
         if not (self._copy or self.runner.before):
@@ -144,7 +144,7 @@ class Calling:
             1 if self.runner.before else min(wanted.calls, _MOST_COPIES),
         )
         while not values or (len(values) < wanted.most and time.perf_counter() - began < (wanted.seconds or 1e9)):
-            copies = [self._call() for _ in range(count)]  # they are freed outside the timing too
+            copies = [self.next_call() for _ in range(count)]  # they are freed outside the timing too
             values += time_calls(copies[0] if count == 1 else partial(_call_next, iter(copies)), 1, None, count)
         return Samples(values, seconds=time.perf_counter() - began, calls=count)
 
@@ -200,7 +200,7 @@ class Calling:
             peak = runner.peak()
         elif not (self._is_live or self._barrier or runner.child):
             with runner.context():
-                peak = max(peak, memory.peak_with_brief_children(lambda: self._call()()))
+                peak = max(peak, memory.peak_with_brief_children(lambda: self.next_call()()))
         peak = self._peak if self._copy else peak  # the copies are ours
         late_parts, setup = runner.late_parts(), runner.review(request.phase)
         if request.inspect:
@@ -213,7 +213,7 @@ class Calling:
         runner, inputs = self.runner, self._prepared.inputs
         setup = runner.audit() if runner.audit else Setup()
         if outputs or not runner.evidence:
-            result = self._kept.pop() if self._kept and not runner.evidence else (runner.evidence or self._call())()
+            result = self._kept.pop() if self._kept and not runner.evidence else (runner.evidence or self.next_call())()
             copies = runner.transfers and not self._barrier  # ranks would not agree on how many calls that takes
             findings = self._inspect(result, outputs)
             del result

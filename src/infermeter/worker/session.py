@@ -245,6 +245,12 @@ class Session:
             raise Unsupported("this workload cannot be judged on real inputs. Use infermeter run")
         return self._judge()(request)
 
+    @_answers(m.Profile)
+    def _profile(self, request: m.Profile) -> m.Profiled:
+        from infermeter.worker.profiling import profile
+
+        return profile(self._calling.runner, lambda: self._calling.next_call()(), request.runtime)
+
     @_answers(m.Review)
     def _review(self, request: m.Review) -> m.Reviewed:
         return m.Reviewed(self._calling.runner.review(request.phase), self._calling.cpu_seconds())

@@ -26,12 +26,14 @@ def ceilings(device: str, dtype: str, threads: int, precision: str | None, folde
     They are measured once in a run, and kept in its `folder`. None where there is neither torch nor NumPy.
     """
     library = "torch" if "torch" in sys.modules else "numpy"
-    if library == "numpy" and (device != "cpu" or dtype == "bfloat16" or not importlib.util.find_spec("numpy")):
+    if library == "numpy" and (
+        device != "cpu" or dtype in ("bfloat16", "int8") or not importlib.util.find_spec("numpy")
+    ):
         return None
     file = folder / f"ceilings-{library}-{device}-{dtype}-{threads}-{precision}.json"
     if not file.exists():
         measure = _with_torch if library == "torch" else _with_numpy
-        file.write_text(json.dumps({**measure(device, dtype, threads, precision), "library": library}))
+        file.write_text(json.dumps({**measure(device, dtype, threads, precision), "library": library, "dtype": dtype}))
     found: dict[str, Any] = json.loads(file.read_text())
     return found
 
@@ -52,7 +54,12 @@ def _measure(library: Any, ones: Callable[..., Any], dtype: Any, kind: str, wait
     for as_in_linear in (False, True):  # a type may have a fast kernel for one layout only
         for side in _SIDES.get(kind, _SIDES["cuda"]):
             left, right, product = (ones((side, side), dtype=dtype) for _ in range(3))
-            seconds = _best(partial(library.matmul, left, right.T if as_in_linear else right, out=product), wait)
+            operands = left, right.T if as_in_linear else right
+            is_integer = dtype == library.int8
+            seconds = _best(
+                partial(library._int_mm, *operands) if is_integer else partial(library.matmul, *operands, out=product),
+                wait,
+            )
             rates.append(2 * side**3 / seconds)
             if seconds > _LONG_PRODUCT:
                 break

@@ -79,6 +79,7 @@ class Plan:
             *judged,
             *[True] * effort.same_model,
             *[self.error_share] * (self.error_share < 1),
+            *["explain"] * effort.explain,
             *[self.stage] * bool(self.stage),
         )
 

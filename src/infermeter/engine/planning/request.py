@@ -13,7 +13,7 @@ from infermeter.engine.planning.values import parse_list, parse_one, parse_pairs
 from infermeter.errors import UsageError, suggestion
 from infermeter.spec import registry
 from infermeter.spec.case import Case
-from infermeter.spec.effort import Effort, Rules, View
+from infermeter.spec.effort import WITHOUT_ROWS, Effort, Rules, View
 from infermeter.spec.options import MAPPINGS, declared
 from infermeter.spec.parts import Workload
 from infermeter.spec.registry import flag
@@ -50,7 +50,7 @@ def parse_request(options: Mapping[str, Any], vs: Sequence[str | Mapping[str, An
     given = {name: value for name, value in options.items() if value is not None}
     workload = registry.workloads_of(command)[0]
     taken = {option.name or name: name for name, option in registry.options_of(command).items()}
-    known = [*taken, *declared(Effort), *declared(Rules), *(declared(View) if workload.has_rows else ())]
+    known = [*taken, *declared(Effort), *declared(Rules), *(declared(View) if workload.has_rows else WITHOUT_ROWS)]
     for name in given:
         if name not in known:
             raise UsageError(f"{command} has no option {name}. {suggestion(name, known)}")

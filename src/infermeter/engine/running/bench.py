@@ -9,11 +9,13 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
+from infermeter.analysis.causes import with_explanations
 from infermeter.analysis.group import analyse_group
 from infermeter.analysis.measured import Context
 from infermeter.analysis.real_inputs import with_real_inputs
 from infermeter.engine.measuring.capacity import CapacityLoop, check_search
 from infermeter.engine.measuring.loop import Loop, Progress
+from infermeter.engine.measuring.profiling import check_explaining, profiles
 from infermeter.engine.measuring.quality import QualityPass
 from infermeter.engine.planning.plan import Group, Plan
 from infermeter.engine.processes.inspection import check_cases
@@ -60,6 +62,8 @@ class Bench:
         cases = [case for group in groups for case in group.cases]
         for group in groups:
             check_search(group.cases, self.plan.settings(group)[0])
+            if self.plan.settings(group)[0].explain:
+                check_explaining(group.cases)
         found: dict[int, Error] = {}
         if isinstance(self.pool, Pool):
             found = check_cases(self.pool, list(map(self._placed, cases)))
@@ -133,6 +137,8 @@ class Bench:
         environments = [redact(pool.environment(case)) for case in cases]
         part = analyse_group(cases, environments, outcome, context_of(self.plan, group, self._run, self._secrets))
         part = with_real_inputs(part, scores, rules, self._secrets)
+        if effort.explain:
+            part = with_explanations(part, profiles(cases, outcome, pool, progress), self._secrets)
         for trace in outcome.traces:
             for file in trace.outputs.values():
                 file.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The end of the page: the environment, the commands that repeat the runs, and the data."""
+"""What follows a run's evidence: the environment, the commands that repeat the runs, and the data."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from dataclasses import replace
 from infermeter.formats import csv, native
 from infermeter.formats.html.tables import section, text
 from infermeter.report.page import Line, Table
-from infermeter.spec.record import Record, flat_case
+from infermeter.spec.record import Record, Run, flat_case
 from infermeter.text.digits import setting
 
 # About two megabytes of the page.
 _MOST_SAMPLES = 200_000
-_MOST_ENVIRONMENTS, _MOST_COMMANDS = 6, 10
+_MOST_ENVIRONMENTS = 6
 
 
 def environment(record: Record) -> str:
@@ -54,8 +54,17 @@ def environment(record: Record) -> str:
     return f"<h2>Environment</h2>{top}{rest if rows else ''}\n"
 
 
+def dates(record: Record) -> str:
+    """When its first run and its last began."""
+    known = sorted(run.started[:16].replace("T", " ") for run in record.runs if run.started)
+    return " to ".join(dict.fromkeys(known[:1] + known[-1:]))
+
+
 def repeating(record: Record) -> str:
-    commands = [shlex.join(run.command) for run in record.runs if run.command]
+    alike: dict[str, list[Run]] = {}
+    for run in (run for run in record.runs if run.command):
+        alike.setdefault(shlex.join(run.command or ()), []).append(run)
+    commands = [line for command, runs in alike.items() for line in (f"# {dates(Record(runs))}", command)]
     if not commands and any(result.asked and result.kind == "model" for result in record.results):
         commands = ["infermeter run --config results.jsonl.gz"]
     sources = (run.source or {} for run in record.runs)
@@ -67,7 +76,7 @@ def repeating(record: Record) -> str:
         and record.results[:1]
         and "model" in record.results[0].case
     ]
-    lines = "\n".join(map(text, list(dict.fromkeys(commands))[-_MOST_COMMANDS:]))
+    lines = "\n".join(map(text, commands))
     return f"<h2>To measure it again</h2><pre>{lines}</pre>\n" if commands else ""
 
 

@@ -10,6 +10,8 @@ from infermeter.report.page import Line, Section, Table, printable
 from infermeter.text.digits import unscaled
 
 _MOST_ROWS = 2000
+#: Columns of text with longer cells than this may wrap.
+_WRAPPED = 14
 _VERDICT = re.compile(r"([\d.]+)x (faster|smaller|slower|larger)|ratio ([\d.]+)")
 
 
@@ -26,20 +28,30 @@ def _order(cell: str, is_numeric: bool) -> str:
 
 def _table(table: Table) -> str:
     numeric = [table.is_numeric(column) for column in range(len(table.header))]
-    kinds = [' class="n"' if each else "" for each in numeric]
-    head = "".join(f'<th scope="col"{kind}>{text(name)}</th>' for name, kind in zip(table.header, kinds))
-    body = "\n".join(
-        f'<tr class="{tone}">'
-        + "".join(
-            f"<td{kind}{_order(cell, is_numeric)}>{_cell(cell)}</td>"
-            for cell, kind, is_numeric in zip(row, kinds, numeric)
-        )
-        + "</tr>"
-        for row, tone in zip(table.rows[:_MOST_ROWS], table.tones)
+    longest = [max((len(row[column]) for row in table.rows), default=0) for column in range(len(numeric))]
+    name = max(range(table.keys), key=longest.__getitem__, default=None)  # it stays in sight
+    classes = (
+        " ".join(filter(None, ("n" if is_numeric else "t" * (width > _WRAPPED), "k" * (column == name))))
+        for column, (is_numeric, width) in enumerate(zip(numeric, longest))
     )
-    rest = len(table.rows) - _MOST_ROWS
+    kinds = [f' class="{each}"' if each else "" for each in classes]
+    head = "".join(f'<th scope="col"{kind}>{text(name)}</th>' for name, kind in zip(table.header, kinds))
+
+    def line(row: list[str], more: str) -> str:
+        cells = (f"<td{kind}{_order(cell, n)}>{_cell(cell)}</td>" for cell, kind, n in zip(row, kinds, numeric))
+        return f"<tr{more}>{''.join(cells)}</tr>"
+
+    lines = []
+    for at, (row, tone) in enumerate(zip(table.rows[:_MOST_ROWS], table.tones)):
+        level = table.levels[at] if table.levels else 0
+        members = table.folded.get(at, [])[:_MOST_ROWS]
+        lines.append(
+            line(row, f' class="{tone}"' + f' data-level="{level}"' * bool(level) + " data-folded" * bool(members))
+        )
+        lines += [line(each, f' data-level="{level + 1}" hidden') for each in members]
+    rest, body = len(table.rows) - _MOST_ROWS, "\n".join(lines)
     more = f'<p class="aside">{rest:,} more rows are in the data to download.</p>' if rest > 0 else ""
-    whole = f"<table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>"
+    whole = f'<table data-keys="{table.keys}"><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>'
     return f'<div class="table" tabindex="0">{whole}</div>{more}'
 
 

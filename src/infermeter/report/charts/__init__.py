@@ -8,10 +8,11 @@ from dataclasses import replace
 from itertools import islice
 
 from infermeter.analysis.history import histories
-from infermeter.report.charts import comparisons, history, latency, layers, load, sweeps
+from infermeter.report.charts import comparisons, history, latency, layers, load, sweeps, tuning
 from infermeter.report.charts.chart import Chart
 from infermeter.report.labels import Labels
-from infermeter.report.view import chapters, wholes_of
+from infermeter.report.ranking import is_wrong
+from infermeter.report.view import chapters, last_step, wholes_of, without_searches
 from infermeter.spec.record import Record
 
 # Each takes about a tenth of a second to draw.
@@ -19,9 +20,13 @@ MOST_CHARTS = 36
 
 
 def _of_chapter(record: Record) -> Iterator[Chart]:
+    if record.tunings or record.bisections:
+        yield from tuning.charts(record.tuning) if record.tuning else ()
+        record = last_step(record)
     wholes = wholes_of(record)
     if wholes.results:
         labels = Labels(wholes)
+        labels.wrong = {each.candidate for each in record.comparisons if each.metric == "latency" and is_wrong(each)}
         yield from load.charts(wholes, labels)
         yield from comparisons.charts(record, labels)
         yield from layers.charts(record, labels)
@@ -29,13 +34,17 @@ def _of_chapter(record: Record) -> Iterator[Chart]:
         yield from latency.charts(wholes, labels)
 
 
+def count_of(chapter: Record) -> int:
+    return sum(1 for _ in _of_chapter(chapter))
+
+
 def charts_by_chapter(record: Record, parts: list[Record] | None = None) -> list[list[Chart]]:
     """The first list is of the whole record. A name that comes again is numbered."""
     parts = chapters(record) if parts is None else parts
-    found = [list(history.charts(histories(record)))]
+    found = [list(history.charts(histories(without_searches(record))))]
     left = MOST_CHARTS - len(found[0])
     for part in parts:
-        found.append(list(islice(_of_chapter(part), min(left, max(3, MOST_CHARTS // len(parts))))))
+        found.append(list(islice(_of_chapter(part), min(left, max(1, MOST_CHARTS // len(parts))))))
         left -= len(found[-1])
     seen: Counter[str] = Counter()
 

@@ -29,13 +29,14 @@ from infermeter.report.charts.chart import (
 )  # fmt: skip
 from infermeter.report.folding import label_of
 from infermeter.report.labels import Labels
+from infermeter.report.ranking import is_wrong
 from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Comparison, Record, Result, rows_by_parent
 from infermeter.text.digits import percent, quantity
 
 _VERDICTS = {"faster": (BLUE, "triangle-left"), "slower": (RED, "triangle-right"), "same": (GREY, "square")}
 _ONE_SIDED = "one side only"
-_VERDICTS.update({"inconclusive": (GREY, "circle"), _ONE_SIDED: (ORANGE, "diamond")})
+_VERDICTS.update({"inconclusive": (GREY, "circle"), _ONE_SIDED: (ORANGE, "diamond"), "wrong": (RED, "cross")})
 _TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 20, 50, 100)
 _MOST_STEPS = 14
 
@@ -78,7 +79,7 @@ def _forest(comparisons: list[Comparison], results: dict[str, Result], labels: L
     )
     kept = {id(each) for each in largest[:MOST_ROWS]}
     shown, margin = [each for each in comparisons if id(each) in kept], comparisons[0].margin or 0.0
-    changes = {each.change for each in shown}
+    changes, wrong = {each.change for each in shown}, {each.candidate for each in comparisons if is_wrong(each)}
 
     def words(each: Comparison) -> str:
         change = each.change if len(changes) > 1 or len(shown) == 1 else ""
@@ -90,8 +91,9 @@ def _forest(comparisons: list[Comparison], results: dict[str, Result], labels: L
     most = min(max(each.high or each.ratio for each in shown), max(1, *(each.ratio for each in shown)) * 2)
     domain = [min(least, max(0.5, 1 - margin)) / 1.02, max(most, 1 + margin) * 1.02]
     rows = [
-        {"label": label, "ratio": each.ratio, "low": each.low, "high": each.high, "verdict": each.verdict,
-         "told": f"{words(each)}: {each.sentence or each.verdict}"}
+        {"label": label, "ratio": each.ratio, "low": each.low, "high": each.high,
+         "verdict": "wrong" if each.candidate in wrong else each.verdict,
+         "told": f"{words(each)}: {each.sentence or each.verdict}{', but wrong' * (each.candidate in wrong)}"}
         for each, label in zip(shown, short(map(words, shown)))
     ]  # fmt: skip
     ticks = (

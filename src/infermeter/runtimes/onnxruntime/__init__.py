@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,6 +21,7 @@ from infermeter.runtimes.onnxruntime import binding, options, session, survey
 from infermeter.runtimes.onnxruntime.fusing import fused
 from infermeter.runtimes.quantization.onnx import calibration_of, quantized
 from infermeter.spec.case import Case
+from infermeter.spec.messages import Profiled
 
 IMPORTS = ("numpy", "onnxruntime")
 
@@ -100,7 +102,17 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
     if bound.transfer_seconds is not None:
         setup.phases["input_transfer"] = bound.transfer_seconds
     uuid = None if gpu is None else describe_gpu(gpu).uuid
-    return Runner(bound.call, setup, bound.to_host, device_uuid=uuid, call_on=call_on)
+
+    def profile(call: Callable[[], Any], calls: int, seconds: float) -> Profiled:
+        if gpu is not None:
+            return Profiled(seconds, limits="On a GPU, ONNX Runtime's profiler times only the launches.")
+        operators, counts = dict[str, float](), dict[str, int]()
+        for group in survey.take(case, artifact.data, inputs, Path(tempfile.gettempdir()), min(calls, 10))["groups"]:
+            operators[group["op"]] = operators.get(group["op"], 0.0) + group["time"] / 1e6
+            counts[group["op"]] = counts.get(group["op"], 0) + group["count"]
+        return Profiled(seconds, operators, counts)
+
+    return Runner(bound.call, setup, bound.to_host, device_uuid=uuid, call_on=call_on, profile=profile)
 
 
 def _require_provider(provider: str) -> None:

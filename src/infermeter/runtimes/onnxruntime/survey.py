@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 from infermeter.runtimes.onnxruntime import binding, options, session
@@ -27,7 +28,7 @@ _INTEGER = re.compile("^Q|Integer|DynamicQuantize|NBits")
 _FLOATS = {"float": "float32", "double": "float64", "float16": "float16", "bfloat16": "bfloat16"}
 
 
-def take(case: Case, data: dict[str, Any], inputs: dict[str, Any], scratch: Path) -> dict[str, Any]:
+def take(case: Case, data: dict[str, Any], inputs: dict[str, Any], scratch: Path, calls: int = 1) -> dict[str, Any]:
     """Profile a session. The result is plain data, with the `seconds` that creating it took."""
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -37,9 +38,8 @@ def take(case: Case, data: dict[str, Any], inputs: dict[str, Any], scratch: Path
         providers = opened.get_providers()
         feeds = dict(zip(data["inputs"], inputs.values()))
         call = binding.prepare(opened, feeds, session.gpu_index(opened, providers[0]), bind=True).call
-        # The first call also searches for algorithms.
-        call()
-        call()
+        for _ in range(1 + calls):  # the first also searches for algorithms
+            call()
         events = json.loads(Path(opened.end_profiling()).read_text())
     return {"seconds": seconds, "providers": providers, "groups": summarize(events)}
 
@@ -47,6 +47,9 @@ def take(case: Case, data: dict[str, Any], inputs: dict[str, Any], scratch: Path
 def summarize(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The nodes that do real work, counted and timed by provider, operator and type."""
     last = {event["name"]: event for event in events if event["name"].endswith("_kernel_time")}
+    spans: dict[str, list[int]] = {}
+    for event in (each for each in events if each["name"] in last):
+        spans.setdefault(event["name"], []).append(event["dur"])
     counts: Counter[tuple[str, str, str]] = Counter()
     times: Counter[tuple[str, str, str]] = Counter()
     for event in last.values():
@@ -59,7 +62,7 @@ def summarize(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if not bookkeeping and not node["op_name"].startswith(("Memcpy", "Shape")):
             group = (node["provider"], node["op_name"], dtype)
             counts[group] += 1
-            times[group] += event["dur"]
+            times[group] += median_low(spans[event["name"]][1:] or spans[event["name"]])
     return [
         {"provider": group[0], "op": group[1], "dtype": group[2], "count": counts[group], "time": spent}
         for group, spent in times.most_common()

@@ -18,6 +18,7 @@ from infermeter.models import Inputs, Program, is_module, module_weights
 from infermeter.runtimes import Runner, Setup, tensor_inputs
 from infermeter.runtimes.torch.presence import device_in_use
 from infermeter.spec.case import Case
+from infermeter.spec.messages import Profiled
 
 IMPORTS = ("torch",)
 
@@ -81,8 +82,15 @@ def start(
         context=context,
         audit=auditor(case, program.bound(), device),
         call_on=call_on,
+        profile=partial(_profile, program.function, device),
     )
     return runner if device.type == "cpu" else replace(runner, to_host=partial(move, device="cpu"))
+
+
+def _profile(*arguments: Any) -> Profiled:
+    from infermeter.runtimes.torch.profiling import profile
+
+    return profile(*arguments)
 
 
 def _stored_bytes(tensor: Any) -> int:

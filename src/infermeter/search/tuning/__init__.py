@@ -113,7 +113,10 @@ def search(
             done.interrupt, winner = interrupt, racing.leader()
         if not racing.baseline.result:
             return done
-        done.record.tunings.append(tuning := _tuning(space, racing, winner, bool(done.interrupt)))
+        tuning = replace(
+            _tuning(space, racing, winner, bool(done.interrupt)), runs=[run.id for run in done.record.runs]
+        )
+        done.record.tunings.append(tuning)
         with closing(Journal(done.journal)) as journal:
             journal.open()
             journal.append(Record(tunings=[tuning]))

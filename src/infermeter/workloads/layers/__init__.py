@@ -77,7 +77,8 @@ def convert(job: Job, inputs: Path) -> Conversion:
         layers = Layers(alone=alone.convert(job, built, found, inputs))
     job.announce("ceilings")
     if native or used["device"] == "cpu" or _torch_sees_a_gpu():
-        facts["ceilings"] = ceilings(used["device"], used["dtype"], case.threads, case.matmul_precision, inputs.parent)
+        arithmetic = "int8" if case.quantize == "dynamic-int8" and native else case.autocast or used["dtype"]
+        facts["ceilings"] = ceilings(used["device"], arithmetic, case.threads, case.matmul_precision, inputs.parent)
     shared = method != "in place" or case.backward
     reasons = {"peak_memory": "the instruments share the process; use infermeter run"} if shared else {}
     return Conversion(quantized.merged(Setup(facts, reasons=reasons)), whole, layers=layers)

@@ -102,7 +102,9 @@ def _convert(job: Job, inputs: Path) -> Conversion:
     device = case.device if not is_native(case) and case.device else seen.device
     if any(work.values()) and (device == "cpu" or (seen.library == "torch" and is_native(case))):
         job.announce("ceilings")
-        dtype = seen.dtype if seen.dtype in DTYPES else "float32"
+        dtype = (
+            "int8" if "_int_mm" in case.model else case.autocast or (seen.dtype if seen.dtype in DTYPES else "float32")
+        )
         facts["ceilings"] = ceilings(device, dtype, case.threads or 1, case.matmul_precision, inputs.parent)
     return Conversion(Setup(facts, findings=findings, reasons=_SHARED), export, probe=seen)
 

@@ -1,0 +1,118 @@
+"""The first screen: what went wrong, the answer, one table, and only what is unusual."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from infermeter.analysis.summary import by_candidate
+from infermeter.report.causes import cause_sections
+from infermeter.report.comparisons import Sections
+from infermeter.report.doubts import MOST_NAMED, failure_lines, finding_lines
+from infermeter.report.headline import headline, slowest_layers
+from infermeter.report.labels import Labels
+from infermeter.report.layer_errors import error_sections
+from infermeter.report.layers import change_sections
+from infermeter.report.load import capacity_sections, curve_sections
+from infermeter.report.operators import skipped_section
+from infermeter.report.page import Line, Page, Section
+from infermeter.report.quality import quality_lines
+from infermeter.report.ranking import Ranking, over_cases, short_side
+from infermeter.report.results import main_sections
+from infermeter.report.saving import saved_section
+from infermeter.spec.effort import View
+from infermeter.spec.record import Comparison, Record, rows_by_parent
+from infermeter.text.digits import percent
+
+#: Findings that tell how something was measured, which only the details need.
+_ROUTINE = (
+    "few_samples", "averaged_samples", "in_process", "profiled", "averaged_layers", "not_sliced", "much_padding",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Brief:
+    #: Failures, tripped gates and wrong outputs.
+    alarms: Section
+    answer: Section
+    figures: Page
+    notes: Section
+    #: The confidence, and what was allowed.
+    terms: str
+
+
+def _notes_of(leads: list[Comparison], wholes: Record, labels: Labels, sections: Sections) -> list[Line]:
+    """What several candidates have to say in the same words is said once."""
+    results, said = {each.id: each for each in wholes.results}, dict[Line, list[str]]()
+    for each in leads:
+        name = short_side(labels.words(results[each.candidate])) if each.candidate in results else ""
+        judged = [line for line in quality_lines(each) if isinstance(line, Line)]
+        is_alone, is_kept = not leads[1:], each.quality and each.quality.verdict == "kept"
+        lines = [*judged[: is_alone or not is_kept], *judged[2:], *sections.brief_notes(each, is_alone)]
+        for line in lines:
+            said.setdefault(replace(line, depth=0), []).append(name)
+    notes = []
+    for line, names in said.items():
+        is_bad = line.tone == "bad"
+        whose = "; ".join(names) if is_bad or len(names) <= MOST_NAMED else f"{len(names)} cases"
+        is_named = len(names) < len(leads) or (is_bad and len(names) == 1 and whose)
+        notes.append(replace(line, text=f"{whose}: {line.text}") if is_named else line)
+    return notes
+
+
+def _terms(wholes: Record, leads: list[Comparison]) -> str:
+    known = [
+        *(each.confidence for each in leads),
+        *(m.confidence for r in wholes.results[:1] for m in r.metrics.values()),
+    ]
+    confidence = next(filter(None, known), None)
+    tolerance = max(
+        (each.output_check.tolerance or 0.0 for each in leads if each.output_check and not each.quality), default=0
+    )
+    parts = [
+        f"Intervals have {percent(confidence)} confidence." if confidence else "",
+        f"Times within {percent(leads[0].margin)} count as the same." if leads and leads[0].margin else "",
+        f"Outputs match within a relative error of {tolerance:g}." if tolerance else "",
+    ]
+    return " ".join(filter(None, parts))
+
+
+def brief_of(record: Record, wholes: Record, labels: Labels, view: View) -> Brief:
+    sections, rows = Sections(wholes, labels), rows_by_parent(record)
+    leads = [each for own in by_candidate(wholes) for each in own]
+    notes, capacities = _notes_of(leads, wholes, labels, sections), capacity_sections(wholes, labels)
+    answer: Section
+    figures: Page
+    if capacities:
+        answer, figures = capacities[0][:1], [capacities[0][1:], *curve_sections(wholes, labels)[:1]]
+        answer += [sections.one(each)[0] for each in leads]
+    elif (
+        leads
+        and leads[0].method != "saved"
+        and len({each.baseline for each in leads}) == 1
+        and len(wholes.results) <= (wholes.results[0].sides or 0)
+    ):
+        ranking = Ranking(wholes, labels, sections)
+        answer, figures = [ranking.sentence()], [[ranking.table()]]
+    elif leads:
+        answer, table = over_cases(wholes, labels, sections)
+        figures = [[table]]
+    else:
+        tops = [
+            top
+            for each in wholes.results
+            if (top := slowest_layers(each, rows.get(each.id, []), labels, len(rows) == 1))
+        ]
+        answer = tops[-1][:1] if tops else [headline(wholes.results)]
+        figures = [tops[-1][1:], *(top[:1] for top in tops[:-1])] if tops else main_sections(wholes, labels)
+    figures += [*change_sections(record, labels, view), *error_sections(record, labels, view)]
+    figures += [*cause_sections(wholes, labels), saved_section(wholes)]
+    alarms: Section = [line for each in wholes.results for line in failure_lines(each, labels)]
+    alarms += [line for line in notes if line.tone == "bad"]
+    told = {line.text.partition(": ")[2] for line in notes}
+    skipped = [each for each in record.results if not each.parent and each.status == "skipped"]
+    findings = finding_lines(wholes, labels, [row for own in rows.values() for row in own], _ROUTINE)
+    unusual = (
+        replace(line, depth=0) for line in findings if not any(text and text.endswith(line.text[-40:]) for text in told)
+    )
+    rest: Section = [*(line for line in notes if line.tone != "bad"), *skipped_section(skipped), *unusual]
+    return Brief(alarms, answer, list(filter(None, figures)), rest, _terms(wholes, leads))

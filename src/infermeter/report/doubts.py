@@ -1,0 +1,55 @@
+"""Failures and findings, as lines."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from infermeter.report.labels import Labels
+from infermeter.report.page import Line
+from infermeter.spec.record import Finding, Record, Result
+
+MOST_NAMED = 3
+_STDERR_LINES = 4
+_LONGEST_ERROR = 400
+
+
+def failure_lines(result: Result, labels: Labels) -> list[Line]:
+    error = result.error
+    if not error:
+        return []
+    during = f" in {error.phase}" if error.phase else ""
+    message = error.message if len(error.message) <= _LONGEST_ERROR else error.message[:_LONGEST_ERROR] + "..."
+    details = [*(f"at {frame}" for frame in (error.where or [])[-1:]), *(error.stderr or [])[-_STDERR_LINES:]]
+    return [
+        Line(f"{labels.words(result) or result.name}: {error.kind}{during}: {message}", "bad"),
+        *(Line(line.strip(), "aside", 1) for line in details if error.kind != "unsupported"),
+    ]
+
+
+def finding_lines(record: Record, labels: Labels, rows: list[Result], unsaid: Collection[str] = ()) -> list[Line]:
+    """A finding that many rows have is told once, in the words of the first."""
+    by_code: dict[str, list[tuple[Result, str]]] = {}
+    for result in record.results:
+        for finding in (each for each in result.findings if each.code not in unsaid):
+            by_code.setdefault(finding.code, []).append((result, finding.message))
+    working = sum(result.status == "ok" for result in record.results)
+    lines = []
+    for code, found in by_code.items():
+        first, message = found[0]
+        names = [labels.words(result) for result, _ in found]
+        if len(found) >= working and len({text for _, text in found}) == 1:
+            where = ""
+        elif len({text for _, text in found}) == 1 and len(found) <= MOST_NAMED:
+            where = "; ".join(names)
+        else:
+            where = (labels.words(first) or first.name) + (f", and {len(found) - 1} more" if found[1:] else "")
+        lines.append(Line(f"{code}{where and f' ({where})'}: {message}", "doubt", 1))
+    of_rows: dict[Finding, list[Result]] = {}
+    for row in rows:
+        for finding in row.findings:
+            of_rows.setdefault(finding, []).append(row)
+    lines += [
+        Line(f"{each.code} ({len(own)} of {len(rows)} rows, first {own[0].name}): {each.message}", "doubt", 1)
+        for each, own in of_rows.items()
+    ]
+    return lines
