@@ -9,11 +9,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import tomllib
 import typer
 from command import QUICK, install, of_metric
 
 import infermeter
 from infermeter.cli import app
+from infermeter.errors import EXTRAS, install_line
 from infermeter.formats import NAMES
 
 HERE = Path(__file__).parent
@@ -45,6 +47,12 @@ def test_a_stored_result_of_version_1_opens_whole():
     written = [json.loads(line) for line in report.render("jsonl").splitlines()]
     assert all(any(line.items() <= each.items() for each in written) for line in lines)
     assert "slower" in report.render()
+
+
+def test_the_install_lines_name_the_packages_of_each_extra():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    named = {name: " ".join(each.partition(">=")[0] for each in own) for name, own in extras.items() if name != "dev"}
+    assert named == EXTRAS
 
 
 @pytest.fixture(scope="module")

@@ -156,7 +156,7 @@ def _of_operators(side: _Side, base: _Side | None) -> Iterator[Cause]:
     def added(*kinds: str) -> float:
         return sum(side.kinds[kind] - (base.kinds[kind] if base else 0.0) for kind in kinds) / side.seconds
 
-    around, is_eager = ("quantising", "casts", "copies", "other", "outside"), side.case.get("runtime") == "torch"
+    around, is_eager = ("quantising", "casts", "copies", "other", "outside"), side.profile.is_eager
     if side.is_quantized and not (base and base.is_quantized):
         # torchao quantises with ordinary operators, and Python between them.
         kinds = around if is_eager else around[:2]
@@ -183,16 +183,8 @@ def _of_operators(side: _Side, base: _Side | None) -> Iterator[Cause]:
             "lost_fusions", added(*around), told, "Go back to the baseline's attention, optimisation level or runtime."
         )
         return
-    if (
-        not base
-        and side.case.get("runtime") == "onnxruntime"
-        and "Softmax" in side.operators
-        and "fusions" not in side.case
-    ):
-        glue = (
-            sum(side.operators[name] for name in ("Softmax", "Transpose", "Reshape", "Add", "Mul", "Where"))
-            / side.seconds
-        )
+    if not base:
+        glue = sum(side.operators[name] for name in side.profile.unfused) / side.seconds
         yield Cause("lost_fusions", glue, "attention runs as separate operators.", "Try --fusions transformer.")
     yield Cause(
         "casts",
@@ -217,7 +209,7 @@ def _the_rest(side: _Side, base: _Side | None, known: float) -> Iterator[Cause]:
         advice = {
             "products": "infermeter layers shows which." if base else "Try int8, or infermeter tune.",
             "other": "infermeter layers shows where.",
-            "outside": "Try --runtime onnxruntime or torch-compile, or a larger --batch.",
+            "outside": "Try a larger --batch" + (", or --runtime torch-compile." if side.profile.is_eager else "."),
         }
         yield Cause(kind, share, f"{'more time in ' * bool(base)}{label}{names and f' ({names})'}.", advice[kind])
 

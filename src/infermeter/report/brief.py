@@ -44,7 +44,7 @@ def _notes_of(leads: list[Comparison], wholes: Record, labels: Labels, sections:
     """What several candidates have to say in the same words is said once."""
     results, said = {each.id: each for each in wholes.results}, dict[Line, list[str]]()
     for each in leads:
-        name = short_side(labels.words(results[each.candidate])) if each.candidate in results else ""
+        name = short_side(labels.name(results[each.candidate])) if each.candidate in results else ""
         judged = [line for line in quality_lines(each) if isinstance(line, Line)]
         is_alone, is_kept = not leads[1:], each.quality and each.quality.verdict == "kept"
         lines = [*judged[: is_alone or not is_kept], *judged[2:], *sections.brief_notes(each, is_alone)]

@@ -14,7 +14,7 @@ def cause_sections(record: Record, labels: Labels) -> list[Section]:
     for result in record.results:
         if not (found := result.explanation) or (result.side == 0 and record.comparisons and not found.peak):
             continue
-        name = short_side(labels.words(result)) if record.results[1:] else "it"
+        name = short_side(labels.name(result)) if record.results[1:] else "it"
         causes = found.causes if result.side or not record.comparisons else []
         lines = [
             f"{place}. {rough_percent(each.share)} of its time: {each.message} {each.advice}"

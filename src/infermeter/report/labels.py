@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from infermeter.spec.case import SIZES
@@ -43,25 +44,20 @@ def _shape(usual: Any, tensor: re.Match[str]) -> str:
 
 def _baseline_name(sides: list[Result]) -> str:
     base, fields = sides[0], {flag(name)[2:]: name for name in options()}
-    has, lacks = dict[str, None](), dict[str, None]()
+    has, lacks = list[str](), list[str]()
     for other in (each for each in sides if each.change and not base.change):
         for word in re.findall(r"(?<!\S)([a-z-]+)=", other.change or ""):
             name = fields.get(word) or {"op": "operator"}.get(word, word)
             ours, theirs = base.case.get(name), other.case.get(name, (other.asked or {}).get(name))
             if isinstance(theirs, dict):
-                for key in (key for key in theirs if (ours or {}).get(key) != theirs[key]):
-                    (has if key in (ours or {}) else lacks)[
-                        f"{word}={key}={setting((ours or {}).get(key, 'default'))}"
-                    ] = None
+                own = ours or {}
+                for key in (key for key in theirs if own.get(key) != theirs[key]):
+                    (has if key in own else lacks).append(f"{word}={key}={setting(own.get(key, 'default'))}")
             elif ours is not None:
-                has[f"{word}={setting(ours).rstrip('/').rpartition('/')[2] if name == 'model' else setting(ours)}"] = (
-                    None
-                )
-            elif name in options():
-                lacks[f"{word}={options()[name].off or ('false' if options()[name].kind == 'flag' else 'default')}"] = (
-                    None
-                )
-    name = " ".join(list(has or lacks)[:2])
+                has.append(f"{word}={Path(ours).name if name == 'model' else setting(ours)}")
+            elif option := options().get(name):
+                lacks.append(f"{word}={option.off or ('false' if option.kind == 'flag' else 'default')}")
+    name = " ".join(list(dict.fromkeys(has or lacks))[:2])
     return f"{name} (first)" if name in (each.change for each in sides) else name or "baseline"
 
 
@@ -138,6 +134,11 @@ class Labels:
         run = f"run={self._runs[result.run]}" if self._runs and "run" not in without else ""
         side = self.side(result) + " (wrong)" * (result.id in self.wrong) if self._has_sides else ""
         return " ".join(filter(None, (run, self.case_words(result, *without), side)))
+
+    def name(self, result: Result) -> str:
+        """Its words, without the sizes that every result has."""
+        alike = (key for key, values in self._short.items() if len(values) == 1)
+        return self.words(result, *map(short_name, alike))
 
 
 def clipped(text: str, longest: int = _LONGEST_CELL) -> str:

@@ -558,6 +558,9 @@ class Profiled:
     idle: float = 0.0
     autograd: float = 0.0
     uncompiled: float = 0.0
+    #: Whether Python calls each operator; and those of an attention that an option of the runtime's would fuse.
+    is_eager: bool = False
+    unfused: list[str] = field(default_factory=list)
     #: Each as a file, a line and a reason.
     graph_breaks: list[str] = field(default_factory=list)
     recompilations: list[str] = field(default_factory=list)

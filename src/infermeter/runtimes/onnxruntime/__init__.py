@@ -24,6 +24,7 @@ from infermeter.spec.case import Case
 from infermeter.spec.messages import Profiled
 
 IMPORTS = ("numpy", "onnxruntime")
+_ATTENTION = ("Softmax", "Transpose", "Reshape", "Add", "Mul", "Where")
 
 
 def check(case: Case) -> None:
@@ -110,7 +111,8 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
         for group in survey.take(case, artifact.data, inputs, Path(tempfile.gettempdir()), min(calls, 10))["groups"]:
             operators[group["op"]] = operators.get(group["op"], 0.0) + group["time"] / 1e6
             counts[group["op"]] = counts.get(group["op"], 0) + group["count"]
-        return Profiled(seconds, operators, counts)
+        is_unfused = "Softmax" in operators and not case.fusions
+        return Profiled(seconds, operators, counts, unfused=list(_ATTENTION) * is_unfused)
 
     return Runner(bound.call, setup, bound.to_host, device_uuid=uuid, call_on=call_on, profile=profile)
 

@@ -144,6 +144,7 @@ def profile(function: Any, device: Any, call: Callable[[], Any], calls: int, sec
     if is_compiled := bool(counts["compiled code"]) or any(_compiler().values()):
         inside = sum(each.self_cpu_time_total for each in events if _is_in_region(each)) / 1e6
         found = replace(found, uncompiled=max(0.0, 1 - inside / spent), **_compiler())  # type: ignore[arg-type]
+    found = replace(found, is_eager=not is_compiled)
     if not is_module(function):
         return replace(found, autograd=_autograd(call)) if torch.is_grad_enabled() else found
     return found if is_compiled else replace(found, **_memory(function, call))
