@@ -4,12 +4,13 @@ import json
 from itertools import groupby
 from pathlib import Path
 
+from infermeter.cli import options as cli
 from infermeter.config.optimum_keys import KEYS
 from infermeter.formats.native import json_schema
 from infermeter.spec import registry
 from infermeter.spec.effort import Effort, Matching, Rules, View
 from infermeter.spec.findings import FINDINGS
-from infermeter.spec.options import declared
+from infermeter.spec.options import MAPPINGS, declared
 from infermeter.spec.registry import flag, options_of
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -34,6 +35,24 @@ FINDINGS_INTRODUCTION = """# Findings
 
 A finding says that something about a result is doubtful, and its message says what to try. It changes no exit status.
 """
+KEYWORDS_INTRODUCTION = '''"""The options of each function, for editors and type checkers. Made by `make generated`."""
+
+# fmt: off
+# ruff: noqa: E501, I001
+from __future__ import annotations
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict, TypeVar, Union
+_T = TypeVar("_T")
+#: One value, a list that sweeps, or the text that the command takes.
+_Values = Union[_T, Sequence[_T], str, None]'''
+TYPES = {
+    "_Values[int]": ("count", "counts", "natural", "naturals", "batch", "length", "streams", "instances", "depth"),
+    "_Values[float]": ("number", "percent", "duration", "share", "confidence", "probability", "rate", "pause"),
+    "_Values[Mapping[str, Any] | str]": (*MAPPINGS, "gates", "renames"),
+    "_Values[PathLike[str] | str]": ("file", "text"),
+    "_Values[str]": ("line", "runtime", "variable"),
+}
 SECTIONS = {
     "Case options: they sweep, and `--vs` changes them": OPTIONS,
     "Effort, for the measuring commands": declared(Effort),
@@ -74,8 +93,32 @@ def findings():
     return "\n".join(lines)
 
 
+def annotation(name, option):
+    if option.kind == "flag":
+        return "bool"
+    if option.choices:
+        return f"_Values[Literal[{', '.join(map(json.dumps, option.choices))}]]"
+    return "Any" if name == "data" else next((each for each, kinds in TYPES.items() if option.kind in kinds), "Any")
+
+
+def keywords():
+    """Options that the same commands take share a class."""
+    taken = {each: cli.options_of(each) for each in (*COMMANDS, "tune", "bisect")}
+    groups = {}
+    for name, option in {name: option for own in taken.values() for name, option in own.items()}.items():
+        takers = tuple(each for each, own in taken.items() if name in own)
+        told = json.dumps(option.description, ensure_ascii=False)
+        groups.setdefault(takers, []).append(f"    {option.name or name}: {annotation(name, option)}\n    {told}")
+    names = {takers: "_" + "".join(map(str.title, takers)) for takers in groups}
+    classes = [f"class {names[takers]}(TypedDict, total=False):\n" + "\n".join(own) for takers, own in groups.items()]
+    for each in taken:
+        classes.append(f"class {each.title()}({', '.join(names[own] for own in groups if each in own)}): ...")
+    return "\n".join([KEYWORDS_INTRODUCTION, *classes, ""])
+
+
 def files():
     return {
+        ROOT / "src" / "infermeter" / "keywords.py": keywords(),
         ROOT / "docs" / "findings.md": findings(),
         ROOT / "docs" / "optimum-benchmark.md": keys(),
         ROOT / "docs" / "options.md": reference(),

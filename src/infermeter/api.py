@@ -22,6 +22,9 @@ from infermeter.spec.record import Finding, Record
 from infermeter.spec.workloads import ANY_COMMAND, ANY_SERVED
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from infermeter import keywords
     from infermeter.engine.planning.plan import Plan
     from infermeter.engine.processes.pool import Pool
     from infermeter.engine.running.execution import Delivery, Execution
@@ -112,7 +115,7 @@ def run(
     format: str | None = None,
     resume: bool = False,
     verbose: bool = False,
-    **options: Any,
+    **options: Unpack[keywords.Run],
 ) -> Report:
     """Measure a whole model, and compare each of `vs` with it.
 
@@ -128,10 +131,10 @@ def run(
     if (model is None) == (config is None) or (model is not None and (name or overrides)):
         raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
     if config is None:
-        return _measure_model("run", model, vs, inputs, options, delivery)
+        return _measure_model("run", model, vs, inputs, dict(options), delivery)
     from infermeter.config import Configured, plan_config
 
-    asked = Configured(Path(config), overrides, name, options, _subjects("", vs, inputs, delivery)[1])
+    asked = Configured(Path(config), overrides, name, dict(options), _subjects("", vs, inputs, delivery)[1])
     return _measure(plan_config(asked), {}, delivery)
 
 
@@ -144,7 +147,7 @@ def bisect(
     format: str | None = None,
     resume: bool = False,
     verbose: bool = False,
-    **options: Any,
+    **options: Unpack[keywords.Bisect],
 ) -> Report:
     """Find the commit after `good`, up to `bad`, that made a model or a `command` slower. See `report.bisection`.
 
@@ -152,7 +155,7 @@ def bisect(
     """
     from infermeter.search.bisection import search
 
-    return _delivered(search(os.fspath(model), options, good, bad, _delivery(output, format, resume, verbose)))
+    return _delivered(search(os.fspath(model), dict(options), good, bad, _delivery(output, format, resume, verbose)))
 
 
 def tune(
@@ -164,7 +167,7 @@ def tune(
     format: str | None = None,
     resume: bool = False,
     verbose: bool = False,
-    **options: Any,
+    **options: Unpack[keywords.Tune],
 ) -> Report:
     """Find the fastest configuration of a model that is still right. See `report.tuning`.
 
@@ -176,8 +179,8 @@ def tune(
 
     delivery = _delivery(output, format, resume, verbose, save)
     name, _, live = _subjects(model, None, inputs, delivery)
-    with spooling(options) as spooled:
-        return _delivered(search(name, spooled(options), delivery, live))
+    with spooling(dict(options)) as spooled:
+        return _delivered(search(name, spooled(dict(options)), delivery, live))
 
 
 def generate(
@@ -188,13 +191,13 @@ def generate(
     format: str | None = None,
     resume: bool = False,
     verbose: bool = False,
-    **options: Any,
+    **options: Unpack[keywords.Generate],
 ) -> Report:
     """Measure a language model's generation, or with `url` a server's. It works as `run` does.
 
     A live `model` is a transformers model. Its prompts are made as the options say.
     """
-    return _measure_model("generate", model, vs, None, options, _delivery(output, format, resume, verbose))
+    return _measure_model("generate", model, vs, None, dict(options), _delivery(output, format, resume, verbose))
 
 
 def layers(
@@ -206,10 +209,10 @@ def layers(
     format: str | None = None,
     resume: bool = False,
     verbose: bool = False,
-    **options: Any,
+    **options: Unpack[keywords.Layers],
 ) -> Report:
     """Measure a model layer by layer. It works as `run` does; a live `model` is a `torch.nn.Module`."""
-    return _measure_model("layers", model, vs, inputs, options, _delivery(output, format, resume, verbose))
+    return _measure_model("layers", model, vs, inputs, dict(options), _delivery(output, format, resume, verbose))
 
 
 def ops(
@@ -224,7 +227,7 @@ def ops(
     format: str | None = None,
     resume: bool = False,
     verbose: bool = False,
-    **options: Any,
+    **options: Unpack[keywords.Ops],
 ) -> Report:
     """Time operators: the built-in ones that match `pattern`, those of a `suite`, or those that a model calls.
 
@@ -238,7 +241,7 @@ def ops(
 
     delivery, tags = _delivery(output, format, resume, verbose), [tag] if isinstance(tag, str) else tag
     name, changes, live = _subjects(pattern or "*", vs, inputs, delivery)
-    request = parse_request(options, changes, "ops")
+    request = parse_request(dict(options), changes, "ops")
     if live:
         if suite or from_model:
             raise UsageError("A live operator comes from no suite and no model. Leave suite and from_model out.")

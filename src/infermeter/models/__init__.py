@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -106,5 +107,17 @@ def as_program(made: Any, origin: str, facts: dict[str, Any], method: str | None
         )
     if isinstance(inputs, Mapping):
         return Program(function, kwargs=dict(inputs), facts=facts, method=method)
-    args = tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)
-    return Program(function, args, facts=facts, method=method)
+    target = getattr(function, method or "forward", function)
+    is_spread = isinstance(inputs, tuple) or (isinstance(inputs, list) and _takes_each(target, inputs))
+    return Program(function, tuple(inputs) if is_spread else (inputs,), facts=facts, method=method)
+
+
+def _takes_each(function: Any, inputs: list[Any]) -> bool:
+    """A list is one value, unless the function can take its items as arguments."""
+    try:
+        inspect.signature(function).bind(*inputs)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not say what it takes
+        pass
+    return True
