@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
+export NNCF_CI := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export USE_HUB_KERNELS := 0
 export OPTIMUM_BENCHMARK_PYTHON := $(CURDIR)/.venv/peer/bin/python
@@ -41,7 +42,7 @@ cpu-check:
 
 # About four hours on two cores. Nothing else may run.
 bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed
-	for name in peers commands fidelity calibration verdicts jax_converter generation layers quality saving gating capacity operators scale soak; do \
+	for name in peers commands fidelity calibration verdicts jax_converter generation layers quality saving gating capacity tuning operators scale soak; do \
 		echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 # The option reference and the JSON Schema, from their declarations.

@@ -8,7 +8,7 @@ from infermeter.cli import options as cli
 from infermeter.config.optimum_keys import KEYS
 from infermeter.formats.native import json_schema
 from infermeter.spec import registry
-from infermeter.spec.effort import Effort, Matching, Rules, View
+from infermeter.spec.effort import Aim, Effort, Matching, Rules, View
 from infermeter.spec.findings import FINDINGS
 from infermeter.spec.options import MAPPINGS, declared
 from infermeter.spec.registry import flag, options_of
@@ -58,7 +58,8 @@ SECTIONS = {
     "Effort, for the measuring commands": declared(Effort),
     "Verdicts, for those and `compare`": declared(Rules),
     "Saved results, for `compare`": declared(Matching),
-    "Views, for `layers`, `show` and `compare`": declared(View),
+    "Goal and budget, for `tune`": declared(Aim),
+    "Views: `--details` for all, the others for `layers`, `show` and `compare`": declared(View),
 }
 
 
