@@ -120,3 +120,8 @@ def blocks(count=12, slow=-1, planted=0.1, width=128):
 
 def waiting(seconds=0.0):
     return partial(time.sleep, seconds)
+
+
+def one_of_many(copy=0):
+    """Every copy is the same code."""
+    return stalling()
