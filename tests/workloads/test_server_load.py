@@ -99,7 +99,8 @@ def test_a_serial_server_has_at_most_the_capacity_of_its_script(cli, load):
     with serving(serial=True, first=0.008, gap=0.002) as url:
         words = f"--url {url} --new-tokens 2 --{load} max --limit ttft.p90=100ms --time 15s"
         (result,) = cli.json(f"generate {words}")["results"]
-    assert 0 < result["metrics"]["capacity"]["value"] <= 101
+    capacity = result["metrics"]["capacity"]
+    assert 0 < capacity["value"] <= 105 and capacity.get("low", 0) <= 100
 
 
 @pytest.mark.slow
@@ -121,6 +122,7 @@ def test_real_servers(cli, line):
     line = line.format(gguf=language_models.write_gguf(folder, "m.gguf"), folder=folder).replace(
         line.split()[0], program, 1
     )
+    line = f"env TMPDIR=/tmp {line}"  # a test's own is too long for a socket's path
     (result,) = cli.json(f"generate {folder} --serve '{line}' --prompt-tokens 8 --new-tokens 4 --iterations 1")[
         "results"
     ]

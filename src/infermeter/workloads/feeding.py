@@ -159,6 +159,9 @@ def with_sequence(case: Case, program: Program, batches: Batches) -> tuple[Progr
     feed = Feed(batches, fitter((program.args, program.kwargs), batches.layout.torch, True))
     calibration = Calls([], feed.calls().make)
     sources = [(feed, [*batches.timed, *batches.in_order()])]
+    if registry.workload(case.workload).has_instances:  # any input may be the longest of those that arrive together
+        one_of_each = {length: row for row, length in enumerate(batches.index.lengths)}
+        sources.append((feed, [[row] * batches.batching.batch for row in one_of_each.values()]))
     if store := batches.batching.calibration:
         own = Feed(Batches(batches.batching, store), feed.fit)
         calibration = own.calls(own.batches.in_order(batches.batching.calibrates_from))

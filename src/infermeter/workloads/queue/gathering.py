@@ -32,8 +32,9 @@ class Gatherer:
         #: Whether a batch that is not full has to be filled up.
         self.fills = self.batch > 1 and (compiles or not self._takes_fewer(runner))
         if compiles and self._data and runner.call_on:
-            for inputs in self._each_shape(self._data):
-                runner.call_on(inputs)()
+            with runner.context():
+                for inputs in self._each_shape(self._data):
+                    runner.call_on(inputs)()
 
     def _each_shape(self, data: Calls) -> list[Inputs]:
         """A batch is as long as its longest input, so batches of one input each have every shape."""
