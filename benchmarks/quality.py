@@ -177,7 +177,7 @@ def speech():
 
 
 def language():
-    texts, perplexities = paragraphs(25), []
+    texts, perplexities = [each.strip() for each in paragraphs(25)], []
     calls = tokenised(LANGUAGE_MODEL, texts)
     counts = [each.input_ids.numel() - 1 for each in calls]
     for model in (loaded("AutoModelForCausalLM", LANGUAGE_MODEL, each) for each in (False, True)):

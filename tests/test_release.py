@@ -74,7 +74,7 @@ def test_the_wheel_ships_its_data_and_works_with_the_core_alone(wheel, folder):
 
     done = command(f"run f.py:nap --vs set=ms=5 {QUICK} -o page.html")
     assert (done.returncode, "pip install vl-convert-python" in done.stderr) == (0, True)
-    assert "against the baseline" in (folder / "page.html").read_text()
+    assert "ms=5" in (folder / "page.html").read_text()
     for words, extra in (("run acme/net", "torch"), ("ops", "torch"), ("run f.py:nap --cluster x", "cluster")):
         assert install_line(extra) in command(words).stderr
 

@@ -15,7 +15,7 @@ def test_each_case_gets_a_verdict_and_the_sweep_a_summary(cli):
     assert [each["alpha"] for each in comparisons] == pytest.approx([0.025 / 1.5] * 2)  # the mean has the rest
     (summary,) = document["summaries"]
     assert summary["ratio"] == pytest.approx((comparisons[0]["ratio"] * comparisons[1]["ratio"]) ** 0.5)
-    table = cli("show out.jsonl").stdout
+    table = cli("show out.jsonl --details").stdout
     assert all(text in table for text in (comparisons[0]["sentence"], "Geometric mean", "Worst case"))
 
 

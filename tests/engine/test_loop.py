@@ -26,11 +26,11 @@ def test_sampling_stops_when_the_interval_is_narrow():
     result = alone(time=10)
     assert result.metrics["latency"].processes == 5
     assert sum(values(result, "timed")) < 1.1
-    assert codes(result) == {"few_samples"}
+    assert not codes(result)
 
 
 def test_sampling_stops_when_the_time_is_spent_and_says_so():
-    result = alone(Machine(per_process=0.2), time=2)
+    result = alone(Machine(per_process=0.2), time=2, uncertainty=0.02)
     assert 1.7 < sum(values(result, "timed")) <= 2
     assert "imprecise" in codes(result)
 

@@ -11,6 +11,7 @@ from simulation import Machine, Virtual, experiment
 from infermeter import Report, UsageError, load
 from infermeter.formats import native, table
 from infermeter.report.view import page_of
+from infermeter.spec.effort import View
 from infermeter.spec.record import Run
 from infermeter.text.digits import quantity, ratio_texts
 
@@ -108,7 +109,7 @@ def test_csv_is_in_base_units_with_the_verdict_on_the_candidates_row():
 @pytest.mark.parametrize("width", [60, 80])
 def test_tables_fit_the_terminal_and_lose_no_latency(width):
     record = compared()
-    text = table.render(page_of(record), width)
+    text = table.render(page_of(record, View(details=True)), width)
     assert max(map(len, text.splitlines())) <= width
     assert all(quantity(each.metrics["latency"].value, "s") in text for each in record.results)
 

@@ -41,7 +41,7 @@ def test_rapl_sums_sockets_survives_a_wrap_and_has_a_pass_of_its_own(folder, mon
     assert [metrics[name].value for name in ("cpu_energy", "ram_energy", "energy")] == pytest.approx([0.5, 0.05, 0.55])
     assert (metrics["energy"].basis, metrics["latency"].count) == ("measured", 1)
     assert metrics["gpu_energy"].value is None
-    assert "6,545,000" in report.render()  # calls a kWh
+    assert "6,545,000" in report.render(details=True)  # calls a kWh
     assert [each.verdict for each in report.comparisons if each.metric == "energy"] == ["same"]
 
 

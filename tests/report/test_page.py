@@ -177,3 +177,78 @@ def test_change_points_are_rarely_found_in_noise_and_usually_where_they_are(coun
 def test_the_terminal_needs_only_80_columns(format):
     record = parsed(FILES[format])
     assert max(map(len, infermeter.Report(record.runs, record.results).render().splitlines())) <= 80
+
+
+def layered(**seconds):
+    """A model of these layers, by their paths."""
+    whole = replace(records.result(sum(seconds.values())), rows=len(seconds))
+    rows = (
+        replace(records.result(each, name=path, layer=path), kind="layer", parent=whole.id, setup={"type": "Linear"})
+        for path, each in seconds.items()
+    )
+    return records.report(whole, *rows)
+
+
+def layer_table(page):
+    return page.locator("table:has([data-level])").first
+
+
+def names(table):
+    return [each.strip() for each in table.locator("tbody tr:visible td:first-child").all_inner_texts()]
+
+
+NESTED = {"a.slow": 0.05, "a.quick": 0.001, "b.middle": 0.02, **{f"b.blocks.{n}": 0.002 for n in range(4)}}
+
+
+def test_a_folded_row_opens_and_layers_stay_with_their_parents(opened):
+    page = opened(layered(**NESTED))
+    table = layer_table(page)
+    closed = names(table)
+    table.locator("[aria-expanded]").click()
+    assert len(names(table)) == len(closed) + 4
+    table.get_by_role("button", name="total", exact=True).click()
+    order = names(table)
+    assert order.index("b") < order.index("middle") < order.index("a") < order.index("quick") < order.index("slow")
+    table.locator("xpath=../..").get_by_role("searchbox").fill("quick")
+    assert names(table) == ["a", "quick"]
+
+
+def test_unlike_layers_do_not_fold():
+    shown = layered(**{f"blocks.{n}": 0.003 if n == 2 else 0.002 for n in range(4)}).render(details=True)
+    assert "3.00 ms" in shown
+
+
+def test_the_filter_sees_whole_names_takes_no_time_for_a_size_and_counts(opened):
+    long = "a-model-with-a-long-name/" * 2 + "onnxruntime" + "/and-a-long-end" * 3
+    cases = [(0.032, 1, "x"), (0.01, 32, "x"), (0.02, 2, long), (0.04, 4, "x")]
+    page = opened(records.report(*(records.result(s, batch=b, params={"p": p}) for s, b, p in cases)))
+    for words, batches in (("32", ["32"]), ("onnxruntime", ["2"])):
+        page.get_by_role("searchbox").first.fill(words)
+        assert set(batches) <= {*column(page, 1), *column(page, 2)} and len(column(page, 1)) == 1
+    assert page.locator("output").first.inner_text() == "1 of 4 rows"
+
+
+def test_many_runs_get_an_overview_with_the_failures_first(opened, tmp_path):
+    (runs := tmp_path / "runs").mkdir()
+    for number in range(12):
+        made = records.report(records.result(None if number == 11 else 0.01, name="why", model=f"net{number}"))
+        made = replace(made, runs=[replace(made.runs[0], command=["infermeter", "run", f"net{number}"])])
+        made.save(runs / f"{number:02}.jsonl")
+    page = opened(infermeter.load(runs))
+    first = page.locator("nav li").first
+    assert "net11" in first.inner_text() and "crash in load: why" in first.inner_text()
+    assert page.evaluate("document.documentElement.scrollHeight") < 5000
+    first.get_by_role("link").click()
+    page.wait_for_selector("#run-12 details[open]")
+    assert "infermeter run net11" in page.locator("#run-12").text_content()
+
+
+def test_a_phone_shows_a_figure_print_shows_all_rows_and_keys_read_a_chart(opened):
+    report = records.report(*(records.result(0.01 * n, batch=n) for n in range(1, 61)))
+    page = opened(report, viewport={"width": 375, "height": 700})
+    box = page.locator("table").first.get_by_text("10.0 ms").first.bounding_box()
+    assert box["x"] + box["width"] <= 375
+    page.locator("figure > div").first.press("ArrowRight")
+    assert "ms" in page.locator("figure output").first.inner_text()
+    page.emulate_media(media="print")
+    assert page.locator(".table").first.evaluate("each => each.scrollHeight <= each.clientHeight + 1")

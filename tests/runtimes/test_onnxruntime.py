@@ -158,7 +158,7 @@ def test_int8_weights_that_are_multiplied_as_floats_are_a_finding(tmp_path):
 
 def test_a_missing_package_gives_the_install_line(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(Unsupported, match=r"infermeter\[onnx\]"):
+    with pytest.raises(Unsupported, match=r"pip install onnx onnxscript onnxruntime "):
         start(onnxruntime, Case(linear(tmp_path)), tmp_path)
 
 

@@ -60,7 +60,7 @@ def gpu_build(monkeypatch):
 
 def test_a_provider_that_the_build_lacks_gives_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setattr(ort, "get_available_providers", lambda: [CPU])
-    with pytest.raises(Unsupported, match=r"no CUDAExecutionProvider.*infermeter\[onnx-gpu\]"):
+    with pytest.raises(Unsupported, match=r"no CUDAExecutionProvider.*pip install .*onnxruntime-gpu"):
         start(onnxruntime, Case(linear(tmp_path), device="cuda"), tmp_path)
 
 

@@ -76,5 +76,5 @@ def test_what_it_cannot_run_says_why(tmp_path):
 
 def test_a_missing_package_gives_the_install_line(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
-    with pytest.raises(Unsupported, match=r"infermeter\[openvino\]"):
+    with pytest.raises(Unsupported, match=r"pip install .*openvino"):
         start(openvino, Case(linear(tmp_path)), tmp_path)

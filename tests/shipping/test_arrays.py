@@ -139,7 +139,8 @@ def test_the_check_fails_a_wrong_script(tmp_path, body, words):
     script = f"import numpy as np\nrun = lambda a: dict(y=a['x'])\nload = lambda: lambda rows: {body}"
     (tmp_path / "predict.py").write_text(script)
     with pytest.raises(Unsupported, match=words):
-        checking.largest_error(tmp_path, [checking.Trial(list(ROWS), [ROWS])], 5e-4)
+        results, _ = checking.run(tmp_path, [list(ROWS)], [])
+        checking.largest_error([checking.Trial(list(ROWS), [ROWS])], results, 5e-4)
 
 
 @pytest.mark.slow

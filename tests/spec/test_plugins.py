@@ -72,7 +72,7 @@ def test_a_runtime_brings_an_option_and_a_metric_and_cannot_overwrite_the_case(p
     assert (case["pad_ms"], case["runtime"], case["seed"], case["threads"]) == (20, "padded", 0, 5)
     assert not {"batch", "cache"} & case.keys()
     assert (setup["batch"], setup["cache"]) == (99, "warm")
-    assert all(text in plugged("show out.jsonl").stdout for text in ("Scratch space: 20", "20.0 kB"))
+    assert all(text in plugged("show out.jsonl --details").stdout for text in ("Scratch space: 20", "20.0 kB"))
     assert "is an option of padded" in plugged.refusal("run f.py:nap --pad-ms 1")
     assert "plug-in broken cannot be used" in plugged.refusal("run f.py:nap --runtime broken")
 
@@ -80,7 +80,7 @@ def test_a_runtime_brings_an_option_and_a_metric_and_cannot_overwrite_the_case(p
 def test_a_workload_gets_sweeps_verdicts_and_a_column(plugged):
     document = plugged.json(f"run f.py:nap --twice --set answer=1,2 --vs set=ms=9 {QUICK} -o out.jsonl")
     assert [each["verdict"] for each in of_metric(document, "second_call")] == ["slower"] * 2
-    assert "second call" in plugged("show out.jsonl").stdout
+    assert "second call" in plugged("show out.jsonl --details").stdout
 
 
 def test_the_example_brings_an_option_and_a_decoder(cli, folder, monkeypatch):

@@ -27,6 +27,8 @@ from infermeter.text.digits import percent
 _ROUTINE = (
     "few_samples", "averaged_samples", "in_process", "profiled", "averaged_layers", "not_sliced", "much_padding",
 )  # fmt: skip
+#: Findings without which the answer would mislead.
+_MISLEADING = ("repeat_is_cheap", "unfair")
 
 
 @dataclass(frozen=True)
@@ -108,11 +110,10 @@ def brief_of(record: Record, wholes: Record, labels: Labels, view: View) -> Brie
     figures += [*cause_sections(wholes, labels), saved_section(wholes)]
     alarms: Section = [line for each in wholes.results for line in failure_lines(each, labels)]
     alarms += [line for line in notes if line.tone == "bad"]
-    told = {line.text.partition(": ")[2] for line in notes}
     skipped = [each for each in record.results if not each.parent and each.status == "skipped"]
     findings = finding_lines(wholes, labels, [row for own in rows.values() for row in own], _ROUTINE)
-    unusual = (
-        replace(line, depth=0) for line in findings if not any(text and text.endswith(line.text[-40:]) for text in told)
-    )
-    rest: Section = [*(line for line in notes if line.tone != "bad"), *skipped_section(skipped), *unusual]
+    unusual = [replace(line, depth=0) for line in findings]
+    answer += [line for line in unusual if line.text.startswith(_MISLEADING)]
+    rest: Section = [*(line for line in notes if line.tone != "bad"), *skipped_section(skipped)]
+    rest += [line for line in unusual if line not in answer]
     return Brief(alarms, answer, list(filter(None, figures)), rest, _terms(wholes, leads))

@@ -168,6 +168,8 @@ class Sections:
             shown = replace(one, findings=[], gate=None if is_repeat else one.gate)
             notes = _notes(shown if one is advised else replace(shown, more_time=None))
             yield from ((f"{_label(one.metric)}: {text}", tone) for text, tone in notes)
+
+    def _of_the_sides(self, each: Comparison) -> Iterator[tuple[str, Tone]]:
         for role, side in (("Baseline", each.baseline), ("Candidate", each.candidate)):
             findings = self._results[side].findings if side in self._results else ()
             yield from ((f"{role}: {one.message}", "doubt") for one in findings if one.code in BESIDE_VERDICT)
@@ -236,7 +238,7 @@ class Sections:
             *(Line(f"{name[0].upper()}{name[1:]}: {_sentence(other)}", depth=1) for name, other in others if other),
             *quality_lines(each),
             *_closing([each], self._gated(each)),
-            *(Line(text, tone, 1) for text, tone in self._all_notes(each)),
+            *(Line(text, tone, 1) for text, tone in (*self._all_notes(each), *self._of_the_sides(each))),
         ]
 
     def _table(self, comparisons: list[Comparison], others: dict[str, str]) -> Table:
@@ -261,7 +263,11 @@ class Sections:
         totals = [total for each in comparisons if (total := self.other(each, MEAN))]
         in_total = totals and any(map(is_uneven, comparisons))
         many = len(comparisons) > _MOST_ADVISED
-        notes = [(self._case(each), *note) for each in comparisons for note in self._all_notes(each, not many)]
+        notes = [
+            (self._case(each), *note)
+            for each in comparisons
+            for note in (*self._all_notes(each, not many), *self._of_the_sides(each))
+        ]
         return [
             Line(self._title(comparisons[0]), "title"),
             *[Line("The times are those of one request at a time.", "aside", 1)] * bool(searched(worst.case)),

@@ -21,7 +21,7 @@ def failure_lines(result: Result, labels: Labels) -> list[Line]:
     message = error.message if len(error.message) <= _LONGEST_ERROR else error.message[:_LONGEST_ERROR] + "..."
     details = [*(f"at {frame}" for frame in (error.where or [])[-1:]), *(error.stderr or [])[-_STDERR_LINES:]]
     return [
-        Line(f"{labels.words(result) or result.name}: {error.kind}{during}: {message}", "bad"),
+        Line(f"{labels.name(result) or result.name}: {error.kind}{during}: {message}", "bad"),
         *(Line(line.strip(), "aside", 1) for line in details if error.kind != "unsupported"),
     ]
 
@@ -35,14 +35,14 @@ def finding_lines(record: Record, labels: Labels, rows: list[Result], unsaid: Co
     working = sum(result.status == "ok" for result in record.results)
     lines = []
     for code, found in by_code.items():
-        first, message = found[0]
-        names = [labels.words(result) for result, _ in found]
+        message = found[0][1]
+        names = [labels.name(result) or result.name for result, _ in found]
         if len(found) >= working and len({text for _, text in found}) == 1:
             where = ""
         elif len({text for _, text in found}) == 1 and len(found) <= MOST_NAMED:
             where = "; ".join(names)
         else:
-            where = (labels.words(first) or first.name) + (f", and {len(found) - 1} more" if found[1:] else "")
+            where = names[0] + (f", and {len(found) - 1} more" if found[1:] else "")
         lines.append(Line(f"{code}{where and f' ({where})'}: {message}", "doubt", 1))
     of_rows: dict[Finding, list[Result]] = {}
     for row in rows:

@@ -11,6 +11,7 @@ from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.report.columns import NONE, figure
 from infermeter.report.comparisons import Sections
 from infermeter.report.labels import Labels
+from infermeter.report.load import limit_columns
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.spec.metrics import MEAN
 from infermeter.spec.quality import MEASURES
@@ -153,23 +154,18 @@ class Ranking:
     def table(self) -> Table:
         generates = any("decode_step" in each.result.metrics for each in self._sides)
         names = ("ttft", "decode_step") if generates else (self.leads[0].metric,)
+        limits = limit_columns([each.result for each in self._sides])
         rows, tones = [], list[Tone]()
         for side in self._sides:
             mark = "tie" if self._ties and side in (self._best, *self._ties) else "best" * (side is self._best)
             peaks = (side.result.metrics.get(name, NONE) for name in ("peak_device_memory", "peak_memory"))
             memory = figure(next((each for each in peaks if each.value), None))
             state = "FAILED" if side.result.error else rightness(side.lead) if side.lead else ""
-            times = [self._time(side, name) for name in names]
+            times = [self._time(side, name) for name in names] + [cell(side.result) for cell in limits.values()]
             rows.append([mark, side.name, *times, _speed(side.total) if side.total else "", memory, state])
             tones.append("bad" if state.isupper() else "good" if mark == "best" else "")
-        header = [
-            "",
-            "side",
-            *(("first token", "a token") if generates else ("latency",)),
-            "speed",
-            "memory",
-            "quality",
-        ]
+        timings = ("first token", "a token") if generates else ("latency",)
+        header = ["", "side", *timings, *limits, "speed", "memory", "quality"]
         return Table(header, rows, tones, 2, ("side",)).without_empty_columns()
 
     def _time(self, side: _Side, metric: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import Unsupported
-from infermeter.exchange.cache import Cache, versions
+from infermeter.exchange.cache import Cache, processor, versions
 from infermeter.exchange.tensors import as_tensor, digest
 from infermeter.models import Program, onnx_graph
 from infermeter.models.layer_names import kept_nodes
@@ -45,8 +45,10 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
         raise Unsupported(f"--quantize starts from float32, and this model is {model.dtype}. Leave one out.")
     static = case.quantize == "static-int8"
     kept = kept_nodes(case.keep_float, onnx_graph.read_graph(model.path), bool(model.entry)) if case.keep_float else []
+    reduced = case.quantize not in _BITS and case.device in (None, "cpu") and _saturates()
     key = {
         **({"kept": kept} if kept else {}),
+        **({"weights": "7 bits"} if reduced else {}),
         "model": model.key(),
         "scheme": case.quantize,
         "calibration": [digest(chain.from_iterable(calls())), symmetric, _PER_CHANNEL_FROM] if static else None,
@@ -60,7 +62,7 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
         lambda folder: (
             _quantize_weights(model.path, folder / FILE, _BITS[case.quantize], kept)
             if case.quantize in _BITS
-            else _quantize(model.path, folder / FILE, calibration, symmetric, kept)
+            else _quantize(model.path, folder / FILE, calibration, symmetric, kept, reduced)
         ),
     )
     if kept and not entry.data["share"]:
@@ -76,6 +78,11 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
     )
 
 
+def _saturates() -> bool:
+    """Without VNNI, an x86 processor adds pairs of products in 16 bits, which overflow unless the weights have 7."""
+    return "avx2" in (features := processor()) and "vnni" not in features
+
+
 class _Reader:
     """A calibration data reader."""
 
@@ -87,7 +94,7 @@ class _Reader:
 
 
 def _quantize(
-    source: Path, target: Path, calibration: _Reader | None, symmetric: bool, kept: list[str]
+    source: Path, target: Path, calibration: _Reader | None, symmetric: bool, kept: list[str], reduced: bool
 ) -> dict[str, Any]:
     import onnx
     from onnxruntime import quantization
@@ -106,6 +113,7 @@ def _quantize(
             model,
             target,
             per_channel=True,
+            reduce_range=reduced,
             # Before it looks at the names, it turns each Gemm into a MatMul.
             nodes_to_exclude=[*kept, *(f"{name}_MatMul" for name in kept)],
             use_external_data_format=True,
@@ -121,6 +129,7 @@ def _quantize(
             calibration,
             op_types_to_quantize=None if convolutional else ["MatMul", "Gemm", "Conv"],
             nodes_to_exclude=kept,
+            reduce_range=reduced,
             # With batch normalisation folded in, its channels differ widely in size.
             per_channel=convolutional and opset >= _PER_CHANNEL_FROM,
             # On the CPU, signed activations that feed several products leave those in float32.

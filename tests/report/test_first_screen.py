@@ -1,0 +1,55 @@
+"""What a reader sees first."""
+
+from pathlib import Path
+
+import pytest
+from command import QUICK
+
+MODELS = """
+import time
+
+def way(name="usual"):
+    if name == "broken":
+        raise ValueError("no such way")
+    def call():
+        time.sleep({"usual": 0.02, "quick": 0.004, "wrong": 0.001, "slow": 0.05}[name])
+        return 2.0 if name == "wrong" else 1.0
+    return call
+"""
+
+
+@pytest.fixture(autouse=True)
+def _models(folder):
+    Path("m.py").write_text(MODELS)
+
+
+def test_failures_lead_then_the_fastest_that_is_right_then_one_ranked_table(cli):
+    shown = cli(f"run m.py:way --set name=usual --vs set=name=slow,wrong,broken,quick {QUICK}", status=3).stdout
+    text = " ".join(shown.split())
+    answer = text.index("The fastest that is still right: name=quick is ")
+    assert text.index("no such way") < answer and text.index("name=wrong") < answer
+    table = shown[shown.index(" side ") :].partition("\n\n")[0].splitlines()[1:]
+    assert [next(word for word in row.split() if "=" in word)[5:] for row in table] == [
+        "wrong", "quick", "usual", "slow", "broken",
+    ]  # fmt: skip
+    assert "WRONG" in table[0] and table[1].startswith("best") and "FAILED" in table[4]
+    assert "95% confidence" in text and "baseline" not in " ".join(table)
+    assert len(cli("show .infermeter --details").stdout) > len(shown)
+    assert "The fastest that is still right" in cli("show .infermeter --format markdown").stdout.partition("|")[0]
+
+
+def test_a_tripped_gate_is_the_first_line(cli):
+    shown = cli(f"run m.py:way --vs set=name=slow --fail-if-slower 5% {QUICK}", status=1).stdout
+    assert "Gate tripped" in shown.splitlines()[0]
+
+
+def test_an_ordinary_run_fits_a_screen(cli):
+    lines = cli("run m.py:way --vs set=name=quick --time 0.5s").stdout.splitlines()
+    assert lines[0].startswith("name=quick is ") and "few_samples" not in " ".join(lines)
+    assert len(lines) <= 24 and max(map(len, lines)) <= 80
+
+
+def test_the_help_has_the_everyday_options_first(cli):
+    shown = cli("run --help").stdout
+    assert shown.index("Everyday options") < shown.index("  --vs ") < shown.index("Effort:") < shown.index("  --warmup")
+    assert "...\n" not in cli("--help").stdout.partition("Commands")[2]
