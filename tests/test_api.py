@@ -18,6 +18,13 @@ def test_the_public_names():
     assert all(getattr(infermeter, name) for name in infermeter.__all__)
 
 
+def test_a_list_of_inputs_is_one_value_unless_the_callable_takes_its_items():
+    seen = []
+    for function in (lambda items: seen.append(items), lambda first, second: seen.append(first + second)):
+        infermeter.run(function, inputs=[1, 2], iterations=1, warmup=0)
+    assert (seen[0], seen[-1]) == ([1, 2], 3)
+
+
 def test_run_mirrors_the_command():
     report = infermeter.run("f.py:nap", set={"ms": [1, 2]}, vs="set=answer=2", output="out.jsonl", **QUICK)
     assert [result.case["params"]["ms"] for result in report.results] == [1, 1, 2, 2]

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import subprocess
 import sys
 import venv
@@ -9,11 +10,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import repositories
 import tomllib
 import typer
 from command import QUICK, install, of_metric
 
 import infermeter
+from infermeter import plugin
 from infermeter.cli import app
 from infermeter.errors import EXTRAS, install_line
 from infermeter.formats import NAMES
@@ -29,6 +32,7 @@ def interface():
     return {
         **{name: [p for p in inspect.signature(each).parameters if p[0] != "_"] for name, each in public.items()},
         **{f"infermeter {n}": [o for p in each.params for o in p.opts if o[0] == "-"] for n, each in commands.items()},
+        "infermeter.plugin": plugin.__all__,
         "formats": list(NAMES),
     }
 
@@ -55,6 +59,17 @@ def test_the_install_lines_name_the_packages_of_each_extra():
     assert named == EXTRAS
 
 
+def test_a_stored_result_of_each_later_kind_opens_whole():
+    path = HERE / "released" / "version-1-searches.jsonl"
+    report = infermeter.load(path)
+    assert (report.tuning.change, report.bisection.verdict) == ("set=way=quick", "culprit")
+    assert any(each.quality for each in report.comparisons) and any(each.explanation for each in report.results)
+    assert any("capacity" in each.metrics for each in report.results)
+    written = [json.loads(line) for line in report.render("jsonl").splitlines()]
+    assert all(any(json.loads(line).items() <= each.items() for each in written) for line in path.open())
+    assert all(report.render(format) for format in ("table", "markdown", "html", "csv"))
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
@@ -75,8 +90,27 @@ def test_the_wheel_ships_its_data_and_works_with_the_core_alone(wheel, folder):
     done = command(f"run f.py:nap --vs set=ms=5 {QUICK} -o page.html")
     assert (done.returncode, "pip install vl-convert-python" in done.stderr) == (0, True)
     assert "ms=5" in (folder / "page.html").read_text()
+    assert command(f"tune f.py:nap --set ms=20,1 --threads 1 {QUICK}").stdout.startswith("Use set=ms=1")
     for words, extra in (("run acme/net", "torch"), ("ops", "torch"), ("run f.py:nap --cluster x", "cluster")):
         assert install_line(extra) in command(words).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_wheel_and_a_git_url_run_tune_and_the_pytest_plug_in(wheel, folder, source):
+    venv.create(home := folder.parent / "env")
+    wanted = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
+    pip = [sys.executable, "-m", "pip", "--python", home / "bin" / "python", "install", "-q", wanted, "pytest"]
+    subprocess.run(pip, check=True)
+    repositories.commit({"test_it.py": "def test_it(benchmark):\n    benchmark(sum, range(1000))\n"})
+    alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    for words, said in (
+        (f"infermeter run f.py:nap {QUICK}", "A call takes"),
+        (f"infermeter tune f.py:nap --set ms=20,1 --threads 1 {QUICK}", "Use set=ms=1"),
+        ("pytest test_it.py --infermeter-vs=main --infermeter-time=0.2s", "Intervals have"),
+    ):
+        program, *rest = words.split()
+        assert said in subprocess.check_output([home / "bin" / program, *rest], text=True, env=alone)
 
 
 def test_the_plug_in_as_released_is_found_and_gives_the_same_output(cli, folder, monkeypatch):

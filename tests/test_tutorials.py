@@ -45,7 +45,9 @@ def test_gate_your_repository(folder):
 def test_find_out_why_it_is_slow(clone):
     layers, explained, operators = follow("why.md")
     assert layers.startswith("The slowest layer is smooth")
-    assert "quantising, copying and rescaling" in explained and "Memory peaks in" in explained
+    assert (
+        re.search("quantising, copying and rescaling|no int8 dot product", explained) and "Memory peaks in" in explained
+    )
     assert "_int_mm" in operators
 
 

@@ -12,13 +12,13 @@ PLANTS = [
     ("casts", "net --threads 1 --vs set=plant=casts"),
     ("copies", "net --threads 1 --vs set=plant=copies"),
     pytest.param("waiting", "net --threads 1 --vs set=plant=waiting", marks=slow),
-    pytest.param("quantising", "net --threads 1 --vs quantize=dynamic-int8", marks=slow),
+    pytest.param("quantising", "net --set width=16 --threads 1 --vs quantize=dynamic-int8", marks=slow),
     pytest.param("lost_fusions", "attention --threads 1 --vs set=fused=false", marks=slow),
     pytest.param("autograd", "small_steps --threads 1 --vs set=grad=true", marks=slow),
     pytest.param(
         "thread_contention", f"net --threads 1 --vs 'threads=8 cpus={min(os.sched_getaffinity(0))}'", marks=slow
     ),
-    pytest.param("missing_instructions", "net --threads 1 --vs env=MKL_ENABLE_INSTRUCTIONS=SSE4_2", marks=slow),
+    pytest.param("missing_instructions", "smooth --threads 1 --vs env=ATEN_CPU_CAPABILITY=default", marks=slow),
     pytest.param(
         "graph_breaks", "compiled --threads 1 --runtime torch-compile --vs set=plant=graph_breaks", marks=slow
     ),

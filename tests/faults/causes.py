@@ -7,9 +7,9 @@ from torch import nn
 
 
 class Net(nn.Module):
-    def __init__(self, plant, width=256):
+    def __init__(self, plant, width):
         super().__init__()
-        self.plant, self.calls = plant, 0
+        self.plant = plant
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(4))
 
     def forward(self, x):
@@ -24,8 +24,12 @@ class Net(nn.Module):
         return x
 
 
-def net(plant="none"):
-    return Net(plant), (torch.randn(64, 256),)
+def net(plant="none", width=256):
+    return Net(plant, width), (torch.randn(64, width),)
+
+
+def smooth():
+    return nn.Sequential(nn.Softmax(-1), nn.SiLU(), nn.Mish()), (torch.randn(256, 1024),)
 
 
 class Attention(nn.Module):

@@ -25,6 +25,7 @@ _KINDS = {
 _LABELS = {"products": "products and convolutions", "other": "other operators", "outside": "code outside operators"}
 _FUSED = re.compile(r"fused|biasgelu|skip.*norm|attention|encoder_layer|nchwc|compiled", re.IGNORECASE)
 _HALF = ("bfloat16", "float16")
+_INTEGER = ("dynamic-int8", "static-int8")
 _FLAGS = {
     "bfloat16": ("avx512_bf16", "amx_bf16", "bf16"),
     "float16": ("avx512_fp16", "amx_fp16", "asimdhp"),
@@ -136,20 +137,11 @@ def _missing_instructions(side: _Side, base: _Side | None) -> Iterator[Cause]:
     elif half in lacking:
         told = f"this processor has no {half} instructions, so its products are emulated."
         yield Cause("missing_instructions", (products - before) / side.seconds, told, "Use float32, or try int8.")
-    elif (
-        side.is_quantized
-        and "int8" in lacking
-        and base
-        and not base.is_quantized
-        and side.case.get("quantize", "").endswith("-int8")
-    ):
-        told = "this processor has no int8 dot product (VNNI), which would about halve the integer products."
-        yield Cause(
-            "missing_instructions",
-            products / 2 / side.seconds * ("weight" not in side.case["quantize"]),
-            told,
-            "Measure on the processor that will serve it.",
-        )
+    elif "int8" in lacking and base and not base.is_quantized and side.case.get("quantize") in _INTEGER:
+        effect = "are slower than float ones" if products > before else "take about twice as long as they could"
+        told = f"this processor has no int8 dot product (VNNI), so the integer products {effect}."
+        advice = "Measure on the processor that will serve it" + ", or try another --runtime" * (products > before)
+        yield Cause("missing_instructions", max(products / 2, products - before) / side.seconds, told, f"{advice}.")
 
 
 def _of_operators(side: _Side, base: _Side | None) -> Iterator[Cause]:
