@@ -14,7 +14,7 @@ PIP = $(BIN)/pip install -q -c constraints.txt
 .PHONY: demo test test-all check gpu-check cpu-check bench generated
 
 demo: .venv/demo.installed
-	$(BIN)/infermeter run FacebookAI/roberta-base --task text-classification --batch 1,8 --seq 16,128 --random-weights
+	$(BIN)/infermeter run FacebookAI/roberta-base --task text-classification --random-weights --seq 64 --vs threads=1 --vs attention=eager
 
 # The tests import a small part of what is installed, and compile that as they go.
 test: PIP += --no-compile

@@ -53,10 +53,11 @@ def profile(runner: Runner, call: Callable[[], Any], runtime: str) -> Profiled:
         if runner.profile:
             found = runner.profile(call, calls, seconds / calls)
     is_known = ran > 0 and not (runner.device_uuid or runner.child)
+    busy = min(1.0, (ran + waited) / seconds) if is_known else 1.0
     return replace(
         found,
-        contention=waited / (ran + waited) if is_known else 0.0,
-        idle=max(0.0, 1 - (ran + waited) / seconds) if is_known else 0.0,
+        contention=busy * waited / (ran + waited) if is_known else 0.0,
+        idle=1 - busy,
         cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
         flags=_flags(),
         capped=next((f"{name}={os.environ[name]}" for name in _CAPS if os.environ.get(name)), ""),
