@@ -66,7 +66,7 @@ def test_a_call_that_sorts_its_input_gets_an_unsorted_one_each_time(cli):
 
 def test_a_remembered_answer_is_told_beside_the_verdict(cli):
     verdict = cli(f"run timing.py:remembers --vs set=cache=true {QUICK}").stdout.split("\n\n")[0]
-    assert "repeat_is_cheap (set=cache=true): A call takes" in verdict
+    assert "repeat_is_cheap (cache=true): A call takes" in verdict
 
 
 @pytest.mark.parametrize("how", ["--set warm=true", "--set as_bytes=true", "--data timing.py:numbers"])

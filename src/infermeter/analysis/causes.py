@@ -229,7 +229,8 @@ def _peak(profile: Profiled) -> str | None:
 
 def explanation(side: _Side, base: _Side | None) -> Explanation:
     named = [*_of_the_process(side), *_missing_instructions(side, base)]
-    if side.operators and (not base or base.operators):
+    is_broken_up = side.profile.graph_breaks or side.profile.recompilations  # which explains its separate operators
+    if side.operators and (not base or base.operators) and not is_broken_up:
         named += _of_operators(side, base)
     named = [each for each in named if each.share >= _LEAST_SHARE]
     rest = (

@@ -150,7 +150,8 @@ def _why_not(ours: dict[str, Result], theirs: dict[str, Result]) -> str:
         told = f"base has the time of: {first}; new that of: {second}"
         return f"The two differ in kind, so they are not compared ({told}). Measure the same on both sides."
     base, new = (json.loads(each[shared]) for each in kinds)
-    key = next(key for key in {**base, **new} if base.get(key, ...) != new.get(key, ...))
+    unlike = [key for key in {**base, **new} if base.get(key, ...) != new.get(key, ...)]
+    key = next((key for key in unlike if "." in key or (key in base and key in new)), unlike[0])
     name = key.rpartition(".")[2]
     values = f"{setting(base.get(key))} in base and {setting(new.get(key))} in new"
     return f"The two have no case in common: {name} is {values}. If that is meant, add --ignore {name}."

@@ -18,7 +18,7 @@ from infermeter.spec.record import Comparison, Finding, GateState, Result
 from infermeter.text.digits import rough_percent
 
 _OURS = ("uneven_calls", "gate_unmeasured", "failed_requests", "other_length", "stalls_untimed")
-_MOSTLY, _MORE_FAILURES = 0.5, 0.01
+MOSTLY, _MORE_FAILURES = 0.5, 0.01
 
 
 def reconciled(comparisons: list[Comparison], base: Result, other: Result, rules: Rules) -> list[Comparison]:
@@ -81,7 +81,7 @@ def _unmeasured_gates(found: dict[str, Comparison], other: Result, base: Result,
         yield Finding("gate_unmeasured", f"The gate on {label} is undecided: {why}. Gate a metric that is measured.")
 
 
-def _failing_share(result: Result) -> float:
+def failing_share(result: Result) -> float:
     failed, cut, requests = (
         (metric.value or 0) if (metric := result.metrics.get(name)) else 0
         for name in ("failed_requests", "cut_streams", "requests")
@@ -91,17 +91,18 @@ def _failing_share(result: Result) -> float:
 
 def _with_failures(comparisons: list[Comparison], base: Result, other: Result) -> list[Comparison]:
     """The times are those of the requests that got through, and a server that sheds load looks quick."""
-    before, after = _failing_share(base), _failing_share(other)
-    is_void = max(before, after) >= _MOSTLY
+    before, after = failing_share(base), failing_share(other)
+    is_void = max(before, after) >= MOSTLY
     if not is_void and after <= before + _MORE_FAILURES:
         return comparisons
-    shares = f"{rough_percent(after)} of the candidate's requests failed, and {rough_percent(before)} of the baseline's"
+    first, second = (rough_percent(share) if share else "none" for share in (after, before))
+    shares = f"{first} of the candidate's requests failed, and {second} of the baseline's"
     message = f"{shares}. The times are those of the rest, so no gate passes. See the server's log."
     comparisons[0].findings.append(Finding("failed_requests", message))
 
     def doubted(each: Comparison) -> Comparison:
         if each.gate:
-            state: GateState = "tripped" if after >= _MOSTLY or each.gate.state == "tripped" else "undecided"
+            state: GateState = "tripped" if after >= MOSTLY or each.gate.state == "tripped" else "undecided"
             each = replace(each, gate=replace(each.gate, state=state), rarest_stall=None)
         if is_void and is_time(each.metric):
             each = replace(each, verdict="inconclusive", sentence=f"inconclusive: {shares}")

@@ -7,9 +7,9 @@ from typing import Any
 from typer.core import TyperCommand
 
 _EVERYDAY = (
-    "good", "bad", "suite", "from", "vs", "data", "max-drop", "goal", "budget", "runtime", "device", "dtype",
+    "good", "bad", "suite", "from", "vs", "data", "goal", "budget", "runtime", "device", "dtype",
     "quantize", "threads", "batch", "seq", "prompt-tokens", "new-tokens", "url", "depth", "set", "time",
-    "fail-if-slower", "explain", "details", "save", "output", "help",
+    "fail-if-slower", "explain", "iterations", "details", "save", "format", "output", "help",
 )  # fmt: skip
 _MODEL, _INPUTS, _LOAD, _RUNTIMES = "The model", "Inputs and quality", "Load and servers", "Options of a runtime"
 _PROCESS, _EFFORT, _VERDICTS, _REST = "Code and processes", "Effort", "Verdicts and gates", "Output, and the rest"

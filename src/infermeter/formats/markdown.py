@@ -25,7 +25,7 @@ def _table(table: Table) -> str:
 
 
 def _line(line: Line) -> str:
-    text = f"**{_escaped(line.text)}**" if line.tone in ("title", "bad") else _escaped(line.text)
+    text = f"**{_escaped(line.text)}**" if line.tone in ("title", "good", "bad") else _escaped(line.text)
     return f"{'  ' * (line.depth - 1)}- {text}" if line.depth else text
 
 

@@ -13,10 +13,11 @@ from infermeter.report.labels import Labels
 from infermeter.report.layer_errors import error_sections
 from infermeter.report.layers import change_sections
 from infermeter.report.load import capacity_sections, curve_sections
+from infermeter.report.many_cases import over_cases
 from infermeter.report.operators import skipped_section
 from infermeter.report.page import Line, Page, Section
 from infermeter.report.quality import quality_lines
-from infermeter.report.ranking import Ranking, over_cases, short_side
+from infermeter.report.ranking import Ranking, short_side
 from infermeter.report.results import main_sections
 from infermeter.report.saving import saved_section
 from infermeter.spec.effort import View
@@ -29,6 +30,7 @@ _ROUTINE = (
 )  # fmt: skip
 #: Findings without which the answer would mislead.
 _MISLEADING = ("repeat_is_cheap", "unfair")
+_FAILURES = ("failed_requests",)
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,11 @@ def _notes_of(leads: list[Comparison], wholes: Record, labels: Labels, sections:
         lines = [*judged[: is_alone or not is_kept], *judged[2:], *sections.brief_notes(each, is_alone)]
         for line in lines:
             said.setdefault(replace(line, depth=0), []).append(name)
-    notes = []
+    notes, has_failures = [], any(each.error for each in wholes.results)
     for line, names in said.items():
         is_bad = line.tone == "bad"
         whose = "; ".join(names) if is_bad or len(names) <= MOST_NAMED else f"{len(names)} cases"
-        is_named = len(names) < len(leads) or (is_bad and len(names) == 1 and whose)
+        is_named = len(names) < len(leads) or ((is_bad or has_failures) and len(names) == 1 and whose)
         notes.append(replace(line, text=f"{whose}: {line.text}") if is_named else line)
     return notes
 
@@ -73,7 +75,7 @@ def _terms(wholes: Record, leads: list[Comparison]) -> str:
     parts = [
         f"Intervals have {percent(confidence)} confidence." if confidence else "",
         f"Times within {percent(leads[0].margin)} count as the same." if leads and leads[0].margin else "",
-        f"Outputs match within a relative error of {tolerance:g}." if tolerance else "",
+        f"The tolerance for outputs is a relative error of {tolerance:g}." if tolerance else "",
     ]
     return " ".join(filter(None, parts))
 
@@ -104,16 +106,17 @@ def brief_of(record: Record, wholes: Record, labels: Labels, view: View) -> Brie
             for each in wholes.results
             if (top := slowest_layers(each, rows.get(each.id, []), labels, len(rows) == 1))
         ]
-        answer = tops[-1][:1] if tops else [headline(wholes.results)]
+        answer = tops[-1][:1] if tops else [headline(wholes.results, labels)]
         figures = [tops[-1][1:], *(top[:1] for top in tops[:-1])] if tops else main_sections(wholes, labels)
     figures += [*change_sections(record, labels, view), *error_sections(record, labels, view)]
     figures += [*cause_sections(wholes, labels), saved_section(wholes)]
-    alarms: Section = [line for each in wholes.results for line in failure_lines(each, labels)]
+    alarms: Section = [*failure_lines(wholes.results, labels)]
     alarms += [line for line in notes if line.tone == "bad"]
     skipped = [each for each in record.results if not each.parent and each.status == "skipped"]
     findings = finding_lines(wholes, labels, [row for own in rows.values() for row in own], _ROUTINE)
     unusual = [replace(line, depth=0) for line in findings]
     answer += [line for line in unusual if line.text.startswith(_MISLEADING)]
+    alarms += [replace(line, tone="bad") for line in unusual if line.text.startswith(_FAILURES)]
     rest: Section = [*(line for line in notes if line.tone != "bad"), *skipped_section(skipped)]
-    rest += [line for line in unusual if line not in answer]
+    rest += [line for line in unusual if not line.text.startswith((*_MISLEADING, *_FAILURES))]
     return Brief(alarms, answer, list(filter(None, figures)), rest, _terms(wholes, leads))

@@ -24,6 +24,7 @@ from infermeter.text.digits import number, percent, quantity
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
 _MOST_ADVISED = 4
+_BOTH_WAYS = {"faster", "slower"}
 _COMPARED = {name: kind.label for name, kind in registry.metrics().items() if kind.compared and name != "latency"}
 _PHASES = {name: label for name, label in _COMPARED.items() if is_time(name) and name != MEAN}
 _OTHER_METRICS = {name: label for name, label in _COMPARED.items() if not is_time(name)}
@@ -105,7 +106,7 @@ def _closing(comparisons: list[Comparison], others: list[Comparison]) -> Iterato
     if gated and not unmeasured and all(each.gate and each.gate.state == "passed" for each in gated):
         yield Line(f"Gate passed: {_limits_kept(gated)}.", "good", 1)
         if rarest := min((each.rarest_stall for each in gated if each.rarest_stall), default=None):
-            yield Line(f"It could have missed a stall that comes less often than once in {rarest:,} calls.", depth=1)
+            yield Line(f"A stall that hits fewer than 1 call in {rarest:,} could have been missed.", depth=1)
 
 
 def _limits_kept(gated: list[Comparison]) -> str:
@@ -176,7 +177,7 @@ class Sections:
 
     def brief_notes(self, each: Comparison, is_alone: bool) -> Iterator[Line]:
         """Of one among many, only what is unusual. The ranked table has the rest."""
-        for phase in self._phases(each) if is_alone else ():
+        for phase in (one for one in self._phases(each) if is_alone or {one.verdict, each.verdict} == _BOTH_WAYS):
             yield Line("{}: {} ({} -> {})".format(_label(phase.metric), _sentence(phase), *self.latencies(phase)))
         for line in _closing([each], self._gated(each)):
             if not line.text.startswith("Outputs match") and not (each.quality and line.text.startswith("Outputs")):
@@ -198,7 +199,7 @@ class Sections:
         found = self._results[side].metrics.get(timing) if side in self._results else None
         return Metric(getattr(found, f"p{percent}"), "s") if found and percent else found
 
-    def _case(self, each: Comparison) -> str:
+    def case(self, each: Comparison) -> str:
         baseline = self._results.get(each.baseline)
         return self._labels.case_words(baseline) or baseline.name if baseline else ""
 
@@ -264,7 +265,7 @@ class Sections:
         in_total = totals and any(map(is_uneven, comparisons))
         many = len(comparisons) > _MOST_ADVISED
         notes = [
-            (self._case(each), *note)
+            (self.case(each), *note)
             for each in comparisons
             for note in (*self._all_notes(each, not many), *self._of_the_sides(each))
         ]
@@ -273,11 +274,11 @@ class Sections:
             *[Line("The times are those of one request at a time.", "aside", 1)] * bool(searched(worst.case)),
             self._table(comparisons, _OTHER_METRICS),
             *(self._table(found, {}) for found in by_phase if found),
-            *quality_table(comparisons, list(map(self._case, comparisons))),
+            *quality_table(comparisons, list(map(self.case, comparisons))),
             *(_tally(comparisons) if many else ()),
             Line(f"Geometric mean of {summary.cases} cases: {summary.sentence}", depth=1),
             *([Line(f"In total time: {summarise(totals).sentence}", depth=1)] if in_total else ()),
-            Line(f"Worst case, {self._case(worst)}: {self.verdict(worst)[0]}", depth=1),
+            Line(f"Worst case, {self.case(worst)}: {self.verdict(worst)[0]}", depth=1),
             *_closing(comparisons, [gated for each in comparisons for gated in self._gated(each)]),
             *_told_once(notes, len(comparisons)),
         ]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line
+from infermeter.report.ranking import short_side
 from infermeter.spec.record import Finding, Record, Result
 
 MOST_NAMED = 3
@@ -13,17 +14,21 @@ _STDERR_LINES = 4
 _LONGEST_ERROR = 400
 
 
-def failure_lines(result: Result, labels: Labels) -> list[Line]:
-    error = result.error
-    if not error:
-        return []
-    during = f" in {error.phase}" if error.phase else ""
-    message = error.message if len(error.message) <= _LONGEST_ERROR else error.message[:_LONGEST_ERROR] + "..."
-    details = [*(f"at {frame}" for frame in (error.where or [])[-1:]), *(error.stderr or [])[-_STDERR_LINES:]]
-    return [
-        Line(f"{labels.name(result) or result.name}: {error.kind}{during}: {message}", "bad"),
-        *(Line(line.strip(), "aside", 1) for line in details if error.kind != "unsupported"),
-    ]
+def failure_lines(results: list[Result], labels: Labels) -> Iterator[Line]:
+    """Those that failed in the same words are told once."""
+    alike: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        if result.error:
+            alike.setdefault((result.error.kind, result.error.message), []).append(result)
+    for own in alike.values():
+        error, names = own[0].error, [short_side(labels.name(each)) or each.name for each in own]
+        assert error
+        whose = "; ".join(names) if len(own) <= MOST_NAMED else f"{names[0]}, and {len(own) - 1} more"
+        during = f" in {error.phase}" if error.phase else ""
+        message = error.message if len(error.message) <= _LONGEST_ERROR else error.message[:_LONGEST_ERROR] + "..."
+        details = [*(f"at {frame}" for frame in (error.where or [])[-1:]), *(error.stderr or [])[-_STDERR_LINES:]]
+        yield Line(f"{whose}: {error.kind}{during}: {message}", "bad")
+        yield from (Line(line.strip(), "aside", 1) for line in details if error.kind != "unsupported")
 
 
 def finding_lines(record: Record, labels: Labels, rows: list[Result], unsaid: Collection[str] = ()) -> list[Line]:
@@ -36,7 +41,7 @@ def finding_lines(record: Record, labels: Labels, rows: list[Result], unsaid: Co
     lines = []
     for code, found in by_code.items():
         message = found[0][1]
-        names = [labels.name(result) or result.name for result, _ in found]
+        names = [short_side(labels.name(result)) or result.name for result, _ in found]
         if len(found) >= working and len({text for _, text in found}) == 1:
             where = ""
         elif len({text for _, text in found}) == 1 and len(found) <= MOST_NAMED:

@@ -7,6 +7,7 @@ from infermeter.report.columns import NONE, figure
 from infermeter.report.folding import folded, seconds_of
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table
+from infermeter.report.ranking import short_side
 from infermeter.spec.record import Metric, Result
 from infermeter.text.digits import number, quantity, rough_percent
 
@@ -29,14 +30,17 @@ def _span(results: list[Result], name: str) -> str:
     return f"{number(known[0].value or 0) if is_rate else figure(known[0])} to {figure(known[-1])}"
 
 
-def headline(results: list[Result]) -> Line:
+def headline(results: list[Result], labels: Labels) -> Line:
     working = [each for each in results if each.status == "ok"]
     if not working:
         return Line("Nothing could be measured." if results else "Nothing was measured.", "bad" if results else "title")
     over = f"Over {len(working)} cases, " if working[1:] else ""
-    if first := _span(working, "ttft"):
-        rate = _span(working, "decode_throughput")
-        told = f"the first token comes after {first}" + (rate and f", and then come {rate}")
+    if not over and results[1:]:
+        over = f"Only {short_side(labels.name(working[0])) or working[0].name} ran: "
+    first, prefill, rate = (_span(working, name) for name in ("ttft", "prefill", "decode_throughput"))
+    if first or prefill or rate:
+        start = f"the first token comes after {first}" if first else prefill and f"the prompt takes {prefill}"
+        told = ", and ".join(filter(None, [start, rate and f"it decodes at {rate}"]))
     elif latency := _span(working, "latency"):
         timed = {"server": "request"}.get(kind := what_is_timed(working[0]), kind)
         rate = _span(working, "throughput") if len({achieved(each, "throughput").unit for each in working}) == 1 else ""
@@ -53,9 +57,13 @@ def slowest_layers(whole: Result, rows: list[Result], labels: Labels, is_alone: 
     if not (layers := [each for each in folds if each.rows[0].kind != "gap"]):
         return []
     first, where = layers[0], "" if is_alone else f"At {labels.words(whole)}, "
-    what = f"layers are {first.label}: together" if first.rows[1:] else f"layer is {first.label}:"
+    what = f"the slowest layer is {first.label}:"
+    if first.rows[1:]:
+        what = f"the most time goes to the {len(first.rows)} layers {first.label}:"
+    if first is not folds[0]:
+        what = f"{rough_percent(folds[0].seconds / total)} of the call is spent outside any layer; {what}"
     untouched = whole.metrics.get("latency", NONE)
-    told = f"the slowest {what} {quantity(first.seconds, 's')}, {rough_percent(first.seconds / total)} of the call"
+    told = f"{what} {quantity(first.seconds, 's')}, {rough_percent(first.seconds / total)} of the call"
     told += f", which takes {figure(untouched)}." if untouched.value else "."
     shown = folds[:_MOST_LAYERS]
     cells = [

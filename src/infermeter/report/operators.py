@@ -32,7 +32,7 @@ def operator_legend(results: list[Result]) -> list[Line]:
     if any((result.setup or {}).get("from") for result in results):
         notes.append("Shares are of the model's time in operators, as timed inside it. Times are of one call alone.")
     if any(bound(result) for result in results):
-        notes.append("After the bound stands the share of the nearer ceiling that is reached.")
+        notes.append("The percentage is how much of this machine's peak rate it reaches.")
     return [Line(" ".join(notes), "aside")] if notes else []
 
 

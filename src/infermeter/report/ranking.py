@@ -6,19 +6,21 @@ import math
 import re
 from dataclasses import dataclass
 
-from infermeter.analysis.reconciling import is_uneven
-from infermeter.analysis.summary import by_candidate, summarise
+from infermeter.analysis.reconciling import MOSTLY, failing_share, is_uneven
+from infermeter.analysis.summary import achieved, by_candidate
 from infermeter.report.columns import NONE, figure
 from infermeter.report.comparisons import Sections
 from infermeter.report.labels import Labels
 from infermeter.report.load import limit_columns
-from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.report.page import Line, Table, Tone
 from infermeter.spec.metrics import MEAN
 from infermeter.spec.quality import MEASURES
 from infermeter.spec.record import Comparison, Quality, Record, Result
 from infermeter.text.digits import number, percent, ratio_texts
 
-_SELF_EXPLAINING = re.compile(r"(?<!\S)(?:runtime|dtype|device|model|op|set|env)=|(?<!\S)quantize=(?!none)")
+_SELF_EXPLAINING = re.compile(
+    r"(?<!\S)(?:runtime|dtype|device|model|op|set|env)=|(?<!\S)quantize=(?!none)|url=https?://|/v1(?!\S)"
+)
 
 
 def short_side(name: str) -> str:
@@ -62,7 +64,7 @@ def _rightness_clause(each: Comparison) -> str:
     return clauses.get(rightness(each), "" if each.method == "saved" else "; its outputs are unchecked")
 
 
-def _speed(each: Comparison) -> str:
+def speed(each: Comparison) -> str:
     """As times faster."""
     if not (each.low and each.high):
         return f"{number(1 / each.ratio)}x?"
@@ -76,7 +78,7 @@ def _against(each: Comparison, base: str) -> str:
         ends = (1 / each.ratio, 1 / each.high, 1 / each.low) if each.ratio < 1 else (each.ratio, each.low, each.high)
         value, low, high = ratio_texts(*ends, True)
         return f"is {value}x {each.verdict} than {base} ({low} to {high})"
-    ratio = "ratio {}, {} to {}".format(*ratio_texts(each.ratio, each.low, each.high, False))
+    ratio = "{} times the time, {} to {}".format(*ratio_texts(each.ratio, each.low, each.high, False))
     if each.verdict == "same":
         return f"is the same within {percent(each.margin or 0.0)} as {base} ({ratio})"
     return f"cannot be told from {base} (inconclusive: {ratio})"
@@ -99,8 +101,17 @@ class _Side:
     def may_win(self) -> bool:
         if not self.lead:
             return not self.result.error
-        is_void = (self.lead.sentence or "").startswith("inconclusive: ") and "ratio" not in (self.lead.sentence or "")
-        return not (is_wrong(self.lead) or _is_open(self.lead) or is_void)
+        return not (is_wrong(self.lead) or _is_open(self.lead) or self.is_void)
+
+    @property
+    def is_void(self) -> bool:
+        """Its ratio means nothing, as where most requests failed."""
+        said = (self.lead.sentence or "") if self.lead else ""
+        return said.startswith("inconclusive: ") and "ratio" not in said
+
+    @property
+    def verdict(self) -> str | None:
+        return self.total.verdict if self.total and self.total.low else None
 
 
 class Ranking:
@@ -116,26 +127,26 @@ class Ranking:
             total = (sections.other(lead, "time_per_request") if lead else None) or total or lead
             sides.append(_Side(short_side(labels.side(result)), result, lead, total))
         self._base = next(each for each in sides if each.result.id == self.leads[0].baseline)
-        self._sides = sorted(sides, key=lambda each: (bool(each.result.error), each.bounds[0]))
-        self._best = next(each for each in self._sides if each.may_win)
-        rivals = (each for each in self._sides if each.may_win and each is not self._best)
-        self._ties = [each for each in rivals if self._is_tied(each)]
-
-    def _is_tied(self, side: _Side) -> bool:
-        if self._base in (side, self._best) and (total := side.total or self._best.total):
-            return total.verdict not in ("faster", "slower")
-        return side.bounds[1] <= self._best.bounds[2]
+        self._sides = sorted(sides, key=lambda each: (bool(each.result.error), each.is_void, each.bounds[0]))
+        rivals = [each for each in self._sides if each.may_win and each.verdict]
+        self._best = next((each for each in rivals if each.verdict == "faster"), self._base)
+        self._ties = [each for each in rivals if each is not self._best and each.bounds[1] <= self._best.bounds[2]]
+        self._ties += [
+            each for each in rivals if self._best is self._base and each.verdict == "same" and each not in self._ties
+        ]
+        self._generates = any("decode_step" in each.result.metrics for each in sides)
 
     def _claim(self, side: _Side) -> str:
         assert side.lead and side.total
         lead, said = side.lead, side.lead.sentence or ""
         also = "".join(f", {words}," for words in lead.also_changed or ())
-        if said.startswith("inconclusive: ") and "ratio" not in said:
+        if side.is_void:
             return f"{side.name}{also} against {self._base.name} is {said}"
         claim = f"{side.name}{also} {_against(side.total, self._base.name)}"
         if side.total.metric == MEAN:
             claim += f" in total time, though its typical call {_against(lead, 'the other')}"
-        return claim + " in time a request" * (side.total.metric == "time_per_request") + _rightness_clause(lead)
+        claim += " in time a request" * (side.total.metric == "time_per_request")
+        return claim + " for a whole generation" * self._generates + _rightness_clause(lead)
 
     def sentence(self) -> Line:
         measured = [each for each in self._sides if each.lead]
@@ -144,27 +155,38 @@ class Ranking:
             assert side.total
             tones: dict[str, Tone] = {"faster": "good", "slower": "bad"}
             return Line(f"{self._claim(side)}.", tones.get(side.total.verdict, "title") if side.may_win else "bad")
-        if self._base in (self._best, *self._ties):
+        if self._best is self._base:
             right = "" if all(each.may_win for each in measured) else " that is known to be right"
             return Line(f"No candidate{right} is surely faster than {self._base.name}.", "title")
-        tied = f", tied with {' and '.join(each.name for each in self._ties)}" if self._ties else ""
-        among = "" if self._sides[0].may_win else " that is still right"
-        return Line(f"The fastest{among}{tied}: {self._claim(self._best)}.", "good")
+        assert self._best.lead
+        is_right = rightness(self._best.lead) in ("matches", "kept")
+        among = "" if self._sides[0].may_win else " that is still right" if is_right else " that is not in doubt"
+        tied = f" It is tied with {' and '.join(each.name for each in self._ties)}." if self._ties else ""
+        return Line(f"The fastest{among}: {self._claim(self._best)}.{tied}", "good")
+
+    def _mark(self, side: _Side, state: str) -> str:
+        if state.isupper():
+            return state
+        if self._ties:
+            return "tie" * (side is self._best or side in self._ties)
+        return "best" * (side is self._best and any(each.verdict for each in self._sides))
 
     def table(self) -> Table:
-        generates = any("decode_step" in each.result.metrics for each in self._sides)
-        names = ("ttft", "decode_step") if generates else (self.leads[0].metric,)
         limits = limit_columns([each.result for each in self._sides])
         rows, tones = [], list[Tone]()
         for side in self._sides:
-            mark = "tie" if self._ties and side in (self._best, *self._ties) else "best" * (side is self._best)
             peaks = (side.result.metrics.get(name, NONE) for name in ("peak_device_memory", "peak_memory"))
             memory = figure(next((each for each in peaks if each.value), None))
-            state = "FAILED" if side.result.error else rightness(side.lead) if side.lead else ""
-            times = [self._time(side, name) for name in names] + [cell(side.result) for cell in limits.values()]
-            rows.append([mark, side.name, *times, _speed(side.total) if side.total else "", memory, state])
+            has_failed = side.result.error or failing_share(side.result) >= MOSTLY
+            state = "FAILED" if has_failed else rightness(side.lead) if side.lead else ""
+            times = [self._time(side, "ttft" if self._generates else self.leads[0].metric)]
+            times += [figure(achieved(side.result, "decode_throughput")).partition(" ")[0]] * self._generates
+            times += [cell(side.result) for cell in limits.values()]
+            gain = speed(side.total) if side.total and not side.is_void else ""
+            mark = self._mark(side, state)
+            rows.append([mark, side.name, *times, gain, memory, state * (mark != state)])
             tones.append("bad" if state.isupper() else "good" if mark == "best" else "")
-        timings = ("first token", "a token") if generates else ("latency",)
+        timings = ("first token", "tokens/s") if self._generates else ("latency",)
         header = ["", "side", *timings, *limits, "speed", "memory", "quality"]
         return Table(header, rows, tones, 2, ("side",)).without_empty_columns()
 
@@ -174,40 +196,3 @@ class Ranking:
             if paired := self._sections.other(side.lead or self.leads[0], name):
                 return "" if side.result.error else self._sections.latencies(paired)[bool(side.lead)]
         return figure(side.result.metrics.get(metric))
-
-
-def over_cases(record: Record, labels: Labels, sections: Sections) -> tuple[Section, Table]:
-    """Of a sweep: a sentence for each candidate, and a row for each of its cases."""
-    results, every = {each.id: each for each in record.results}, by_candidate(record)
-    lines: Section = []
-    rows, tones = [], list[Tone]()
-    for own in every:
-        first, count = own[0], len(own)
-        names = (
-            short_side(labels.side(results[each])) if each in results else ""
-            for each in (first.candidate, first.baseline)
-        )
-        subject = "new against base" if first.method == "saved" else "{} against {}".format(*names)
-        subject += "".join(f", {words}" for words in first.also_changed or ())
-        totals = [(sections.other(each, MEAN) if is_uneven(each) else None) or each for each in own]
-        verdicts = [each.verdict for each in totals]
-        tally = ", ".join(f"{verdicts.count(each)} {each}" for each in dict.fromkeys(sorted(verdicts)))
-        said = (
-            f"{summarise(totals).sentence}, as the geometric mean of {count} cases ({tally})"
-            if own[1:]
-            else sections.verdict(first)[0]
-        )
-        wrong = sum(map(is_wrong, own))
-        right = f"; wrong in {wrong}" if wrong else "; outputs match" * all(each.outputs == "match" for each in own)
-        lines.append(Line(f"{subject}: {said}{right}.", "bad" if wrong else "title"))
-        for each in own:
-            base, other = results.get(each.baseline), results.get(each.candidate)
-            case = labels.case_cells(base) if base else [""] * len(labels.keys)
-            side = [short_side(labels.side(other)) if other else ""] * bool(every[1:])
-            verdict, tone = sections.verdict(each)
-            state = "" if rightness(each) in ("matches", "unchecked") else rightness(each)
-            rows.append([*case, *side, *sections.latencies(each), verdict, state])
-            tones.append("bad" if is_wrong(each) else tone)
-    keys = [*labels.case_header, *["side"] * bool(every[1:])]
-    table = Table([*keys, "before", "after", "verdict", "quality"], rows, tones, len(keys), ("verdict", "parameters"))
-    return lines, table.without_empty_columns()

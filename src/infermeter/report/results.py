@@ -196,6 +196,8 @@ def main_sections(record: Record, labels: Labels) -> list[Section]:
 def result_sections(record: Record, labels: Labels) -> list[Section]:
     kinds = _one_of_each(record.results)
     details = [section for columns in _DETAILS if (section := _table(record.results, kinds, labels, columns))]
-    doubted = any(metric.unsupported for each in kinds for metric in each.metrics.values())
+    main = _main(record, labels, False)
+    tables = (part for section in (*main, *details) for part in section if isinstance(part, Table))
+    doubted = any(cell.endswith("?") for table in tables for row in table.rows for cell in row)
     legend = [*_legend(record.results), *[Line("? marks a percentile with too few samples.", "aside")] * doubted]
-    return [*_main(record, labels, False), *details[:-1], [*(details[-1] if details else ()), *legend]]
+    return [*main, *details[:-1], [*(details[-1] if details else ()), *legend]]

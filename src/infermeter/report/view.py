@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,6 +32,7 @@ from infermeter.text.digits import quantity, setting
 _SAID_BY_VALUE = ("task", "runtime", "device", "dtype")
 _USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest", "provider": "cpu", "io_binding": "on"}
 _ALARMING = ("newly_failed", "gate_unmeasured", "not_saved", "model_not_saved")
+_NAMING = ("model", "command")
 _MOST_SETTINGS = 12
 _NO_RUN = Run("", {})
 
@@ -49,6 +51,11 @@ def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
     made = [chapter_of(part, view) for part in chapters(record)]
     history, notes = closing_sections(record)
     page += [[line for line in notes if isinstance(line, Line) and line.tone == "bad"]]
+    if made[1:] and (alarmed := [each for each in made if each.brief.alarms]):
+        page.append([Line(f"{len(alarmed)} of {len(made)} groups of results have failures:", "bad")])
+        page[-1] += [
+            Line(f"{_first_text(each.heading)}: {_first_text(each.brief.alarms)}", "bad", 1) for each in alarmed
+        ]
     for each in made:
         brief = each.brief
         if view.is_detailed:
@@ -58,11 +65,14 @@ def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
                 line.text for line in each.heading if isinstance(line, Line) and not line.text.startswith("on ")
             )
             page += [brief.alarms, [*brief.answer, Line(subject, "aside")], *brief.figures, brief.notes]
+        page.append([Line(brief.terms, "aside")] if brief.terms and brief.terms != made[-1].brief.terms else [])
     rest: Section = [line for line in notes if isinstance(line, Line) and line.tone != "bad"]
-    terms = " ".join(
-        dict.fromkeys(filter(None, [made[0].brief.terms, "--details shows more." * (not view.is_detailed)]))
-    )
+    terms = " ".join(filter(None, [made[-1].brief.terms, "--details shows more." * (not view.is_detailed)]))
     return [section for section in (*page, history, [*rest, Line(terms, "aside")]) if section]
+
+
+def _first_text(section: Section) -> str:
+    return next((each.text for each in section if isinstance(each, Line)), "")
 
 
 def closing_sections(record: Record) -> tuple[Section, Section]:
@@ -204,6 +214,9 @@ def _heading(record: Record, labels: Labels) -> Section:
     if not record.results:
         return [Line("No results.")]
     shared = {key: value for key, value in labels.shared.items() if _USUAL.get(key) != value}
+    for word in {word for each in record.results for word in re.findall(r"[\w.-]+(?==)", each.change or "")}:
+        for key in (word.replace("-", "_"), f"params.{word}", f"env.{word}") if word not in _NAMING else ():
+            shared.pop(key, None)  # it is the baseline's alone
     if "command" in shared or "command" in labels.keys:
         shared.pop("model", None)
     named = [

@@ -73,12 +73,7 @@ class _Steps:
                 raise UsageError(f"The case fails at one of the two ends: {error}") from None
             self.failures[after] = str(error)
             return []
-        for part in ("runs", "results", "comparisons", "findings"):
-            getattr(self._done.record, part).extend(getattr(step.record, part))
-        self._done.kept |= step.kept
-        self._done.resumed += step.resumed
-        if step.interrupt:
-            raise step.interrupt
+        self._done.add(step)
         failed = (each for each in step.record.results if each.error)
         self.failures.update({(before, after)[each.side or 0]: each.error.message for each in failed if each.error})
         return [each for each in step.record.comparisons if each.gate]

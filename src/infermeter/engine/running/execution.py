@@ -62,6 +62,15 @@ class Execution:
     #: What stopped it early. The caller shows what was finished, or raises it again.
     interrupt: KeyboardInterrupt | None = None
 
+    def add(self, step: Execution) -> None:
+        """Take in a step of a search, and raise what interrupted it."""
+        for part in ("runs", "results", "comparisons", "findings"):
+            getattr(self.record, part).extend(getattr(step.record, part))
+        self.kept |= step.kept
+        self.resumed += step.resumed
+        if step.interrupt:
+            raise step.interrupt
+
 
 def execute(
     plan: Plan, delivery: Delivery | None = None, live: Mapping[str, Program] | None = None, pool: Pool | None = None

@@ -84,7 +84,8 @@ def _forest(comparisons: list[Comparison], results: dict[str, Result], labels: L
     def words(each: Comparison) -> str:
         change = each.change if len(changes) > 1 or len(shown) == 1 else ""
         phase = each.metric.replace("_", " ") * (each.metric != "latency")
-        return " ".join(filter(None, (labels.case_words(results[each.baseline]), change, phase))) or "latency"
+        named = (labels.case_words(results[each.baseline]), change, phase, "(wrong)" * (each.candidate in wrong))
+        return " ".join(filter(None, named)) or "latency"
 
     # One wide interval must not squeeze the others.
     least = max(min(each.low or each.ratio for each in shown), min(1, *(each.ratio for each in shown)) / 2)
@@ -108,7 +109,7 @@ def _forest(comparisons: list[Comparison], results: dict[str, Result], labels: L
         "scale": scale,
         "axis": {"format": "~r", **ticks},
     }
-    verdicts = _by_verdict([each.verdict for each in shown])
+    verdicts = _by_verdict([str(row["verdict"]) for row in rows])
     band = [{"low": max(1 - margin, domain[0]), "high": 1 + margin, "one": 1}]
     spec = drawn(
         rows,

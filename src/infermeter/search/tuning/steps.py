@@ -79,12 +79,7 @@ class Steps:
         is_limited = self._pool and within is not None
         with self._pool.limiting(max(within or 0.0, _LEAST_TIMEOUT)) if self._pool and is_limited else nullcontext():
             step = execute(plan, delivery, self._live, self._pool)
-        for part in ("runs", "results", "comparisons", "findings"):
-            getattr(self._done.record, part).extend(getattr(step.record, part))
-        self._done.kept |= step.kept
-        self._done.resumed += step.resumed
-        if step.interrupt:
-            raise step.interrupt
+        self._done.add(step)
         return step.record
 
     def _outcomes(self, plan: Plan, within: float | None = None) -> list[Outcome]:
