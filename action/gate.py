@@ -82,6 +82,8 @@ def _publish(record: Path) -> str | None:
     text = report.render("markdown")
     rest = "\n\nThe rest is on the page, in the artifact." * (len(text) > _LONGEST_SUMMARY)
     _append("GITHUB_STEP_SUMMARY", text[:_LONGEST_SUMMARY] + rest)
+    if not report.comparisons:
+        return "Nothing was compared."
     waiting = {each.candidate for each in report.comparisons if each.gate and each.gate.state == "undecided"}
     return f"The gate is undecided for {len(waiting)} of the benchmarks. Give it more time." if waiting else None
 

@@ -57,7 +57,7 @@ def test_decorator(benchmark):
 def test_marker():
     library.nap()
 """
-SETTINGS = '[tool.pytest.ini_options]\npythonpath = ["src"]\ninfermeter_time = "0.3s"\n'
+SETTINGS = '[tool.pytest.ini_options]\npythonpath = ["src"]\ninfermeter_time = "0.3s"\nfilterwarnings = "error"\n'
 
 
 def run(words, status=0):
@@ -75,7 +75,7 @@ def test_a_slower_test_fails_the_run_and_the_uncompared_are_listed(cli):
     write({"src/library.py": LIBRARY.format(0.01), "tests/test_it.py": SUITE.format(name="new", answer=0)})
     text = run("--infermeter-vs=main --infermeter-fail-if-slower=50% --infermeter-output=out.jsonl", 1)
     assert "FAILED tests/test_it.py::test_call - " in text
-    assert "4 passed" in text
+    assert "1 failed, 4 passed" in text
     assert "Added since main: tests/test_it.py::test_new" in text
     assert "Removed since main: tests/test_it.py::test_old" in text
     assert "test_failing is not compared, as at main it fails: assert 0 == 1" in " ".join(text.split())
@@ -120,3 +120,9 @@ def test_what_cannot_work_is_refused_before_any_test(cli, words, told):
     text = run(words, 4)
     assert told in text
     assert "Traceback" not in text
+
+
+@pytest.mark.slow
+def test_a_suite_of_which_nothing_can_be_measured_is_undecided(cli):
+    project("def test_it(benchmark):\n    benchmark(lambda: (each for each in ()))\n")
+    assert "1 of 1 benchmarks could not be measured" in run("--infermeter-vs=main --infermeter-fail-if-undecided", 1)

@@ -21,6 +21,8 @@ SETTINGS = {
     "output": ("FILE", "Write the results here. The extension picks the format, such as .jsonl, .md or .html."),
 }
 _RIVALS = {"benchmark": "--benchmark-", "codspeed": "--codspeed"}
+#: How the names of their flags end that take a value.
+_WITH_VALUE = ("-time", "-rounds", "-timer", "-iterations", "-sort", "-by", "-columns", "-name", "-json", "-mode")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -44,7 +46,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         if early_config.pluginmanager.has_plugin(name):
             early_config.pluginmanager.set_blocked(name)
         else:
-            args[:] = [each for each in args if not each.startswith(prefix)]
+            values = {at + 1 for at, each in enumerate(args) if each.startswith(prefix) and each.endswith(_WITH_VALUE)}
+            args[:] = [each for at, each in enumerate(args) if not each.startswith(prefix) and at not in values]
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -3,9 +3,11 @@
 import pytest
 from queue_simulation import search, true_capacity
 
+from infermeter.analysis.series import throughput_of
 from infermeter.analysis.summary import exit_status
 from infermeter.report.charts import charts_by_chapter
 from infermeter.spec.effort import Rules
+from infermeter.spec.record import Block
 from infermeter.stats.queueing import highest_rate
 
 ONE = (1, "fixed", 1)
@@ -70,3 +72,12 @@ def test_capacities_are_compared_in_pairs_and_gated(factor, verdict, status):
     ours, theirs = (next(each for each in side.samples if each.rate) for side in record.results)
     scaled = ([due * wave.rate for (due,) in wave.parts["due"]] for wave in (ours, theirs))
     assert next(scaled) == pytest.approx(next(scaled)), "the same arrivals"
+
+
+def test_a_servers_rate_counts_the_time_between_an_answer_and_the_next_request():
+    sent = [[0.004 * at] * 2 for at in range(16)]
+    assert throughput_of(Block("search", 0, 0, [0.012] * 16, parts={"due": sent}, concurrency=4)) == pytest.approx(250)
+
+
+def test_a_lone_arrival_gives_the_rate_that_was_offered():
+    assert throughput_of(Block("timed", 0, 0, [0.01], seconds=0.01, rate=2.0)) == pytest.approx(2, rel=0.03)

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 import language_models
+import numpy
+import onnx
 import pytest
 from command import wait_until
 
@@ -16,7 +18,7 @@ from infermeter.report.tuning import in_words
 
 QUICK = "--iterations 10 --warmup 1"
 MODELS = """
-import time, numpy
+import itertools, time, numpy
 
 def choice(way="slow"):
     if way == "broken":
@@ -42,10 +44,14 @@ def few():
 def many():
     return rows(120)
 
-def batched(batch=1):
+def stalling(way="slow"):
+    calls = itertools.count(1)
+    return lambda: time.sleep({"slow": 0.01, "steady": 0.004}.get(way) or (0.001 if next(calls) % 4 else 0.12)) or 1.0
+
+def batched(batch=1, way="right"):
     def call(x):
-        time.sleep(0.01)
-        return x
+        time.sleep(0.01 if way == "right" else 0.002)
+        return x if way == "right" else -x
     return call, numpy.ones((batch, 2), "float32")
 """
 
@@ -145,6 +151,7 @@ def test_a_dry_run_lists_what_applies_and_leaves_fixed_options_alone(cli):
 
 def test_refusals(cli):
     assert "Add --data" in cli.refusal("tune m.py:choice --max-drop 1%")
+    assert "changes what is computed" in cli.refusal("tune m.py:batched --batch 8,1")
     assert "no such way" in cli.refusal("tune m.py:choice --set way=broken")
     with pytest.raises(infermeter.UsageError, match="takes no --rate"):
         infermeter.tune("m.py:choice", rate=5)
@@ -204,3 +211,42 @@ def test_the_options_that_it_tries_can_be_saved(cli, more):
     ]
     assert result["setup"]["saved"]["inputs"]
     assert by_hand("out", "['one two'] * 9") == 9
+
+
+@pytest.mark.slow
+def test_a_wrong_candidate_is_wrong_at_every_batch(cli):
+    words = "m.py:batched --set way=right,wrong --batch 1,8 --goal throughput --instances 1 --threads 1 --time 0.3s"
+    tuning = cli.json(f"tune {words}")["tuning"]
+    assert tuning["change"] == "batch=8" and "outputs not compared" in tuning["sentence"]
+
+
+@pytest.mark.slow
+def test_a_leader_that_stalls_gives_way_to_the_next(cli):
+    document = cli.json("tune m.py:stalling --set way=slow,steady,uneven --iterations 80 --warmup 1 --threads 1")
+    assert (document["tuning"]["change"], states(document)["set=way=uneven"]) == ("set=way=steady", "stalls")
+
+
+def test_a_baseline_over_the_limit_is_not_kept(cli):
+    assert cli(f"tune m.py:choice --limit p95=1ms --threads 1 {QUICK}", status=1).stdout.startswith("Nothing that is")
+
+
+@pytest.mark.slow
+def test_the_layer_that_spoils_a_quantised_candidate_is_kept_in_float(cli):
+    chance, width, helper = numpy.random.default_rng(0), 768, onnx.helper
+    shapes = {**dict.fromkeys("abcdef", width), "head": 4}
+    weights = {name: chance.standard_normal((width, size), "float32") / width**0.5 for name, size in shapes.items()}
+    weights["b"][:, 0], weights["c"][0] = 0, 1  # large weights on a feature that is always 0
+    flow = ["x", *(f"after {name}" for name in "abcdef"), "y"]
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", [flow[at], n], [flow[at + 1]], f"/{n}/MatMul") for at, n in enumerate(weights)],
+        "chain",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["N", width])],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["N", 4])],
+        [onnx.numpy_helper.from_array(each, name) for name, each in weights.items()],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), "chain.onnx")
+    numpy.savez("rows.npz", x=chance.standard_normal((600, width), "float32"))
+    words = "--runtime onnxruntime --data rows.npz --max-drop 10% --iterations 100 --warmup 5 --threads 1"
+    found = states(cli.json(f"tune chain.onnx {words}"))
+    assert found["quantize=dynamic-int8"] == "lost"
+    assert any("keep-float=c" in change and state == "right" for change, state in found.items())

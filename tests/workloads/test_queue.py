@@ -126,3 +126,10 @@ def test_limits_are_spelt_in_any_usual_way_and_sweep():
     assert [group.cases[0].limit for group in plan.groups] == [
         {"p95": each, "decode_step.p50": 0.002, "ttft.p99.9": 3.0} for each in (0.05, 1.0)
     ]
+
+
+@pytest.mark.slow
+def test_a_long_batch_wait_is_not_taken_for_a_slow_model(cli):
+    words = "run f.py:queued --batch 8 --batch-wait 50ms --rate max --limit p95=40ms --time 4s --warmup 1"
+    shown = " ".join(cli(words).stdout.split())
+    assert shown.startswith("No capacity can be claimed") and "--batch-wait" in shown

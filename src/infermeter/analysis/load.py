@@ -16,14 +16,17 @@ from infermeter.analysis.verdicts import judge
 from infermeter.analysis.waves import Standing, standing
 from infermeter.spec.effort import Rules
 from infermeter.spec.gates import threshold_of
-from infermeter.spec.load import Limit, limits_of, searched
+from infermeter.spec.load import SEARCH, Limit, limits_of, searched
 from infermeter.spec.metrics import CAPACITY, REQUEST_RATE
 from infermeter.spec.record import Block, Comparison, Finding, Metric
-from infermeter.stats.intervals import across_processes
+from infermeter.stats.intervals import Estimate, across_processes
 from infermeter.text.digits import quantity
 
 # These are about the waves of one request at a time, which a search takes only for a start.
 _NOT_OF_A_SEARCH = ("imprecise", "few_samples", "one_round")
+_WAITS_ALONE = "the search begins with a lone request, and that breaks the limit by waiting out --batch-wait"
+#: An interval whose ends are more times apart than this says nothing.
+_WIDEST = 4.0
 
 
 def with_load(side: Measured, context: Context) -> Measured:
@@ -88,6 +91,8 @@ def _curve(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> lis
 
 def _with_capacity(side: Measured, name: str, limits: list[Limit], alpha: float) -> Measured:
     waves, capacity = waves_of(side.trace.blocks), capacity_of(side.trace.blocks, name, limits, alpha)
+    if side.case.batch_wait and not any(wave.phase == SEARCH for wave in waves):
+        capacity = Capacity(None, _WAITS_ALONE)
     kept = [each for each in side.result.findings if each.code not in _NOT_OF_A_SEARCH]
     side = _with_setup(replace(side, result=replace(side.result, findings=kept)), curve=_curve(waves, limits, alpha))
     peaks = [busiest([each for each in waves if each.round == round]) for round in {wave.round for wave in waves}]
@@ -97,6 +102,8 @@ def _with_capacity(side: Measured, name: str, limits: list[Limit], alpha: float)
         "peak_throughput": Metric(peak.value, REQUEST_RATE, statistic="median", low=peak.low, high=peak.high),
         **({"most_streams": Metric(capacity.streams, "requests")} if capacity.streams else {}),
     }
+    if not any(wave.phase == SEARCH for wave in waves):
+        metrics["peak_throughput"] = Metric(None, REQUEST_RATE, "only one request at a time was tried")
     return side.with_more(metrics, _doubts(capacity, metrics[CAPACITY]))
 
 
@@ -104,6 +111,8 @@ def _metric(capacity: Capacity, alpha: float) -> Metric:
     if not capacity.found:
         return Metric(0.0 if capacity.is_zero else None, "1/s", capacity.reason)
     found, values = capacity.estimate(alpha), [math.exp(log) for log in capacity.found.logs.values()]
+    if found.low and found.high and found.high > _WIDEST * found.low:
+        found = Estimate(found.value)
     confidence = round(1 - alpha, 12) if found.low else None
     return Metric(found.value, "1/s", None, "mean", found.low, found.high, confidence, count=len(values), values=values)
 
@@ -112,7 +121,8 @@ def _doubts(capacity: Capacity, metric: Metric) -> Iterator[Finding]:
     if capacity.is_zero:
         yield Finding("no_capacity", f"{capacity.reason}. Raise the limit, or make a single request quicker.")
     elif not capacity.found:
-        yield Finding("capacity_open", f"There is no capacity to claim: {capacity.reason}. Give a longer --time.")
+        remedy = "Lower that, or measure a fixed --rate" if capacity.reason == _WAITS_ALONE else "Give a longer --time"
+        yield Finding("capacity_open", f"There is no capacity to claim: {capacity.reason}. {remedy}.")
     elif not metric.low:
         yield Finding(
             "capacity_open",

@@ -60,12 +60,20 @@ _DERIVED: dict[str, dict[str, Callable[[_Sample], list[float]]]] = {
 }
 
 
+def span_of(wave: Block) -> float:
+    """Its seconds. An open wave begins with an arrival, so the mean wait for that is added."""
+    return (wave.seconds or sum(wave.values)) + (1 / wave.rate if wave.rate else 0.0)
+
+
 def throughput_of(wave: Block) -> float:
     """Requests a second. That of a closed wave is by Little's law, which leaves out how it starts and ends."""
-    streams = wave.concurrency or 0
-    if 0 < 2 * streams <= len(wave.values) and not wave.faults:
-        return streams / fmean(wave.values[streams:])
-    return len(wave.values) / (wave.seconds or sum(wave.values))
+    streams, count = wave.concurrency or 0, len(wave.values)
+    # A server's client also takes time between an answer and its next request.
+    sent = sorted(each[1] for each in (wave.parts or {}).get("due", ()) if each[1:])
+    if wave.faults or not 0 < 2 * streams <= count - bool(sent):
+        return count / span_of(wave)
+    cycles = [later - earlier for earlier, later in zip(sent[streams:], sent[2 * streams :])]
+    return streams / fmean(cycles or wave.values[streams:])
 
 
 def series_of(blocks: Sequence[Block]) -> dict[str, list[Block]]:

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from statistics import fmean, median
 from typing import Any
 
+from infermeter.analysis.capacity import seems_to_keep
 from infermeter.analysis.generation import energy_per_token
 from infermeter.analysis.load import with_load
 from infermeter.analysis.measured import Context, Measured
 from infermeter.analysis.metrics import per, timing
 from infermeter.analysis.series import samples_in, series_of, token_gaps
 from infermeter.analysis.waves import growth, rate_of
-from infermeter.spec.load import length_range
+from infermeter.spec.load import SEARCH, length_range, limits_of
 from infermeter.spec.metrics import REQUEST_RATE, TOKEN_RATE
 from infermeter.spec.record import Block, Finding, Metric
 from infermeter.text.digits import number, quantity, rough_percent
@@ -43,7 +44,11 @@ def describe(side: Measured, context: Context) -> Measured:
     waves = series.pop("latency")
     by_wave = [samples_in(wave) for wave in waves]
     samples = [sample for wave in by_wave for sample in wave]
-    faults = [fault for wave in waves for fault in wave.faults or ()]
+    # Failures at a load that breaks the limits are what a search looks for. Those at any other are news.
+    kept = (each for each in trace.blocks if each.phase == SEARCH and seems_to_keep([each], limits_of(side.case.limit)))
+    counted = [*waves, *kept]
+    faults = [fault for wave in counted for fault in wave.faults or ()]
+    answered = sum(len(wave.values) for wave in counted)
     uncounted = trace.reasons.get("output_tokens", "the server told no usage for some requests")
     streams = "chunks" in samples[0]
     tokens = _counted(samples, "output_tokens", uncounted if streams else "an embedding has no tokens")
@@ -64,7 +69,7 @@ def describe(side: Measured, context: Context) -> Measured:
         goodput=Metric(None, REQUEST_RATE, "no limit was given; add --goodput"),
         input_tokens=_counted(samples, "prompt_tokens", "the server tells no usage"),
         output_tokens=tokens,
-        requests=Metric(len(samples) + len(faults), "requests"),
+        requests=Metric(answered + len(faults), "requests"),
         failed_requests=Metric(len(faults) - cut, "requests"),
         cut_streams=Metric(cut, "requests"),
     )
@@ -80,7 +85,7 @@ def describe(side: Measured, context: Context) -> Measured:
         found["goodput"] = (
             Metric(None, REQUEST_RATE, tokens.reason) if unknown else rate_of(waves, good, REQUEST_RATE, confidence)
         )
-    doubts = [*_faults(faults, len(samples)), *_unseen(samples), *(_lengths(case, samples, found) if streams else ())]
+    doubts = [*_faults(faults, answered), *_unseen(samples), *(_lengths(case, samples, found) if streams else ())]
     side = with_load(side.with_more(found, [*doubts, *_queueing(case, waves, by_wave)]), context)
     energy = side.result.metrics["energy"]
     by_token = energy_per_token(energy, tokens.mean) if tokens.mean else Metric(None, "J", tokens.reason)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
-from infermeter.analysis.series import series_of
+from infermeter.analysis.series import series_of, span_of
 from infermeter.spec.load import Limit
 from infermeter.spec.record import Block, Metric
 from infermeter.stats import quantiles
@@ -29,7 +29,7 @@ def times(wave: Block, metric: str) -> list[float]:
 
 def rate_of(waves: Sequence[Block], amounts: Sequence[float], unit: str, confidence: float) -> Metric:
     """Over all the waves' time. Each wave is one observation."""
-    seconds = [wave.seconds or 0.0 for wave in waves]
+    seconds = list(map(span_of, waves))
     value, each = sum(amounts) / sum(seconds), [amount / span for amount, span in zip(amounts, seconds)]
     estimate = across_processes(value, each, 1 - confidence) if all(each) else Estimate(value)
     found = Metric(value, unit, statistic="mean", count=len(waves), values=each)

@@ -24,7 +24,7 @@ from infermeter.formats.table import render
 from infermeter.models.benchmark_fixture import Fixtures, is_benchmark
 from infermeter.models.pytest_suite import ARGUMENTS
 from infermeter.pytest_plugin import SETTINGS
-from infermeter.report.suites import suite_page
+from infermeter.report.suites import failed_tests, suite_page
 from infermeter.spec.record import Finding, Record
 
 
@@ -67,6 +67,10 @@ class Gate(Fixtures):
             self._error = _in_our_flags(error)
         finally:
             del os.environ[ARGUMENTS]
+        failed = failed_tests(self._record) if self._record else {}
+        for item in (item for item in session.items if item.nodeid in failed):  # for pytest's count and its XML
+            report = pytest.TestReport(item.nodeid, item.location, {}, "failed", failed[item.nodeid], "call")
+            session.config.hook.pytest_runtest_logreport(report=report)
 
     def _arguments_of_a_side(self) -> list[str]:
         """Paths are made relative, as they would lead from a checkout back to the working tree."""
@@ -78,7 +82,9 @@ class Gate(Fixtures):
             return option + equals + (os.path.relpath(value, here) if is_ours else value)
 
         without_tracing = ["--no-cov"] * self._config.pluginmanager.has_plugin("_cov")
-        return [*without_tracing, *map(relative, map(str, self._config.invocation_params.args))]
+        # A worker has imported this plug-in before pytest starts, which a suite may count as an error.
+        quiet = ["-W", "ignore::pytest.PytestAssertRewriteWarning"]
+        return [*without_tracing, *quiet, *map(relative, map(str, self._config.invocation_params.args))]
 
     def _measure(self, now: dict[str, str]) -> None:
         os.chdir(self._config.invocation_params.dir)
@@ -95,6 +101,8 @@ class Gate(Fixtures):
             about = {test: (fixture.group, fixture.extra_info) for test, fixture in tests.items()}
             done = execute(plan_tests(about, self._revision, self._build, self._request), delivery, pool=pool)
         self._record = replace(done.record, findings=[*done.record.findings, *notes])
+        if unmeasured := {each.group for each in done.record.results if not each.side and each.error}:
+            self._error = f"{len(unmeasured)} of {len(tests)} benchmarks could not be measured, and were not compared."
         if done.kept:
             self._kept = f"Kept in {done.journal}."
             with done.journal.open("a") as journal:

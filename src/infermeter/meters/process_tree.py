@@ -12,7 +12,7 @@ from pathlib import Path
 
 from infermeter.meters.memory import sizes_in
 
-_POLL_SECONDS = 0.001
+_POLL_SECONDS, _FEWEST_POLLS = 0.001, 5
 
 
 def _tree(pid: int) -> Iterator[int]:
@@ -39,14 +39,14 @@ def held_by(pid: int) -> int:
 
 
 def wait_watching(pid: int) -> tuple[int, int]:
-    """A child's wait status, and the most bytes that its tree held at once."""
-    peak = 0
+    """A child's wait status, and the most bytes that its tree held at once: 0 if it ended too soon to tell."""
+    peak = polls = 0
     while True:
-        peak = max(peak, held_by(pid))
+        peak, polls = max(peak, held_by(pid)), polls + 1
         ended, status, usage = os.wait4(pid, os.WNOHANG)
         if ended:
             # The kernel's figure has any brief peak of one process. But it begins at our own size.
             exact, ours = usage.ru_maxrss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             unit = 1 if sys.platform == "darwin" else 1024
-            return status, max(peak, exact * unit if exact > ours or not peak else 0)
+            return status, max(peak, exact * unit) if exact > ours else peak * (polls >= _FEWEST_POLLS)
         time.sleep(_POLL_SECONDS)

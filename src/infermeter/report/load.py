@@ -78,7 +78,8 @@ def _answer(results: list[Result], labels: Labels) -> list[Line]:
     known = [each for each in results if each.metrics.get(CAPACITY, NONE).low]
     if not known or len({_limits(each) for each in results}) > 1:
         is_none = all(each.metrics.get(CAPACITY, NONE).value == 0 for each in results)
-        return [Line(f"No load keeps {_limits(results[0])}.", "bad") if is_none else Line("Capacity", "title")]
+        title = "The capacities, each within its own limit:" if known else "No capacity can be claimed."
+        return [Line(f"No load keeps {_limits(results[0])}.", "bad") if is_none else Line(title, "title")]
     best = max(known, key=lambda each: each.metrics[CAPACITY].value or 0.0)
     (value, interval), where = _capacity(best), labels.words(best) if results[1:] else ""
     lines = [

@@ -43,7 +43,7 @@ _BRIEFLY = {
     id(_CALL): {"GPU memory": metric("peak_device_memory")},
     id(GENERATION): {"memory": metric("peak_memory"), **dict.fromkeys(("+/-", "output tok/s", "n"), lambda _: "")},
     id(SERVING): {name: SERVING[1][name] for name in ("output tok/s", "requests/s", "goodput", "failed")},
-    id(QUEUE): {name: QUEUE[1][name] for name in ("queueing", "dispatch")},
+    id(QUEUE): {name: QUEUE[1][name] for name in ("queueing", "service")},
 }
 _DETAILS = (
     {

@@ -40,6 +40,12 @@ def _doubts(record: Record, result: Result) -> list[str]:
     return doubts
 
 
+_GATES = (
+    "This command fails unless it is still better than what you had, and still right:",
+    "In your git repository, this command fails if the working tree is slower than the branch `main`:",
+)
+
+
 def saved_section(record: Record) -> Section:
     lines = []
     for result in record.results:
@@ -81,6 +87,6 @@ def readme(record: Record, result: Result, saved: Saved, gate: str = "") -> str:
         "## The check",
         f"`predict.py` was run in a process that could not import infermeter. {_checked(saved)}",
         block([*saved.notes, *_doubts(record, result)]),
-        *(["## In CI", "This command fails if the gain or the quality is lost:", block([gate])] if gate else []),
+        *(["## In CI", _GATES["--git main" in gate], block([gate])] if gate else []),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -10,7 +10,7 @@ from infermeter.report.comparisons import BESIDE_VERDICT, Sections, rounded_up
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Page, Section, Table
 from infermeter.spec import registry
-from infermeter.spec.record import Comparison, Record
+from infermeter.spec.record import Comparison, Record, Result
 
 _WORST_FIRST = ("tripped", "undecided", "passed")
 
@@ -19,23 +19,33 @@ def suite_page(record: Record) -> Page:
     """The tests that fail the run come last, by their whole ids."""
     tests = {result.id: result.case["params"]["test"] for result in record.results}
     doubts = dict.fromkeys(
-        f"{tests[result.id]}: {finding.message}"
+        f"{tests[result.id]}, {_where(result)}: {finding.message}"
         for result in record.results
         for finding in result.findings
         if finding.code in BESIDE_VERDICT
     )
     notes: Section = [Line(text, "doubt") for text in (*doubts, *(finding.message for finding in record.findings))]
     broken = [
-        Line(f"{tests[each.id]} cannot be measured at {each.case['git']}: {each.error.message}", "bad")
+        Line(f"{tests[each.id]} cannot be measured {_where(each)}: {each.error.message}", "bad")
         for each in record.results
         if each.error
     ]
-    tripped: dict[str, Line] = {}
+    tripped = (Line(f"FAILED {test} - {why}", "bad") for test, why in failed_tests(record).items())
+    page: Page = [list(_verdicts(record)), notes, [*broken, *tripped]]
+    return list(filter(None, page))
+
+
+def _where(result: Result) -> str:
+    return "in the working tree" if result.case["git"] == "." else f"at {result.case['git']}"
+
+
+def failed_tests(record: Record) -> dict[str, str]:
+    """By a test's id, the verdict that fails its gate."""
+    tests, failed = {result.id: result.case["params"]["test"] for result in record.results}, dict[str, str]()
     for each in filter(fails_gate, record.comparisons):
         what = "" if each.metric == "latency" else f"{registry.metric(each.metric).label} "
-        tripped.setdefault(each.candidate, Line(f"FAILED {tests[each.candidate]} - {what}{each.sentence}", "bad"))
-    page: Page = [list(_verdicts(record)), notes, [*broken, *tripped.values()]]
-    return list(filter(None, page))
+        failed.setdefault(tests[each.candidate], f"{what}{each.sentence}")
+    return failed
 
 
 def _verdicts(record: Record) -> Iterator[Line | Table]:
@@ -56,6 +66,8 @@ def _verdicts(record: Record) -> Iterator[Line | Table]:
         times = [max(each.time_to_settle or 0.0 for each in own) for own in waiting]
         advice = f" --infermeter-time={rounded_up(median(times))}s would probably settle half." if all(times) else ""
         yield Line(f"The gate is undecided for {len(waiting)} of {len(gated)} tests.{advice}", "doubt")
+        if any("(mean" in _gate(own) for own in waiting):
+            yield Line("(mean): the typical call passed, but the total time, with any stalls, is still open.", "aside")
 
 
 def _gate(gated: list[Comparison]) -> str:

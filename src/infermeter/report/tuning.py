@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from infermeter.report.page import Line, Page, Section, Table, Tone
@@ -28,13 +29,21 @@ _PHRASES: dict[str, Callable[[str], str]] = {
     "keep-float": lambda value: f"{value.count('|') + 1} layer{'s' * ('|' in value)} in float",
 }
 _BETTER = {"latency": ("faster", "slower"), "throughput": ("faster", "slower"), "memory": ("smaller", "larger")}
-_STATES = {"lost": "lost", "wrong": "wrong", "open": "open", "unjudged": "not judged", "over_limit": "over the limit"}
+_STATES = {
+    "lost": "lost",
+    "wrong": "wrong",
+    "open": "open",
+    "unjudged": "not judged",
+    "over_limit": "over the limit",
+    "stalls": "stalls",
+}
+_OUTPUTS = {"differ": "differ, as allowed", "unchecked": "not compared"}
 _TONES: dict[str, Tone] = {"lost": "bad", "wrong": "bad", "open": "doubt", "over_limit": "doubt"}
 
 
 def in_words(change: str) -> str:
     """Of `runtime=onnxruntime quantize=dynamic-int8`: ONNX Runtime with dynamic int8."""
-    pairs = [word.partition("=") for word in change.split()]
+    pairs = [word.partition("=") for word in re.split(r" (?=[a-z-]+=)", change) if word]
     runtime = next((value for name, _, value in pairs if name == "runtime"), "")
     title = (runtime and (registry.runtimes()[runtime].title if runtime in registry.runtimes() else "")) or runtime
     parts = [
@@ -74,14 +83,18 @@ def sentence(tuning: Tuning, result: Result) -> str:
         if not tried:
             return "Keep what you have: no other candidate could be measured."
         return f"Keep what you have: of {tried} tried, none is both surely {_BETTER[tuning.goal][0]} and still right."
-    quality, rightness = winner.quality, "outputs match"
+    quality, rightness = winner.quality, f"outputs {_OUTPUTS.get(winner.outputs or '', 'match')}"
     if quality and quality.verdict == "kept":
         rightness = f"{kept_words(quality)} kept"
     elif winner.reason:
         rightness = winner.reason
     limits = (result.setup or {}).get("limits", {})
-    kept = "".join(f", {name} {'kept' if own['state'] == 'kept' else 'near its limit'}" for name, own in limits.items())
-    return f"Use {in_words(tuning.change)}: {_gain(tuning)}, {rightness}{kept}."
+    kept = "".join(f", {name} {'kept' if own['state'] == 'kept' else 'probably kept'}" for name, own in limits.items())
+    is_forced = any(not each.change and each.state == "over_limit" for each in tuning.candidates)
+    return (
+        f"Use {in_words(tuning.change)}: {_gain(tuning)}, {rightness}{kept}."
+        + " What you have breaks the limit." * is_forced
+    )
 
 
 def on_front(tuning: Tuning) -> list[Tried]:
@@ -103,7 +116,9 @@ def on_front(tuning: Tuning) -> list[Tried]:
 def _quality(each: Tried) -> str:
     if each.state in ("right", "unjudged") and each.quality and each.quality.verdict == "kept":
         return "kept"
-    return _STATES.get(each.state) or ("matches" if each.change else "")
+    return _STATES.get(each.state) or (
+        {"differ": "differs", "unchecked": "unchecked"}.get(each.outputs or "", "matches") * bool(each.change)
+    )
 
 
 def _table(tuning: Tuning) -> Table:
@@ -127,6 +142,8 @@ def _notes(tuning: Tuning) -> Section:
         more = each.quality and each.quality.more_inputs
         advice = f"about {more:,} more inputs would settle it" if more else each.reason or "it lies very near the limit"
         lines.append(Line(f"{in_words(each.change)} may be better, but its quality is open: {advice}.", "doubt"))
+    for each in (each for each in tuning.candidates if each.state in ("right", "stalls") and each.reason):
+        lines.append(Line(f"{in_words(each.change)} looks better, but {each.reason}.", "doubt"))
     reasons: dict[tuple[str, str], list[str]] = {}
     for each in (each for each in tuning.candidates if each.state in ("failed", "skipped", "wrong")):
         reasons.setdefault((each.state, (each.reason or "").rstrip(".")), []).append(in_words(each.change))
@@ -138,7 +155,7 @@ def _notes(tuning: Tuning) -> Section:
 
 def tuning_page(tuning: Tuning) -> Page:
     is_bad = _winner(tuning).state == "over_limit"
-    legend = "~ is a rough figure from the search. * No other is better in speed, memory and quality at once."
+    legend = "~ is a rough figure. * No other is better in speed, memory and quality at once."
     head: Section = [Line(tuning.sentence, "bad" if is_bad else "doubt" if tuning.stopped else "title")]
     head += [Line(f"As options: {tuning.change}", depth=1)] * bool(tuning.change)
     return [head, [_table(tuning), Line(legend, "aside")], _notes(tuning)]

@@ -161,7 +161,8 @@ def _of_a_search(record: Record, view: View) -> Chapter:
     else:
         assert record.bisection
         head, *figures = bisection_page(record, record.bisection)
-    brief = Brief([], head, list(filter(None, figures)), last.brief.notes if record.tuning else [], last.brief.terms)
+    notes = last.brief.notes if record.tuning and last_step(record).comparisons else []
+    brief = Brief([], head, list(filter(None, figures)), notes, last.brief.terms)
     return Chapter(last.heading[:1], brief, [*brief.figures, *last.evidence], last.doubts)
 
 

@@ -68,4 +68,9 @@ def front(built: Built) -> Front:
     calls = [map_tensors(each, copy.deepcopy) for each in calls]
     trials = [([arrays_of(on_inputs(program, each))], each) for each in calls]
     script = Piece(_SOURCE, _IMPORTS, {"INPUTS": declared, "BATCH": batch})
-    return Front("arrays", [script, OUTPUTS_AS_THEY_ARE], program, trials)
+    rows = (
+        [{name: each[at] for name, each in given.items()} for (given,), _ in trials for at in range(batch)]
+        if batch > 1
+        else []
+    )
+    return Front("arrays", [script, OUTPUTS_AS_THEY_ARE], program, trials, rows * (built.case.instances or 1))

@@ -34,7 +34,7 @@ FINDINGS = {
         "not_sliced": "A long call could not be cut into slices, so whole calls took turns, which cancels less noise",
         "gate_unmeasured": "A gated metric was not measured on both sides, so its gate is undecided",
         "stalls_untimed": "The candidate stalled in its warm-up, and too few calls were timed for a gate to pass",
-        "shared_build": "Under `--git`, compiled code came from the working tree",
+        "shared_build": "Under `--git`, compiled code came from the working tree, or a package from an installed copy",
     },
     "Real inputs": {
         "depends_on_values": "The model's work depends on the values of its inputs, and those were made up",

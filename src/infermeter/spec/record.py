@@ -16,7 +16,7 @@ ErrorKind = Literal["out_of_memory", "timeout", "crash", "exception", "unsupport
 Verdict = Literal["faster", "slower", "smaller", "larger", "same", "inconclusive"]
 Outputs = Literal["match", "differ", "unchecked"]
 Method = Literal["interleaved", "alternating", "in-process", "saved"]
-TriedState = Literal["right", "unjudged", "open", "lost", "wrong", "over_limit", "failed", "skipped"]
+TriedState = Literal["right", "unjudged", "open", "lost", "wrong", "over_limit", "stalls", "failed", "skipped"]
 GateState = Literal["passed", "tripped", "undecided"]
 
 
@@ -319,6 +319,8 @@ class Tried(_Stored):
     memory: int | float | None = None
     quality: Quality | None = None
     reason: str | None = None
+    #: `match`, `differ` or `unchecked`, in its latest run.
+    outputs: str | None = None
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
+
+_LIBRARY = Path(os.__file__).parent
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,25 @@ class Redirect:
         if parts[0] == os.pardir or "site-packages" in parts or os.path.abspath(path).startswith(self.checkout):
             return None
         return os.path.normpath(os.path.join(self.checkout, relative))
+
+    def in_checkout(self, line: str) -> str:
+        """A command, with each absolute path into the working tree replaced by the revision's own file."""
+
+        def twin(path: re.Match[str]) -> str:
+            moved = self._moved(path[0])
+            return moved if moved and os.path.exists(moved) else path[0]
+
+        return re.sub(r"""(?<![\w.$}])/[^\s'";|&<>:,()]+""", twin, line)
+
+    def installed_copies(self) -> list[str]:
+        """The packages that the checkout has in a folder of its own, but that were imported from elsewhere."""
+        tops = (each.parent for each in Path(self.checkout).glob("*/*/__init__.py"))
+        own = (
+            each.name for each in tops if not (each.parent / "__init__.py").exists() and not each.parent.is_symlink()
+        )
+        files = {name: str(getattr(sys.modules.get(name), "__file__", None) or self.checkout) for name in own}
+        elsewhere = (name for name, file in files.items() if not os.path.abspath(file).startswith(self.checkout))
+        return sorted(name for name in elsewhere if name != "infermeter" and Path(files[name]).parents[1] != _LIBRARY)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None

@@ -65,6 +65,13 @@ class Session:
             return _fault(error)
 
     def _job(self, task: m.Task) -> Job:
+        if self._redirect and task.case.command:
+            lines = {
+                name: self._redirect.in_checkout(line)
+                for name in ("command", "prepare")
+                if (line := getattr(task.case, name))
+            }
+            task = replace(task, case=task.case.changed(lines))
         return Job(**vars(task), loaded=self._loaded, live=self._live, announce=self._announce)
 
     @_answers(m.Enter)
@@ -261,6 +268,9 @@ class Session:
         return replace(finished, setup=finished.setup.merged(self._shared_builds())) if request.inspect else finished
 
     def _shared_builds(self) -> Setup:
+        if self._redirect and (copies := self._redirect.installed_copies()):
+            told = f"{copies[0]} was imported from an installed copy, and not from the revision."
+            return Setup(findings={"shared_build": f"{told} Install it with pip install -e."})
         if not (self._redirect and (shared := self._redirect.shared_builds(self._calling.programs))):
             return Setup()
         message = (

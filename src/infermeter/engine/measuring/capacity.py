@@ -126,8 +126,11 @@ class _Search:
     def try_streams(self, seconds: float, least: int) -> None:
         for streams in self._untried_streams():
             self._closed(streams, seconds / 8)
-        for streams in filter(None, bracket(self._waves, self.limits)):
+        tried = bracket(self._waves, self.limits)
+        for streams in filter(None, tried):
             self._closed(streams, seconds / 2, least)
+        if (best := bracket(self._waves, self.limits)[0]) and best not in tried:
+            self._closed(best, seconds / 2, least)
 
     def is_settled(self, rounds: int, uncertainty: float) -> bool:
         if no_load_keeps(self._waves, self.limits, self._alpha):

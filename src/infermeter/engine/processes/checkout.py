@@ -38,7 +38,8 @@ def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
     except OSError as error:
         raise _GitError(f"git cannot be run: {error.strerror}") from None
     if done.returncode:
-        raise _GitError(os.fsdecode(done.stderr).strip().split("\n")[-1])
+        lines = os.fsdecode(done.stderr).strip().split("\n")
+        raise _GitError(next((line for line in lines if line.startswith("fatal:")), lines[-1]))
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 

@@ -96,6 +96,7 @@ def search(
     deadline = time.monotonic() + budget
     with _opened(model, options, delivery, live) as (space, pool):
         first = space.plan({})
+        space.listed()  # which refuses a list before anything is measured
         for name in (
             name for name in ("max_drop", "min_agreement") if getattr(first.rules, name) and not space.base.data
         ):

@@ -32,14 +32,18 @@ def gate_command(space: Space, point: Point) -> str:
     rules = space.request.rules
     for name, share in (("--max-drop", rules.max_drop), ("--min-agreement", rules.min_agreement)):
         words += [name, percent(share)] if share else []
+    words += ["--allow-different-outputs"] * space.request.effort.allow_different_outputs
     if not point:
         return shlex.join([*words, "--git", "main", "--vs", "git=.", "--fail-if-slower", "5%"])
+    change = " ".join(
+        f'"{word}"' if " " in word else word for word in map(spelt, (dict([each]) for each in point.items()))
+    )
     gate = (
         ["--fail-if-slower", "0%"]
         if space.situation.goal == "latency"
         else ["--fail-if-worse", _GATED[space.situation.goal]]
     )
-    return shlex.join([*words, "--vs", spelt(point), *gate, "--fail-if-undecided"])
+    return shlex.join([*words, "--vs", change, *gate, "--fail-if-undecided"])
 
 
 _GATED = {"throughput": "time_per_request=0%", "memory": "peak_memory=0%"}

@@ -60,6 +60,7 @@ class Search:
     def run(self, baseline: Result) -> Trial:
         space = self._space
         self.baseline.result = baseline
+        self._check_baseline(baseline)
         self._screen(self.baseline, space.listed())
         start = self._judged_leader()
         if (batched := space.batched(start.point)) != start.point:
@@ -136,11 +137,13 @@ class Search:
             trial.state, trial.reason = "failed", outcome.fault or f"its {self._goal} could not be measured"
             return trial
         trial.ratio, lead = times(reference.ratio, ratio), outcome.lead
-        asks_another = any(
-            "question" in registry.options()[name].changes
-            for (name, key), value in point.items()
-            if reference.point.get((name, key)) != value
-        )
+        trial.outputs, options = lead.outputs, registry.options()
+        # Another batch has other outputs, so what holds for the same candidate on the reference's batch holds for it.
+        alike = {
+            axis: value for axis, value in point.items()
+            if "question" not in options[axis[0]].changes or reference.point.get(axis) == value
+        }  # fmt: skip
+        twin = next((each for each in self.trials if alike != point and each.point == alike), None)
         if trial.is_lossy and self._space.situation.has_data:
             trial.state, trial.form = "unjudged", (reference.form or reference) if is_setting else None
         elif self._space.request.effort.allow_different_outputs:
@@ -149,14 +152,22 @@ class Search:
             trial.take_difference(outcome)
         elif trial.is_lossy:
             trial.state, trial.reason = "open", "give --data to judge it"
-        elif lead.outputs == "unchecked" and not (is_setting or asks_another):
+        elif twin and twin.state in ("wrong", "open"):
+            trial.state, trial.reason = twin.state, twin.reason
+        elif lead.outputs == "unchecked" and not (
+            is_setting or (twin and twin.outputs == "match") or twin is reference
+        ):
             why = lead.output_check.message if lead.output_check else "its outputs were not compared"
             trial.state, trial.reason = "open", f"{why}. Give --allow-different-outputs to let it win"
         if trial.may_win and outcome.result and (broken := self._broken_limit(outcome.result)):
             trial.state, trial.reason = "over_limit", broken
-        if reference is self.baseline and outcome.base and (broken := self._broken_limit(outcome.base)):
-            reference.state, reference.reason = "over_limit", broken
+        if reference is self.baseline and outcome.base:
+            self._check_baseline(outcome.base)
         return trial
+
+    def _check_baseline(self, result: Result) -> None:
+        broken = self._broken_limit(result)
+        self.baseline.state, self.baseline.reason = "over_limit" if broken else "right", broken
 
     def _broken_limit(self, result: Result) -> str:
         """By the estimate, as a screening has too few requests to be sure."""
@@ -228,7 +239,7 @@ class Search:
         return picked
 
     def _confirmed(self) -> Trial:
-        """A search flatters its winner, so that is measured again. Only a failure of quality gives another a try."""
+        """A search flatters its winner, so that is measured again. Only a fault of its own gives another a try."""
         for _ in range(_MOST_CONFIRMED):
             if (trial := self._raced()) is self.baseline:
                 break
@@ -244,11 +255,16 @@ class Search:
             if broken := self._broken_limit(outcome.result):
                 trial.state, trial.reason = "over_limit", broken
                 continue
-            stalls = self._goal == "latency" and (outcome.comparisons or {})["mean_latency"].verdict == "slower"
-            is_better = (ratio.high or math.inf) < 1 and ratio.value < 1 - self._margin and not stalls
-            if is_better or not self.baseline.may_win:
+            trial.outputs = outcome.lead.outputs
+            self._check_baseline(self.baseline.result or outcome.result)
+            if self._goal == "latency" and (outcome.comparisons or {})["mean_latency"].verdict == "slower":
+                trial.state, trial.reason = "stalls", "some of its calls stall, so that it is slower in total"
+                continue
+            if ((ratio.high or math.inf) < 1 and ratio.value < 1 - self._margin) or not self.baseline.may_win:
                 return trial
-            self.ties = [trial] * ((ratio.low or 0.0) <= 1 and not stalls)
+            self.ties = [trial] * ((ratio.low or 0.0) <= 1)
+            if ratio.value < 1 - _CLOSE:
+                trial.reason = "the final run was too noisy to show it. Give a longer --time"
             return self.baseline
         self.ties = [each for each in self.ties if each.may_win]
         return self.baseline

@@ -18,6 +18,7 @@ from infermeter.spec.runtimes import USUAL
 from infermeter.spec.sources import LIVE
 
 _FULL_PRECISION = ("", "float32", "float64")
+_BATCHING = ("batch", "sort_by_length", "pad_to")
 _BATCHES = (8, 32, 1, 128)
 _USUAL_BYTES = 250e6
 
@@ -72,9 +73,15 @@ class Space:
         return [point[name, None] for point in self.request.points if (name, None) in point]
 
     def listed(self) -> list[Entry]:
-        """The other points of the user's lists."""
+        """The other points of the user's lists, those that change least first."""
         first, *others = self.request.points
-        return [self._entry({axis: value for axis, value in each.items() if value != first[axis]}) for each in others]
+        points = [{axis: value for axis, value in each.items() if value != first[axis]} for each in others]
+        for name in {name for point in points for name, _ in point}:
+            is_batching = name in _BATCHING and self.situation.goal == "throughput"
+            if "question" in registry.options()[name].changes and not is_batching:
+                other = ", or --goal throughput" * (name in _BATCHING)
+                raise UsageError(f"A list for {registry.flag(name)} changes what is computed. Give one value{other}.")
+        return list(map(self._entry, sorted(points, key=len)))
 
     def _entry(self, point: Point, candidate: Candidate | None = None, runtime: Runtime | None = None) -> Entry:
         if not (candidate and runtime):

@@ -32,6 +32,7 @@ class Trial:
     ratio: Estimate = field(default=SAME)
     result: Result | None = None
     quality: Quality | None = None
+    outputs: str | None = None
     is_lossy: bool = False
     #: Its part of the error rate. A setting shares that of the candidate that it adjusts.
     share: float = 0.5
@@ -76,6 +77,5 @@ class Trial:
         ratio, low, high = (self.ratio.value, self.ratio.low, self.ratio.high) if is_measured else (None, None, None)
         quality = self.quality or (self.form.quality if self.form else None)
         state = self.form.state if self.form and self.state == "unjudged" and not self.form.may_win else self.state
-        return Tried(
-            self.change, state, result.id if result else None, ratio, low, high, memory, quality, self.reason or None
-        )
+        figures = (ratio, low, high, memory, quality)
+        return Tried(self.change, state, result.id if result else None, *figures, self.reason or None, self.outputs)

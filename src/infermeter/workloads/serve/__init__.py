@@ -47,7 +47,7 @@ _REMEDIES: dict[int | None, str] = {
     404: "Check --url and the model's name, or try the other --api.",
     429: "Lower the load, or raise the server's limit.",
     **dict.fromkeys((400, 422), "--request-arg NAME=VALUE changes a field, and NAME=null leaves it out."),
-    None: "Check --url, and that the server runs.",
+    None: "Check that the server still runs, and any --url.",
 }
 
 
