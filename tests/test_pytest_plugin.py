@@ -125,4 +125,5 @@ def test_what_cannot_work_is_refused_before_any_test(cli, words, told):
 @pytest.mark.slow
 def test_a_suite_of_which_nothing_can_be_measured_is_undecided(cli):
     project("def test_it(benchmark):\n    benchmark(lambda: (each for each in ()))\n")
-    assert "1 of 1 benchmarks could not be measured" in run("--infermeter-vs=main --infermeter-fail-if-undecided", 1)
+    words = "--infermeter-vs=main --infermeter-fail-if-slower=5% --infermeter-fail-if-undecided"
+    assert "1 of 1 benchmarks could not be measured" in run(words, 1)

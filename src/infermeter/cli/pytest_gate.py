@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Generator
 from dataclasses import replace
 from pathlib import Path
@@ -152,5 +153,5 @@ def _not_compared(before: dict[str, str], now: dict[str, str], revision: str) ->
 def _in_our_flags(error: UsageError) -> str:
     message = str(error)
     for name in (name.replace("_", "-") for name in SETTINGS):
-        message = message.replace(f"--{name} ", f"--infermeter-{name} ")
+        message = re.sub(rf"--{name}(?![\w-])", f"--infermeter-{name}", message)
     return message

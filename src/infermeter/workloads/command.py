@@ -21,7 +21,6 @@ from infermeter.workloads import Job, Prepared
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
 _NEEDS_SHELL = re.compile(r"""[|&;<>()$`\\"'*?\[~#\n]|^\s*\w+=""")
-_REASONS = {"weight_memory": "a command does not show its weights", "peak_memory": "it ends too soon to be watched"}
 _DEFAULTS = (signal.SIGPIPE, signal.SIGXFSZ)
 _BUILT_IN = ("cd", "exit", "export", "exec", "ulimit", "set", ".", ":", "!", "{")
 
@@ -100,7 +99,7 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
         command.expect_success(status)
         return size
 
-    setup = Setup({"shell": command.has_shell}, reasons=dict(_REASONS))
+    setup = Setup({"shell": command.has_shell}, reasons={"weight_memory": "a command does not show its weights"})
     runner = Runner(command.run, setup, evidence=tuple, before=before.run if before else None, peak=peak)
     files = (shutil.which(word) if not place else word for place, word in enumerate(command.words))
     return Prepared(runner, setup, programs=[each for each in files if each and _is_program(each)])

@@ -289,6 +289,8 @@ class Side:
             blocks[index] = replace(blocks[index], parts=parts)
         if not self._workers.isolated:
             self.trace.reasons["peak_memory"] = "a live object shares its process; use file.py:factory"
+        elif not reply.peak:
+            self.trace.reasons.setdefault("peak_memory", "it ends too soon to be watched")
         elif "peak_memory" not in self.trace.reasons and not self._is_shared:
             self.trace.read("peak_memory", reply.peak)
         for kind, name in (("allocated", "peak_device_memory"), ("reserved", "reserved_device_memory")):
