@@ -70,7 +70,8 @@ class Search:
         self._try_forms(space.forms(start.point))
         self._repair()
         best = self._judged_leader().ratio.value
-        for each in [each for each in self._contenders() if each.ratio.value <= best * (1 + _CLOSE)][:_MOST_ADJUSTED]:
+        close = [each for each in self._contenders() if each.ratio.value <= best * (1 + _CLOSE)]
+        for each in sorted(close, key=lambda each: each.state != "right")[:_MOST_ADJUSTED]:
             self._adjust(each)
         return self._confirmed()
 
@@ -179,9 +180,10 @@ class Search:
 
     def _judge(self, trial: Trial) -> None:
         began = time.monotonic()
-        trial.take_quality(
-            self._steps.judge(self._start.point if not self._start.is_lossy else {}, trial.point, trial.share)
-        )
+        # The quickest that gives the baseline's outputs stands in for it, until the final run.
+        alike = (each.point for each in self._contenders() if not each.is_lossy and each.outputs == "match")
+        reference = next(alike, {} if self._start.is_lossy else self._start.point)
+        trial.take_quality(self._steps.judge(reference, trial.point, trial.share))
         self._judging = max(self._judging, time.monotonic() - began)
         verdict = f"quality {trial.quality.verdict}" if trial.quality else trial.reason or trial.state
         self._tell(f"{in_words(trial.change)}: {verdict}")
