@@ -17,6 +17,7 @@ from infermeter.spec.record import Record
 WIDTH = 80
 _COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"}
 _GAP = "  "
+_NARROWEST_NAME = 14
 # Columns that a narrow terminal does without, in this order.
 _DISPENSABLE = ({"n"}, {"p90"}, {"warm-up"}, {"rest"}, {"before", "after"}, {"output"}, {"p99"})
 
@@ -85,10 +86,25 @@ def _clipped(table: Table) -> Table:
     )
 
 
+def _wrapped(table: Table, width: int) -> Table:
+    """With the names of its sides on as many lines as they need."""
+    column, widths = table.keys - 1, _widths(table)
+    room = max(_NARROWEST_NAME, width - sum(widths) + widths[column] - len(_GAP) * (len(widths) - 1))
+    rows, tones = [], list[Tone]()
+    for row, tone in zip(table.rows, table.tones):
+        lines = textwrap.wrap(row[column], room, subsequent_indent=_GAP, break_long_words=False, break_on_hyphens=False)
+        for at, line in enumerate(lines or [""]):
+            rows.append([line if place == column else cell * (not at) for place, cell in enumerate(row)])
+            tones.append(tone)
+    return replace(table, rows=rows, tones=tones)
+
+
 def _fitting(table: Table, width: int) -> list[Table]:
     """A table that is too wide goes on below, under its key columns again. No number is ever cut."""
     if table.header[:2] == ["operator", "parameters"] and not _fits(table, width):
         table = _stacked(table)
+    if table.header[:2] in (["", "side"], ["", "candidate"]) and _fits(wrapped := _wrapped(table, width), width):
+        return [wrapped]
     for table in (table, _clipped(table)):  # noqa: B020
         for count in range(len(_DISPENSABLE) + 1):
             gone = set[str]().union(*_DISPENSABLE[:count])
