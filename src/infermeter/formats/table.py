@@ -19,7 +19,7 @@ _COLOURS = {"title": "1", "good": "32", "bad": "31", "doubt": "33", "aside": "2"
 _GAP = "  "
 _NARROWEST_NAME = 14
 # Columns that a narrow terminal does without, in this order.
-_DISPENSABLE = ({"n"}, {"p90"}, {"warm-up"}, {"rest"}, {"before", "after"}, {"output"}, {"p99"})
+_DISPENSABLE = ({"n"}, {"p90"}, {"warm-up"}, {"rest"}, {"dispatch"}, {"before", "after"}, {"output"}, {"p99"})
 
 
 def write(record: Record, view: View = PLAIN_VIEW) -> str:

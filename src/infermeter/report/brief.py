@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from infermeter.analysis.summary import by_candidate
 from infermeter.report.causes import cause_sections
@@ -87,7 +88,8 @@ def brief_of(record: Record, wholes: Record, labels: Labels, view: View) -> Brie
     answer: Section
     figures: Page
     if capacities:
-        answer, figures = capacities[0][:1], [capacities[0][1:], *curve_sections(wholes, labels)[:1]]
+        answer = list(takewhile(lambda part: isinstance(part, Line), capacities[0]))
+        figures = [capacities[0][len(answer) :], *curve_sections(wholes, labels)[:1]]
         answer += [sections.one(each)[0] for each in leads]
     elif (
         leads
