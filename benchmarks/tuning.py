@@ -3,8 +3,8 @@
     python benchmarks/tuning.py [BENCHMARK...]
 
 It reads its data as `quality.py` does. INFERMETER_TRIALS sets the number of trials, which is 20, and half of that for
-whole searches. `beside_olive` needs OLIVE_PYTHON: an interpreter with olive-ai==0.13.0, opentelemetry-sdk==1.39.1 and
-onnxruntime.
+whole searches. `beside_olive` needs OLIVE_PYTHON: an interpreter with olive-ai==0.13.0, opentelemetry-sdk==1.39.1,
+requests and onnxruntime.
 """
 
 import json
