@@ -109,7 +109,7 @@ def test_a_server_that_is_not_there_is_a_failed_row(cli):
     with socket.socket() as unserved:
         unserved.bind(("127.0.0.1", 0))
         document = cli.json(f"generate m --url http://127.0.0.1:{unserved.getsockname()[1]}", status=3)
-    assert "Connection refused. Check --url" in document["results"][0]["error"]["message"]
+    assert "Connection refused. Check that the server" in document["results"][0]["error"]["message"]
 
 
 @pytest.mark.parametrize(

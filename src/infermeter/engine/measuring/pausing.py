@@ -58,5 +58,8 @@ class PauseCheck:
         # A limiter with a window stalls until its end. A pause hides that wait, and leaves the median as it is.
         if 0 < 2 * self._warmup.stall_period <= len(every) and fmean(every) * _CHANGED < self._warmup.mean:
             return fmean(every), self._warmup.mean
+        # What a short pause saves up may speed fewer than half of the calls.
+        if (quickest := min(median(timed), fmean(timed))) < steady:
+            return quickest, steady
         # A pause that slows a side slows all of its calls. A stall of its own slows only some.
-        return (median(timed) if median(timed) < steady else max(min(timed), steady)), steady
+        return max(min(timed), steady), steady

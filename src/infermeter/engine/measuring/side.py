@@ -262,7 +262,7 @@ class Side:
             self.call = median(block.values)
             self._weight = (taken.least or self.call) / self.call
         if phase in ("timed", SEARCH):
-            self.was_paused |= self.longest_pause > self.call
+            self.was_paused |= self.longest_pause > max(self.call, block.seconds / 3 if block.seconds else 0.0)
             self.cpu += reply.cpu - self._worker_cpu
             self.trace.spent += sum(reply.dropped) * taken.calls + (block.seconds or sum(block.values) * taken.calls)
         self._worker_cpu, self.core = reply.cpu, reply.core
