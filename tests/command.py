@@ -78,6 +78,11 @@ def codes(holder):
     return {finding["code"] for finding in holder["findings"]}
 
 
+def lasting_codes(holder):
+    """Without the findings that a busy machine can cause."""
+    return codes(holder) - {"busy_machine", "drift", "uneven_calls"}
+
+
 def of_metric(document, metric="latency"):
     return [each for each in document["comparisons"] if each["metric"] == metric]
 

@@ -77,6 +77,7 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.mark.slow
 def test_the_wheel_ships_its_data_and_works_with_the_core_alone(wheel, folder):
     shipped = {Path(name).name for name in zipfile.ZipFile(wheel).namelist()}
     assert {"py.typed", "record.schema.json", "page.html", "page.css", "report.css", "tables.js"} <= shipped

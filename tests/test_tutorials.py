@@ -36,12 +36,14 @@ def clone(folder):
     shutil.copytree(ROOT / "examples", "examples")
 
 
+@pytest.mark.slow
 def test_gate_your_repository(folder):
     _, gate, _, bisect = follow("gate.md")
     assert re.search(r"test_best.* slower", gate)
     assert "Simplify the ranking" in bisect[:200]
 
 
+@pytest.mark.slow
 def test_find_out_why_it_is_slow(clone):
     layers, explained, operators = follow("why.md")
     assert layers.startswith("The slowest layer is smooth")

@@ -3,6 +3,7 @@
 import shlex
 import sys
 
+import pytest
 from command import of_metric
 from repositories import commit, git, write
 
@@ -46,6 +47,7 @@ def test_commands_that_cannot_work_are_refused(cli):
     assert "takes the place of a model" in cli.refusal("run f.py:nap --command true")
 
 
+@pytest.mark.slow
 def test_each_revision_is_built_apart_and_the_tree_is_left_alone(cli, folder):
     commit({"source": "#!/bin/sh\nsleep 0.01\n", ".gitignore": "program\n.infermeter\nf.py\n"})
     write({"source": "#!/bin/sh\nsleep 0.2\n"})
@@ -55,6 +57,7 @@ def test_each_revision_is_built_apart_and_the_tree_is_left_alone(cli, folder):
     assert git("status", "--porcelain") == " M source\n"
 
 
+@pytest.mark.slow
 def test_a_slower_import_trips_its_gate(cli):
     commit({"lib.py": "", "bench.py": "import lib\n\ndef bench():\n    return lambda: 1\n"})
     write({"lib.py": "import time\ntime.sleep(0.3)\n"})
@@ -63,6 +66,7 @@ def test_a_slower_import_trips_its_gate(cli):
     assert 0.3 <= document["results"][1]["metrics"]["import"]["value"] < 0.6
 
 
+@pytest.mark.slow
 def test_an_absolute_path_leads_to_each_revisions_own_file(cli, folder):
     commit({"run.sh": "true\n"})
     write({"run.sh": "sleep 0.1\n"})
@@ -70,6 +74,7 @@ def test_an_absolute_path_leads_to_each_revisions_own_file(cli, folder):
     assert of_metric(document)[0]["ratio"] > 2
 
 
+@pytest.mark.slow
 def test_a_package_from_an_installed_copy_is_told(cli, folder, monkeypatch):
     commit({"python/pkg/__init__.py": "", "bench.py": "import pkg\n\ndef bench():\n    return lambda: 1\n"})
     write({"../site/pkg/__init__.py": ""})

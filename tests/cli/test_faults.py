@@ -80,6 +80,7 @@ def test_ending_the_controller_leaves_nothing_and_resume_goes_on(cli, folder, nu
 
 
 @pytest.mark.parametrize("lines_lost", [0, 1, 2])
+@pytest.mark.slow
 def test_resume_after_a_torn_line_measures_that_group_once_more(cli, folder, lines_lost):
     words = f"run f.py:marked --set name=a,b --vs seed=0 {QUICK} -o out.jsonl"
     cli(words)

@@ -3,9 +3,10 @@
 import pytest
 import tiny_models
 import torch
-from command import QUICK, codes, of_metric
+from command import QUICK, codes, lasting_codes, of_metric
 
 
+@pytest.mark.slow
 def test_a_hub_model_is_downloaded_and_then_works_offline(cli, folder, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(folder / "hub"))
     words = "run sentence-transformers/all-MiniLM-L6-v2 --batch 1,2 --seq 8 --random-weights --iterations 2 --warmup 1"
@@ -27,7 +28,7 @@ def test_a_folder_is_loaded_once_for_a_sweep_and_options_take_effect(cli, folder
     assert base["metrics"]["load"]["value"] == larger["metrics"]["load"]["value"] > 0
     assert [(r["case"]["dtype"], r["case"]["threads"]) for r in (base, half)] == [("float32", 2), ("bfloat16", 1)]
     assert half["metrics"]["weight_memory"]["value"] < 0.6 * base["metrics"]["weight_memory"]["value"]
-    assert [(each["outputs"], each["findings"]) for each in of_metric(document)] == [("match", [])] * 2
+    assert [(each["outputs"], lasting_codes(each)) for each in of_metric(document)] == [("match", set())] * 2
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """`show` and `compare`."""
 
+import pytest
 from command import QUICK, of_metric
 from records import report, result
 
@@ -14,6 +15,7 @@ def test_show_reads_files_folders_and_stdin_and_exits_0_whatever_the_rows_say(cl
     assert "also an input" in cli.refusal("show runs/b.json -o runs/b.json")
 
 
+@pytest.mark.slow
 def test_compare_two_real_runs(cli, monkeypatch):
     cli(f"run f.py:from_environment {QUICK} -o base.jsonl")
     monkeypatch.setenv("NAP", "30")

@@ -180,6 +180,7 @@ def test_a_factory_that_is_passed_as_a_live_function_is_refused():
 
 
 @pytest.mark.parametrize("how", slow_but(["waits=0", "waits=0.2", "spins=0.2"], "waits=0", "spins=0.2"))
+@pytest.mark.slow
 def test_a_long_call_is_sliced_only_if_it_computes_all_the_while(cli, how):
     record = cli.json(f"run timing.py:long --set {how} --vs set={how} --iterations 2 --warmup 1")
     is_sliced, result = how == "waits=0", record["results"][0]

@@ -67,6 +67,7 @@ def test_a_side_that_fails_leaves_the_others_compared(cli, how):
     assert not cli.leftovers()
 
 
+@pytest.mark.slow
 def test_if_the_baseline_fails_the_candidates_are_compared_with_each_other(cli):
     document = cli.json(f"run f.py:fragile --set how=raise --vs set=how=fine --vs 'set=how=fine env=A=1' {QUICK}", 3)
     (comparison,) = of_metric(document)
@@ -87,6 +88,7 @@ def test_a_side_can_differ_in_a_variable(cli):
     assert not any("server" in result.get("setup", {}) for result in document["results"])
 
 
+@pytest.mark.slow
 def test_a_side_can_run_in_an_interpreter_that_has_nothing_installed(cli, folder):
     venv.create(folder / "bare", symlinks=True)
     document = cli.json(f"run f.py:interpreter --vs python=bare/bin/python {QUICK}")
@@ -156,6 +158,7 @@ def test_a_revision_is_what_gets_imported_and_the_tree_is_untouched(cli, folder,
 
 
 @pytest.mark.parametrize("place", ["benchmarks", "benchmarks/nested"])
+@pytest.mark.slow
 def test_a_benchmark_in_an_untracked_folder_reads_the_revision(cli, folder, place):
     (folder / "answer.txt").write_text("old")
     git("init", "-q", "-b", "main")

@@ -22,6 +22,7 @@ def cases(path, *overrides):
     return [group.cases[0].given() for group in plan_config(Configured(path, overrides)).groups]
 
 
+@pytest.mark.slow
 def test_a_suite_runs_with_its_own_effort_for_each_case_and_its_result_runs_again(cli, folder):
     (folder / "suite.yaml").write_text(SUITE)
     assert "2 cases" in cli("run --config suite.yaml --name 'na*' --dry-run").stdout

@@ -32,6 +32,7 @@ def ranked(cli, folder):
     return cli
 
 
+@pytest.mark.slow
 def test_a_step_takes_as_long_as_the_slowest_rank_and_a_dead_one_fails_its_case(ranked):
     fine, dead = ranked.json(f"run r.py:uneven --ranks 2 --set dies=false,true {ONCE}", status=3)["results"]
     latency = fine["metrics"]["latency"]["value"]

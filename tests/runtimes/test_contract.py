@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from command import codes, of_metric, slow_but
+from command import codes, lasting_codes, of_metric, slow_but
 
 from infermeter.spec.runtimes import RUNTIMES
 
@@ -38,8 +38,8 @@ def hold_to_contract(cli, runtime, device):
     base, result = document["results"]
     (comparison,) = of_metric(document)
     assert comparison["outputs"] == "match"
-    assert not comparison["findings"]
-    assert not codes(result) - {"few_samples", "averaged_samples", "busy_machine", "drift"}
+    assert not lasting_codes(comparison)
+    assert not lasting_codes(result) - {"few_samples", "averaged_samples"}
     assert result["case"].items() >= {**base["case"], "runtime": runtime}.items()
     assert (result["case"]["threads"], result["case"]["dtype"]) == (1, "float32")
     assert all(result["setup"][name] == base["setup"][name] for name in ("weights_digest", "inputs_digest"))

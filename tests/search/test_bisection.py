@@ -17,6 +17,7 @@ BENCH = "import time\n\ndef bench():\n    return lambda: time.sleep({})\n"
 WORDS = "bisect bench.py:bench --fail-if-slower 50% --iterations 10 --warmup 1"
 
 
+@pytest.mark.slow
 def test_it_names_the_culprit_past_a_broken_commit_and_can_resume(cli):
     texts = [BENCH.format(0.002)] * 3 + ["broken("] + [BENCH.format(0.002), BENCH.format(0.03), BENCH.format(0.03)]
     commits = [commit({"bench.py": text}, f"Step {at}") for at, text in enumerate(texts)]

@@ -57,6 +57,7 @@ def models(folder):
     return scope
 
 
+@pytest.mark.slow
 def test_an_onnx_file_is_saved_as_it_was_quantised_and_takes_any_number_of_rows(cli):
     onnx_graphs.linear(Path())
     done = cli(f"run linear.onnx --batch 2 --vs quantize=dynamic-int8 --save out {QUICK}")

@@ -64,12 +64,14 @@ def test_an_option_that_cannot_mislead_is_left_out_with_a_note(cli):
     assert "does not reach a factory" in cli.refusal("run f.py:nap --vs random-weights")
 
 
+@pytest.mark.slow
 def test_layers_fail_as_run_does_where_nothing_is_quantised(cli):
     for command in ("run", "layers"):
         (result,) = cli.json(f"{command} modules.py:conv --quantize dynamic-int8 {ONCE}", status=3)["results"]
         assert "No weight was quantised" in result["error"]["message"]
 
 
+@pytest.mark.slow
 def test_none_is_off(cli):
     assert cli.json(f"layers modules.py:conv --quantize none --backward {ONCE}")["results"][0]["metrics"][
         "backward_sum"

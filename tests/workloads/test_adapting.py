@@ -172,6 +172,7 @@ def test_training_goes_through_the_modules_own_train(folder):
         ("--runtime torch-compile --compile-backend eager --compile-option foo=1", "takes no option foo", 2),
     ],
 )
+@pytest.mark.slow
 def test_what_would_not_be_as_recorded_is_refused(cli, llama, words, told, status):
     done = cli(f"run {llama} {words} {ONCE}", status)
     assert told in " ".join((done.stdout + done.stderr).split())

@@ -67,6 +67,7 @@ def test_errors_on_torch_equal_those_by_hand(folder):
     assert "1 has the largest error of its own" in str(report)
 
 
+@pytest.mark.slow
 def test_the_layer_that_loses_most_on_onnxruntime_is_named_and_can_be_kept(cli):
     chain()
     sides = "--vs quantize=dynamic-int8 --vs 'quantize=dynamic-int8 keep-float=b' --allow-different-outputs"

@@ -29,6 +29,7 @@ def params(document, name):
     return [each["case"]["params"][name] for each in document["results"]]
 
 
+@pytest.mark.slow
 def test_a_suite_is_selected_by_pattern_and_tag_and_its_counts_give_rates(ops):
     assert params(ops("wait"), "ms") == [1, 2, 3]
     assert params(ops("WAIT --tag long"), "shape") == [[4]]
@@ -88,6 +89,7 @@ def test_two_implementations_are_compared_case_by_case(ops):
     ]
 
 
+@pytest.mark.slow
 def test_resume_and_list_measure_nothing(ops, cli):
     first = ops("wait")
     assert ops("wait --resume")["results"] == first["results"]
@@ -183,6 +185,7 @@ def test_a_dispatched_call_is_made_again_with_its_strides_and_valid_indices(monk
     assert calls["aten.masked_fill.Scalar"][1][2] == -torch.inf
 
 
+@pytest.mark.slow
 def test_live_operators_of_numpy_torch_and_jax(folder):
     import jax
 
@@ -250,6 +253,7 @@ def test_a_declared_count_belongs_to_its_own_case_and_must_be_one(folder):
     assert "Declare a number" in wrong.error.message
 
 
+@pytest.mark.slow
 def test_a_vector_of_zeros_is_a_finding_unless_it_may_be_a_bias(folder):
     def found(function, *inputs):
         return {each.code for each in infermeter.ops(function, inputs=inputs, **FAST).results[0].findings}

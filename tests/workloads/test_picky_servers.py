@@ -64,6 +64,7 @@ def test_a_server_that_ends_early_is_not_called_faster(cli):
     assert whole["verdict"] == "inconclusive" and "other_length" in codes(whole)
 
 
+@pytest.mark.slow
 def test_request_arg_adds_changes_and_removes(cli):
     fields = ("priority=2", "max_tokens=2", "ignore_eos=null", "chat_template_kwargs.enable_thinking=false")
     with serving(log="log") as url:

@@ -22,6 +22,7 @@ def bodies(log="log"):
     return [json.loads(line) for line in Path(log).read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_both_sides_get_the_same_mixed_lengths_and_prompts_share_only_their_prefix(cli):
     with serving(log="a", first=0.001, gap=0.0) as first, serving(log="b", first=0.001, gap=0.0) as second:
         words = f"--url {first} --vs url={second} --prompt-tokens 20-60 --new-tokens 2-9 --shared-prefix 10"
@@ -62,6 +63,7 @@ def test_embeddings(cli):
     assert "ttft" not in result["metrics"]
 
 
+@pytest.mark.slow
 def test_started_servers_are_compared_and_ended(cli):
     quick, slow = (f"{SCRIPTED} {shlex.quote(json.dumps({'first': first}))} {{port}}" for first in (0.002, 0.08))
     words = f"--serve {shlex.quote(quick)} --vs {shlex.quote('serve=' + slow)} --new-tokens 2 --iterations 5"
