@@ -59,4 +59,5 @@ def test_ship_a_model(clone):
     assert alone.startswith("A call takes")
     assert "accuracy is kept" in compared
     assert tuned.startswith("Use ")
-    assert "POSITIVE" in predicted
+    negative, positive = map(float, predicted.strip("[] ").split())
+    assert positive > negative

@@ -64,7 +64,7 @@ def _notes_of(leads: list[Comparison], wholes: Record, labels: Labels, sections:
     return notes
 
 
-def _terms(wholes: Record, leads: list[Comparison]) -> str:
+def terms(wholes: Record, leads: list[Comparison]) -> str:
     known = [
         *(each.confidence for each in leads),
         *(m.confidence for r in wholes.results[:1] for m in r.metrics.values()),
@@ -121,4 +121,4 @@ def brief_of(record: Record, wholes: Record, labels: Labels, view: View) -> Brie
     alarms += [replace(line, tone="bad") for line in unusual if line.text.startswith(_FAILURES)]
     rest: Section = [*(line for line in notes if line.tone != "bad"), *skipped_section(skipped)]
     rest += [line for line in unusual if not line.text.startswith((*_MISLEADING, *_FAILURES))]
-    return Brief(alarms, answer, list(filter(None, figures)), rest, _terms(wholes, leads))
+    return Brief(alarms, answer, list(filter(None, figures)), rest, terms(wholes, leads))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from infermeter.analysis.summary import fails_gate
+from infermeter.report.brief import terms
 from infermeter.report.comparisons import BESIDE_VERDICT, Sections, rounded_up
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Page, Section, Table
@@ -31,6 +32,8 @@ def suite_page(record: Record) -> Page:
         if each.error
     ]
     tripped = (Line(f"FAILED {test} - {why}", "bad") for test, why in failed_tests(record).items())
+    if leads := [each for each in record.comparisons if each.metric == "latency"]:
+        notes.append(Line(terms(record, leads), "aside"))
     page: Page = [list(_verdicts(record)), notes, [*broken, *tripped]]
     return list(filter(None, page))
 

@@ -54,12 +54,18 @@ def _compiler() -> dict[str, list[str]]:
         for each in dynamo.graph_break_reasons
         if each.user_stack
     )
+    # After a break in a loop the whole function runs eagerly, and only the failed compilation tells of it.
+    skipped = (
+        _place(each.fail_user_frame_filename, each.fail_user_frame_lineno, each.fail_reason)
+        for each in dynamo.get_compilation_metrics()
+        if each.fail_type == "Unsupported" and each.fail_user_frame_filename
+    )
     again = (
         _place(code.co_filename, code.co_firstlineno, reasons[-1])
         for code, reasons in dynamo.guard_failures.items()
         if reasons[1:]
     )
-    return {"graph_breaks": list(dict.fromkeys(breaks)), "recompilations": list(again)}
+    return {"graph_breaks": list(dict.fromkeys((*breaks, *skipped))), "recompilations": list(again)}
 
 
 def _autograd(call: Callable[[], Any]) -> float:
