@@ -178,7 +178,9 @@ def as_the_hub_keeps_it(folder):
 def test_a_file_in_the_hubs_cache_is_quantised_and_runs_on_openvino(cli, folder):
     sides = "--vs quantize=dynamic-int8 --vs runtime=openvino"
     document = cli.json(f"run {as_the_hub_keeps_it(folder)} --seq 4 {sides} --iterations 1 --warmup 0")
-    assert [each["outputs"] for each in document["comparisons"] if each["metric"] == "latency"] == ["match"] * 2
+    quantised, converted = (each for each in document["comparisons"] if each["metric"] == "latency")
+    assert (quantised["outputs"], converted["outputs"]) == ("unchecked", "match")  # one input cannot clear int8
+    assert 0 < quantised["output_check"]["relative_error"] < 0.05
 
 
 def test_the_hubs_links_are_replaced_for_the_tools_that_refuse_them(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Every decoder against transformers' own `generate`."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import language_models
 import numpy
@@ -41,13 +42,15 @@ def expected(model):
     return tokens
 
 
-def generated(module, case, program, folder):
+def decoder_of(module, case, program, folder):
     if module is eager:
-        decoder = eager.start(case, program)
-    else:
-        artifact = module.convert(case, program, Cache(folder, folder / "staging"))
-        decoder = module.load(case, artifact, {name: numpy.asarray(each) for name, each in program.kwargs.items()})
-    runner = generating(decoder, NEW)
+        return eager.start(case, program)
+    artifact = module.convert(case, program, Cache(folder, folder / "staging"))
+    return module.load(case, artifact, {name: numpy.asarray(each) for name, each in program.kwargs.items()})
+
+
+def generated(module, case, program, folder):
+    runner = generating(decoder_of(module, case, program, folder), NEW)
     with runner.context():
         runner.call()  # what one generation leaves behind must not reach the next
         return runner.evidence()["tokens"][:, :, 0].T
@@ -78,6 +81,25 @@ def test_genai_and_its_graph_give_those_tokens_too(tmp_path):
             numpy.testing.assert_array_equal(generated(module, replace(CASE, **options), program, tmp_path), wanted)
 
 
+@pytest.mark.slow
+def test_a_timed_generation_draws_its_tokens_as_asked(tmp_path):
+    folder = language_models.save_with_tokenizer(tmp_path / "model")
+    built = Path(language_models.build_genai(folder, tmp_path / "genai", "fp32"))
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+
+    def last_logits(module, program, **options):
+        runner = generating(decoder_of(module, replace(CASE, **options), program, tmp_path), NEW)
+        with runner.context():
+            return runner.call().copy()
+
+    for module, source in ((eager, model), (genai, built), (onnxruntime, built / "model.onnx")):
+        program = Program(source, kwargs={"input_ids": PROMPT if module is eager else PROMPT.numpy()})
+        greedy = last_logits(module, program)
+        numpy.testing.assert_allclose(last_logits(module, program, top_k=1), greedy, atol=1e-4)
+        for options in ({"top_k": 50}, {"top_p": 0.99}, {"temperature": 9.0}):
+            assert not numpy.allclose(last_logits(module, program, **options), greedy, atol=1e-2), (module, options)
+
+
 def test_a_seq2seq_model_gives_its_own_tokens():
     torch.manual_seed(0)
     config = tiny_models.bart()
@@ -93,8 +115,10 @@ def test_a_seq2seq_model_gives_its_own_tokens():
 def test_a_model_with_an_encoder_gives_the_same_tokens_on_onnx_runtime(tmp_path, name):
     torch.manual_seed(0)
     config = tiny_models.TINY[name]()
-    config.init_std, config.initializer_factor = 0.5, 5.0
+    config.init_std = 0.5
     model = getattr(transformers, config.architectures[0])(config).eval()
+    if name == "t5":  # with its head tied to its embeddings, it gives back the token that it got
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight))
     for batch, length in ((2, 5), (1, 3)):  # one export serves both
         source = {"input_ids": PROMPT[:batch, :length].contiguous()}
         source = {"input_features": torch.randn(batch, 16, 100)} if name == "whisper" else source

@@ -9,6 +9,7 @@ import re
 import shutil
 import sys
 from contextlib import ExitStack, closing
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
@@ -65,10 +66,27 @@ EXAMPLES = {
     "batch_wait": ("1ms", {"batch": 2}), "limit": "p95=1s", "serve": "false {port}", "shared_prefix": 5,
     "keep_float": ("absent", {**_ORT, "quantize": "dynamic-int8"}),
 }  # fmt: skip
-#: These name a server, time the arrivals at it, and judge its answers. The tests of servers hold them to that.
-OF_THE_CLIENT = ("url", "seed", "goodput", "limit")
-#: Each puts both sides under load, and shows only in times. The tests of queues hold them to that.
-OF_A_QUEUE = ("limit", "batch_wait")
+#: By source, where the usual example is what it has anyway. A saved graph's own inputs need no seed.
+OWN_EXAMPLES = {
+    "genai_folder": {"kv_cache": "dynamic"},
+    "onnx_file": {"kv_cache": "dynamic"},
+    "pipeline": {"library": "transformers"},
+    "torch_file": {"seed": (1, {"input": "2x32"})},
+}
+_DRAWING, _OF_THE_CLIENT = ("top_k", "top_p", "temperature"), ("url", "seed", "goodput")
+#: By pattern of cells, the options whose effect this test cannot see. Each comment says why, or names their test.
+UNSEEN = {
+    "*": ("limit", "batch_wait"),  # these show only in times: the tests of queues
+    "*-url": _OF_THE_CLIENT,  # the tests of servers
+    "*-started": _OF_THE_CLIENT,
+    "*-gguf": (*_OF_THE_CLIENT, *_DRAWING, "max_inputs"),  # llama.cpp logs no requests; generate-url has that client
+    "generate-[fgohl]*": _DRAWING,  # but for servers, outputs are checked on a greedy generation: test_decoders
+    "*-hub": ("trust_remote_code", "compile_target"),  # test_hub_check has a model with code; test_adapting
+    "run-live": ("batch",),  # it says how many samples the inputs hold, for the throughput
+    "layers-live": ("batch",),
+    "layers-onnx_*": ("depth",),  # this graph has one level
+    "ops-*": ("cache",),  # it shows only in times: test_op
+}
 _LOGGED = '\'{"log": "requests"}\''
 FACTORIES = """
 import torch, transformers
@@ -192,11 +210,12 @@ def test_an_option_takes_effect_or_is_refused(cell, model, folder):
         pool = (
             LivePool(stack.enter_context(closing(Workspace())), live) if live else stack.enter_context(open_pool(300))
         )
-        seen, ignored = {}, []
+        seen, ignored, examples = {}, [], {**EXAMPLES, **OWN_EXAMPLES.get(source, {})}
+        unseen = {option for pattern, options in UNSEEN.items() if fnmatch(cell, pattern) for option in options}
         for option, declared in registry.options().items():
-            value, beside = EXAMPLES[option] if isinstance(EXAMPLES[option], tuple) else (EXAMPLES[option], {})
+            value, beside = examples[option] if isinstance(examples[option], tuple) else (examples[option], {})
             options, change = {**needed, **beside}, {declared.name or option: value}
-            if (source in ("url", "gguf", "started") and option in OF_THE_CLIENT) or option in OF_A_QUEUE:
+            if option in unseen:
                 continue
             try:
                 if command == "ops":

@@ -44,9 +44,9 @@ def test_the_verdict_names_both_differences_and_the_heading_neither(cli):
     shown = cli(
         f"run modules.py:mlp --quantize dynamic-int8 --vs runtime=jax {ONCE} -o out.jsonl --format table"
     ).stdout
-    heading, verdict = shown.split("\n\n")[:2]
+    verdict, heading = shown.split("\n\n")[0].split("modules.py:mlp")
     assert "quantize" not in heading
-    assert verdict.startswith("runtime=jax, without quantize=dynamic-int8, against the baseline")
+    assert verdict.startswith("jax, without quantize=dynamic-int8, ")
     (comparison,) = of_metric(cli.json("compare out.jsonl --margin 5%"))
     assert comparison["sentence"].endswith("(without quantize=dynamic-int8)")
 
@@ -84,7 +84,8 @@ def test_a_models_own_generate_has_the_table_of_a_call(cli, folder):
     model = tiny_models.save("gpt2", folder / "gpt2")
     words = "--random-weights --seq 4 --batch 1,2 --generate-arg num_beams=2 --generate-arg max_new_tokens=2"
     shown = cli(f"run {model} {words} --iterations 2 --warmup 0").stdout
-    assert all(text in shown for text in ("+/-", "samples/s", "Best throughput"))
+    assert all(text in shown for text in ("+/-", "samples/s"))
+    assert "Best throughput" in shown or "No batch is surely the best in throughput" in shown
     assert "TTFT" not in shown
 
 

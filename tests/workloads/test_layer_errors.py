@@ -28,7 +28,7 @@ def blocks():
     model = nn.Sequential(*(nn.Sequential(nn.Linear(32, 32), nn.Tanh()) for _ in range(4)))
     with torch.no_grad():  # large weights on a feature that is always 0 leave few steps for the others
         model[1][0].weight[0] = model[1][0].bias[0] = 0
-        model[2][0].weight[:, 0] = 3
+        model[2][0].weight[:, 0] = 8
     return model, torch.randn(1, 32)
 """
 

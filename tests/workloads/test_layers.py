@@ -9,6 +9,8 @@ from command import QUICK, codes
 from torch import nn
 
 import infermeter
+from infermeter.analysis.scaling import _TOO_WIDE, half_width
+from infermeter.spec.record import Metric
 
 FAST = {"iterations": 5, "warmup": 1}
 
@@ -133,8 +135,10 @@ def test_depth_and_patterns_pick_the_layers_and_a_sweep_is_analysed_again_when_s
     assert "encoder.layer.0-1" in shown
     assert "at 3" in shown
     whole = next(each for each in cli.json("show all.jsonl --predict 3,9")["scaling"] if each["kind"] == "model")
-    two, four = (each["metrics"]["latency"]["value"] for each in sweep["results"] if each["id"] in whole["results"][1:])
-    assert [each["latency"] for each in whole["predicted"]] == [pytest.approx((two + four) / 2), None]
+    two, four = (each["metrics"]["latency"] for each in sweep["results"] if each["id"] in whole["results"][1:])
+    is_vague = any((half_width(Metric(**each)) or 0) > _TOO_WIDE for each in (two, four))
+    between = None if is_vague else pytest.approx((two["value"] + four["value"]) / 2)
+    assert [each["latency"] for each in whole["predicted"]] == [between, None]
     assert "Linear" not in cli("show all.jsonl --by-type").stdout
     assert cli.json(f"{words} --batch 1,2,4 -o all.jsonl --resume")["results"] == sweep["results"]
     assert any(each["case"].get("layer") for each in cli.json("compare all.jsonl all.jsonl")["comparisons"])

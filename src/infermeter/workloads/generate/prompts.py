@@ -192,6 +192,8 @@ def _tokenisation(case: Case, name: str, ids: Any, download: bool) -> Setup:
     try:
         tokenizer = tokenizer_of(case, name, download and not case.random_weights)
     except NoTokenizer as reason:
+        if case.tokenizer:
+            raise
         return Setup(reasons={"tokenize": str(reason)})
     texts, spans = [tokenizer.decode(row) for row in ids.tolist()], []
     for _ in range(_TIMINGS):

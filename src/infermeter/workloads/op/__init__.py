@@ -47,6 +47,8 @@ def _make(live: bool, case: Case, loaded: Loaded) -> Program:
     if live and not grids_of(program.function):  # the live object is the operator itself
         if case.seed is not None:
             raise UsageError("seed cannot change a live object. Pass file.py:factory instead.")
+        for name in case.params:
+            raise UsageError(f"{name} cannot change an operator's given inputs. Pass a factory under @infermeter.op.")
     else:
         program = suite.build(replace(case, device="cpu") if exported and case.device else case, loaded)
     if exported and not is_module(program.function) and any(map(is_torch_tensor, tensor_inputs(program).values())):
