@@ -80,7 +80,8 @@ UNSEEN = {
     "*-url": _OF_THE_CLIENT,  # the tests of servers
     "*-started": _OF_THE_CLIENT,
     "*-gguf": (*_OF_THE_CLIENT, *_DRAWING, "max_inputs"),  # llama.cpp logs no requests; generate-url has that client
-    "generate-[fgohl]*": _DRAWING,  # but for servers, outputs are checked on a greedy generation: test_decoders
+    # The outputs that a worker gives are those of a greedy generation: test_decoders
+    **{f"generate-{source}": _DRAWING for source in ("factory", "genai_folder", "onnx_*", "hub", "live")},
     "*-hub": ("trust_remote_code", "compile_target"),  # test_hub_check has a model with code; test_adapting
     "run-live": ("batch",),  # it says how many samples the inputs hold, for the throughput
     "layers-live": ("batch",),

@@ -147,9 +147,10 @@ def profile(function: Any, device: Any, call: Callable[[], Any], calls: int, sec
         operators[_name(event)] += own / 1e6 / calls * (not event.name.startswith(_REGION))
         counts[_name(event)] += 1
     found = Profiled(seconds, dict(+operators), {name: count // calls for name, count in counts.items()})
-    if is_compiled := bool(counts["compiled code"]) or any(_compiler().values()):
+    compiler = _compiler()
+    if is_compiled := bool(counts["compiled code"]) or any(compiler.values()):
         inside = sum(each.self_cpu_time_total for each in events if _is_in_region(each)) / 1e6
-        found = replace(found, uncompiled=max(0.0, 1 - inside / spent), **_compiler())  # type: ignore[arg-type]
+        found = replace(found, uncompiled=max(0.0, 1 - inside / spent), **compiler)  # type: ignore[arg-type]
     found = replace(found, is_eager=not is_compiled)
     if not is_module(function):
         return replace(found, autograd=_autograd(call)) if torch.is_grad_enabled() else found
