@@ -10,9 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
-from infermeter.analysis.summary import exit_status
+from infermeter.analysis.problems import exit_status
 from infermeter.errors import UsageError, install_line, suggestion
 from infermeter.formats import choose_format, losses, writer
+from infermeter.formats.destinations import check_destinations, inputs_of_record
 from infermeter.formats.files import read_files
 from infermeter.formats.native import as_document
 from infermeter.formats.saving import check_writable, save
@@ -41,7 +42,7 @@ class Report(Record):
 
     @property
     def exit_status(self) -> int:
-        """The command's exit status: 0 fine, 1 a gate tripped, outputs differ or quality is lost, 3 a failure."""
+        """The command's exit status: 0 fine, 1 incorrect or a gate failed, 2 a check could not run, 3 a failure."""
         return exit_status(self)
 
     def to_dict(self) -> dict[str, Any]:
@@ -76,6 +77,7 @@ class Report(Record):
     def save(self, path: _File, format: str | None = None, **view: Any) -> None:
         """Without `format`, the extension decides."""
         format = choose_format(format, Path(path))
+        check_destinations(inputs_of_record(self), Path(path))
         check_writable(Path(path), format)
         for loss in save(self, format, Path(path), self._viewed(view)):
             warnings.warn(loss, stacklevel=2)
@@ -88,7 +90,9 @@ class Report(Record):
         return parse_settings(View, view) if view else self._view
 
     def __repr__(self) -> str:
-        return self.render().rstrip("\n")
+        from infermeter.report.answer import with_input_texts
+
+        return str(writer("table", self._view)(with_input_texts(self))).rstrip("\n")
 
     def _repr_html_(self) -> str:
         from infermeter.formats.html import fragment
@@ -135,7 +139,7 @@ def run(
     from infermeter.config import Configured, plan_config
 
     asked = Configured(Path(config), overrides, name, dict(options), _subjects("", vs, inputs, delivery)[1])
-    return _measure(plan_config(asked), {}, delivery)
+    return _measure(plan_config(asked), {}, replace(delivery, config=Path(config)))
 
 
 def bisect(

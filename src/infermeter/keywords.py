@@ -161,7 +161,7 @@ class _RunPytestGenerateLayersOps(TypedDict, total=False):
     gpus: _Values[int]
     "Spread the sweep over these GPUs, one case on each."
     fail_if_undecided: bool
-    "Exit 1 if a gate neither passes nor trips."
+    "Exit 1 if a gate neither passes nor trips, or correctness is unknown."
 class _RunPytestGenerateLayersOpsBisect(TypedDict, total=False):
     build: _Values[str]
     "With --git: run this once in a clean copy of each revision, to compile it."
@@ -208,6 +208,8 @@ class _RunPytestGenerateLayersOpsTune(TypedDict, total=False):
     "Relative error allowed in outputs. Default: by dtype."
     allow_different_outputs: bool
     "Do not fail when outputs differ."
+    keep_inputs: bool
+    "Store the text of the worst inputs and their answers, not only their rows."
     cluster: _Values[PathLike[str] | str]
     "Run the sweep on this Dask scheduler's workers."
     max_drop: _Values[float]

@@ -15,6 +15,7 @@ from infermeter.spec import registry
 from infermeter.spec.case import DEFAULT_SEED, SIZES, Case
 from infermeter.spec.effort import Effort, Rules
 from infermeter.spec.parts import imported
+from infermeter.spec.quality import DATA
 from infermeter.spec.record import Error, Finding, Record, Result
 from infermeter.spec.trace import Outcome, Trace
 from infermeter.text.digits import setting
@@ -57,7 +58,8 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
     return Record([], [each for side in sides for each in (side.result, *side.rows.values())], comparisons)
 
 
-def _case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
+def case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
+    """Return the case's options with the values that its side really used."""
     facts = {name: value for name, value in trace.used.items() if value is not None}
     known = {"seed": DEFAULT_SEED, "params": {}, **case.given(), **facts}
     known.update({"dtype": trace.facts["stored_dtype"]} if "stored_dtype" in trace.facts else {})  # of a quantised file
@@ -83,7 +85,7 @@ def _name(case: dict[str, Any], swept: Sequence[str], change: str, title: str | 
 
 def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context) -> Result:
     trace, secrets = outcome.traces[index], context.secrets
-    used, change = redact(_case_as_used(case, trace), secrets), redact_text(context.changes[index], secrets)
+    used, change = redact(case_as_used(case, trace), secrets), redact_text(context.changes[index], secrets)
     more = {"server": trace.server, "extra_info": context.known.get("extra_info") or None}
     setup = {name: value for name, value in {**trace.facts, **more}.items() if value is not None}
     differences = {name: part for name, part in environment.items() if part != context.run.environment.get(name)}
@@ -111,7 +113,11 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
         also_changed=context.also_changed[index] or None if context.also_changed else None,
     )
     if trace.error:
-        return replace(result, status="failed", error=Error(**redact(vars(trace.error), secrets)))
+        error = Error(**redact(vars(trace.error), secrets))
+        is_fed = case.data and trace.facts.get(DATA, {}).get("kind") == "unknown"
+        if is_fed and not context.effort.keep_inputs:  # the user's own code gets raw inputs, and may print them
+            error = replace(error, stderr=None)
+        return replace(result, status="failed", error=error)
     metrics = trace_metrics(trace, samples_a_call(used), context.effort, context.rules.confidence)
     findings, unsaid = (
         side_findings(case, trace, metrics, outcome, context.effort),

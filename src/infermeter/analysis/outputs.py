@@ -1,15 +1,15 @@
-"""Whether a candidate computes what the baseline does."""
+"""Whether two saved outputs agree."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import repeat, takewhile
 from pathlib import Path
 from typing import Any
 
-from infermeter.exchange.tensors import EXACT, LAYOUT, WHOLE, read_index
+from infermeter.exchange.tensors import EXACT, LAYOUT, UNREAD, WHOLE, read_index
 from infermeter.spec.record import OutputCheck, Outputs
 
 # Relative error allowed, by the coarsest arithmetic on either side. `float` is Python's own, which
@@ -35,7 +35,7 @@ _CHUNK_ELEMENTS = 1 << 18
 _LEAST_MASK, _MASK_GAP = 8192, 100
 # So few of Python's numbers are a record, such as (count, loss), and a large one says nothing of the others' rounding.
 _LONGEST_RECORD = 16
-DATA_ADVICE = ", but one input cannot show that a quantised model is still right. Give real ones with --data"
+DATA_ADVICE = ", but synthetic inputs cannot show that a quantised model is right. Give real ones with --data"
 _OTHER_VALUES = "values that must be equal are not"
 
 _Entry = tuple[str, tuple[int, ...], int, int]
@@ -62,6 +62,8 @@ class Allowed:
     is_exported: bool = False
     #: Whether one side may give further arrays after the other's, as two forms of a model do.
     in_common: bool = False
+    #: For each output of a few numbers, the largest norm that it had on any input. On one it may well lie near zero.
+    usual_norms: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def is_quantized(self) -> bool:
@@ -81,37 +83,64 @@ def unproven(check: OutputCheck) -> tuple[Outputs, OutputCheck]:
     return "unchecked", replace(check, message=f"{check.message}{DATA_ADVICE}", tolerance=None)
 
 
-def check_outputs(
-    baseline: dict[str, Path], candidate: dict[str, Path], allowed: Allowed
-) -> tuple[Outputs, OutputCheck]:
-    """Of two traces' saved outputs."""
-    baseline, candidate = (
-        {name: file for name, file in side.items() if file.exists()} for side in (baseline, candidate)
-    )
-    if "first" not in baseline or "first" not in candidate:
+def compare_outputs(baseline: Path, candidate: Path, allowed: Allowed) -> tuple[Outputs, OutputCheck]:
+    """Compare the outputs that two calls saved."""
+    if not baseline.exists() or not candidate.exists():
         return "unchecked", OutputCheck("they could not be saved")
-    if not read_index(baseline["first"]):
-        return "unchecked", OutputCheck("the baseline returns nothing that can be compared")
-
-    def differ(first: Path, second: Path) -> _Difference:
-        return _compare(first, second, allowed)
-
-    found, when = differ(baseline["first"], candidate["first"]), ""
-    again = baseline.get("again", baseline.get("late"))
-    if found.cause and again and differ(baseline["first"], again).cause:
-        return "unchecked", OutputCheck("the baseline's own output changes from run to run")
-    # A compiler or a cache may take over only after some calls. That shows, unless the model has state.
-    if not found.cause and "late" in baseline and "late" in candidate:
-        late = differ(baseline["first"], candidate["late"])
-        if late.cause and not differ(baseline["first"], baseline["late"]).cause:
-            found, when = late, ", on a call after the first"
-    if found.cause == _OTHER_VALUES and allowed.only_if_broken:
+    index = read_index(baseline)
+    if not index:
+        return "unchecked", OutputCheck("the baseline returns nothing that can be compared", nothing_to_check=True)
+    doubt = _why_unproven(baseline, index)
+    if index.keys() == {UNREAD}:
+        return "unchecked", OutputCheck(doubt)
+    difference = _compare(baseline, candidate, allowed)
+    if difference.cause == _OTHER_VALUES and allowed.only_if_broken:
         return unproven(OutputCheck("their texts differ"))
-    if found.cause:
-        return "differ", OutputCheck(found.cause + when, found.relative, found.absolute, found.tolerance)
-    message = f"relative error {found.relative:.1e}" if found.relative else "identical"
-    check = OutputCheck(message, found.relative or 0.0, found.absolute or 0.0, found.tolerance)
+    if difference.cause:
+        return "differ", OutputCheck(difference.cause, difference.relative, difference.absolute, difference.tolerance)
+    message = f"relative error {difference.relative:.1e}" if difference.relative else "identical"
+    errors = difference.relative or 0.0, difference.absolute or 0.0
+    check = OutputCheck(message, *errors, difference.tolerance, doubt=doubt or None)
     return unproven(check) if allowed.is_quantized else ("match", check)
+
+
+def _why_unproven(path: Path, index: dict[str, _Entry]) -> str:
+    """Return why agreeing with this output shows little, if that is so."""
+    if UNREAD in index:
+        types = b"".join(_chunks(path, index[UNREAD])).decode().replace("\n", " and a ")
+        return f"the baseline returns a {types}, which cannot be compared. Return arrays, numbers or text"
+    for name, entry in index.items():
+        if entry[0] in TOLERANCES and _size(entry) and _is_mostly_not_finite(path, entry):
+            return f"the baseline's own {name} is mostly NaN or infinite. Check its inputs and weights"
+    return ""
+
+
+def _is_mostly_not_finite(path: Path, entry: _Entry) -> bool:
+    """Many infinities beside some numbers are a mask."""
+    import numpy
+
+    counts = [(numpy.isnan(chunk).sum(), numpy.isfinite(chunk).sum()) for chunk in _arrays(path, entry, widen=False)]
+    not_numbers, finite = map(sum, zip(*counts))
+    return bool(not finite or 2 * not_numbers > _size(entry))
+
+
+def float_dtypes(path: Path) -> list[str]:
+    """Return the floating types of a saved output."""
+    return [entry[0] for entry in read_index(path).values() if entry[0] in TOLERANCES]
+
+
+def norms_of_small_outputs(paths: Iterable[Path]) -> dict[str, float]:
+    """Return the largest norm that each output of a few numbers has in these files."""
+    import numpy
+
+    norms: dict[str, float] = {}
+    for path in filter(Path.exists, paths):
+        for name, entry in read_index(path).items():
+            if entry[0] in TOLERANCES and 0 < _size(entry) < _LEAST_TO_BE_BROKEN:
+                sizes = numpy.abs(next(_arrays(path, entry)))
+                norm = float(numpy.linalg.norm(sizes[sizes < _LEAST_MASK]))
+                norms[name] = max(norms.get(name, 0.0), norm)
+    return norms
 
 
 def _arrays_alone(index: dict[str, _Entry]) -> dict[str, _Entry]:
@@ -120,6 +149,8 @@ def _arrays_alone(index: dict[str, _Entry]) -> dict[str, _Entry]:
 
 def _compare(first: Path, second: Path, allowed: Allowed) -> _Difference:
     ours, theirs = read_index(first), read_index(second)
+    ours.pop(UNREAD, None)
+    theirs.pop(UNREAD, None)
     arrays = _arrays_alone(ours), _arrays_alone(theirs)
     if allowed.is_exported and (LAYOUT in ours) != (LAYOUT in theirs) and len(arrays[0]) == len(arrays[1]):
         ours, theirs = arrays
@@ -145,7 +176,10 @@ def _compare(first: Path, second: Path, allowed: Allowed) -> _Difference:
             continue
         if name == EXACT:
             return _Difference(_OTHER_VALUES)
-        found = _measure(name, (first, entry), (second, partner), allowed.error(entry[0], partner[0]))
+        tolerance, usual_norm = allowed.error(entry[0], partner[0]), allowed.usual_norms.get(name, 0.0)
+        found = _measure(
+            name, (first, entry), (second, partner), tolerance, 0.0 if allowed.is_quantized else usual_norm
+        )
         sides = (first, entry, wholes[0].get(name + WHOLE)), (second, partner, wholes[1].get(own_name + WHOLE))
         if allowed.only_if_broken and found.relative is not None:
             found = _unless_broken(name, found, entry)
@@ -216,7 +250,9 @@ def _mask_level(path: Path, entry: _Entry) -> float:
     return level
 
 
-def _measure(name: str, ours: tuple[Path, _Entry], theirs: tuple[Path, _Entry], tolerance: float) -> _Difference:
+def _measure(
+    name: str, ours: tuple[Path, _Entry], theirs: tuple[Path, _Entry], tolerance: float, least_norm: float
+) -> _Difference:
     import numpy
 
     def finite_pairs(masks: bool = False) -> Iterator[tuple[Any, Any]]:
@@ -233,6 +269,7 @@ def _measure(name: str, ours: tuple[Path, _Entry], theirs: tuple[Path, _Entry], 
             level = _mask_level(*ours)  # one mask would outweigh any error in the rest
             sums = [((size**2).sum(), (miss**2).sum(), miss.max(initial=0.0)) for size, miss in finite_pairs()]
             norm, error = (math.sqrt(sum(each[column] for each in sums)) for column in (0, 1))
+            norm = max(norm, least_norm)
             typical = norm / math.sqrt(_size(ours[1]) or 1)
             if "float" in (ours[1][0], theirs[1][0]):
                 is_record = _size(ours[1]) <= _LONGEST_RECORD

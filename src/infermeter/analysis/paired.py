@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from infermeter.analysis.comparable import UsedCase, are_two_models, changed_question, why_incomparable
 from infermeter.analysis.load import compare_capacities
 from infermeter.analysis.measured import Measured
 from infermeter.analysis.outputs import QUANTIZED, Allowed
@@ -14,7 +15,6 @@ from infermeter.analysis.reconciling import reconciled
 from infermeter.analysis.settling import forecast
 from infermeter.analysis.verdicts import judge, ranked
 from infermeter.spec import registry
-from infermeter.spec.applicability import in_effect
 from infermeter.spec.case import FAIR
 from infermeter.spec.effort import Effort, Rules
 from infermeter.spec.findings import SHARED_INPUTS_CHANGED
@@ -24,13 +24,11 @@ from infermeter.spec.quality import SAME_INPUTS
 from infermeter.spec.record import Comparison, Finding, OutputCheck, Outputs, Result
 from infermeter.spec.registry import flag
 from infermeter.spec.rows import is_row
-from infermeter.spec.sources import is_code
 from infermeter.spec.trace import Outcome, Trace
 from infermeter.stats.sequential import FIRST_LOOK
 
 _AT_EVERY_START = ("lower", "compile", "first_call")
-#: Options that only one form of a model has, or that pick the form.
-_OF_ONE_FORM = ("file", "checkpoint", "method", "input", "dim", "task", "revision")
+SAME_MODEL_ADVICE = ". The sides count as two models: if they are one, add --same-model to fail on this"
 _ONCE = ("export", "quantize")
 
 
@@ -68,30 +66,26 @@ def compare_sides(
     yield from ranked(rows, list(base.rows.values()), list(other.rows.values()))
 
 
-def _changed_question(base: Measured, other: Measured, but: tuple[str, ...] = ()) -> str | None:
-    """An option that gives the sides other inputs or weights."""
-    for name in registry.changing("question"):
-        differs = in_effect(base.case).get(name) != in_effect(other.case).get(name)
-        if differs and name not in but and base.result.case.get(name) != other.result.case.get(name):
-            return flag(name)
-    return None
+def _as_used(side: Measured) -> UsedCase:
+    return side.case, side.result.case
 
 
 def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tuple[Outputs, OutputCheck]:
-    if option := _changed_question(base, other, _OF_ONE_FORM if effort.same_model else ()):
-        return "unchecked", OutputCheck(f"the sides differ in {option}")
-    workloads = [registry.workload(side.case.workload) for side in (base, other)]
-    for reason in filter(None, (each.unchecked for each in workloads)):
-        return "unchecked", OutputCheck(reason)
+    if reason := why_incomparable(_as_used(base), _as_used(other), effort, live):
+        return "unchecked", OutputCheck(reason, allowed=True)
+    outputs, check = _compare_calls(base, other, effort, live)
+    two_models = are_two_models(base.case, other.case, effort, live)
+    if two_models and outputs == "differ" and not effort.allow_different_outputs:
+        check = replace(check, message=check.message + SAME_MODEL_ADVICE)
+    return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)
+
+
+def _compare_calls(base: Measured, other: Measured, effort: Effort, live: bool) -> tuple[Outputs, OutputCheck]:
     changed = [side.trace.findings.get("inputs_changed") for side in (base, other) if live]
     if SHARED_INPUTS_CHANGED in changed:
         return "unchecked", OutputCheck("a call changed the inputs that the sides share")
     if other.trace.facts.get(SAME_INPUTS) is False:
         return "unchecked", OutputCheck("the baseline's inputs do not fit the candidate. Give both the same sizes")
-    two_models = base.case.model != other.case.model and not live and not effort.same_model
-    # Two factories may well be two ways to compute one thing, so they are still checked.
-    if two_models and not (is_code(base.case.model) and is_code(other.case.model)):
-        return "unchecked", OutputCheck("the sides are different models. If they are one, add --same-model")
     options, cases = (
         registry.options(),
         (case for side in (base, other) for case in (side.case.given(), side.result.case)),
@@ -105,13 +99,13 @@ def _outputs(base: Measured, other: Measured, effort: Effort, live: bool) -> tup
     runtimes = (side.result.case.get("runtime") for side in (base, other))
     allowed = Allowed(arithmetic, effort.tolerance, any(name and registry.runtime(name).converts for name in runtimes))
     allowed = replace(allowed, in_common=effort.same_model and base.case.model != other.case.model)
-    check_them = imported(workloads[0].check_outputs)
-    # A live side gets no copies of its inputs, so only its first call saw them unchanged.
-    files = (
-        {n: f for n, f in side.trace.outputs.items() if n == "first" or not any(changed)} for side in (base, other)
+    traces = [side.trace for side in (base, other)]
+    if any(changed):  # a live side gets no copies of its inputs, so only its first call saw them unchanged
+        traces = [Trace(outputs={"first": trace.outputs["first"]}) for trace in traces]
+    verdict: tuple[Outputs, OutputCheck] = imported(registry.workload(base.case.workload).check_outputs)(
+        *traces, allowed
     )
-    outputs, check = check_them(*files, allowed)
-    return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)
+    return verdict
 
 
 def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
@@ -133,7 +127,7 @@ def _unfairness(base: Measured, other: Measured) -> Iterator[Finding]:
                 f"The baseline ran with {name} {ours[name]}, and the candidate with {theirs[name]}. "
                 f"Give {flag(name)} to make them equal.",
             )
-    if not (asked("model", "params", "dtype") or differs("dtype") or _changed_question(base, other)):
+    if not (asked("model", "params", "dtype") or differs("dtype") or changed_question(_as_used(base), _as_used(other))):
         for part in ("weights", "inputs"):
             if differs(f"{part}_digest"):
                 yield Finding("unfair", f"The sides got different {part}. Make them from the seed alone.")

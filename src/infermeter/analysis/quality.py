@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from infermeter.analysis.classes import ClassCounts
 from infermeter.analysis.labels import Confusion, commonest_share, is_guessing, misnumbered
 from infermeter.spec.effort import Rules
 from infermeter.spec.messages import Scored
@@ -15,6 +16,7 @@ from infermeter.spec.quality import CHANCE, MEASURES, OWN, RESHAPED
 from infermeter.spec.record import Finding, Quality
 from infermeter.stats.describe import percentile
 from infermeter.stats.drops import Drops, verdict_of
+from infermeter.text.digits import count_of
 
 _WORST, _LEAST_FOR_DOUBT = 5, 20
 #: Sides with more word errors than this were not given the right transcripts.
@@ -41,16 +43,36 @@ class Scores:
     #: How many inputs there are to judge, and the error that the interval may have at the last look.
     available: int = 0
     alpha: float = 0.05
-    #: The name of the user's function.
+    #: The name of the user's function, if there is one.
     own_name: str = ""
     two_models: bool = False
     #: Whether the baseline gives the same answer twice.
     is_steady: bool = True
     #: Why there is no verdict, with the remedy.
     reason: str = ""
+    #: Whether the verdict came early. Later inputs then count only for what follows here.
+    is_settled: bool = False
+    inputs_run: int = 0
+    #: The inputs on which the candidate raised or gave NaN: the first few, and how many there were.
+    faults: list[Scored] = field(default_factory=list)
+    fault_count: int = 0
+    #: The largest relative error between the sides' raw outputs.
+    largest_distance: float = 0.0
+    by_class: ClassCounts = field(default_factory=ClassCounts)
+    #: The error that the verdicts on all the classes may have together, at the latest look.
+    class_alpha: float = 0.025
 
     def add(self, scored: Iterable[Scored]) -> None:
         for each in scored:
+            self.inputs_run += 1
+            self.largest_distance = max(self.largest_distance, each.distance)
+            if each.fault:
+                self.fault_count += 1
+                self.faults = [*self.faults, each][:_WORST]
+            if not each.is_repeat:
+                self.by_class.add(each.classes, each.shown)
+            if self.is_settled or (each.fault and not each.measures):
+                continue
             self.inputs += 1
             self.repeats += each.is_repeat
             for label, ours, theirs, count in each.picks:
@@ -88,7 +110,8 @@ def _drops(scores: Scores, name: str) -> Drops:
         values = sums[0::3] + sums[1::3]
         jump = max(values) - min(values) or abs(values[0]) or 1.0
     losses = array("d", (_loss(name, each) for each in _sums(scores, name)))
-    return Drops(losses, sums[2::3], jump, measure.relative, 1 - scores.repeats / scores.inputs)
+    failure = measure.failure if measure.is_bounded else 0.0
+    return Drops(losses, sums[2::3], jump, measure.relative, 1 - scores.repeats / scores.inputs, failure)
 
 
 def _scale(name: str) -> tuple[Callable[[float], float], Callable[[float], float]]:
@@ -163,14 +186,47 @@ def _verdict(scores: Scores, rules: Rules) -> Quality | None:
     return min(found, key=lambda each: _ORDER.index(each.verdict), default=None)
 
 
-def is_decided(scores: Scores, rules: Rules) -> bool:
-    """Whether the inputs that are left would tell nothing. Up to 3 in n of them may fail, where none of n did."""
-    if not (found := _verdict(scores, rules)):
-        return bool(scores.inputs)
-    if found.verdict != "kept":
-        return found.verdict == "lost"
-    unseen = 3 * MEASURES[found.metric].failure / found.inputs
-    return (found.high or 0.0) + unseen < (found.limit or 0.0)
+def _class_limit(scores: Scores, rules: Rules) -> float | None:
+    """Return the overall limit that each class is judged by, where the verdict rests on right and wrong answers."""
+    limits = _limits(scores, rules)
+    if _doubt(scores):
+        return None
+    return limits.get("accuracy") or limits.get("agreement")
+
+
+def fault_of(scores: Scores, rules: Rules) -> str | None:
+    """Return a sentence on what makes the candidate incorrect whatever its mean drop, if anything does."""
+    if scores.faults:
+        first, inputs = scores.faults[0], count_of(scores.inputs_run, "input")
+        return (
+            f"It {first.fault} on {first.shown['place']}, where the baseline did not: "
+            f"it fails on {scores.fault_count:,} of {inputs}."
+        )
+    limit = _class_limit(scores, rules)
+    return scores.by_class.describe_damage(limit, scores.class_alpha) if limit else None
+
+
+def has_suspect_class(scores: Scores, rules: Rules) -> bool:
+    """Return whether some class has lost so much so far that more of its inputs may prove it damaged."""
+    limit = _class_limit(scores, rules)
+    return bool(limit and scores.by_class.has_suspect(limit))
+
+
+def early_verdict(scores: Scores, rules: Rules) -> str | None:
+    """Return `kept`, `lost` or `unjudged` once the inputs that are left would not change that."""
+    if fault_of(scores, rules):
+        return "lost"
+    if scores.is_settled:
+        return "kept"
+    quality = _verdict(scores, rules)
+    if not quality:
+        return "unjudged" if scores.inputs else None
+    if quality.verdict != "kept":
+        return "lost" if quality.verdict == "lost" else None
+    # Up to 3 in n inputs may fail, where none of n did. A bounded measure's interval allows for that already.
+    measure = MEASURES[quality.metric]
+    unseen = 0.0 if measure.is_bounded else 3 * measure.failure / quality.inputs
+    return "kept" if (quality.high or 0.0) + unseen < (quality.limit or 0.0) else None
 
 
 def _details(scores: Scores) -> dict[str, dict[str, float]]:
@@ -189,8 +245,8 @@ def _findings(scores: Scores, name: str) -> Iterator[Finding]:
     """`name` is the measure of the verdict."""
     if name != OWN and (doubt := _doubt(scores)):
         yield Finding("labels_doubted", f"The sides were compared with each other, and not with the labels. {doubt}")
-    elif scores.is_labelled and name in ("relative_error", "agreement") and "accuracy" not in _present(scores):
-        message = "The labels were not used, as they are no numbers of the output's classes. Give a --metric for them."
+    elif scores.is_labelled and MEASURES[name].relative and "accuracy" not in _present(scores):
+        message = "The labels were not used, as this model's answers are no classes. Give a --metric for them."
         yield Finding("labels_unused", message)
     if scores.two_models and (pair := misnumbered(scores.by_baseline)):
         message = (
@@ -212,12 +268,33 @@ def _findings(scores: Scores, name: str) -> Iterator[Finding]:
         yield Finding("outputs_reshaped", message)
 
 
+def _why_unproven(scores: Scores, rules: Rules, name: str) -> str | None:
+    """Return why even a small drop in this measure does not show that the candidate is right, with the remedy."""
+    if name != OWN and _doubt(scores):
+        return "the labels do not fit the baseline's answers. Correct them, or give --column label=none"
+    if name == "relative_error" and not rules.limits_quality:
+        return "nothing says how much error these outputs can bear. Give labels, --max-drop or a --metric"
+    return None
+
+
 def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Finding]]:
+    """Return the verdict on the candidate's real inputs, with the findings about them."""
+    fault = fault_of(scores, rules)
     found = None if scores.reason else _verdict(scores, rules)
+    if not found and fault:
+        return None, []
     if not found:
-        return None, [
-            Finding("quality_unjudged", f"Quality was not judged: {scores.reason or _why_not(scores, rules)}.")
-        ]
+        code = "limit_unjudged" if rules.limits_quality or scores.own_name else "quality_unjudged"
+        return None, [Finding(code, f"Quality was not judged: {scores.reason or _why_not(scores, rules)}.")]
+    worst, doubt = scores.worst.get(found.metric, []), _why_unproven(scores, rules, found.metric)
+    if scores.faults:
+        worst = [{**each.shown, "drop": 1.0} for each in scores.faults]
+    elif fault and found.verdict != "lost":
+        worst = scores.by_class.lost_inputs_of_worst_class()
+    if fault:
+        found = replace(found, verdict="lost", fault=fault if scores.faults or found.verdict != "lost" else None)
+    elif _class_limit(scores, rules):
+        doubt = doubt or scores.by_class.describe_doubt()
     name, same = found.metric, [each for each in ("agreement", "neighbours") if each in _present(scores)]
     is_open = found.verdict == "inconclusive"
     assert found.limit
@@ -226,7 +303,9 @@ def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Findi
         metric=scores.own_name if name == OWN else name,
         agreement=_level(scores, same[0], 1) if same else None,
         changed=sum(each[0] != each[1] for each in _sums(scores, "agreement")) if "agreement" in same else None,
-        worst=scores.worst.get(name, []),
+        worst=worst,
+        doubt=doubt,
+        inputs_run=scores.inputs_run if scores.inputs_run > found.inputs and scores.is_settled else None,
         available=max(scores.available, found.inputs),
         more_inputs=_drops(scores, name).more_inputs(_scale(name)[1](found.limit), scores.alpha) if is_open else None,
         details=_details(scores),

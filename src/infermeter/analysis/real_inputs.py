@@ -3,24 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from infermeter.analysis.outputs import BROKEN, DATA_ADVICE
-from infermeter.analysis.quality import Scores, quality_of
+from infermeter.analysis.outputs import BROKEN, DATA_ADVICE, TOLERANCES
+from infermeter.analysis.paired import SAME_MODEL_ADVICE
+from infermeter.analysis.quality import Scores, fault_of, quality_of
 from infermeter.spec import registry
-from infermeter.spec.effort import Rules
+from infermeter.spec.effort import Effort, Rules
 from infermeter.spec.metrics import TOKEN_RATE
 from infermeter.spec.quality import DATA, DURATIONS, LENGTHS, TYPICAL
-from infermeter.spec.record import Comparison, Finding, Metric, OutputCheck, Outputs, Quality, Record, Result
+from infermeter.spec.record import (
+    Comparison,
+    Finding,
+    Metric,
+    OutputCheck,
+    Outputs,
+    Quality,
+    Record,
+    Result,
+    WorstInput,
+)
 from infermeter.text.secrets import redact, redact_text
 
 _BANDS, _LEAST_IN_A_BAND = 4, 3
 _FULL_PRECISION = ("", "float32", "float64")
 
 
-def with_real_inputs(record: Record, scores: Mapping[int, Scores], rules: Rules, secrets: list[str]) -> Record:
+@dataclass(frozen=True)
+class Judging:
+    """How the scores of real inputs become evidence."""
+
+    effort: Effort
+    rules: Rules
+    secrets: list[str]
+    #: Whether numerically equal outputs are enough, even on too few inputs to bound a loss.
+    accepts_equal_outputs: bool = False
+
+
+def with_real_inputs(record: Record, scores: Mapping[int, Scores], judging: Judging) -> Record:
     """`scores` are by side."""
     results = {each.id: each for each in record.results}
 
@@ -28,7 +50,7 @@ def with_real_inputs(record: Record, scores: Mapping[int, Scores], rules: Rules,
         base, other = results[each.baseline], results[each.candidate]
         if other.parent or other.side is None or other.side not in scores:
             return each
-        return _judged(each, base, other, scores[other.side], rules, secrets)
+        return _judged(each, base, other, scores[other.side], judging)
 
     comparisons = [judged(each) if each.metric == "latency" else each for each in record.comparisons]
     outputs = {each.candidate: each.outputs for each in comparisons if each.metric == "latency"}
@@ -75,31 +97,63 @@ def _is_lossy(result: Result) -> bool:
     return any(each not in _FULL_PRECISION for each in precisions)
 
 
-def _judged(
-    each: Comparison, base: Result, other: Result, scores: Scores, rules: Rules, secrets: list[str]
-) -> Comparison:
+def _judged(each: Comparison, base: Result, other: Result, scores: Scores, judging: Judging) -> Comparison:
+    effort, rules, secrets = judging.effort, judging.rules, judging.secrets
     quality, findings = quality_of(scores, rules)
     findings = [*each.findings, *(Finding(one.code, redact_text(one.message, secrets)) for one in findings)]
-    check = each.output_check or OutputCheck("")
-    outputs, check = each.outputs, replace(check, message=check.message.removesuffix(DATA_ADVICE))
+    outputs, check = each.outputs, each.output_check or OutputCheck("")
+    message = check.message.removesuffix(DATA_ADVICE).removesuffix(SAME_MODEL_ADVICE)
     if len({str((side.setup or {})[DATA].get(TYPICAL)) for side in (base, other)}) > 1:
         findings = [one for one in findings if not (one.code == "unfair" and "different inputs" in one.message)]
-        if outputs == "differ":
-            outputs, check = "unchecked", OutputCheck("the sides pad their inputs differently")
-    if quality:
-        expects_error = _is_lossy(base) or _is_lossy(other) or bool(rules.max_drop or rules.min_agreement)
-        has_tolerance = "tolerance" in (other.asked or {}).get("settings", {})
-        # Where no error is expected, one input's error stands. So do NaN, another shape, and the user's tolerance.
-        stands = outputs == "differ" and (not expects_error or has_tolerance or check.relative_error is None)
-        if not stands and not (scores.two_models and outputs == "unchecked"):
+        if outputs == "differ" and not check.is_fault:
+            outputs, check, message = "unchecked", OutputCheck(""), "the sides pad their inputs differently"
+    check = replace(check, message=message, checked_on=None, doubt=None, nothing_to_check=None)
+    if scores.faults:
+        fault = redact_text(fault_of(scores, rules) or "", secrets)
+        outputs, check = "differ", OutputCheck(fault[0].lower() + fault[1:].rstrip("."), is_fault=True)
+    elif quality and not (scores.two_models and outputs == "unchecked"):
+        expects_error = _expects_error(base, other, judging)
+        if not _difference_stands(outputs, check, scores, expects_error, effort):
             outputs, check = _by_quality(outputs, check, quality)
-        quality = replace(quality, worst=redact(quality.worst, secrets))
+    if quality and scores.largest_distance <= (effort.tolerance or TOLERANCES["float32"]) and not quality.changed:
+        check = replace(check, equal_real_inputs=scores.inputs_run)
+        if judging.accepts_equal_outputs and quality.verdict == "inconclusive":
+            quality = None
+    if quality:
+        texts = {name: redact(getattr(quality, name), secrets) for name in ("fault", "doubt")}
+        quality = replace(quality, worst=_worst_inputs(redact(quality.worst, secrets), effort.keep_inputs), **texts)
+    check = replace(check, allowed=effort.allow_different_outputs and not rules.limits_quality)
     return replace(each, findings=findings, quality=quality, outputs=outputs, output_check=check)
+
+
+def _worst_inputs(rows: list[dict[str, Any]], keeps_texts: bool) -> list[dict[str, Any]]:
+    """Unless the user asks for it, the record holds only where each input is in the data."""
+    if keeps_texts:
+        return rows
+    return [WorstInput({"place": row.get("place"), "drop": row["drop"]}, row) for row in rows]
+
+
+def _expects_error(base: Result, other: Result, judging: Judging) -> bool:
+    is_allowed = judging.rules.limits_quality or judging.effort.allow_different_outputs
+    return is_allowed or _is_lossy(base) or _is_lossy(other)
+
+
+def _difference_stands(
+    outputs: Outputs, check: OutputCheck, scores: Scores, expects_error: bool, effort: Effort
+) -> bool:
+    """Return whether a difference on one input stands, whatever the quality on all of them."""
+    if outputs != "differ":
+        return False
+    if check.is_fault or effort.tolerance:
+        return True
+    if scores.two_models:
+        return False
+    return not expects_error or check.relative_error is None  # which NaN and another shape do not have
 
 
 def _by_quality(outputs: Outputs, check: OutputCheck, quality: Quality) -> tuple[Outputs, OutputCheck]:
     if quality.verdict == "lost":
-        return "differ", replace(check, message="quality is lost", allowed=True)
+        return "differ", replace(check, message="too much quality is lost")
     is_far = outputs == "differ" and (check.relative_error or 0.0) > BROKEN
     if outputs == "match" or (is_far and quality.low is None):  # too few inputs to overrule one
         return outputs, check
@@ -107,4 +161,4 @@ def _by_quality(outputs: Outputs, check: OutputCheck, quality: Quality) -> tuple
         return "unchecked", replace(check, message=f"only their quality is judged; on one input, {check.message}")
     if quality.verdict == "kept":
         return "match", replace(check, message="quality is kept")
-    return "unchecked", replace(check, message="the verdict on quality is open")
+    return "unchecked", replace(check, message="the verdict on quality is undecided")

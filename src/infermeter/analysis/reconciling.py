@@ -78,7 +78,7 @@ def _unmeasured_gates(found: dict[str, Comparison], other: Result, base: Result,
         reasons = (side.metrics[name].reason for side in (other, base) if name in side.metrics)
         why = next(filter(None, reasons), "the sides have no repeated readings of it")
         label = registry.metric(name).label
-        yield Finding("gate_unmeasured", f"The gate on {label} is undecided: {why}. Gate a metric that is measured.")
+        yield Finding("gate_unmeasured", f"The gate on {label} compared nothing: {why}. Gate another metric.")
 
 
 def failing_share(result: Result) -> float:

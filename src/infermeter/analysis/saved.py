@@ -8,10 +8,12 @@ from itertools import groupby
 from statistics import median
 from typing import Any
 
+from infermeter.analysis.correctness import with_correctness
 from infermeter.analysis.differences import differences
 from infermeter.analysis.matching import match
 from infermeter.analysis.metrics import by_round, mean_latency
 from infermeter.analysis.pairing import cold_allowance, pair_up
+from infermeter.analysis.problems import nothing_compared
 from infermeter.analysis.reconciling import reconciled
 from infermeter.analysis.series import compared, is_time, judged, series_of
 from infermeter.analysis.verdicts import estimate_of, judge, judgement, ranked
@@ -33,7 +35,9 @@ _STRETCHES = 5
 def compare_within(record: Record, rules: Rules, drift: float, ignore: Sequence[str]) -> Record:
     """One file that holds both: as the sides of `--vs`, or as two runs."""
     if record.comparisons:
-        return replace(record, comparisons=list(_all_judged_again(record, rules)))
+        comparisons = list(_all_judged_again(record, rules))
+        findings = [*record.findings, *nothing_compared(comparisons, rules)]
+        return with_correctness(replace(record, comparisons=comparisons, findings=findings))
     labels = {run.id: run.label for run in record.runs}
     runs = list(dict.fromkeys(result.run for result in record.results))
     sides = [{run for run in runs if labels.get(run or "") == label} for label in ("before", "after")]
@@ -139,6 +143,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
     if not comparisons and working:
         findings.append(Finding("not_compared", "The cases that both have share no time of the same meaning."))
     findings += _open_gates(findings, rules)
+    findings += nothing_compared(comparisons, rules)
     if drift and any(each.low for each in comparisons):
         message = (
             f"Runs made at different times carry drift that their samples cannot show, so each time's interval is "
@@ -147,7 +152,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
         findings.append(Finding("separate_runs", message))
     runs = {run.id: run for run in (*base.runs, *new.runs)}
     kept = {result.id: result for result in (*found.base, *found.new)}
-    return Record(list(runs.values()), list(kept.values()), comparisons, findings)
+    return with_correctness(Record(list(runs.values()), list(kept.values()), comparisons, findings))
 
 
 def _open_gates(findings: list[Finding], rules: Rules) -> Iterator[Finding]:

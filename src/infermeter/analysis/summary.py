@@ -12,7 +12,7 @@ from infermeter.analysis.series import is_time
 from infermeter.analysis.verdicts import estimate_of, sentence, verdict_of
 from infermeter.spec.load import searched
 from infermeter.spec.parts import Workload
-from infermeter.spec.record import TURNS_WITH, Comparison, Metric, Record, Result, Verdict
+from infermeter.spec.record import TURNS_WITH, Comparison, Correct, Metric, Record, Result, Verdict
 from infermeter.spec.registry import timed_by
 from infermeter.stats.intervals import from_logs, geometric_mean
 
@@ -30,6 +30,9 @@ class Summary:
     sentence: str
     #: The candidate's result with the largest ratio.
     worst: str
+    #: The verdict on correctness of its least correct case, with the reason.
+    correct: Correct = "unknown"
+    correct_reason: str | None = None
 
 
 def by_candidate(record: Record) -> list[list[Comparison]]:
@@ -58,6 +61,7 @@ def summarise(comparisons: list[Comparison]) -> Summary:
     verdict = verdict_of(mean, margin or 0.0, "latency")
     worst = max(comparisons, key=lambda each: each.ratio).candidate
     change = comparisons[0].change
+    least_correct = min(comparisons, key=lambda each: ("no", "unknown", "yes").index(each.correct))
     return Summary(
         change,
         len(comparisons),
@@ -67,6 +71,8 @@ def summarise(comparisons: list[Comparison]) -> Summary:
         verdict,
         sentence(mean, verdict, margin),
         worst,
+        least_correct.correct,
+        least_correct.correct_reason,
     )
 
 
@@ -129,32 +135,3 @@ def what_is_timed(result: Result) -> str:
     if own := (result.setup or {}).get("timed"):
         return str(own)
     return "sum of layers" if (timed := timed_by(result)) == Workload.timed and result.source and result.rows else timed
-
-
-def fails_gate(each: Comparison) -> bool:
-    state = each.gate and each.gate.state
-    unmeasured = any(finding.code in ("gate_unmeasured", "quality_unjudged") for finding in each.findings)
-    is_open = state == "undecided" or unmeasured or (each.quality and each.quality.verdict == "inconclusive")
-    return state == "tripped" or bool(is_open and each.fail_if_undecided)
-
-
-def exit_status(record: Record) -> int:
-    """3 if a case failed; else 1 if a gate tripped, outputs differ or quality is lost; else 0.
-
-    Of saved results, only a case that used to work counts as failed.
-    """
-    if record.bisection:  # tripped gates and failed commits are steps of its search
-        return 0
-    if record.tuning:  # and so are failed candidates
-        return int(all(each.state != "right" for each in record.tuning.candidates))
-    codes = {finding.code for finding in record.findings}
-    saved = "not_compared" in codes or any(each.method == "saved" for each in record.comparisons)
-    if "newly_failed" in codes or (not saved and any(result.status == "failed" for result in record.results)):
-        return 3
-    tripped = "gate_unmeasured" in codes or any(map(fails_gate, record.comparisons))
-    wrong = any(
-        each.outputs == "differ" and each.metric == "latency" and not (each.output_check and each.output_check.allowed)
-        for each in record.comparisons
-    )
-    lost = any(each.quality and each.quality.verdict == "lost" for each in record.comparisons)
-    return int(tripped or wrong or lost)

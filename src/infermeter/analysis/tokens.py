@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from dataclasses import replace
 
 from infermeter.analysis.outputs import Allowed, unproven
 from infermeter.exchange.tensors import read_tensors
 from infermeter.spec.record import OutputCheck, Outputs
-from infermeter.text.digits import number
+from infermeter.spec.trace import Trace
+from infermeter.text.digits import count_of, number
 
 
-def check_tokens(baseline: dict[str, Path], candidate: dict[str, Path], limits: Allowed) -> tuple[Outputs, OutputCheck]:
+def check_tokens(baseline: Trace, candidate: Trace, limits: Allowed) -> tuple[Outputs, OutputCheck]:
     """Rounding can swap two tokens whose logits nearly tie, and from there the texts rightly differ."""
     import numpy
 
-    files = [side.get("late") for side in (baseline, candidate)]
+    files = [side.outputs.get("late") for side in (baseline, candidate)]
     if not all(file and file.exists() for file in files):
         return "unchecked", OutputCheck("they could not be saved")
     ours, theirs = (
@@ -22,8 +23,11 @@ def check_tokens(baseline: dict[str, Path], candidate: dict[str, Path], limits: 
     )
     if any(ours[name].shape != theirs[name].shape for name in ours):
         return "differ", OutputCheck("the sides have vocabularies of different sizes")
-    if not all(numpy.isfinite(side["scores"][:, :, 0]).all() for side in (ours, theirs)):
-        return "differ", OutputCheck("some logits are NaN or infinite")
+    if not numpy.isfinite(ours["scores"][:, :, 0]).all():
+        return "unchecked", OutputCheck("the baseline's own logits are NaN or infinite. Check its weights and dtype")
+    is_broken = numpy.isfinite(ours["logits"]) & ~numpy.isfinite(theirs["logits"])
+    if is_broken.any() or not numpy.isfinite(theirs["scores"][:, :, 0]).all():
+        return "differ", OutputCheck("some logits are NaN or infinite", is_fault=True)
     allowed = limits.error("float32")
 
     same = ours["tokens"][:, :, 0] == theirs["tokens"][:, :, 0]  # step by row
@@ -39,11 +43,13 @@ def check_tokens(baseline: dict[str, Path], candidate: dict[str, Path], limits: 
         parted = None if same.all() else int(numpy.nonzero(~same)[0][0])
         told = "the same greedy tokens" if parted is None else f"greedy tokens part at token {parted + 1}"
         return unproven(OutputCheck(f"{told}; the logits' relative error is {error:.1e}", error, parted_at=parted))
+    checked_on = f"{comparable.sum()} greedy tokens of {count_of(same.shape[1], 'prompt')}"
     if same.all():
         told = f"all {same.size} greedy tokens are the same"
         if wrong:
             return "differ", OutputCheck(f"{told}, but {wrong}", error, tolerance=allowed)
-        return "match", OutputCheck(f"{told}; the logits' relative error is {error:.1e}", error, tolerance=allowed)
+        message = f"{told}; the logits' relative error is {error:.1e}"
+        return "match", OutputCheck(message, error, tolerance=allowed, checked_on=checked_on)
 
     partings = []
     for step, row in zip(*numpy.nonzero(comparable & ~same)):
@@ -61,4 +67,4 @@ def check_tokens(baseline: dict[str, Path], candidate: dict[str, Path], limits: 
     )
     message = f"{told}; {wrong}" if wrong else f"{told}, which is {'a near tie' if is_tie else 'no near tie'}"
     check = OutputCheck(message, error, tolerance=allowed, parted_at=step, logit_margin=margin)
-    return "match" if is_tie and not wrong else "differ", check
+    return ("match", replace(check, checked_on=checked_on)) if is_tie and not wrong else ("differ", check)

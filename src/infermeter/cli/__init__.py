@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -56,7 +57,7 @@ def _root(
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
       infermeter compare before.jsonl after.jsonl
 
-    Exit status: 0 fine; 1 a gate tripped, outputs differ or quality is lost; 2 bad usage or input; 3 a case failed.
+    Exit status: 0 fine; 1 a candidate is incorrect or a gate failed; 2 bad usage or input; 3 a case failed.
     """
 
 
@@ -90,6 +91,17 @@ def _open_closed_streams() -> None:
             setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
 
 
+def _refuse(message: str) -> None:
+    """Report bad usage. Whoever asked for a summary reads JSON, even where the command line could not be parsed."""
+    tell(f"error: {message}")
+    words = sys.argv[1:]
+    if "--format=summary" in words or ("--format", "summary") in zip(words, words[1:]):
+        from infermeter.formats.summary import write_error
+
+        with suppress(OSError):
+            print(write_error(message), end="", flush=True)
+
+
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports make many objects and little garbage
     _open_closed_streams()
@@ -100,7 +112,7 @@ def main() -> NoReturn:
         status = make_app(next(iter(sys.argv[1:]), None))(prog_name="infermeter", standalone_mode=False)
         sys.stdout.flush()
     except UsageError as error:
-        tell(f"error: {error}")
+        _refuse(str(error))
         status = 2
     except BrokenPipeError:  # the reader has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -114,7 +126,7 @@ def main() -> NoReturn:
         if message.startswith("Usage:"):
             print(message, file=sys.stderr)
         else:
-            tell(f"error: {message} See --help.")
+            _refuse(f"{message} See --help.")
         status = 2
     gc.freeze()  # else the interpreter would look through them all as it ends
     sys.exit(status or 0)

@@ -2,13 +2,14 @@
 
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Annotated, NoReturn, Optional
 
 import typer
 
-from infermeter.cli.output import deliver, print_page, print_text, tell
+from infermeter.cli.output import deliver, print_page, print_text, tell, tell_outcome
 from infermeter.errors import UsageError
 from infermeter.spec.effort import View
 
@@ -62,11 +63,12 @@ def measure(
     verbose: bool,
     pool: Optional["Pool"] = None,
     save: Optional[Path] = None,
+    config: Optional[Path] = None,
 ) -> NoReturn:
     from infermeter.engine.running.execution import execute
 
     _tell_notes(plan)
-    delivery = begin(format, output, resume, verbose, save)
+    delivery = replace(begin(format, output, resume, verbose, save), config=config)
     conclude(execute(plan, delivery, pool=pool), delivery, plan.view, f" of {len(plan.groups)} cases")
 
 
@@ -83,7 +85,7 @@ def begin(
 
 def conclude(done: "Execution", delivery: "Delivery", view: View, counted: str) -> NoReturn:
     """`counted` follows the number of things that were resumed."""
-    from infermeter.analysis.summary import exit_status
+    from infermeter.analysis.problems import exit_status
     from infermeter.report.saving import saved_section
 
     output, resume, save = delivery.output, delivery.resume, delivery.save
@@ -96,6 +98,8 @@ def conclude(done: "Execution", delivery: "Delivery", view: View, counted: str) 
         deliver(record, "table" if format == "jsonl" else format, None, view)
     if record.results and output and saved and sys.stdout.isatty() and (not journal or format == "jsonl"):
         deliver(record, "table", None, view)  # for the person who is watching
+    elif record.results:
+        tell_outcome(record, format, output)
     if save and (output or format != "table"):
         for line in saved_section(record):
             tell(getattr(line, "text", ""))

@@ -26,6 +26,7 @@ _NOT_FOR_BISECT = (
     "explain",
     "details",
     "allow_different_outputs",
+    "keep_inputs",
     *QUALITY_RULES,
 )
 

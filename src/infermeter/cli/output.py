@@ -12,9 +12,25 @@ from infermeter.report.page import Page, printable
 from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.record import Record
 
+_MOST_REASONS = 10
+
 
 def tell(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def tell_outcome(record: Record, format: str, output: Path | None) -> None:
+    """Where no table is printed, say on stderr why the command fails. With `-o`, give the headline too."""
+    from infermeter.analysis.problems import problems_of
+    from infermeter.report.answer import answer_of
+
+    if not output and format in ("table", "markdown", "summary"):
+        return
+    reasons = [problem.sentence for problem in problems_of(record) if problem.exit_status]
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS:] = [f"And {len(reasons) - _MOST_REASONS} more."]
+    for sentence in dict.fromkeys([answer_of(record), *reasons] if output else reasons):
+        tell(sentence)
 
 
 def print_page(page: Page) -> None:
@@ -42,6 +58,7 @@ def deliver(record: Record, format: str, path: Path | None, view: View = PLAIN_V
     """Whether it went where it should. If the file cannot be written, it is printed."""
     from infermeter.formats import losses, writer
     from infermeter.formats.saving import save
+    from infermeter.report.answer import with_input_texts
     from infermeter.report.view import page_of
 
     told = None
@@ -51,7 +68,7 @@ def deliver(record: Record, format: str, path: Path | None, view: View = PLAIN_V
         except OSError as error:
             tell(f"error: {path} could not be written: {error.strerror}. The results are printed instead.")
     if told is None and format == "table":
-        print_page(page_of(record, view))
+        print_page(page_of(with_input_texts(record), view))
     elif told is None:
         print_text(writer(format, view)(record))
     for loss in losses(format, record) if told is None else told:

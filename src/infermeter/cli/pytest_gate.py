@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from infermeter.analysis.summary import exit_status
+from infermeter.analysis.problems import exit_status
 from infermeter.engine.planning.suites import plan_tests, request_for_tests
 from infermeter.engine.processes.checkout import commit_of, repository
 from infermeter.engine.processes.inspection import try_tests

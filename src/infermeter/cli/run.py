@@ -76,7 +76,10 @@ def run(
         raise UsageError("run takes one MODEL, a --command, or --config FILE, which --name needs too. See --help.")
     else:
         plan = make_plan(words[0], given(options), vs or [])
-    list_cases(plan, format, output) if dry_run else measure(plan, format, output, resume, verbose, save=save)
+    if dry_run:
+        list_cases(plan, format, output)
+    else:
+        measure(plan, format, output, resume, verbose, save=save, config=config)
 
 
 def generate(

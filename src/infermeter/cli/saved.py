@@ -1,15 +1,13 @@
 """`infermeter show` and `infermeter compare`."""
 
 import gc
-import os
 from pathlib import Path
 from typing import Annotated, Any, Optional
 
 import typer
 
 from infermeter.cli.options import Format, Output, given
-from infermeter.cli.output import deliver, tell
-from infermeter.errors import UsageError
+from infermeter.cli.output import deliver, tell, tell_outcome
 from infermeter.formats import choose_format
 from infermeter.spec.effort import PLAIN_VIEW, View
 from infermeter.spec.options import declared
@@ -17,14 +15,14 @@ from infermeter.spec.record import Record
 
 
 def _check_output(format: Optional[str], output: Optional[Path], inputs: list[Path]) -> str:
+    from infermeter.formats.destinations import Input, check_destinations
     from infermeter.formats.saving import check_writable
 
     gc.disable()  # all that is made is kept until the command ends
     format = choose_format(format, output)
     if output:
+        check_destinations((Input("results", path) for path in inputs if not path.is_dir()), output)
         check_writable(output, format)
-        if os.path.exists(output) and any(os.path.exists(each) and output.samefile(each) for each in inputs):
-            raise UsageError(f"{output} is also an input, and would be overwritten. Give another -o.")
     return format
 
 
@@ -40,9 +38,11 @@ def _view(options: dict[str, Any]) -> View:
 
 
 def _deliver(record: Record, format: str, output: Optional[Path], view: View) -> int:
+    from infermeter.formats.destinations import check_destinations, inputs_of_record
     from infermeter.formats.saving import check_loses_nothing
 
     if output:
+        check_destinations(inputs_of_record(record), output)
         check_loses_nothing(record, format, output, view)
     if output or format not in ("table", "markdown", "html"):  # where nobody would read them
         for finding in record.findings:
@@ -105,4 +105,5 @@ def compare(
     view = _view(options)
     report = api.compare(base, new, ignore=ignore or (), **given(options))
     undelivered = _deliver(report, format, output, view)
+    tell_outcome(report, format, output)
     raise typer.Exit(report.exit_status or undelivered)

@@ -63,6 +63,8 @@ class Index:
     total: int = 0
     digest: str = ""
     labelled: bool = False
+    #: By its text, each distinct label: its value, the place of its first row, and how many rows have it.
+    labels: dict[str, tuple[Any, str, int]] = field(default_factory=dict)
     cut: int = 0
     #: The mean seconds that preparing one input took.
     seconds: float = 0.0

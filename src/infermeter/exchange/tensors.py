@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 _ALIGNMENT = 64
@@ -18,6 +19,8 @@ _LENGTH_BYTES = 8
 #: In a saved output that has plain Python values: the text among them; and the paths of all its parts, which lie
 #: between its arrays and those values.
 EXACT, LAYOUT = "exact values", "layout"
+#: In a saved output: the types of the objects in it that could not be read.
+UNREAD = "unread types"
 #: Follows the name of a list of numbers, for the entry that says which of them are integers.
 WHOLE = " (integers)"
 
@@ -86,6 +89,17 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         return
     for key, child in children:
         yield from leaves(child, f"{path}.{key}" if path else str(key))
+
+
+def output_parts(result: Any) -> Iterator[tuple[str, Any]]:
+    """Yield an output's parts with their paths. An image, a data frame or the like comes as an array."""
+    for path, value in leaves(result):
+        if isinstance(value, SimpleNamespace):
+            yield from ((f"{path}.{name}".lstrip("."), part) for name, part in output_parts(vars(value)))
+        elif not is_tensor(value) and (hasattr(type(value), "__array__") or hasattr(value, "__array_interface__")):
+            yield path, sys.modules["numpy"].asarray(value) if "numpy" in sys.modules else value
+        else:
+            yield path, value
 
 
 def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:

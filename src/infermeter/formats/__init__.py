@@ -29,6 +29,7 @@ _WRITERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "table": ("table", "write", (".txt",)),
     "json": ("native", "write_json", (".json",)),
     "jsonl": ("native", "write_jsonl", (".jsonl",)),
+    "summary": ("summary", "write", ()),
     "csv": ("csv", "write", (".csv",)),
     "markdown": ("markdown", "write", (".md", ".markdown")),
     "html": ("html", "write", (".html", ".htm")),

@@ -79,6 +79,7 @@ def flat_rows(record: Record) -> list[dict[str, Any]]:
         }
         row = rows.get(each.candidate, {})
         row.update(baseline=each.baseline, outputs=each.outputs, **{prefix + name: v for name, v in fields.items()})
+        row.update(correct=each.correct, correct_reason=each.correct_reason)
         row.update({f"quality_{name}": getattr(each.quality, name) for name in _OF_QUALITY} if each.quality else {})
     return list(rows.values())
 

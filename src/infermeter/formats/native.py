@@ -9,6 +9,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+from infermeter.analysis.correctness import with_correctness
 from infermeter.analysis.scaling import scalings
 from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.errors import UsageError
@@ -40,9 +41,17 @@ def as_document(record: Record, view: View = PLAIN_VIEW) -> dict[str, Any]:
         "environment": record.environment,
         **{name: plain(getattr(record, name)) for name in ("results", "comparisons", "findings", "runs")},
         **{name: plain(found) for name in _LATEST if (found := getattr(record, name))},
-        "summaries": [vars(summarise(each)) for each in by_candidate(record)],
+        "summaries": [_plain_summary(each) for each in by_candidate(record)],
         "scaling": [each.plain(view.predict) for each in scalings(record)],
     }
+
+
+def _plain_summary(comparisons: list[Comparison]) -> dict[str, Any]:
+    """A sentence on speed alone would recommend a wrong candidate, so it says when that is so."""
+    summary = summarise(comparisons)
+    if summary.correct != "no":
+        return vars(summary)
+    return {**vars(summary), "sentence": f"{summary.sentence}, but incorrect. {summary.correct_reason}"}
 
 
 def write_json(record: Record, view: View = PLAIN_VIEW) -> str:
@@ -104,7 +113,7 @@ def read_lines(data: bytes, name: str) -> Record:
 def _whole_pairs(record: Record) -> Record:
     known = {result.id for result in record.results}
     record.comparisons[:] = [each for each in record.comparisons if {each.baseline, each.candidate} <= known]
-    return record
+    return with_correctness(record)
 
 
 def read_json(value: dict[str, Any], into: Imported) -> bool:
@@ -160,7 +169,7 @@ def read_whole_groups(data: bytes, name: str) -> tuple[int, Record]:
         if not unfinished and not isinstance(item, Comparison):
             whole, results = end, len(record.results)
     del record.results[results:]
-    return whole, record
+    return whole, with_correctness(record)
 
 
 def json_schema() -> dict[str, Any]:

@@ -74,6 +74,9 @@ def save(record: Record, format: str, path: Path, view: View) -> list[str]:
     for file, content in _contents(record, format, path, view):
         if stored.would_lose(file, content):
             told.append(f"{file} held other measurements. They are kept in {stored.set_aside(file)}.")
+        elif stored.would_replace(file, content) and not stored.holds_results(file):
+            # It may be an input that only the user's own code knows of.
+            told.append(f"{file} was there already. What it held is kept in {stored.set_aside(file)}.")
         if file != path:
             file.parent.mkdir(exist_ok=True)
         _write(file, content)

@@ -20,6 +20,8 @@ from infermeter.formats.reading.detection import Unknown, read
 from infermeter.spec.record import Comparison, Record
 
 _SET_ASIDE = ".infermeter-replaced"
+#: A larger file is more likely a model than results, and is not worth reading to find out.
+_LARGEST_READ = 256 << 20
 
 
 def _measurements(record: Record) -> Counter[object]:
@@ -48,6 +50,18 @@ def would_lose(path: Path, content: bytes) -> bool:
     with suppress(UsageError):
         held -= _measurements(read(content, str(path)))
     return bool(held)
+
+
+def holds_results(path: Path) -> bool:
+    """Return whether this is a file of results, ours or another tool's."""
+    with suppress(UsageError, OSError):
+        return path.stat().st_size <= _LARGEST_READ and bool(read_files([path]).results)
+    return False
+
+
+def would_replace(path: Path, content: bytes) -> bool:
+    """Return whether the file holds anything but this content."""
+    return path.is_file() and os.access(path, os.R_OK) and path.stat().st_size > 0 and path.read_bytes() != content
 
 
 def set_aside(path: Path) -> Path:

@@ -34,6 +34,30 @@ def time_calls(call: Callable[[], Any], most: int, seconds: float | None, calls:
     return [max(span, 1) / calls / 1e9 for span in spans]
 
 
+def time_checked_calls(
+    call: Callable[[], Any], most: int, seconds: float | None, check: Callable[[Any, float], None]
+) -> list[float]:
+    """Time single calls as `time_calls` does, and show each result to `check` while the clock is stopped.
+
+    Freeing a result is a part of what its call costs, so that is timed after the check.
+    """
+    clock = perf_counter_ns
+    limit = float("inf") if seconds is None else seconds * 1e9
+    spans: list[int] = []
+    spent = span = 0
+    while len(spans) < most and (spent + span <= limit or not spans):
+        start = clock()
+        result = call()
+        span = clock() - start
+        check(result, span / 1e9)
+        start = clock()
+        del result
+        span += clock() - start
+        spans.append(span)
+        spent += span
+    return [max(span, 1) / 1e9 for span in spans]
+
+
 def time_transfer(call: Callable[[], Any], to_host: Callable[[Any], Any]) -> float:
     """The median of a few, or one if calls are slow. Each takes a new output: a runtime may keep a host copy."""
     began = perf_counter_ns()

@@ -17,7 +17,7 @@ from infermeter.report.load import capacity_sections, curve_sections
 from infermeter.report.many_cases import over_cases
 from infermeter.report.operators import skipped_section
 from infermeter.report.page import Line, Page, Section
-from infermeter.report.quality import quality_lines
+from infermeter.report.quality import quality_lines, worst_input_sections
 from infermeter.report.ranking import Ranking, short_side
 from infermeter.report.results import main_sections
 from infermeter.report.saving import saved_section
@@ -81,6 +81,13 @@ def terms(wholes: Record, leads: list[Comparison]) -> str:
     return " ".join(filter(None, parts))
 
 
+def is_one_contest(wholes: Record, leads: list[Comparison]) -> bool:
+    """Return whether the results are the sides of a single case, measured together."""
+    if not leads or leads[0].method == "saved":
+        return False
+    return len({each.baseline for each in leads}) == 1 and len(wholes.results) <= (wholes.results[0].sides or 0)
+
+
 def brief_of(record: Record, wholes: Record, labels: Labels, view: View) -> Brief:
     sections, rows = Sections(wholes, labels), rows_by_parent(record)
     leads = [each for own in by_candidate(wholes) for each in own]
@@ -91,12 +98,7 @@ def brief_of(record: Record, wholes: Record, labels: Labels, view: View) -> Brie
         answer = list(takewhile(lambda part: isinstance(part, Line), capacities[0]))
         figures = [capacities[0][len(answer) :], *curve_sections(wholes, labels)[:1]]
         answer += [sections.one(each)[0] for each in leads]
-    elif (
-        leads
-        and leads[0].method != "saved"
-        and len({each.baseline for each in leads}) == 1
-        and len(wholes.results) <= (wholes.results[0].sides or 0)
-    ):
+    elif is_one_contest(wholes, leads):
         ranking = Ranking(wholes, labels, sections)
         answer, figures = [ranking.sentence()], [[ranking.table()]]
     elif leads:
@@ -110,6 +112,7 @@ def brief_of(record: Record, wholes: Record, labels: Labels, view: View) -> Brie
         ]
         answer = tops[-1][:1] if tops else [headline(wholes.results, labels)]
         figures = [tops[-1][1:], *(top[:1] for top in tops[:-1])] if tops else main_sections(wholes, labels)
+    figures += worst_input_sections(wholes, labels)[:MOST_NAMED]
     figures += [*change_sections(record, labels, view), *error_sections(record, labels, view)]
     figures += [*cause_sections(wholes, labels), saved_section(wholes)]
     alarms: Section = [*failure_lines(wholes.results, labels)]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
 
+from infermeter.analysis.correctness import UNJUDGED
 from infermeter.analysis.reconciling import both_stories, is_uneven
 from infermeter.analysis.series import is_time
 from infermeter.analysis.summary import by_candidate, summarise
@@ -47,7 +48,7 @@ def _briefly(comparison: Comparison | None) -> str:
 
 
 def _tone(comparison: Comparison) -> Tone:
-    return "bad" if comparison.outputs == "differ" else _TONES.get(comparison.verdict, "")
+    return "bad" if comparison.correct == "no" else _TONES.get(comparison.verdict, "")
 
 
 def _beyond(each: Comparison) -> str:
@@ -61,14 +62,22 @@ def rounded_up(seconds: float) -> str:
     return f"{math.ceil(seconds / step) * step:g}"
 
 
+def _why_incorrect(each: Comparison, check: OutputCheck) -> str:
+    """Return the reason, with the way to accept a difference that may be meant."""
+    if each.quality and each.quality.verdict == "lost":
+        return each.correct_reason or ""
+    reason = f"Outputs differ: {check.message}."
+    if check.is_fault or not each.must_be_correct:
+        return reason
+    wider = "--tolerance or " if check.tolerance and check.relative_error else ""
+    return f"{reason} If that is expected, give {wider}--allow-different-outputs."
+
+
 def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
     check, gate = each.output_check, each.gate
     failed = any(finding.code == "failed_requests" for finding in each.findings)
-    if each.outputs == "differ" and each.metric == "latency":
-        allowed = bool(check and check.allowed)
-        wider = "--tolerance or " * bool(check and check.tolerance and check.relative_error)
-        remedy = "" if allowed else f" If that is expected, give {wider}--allow-different-outputs."
-        yield f"Outputs differ{': ' + check.message if check else ''}.{remedy}", "doubt" if allowed else "bad"
+    if check and each.correct == "no":
+        yield _why_incorrect(each, check), "bad" if each.must_be_correct else "doubt"
     if gate and gate.state == "tripped":
         yield f"Gate tripped{'' if failed or each.verdict == 'inconclusive' else ': surely ' + _beyond(each)}.", "bad"
     elif gate and gate.state == "undecided":
@@ -88,17 +97,20 @@ def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
     yield from ((finding.message, "doubt") for finding in each.findings)
 
 
-def _least_alike(check: OutputCheck) -> tuple[bool, float]:
-    return check.parted_at is not None, check.relative_error or 0.0
+def _correctness(comparisons: list[Comparison]) -> Iterator[Line]:
+    """Say what a verdict of `yes` rests on, and why any is `unknown`. `_notes` has those that are `no`."""
+    checks = [each.output_check for each in comparisons if each.output_check]
+    if checks and all(each.correct == "yes" for each in comparisons):
+        worst = max(checks, key=lambda check: (check.parted_at is not None, check.relative_error or 0.0))
+        yield Line(f"{(comparisons[0].correct_reason or '').rstrip('.')} ({worst.message}).", "good", 1)
+    unknown = {each.correct_reason: each for each in comparisons if each.output_check and each.correct == "unknown"}
+    for reason, each in unknown.items():
+        is_alarm = each.must_be_correct and each.fail_if_undecided
+        yield Line(reason or "", "bad" if is_alarm else "doubt" if each.must_be_correct else "", 1)
 
 
 def _closing(comparisons: list[Comparison], others: list[Comparison]) -> Iterator[Line]:
     """What holds for all the cases."""
-    checks = [each.output_check for each in comparisons if each.output_check]
-    if checks and all(each.outputs == "match" for each in comparisons):
-        yield Line(f"Outputs match ({max(checks, key=_least_alike).message}).", depth=1)
-    unchecked = (each.output_check.message for each in comparisons if each.outputs == "unchecked" and each.output_check)
-    yield from (Line(f"Outputs unchecked: {reason}.", depth=1) for reason in dict.fromkeys(unchecked))
     for turns in dict.fromkeys(each.turns for each in comparisons if each.turns in _TURNS):
         yield Line(f"The sides took turns {_TURNS[turns or '']}.", "aside", 1)
     gated = [each for each in (*comparisons, *others) if each.gate]
@@ -179,12 +191,16 @@ class Sections:
         """Of one among many, only what is unusual. The ranked table has the rest."""
         for phase in (one for one in self._phases(each) if is_alone or {one.verdict, each.verdict} == _BOTH_WAYS):
             yield Line("{}: {} ({} -> {})".format(_label(phase.metric), _sentence(phase), *self.latencies(phase)))
-        for line in _closing([each], self._gated(each)):
-            if not line.text.startswith("Outputs match") and not (each.quality and line.text.startswith("Outputs")):
-                yield line
+        is_explained = any(finding.code in UNJUDGED for finding in each.findings) or (
+            each.quality and not each.quality.doubt
+        )
+        if each.correct == "unknown" and not is_explained:
+            yield from _correctness([each])
+        yield from _closing([each], self._gated(each))
         is_gated = any(one.gate for one in (each, *self._gated(each)))
+        is_plain_loss = each.quality and each.quality.verdict == "lost" and not each.quality.fault
         for text, tone in self._all_notes(each, is_alone or is_gated):
-            if tone and not (each.quality and each.quality.verdict == "lost" and text.startswith("Outputs")):
+            if tone and not (is_plain_loss and text == each.correct_reason):
                 yield Line(text, tone)
 
     def latencies(self, each: Comparison) -> list[str]:
@@ -238,6 +254,7 @@ class Sections:
             ),
             *(Line(f"{name[0].upper()}{name[1:]}: {_sentence(other)}", depth=1) for name, other in others if other),
             *quality_lines(each),
+            *_correctness([each]),
             *_closing([each], self._gated(each)),
             *(Line(text, tone, 1) for text, tone in (*self._all_notes(each), *self._of_the_sides(each))),
         ]
@@ -279,6 +296,7 @@ class Sections:
             Line(f"Geometric mean of {summary.cases} cases: {summary.sentence}", depth=1),
             *([Line(f"In total time: {summarise(totals).sentence}", depth=1)] if in_total else ()),
             Line(f"Worst case, {self.case(worst)}: {self.verdict(worst)[0]}", depth=1),
+            *_correctness(comparisons),
             *_closing(comparisons, [gated for each in comparisons for gated in self._gated(each)]),
             *_told_once(notes, len(comparisons)),
         ]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from infermeter.analysis.correctness import is_unproven, is_wrong
 from infermeter.analysis.reconciling import is_uneven
 from infermeter.analysis.summary import by_candidate, summarise
 from infermeter.report.comparisons import Sections
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
-from infermeter.report.ranking import is_wrong, rightness, short_side, speed
+from infermeter.report.ranking import as_clause, rightness, short_side, speed
 from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Comparison, Record, Result
 
@@ -32,10 +33,13 @@ def _doubts(own: list[Comparison], failed: list[Result]) -> str:
         "failed in": len(failed),
         "wrong in": wrong,
         "outputs differ in": sum(rightness(each) == "differs" for each in own),
-        "quality is open in": sum(rightness(each) == "open" for each in own),
+        "not known to be correct in": sum(map(is_unproven, own)),
     }
     said = "".join(f"; {what} {count} of {len(own) + len(failed)} cases" for what, count in counts.items() if count)
-    return said or "; outputs match" * all(each.outputs == "match" for each in own)
+    if said or any(each.correct != "yes" for each in own):
+        return said
+    where = "it is correct in every case: in the first, " if own[1:] else ""
+    return f"; {where}{as_clause(own[0].correct_reason)}"
 
 
 def _memory(each: Comparison, sections: Sections) -> str:
@@ -66,7 +70,7 @@ def over_cases(record: Record, labels: Labels, sections: Sections) -> tuple[Sect
         for each, total in zip(own, totals):
             base = results.get(each.baseline)
             case = labels.case_cells(base) if base else [""] * len(labels.keys)
-            state = "" if rightness(each) in ("matches", "unchecked") else rightness(each)
+            state = "" if rightness(each) == "matches" or not each.output_check else rightness(each)
             verdict = "open" if total.verdict == "inconclusive" else total.verdict
             rows.append(
                 [*case, *side, *sections.latencies(each), speed(total), verdict, _memory(each, sections), state]

@@ -103,6 +103,8 @@ def quality_lines(comparison: Comparison) -> Section:
     levels = _levels(quality.metric, quality.baseline, quality.candidate)
     verdict = f"Quality {quality.verdict}: {levels}{change}; the limit is {_limit(quality)}."
     others = "; ".join(_others(quality))
+    if quality.fault or quality.doubt:  # the verdict on correctness says what matters, and the mean would mislead
+        return [Line(f"On average: {levels}{change}.", depth=1), Line(f"Judged on {count} inputs.", depth=1)]
     return [
         Line(verdict, _TONES[quality.verdict], 1),
         Line(f"Judged on {count} inputs{others and ': ' + others}.", depth=1),
@@ -116,7 +118,7 @@ def quality_table(comparisons: list[Comparison], cases: list[str]) -> Section:
     rows = [
         [
             case,
-            each.verdict,
+            "inconclusive" if each.doubt else each.verdict,
             _levels(each.metric, each.baseline, each.candidate),
             _drop(each),
             _limit(each),
@@ -128,18 +130,22 @@ def quality_table(comparisons: list[Comparison], cases: list[str]) -> Section:
     return [Table(header, rows, [_TONES[each.verdict] for _, each in judged], 1, ("case", "measure"))] if rows else []
 
 
-def real_input_sections(record: Record, labels: Labels) -> list[Section]:
-    """The evidence: each candidate's worst inputs, and each side's latency by length."""
+def worst_input_sections(record: Record, labels: Labels) -> list[Section]:
+    """Return a table of the worst inputs for each candidate that is not known to be correct."""
     results = {each.id: each for each in record.results}
-    sections: list[Section] = [
+    return [
         [
             Line(f"Where {labels.words(results[each.candidate]) or each.change} loses most", "title"),
             _worst(each.quality),
         ]
         for each in record.comparisons
-        if each.quality and each.quality.worst and each.quality.verdict != "kept" and each.candidate in results
+        if each.quality and each.quality.worst and each.correct != "yes" and each.candidate in results
     ]
-    return [*sections, *_by_length(record.results, labels)]
+
+
+def real_input_sections(record: Record, labels: Labels) -> list[Section]:
+    """The evidence: each candidate's worst inputs, and each side's latency by length."""
+    return [*worst_input_sections(record, labels), *_by_length(record.results, labels)]
 
 
 def _by_length(results: list[Result], labels: Labels) -> list[Section]:

@@ -6,6 +6,7 @@ import math
 import re
 from dataclasses import dataclass
 
+from infermeter.analysis.correctness import loses_quality, may_win, measure_name
 from infermeter.analysis.reconciling import MOSTLY, failing_share, is_uneven
 from infermeter.analysis.summary import achieved, by_candidate
 from infermeter.report.columns import NONE, figure
@@ -14,8 +15,7 @@ from infermeter.report.labels import Labels
 from infermeter.report.load import limit_columns
 from infermeter.report.page import Line, Table, Tone
 from infermeter.spec.metrics import MEAN
-from infermeter.spec.quality import MEASURES
-from infermeter.spec.record import Comparison, Quality, Record, Result
+from infermeter.spec.record import Comparison, Record, Result
 from infermeter.text.digits import number, percent, ratio_texts
 
 _SELF_EXPLAINING = re.compile(
@@ -27,41 +27,31 @@ def short_side(name: str) -> str:
     return _SELF_EXPLAINING.sub("", name)
 
 
-def kept_words(quality: Quality) -> str:
-    is_named = quality.metric in MEASURES and not MEASURES[quality.metric].relative
-    return MEASURES[quality.metric].label if is_named else "quality"
-
-
-def is_wrong(each: Comparison) -> bool:
-    is_allowed = each.output_check is not None and each.output_check.allowed
-    return (each.outputs == "differ" and not is_allowed) or (
-        each.quality is not None and each.quality.verdict == "lost"
-    )
-
-
-def _is_open(each: Comparison) -> bool:
-    return each.quality is not None and each.quality.verdict == "inconclusive"
-
-
 def rightness(each: Comparison) -> str:
-    if each.quality and (each.quality.verdict == "lost" or each.outputs != "differ"):
-        return {"kept": "kept", "lost": "LOST", "inconclusive": "open"}[each.quality.verdict]
-    return {"match": "matches", "unchecked": "unchecked"}.get(each.outputs) or (
-        "WRONG" if is_wrong(each) else "differs"
-    )
+    """Return one word for a table. Capitals mark what fails the command."""
+    if each.correct == "yes":
+        return "kept" if each.quality and not each.quality.doubt else "matches"
+    if each.correct == "unknown":
+        return "undecided" if each.quality else "unchecked"
+    if not each.must_be_correct:
+        return "differs"
+    return "LOST" if loses_quality(each) else "WRONG"
+
+
+def as_clause(sentence: str | None) -> str:
+    """Return a sentence in the form that goes on another."""
+    text = (sentence or "").rstrip(".")
+    return text[:1].lower() + text[1:]
 
 
 def _rightness_clause(each: Comparison) -> str:
-    what = kept_words(each.quality) if each.quality else ""
-    clauses = {
-        "kept": f", and {what} is kept",
-        "LOST": f", but it loses too much {what}",
-        "open": f", but it may lose too much {what}",
-        "matches": ", and its outputs match",
-        "WRONG": ", but its outputs are wrong",
-        "differs": ", and its outputs differ",
-    }
-    return clauses.get(rightness(each), "" if each.method == "saved" else "; its outputs are unchecked")
+    if each.correct == "yes":
+        return f", and {as_clause(each.correct_reason)}"
+    if each.correct == "unknown":
+        return ", but it is not known to be correct" if each.must_be_correct else "; its outputs are unchecked"
+    if each.quality and loses_quality(each):
+        return f", but it loses too much {measure_name(each.quality)}"
+    return ", but its outputs are wrong" if each.must_be_correct else ", but its outputs differ"
 
 
 def speed(each: Comparison) -> str:
@@ -101,7 +91,11 @@ class _Side:
     def may_win(self) -> bool:
         if not self.lead:
             return not self.result.error
-        return not (is_wrong(self.lead) or _is_open(self.lead) or self.is_void)
+        return may_win(self.lead) and not self.is_void
+
+    @property
+    def is_unproven(self) -> bool:
+        return bool(self.lead and self.lead.correct == "unknown" and not self.is_void)
 
     @property
     def is_void(self) -> bool:
@@ -136,6 +130,11 @@ class Ranking:
         ]
         self._generates = any("decode_step" in each.result.metrics for each in sides)
 
+    @property
+    def winner(self) -> Result:
+        """The fastest side that may be recommended, or else the baseline."""
+        return self._best.result
+
     def _claim(self, side: _Side) -> str:
         assert side.lead and side.total
         lead, said = side.lead, side.lead.sentence or ""
@@ -154,13 +153,18 @@ class Ranking:
             (side,) = measured
             assert side.total
             tones: dict[str, Tone] = {"faster": "good", "slower": "bad"}
-            return Line(f"{self._claim(side)}.", tones.get(side.total.verdict, "title") if side.may_win else "bad")
+            if side.may_win:
+                return Line(f"{self._claim(side)}.", tones.get(side.total.verdict, "title"))
+            return Line(f"{self._claim(side)}.", "doubt" if side.is_unproven else "bad")
         if self._best is self._base:
             right = "" if all(each.may_win for each in measured) else " that is known to be right"
-            return Line(f"No candidate{right} is surely faster than {self._base.name}.", "title")
+            unproven = (each for each in measured if each.is_unproven and each.verdict == "faster")
+            hopeful = next((f" {self._claim(each)}." for each in unproven), "")
+            return Line(f"No candidate{right} is surely faster than {self._base.name}.{hopeful}", "title")
         assert self._best.lead
-        is_right = rightness(self._best.lead) in ("matches", "kept")
-        among = "" if self._sides[0].may_win else " that is still right" if is_right else " that is not in doubt"
+        among = ""
+        if not self._sides[0].may_win:
+            among = " that is still right" if self._best.lead.correct == "yes" else " that is not in doubt"
         tied = f" It is tied with {' and '.join(each.name for each in self._ties)}." if self._ties else ""
         return Line(f"The fastest{among}: {self._claim(self._best)}.{tied}", "good")
 

@@ -9,11 +9,6 @@ from infermeter.spec.messages import Saved
 from infermeter.spec.record import Comparison, Record, Result, flat_case
 from infermeter.text.digits import quantity, setting
 
-_QUALITY_DOUBTS = {
-    "lost": "It loses more quality than the limit allows.",
-    "inconclusive": "Whether it keeps the baseline's quality is not settled.",
-}
-
 
 def _checked(saved: Saved) -> str:
     closeness = f"within a relative error of {saved.error:.1e}" if saved.error else "exactly"
@@ -29,15 +24,10 @@ def _verdicts(record: Record, result: Result) -> list[Comparison]:
 
 def _doubts(record: Record, result: Result) -> list[str]:
     """A faithful copy of a wrong model is still wrong."""
-    doubts = []
-    for each in _verdicts(record, result):
-        if each.quality and each.quality.verdict != "kept":
-            doubts.append(_QUALITY_DOUBTS[each.quality.verdict])
-        elif each.outputs == "differ":
-            doubts.append("Its outputs differ from the baseline's.")
-        elif each.outputs == "unchecked" and not each.quality:
-            doubts.append("It is not known to answer as the baseline does.")
-    return doubts
+    openings = {"no": "It is not correct.", "unknown": "It is not known to be correct."}
+    return [
+        f"{openings[each.correct]} {each.correct_reason}" for each in _verdicts(record, result) if each.correct != "yes"
+    ]
 
 
 _GATES = (
@@ -71,6 +61,7 @@ def readme(record: Record, result: Result, saved: Saved, gate: str = "") -> str:
     ]
     for each in _verdicts(record, result):
         facts.append(f"against the baseline: {each.sentence}")
+        facts.append(f"correct: {each.correct}. {each.correct_reason}")
         facts += [line.text for line in quality_lines(each)[:2] if isinstance(line, Line)]
 
     facts[:0] = [record.tuning.sentence, ""] if record.tuning else []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from statistics import median
 
-from infermeter.analysis.summary import fails_gate
+from infermeter.analysis.problems import fails_gate
 from infermeter.report.brief import terms
 from infermeter.report.comparisons import BESIDE_VERDICT, Sections, rounded_up
 from infermeter.report.labels import Labels

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from infermeter.report.page import Line, Page, Section, Table, Tone
-from infermeter.report.ranking import kept_words
+from infermeter.report.ranking import as_clause
 from infermeter.spec import registry
 from infermeter.spec.record import Result, Tried, Tuning
 from infermeter.text.digits import number, quantity, ratio_texts
@@ -32,12 +32,12 @@ _BETTER = {"latency": ("faster", "slower"), "throughput": ("faster", "slower"), 
 _STATES = {
     "lost": "lost",
     "wrong": "wrong",
-    "open": "open",
+    "open": "undecided",
     "unjudged": "not judged",
     "over_limit": "over the limit",
     "stalls": "stalls",
 }
-_OUTPUTS = {"differ": "differ, as allowed", "unchecked": "not compared"}
+_MOST_NAMED = 4
 _TONES: dict[str, Tone] = {"lost": "bad", "wrong": "bad", "open": "doubt", "over_limit": "doubt"}
 
 
@@ -72,6 +72,19 @@ def _winner(tuning: Tuning) -> Tried:
 
 
 def sentence(tuning: Tuning, result: Result) -> str:
+    """Return the headline. That of a search which ran out of time says so first."""
+    if tuning.stopped or not tuning.untried:
+        return _recommendation(tuning, result)
+    names = "; ".join(map(in_words, tuning.untried[:_MOST_NAMED]))
+    if len(tuning.untried) > _MOST_NAMED:
+        names += f"; and {len(tuning.untried) - _MOST_NAMED} more"
+    opening = f"The search is incomplete: there was no time for {names}. Raise --budget."
+    if not tuning.change and _winner(tuning).state != "over_limit":
+        return f"{opening} Nothing that was tried beats what you have."
+    return f"{opening} Of those that were tried: {_recommendation(tuning, result)}"
+
+
+def _recommendation(tuning: Tuning, result: Result) -> str:
     winner = _winner(tuning)
     if tuning.stopped:
         best = f"{in_words(winner.change)}, about {times_better(winner.ratio or 1, tuning.goal)}, and not confirmed"
@@ -80,14 +93,14 @@ def sentence(tuning: Tuning, result: Result) -> str:
         return "Nothing that is still right keeps to the limit. Raise it, or use a smaller model."
     if not tuning.change:
         tried = sum(each.ratio is not None for each in tuning.candidates) - 1
+        if not tried and any(each.correct == "no" for each in tuning.candidates):
+            return "Keep what you have: every other candidate is incorrect or could not be measured."
         if not tried:
             return "Keep what you have: no other candidate could be measured."
         return f"Keep what you have: of {tried} tried, none is both surely {_BETTER[tuning.goal][0]} and still right."
-    quality, rightness = winner.quality, f"outputs {_OUTPUTS.get(winner.outputs or '', 'match')}"
-    if quality and quality.verdict == "kept":
-        rightness = f"{kept_words(quality)} kept"
-    elif winner.reason:
-        rightness = winner.reason
+    rightness = as_clause(winner.correct_reason)
+    if winner.correct != "yes":
+        rightness = f"but it is not known to be correct ({rightness})"
     limits = (result.setup or {}).get("limits", {})
     kept = "".join(f", {name} {'kept' if own['state'] == 'kept' else 'probably kept'}" for name, own in limits.items())
     is_forced = any(not each.change and each.state == "over_limit" for each in tuning.candidates)
@@ -116,9 +129,9 @@ def on_front(tuning: Tuning) -> list[Tried]:
 def _quality(each: Tried) -> str:
     if each.state in ("right", "unjudged") and each.quality and each.quality.verdict == "kept":
         return "kept"
-    return _STATES.get(each.state) or (
-        {"differ": "differs", "unchecked": "unchecked"}.get(each.outputs or "", "matches") * bool(each.change)
-    )
+    if each.state in _STATES or not each.change:
+        return _STATES.get(each.state, "")
+    return "matches" if each.correct == "yes" else "unchecked"
 
 
 def _table(tuning: Tuning) -> Table:
@@ -140,15 +153,21 @@ def _notes(tuning: Tuning) -> Section:
     best, lines = _winner(tuning).ratio or 1.0, []
     for each in (each for each in tuning.candidates if each.state == "open" and (each.ratio or 1.0) < best):
         more = each.quality and each.quality.more_inputs
-        advice = f"about {more:,} more inputs would settle it" if more else each.reason or "it lies very near the limit"
-        lines.append(Line(f"{in_words(each.change)} may be better, but its quality is open: {advice}.", "doubt"))
+        is_too_few = more and each.quality and not each.quality.doubt
+        advice = (
+            f"about {more:,} more inputs would settle it" if is_too_few else each.reason or "it is too near the limit"
+        )
+        lines.append(
+            Line(f"{in_words(each.change)} may be better, but it is not known to be correct: {advice}.", "doubt")
+        )
     for each in (each for each in tuning.candidates if each.state in ("right", "stalls") and each.reason):
         lines.append(Line(f"{in_words(each.change)} looks better, but {each.reason}.", "doubt"))
     reasons: dict[tuple[str, str], list[str]] = {}
     for each in (each for each in tuning.candidates if each.state in ("failed", "skipped", "wrong")):
-        reasons.setdefault((each.state, (each.reason or "").rstrip(".")), []).append(in_words(each.change))
+        state = "wrong" if each.correct == "no" else each.state
+        reasons.setdefault((state, (each.reason or "").rstrip(".")), []).append(in_words(each.change))
     for (state, reason), names in reasons.items():
-        what = {"failed": "Failed", "skipped": "Not tried", "wrong": "Wrong"}[state]
+        what = {"failed": "Failed", "skipped": "Not tried", "wrong": "Incorrect"}[state]
         lines.append(Line(f"{what}: {'; '.join(names)} ({reason[:300]}).", "aside" if state == "skipped" else "doubt"))
     return list(lines)
 

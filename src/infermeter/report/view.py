@@ -31,7 +31,7 @@ from infermeter.text.digits import quantity, setting
 
 _SAID_BY_VALUE = ("task", "runtime", "device", "dtype")
 _USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest", "provider": "cpu", "io_binding": "on"}
-_ALARMING = ("newly_failed", "gate_unmeasured", "not_saved", "model_not_saved")
+_ALARMING = ("newly_failed", "gate_unmeasured", "nothing_compared", "not_saved", "model_not_saved")
 _NAMING = ("model", "command")
 _MOST_SETTINGS = 12
 _NO_RUN = Run("", {})

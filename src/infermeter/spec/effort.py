@@ -31,6 +31,7 @@ class Effort:
         "flag", "The sides are one model in two forms: give them the same inputs, and check outputs."
     )
     all_inputs: bool = option("flag", "Judge quality on every input of --data, even once the verdict is known.")
+    keep_inputs: bool = option("flag", "Store the text of the worst inputs and their answers, not only their rows.")
     explain: bool = option("flag", "Profile each side afterwards, and say what takes its time and memory.")
     gpu_sharing: str = choice(
         "If another process is on the GPU: warn (default), or stop.", "ACTION", "warn stop", default="warn"
@@ -52,7 +53,7 @@ class Rules:
         "METRIC=PERCENT",
         (),
     )
-    fail_if_undecided: bool = option("flag", "Exit 1 if a gate neither passes nor trips.")
+    fail_if_undecided: bool = option("flag", "Exit 1 if a gate neither passes nor trips, or correctness is unknown.")
     max_drop: float | None = option(
         "percent", "With --data: exit 1 if surely more than this much quality is lost. Default: by task.", "PERCENT"
     )
@@ -63,6 +64,11 @@ class Rules:
     @property
     def has_gate(self) -> bool:
         return self.fail_if_slower is not None or bool(self.fail_if_worse)
+
+    @property
+    def limits_quality(self) -> bool:
+        """Whether the user said how much quality may be lost."""
+        return bool(self.max_drop or self.min_agreement)
 
     def gates(self, metric: str) -> bool:
         """Whether `fail_if_worse` names it."""

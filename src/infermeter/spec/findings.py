@@ -32,7 +32,9 @@ FINDINGS = {
         "unfair": "The sides got other weights, inputs, dtype, threads, device or matmul precision, unasked",
         "pause_sensitive": "Pausing changed or broke a side, so the sides took turns process by process",
         "not_sliced": "A long call could not be cut into slices, so whole calls took turns, which cancels less noise",
-        "gate_unmeasured": "A gated metric was not measured on both sides, so its gate is undecided",
+        "gate_unmeasured": "A gated metric was not measured on both sides, so its gate fails",
+        "nothing_compared": "A gate was given, and no case could be compared. It fails",
+        "work_not_timed": "A side's timed calls plainly skip the work, as with a cache, so its gate fails",
         "stalls_untimed": "The candidate stalled in its warm-up, and too few calls were timed for a gate to pass",
         "shared_build": "Under `--git`, compiled code came from the working tree, or a package from an installed copy",
     },
@@ -41,10 +43,12 @@ FINDINGS = {
         "fixed_tokens": "`generate` decodes each clip for `--new-tokens`, however long its transcript is",
         "inputs_cut": "Some inputs were longer than the model or `--seq` allows, and were cut",
         "labels_doubted": "The labels do not seem to fit a side's answers",
-        "labels_unused": "The data has labels that the model's output cannot be scored against",
+        "labels_unused": "The data has labels, and the model's answers are no classes or transcripts",
         "inputs_repeated": "Many inputs are copies of others, and add nothing to the verdict's certainty",
         "outputs_reshaped": "Some outputs have another shape than the baseline's, and count as all wrong",
         "quality_unjudged": "The sides' answers could not be compared",
+        "limit_unjudged": "The same, though a limit or a metric was given. That is an error",
+        "fails_on_inputs": "The baseline itself raises or gives NaN on a real input, so `--save` does not write it",
         "much_padding": "Over a quarter of what the model computes is padding",
         "new_shapes": "Inputs of new shapes made the runtime compile again. That is kept out of the timed calls",
         "one_pass": "`run` times one forward pass of a model that transcribes token by token",
@@ -130,6 +134,8 @@ FINDINGS = {
     },
 }
 
+#: The finding of a baseline that raises or gives NaN on a real input.
+BASELINE_FAULT = "fails_on_inputs"
 #: The message of `inputs_changed` after which live sides' outputs cannot be compared.
 SHARED_INPUTS_CHANGED = (
     "A call changed the inputs that the sides share, so they did not all work on the same values. "

@@ -228,6 +228,57 @@ class Reviewed:
     cpu: float
 
 
+#: The distance between two outputs that differ in a text, an integer, a shape, or the places of NaN.
+UNLIKE = 1e9
+
+
+@dataclass(frozen=True)
+class Consistency:
+    """How far a side's calls lay from what the same input gave it before."""
+
+    calls: int = 0
+    #: The relative error of each call that did not give exactly that.
+    distances: list[float] = field(default_factory=list)
+    #: How many calls gave NaN or infinity where there had been none.
+    non_finite: int = 0
+
+    def joined(self, other: Consistency) -> Consistency:
+        """Return the tally of both sets of calls."""
+        distances = [*self.distances, *other.distances]
+        return Consistency(self.calls + other.calls, distances, self.non_finite + other.non_finite)
+
+
+@dataclass(frozen=True)
+class ArrayVariation:
+    """How one array of the baseline's inputs varies, with enough of it for another side to recognise its own."""
+
+    structure: str
+    shape: list[int]
+    sample: list[float]
+
+
+@dataclass(frozen=True)
+class Variation:
+    """The fresh inputs that the baseline answered. Each trial's number seeds its values."""
+
+    arrays: dict[str, ArrayVariation]
+    trials: list[int]
+
+
+@dataclass(frozen=True)
+class CheckedOutputs:
+    variation: Variation | None = None
+    #: The most that fresh inputs moved the output, as a relative error.
+    change: float = 0.0
+    takes_no_inputs: bool = False
+    #: Why it got no fresh inputs; or what its own call raised.
+    obstacle: str = ""
+    raised: str = ""
+    #: This process's first call against the first process's; and the calls that repeated an input.
+    first_call: Consistency = field(default_factory=Consistency)
+    repeats: Consistency = field(default_factory=Consistency)
+
+
 @dataclass(frozen=True)
 class Finished:
     peak: int
@@ -235,6 +286,7 @@ class Finished:
     device_peaks: dict[str, int] = field(default_factory=dict)
     #: The parts of each timed block, where they can be had only at the end.
     late_parts: list[Parts] = field(default_factory=list)
+    consistency: Consistency = field(default_factory=Consistency)
 
 
 @dataclass(frozen=True)
@@ -249,6 +301,12 @@ class Scored:
     picks: list[list[int]] = field(default_factory=list)
     #: Whether an earlier input was the same.
     is_repeat: bool = False
+    #: For each class that the input has: whether the baseline got it right, and whether the candidate did.
+    classes: dict[str, list[bool]] = field(default_factory=dict)
+    #: The relative error between the two raw outputs.
+    distance: float = UNLIKE
+    #: What the candidate did that the baseline did not, such as `gave NaN`.
+    fault: str = ""
 
 
 @dataclass(frozen=True)
@@ -259,6 +317,8 @@ class Answered:
     scored: list[Scored] = field(default_factory=list)
     #: Of the baseline: whether it gave the same answer when it was asked again.
     is_steady: bool = True
+    #: Of the baseline: the places of the inputs on which it gave NaN.
+    not_numbers: list[str] = field(default_factory=list)
 
 
 class Request(Generic[Reply]):
@@ -351,8 +411,8 @@ class Check(Request[list[Optional[str]]]):
 
 
 @dataclass(frozen=True)
-class ReadData(Request[None]):
-    """Prepare the case's real inputs, or refuse them."""
+class ReadData(Request[bool]):
+    """Prepare the case's real inputs, or refuse them. The reply says whether they need `CheckLabels` too."""
 
     task: Task
     phase = "data"
@@ -503,7 +563,21 @@ class FirstCall(Request[Called]):
     checks_inputs: bool = False
     may_be_brief: bool = False
     round: int = 0
+    #: The file that holds a sketch of the side's first output. With one, each later call is compared with that.
+    sketch: str | None = None
     phase = "first_call"
+
+
+@dataclass(frozen=True)
+class CheckOutputs(Request[CheckedOutputs]):
+    """Answer fresh inputs, untimed, and then make `repeats` more calls that should give the same again."""
+
+    #: Each trial's output is saved under this path, followed by its number. None asks for the repeats alone.
+    outputs: str | None
+    #: None for the baseline, which chooses the inputs.
+    variation: Variation | None
+    repeats: int
+    phase = "outputs"
 
 
 @dataclass(frozen=True)
@@ -543,6 +617,12 @@ class Answer(Request[Answered]):
     file: str
     is_baseline: bool
     phase = "quality"
+
+
+class CheckLabels(Request[None]):
+    """Answer the first real inputs, and refuse labels or a metric that cannot score such answers."""
+
+    phase = "data"
 
 
 @dataclass(frozen=True)

@@ -122,13 +122,18 @@ class Workload(Part):
     no_energy: str = ""
     #: In the controller: the function that adds its own metrics, and the one that compares two sides' outputs.
     describe: str = "infermeter.analysis.parts:describe"
-    check_outputs: str = "infermeter.analysis.outputs:check_outputs"
+    check_outputs: str = "infermeter.analysis.calls:check_calls"
     #: Why outputs cannot be compared, if so.
     unchecked: str = ""
     #: The workload that answers real inputs for it, where that is another.
     judged_as: str = ""
     #: General findings that do not hold for it.
     without_findings: tuple[str, ...] = ()
+
+    @property
+    def takes_fresh_inputs(self) -> bool:
+        """Whether its outputs are compared in the usual way, which needs a pass on fresh inputs."""
+        return self.check_outputs == Workload.check_outputs
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ TYPICAL = "typical_shapes"
 OWN, CHANCE = "own", "chance"
 #: Marks an input whose output has another shape on the candidate.
 RESHAPED = "reshaped"
+#: A class with fewer inputs can show nothing, even if it loses them all.
+LEAST_IN_A_CLASS = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Measure:
     relative: bool = False
     #: Of one that does not jump: what an input loses when it goes quite wrong.
     failure: float = 0.0
+    #: Whether that is about the most that an input can lose, so that a bound can allow for failures that it missed.
+    is_bounded: bool = False
 
 
 #: A verdict rests on the first of these that the inputs have.
@@ -37,9 +41,9 @@ MEASURES = {
     "word_changes": Measure("words changed", False, 0.03, jumps=True, relative=True),
     "perplexity": Measure("perplexity", False, 0.01, failure=0.2),
     "kl_divergence": Measure("KL divergence", False, 0.01, relative=True, failure=0.2),
-    "cosine": Measure("cosine", True, 0.02, relative=True, failure=1.0),
-    "neighbours": Measure("nearest neighbours kept", True, 0.2, relative=True, failure=1.0),
-    "relative_error": Measure("relative error", False, 0.05, relative=True, failure=1.0),
+    "cosine": Measure("cosine", True, 0.02, relative=True, failure=1.0, is_bounded=True),
+    "neighbours": Measure("nearest neighbours kept", True, 0.2, relative=True, failure=1.0, is_bounded=True),
+    "relative_error": Measure("relative error", False, 0.05, relative=True, failure=1.0, is_bounded=True),
     "agreement": Measure("agreement", True, 0.03, jumps=True, relative=True),
 }
 #: The fact that says whether a side could take the inputs of the baseline, under `--same-model`.

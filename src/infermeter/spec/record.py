@@ -15,6 +15,7 @@ TURNS_WITH = "turns_with"
 ErrorKind = Literal["out_of_memory", "timeout", "crash", "exception", "unsupported", "unknown"]
 Verdict = Literal["faster", "slower", "smaller", "larger", "same", "inconclusive"]
 Outputs = Literal["match", "differ", "unchecked"]
+Correct = Literal["yes", "no", "unknown"]
 Method = Literal["interleaved", "alternating", "in-process", "saved"]
 TriedState = Literal["right", "unjudged", "open", "lost", "wrong", "over_limit", "stalls", "failed", "skipped"]
 GateState = Literal["passed", "tripped", "undecided"]
@@ -180,11 +181,30 @@ class OutputCheck(_Stored):
     relative_error: float | None = None
     max_absolute_error: float | None = None
     tolerance: float | None = None
-    #: Whether a difference is let pass: the user allowed it, or the sides are different models.
+    #: Whether a difference is let pass: the user allowed it, or nothing asked for the same answers.
     allowed: bool = False
     #: Of a generation: how many greedy tokens were the same, and by how much the baseline preferred its next.
     parted_at: int | None = None
     logit_margin: float | None = None
+    #: What the outputs agreed on, such as `3 synthetic inputs`; and how many of the candidate's calls were checked.
+    checked_on: str | None = None
+    calls: int | None = None
+    #: Why that agreement proves too little, with the remedy.
+    doubt: str | None = None
+    #: Whether the baseline returns nothing, or the same whatever its input.
+    nothing_to_check: bool | None = None
+    #: Whether the candidate raised, gave NaN, or did not repeat its own answer. No limit on quality excuses that.
+    is_fault: bool | None = None
+    #: With `--data`: the number of inputs, if the outputs were numerically equal on every one that was run.
+    equal_real_inputs: int | None = None
+
+
+class WorstInput(dict[str, Any]):
+    """A row of `Quality.worst` whose texts are for the terminal alone. They are no items, so no format writes them."""
+
+    def __init__(self, items: dict[str, Any], texts: dict[str, Any]) -> None:
+        super().__init__(items)
+        self.texts = texts
 
 
 @dataclass(frozen=True)
@@ -206,7 +226,7 @@ class Quality(_Stored):
     #: The share of inputs with the same answer; of tokens or of nearest neighbours, where those are the answers.
     agreement: float | None
     verdict: Literal["kept", "lost", "inconclusive"]
-    #: Each has its `place` in the data, the `input`, any `label`, both sides' answers, and its `drop`.
+    #: Each has its `place` in the data and its `drop`. `--keep-inputs` adds the `input`, any `label`, and the answers.
     worst: list[dict[str, Any]] = field(default_factory=list)
     #: The drop that was allowed.
     limit: float | None = None
@@ -217,6 +237,11 @@ class Quality(_Stored):
     more_inputs: int | None = None
     #: Each measure by name, such as `kl_divergence`, with its `baseline`, `candidate`, `drop`, `low` and `high`.
     details: dict[str, dict[str, float]] | None = None
+    #: Why it is lost whatever the drop, as by a crash or a damaged class; or why a small drop proves too little.
+    fault: str | None = None
+    doubt: str | None = None
+    #: Where the verdict came early and the pass went on, looking for such faults: how many inputs it ran in all.
+    inputs_run: int | None = None
 
 
 @dataclass(frozen=True)
@@ -269,6 +294,11 @@ class Comparison(_Stored):
     turns: str | None = None
     #: With `--data`, on the comparison of the whole model's latency.
     quality: Quality | None = None
+    #: The verdict on correctness, for which `outputs` and `quality` are the evidence; and what was checked or failed.
+    correct: Correct = "unknown"
+    correct_reason: str | None = None
+    #: Whether the sides were asked for the same answers, so that `correct` counts in the exit status.
+    must_be_correct: bool = False
 
 
 @dataclass(frozen=True)
@@ -321,6 +351,9 @@ class Tried(_Stored):
     reason: str | None = None
     #: `match`, `differ` or `unchecked`, in its latest run.
     outputs: str | None = None
+    #: The latest verdict on its correctness.
+    correct: Correct | None = None
+    correct_reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -340,6 +373,8 @@ class Tuning(_Stored):
     metric: str | None = None
     #: Whether it was interrupted, so that the winner is only the best so far, and has no ratio.
     stopped: bool | None = None
+    #: The candidates that the budget left no time to try or to judge.
+    untried: list[str] | None = None
     candidates: list[Tried] = field(default_factory=list)
     #: The ids of its steps' runs.
     runs: list[str] = field(default_factory=list)

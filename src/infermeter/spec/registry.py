@@ -97,6 +97,11 @@ def workload(name: str) -> Workload:
     return found
 
 
+def as_plain_calls(case: Case) -> Case:
+    """Return the case under the workload that answers inputs for it, without a queue or the timing of layers."""
+    return replace(case, workload=workload(case.workload).judged_as or case.workload)
+
+
 def source(name: str) -> Source:
     return next(each for each in SOURCES if each.name == name)
 

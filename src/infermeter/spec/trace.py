@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from infermeter.spec.messages import CheckedOutputs, Consistency
 from infermeter.spec.record import Block, Error, Method
 
 
@@ -24,8 +25,11 @@ class Trace:
     #: Phase to whether a cache served it in the first process.
     cached: dict[str, bool] = field(default_factory=dict)
     findings: dict[str, str] = field(default_factory=dict)
-    #: Saved outputs: of the `first` call, of a `late` one, and of the first call `again` in another process.
+    #: Saved outputs: of the `first` call with its `sketch`, of a `late` one, and on each input `fresh N`.
     outputs: dict[str, Path] = field(default_factory=dict)
+    #: What the checks of its timed calls showed, and the pass on fresh inputs.
+    consistency: Consistency = field(default_factory=Consistency)
+    checked: CheckedOutputs | None = None
     error: Error | None = None
     #: The fork server of its workers, unless they start cold.
     server: int | None = None

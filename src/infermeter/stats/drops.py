@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Literal
 
 from infermeter.stats.student import critical_t
@@ -28,6 +29,8 @@ class Drops:
     one_way: bool = False
     #: The share of the inputs that are no copies of others. Only those add to what is known.
     distinct: float = 1.0
+    #: What an input loses when it fails wholly, where that is known. Such failures may be too rare to be among these.
+    failure: float = 0.0
 
     @property
     def mean(self) -> float:
@@ -62,6 +65,7 @@ class Drops:
         else:  # the exact binomial bound, about 3/n, on the share of inputs that change at all
             high = self.jump * (1 - alpha ** (1 / count))
             low = -high
+        high = max(high, self.mean + self.failure * (1 - alpha ** (1 / count)))
         return min(self.mean, max(low, 0.0) if self.one_way else low), max(self.mean, high)
 
     def more_inputs(self, limit: float, alpha: float) -> int | None:
@@ -71,6 +75,18 @@ class Drops:
             if verdict_of(self.bounds(alpha, times), limit) != "inconclusive":
                 return math.ceil((times - 1) * len(self.losses) * self.distinct)
         return None
+
+
+def chance_of_drop(lost: int, gained: int, inputs: int, limit: float) -> float:
+    """Return the chance of losing this many more answers than were gained, if the true drop were just the limit.
+
+    This is Tango's score test for paired proportions (Statistics in Medicine 17, 1998).
+    """
+    linear = (2 * inputs - lost + gained) * limit - lost - gained
+    constant = -gained * limit * (1 - limit)
+    gain_share = (math.sqrt(linear**2 - 8 * inputs * constant) - linear) / (4 * inputs)
+    variance = inputs * (2 * gain_share + limit * (1 - limit))
+    return NormalDist().cdf((inputs * limit - lost + gained) / math.sqrt(variance))
 
 
 def verdict_of(bounds: tuple[float, float] | None, limit: float) -> Literal["kept", "lost", "inconclusive"]:

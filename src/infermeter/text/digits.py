@@ -82,3 +82,8 @@ def ratio_texts(value: float, low: float, high: float, sided: bool) -> tuple[str
 def setting(value: Any) -> str:
     """An option's value as the user would type it."""
     return str(value) if type(value) in (str, int) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def count_of(count: int, noun: str) -> str:
+    """Return a count with its noun, as in `1 input` or `3,000 inputs`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

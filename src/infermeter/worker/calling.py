@@ -9,17 +9,20 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice, repeat
+from pathlib import Path
 from statistics import median
 from types import FunctionType
 from typing import Any
 
 from infermeter.errors import Unsupported
+from infermeter.exchange.sketches import Sketch
 from infermeter.meters import activity, memory
-from infermeter.meters.clock import time_calls, time_transfer
-from infermeter.models import is_module
+from infermeter.meters.clock import time_calls, time_checked_calls, time_transfer
+from infermeter.models import Inputs, is_module
 from infermeter.models.seeding import seed_everything
 from infermeter.runtimes import Runner, Samples, Setup, Wanted, sample_each
 from infermeter.spec import messages as m
+from infermeter.worker.consistency import CallChecker
 from infermeter.worker.outputs import inspect_output
 from infermeter.worker.pending import is_pending, settled
 from infermeter.worker.placement import current_core, move_to
@@ -51,6 +54,9 @@ class Calling:
         self._generation: Generator[None, None, Samples] | None = None
         #: The result of the latest watched call, which saves one more long call for the sake of its output.
         self._kept: list[Any] = []
+        #: Where sides are compared: what checks each call's output, and the first of those in brief.
+        self._checker: CallChecker | None = None
+        self.first_sketch: Sketch | None = None
 
     @property
     def turns(self) -> str | None:
@@ -77,6 +83,8 @@ class Calling:
                 result, end = settled(result), time.perf_counter()
             self._first, self._peak = end - start, memory.peak(runner.child)
             findings = self._inspect(result, None if runner.evidence else request.outputs) if request.inspect else {}
+            if request.sketch and not runner.evidence:
+                self._start_checking(result, Path(request.sketch))
         if self._prepared.may_be_factory and _is_model(result):
             raise Unsupported(
                 "The function returns a model, so building it would be timed. Pass what it returns, or its name as "
@@ -87,6 +95,8 @@ class Calling:
             # Live sides may share their inputs, which the other side would then find changed.
             self._copy = snapshot.copy if runner.call_on and not self._is_live and snapshot.can_copy() else None
             findings["inputs_changed"] = _COPIED if self._copy else _NOT_COPIED
+            if not self._copy:  # later calls work on other values, and rightly give other outputs
+                self._checker = None
         if snapshot and not self._copy:
             snapshot.close()
         if not self._is_live:
@@ -96,7 +106,25 @@ class Calling:
         review = runner.review("first_call").merged(Setup(findings=findings))
         self.runner = self._prepared.restart() if self._prepared.restart else runner
         self.runner = _waiting(self.runner) if must_wait else self.runner
-        return m.Called(max(self._first, 1e-9), self._peak, review, whole, bool(self._copy))
+        return m.Called(max(self._first, 1e-9), self._peak, review, whole, "inputs_changed" in findings)
+
+    def _start_checking(self, first_result: Any, sketch_file: Path) -> None:
+        with suppress(Exception):  # an odd output must not cost the measurement. `inspect_output` reports it.
+            self.first_sketch = Sketch.of(self.runner.to_host(first_result))
+            self._checker = CallChecker(self.first_sketch, sketch_file, lambda result: self.runner.to_host(result))
+
+    @property
+    def can_repeat(self) -> bool:
+        """Whether each call gets the same inputs, and gives an output that can be read."""
+        return self._checker is not None
+
+    def consistency(self) -> m.Consistency:
+        """Return what the checks of this worker's calls have shown."""
+        return self._checker.tally.consistency() if self._checker else m.Consistency()
+
+    def original_inputs(self) -> Inputs | None:
+        """Return the program's own inputs, as they were before any call changed them."""
+        return self._copy() if self._copy else self._prepared.example
 
     def next_call(self) -> Callable[[], Any]:
         """The next call, with all done that must come before it."""
@@ -137,7 +165,8 @@ class Calling:
 
     def _timed(self, wanted: Wanted) -> Samples:
         if not (self._copy or self.runner.before):
-            return Samples(time_calls(self.runner.call, wanted.most, wanted.seconds, wanted.calls), calls=wanted.calls)
+            values = self._time(self.runner.call, wanted.most, wanted.seconds, wanted.calls)
+            return Samples(values, calls=wanted.calls)
         began, values, count = (
             time.perf_counter(),
             list[float](),
@@ -145,8 +174,14 @@ class Calling:
         )
         while not values or (len(values) < wanted.most and time.perf_counter() - began < (wanted.seconds or 1e9)):
             copies = [self.next_call() for _ in range(count)]  # they are freed outside the timing too
-            values += time_calls(copies[0] if count == 1 else partial(_call_next, iter(copies)), 1, None, count)
+            values += self._time(copies[0] if count == 1 else partial(_call_next, iter(copies)), 1, None, count)
         return Samples(values, seconds=time.perf_counter() - began, calls=count)
+
+    def _time(self, call: Callable[[], Any], most: int, seconds: float | None, calls: int) -> list[float]:
+        """Time calls on the program's own inputs. Those so short that several make a sample are left unchecked."""
+        if self._checker and calls == 1:
+            return time_checked_calls(call, most, seconds, self._checker.check)
+        return time_calls(call, most, seconds, calls)
 
     def _watched(self, request: m.TakeBlock) -> m.Taken:
         def keep(call: Callable[[], Any]) -> None:
@@ -161,6 +196,8 @@ class Calling:
             else:
                 keep(call)
             stamps.append([start, time.perf_counter()])
+            if self._checker and self._kept and not request.wanted.inputs:
+                self._checker.check(self._kept[0], stamps[-1][1] - start)
         self._kept = [] if request.wanted.inputs else self._kept
         seen = m.Activity(*activity.busy_since(before), request.probe and activity.holds_device(), *clocks)
         return replace(self._taken(Samples([end - start for start, end in stamps]), []), stamps=stamps, activity=seen)
@@ -206,7 +243,7 @@ class Calling:
         if request.inspect:
             with runner.context():
                 setup = setup.merged(self._last_look(request.outputs))
-        return m.Finished(peak, setup, device_peaks, late_parts)
+        return m.Finished(peak, setup, device_peaks, late_parts, self.consistency())
 
     def _last_look(self, outputs: str | None) -> Setup:
         """What takes calls of its own, and so is done in one process only."""

@@ -12,12 +12,13 @@ from typing import Any
 from infermeter.exchange.tensors import (
     EXACT,
     LAYOUT,
+    UNREAD,
     WHOLE,
     Tensor,
     as_tensor,
     is_tensor,
     is_torch_tensor,
-    leaves,
+    output_parts,
     write_tensors,
 )
 
@@ -46,11 +47,16 @@ def inspect_output(result: Any, path: str | None) -> dict[str, str]:
     return findings
 
 
+def _is_unreadable(value: Any) -> bool:
+    """A model's cache of keys and values is its own business, and no answer."""
+    return not (is_tensor(value) or isinstance(value, _PLAIN) or "Cache" in type(value).__name__)
+
+
 def _output_tensors(result: Any) -> dict[str, Any]:
-    """Arrays keep their path. An object of a type that is not known here says nothing, and is left out."""
+    """Arrays keep their path. Objects of a type that is not known here are left out, and named under `UNREAD`."""
     found: dict[str, Any] = {}
     plain: list[tuple[str, Any]] = []
-    parts = list(leaves(result))
+    parts = list(output_parts(result))
     lists = {_INDEX.sub("*", path) for path, value in parts if _INDEX.search(path) and type(value) in (int, float)}
     for path, value in parts:
         if lists and _is_numpy_number(value) and _INDEX.sub("*", path) in lists:
@@ -59,13 +65,15 @@ def _output_tensors(result: Any) -> dict[str, Any]:
             found[f"output {path}".strip()] = value
         elif is_tensor(value) or isinstance(value, _PLAIN):
             plain.append((path, value))
+    unread = sorted({type(value).__name__ for _, value in parts if _is_unreadable(value)})
+    last = {UNREAD: _text(unread)} if unread else {}
     if not plain:
-        return found
+        return {**found, **last}
     # A mapping's order is no part of its value, and a list's tenth item comes after its ninth.
     plain.sort(key=lambda each: (len(each[0]), each[0]))
     named = (*found.items(), *((f"output {path}".strip(), value) for path, value in plain))
     places = sorted(f"{name} {_kind(name, value)}" for name, value in named)
-    return {**found, LAYOUT: _text(places), **_gathered(plain)}
+    return {**found, LAYOUT: _text(places), **_gathered(plain), **last}
 
 
 def _is_numpy_number(value: Any) -> bool:

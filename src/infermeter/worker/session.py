@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from infermeter import models
 from infermeter.errors import CommandFailed, Unsupported, UsageError
@@ -19,12 +19,16 @@ from infermeter.runtimes import Runner, Setup
 from infermeter.runtimes.loading import runtime_of
 from infermeter.spec import messages as m
 from infermeter.spec.case import Case
+from infermeter.text.private import without_words_of
 from infermeter.worker import binding
 from infermeter.worker.calling import Calling
 from infermeter.worker.interpreter import describe_interpreter
 from infermeter.worker.layout import fill_holes, shuffle_heap
 from infermeter.worker.redirect import Redirect
 from infermeter.workloads import Job, Prepared, workload
+
+if TYPE_CHECKING:
+    from infermeter.workloads.judging import Judge
 
 _MOST_FRAMES = 8
 _LONGEST_MESSAGE = 2000
@@ -46,10 +50,12 @@ class Session:
         self._loaded = live
         self._redirect: Redirect | None = None
         self._calling: Calling
+        self._prepared: Prepared | None = None
+        self._seed: int | None = None
         #: For code that calls us and cannot return yet, as pytest does. It sends the reply to the present request, and
         #: answers later ones from there, until one of the given kind comes. That one's reply is then still owed.
         self.converse: Callable[[object, type | None], Any]
-        self._judge: Callable[[], Callable[[m.Answer], m.Answered]] | None = None
+        self._judge: Callable[[], Judge] | None = None
         self._torchrun: Any = None
         #: Of a rank: where it waits for the others.
         self._barrier: Callable[[], Any] | None = None
@@ -62,7 +68,17 @@ class Session:
         except (UsageError, Unsupported) as error:
             return m.Fault("usage" if isinstance(error, UsageError) else "unsupported", str(error))
         except catch as error:
-            return _fault(error)
+            return self._without_real_inputs(_fault(error), request)
+
+    def _without_real_inputs(self, fault: m.Fault, request: m.Request[Any]) -> m.Fault:
+        """An exception may quote the input that it was raised on, and a failure is stored."""
+        prepared = self._prepared
+        if not (prepared and prepared.sequence):
+            return fault
+        places = request.wanted.inputs if isinstance(request, m.TakeBlock) else None
+        inputs = [prepared.example, *(prepared.sequence[place] for place in places or ())]
+        error_type, colon, detail = fault.message.partition(":")
+        return replace(fault, message=error_type + colon + without_words_of(detail, inputs))
 
     def _job(self, task: m.Task) -> Job:
         if self._redirect and task.case.command:
@@ -134,10 +150,10 @@ class Session:
         return [workload(case.workload).check(request.source, case, request.free) for case in request.cases]
 
     @_answers(m.ReadData)
-    def _read_data(self, request: m.ReadData) -> None:
+    def _read_data(self, request: m.ReadData) -> bool:
         from infermeter.workloads.building import read_data
 
-        getattr(workload(request.task.case.workload), "read_data", read_data)(self._job(request.task))
+        return bool(getattr(workload(request.task.case.workload), "read_data", read_data)(self._job(request.task)))
 
     @_answers(m.WriteInputs)
     def _write_inputs(self, request: m.WriteInputs) -> None:
@@ -206,6 +222,7 @@ class Session:
         from infermeter.workloads.op import release
 
         self._calling, self._judge = Calling(Prepared(Runner(tuple), Setup()), 0, self._live, None), None
+        self._prepared = None
         gc.collect()
         gc.freeze()  # so that the next collection need not look at what has been imported
         release()
@@ -226,6 +243,7 @@ class Session:
         if not self._live:
             fill_holes()
         self._calling = Calling(prepared, case.seed or 0, self._live, self._barrier)
+        self._prepared, self._seed = prepared, None if self._live else case.seed or 0
         self._judge = prepared.judge and cache(prepared.judge)
         if prepared.sequence and not prepared.runner.call_on:
             raise Unsupported(f"The {case.runtime} runtime cannot take other inputs from call to call. Use another.")
@@ -237,6 +255,13 @@ class Session:
     def _first_call(self, request: m.FirstCall) -> m.Called:
         called = self._calling.first_call(request)
         return replace(called, setup=called.setup.merged(self._shared_builds())) if request.inspect else called
+
+    @_answers(m.CheckOutputs)
+    def _check_outputs(self, request: m.CheckOutputs) -> m.CheckedOutputs:
+        from infermeter.worker.checking import OutputChecker
+
+        assert self._prepared
+        return OutputChecker(self._calling, self._prepared, self._seed, request).run()
 
     @_answers(m.TakeBlock)
     def _take_block(self, request: m.TakeBlock) -> m.Taken:
@@ -251,6 +276,11 @@ class Session:
         if not self._judge:
             raise Unsupported("this workload cannot be judged on real inputs. Use infermeter run")
         return self._judge()(request)
+
+    @_answers(m.CheckLabels)
+    def _check_labels(self, request: m.CheckLabels) -> None:
+        if self._judge:
+            self._judge().check_labels()
 
     @_answers(m.Profile)
     def _profile(self, request: m.Profile) -> m.Profiled:

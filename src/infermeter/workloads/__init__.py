@@ -14,11 +14,12 @@ from infermeter.models import Inputs, Loaded
 from infermeter.runtimes import Runner, Samples, Setup, Wanted
 from infermeter.spec import registry
 from infermeter.spec.case import Case
-from infermeter.spec.messages import Answer, Answered, Conversion, Task
+from infermeter.spec.messages import Conversion, Task
 from infermeter.spec.parts import imported
 
 if TYPE_CHECKING:
     from infermeter.exchange.cache import Cache
+    from infermeter.workloads.judging import Judge
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,11 @@ class Prepared:
     #: The files of the programs that a call starts.
     programs: Sequence[str] = ()
     #: With real inputs: makes what answers the requests of the quality pass.
-    judge: Callable[[], Callable[[Answer], Answered]] | None = None
+    judge: Callable[[], Judge] | None = None
     #: What the runner's own `call` is on.
     example: Inputs | None = None
+    #: Starts a runner on other inputs than those, for one that has no `call_on`.
+    runner_on: Callable[[Inputs], Runner] | None = None
     #: Takes this worker's part of a wave from a queue, given the runner and what makes its own next call.
     serve: Callable[[Runner, Callable[[], Callable[[], Any]], Wanted], Samples] | None = None
 

@@ -132,7 +132,7 @@ def _for_smaller_batches(case: Case, program: Program) -> Program:
     return replace(program, shapes={**program.shapes, **{key: partial(copy, each) for key, each in shapes.items()}})
 
 
-def read_data(job: Job) -> None:
+def read_data(job: Job) -> bool:
     from infermeter.workloads import feeding
 
     @cache
@@ -141,7 +141,7 @@ def read_data(job: Job) -> None:
         case = replace(job.case, batch=None) if job.case.workload == "generate" else job.case
         return source.build(case, job.loaded or source.load(case))
 
-    feeding.read_data(job, program)
+    return feeding.read_data(job, program)
 
 
 def write_inputs(job: Job, path: Path, make: Callable[[Case, Loaded], Program] | None = None) -> None:

@@ -13,7 +13,8 @@ from infermeter import models
 from infermeter.errors import Unsupported
 from infermeter.exchange.tensors import read_tensors, write_tensors
 from infermeter.meters.clock import time_calls
-from infermeter.runtimes import Artifact, Runner, Samples, Setup, Wanted, tensor_inputs
+from infermeter.models import Inputs
+from infermeter.runtimes import Artifact, Runner, Samples, Setup, Wanted, on_inputs, tensor_inputs
 from infermeter.runtimes.loading import is_native, runtime_of
 from infermeter.spec.case import Case
 from infermeter.spec.messages import Conversion, Export
@@ -79,7 +80,12 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     inputs = (program.args, program.kwargs) if is_users else None
     may_be_factory = job.live and not any(inputs or ()) and getattr(program.function, "__name__", "<").isidentifier()
     prepared = Prepared(runner, setup_of(built, runner, conversion), restart, program.sequence, inputs, may_be_factory)
-    return fed(job, replace(prepared, example=(program.args, program.kwargs)), built.feed)
+    prepared = replace(prepared, example=(program.args, program.kwargs), runner_on=partial(_start_on, job, built))
+    return fed(job, prepared, built.feed)
+
+
+def _start_on(job: Job, built: Built, inputs: Inputs) -> Runner:
+    return start(job, replace(built, program=on_inputs(built.program, inputs)))
 
 
 def fed(job: Job, prepared: Prepared, feed: Feed | None) -> Prepared:
@@ -139,7 +145,12 @@ def start_exported(job: Job, export: Export) -> Prepared:
     job.announce("compile")
     case, artifact, inputs = unpack(job.case, export)
     runner = runtime_of(case).load(case, artifact, inputs)
-    prepared = Prepared(runner, artifact.setup.merged(runner.setup), example=((), inputs))
+
+    def runner_on(other: Inputs) -> Runner:
+        restarted: Runner = runtime_of(case).load(case, artifact, other[1])
+        return restarted
+
+    prepared = Prepared(runner, artifact.setup.merged(runner.setup), example=((), inputs), runner_on=runner_on)
     if not export.batching:
         return prepared
     from infermeter.workloads.feeding import exported_feed

@@ -21,7 +21,7 @@ from infermeter.runtimes import Runner, Setup, on_inputs, size_ranges
 from infermeter.spec import registry
 from infermeter.spec.case import Case
 from infermeter.spec.messages import Batching
-from infermeter.spec.quality import DATA, DURATIONS, LENGTHS, TYPICAL
+from infermeter.spec.quality import DATA, DURATIONS, LEAST_IN_A_CLASS, LENGTHS, TYPICAL
 from infermeter.text.digits import rough_percent
 from infermeter.workloads import Job
 
@@ -93,8 +93,8 @@ def _has_fixed_length(case: Case) -> bool:
     return any(len(shape) == 2 and isinstance(shape[1], int) for shape in declared_inputs(case).values())
 
 
-def read_data(job: Job, program: Callable[[], Program]) -> None:
-    """All that can be wrong with a case's data shows here, before anything is measured."""
+def read_data(job: Job, program: Callable[[], Program]) -> bool:
+    """Refuse bad data. Return whether only a call can show that its labels, or the user's metric, are of use."""
     batches = batches_of(job, program)
     for rows in batches.in_order():
         batches.shapes(rows)
@@ -102,6 +102,7 @@ def read_data(job: Job, program: Callable[[], Program]) -> None:
         from infermeter.data.reading.items import user_function
 
         user_function(job.case.metric)
+    return bool(job.case.metric) or (batches.index.labelled and batches.layout.kind in ("numbers", "unknown"))
 
 
 def _like(example: Any, array: Any, as_torch: bool) -> Any:
@@ -222,6 +223,9 @@ def described(case: Case, batches: Batches) -> Setup:
         "kind": layout.kind,
         "digest": index.digest,
     }
+    class_sizes = [rows for _, _, rows in index.labels.values() if rows >= LEAST_IN_A_CLASS]
+    if class_sizes:
+        about["rarest_class"] = min(class_sizes)
     about[TYPICAL] = batches.shapes(batches.typical())
     if layout.unit == "tokens":
         about["tokens"] = [lengths[0], lengths[count // 2], lengths[-1]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import pickle
 import time
 from collections.abc import Callable, Iterator
@@ -16,20 +17,35 @@ import numpy
 from infermeter.data.batches import Batches
 from infermeter.data.encoding import shown
 from infermeter.data.scoring import scores
-from infermeter.data.scoring.answers import Reply, reply_of, rows_of, to_array, with_hidden_tokens
-from infermeter.data.scoring.choices import picks
+from infermeter.data.scoring.answers import (
+    Reply,
+    apply_threshold,
+    choose_threshold,
+    label_for,
+    note_raw_output,
+    reply_of,
+    rows_of,
+    to_array,
+    with_hidden_tokens,
+)
+from infermeter.data.scoring.choices import by_class, picks
 from infermeter.data.store import Encoded, arrays_of
-from infermeter.errors import Unsupported
+from infermeter.errors import Unsupported, UsageError
+from infermeter.exchange import protocol
 from infermeter.exchange.tensors import leaves
 from infermeter.models.seeding import seed_everything
 from infermeter.runtimes import Runner
-from infermeter.spec.messages import Answer, Answered, Scored
+from infermeter.spec.messages import UNLIKE, Answer, Answered, Scored
+from infermeter.text.private import without_words_of
 from infermeter.workloads import Job
 from infermeter.workloads.feeding import Feed, longest_transcript, with_decoder_length
 
 #: The baseline stops for the candidates to catch up once its answers take this many bytes.
 _MOST_WRITTEN = 256 << 20
 _STEADY = 1e-3
+#: How many inputs show whether a single score is a probability or a logit.
+_INPUTS_FOR_THRESHOLD = 64
+_LONGEST_MESSAGE = 200
 #: A batch's rows by number, those rows, and the baseline's answers where they are known, to this side's answers.
 Respond = Callable[[list[int], list[Encoded], list[Optional[Reply]]], list[Reply]]
 
@@ -49,6 +65,44 @@ class Judge:
         with self.context():
             return self._write(request) if request.is_baseline else self._score(request)
 
+    def check_labels(self) -> None:
+        """Raise `UsageError` if the labels, or the user's metric, cannot score this model's answers."""
+        case, rows = self.job.case, list(map(self.batches.store.row, self.groups[0]))
+        with self.context():
+            reply = self.respond(self.groups[0], rows, [None] * len(rows))[0]
+        if case.metric or reply.kind != "numbers" or reply.choices is None:
+            return
+        for label, place, _ in self.batches.index.labels.values():
+            try:
+                label_for(reply, label)
+            except UsageError as error:
+                raise UsageError(f"{os.path.basename(str(case.data))}, {place}: {error}") from None
+
+    @cached_property
+    def _threshold(self) -> float:
+        """The baseline's choice of the score above which a single score means class 1."""
+        replies = []
+        for group in self.groups[: math.ceil(_INPUTS_FOR_THRESHOLD / len(self.groups[0]))]:
+            replies += self.respond(group, list(map(self.batches.store.row, group)), [None] * len(group))
+        return choose_threshold([reply for reply in replies if reply.score is not None])
+
+    def _answer(self, group: list[int], rows: list[Encoded], bases: list[Reply | None]) -> list[Reply]:
+        """Answer one batch. If the model raises, each reply says so."""
+        try:
+            replies = self.respond(group, rows, bases)
+        except (Unsupported, UsageError):
+            raise
+        except Exception as error:  # the model's own
+            if protocol.OUT_OF_MEMORY.search(repr(error)):  # the other side may have taken the room
+                raise
+            detail = without_words_of(str(error).partition("\n")[0], [row.inputs for row in rows])
+            message = f"{type(error).__name__}: {detail}".strip(": ")[:_LONGEST_MESSAGE]
+            return [Reply("", raised=message) for _ in rows]
+        for reply, base in zip(replies, bases):
+            if reply.score is not None:
+                apply_threshold(reply, self._threshold if base is None or base.threshold is None else base.threshold)
+        return replies
+
     @cached_property
     def _is_first(self) -> Any:
         """By row: whether no earlier one holds the same input."""
@@ -62,7 +116,7 @@ class Judge:
             wanted = [request.start <= at * size + place < request.stop for place in range(size)]
             rows, bases = list(map(self.batches.store.row, group)), [known() if each else None for each in wanted]
             for number, row, base, reply, is_wanted in zip(
-                group, rows, bases, self.respond(group, rows, bases), wanted
+                group, rows, bases, self._answer(group, rows, bases), wanted
             ):
                 if is_wanted:
                     reply.seen = self.batches.index.hashes[number] in seen
@@ -72,42 +126,70 @@ class Judge:
                 told = time.monotonic()
 
     def _write(self, request: Answer) -> Answered:
-        stop, is_steady = request.start, True
+        stop, is_steady, not_numbers = request.start, True, []
         with open(request.file, "wb") as file:
-            for *_, reply in self._replies(request, lambda: None):
+            for _, row, _, reply in self._replies(request, lambda: None):
+                if reply.raised:
+                    raise Unsupported(
+                        f"the baseline raised {reply.raised} on {row.place}. Fix it, or remove that input"
+                    )
+                if "NaN" in reply.non_finite:
+                    not_numbers.append(row.place)
                 pickle.dump(reply, file, 5)
                 if stop == 0:
                     rows = list(map(self.batches.store.row, self.groups[0]))
-                    is_steady = _is_same(reply, self.respond(self.groups[0], rows, [reply] * len(rows))[0])
+                    is_steady = _is_same(reply, self._answer(self.groups[0], rows, [reply] * len(rows))[0])
                 stop += 1
                 if file.tell() > _MOST_WRITTEN and stop % len(self.groups[0]) == 0:
                     break
-        return Answered(stop, is_steady=is_steady)
+        return Answered(stop, is_steady=is_steady, not_numbers=not_numbers)
 
     def _score(self, request: Answer) -> Answered:
-        scored, vectors = [], []
+        scored, vectors, faults = [], [], []
         with open(request.file, "rb") as file:
             for number, row, base, reply in self._replies(request, lambda: pickle.load(file)):
-                if base.seen or reply.seen:
+                fault, texts = _fault_of(base, reply), _texts_of(row, base, reply)
+                if reply.raised or base.seen or reply.seen:  # an input that calibrated a side counts only as a fault
+                    faults += [Scored({}, texts, fault=fault)] if fault else []
                     continue
-                has_name = base.names and isinstance(base.label, int)
-                is_hidden = base.kind == "token classes" and not base.names
-                label = "" if (base.label is None or is_hidden) and base.own_score is None else shown(row.raw_label)
-                texts = {"place": row.place, "input": row.shown, "label": base.names[base.label] if has_name else label}
-                texts.update(baseline=scores.answer_text(base), candidate=scores.answer_text(reply))
-                texts = {key: text for key, text in texts.items() if text}
+                distance = base.sketch.distance_to(reply.sketch) if base.sketch and reply.sketch else UNLIKE
+                measures, is_repeat = scores.measures_of(base, reply), not self._is_first[number]
                 scored.append(
-                    Scored(scores.measures_of(base, reply), texts, picks(base, reply), not self._is_first[number])
+                    Scored(measures, texts, picks(base, reply), is_repeat, by_class(base, reply), distance, fault)
                 )
                 vectors += [] if base.vector is None else [(base.vector, reply.vector)]
         for at in range(0, len(vectors), scores.GALLERY):
             ours, theirs = map(list, zip(*vectors[at : at + scores.GALLERY]))
             for each, share in zip(scored[at:], scores.neighbours_kept(ours, theirs)):
                 each.measures["neighbours"] = [1.0, share, 1.0]
-        return Answered(request.stop, scored)
+        return Answered(request.stop, [*scored, *faults])
+
+
+def _fault_of(base: Reply, reply: Reply) -> str:
+    """Return what the candidate did on this input that is wrong however rare it is."""
+    if reply.raised:
+        return f"raised {reply.raised}"
+    new_kinds = sorted(reply.non_finite - base.non_finite)
+    return f"gave {' and '.join(new_kinds)}" if new_kinds else ""
+
+
+def _texts_of(row: Encoded, base: Reply, reply: Reply) -> dict[str, str]:
+    """Return the input and both answers, as a person reads them."""
+    is_hidden_word = base.kind == "token classes" and not base.names
+    if base.names and isinstance(base.label, int):
+        label = base.names[base.label]
+    elif base.own_score is None and (base.label is None or is_hidden_word):
+        label = ""
+    else:
+        label = shown(row.raw_label)
+    texts = {"place": row.place, "input": row.shown, "label": label, "baseline": scores.answer_text(base)}
+    texts["candidate"] = reply.raised or scores.answer_text(reply)
+    return {key: text for key, text in texts.items() if text}
 
 
 def _is_same(first: Reply, again: Reply) -> bool:
+    if again.raised:
+        return False
     found = scores.measures_of(first, again)
     sums = (found[name] for name in ("relative_error", "cosine", "kl_divergence", "agreement") if name in found)
     ours, theirs, count = next(sums, (0, 0, 0))
@@ -122,9 +204,9 @@ def _own_score(job: Job, output: Any, row: Encoded) -> float:
         score = user_function(str(job.case.metric))(output, row.raw_label)
         score = float(score.item() if hasattr(score, "item") else score)
     except Exception as error:  # the user's own code
-        raise Unsupported(f"{name}(output, label) gave no number for {row.place}: {error!r}. Fix it") from None
+        raise UsageError(f"{name}(output, label) gave no number for {row.place}: {error!r}. Fix it.") from None
     if not math.isfinite(score):
-        raise Unsupported(f"{name} gave {score} for {row.place}. Make it return a finite number")
+        raise UsageError(f"{name} gave {score} for {row.place}. Make it return a finite number.")
     return score
 
 
@@ -150,13 +232,16 @@ def judge_calls(job: Job, runner: Runner, feed: Feed) -> Judge:
             )
             parts = rows_of(output, rows, layout, padded)
             replies = [reply_of(kind, *own, row, reading) for own, row in zip(parts, rows)]
+            for reply, (arrays, values) in zip(replies, parts):
+                note_raw_output(reply, arrays, values)
             whole = (arrays or values for arrays, values in parts)
             outputs = [
                 each.text if each.kind == "transcripts" else own if own[1:] else own[0]
                 for each, own in zip(replies, whole)
             ]
-        for reply, output, row in zip(replies, outputs, rows) if job.case.metric else ():
-            reply.own_score = _own_score(job, output, row)
+        for reply, output, row, base in zip(replies, outputs, rows, bases) if job.case.metric else ():
+            if not (base and _fault_of(base, reply)):  # a metric may well fail on NaN, which is the fault to report
+                reply.own_score = _own_score(job, output, row)
         return replies
 
     if "start" in reading:

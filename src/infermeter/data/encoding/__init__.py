@@ -16,6 +16,7 @@ from infermeter.errors import UsageError
 from infermeter.exchange.tensors import as_tensor, is_tensor, leaves
 
 _LONGEST_SHOWN = 200
+_MOST_DISTINCT_LABELS = 2000
 
 
 class Encoder(Protocol):
@@ -62,6 +63,14 @@ def is_blank(label: Any) -> bool:
     return label is None or (isinstance(label, (str, float)) and (label == "" or label != label))
 
 
+def _count_label(index: Index, label: Any, place: str) -> None:
+    """Labels of many parts, such as masks, would fill the index, so only the first of those is kept."""
+    key = repr(label) if isinstance(label, (str, int, float)) else "several parts"
+    if key in index.labels or len(index.labels) < _MOST_DISTINCT_LABELS:
+        first_label, first_place, count = index.labels.get(key, (label, place, 0))
+        index.labels[key] = first_label, first_place, count + 1
+
+
 def encode_sample(sample: Sample, encoder: Encoder, path: Path, labels: bool) -> None:
     """Write the store. Without `labels`, those in the data are not looked at."""
     index = Index(encoder.layout, sample.total)
@@ -96,6 +105,8 @@ def encode_sample(sample: Sample, encoder: Encoder, path: Path, labels: bool) ->
             spent = time.perf_counter() - began + (spent if count > 1 else 0.0)
             index.seconds = spent / max(1, count)
             made.place, made.shown, made.raw_label = row.place, shown(given), label
+            if label is not None:
+                _count_label(index, label, row.place)
             yield made
 
     write_store(path, encoded(), index, encoder.reading)

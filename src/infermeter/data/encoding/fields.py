@@ -13,6 +13,7 @@ from infermeter.errors import UsageError, suggestion
 from infermeter.exchange.tensors import is_tensor
 
 _MOST_LISTED = 12
+_TRUTH_VALUES = {**dict.fromkeys(("true", "yes", "t", "y"), 1), **dict.fromkeys(("false", "no", "f", "n"), 0)}
 
 
 def plain(value: Any) -> Any:
@@ -32,6 +33,18 @@ def whole_number(label: Any) -> int | None:
 def class_key(name: object) -> str:
     """The same for each usual way to write a class's name."""
     return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
+
+
+def label_number(label: Any) -> int | None:
+    """Return the number that a label stands for, where it is a whole number or a boolean in any spelling."""
+    whole = whole_number(label)
+    return _TRUTH_VALUES.get(class_key(label)) if whole is None else whole
+
+
+def answer_key(answer: object) -> str:
+    """Return a key that is the same for each usual way to write an answer, such as `True`, `1` and `1.0`."""
+    number = label_number(answer)
+    return class_key(answer) if number is None else str(number)
 
 
 class Classes:
@@ -54,6 +67,11 @@ class Classes:
         whole, text = whole_number(label), str(label)
         for spelt in (spelt for spelt in (text, text if whole is None else whole) if self.has(spelt)):
             return self._numbers[class_key(spelt)]
+        if len(self.names) == 2:
+            whole = label_number(label)
+            named = [label_number(name) for name in self.names]
+            if whole is not None and whole in named:  # as `yes` is of classes named `True` and `False`
+                return named.index(whole)
         if self._takes_places and whole is not None and 0 <= whole < len(self.names):
             return whole
         hint = suggestion(text, self.names)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import numpy
 
+from infermeter.data.scoring.labels import class_numbers
 from infermeter.data.store import Encoded, Layout
-from infermeter.errors import Unsupported
+from infermeter.errors import Unsupported, UsageError
+from infermeter.exchange.sketches import Sketch
 from infermeter.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves
 
 #: About the share of tokens that BERT learnt to fill in.
 _HIDDEN_EVERY = 7
 #: The log-probability that stands for NaN, and for anything lower.
 LEAST_LOG = -100.0
+_SKETCHED_ELEMENTS = 8192
 
 
 @dataclass
@@ -45,6 +49,14 @@ class Reply:
     own_score: float | None = None
     #: Whether this side was calibrated on the input.
     seen: bool = False
+    #: Of a model with one score for two classes: that score, and the one above which the class is 1.
+    score: Any = None
+    threshold: float | None = None
+    #: The raw output in brief, and which of `NaN`, `infinity` and `minus infinity` it holds.
+    sketch: Sketch | None = None
+    non_finite: set[str] = field(default_factory=set)
+    #: The exception that the call raised, in place of an answer.
+    raised: str = ""
 
 
 def to_array(value: Any) -> Any:
@@ -53,6 +65,23 @@ def to_array(value: Any) -> Any:
         return as_tensor(value.float() if value.is_floating_point() and value.itemsize < 4 else value).numpy()
     array = numpy.asarray(value)
     return array.astype("float32") if array.dtype.name in ("bfloat16", "float16") else array
+
+
+def non_finite_kinds(arrays: list[Any]) -> set[str]:
+    """Return which of `NaN`, `infinity` and `minus infinity` these arrays hold."""
+    kinds = set()
+    for array in arrays:
+        if array.dtype.kind in "fc" and not numpy.isfinite(array).all():
+            tests: dict[str, Any] = {"NaN": numpy.isnan, "infinity": numpy.isposinf, "minus infinity": numpy.isneginf}
+            kinds |= {kind for kind, test in tests.items() if test(array.real).any()}
+    return kinds
+
+
+def note_raw_output(reply: Reply, arrays: list[Any], values: list[Any]) -> None:
+    """Keep what shows whether two sides' outputs are numerically equal, and finite."""
+    floats = [value for _, value in leaves(values) if isinstance(value, float)]
+    reply.sketch = Sketch.of([array.squeeze() for array in arrays] or values, _SKETCHED_ELEMENTS)
+    reply.non_finite = non_finite_kinds([*arrays, numpy.array(floats)])
 
 
 def picked(scores: Any) -> Any:
@@ -135,7 +164,7 @@ def reply_of(kind: str, arrays: list[Any], values: list[Any], row: Encoded, read
         raise Unsupported("the model returns nothing that can be compared. Return arrays, numbers or text")
     main = arrays[0] if arrays else None
     if main is None or kind in ("numbers", "unknown"):
-        return _by_its_form(kind, [each.copy() for each in arrays], values, row)
+        return _by_its_form(kind, [each.copy() for each in arrays], values, row.raw_label)
     if kind == "language model":
         return language_reply(main, row)
     if kind == "embeddings":
@@ -155,32 +184,46 @@ def reply_of(kind: str, arrays: list[Any], values: list[Any], row: Encoded, read
     return reply
 
 
-def _by_its_form(kind: str, arrays: list[Any], values: list[Any], row: Encoded) -> Reply:
-    """Of a model that we know nothing about. Scores along a last axis, beside whole numbers as labels, are classes."""
+def _by_its_form(kind: str, arrays: list[Any], values: list[Any], label: Any) -> Reply:
+    """Read the output of a model whose task is not known: scores along a last axis, one score, integers or a text."""
     if not arrays and all(isinstance(each, (int, float)) for each in values):
         arrays, values = [numpy.array(values)], []
     reply = Reply("numbers", arrays, values)
-    if kind != "unknown":
+    if kind != "unknown" and label is None:
         return reply
     if not arrays:
         exact = [each for each in values if not isinstance(each, float)]  # a score beside a text may be rounded
         reply.text = exact[0] if len(exact) == 1 and isinstance(exact[0], str) else repr(exact)
-        reply.label = None if row.label is None else str(row.label)
+        reply.label = None if label is None else str(label)
         return reply
     main = arrays[0]
     if main.dtype.kind != "f":
         reply.choices = main
     elif main.ndim and main.shape[-1] > 1:
         reply.choices, reply.classes = picked(main), main.shape[-1]
-    label = numpy.array(row.label if isinstance(row.label, (int, float, list)) else None)
-    if reply.classes and label.dtype.kind == "f" and label.size == reply.choices.size and not (label % 1).any():
-        label = label.astype("int64")
-    if reply.choices is not None and label.dtype.kind in "iub" and label.size == reply.choices.size:
-        # Among the labels of tokens, a negative one marks a token that is not scored.
-        if reply.classes and label.size and (label.max() >= reply.classes or (label.size == 1 and label.max() < 0)):
-            raise Unsupported(
-                f"{row.place} has the label {label.max()}, and the model scores {reply.classes} classes. "
-                "Count them from 0, or give --column label=none"
-            )
-        reply.label = label.reshape(reply.choices.shape)
+    elif label is not None:
+        reply.score, reply.classes, reply.choices = main, 2, numpy.zeros(main.shape, "int64")
+    if label is not None:
+        with suppress(UsageError):  # then a --metric scores it, or else it was refused before measuring
+            reply.label = label_for(reply, label)
     return reply
+
+
+def label_for(reply: Reply, label: Any) -> Any:
+    """Return a label in the form of this reply's choices, or raise `UsageError` with why it does not fit."""
+    return class_numbers(label, reply.choices.shape, reply.classes, has_one_score=reply.score is not None)
+
+
+def apply_threshold(reply: Reply, threshold: float) -> None:
+    """Turn a single score into one of two classes."""
+    reply.threshold = threshold
+    reply.choices = numpy.where(numpy.isnan(reply.score), -1, reply.score > threshold)
+
+
+def choose_threshold(replies: list[Reply]) -> float:
+    """Return 0.5 for probabilities. Other scores are logits or regress on the label, and the labels tell which."""
+    scores = numpy.concatenate([reply.score.ravel() for reply in replies])
+    if not ((scores < 0) | (scores > 1)).any():
+        return 0.5
+    labelled = [reply for reply in replies if reply.label is not None]
+    return max((0.0, 0.5), key=lambda cut: sum(((each.score > cut) == each.label).sum() for each in labelled))

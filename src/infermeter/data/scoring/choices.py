@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy
 
-from infermeter.data.encoding.fields import class_key
+from infermeter.data.encoding.fields import answer_key, class_key
 from infermeter.data.scoring.answers import Reply
 from infermeter.errors import Unsupported
 from infermeter.spec.quality import CHANCE
 
+#: An output with more distinct integers than this holds tokens or indices, and no classes.
+_MOST_CLASSES_AN_INPUT = 32
 Measures = Iterator[tuple[str, list[float]]]
 
 
@@ -82,6 +85,31 @@ def picks(base: Reply, other: Reply) -> list[list[int]]:
     return [[*map(int, key), count] for key, count in Counter(zip(*(each.tolist() for each in found))).items()]
 
 
+def by_class(base: Reply, other: Reply) -> dict[str, list[bool]]:
+    """Return, for each class of this input, whether each side got it right. Without a label, the baseline is right."""
+    if base.text is not None and base.kind == "numbers":
+        truth = answer_key(base.text if base.label is None else base.label)
+        return {truth: [answer_key(side.text) == truth for side in (base, other)]}
+    is_hidden_word = base.kind == "token classes" and not base.names
+    if base.kind not in ("classes", "token classes", "numbers") or base.choices is None or is_hidden_word:
+        return {}
+    if base.label is None:
+        base, other = replace(base, label=base.choices), replace(other, label=None)
+    answers = _against_labels(base, other)
+    if not answers:
+        return {}
+    labels, ours, theirs = answers
+    classes = numpy.unique(labels)
+    if len(classes) > _MOST_CLASSES_AN_INPUT:
+        return {}
+    return {
+        base.names[number] if base.names else str(int(number)): [
+            bool((side[labels == number] == number).all()) for side in (ours, theirs)
+        ]
+        for number in classes
+    }
+
+
 def _agreement(base: Reply, other: Reply) -> Measures:
     if not base.classes:
         whole = (pair for pair in zip(base.arrays, other.arrays) if pair[0].dtype.kind not in "fc")
@@ -99,7 +127,7 @@ def choices(base: Reply, other: Reply) -> Measures:
     if base.text is not None:
         yield "agreement", [1, base.text == other.text, 1]
         if base.label is not None:
-            yield "accuracy", [*(class_key(each.text) == class_key(base.label) for each in (base, other)), 1]
+            yield "accuracy", [*(answer_key(each.text) == answer_key(base.label) for each in (base, other)), 1]
             yield CHANCE, [0, 0, 1]
     elif base.choices is not None:
         yield from _agreement(base, other)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy
 
-from infermeter.data.scoring.answers import Reply
+from infermeter.data.scoring.answers import Reply, non_finite_kinds
 from infermeter.data.store import Encoded
+from infermeter.exchange.sketches import Sketch
 
 
 class Transcriber:
@@ -17,9 +18,12 @@ class Transcriber:
 
         self._reading, self._longest = reading, longest
         self._tokenizer = Tokenizer.from_str(reading["tokenizer"])
+        #: The kinds of values that were not finite among the logits of the latest transcription.
+        self._non_finite: set[str] = set()
 
     def _after(self, count: int, logits: Any) -> int:
         """The token that follows the first `count`."""
+        self._non_finite |= non_finite_kinds([logits])
         start, languages = self._reading["start"], self._reading["languages"]
         if count == 1 and languages:
             return int(languages[logits[languages].argmax()])
@@ -34,6 +38,7 @@ class Transcriber:
 
     def by_steps(self, logits: Any, step: Callable[[int], Any]) -> list[int]:
         """With a cache. `logits` follow the first token."""
+        self._non_finite = set()
         tokens = [self._reading["start"][0], self._after(1, logits)]
         while not self._is_done(tokens):
             tokens.append(self._after(len(tokens), step(tokens[-1])))
@@ -41,6 +46,7 @@ class Transcriber:
 
     def by_passes(self, forward: Callable[[list[list[int]]], Any], guesses: list[list[int]]) -> list[list[int]]:
         """Without a cache. A pass confirms a guess as far as it is right, and the rest of it is the next guess."""
+        self._non_finite = set()
         known = [self._reading["start"][:1] for _ in guesses]
         while not all(map(self._is_done, known)):
             fed = [[*sure, *guess[len(sure) :]][: self._longest] for sure, guess in zip(known, guesses)]
@@ -53,4 +59,6 @@ class Transcriber:
 
     def reply(self, tokens: list[int], row: Encoded) -> Reply:
         text = self._tokenizer.decode(tokens[len(self._reading["start"]) :], skip_special_tokens=True).strip()
-        return Reply("transcripts", text=text, label=row.label, tokens=tokens)
+        reply = Reply("transcripts", text=text, label=row.label, tokens=tokens)
+        reply.sketch, reply.non_finite = Sketch.of(text), self._non_finite
+        return reply

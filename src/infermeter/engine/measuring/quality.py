@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
-from infermeter.analysis.quality import Scores, is_decided
+from infermeter.analysis.quality import Scores, early_verdict, has_suspect_class
 from infermeter.engine.measuring.workers import Failure, Worker, Workers
 from infermeter.errors import UsageError
 from infermeter.spec import registry
 from infermeter.spec.case import Case
 from infermeter.spec.effort import Effort, Rules
-from infermeter.spec.messages import Answer, Answered
+from infermeter.spec.findings import BASELINE_FAULT
+from infermeter.spec.messages import Answer, Answered, Scored
 from infermeter.spec.quality import DATA
 from infermeter.spec.trace import Outcome
 from infermeter.stats.drops import plan_looks
@@ -19,6 +19,10 @@ from infermeter.stats.drops import plan_looks
 #: After how many inputs the first look comes. One of the dear kinds holds many tokens.
 _FIRST_LOOK, _FIRST_OF_DEAR = 100, 25
 _LONGEST_STRETCH = 1000
+#: After an early verdict, the other inputs are still run if that takes no longer than this many seconds.
+_QUICK_REST = 20.0
+#: They are also run unless this many inputs of the rarest class have probably been seen.
+_ENOUGH_OF_A_CLASS = 20
 _DEAR = ("language model", "transcripts")
 
 
@@ -27,23 +31,25 @@ class QualityPass:
         self, cases: Sequence[Case], outcome: Outcome, workers: Workers, progress: Callable[[str, float], None]
     ) -> None:
         self._workers, self._progress = workers, progress
-        self._cases = [
-            replace(case, workload=registry.workload(case.workload).judged_as or case.workload) for case in cases
-        ]
+        self._cases = list(map(registry.as_plain_calls, cases))
         self._about = {side: each.facts.get(DATA) for side, each in enumerate(outcome.traces) if not each.error}
+        self._traces = outcome.traces
         self._in_turn = outcome.method == "alternating"
         self._open: dict[int, Worker] = {}
         self._file = workers.scratch / "answers"
 
-    def run(self, effort: Effort, rules: Rules, alpha: float) -> dict[int, Scores]:
-        """By side. `alpha` is the chance with which each verdict may be wrong."""
+    def run(self, effort: Effort, rules: Rules, alpha: float, every_input: bool = False) -> dict[int, Scores]:
+        """Return each candidate's scores, by side. `alpha` is the chance with which each verdict may be wrong.
+
+        With `every_input`, a side that may still be correct is run on all the inputs, even once its verdict is known.
+        """
         base, *others = self._about or [0]
         if not (ours := self._about.get(base)):
             return {}
         scores = {side: self._blank(base, side, effort.same_model) for side in others if self._about[side]}
         count = min(about["inputs"] for about in self._about.values() if about)
         first = _FIRST_OF_DEAR if ours["kind"] in _DEAR else _FIRST_LOOK
-        waiting, start = [side for side in scores if not scores[side].reason], 0
+        waiting, start, began = [side for side in scores if not scores[side].reason], 0, self._workers.clock()
         try:
             for stop, error in [(count, alpha)] if effort.all_inputs else plan_looks(count, first, alpha):
                 while waiting and start < stop:
@@ -51,17 +57,36 @@ class QualityPass:
                     open_sides = {side: scores[side] for side in waiting}
                     start = self._stretch(base, open_sides, start, min(stop, start + _LONGEST_STRETCH))
                     waiting = [side for side in waiting if not scores[side].reason]
+                is_quick = (self._workers.clock() - began) * (count - stop) / stop <= _QUICK_REST
+                may_hide_a_class = ours.get("rarest_class", count) * stop / count < _ENOUGH_OF_A_CLASS
                 for side in list(waiting):
-                    scores[side].alpha = error
-                    scores[side].available = scores[side].inputs if stop == count else scores[side].available
-                    if is_decided(scores[side], rules):
+                    if self._look(
+                        scores[side], rules, error, stop == count, every_input or is_quick or may_hide_a_class
+                    ):
                         waiting.remove(side)
                         self._close(side)
+            while every_input and start < count and BASELINE_FAULT not in self._traces[base].findings:
+                self._progress("running every input", start / count)
+                start = self._stretch(base, {}, start, min(count, start + _LONGEST_STRETCH))
         finally:
             for side in list(self._open):
                 self._close(side)
             self._file.unlink(missing_ok=True)
         return scores
+
+    @staticmethod
+    def _look(scores: Scores, rules: Rules, alpha: float, is_last: bool, goes_on: bool) -> bool:
+        """Judge one candidate so far, and return whether it needs no more inputs."""
+        # Each end of the interval has half of the error, so the other half of a false `lost` is left for the classes.
+        scores.class_alpha = alpha / 2
+        if not scores.is_settled:
+            scores.alpha = alpha
+            scores.available = scores.inputs if is_last else scores.available
+        verdict = early_verdict(scores, rules)
+        if verdict != "kept":
+            return verdict is not None
+        scores.is_settled = True
+        return not (goes_on or has_suspect_class(scores, rules))
 
     def _blank(self, base: int, side: int, same_model: bool) -> Scores:
         ours, theirs = self._cases[base], self._cases[side]
@@ -73,7 +98,7 @@ class QualityPass:
             reason = "random weights say nothing of how the trained model answers. Leave out --random-weights"
         return Scores(
             available=min(each["inputs"] - each.get("set_aside", 0) for each in about),
-            own_name=str(ours.metric).rpartition(":")[2],
+            own_name=(ours.metric or "").rpartition(":")[2],
             two_models=ours.model != theirs.model and not same_model,
             is_labelled=bool(about[0].get("labelled")),
             reason=reason,
@@ -84,15 +109,22 @@ class QualityPass:
         try:
             answered = self._ask(base, Answer(start, stop, str(self._file), True))
         except (Failure, UsageError) as error:
+            reason = str(error).rstrip(".")
+            self._traces[base].findings[BASELINE_FAULT] = f"It could not answer all the inputs: {reason}."
             for each in scores.values():
-                each.reason = str(error).rstrip(".")
+                each.reason = reason
             return stop
+        if answered.not_numbers:
+            message = f"It gives NaN on {answered.not_numbers[0]}. Check that input, or try a wider --dtype."
+            self._traces[base].findings.setdefault(BASELINE_FAULT, message)
         for side, each in scores.items():
             each.is_steady &= answered.is_steady
             try:
                 each.add(self._ask(side, Answer(start, answered.stop, str(self._file), False)).scored)
             except (Failure, UsageError) as error:
                 each.reason = str(error).rstrip(".")
+                if isinstance(error, Failure) and (error.error.kind, error.error.phase) == ("crash", Answer.phase):
+                    each.add([Scored({}, {"place": "a real input"}, fault=f"crashed ({each.reason})")])
                 self._close(side)
         return answered.stop
 

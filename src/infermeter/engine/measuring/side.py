@@ -105,14 +105,11 @@ class Side:
 
     def _first_call(self, first: bool) -> None:
         assert self.worker
-        # The baseline's output is taken from a second process too, to learn whether it can be repeated.
-        kept = "first" if first else "again" if self._finished == 1 and self.index == 0 else None
         start = self.now()
         may_be_brief = self._effort.warmup is None and not self._rules.gates("first_call")
         checks_inputs = first or self._changes_inputs
-        reply = self.worker.ask(
-            FirstCall(bool(kept), self._output_file(kept), checks_inputs, may_be_brief, self._round)
-        )
+        output, sketch = self._output_file("first" if first else None), self._output_file("sketch")
+        reply = self.worker.ask(FirstCall(first, output, checks_inputs, may_be_brief, self._round, sketch))
         self._changes_inputs, self._is_brief = reply.changed_inputs, bool(reply.whole)
         self.trace.blocks.append(self._new_block("first_call", [reply.seconds], start))
         # A runtime that compiles inside its first call reports that share as phases.
@@ -283,6 +280,7 @@ class Side:
                 raise Failure(Error("unsupported", told, "timed"))
         reply = self.worker.ask(Finish(first, self._output_file("late" if first else None)))
         self._note(reply.setup)
+        self.trace.consistency = self.trace.consistency.joined(reply.consistency)
         blocks = self.trace.blocks
         timed = [index for index in range(self._opened_at, len(blocks)) if blocks[index].phase == "timed"]
         for index, parts in zip(timed, reply.late_parts):

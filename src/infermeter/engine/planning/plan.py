@@ -55,6 +55,10 @@ class Plan:
     #: Which step of a search it is, as several may ask about the same cases; and whether it has a quality pass.
     stage: str = ""
     judges_quality: bool = True
+    #: Whether a side may be shipped, and so is run on every real input, even once its verdict is known.
+    runs_every_input: bool = False
+    #: Whether outputs that are numerically equal on every real input are enough, however few those are.
+    accepts_equal_outputs: bool = False
 
     @cached_property
     def _comparisons(self) -> int:
@@ -81,6 +85,7 @@ class Plan:
             *[self.error_share] * (self.error_share < 1),
             *["explain"] * effort.explain,
             *[self.stage] * bool(self.stage),
+            *(["every input"] if self.runs_every_input and group.cases[0].data else []),
         )
 
 

@@ -45,7 +45,9 @@ class Instances:
             device = f"cuda:{place}" if self._case.device == "cuda" else self._case.device
             case = replace(request.task.case, device=device)
             return replace(request, task=replace(request.task, case=case), fingerprint=False)
-        if place and isinstance(request, (m.FirstCall, m.Finish)):
+        if place and isinstance(request, m.FirstCall):
+            return replace(request, inspect=False, outputs=None, sketch=None)
+        if place and isinstance(request, m.Finish):
             return replace(request, inspect=False, outputs=None)
         return request
 

@@ -85,9 +85,9 @@ class LivePool:
         if MAX_BATCH in batches or (len(batches) > 1 and not made):
             raise UsageError("batch only says how many samples a live object's inputs hold. Give one number.")
 
-    def read_data(self, case: Case) -> None:
+    def read_data(self, case: Case) -> bool:
         task = self._workspace.task(LIVE.name, case, math.inf)
-        _LiveWorker(self._programs[case.model], self._shared).ask(ReadData(task))
+        return _LiveWorker(self._programs[case.model], self._shared).ask(ReadData(task))
 
     def environment(self, case: Case) -> dict[str, Any]:
         return {**describe_interpreter(), "git": describe_tree(Path.cwd())}

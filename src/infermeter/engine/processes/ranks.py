@@ -82,7 +82,9 @@ class Ranks:
         if isinstance(request, m.Prepare):
             case = replace(request.task.case, device=self._device(rank))
             return replace(request, task=replace(request.task, case=case), fingerprint=False)
-        if isinstance(request, (m.FirstCall, m.Finish)) and request.outputs and rank:
+        if isinstance(request, m.FirstCall) and request.sketch and rank:
+            request = replace(request, sketch=f"{self._folder}/sketch-{rank}")
+        if isinstance(request, (m.FirstCall, m.Finish, m.CheckOutputs)) and request.outputs and rank:
             return replace(request, outputs=f"{self._folder}/outputs-{rank}")
         return request
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 
 from infermeter.engine.measuring.workers import Failure
 from infermeter.engine.processes.process import Process
-from infermeter.spec.messages import Convert, Finish, Ready, Release, Reply, Request
+from infermeter.spec.messages import CheckOutputs, Convert, Finish, Ready, Release, Reply, Request
 
 _MOST_IDLE = 72
 # Each holds a context of some hundred megabytes there.
@@ -29,7 +29,7 @@ class CachedWorker:
         self._is_done = False
         reply = self.process.ask(request, expect)
         self.on_gpu |= isinstance(reply, Ready) and bool(reply.device_uuid)
-        self._is_done = isinstance(request, (Finish, Convert))
+        self._is_done = isinstance(request, (Finish, Convert, CheckOutputs))
         return reply
 
     def close(self) -> None:

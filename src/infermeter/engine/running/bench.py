@@ -10,10 +10,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from infermeter.analysis.causes import with_explanations
-from infermeter.analysis.group import analyse_group
+from infermeter.analysis.comparable import why_incomparable
+from infermeter.analysis.correctness import with_correctness
+from infermeter.analysis.group import analyse_group, case_as_used
 from infermeter.analysis.measured import Context
-from infermeter.analysis.real_inputs import with_real_inputs
+from infermeter.analysis.real_inputs import Judging, with_real_inputs
 from infermeter.engine.measuring.capacity import CapacityLoop, check_search
+from infermeter.engine.measuring.checking import OutputPass
 from infermeter.engine.measuring.loop import Loop, Progress
 from infermeter.engine.measuring.profiling import check_explaining, profiles
 from infermeter.engine.measuring.quality import QualityPass
@@ -29,6 +32,7 @@ from infermeter.engine.running.same_inputs import share_inputs
 from infermeter.engine.running.shapes import in_turns, take_turns
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, Case
+from infermeter.spec.effort import Effort
 from infermeter.spec.load import searched
 from infermeter.spec.record import TURNS_WITH, Error, Record, Run
 from infermeter.spec.trace import Outcome
@@ -130,16 +134,29 @@ class Bench:
     def _analysed(self, group: Group, cases: list[Case], outcome: Outcome, progress: Progress) -> Record:
         pool, (effort, rules) = self.pool, self.plan.settings(group)
         add_layer_errors(pool, cases, outcome.traces)
-        alpha = self.plan.error_share * (1 - rules.confidence)
-        scores = (
-            QualityPass(cases, outcome, pool, progress).run(effort, rules, alpha) if self.plan.judges_quality else {}
-        )
+        self._check_outputs(cases, outcome, effort, progress)
+        scores = {}
+        if self.plan.judges_quality:
+            alpha = self.plan.error_share * (1 - rules.confidence)
+            scores = QualityPass(cases, outcome, pool, progress).run(effort, rules, alpha, self.plan.runs_every_input)
         environments = [redact(pool.environment(case)) for case in cases]
         part = analyse_group(cases, environments, outcome, context_of(self.plan, group, self._run, self._secrets))
-        part = with_real_inputs(part, scores, rules, self._secrets)
+        part = with_real_inputs(part, scores, Judging(effort, rules, self._secrets, self.plan.accepts_equal_outputs))
+        part = with_correctness(part)
         if effort.explain:
             part = with_explanations(part, profiles(cases, outcome, pool, progress), self._secrets)
         for trace in outcome.traces:
             for file in trace.outputs.values():
                 file.unlink(missing_ok=True)
         return replace(part, runs=[self._run])
+
+    def _check_outputs(self, cases: list[Case], outcome: Outcome, effort: Effort, progress: Progress) -> None:
+        """Run the pass on fresh inputs for each candidate that should give the baseline's outputs."""
+        alive = [side for side, trace in enumerate(outcome.traces) if not trace.error]
+        if not alive[1:] or not registry.workload(cases[alive[0]].workload).takes_fresh_inputs:
+            return
+        used = {side: (cases[side], case_as_used(cases[side], outcome.traces[side])) for side in alive}
+        is_live = not self.pool.isolated
+        candidates = [side for side in alive[1:] if not why_incomparable(used[alive[0]], used[side], effort, is_live)]
+        if candidates:
+            OutputPass(cases, outcome, self.pool, progress).run(alive[0], candidates, self.plan.judges_quality)

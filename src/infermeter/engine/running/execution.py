@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from infermeter.analysis.problems import nothing_compared
 from infermeter.engine.planning.plan import Group, Plan, for_format
 from infermeter.engine.processes.live import LivePool
 from infermeter.engine.processes.pool import Pool, open_pool
@@ -21,6 +22,7 @@ from infermeter.engine.running.gpus import over_gpus
 from infermeter.engine.running.journal import Journal, choose_path
 from infermeter.errors import UsageError, install_line
 from infermeter.formats import check_expressible, choose_format
+from infermeter.formats.destinations import Input, check_destinations, inputs_of_case
 from infermeter.formats.saving import check_writable
 from infermeter.models import Program
 from infermeter.report.progress import ProgressBar
@@ -45,6 +47,8 @@ class Delivery:
     save: Path | None = None
     #: What the progress bar says of a search that this is a step of.
     note: str = ""
+    #: The file that the plan was read from, which no result may replace.
+    config: Path | None = None
 
 
 @dataclass
@@ -78,6 +82,8 @@ def execute(
     """`live` holds any objects behind the models' names. A `pool` stays open, so the next plan finds it warm."""
     delivery = delivery or Delivery()
     plan = for_format(completed(plan, live or ()), choose_format(delivery.format, delivery.output))
+    if delivery.save:
+        plan = replace(plan, runs_every_input=True)
     execution = execution_for(plan, delivery, live)
     with ExitStack() as stack:
         _Sweep(plan, delivery, execution, live, pool, stack).run()
@@ -88,10 +94,12 @@ def execution_for(plan: Plan, delivery: Delivery, live: Mapping[str, Program] | 
     """One that is still empty, once it is sure that the results can go where they should."""
     format, output = choose_format(delivery.format, delivery.output), delivery.output
     check_expressible(format, [case for group in plan.groups for case in group.cases])
+    if output or delivery.save:
+        check_destinations(_inputs_of(plan, delivery, live or {}), output, delivery.save)
     if output:
         check_writable(output, format)
     if delivery.save:
-        saving.check_folder(plan, delivery.save, live or (), output)
+        saving.check_folder(plan, delivery.save, live or ())
     if output and (format == "jsonl" or output.suffix.lower() == ".jsonl"):
         execution = Execution(format, None, output)
     else:
@@ -101,6 +109,17 @@ def execution_for(plan: Plan, delivery: Delivery, live: Mapping[str, Program] | 
             format, output, choose_path(workload.command if workload.source else first.model, keys, delivery.resume)
         )
     return execution
+
+
+def _inputs_of(plan: Plan, delivery: Delivery, live: Mapping[str, Program]) -> Iterator[Input]:
+    if delivery.config:
+        yield Input("the config", delivery.config)
+    seen = set()
+    for case in (case for group in plan.groups for case in group.cases):
+        options = {**case.given(), "model": None if case.model in live else case.model}
+        if (texts := repr([value for value in options.values() if not isinstance(value, int)])) not in seen:
+            seen.add(texts)
+            yield from inputs_of_case(options)
 
 
 class _Sweep:
@@ -167,6 +186,9 @@ class _Sweep:
         record.results.extend(result for part in parts for result in part.results)
         record.comparisons.extend(each for part in parts for each in part.comparisons)
         record.findings.extend(self._edits.findings())
+        has_failed = any(result.status == "failed" for result in record.results)
+        if record.results and not (self.execution.interrupt or has_failed):
+            record.findings.extend(nothing_compared(record.comparisons, self.plan.rules))
         self.execution.kept = bool(record.results) and not journal.error
         if journal.error:
             message = (

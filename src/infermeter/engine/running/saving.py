@@ -15,6 +15,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from infermeter.analysis.correctness import is_wrong
 from infermeter.engine.measuring.workers import Failure
 from infermeter.engine.planning.plan import Group, Plan
 from infermeter.engine.processes.live import LivePool
@@ -24,6 +25,7 @@ from infermeter.errors import UsageError
 from infermeter.report.saving import readme
 from infermeter.spec import registry
 from infermeter.spec.case import MAX_BATCH, Case
+from infermeter.spec.findings import BASELINE_FAULT
 from infermeter.spec.messages import CheckSaving, Save, Saved
 from infermeter.spec.record import Finding, Record, Result
 from infermeter.spec.saving import SCRIPT, objection
@@ -35,8 +37,8 @@ _MOST_SIDES = 32
 _LONGEST_NAME = 100
 
 
-def check_folder(plan: Plan, folder: Path, live: Collection[str], output: Path | None = None) -> None:
-    """Refuse what cannot be saved, without starting a worker. `output` is the file of results, which may lie in it."""
+def check_folder(plan: Plan, folder: Path, live: Collection[str]) -> None:
+    """Refuse what cannot be saved, without starting a worker."""
     cases = [case for group in plan.groups for case in group.cases]
     for case in cases:
         if refusal := objection(case, LIVE if case.model in live else registry.source_of(case)):
@@ -49,8 +51,7 @@ def check_folder(plan: Plan, folder: Path, live: Collection[str], output: Path |
         nearest = next(filter(os.path.lexists, (folder.absolute(), *folder.absolute().parents)))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise UsageError(f"--save cannot write into {nearest}. Give a new folder where you may write.")
-        own = output and output.resolve()
-        if folder.is_dir() and any(each.resolve() != own for each in folder.iterdir()):
+        if folder.is_dir() and any(folder.iterdir()):
             raise UsageError(f"{folder} is not empty, and --save overwrites nothing. Give a new or an empty folder.")
     except OSError as error:
         raise UsageError(f"--save cannot use {folder}: {error.strerror}. Give another folder.") from None
@@ -66,13 +67,8 @@ def check_models(pool: Pool | LivePool, groups: Sequence[Group]) -> dict[str, st
         if isinstance(pool, LivePool) or not registry.source_of(case).shares_load:
             with suppress(Failure):
                 sized = replace(case, batch=1) if case.batch == MAX_BATCH else case
-                weights[repr(sized)] = pool.ask_untimed(_without_queue(sized), CheckSaving)
+                weights[repr(sized)] = pool.ask_untimed(registry.as_plain_calls(sized), CheckSaving)
     return weights
-
-
-def _without_queue(case: Case) -> Case:
-    """One instance, with its threads."""
-    return replace(case, workload=registry.workload(case.workload).judged_as or case.workload)
 
 
 def save_side(
@@ -84,7 +80,7 @@ def save_side(
     is_timed: bool = False,
 ) -> Saved:
     """`describe` gives the text of its README. Raises `Failure`, `UsageError` or `OSError`, and leaves nothing then."""
-    known, case = weights.get(repr(case), ""), _without_queue(case)
+    known, case = weights.get(repr(case), ""), registry.as_plain_calls(case)
     pool.keep([case])
     pool.staging.mkdir(parents=True, exist_ok=True)  # on a disk, which the temporary folder may not be
     with tempfile.TemporaryDirectory(dir=pool.staging) as draft:
@@ -119,6 +115,15 @@ def _name(group: Group, result: Result, taken: Collection[str]) -> str:
     return next(name for name in names if name.lower() not in taken)
 
 
+def why_unfit_to_ship(record: Record, result: Result) -> str | None:
+    """Return why this side must not be saved: it is incorrect, or it fails on some of the user's own inputs."""
+    for comparison in record.comparisons:
+        has_fault = comparison.output_check and comparison.output_check.is_fault
+        if comparison.candidate == result.id and (is_wrong(comparison) or has_fault):
+            return comparison.correct_reason
+    return next((finding.message for finding in result.findings if finding.code == BASELINE_FAULT), None)
+
+
 def save_sides(
     pool: Pool | LivePool,
     plan: Plan,
@@ -137,6 +142,9 @@ def save_sides(
         taken.add(name.lower())
         case = replace(case, batch=result.case["batch"]) if case.batch == MAX_BATCH else case
         target = folder / name if several else folder
+        if reason := why_unfit_to_ship(record, result):
+            record.findings.append(Finding("model_not_saved", f"{result.name} was not saved. {reason}"))
+            continue
         tell(name)
         try:
             saved = save_side(pool, case, target, partial(readme, record, result), weights)

@@ -11,7 +11,6 @@ from infermeter.analysis.history import histories
 from infermeter.report.charts import comparisons, history, latency, layers, load, sweeps, tuning
 from infermeter.report.charts.chart import Chart
 from infermeter.report.labels import Labels
-from infermeter.report.ranking import is_wrong
 from infermeter.report.view import chapters, last_step, wholes_of, without_searches
 from infermeter.spec.record import Record
 
@@ -26,7 +25,7 @@ def _of_chapter(record: Record) -> Iterator[Chart]:
     wholes = wholes_of(record)
     if wholes.results:
         labels = Labels(wholes)
-        labels.wrong = {each.candidate for each in record.comparisons if each.metric == "latency" and is_wrong(each)}
+        labels.wrong = {each.candidate for each in record.comparisons if each.correct == "no"}
         yield from load.charts(wholes, labels)
         yield from comparisons.charts(record, labels)
         yield from layers.charts(record, labels)

@@ -29,7 +29,6 @@ from infermeter.report.charts.chart import (
 )  # fmt: skip
 from infermeter.report.folding import label_of
 from infermeter.report.labels import Labels
-from infermeter.report.ranking import is_wrong
 from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Comparison, Record, Result, rows_by_parent
 from infermeter.text.digits import percent, quantity
@@ -79,7 +78,7 @@ def _forest(comparisons: list[Comparison], results: dict[str, Result], labels: L
     )
     kept = {id(each) for each in largest[:MOST_ROWS]}
     shown, margin = [each for each in comparisons if id(each) in kept], comparisons[0].margin or 0.0
-    changes, wrong = {each.change for each in shown}, {each.candidate for each in comparisons if is_wrong(each)}
+    changes, wrong = {each.change for each in shown}, {each.candidate for each in comparisons if each.correct == "no"}
 
     def words(each: Comparison) -> str:
         change = each.change if len(changes) > 1 or len(shown) == 1 else ""

@@ -7,15 +7,21 @@ from typing import Any
 
 from infermeter.report.charts.chart import BLUE, GREY, ORANGE, RED, TOLD, Chart, axis, drawn, layer, unit_for
 from infermeter.report.tuning import in_words, on_front, times_better
-from infermeter.spec.record import Tuning
+from infermeter.spec.record import Tried, Tuning
 
 _LOOKS = {
     "right": (BLUE, "circle"),
     "not judged": (GREY, "square"),
-    "open": (ORANGE, "diamond"),
+    "undecided": (ORANGE, "diamond"),
     "lost": (RED, "cross"),
 }
-_KINDS = {"right": "right", "unjudged": "not judged", "lost": "lost", "wrong": "lost"}
+_KINDS = {"right": "not judged", "unjudged": "not judged", "lost": "lost", "wrong": "lost"}
+
+
+def _kind(tried: Tried) -> str:
+    if not tried.change or tried.correct == "yes":
+        return "right"
+    return _KINDS.get(tried.state, "undecided")
 
 
 def charts(tuning: Tuning) -> Iterator[Chart]:
@@ -25,7 +31,7 @@ def charts(tuning: Tuning) -> Iterator[Chart]:
     (scale, unit), front = unit_for((each.memory or 0 for each in shown), "B"), on_front(tuning)
     rows: list[dict[str, Any]] = [
         {"speed": 1 / (each.ratio or 1), "memory": (each.memory or 0) / scale, "size": 160 if each in front else 50,
-         "quality": "right" if each.quality and each.quality.verdict == "kept" else _KINDS.get(each.state, "open"),
+         "quality": _kind(each),
          "name": "use" if each.change == tuning.change else "",
          "told": f"{in_words(each.change)}: {times_better(each.ratio or 1, tuning.goal)}"}
         for each in shown

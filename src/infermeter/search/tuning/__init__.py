@@ -14,8 +14,10 @@ from infermeter.engine.processes.pool import Pool, open_pool
 from infermeter.engine.processes.workspace import Workspace
 from infermeter.engine.running.execution import Delivery, Execution, execution_for
 from infermeter.engine.running.journal import Journal
+from infermeter.engine.running.saving import why_unfit_to_ship
 from infermeter.engine.running.situation import situation_of
 from infermeter.errors import UsageError
+from infermeter.formats.destinations import Input, check_destinations, inputs_of_case
 from infermeter.models import Program
 from infermeter.report.tuning import sentence
 from infermeter.search.tuning.handing_over import hand_over
@@ -27,7 +29,7 @@ from infermeter.spec import registry
 from infermeter.spec.case import Case
 from infermeter.spec.effort import NOT_FOR_TUNE, Aim, Effort
 from infermeter.spec.options import declared
-from infermeter.spec.record import Record, Tuning
+from infermeter.spec.record import Finding, Record, Tuning
 from infermeter.spec.registry import flag
 
 _MOST_LISTED = 256
@@ -102,14 +104,18 @@ def search(
         ):
             raise UsageError(f"{flag(name)} needs real inputs to judge. Add --data.")
         checked = replace(first, effort=replace(first.effort, cluster=None), stage="baseline")
+        check_destinations(_inputs_of_lists(space), delivery.output, delivery.save)
         done = execution_for(checked, delivery, live)
         each_step = replace(delivery, output=done.journal, format="jsonl", save=None)
         steps = Steps(space, each_step, done, pool if isinstance(pool, Pool) else None, live, deadline)
         racing = Search(space, steps, budget, tell)
+        unfit = None
         try:
             if (baseline := steps.baseline()).error:
                 return done
             winner = racing.run(baseline)
+            if delivery.save and space.situation.has_data and not winner.point:
+                unfit = why_unfit_to_ship(done.record, steps.run_every_input())
         except KeyboardInterrupt as interrupt:
             done.interrupt, winner = interrupt, racing.leader()
         if not racing.baseline.result:
@@ -121,12 +127,20 @@ def search(
         with closing(Journal(done.journal)) as journal:
             journal.open()
             journal.append(Record(tunings=[tuning]))
-        if delivery.save and not done.interrupt and winner.may_win:
+        if unfit:
+            done.record.findings.append(Finding("model_not_saved", f"What you have was not saved. {unfit}"))
+        elif delivery.save and not done.interrupt and winner.may_win:
             try:
                 hand_over(pool, space, winner.point, done.record, delivery.save)
             except KeyboardInterrupt as interrupt:
                 done.interrupt = interrupt
     return done
+
+
+def _inputs_of_lists(space: Space) -> Iterator[Input]:
+    """Yield the files that the other points of the user's lists read."""
+    for entry in space.listed():
+        yield from inputs_of_case({**space.case(entry.point).given(), "model": None})
 
 
 def _tuning(space: Space, racing: Search, winner: Trial, is_stopped: bool) -> Tuning:
@@ -147,6 +161,7 @@ def _tuning(space: Space, racing: Search, winner: Trial, is_stopped: bool) -> Tu
         baseline=racing.baseline.result.id,
         metric=measure.metric if measure else None,
         stopped=is_stopped or None,
+        untried=racing.untried(winner) or None,
         candidates=[each.row() for each in trials],
     )
     return replace(found, sentence=sentence(found, winner.result))

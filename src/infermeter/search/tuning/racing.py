@@ -6,12 +6,13 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 
 from infermeter.engine.planning.request import Point
+from infermeter.report.ranking import as_clause
 from infermeter.report.tuning import in_words, times_better
 from infermeter.search.tuning.space import Entry, Space
-from infermeter.search.tuning.steps import Outcome, Steps
+from infermeter.search.tuning.steps import NO_TIME, Outcome, Steps
 from infermeter.search.tuning.trials import SAME, Trial, times
 from infermeter.spec import registry
 from infermeter.spec.load import limits_of
@@ -22,7 +23,9 @@ from infermeter.stats.queueing import statistic
 _TIE = 0.03
 #: Candidates within this of the leader get their settings tried, and enter the race.
 _CLOSE = 0.15
-_MOST_ADJUSTED, _MOST_RACED, _MOST_CONFIRMED = 2, 3, 3
+_MOST_ADJUSTED, _MOST_RACED = 2, 3
+#: So many leaders may fail the confirming run in turn, even once the budget is spent.
+_LEAST_CONFIRMED = 3
 #: A quantised candidate is repaired if it drops under this many limits, and is this much faster than the leader.
 _JUST_FAILS, _WORTH_REPAIR = 8.0, 1.15
 #: The shares of its layers that then stay in float, one try after the other.
@@ -31,6 +34,11 @@ _FOR_REPAIRS = 0.2
 #: The share of the budget that is kept back for confirming, and for the settings and the race before that.
 _FOR_THE_END, _FOR_SETTINGS = 0.15, 0.2
 _DEAR = 20.0
+_NOT_JUDGED = "It was not run on all the real inputs, as it did not lead."
+
+
+def _sizes_the_inputs(option: str) -> bool:
+    return "question" in registry.options()[option].changes
 
 
 class Search:
@@ -49,6 +57,13 @@ class Search:
         """Of those that are known to be right."""
         right = [each for each in self.trials if each.may_win and (each.form or each).state == "right"]
         return min(right or [self.baseline], key=lambda each: each.ratio.value)
+
+    def untried(self, winner: Trial) -> list[str]:
+        """Return the candidates that there was no time to measure, or to judge though they look better."""
+        unjudged = (each for each in self._contenders() if (each.form or each).state == "unjudged")
+        hopeful = [each for each in unjudged if each.ratio.value * (1 + _TIE) < winner.ratio.value]
+        is_spent = self._spare() <= 0
+        return [each.change for each in self.trials if each.is_untried or (is_spent and each in hopeful)]
 
     def _contenders(self) -> list[Trial]:
         return sorted((each for each in self.trials if each.may_win), key=lambda each: each.ratio.value)
@@ -112,8 +127,10 @@ class Search:
         for together in (entries[at : at + size] for at in range(0, len(entries), max(1, size))):
             spare, wanted = self._spare(0.0 if is_setting else _FOR_SETTINGS), []
             for entry in together:
-                if obstacle := entry.obstacle or "there was no time left. Raise --budget" * (entry.seconds >= spare):
-                    self.trials.append(Trial(entry.point, "skipped", obstacle))
+                if entry.obstacle:
+                    self.trials.append(Trial(entry.point, "skipped", entry.obstacle))
+                elif entry.seconds >= spare:
+                    self.trials.append(Trial(entry.point, "skipped", NO_TIME, is_untried=True))
                 else:
                     wanted.append(entry)
             self._steps.note = f"Best so far: {self._words(self.leader())}"
@@ -126,7 +143,7 @@ class Search:
         return made
 
     def _words(self, trial: Trial) -> str:
-        is_measured = trial.point and trial.state != "failed"
+        is_measured = trial.point and trial.state not in ("failed", "skipped")
         return in_words(trial.change) + (
             f", about {times_better(trial.ratio.value, self._goal)}" if is_measured else ""
         )
@@ -135,36 +152,49 @@ class Search:
         trial = Trial(point, "right", result=outcome.result, is_lossy=self._space.is_lossy(point))
         trial.share = share if trial.is_lossy else Trial.share
         if not (ratio := outcome.ratio(self._goal)):
-            trial.state, trial.reason = "failed", outcome.fault or f"its {self._goal} could not be measured"
+            trial.fail(replace(outcome, fault=outcome.fault or f"its {self._goal} could not be measured"))
             return trial
-        trial.ratio, lead = times(reference.ratio, ratio), outcome.lead
-        trial.outputs, options = lead.outputs, registry.options()
-        # Another batch has other outputs, so what holds for the same candidate on the reference's batch holds for it.
-        alike = {
-            axis: value for axis, value in point.items()
-            if "question" not in options[axis[0]].changes or reference.point.get(axis) == value
-        }  # fmt: skip
-        twin = next((each for each in self.trials if alike != point and each.point == alike), None)
-        if trial.is_lossy and self._space.situation.has_data:
-            trial.state, trial.form = "unjudged", (reference.form or reference) if is_setting else None
-        elif self._space.request.effort.allow_different_outputs:
-            trial.state = "right"
-        elif lead.outputs == "differ":
-            trial.take_difference(outcome)
-        elif trial.is_lossy:
-            trial.state, trial.reason = "open", "give --data to judge it"
-        elif twin and twin.state in ("wrong", "open"):
-            trial.state, trial.reason = twin.state, twin.reason
-        elif lead.outputs == "unchecked" and not (
-            is_setting or (twin and twin.outputs == "match") or twin is reference
-        ):
-            why = lead.output_check.message if lead.output_check else "its outputs were not compared"
-            trial.state, trial.reason = "open", f"{why}. Give --allow-different-outputs to let it win"
+        trial.ratio = times(reference.ratio, ratio)
+        self._take_screening(trial, reference, outcome, is_setting)
         if trial.may_win and outcome.result and (broken := self._broken_limit(outcome.result)):
             trial.state, trial.reason = "over_limit", broken
         if reference is self.baseline and outcome.base:
             self._check_baseline(outcome.base)
         return trial
+
+    def _take_screening(self, trial: Trial, reference: Trial, outcome: Outcome, is_setting: bool) -> None:
+        """Decide whether a candidate stays in the search. Only the confirming run can make it the winner."""
+        lead = outcome.lead
+        if self._space.situation.has_data:
+            self._take_screening_on_data(trial, reference, outcome, is_setting)
+        elif self._changes_inputs(trial.point, reference.point):
+            # Another batch has other outputs, so what holds for the same candidate on the reference's batch holds.
+            alike = {axis: value for axis, value in trial.point.items() if not _sizes_the_inputs(axis[0])}
+            alike.update({axis: value for axis, value in reference.point.items() if _sizes_the_inputs(axis[0])})
+            twin = next((each for each in self.trials if each.point == alike), None)
+            trial.note(lead)
+            if twin:
+                trial.inherit(twin)
+            elif not self._space.request.effort.allow_different_outputs:
+                trial.state, trial.reason = "open", "its outputs were not compared at this batch size"
+        else:
+            trial.take_verdict(outcome)
+
+    def _take_screening_on_data(self, trial: Trial, reference: Trial, outcome: Outcome, is_setting: bool) -> None:
+        """A screening runs too few of the real inputs to judge. It shows only an error where none is expected."""
+        lead, request = outcome.lead, self._space.request
+        expects_error = trial.is_lossy or request.rules.limits_quality or request.effort.allow_different_outputs
+        has_fault = lead.output_check and lead.output_check.is_fault
+        if has_fault or (lead.correct == "no" and not expects_error):
+            trial.take_verdict(outcome)
+            return
+        trial.outputs, trial.correct, trial.correct_reason = lead.outputs, "unknown", _NOT_JUDGED
+        if trial.is_lossy or lead.correct == "no":
+            trial.state, trial.form = "unjudged", (reference.form or reference) if is_setting else None
+
+    def _changes_inputs(self, point: Point, reference: Point) -> bool:
+        axes = point.keys() | reference.keys()
+        return any(_sizes_the_inputs(axis[0]) and point.get(axis) != reference.get(axis) for axis in axes)
 
     def _check_baseline(self, result: Result) -> None:
         broken = self._broken_limit(result)
@@ -183,9 +213,9 @@ class Search:
         # The quickest that gives the baseline's outputs stands in for it, until the final run.
         alike = (each.point for each in self._contenders() if not each.is_lossy and each.outputs == "match")
         reference = next(alike, {} if self._start.is_lossy else self._start.point)
-        trial.take_quality(self._steps.judge(reference, trial.point, trial.share))
+        trial.take_verdict(self._steps.judge(reference, trial.point, trial.share))
         self._judging = max(self._judging, time.monotonic() - began)
-        verdict = f"quality {trial.quality.verdict}" if trial.quality else trial.reason or trial.state
+        verdict = as_clause(trial.correct_reason) or trial.reason
         self._tell(f"{in_words(trial.change)}: {verdict}")
 
     def _judged_leader(self) -> Trial:
@@ -209,8 +239,8 @@ class Search:
         if not failed or self._spare(_FOR_SETTINGS) <= 2 * self._judging:
             return
         worst = self._steps.worst_layers((fastest := min(failed, key=lambda each: each.ratio.value)).point)
-        for count in sorted({math.ceil(share * len(worst)) for share in _KEPT_SHARES} - {0, len(worst)}):
-            if entry := self._space.with_float_layers(fastest.point, worst[:count]):
+        for layers in sorted({math.ceil(share * len(worst)) for share in _KEPT_SHARES} - {0, len(worst)}):
+            if entry := self._space.with_float_layers(fastest.point, worst[:layers]):
                 made = self._screen(self._start, [entry], shares={entry.change: 2 * _FOR_REPAIRS / len(_KEPT_SHARES)})
                 if not made or made[0].ratio.value >= best or self._judged_leader() is made[0]:
                     return
@@ -242,22 +272,26 @@ class Search:
 
     def _confirmed(self) -> Trial:
         """A search flatters its winner, so that is measured again. Only a fault of its own gives another a try."""
-        for _ in range(_MOST_CONFIRMED):
+        for tries in count():
             if (trial := self._raced()) is self.baseline:
+                break
+            if tries >= _LEAST_CONFIRMED and self._steps.left <= 0:
+                trial.is_untried = True
                 break
             self._steps.note = f"Confirming {in_words(trial.change)}"
             self.confirmation = outcome = self._steps.confirm(trial.point, trial.share, self._space.is_saved)
-            if not outcome.comparisons or self._space.situation.has_data:
-                trial.take_quality(outcome)
-            elif outcome.lead.outputs == "differ" and not self._space.request.effort.allow_different_outputs:
-                trial.take_difference(outcome)
+            # Without real inputs, outputs cannot be compared across batch sizes. Its screening then stands.
+            is_comparable = self._space.situation.has_data or not self._changes_inputs(trial.point, {})
+            if is_comparable or not outcome.comparisons:
+                trial.take_verdict(outcome)
+            if trial.may_win and not outcome.ratio(self._goal):
+                trial.fail(replace(outcome, fault=f"its {self._goal} could not be measured"))
             if not (trial.may_win and outcome.result and (ratio := outcome.ratio(self._goal))):
                 continue
             trial.ratio, trial.result, self.baseline.result = ratio, outcome.result, outcome.base
             if broken := self._broken_limit(outcome.result):
                 trial.state, trial.reason = "over_limit", broken
                 continue
-            trial.outputs = outcome.lead.outputs
             self._check_baseline(self.baseline.result or outcome.result)
             if self._goal == "latency" and (outcome.comparisons or {})["mean_latency"].verdict == "slower":
                 trial.state, trial.reason = "stalls", "some of its calls stall, so that it is slower in total"

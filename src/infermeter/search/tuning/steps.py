@@ -23,6 +23,7 @@ _SCREENING, _RACING, _ROUGH = 1.0, 3.0, 0.8
 _SLOW_CALL = 0.2
 _INPUTS_FOR_LAYERS = 16
 _LEAST_TIMEOUT = 20.0
+NO_TIME = "there was no time left. Raise --budget"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Outcome:
     result: Result | None = None
     comparisons: Mapping[str, Comparison] | None = None
     fault: str = ""
+    #: Whether it was the search's budget that ended it.
+    ran_out_of_time: bool = False
 
     @property
     def lead(self) -> Comparison:
@@ -95,7 +98,11 @@ class Steps:
                 own = {each.metric: each for each in record.comparisons if each.candidate == result.id}
                 error = result.error or base.error
                 fault = f"{error.kind.replace('_', ' ')}: {error.message}" if error else ""
-                found.append(Outcome(base, result, None if error else own, fault))
+                is_cut_short = within is not None and within < plan.effort.timeout
+                if error and error.kind == "timeout" and is_cut_short:
+                    found.append(Outcome(base, result, None, NO_TIME, ran_out_of_time=True))
+                else:
+                    found.append(Outcome(base, result, None if error else own, fault))
         return found
 
     def _quick(self, plan: Plan, stage: str, seconds: float) -> Plan:
@@ -129,14 +136,23 @@ class Steps:
     def judge(self, reference: Point, point: Point, share: float) -> Outcome:
         plan = self._space.plan(reference, point)
         effort = replace(plan.effort, iterations=1, warmup=0, time=None)
-        return self._outcomes(replace(plan, effort=effort, stage="judge", error_share=share))[0]
+        return self._outcomes(
+            replace(plan, effort=effort, stage="judge", error_share=share, accepts_equal_outputs=True)
+        )[0]
 
     def confirm(self, point: Point, share: float, is_here: bool) -> Outcome:
         plan = self._space.plan({}, point)
         effort = replace(plan.effort, cluster=None) if is_here else plan.effort
         if not (effort.uncertainty or effort.iterations):  # or it would stop as soon as it knew the direction
             effort = replace(effort, uncertainty=0.03)
+        plan = replace(plan, runs_every_input=True, accepts_equal_outputs=True)
         return self._outcomes(replace(plan, effort=effort, stage="confirm", error_share=share))[0]
+
+    def run_every_input(self) -> Result:
+        """Run the baseline on all the real inputs, as it is about to be saved."""
+        plan = self._space.plan({})
+        effort = replace(plan.effort, iterations=1, warmup=0, time=None, cluster=None)
+        return self._execute(replace(plan, effort=effort, stage="every input", runs_every_input=True)).results[0]
 
     def worst_layers(self, point: Point) -> list[str]:
         """The paths of those that quantising changes, by their own error."""

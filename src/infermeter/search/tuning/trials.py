@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from infermeter.analysis.correctness import loses_quality, may_win
 from infermeter.engine.planning.request import Point, spelt
+from infermeter.report.ranking import as_clause
 from infermeter.search.tuning.steps import Outcome
-from infermeter.spec.record import Quality, Result, Tried, TriedState
+from infermeter.spec.record import Comparison, Correct, Quality, Result, Tried, TriedState
 from infermeter.stats.intervals import Estimate
 
 SAME = Estimate(1.0, 1.0, 1.0)
+_AT_ANOTHER_BATCH = ", at another batch size."
 
 
 def times(first: Estimate, second: Estimate) -> Estimate:
@@ -33,7 +36,11 @@ class Trial:
     result: Result | None = None
     quality: Quality | None = None
     outputs: str | None = None
+    correct: Correct | None = None
+    correct_reason: str | None = None
     is_lossy: bool = False
+    #: Whether the budget left no time to measure it.
+    is_untried: bool = False
     #: Its part of the error rate. A setting shares that of the candidate that it adjusts.
     share: float = 0.5
     #: The candidate whose verdict on quality holds for it too, until it is confirmed itself.
@@ -51,24 +58,40 @@ class Trial:
     def simplicity(self) -> tuple[bool, int, float]:
         return self.is_lossy, len(self.point), self.ratio.value
 
-    def take_quality(self, outcome: Outcome) -> None:
-        if not outcome.comparisons:
-            self.state, self.reason = "failed", outcome.fault
-            return
-        self.quality = quality = outcome.lead.quality
-        if quality and quality.verdict == "lost":
-            self.state = "lost"
-        elif outcome.lead.outputs == "differ":
-            self.take_difference(outcome)
-        elif self.is_lossy and not (quality and quality.verdict == "kept"):
-            unjudged = (each.message for each in outcome.lead.findings if each.code == "quality_unjudged")
-            self.state, self.reason = "open", next(unjudged, "")
-        else:
-            self.state = "right"
+    def note(self, comparison: Comparison) -> None:
+        """Keep the latest verdict on its correctness, with the evidence."""
+        self.outputs, self.quality = comparison.outputs, comparison.quality or self.quality
+        self.correct, self.correct_reason = comparison.correct, comparison.correct_reason
 
-    def take_difference(self, outcome: Outcome) -> None:
-        check = outcome.lead.output_check
-        self.state, self.reason = "wrong", f"its outputs differ: {check.message}" if check else "its outputs differ"
+    def take_verdict(self, outcome: Outcome) -> None:
+        """Let a step that checked it in full decide whether it may win."""
+        if not outcome.comparisons:
+            self.fail(outcome)
+            return
+        lead = outcome.lead
+        self.note(lead)
+        if may_win(lead):
+            self.state, self.reason = "right", ""
+        elif lead.correct == "unknown":
+            self.state, self.reason = "open", as_clause(lead.correct_reason)
+        else:
+            self.state, self.reason = "lost" if loses_quality(lead) else "wrong", as_clause(lead.correct_reason)
+
+    def inherit(self, twin: Trial) -> None:
+        """Take the verdict of the same candidate at a batch size where it could be compared."""
+        if twin.state in ("wrong", "lost", "open", "failed"):
+            self.state, self.reason = "wrong" if twin.correct == "no" else "open", twin.reason
+        if twin.correct_reason:
+            self.correct, self.outputs = twin.correct, twin.outputs
+            self.correct_reason = twin.correct_reason.removesuffix(_AT_ANOTHER_BATCH).rstrip(".") + _AT_ANOTHER_BATCH
+
+    def fail(self, outcome: Outcome) -> None:
+        """Record a step that gave no comparison."""
+        self.state, self.reason = "skipped" if outcome.ran_out_of_time else "failed", outcome.fault
+        self.is_untried = outcome.ran_out_of_time
+        error = outcome.result.error if outcome.result else None
+        if error and error.kind in ("exception", "crash") and outcome.base and not outcome.base.error:
+            self.correct, self.correct_reason = "no", f"It fails where the baseline does not: {error.message}"
 
     def row(self) -> Tried:
         result, is_measured = self.result, self.result is not None and self.state not in ("failed", "skipped")
@@ -78,4 +101,5 @@ class Trial:
         quality = self.quality or (self.form.quality if self.form else None)
         state = self.form.state if self.form and self.state == "unjudged" and not self.form.may_win else self.state
         figures = (ratio, low, high, memory, quality)
-        return Tried(self.change, state, result.id if result else None, *figures, self.reason or None, self.outputs)
+        verdict = (self.outputs, self.correct, self.correct_reason)
+        return Tried(self.change, state, result.id if result else None, *figures, self.reason or None, *verdict)

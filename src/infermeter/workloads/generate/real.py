@@ -11,7 +11,7 @@ from typing import Any
 import numpy
 
 from infermeter.data.batches import Batches, Calls
-from infermeter.data.scoring.answers import Reply, language_reply
+from infermeter.data.scoring.answers import Reply, language_reply, note_raw_output
 from infermeter.data.store import Encoded, Index
 from infermeter.errors import UsageError
 from infermeter.exchange.tensors import is_torch_tensor
@@ -209,4 +209,7 @@ class _Responses:
                 ids[0, given : min(given + case.new_tokens, row.length) - 1],
             )
         logits, step = self._steps({"input_ids": prompt}, case.new_tokens)
-        return [language_reply(numpy.stack([logits, *(step(int(token)) for token in forced)]), row, first)]
+        all_logits = numpy.stack([logits, *(step(int(token)) for token in forced)])
+        reply = language_reply(all_logits, row, first)
+        note_raw_output(reply, [all_logits], [])
+        return [reply]

@@ -10,9 +10,9 @@ from typing import Any
 
 from infermeter.errors import Unsupported, UsageError
 from infermeter.exchange.tensors import is_torch_tensor
-from infermeter.models import Loaded, Program, is_module, suite
+from infermeter.models import Inputs, Loaded, Program, is_module, suite
 from infermeter.operators import grids_of
-from infermeter.runtimes import Runner, Setup, libcuda, tensor_inputs
+from infermeter.runtimes import Runner, Setup, libcuda, on_inputs, tensor_inputs
 from infermeter.runtimes.loading import is_native, runtime_of
 from infermeter.spec.case import DTYPES, Case
 from infermeter.spec.messages import Conversion, Probe
@@ -116,13 +116,22 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     if conversion.export:
         whole = call.start_exported(job, conversion.export)
         runner = timed(job.case, whole.runner, Fresh(Program(whole.runner.call)), None)
-        return Prepared(runner, whole.setup.merged(conversion.setup).merged(Setup(reasons=runner.setup.reasons)))
+        setup = whole.setup.merged(conversion.setup).merged(Setup(reasons=runner.setup.reasons))
+        return Prepared(runner, setup, example=whole.example, runner_on=whole.runner_on)
     built, seen = _build(job, fingerprint), conversion.probe
     job.announce("setup")
+    example = built.program.args, built.program.kwargs
+    runner_on = partial(_timed_runner, job, built, seen)
+    runner = runner_on(example)
+    return Prepared(runner, call.setup_of(built, runner, conversion), example=example, runner_on=runner_on)
+
+
+def _timed_runner(job: Job, built: Built, seen: Probe, inputs: Inputs) -> Runner:
+    """Start the operator on these inputs. The runtime's own `call_on` knows nothing of a backward pass, so it goes."""
+    built = replace(built, program=on_inputs(built.program, inputs))
     runner, program, gpu = _start(job, built, seen)
     written = seen.written if not backward.is_ours(built) else []
-    runner = timed(built.case, runner, Fresh(program, written), gpu)
-    return Prepared(runner, call.setup_of(built, runner, conversion))
+    return timed(built.case, replace(runner, call_on=None), Fresh(program, written), gpu)
 
 
 def _start(job: Job, built: Built, seen: Probe) -> tuple[Runner, Program, Any]:

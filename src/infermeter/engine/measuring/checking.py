@@ -1,0 +1,98 @@
+"""The check of outputs. After timing, each side answers the same fresh inputs in a process of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from statistics import median
+
+from infermeter.engine.measuring.loop import Progress
+from infermeter.engine.measuring.workers import Failure, Workers
+from infermeter.errors import UsageError
+from infermeter.spec import registry
+from infermeter.spec.case import Case
+from infermeter.spec.messages import CheckedOutputs, CheckOutputs, FirstCall, Variation
+from infermeter.spec.trace import Outcome, Trace
+
+#: A fault that strikes one call in 50 at random shows in this many calls 19 times in 20.
+_WANTED_REPEATS = 150
+#: Fewer calls would not reach a fault that comes on every 50th.
+_FEWEST_REPEATS = 55
+#: The time for a candidate's repeats, as a share of the workload's usual time budget.
+_REPEATS_BUDGET_SHARE = 0.4
+#: The baseline may take this many times as long, where it must show whether its own output varies.
+_BASELINE_PATIENCE = 5
+
+
+class OutputPass:
+    def __init__(self, cases: Sequence[Case], outcome: Outcome, workers: Workers, progress: Progress) -> None:
+        self._cases = list(map(registry.as_plain_calls, cases))
+        self._traces, self._workers, self._progress = outcome.traces, workers, progress
+        self._one_at_a_time = outcome.method == "alternating"
+
+    def run(self, baseline: int, candidates: Sequence[int], with_repeats: bool) -> None:
+        """Add what the check shows to these sides' traces. Real inputs, where a case has them, replace fresh ones."""
+        has_data = bool(self._cases[baseline].data)
+        if not has_data:
+            self._check(baseline, None, 0)
+        checked = self._traces[baseline].checked
+        variation = checked.variation if checked else None
+        most_repeats = 0
+        for number, side in enumerate(candidates):
+            self._progress("checking outputs", number / len(candidates))
+            repeats = self._affordable_repeats(side) if with_repeats else 0
+            if variation or repeats:
+                self._check(side, variation, repeats, is_baseline=False)
+            if _has_varied(self._traces[side]):
+                most_repeats = max(most_repeats, repeats)
+        if most_repeats:
+            self._check(baseline, variation, min(most_repeats, self._affordable_repeats(baseline, _BASELINE_PATIENCE)))
+
+    def _affordable_repeats(self, side: int, patience: float = 1.0) -> int:
+        case = self._cases[side]
+        budget = patience * _REPEATS_BUDGET_SHARE * registry.workload(case.workload).pace(case, True).budget
+        repeats = min(_WANTED_REPEATS, int(budget / _seconds_a_call(self._traces[side])))
+        return repeats if repeats >= _FEWEST_REPEATS else 0
+
+    def _check(self, side: int, variation: Variation | None, repeats: int, is_baseline: bool = True) -> None:
+        case, trace = self._cases[side], self._traces[side]
+        takes_fresh_inputs = variation is not None or (is_baseline and trace.checked is None and not case.data)
+        prefix = self._workers.scratch / f"output-{side}-fresh"
+        request = CheckOutputs(str(prefix) if takes_fresh_inputs else None, variation, repeats)
+        checked = self._ask(case, trace, request)
+        if trace.checked:  # the baseline again, for its repeats alone
+            trace.checked = replace(trace.checked, repeats=checked.repeats)
+            return
+        trace.checked = checked
+        for number in checked.variation.trials if checked.variation else ():
+            trace.outputs[f"fresh {number}"] = prefix.with_name(f"{prefix.name}-{number}")
+
+    def _ask(self, case: Case, trace: Trace, request: CheckOutputs) -> CheckedOutputs:
+        if self._one_at_a_time:
+            self._workers.keep([case])
+        try:
+            with closing(self._workers.open(case, fingerprint=False).worker) as worker:
+                worker.ask(FirstCall(checks_inputs=True, sketch=str(trace.outputs["sketch"])))
+                checked = worker.ask(request, (request.repeats + 6) * _seconds_a_call(trace))
+        except Failure as failure:
+            error = failure.error
+            if error.kind == "crash" and error.phase == request.phase:
+                return CheckedOutputs(raised=error.message)
+            return CheckedOutputs(obstacle=f"the check could not run: {error.message.rstrip('.')}")
+        except UsageError as error:
+            return CheckedOutputs(obstacle=f"the check could not run: {str(error).rstrip('.')}")
+        trace.consistency = trace.consistency.joined(checked.first_call)
+        return checked
+
+
+def _seconds_a_call(trace: Trace) -> float:
+    """Under load a sample holds time in the queue too, so the quicker of the phases counts."""
+    by_phase: dict[str, list[float]] = {}
+    for block in trace.blocks:
+        by_phase.setdefault(block.phase, []).extend(block.values)
+    return min(median(values) for values in by_phase.values() if values)
+
+
+def _has_varied(trace: Trace) -> bool:
+    return bool(trace.consistency.distances or (trace.checked and trace.checked.repeats.distances))
