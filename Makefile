@@ -42,7 +42,7 @@ cpu-check:
 
 # About four hours on two cores. Nothing else may run.
 bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed
-	for name in peers commands fidelity calibration verdicts jax_converter generation layers quality saving gating capacity tuning operators scale soak; do \
+	for name in peers commands fidelity calibration verdicts correctness jax_converter generation layers quality saving gating capacity tuning operators scale soak; do \
 		echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 # The option reference and the JSON Schema, from their declarations.

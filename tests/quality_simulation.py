@@ -1,5 +1,6 @@
 """Candidates whose true drop is known, taken through the real quality pass. The benchmarks use these too."""
 
+import itertools
 import math
 import random
 from collections import Counter
@@ -82,6 +83,7 @@ class _Workers:
 
     def __init__(self, scenario, seed):
         self._draw, self._chance = scenario.draw, random.Random(seed)
+        self._hours = itertools.count()
 
     def open(self, case, fingerprint):
         return Opened(self, m.Ready(m.Setup()), None)
@@ -89,6 +91,10 @@ class _Workers:
     def ask(self, request):
         count = 0 if request.is_baseline else request.stop - request.start
         return m.Answered(request.stop, [m.Scored(self._draw(self._chance), {}) for _ in range(count)])
+
+    def clock(self):
+        """Inputs are so slow that the pass stops as soon as it may."""
+        return next(self._hours) * 3600.0
 
     def pause(self):
         """It runs only when it is asked."""

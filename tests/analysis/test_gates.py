@@ -6,8 +6,9 @@ import pytest
 from simulation import Machine, Virtual, experiment
 
 from infermeter.analysis.leaks import growth
+from infermeter.analysis.problems import exit_status
 from infermeter.analysis.saved import compare_saved, compare_within
-from infermeter.analysis.summary import best_batches, exit_status
+from infermeter.analysis.summary import best_batches
 from infermeter.engine.planning.plan import make_plan
 from infermeter.errors import UsageError
 from infermeter.spec.effort import Effort, Rules

@@ -2,7 +2,7 @@ import numpy
 import pytest
 import torch
 
-from infermeter.analysis.outputs import Allowed, check_outputs
+from infermeter.analysis.outputs import Allowed, compare_outputs
 from infermeter.worker.outputs import inspect_output
 
 VALUES = torch.randn(600, 500, generator=torch.Generator().manual_seed(0))
@@ -25,9 +25,7 @@ def check(tmp_path):
     def run(first, second, arithmetic=(), **more):
         for name, value in (("a", first), ("b", second)):
             assert "outputs_unread" not in inspect_output(value, str(tmp_path / name))
-        return check_outputs(
-            {"first": tmp_path / "a"}, {"first": tmp_path / "b"}, Allowed(frozenset(arithmetic), **more)
-        )
+        return compare_outputs(tmp_path / "a", tmp_path / "b", Allowed(frozenset(arithmetic), **more))
 
     return run
 

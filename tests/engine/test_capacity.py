@@ -3,8 +3,8 @@
 import pytest
 from queue_simulation import search, true_capacity
 
+from infermeter.analysis.problems import exit_status
 from infermeter.analysis.series import throughput_of
-from infermeter.analysis.summary import exit_status
 from infermeter.report.charts import charts_by_chapter
 from infermeter.spec.effort import Rules
 from infermeter.spec.record import Block

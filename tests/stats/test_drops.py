@@ -1,10 +1,14 @@
 """The error rates of the verdict on quality, with early stopping. `benchmarks/quality.py` has many more trials."""
 
+import random
+
 import pytest
+import scipy.stats
 from command import slow_but
 from quality_simulation import SCENARIOS, share_called
 
-from infermeter.stats.drops import Drops, plan_looks, verdict_of
+from infermeter.analysis.classes import ClassCounts
+from infermeter.stats.drops import Drops, chance_of_drop, plan_looks, verdict_of
 
 
 @pytest.mark.parametrize("name", slow_but(SCENARIOS, *list(SCENARIOS)[1::3]))
@@ -28,3 +32,22 @@ def test_the_looks_spend_the_error_once():
     looks = plan_looks(872, 100, 0.05)
     assert [count for count, _ in looks] == [100, 200, 400, 872]
     assert sum(error for _, error in looks) == pytest.approx(0.05)
+
+
+def test_failures_that_the_inputs_may_have_missed_are_allowed_for():
+    assert share_called(SCENARIOS["cosine at the limit, by rare failures"], 100, 200)["kept"] <= 0.05
+
+
+def test_tangos_test_is_mcnemars_where_no_drop_is_allowed():
+    assert chance_of_drop(15, 5, 200, 0.0) == pytest.approx(scipy.stats.norm.sf(10 / 20**0.5))
+
+
+@pytest.mark.parametrize(("classes", "inputs"), [(2, 400), (50, 12), (200, 5)])
+def test_no_class_is_called_damaged_by_chance(classes, inputs):
+    chance, false_alarms = random.Random(0), 0
+    for _ in range(200):
+        counts = ClassCounts()
+        for name, luck in ((name, chance.random()) for name in range(classes) for _ in range(inputs)):
+            counts.add({str(name): [luck > 0.1, not 0.1 < luck < 0.23]}, {})  # it loses 13%, and gains 10%
+        false_alarms += counts.describe_damage(0.01, 0.025) is not None
+    assert false_alarms / 200 <= 0.05

@@ -98,8 +98,15 @@ def _must_be_correct(lead: Comparison) -> bool:
     return not check.allowed or check.message == "quality is lost"
 
 
+def skips_work(comparison: Comparison) -> bool:
+    """Return whether a side was timed on answers that it remembered."""
+    return any(finding.code == "work_not_timed" for finding in comparison.findings)
+
+
 def may_win(comparison: Comparison) -> bool:
     """Return whether a candidate may be recommended: it is correct, or nothing could or had to be checked."""
+    if skips_work(comparison):
+        return False
     if comparison.correct != "unknown":
         return comparison.correct == "yes"
     return not comparison.must_be_correct or bool(comparison.output_check and comparison.output_check.nothing_to_check)

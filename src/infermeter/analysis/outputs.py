@@ -74,7 +74,7 @@ class Allowed:
         return self.is_quantized and not self.tolerance
 
     def error(self, *dtypes: str) -> float:
-        usual = max(TOLERANCES.get(name, 0.0) for name in (*self.arithmetic, *dtypes))
+        usual = max((TOLERANCES.get(name, 0.0) for name in (*self.arithmetic, *dtypes)), default=0.0)
         return self.tolerance or (BROKEN if self.is_quantized else usual)
 
 

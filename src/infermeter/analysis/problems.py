@@ -15,7 +15,7 @@ from infermeter.text.digits import percent
 Status = Literal["ok", "wrong", "regression", "undecided", "failed"]
 _WORST_FIRST: tuple[Status, ...] = ("failed", "wrong", "regression", "undecided")
 #: Findings that fail a gate, as it has compared nothing, or nothing that means what it should.
-_VOID_GATES = ("gate_unmeasured", "nothing_compared", "work_not_timed")
+VOID_GATES = ("gate_unmeasured", "nothing_compared", "work_not_timed")
 _UNWRITTEN = ("not_saved", "model_not_saved")
 
 
@@ -58,7 +58,7 @@ def fails_gate(comparison: Comparison) -> bool:
 
 def nothing_compared(comparisons: list[Comparison], rules: Rules) -> list[Finding]:
     """Return the finding that fails a gate which no comparison reached."""
-    is_reported = any(finding.code in _VOID_GATES for each in comparisons for finding in each.findings)
+    is_reported = any(finding.code in VOID_GATES for each in comparisons for finding in each.findings)
     if not rules.has_gate or is_reported or any(each.gate for each in comparisons):
         return []
     message = "The gate compared nothing, so it fails. Check that both sides have the case and the metric."
@@ -79,7 +79,7 @@ def _failures(record: Record) -> Iterator[Problem]:
     for finding in record.findings:
         if finding.code == "newly_failed":
             yield Problem("failed", 3, finding.message)
-        elif finding.code in _VOID_GATES:
+        elif finding.code in VOID_GATES:
             yield Problem("undecided", 1, finding.message)
     is_saved = any(finding.code == "not_compared" for finding in record.findings)
     if is_saved or any(each.method == "saved" for each in record.comparisons):
@@ -108,8 +108,9 @@ def _of_comparisons(record: Record) -> Iterator[Problem]:
 
 def _of_gate(comparison: Comparison, name: str) -> Iterator[Problem]:
     for finding in comparison.findings:
-        if finding.code in _VOID_GATES:
-            yield Problem("undecided", 1, f"{name}: {finding.message}")
+        if finding.code in VOID_GATES:
+            is_gated = comparison.gate or finding.code != "work_not_timed"
+            yield Problem("undecided", 1 if is_gated else 0, f"{name}: {finding.message}")
     gate = comparison.gate
     if not gate or gate.state == "passed":
         return

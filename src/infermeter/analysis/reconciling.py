@@ -17,7 +17,7 @@ from infermeter.spec.metrics import MEAN
 from infermeter.spec.record import Comparison, Finding, GateState, Result
 from infermeter.text.digits import rough_percent
 
-_OURS = ("uneven_calls", "gate_unmeasured", "failed_requests", "other_length", "stalls_untimed")
+_OURS = ("uneven_calls", "gate_unmeasured", "failed_requests", "other_length", "stalls_untimed", "work_not_timed")
 MOSTLY, _MORE_FAILURES = 0.5, 0.01
 
 
@@ -37,8 +37,18 @@ def reconciled(comparisons: list[Comparison], base: Result, other: Result, rules
         lead = replace(lead, sentence=both_stories(lead, total) + also)
         lead.findings.append(Finding("uneven_calls", message))
     lead.findings.extend(_unmeasured_gates(found, other, base, rules))
+    lead.findings.extend(_skipped_work(base, other))
     found[lead.metric] = lead
     return _with_failures(at_equal_lengths(_with_stalls(list(found.values()), other), base, other), base, other)
+
+
+def _skipped_work(base: Result, other: Result) -> Iterator[Finding]:
+    """A side that remembers its answers is timed on its cache, so the ratio says nothing of its work."""
+    for role, side in (("candidate", other), ("baseline", base)):
+        if any(finding.code == "repeat_is_cheap" for finding in side.findings):
+            message = f"The {role}'s timed calls skip the work, so this ratio wins nothing and passes no gate."
+            yield Finding("work_not_timed", message)
+            return
 
 
 def _with_stalls(comparisons: list[Comparison], other: Result) -> list[Comparison]:

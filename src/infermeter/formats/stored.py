@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import io
 import os
+import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from infermeter.spec.record import Comparison, Record
 _SET_ASIDE = ".infermeter-replaced"
 #: A larger file is more likely a model than results, and is not worth reading to find out.
 _LARGEST_READ = 256 << 20
+_OUR_VIEW = re.compile(rb"id,kind,name,status,|<!doctype html>.* - infermeter</title>", re.DOTALL)
 
 
 def _measurements(record: Record) -> Counter[object]:
@@ -53,8 +55,11 @@ def would_lose(path: Path, content: bytes) -> bool:
 
 
 def holds_results(path: Path) -> bool:
-    """Return whether this is a file of results, ours or another tool's."""
+    """Return whether this is a file of results, ours or another tool's, or our own page or CSV of them."""
     with suppress(UsageError, OSError):
+        with path.open("rb") as file:
+            if _OUR_VIEW.match(file.read(4096)):
+                return True
         return path.stat().st_size <= _LARGEST_READ and bool(read_files([path]).results)
     return False
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from statistics import median
 
 from infermeter.analysis.correctness import UNJUDGED
+from infermeter.analysis.problems import VOID_GATES
 from infermeter.analysis.reconciling import both_stories, is_uneven
 from infermeter.analysis.series import is_time
 from infermeter.analysis.summary import by_candidate, summarise
@@ -94,7 +95,9 @@ def _notes(each: Comparison) -> Iterator[tuple[str, Tone]]:
         export = "" if total is None else f" ({total:,} with the export)"
         when = f"after {each.break_even_calls:,} calls" if each.break_even_calls > 1 else "from the first call"
         yield f"Compiling pays for itself {when}{export}.", ""
-    yield from ((finding.message, "doubt") for finding in each.findings)
+    for finding in each.findings:
+        fails = finding.code in ("gate_unmeasured", "limit_unjudged") or (finding.code == "work_not_timed" and gate)
+        yield finding.message, "bad" if fails else "doubt"
 
 
 def _correctness(comparisons: list[Comparison]) -> Iterator[Line]:
@@ -114,7 +117,7 @@ def _closing(comparisons: list[Comparison], others: list[Comparison]) -> Iterato
     for turns in dict.fromkeys(each.turns for each in comparisons if each.turns in _TURNS):
         yield Line(f"The sides took turns {_TURNS[turns or '']}.", "aside", 1)
     gated = [each for each in (*comparisons, *others) if each.gate]
-    unmeasured = any(finding.code == "gate_unmeasured" for each in comparisons for finding in each.findings)
+    unmeasured = any(finding.code in VOID_GATES for each in comparisons for finding in each.findings)
     if gated and not unmeasured and all(each.gate and each.gate.state == "passed" for each in gated):
         yield Line(f"Gate passed: {_limits_kept(gated)}.", "good", 1)
         if rarest := min((each.rarest_stall for each in gated if each.rarest_stall), default=None):

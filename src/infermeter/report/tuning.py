@@ -166,9 +166,9 @@ def _notes(tuning: Tuning) -> Section:
     for each in (each for each in tuning.candidates if each.state in ("failed", "skipped", "wrong")):
         state = "wrong" if each.correct == "no" else each.state
         reasons.setdefault((state, (each.reason or "").rstrip(".")), []).append(in_words(each.change))
-    for (state, reason), names in reasons.items():
-        what = {"failed": "Failed", "skipped": "Not tried", "wrong": "Incorrect"}[state]
-        lines.append(Line(f"{what}: {'; '.join(names)} ({reason[:300]}).", "aside" if state == "skipped" else "doubt"))
+    for (kind, reason), names in reasons.items():
+        what = {"failed": "Failed", "skipped": "Not tried", "wrong": "Incorrect"}[kind]
+        lines.append(Line(f"{what}: {'; '.join(names)} ({reason[:300]}).", "aside" if kind == "skipped" else "doubt"))
     return list(lines)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from infermeter.analysis.correctness import loses_quality, may_win
+from infermeter.analysis.correctness import loses_quality, may_win, skips_work
 from infermeter.engine.planning.request import Point, spelt
 from infermeter.report.ranking import as_clause
 from infermeter.search.tuning.steps import Outcome
@@ -72,6 +72,8 @@ class Trial:
         self.note(lead)
         if may_win(lead):
             self.state, self.reason = "right", ""
+        elif lead.correct != "no" and skips_work(lead):
+            self.state, self.reason = "failed", "its timed calls, or the baseline's, skip the work. Turn the cache off"
         elif lead.correct == "unknown":
             self.state, self.reason = "open", as_clause(lead.correct_reason)
         else:

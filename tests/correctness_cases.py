@@ -1,0 +1,80 @@
+"""Planted mistakes and honest changes, as commands. The tests and `benchmarks/correctness.py` both run them."""
+
+import runpy
+import shutil
+from pathlib import Path
+
+_CANDIDATES = Path(__file__).with_name("faults") / "candidates.py"
+write_reviews = runpy.run_path(str(_CANDIDATES))["write_reviews"]
+_BERT = "run sentence-transformers/all-MiniLM-L6-v2 --seq 16"
+
+
+def write_files():
+    """Put `c.py` and the data files that the commands name into the current folder."""
+    shutil.copy(_CANDIDATES, "c.py")
+    write_reviews("balanced.csv", 2000)
+    write_reviews("booleans.csv", 2000, 0.02, bool)
+    write_reviews("some_long.csv", 2000, long_every=500)
+    write_reviews("rare_class.csv", 3000, 0.004)
+
+
+def _forms(factory, forms, more=""):
+    return {f"{factory} {form}": f"run c.py:{factory} {more} --vs set=form={form}" for form in forms.split()}
+
+
+#: Each of these is provably wrong, so its verdict is `no`.
+MISTAKES = {
+    **_forms("matrix", "cached_by_shape cached_by_address stale cached_after_100_calls stale_1_in_50 zeros_1_in_50"),
+    **_forms("matrix", "random_1_in_50 one_element_1_in_50 nan_once raises_once drifts drops_last_term transposed"),
+    **_forms("matrix", "other_scale other_axis other_shape ignores_input only_the_example returns_nothing"),
+    **_forms("top_class", "cached_by_shape"),
+    **_forms("tokens", "cached_by_shape"),
+    **_forms("words", "cached"),
+    **_forms("fibonacci", "constant"),
+    **_forms("noisy", "nan_1_in_50 negated"),
+    **_forms("classifier", "raises_on_long nan_on_long infinite_on_long", "--data some_long.csv"),
+    **_forms("classifier", "tenth", "--data balanced.csv"),
+    "classifier always_0, with booleans": "run c.py:classifier --data booleans.csv --vs set=form=always_0",
+    "classifier always_0, with a rare class": "run c.py:classifier --data rare_class.csv --vs set=form=always_0",
+    "classifier always_0, without labels": (
+        "run c.py:classifier --data rare_class.csv --column label=none --min-agreement 98% --vs set=form=always_0"
+    ),
+    "one_score shift": "run c.py:one_score --data balanced.csv --max-drop 5% --vs set=form=shift",
+    "one_score shift, as a logit": "run c.py:one_score --set as_logit=True --data balanced.csv --vs set=form=shift",
+    **_forms("network", "cached_by_pointer no_norm relu dropout"),
+}
+#: These cannot be told from an honest change, so their verdict is `unknown`.
+UNPROVABLE = {
+    **_forms("noisy", "zeros_1_in_20"),
+    **_forms("broken", "other"),
+    **_forms("opaque", "zeros"),
+}
+#: Each of these is right, and can be shown to be, so its verdict is `yes`.
+HONEST = {
+    **_forms("matrix", "reversed_sum split_sum wider_inside in_place"),
+    **_forms("total", "reversed any_order"),
+    **_forms("top_class", "other"),
+    **_forms("tokens", "other"),
+    **_forms("structured", "relying"),
+    **_forms("words", "remembers_each"),
+    **_forms("fibonacci", "closed_form"),
+    **_forms("noisy", "other"),
+    **_forms("classifier", "other one_miss", "--data balanced.csv"),
+    "network with 1 thread": "run c.py:network --threads 2 --vs threads=1",
+    "network with dropout on both sides": "run c.py:network --set form=dropout --threads 2 --vs threads=1",
+    "network in bfloat16": "run c.py:network --vs dtype=bfloat16",
+}
+#: The same, on other runtimes and a real model. They take longer.
+HONEST_AND_SLOW = {
+    **{f"network on {name}": f"run c.py:network --vs runtime={name}" for name in ("onnxruntime", "openvino", "jax")},
+    "MiniLM with 1 thread": f"{_BERT} --threads 2 --vs threads=1",
+    "MiniLM with eager attention": f"{_BERT} --vs attention=eager",
+    "MiniLM with dropout on both sides": f"{_BERT} --train-mode --threads 2 --vs threads=1",
+    "MiniLM on onnxruntime": f"{_BERT} --vs runtime=onnxruntime",
+}
+#: These are right, and cannot be shown to be, so their verdict is `unknown`.
+HONEST_BUT_UNPROVABLE = {
+    **_forms("noisy", "unseeded"),
+    **_forms("counter", "quicker"),
+    "network in int8": "run c.py:network --vs quantize=weight-int8",
+}
