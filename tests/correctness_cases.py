@@ -59,6 +59,7 @@ HONEST = {
     **_forms("words", "remembers_each"),
     **_forms("fibonacci", "closed_form"),
     **_forms("noisy", "other"),
+    **_forms("counter", "quicker"),
     **_forms("classifier", "other one_miss", "--data balanced.csv"),
     "network with 1 thread": "run c.py:network --threads 2 --vs threads=1",
     "network with dropout on both sides": "run c.py:network --set form=dropout --threads 2 --vs threads=1",
@@ -75,6 +76,5 @@ HONEST_AND_SLOW = {
 #: These are right, and cannot be shown to be, so their verdict is `unknown`.
 HONEST_BUT_UNPROVABLE = {
     **_forms("noisy", "unseeded"),
-    **_forms("counter", "quicker"),
     "network in int8": "run c.py:network --vs quantize=weight-int8",
 }

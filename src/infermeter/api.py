@@ -355,6 +355,8 @@ def compare(
 
     gates = {"fail_if_slower": fail_if_slower, "fail_if_worse": fail_if_worse, "fail_if_undecided": fail_if_undecided}
     rules = parse_settings(Rules, {"confidence": confidence, "margin": margin, **gates})
+    if rules.fail_if_undecided and new is not None and not rules.has_gate:
+        raise UsageError("--fail-if-undecided needs a gate. Add --fail-if-slower or --fail-if-worse.")
     allowance = parse_settings(Matching, {"drift": drift}).drift
     names = [name for text in ([ignore] if isinstance(ignore, str) else ignore or ()) for name in text.split(",")]
     first = base if isinstance(base, Report) else load(base)

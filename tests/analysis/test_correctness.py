@@ -216,7 +216,7 @@ import time
 from c import classifier
 def model(form="usual"):
     call, inputs = classifier(form)
-    return lambda text: (time.sleep(0.001 if form == "usual" else 0.0002), call(text))[1], inputs
+    return lambda text: (time.sleep({"usual": 0.008, "other": 0.002}.get(form, 0)), call(text))[1], inputs
 """
 
 
@@ -224,11 +224,14 @@ def model(form="usual"):
 def test_tune_runs_its_winner_on_every_input(form):
     Path("tuned.py").write_text(TUNED)
     forms = {"form": ["usual", form, "other"]}
-    tuning = infermeter.tune("tuned.py:model", data="some_long.csv", set=forms, threads=1, iterations=20).tuning
+    cases.write_reviews("one_long.csv", 400, long_every=400)
+    tuning = infermeter.tune(
+        "tuned.py:model", data="one_long.csv", set=forms, threads=1, max_drop="10%", time="0.5s"
+    ).tuning
     verdicts = {each.change: each.correct for each in tuning.candidates}
-    assert verdicts[f"set=form={form}"] != "yes"
+    assert verdicts[f"set=form={form}"] == "no"
     assert (tuning.change, verdicts["set=form=other"]) == ("set=form=other", "yes")
-    assert "2,000" in tuning.sentence
+    assert "fails on none of 400" in tuning.sentence
 
 
 def test_a_search_that_runs_out_of_time_says_so_first():

@@ -37,7 +37,6 @@ def test_gates_are_read_in_each_spelling(given):
         ({"fail_if_worse": "throughput=5%"}, "Gate mean"),
         ({"fail_if_worse": "load"}, "METRIC=PERCENT"),
         ({"fail_if_worse": "load=10"}, "percentage"),
-        ({"fail_if_undecided": True}, "needs a gate"),
     ],
 )
 def test_a_gate_that_cannot_work_is_refused(options, said):
@@ -45,12 +44,16 @@ def test_a_gate_that_cannot_work_is_refused(options, said):
         rules_of(**options)
 
 
+def test_failing_on_what_is_undecided_needs_something_to_decide():
+    with pytest.raises(UsageError, match="needs a gate or a candidate"):
+        make_plan("m", {"fail_if_undecided": True}, [])
+
+
 def test_a_gate_on_a_metric_that_was_not_measured_never_passes():
     rules = Rules(fail_if_worse=(("peak_device_memory", 0.1),))
     record = experiment(Virtual(STEADY, 0), [1, 1], rules=rules)
     assert "ran on the CPU" in record.comparisons[0].findings[0].message
-    assert exit_status(record) == 0
-    assert exit_status(compare_within(record, replace(rules, fail_if_undecided=True), 0.15, [])) == 1
+    assert exit_status(record) == exit_status(compare_within(record, rules, 0.15, [])) == 1
 
 
 def test_an_open_gate_fails_only_when_asked():

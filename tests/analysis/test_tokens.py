@@ -4,6 +4,7 @@ import pytest
 from infermeter.analysis.outputs import Allowed
 from infermeter.analysis.tokens import check_tokens
 from infermeter.exchange.tensors import write_tensors
+from infermeter.spec.trace import Trace
 
 STEPS = [[9.0, 5.0, 1.0], [2.0, 8.0, 7.999], [7.0, 1.0, 3.0]]
 
@@ -16,7 +17,7 @@ def checked(folder, steps):
         write_tensors(
             folder / name, {"logits": logits[0], "tokens": order, "scores": numpy.take_along_axis(logits, order, 2)}
         )
-        sides.append({"late": folder / name})
+        sides.append(Trace(outputs={"late": folder / name}))
     return check_tokens(*sides, Allowed(frozenset(["float32"])))
 
 

@@ -21,7 +21,7 @@ def files(folder):
     for name in ("model/config.json", "texts/one.txt", "prompts.txt", "net.onnx", "job.txt"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("{}")
-    Path("suite.json").write_text('{"cases": [{"model": "f.py:nap"}]}')
+    Path("suite.yaml").write_text("cases:\n  - model: f.py:nap\n")
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def files(folder):
         ("generate model --prompts prompts.txt", "prompts.txt"),
         ("run --command 'cat job.txt'", "job.txt"),
         ("run f.py:nap --set answer=job.txt", "job.txt"),
-        ("run --config suite.json", "suite.json"),
+        ("run --config suite.yaml --format json", "suite.yaml"),
     ],
 )
 def test_an_output_that_is_an_input_is_refused(cli, words, output):

@@ -68,15 +68,14 @@ def parse_request(options: Mapping[str, Any], vs: Sequence[str | Mapping[str, An
     check_count(baselines * (1 + sum(others)))
     swept = tuple(key or name for (name, key), values in axes.items() if len(values) > 1)
     candidates = [point for each in changes for point in _points(each)]
+    if rules.fail_if_undecided and not (rules.has_gate or candidates):
+        raise UsageError("--fail-if-undecided needs a gate or a candidate to decide on. Add --vs, or leave it out.")
     return Request(workload, list(_points(axes)), candidates, swept, effort, rules, parse_settings(View, given))
 
 
 def parse_settings(settings: Any, given: Mapping[str, Any]) -> Any:
     options = declared(settings).items()
-    parsed = settings(**{n: parse_one(flag(n), option, given[n]) for n, option in options if given.get(n) is not None})
-    if isinstance(parsed, Rules) and parsed.fail_if_undecided and not (parsed.has_gate or given.get("data")):
-        raise UsageError("--fail-if-undecided needs a gate. Add --fail-if-slower or --fail-if-worse.")
-    return parsed
+    return settings(**{n: parse_one(flag(n), option, given[n]) for n, option in options if given.get(n) is not None})
 
 
 def _axes(given: Mapping[str, Any]) -> dict[_Axis, list[Any]]:
