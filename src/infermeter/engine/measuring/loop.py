@@ -65,6 +65,7 @@ class Loop:
         self._suspects: dict[Side, Error] = {}
         self._pause_checks = {side: PauseCheck(side.warmup) for side in self.sides}
         self._has_alternated = False
+        self._has_restarted = False
         self._schedule: Schedule | None = None
         self._stopping: Stopping | None = None
         self._started = self._done = 0
@@ -183,7 +184,8 @@ class Loop:
         self._cycles.take(sides, schedule, self._done, self._slowest)
 
     def _plan(self, sides: list[Side]) -> Schedule:
-        self._slowest = max(side.cost for side in sides)
+        # Where the sides alternate, `sides` holds only one of them, and the schedule must suit the others too.
+        self._slowest = max(side.cost for side in self._sampled())
         costs = Costs(
             self._slowest,
             max(side.overhead for side in sides),
@@ -193,7 +195,10 @@ class Loop:
         )
         pace = max((side.pace for side in sides), key=lambda each: each.wave or 0)
         self._schedule = make_schedule(self._effort, costs, len(sides) > 1, self._workers.isolated, pace)
-        self._stopping = Stopping(self._schedule, self._effort, self._rules, self._alpha)
+        # Fewer rounds give an interval too wide to trip any gate. After a restart they would replace a usable one.
+        needs_interval = len(self._alive()) > 1 and (self._rules.has_gate or self._has_restarted)
+        least_rounds = FIRST_LOOK if needs_interval else 1
+        self._stopping = Stopping(self._schedule, self._effort, self._rules, self._alpha, least_rounds)
         return self._schedule
 
     def _finish(self, sides: list[Side]) -> None:
@@ -244,7 +249,10 @@ class Loop:
             return last or stopping.is_precise(sampled[0].trace, self._done)
         if self._pauses_mislead(sampled, last):
             return False
-        stopping.look(sampled[0].trace, [side.trace for side in sampled[1:]], self._done, last)
+        baseline, *candidates = (side.trace for side in sampled)
+        if last and stopping.extend_for_regression(baseline, candidates, self._done):
+            last = False
+        stopping.look(baseline, candidates, self._done, last)
         if last or len(self._sampled()) == 1:
             return True
         if self._rotates_servers:
@@ -264,6 +272,7 @@ class Loop:
             for side in self.sides:
                 side.set_aside()
             self._schedule, self._done = None, 0
+            self._has_restarted = True
         return self._must_alternate
 
     def _renew_servers(self) -> None:

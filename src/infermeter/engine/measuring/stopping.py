@@ -9,15 +9,21 @@ from infermeter.analysis.settling import forecast, is_blunt, open_pairs
 from infermeter.analysis.totals import calls_timed
 from infermeter.engine.measuring.schedule import Schedule
 from infermeter.spec.effort import DEFAULT_UNCERTAINTY, Effort, Rules
+from infermeter.spec.gates import threshold_of
 from infermeter.spec.trace import Trace
-from infermeter.stats.sequential import FIRST_LOOK, Looks
+from infermeter.stats.sequential import FIRST_LOOK, Looks, gate_state
 
 _HOPELESS = 0.1
+# A gate whose estimate is this many times its limit does not stay undecided with fewer rounds than this.
+_LARGE_EXCESS = 2.0
+_ROUNDS_FOR_LARGE_EXCESS = 15
 
 
 class Stopping:
-    def __init__(self, schedule: Schedule, effort: Effort, rules: Rules, alpha: float) -> None:
+    def __init__(self, schedule: Schedule, effort: Effort, rules: Rules, alpha: float, least_rounds: int) -> None:
+        """`least_rounds` are taken even if they exceed the time budget, unless the user fixed the sample count."""
         self._schedule, self._effort, self._rules = schedule, effort, rules
+        self._least_rounds = least_rounds
         self._looks = Looks.plan(alpha, schedule.rounds, schedule.is_dear)
         #: The error that an interval may have at the latest look.
         self.alpha = alpha
@@ -27,9 +33,30 @@ class Stopping:
         schedule = self._schedule
         if schedule.samples:
             return done >= schedule.rounds or (projected > schedule.budget and self._effort.time is not None)
+        if done < self._least_rounds:
+            return False
         # A default budget is stretched a little, rather than miss the first look.
         is_short = not self._effort.time and done < min(FIRST_LOOK, schedule.rounds) and spent < schedule.budget
         return projected > schedule.budget and not is_short
+
+    def extend_for_regression(self, baseline: Trace, candidates: list[Trace], done: int) -> bool:
+        """Add rounds if the time ran out on an undecided gate that is far over its limit, and return whether it did.
+
+        That adds one look. A gate trips on one side of a two-sided interval, so it has the error rate to spare.
+        """
+        if self._schedule.samples or done >= _ROUNDS_FOR_LARGE_EXCESS:
+            return False
+        alpha = self._looks.spend(done, last=True)
+        assert alpha is not None
+        for candidate in candidates:
+            for name, pair in pair_up(baseline, candidate, alpha, self._rules).items():
+                threshold = threshold_of(name, self._rules)
+                if threshold is None or gate_state(pair.ratio, threshold) != "undecided":
+                    continue
+                if pair.ratio.value > _LARGE_EXCESS * (1 + threshold):
+                    self._least_rounds = _ROUNDS_FOR_LARGE_EXCESS
+                    return True
+        return False
 
     def is_precise(self, trace: Trace, done: int) -> bool:
         """Of a side that is measured alone."""
