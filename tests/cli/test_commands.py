@@ -34,6 +34,46 @@ def test_the_memory_is_that_of_the_whole_tree(cli):
     assert 200e6 < document["results"][0]["metrics"]["peak_memory"]["value"] < 260e6
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "sleep 0.1 &> /dev/null",
+        "sleep 0.1 &",
+        "(setsid sleep 0.1 > /dev/null 2>&1 &)",
+        "for n in {1..4}; do sleep 0.025; done",
+        "sleep 0.0{5,5}",
+    ],
+)
+def test_all_the_work_of_a_command_is_timed(cli, line):
+    document = cli.json(f"run --command {shlex.quote(line)} --iterations 2 --warmup 0")
+    assert document["results"][0]["metrics"]["latency"]["min"] >= 0.1
+
+
+def test_the_memory_of_background_work_counts(cli):
+    write({"hold.py": "import time\nheld = b'x' * 100_000_000\ntime.sleep(0.2)"})
+    document = cli.json(f"run --command '{sys.executable} -S hold.py &' --iterations 1 --warmup 0")
+    assert document["results"][0]["metrics"]["peak_memory"]["value"] > 100e6
+
+
+def test_a_command_that_leaves_a_daemon_is_never_timed_as_done(cli):
+    (result,) = cli.json(f"run --command 'sleep 600 &' {FEW}", 3)["results"]
+    assert "was still running" in result["error"]["message"]
+    assert not cli.leftovers()
+
+
+def test_a_daemon_of_the_preparing_step_is_not_waited_for(cli):
+    (result,) = cli.json("run --command true --prepare 'sleep 600 &' --iterations 2 --warmup 0")["results"]
+    assert result["status"] == "ok"
+    assert not cli.leftovers()
+
+
+def test_output_goes_into_a_pipe_that_never_fills(cli):
+    """GNU grep stops at the first match if its output is /dev/null."""
+    line = "test -p /dev/stdout && head -c 5000000 /dev/zero"
+    (result,) = cli.json(f"run --command '{line}' {FEW} --timeout 60s")["results"]
+    assert result["status"] == "ok"
+
+
 def test_a_command_that_fails_is_a_row_with_its_last_words(cli):
     text = cli(f"run --command 'echo no such $0 weights >&2; exit 7' {FEW}", 3).stdout
     assert "exited with 7" in text

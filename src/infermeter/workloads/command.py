@@ -1,4 +1,4 @@
-"""A whole command, from its start to its exit."""
+"""A whole command, from its start until the last of its processes has exited."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import re
 import shlex
 import shutil
 import signal
+import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,9 +22,14 @@ from infermeter.text.digits import setting
 from infermeter.workloads import Job, Prepared
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
-_NEEDS_SHELL = re.compile(r"""[|&;<>()$`\\"'*?\[~#\n]|^\s*\w+=""")
+_NEEDS_SHELL = re.compile(r"""[|&;<>()$`\\"'*?\[~#\n]|^\s*\w+=|\{[^\s{}]*(,|\.\.)[^\s{}]*\}""")
 _DEFAULTS = (signal.SIGPIPE, signal.SIGXFSZ)
-_BUILT_IN = ("cd", "exit", "export", "exec", "ulimit", "set", ".", ":", "!", "{")
+_BUILT_IN = ("cd", "exit", "export", "exec", "ulimit", "set", "source", ".", ":", "!", "{")
+_SHELL = "/bin/sh"
+#: How long the processes that a command leaves behind may go on. One that lasts longer is taken for a daemon.
+_BACKGROUND_SECONDS = 5.0
+_BACKGROUND_POLL_SECONDS = 0.0002
+_PIPE_READ_BYTES = 1 << 16
 
 
 class Command:
@@ -40,17 +47,27 @@ class Command:
             raise UsageError("The command is empty. Give a program and its arguments.")
         self.has_shell = bool(_NEEDS_SHELL.search(_QUOTED.sub("x", line))) or words[0] in _BUILT_IN
         self.words = [marks.sub(lambda found: texts[found[0]], word) for word in words]
-        self._arguments = ["/bin/sh", "-c", _filled(line, marks, texts)] if self.has_shell else self.words
-        self._program = shutil.which(self._arguments[0])
+        self._arguments = [_SHELL, "-c", _filled(line, marks, texts)] if self.has_shell else self.words
+        if self.has_shell:
+            # Where sh is dash, it silently gives `&>` and `{1..9}` another meaning than the user's own shell does.
+            # bash is started under the name sh, so that it reads no startup files.
+            self._program = shutil.which("bash") or shutil.which(_SHELL)
+        else:
+            self._program = shutil.which(self.words[0])
 
     def check(self) -> None:
         if not self._program and os.sep not in self.words[0]:  # a revision may lack a file, which fails that side only
             raise UsageError(f"There is no program {self.words[0]} on the PATH. Check the command.")
 
-    def start(self) -> int:
+    def start(self, stdout: int | None = None) -> int:
+        """Start the command and return its process id. `stdout` is a file descriptor for its output."""
         if not self._program:
             raise CommandFailed(f"{self.words[0]} is no program that can be run")
-        output = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)] * self._quiet
+        output: list[tuple[Any, ...]] = []
+        if stdout is not None:
+            output.append((os.POSIX_SPAWN_DUP2, stdout, 1))
+        elif self._quiet:
+            output.append((os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0))
         # Python ignores SIGPIPE, and a child would inherit that.
         return os.posix_spawn(self._program, self._arguments, os.environ, file_actions=output, setsigdef=_DEFAULTS)
 
@@ -76,6 +93,52 @@ def _filled(line: str, marks: re.Pattern[str], texts: Mapping[str, str]) -> str:
     return "".join(pieces)
 
 
+class _TimedCommand:
+    """Runs a command with its output going into a pipe, and waits for every process that it starts."""
+
+    def __init__(self, command: Command, preparation: Command | None) -> None:
+        self._command = command
+        self._preparation = preparation
+        # Programs such as grep notice /dev/null, and then skip work whose result nobody would see.
+        reader, self._stdout = os.pipe()
+        threading.Thread(target=_discard_output, args=(reader,), daemon=True).start()
+        process_tree.adopt_orphans(True)
+
+    def prepare(self) -> None:
+        """Run the preparing step, if any. It may leave a server running, which is not waited for."""
+        if self._preparation:
+            process_tree.adopt_orphans(False)
+            self._preparation.run()
+            process_tree.adopt_orphans(True)
+
+    def run(self) -> None:
+        """Run the command once. This is the call that is timed."""
+        _, status = os.waitpid(self._command.start(self._stdout), 0)
+        self._command.expect_success(status)
+        if not process_tree.has_running_children():
+            return
+        deadline = time.monotonic() + _BACKGROUND_SECONDS
+        while process_tree.has_running_children():
+            if time.monotonic() > deadline:
+                raise CommandFailed(
+                    f"The command exited, and a process that it started was still running {_BACKGROUND_SECONDS:g} s "
+                    "later. End the command with `wait` to time that work, or start a server in --prepare."
+                )
+            time.sleep(_BACKGROUND_POLL_SECONDS)
+
+    def peak_memory(self) -> int:
+        """Run the command once more, and return the most bytes that its processes held together."""
+        self.prepare()
+        status, peak_bytes = process_tree.wait_watching(self._command.start(self._stdout))
+        self._command.expect_success(status)
+        return peak_bytes
+
+
+def _discard_output(reader: int) -> None:
+    while os.read(reader, _PIPE_READ_BYTES):
+        pass
+
+
 def _commands(case: Case) -> tuple[Command, Command | None]:
     return Command(case.command or "", case.params), Command(case.prepare, case.params) if case.prepare else None
 
@@ -91,16 +154,12 @@ def convert(job: Job, inputs: Path) -> Conversion | None:
 
 
 def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:
-    command, before = _commands(job.case)
-
-    def peak() -> int:
-        (before.run if before else tuple)()
-        status, size = process_tree.wait_watching(command.start())
-        command.expect_success(status)
-        return size
-
+    command, preparation = _commands(job.case)
+    timed = _TimedCommand(command, preparation)
     setup = Setup({"shell": command.has_shell}, reasons={"weight_memory": "a command does not show its weights"})
-    runner = Runner(command.run, setup, evidence=tuple, before=before.run if before else None, peak=peak)
+    runner = Runner(
+        timed.run, setup, evidence=tuple, before=timed.prepare if preparation else None, peak=timed.peak_memory
+    )
     files = (shutil.which(word) if not place else word for place, word in enumerate(command.words))
     return Prepared(runner, setup, programs=[each for each in files if each and _is_program(each)])
 
