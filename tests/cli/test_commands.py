@@ -112,12 +112,3 @@ def test_an_absolute_path_leads_to_each_revisions_own_file(cli, folder):
     write({"run.sh": "sleep 0.1\n"})
     document = cli.json(f"run --command 'sh {folder}/run.sh' --git HEAD --vs git=. {FEW}")
     assert of_metric(document)[0]["ratio"] > 2
-
-
-@pytest.mark.slow
-def test_a_package_from_an_installed_copy_is_told(cli, folder, monkeypatch):
-    commit({"python/pkg/__init__.py": "", "bench.py": "import pkg\n\ndef bench():\n    return lambda: 1\n"})
-    write({"../site/pkg/__init__.py": ""})
-    monkeypatch.setenv("PYTHONPATH", str(folder.parent / "site"), prepend=":")
-    shown = " ".join(cli(f"run bench.py:bench --git HEAD --vs git=. {FEW}").stdout.split())
-    assert "pkg was imported from an installed copy" in shown

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+
+from infermeter.exchange.build_products import BuildProducts
 
 _LIBRARY = Path(os.__file__).parent
 
@@ -27,8 +31,33 @@ class Redirect:
         # Ahead of site-packages, where a plain install of the same project may lie.
         roots = [self.checkout, os.path.join(self.checkout, "src")]
         sys.path[:0] = [root for root in roots if os.path.isdir(root)]
-        if self.tree != self.checkout:
-            sys.meta_path.insert(0, self)
+        sys.meta_path.insert(0, self)
+        self._redirect_child_processes()
+
+    def _redirect_child_processes(self) -> None:
+        """Set PYTHONPATH, or a Python that the measured code starts would import the working tree's packages."""
+        folders = [entry for entry in sys.path if self._is_in_checkout(entry)]
+        for package in self._nested_packages():
+            with suppress(ImportError, ValueError):
+                spec = importlib.util.find_spec(package.name)
+                if spec and spec.origin == str(package / "__init__.py"):
+                    folders.append(str(package.parent))
+        inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, [*folders, *inherited])))
+
+    def _is_in_checkout(self, path: str) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(self.checkout)
+
+    def _nested_packages(self) -> list[Path]:
+        """Return the checkout's top-level packages that lie one folder down, as `python/package` does."""
+        packages = (file.parent for file in Path(self.checkout).glob("*/*/__init__.py"))
+        return [
+            package
+            for package in packages
+            if package.name.isidentifier()
+            and not (package.parent / "__init__.py").exists()
+            and not package.parent.is_symlink()
+        ]
 
     def _moved(self, path: str) -> str | None:
         """The checkout's twin of a path in the working tree. Installed packages have none."""
@@ -48,14 +77,16 @@ class Redirect:
         return re.sub(r"""(?<![\w.$}])/[^\s'";|&<>:,()]+""", twin, line)
 
     def installed_copies(self) -> list[str]:
-        """The packages that the checkout has in a folder of its own, but that were imported from elsewhere."""
-        tops = (each.parent for each in Path(self.checkout).glob("*/*/__init__.py"))
-        own = (
-            each.name for each in tops if not (each.parent / "__init__.py").exists() and not each.parent.is_symlink()
-        )
-        files = {name: str(getattr(sys.modules.get(name), "__file__", None) or self.checkout) for name in own}
-        elsewhere = (name for name, file in files.items() if not os.path.abspath(file).startswith(self.checkout))
-        return sorted(name for name in elsewhere if name != "infermeter" and Path(files[name]).parents[1] != _LIBRARY)
+        """Return the checkout's packages that were imported from another version, which is installed elsewhere."""
+        names = []
+        for package in self._nested_packages():
+            file = getattr(sys.modules.get(package.name), "__file__", None)
+            if not file or self._is_in_checkout(file) or package.name == "infermeter":
+                continue
+            installed = Path(file).parent
+            if installed.parent != _LIBRARY and _is_other_version(package, installed):
+                names.append(package.name)
+        return sorted(names)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -74,18 +105,20 @@ class Redirect:
         return twin
 
     def shared_builds(self, programs: Sequence[str]) -> list[str]:
-        """Those programs, and the compiled modules, that come from the working tree, as git holds no copy of them."""
-        if self.tree == self.checkout:
-            return []
-        files = {
-            name: vars(module).get("__file__")
-            for name, module in list(sys.modules.items())
-            if isinstance(module, ModuleType)
-        }
-        return [each for each in programs if self._moved(os.path.realpath(each))] or sorted(
-            name
-            for name, file in files.items()
-            if isinstance(file, str)
-            and file.endswith(tuple(EXTENSION_SUFFIXES))
-            and self._moved(os.path.realpath(file))
-        )
+        """Return the working tree's build products that have run in place of the revision's own."""
+        modules = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+        files = (vars(module).get("__file__") for module in modules)
+        loaded = {file for file in files if isinstance(file, str) and not file.endswith(".py")}
+        loaded.update(map(os.path.realpath, programs))
+        used = BuildProducts.load(Path(self.checkout)).used(loaded)
+        return [os.path.relpath(path, self.checkout) for path in used]
+
+
+def _is_other_version(package: Path, installed: Path) -> bool:
+    """Return whether two folders hold the same package with other code, and not two packages of one name."""
+    ours = {file.relative_to(package) for file in package.rglob("*.py")}
+    theirs = {file.relative_to(installed) for file in installed.rglob("*.py")}
+    shared = ours & theirs
+    if 2 * len(shared) < len(ours | theirs):
+        return False
+    return any((package / name).read_bytes() != (installed / name).read_bytes() for name in shared)

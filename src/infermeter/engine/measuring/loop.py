@@ -219,6 +219,8 @@ class Loop:
                 if side.paused_at is not None:
                     side.longest_pause = max(side.longest_pause, side.now() - side.paused_at)
             yield
+            if message := side.trace.findings.pop("shared_build", None):  # its times would not be the revision's
+                raise Failure(Error("unsupported", message, "check"))
             if side.worker and is_shared:
                 side.worker.pause()  # an idle thread pool would spin on the other side's time
                 side.paused_at = side.now()

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from infermeter.engine.processes.copying import Copier, is_configured_for, is_environment, list_contents
 from infermeter.errors import UsageError
+from infermeter.exchange.build_products import BuildProducts, is_build_product, may_be_generated
 
 WORKING_TREE = "."
-_NOT_CARRIED = ("__pycache__", ".infermeter")
+_SUBMODULE_MODE = "160000"
+_HOME_VARIABLE = r"\$HOME\b|\$\{HOME\}"
 
 
 class _GitError(Exception):
@@ -55,27 +61,76 @@ def describe_tree(folder: Path) -> dict[str, Any] | None:
 
 @dataclass(frozen=True)
 class Checkout:
+    """A revision, or a copy of the working tree, in a temporary folder."""
+
     tree: Path
-    #: The tree itself, for the working tree.
     root: Path
     described: dict[str, Any] | None
+    #: Our own folders, which are neither copied nor redirected where they lie in the working tree.
+    excluded: tuple[Path, ...] = ()
 
     def twin(self, path: Path) -> Path:
-        """Where a file of the working tree is in this revision. One that it lacks is copied there."""
-        path = path.parent.resolve() / path.name
-        if not path.is_relative_to(self.tree):
+        """Return where an absolute path into the working tree leads in this checkout. Any other is left as it is.
+
+        A file that the checkout lacks is copied there, unless it is one that the revision has to build.
+        """
+        original = self._in_tree(path)
+        if original is None:
             return path
-        relative = path.relative_to(self.tree)
-        twin = self.root / relative
-        for folder in reversed(relative.parents):  # an untracked folder is a link, and `..` would lead out of it
-            link = self.root / folder
-            if link.is_symlink() and link.readlink() == self.tree / folder:
-                link.unlink()
-                _mirror(self.tree / folder, link)
-        if path.is_file() and not twin.exists():
-            twin.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, twin)
+        twin = self.root / original.relative_to(self.tree)
+        if original.is_file() and not twin.exists() and not self._comes_from_build(original):
+            with _reporting_errors():
+                Copier(self.tree, self.root).copy([original])
         return twin
+
+    def _in_tree(self, path: Path) -> Path | None:
+        """Spell a path from the working tree's root, or return None if the checkout does not stand in for it."""
+        path = Path(os.path.normpath(path))
+        for start in (*reversed(path.parents), path):
+            resolved = Path(os.path.realpath(start))
+            if resolved.is_relative_to(self.tree):
+                original = resolved / path.relative_to(start)
+                break
+        else:
+            return None
+        for folder in (original, *original.parents):
+            if folder == self.tree:
+                break
+            if folder in self.excluded or folder.name == ".git" or is_environment(folder):
+                return None
+        return original
+
+    def _comes_from_build(self, file: Path) -> bool:
+        return is_configured_for(self.tree, file) or is_build_product(file, file not in _unignored_files(self.tree))
+
+    def redirect_path(self, text: str) -> str:
+        """Return the checkout's twin of a text that is a path into the working tree, and any other text as it is."""
+        path = Path(os.path.expanduser(text))
+        if not path.is_absolute() or self._in_tree(path) is None:
+            return text
+        return f"{self.twin(path)}/" if text.endswith("/") else str(self.twin(path))
+
+    def redirect_line(self, line: str) -> str:
+        """Return a command line in which each absolute path into the working tree leads into the checkout."""
+
+        def redirect(match: re.Match[str]) -> str:
+            path = re.sub(f"^({_HOME_VARIABLE})", "~", match["path"])
+            redirected = self.redirect_path(path)
+            return match[0] if redirected == path else match["flag"] + redirected
+
+        # The tree's own path may hold spaces, which end any other.
+        start = rf"{re.escape(str(self.tree))}|{_HOME_VARIABLE}|~|/"
+        return re.sub(rf"""(?<![\w./$}}~])(?P<flag>(-\w)?)(?P<path>({start})[^\s'"`;|&<>:,()]*)""", redirect, line)
+
+    def add_untracked_inputs(self) -> None:
+        """After a build, copy the untracked files that it did not make, such as weights, but no build products."""
+        with _reporting_errors():
+            unignored = _unignored_files(self.tree)
+            inputs = [path for path in _untracked_paths(self) if not is_build_product(path, path not in unignored)]
+            Copier(self.tree, self.root).copy(inputs)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
 
 
 def repository(near: list[Path]) -> Path:
@@ -106,69 +161,94 @@ def commits_between(tree: Path, good: str, bad: str) -> dict[str, str]:
     return {line.partition(" ")[0]: line.partition(" ")[2] for line in lines if line}
 
 
-def check_out(revision: str, near: list[Path], target: Path, for_building: bool = False) -> Checkout:
-    """A checkout `for_building` has no links into the working tree, and no products of an earlier build."""
+def check_out(
+    revision: str, near: list[Path], target: Path, for_building: bool, excluded: tuple[Path, ...]
+) -> Checkout:
+    """Put a revision into the folder `target`. A checkout `for_building` holds no file that git ignores."""
     tree = repository(near)
-    if revision == WORKING_TREE and not for_building:
-        return Checkout(tree, tree, describe_tree(tree))
-    try:
+    copier = Copier(tree, target)
+    with _reporting_errors():
+        target.mkdir(parents=True)
         if revision == WORKING_TREE:
-            _copy(tree, target, "--cached", "--recurse-submodules")
-            _copy(tree, target, "--others", "--exclude-standard")
-            return Checkout(tree, target, describe_tree(tree))
-        _extract(tree, commit := commit_of(tree, revision), target)
-        _copy(tree, target, "--others", "--exclude-standard", "*.py") if for_building else _carry_untracked(
-            tree, target
-        )
+            checkout = Checkout(tree, target, describe_tree(tree), excluded)
+            copier.copy(filter(os.path.lexists, _tracked_files(tree)))
+            unignored = _unignored_files(tree)
+            copier.copy(path for path in _untracked_paths(checkout) if path in unignored or not for_building)
+            return checkout
+        commit = commit_of(tree, revision)
+        checkout = Checkout(tree, target, {"commit": commit, "dirty": False}, excluded)
+        revision_files = _extract(tree, commit, target)
+        for link in filter(Path.is_symlink, revision_files):
+            copier.repair_link(link)
+        if for_building:
+            unignored = _unignored_files(tree)
+            copier.copy(path for path in _untracked_paths(checkout) if path in unignored and path.suffix == ".py")
+        else:
+            copied = copier.copy(_untracked_paths(checkout))
+            _list_build_products(checkout, copied, revision_files)
+        return checkout
+
+
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        yield
     except (_GitError, OSError) as error:
-        raise UsageError(f"--git: {revision} cannot be checked out ({error}). Check the space in TMPDIR.") from None
-    return Checkout(tree, target, {"commit": commit, "dirty": False})
+        raise UsageError(f"--git: a revision cannot be checked out ({error}). Check the space in TMPDIR.") from None
 
 
-def _extract(tree: Path, commit: str, target: Path) -> None:
-    """Through an index of our own: `git worktree` writes to the repository, and `git archive` skips files."""
+def _extract(tree: Path, commit: str, target: Path) -> list[Path]:
+    """Write a commit's files, with those of its submodules, into `target`, and return their paths.
+
+    It uses an index of its own, as `git worktree` writes to the repository and `git archive` skips files.
+    """
     target.mkdir(parents=True, exist_ok=True)
     index = target / ".infermeter-index"
     _git(tree, "read-tree", commit, index=index)
     _git(tree, "checkout-index", "--all", f"--prefix={target}/", index=index)
     entries = _git(tree, "ls-files", "--stage", "-z", index=index).split("\0")
     index.unlink()
-    for entry in entries:
+    files = []
+    for entry in filter(None, entries):
         details, _, path = entry.partition("\t")
-        if details.startswith("160000") and (tree / path / ".git").exists():  # a submodule
-            _extract(tree / path, details.split()[1], target / path)
+        if not details.startswith(_SUBMODULE_MODE):
+            files.append(target / path)
+        elif (tree / path / ".git").exists():
+            files += _extract(tree / path, details.split()[1], target / path)
+    return files
 
 
-def _copy(tree: Path, target: Path, *which: str) -> None:
-    """The files that `git ls-files` lists, with their times, which build tools go by."""
-    target.mkdir(parents=True, exist_ok=True)
-    for name in _git(tree, "ls-files", "-z", *which).split("\0"):
-        if ((tree / name).is_file() or (tree / name).is_symlink()) and not os.path.lexists(target / name):
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(tree / name, target / name, follow_symlinks=False)
+def _listed(tree: Path, *which: str) -> list[Path]:
+    return [tree / name for name in _git(tree, "ls-files", "-z", *which).split("\0") if name]
 
 
-def _carry_untracked(tree: Path, target: Path) -> None:
-    """Weights, data and new files stay within reach, as they would after `git checkout`."""
-    for name in _git(tree, "ls-files", "--others", "--directory", "-z").split("\0"):
-        source, twin = tree / name, target / name
-        if name and twin.parent.is_dir() and not os.path.lexists(twin):
-            _carry(source, twin)
+def _tracked_files(tree: Path) -> list[Path]:
+    return list(dict.fromkeys(_listed(tree, "--cached", "--recurse-submodules")))  # a conflict is listed three times
 
 
-def _carry(source: Path, twin: Path) -> None:
-    """Code is copied, as a link would lead `Path(__file__).resolve()` back to the working tree. The rest is linked."""
-    if source.name in _NOT_CARRIED:
-        return
-    if source.suffix == ".py" and source.is_file():
-        shutil.copyfile(source, twin)
-    elif source.is_dir() and not source.is_symlink() and any(source.glob("*.py")):
-        _mirror(source, twin)
-    else:
-        twin.symlink_to(source)
+def _unignored_files(tree: Path) -> set[Path]:
+    """Return the files that git tracks, or would track once they are added."""
+    return {*_tracked_files(tree), *_listed(tree, "--others", "--exclude-standard")}
 
 
-def _mirror(folder: Path, twin: Path) -> None:
-    twin.mkdir()
-    for each in folder.iterdir():
-        _carry(each, twin / each.name)
+def _untracked_paths(checkout: Checkout) -> list[Path]:
+    """Return the weights, data and new files that would still be there after `git checkout`."""
+    tracked = set(_tracked_files(checkout.tree))
+    contents = list_contents(checkout.tree, checkout.excluded)
+    return [path for path in contents if path not in tracked and not is_configured_for(checkout.tree, path)]
+
+
+def _list_build_products(checkout: Checkout, copied: list[Path], revision_files: list[Path]) -> None:
+    """Note which of the copied files the working tree's build made, so that a worker can tell if it runs one."""
+    unignored = _unignored_files(checkout.tree)
+    products, scripts = [], []
+    for original in copied:
+        twin = checkout.root / original.relative_to(checkout.tree)
+        # A link to a folder outside the repository has been replaced by a copy of that folder.
+        is_copied_folder = original.is_symlink() and twin.is_dir() and not twin.is_symlink()
+        for file in list_contents(twin) if is_copied_folder else [twin]:
+            if is_build_product(file, original not in unignored):
+                products.append(file)
+            elif may_be_generated(file, original not in unignored):
+                scripts.append(file)
+    BuildProducts.of(products, scripts, revision_files).save(checkout.root)

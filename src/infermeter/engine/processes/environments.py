@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +42,7 @@ class Environments:
     def __init__(self, scratch: Path, cache: Path) -> None:
         self._scratch, self._cache = scratch, cache
         self._checkouts: dict[tuple[str, Path, str | None], Checkout] = {}
+        self._checkout_numbers = count()
         self._trees: dict[Path, dict[str, Any] | None] = {}
         #: On a cluster's worker: where the files that came along are, and the folder that their paths began in.
         self.shipped_files: tuple[Path, Path] | None = None
@@ -49,9 +52,16 @@ class Environments:
             return None
         key = case.git, model_folder(case), case.build
         if key not in self._checkouts:
-            target = self._scratch / f"checkout-{len(self._checkouts)}"
-            self._checkouts[key] = check_out(case.git, [key[1], Path.cwd()], target, bool(case.build))
+            target = self._scratch / f"checkout-{next(self._checkout_numbers)}"
+            ours = (self._scratch, self._cache.resolve())
+            self._checkouts[key] = check_out(case.git, [key[1], Path.cwd()], target, bool(case.build), ours)
         return self._checkouts[key]
+
+    def keep_checkouts(self, revisions: Collection[str]) -> None:
+        """Remove the checkouts of all other revisions, as each holds a copy of the untracked files."""
+        for key in list(self._checkouts):
+            if key[0] not in revisions:
+                self._checkouts.pop(key).remove()
 
     def locate(self, case: Case) -> tuple[Environment, Case]:
         """The environment, and the case as a worker there must be told it."""
@@ -59,13 +69,12 @@ class Environments:
             case = imported(localizer)(case)
         checkout = self.checkout(case)
         variables = dict(case.env)
-        shared = max(1, host.default_threads() // count) if (count := case.instances or 1) > 1 else None
+        shared = max(1, host.default_threads() // instances) if (instances := case.instances or 1) > 1 else None
         if (threads := case.threads or shared) and is_code(case.model):
             # Libraries that we do not know of read these when they are imported.
             variables = {**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **variables}
-        if checkout and case.command:  # or a Python that it starts would import the working tree's editable install
-            paths = (checkout.root, checkout.root / "src", {**os.environ, **variables}.get("PYTHONPATH"))
-            variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
+        if checkout:
+            variables.update(_redirected_variables({**os.environ, **variables}, checkout))
         if _NVIDIA.exists() and _needs_no_gpu(case):
             # Importing torchao, as transformers does, opens any GPU in sight, after which a process cannot fork.
             variables = {"CUDA_VISIBLE_DEVICES": "", **variables}
@@ -75,12 +84,9 @@ class Environments:
         if self.shipped_files:
             case = _unpacked(case, *self.shipped_files)
         if checkout:
-            here = checkout.twin(Path.cwd() / "_").parent
-            environment = replace(
-                environment,
-                redirect=(str(checkout.tree), str(checkout.root)),
-                folder=here if here.is_dir() else None,
-            )
+            folder = _working_folder(checkout)
+            environment = replace(environment, redirect=(str(checkout.tree), str(checkout.root)), folder=folder)
+            case = _redirected_case(case, checkout)
         files = {name: str(Path(path).expanduser().absolute()) for name, path in files_of(case).items()}
         model = case.model if registry.source_of(case).external or case.command else _model_path(case.model, checkout)
         return environment, case.changed({**files, "model": model})
@@ -100,6 +106,35 @@ class Environments:
         }
         # Temporary files of a worker that is killed must go too.
         return {**ours, **os.environ, "TMPDIR": str(self._scratch), **TELEMETRY_OFF, **dict(environment.variables)}
+
+
+def _working_folder(checkout: Checkout) -> Path:
+    """Return the checkout's twin of the current folder. It is made if the revision has none."""
+    folder = checkout.twin(Path.cwd())
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"--git: this folder has no place in a revision ({error}). Run it from another.") from None
+    return folder
+
+
+def _redirected_variables(variables: Mapping[str, str], checkout: Checkout) -> dict[str, str]:
+    """Return the variables that lead into the working tree, such as PWD or PATH, as they are in the checkout."""
+    # uv would install the checkout into the user's environment, in place of the working tree.
+    changed = {"UV_NO_SYNC": "1"}
+    for name, value in variables.items():
+        redirected = os.pathsep.join(map(checkout.redirect_path, value.split(os.pathsep)))
+        if redirected != value and name != "TMPDIR":
+            changed[name] = redirected
+    return changed
+
+
+def _redirected_case(case: Case, checkout: Checkout) -> Case:
+    """Return the case with the paths in its commands and its parameters leading into the checkout."""
+    lines = {name: getattr(case, name) for name in ("command", "prepare")}
+    params = {name: checkout.redirect_path(value) for name, value in case.params.items() if isinstance(value, str)}
+    redirected = {name: checkout.redirect_line(line) for name, line in lines.items() if line}
+    return replace(case, params={**case.params, **params}).changed(redirected)
 
 
 def _needs_no_gpu(case: Case) -> bool:

@@ -67,8 +67,9 @@ class Pool:
             return
         if checkout.root not in self._builds:
             try:
-                request = Build(case.build, str(checkout.root))
+                request = Build(checkout.redirect_line(case.build), str(checkout.root))
                 self._builds[checkout.root] = self.forks.ask_once(self.recipe(case).environment, [], request)
+                checkout.add_untracked_inputs()
             except Failure as failure:
                 self._builds[checkout.root] = failure.error
         if error := self._builds[checkout.root]:
