@@ -2,6 +2,7 @@
 
 import math
 import random
+import subprocess
 from pathlib import Path
 from statistics import NormalDist
 
@@ -9,9 +10,9 @@ import pytest
 from repositories import commit, git
 
 import infermeter
-from infermeter.search.bisection import _Search
+from infermeter.search.bisection import _Search, _timeout_as_slowdown
 from infermeter.spec.effort import Rules
-from infermeter.spec.record import Comparison, Gate
+from infermeter.spec.record import Comparison, Error, Gate, Metric, Result
 
 BENCH = "import time\n\ndef bench():\n    return lambda: time.sleep({})\n"
 WORDS = "bisect bench.py:bench --fail-if-slower 50% --iterations 10 --warmup 1"
@@ -40,6 +41,38 @@ def test_ends_that_cannot_be_searched_are_refused(cli):
     assert "not an ancestor" in cli.refusal(f"{WORDS} --good {second} --bad {first}")
     assert "no revision v9" in cli.refusal(f"{WORDS} --good v9")
     assert "one of the two ends" in cli(f"{WORDS} --good {first}", 2).stderr
+
+
+def test_a_program_that_only_the_working_tree_has_built_is_refused(cli):
+    good = commit({"app.src": "#!/bin/sh\n", ".gitignore": "app\n"})
+    commit({"app.src": "#!/bin/sh\nsleep 0.1\n"})
+    subprocess.run(["install", "app.src", "app"], check=True)
+    assert "--build" in cli.refusal(f"bisect --command ./app --good {good} --iterations 2 --warmup 0")
+
+
+def test_a_commit_that_times_out_counts_as_slow(cli):
+    commits = [commit({"job.sh": f"exec sleep {seconds}"}) for seconds in (0.01, 600, 600)]
+    cli(f"bisect --command 'sh job.sh' --good {commits[0]} --timeout 3s --iterations 2 --warmup 0 -o ../steps.jsonl")
+    bisection = infermeter.load("../steps.jsonl").bisection
+    assert (bisection.verdict, bisection.culprit, bisection.skipped) == ("culprit", commits[1], [])
+    assert "timed out, which counts as slower" in cli("show ../steps.jsonl").stdout
+    assert not cli.leftovers()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "phase", "rules", "is_slow"),
+    [
+        (0.1, "first_call", Rules(fail_if_slower=0.05), True),
+        (2.5, "first_call", Rules(fail_if_slower=0.05), False),
+        (0.1, "build", Rules(fail_if_slower=0.05), False),
+        (0.1, "first_call", Rules(fail_if_worse=(("peak_memory", 0.05),)), False),
+    ],
+)
+def test_a_timeout_counts_only_where_it_proves_a_slowdown(seconds, phase, rules, is_slow):
+    baseline = Result("a", "model", "a", {}, "ok", {"latency": Metric(seconds, "s")})
+    asked = {"settings": {"timeout": 3}}
+    candidate = Result("b", "model", "b", {}, "failed", error=Error("timeout", "", phase), asked=asked)
+    assert (_timeout_as_slowdown(baseline, candidate, rules) is not None) == is_slow
 
 
 class History:

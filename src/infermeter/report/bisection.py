@@ -14,7 +14,12 @@ def bisection_page(record: Record, found: Bisection) -> Page:
     rows, tones = [], list[Tone]()
     for before, after in (pair for pair in sides.values() if len(pair) == 2):
         error = after.error or before.error
-        outcome = f"skipped: {error.message[:200]}" if error else said.get(after.id, "")
+        if not error:
+            outcome = said.get(after.id, "")
+        elif error.kind == "timeout" and not before.error and after.case.get("git") not in found.skipped:
+            outcome = "timed out, which counts as slower"
+        else:
+            outcome = f"skipped: {error.message[:200]}"
         rows.append([str(after.case.get("git"))[:10], str(before.case.get("git"))[:10], outcome])
         tones.append("doubt" if error else "")
     answer = Line(found.sentence, "doubt" if found.verdict == "undecided" else "title")

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from infermeter.analysis.series import is_time
 from infermeter.engine.planning.plan import make_plan
 from infermeter.engine.processes.checkout import commit_of, commits_between, repository
 from infermeter.engine.processes.environments import model_folder
@@ -16,13 +17,17 @@ from infermeter.engine.running.execution import Delivery, Execution, execute, ex
 from infermeter.engine.running.journal import Journal
 from infermeter.errors import UsageError
 from infermeter.spec import registry
-from infermeter.spec.effort import Rules
-from infermeter.spec.record import Bisection, Comparison, Record
-from infermeter.text.digits import percent
+from infermeter.spec.effort import Effort, Rules
+from infermeter.spec.gates import threshold_of
+from infermeter.spec.record import Bisection, Comparison, Gate, Record, Result
+from infermeter.text.digits import percent, quantity
 
 _DEFAULT_GATE = "5%"
 # The two ends and the confirmation have a quarter of the error rate each, and the steps share the rest.
 _ENDS = _CONFIRMATION = 0.25
+# A timeout proves a slowdown only if the other commit stays this many times below it, beyond the gate's threshold.
+_TIMEOUT_HEADROOM = 2.0
+_UNTIMED_PHASES = ("build", "download")
 
 
 def search(model: str, options: Mapping[str, Any], good: str, bad: str, delivery: Delivery) -> Execution:
@@ -62,9 +67,18 @@ class _Steps:
         self._model, self._options, self._delivery, self._pool, self._done = model, options, delivery, pool, done
         #: Commit to why it failed.
         self.failures: dict[str, str] = {}
+        #: The latest commit that was measured as worse (True) and as not worse (False).
+        self._bounds: dict[bool, str] = {}
 
     def compare(self, before: str, after: str, rules: Rules, share: float) -> list[Comparison]:
-        """The comparisons that have a gate. There are none if a side failed."""
+        """Return the comparisons that have a gate. There are none if a side failed, unless it was too slow."""
+        self._pool.environments.keep_checkouts([before, after, *self._bounds.values()])
+        gated = self._measure(before, after, rules, share)
+        if gated and gated[0].gate:
+            self._bounds[gated[0].ratio > 1 + gated[0].gate.threshold] = after
+        return gated
+
+    def _measure(self, before: str, after: str, rules: Rules, share: float) -> list[Comparison]:
         plan = make_plan(self._model, {**self._options, "git": before}, [{"git": after}])
         try:
             step = execute(replace(plan, rules=rules, error_share=share), self._delivery, pool=self._pool)
@@ -74,9 +88,36 @@ class _Steps:
             self.failures[after] = str(error)
             return []
         self._done.add(step)
+        baseline, candidate = (result for result in step.record.results if not result.parent)
+        if timeout := _timeout_as_slowdown(baseline, candidate, rules):
+            return [timeout]
         failed = (each for each in step.record.results if each.error)
         self.failures.update({(before, after)[each.side or 0]: each.error.message for each in failed if each.error})
         return [each for each in step.record.comparisons if each.gate]
+
+
+def _timeout_as_slowdown(baseline: Result, candidate: Result, rules: Rules) -> Comparison | None:
+    """Return a tripped comparison if the candidate timed out where the baseline was far from doing so.
+
+    Its ratio is a lower bound: the timeout over the longest that any step of the baseline took.
+    """
+    error = candidate.error
+    if baseline.error or not error or error.kind != "timeout" or error.phase in _UNTIMED_PHASES:
+        return None
+    gated = (name for name in ("latency", *dict(rules.fail_if_worse)) if threshold_of(name, rules) is not None)
+    metric = next(filter(is_time, gated), None)
+    if metric is None:  # a timeout says nothing of memory or energy
+        return None
+    threshold = threshold_of(metric, rules) or 0.0
+    # A resumed step may have had another timeout than this run.
+    timeout = (candidate.asked or {}).get("settings", {}).get("timeout", Effort().timeout)
+    longest = max(figure.max or figure.value or 0.0 for figure in baseline.metrics.values() if figure.unit == "s")
+    ratio = timeout / longest
+    if ratio <= _TIMEOUT_HEADROOM * (1 + threshold):
+        return None
+    sentence = f"timed out after {timeout:g} s, in place of at most {quantity(longest, 's', 2)}"
+    gate = Gate(threshold, "tripped")
+    return Comparison(baseline.id, candidate.id, {}, metric, ratio, ratio, None, "slower", sentence=sentence, gate=gate)
 
 
 class _Search:
