@@ -153,6 +153,19 @@ def commit_of(tree: Path, revision: str) -> str:
         ) from None
 
 
+def changes_since_head(tree: Path) -> str:
+    """Return the patch from HEAD to the working tree's tracked files. It is empty if there is no commit yet."""
+    try:
+        return _git(tree, "diff-index", "--patch", "--binary", "HEAD")
+    except _GitError:
+        return ""
+
+
+def files_in_commit(tree: Path, commit: str) -> set[Path]:
+    """Return where the files of a commit would lie in the working tree."""
+    return {tree / name for name in _git(tree, "ls-tree", "-r", "-z", "--name-only", commit).split("\0") if name}
+
+
 def commits_between(tree: Path, good: str, bad: str) -> dict[str, str]:
     """Those after `good` up to `bad`, the oldest first, each with its subject. A merged branch is its merge commit."""
     if _git(tree, "rev-list", "-1", good, f"^{bad}"):
