@@ -1,5 +1,6 @@
 """The pytest plug-in, on suites in repositories of their own."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -122,8 +123,168 @@ def test_what_cannot_work_is_refused_before_any_test(cli, words, told):
     assert "Traceback" not in text
 
 
-@pytest.mark.slow
-def test_a_suite_of_which_nothing_can_be_measured_is_undecided(cli):
-    project("def test_it(benchmark):\n    benchmark(lambda: (each for each in ()))\n")
-    words = "--infermeter-vs=main --infermeter-fail-if-slower=5% --infermeter-fail-if-undecided"
-    assert "1 of 1 benchmarks could not be measured" in run(words, 1)
+GATE = "--infermeter-vs=main --infermeter-fail-if-slower=200% --infermeter-time=0.1s --infermeter-output=../out.jsonl"
+
+
+def failures(text):
+    """The reason for each failed test, from infermeter's section of the summary."""
+    section = " ".join(text.partition("infermeter: the working tree")[2].partition("Kept in")[0].split())
+    return dict(re.findall(r"FAILED \S+::(\S+) - (.*?)(?= FAILED |$)", section))
+
+
+@pytest.mark.parametrize(
+    "suite",
+    [
+        "import pytest\ndef test_it(benchmark):\n    pytest.skip()\n",
+        "def test_it():\n    pass\n",
+        "def test_it(benchmark):\n    benchmark(lambda: (each for each in ()))\n",
+    ],
+    ids=["all skip", "no benchmark", "cannot be measured"],
+)
+def test_a_gate_that_compared_nothing_fails(cli, suite):
+    project(suite)
+    assert "nothing was compared" in run(GATE, 1)
+
+
+@pytest.mark.parametrize(("flag", "status"), [("", 0), ("--infermeter-fail-if-undecided", 1)])
+def test_a_renamed_test_is_undecided(cli, flag, status):
+    suite = "import time\ndef test_a(benchmark): benchmark(time.sleep, 0.001)\ndef test_{}(benchmark): benchmark(int)\n"
+    project(suite.format("old"))
+    write({"tests/test_it.py": suite.format("new")})
+    assert "undecided for 2 benchmark(s) that could not be compared" in run(f"{GATE} {flag}", status)
+
+
+CODSPEED = """
+import pytest
+import library
+
+@pytest.mark.codspeed_benchmark(group="naps")
+def test_marker():
+    library.nap()
+
+@pytest.mark.parametrize("factor", [1])
+def test_fixture(codspeed_benchmark, factor):
+    assert codspeed_benchmark.param == "1"
+    codspeed_benchmark(library.nap, factor)
+
+def test_twice(benchmark):
+    benchmark(int)
+    benchmark(library.nap)
+
+def test_at_run_time(request):
+    request.getfixturevalue("benchmark")(library.nap)
+"""
+
+
+def test_codspeeds_names_are_gated_and_no_benchmark_goes_unlisted(cli):
+    project(CODSPEED)
+    write({"src/library.py": LIBRARY.format(0.04)})
+    text = run(GATE, 1)
+    assert failures(text).keys() == {"test_marker", "test_fixture[1]"}
+    assert "test_twice is not compared" in text
+    assert "test_at_run_time is not compared" in text
+
+
+def test_a_benchmark_that_breaks_only_when_it_is_repeated_fails_beside_uncompared_ones(cli):
+    suite = (
+        "import pytest, library\ndef test_a(benchmark): benchmark(library.nap)\ndef test_b(benchmark): benchmark(int)\n"
+    )
+    project(f"{suite}def test_c(benchmark): pytest.skip()\n")
+    write({"src/library.py": "left = iter([1])\n\ndef nap():\n    return next(left)\n"})
+    assert failures(run(GATE, 1)).keys() == {"test_a"}
+
+
+USED_UP = """
+import functools, queue
+import library
+
+def drain(items):
+    for _ in items:
+        library.nap(5)
+
+def test_list(benchmark):
+    records = [1, 2, 3]
+
+    def expire():
+        while records:
+            library.nap(5 * records.pop())
+
+    benchmark(expire)
+
+def test_generator(benchmark):
+    benchmark(drain, (number for number in range(5)))
+
+def test_method(benchmark):
+    class Consumer:
+        def __init__(self):
+            self.jobs = queue.Queue()
+            self.jobs.put(20)
+
+        def consume(self):
+            while not self.jobs.empty():
+                library.nap(self.jobs.get())
+
+    benchmark(Consumer().consume)
+
+def test_cache(benchmark):
+    benchmark(functools.cache(library.nap), 20)
+"""
+
+
+def test_calls_that_stop_doing_the_work_fail_though_nothing_has_changed(cli):
+    project(USED_UP)
+    reasons = failures(run(GATE, 1))
+    assert "uses up its state (records)" in reasons["test_list"]
+    assert "uses up its state (argument 1)" in reasons["test_generator"]
+    assert "uses up its state (self.jobs.queue)" in reasons["test_method"]
+    assert "remembers its answer" in reasons["test_cache"]
+
+
+ON_DISK = """
+import library
+
+def test_it(benchmark, tmp_path):
+    (tmp_path / "job").touch()
+
+    def clean():
+        for file in tmp_path.iterdir():
+            library.nap(20)
+            file.unlink()
+
+    benchmark(clean)
+"""
+
+
+def test_a_slowdown_that_only_the_first_call_shows_fails(cli):
+    project(ON_DISK)
+    write({"src/library.py": LIBRARY.format(0.02)})
+    assert "Its first call is" in failures(run(GATE, 1))["test_it"]
+    assert "gate_unmeasured" in {finding.code for finding in infermeter.load("../out.jsonl").findings}
+
+
+HONEST = """
+import library
+
+def test_lazy_start(benchmark):
+    table = {}
+
+    def look_up():
+        if not table:
+            table["key"] = library.nap(30)
+        return len(table) + 1000
+
+    benchmark(look_up)
+
+def test_argument_that_is_copied(benchmark):
+    benchmark(list.clear, [1, 2, 3])
+
+def test_one_item_a_call(benchmark):
+    stack = bytearray(10**8)
+    benchmark(lambda: stack.pop())
+"""
+
+
+def test_a_slow_first_call_or_a_shrinking_list_alone_is_no_failure(cli):
+    project(HONEST)
+    run(GATE)
+    assert [result.status for result in infermeter.load("../out.jsonl").results] == ["ok"] * 6

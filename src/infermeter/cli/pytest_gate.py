@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from infermeter.analysis.problems import exit_status
+from infermeter.analysis.suites import failed_tests, tests_that_stopped_working
 from infermeter.engine.planning.suites import plan_tests, request_for_tests
 from infermeter.engine.processes.checkout import commit_of, repository
 from infermeter.engine.processes.inspection import try_tests
@@ -25,8 +25,9 @@ from infermeter.formats.table import render
 from infermeter.models.benchmark_fixture import Fixtures, is_benchmark
 from infermeter.models.pytest_suite import ARGUMENTS
 from infermeter.pytest_plugin import SETTINGS
-from infermeter.report.suites import failed_tests, suite_page
+from infermeter.report.suites import suite_page
 from infermeter.spec.record import Finding, Record
+from infermeter.spec.suites import UNCOMPARED_CODES
 
 
 class Gate(Fixtures):
@@ -63,7 +64,7 @@ class Gate(Fixtures):
             return
         os.environ[ARGUMENTS] = json.dumps(self._arguments_of_a_side())
         try:
-            self._measure({item.nodeid: self.objection(item.nodeid) for item in session.items if is_benchmark(item)})
+            self._measure(self._objections(session.items))
         except UsageError as error:
             self._error = _in_our_flags(error)
         finally:
@@ -72,6 +73,16 @@ class Gate(Fixtures):
         for item in (item for item in session.items if item.nodeid in failed):  # for pytest's count and its XML
             report = pytest.TestReport(item.nodeid, item.location, {}, "failed", failed[item.nodeid], "call")
             session.config.hook.pytest_runtest_logreport(report=report)
+
+    def _objections(self, items: list[pytest.Item]) -> dict[str, str]:
+        """Return, for each benchmark of the working tree, why it cannot be measured. It is empty if it can."""
+        objections = {}
+        for item in items:
+            if is_benchmark(item):
+                objections[item.nodeid] = self.objection(item.nodeid)
+            elif item.nodeid in self.reached:
+                objections[item.nodeid] = "it takes the fixture while it runs, and not as an argument"
+        return objections
 
     def _arguments_of_a_side(self) -> list[str]:
         """Paths are made relative, as they would lead from a checkout back to the working tree."""
@@ -96,20 +107,21 @@ class Gate(Fixtures):
             notes = list(_not_compared(before, now, self._revision))
             if not tests:
                 self._record = Record(findings=notes)
-                self._error = f"No benchmark runs both here and at {self._revision}, so nothing was compared."
                 return
             delivery = Delivery(self._output, command=["pytest", *map(str, self._config.invocation_params.args)])
             about = {test: (fixture.group, fixture.extra_info) for test, fixture in tests.items()}
             done = execute(plan_tests(about, self._revision, self._build, self._request), delivery, pool=pool)
         self._record = replace(done.record, findings=[*done.record.findings, *notes])
-        if unmeasured := {each.group for each in done.record.results if not each.side and each.error}:
-            self._error = f"{len(unmeasured)} of {len(tests)} benchmarks could not be measured, and were not compared."
+        # The summary shows these as failures. Whoever reads the file must not take their verdicts at face value.
+        void = tests_that_stopped_working(done.record)
+        stored = [*notes, *(Finding("gate_unmeasured", f"{test}: {reason}") for test, reason in void.items())]
         if done.kept:
             self._kept = f"Kept in {done.journal}."
             with done.journal.open("a") as journal:
-                journal.write(native.write_jsonl(Record(findings=notes)))
+                journal.write(native.write_jsonl(Record(findings=stored)))
         if done.unwritten:
-            self._kept += " ".join(["", *save(self._record, done.format, done.unwritten, self._request.view)])
+            record = replace(done.record, findings=[*done.record.findings, *stored])
+            self._kept += " ".join(["", *save(record, done.format, done.unwritten, self._request.view)])
         if done.interrupt:
             raise done.interrupt
 
@@ -118,23 +130,44 @@ class Gate(Fixtures):
             return
         terminalreporter.section(f"infermeter: the working tree against {self._revision}")
         width = max(80, terminalreporter._tw.fullwidth)
-        text = render(suite_page(self._record), width, terminalreporter.hasmarkup) if self._record else ""
-        terminalreporter.write_line("\n".join(filter(None, (text.rstrip(), self._error, self._kept))))
+        lines = []
+        if self._record:
+            lines.append(render(suite_page(self._record), width, terminalreporter.hasmarkup).rstrip())
+            lines.append(self._conclusion(self._record))
+        terminalreporter.write_line("\n".join(filter(None, (*lines, self._error, self._kept))))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.exitstatus != pytest.ExitCode.OK:
             return
-        # With no benchmark at the other revision, as when the first ones are added, there is nothing to fail.
-        if self._error and (self._record is None or self._request.rules.fail_if_undecided):
-            session.exitstatus = pytest.ExitCode.USAGE_ERROR if self._record is None else pytest.ExitCode.TESTS_FAILED
-        elif self._record and (exit_status(_of_working_baselines(self._record))):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self._error:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        elif self._record:
+            is_undecided = _count_uncompared(self._record) > 0
+            if self._why_nothing_compared(self._record) or (is_undecided and self._request.rules.fail_if_undecided):
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _conclusion(self, record: Record) -> str:
+        """Return a sentence on the benchmarks that were not compared, if there are any."""
+        if reason := self._why_nothing_compared(record):
+            return f"The gate fails: {reason}, so nothing was compared."
+        if count := _count_uncompared(record):
+            return f"The gate is undecided for {count} benchmark(s) that could not be compared."
+        return ""
+
+    def _why_nothing_compared(self, record: Record) -> str | None:
+        if not record.results:
+            return f"no benchmark runs both here and at {self._revision}"
+        if not record.comparisons:
+            return "no benchmark could be measured at both revisions"
+        if self._request.rules.has_gate and not any(comparison.gate for comparison in record.comparisons):
+            return "no gated metric was measured"
+        return None
 
 
-def _of_working_baselines(record: Record) -> Record:
-    """A test that cannot be measured at the other revision either is listed, and is no fault of this change."""
-    broken = {result.group for result in record.results if not result.side and result.error}
-    return replace(record, results=[result for result in record.results if result.group not in broken])
+def _count_uncompared(record: Record) -> int:
+    """Return how many benchmarks were added, removed, skipped or could not be measured at the other revision."""
+    unmeasured = sum(1 for result in record.results if not result.side and result.error)
+    return unmeasured + sum(finding.code in UNCOMPARED_CODES for finding in record.findings)
 
 
 def _not_compared(before: dict[str, str], now: dict[str, str], revision: str) -> Generator[Finding, None, None]:

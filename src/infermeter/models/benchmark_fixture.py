@@ -9,6 +9,9 @@ from typing import Any
 
 import pytest
 
+#: Each is the name of both a fixture and a marker.
+_NAMES = ("benchmark", "codspeed_benchmark")
+
 
 @dataclass(frozen=True)
 class Target:
@@ -33,11 +36,14 @@ class Benchmark:
     enabled, disabled, stats = False, True, None
 
     def __init__(self, item: pytest.Item, on_call: Callable[[pytest.Item, Benchmark, Target], None]) -> None:
-        marker = item.get_closest_marker("benchmark")
+        marker = _marker(item)
         self.name, self.fullname, self.group = item.name, item.nodeid, marker.kwargs.get("group") if marker else None
-        self.params = getattr(getattr(item, "callspec", None), "params", None)
+        callspec = getattr(item, "callspec", None)
+        self.params = callspec.params if callspec else None
+        self.param = callspec.id if callspec else None
         self.extra_info: dict[str, Any] = {}
         self._item, self._on_call = item, on_call
+        self._is_used = False
 
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return self.pedantic(function, args, kwargs)
@@ -54,6 +60,9 @@ class Benchmark:
         iterations: int = 1,
     ) -> Any:
         """The counts hold for the test's own run. How many calls are timed is the measuring loop's choice."""
+        if self._is_used:
+            pytest.fail("The benchmark fixture can time one call in a test. Give the other a test of its own.")
+        self._is_used = True
         wanted = Target(target, args, kwargs or {}, setup, teardown)
         self._on_call(self._item, self, wanted)
         result = None
@@ -66,8 +75,16 @@ class Benchmark:
         return result
 
 
+def _marker(item: pytest.Item) -> pytest.Mark | None:
+    return next((marker for marker in item.iter_markers() if marker.name in _NAMES), None)
+
+
+def _has_fixture(item: pytest.Item) -> bool:
+    return any(name in getattr(item, "fixturenames", ()) for name in _NAMES)
+
+
 def is_benchmark(item: pytest.Item) -> bool:
-    return "benchmark" in getattr(item, "fixturenames", ()) or bool(item.get_closest_marker("benchmark"))
+    return _has_fixture(item) or _marker(item) is not None
 
 
 class Fixtures:
@@ -86,17 +103,23 @@ class Fixtures:
         return self.faults.get(test) or ("" if test in self.reached else "it never calls the benchmark fixture")
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.addinivalue_line("markers", "benchmark(group=None): a test that infermeter measures")
+        for name in _NAMES:
+            config.addinivalue_line("markers", f"{name}(group=None): a test that infermeter measures")
 
     @pytest.fixture
     def benchmark(self, request: pytest.FixtureRequest) -> Benchmark:
         """Have a call measured by infermeter."""
         return Benchmark(request.node, self.on_call)
 
+    @pytest.fixture
+    def codspeed_benchmark(self, request: pytest.FixtureRequest) -> Benchmark:
+        """Have a call measured by infermeter, under pytest-codspeed's name for the fixture."""
+        return Benchmark(request.node, self.on_call)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
         """A test with the marker and without the fixture is timed whole."""
-        if is_benchmark(pyfuncitem) and "benchmark" not in pyfuncitem.fixturenames:
+        if _marker(pyfuncitem) and not _has_fixture(pyfuncitem):
             taken = inspect.signature(pyfuncitem.obj).parameters
             kwargs = {name: value for name, value in pyfuncitem.funcargs.items() if name in taken}
             self.on_call(pyfuncitem, Benchmark(pyfuncitem, self.on_call), Target(pyfuncitem.obj, (), kwargs))

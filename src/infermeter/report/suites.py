@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from statistics import median
 
-from infermeter.analysis.problems import fails_gate
+from infermeter.analysis.suites import failed_tests, id_of_test, tests_that_stopped_working
 from infermeter.report.brief import terms
 from infermeter.report.comparisons import BESIDE_VERDICT, Sections, rounded_up
 from infermeter.report.labels import Labels
@@ -18,20 +18,20 @@ _WORST_FIRST = ("tripped", "undecided", "passed")
 
 def suite_page(record: Record) -> Page:
     """The tests that fail the run come last, by their whole ids."""
-    tests = {result.id: result.case["params"]["test"] for result in record.results}
+    failed = failed_tests(record)
     doubts = dict.fromkeys(
-        f"{tests[result.id]}, {_where(result)}: {finding.message}"
+        f"{id_of_test(result)}, {_where(result)}: {finding.message}"
         for result in record.results
         for finding in result.findings
         if finding.code in BESIDE_VERDICT
     )
     notes: Section = [Line(text, "doubt") for text in (*doubts, *(finding.message for finding in record.findings))]
     broken = [
-        Line(f"{tests[each.id]} cannot be measured {_where(each)}: {each.error.message}", "bad")
+        Line(f"{id_of_test(each)} cannot be measured {_where(each)}: {each.error.message}", "bad")
         for each in record.results
-        if each.error
+        if each.error and id_of_test(each) not in failed
     ]
-    tripped = (Line(f"FAILED {test} - {why}", "bad") for test, why in failed_tests(record).items())
+    tripped = (Line(f"FAILED {test} - {why}", "bad") for test, why in failed.items())
     if leads := [each for each in record.comparisons if each.metric == "latency"]:
         notes.append(Line(terms(record, leads), "aside"))
     page: Page = [list(_verdicts(record)), notes, [*broken, *tripped]]
@@ -42,24 +42,18 @@ def _where(result: Result) -> str:
     return "in the working tree" if result.case["git"] == "." else f"at {result.case['git']}"
 
 
-def failed_tests(record: Record) -> dict[str, str]:
-    """By a test's id, the verdict that fails its gate."""
-    tests, failed = {result.id: result.case["params"]["test"] for result in record.results}, dict[str, str]()
-    for each in filter(fails_gate, record.comparisons):
-        what = "" if each.metric == "latency" else f"{registry.metric(each.metric).label} "
-        failed.setdefault(tests[each.candidate], f"{what}{each.sentence}")
-    return failed
-
-
 def _verdicts(record: Record) -> Iterator[Line | Table]:
     sections, params = Sections(record, Labels(record)), {each.id: each.case["params"] for each in record.results}
     gated: dict[str, list[Comparison]] = {}
     for each in (each for each in record.comparisons if each.gate):
         gated.setdefault(each.candidate, []).append(each)
+    void = tests_that_stopped_working(record)
     rows, tones = [], []
     for each in (each for each in record.comparisons if each.metric == "latency"):
         (verdict, tone), own = sections.verdict(each), params[each.candidate]
         gate = _gate(gated.get(each.candidate, []))
+        if own["test"] in void:
+            verdict, tone, gate = "the timed calls skip the work", "bad", "failed"
         rows.append([own["test"], own.get("group", ""), *sections.latencies(each), verdict, gate])
         tones.append(tone)
     if rows:

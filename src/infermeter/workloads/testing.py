@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from infermeter.runtimes import Runner, python
 from infermeter.spec.case import Case
 from infermeter.spec.messages import Conversion
 from infermeter.workloads import Job, Prepared
+from infermeter.workloads.used_up_state import StateWatch
 
 
 def check(source: str, case: Case, free: int) -> str | None:
@@ -37,15 +39,18 @@ def _around_each_call(case: Case, target: Target) -> Runner:
 
 
 def _prepared(case: Case, target: Target) -> Prepared:
+    if target.setup or target.teardown:
+        runner = replace(_around_each_call(case, target), evidence=tuple, audit=None)
+        return Prepared(runner, runner.setup)
     inputs = tuple(target.args), dict(target.kwargs)
+    watch = StateWatch(target)
 
     def start() -> Runner:
-        has_steps = target.setup or target.teardown
-        runner = _around_each_call(case, target) if has_steps else python.start(case, Program(target.function, *inputs))
-        return replace(runner, evidence=tuple, audit=None)
+        return replace(python.start(case, Program(target.function, *inputs)), evidence=tuple, audit=watch.audit)
 
     runner = start()
-    return Prepared(runner, runner.setup, None if runner.before else start, inputs=None if runner.before else inputs)
+    for_first_call = replace(runner, call=partial(watch.timing_first, runner.call))
+    return Prepared(for_first_call, runner.setup, start, inputs=inputs)
 
 
 def drive(job: Job, measure: Callable[[Prepared], None]) -> None:
