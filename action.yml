@@ -16,6 +16,11 @@ inputs:
   artifact:
     description: The name of the artifact that holds the page and the record.
     default: infermeter
+  cache-models:
+    description: >-
+      Set to true to keep downloaded models and their exports between runs. Any pull request, from a fork too, can
+      read that cache, so leave it off if the job uses private or gated weights.
+    default: "false"
 outputs:
   state:
     description: passed, undecided or failed.
@@ -27,6 +32,7 @@ runs:
       shell: bash
       run: python -m pip install --quiet "${GITHUB_ACTION_PATH}[report]"
     - name: Keep models and exports between runs
+      if: ${{ inputs.cache-models == 'true' }}
       uses: actions/cache@v4
       with:
         path: |

@@ -36,10 +36,11 @@ def act(folder, monkeypatch):
     git("clone", "-q", "--depth=1", "--branch=change", f"file://{folder}", "../clone")
     monkeypatch.chdir("../clone")
 
-    def run(event, status, **inputs):
+    def run(event, status, event_name="pull_request", **inputs):
         write({"../event": json.dumps(event), "../summary": "", "../output": ""})
         files = {"EVENT_PATH": "event", "STEP_SUMMARY": "summary", "OUTPUT": "output"}
         variables = {
+            "GITHUB_EVENT_NAME": event_name,
             "RUNNER_TEMP": str(folder.parent),
             **{f"GITHUB_{name}": str(folder.parent / file) for name, file in files.items()},
             **{f"INPUT_{name.upper()}": value for name, value in {"fail_if_slower": "50%", **inputs}.items()},
@@ -72,6 +73,53 @@ def test_an_undecided_gate_follows_the_rule(act, rule, status, state):
     out, _, outputs = act(PULL_REQUEST, status, run="run bench.py:bench --iterations 1 --warmup 0", undecided=rule)
     assert "::warning title=infermeter::The gate is undecided" in out
     assert outputs["state"] == state
+
+
+def check_out_main():
+    git("fetch", "-q", "--depth=1", "origin", "main")
+    git("checkout", "-q", "FETCH_HEAD")
+
+
+@pytest.mark.parametrize("event_name", ["schedule", "workflow_dispatch"])
+def test_a_commit_is_never_compared_with_itself(act, event_name):
+    check_out_main()
+    out, _, outputs = act({"repository": {"default_branch": "main"}}, 2, event_name, run=RUN)
+    assert "compared with itself" in out
+    assert outputs["state"] == "failed"
+
+
+def test_a_scheduled_run_takes_an_older_base_in_a_shallow_clone(act):
+    check_out_main()
+    assert "x slower" in act({"schedule": "0 0 * * *"}, 1, "schedule", run=RUN, base="HEAD~1")[1]
+
+
+@pytest.mark.parametrize("base", ["", "HEAD~1"])
+def test_a_checkout_without_the_pull_request_fails(act, base):
+    event = {"pull_request": {"base": {"ref": "main"}, "head": {"sha": git("rev-parse", "HEAD").strip()}}}
+    check_out_main()
+    assert "does not hold the pull request" in act(event, 2, "pull_request_target", run=RUN, base=base)[0]
+
+
+@pytest.mark.parametrize("inputs", [{"pytest": "bench.py --collect-only"}, {"pytest": "skipped.py"}])
+def test_a_step_that_compared_nothing_fails(act, inputs):
+    write({"skipped.py": "import pytest\n\ndef test_it(benchmark):\n    pytest.skip()\n"})
+    out, _, outputs = act(PULL_REQUEST, 1, **inputs)
+    assert "::error title=infermeter::Nothing was compared" in out
+    assert outputs["state"] == "failed"
+
+
+def test_an_uncompared_test_leaves_the_step_undecided(act):
+    write({"bench.py": BENCH.format(0.0001) + "\ndef test_new(benchmark):\n    benchmark(int)\n"})
+    _, summary, outputs = act(PULL_REQUEST, 0, pytest="bench.py --infermeter-time=0.1s", fail_if_slower="1000%")
+    assert outputs["state"] == "undecided"
+    assert "test_new" in summary.replace("\\", "")
+
+
+def test_no_weights_are_cached_unasked():
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    conditions = [step.get("if") for step in action["runs"]["steps"] if "cache" in step.get("uses", "")]
+    assert conditions == ["${{ inputs.cache-models == 'true' }}"]
+    assert action["inputs"]["cache-models"]["default"] == "false"
 
 
 def test_bad_inputs_are_told_as_errors(act):
