@@ -186,10 +186,9 @@ def test_codspeeds_names_are_gated_and_no_benchmark_goes_unlisted(cli):
 
 
 def test_a_benchmark_that_breaks_only_when_it_is_repeated_fails_beside_uncompared_ones(cli):
-    suite = (
-        "import pytest, library\ndef test_a(benchmark): benchmark(library.nap)\ndef test_b(benchmark): benchmark(int)\n"
-    )
-    project(f"{suite}def test_c(benchmark): pytest.skip()\n")
+    bodies = {"a": "benchmark(library.nap)", "b": "benchmark(int)", "c": "pytest.skip()"}
+    tests = [f"def test_{name}(benchmark): {body}" for name, body in bodies.items()]
+    project("\n".join(["import pytest, library", *tests]))
     write({"src/library.py": "left = iter([1])\n\ndef nap():\n    return next(left)\n"})
     assert failures(run(GATE, 1)).keys() == {"test_a"}
 
