@@ -110,11 +110,7 @@ def _publish(record: Path) -> infermeter.Report | None:
 
 def _count_undecided(report: infermeter.Report) -> int:
     """Return how many benchmarks have an open gate, or were not compared."""
-    open_gates = set()
-    for comparison in report.comparisons:
-        is_unmeasured = any(finding.code == "gate_unmeasured" for finding in comparison.findings)
-        if is_unmeasured or (comparison.gate and comparison.gate.state == "undecided"):
-            open_gates.add(comparison.candidate)
+    open_gates = {each.candidate for each in report.comparisons if each.gate and each.gate.state == "undecided"}
     unmeasured = {result.group for result in report.results if result.error}
     return len(open_gates) + len(unmeasured) + sum(finding.code in UNCOMPARED_CODES for finding in report.findings)
 

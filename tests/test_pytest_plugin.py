@@ -258,7 +258,7 @@ def test_a_slowdown_that_only_the_first_call_shows_fails(cli):
     project(ON_DISK)
     write({"src/library.py": LIBRARY.format(0.02)})
     assert "Its first call is" in failures(run(GATE, 1))["test_it"]
-    assert "gate_unmeasured" in {finding.code for finding in infermeter.load("../out.jsonl").findings}
+    assert "work_not_timed" in {finding.code for finding in infermeter.load("../out.jsonl").findings}
 
 
 HONEST = """

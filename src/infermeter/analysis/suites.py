@@ -27,9 +27,16 @@ def failed_tests(record: Record) -> dict[str, str]:
     results = {result.id: result for result in record.results}
     failed = {**_unmeasurable_tests(record), **tests_that_stopped_working(record)}
     for comparison in filter(fails_gate, record.comparisons):
-        label = "" if comparison.metric == "latency" else f"{registry.metric(comparison.metric).label} "
-        failed.setdefault(id_of_test(results[comparison.candidate]), f"{label}{comparison.sentence}")
+        failed.setdefault(id_of_test(results[comparison.candidate]), _why_gate_fails(comparison))
     return failed
+
+
+def _why_gate_fails(comparison: Comparison) -> str:
+    for finding in comparison.findings:
+        if finding.code == "gate_unmeasured":
+            return finding.message
+    label = "" if comparison.metric == "latency" else f"{registry.metric(comparison.metric).label} "
+    return f"{label}{comparison.sentence}"
 
 
 def _unmeasurable_tests(record: Record) -> dict[str, str]:

@@ -114,7 +114,7 @@ class Gate(Fixtures):
         self._record = replace(done.record, findings=[*done.record.findings, *notes])
         # The summary shows these as failures. Whoever reads the file must not take their verdicts at face value.
         void = tests_that_stopped_working(done.record)
-        stored = [*notes, *(Finding("gate_unmeasured", f"{test}: {reason}") for test, reason in void.items())]
+        stored = [*notes, *(Finding("work_not_timed", f"{test}: {reason}") for test, reason in void.items())]
         if done.kept:
             self._kept = f"Kept in {done.journal}."
             with done.journal.open("a") as journal:
@@ -143,25 +143,18 @@ class Gate(Fixtures):
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         elif self._record:
             is_undecided = _count_uncompared(self._record) > 0
-            if self._why_nothing_compared(self._record) or (is_undecided and self._request.rules.fail_if_undecided):
+            if not self._record.comparisons or (is_undecided and self._request.rules.fail_if_undecided):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _conclusion(self, record: Record) -> str:
         """Return a sentence on the benchmarks that were not compared, if there are any."""
-        if reason := self._why_nothing_compared(record):
-            return f"The gate fails: {reason}, so nothing was compared."
+        if not record.results:
+            return f"The gate fails: no benchmark runs both here and at {self._revision}, so nothing was compared."
+        if not record.comparisons:
+            return "The gate fails: no benchmark could be measured at both revisions, so nothing was compared."
         if count := _count_uncompared(record):
             return f"The gate is undecided for {count} benchmark(s) that could not be compared."
         return ""
-
-    def _why_nothing_compared(self, record: Record) -> str | None:
-        if not record.results:
-            return f"no benchmark runs both here and at {self._revision}"
-        if not record.comparisons:
-            return "no benchmark could be measured at both revisions"
-        if self._request.rules.has_gate and not any(comparison.gate for comparison in record.comparisons):
-            return "no gated metric was measured"
-        return None
 
 
 def _count_uncompared(record: Record) -> int:
