@@ -23,7 +23,7 @@ _BUILD_RECIPES = ("Makefile", "build.ninja", "CMakeCache.txt")
 
 def is_environment(folder: Path) -> bool:
     """Return whether a folder is a virtual environment or a conda environment, which only works where it was made."""
-    if os.path.isfile(folder / "pyvenv.cfg") and os.path.lexists(folder / "bin" / "python"):
+    if os.path.isfile(folder / "pyvenv.cfg") and os.path.lexists(folder / "bin/python"):
         return True
     return os.path.isdir(folder / "conda-meta")
 
