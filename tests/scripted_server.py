@@ -43,6 +43,8 @@ class Script:
     fates: list = field(default_factory=lambda: ["ok"])
     #: A file that gets each request's body.
     log: str = ""
+    #: A file that gets each request's Authorization header, or an empty line.
+    key_log: str = ""
 
 
 @contextlib.contextmanager
@@ -149,6 +151,9 @@ def serve(script, port=0):
             if script.log and body:
                 with open(script.log, "a") as log:
                     print(body, file=log)
+            if script.key_log:
+                with open(script.key_log, "a") as log:
+                    print(head.partition("\r\nAuthorization: ")[2].partition("\r\n")[0], file=log)
             start = max(now, free_at) if script.serial else now
             pieces = answer(script, head, json.loads(body or "{}"), next(fates))
             free_at = start + pieces[-1][0]

@@ -250,7 +250,7 @@ class _Generate(TypedDict, total=False):
     request_arg: _Values[Mapping[str, Any] | str]
     "Server: add or change a field of each request; the value null leaves it out."
     key_from: _Values[str]
-    "Server: the variable that holds its key (default OPENAI_API_KEY)."
+    "Server: the variable that holds its key. Default for loopback and OpenAI: OPENAI_API_KEY."
 class _Layers(TypedDict, total=False):
     depth: _Values[int]
     "1 is the model's children; all is its leaves. Default: the repeated blocks."

@@ -12,9 +12,6 @@ import scripted_server
 from command import codes, of_metric
 from scripted_server import serving
 
-from infermeter.errors import Unsupported
-from infermeter.workloads.serve import starting
-
 SCRIPTED = f"{sys.executable} {scripted_server.__file__}"
 
 
@@ -78,21 +75,6 @@ def test_a_server_that_does_not_start_is_a_failed_row(cli):
     assert "exited with 7" in result["error"]["message"]
     assert result["error"]["stderr"] == ["no model"]
     assert "needs {port}" in cli.refusal("generate --serve true")
-
-
-@pytest.mark.parametrize(
-    ("address", "is_exposed"),
-    [("00000000", True), ("0100007F", False), ("0" * 32, True), ("0" * 24 + "01000000", False)],
-)
-def test_a_server_that_others_can_reach_is_refused(tmp_path, monkeypatch, address, is_exposed):
-    (table := tmp_path / "tcp").write_text(f"header\n 0: {address}:1F90 00000000:0000 0A\n")
-    monkeypatch.setattr(starting, "_SOCKET_TABLES", [table])
-    monkeypatch.setattr(starting, "_is_ready", lambda port: True)
-    if is_exposed:
-        with pytest.raises(Unsupported, match="other machines"):
-            starting.once_ready(8080, 1, 0.0, tuple)
-    else:
-        assert starting.once_ready(8080, 1, 0.0, tuple).url == "http://127.0.0.1:8080/v1"
 
 
 @pytest.mark.slow

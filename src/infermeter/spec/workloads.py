@@ -97,7 +97,7 @@ class ServeOptions:
         changes=("work",),
     )  # fmt: skip
     key_from: str | None = option(
-        "variable", "Server: the variable that holds its key (default OPENAI_API_KEY).", "NAME",
+        "variable", "Server: the variable that holds its key. Default for loopback and OpenAI: OPENAI_API_KEY.", "NAME",
         sources=("url", "started"),
     )  # fmt: skip
 

@@ -26,12 +26,11 @@ from infermeter.text.secrets import HIDDEN
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.building import threads_of
 from infermeter.workloads.command import Command
-from infermeter.workloads.serve import llama, refusals, starting, waves
+from infermeter.workloads.serve import keys, llama, refusals, starting, waves
 from infermeter.workloads.serve.requests import Request, Requests, longest
 from infermeter.workloads.serve.streams import Reply, parse, parse_embedding
 from infermeter.workloads.serve.texts import Text, texts_of
 
-_KEY_VARIABLE = "OPENAI_API_KEY"
 _MOST_WORDS = 2_000_000
 # A server that fails this many requests on end is not just flaky.
 _TRIES = 8
@@ -41,9 +40,9 @@ _OURS = {
     **dict.fromkeys(("prompt", "messages", "input"), "Use --prompts FILE"),
 }
 _ELSEWHERE = ("load", "peak_memory", "weight_memory", "peak_device_memory", "cpu_energy", "gpu_energy")
+_UNAUTHORIZED = (401, 403)
 _REMEDIES: dict[int | None, str] = {
-    401: f"Put its key in {_KEY_VARIABLE}, or name the variable with --key-from.",
-    403: f"Put its key in {_KEY_VARIABLE}, or name the variable with --key-from.",
+    **dict.fromkeys((301, 302, 303, 307, 308), "Redirects are not followed. Give --url the final address."),
     404: "Check --url and the model's name, or try the other --api.",
     429: "Lower the load, or raise the server's limit.",
     **dict.fromkeys((400, 422), "--request-arg NAME=VALUE changes a field, and NAME=null leaves it out."),
@@ -58,10 +57,7 @@ class ServerError(Exception):
 def check(source: str, case: Case, free: int) -> None:
     if source == "gguf":
         llama.check(case)
-    if case.key_from and not os.environ.get(case.key_from):
-        raise UsageError(f"--key-from names {case.key_from}, which is not set. Export the key under that name.")
-    if case.url and not re.fullmatch(r"[ -~]*", _key(case) or ""):
-        raise UsageError(f"{case.key_from or _KEY_VARIABLE} holds characters that a key cannot have. Set it again.")
+    keys.check(case)
     if max(length_range(case.prompt_tokens or 0)[1], case.shared_prefix or 0) > _MOST_WORDS:
         raise UsageError(f"--prompt-tokens is over the limit for a server. Give {_MOST_WORDS} or less.")
     for name in case.request_arg.keys() & _OURS:
@@ -82,10 +78,6 @@ def read_data(job: Job) -> None:
 
 def convert(job: Job, inputs: Path) -> None:
     """A server has its model already."""
-
-
-def _key(case: Case) -> str | None:
-    return os.environ.get(case.key_from or _KEY_VARIABLE, "").strip() or None
 
 
 class _Client:
@@ -119,7 +111,10 @@ class _Client:
         return reply
 
     def _failure(self, reply: Reply) -> ServerError:
-        remedy = _REMEDIES.get(reply.status, "See the server's log.")
+        if reply.status in _UNAUTHORIZED:
+            remedy = keys.remedy(self._case)
+        else:
+            remedy = _REMEDIES.get(reply.status, "See the server's log.")
         return ServerError(f"{self.requests.path}: {reply.fault.rstrip('.')}. {remedy}")
 
     def _patiently(self) -> Reply:
@@ -139,7 +134,7 @@ class _Client:
         requests = self.requests
         for _ in range(2):
             reply = refusals.adapt(requests, self._patiently)
-            if not reply.fault or reply.status in _REMEDIES:
+            if not reply.fault or reply.status in (*_UNAUTHORIZED, *_REMEDIES):
                 break
         if reply.fault:
             raise self._failure(reply)
@@ -212,10 +207,10 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     with suppress(ValueError, OSError):  # a socket for each stream
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     if case.url:
-        key, reasons = _key(case), dict.fromkeys(_ELSEWHERE, "the server is not ours to look into")
+        key, reasons = keys.key_for(case), dict.fromkeys(_ELSEWHERE, "the server is not ours to look into")
         setup = Setup(reasons=reasons, used={"runtime": "server"})
     elif case.serve:
-        key, server = _key(case) if case.key_from else None, starting.start(case.serve)
+        key, server = keys.key_for(case), starting.start(case.serve)
         reasons = dict.fromkeys(("weight_memory", "peak_device_memory"), "the server does not tell")
         setup = Setup(phases={"load": server.seconds}, reasons=reasons, used={"runtime": "server"})
     else:
@@ -233,5 +228,21 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     setup.used.update({} if case.rate else {"concurrency": case.concurrency or 1})
     runner = Runner(client.first_request, review=lambda phase: client.learnt, sample=client.sample, evidence=dict)
     if server:
-        runner = replace(runner, child=server.pid, peak=partial(process_tree.held_by, server.pid))
+        runner = _with_own_server(runner, client, server)
     return Prepared(runner, setup)
+
+
+def _with_own_server(runner: Runner, client: _Client, server: starting.Server) -> Runner:
+    """Return a runner that also reads the server's memory, and checks its sockets again after each wave and phase."""
+
+    def sample(wanted: Wanted) -> Samples:
+        samples = client.sample(wanted)
+        server.guard.check()
+        return samples
+
+    def review(phase: str) -> Setup:
+        server.guard.check()
+        return runner.review(phase)
+
+    peak = partial(process_tree.held_by, server.pid)
+    return replace(runner, sample=sample, review=review, child=server.pid, peak=peak)

@@ -13,7 +13,8 @@ from pathlib import Path
 from infermeter.errors import Unsupported, UsageError
 from infermeter.spec.case import Case
 from infermeter.spec.load import MOST
-from infermeter.workloads.serve.starting import HOST, Server, free_port, once_ready
+from infermeter.workloads.serve.sockets import HOST, ExposureGuard
+from infermeter.workloads.serve.starting import Server, free_port, once_ready
 
 _PROGRAM = "llama-server"
 # For a chat template, and for words that are more than a token.
@@ -68,6 +69,7 @@ def start(case: Case, threads: int, key: str, longest: int) -> Server:
     command += [word for name, value in settings.items() for word in (f"--{name}", str(value))]
     # No prompt comes twice, so keeping old ones would only cost time and memory. A variable is ignored where unknown.
     variables = {"LLAMA_ARG_CACHE_RAM": "0", **os.environ, "LLAMA_API_KEY": key}
+    guard = ExposureGuard(port)
     with tempfile.TemporaryFile() as log:
         began = time.perf_counter()
         process = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -79,4 +81,4 @@ def start(case: Case, threads: int, key: str, longest: int) -> Server:
                 said = next((line for line in lines if "error" in line.lower()), lines[-1])
                 raise RuntimeError(f"{_PROGRAM} ended with status {process.returncode}: {said.strip()[:300]}")
 
-        return once_ready(port, process.pid, began, check)
+        return once_ready(port, process.pid, began, guard, check)
