@@ -15,7 +15,7 @@ import transformers
 
 from infermeter.errors import UsageError
 from infermeter.models import Loaded, Program, layer_names
-from infermeter.models.hub import files, inputs, sizes, weights
+from infermeter.models.hub import files, inputs, quantized, sizes, weights
 from infermeter.models.hub.architecture import Architecture, architecture_of
 from infermeter.models.hub.late_torchao import put_off_torchao
 from infermeter.models.hub.tasks import IMAGE_TEXT
@@ -70,10 +70,11 @@ def build(case: Case, loaded: Loaded) -> Program:
     options = inputs.options(architecture)
     whole = {"seq": tensors["input_ids"].shape[1]} if architecture.task == IMAGE_TEXT else {}  # with the image's tokens
     split = {"elements": sum(each.numel() for each in architecture.skeleton.parameters())} if case.ranks else {}
+    quantization = quantized.facts(architecture.config, loaded.model)
     return Program(
         loaded.model,
         kwargs={**tensors, **options},
-        facts={"task": architecture.task, **used.facts(), **whole, **split},
+        facts={"task": architecture.task, **used.facts(), **whole, **split, **quantization},
         dynamic_axes={} if whole else inputs.dynamic_axes(tensors),
         identity=identity(architecture, loaded.model, options),
     )

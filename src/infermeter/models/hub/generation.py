@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.errors import UsageError
-from infermeter.models.hub import inputs, sizes
+from infermeter.models.hub import inputs, quantized, sizes
 from infermeter.models.hub.architecture import Architecture, last_id
 from infermeter.spec.case import DEFAULT_PROMPT_TOKENS, Case
 from infermeter.spec.registry import flag
@@ -52,4 +52,4 @@ def prompt(case: Case, architecture: Architecture, model: Any) -> tuple[dict[str
     facts = replace(used, seq=None, decoder_seq=None).facts()
     facts.update({"prompt_tokens": tensors["input_ids"].shape[1]} if used.seq else {})
     facts.update({"elements": sum(each.numel() for each in architecture.skeleton.parameters())} if case.ranks else {})
-    return tensors, {"task": architecture.task, **facts}
+    return tensors, {"task": architecture.task, **facts, **quantized.facts(architecture.config, model)}

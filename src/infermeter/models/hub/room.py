@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from infermeter.models.hub import files
+from infermeter.models.hub import files, quantized
 from infermeter.models.hub.architecture import Architecture, architecture_of
 from infermeter.spec.case import Case
 from infermeter.text.digits import quantity
@@ -40,7 +40,7 @@ def _remedy(architecture: Architecture, size: int, held: int, cached: int, room:
 def shortage(case: Case, free: int, cached_tokens: int = 0) -> str | None:
     """Why it cannot fit. The need is a lower bound, so what passes may still run out."""
     architecture = architecture_of(case)
-    if getattr(architecture.config, "quantization_config", None) or case.quantization_config or case.device_map:
+    if quantized.stored_settings(architecture.config) or case.quantization_config or case.device_map:
         return None
     dtype = case.dtype or "float32"
     size = getattr(torch, dtype).itemsize

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import importlib
+import inspect
 import pickle
 import re
 import time
@@ -17,7 +18,7 @@ from safetensors import SafetensorError
 
 from infermeter.errors import UsageError
 from infermeter.models import module_weights
-from infermeter.models.hub import files
+from infermeter.models.hub import files, quantized
 from infermeter.models.hub.architecture import Architecture
 from infermeter.models.hub.draws import seeded_draws
 from infermeter.models.hub.quiet import gist, quietly
@@ -31,10 +32,12 @@ _check_once = functools.cache(files.check_weights)
 def check(case: Case, architecture: Architecture) -> None:
     if case.quantization_config:
         _quantization(case.quantization_config)
+    if stored := quantized.stored_settings(architecture.config):
+        if case.random_weights:
+            raise UsageError(f"{case.model} is quantised, and random weights would not be. Leave --random-weights out.")
+        quantized.check_loadable(case.model, stored)
     if not case.random_weights:
         _check_once(architecture.location)
-    elif getattr(architecture.config, "quantization_config", None):
-        raise UsageError(f"{case.model} is quantised, and random weights would not be. Leave --random-weights out.")
 
 
 def random(case: Case, architecture: Architecture) -> Any:
@@ -64,6 +67,7 @@ def pretrained(case: Case, architecture: Architecture, folder: Path) -> tuple[An
                 output_loading_info=True,
                 **_at_loading(case),
             )
+            quantized.finish_loading(model)
             _make_resident(model)
             seconds = time.perf_counter() - start
     except pickle.UnpicklingError as error:
@@ -102,7 +106,11 @@ def _quantization(told: dict[str, Any]) -> Any:
         if not name.endswith("Config") or not hasattr(schemes, name):
             raise ValueError(f"quant_type={name} is no config of torchao, as Int8WeightOnlyConfig is.")
         rest = {key: value for key, value in told.items() if key not in ("quant_method", "quant_type")}
-        return transformers.TorchAoConfig(getattr(schemes, name)(**rest))
+        scheme = getattr(schemes, name)
+        if "set_inductor_config" in inspect.signature(scheme).parameters:
+            # Otherwise torchao turns on Inductor's autotuning, which the other side would not have.
+            rest.setdefault("set_inductor_config", False)
+        return transformers.TorchAoConfig(scheme(**rest))
     except (TypeError, ValueError, ImportError) as error:
         raise UsageError(f"--quantization-config is refused: {gist(error)} Check it, and its quant_method.") from None
 
