@@ -44,13 +44,20 @@ def test_train_mode_lets_dropout_run(net):
         assert modes == {wanted}
 
 
-@pytest.mark.parametrize("scheme", ["weight-int8", "dynamic-int8", "weight-int4"])
+@pytest.mark.parametrize("scheme", ["weight-int8", "dynamic-int8"])
 def test_quantisation_tells_its_share_its_error_and_its_real_size(net, scheme):
     metrics = measured(*net, quantize=scheme).metrics
     assert metrics["quantized_share"].value == pytest.approx(64 / 65)
     assert 0 < metrics["quantization_error"].value < 0.2
     assert metrics["weight_memory"].value < 64 * 64 * 2
     assert type(net[0][0].weight) is torch.nn.Parameter
+
+
+@pytest.mark.parametrize("runtime", ["torch", "torch-compile"])
+def test_int4_is_refused_where_torch_would_not_pack_it(net, runtime):
+    error = measured(*net, quantize="weight-int4", runtime=runtime).error
+    assert error.kind == "unsupported"
+    assert "--runtime onnxruntime" in error.message
 
 
 def test_a_model_that_is_hardly_quantised_says_so(folder):

@@ -14,6 +14,7 @@ from infermeter.exchange.tensors import is_tensor
 from infermeter.models import Program
 from infermeter.runtimes import tensor_inputs
 from infermeter.runtimes import torch as eager
+from infermeter.runtimes.quantization.torch import torchao_config
 from infermeter.shipping.script import Piece, literal
 from infermeter.shipping.signature import fixed_batch, input_names, widest_first
 from infermeter.spec.case import Case
@@ -36,12 +37,6 @@ def load_model():
 
     return run
 """
-_SCHEMES = {
-    "dynamic-int8": "Int8DynamicActivationInt8WeightConfig()",
-    "weight-int8": "Int8WeightOnlyConfig()",
-    "weight-int4": "IntxWeightOnlyConfig(torch.int4)",
-    "weight-int4 on a GPU": 'Int4WeightOnlyConfig(int4_packing_format="tile_packed_to_4d")',
-}
 
 
 def _device(built: Built) -> Any:
@@ -127,11 +122,11 @@ def as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str,
     if case.quantize:
         linear = ((path, each) for path, each in model.named_modules() if isinstance(each, torch.nn.Linear))
         constants["KEPT_IN_FLOAT"] = [path for path, each in linear if not hasattr(each.weight, "__tensor_flatten__")]
-        scheme = _SCHEMES.get(f"{case.quantize} on a GPU") if _device(built).type == "cuda" else None
+        config, constants["QUANTIZING"] = torchao_config(case.quantize)
         steps += [
             "quantization.quantize_(",
             "    model,",
-            f"    quantization.{scheme or _SCHEMES[case.quantize]},",
+            f"    quantization.{config}(**QUANTIZING),",
             "    lambda module, path: isinstance(module, torch.nn.Linear) and path not in KEPT_IN_FLOAT,",
             ")",
         ]
@@ -162,10 +157,10 @@ def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piec
     steps, call, stored = as_checkpoint(job, built, folder) if job.source == "hub" else _as_program(built, folder)
     if case.inter_op_threads:
         steps.insert(0, f"torch.set_num_interop_threads({case.inter_op_threads})")
-    if device.type == "cuda" or case.is_quantized:  # torchao turns TF32 on
+    if device.type == "cuda":
         precision = case.matmul_precision or "highest"
         steps.append(f"torch.set_float32_matmul_precision({literal(precision)})")
-        steps += [f"torch.backends.cudnn.allow_tf32 = {precision != 'highest'}"] * (device.type == "cuda")
+        steps.append(f"torch.backends.cudnn.allow_tf32 = {precision != 'highest'}")
     types = {
         n: str(v.dtype).removeprefix("torch.") for n, v in zip(input_names(program), tensor_inputs(program).values())
     }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,27 +18,48 @@ from infermeter.runtimes import torch as eager
 from infermeter.runtimes.quantization import all_kept, with_share
 from infermeter.spec.case import Case
 
+#: For each scheme, torchao's config class and its arguments. int4 has groups of 32, as on the other runtimes, and the
+#: one packing that needs no further package.
+_CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "dynamic-int8": ("Int8DynamicActivationInt8WeightConfig", {}),
+    "weight-int8": ("Int8WeightOnlyConfig", {}),
+    "weight-int4": ("Int4WeightOnlyConfig", {"group_size": 32, "int4_packing_format": "tile_packed_to_4d"}),
+}
+
+
+def torchao_config(scheme: str) -> tuple[str, dict[str, Any]]:
+    """Return the name of the class in `torchao.quantization` that configures a scheme, and its arguments."""
+    name, arguments = _CONFIGS[scheme]
+    # Otherwise torchao turns on Inductor's autotuning for the whole process, which the other side would not have.
+    return name, {**arguments, "set_inductor_config": False}
+
+
+def _check_int4(case: Case, module: Any) -> None:
+    weights = list(module.parameters())
+    on_gpu = case.device.startswith("cuda") if case.device else any(weight.is_cuda for weight in weights)
+    if not on_gpu:
+        raise Unsupported(
+            "torchao has a stable kernel for packed int4 weights only on a CUDA GPU. "
+            "Use --runtime onnxruntime or openvino, or --quantize weight-int8."
+        )
+    if eager.main_dtype(weights) != "bfloat16":
+        raise Unsupported("On a GPU, torch's int4 kernel takes bfloat16 only. Add --dtype bfloat16.")
+
 
 def quantize(case: Case, module: Any) -> None:
-    ao, on_gpu = needed("torchao.quantization"), str(case.device).startswith("cuda")
-    if on_gpu and case.quantize == "weight-int4" and eager.main_dtype(list(module.parameters())) != "bfloat16":
-        raise Unsupported("On a GPU, torch's int4 kernel takes bfloat16 only. Add --dtype bfloat16.")
-    # Its default packing needs a further package.
-    tiled = partial(ao.Int4WeightOnlyConfig, int4_packing_format="tile_packed_to_4d")
-    configs: dict[Any, Callable[[], Any]] = {
-        "dynamic-int8": ao.Int8DynamicActivationInt8WeightConfig,
-        "weight-int8": ao.Int8WeightOnlyConfig,
-        "weight-int4": tiled if on_gpu else partial(ao.IntxWeightOnlyConfig, torch.int4),
-    }
+    """Quantise the module's linear layers in place, but for those that `--keep-float` names."""
+    torchao = needed("torchao.quantization")
+    if case.quantize == "weight-int4":
+        _check_int4(case, module)
+    name, arguments = torchao_config(str(case.quantize))
     paths = kept_in_float(case.keep_float, modules_in(module)) if case.keep_float else ()
     kept = {id(module.get_submodule(path)) for path in paths}  # one module may have several paths
-    is_linear, precision = needed("torchao.quantization.quant_api")._is_linear, eager.matmul_precision()
-    ao.quantize_(
+    is_linear = needed("torchao.quantization.quant_api")._is_linear
+    torchao.quantize_(
         module.to(case.device) if case.device else module,
-        configs[case.quantize](),
-        lambda each, path: is_linear(each, path) and id(each) not in kept,
+        getattr(torchao, name)(**arguments),
+        lambda layer, path: is_linear(layer, path) and id(layer) not in kept,
     )
-    torch.set_float32_matmul_precision(precision)  # torchao turns TF32 on, which the other side would not have
 
 
 def _output(runner: Runner) -> Any:
