@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -99,11 +100,18 @@ def _quantize(
     import onnx
     from onnxruntime import quantization
 
+    from infermeter.runtimes.quantization.onnx_products import expose_weights
+
     started = time.perf_counter()
     # Given a path, the quantiser would write beside it: into a cache entry, or the user's folder.
     model = onnx.load(source)
     # It transposes some weights, and then trips over their recorded shapes.
     del model.graph.value_info[:]
+    # These quantisers take a Gemm as it is. An output layer that shares the embedding table stays as it is, because
+    # the table is quantised already, and a second copy would add its size.
+    nodes = [node for part in onnx_graph.graphs(model.graph) for node in part.node]
+    tables = [node.input[0] for node in nodes if node.op_type == "Gather"]
+    expose_weights(model.graph, ["MatMul"], skipped={*kept, *tables})
     operators = Counter(node.op_type for part in onnx_graph.graphs(model.graph) for node in part.node)
     # ONNX cannot tell the types that follow a fused operator.
     is_fused = any(node.domain == "com.microsoft" for node in model.graph.node)
@@ -149,16 +157,37 @@ def _quantize_weights(source: Path, target: Path, bits: int, kept: list[str]) ->
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    from infermeter.runtimes.quantization.onnx_products import drop_spare_weights, expose_weights
+
     started, model = time.perf_counter(), onnx.load(source)
-    before = onnx_graph.weight_counts(model.graph)["float32"]
+    expose_weights(model.graph, ["MatMul", "Gemm"], skipped=set(kept))
     quantizer = MatMulNBitsQuantizer(
         model, bits=bits, block_size=_BLOCK, is_symmetric=True, accuracy_level=_IN_INT8, nodes_to_exclude=kept
     )
     quantizer.process()
+    drop_spare_weights(quantizer.model.graph())  # It stores a shared weight once for each of its products.
     quantizer.model.save_model_to_file(str(target), use_external_data_format=True)
     graph = onnx_graph.read_graph(target)
-    sizes = ({each.name: each.i for each in node.attribute} for node in graph.node if node.op_type == "MatMulNBits")
-    share = min(1.0, sum(each["K"] * each["N"] for each in sizes) / (before or 1))
+    share = _packed_share(graph)
     if not share and not kept:
-        raise Unsupported("No weight was quantised: the scheme takes MatMul with constant weights. Try dynamic-int8.")
+        raise Unsupported("No weight was quantised: the scheme takes linear layers. Try dynamic-int8 or static-int8.")
     return {"seconds": time.perf_counter() - started, "share": round(share, 4), "bytes": onnx_graph.weight_bytes(graph)}
+
+
+def _packed_share(graph: Any) -> float:
+    """Return the share of the weights that MatMulNBits nodes hold. Their scales do not count as weights."""
+    packed, scales = {}, set()
+    for part in onnx_graph.graphs(graph):
+        for node in part.node:
+            if node.op_type == "MatMulNBits":
+                sizes = {attribute.name: attribute.i for attribute in node.attribute}
+                packed[node.input[1]] = sizes["K"] * sizes["N"]
+                scales.add(node.input[2])
+    if not packed:
+        return 0.0
+    in_float = sum(
+        math.prod(tensor.dims)
+        for name, tensor in onnx_graph.constants(graph)
+        if tensor.data_type == tensor.FLOAT and name not in scales
+    )
+    return float(sum(packed.values()) / (sum(packed.values()) + in_float))
