@@ -12,12 +12,16 @@ pytest.importorskip("onnx")
 import ml_dtypes  # noqa: E402
 from onnx_graphs import WEIGHT, cache_in, linear, outputs, program_of, start  # noqa: E402
 
-from infermeter.errors import Unsupported  # noqa: E402
-from infermeter.runtimes import onnxruntime  # noqa: E402
+from infermeter.errors import Unsupported, UsageError  # noqa: E402
+from infermeter.models import Program  # noqa: E402
+from infermeter.runtimes import Setup, onnxruntime  # noqa: E402
+from infermeter.runtimes.decoders import onnxruntime as decoder  # noqa: E402
 from infermeter.runtimes.libcuda import Gpu  # noqa: E402
 from infermeter.runtimes.onnxruntime import options, survey  # noqa: E402
 from infermeter.runtimes.onnxruntime.options import CPU, CUDA, TENSORRT  # noqa: E402
+from infermeter.shipping import onnxruntime as saver  # noqa: E402
 from infermeter.spec.case import Case  # noqa: E402
+from infermeter.workloads.building import Built  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +109,74 @@ def test_tensorrt_that_does_not_start_is_not_cached(tmp_path, gpu_build):
     _, setup = start(onnxruntime, Case(linear(tmp_path), provider="tensorrt"), tmp_path)
     assert (setup.facts["provider"], list(setup.findings)) == ("cuda", ["provider_fallback"])
     assert cache_in(tmp_path).entries() == []
+
+
+@pytest.fixture
+def graph_replay(gpu_build, monkeypatch):
+    """Sessions that replay a graph as CUDA does: each call works on the buffers that the first one had."""
+    run = gpu_build.run_with_iobinding
+    from_numpy = ort.OrtValue.ortvalue_from_numpy
+
+    def replay(session, binding):
+        run(session, vars(session).setdefault("recorded", binding))
+
+    gpu_build.starts = (CUDA, CPU)
+    monkeypatch.setattr(gpu_build, "run_with_iobinding", replay)
+    # A value on a GPU is a copy, and one on the host points into its array.
+    monkeypatch.setattr(ort.OrtValue, "ortvalue_from_numpy", lambda x, *gpu: from_numpy(x.copy() if gpu else x))
+    return gpu_build
+
+
+def check_graph_follows_its_inputs(folder, **options):
+    case = Case(linear(folder), batch=4, **options)
+    runner, _ = start(onnxruntime, case, folder)
+    own = program_of(case).kwargs["x"]
+    first, second = np.random.default_rng(5).standard_normal((2, 4, 32), np.float32)
+    on_first, on_second = (runner.call_on(((), {"x": array})) for array in (first, second))
+    for call, array in [(runner.call, own), (on_first, first), (on_second, second), (runner.call, own)]:
+        np.testing.assert_allclose(runner.to_host(call())[0], array @ WEIGHT, atol=1e-4)
+    with pytest.raises(Unsupported, match=r"recorded with x of shape \[4, 32\]"):
+        runner.call_on(((), {"x": first[:2]}))
+
+
+def test_a_cuda_graph_answers_for_the_inputs_of_each_call(tmp_path, graph_replay):
+    check_graph_follows_its_inputs(tmp_path, device="cuda", provider_option={"enable_cuda_graph": 1})
+
+
+def test_a_tensorrt_graph_answers_for_the_inputs_of_each_call(tmp_path, graph_replay):
+    graph_replay.starts = (TENSORRT, CUDA, CPU)
+    check_graph_follows_its_inputs(tmp_path, provider="tensorrt", provider_option={"trt_cuda_graph_enable": True})
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_of_onnxruntime_on_a_real_gpu(tmp_path):
+    check_graph_follows_its_inputs(tmp_path, device="cuda", provider_option={"enable_cuda_graph": 1})
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"device": "cuda", "data": "rows.npz"}, "--data"),
+        ({"device": "cuda", "io_binding": "off"}, "--io-binding off"),
+        ({"provider": "migraphx"}, "only the cuda and tensorrt providers"),
+    ],
+)
+def test_a_cuda_graph_is_refused_where_its_buffers_would_move(given, words):
+    onnxruntime.check(Case("m", provider_option={"enable_cuda_graph": 0}, **given))
+    with pytest.raises(UsageError, match=f"enable_cuda_graph replays .*{words}"):
+        onnxruntime.check(Case("m", provider_option={"enable_cuda_graph": 1}, **given))
+
+
+def test_a_cuda_graph_is_refused_for_a_generation(tmp_path):
+    case = Case("m", "generate", device="cuda", provider_option={"enable_cuda_graph": 1})
+    with pytest.raises(Unsupported, match="each step of a generation"):
+        decoder.convert(case, Program(tmp_path / "decoder.onnx"), cache_in(tmp_path))
+
+
+def test_a_cuda_graph_is_not_saved(tmp_path):
+    case = Case(linear(tmp_path), device="cuda", provider_option={"enable_cuda_graph": 1})
+    with pytest.raises(Unsupported, match="--save takes new arrays"):
+        saver.write(None, Built(case, program_of(case), Setup()), tmp_path, [])
 
 
 def judged(*nodes):

@@ -10,6 +10,7 @@ from infermeter.runtimes import onnxruntime as runtime
 from infermeter.runtimes.onnxruntime import options, session
 from infermeter.shipping import graph
 from infermeter.shipping.script import Piece, literal
+from infermeter.spec.runtimes import graph_capture_clash, graph_capture_option
 from infermeter.workloads import Job
 from infermeter.workloads.building import Built
 
@@ -46,7 +47,10 @@ def _settings(built: Built) -> list[str]:
 
 
 def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piece]:
-    case, export = built.case, graph.exported(job, built)
+    case = built.case
+    if graph_capture_option(case):
+        raise Unsupported(graph_capture_clash(case, "the predict.py of --save takes new arrays for each call"))
+    export = graph.exported(job, built)
     if export.model.dtype == "bfloat16":
         raise Unsupported("ONNX Runtime does not exchange bfloat16 with NumPy. Use float16 or float32.")
     data = runtime.convert(case, export.program, job.open_cache(), any_size=export.any_size).data

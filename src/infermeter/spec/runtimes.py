@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infermeter.spec import candidates
 from infermeter.spec.options import ADAPTED, HUB, MODULES, PRETRAINED, QUESTION, RUN, WHOLE, choice, declared, option
 from infermeter.spec.parts import Runtime
 
+if TYPE_CHECKING:
+    from infermeter.spec.case import Case
+
 _SPREAD: dict[str, Any] = {"sources": (*PRETRAINED, "factory"), "workloads": (*RUN, "generate")}
 # onnxruntime-genai makes its sessions itself.
 OWN_SESSION = (*MODULES, "torch_file", "onnx_file", "suite")
+#: Such as CUDA's `enable_cuda_graph`, TensorRT's `trt_cuda_graph_enable` and DirectML's `enable_graph_capture`.
+_GRAPH_CAPTURE = re.compile(r"(cuda|hip)_graph(_enable)?$|graph_?capture$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,19 @@ class OnnxRuntimeOptions:
     io_binding: str | None = choice(
         "Bind inputs and outputs: on (default) or off.", "on|off", "on off", sources=OWN_SESSION
     )
+
+
+def graph_capture_option(case: Case) -> str | None:
+    """Return the name of the option that makes ONNX Runtime record and replay a graph, or None if none does."""
+    for name, value in {**case.provider_option, **case.session_option}.items():
+        if _GRAPH_CAPTURE.search(name) and str(value).lower() not in ("0", "false"):
+            return name
+    return None
+
+
+def graph_capture_clash(case: Case, cause: str) -> str:
+    """Return the message that refuses a recorded graph for this cause."""
+    return f"{graph_capture_option(case)} replays one call on fixed buffers, and {cause}. Leave one of them out."
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,7 @@ def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Decoder:
         "device": f"cuda:{gpu}" if on_gpu else "cpu",
         "provider": "cuda" if on_gpu else "cpu",
         "threads": case.threads,
+        "matmul_precision": (case.matmul_precision or "highest") if on_gpu else "highest",
         "kv_cache": "static" if steps.static else "dynamic",
     }
     held = artifact.data["token_bytes"] * len(inputs["input_ids"]) * (steps.length - (not steps.static))

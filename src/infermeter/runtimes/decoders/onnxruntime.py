@@ -21,6 +21,7 @@ from infermeter.runtimes.decoders.sampling import sample
 from infermeter.runtimes.libcuda import describe_gpu
 from infermeter.runtimes.onnxruntime import binding, options
 from infermeter.spec.case import Case
+from infermeter.spec.runtimes import graph_capture_clash, graph_capture_option
 
 # The export is traced at these sizes, and serves all others.
 _BATCH, _TOKENS, _PAST = 2, 3, 5
@@ -31,18 +32,21 @@ _NO_STATIC = "only a graph with GroupQueryAttention can keep a static cache, suc
 def convert(case: Case, program: Program, cache: Cache) -> Artifact:
     if options.providers(case)[0][0] == options.TENSORRT:
         raise Unsupported("TensorRT would build an engine for each length of the cache. Use --provider cuda.")
+    if graph_capture_option(case):
+        raise Unsupported(graph_capture_clash(case, "each step of a generation has new ones"))
     if isinstance(program.function, Path):
         graph = decoder_file.describe(program.function)
         _cache_kind(case, graph)
         prompt = program.kwargs["input_ids"]
         feeds = {**_feeds(graph, prompt, 0), **_empty_cache(graph, len(prompt), 0)}
         example = replace(program, kwargs={name: feeds[name] for name in graph["types"]})
-    else:
-        cache_kind(case, "dynamic", why=_NO_STATIC)
-        if _START in program.kwargs:
-            return _convert_halves(case, program, cache)
-        example = _exportable(program)
-    artifact = runtime.convert(case, example, cache, any_size=True)
+        artifact = runtime.convert(case, example, cache, any_size=True)
+        # A quantised copy has the same inputs, but lacks the config beside it that may give their sizes.
+        return replace(artifact, data={**artifact.data, "graph": graph})
+    cache_kind(case, "dynamic", why=_NO_STATIC)
+    if _START in program.kwargs:
+        return _convert_halves(case, program, cache)
+    artifact = runtime.convert(case, _exportable(program), cache, any_size=True)
     return replace(artifact, data={**artifact.data, "graph": decoder_file.describe(Path(artifact.data["path"]))})
 
 

@@ -17,11 +17,12 @@ from infermeter.models import Inputs, Program
 from infermeter.runtimes import Artifact, Runner, Setup, size_ranges, tensor_inputs
 from infermeter.runtimes.libcuda import describe_gpu, gpu_index
 from infermeter.runtimes.onnx.export import OnnxModel, onnx_model, require
-from infermeter.runtimes.onnxruntime import binding, options, session, survey
+from infermeter.runtimes.onnxruntime import binding, cuda_graphs, options, session, survey
 from infermeter.runtimes.onnxruntime.fusing import fused
 from infermeter.runtimes.quantization.onnx import calibration_of, quantized
 from infermeter.spec.case import Case
 from infermeter.spec.messages import Profiled
+from infermeter.spec.runtimes import graph_capture_option
 
 IMPORTS = ("numpy", "onnxruntime")
 _ATTENTION = ("Softmax", "Transpose", "Reshape", "Add", "Mul", "Where")
@@ -32,6 +33,7 @@ def check(case: Case) -> None:
     if importlib.util.find_spec("onnxruntime"):
         options.providers(case)
         options.check_session_options(case)
+        cuda_graphs.check(case)
 
 
 def convert(case: Case, program: Program, cache: Cache, any_size: bool = False) -> Artifact:
@@ -90,15 +92,19 @@ def open_session(case: Case, data: dict[str, Any]) -> tuple[Any, int | None, Set
 def load(case: Case, artifact: Artifact, inputs: dict[str, Any]) -> Runner:
     opened, gpu, setup = open_session(case, artifact.data)
 
+    def named(arrays: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(artifact.data["inputs"], arrays.values()))
+
     def prepare(arrays: dict[str, Any]) -> binding.Prepared:
-        return binding.prepare(
-            opened, dict(zip(artifact.data["inputs"], arrays.values())), gpu, case.io_binding != "off"
-        )
+        return binding.prepare(opened, named(arrays), gpu, case.io_binding != "off")
 
     def call_on(other: Inputs) -> Callable[[], Any]:
-        return prepare(other[1]).call
+        return buffers.call_on(named(other[1])) if buffers else prepare(other[1]).call
 
-    bound = prepare(inputs)
+    buffers = None
+    if gpu is not None and graph_capture_option(case):
+        buffers = cuda_graphs.FixedBuffers(opened, named(inputs), gpu)
+    bound = buffers.prepared if buffers else prepare(inputs)
     setup.facts["io_binding"] = "off" if bound.transfer_seconds is None else "on"
     if bound.transfer_seconds is not None:
         setup.phases["input_transfer"] = bound.transfer_seconds

@@ -25,14 +25,23 @@ class Prepared:
     transfer_seconds: float | None = None
 
 
-def prepare(session: Any, inputs: dict[str, Any], gpu: int | None, bind: bool) -> Prepared:
+def contiguous_copies(inputs: dict[str, Any]) -> dict[str, Any]:
     import numpy
 
-    arrays = {name: numpy.array(value, order="C") for name, value in inputs.items()}
+    return {name: numpy.array(value, order="C") for name, value in inputs.items()}
+
+
+def can_bind(session: Any) -> bool:
+    """Return whether the session's outputs can be bound. Sequences, maps and strings cannot."""
+    return all(output.type.startswith("tensor") and "string" not in output.type for output in session.get_outputs())
+
+
+def prepare(session: Any, inputs: dict[str, Any], gpu: int | None, bind: bool) -> Prepared:
+    arrays = contiguous_copies(inputs)
     outputs = session.get_outputs()
-    # Sequences, maps and strings cannot be bound.
-    if bind and all(output.type.startswith("tensor") and "string" not in output.type for output in outputs):
-        return _bound(session, arrays, gpu)
+    if bind and can_bind(session):
+        values = {name: as_value(array) for name, array in arrays.items()}
+        return bind_values(session, session.io_binding(), values, gpu)
     names = [output.name for output in outputs]
     if any(edge.type == _BFLOAT16 for edge in (*session.get_inputs(), *outputs)):
         values = {name: as_value(array) for name, array in arrays.items()}
@@ -40,9 +49,8 @@ def prepare(session: Any, inputs: dict[str, Any], gpu: int | None, bind: bool) -
     return Prepared(partial(session.run, names, arrays), _copies)
 
 
-def _bound(session: Any, arrays: dict[str, Any], gpu: int | None) -> Prepared:
-    binding = session.io_binding()
-    values = {name: as_value(array) for name, array in arrays.items()}
+def bind_values(session: Any, binding: Any, values: dict[str, Any], gpu: int | None) -> Prepared:
+    """Bind these inputs and all outputs, and return the call through that binding."""
     started = time.perf_counter()
     # Binding copies each input to the device of the nodes that read it.
     for name, value in values.items():

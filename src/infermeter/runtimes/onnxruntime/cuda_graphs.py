@@ -1,0 +1,69 @@
+"""Sessions that record a CUDA graph. A replay uses the addresses of the recorded call, whatever is bound later."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from infermeter.errors import Unsupported, UsageError
+from infermeter.runtimes.onnxruntime import binding, options
+from infermeter.spec.case import Case
+from infermeter.spec.runtimes import graph_capture_clash, graph_capture_option
+
+
+def check(case: Case) -> None:
+    """Raise `UsageError` for an option with which a replay would read other memory than the call's inputs."""
+    if not graph_capture_option(case):
+        return
+    if case.data and case.workload != "generate":  # A generation is up to its decoder.
+        raise UsageError(graph_capture_clash(case, "the batches of --data can differ in shape"))
+    if case.io_binding == "off":
+        raise UsageError(graph_capture_clash(case, "--io-binding off makes new ones for each call"))
+    if options.providers(case)[0][0] not in options.NVIDIA:
+        raise UsageError(graph_capture_clash(case, "only the cuda and tensorrt providers are given such buffers"))
+
+
+class FixedBuffers:
+    """One binding for all the calls of a session. Other inputs are copied into its buffers on the GPU."""
+
+    def __init__(self, session: Any, inputs: dict[str, Any], gpu: int) -> None:
+        if not binding.can_bind(session) or any(array.dtype.name == "bfloat16" for array in inputs.values()):
+            raise Unsupported(
+                "A CUDA graph needs fixed buffers, which cannot be made for bfloat16 inputs or for outputs that are "
+                "no tensors. Leave the graph's option out."
+            )
+        self._own = self._held = binding.contiguous_copies(inputs)
+        started = time.perf_counter()
+        self._values = {name: binding.as_value(array, gpu) for name, array in self._own.items()}
+        seconds = time.perf_counter() - started
+        self._binding = session.io_binding()
+        self._bound = binding.bind_values(session, self._binding, self._values, gpu)
+        self.prepared = replace(self._bound, call=self._call_holding(self._own), transfer_seconds=seconds)
+
+    def _hold(self, arrays: dict[str, Any]) -> None:
+        for name, array in arrays.items():
+            self._values[name].update_inplace(array)
+        self._binding.synchronize_inputs()
+        self._held = arrays
+
+    def _call_holding(self, arrays: dict[str, Any]) -> Callable[[], Any]:
+        def call() -> Any:
+            if self._held is not arrays:
+                self._hold(arrays)
+            return self._bound.call()
+
+        return call
+
+    def call_on(self, inputs: dict[str, Any]) -> Callable[[], Any]:
+        """Copy other inputs to the GPU, and return the call on them."""
+        arrays = binding.contiguous_copies(inputs)
+        for name, array in arrays.items():
+            if (array.shape, array.dtype) != (self._own[name].shape, self._own[name].dtype):
+                raise Unsupported(
+                    f"A CUDA graph was recorded with {name} of shape {list(self._own[name].shape)}, and cannot take "
+                    "another shape or type. Leave the graph's option out."
+                )
+        self._hold(arrays)
+        return self._call_holding(arrays)
