@@ -86,3 +86,26 @@ def test_one_tensor_given_twice_stays_two_inputs():
 def test_what_cannot_be_converted_is_named(function, told):
     with pytest.raises(Unsupported, match=told):
         interpret(Program(Calls(function), (torch.randn(1, 4, 4),)))
+
+
+INDEXING = {
+    "embedding": lambda x, index: torch.nn.functional.embedding(index, x),
+    "index_select": lambda x, index: x.index_select(0, index),
+    "gather": lambda x, index: x.gather(0, index[:, None]),
+    "index": lambda x, index: x[index],
+    "index_put": lambda x, index: x.index_put((index,), x[:2]),
+    "scatter": lambda x, index: x.scatter(0, index[:, None], 1.0),
+    "scatter_add": lambda x, index: x.scatter_add(0, index[:, None], x),
+}
+
+
+@pytest.mark.parametrize("name", INDEXING)
+def test_an_index_for_which_torch_raises_gives_nan(name):
+    # Only a subscript may count from the end.
+    lowest = -4 if name in ("index", "index_put") else 0
+    for position in (lowest - 1, 4):
+        program = Program(Calls(INDEXING[name]), (torch.randn(4, 3), torch.tensor([1, position])))
+        with pytest.raises((IndexError, RuntimeError)):
+            program.bound()()
+        assert numpy.isnan(interpret(program)[0]).any()
+    assert_matches_torch(Program(Calls(INDEXING[name]), (torch.randn(4, 3), torch.tensor([lowest, 3]))))

@@ -166,6 +166,6 @@ class Counting(Net):
         return self.projection(x) + self.calls.add_(1)
 
 
-def test_state_that_an_export_cannot_keep_is_told(tmp_path):
-    _, setup = start(onnxruntime, Case("net"), tmp_path, Program(Counting(), (torch.randn(2, 32),)))
-    assert "changes calls in place" in setup.findings["state_lost"]
+def test_state_that_an_export_cannot_keep_is_refused(tmp_path):
+    with pytest.raises(Unsupported, match="changes calls in place"):
+        start(onnxruntime, Case("net"), tmp_path, Program(Counting(), (torch.randn(2, 32),)))

@@ -78,3 +78,9 @@ def test_a_missing_package_gives_the_install_line(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(Unsupported, match=r"pip install .*openvino"):
         start(openvino, Case(linear(tmp_path)), tmp_path)
+
+
+def test_int4_that_would_be_all_int8_is_refused(tmp_path):
+    pytest.importorskip("nncf")
+    with pytest.raises(Unsupported, match="left none for int4"):
+        start(openvino, Case(linear(tmp_path), quantize="weight-int4"), tmp_path)

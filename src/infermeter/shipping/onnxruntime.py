@@ -8,12 +8,14 @@ from typing import Any
 from infermeter.errors import Unsupported
 from infermeter.runtimes import onnxruntime as runtime
 from infermeter.runtimes.onnxruntime import options, session
+from infermeter.runtimes.quantization.onnx import saturates
 from infermeter.shipping import graph
 from infermeter.shipping.script import Piece, literal
 from infermeter.spec.runtimes import graph_capture_clash, graph_capture_option
 from infermeter.workloads import Job
 from infermeter.workloads.building import Built
 
+_EXACT_INT8 = "session.x64quantprecision"
 _SOURCE = """
 def load_model():
     options = onnxruntime.SessionOptions()
@@ -43,6 +45,11 @@ def _settings(built: Built) -> list[str]:
         elif (value := getattr(made, name)) != getattr(usual, name):
             member = getattr(value, "name", None)
             lines.append(f"{name} = {f'onnxruntime.{type(value).__name__}.{member}' if member else literal(value)}")
+    # Weights of 8 bits are right here, and would overflow on an x86 processor without VNNI. This entry makes ONNX
+    # Runtime use slower, exact products there. A file that overflows here too is saved as it was measured.
+    is_exact_here = bool(case.quantize) or ("stored_dtype" in built.setup.facts and not saturates())
+    if is_exact_here and _EXACT_INT8 not in case.session_option:
+        lines.append(f'add_session_config_entry("{_EXACT_INT8}", "1")  # keeps int8 exact on processors without VNNI')
     return [f"    options.{line}" for line in lines]
 
 

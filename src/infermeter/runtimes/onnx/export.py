@@ -95,17 +95,13 @@ def onnx_model(case: Case, program: Program, cache: Cache, extra: str, any_size:
     if entry is None or "failure" in entry.data or not (any_size or onnx_guards.hold(entry.data["assumed"], shapes)):
         label = f"{case.model} as ONNX, for inputs of {shapes}"
         entry = cache.obtain("onnx", {**key, "shapes": shapes}, label, lambda to: _export(program, {}, to))
-    findings = _lost_state(entry.data["written"])
-    setup = Setup(phases={"export": entry.data["seconds"]}, cached={"export": entry.hit}, findings=findings)
+    if written := entry.data["written"]:
+        raise Unsupported(
+            f"the module changes {', '.join(written[:3])} in place. An ONNX graph keeps no state, so each of its calls "
+            "would answer as the module's first does. Pass that state in and return it, or use --runtime torch."
+        )
+    setup = Setup(phases={"export": entry.data["seconds"]}, cached={"export": entry.hit})
     return OnnxModel(entry.folder / FILE, **entry.data["model"], entry=entry.folder.name, setup=setup)
-
-
-def _lost_state(written: list[str]) -> dict[str, str]:
-    message = (
-        f"The module changes {', '.join(written[:3])} in place. An ONNX graph keeps no state, so each of its calls is "
-        "the module's first. Pass that state in, and return it."
-    )
-    return {"state_lost": message} if written else {}
 
 
 def _export_for_any_shape(case: Case, program: Program, cache: Cache, key: dict[str, Any]) -> Entry | None:

@@ -46,7 +46,7 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
         raise Unsupported(f"--quantize starts from float32, and this model is {model.dtype}. Leave one out.")
     static = case.quantize == "static-int8"
     kept = kept_nodes(case.keep_float, onnx_graph.read_graph(model.path), bool(model.entry)) if case.keep_float else []
-    reduced = case.quantize not in _BITS and case.device in (None, "cpu") and _saturates()
+    reduced = case.quantize not in _BITS and case.device in (None, "cpu") and saturates()
     key = {
         **({"kept": kept} if kept else {}),
         **({"weights": "7 bits"} if reduced else {}),
@@ -79,7 +79,7 @@ def quantized(case: Case, model: OnnxModel, calls: Calibration, cache: Cache, sy
     )
 
 
-def _saturates() -> bool:
+def saturates() -> bool:
     """Without VNNI, an x86 processor adds pairs of products in 16 bits, which overflow unless the weights have 7."""
     return "avx2" in (features := processor()) and "vnni" not in features
 

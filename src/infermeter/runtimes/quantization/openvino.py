@@ -57,6 +57,10 @@ def _quantize(case: Case, model: OnnxModel, calls: Calibration, target: Path) ->
     openvino.save_model(graph, target, compress_to_fp16=False)
     constants = (each for each in graph.get_ops() if each.get_type_name() == "Constant")
     weights = [(math.prod(each.shape), each.get_element_type()) for each in constants]
+    if case.quantize == "weight-int4" and not any(kind.bitwidth == 4 for _, kind in weights):
+        raise Unsupported(
+            "NNCF keeps embeddings and the last layer in int8, which left none for int4. Use weight-int8."
+        )
     counts = [(count, kind.is_real()) for count, kind in weights if count >= _LEAST_WEIGHTS and kind.bitwidth <= 32]
     share = sum(count for count, is_real in counts if not is_real) / (sum(count for count, _ in counts) or 1)
     return {"seconds": time.perf_counter() - started, "share": round(share, 4)}
