@@ -34,6 +34,8 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
         raise Unsupported("TensorRT would build an engine for each length of the cache. Use --provider cuda.")
     if graph_capture_option(case):
         raise Unsupported(graph_capture_clash(case, "each step of a generation has new ones"))
+    if case.quantize == "static-int8" and case.data:
+        raise Unsupported("A generation cannot be calibrated on real inputs. Use dynamic-int8, or weight-int8.")
     if isinstance(program.function, Path):
         graph = decoder_file.describe(program.function)
         _cache_kind(case, graph)
