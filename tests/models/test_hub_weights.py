@@ -142,3 +142,10 @@ def test_a_pickle_runs_no_code(tmp_path):
     with pytest.raises(UsageError, match="more than tensors"):
         hub.load(Case(save("bert", tmp_path)))
     assert not marker.exists()
+
+
+def test_tensor_parallel_ranks_must_share_the_key_value_heads(tmp_path):
+    case = Case(save("llama", tmp_path), random_weights=True, ranks=2, parallel="tensor")
+    with pytest.raises(UsageError, match="num_key_value_heads=1, which 2 ranks cannot share"):
+        hub.check(case)
+    hub.check(replace(case, model_arg={"num_key_value_heads": 2}))

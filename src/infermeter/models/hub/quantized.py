@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from infermeter.errors import UsageError
 from infermeter.models.hub.quiet import quietly
 
@@ -38,10 +40,17 @@ def check_loadable(name: str, settings: dict[str, Any]) -> None:
         )
 
 
-def finish_loading(model: Any) -> None:
-    """Decompress now what compressed-tensors would decompress in the first call, so that its real size is counted."""
+def finish_loading(config: Any, model: Any, dtype: Any) -> None:
+    """Give a model that runs dequantised the size and the dtype that its row will report."""
+    if not facts(config, model).get("dequantized"):
+        return
+    # compressed-tensors would decompress in the first call, after the weights have been counted.
     if hasattr(model, "ct_decompress_hook"):
         model.hf_quantizer.compressor.decompress_model(model)
+    # transformers 5.17 dequantises MXFP4 to bfloat16, whatever dtype it is asked for.
+    for weight in model.parameters():
+        if weight.dtype == torch.bfloat16:
+            weight.data = weight.data.to(dtype)
 
 
 def facts(config: Any, model: Any) -> dict[str, Any]:

@@ -36,8 +36,19 @@ def check(case: Case, architecture: Architecture) -> None:
         if case.random_weights:
             raise UsageError(f"{case.model} is quantised, and random weights would not be. Leave --random-weights out.")
         quantized.check_loadable(case.model, stored)
+    if case.parallel == "tensor":
+        _check_heads_divide(case, architecture)
     if not case.random_weights:
         _check_once(architecture.location)
+
+
+def _check_heads_divide(case: Case, architecture: Architecture) -> None:
+    """transformers splits the weights whatever the number of heads, and the first call then fails on a shape."""
+    config = architecture.config.get_text_config()
+    for name in ("num_attention_heads", "num_key_value_heads"):
+        heads = getattr(config, name, None)
+        if isinstance(heads, int) and heads % (case.ranks or 1):
+            raise UsageError(f"{case.model} has {name}={heads}, which {case.ranks} ranks cannot share. Change --ranks.")
 
 
 def random(case: Case, architecture: Architecture) -> Any:
@@ -67,7 +78,7 @@ def pretrained(case: Case, architecture: Architecture, folder: Path) -> tuple[An
                 output_loading_info=True,
                 **_at_loading(case),
             )
-            quantized.finish_loading(model)
+            quantized.finish_loading(architecture.config, model, _dtype(case))
             _make_resident(model)
             seconds = time.perf_counter() - start
     except pickle.UnpicklingError as error:
