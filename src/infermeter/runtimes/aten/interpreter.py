@@ -22,11 +22,7 @@ OPERATORS = {
 
 def exact_types() -> Any:
     """A context in which JAX keeps int64 and float64, as torch does. Trace and transfer inside it."""
-    if hasattr(jax, "enable_x64"):
-        return jax.enable_x64(True)
-    from jax.experimental import enable_x64
-
-    return enable_x64()
+    return jax.enable_x64(True)
 
 
 def as_function(graph: Graph, widen_products: bool = False) -> Callable[..., tuple[Any, ...]]:

@@ -155,15 +155,14 @@ def _quantize(
 
 def _quantize_weights(source: Path, target: Path, bits: int, kept: list[str]) -> dict[str, Any]:
     import onnx
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+    from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
     from infermeter.runtimes.quantization.onnx_products import drop_spare_weights, expose_weights
 
     started, model = time.perf_counter(), onnx.load(source)
     expose_weights(model.graph, ["MatMul", "Gemm"], skipped=set(kept))
-    quantizer = MatMulNBitsQuantizer(
-        model, bits=bits, block_size=_BLOCK, is_symmetric=True, accuracy_level=_IN_INT8, nodes_to_exclude=kept
-    )
+    config = DefaultWeightOnlyQuantConfig(block_size=_BLOCK, is_symmetric=True, accuracy_level=_IN_INT8, bits=bits)
+    quantizer = MatMulNBitsQuantizer(model, nodes_to_exclude=kept, algo_config=config)
     quantizer.process()
     drop_spare_weights(quantizer.model.graph())  # It stores a shared weight once for each of its products.
     quantizer.model.save_model_to_file(str(target), use_external_data_format=True)
