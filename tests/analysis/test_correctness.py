@@ -87,6 +87,34 @@ def test_a_gate_on_a_cache_fails(cli):
     assert "skip the work" in cli("run r.py:model --vs set=form=remembers --fail-if-slower 5%", status=1).stdout
 
 
+USED_UP = """
+import time
+def model(pause=0.001):
+    jobs = list(range(50))
+    def work():
+        while jobs:
+            time.sleep(pause)
+            jobs.pop()
+    return work, ()
+def lazy():
+    import torch
+    layer = torch.nn.LazyLinear(4)
+    return lambda x: layer(x), (torch.ones(3),)
+"""
+
+
+def test_a_factory_that_uses_up_its_state_passes_no_gate(cli):
+    Path("u.py").write_text(USED_UP)
+    process = cli("run u.py:model --vs set=pause=0.004 --fail-if-slower 5% --time 1s", status=3)
+    assert "uses up its state (jobs)" in " ".join(process.stdout.split())
+
+
+def test_a_library_that_drops_its_hooks_in_the_first_call_has_not_used_up_its_state(cli):
+    Path("u.py").write_text(USED_UP)
+    (result,) = cli.json("run u.py:lazy --iterations 10")["results"]
+    assert result["metrics"]["latency"]["value"] > 0
+
+
 def test_a_fault_that_strikes_only_a_timed_call_is_found(cli):
     Path("late.py").write_text(
         "import itertools, time\n"

@@ -63,6 +63,8 @@ def _codes(node):
             if key
             for text in texts(key)
         ]
+    if target == "BASELINE_FAULT":
+        return texts(node.value)
     return texts(node.value) if target == "code" and isinstance(getattr(node, "value", None), ast.IfExp) else []
 
 

@@ -89,8 +89,9 @@ def _fault(baseline: Trace, candidate: Trace) -> str | None:
 def _inconsistency(candidate: Trace, allowed: Allowed, tolerance: float) -> str | None:
     """Return how the candidate strays from its own first answer. A compiler or a cache may take over late."""
     if wrong := _deviating_calls(candidate, tolerance):
-        calls = count_of(_all_calls(candidate).calls, "call")
-        return f"it gives another answer to the same input on {wrong:,} of {calls}, and the baseline never does"
+        calls = _all_calls(candidate).calls
+        share = f"{wrong:,} of {calls:,} calls"
+        return f"it gives another answer to the same input on {share}, and the baseline never does"
     late = _late_difference(candidate, allowed)
     return f"{late}, on a call after the first" if late else None
 

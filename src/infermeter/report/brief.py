@@ -30,7 +30,7 @@ _ROUTINE = (
     "few_samples", "averaged_samples", "in_process", "profiled", "averaged_layers", "not_sliced", "much_padding",
 )  # fmt: skip
 #: Findings without which the answer would mislead.
-_MISLEADING = ("repeat_is_cheap", "unfair", "shared_build", "overloaded", "limit_broken")
+_MISLEADING = ("repeat_is_cheap", "unfair", "overloaded", "limit_broken")
 _FAILURES = ("failed_requests",)
 
 

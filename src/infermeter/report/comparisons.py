@@ -31,7 +31,7 @@ _COMPARED = {name: kind.label for name, kind in registry.metrics().items() if ki
 _PHASES = {name: label for name, label in _COMPARED.items() if is_time(name) and name != MEAN}
 _OTHER_METRICS = {name: label for name, label in _COMPARED.items() if not is_time(name)}
 #: These findings of a side put the verdict in doubt, so they are repeated beside it.
-BESIDE_VERDICT = ("inputs_changed", "repeat_is_cheap", "autograd_on", "memory_grows", "pause_sensitive", "shared_build")
+BESIDE_VERDICT = ("inputs_changed", "repeat_is_cheap", "autograd_on", "memory_grows", "pause_sensitive")
 _TURNS = {"slices": "in slices of about 50 ms, within each call", "tokens": "every few tokens, within each generation"}
 
 

@@ -36,7 +36,7 @@ FINDINGS = {
         "nothing_compared": "A gate was given, and no case could be compared. It fails",
         "work_not_timed": "A side's timed calls plainly skip the work, as with a cache, so its gate fails",
         "stalls_untimed": "The candidate stalled in its warm-up, and too few calls were timed for a gate to pass",
-        "shared_build": "Under `--git`, compiled code came from the working tree, or a package from an installed copy",
+        "shared_build": "Under `--git`, a revision ran the working tree's build or an installed copy, and fails",
     },
     "Real inputs": {
         "depends_on_values": "The model's work depends on the values of its inputs, and those were made up",
@@ -60,7 +60,6 @@ FINDINGS = {
         "over 2% of the nodes or of their time to the CPU, shape arithmetic apart",
         "provider_fallback": "TensorRT did not start or took no node, and CUDA ran",
         "dtype_fallback": "A half-precision model was cast and computed in float32, and the row says `float32`",
-        "state_lost": "The module changes a buffer in each call, and its ONNX export cannot",
         "not_compiled": "`torch.compile` captured no graph, or gave up after too many recompilations",
         "recompiled": "`torch.compile` or JAX compiled during timed calls",
         "threads": "JAX or OpenVINO runs on another number of threads than was asked for",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -66,15 +65,6 @@ class Redirect:
         if parts[0] == os.pardir or "site-packages" in parts or os.path.abspath(path).startswith(self.checkout):
             return None
         return os.path.normpath(os.path.join(self.checkout, relative))
-
-    def in_checkout(self, line: str) -> str:
-        """A command, with each absolute path into the working tree replaced by the revision's own file."""
-
-        def twin(path: re.Match[str]) -> str:
-            moved = self._moved(path[0])
-            return moved if moved and os.path.exists(moved) else path[0]
-
-        return re.sub(r"""(?<![\w.$}])/[^\s'";|&<>:,()]+""", twin, line)
 
     def installed_copies(self) -> list[str]:
         """Return the checkout's packages that were imported from another version, which is installed elsewhere."""

@@ -81,13 +81,6 @@ class Session:
         return replace(fault, message=error_type + colon + without_words_of(detail, inputs))
 
     def _job(self, task: m.Task) -> Job:
-        if self._redirect and task.case.command:
-            lines = {
-                name: self._redirect.in_checkout(line)
-                for name in ("command", "prepare")
-                if (line := getattr(task.case, name))
-            }
-            task = replace(task, case=task.case.changed(lines))
         return Job(**vars(task), loaded=self._loaded, live=self._live, announce=self._announce)
 
     @_answers(m.Enter)
@@ -298,15 +291,19 @@ class Session:
         return replace(finished, setup=finished.setup.merged(self._shared_builds())) if request.inspect else finished
 
     def _shared_builds(self) -> Setup:
+        """Report code that ran in place of the revision's own. The controller then fails the side."""
         if self._redirect and (copies := self._redirect.installed_copies()):
-            told = f"{copies[0]} was imported from an installed copy, and not from the revision."
-            return Setup(findings={"shared_build": f"{told} Install it with pip install -e."})
-        if not (self._redirect and (shared := self._redirect.shared_builds(self._calling.programs))):
+            message = (
+                f"{copies[0]} was imported from an installed copy, and not from the revision. "
+                "Install it with pip install -e."
+            )
+        elif self._redirect and (shared := self._redirect.shared_builds(self._calling.programs)):
+            message = (
+                f"{shared[0]} was built in the working tree, and not from the revision. "
+                "Give --build COMMAND to build each revision."
+            )
+        else:
             return Setup()
-        message = (
-            f"{shared[0]} is compiled code from the working tree, not from the revision. "
-            "Give --build COMMAND to build each revision."
-        )
         return Setup(findings={"shared_build": message})
 
 

@@ -20,9 +20,12 @@ from infermeter.spec.case import Case
 from infermeter.spec.messages import Conversion, Export
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.building import Built, build, converted, on_host, quantization
+from infermeter.workloads.used_up_state import StateWatch
 
 if TYPE_CHECKING:
     from infermeter.workloads.feeding import Feed
+
+_USED_UP_REMEDY = "Return that state as an input, which is then copied for each call, or make it inside the call."
 
 
 def check(source: str, case: Case, free: int) -> str | None:
@@ -71,8 +74,12 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
         from infermeter.runtimes.quantization.torch import with_own_error
 
         runner = with_own_error(runner, kept)
-    # A plain callable may bring in a framework only with its first call, whose device must be waited for.
-    restart = partial(start, job, built) if built.case.runtime == "python" else None
+    restart = None
+    if built.case.runtime == "python":
+        # A plain callable may bring in a framework only with its first call, whose device must be waited for.
+        watch = StateWatch(built.program, _USED_UP_REMEDY)
+        runner = watch.for_first_call(runner)
+        restart = partial(_restart, job, built, watch)
     if built.program.marks is not None:
         runner = replace(runner, sample=partial(_in_steps, runner, built.program.marks))
     program = built.program
@@ -82,6 +89,10 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     prepared = Prepared(runner, setup_of(built, runner, conversion), restart, program.sequence, inputs, may_be_factory)
     prepared = replace(prepared, example=(program.args, program.kwargs), runner_on=partial(_start_on, job, built))
     return fed(job, prepared, built.feed)
+
+
+def _restart(job: Job, built: Built, watch: StateWatch) -> Runner:
+    return watch.for_later_calls(start(job, built))
 
 
 def _start_on(job: Job, built: Built, inputs: Inputs) -> Runner:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from infermeter.models.benchmark_fixture import Benchmark, Target
 from infermeter.runtimes import Runner, python
 from infermeter.spec.case import Case
 from infermeter.spec.messages import Conversion
+from infermeter.spec.suites import STOPPED_WORK_REMEDY
 from infermeter.workloads import Job, Prepared
 from infermeter.workloads.used_up_state import StateWatch
 
@@ -43,14 +43,14 @@ def _prepared(case: Case, target: Target) -> Prepared:
         runner = replace(_around_each_call(case, target), evidence=tuple, audit=None)
         return Prepared(runner, runner.setup)
     inputs = tuple(target.args), dict(target.kwargs)
-    watch = StateWatch(target)
+    program = Program(target.function, *inputs)
+    watch = StateWatch(program, STOPPED_WORK_REMEDY)
 
     def start() -> Runner:
-        return replace(python.start(case, Program(target.function, *inputs)), evidence=tuple, audit=watch.audit)
+        return watch.for_later_calls(replace(python.start(case, program), evidence=tuple, audit=None))
 
     runner = start()
-    for_first_call = replace(runner, call=partial(watch.timing_first, runner.call))
-    return Prepared(for_first_call, runner.setup, start, inputs=inputs)
+    return Prepared(watch.for_first_call(runner), runner.setup, start, inputs=inputs)
 
 
 def drive(job: Job, measure: Callable[[Prepared], None]) -> None:

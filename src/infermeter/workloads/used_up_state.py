@@ -1,4 +1,4 @@
-"""Detects a benchmark whose first calls use up its work, so that the timed calls have nothing left to do.
+"""Detects a callable whose first calls use up its work, so that the timed calls have nothing left to do.
 
 A slow first call alone proves nothing, as it may only import or compile something. The proof is a collection that
 the call can reach, which has shrunk and then stays as it is.
@@ -9,18 +9,21 @@ from __future__ import annotations
 import operator
 import os
 import pickle
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 from infermeter.errors import Unsupported
-from infermeter.models.benchmark_fixture import Target
+from infermeter.models import Program
+from infermeter.runtimes import Runner
 from infermeter.spec.messages import Setup
-from infermeter.spec.suites import STOPPED_WORK_REMEDY, STOPPED_WORK_SPEEDUP, USES_UP_STATE
+from infermeter.spec.suites import STOPPED_WORK_SPEEDUP, USES_UP_STATE
 from infermeter.text.digits import quantity
 
 _COLLECTIONS = (list, dict, set, deque, bytearray)
@@ -33,50 +36,62 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
 class StateWatch:
-    """Watches what a benchmark's target can reach, from before its first call."""
+    """Watches what a program can reach, from before its first call. `remedy` ends the message of a refusal."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, program: Program, remedy: str) -> None:
+        self._program = program
+        self._remedy = remedy
         self._initial_sizes = self._sizes()
         self._first_seconds = 0.0
 
-    def timing_first(self, call: Callable[[], Any]) -> Any:
+    def for_first_call(self, runner: Runner) -> Runner:
+        """Return the runner with its call timed, so that the later calls can be held against it."""
+        return replace(runner, call=partial(self._time_first, runner.call))
+
+    def for_later_calls(self, runner: Runner) -> Runner:
+        """Return the runner with an audit that also refuses calls which have used up their state."""
+
+        def audit() -> Setup:
+            self._refuse_used_up_state()
+            return runner.audit() if runner.audit else Setup()
+
+        return replace(runner, audit=audit)
+
+    def _time_first(self, call: Callable[[], Any]) -> Any:
         """Make the first call, and note how long it took."""
         start = time.perf_counter()
         result = call()
         self._first_seconds = time.perf_counter() - start
         return result
 
-    def audit(self) -> Setup:
-        """After the timing, raise `Unsupported` if the calls have used up their state."""
+    def _refuse_used_up_state(self) -> None:
         late_sizes = self._sizes()
         shrunk = [name for name, size in self._initial_sizes.items() if late_sizes.get(name, size) < size]
         if not shrunk:
-            return Setup()
+            return
         arguments = self._arguments()
         if any(name.startswith(tuple(arguments)) for name in shrunk) and _can_pickle(arguments):
-            return Setup()  # each timed call got a new copy of them
+            return  # each timed call got a new copy of them
         late_seconds = min(self._time_call() for _ in range(_LATE_CALLS))
         final_sizes = self._sizes()
         used_up = [name for name in shrunk if final_sizes.get(name) == late_sizes[name]]
         if used_up and self._first_seconds > STOPPED_WORK_SPEEDUP * late_seconds:
             raise Unsupported(
                 f"{USES_UP_STATE} ({used_up[0]}). The first call took {quantity(self._first_seconds, 's', 2)}, and "
-                f"later ones {quantity(late_seconds, 's', 2)}. {STOPPED_WORK_REMEDY}"
+                f"later ones {quantity(late_seconds, 's', 2)}. {self._remedy}"
             )
-        return Setup()
 
     def _time_call(self) -> float:
         start = time.perf_counter()
-        self._target.function(*self._target.args, **self._target.kwargs)
+        self._program.function(*self._program.args, **self._program.kwargs)
         return time.perf_counter() - start
 
     def _arguments(self) -> dict[str, Any]:
-        named = [*enumerate(self._target.args, 1), *self._target.kwargs.items()]
+        named = [*enumerate(self._program.args, 1), *self._program.kwargs.items()]
         return {f"argument {name}": value for name, value in named}
 
     def _sizes(self) -> dict[str, int]:
-        return _reachable_sizes({**self._arguments(), "the callable": self._target.function})
+        return _reachable_sizes({**self._arguments(), "the callable": self._program.function})
 
 
 def _can_pickle(value: Any) -> bool:
@@ -133,8 +148,14 @@ def _children(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
     elif issubclass(kind, dict):
         yield from ((f"{name}[{key!r}]", item) for key, item in dict.items(value) if type(key) in (str, int))
-    elif not issubclass(kind, (ModuleType, type)):
+    elif not issubclass(kind, (ModuleType, type)) and not _is_from_a_library(kind):
         yield from ((f"{name}.{attribute}", item) for attribute, item in _attributes(value).items())
+
+
+def _is_from_a_library(kind: type) -> bool:
+    """Return whether an installed package defines a class. Its objects may drop hooks or caches as they warm up."""
+    module = sys.modules.get(kind.__module__)
+    return "site-packages" in str(getattr(module, "__file__", ""))
 
 
 def _attributes(value: Any) -> dict[str, Any]:
