@@ -16,7 +16,7 @@ from infermeter.analysis.outputs import (
 from infermeter.spec.messages import UNLIKE, CheckedOutputs, Consistency
 from infermeter.spec.record import OutputCheck, Outputs
 from infermeter.spec.trace import Trace
-from infermeter.text.digits import count_of
+from infermeter.text.digits import count_calls, count_of
 
 _Verdict = tuple[Outputs, OutputCheck]
 #: Beside a baseline whose own output varies, a candidate is wrong if it lies this many times as far away.
@@ -82,16 +82,15 @@ def _fault(baseline: Trace, candidate: Trace) -> str | None:
         return f"it fails where the baseline does not, with {theirs.raised.rstrip('.')}"
     calls = _all_calls(candidate)
     if calls.non_finite and not _all_calls(baseline).non_finite:
-        return f"it gives NaN or infinity on {calls.non_finite:,} of {count_of(calls.calls, 'call')}"
+        return f"it gives NaN or infinity on {calls.non_finite:,} of {count_calls(calls.calls)}"
     return None
 
 
 def _inconsistency(candidate: Trace, allowed: Allowed, tolerance: float) -> str | None:
     """Return how the candidate strays from its own first answer. A compiler or a cache may take over late."""
     if wrong := _deviating_calls(candidate, tolerance):
-        calls = _all_calls(candidate).calls
-        share = f"{wrong:,} of {calls:,} calls"
-        return f"it gives another answer to the same input on {share}, and the baseline never does"
+        calls = count_calls(_all_calls(candidate).calls)
+        return f"it gives another answer to the same input on {wrong:,} of {calls}, and the baseline never does"
     late = _late_difference(candidate, allowed)
     return f"{late}, on a call after the first" if late else None
 

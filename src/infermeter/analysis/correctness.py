@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from infermeter.spec.quality import MEASURES
 from infermeter.spec.record import Comparison, Correct, OutputCheck, Quality, Record
-from infermeter.text.digits import count_of, number
+from infermeter.text.digits import count_calls, count_of, number
 
 UNJUDGED = ("quality_unjudged", "limit_unjudged")
 
@@ -40,7 +40,7 @@ def decide(comparison: Comparison) -> tuple[Correct, str]:
         return "unknown", "Its outputs agree on 1 input, which a cached answer would too. Measure it again."
     if check.doubt:
         return "unknown", f"Its outputs agree on {check.checked_on}, but {check.doubt}."
-    calls = f", over {count_of(check.calls, 'call')}" if check.calls else ""
+    calls = f", over {count_calls(check.calls)}" if check.calls else ""
     return "yes", f"Its outputs match on {check.checked_on}{calls}."
 
 

@@ -84,6 +84,11 @@ def setting(value: Any) -> str:
     return str(value) if type(value) in (str, int) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
+def count_calls(count: int) -> str:
+    """Return a number of calls in words, such as `1,200 calls`."""
+    return count_of(count, "call")
+
+
 def count_of(count: int, noun: str) -> str:
     """Return a count with its noun, as in `1 input` or `3,000 inputs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
