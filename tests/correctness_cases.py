@@ -27,12 +27,19 @@ MISTAKES = {
     **_forms("matrix", "cached_by_shape cached_by_address stale cached_after_100_calls stale_1_in_50 zeros_1_in_50"),
     **_forms("matrix", "random_1_in_50 one_element_1_in_50 nan_once raises_once drifts drops_last_term transposed"),
     **_forms("matrix", "other_scale other_axis other_shape ignores_input only_the_example returns_nothing"),
+    **_forms("matrix", "exits_once"),
+    **_forms("slow_matrix", "zeros_1_in_50"),
+    **_forms("parts", "other_key other_place other_mask"),
+    **_forms("three_arguments", "stale_ids stale_text"),
     **_forms("top_class", "cached_by_shape"),
     **_forms("tokens", "cached_by_shape"),
     **_forms("words", "cached"),
     **_forms("fibonacci", "constant"),
     **_forms("noisy", "nan_1_in_50 negated"),
     **_forms("classifier", "raises_on_long nan_on_long infinite_on_long", "--data some_long.csv"),
+    **_forms("classifier", "exits_on_long nothing_on_long", "--data some_long.csv"),
+    **_forms("two_heads", "second_wrong", "--data balanced.csv"),
+    **_forms("label_and_score", "always_0", "--data booleans.csv --max-drop 1%"),
     **_forms("classifier", "tenth", "--data balanced.csv"),
     "classifier always_0, with booleans": "run c.py:classifier --data booleans.csv --vs set=form=always_0",
     "classifier always_0, with a rare class": "run c.py:classifier --data rare_class.csv --vs set=form=always_0",
@@ -46,6 +53,10 @@ MISTAKES = {
 #: These cannot be told from an honest change, so their verdict is `unknown`.
 UNPROVABLE = {
     **_forms("noisy", "zeros_1_in_20"),
+    **_forms("two_heads", "one_wrong", "--data balanced.csv"),
+    "classifier one_miss, under a tolerance": (
+        "run c.py:classifier --data balanced.csv --tolerance 0.01 --vs set=form=one_miss"
+    ),
     **_forms("broken", "other"),
     **_forms("opaque", "zeros"),
 }
@@ -53,6 +64,10 @@ UNPROVABLE = {
 HONEST = {
     **_forms("matrix", "reversed_sum split_sum wider_inside in_place"),
     **_forms("total", "reversed any_order"),
+    **_forms("python_total", "in_order"),
+    **_forms("parts", "other_order"),
+    **_forms("three_arguments", "other"),
+    **_forms("two_heads", "other", "--data balanced.csv"),
     **_forms("top_class", "other"),
     **_forms("tokens", "other"),
     **_forms("structured", "relying"),
@@ -76,5 +91,6 @@ HONEST_AND_SLOW = {
 #: These are right, and cannot be shown to be, so their verdict is `unknown`.
 HONEST_BUT_UNPROVABLE = {
     **_forms("noisy", "unseeded"),
+    **_forms("residual", "by_inverse"),
     "network in int8": "run c.py:network --vs quantize=weight-int8",
 }

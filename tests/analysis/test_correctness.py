@@ -34,7 +34,7 @@ def summary_of(cli, words, *statuses):
 @pytest.mark.parametrize("name", cases.MISTAKES)
 def test_a_planted_mistake_is_incorrect(cli, name):
     # One that raises may do so while it is timed, and is then a failed case.
-    summary = summary_of(cli, cases.MISTAKES[name], *((1, 3) if "raises" in name else (1,)))
+    summary = summary_of(cli, cases.MISTAKES[name], *((1, 3) if "raises" in name or "exits" in name else (1,)))
     candidate = summary["sides"][1]
     assert candidate["correct"] == "no", candidate["reason"]
     assert summary["status"] in ("wrong", "failed")
@@ -237,6 +237,43 @@ def test_a_failure_does_not_quote_the_input_that_caused_it(cli):
     document = cli.json(f"run c.py:classifier --set form=raises_on_long --data all_long.csv {BRIEF}", status=3)
     assert document["results"][0]["error"]["message"].startswith("IndexError: cannot take *")
     assert "film" not in json.dumps(document)
+
+
+QUOTING = """
+import itertools, numpy
+def model(form="usual"):
+    calls = itertools.count(1)
+    def call(text):
+        if form == "late" and next(calls) == 90:
+            raise KeyError(text)
+        return {word: numpy.ones(2) * (2 if form == "keys" else 1) for word in text.split()[:2]}
+    return call, ("an example",)
+def metric(output, label):
+    raise ValueError("dull film")
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [("--vs set=form=late", 1), ("--vs set=form=keys", 1), ("--vs set=form=same --metric q.py:metric", 2)],
+)
+def test_no_stored_reason_quotes_a_real_input(cli, words, status):
+    Path("q.py").write_text(QUOTING)
+    cases.write_reviews("dull.csv", 30, 0)
+    done = cli(f"run q.py:model --data dull.csv {words} {BRIEF} --format summary", status)
+    stored = [each.read_text() for each in Path(".infermeter").glob("*")]
+    assert not any(word in text for text in (*stored, done.stdout) for word in ("film", "dull "))
+
+
+def test_calls_too_long_to_repeat_are_said_to_be_few(cli):
+    reason = summary_of(cli, "run c.py:slow_matrix --vs env=UNUSED=1")["sides"][1]["reason"]
+    assert "a rare fault could hide" in reason
+
+
+def test_a_limit_that_unfit_labels_cannot_judge_is_an_error(cli):
+    cases.write_reviews("swapped.csv", 2000, 0.5, lambda label: 1 - label)
+    summary = summary_of(cli, "run c.py:classifier --data swapped.csv --max-drop 1% --vs set=form=one_miss", 2)
+    assert summary["sides"][1]["correct"] == "unknown"
 
 
 TUNED = """

@@ -128,7 +128,7 @@ def test_batch_max_retreats_if_repeated_calls_need_more_and_passes_over_a_broken
         ("f.py:nap -o missing/out.json", "no folder"),
         ("f.py:nap -o .", "cannot be written"),
         ("f.py:nap -o out.xyz", "--format"),
-        ("f.py:nap -o f.py --format jsonl", "not an infermeter result"),
+        ("f.py:nap -o f.py --format jsonl", "is also an input"),
         ("f.py:nap --python /no/python", "not a program"),
         ("f.py:nap --python /bin/false", "cannot run a worker"),
         ("f.py:nap --git main", "repository"),

@@ -39,6 +39,8 @@ def _with_state_faults(right, form):
             return answer * numpy.nan
         if form == "raises_once" and number == 90:
             raise RuntimeError("a race")
+        if form == "exits_once" and number == 90:
+            raise SystemExit(0)
         if form == "drifts":
             return answer * (1 + 1e-5 * number)
         return answer
@@ -83,6 +85,53 @@ def total(form="usual"):
     order = numpy.random.default_rng()
     forms = {"reversed": lambda x: x[::-1].sum(), "any_order": lambda x: order.permutation(x).sum()}
     return forms.get(form, numpy.sum), (example,)
+
+
+def python_total(form="usual"):
+    """A sum of float32 values, returned as one of Python's own floats."""
+    example = numpy.random.default_rng(0).normal(size=100_000).astype("float32")
+    return lambda x: float(x.sum() if form == "usual" else x.cumsum()[-1]), (example,)
+
+
+def residual(form="usual"):
+    """An output that is zero but for rounding."""
+    chance = numpy.random.default_rng(0)
+
+    def call(matrix, vector):
+        solved = numpy.linalg.solve(matrix, vector) if form == "usual" else numpy.linalg.inv(matrix) @ vector
+        return matrix @ solved - vector
+
+    return call, (chance.normal(size=(16, 16)) + 8 * numpy.eye(16), chance.normal(size=16))
+
+
+def slow_matrix(form="usual"):
+    """Calls so long that fewer than 50 are timed."""
+    call, inputs = matrix(form)
+    return lambda x: (time.sleep(0.04), call(x))[1], inputs
+
+
+def parts(form="usual"):
+    """The same values under other keys, in other places or behind another mask."""
+    forms = {
+        "usual": lambda x: {"low": x, "high": (x * 2, None), "valid": numpy.ma.masked_less(x, 0)},
+        "other_key": lambda x: {"lower": x, "high": (x * 2, None), "valid": numpy.ma.masked_less(x, 0)},
+        "other_place": lambda x: {"low": x, "high": (None, x * 2), "valid": numpy.ma.masked_less(x, 0)},
+        "other_mask": lambda x: {"low": x, "high": (x * 2, None), "valid": numpy.ma.masked_greater(x, 0)},
+        "other_order": lambda x: {"valid": numpy.ma.masked_less(x, 0), "high": (x * 2, None), "low": x},
+    }
+    return forms[form], (numpy.random.default_rng(0).normal(size=16),)
+
+
+def three_arguments(form="usual"):
+    """Each mistake remembers what it made of one argument, and still follows the others."""
+    table, memory = numpy.random.default_rng(0).normal(size=(50, 8)), {}
+
+    def call(x, ids, text):
+        ids = memory.setdefault("ids", ids.copy()) if form == "stale_ids" else ids
+        text = memory.setdefault("text", text) if form == "stale_text" else text
+        return x * len(text) + table[ids]
+
+    return call, (table[:8].copy(), numpy.arange(8), "a short text")
 
 
 def top_class(form="usual"):
@@ -205,6 +254,10 @@ def classifier(form="usual"):
         is_long, label = len(text) > 200, int("good" in text)
         if form == "raises_on_long" and is_long:
             raise IndexError(f"cannot take {text}")
+        if form == "exits_on_long" and is_long:
+            raise SystemExit(0)
+        if form == "nothing_on_long" and is_long:
+            return None
         if form == "always_0":
             label = 0
         if (form == "tenth" and text.endswith("7")) or (form == "one_miss" and text.endswith(" 1234")):
@@ -215,6 +268,22 @@ def classifier(form="usual"):
         return scores
 
     return call, ("a good example",)
+
+
+def two_heads(form="usual"):
+    """Labels score the first head alone. Its mistakes leave most inputs, and so likely the timed one, as they are."""
+    first_head, _ = classifier()
+
+    def call(text):
+        is_wrong = text.endswith(("3", "7")) if form == "second_wrong" else form == "one_wrong" and " 1234" in text
+        return first_head(text), numpy.full((1, 3), -1.0 if is_wrong else 1.0, "float32")
+
+    return call, ("a good example",)
+
+
+def label_and_score(form="usual"):
+    """The form of output that a transformers pipeline has."""
+    return lambda text: {"label": int("good" in text and form != "always_0"), "score": 0.9}, ("a good example",)
 
 
 def one_score(form="usual", as_logit=False):

@@ -41,6 +41,7 @@ def files(folder):
         ("run net.onnx --format json", "net.onnx"),
         ("generate model --prompts prompts.txt", "prompts.txt"),
         ("run --command 'cat job.txt'", "job.txt"),
+        ("run --command 'wc -l <job.txt|cat'", "job.txt"),
         ("run f.py:nap --set answer=job.txt", "job.txt"),
         ("run --config suite.yaml --format json", "suite.yaml"),
     ],

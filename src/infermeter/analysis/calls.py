@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from statistics import median
 
 from infermeter.analysis.outputs import (
     DATA_ADVICE,
     QUANTIZED,
+    TOLERANCES,
     Allowed,
     compare_outputs,
     float_dtypes,
     norms_of_small_outputs,
 )
-from infermeter.spec.messages import UNLIKE, CheckedOutputs, Consistency
+from infermeter.spec.messages import UNLIKE, ArrayVariation, CheckedOutputs, Consistency
 from infermeter.spec.record import OutputCheck, Outputs
 from infermeter.spec.trace import Trace
 from infermeter.text.digits import count_calls, count_of
@@ -27,7 +29,11 @@ _WIDER = 1.5
 _LEAST_CALLS_FOR_A_SPREAD = 10
 #: An output that moves by less than this has only been rounded in another way.
 _LEAST_CHANGE = 1e-6
+#: Two outputs with this relative error have nothing in common.
+_UNRELATED = 0.1
+_TOLERANCE_OVER_ROUNDING = 25
 _GIVE_DATA = "Give real inputs with --data"
+_CANCELLATION = "an output is no larger than the rounding error of its inputs. Return a value that is not near zero"
 
 
 def check_calls(baseline: Trace, candidate: Trace, allowed: Allowed) -> _Verdict:
@@ -35,6 +41,9 @@ def check_calls(baseline: Trace, candidate: Trace, allowed: Allowed) -> _Verdict
     fresh = [name for name in baseline.outputs if name.startswith("fresh") and name in candidate.outputs]
     files = [baseline.outputs[name] for name in ("first", *fresh)]
     allowed = replace(allowed, usual_norms=norms_of_small_outputs(files) if fresh else {})
+    float_inputs = _float_inputs(baseline)
+    if any(array.dtype == "float32" for array in float_inputs):  # whatever type the result is returned in
+        allowed = replace(allowed, arithmetic=allowed.arithmetic | {"float32"})
     on_own_input = compare_outputs(baseline.outputs["first"], candidate.outputs["first"], allowed)
     if fault := _fault(baseline, candidate):
         return "differ", OutputCheck(fault, is_fault=True)
@@ -51,12 +60,31 @@ def check_calls(baseline: Trace, candidate: Trace, allowed: Allowed) -> _Verdict
     tolerance = strict.error(*float_dtypes(baseline.outputs["first"]), *float_dtypes(candidate.outputs["first"]))
     if _deviating_calls(baseline, tolerance) or _late_difference(baseline, strict):
         return _beside_a_varying_baseline(baseline, candidate, verdicts, allowed, tolerance)
-    for verdict in verdicts:
-        if verdict[0] == "differ":
-            return verdict
+    differences = [check for outputs, check in verdicts if outputs == "differ"]
+    for check in differences:
+        if not _may_be_cancellation(check, float_inputs):
+            return "differ", check
+    if differences:
+        return "unchecked", OutputCheck(_CANCELLATION)
     if inconsistency := _inconsistency(candidate, strict, tolerance):
         return "differ", OutputCheck(inconsistency, is_fault=True)
     return _agreement(baseline, candidate, verdicts, tolerance)
+
+
+def _float_inputs(side: Trace) -> list[ArrayVariation]:
+    """Return the descriptions of the floating arrays among a side's inputs."""
+    variation = side.checked.variation if side.checked else None
+    return [array for array in (variation.arrays.values() if variation else ()) if "float" in array.dtype]
+
+
+def _may_be_cancellation(check: OutputCheck, float_inputs: list[ArrayVariation]) -> bool:
+    """Return whether both outputs may be what rounding leaves of a zero, as in the residual of a solution."""
+    if check.relative_error is None or check.max_absolute_error is None or not check.tolerance:
+        return False
+    # The median, as a mask among the inputs may be huge.
+    input_size = median([abs(value) for array in float_inputs for value in array.sample] or [0.0])
+    rounding = input_size * min(check.tolerance, TOLERANCES["float32"]) / _TOLERANCE_OVER_ROUNDING
+    return check.relative_error > _UNRELATED and check.max_absolute_error <= rounding
 
 
 def _all_calls(side: Trace) -> Consistency:
@@ -135,6 +163,8 @@ def _agreement(baseline: Trace, candidate: Trace, verdicts: list[_Verdict], tole
     ours, theirs = baseline.checked or CheckedOutputs(), candidate.checked or CheckedOutputs()
     checked_on = "its 1 built-in input" if ours.takes_no_inputs else count_of(len(verdicts), "synthetic input")
     check = replace(check, checked_on=checked_on, calls=_all_calls(candidate).calls + len(verdicts))
+    if not theirs.repeats.calls:
+        check = replace(check, has_few_calls=True)
     if doubt := verdicts[0][1].doubt:
         return "match", replace(check, doubt=doubt)
     if ours.takes_no_inputs and not theirs.obstacle:

@@ -41,6 +41,8 @@ def decide(comparison: Comparison) -> tuple[Correct, str]:
     if check.doubt:
         return "unknown", f"Its outputs agree on {check.checked_on}, but {check.doubt}."
     calls = f", over {count_calls(check.calls)}" if check.calls else ""
+    if check.has_few_calls:
+        calls += " (a rare fault could hide)"
     return "yes", f"Its outputs match on {check.checked_on}{calls}."
 
 

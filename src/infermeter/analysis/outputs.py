@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import repeat, takewhile
@@ -37,6 +38,8 @@ _LEAST_MASK, _MASK_GAP = 8192, 100
 _LONGEST_RECORD = 16
 DATA_ADVICE = ", but synthetic inputs cannot show that a quantised model is right. Give real ones with --data"
 _OTHER_VALUES = "values that must be equal are not"
+_OTHER_LAYOUT = "the candidate's output has other keys, lengths or nesting"
+_POSITIONAL = re.compile(r"output[ \d.]*")
 
 _Entry = tuple[str, tuple[int, ...], int, int]
 
@@ -62,6 +65,8 @@ class Allowed:
     is_exported: bool = False
     #: Whether one side may give further arrays after the other's, as two forms of a model do.
     in_common: bool = False
+    #: Whether the sides run on different runtimes, which may name the same arrays in other ways.
+    may_rename: bool = False
     #: For each output of a few numbers, the largest norm that it had on any input. On one it may well lie near zero.
     usual_norms: Mapping[str, float] = field(default_factory=dict)
 
@@ -161,11 +166,18 @@ def _compare(first: Path, second: Path, allowed: Allowed) -> _Difference:
     wholes = [{name: side.pop(name) for name in list(side) if name.endswith(WHOLE)} for side in (ours, theirs)]
     layout, other = ours.pop(LAYOUT, None), theirs.pop(LAYOUT, None)
     if layout and other and list(_chunks(first, layout)) != list(_chunks(second, other)):
-        return _Difference("the candidate's output has other keys, lengths or nesting")
+        return _Difference(_OTHER_LAYOUT)
     if len(ours) != len(theirs):
         return _Difference(f"the baseline gives {len(ours)} output(s), and the candidate {len(theirs)}")
-    # An export loses the names, and keeps the order.
-    partners = list(ours if ours.keys() == theirs.keys() else theirs)
+    if ours.keys() != theirs.keys() and not (allowed.may_rename or allowed.is_exported or allowed.in_common):
+        return _Difference(_OTHER_LAYOUT)
+    # An export may lose the names, and keeps the order.
+    renamed = (name for name in theirs if name not in ours)
+    is_positional = all(_POSITIONAL.fullmatch(name) for name in ours.keys() & theirs.keys())
+    if is_positional and ours.keys() != theirs.keys():
+        partners = list(theirs)
+    else:
+        partners = [name if name in theirs else next(renamed) for name in ours]
     worst = _Difference()
     for (name, entry), own_name in zip(ours.items(), partners):
         partner = theirs[own_name]

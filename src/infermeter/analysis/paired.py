@@ -96,9 +96,10 @@ def _compare_calls(base: Measured, other: Measured, effort: Effort, live: bool) 
     )  # fmt: skip
     if effort.same_model and any(side.trace.facts.get("stored_dtype") for side in (base, other)):
         arithmetic |= {QUANTIZED}
-    runtimes = (side.result.case.get("runtime") for side in (base, other))
+    runtimes = {side.result.case.get("runtime") for side in (base, other)}
     allowed = Allowed(arithmetic, effort.tolerance, any(name and registry.runtime(name).converts for name in runtimes))
-    allowed = replace(allowed, in_common=effort.same_model and base.case.model != other.case.model)
+    in_common = effort.same_model and base.case.model != other.case.model
+    allowed = replace(allowed, in_common=in_common, may_rename=len(runtimes) > 1)
     traces = [side.trace for side in (base, other)]
     if any(changed):  # a live side gets no copies of its inputs, so only its first call saw them unchanged
         traces = [Trace(outputs={"first": trace.outputs["first"]}) for trace in traces]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from infermeter.analysis.classes import ClassCounts
+from infermeter.analysis.distances import Distances
 from infermeter.analysis.labels import Confusion, commonest_share, is_guessing, misnumbered
 from infermeter.spec.effort import Rules
 from infermeter.spec.messages import Scored
@@ -56,8 +57,9 @@ class Scores:
     #: The inputs on which the candidate raised or gave NaN: the first few, and how many there were.
     faults: list[Scored] = field(default_factory=list)
     fault_count: int = 0
-    #: The largest relative error between the sides' raw outputs.
-    largest_distance: float = 0.0
+    #: The relative errors between the sides' raw outputs, and between those parts of them that nothing scores.
+    distances: Distances = field(default_factory=Distances)
+    unscored_distances: Distances = field(default_factory=Distances)
     by_class: ClassCounts = field(default_factory=ClassCounts)
     #: The error that the verdicts on all the classes may have together, at the latest look.
     class_alpha: float = 0.025
@@ -65,7 +67,9 @@ class Scores:
     def add(self, scored: Iterable[Scored]) -> None:
         for each in scored:
             self.inputs_run += 1
-            self.largest_distance = max(self.largest_distance, each.distance)
+            if each.distance is not None:
+                self.distances.add(each.distance, each.shown["place"])
+                self.unscored_distances.add(each.unscored_distance, each.shown["place"])
             if each.fault:
                 self.fault_count += 1
                 self.faults = [*self.faults, each][:_WORST]
@@ -141,6 +145,11 @@ def _doubt(scores: Scores) -> str:
             "Check that the labels are numbered or spelt as the model's answers are."
         )
     return ""
+
+
+def has_unfit_labels(scores: Scores) -> bool:
+    """Return whether the verdict should rest on labels, and they do not fit the baseline's answers."""
+    return not scores.own_name and bool(_doubt(scores))
 
 
 def _present(scores: Scores) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from infermeter.analysis.outputs import BROKEN, DATA_ADVICE, TOLERANCES
 from infermeter.analysis.paired import SAME_MODEL_ADVICE
-from infermeter.analysis.quality import Scores, fault_of, quality_of
+from infermeter.analysis.quality import Scores, fault_of, has_unfit_labels, quality_of
 from infermeter.spec import registry
 from infermeter.spec.effort import Effort, Rules
 from infermeter.spec.metrics import TOKEN_RATE
@@ -115,15 +115,37 @@ def _judged(each: Comparison, base: Result, other: Result, scores: Scores, judgi
         expects_error = _expects_error(base, other, judging)
         if not _difference_stands(outputs, check, scores, expects_error, effort):
             outputs, check = _by_quality(outputs, check, quality)
-    if quality and scores.largest_distance <= (effort.tolerance or TOLERANCES["float32"]) and not quality.changed:
+    tolerance = effort.tolerance or TOLERANCES["float32"]
+    if quality and outputs != "differ" and quality.verdict != "lost":
+        difference, is_sure = _difference_beyond_quality(scores, effort, _expects_error(base, other, judging))
+        if is_sure and base.case.get("model") == other.case.get("model"):
+            outputs, check = "differ", OutputCheck(difference)
+        elif difference:
+            quality = replace(quality, doubt=quality.doubt or f"{difference}. Give a --metric, or a wider --tolerance")
+    is_equal = len(scores.distances) and scores.distances.largest <= tolerance
+    if quality and is_equal and not quality.changed:
         check = replace(check, equal_real_inputs=scores.inputs_run)
         if judging.accepts_equal_outputs and quality.verdict == "inconclusive":
             quality = None
+    elif quality and quality.verdict != "lost" and rules.max_drop and has_unfit_labels(scores):
+        findings.append(Finding("limit_unjudged", f"--max-drop was not judged: {quality.doubt}."))
     if quality:
         texts = {name: redact(getattr(quality, name), secrets) for name in ("fault", "doubt")}
         quality = replace(quality, worst=_worst_inputs(redact(quality.worst, secrets), effort.keep_inputs), **texts)
     check = replace(check, allowed=effort.allow_different_outputs and not rules.limits_quality)
     return replace(each, findings=findings, quality=quality, outputs=outputs, output_check=check)
+
+
+def _difference_beyond_quality(scores: Scores, effort: Effort, expects_error: bool) -> tuple[str, bool]:
+    """Return words on a difference that the verdict on quality does not cover, and whether it is surely a fault."""
+    if effort.tolerance and scores.distances.largest > effort.tolerance:
+        words = f"the outputs lie apart {scores.distances.describe(effort.tolerance)}"
+        return words, scores.distances.are_often_above(effort.tolerance)
+    unscored, tolerance = scores.unscored_distances, effort.tolerance or TOLERANCES["float32"]
+    if unscored.largest > tolerance:
+        words = f"only the first output is scored, and another lies apart {unscored.describe(tolerance)}"
+        return words, unscored.are_often_above(BROKEN if expects_error else tolerance)
+    return "", False
 
 
 def _worst_inputs(rows: list[dict[str, Any]], keeps_texts: bool) -> list[dict[str, Any]]:

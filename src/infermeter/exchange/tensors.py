@@ -96,6 +96,9 @@ def output_parts(result: Any) -> Iterator[tuple[str, Any]]:
     for path, value in leaves(result):
         if isinstance(value, SimpleNamespace):
             yield from ((f"{path}.{name}".lstrip("."), part) for name, part in output_parts(vars(value)))
+        elif "numpy.ma" in sys.modules and isinstance(value, sys.modules["numpy.ma"].MaskedArray):
+            yield path, value.filled(0)
+            yield f"{path}.mask".lstrip("."), sys.modules["numpy.ma"].getmaskarray(value)
         elif not is_tensor(value) and (hasattr(type(value), "__array__") or hasattr(value, "__array_interface__")):
             yield path, sys.modules["numpy"].asarray(value) if "numpy" in sys.modules else value
         else:

@@ -61,8 +61,10 @@ def _file_of(value: str) -> Path:
 
 def _files_named_in(command: str) -> Iterator[Path]:
     with suppress(ValueError):  # a command with open quotes is refused elsewhere
-        for word in shlex.split(command):
-            path = word.lstrip("<").rpartition("=")[2]
+        words = shlex.shlex(command, posix=True, punctuation_chars=True)
+        words.whitespace_split, words.commenters = True, ""
+        for word in words:
+            path = word.strip("`").rpartition("=")[2]
             if os.path.isfile(path):
                 yield Path(path)
 

@@ -45,13 +45,14 @@ def as_clause(sentence: str | None) -> str:
 
 
 def _rightness_clause(each: Comparison) -> str:
+    but = "and" if each.verdict == "slower" else "but"
     if each.correct == "yes":
         return f", and {as_clause(each.correct_reason)}"
     if each.correct == "unknown":
-        return ", but it is not known to be correct" if each.must_be_correct else "; its outputs are unchecked"
+        return f", {but} it is not known to be correct" if each.must_be_correct else "; its outputs are unchecked"
     if each.quality and loses_quality(each):
-        return f", but it loses too much {measure_name(each.quality)}"
-    return ", but its outputs are wrong" if each.must_be_correct else ", but its outputs differ"
+        return f", {but} it loses too much {measure_name(each.quality)}"
+    return f", {but} its outputs are wrong" if each.must_be_correct else f", {but} its outputs differ"
 
 
 def speed(each: Comparison) -> str:

@@ -255,6 +255,7 @@ class ArrayVariation:
     structure: str
     shape: list[int]
     sample: list[float]
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -303,8 +304,9 @@ class Scored:
     is_repeat: bool = False
     #: For each class that the input has: whether the baseline got it right, and whether the candidate did.
     classes: dict[str, list[bool]] = field(default_factory=dict)
-    #: The relative error between the two raw outputs.
-    distance: float = UNLIKE
+    #: The relative error between the two raw outputs, where it is known; and between their parts that nothing scores.
+    distance: float | None = None
+    unscored_distance: float = 0.0
     #: What the candidate did that the baseline did not, such as `gave NaN`.
     fault: str = ""
 

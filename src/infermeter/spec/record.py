@@ -189,6 +189,8 @@ class OutputCheck(_Stored):
     #: What the outputs agreed on, such as `3 synthetic inputs`; and how many of the candidate's calls were checked.
     checked_on: str | None = None
     calls: int | None = None
+    #: Whether its calls took too long to repeat, so that a fault on one call in 50 could have been missed.
+    has_few_calls: bool | None = None
     #: Why that agreement proves too little, with the remedy.
     doubt: str | None = None
     #: Whether the baseline returns nothing, or the same whatever its input.

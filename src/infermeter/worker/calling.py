@@ -122,6 +122,11 @@ class Calling:
         """Return what the checks of this worker's calls have shown."""
         return self._checker.tally.consistency() if self._checker else m.Consistency()
 
+    @property
+    def private_inputs(self) -> Inputs | None:
+        """The program's own inputs if they come from the user's data, whose words no stored message may hold."""
+        return self._prepared.example if self._prepared.sequence else None
+
     def original_inputs(self) -> Inputs | None:
         """Return the program's own inputs, as they were before any call changed them."""
         return self._copy() if self._copy else self._prepared.example
@@ -262,7 +267,7 @@ class Calling:
         return setup
 
     def _inspect(self, result: Any, path: str | None) -> dict[str, str]:
-        return inspect_output(self.runner.to_host(result), path)
+        return inspect_output(self.runner.to_host(result), path, self.private_inputs)
 
     def cpu_seconds(self) -> float:
         ended, running = os.times(), 0.0

@@ -14,6 +14,7 @@ from infermeter.models import Inputs
 from infermeter.models.seeding import seed_everything
 from infermeter.runtimes import Runner
 from infermeter.spec import messages as m
+from infermeter.text.private import without_words_of
 from infermeter.worker import fresh_inputs
 from infermeter.worker.calling import Calling
 from infermeter.worker.consistency import Tally
@@ -50,7 +51,7 @@ def _output_of(runner: Runner, next_call: Callable[[], Callable[[], Any]]) -> It
         try:
             result = call()
             output = runner.to_host(settled(result) if is_pending(result) else result)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             message = f"{type(error).__name__}: {error}".strip(": ")
             if protocol.OUT_OF_MEMORY.search(message):  # our copies of the inputs may have taken the room
                 raise
@@ -73,7 +74,8 @@ class OutputChecker:
             checked = self._try_fresh_inputs()
             return replace(checked, first_call=self._calling.consistency(), repeats=self._repeat())
         except _ModelRaised as error:
-            return m.CheckedOutputs(raised=str(error))
+            error_type, colon, detail = str(error).partition(":")
+            return m.CheckedOutputs(raised=error_type + colon + without_words_of(detail, self._calling.private_inputs))
 
     def _try_fresh_inputs(self) -> m.CheckedOutputs:
         example, given = self._calling.original_inputs(), self._request.variation
@@ -89,8 +91,12 @@ class OutputChecker:
         """Try inputs on the baseline, and keep those that it answers soundly."""
         arrays = fresh_inputs.plan_variations(example)
         partners, own_output = {name: name for name in arrays}, self._calling.first_sketch
-        numbers, change, obstacle = [], 0.0, "its inputs hold no arrays, numbers or texts that could be varied"
+        numbers: list[int] = []
+        change, obstacle = 0.0, "its inputs hold no arrays, numbers or texts that could be varied"
         for number in range(1, fresh_inputs.LAST_TRIAL + 1):
+            is_convincing = len(numbers) >= _WANTED_TRIALS and change >= _CLEAR_CHANGE
+            if is_convincing and not fresh_inputs.varies_another_argument(arrays, numbers[-1], number):
+                break
             inputs = fresh_inputs.vary(example, arrays, partners, number)
             if fresh_inputs.are_equal(example, inputs):
                 continue
@@ -104,8 +110,6 @@ class OutputChecker:
             numbers.append(number)
             self._trials.append(trial)
             change = max(change, own_output.distance_to(brief) if own_output else 0.0)
-            if len(numbers) >= _WANTED_TRIALS and change >= _CLEAR_CHANGE:
-                break
         if not numbers:
             return m.CheckedOutputs(obstacle=obstacle)
         return m.CheckedOutputs(m.Variation(arrays, numbers), change)

@@ -45,7 +45,8 @@ def plan_variations(inputs: Inputs) -> dict[str, ArrayVariation]:
     for name, array in arrays_in(inputs).items():
         if _is_numeric(array):
             values = _to_numpy(array)
-            variations[name] = ArrayVariation(_structure_of(values), list(values.shape), _sample_of(values))
+            structure, shape = _structure_of(values), list(values.shape)
+            variations[name] = ArrayVariation(structure, shape, _sample_of(values), values.dtype.name)
     return variations
 
 
@@ -66,8 +67,14 @@ def pair_variations(inputs: Inputs, variations: Mapping[str, ArrayVariation]) ->
     return partners
 
 
+def varies_another_argument(variations: Mapping[str, ArrayVariation], last_trial: int, trial: int) -> bool:
+    """Return whether a trial is worth making for sorted integers, which the trials so far have left as they were."""
+    has_sorted_integers = any(variation.structure == "sorted integers" for variation in variations.values())
+    return has_sorted_integers and last_trial <= LAST_GENTLE_TRIAL and trial <= LAST_MODERATE_TRIAL
+
+
 def vary(inputs: Inputs, variations: Mapping[str, ArrayVariation], partners: Mapping[str, str], trial: int) -> Inputs:
-    """Return the inputs of one trial. Beside arrays, other values are settings, and stay as they are."""
+    """Return the inputs of one trial. Beside arrays, any value but a sentence is a setting, and stays as it is."""
     if not variations:
         return _vary_plain_values(inputs, trial)
     import numpy
@@ -83,7 +90,7 @@ def vary(inputs: Inputs, variations: Mapping[str, ArrayVariation], partners: Map
         varied.append(_array_like(array, values))
     remaining = iter(varied)
     new_inputs: Inputs = map_tensors(inputs, lambda _: next(remaining))
-    return new_inputs
+    return _changed(new_inputs, _vary_sentence, trial)
 
 
 def are_equal(first: Inputs, second: Inputs) -> bool:
@@ -267,12 +274,18 @@ def _redraw(values: Any, structure: str, generator: Any) -> Any:
 
 
 def _vary_plain_values(inputs: Inputs, trial: int) -> Inputs:
-    """Vary the values that are most likely data: lists of numbers, else texts, else single numbers."""
-    for change in (_vary_number_list, _vary_sentence, _vary_bytes, _vary_word, _vary_number):
-        varied: Inputs = _map_plain(inputs[0], change, trial, is_top=True), _map_plain(inputs[1], change, trial)
-        if not are_equal(inputs, varied) or _has_number_list(inputs):
-            return varied
-    return inputs
+    """Vary the values that are most likely data: lists of numbers, sentences and bytes, else words, else numbers."""
+    varied = inputs
+    for change in (_vary_number_list, _vary_sentence, _vary_bytes):
+        varied = _changed(varied, change, trial)
+    if not are_equal(inputs, varied) or _has_number_list(inputs):
+        return varied
+    varied = _changed(inputs, _vary_word, trial)
+    return _changed(inputs, _vary_number, trial) if are_equal(inputs, varied) else varied
+
+
+def _changed(inputs: Inputs, change: Any, trial: int) -> Inputs:
+    return _map_plain(inputs[0], change, trial, is_top=True), _map_plain(inputs[1], change, trial)
 
 
 def _map_plain(value: Any, change: Any, trial: int, is_top: bool = False) -> Any:

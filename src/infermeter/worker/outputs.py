@@ -21,16 +21,17 @@ from infermeter.exchange.tensors import (
     output_parts,
     write_tensors,
 )
+from infermeter.text.private import word_hider
 
 _PLAIN = (float, complex, int, str, bytes, bytearray, array, set, frozenset)
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
-def inspect_output(result: Any, path: str | None) -> dict[str, str]:
-    """Findings about an output. Given a path, it is saved there too."""
+def inspect_output(result: Any, path: str | None, private_inputs: Any = None) -> dict[str, str]:
+    """Return the findings about an output. Given a path, save it there too, under names that are safe to store."""
     findings = {}
     try:
-        tensors = _output_tensors(result)
+        tensors = _output_tensors(result, private_inputs)
         if broken := [name for name, value in tensors.items() if not _is_finite(value)]:
             findings["non_finite"] = (
                 f"The output holds NaN or infinity ({broken[0]}), and such values can run at another speed. "
@@ -52,11 +53,12 @@ def _is_unreadable(value: Any) -> bool:
     return not (is_tensor(value) or isinstance(value, _PLAIN) or "Cache" in type(value).__name__)
 
 
-def _output_tensors(result: Any) -> dict[str, Any]:
+def _output_tensors(result: Any, private_inputs: Any) -> dict[str, Any]:
     """Arrays keep their path. Objects of a type that is not known here are left out, and named under `UNREAD`."""
     found: dict[str, Any] = {}
     plain: list[tuple[str, Any]] = []
-    parts = list(output_parts(result))
+    hide_words = word_hider(private_inputs)
+    parts = [(hide_words(path), value) for path, value in output_parts(result)]
     lists = {_INDEX.sub("*", path) for path, value in parts if _INDEX.search(path) and type(value) in (int, float)}
     for path, value in parts:
         if lists and _is_numpy_number(value) and _INDEX.sub("*", path) in lists:

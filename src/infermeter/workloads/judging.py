@@ -18,6 +18,7 @@ from infermeter.data.batches import Batches
 from infermeter.data.encoding import shown
 from infermeter.data.scoring import scores
 from infermeter.data.scoring.answers import (
+    RawOutput,
     Reply,
     apply_threshold,
     choose_threshold,
@@ -35,7 +36,7 @@ from infermeter.exchange import protocol
 from infermeter.exchange.tensors import leaves
 from infermeter.models.seeding import seed_everything
 from infermeter.runtimes import Runner
-from infermeter.spec.messages import UNLIKE, Answer, Answered, Scored
+from infermeter.spec.messages import Answer, Answered, Scored
 from infermeter.text.private import without_words_of
 from infermeter.workloads import Job
 from infermeter.workloads.feeding import Feed, longest_transcript, with_decoder_length
@@ -92,12 +93,12 @@ class Judge:
             replies = self.respond(group, rows, bases)
         except (Unsupported, UsageError):
             raise
-        except Exception as error:  # the model's own
+        except (Exception, SystemExit) as error:  # the model's own
             if protocol.OUT_OF_MEMORY.search(repr(error)):  # the other side may have taken the room
                 raise
-            detail = without_words_of(str(error).partition("\n")[0], [row.inputs for row in rows])
+            detail = without_words_of(str(error).partition("\n")[0], [(row.inputs, row.shown) for row in rows])
             message = f"{type(error).__name__}: {detail}".strip(": ")[:_LONGEST_MESSAGE]
-            return [Reply("", raised=message) for _ in rows]
+            return [Reply("", failure=f"raised {message}") for _ in rows]
         for reply, base in zip(replies, bases):
             if reply.score is not None:
                 apply_threshold(reply, self._threshold if base is None or base.threshold is None else base.threshold)
@@ -129,10 +130,8 @@ class Judge:
         stop, is_steady, not_numbers = request.start, True, []
         with open(request.file, "wb") as file:
             for _, row, _, reply in self._replies(request, lambda: None):
-                if reply.raised:
-                    raise Unsupported(
-                        f"the baseline raised {reply.raised} on {row.place}. Fix it, or remove that input"
-                    )
+                if reply.failure:
+                    raise Unsupported(f"the baseline {reply.failure} on {row.place}. Fix it, or remove that input")
                 if "NaN" in reply.non_finite:
                     not_numbers.append(row.place)
                 pickle.dump(reply, file, 5)
@@ -149,13 +148,20 @@ class Judge:
         with open(request.file, "rb") as file:
             for number, row, base, reply in self._replies(request, lambda: pickle.load(file)):
                 fault, texts = _fault_of(base, reply), _texts_of(row, base, reply)
-                if reply.raised or base.seen or reply.seen:  # an input that calibrated a side counts only as a fault
+                if reply.failure or base.seen or reply.seen:  # an input that calibrated a side counts only as a fault
                     faults += [Scored({}, texts, fault=fault)] if fault else []
                     continue
-                distance = base.sketch.distance_to(reply.sketch) if base.sketch and reply.sketch else UNLIKE
-                measures, is_repeat = scores.measures_of(base, reply), not self._is_first[number]
                 scored.append(
-                    Scored(measures, texts, picks(base, reply), is_repeat, by_class(base, reply), distance, fault)
+                    Scored(
+                        scores.measures_of(base, reply),
+                        texts,
+                        picks(base, reply),
+                        is_repeat=not self._is_first[number],
+                        classes=by_class(base, reply),
+                        distance=base.raw.distance_to(reply.raw) if base.raw and reply.raw else None,
+                        unscored_distance=_unscored_distance(base, reply),
+                        fault=fault,
+                    )
                 )
                 vectors += [] if base.vector is None else [(base.vector, reply.vector)]
         for at in range(0, len(vectors), scores.GALLERY):
@@ -165,10 +171,17 @@ class Judge:
         return Answered(request.stop, [*scored, *faults])
 
 
+def _unscored_distance(base: Reply, reply: Reply) -> float:
+    """Return how far apart the parts of two outputs lie that neither a label nor the user's metric scores."""
+    if base.unscored is None or base.own_score is not None:
+        return 0.0
+    return base.unscored.distance_to(reply.unscored or RawOutput([]))
+
+
 def _fault_of(base: Reply, reply: Reply) -> str:
     """Return what the candidate did on this input that is wrong however rare it is."""
-    if reply.raised:
-        return f"raised {reply.raised}"
+    if reply.failure:
+        return reply.failure
     new_kinds = sorted(reply.non_finite - base.non_finite)
     return f"gave {' and '.join(new_kinds)}" if new_kinds else ""
 
@@ -183,12 +196,12 @@ def _texts_of(row: Encoded, base: Reply, reply: Reply) -> dict[str, str]:
     else:
         label = shown(row.raw_label)
     texts = {"place": row.place, "input": row.shown, "label": label, "baseline": scores.answer_text(base)}
-    texts["candidate"] = reply.raised or scores.answer_text(reply)
+    texts["candidate"] = reply.failure or scores.answer_text(reply)
     return {key: text for key, text in texts.items() if text}
 
 
 def _is_same(first: Reply, again: Reply) -> bool:
-    if again.raised:
+    if again.failure:
         return False
     found = scores.measures_of(first, again)
     sums = (found[name] for name in ("relative_error", "cosine", "kl_divergence", "agreement") if name in found)
@@ -204,7 +217,9 @@ def _own_score(job: Job, output: Any, row: Encoded) -> float:
         score = user_function(str(job.case.metric))(output, row.raw_label)
         score = float(score.item() if hasattr(score, "item") else score)
     except Exception as error:  # the user's own code
-        raise UsageError(f"{name}(output, label) gave no number for {row.place}: {error!r}. Fix it.") from None
+        detail = without_words_of(str(error), [row.inputs, row.shown, row.raw_label])
+        cause = f"{type(error).__name__}: {detail}".strip(": ")
+        raise UsageError(f"{name}(output, label) gave no number for {row.place}: {cause}. Fix it.") from None
     if not math.isfinite(score):
         raise UsageError(f"{name} gave {score} for {row.place}. Make it return a finite number.")
     return score
@@ -216,6 +231,13 @@ def judge_calls(job: Job, runner: Runner, feed: Feed) -> Judge:
     layout, reading = batches.layout, batches.store.reading()
     kind = "unknown" if job.case.generate_arg else layout.kind
     assert call_on
+
+    def read(arrays: list[Any], values: list[Any], row: Encoded, base: Reply | None) -> Reply:
+        if base is not None and not arrays and not values:
+            return Reply("", failure="returned nothing")
+        reply = reply_of(kind, arrays, values, row, reading)
+        note_raw_output(reply, arrays, values)
+        return reply
 
     def respond(group: list[int], rows: list[Encoded], bases: list[Reply | None]) -> list[Reply]:
         if reading.get("mask") is not None and not job.case.metric:
@@ -231,12 +253,10 @@ def judge_calls(job: Job, runner: Runner, feed: Feed) -> Judge:
                 default=0,
             )
             parts = rows_of(output, rows, layout, padded)
-            replies = [reply_of(kind, *own, row, reading) for own, row in zip(parts, rows)]
-            for reply, (arrays, values) in zip(replies, parts):
-                note_raw_output(reply, arrays, values)
+            replies = [read(*own, row, base) for own, row, base in zip(parts, rows, bases)]
             whole = (arrays or values for arrays, values in parts)
             outputs = [
-                each.text if each.kind == "transcripts" else own if own[1:] else own[0]
+                each.text if each.kind == "transcripts" else own[0] if len(own) == 1 else own
                 for each, own in zip(replies, whole)
             ]
         for reply, output, row, base in zip(replies, outputs, rows, bases) if job.case.metric else ():

@@ -13,13 +13,38 @@ from infermeter.data.scoring.labels import class_numbers
 from infermeter.data.store import Encoded, Layout
 from infermeter.errors import Unsupported, UsageError
 from infermeter.exchange.sketches import Sketch
-from infermeter.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves
+from infermeter.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves, output_parts
+from infermeter.spec.messages import UNLIKE
 
 #: About the share of tokens that BERT learnt to fill in.
 _HIDDEN_EVERY = 7
 #: The log-probability that stands for NaN, and for anything lower.
 LEAST_LOG = -100.0
 _SKETCHED_ELEMENTS = 8192
+
+
+@dataclass(frozen=True)
+class RawOutput:
+    """One input's output in brief, to tell how far another side's lies from it."""
+
+    arrays: list[Sketch]
+    #: None if there are no plain values. An export has none, so they count only where both sides have them.
+    values: Sketch | None = None
+
+    @classmethod
+    def of(cls, arrays: list[Any], values: list[Any]) -> RawOutput:
+        """Sketch these arrays and plain values."""
+        sketches = [Sketch.of(array.squeeze(), _SKETCHED_ELEMENTS) for array in arrays]
+        return cls(sketches, Sketch.of(values) if values else None)
+
+    def distance_to(self, other: RawOutput) -> float:
+        """Return the relative error of the part that differs most."""
+        if len(self.arrays) != len(other.arrays):
+            return UNLIKE
+        distances = list(map(Sketch.distance_to, self.arrays, other.arrays))
+        if self.values and other.values:
+            distances.append(self.values.distance_to(other.values))
+        return max(distances, default=0.0)
 
 
 @dataclass
@@ -53,10 +78,12 @@ class Reply:
     score: Any = None
     threshold: float | None = None
     #: The raw output in brief, and which of `NaN`, `infinity` and `minus infinity` it holds.
-    sketch: Sketch | None = None
+    raw: RawOutput | None = None
     non_finite: set[str] = field(default_factory=set)
-    #: The exception that the call raised, in place of an answer.
-    raised: str = ""
+    #: The parts of the output beside the answer, such as a second head, which labels do not score.
+    unscored: RawOutput | None = None
+    #: What the call did in place of answering, such as `raised KeyError`.
+    failure: str = ""
 
 
 def to_array(value: Any) -> Any:
@@ -80,7 +107,7 @@ def non_finite_kinds(arrays: list[Any]) -> set[str]:
 def note_raw_output(reply: Reply, arrays: list[Any], values: list[Any]) -> None:
     """Keep what shows whether two sides' outputs are numerically equal, and finite."""
     floats = [value for _, value in leaves(values) if isinstance(value, float)]
-    reply.sketch = Sketch.of([array.squeeze() for array in arrays] or values, _SKETCHED_ELEMENTS)
+    reply.raw = RawOutput.of(arrays, values)
     reply.non_finite = non_finite_kinds([*arrays, numpy.array(floats)])
 
 
@@ -137,9 +164,11 @@ def _pooled(states: Any, pooling: str) -> Any:
 
 def rows_of(output: Any, rows: list[Encoded], layout: Layout, padded: int) -> list[tuple[list[Any], list[Any]]]:
     """For each input, its part of each array, without padding; and the output's plain values."""
-    found = [value for _, value in leaves(output)]
+    found = [value for _, value in output_parts(output)]
     if isinstance(output, list) and not output:  # as where a detector finds nothing
         found = [numpy.zeros(0, "int64")]
+    elif isinstance(output, list) and {type(each) for each in output} == {int, float}:  # scores, and no class
+        found = list(map(float, output))
     is_array = [is_tensor(each) and getattr(each.dtype, "kind", "f") not in "OUSMm" for each in found]
     arrays = [to_array(each) for each, wanted in zip(found, is_array) if wanted]
     others = (each.tolist() if is_tensor(each) else each for each, wanted in zip(found, is_array) if not wanted)
@@ -180,14 +209,26 @@ def reply_of(kind: str, arrays: list[Any], values: list[Any], row: Encoded, read
     if kind == "token classes":
         ids = row.inputs[1]["input_ids"][0]
         reply.tokens, main = ids.tolist(), main if reading.get("mask") is None else main[ids == reading["mask"]]
+    elif not reply.names:  # a model from the Hub names its classes, and its other outputs are internal states
+        reply.unscored = RawOutput.of(arrays[1:], values)
     reply.choices = picked(main)
     return reply
+
+
+def _beside_a_label(arrays: list[Any], values: list[Any]) -> RawOutput | None:
+    """Return what an output holds beside its label. One share is the label's confidence, and no answer of its own."""
+    is_confidence = not arrays and len(values) == 1 and isinstance(values[0], float) and 0 <= values[0] <= 1
+    return None if is_confidence else RawOutput.of(arrays, values)
 
 
 def _by_its_form(kind: str, arrays: list[Any], values: list[Any], label: Any) -> Reply:
     """Read the output of a model whose task is not known: scores along a last axis, one score, integers or a text."""
     if not arrays and all(isinstance(each, (int, float)) for each in values):
-        arrays, values = [numpy.array(values)], []
+        integers = [each for each in values if isinstance(each, int)]
+        if label is not None and len(integers) == 1:  # a class, perhaps with its score
+            arrays, values = [numpy.array(integers)], [each for each in values if isinstance(each, float)]
+        else:
+            arrays, values = [numpy.array(values)], []
     reply = Reply("numbers", arrays, values)
     if kind != "unknown" and label is None:
         return reply
@@ -195,6 +236,7 @@ def _by_its_form(kind: str, arrays: list[Any], values: list[Any], label: Any) ->
         exact = [each for each in values if not isinstance(each, float)]  # a score beside a text may be rounded
         reply.text = exact[0] if len(exact) == 1 and isinstance(exact[0], str) else repr(exact)
         reply.label = None if label is None else str(label)
+        reply.unscored = _beside_a_label([], [each for each in values if isinstance(each, float)])
         return reply
     main = arrays[0]
     if main.dtype.kind != "f":
@@ -203,6 +245,8 @@ def _by_its_form(kind: str, arrays: list[Any], values: list[Any], label: Any) ->
         reply.choices, reply.classes = picked(main), main.shape[-1]
     elif label is not None:
         reply.score, reply.classes, reply.choices = main, 2, numpy.zeros(main.shape, "int64")
+    if reply.choices is not None:
+        reply.unscored = _beside_a_label(arrays[1:], values)
     if label is not None:
         with suppress(UsageError):  # then a --metric scores it, or else it was refused before measuring
             reply.label = label_for(reply, label)

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy
 
-from infermeter.data.scoring.answers import Reply, non_finite_kinds
+from infermeter.data.scoring.answers import RawOutput, Reply, non_finite_kinds
 from infermeter.data.store import Encoded
-from infermeter.exchange.sketches import Sketch
 
 
 class Transcriber:
@@ -60,5 +59,5 @@ class Transcriber:
     def reply(self, tokens: list[int], row: Encoded) -> Reply:
         text = self._tokenizer.decode(tokens[len(self._reading["start"]) :], skip_special_tokens=True).strip()
         reply = Reply("transcripts", text=text, label=row.label, tokens=tokens)
-        reply.sketch, reply.non_finite = Sketch.of(text), self._non_finite
+        reply.raw, reply.non_finite = RawOutput.of([], [text]), self._non_finite
         return reply

@@ -21,8 +21,9 @@ _WANTED_REPEATS = 150
 _FEWEST_REPEATS = 55
 #: The time for a candidate's repeats, as a share of the workload's usual time budget.
 _REPEATS_BUDGET_SHARE = 0.4
-#: The baseline may take this many times as long, where it must show whether its own output varies.
-_BASELINE_PATIENCE = 5
+#: They may take this many times as long for other code than the baseline's, for a side that is to be shipped, and
+#: for a baseline that must show whether its own output varies.
+_PATIENCE = 5
 
 
 class OutputPass:
@@ -31,7 +32,7 @@ class OutputPass:
         self._traces, self._workers, self._progress = outcome.traces, workers, progress
         self._one_at_a_time = outcome.method == "alternating"
 
-    def run(self, baseline: int, candidates: Sequence[int], with_repeats: bool) -> None:
+    def run(self, baseline: int, candidates: Sequence[int], with_repeats: bool, is_thorough: bool) -> None:
         """Add what the check shows to these sides' traces. Real inputs, where a case has them, replace fresh ones."""
         has_data = bool(self._cases[baseline].data)
         if not has_data:
@@ -41,19 +42,23 @@ class OutputPass:
         most_repeats = 0
         for number, side in enumerate(candidates):
             self._progress("checking outputs", number / len(candidates))
-            repeats = self._affordable_repeats(side) if with_repeats else 0
+            is_patient = is_thorough or _is_other_code(self._cases[baseline], self._cases[side])
+            repeats = self._affordable_repeats(side, is_patient) if with_repeats else 0
             if variation or repeats:
                 self._check(side, variation, repeats, is_baseline=False)
             if _has_varied(self._traces[side]):
                 most_repeats = max(most_repeats, repeats)
         if most_repeats:
-            self._check(baseline, variation, min(most_repeats, self._affordable_repeats(baseline, _BASELINE_PATIENCE)))
+            self._check(baseline, variation, most_repeats if self._affordable_repeats(baseline, True) else 0)
 
-    def _affordable_repeats(self, side: int, patience: float = 1.0) -> int:
+    def _affordable_repeats(self, side: int, is_patient: bool) -> int:
+        """Return how many calls to repeat: enough to reach a fault on every 50th, or none."""
         case = self._cases[side]
-        budget = patience * _REPEATS_BUDGET_SHARE * registry.workload(case.workload).pace(case, True).budget
-        repeats = min(_WANTED_REPEATS, int(budget / _seconds_a_call(self._traces[side])))
-        return repeats if repeats >= _FEWEST_REPEATS else 0
+        budget = _REPEATS_BUDGET_SHARE * registry.workload(case.workload).pace(case, True).budget
+        calls = budget / _seconds_a_call(self._traces[side])
+        if calls * (_PATIENCE if is_patient else 1) < _FEWEST_REPEATS:
+            return 0
+        return min(_WANTED_REPEATS, max(_FEWEST_REPEATS, int(calls)))
 
     def _check(self, side: int, variation: Variation | None, repeats: int, is_baseline: bool = True) -> None:
         case, trace = self._cases[side], self._traces[side]
@@ -92,6 +97,11 @@ def _seconds_a_call(trace: Trace) -> float:
     for block in trace.blocks:
         by_phase.setdefault(block.phase, []).extend(block.values)
     return min(median(values) for values in by_phase.values() if values)
+
+
+def _is_other_code(baseline: Case, candidate: Case) -> bool:
+    """Return whether the sides differ in the user's own code, and not only in a library's settings."""
+    return any(getattr(baseline, name) != getattr(candidate, name) for name in ("model", "params", "git"))
 
 
 def _has_varied(trace: Trace) -> bool:

@@ -159,4 +159,5 @@ class Bench:
         is_live = not self.pool.isolated
         candidates = [side for side in alive[1:] if not why_incomparable(used[alive[0]], used[side], effort, is_live)]
         if candidates:
-            OutputPass(cases, outcome, self.pool, progress).run(alive[0], candidates, self.plan.judges_quality)
+            output_pass = OutputPass(cases, outcome, self.pool, progress)
+            output_pass.run(alive[0], candidates, self.plan.judges_quality, self.plan.runs_every_input)
