@@ -240,10 +240,11 @@ def test_a_failure_does_not_quote_the_input_that_caused_it(cli):
 
 
 QUOTING = """
-import itertools, numpy
+import itertools, numpy, time
 def model(form="usual"):
     calls = itertools.count(1)
     def call(text):
+        time.sleep(0.001)
         if form == "late" and next(calls) == 90:
             raise KeyError(text)
         return {word: numpy.ones(2) * (2 if form == "keys" else 1) for word in text.split()[:2]}

@@ -30,7 +30,7 @@ def test_instances_share_one_queue_and_each_request_is_answered_once(cli):
     for wave in waves(two):
         parts = zip(*(wave["parts"][name] for name in ("queueing", "dispatch", "service")))
         assert [sum(each[0] for each in own) for own in parts] == pytest.approx(wave["values"], abs=1e-6)
-    assert len({pid for pid, _ in calls()}) == 3 * len(waves(one))
+    assert len({pid for pid, _ in calls()}) == 3 * len(waves(one)) + 2, "and one a side to check outputs"
     assert of_metric(document, "time_per_request")
     assert of_metric(document)[0]["outputs"] == "match"
 

@@ -169,7 +169,7 @@ def _compare(first: Path, second: Path, allowed: Allowed) -> _Difference:
         return _Difference(_OTHER_LAYOUT)
     if len(ours) != len(theirs):
         return _Difference(f"the baseline gives {len(ours)} output(s), and the candidate {len(theirs)}")
-    if ours.keys() != theirs.keys() and not (allowed.may_rename or allowed.is_exported or allowed.in_common):
+    if not (allowed.may_rename or allowed.is_exported or allowed.in_common) and _has_moved(ours, theirs):
         return _Difference(_OTHER_LAYOUT)
     # An export may lose the names, and keeps the order.
     renamed = (name for name in theirs if name not in ours)
@@ -201,6 +201,16 @@ def _compare(first: Path, second: Path, allowed: Allowed) -> _Difference:
             return found
         worst = max(worst, found, key=lambda each: each.relative or 0.0)
     return worst
+
+
+def _has_moved(ours: Mapping[str, _Entry], theirs: Mapping[str, _Entry]) -> bool:
+    """Return whether an array has another key or index. A list in place of a mapping or an array is no such change."""
+
+    def form(name: str) -> tuple[bool, ...]:
+        return tuple(step.isdigit() for step in re.split(r"[ .]", name))
+
+    ours_alone = {form(name) for name in ours if name not in theirs}
+    return any(form(name) in ours_alone for name in theirs if name not in ours and "*" not in name)
 
 
 def _unless_broken(name: str, found: _Difference, entry: _Entry) -> _Difference:

@@ -22,7 +22,7 @@ _FEWEST_REPEATS = 55
 #: The time for a candidate's repeats, as a share of the workload's usual time budget.
 _REPEATS_BUDGET_SHARE = 0.4
 #: They may take this many times as long for other code than the baseline's, for a side that is to be shipped, and
-#: for a baseline that must show whether its own output varies.
+#: for sides whose outputs vary, which only repeats can compare.
 _PATIENCE = 5
 
 
@@ -42,7 +42,8 @@ class OutputPass:
         most_repeats = 0
         for number, side in enumerate(candidates):
             self._progress("checking outputs", number / len(candidates))
-            is_patient = is_thorough or _is_other_code(self._cases[baseline], self._cases[side])
+            is_other_code = _is_other_code(self._cases[baseline], self._cases[side])
+            is_patient = is_thorough or is_other_code or _has_varied(self._traces[side])
             repeats = self._affordable_repeats(side, is_patient) if with_repeats else 0
             if variation or repeats:
                 self._check(side, variation, repeats, is_baseline=False)
