@@ -193,6 +193,7 @@ OWN_EXAMPLES = {
     ("*-pipeline", "call_arg"): Example("eta=0.5"),
     ("*-pipeline", "keep_float"): Example("*linear_1", {"quantize": "dynamic-int8"}),
     ("*-pipeline", "only"): Example("Conv2d"),
+    ("*-pipeline", "depth"): Example("all", {"only": "*time_embedding*"}),
     ("*-suite", "params"): Example("N=2"),
     ("*-torch_file", "batch"): Example(3, {"input": "1x2x32"}),
     ("*-torch_file", "seed"): Example(1, {"input": "1x2x32"}),
@@ -408,7 +409,9 @@ def onnx_file_subject(command, stack):
 
 def onnx_repository_subject(command, stack):
     graph = Path(onnx_file_subject(command, stack).model)
-    return Subject(str(graph.parent), {"file": graph.name})
+    # With its genai config, the folder would be another source.
+    shutil.copytree(graph.parent, f"{command}-repository", ignore=shutil.ignore_patterns("genai_config.json"))
+    return Subject(f"{command}-repository", {"file": graph.name})
 
 
 def genai_folder_subject(command, stack):
