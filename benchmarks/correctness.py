@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 from side_by_side import HERE, INFERMETER, main, ratio
@@ -27,15 +28,21 @@ DEMO = {"task": "text-classification", "random_weights": True, "seq": 64, "vs": 
 DEMO_RUNS = 3
 
 
+def judge(words):
+    """Run one case, and return the candidate's part of the summary."""
+    command = [INFERMETER, *shlex.split(words), "--time", "0.5s", "--format", "summary"]
+    return json.loads(subprocess.run(command, capture_output=True).stdout)["sides"][-1]
+
+
 def verdicts(commands, never):
     """Count the verdicts, and name each case that gets the one that it must never get."""
-    counts = Counter()
-    for name, words in commands.items():
-        command = [INFERMETER, *shlex.split(words), "--time", "0.5s", "--format", "summary"]
-        side = json.loads(subprocess.run(command, capture_output=True).stdout)["sides"][-1]
-        counts[side["correct"]] += 1
+    # No time is reported here, so the cases may run side by side.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        sides = dict(zip(commands, pool.map(judge, commands.values())))
+    for name, side in sides.items():
         if side["correct"] in (never, "unknown"):
             print(f"{name}: {side['correct']}. {side['reason']}", file=sys.stderr)
+    counts = Counter(side["correct"] for side in sides.values())
     return " | ".join(str(count) for count in (len(commands), counts["yes"], counts["no"], counts["unknown"]))
 
 
