@@ -13,7 +13,7 @@ from typing import Any
 
 import infermeter
 from infermeter import UsageError
-from infermeter.spec.suites import UNCOMPARED_CODES
+from infermeter.workloads.pytest_suite.marks import UNCOMPARED_CODES
 
 # GitHub drops a summary of over 1 MiB.
 _LONGEST_SUMMARY = 250_000

@@ -25,14 +25,14 @@ from scipy import stats
 from side_by_side import new_pool
 
 import infermeter
-from infermeter.analysis.group import analyse_group
-from infermeter.analysis.measured import Context
-from infermeter.engine.measuring.loop import Loop
-from infermeter.engine.processes.inspection import check_cases
-from infermeter.spec.case import Case
-from infermeter.spec.effort import Effort, Rules
-from infermeter.spec.messages import TakeBlock, Wanted
-from infermeter.spec.record import Run
+from infermeter.core.analysis.group import analyse_group
+from infermeter.core.analysis.measured import Context
+from infermeter.core.measuring.loop import Loop
+from infermeter.core.processes.inspection import check_cases
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.messages import TakeBlock, Wanted
+from infermeter.core.spec.record import Run
+from infermeter.core.spec.settings import Rules, SamplingSettings
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "calibration.jsonl"
@@ -96,7 +96,7 @@ def told(record):
 
 
 def through_the_loop(row, cases, pool):
-    effort, rules = Effort(time=row.seconds / 2), Rules(margin=row.margin)
+    effort, rules = SamplingSettings(time=row.seconds / 2), Rules(margin=row.margin)
     outcome = Loop(cases, pool, effort, rules, alpha=0.05).run()
     context = Context(Run("", {}), "", ("", "candidate"), (), effort, rules, [])
     return told(analyse_group(cases, [{}, {}], outcome, context))

@@ -19,7 +19,7 @@ from unittest import mock
 from side_by_side import HERE, INFERMETER, main, ratio
 
 import infermeter
-from infermeter.engine.measuring.checking import OutputPass
+from infermeter.core.measuring.output_pass import OutputPass
 
 sys.path.append(str(HERE.parent / "tests"))
 import correctness_cases as cases

@@ -14,8 +14,8 @@ import warnings
 from pathlib import Path
 
 import infermeter
-from infermeter.config import Configured, plan_config
 from infermeter.formats import NAMES
+from infermeter.formats.config import Configured, plan_config
 from infermeter.report.charts import charts_by_chapter
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from side_by_side import HERE, in_turns, main, measured, timed
 
-from infermeter.models import Program
-from infermeter.spec.case import Case
-from infermeter.workloads.generate.loop import generate
+from infermeter.core.spec.case import Case
+from infermeter.sources.program import Program
+from infermeter.workloads.generate.worker.loop import generate
 
 sys.path.append(str(HERE.parent / "tests"))
 import language_models
@@ -54,7 +54,7 @@ def beside_transformers():
     import torch
     import transformers
 
-    from infermeter.runtimes.decoders import torch as eager
+    from infermeter.runtimes.torch import decoding as eager
 
     model = transformers.AutoModelForCausalLM.from_pretrained(snapshot(), dtype="float32")
     prompt = torch.arange(1000, 1000 + PROMPT)[None]
@@ -86,7 +86,7 @@ def beside_genai():
     import numpy
     import onnxruntime_genai as og
 
-    from infermeter.runtimes.decoders import genai
+    from infermeter.runtimes.onnxruntime import genai_decoding as genai
 
     prompt = numpy.arange(1000, 1000 + PROMPT, dtype="int32")[None]
     for precision in ("fp32", "int4"):

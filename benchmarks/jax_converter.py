@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from infermeter.engine.processes.telemetry import TELEMETRY_OFF
+from infermeter.core.processes.telemetry import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
 
@@ -29,11 +29,11 @@ from transformers import BertConfig, T5Config
 from transformers.models.bert.modeling_bert import BertLayer
 from transformers.models.t5.modeling_t5 import T5Block
 
-from infermeter.exchange.cache import Cache
-from infermeter.models import Program
-from infermeter.runtimes import jax as runtime
-from infermeter.runtimes import tensor_inputs
-from infermeter.spec.case import Case
+from infermeter.core.exchange.cache import Cache
+from infermeter.core.spec.case import Case
+from infermeter.runtimes.jax import running as runtime
+from infermeter.runtimes.runner import tensor_inputs
+from infermeter.sources.program import Program
 
 WIDTH, HEADS, HIDDEN = 768, 12, 3072
 

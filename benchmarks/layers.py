@@ -9,7 +9,7 @@ import time
 
 from side_by_side import SUBJECTS, in_turns, main, measured, ratio, share
 
-from infermeter.spec.case import Case
+from infermeter.core.spec.case import Case
 
 MODELS = {
     "MiniLM": ("sentence-transformers/all-MiniLM-L6-v2", "--seq", 16),
@@ -48,7 +48,7 @@ def sums():
 def torch_profiler():
     import torch
 
-    from infermeter.models import hub
+    from infermeter.sources import hub
 
     for name, (model, *seq) in MODELS.items():
         case = Case(model, seq=seq[1] if seq else None, random_weights=True)

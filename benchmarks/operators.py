@@ -16,15 +16,15 @@ import torch
 from side_by_side import HERE, in_turns, main, measured, share
 from torch.utils.benchmark import Timer
 
-from infermeter.analysis.metrics import latency_estimate
-from infermeter.engine.measuring.loop import Loop
-from infermeter.engine.processes.live import LivePool
-from infermeter.engine.processes.pool import open_pool
-from infermeter.engine.processes.workspace import Workspace
-from infermeter.models import Program
-from infermeter.spec.case import Case
-from infermeter.spec.effort import Effort, Rules
-from infermeter.text.digits import quantity
+from infermeter.core.analysis.metrics import latency_estimate
+from infermeter.core.measuring.loop import Loop
+from infermeter.core.processes.live import LivePool
+from infermeter.core.processes.pool import open_pool
+from infermeter.core.processes.workspace import Workspace
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.settings import Rules, SamplingSettings
+from infermeter.core.text.digits import quantity
+from infermeter.sources.program import Program
 
 SUITE = HERE / "operator_subjects.py"
 SIZES = [("add", 16), ("add", 16384), ("add", 2**20), ("matmul", 256), ("matmul", 768), ("matmul", 1152)]
@@ -36,7 +36,7 @@ def ours(pool, name, n, seconds=None):
 
 
 def median_of(case, pool, seconds):
-    outcome = Loop([case], pool, Effort(time=seconds), Rules(), 0.05).run()
+    outcome = Loop([case], pool, SamplingSettings(time=seconds), Rules(), 0.05).run()
     pool.forget()
     return latency_estimate(outcome.traces[0].blocks, 0.95).value
 

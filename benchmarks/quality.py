@@ -22,8 +22,8 @@ import numpy
 from side_by_side import HERE, INFERMETER, main, ratio, weighed
 
 import infermeter
+from infermeter.core.measuring.quality_pass import QualityPass
 from infermeter.data.scoring.scores import word_errors, words_of
-from infermeter.engine.measuring.quality import QualityPass
 
 sys.path.append(str(HERE.parent / "tests"))
 from quality_simulation import SCENARIOS, share_called

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from side_by_side import HERE, INFERMETER, SUBJECTS, main, timed, weighed
 
-from infermeter.spec.record import Block
+from infermeter.core.spec.record import Block
 
 sys.path.append(str(HERE.parent / "tests"))
 import foreign

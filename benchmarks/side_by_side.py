@@ -10,8 +10,8 @@ from pathlib import Path
 
 from scipy import stats
 
-from infermeter.engine.processes.pool import open_pool
-from infermeter.engine.processes.telemetry import TELEMETRY_OFF
+from infermeter.core.processes.pool import open_pool
+from infermeter.core.processes.telemetry import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
 HERE = Path(__file__).resolve().parent

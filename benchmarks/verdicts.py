@@ -121,10 +121,10 @@ def line(row, trials):
 
 def beside_alone():
     """Does taking turns change the latency? Whole runs drift, so both ways take turns on the same two workers."""
-    from infermeter.engine.measuring.loop import Loop
-    from infermeter.engine.planning.plan import make_plan
-    from infermeter.engine.processes.pool import open_pool
-    from infermeter.spec.effort import Effort, Rules
+    from infermeter.core.measuring.loop import Loop
+    from infermeter.core.planning.plan import make_plan
+    from infermeter.core.processes.pool import open_pool
+    from infermeter.core.spec.settings import Rules, SamplingSettings
 
     roberta = {"task": "text-classification", "random_weights": True, "batch": 8, "seq": 128}
     for name, plan in (
@@ -135,7 +135,7 @@ def beside_alone():
         ),
     ):
         with open_pool(600) as pool:
-            loop = Loop(plan.groups[0].cases, pool, Effort(iterations=5), Rules(), 0.05)
+            loop = Loop(plan.groups[0].cases, pool, SamplingSettings(iterations=5), Rules(), 0.05)
             loop._finish = lambda sides: None  # the workers stay
             ratios = []
             for _ in range(12):

@@ -5,13 +5,13 @@ from itertools import groupby
 from pathlib import Path
 
 from infermeter.cli import options as cli
-from infermeter.config.optimum_keys import KEYS
+from infermeter.core.spec import registry
+from infermeter.core.spec.findings import FINDINGS
+from infermeter.core.spec.options import MAPPINGS, declared
+from infermeter.core.spec.registry import flag, options_of
+from infermeter.core.spec.settings import Aim, Matching, Rules, SamplingSettings, View
+from infermeter.formats.config.optimum_keys import KEYS
 from infermeter.formats.native import json_schema
-from infermeter.spec import registry
-from infermeter.spec.effort import Aim, Effort, Matching, Rules, View
-from infermeter.spec.findings import FINDINGS
-from infermeter.spec.options import MAPPINGS, declared
-from infermeter.spec.registry import flag, options_of
 
 ROOT = Path(__file__).resolve().parents[1]
 OPTIONS = registry.options()
@@ -55,7 +55,7 @@ TYPES = {
 }
 SECTIONS = {
     "Case options: they sweep, and `--vs` changes them": OPTIONS,
-    "Effort, for the measuring commands": declared(Effort),
+    "Effort, for the measuring commands": declared(SamplingSettings),
     "Verdicts, for those and `compare`": declared(Rules),
     "Saved results, for `compare`": declared(Matching),
     "Goal and budget, for `tune`": declared(Aim),

@@ -14,7 +14,7 @@ import psutil
 import pytest
 import tomllib
 
-from infermeter.spec.findings import FINDINGS
+from infermeter.core.spec.findings import FINDINGS
 
 CODES = {code for codes in FINDINGS.values() for code in codes}
 #: The least effort that still takes every step.

@@ -7,7 +7,7 @@ import pytest
 from command import Command
 from hypothesis import settings
 
-from infermeter.engine.processes.telemetry import TELEMETRY_OFF
+from infermeter.core.processes.telemetry import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)

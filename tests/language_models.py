@@ -72,7 +72,7 @@ def save_with_tokenizer(folder):
     import torch
     import transformers
 
-    from infermeter.workloads.serve.requests import _WORDS
+    from infermeter.workloads.serve.worker.requests import _WORDS
 
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from infermeter.exchange.cache import Cache
-from infermeter.exchange.tensors import as_tensor
-from infermeter.models import onnx_file
-from infermeter.runtimes import tensor_inputs
+from infermeter.core.exchange.cache import Cache
+from infermeter.core.exchange.tensors import as_tensor
+from infermeter.runtimes.runner import tensor_inputs
+from infermeter.sources.onnx import file as onnx_file
 
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 TABLE = np.random.default_rng(0).standard_normal((11, 32), np.float32)

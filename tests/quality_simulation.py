@@ -8,14 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from infermeter.analysis.quality import quality_of
-from infermeter.engine.measuring.quality import QualityPass
-from infermeter.engine.measuring.workers import Opened
-from infermeter.spec import messages as m
-from infermeter.spec.case import Case
-from infermeter.spec.effort import Effort, Rules
-from infermeter.spec.quality import DATA
-from infermeter.spec.trace import Outcome, Trace
+from infermeter.core.analysis.quality import quality_of
+from infermeter.core.measuring.quality_pass import QualityPass
+from infermeter.core.measuring.workers import Opened
+from infermeter.core.spec import messages as m
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.quality import DATA
+from infermeter.core.spec.settings import Rules, SamplingSettings
+from infermeter.core.spec.trace import Outcome, Trace
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def judged(scenario, inputs, seed):
     traces = [Trace(facts={DATA: {"inputs": inputs, "kind": scenario.kind, "digest": ""}}) for _ in range(2)]
     outcome = Outcome(traces, method="interleaved", alpha=0.05)
     quality_pass = QualityPass([Case("model")] * 2, outcome, _Workers(scenario, seed), lambda *_: None)
-    return quality_of(quality_pass.run(Effort(), Rules(), 0.05)[1], Rules())[0]
+    return quality_of(quality_pass.run(SamplingSettings(), Rules(), 0.05)[1], Rules())[0]
 
 
 def share_called(scenario, inputs, trials):

@@ -6,15 +6,15 @@ import math
 import random
 from pathlib import Path
 
-from infermeter.analysis.group import analyse_group
-from infermeter.analysis.measured import Context
-from infermeter.engine.measuring.capacity import CapacityLoop
-from infermeter.engine.measuring.workers import Opened
-from infermeter.spec import messages as m
-from infermeter.spec.case import Case
-from infermeter.spec.effort import Effort, Rules
-from infermeter.spec.load import arrivals
-from infermeter.spec.record import Run
+from infermeter.core.analysis.group import analyse_group
+from infermeter.core.analysis.measured import Context
+from infermeter.core.measuring.workers import Opened
+from infermeter.core.spec import messages as m
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.load import arrivals
+from infermeter.core.spec.record import Run
+from infermeter.core.spec.settings import Rules, SamplingSettings
+from infermeter.search.capacity.search import CapacityLoop
 
 SERVICES = {
     "fixed": lambda chance: 0.01,
@@ -116,7 +116,7 @@ class _Instances:
 
 def search(seed, limit, *sides, noise=0.0, load="rate", rules=None, time=None):
     """Each side is its instances, its kind of service, and how many times as long that takes."""
-    effort, rules = Effort(warmup=1, time=time), rules or Rules()
+    effort, rules = SamplingSettings(warmup=1, time=time), rules or Rules()
     cases = [
         Case("virtual", "queue", seed=seed, instances=count, limit=limit, params={"service": kind, "factor": factor})
         .changed({load: "max"})

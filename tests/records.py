@@ -3,7 +3,7 @@
 import itertools
 
 from infermeter import Report
-from infermeter.spec.record import Block, Error, Metric, Result, Run
+from infermeter.core.spec.record import Block, Error, Metric, Result, Run
 
 _ids = map(str, itertools.count())
 

@@ -5,14 +5,14 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from infermeter.analysis.group import analyse_group
-from infermeter.analysis.measured import Context
-from infermeter.engine.measuring.loop import Loop
-from infermeter.engine.measuring.workers import Opened
-from infermeter.spec import messages as m
-from infermeter.spec.case import Case
-from infermeter.spec.effort import Effort, Rules
-from infermeter.spec.record import Run
+from infermeter.core.analysis.group import analyse_group
+from infermeter.core.analysis.measured import Context
+from infermeter.core.measuring.loop import Loop
+from infermeter.core.measuring.workers import Opened
+from infermeter.core.spec import messages as m
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.record import Run
+from infermeter.core.spec.settings import Rules, SamplingSettings
 
 CALL = 0.005
 
@@ -126,7 +126,7 @@ class VirtualWorker:
 
 def experiment(world, factors, effort=None, rules=None, alpha=0.05):
     """The record of sides that take `factors` times as long as `CALL`."""
-    effort, rules = effort or Effort(time=1.3, warmup=1), rules or Rules()
+    effort, rules = effort or SamplingSettings(time=1.3, warmup=1), rules or Rules()
     seed = world.chance.randrange(10**6)
     cases = [Case("virtual", seed=seed, params={"factor": factor}) for factor in factors]
     outcome = Loop(cases, world, effort, rules, alpha).run()

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from infermeter.api import Report, bisect, compare, generate, layers, load, ops, run, tune
+    from infermeter.core.spec.record import Comparison, Finding, Metric, Result
     from infermeter.errors import UsageError
-    from infermeter.operators import op
-    from infermeter.spec.record import Comparison, Finding, Metric, Result
+    from infermeter.workloads.op.decorator import op
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,8 +36,8 @@ __all__ = [
 
 _HOMES = {
     "UsageError": "errors",
-    "op": "operators",
-    **dict.fromkeys(("Comparison", "Finding", "Metric", "Result"), "spec.record"),
+    "op": "workloads.op.decorator",
+    **dict.fromkeys(("Comparison", "Finding", "Metric", "Result"), "core.spec.record"),
 }
 
 

@@ -10,26 +10,27 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
-from infermeter.analysis.problems import exit_status
+from infermeter.core.analysis.problems import exit_status
+from infermeter.core.spec.options import declared
+from infermeter.core.spec.record import Finding, Record
+from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.errors import UsageError, install_line, suggestion
 from infermeter.formats import choose_format, losses, writer
 from infermeter.formats.destinations import check_destinations, inputs_of_record
 from infermeter.formats.files import read_files
 from infermeter.formats.native import as_document
 from infermeter.formats.saving import check_writable, save
-from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.options import declared
-from infermeter.spec.record import Finding, Record
-from infermeter.spec.workloads import ANY_COMMAND, ANY_SERVED
+from infermeter.workloads.command.declaration import ANY_COMMAND
+from infermeter.workloads.generate.declaration import ANY_SERVED
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from infermeter import keywords
-    from infermeter.engine.planning.plan import Plan
-    from infermeter.engine.processes.pool import Pool
-    from infermeter.engine.running.execution import Delivery, Execution
-    from infermeter.models import Program
+    from infermeter.core.planning.plan import Plan
+    from infermeter.core.processes.pool import Pool
+    from infermeter.core.running.execution import Delivery, Execution
+    from infermeter.sources.program import Program
 
 _File = Union[str, "os.PathLike[str]"]
 
@@ -83,7 +84,7 @@ class Report(Record):
             warnings.warn(loss, stacklevel=2)
 
     def _viewed(self, view: dict[str, Any]) -> View:
-        from infermeter.engine.planning.request import parse_settings
+        from infermeter.core.planning.request import parse_settings
 
         for name in view.keys() - declared(View):
             raise UsageError(f"There is no option {name}. {suggestion(name, declared(View))}")
@@ -136,7 +137,7 @@ def run(
         raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
     if config is None:
         return _measure_model("run", model, vs, inputs, dict(options), delivery)
-    from infermeter.config import Configured, plan_config
+    from infermeter.formats.config import Configured, plan_config
 
     asked = Configured(Path(config), overrides, name, dict(options), _subjects("", vs, inputs, delivery)[1])
     return _measure(plan_config(asked), {}, replace(delivery, config=Path(config)))
@@ -157,7 +158,7 @@ def bisect(
 
     It takes the options of `run`. The gate is `fail_if_slower` (default 5%), or `fail_if_worse`.
     """
-    from infermeter.search.bisection import search
+    from infermeter.search.bisection.search import search
 
     return _delivered(search(os.fspath(model), dict(options), good, bad, _delivery(output, format, resume, verbose)))
 
@@ -178,8 +179,8 @@ def tune(
     It takes a `goal`, a `budget` and the options of `run`. One that is given is fixed, and a list is searched.
     A live `model` is a `torch.nn.Module`, with its `inputs`. `save` is a new or empty folder for the winner.
     """
-    from infermeter.data.reading.spool import spooling
-    from infermeter.search.tuning import search
+    from infermeter.search.tuning.search import search
+    from infermeter.sources.data.spool import spooling
 
     delivery = _delivery(output, format, resume, verbose, save)
     name, _, live = _subjects(model, None, inputs, delivery)
@@ -237,11 +238,11 @@ def ops(
 
     In place of a pattern it takes a live object: a factory under `@infermeter.op`, or an operator with its `inputs`.
     """
-    from infermeter.engine.planning.operators import Selection, plan_operators
-    from infermeter.engine.planning.request import parse_request
-    from infermeter.engine.processes.inspection import list_operators
-    from infermeter.engine.processes.pool import open_pool
-    from infermeter.operators import listed
+    from infermeter.core.planning.request import parse_request
+    from infermeter.core.processes.pool import open_pool
+    from infermeter.workloads.op.decorator import listed
+    from infermeter.workloads.op.listing import list_operators
+    from infermeter.workloads.op.planning import Selection, plan_operators
 
     delivery, tags = _delivery(output, format, resume, verbose), [tag] if isinstance(tag, str) else tag
     name, changes, live = _subjects(pattern or "*", vs, inputs, delivery)
@@ -259,7 +260,7 @@ def ops(
 def _delivery(
     output: _File | None, format: str | None, resume: bool, verbose: bool, save: _File | None = None
 ) -> Delivery:
-    from infermeter.engine.running.execution import Delivery
+    from infermeter.core.running.execution import Delivery
 
     folder = None if save is None else Path(save).expanduser()
     return Delivery(None if output is None else Path(output), format, resume, verbose, save=folder)
@@ -268,8 +269,8 @@ def _delivery(
 def _measure_model(
     command: str, model: Any, vs: Any, inputs: Any, options: dict[str, Any], delivery: Delivery
 ) -> Report:
-    from infermeter.data.reading.spool import spooling
-    from infermeter.engine.planning.plan import make_plan
+    from infermeter.core.planning.plan import make_plan
+    from infermeter.sources.data.spool import spooling
 
     name, changes, live = _subjects(model, vs, inputs, delivery)
     with spooling(options) as spooled:
@@ -297,7 +298,7 @@ def _subjects(model: Any, vs: Any, inputs: Any, delivery: Delivery) -> tuple[str
 
 
 def _measure(plan: Plan, live: dict[str, Program], delivery: Delivery, pool: Pool | None = None) -> Report:
-    from infermeter.engine.running.execution import execute
+    from infermeter.core.running.execution import execute
 
     for note in plan.notes:
         warnings.warn(note, stacklevel=4)
@@ -318,7 +319,7 @@ def _delivered(done: Execution, view: View = PLAIN_VIEW) -> Report:
 
 def _name_live(given: Any, inputs: Any, live: dict[str, Program]) -> str:
     """Enter a live object under a name of its own."""
-    from infermeter.models import as_program
+    from infermeter.sources.program import as_program
 
     function = given[0] if isinstance(given, tuple) and given else given
     if not callable(function):
@@ -349,9 +350,9 @@ def compare(
     ignore: str | Sequence[str] = (),
 ) -> Report:
     """Compare two saved results, or the two that one file holds."""
-    from infermeter.analysis.saved import compare_saved, compare_within
-    from infermeter.engine.planning.request import parse_settings
-    from infermeter.spec.effort import Matching, Rules
+    from infermeter.core.analysis.saved import compare_saved, compare_within
+    from infermeter.core.planning.request import parse_settings
+    from infermeter.core.spec.settings import Matching, Rules
 
     gates = {"fail_if_slower": fail_if_slower, "fail_if_worse": fail_if_worse, "fail_if_undecided": fail_if_undecided}
     rules = parse_settings(Rules, {"confidence": confidence, "margin": margin, **gates})

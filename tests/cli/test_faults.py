@@ -8,7 +8,7 @@ import pytest
 from command import QUICK, wait_until
 
 import infermeter
-from infermeter.meters import host
+from infermeter.devices.cpu import host
 
 
 @pytest.mark.parametrize(("at", "phase"), [(-1, "load"), (0, "first_call"), (1, "warmup"), (3, "timed")])

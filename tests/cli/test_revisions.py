@@ -11,8 +11,8 @@ import pytest
 from command import of_metric
 from repositories import commit, git, write
 
-from infermeter.engine.processes import copying
-from infermeter.engine.processes.checkout import check_out
+from infermeter.core.processes import copying
+from infermeter.core.processes.checkout import check_out
 from infermeter.errors import UsageError
 
 BOTH = "--git v1 --vs git=. --iterations 2 --warmup 0 -o ../out.jsonl"

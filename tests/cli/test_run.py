@@ -189,5 +189,7 @@ def test_doctor_reports_runtimes_meters_and_noise(cli):
 
 def test_importing_the_package_or_the_worker_needs_only_the_standard_library():
     source = str(Path(infermeter.__file__).parents[1])
-    code = f"import sys; sys.path.insert(0, {source!r}); import infermeter.worker.server, infermeter.models.factory"
+    code = (
+        f"import sys; sys.path.insert(0, {source!r}); import infermeter.core.worker.server, infermeter.sources.factory"
+    )
     assert subprocess.run([sys.executable, "-S", "-c", code]).returncode == 0

@@ -14,11 +14,11 @@ import pytest
 from command import QUICK, codes, of_metric, slow_but
 
 import infermeter
-from infermeter.engine.measuring.turns import Sliced
+from infermeter.core.measuring.turns import Sliced
+from infermeter.core.spec import messages as m
+from infermeter.core.worker.pending import is_pending, settled
+from infermeter.core.worker.repeating import cheap_repeat
 from infermeter.errors import Unsupported
-from infermeter.spec import messages as m
-from infermeter.worker.pending import is_pending, settled
-from infermeter.worker.repeating import cheap_repeat
 
 
 @pytest.fixture(autouse=True)
@@ -199,7 +199,7 @@ def test_a_sliced_call_counts_only_its_own_slices(monkeypatch):
             return m.Taken(m.Samples([21.0]), [], 0.0, stamps=[[1.0, 22.0]])
 
     clock = iter([0.0, 5.0, 10.0, 15.0, 20.0, 23.0])
-    monkeypatch.setattr("infermeter.engine.measuring.turns.time", type("Clock", (), {"perf_counter": clock.__next__}))
+    monkeypatch.setattr("infermeter.core.measuring.turns.time", type("Clock", (), {"perf_counter": clock.__next__}))
     part = Sliced(Worker(), None, 10.0)
     while not part.reply:
         part.take_slice(5.0)

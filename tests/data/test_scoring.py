@@ -5,18 +5,18 @@ from pathlib import Path
 import numpy
 import pytest
 
-from infermeter.analysis.quality import Scores, quality_of
+from infermeter.core.analysis.quality import Scores, quality_of
+from infermeter.core.measuring.quality_pass import QualityPass
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.messages import Scored
+from infermeter.core.spec.quality import DATA
+from infermeter.core.spec.settings import Rules, SamplingSettings
+from infermeter.core.spec.trace import Outcome, Trace
 from infermeter.data.scoring.answers import Reply, reply_of, rows_of
 from infermeter.data.scoring.choices import picks
 from infermeter.data.scoring.scores import measures_of
 from infermeter.data.store import Encoded, Layout
-from infermeter.engine.measuring.quality import QualityPass
 from infermeter.errors import Unsupported
-from infermeter.spec.case import Case
-from infermeter.spec.effort import Effort, Rules
-from infermeter.spec.messages import Scored
-from infermeter.spec.quality import DATA
-from infermeter.spec.trace import Outcome, Trace
 
 COUNT = 400
 
@@ -163,5 +163,7 @@ def test_random_weights_get_no_verdict():
 
     traces = [Trace(facts={DATA: {"inputs": COUNT, "kind": "classes", "digest": ""}}) for _ in range(2)]
     sides = [Case("model", random_weights=True)] * 2, Outcome(traces, method="interleaved", alpha=0.05)
-    quality, (finding,) = quality_of(QualityPass(*sides, NoWorkers(), print).run(Effort(), Rules(), 0.05)[1], Rules())
+    quality, (finding,) = quality_of(
+        QualityPass(*sides, NoWorkers(), print).run(SamplingSettings(), Rules(), 0.05)[1], Rules()
+    )
     assert quality is None and "--random-weights" in finding.message

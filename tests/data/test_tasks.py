@@ -14,14 +14,14 @@ import tokenizers
 import torch
 import transformers
 
-from infermeter.analysis.quality import Scores, quality_of
+from infermeter.core.analysis.quality import Scores, quality_of
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.messages import Answer
+from infermeter.core.spec.quality import DATA
+from infermeter.core.spec.settings import Rules
 from infermeter.data.scoring.scores import word_errors, words_of
 from infermeter.errors import UsageError
-from infermeter.spec.case import Case
-from infermeter.spec.effort import Rules
-from infermeter.spec.messages import Answer
-from infermeter.spec.quality import DATA
-from infermeter.workloads import Job, workload
+from infermeter.workloads.interface import Job, workload
 
 WORDS = [f"w{number}" for number in range(50)]
 CHANCE = random.Random(0)

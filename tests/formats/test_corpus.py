@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import infermeter
-from infermeter.config import Configured, optimum_keys, plan_config
+from infermeter.formats.config import Configured, optimum_keys, plan_config
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 pytestmark = [

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import infermeter
-from infermeter.spec.record import Block, Metric
+from infermeter.core.spec.record import Block, Metric
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

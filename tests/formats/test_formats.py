@@ -9,11 +9,11 @@ from records import report, result
 from simulation import Machine, Virtual, experiment
 
 from infermeter import Report, UsageError, load
+from infermeter.core.spec.record import Run
+from infermeter.core.spec.settings import View
+from infermeter.core.text.digits import quantity, ratio_texts
 from infermeter.formats import native, table
 from infermeter.report.view import page_of
-from infermeter.spec.effort import View
-from infermeter.spec.record import Run
-from infermeter.text.digits import quantity, ratio_texts
 
 NASTY = "</td><img onerror=x>|[a](b)\x1b[31m\n=1"
 

@@ -13,8 +13,8 @@ from foreign import FILES, parsed
 from playwright.sync_api import sync_playwright
 
 import infermeter
-from infermeter.spec.record import Finding, Metric
-from infermeter.stats.changes import change_points
+from infermeter.core.spec.record import Finding, Metric
+from infermeter.core.stats.changes import change_points
 
 HOSTILE = '</script><img src="http://127.0.0.1:9/x" onerror="window.hit=1">\x1b[31m${x}'
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

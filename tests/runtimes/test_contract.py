@@ -5,7 +5,7 @@ import json
 import pytest
 from command import codes, lasting_codes, of_metric, slow_but
 
-from infermeter.spec.runtimes import RUNTIMES
+from infermeter.core.spec import registry
 
 CONVERTING = ("onnxruntime", "jax", "openvino", "iree")
 EFFORT = "--iterations 2 --warmup 2"
@@ -29,7 +29,7 @@ sys.addaudithook(spy)
 
 
 def test_every_runtime_is_under_contract():
-    assert set(PHASES) == {each.name for each in RUNTIMES} - {"python"}
+    assert set(PHASES) == {each.name for each in registry.runtimes().values()} - {"python"}
 
 
 def hold_to_contract(cli, runtime, device):

@@ -11,12 +11,15 @@ import torch
 import transformers
 from command import slow_but
 
-from infermeter.exchange.cache import Cache
-from infermeter.models import Program
-from infermeter.runtimes.decoders import genai, jax, onnxruntime, sampling
-from infermeter.runtimes.decoders import torch as eager
-from infermeter.spec.case import Case
-from infermeter.workloads.generate.loop import generating
+from infermeter.core.exchange.cache import Cache
+from infermeter.core.spec.case import Case
+from infermeter.runtimes.jax import decoding as jax
+from infermeter.runtimes.onnxruntime import decoding as onnxruntime
+from infermeter.runtimes.onnxruntime import genai_decoding as genai
+from infermeter.runtimes.onnxruntime import token_sampling as sampling
+from infermeter.runtimes.torch import decoding as eager
+from infermeter.sources.program import Program
+from infermeter.workloads.generate.worker.loop import generating
 
 NEW = 12
 PROMPT = torch.arange(60, 70).view(2, 5)
@@ -50,10 +53,11 @@ def decoder_of(module, case, program, folder):
 
 
 def generated(module, case, program, folder):
-    runner = generating(decoder_of(module, case, program, folder), NEW)
+    prepared = generating(decoder_of(module, case, program, folder), NEW)
+    runner = prepared.runner
     with runner.context():
         runner.call()  # what one generation leaves behind must not reach the next
-        return runner.evidence()["tokens"][:, :, 0].T
+        return prepared.evidence()["tokens"][:, :, 0].T
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -88,7 +92,7 @@ def test_a_timed_generation_draws_its_tokens_as_asked(tmp_path):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
 
     def last_logits(module, program, **options):
-        runner = generating(decoder_of(module, replace(CASE, **options), program, tmp_path), NEW)
+        runner = generating(decoder_of(module, replace(CASE, **options), program, tmp_path), NEW).runner
         with runner.context():
             return runner.call().copy()
 

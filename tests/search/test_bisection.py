@@ -10,9 +10,9 @@ import pytest
 from repositories import commit, git
 
 import infermeter
-from infermeter.search.bisection import _Search, _timeout_as_slowdown
-from infermeter.spec.effort import Rules
-from infermeter.spec.record import Comparison, Error, Gate, Metric, Result
+from infermeter.core.spec.record import Comparison, Error, Gate, Metric, Result
+from infermeter.core.spec.settings import Rules
+from infermeter.search.bisection.search import _Search, _timeout_as_slowdown
 
 BENCH = "import time\n\ndef bench():\n    return lambda: time.sleep({})\n"
 WORDS = "bisect bench.py:bench --fail-if-slower 50% --iterations 10 --warmup 1"

@@ -14,7 +14,7 @@ import pytest
 from command import wait_until
 
 import infermeter
-from infermeter.report.tuning import in_words
+from infermeter.search.tuning.report import in_words
 
 QUICK = "--iterations 10 --warmup 1"
 MODELS = """

@@ -10,11 +10,12 @@ onnx = pytest.importorskip("onnx")
 
 import onnx_graphs  # noqa: E402
 
-from infermeter.runtimes import Setup, onnxruntime  # noqa: E402
-from infermeter.runtimes.quantization import onnx as quantization  # noqa: E402
+from infermeter.core.building.program import Built  # noqa: E402
+from infermeter.core.spec.case import Case  # noqa: E402
+from infermeter.core.spec.setup import Setup  # noqa: E402
+from infermeter.runtimes.onnxruntime import quantization  # noqa: E402
+from infermeter.runtimes.onnxruntime import running as onnxruntime  # noqa: E402
 from infermeter.shipping import onnxruntime as saver  # noqa: E402
-from infermeter.spec.case import Case  # noqa: E402
-from infermeter.workloads.building import Built  # noqa: E402
 
 
 @pytest.mark.parametrize("scheme", ["dynamic-int8", "static-int8"])

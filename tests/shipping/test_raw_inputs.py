@@ -15,8 +15,8 @@ from command import QUICK
 from PIL import Image
 from saved_folders import predict
 
+from infermeter.core.spec.case import Case
 from infermeter.data.encoding.exports import ExportedText
-from infermeter.spec.case import Case
 
 pytestmark = pytest.mark.slow
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "a", "very"]

@@ -6,8 +6,8 @@ import typer
 
 from infermeter.cli.measuring import Resume, Verbose, begin, conclude
 from infermeter.cli.options import Format, Output, given
+from infermeter.core.spec.settings import PLAIN_VIEW
 from infermeter.errors import UsageError
-from infermeter.spec.effort import PLAIN_VIEW
 
 
 def bisect(
@@ -32,8 +32,8 @@ def bisect(
       infermeter bisect bench.py:encoder --good v1.0 --bad HEAD --fail-if-slower 5%
       infermeter bisect --command 'python infer.py' --good v1.0 --fail-if-worse peak_memory=10%
     """
-    from infermeter.search.bisection import search
-    from infermeter.spec.workloads import ANY_COMMAND
+    from infermeter.search.bisection.search import search
+    from infermeter.workloads.command.declaration import ANY_COMMAND
 
     if not model and not options["command"]:
         raise UsageError("bisect takes a MODEL or a --command. See --help.")

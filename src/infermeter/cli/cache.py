@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 import typer
 
 from infermeter.cli.output import print_page
+from infermeter.core.text.digits import quantity
 from infermeter.report.page import Line, Section, Table
-from infermeter.text.digits import quantity
 
 if TYPE_CHECKING:
-    from infermeter.exchange.cache import Cache
+    from infermeter.core.exchange.cache import Cache
 
 app = typer.Typer(rich_markup_mode=None)
 
 
 def _cache() -> "Cache":
-    from infermeter.engine.processes.workspace import cache_folder
-    from infermeter.exchange.cache import Cache
+    from infermeter.core.exchange.cache import Cache
+    from infermeter.core.processes.workspace import cache_folder
 
     return Cache(cache_folder(), cache_folder() / "staging")
 

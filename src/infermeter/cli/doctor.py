@@ -6,9 +6,9 @@ from typing import Annotated, Any, Optional
 import typer
 
 from infermeter.cli.output import print_page, print_text
+from infermeter.core.text.digits import quantity, rough_percent
 from infermeter.errors import UsageError
 from infermeter.report.page import Line, Page, Section, Table, Tone
-from infermeter.text.digits import quantity, rough_percent
 
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unclear": "doubt", "skipped": "aside"}
 _MEANINGS = {
@@ -29,7 +29,7 @@ def doctor(
 
     With --device it also measures work of known cost there, and exits 1 if a figure is wrong.
     """
-    from infermeter.engine.running.doctor import examine
+    from infermeter.core.running.doctor import examine
 
     if format not in ("table", "json"):
         raise UsageError(f"doctor has no format {format}. Choose table or json.")

@@ -17,13 +17,13 @@ _PROCESS, _EFFORT, _VERDICTS, _REST = "Code and processes", "Effort", "Verdicts 
 
 def _groups() -> dict[str, str]:
     """A flag to its group's title."""
-    from infermeter.spec import registry
-    from infermeter.spec.effort import QUALITY_RULES, Effort, Matching, Rules
-    from infermeter.spec.options import declared
+    from infermeter.core.spec import registry
+    from infermeter.core.spec.options import declared
+    from infermeter.core.spec.settings import QUALITY_RULES, Matching, Rules, SamplingSettings
 
     groups = {name: _VERDICTS for each in (Rules, Matching) for name in declared(each)}
     groups.update(
-        {**dict.fromkeys(declared(Effort), _EFFORT), **dict.fromkeys((*QUALITY_RULES, "all_inputs"), _INPUTS)}
+        {**dict.fromkeys(declared(SamplingSettings), _EFFORT), **dict.fromkeys((*QUALITY_RULES, "all_inputs"), _INPUTS)}
     )
     for name, option in registry.options().items():
         is_size = option.changes == ("question",) and (option.shareable or name == "prompts")

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, NoReturn, Optional
 import typer
 
 from infermeter.cli.output import deliver, print_page, print_text, tell, tell_outcome
+from infermeter.core.spec.settings import View
 from infermeter.errors import UsageError
-from infermeter.spec.effort import View
 
 if TYPE_CHECKING:
-    from infermeter.engine.planning.plan import Plan
-    from infermeter.engine.processes.pool import Pool
-    from infermeter.engine.running.execution import Delivery, Execution
+    from infermeter.core.planning.plan import Plan
+    from infermeter.core.processes.pool import Pool
+    from infermeter.core.running.execution import Delivery, Execution
 
 Versus = Annotated[
     Optional[list[str]],
@@ -65,7 +65,7 @@ def measure(
     save: Optional[Path] = None,
     config: Optional[Path] = None,
 ) -> NoReturn:
-    from infermeter.engine.running.execution import execute
+    from infermeter.core.running.execution import execute
 
     _tell_notes(plan)
     delivery = replace(begin(format, output, resume, verbose, save), config=config)
@@ -76,7 +76,7 @@ def begin(
     format: Optional[str], output: Optional[Path], resume: bool, verbose: bool, save: Optional[Path] = None
 ) -> "Delivery":
     """From here on, a signal ends the measuring and keeps what is finished."""
-    from infermeter.engine.running.execution import Delivery
+    from infermeter.core.running.execution import Delivery
 
     for number in _STOPPING:
         signal.signal(number, _stop)
@@ -85,7 +85,7 @@ def begin(
 
 def conclude(done: "Execution", delivery: "Delivery", view: View, counted: str) -> NoReturn:
     """`counted` follows the number of things that were resumed."""
-    from infermeter.analysis.problems import exit_status
+    from infermeter.core.analysis.problems import exit_status
     from infermeter.report.saving import saved_section
 
     output, resume, save = delivery.output, delivery.resume, delivery.save

@@ -43,11 +43,11 @@ def ops(
       infermeter ops naive --suite my_ops.py --vs op=blocked
       infermeter ops --from FacebookAI/roberta-base --seq 128 --random-weights
     """
-    from infermeter.engine.planning.operators import Selection, plan_operators
-    from infermeter.engine.planning.request import parse_request
-    from infermeter.engine.processes.inspection import list_operators
-    from infermeter.engine.processes.pool import open_pool
+    from infermeter.core.planning.request import parse_request
+    from infermeter.core.processes.pool import open_pool
     from infermeter.formats import choose_format
+    from infermeter.workloads.op.listing import list_operators
+    from infermeter.workloads.op.planning import Selection, plan_operators
 
     request = parse_request(given(options), vs or [], "ops")
     choose_format(format, output)

@@ -12,8 +12,16 @@ from typing import Annotated, Any, Optional
 import typer
 
 from infermeter import formats
-from infermeter.spec.effort import NOT_FOR_TUNE, QUALITY_RULES, WITHOUT_ROWS, Aim, Effort, Matching, Rules, View
-from infermeter.spec.options import MAPPINGS, Option, declared
+from infermeter.core.spec.options import MAPPINGS, Option, declared
+from infermeter.core.spec.settings import (
+    NOT_FOR_TUNE,
+    QUALITY_RULES,
+    Aim,
+    Matching,
+    Rules,
+    SamplingSettings,
+    View,
+)
 
 _SETTINGS = {"show": (View,), "compare": (Rules, Matching, View)}
 _NOT_FOR_BISECT = (
@@ -54,7 +62,7 @@ Output = Annotated[
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
-    from infermeter.spec import registry
+    from infermeter.core.spec import registry
 
     choices = tuple(registry.runtimes()) if option.kind == "runtime" else option.choices
     help = option.description
@@ -83,7 +91,8 @@ def with_options(command: Callable[..., Any], options: dict[str, Option]) -> Cal
 
 def options_of(command: str) -> dict[str, Option]:
     """The declared options that a command takes."""
-    from infermeter.spec import registry
+    from infermeter.core.planning.control import control_of
+    from infermeter.core.spec import registry
 
     if command == "tune":
         every = {**declared(Aim), **options_of("run"), **options_of("generate")}
@@ -93,20 +102,21 @@ def options_of(command: str) -> dict[str, Option]:
     if not (workloads := registry.workloads_of(command)):
         settings = (pair for each in _SETTINGS.get(command, ()) for pair in declared(each).items())
         return {name: option for name, option in settings if name not in QUALITY_RULES}
-    unmeasured: tuple[str, ...] = ("energy", "watts") if workloads[0].no_energy else ()
+    control = control_of(workloads[0].name)
+    unmeasured: tuple[str, ...] = ("energy", "watts") if control.why_no_energy() else ()
     unmeasured += ("explain",) * (not workloads[0].can_explain)
-    effort = {name: option for name, option in declared(Effort).items() if name not in unmeasured}
+    effort = {name: option for name, option in declared(SamplingSettings).items() if name not in unmeasured}
     return {
         **registry.options_of(command),
         **effort,
         **declared(Rules),
-        **{name: each for name, each in declared(View).items() if workloads[0].has_rows or name in WITHOUT_ROWS},
+        **{name: each for name, each in declared(View).items() if name in control.view_options()},
     }
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """As the Python API takes them. A case option other than --input sweeps if it is repeated; else the last holds."""
-    from infermeter.spec import registry
+    from infermeter.core.spec import registry
 
     kinds = {option.name or name: option.kind for name, option in registry.options().items()}
 

@@ -7,10 +7,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from infermeter.core.spec.record import Record
+from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.errors import UsageError
 from infermeter.report.page import Page, printable
-from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.record import Record
 
 _MOST_REASONS = 10
 
@@ -21,7 +21,7 @@ def tell(message: str) -> None:
 
 def tell_outcome(record: Record, format: str, output: Path | None) -> None:
     """Where no table is printed, say on stderr why the command fails. With `-o`, give the headline too."""
-    from infermeter.analysis.problems import problems_of
+    from infermeter.core.analysis.problems import problems_of
     from infermeter.report.answer import answer_of
 
     if not output and format in ("table", "markdown", "summary"):

@@ -59,8 +59,8 @@ def run(
       infermeter run model.onnx --instances 1,2 --batch 1,8 --rate max --limit p95=50ms
       infermeter run --config suite.yaml --name 'bert*' --dry-run
     """
-    from infermeter.engine.planning.plan import make_plan
-    from infermeter.spec.workloads import ANY_COMMAND
+    from infermeter.core.planning.plan import make_plan
+    from infermeter.workloads.command.declaration import ANY_COMMAND
 
     if config_name or config_dir:
         if config or not config_name:
@@ -69,7 +69,7 @@ def run(
             config_name if config_name.endswith((".yaml", ".yml")) else f"{config_name}.yaml"
         )
     if config:
-        from infermeter.config import Configured, plan_config
+        from infermeter.formats.config import Configured, plan_config
 
         plan = plan_config(Configured(config, words or (), name, given(options), vs or ()))
     elif not (words := words or [ANY_COMMAND] * bool(options["command"])) or words[1:] or name:
@@ -111,8 +111,8 @@ def generate(
       infermeter generate --url http://127.0.0.1:8000/v1 --rate 2,8 --goodput ttft=500ms
       infermeter generate --serve 'llama-server -m m.gguf --port {port}' --rate max --limit ttft.p95=1s
     """
-    from infermeter.engine.planning.plan import make_plan
-    from infermeter.spec.workloads import ANY_SERVED
+    from infermeter.core.planning.plan import make_plan
+    from infermeter.workloads.generate.declaration import ANY_SERVED
 
     measure(make_plan(model or ANY_SERVED, given(options), vs or [], "generate"), format, output, resume, verbose)
 
@@ -138,6 +138,6 @@ def layers(
       infermeter layers bench.py:encoder --depth all --by-type
       infermeter layers bench.py:encoder --format chrome-trace -o trace.json
     """
-    from infermeter.engine.planning.plan import make_plan
+    from infermeter.core.planning.plan import make_plan
 
     measure(make_plan(model, given(options), vs or [], "layers"), format, output, resume, verbose)

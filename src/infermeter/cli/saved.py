@@ -8,10 +8,10 @@ import typer
 
 from infermeter.cli.options import Format, Output, given
 from infermeter.cli.output import deliver, tell, tell_outcome
+from infermeter.core.spec.options import declared
+from infermeter.core.spec.record import Record
+from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.formats import choose_format
-from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.options import declared
-from infermeter.spec.record import Record
 
 
 def _check_output(format: Optional[str], output: Optional[Path], inputs: list[Path]) -> str:
@@ -31,7 +31,7 @@ def _view(options: dict[str, Any]) -> View:
     own = given({name: options.pop(name) for name in declared(View)})
     if not own:
         return PLAIN_VIEW
-    from infermeter.engine.planning.request import parse_settings
+    from infermeter.core.planning.request import parse_settings
 
     view: View = parse_settings(View, own)
     return view

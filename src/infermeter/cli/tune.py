@@ -9,7 +9,7 @@ import typer
 from infermeter.cli.measuring import Resume, Verbose, begin, conclude
 from infermeter.cli.options import Format, Output, given
 from infermeter.cli.output import print_page, print_text, tell
-from infermeter.spec.effort import View
+from infermeter.core.spec.settings import View
 
 
 def tune(
@@ -37,7 +37,7 @@ def tune(
       infermeter tune sentence-transformers/all-MiniLM-L6-v2 --data texts.txt --goal throughput --budget 5m
       infermeter tune bench.py:encoder --set block=32,64,128
     """
-    from infermeter.search import tuning
+    from infermeter.search.tuning import search as tuning
 
     delivery = begin(format, output, resume, verbose, save)
     if not dry_run:

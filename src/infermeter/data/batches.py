@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, overload
 
+from infermeter.core.exchange.tensors import map_tensors
+from infermeter.core.spec.messages import Batching
 from infermeter.data.store import Encoded, Store, arrays_of
 from infermeter.errors import UsageError
-from infermeter.exchange.tensors import map_tensors
-from infermeter.models import Inputs, Shapes
-from infermeter.spec.messages import Batching
+from infermeter.sources.program import Inputs, Shapes
 
 _LEAST_BUCKET = 16
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infermeter.exchange.tensors import is_tensor, leaves
-from infermeter.models import Inputs, Shapes
+from infermeter.core.exchange.tensors import is_tensor, leaves
+from infermeter.sources.program import Inputs, Shapes
 
 LARGEST = 4 << 30
 _LENGTH_BYTES = 8

@@ -14,13 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from infermeter.core.spec.plugins import plugged_in
+from infermeter.core.spec.record import Record
+from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.errors import UsageError, suggestion
-from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.plugins import plugged_in
-from infermeter.spec.record import Record
 
 if TYPE_CHECKING:
-    from infermeter.spec.case import Case
+    from infermeter.core.spec.case import Case
 
 Writer = Callable[[Record], "str | bytes"]
 

@@ -6,10 +6,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.record import Record, Result, rows_by_parent
 from infermeter.errors import UsageError
-from infermeter.report.folding import label_of, seconds_of, type_of
-from infermeter.spec.case import Case
-from infermeter.spec.record import Record, Result, rows_by_parent
+from infermeter.workloads.layers.folding import label_of, seconds_of, type_of
 
 _NO_LAYERS = "chrome-trace holds layers, and there are none here. Use infermeter layers."
 

@@ -8,8 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from infermeter.spec.record import Record, Result, flat_case
-from infermeter.text.digits import setting
+from infermeter.core.spec.record import Record, Result, flat_case
+from infermeter.core.text.digits import setting
 
 _STATISTICS = ("low", "high", "mean", "stdev", "min", "max", "p50", "p90", "p95", "p99", "count")
 _OF_A_LAYER = ("type", "arguments", "input_shapes", "output_shapes", "bound")

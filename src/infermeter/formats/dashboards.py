@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from infermeter.spec.record import Metric, Record, Result
+from infermeter.core.spec.record import Metric, Record, Result
 
 # The phases of setting up are left out: they would raise alarms at every cold cache.
 _COSTS = ("latency", "prefill", "ttft", "decode_step", "device_time", "peak_memory", "peak_device_memory", "energy")

@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from infermeter.core.spec import registry
+from infermeter.core.spec.record import Record
 from infermeter.errors import UsageError
 from infermeter.formats import stored
-from infermeter.models.frameworks import local_files
-from infermeter.spec import registry
-from infermeter.spec.record import Record
-from infermeter.spec.sources import is_code, is_script
+from infermeter.sources.declarations import is_code, is_script
+from infermeter.sources.frameworks import local_files
 
 #: The kinds of our own files that a folder of inputs would take for a text or an image.
 _READ_FROM_A_FOLDER = (".txt", ".png")

@@ -11,11 +11,11 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from infermeter.core.spec.record import Finding, Record
 from infermeter.errors import UsageError, suggestion
 from infermeter.formats.reading import packed
 from infermeter.formats.reading.cases import Cases, Fields
 from infermeter.formats.reading.detection import Unknown, read
-from infermeter.spec.record import Finding, Record
 
 LARGEST_FILE = 2 << 30
 MOST_FILES = 200_000

@@ -6,11 +6,11 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from infermeter.core.spec.record import Finding
 from infermeter.formats.optimum.flat import flattened, typed
 from infermeter.formats.reading.cases import with_unknown
 from infermeter.formats.reading.imported import Imported, as_object, as_text, dtype_named, known, machine, moment
 from infermeter.formats.reading.tables import Table
-from infermeter.spec.record import Finding
 
 FORMAT = "onnxruntime-genai"
 HEADER = re.compile(r"batch[ _]size", re.IGNORECASE)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from infermeter.core.spec.record import Error, Finding
 from infermeter.formats.reading.cases import Fields
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, blocks, failure, known, machine, moment
-from infermeter.spec.record import Error, Finding
 
 FORMAT = "google-benchmark"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}

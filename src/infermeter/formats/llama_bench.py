@@ -6,12 +6,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from infermeter.core.spec.record import Finding, Metric
 from infermeter.formats.optimum.flat import typed
 from infermeter.formats.reading.cases import Fields, is_no_setting, with_unknown
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_text, blocks, known, machine, moment
 from infermeter.formats.reading.tables import Table
-from infermeter.spec.record import Finding, Metric
 
 FORMAT = "llama-bench"
 HEADER = re.compile(r"\bavg_ts\b|\bt/s\b", re.IGNORECASE)

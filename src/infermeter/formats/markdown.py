@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
+from infermeter.core.spec.record import Record
+from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.report.page import Line, Table, printable
 from infermeter.report.view import page_of
-from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.record import Record
 
 # An underscore inside a word is no emphasis, and escaping it would only hurt the plain reader.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-](?=.)")

@@ -9,14 +9,25 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from infermeter.analysis.correctness import with_correctness
-from infermeter.analysis.scaling import scalings
-from infermeter.analysis.summary import by_candidate, summarise
+from infermeter.core.analysis.correctness import with_correctness
+from infermeter.core.analysis.summary import by_candidate, summarise
+from infermeter.core.spec.record import (
+    FORMAT,
+    VERSION,
+    Bisection,
+    Comparison,
+    Finding,
+    Record,
+    Result,
+    Run,
+    Tuning,
+    plain,
+)
+from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.errors import UsageError
 from infermeter.formats.reading.imported import Imported, without
 from infermeter.formats.reading.jsontext import DEEPEST, check_depth
-from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.record import FORMAT, VERSION, Bisection, Comparison, Finding, Record, Result, Run, Tuning, plain
+from infermeter.workloads.layers.scaling import scalings
 
 # A line's type, to its class and its list in the record. Comparisons come before their results, so
 # a group's last result shows that all of it was written.

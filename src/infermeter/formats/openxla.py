@@ -8,7 +8,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from infermeter.analysis.summary import what_is_timed
+from infermeter.core.analysis.summary import what_is_timed
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.record import Error, Finding, Metric, Record, Result
 from infermeter.errors import UsageError
 from infermeter.formats.reading.cases import Fields, with_unknown
 from infermeter.formats.reading.figures import ONE_SAMPLE, if_single, timing
@@ -26,8 +28,6 @@ from infermeter.formats.reading.imported import (
     moment,
     without,
 )
-from infermeter.spec.case import Case
-from infermeter.spec.record import Error, Finding, Metric, Record, Result
 
 FORMAT = "openxla"
 _STATISTICS = {"min": "min", "max": "max", "mean": "mean", "median": "p50", "stddev": "stdev"}

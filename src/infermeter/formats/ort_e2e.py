@@ -6,14 +6,14 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from infermeter.core.spec.case import DEFAULT_NEW_TOKENS, Case
+from infermeter.core.spec.record import Error, Finding, Metric, Record, Result
 from infermeter.errors import UsageError
 from infermeter.formats.csv import as_csv
 from infermeter.formats.optimum.flat import typed
 from infermeter.formats.reading.cases import Fields, with_unknown
 from infermeter.formats.reading.imported import Imported, as_object, dtype_named, entry_of, known
 from infermeter.formats.reading.tables import Table
-from infermeter.spec.case import DEFAULT_NEW_TOKENS, Case
-from infermeter.spec.record import Error, Finding, Metric, Record, Result
 
 FORMAT = "ort-e2e"
 HEADER = re.compile(r"first (\d{1,9}) tokens generated", re.IGNORECASE)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from infermeter.core.spec.record import Record
+from infermeter.core.spec.settings import View
 from infermeter.errors import UsageError, suggestion
 from infermeter.report.charts import charts_by_chapter
 from infermeter.report.charts.chart import Chart
-from infermeter.spec.effort import View
-from infermeter.spec.record import Record
 
 
 def _chosen(record: Record, view: View) -> list[Chart]:

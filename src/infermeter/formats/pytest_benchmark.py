@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from infermeter.core.spec.record import Finding
 from infermeter.formats.optimum.flat import flattened
 from infermeter.formats.reading.cases import Fields
 from infermeter.formats.reading.figures import if_single, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, blocks, known, machine, moment, without
-from infermeter.spec.record import Finding
 
 FORMAT = "pytest-benchmark"
 _STATISTICS = {"min": "min", "max": "max", "mean": "mean", "median": "p50", "stddev": "stdev", "rounds": "count"}

@@ -6,10 +6,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from infermeter.core.spec.record import Record
+from infermeter.core.spec.settings import View
 from infermeter.errors import UsageError
 from infermeter.formats import feature, losses, native, stored, writer
-from infermeter.spec.effort import View
-from infermeter.spec.record import Record
 
 
 def _fills_folder(path: Path, format: str) -> bool:

@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from infermeter.core.spec.record import Comparison, Record
 from infermeter.errors import UsageError
 from infermeter.formats import native
 from infermeter.formats.files import read_files
 from infermeter.formats.reading.detection import Unknown, read
-from infermeter.spec.record import Comparison, Record
 
 _SET_ASIDE = ".infermeter-replaced"
 #: A larger file is more likely a model than results, and is not worth reading to find out.

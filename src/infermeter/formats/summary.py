@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from infermeter.analysis.problems import problems_of, unwritten
-from infermeter.analysis.summary import by_candidate
+from infermeter.core.analysis.problems import problems_of, unwritten
+from infermeter.core.analysis.summary import by_candidate
+from infermeter.core.spec.record import Comparison, Record, Result, Tried, Tuning
 from infermeter.report.answer import answer_of, winner_of
 from infermeter.report.labels import Labels
-from infermeter.report.tuning import in_words
-from infermeter.report.view import last_step, wholes_of
-from infermeter.spec.record import Comparison, Record, Result, Tried, Tuning
+from infermeter.report.view import last_step, top_level_results
+from infermeter.search.tuning.report import in_words
 
 _MOST_PROBLEMS = 3
 _LONGEST_REASON = 300
@@ -25,7 +25,7 @@ def write(record: Record) -> str:
     if record.tuning:
         winner, sides = _of_tuning(record, record.tuning)
     else:
-        winner, sides = _of_sides(wholes_of(last_step(record) if record.bisection else record))
+        winner, sides = _of_sides(top_level_results(last_step(record) if record.bisection else record))
     return _as_json(status, " ".join(dict.fromkeys(sentences)), winner, sides)
 
 

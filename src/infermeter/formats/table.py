@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from rich.cells import cell_len
 
+from infermeter.core.spec.record import Record
+from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.report.labels import told_apart
 from infermeter.report.page import Line, Page, Table, Tone, printable
 from infermeter.report.view import page_of
-from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.record import Record
 
 #: Where there is no terminal to ask.
 WIDTH = 80

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from infermeter.analysis.summary import by_candidate
+from infermeter.core.analysis.summary import by_candidate
+from infermeter.core.spec.record import Record, Result, WorstInput
+from infermeter.core.spec.settings import PLAIN_VIEW
 from infermeter.report.brief import is_one_contest
 from infermeter.report.comparisons import Sections
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line
 from infermeter.report.ranking import Ranking
 from infermeter.report.view import chapter_of, chapters
-from infermeter.spec.effort import PLAIN_VIEW
-from infermeter.spec.record import Record, Result, WorstInput
 
 
 def answer_of(record: Record) -> str:

@@ -5,25 +5,25 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from infermeter.analysis.summary import by_candidate
+from infermeter.core.analysis.summary import by_candidate
+from infermeter.core.spec.record import Comparison, Record, rows_by_parent
+from infermeter.core.spec.settings import View
+from infermeter.core.text.digits import percent
 from infermeter.report.causes import cause_sections
 from infermeter.report.comparisons import Sections
 from infermeter.report.doubts import MOST_NAMED, failure_lines, finding_lines
 from infermeter.report.headline import headline, slowest_layers
 from infermeter.report.labels import Labels
-from infermeter.report.layer_errors import error_sections
-from infermeter.report.layers import change_sections
-from infermeter.report.load import capacity_sections, curve_sections
 from infermeter.report.many_cases import over_cases
-from infermeter.report.operators import skipped_section
 from infermeter.report.page import Line, Page, Section
 from infermeter.report.quality import quality_lines, worst_input_sections
 from infermeter.report.ranking import Ranking, short_side
 from infermeter.report.results import main_sections
 from infermeter.report.saving import saved_section
-from infermeter.spec.effort import View
-from infermeter.spec.record import Comparison, Record, rows_by_parent
-from infermeter.text.digits import percent
+from infermeter.search.capacity.report import capacity_sections, curve_sections
+from infermeter.workloads.layers.error_report import error_sections
+from infermeter.workloads.layers.report import change_sections
+from infermeter.workloads.op.report import skipped_section
 
 #: Findings that tell how something was measured, which only the details need.
 _ROUTINE = (

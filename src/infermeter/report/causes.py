@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from infermeter.core.spec.record import Record
+from infermeter.core.text.digits import rough_percent
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section
 from infermeter.report.ranking import short_side
-from infermeter.spec.record import Record
-from infermeter.text.digits import rough_percent
 
 
 def cause_sections(record: Record, labels: Labels) -> list[Section]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from infermeter.analysis.summary import achieved
-from infermeter.spec.record import Metric, Result
-from infermeter.text.digits import half_width, number, quantity, rough_percent, supported_digits, unscaled
+from infermeter.core.analysis.summary import achieved
+from infermeter.core.spec.record import Metric, Result
+from infermeter.core.text.digits import half_width, number, quantity, rough_percent, supported_digits, unscaled
 
 Column = Callable[[Result], str]
 NONE = Metric(None, "")

@@ -8,21 +8,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
 
-from infermeter.analysis.correctness import UNJUDGED
-from infermeter.analysis.problems import VOID_GATES
-from infermeter.analysis.reconciling import both_stories, is_uneven
-from infermeter.analysis.series import is_time
-from infermeter.analysis.summary import by_candidate, summarise
-from infermeter.analysis.verdicts import estimate_of, sentence
+from infermeter.core.analysis.correctness import UNJUDGED
+from infermeter.core.analysis.problems import VOID_GATES
+from infermeter.core.analysis.reconciling import both_stories, is_uneven
+from infermeter.core.analysis.series import is_time
+from infermeter.core.analysis.summary import by_candidate, summarise
+from infermeter.core.analysis.verdicts import estimate_of, sentence
+from infermeter.core.spec import registry
+from infermeter.core.spec.load import searched
+from infermeter.core.spec.metrics import CAPACITY, MEAN, PERCENTILES
+from infermeter.core.spec.record import Comparison, Metric, OutputCheck, Record
+from infermeter.core.text.digits import number, percent, quantity
 from infermeter.report.columns import figure
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.report.quality import quality_lines, quality_table
-from infermeter.spec import registry
-from infermeter.spec.load import searched
-from infermeter.spec.metrics import CAPACITY, MEAN, PERCENTILES
-from infermeter.spec.record import Comparison, Metric, OutputCheck, Record
-from infermeter.text.digits import number, percent, quantity
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
 _MOST_ADVISED = 4

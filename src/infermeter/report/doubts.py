@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from infermeter.core.spec.record import Finding, Record, Result
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line
 from infermeter.report.ranking import short_side
-from infermeter.spec.record import Finding, Record, Result
 
 MOST_NAMED = 3
 _STDERR_LINES = 4

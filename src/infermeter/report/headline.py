@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from infermeter.analysis.summary import achieved, what_is_timed
+from infermeter.core.analysis.summary import achieved, what_is_timed
+from infermeter.core.spec.record import Metric, Result
+from infermeter.core.text.digits import number, quantity, rough_percent
 from infermeter.report.columns import NONE, figure
-from infermeter.report.folding import folded, seconds_of
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table
 from infermeter.report.ranking import short_side
-from infermeter.spec.record import Metric, Result
-from infermeter.text.digits import number, quantity, rough_percent
+from infermeter.workloads.layers.folding import folded, seconds_of
 
 _MOST_LAYERS = 8
 

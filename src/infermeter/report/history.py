@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from infermeter.analysis.history import History
+from infermeter.core.analysis.history import History
+from infermeter.core.text.digits import quantity
 from infermeter.report.page import Line, Section, Table, Tone
-from infermeter.text.digits import quantity
 
 
 def history_section(histories: list[History]) -> Section:

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from infermeter.spec.case import SIZES
-from infermeter.spec.record import Record, Result, flat_case
-from infermeter.spec.registry import flag, options
-from infermeter.text.digits import setting
-from infermeter.text.spelling import SPELT_TENSOR, operator_words
+from infermeter.core.spec.case import SIZES
+from infermeter.core.spec.record import Record, Result, flat_case
+from infermeter.core.spec.registry import flag, options
+from infermeter.core.text.digits import setting
+from infermeter.core.text.spelling import SPELT_TENSOR, operator_words
 
 _LONGEST_NAME, _LONGEST_CELL, _CONTEXT = 300, 40, 8
 _BARE = ("operator", "parameters")

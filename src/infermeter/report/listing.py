@@ -6,20 +6,21 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from infermeter.core.analysis.workload import analysis_of
+from infermeter.core.spec import registry
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.record import flat_case
+from infermeter.core.text.digits import rough_percent, setting
+from infermeter.core.text.secrets import redact
+from infermeter.core.text.spelling import operator_words
 from infermeter.report.labels import short_name
 from infermeter.report.page import Line, Page, Table
-from infermeter.spec import registry
-from infermeter.spec.case import Case
-from infermeter.spec.record import flat_case
-from infermeter.text.digits import rough_percent, setting
-from infermeter.text.secrets import redact
-from infermeter.text.spelling import operator_words
 
 
 def _cells(case: Case, known: dict[str, Any], changes: Sequence[str]) -> dict[str, str]:
     given = redact(case.given())
     workload, model = given.pop("workload"), given.pop("model")
-    if registry.workload(workload).kind == "operator":
+    if analysis_of(workload).result_kind() == "operator":
         first = {"operator": model.rpartition(":")[2], "parameters": operator_words(given.pop("params", {}))}
     else:
         first = {"command": registry.workload(workload).command, "model": model}

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from infermeter.analysis.correctness import is_unproven, is_wrong
-from infermeter.analysis.reconciling import is_uneven
-from infermeter.analysis.summary import by_candidate, summarise
+from infermeter.core.analysis.correctness import is_unproven, is_wrong
+from infermeter.core.analysis.reconciling import is_uneven
+from infermeter.core.analysis.summary import by_candidate, summarise
+from infermeter.core.spec.metrics import MEAN
+from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.report.comparisons import Sections
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.report.ranking import as_clause, rightness, short_side, speed
-from infermeter.spec.metrics import MEAN
-from infermeter.spec.record import Comparison, Record, Result
 
 _MEMORIES = ("peak_device_memory", "peak_memory")
 

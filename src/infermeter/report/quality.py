@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from infermeter.core.spec.quality import DATA, MEASURES
+from infermeter.core.spec.record import Comparison, Quality, Record, Result
+from infermeter.core.text.digits import number, percent, quantity
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
-from infermeter.spec.quality import DATA, MEASURES
-from infermeter.spec.record import Comparison, Quality, Record, Result
-from infermeter.text.digits import number, percent, quantity
 
 _TONES: dict[str, Tone] = {"kept": "good", "lost": "bad", "inconclusive": "doubt"}
 _IN_POINTS = ("accuracy", "agreement", "neighbours", "word_error_rate", "word_changes")

@@ -6,17 +6,17 @@ import math
 import re
 from dataclasses import dataclass
 
-from infermeter.analysis.correctness import loses_quality, may_win, measure_name
-from infermeter.analysis.reconciling import MOSTLY, failing_share, is_uneven
-from infermeter.analysis.summary import achieved, by_candidate
+from infermeter.core.analysis.correctness import loses_quality, may_win, measure_name
+from infermeter.core.analysis.reconciling import MOSTLY, failing_share, is_uneven
+from infermeter.core.analysis.summary import achieved, by_candidate
+from infermeter.core.spec.metrics import MEAN
+from infermeter.core.spec.record import Comparison, Record, Result
+from infermeter.core.text.digits import number, percent, ratio_texts
 from infermeter.report.columns import NONE, figure
 from infermeter.report.comparisons import Sections
 from infermeter.report.labels import Labels
-from infermeter.report.load import limit_columns
 from infermeter.report.page import Line, Table, Tone
-from infermeter.spec.metrics import MEAN
-from infermeter.spec.record import Comparison, Record, Result
-from infermeter.text.digits import number, percent, ratio_texts
+from infermeter.search.capacity.report import limit_columns
 
 _SELF_EXPLAINING = re.compile(
     r"(?<!\S)(?:runtime|dtype|device|model|op|set|env)=|(?<!\S)quantize=(?!none)|url=https?://|/v1(?!\S)"

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from infermeter.analysis.summary import BestBatch, achieved, best_batches, what_is_timed
+from infermeter.core.analysis.summary import BestBatch, achieved, best_batches, what_is_timed
+from infermeter.core.spec import registry
+from infermeter.core.spec.load import searched
+from infermeter.core.spec.metrics import MEAN, TRAINING
+from infermeter.core.spec.record import Record, Result
 from infermeter.report.columns import (
     Column,
     count,
@@ -14,15 +18,11 @@ from infermeter.report.columns import (
     share,
     spread,
 )
-from infermeter.report.generation import GENERATION, SERVING
 from infermeter.report.labels import Labels
-from infermeter.report.load import QUEUE, limit_columns
-from infermeter.report.operators import OPERATORS, operator_legend
 from infermeter.report.page import Line, Section, Table, Tone
-from infermeter.spec import registry
-from infermeter.spec.load import searched
-from infermeter.spec.metrics import MEAN, TRAINING
-from infermeter.spec.record import Record, Result
+from infermeter.search.capacity.report import QUEUE, limit_columns
+from infermeter.workloads.generate.report import GENERATION, SERVING
+from infermeter.workloads.op.report import OPERATORS, operator_legend
 
 _JOULES_IN_KWH = 3.6e6
 _MOST_SAID = 3

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from infermeter.core.spec.messages import Saved
+from infermeter.core.spec.record import Comparison, Record, Result, flat_case
+from infermeter.core.text.digits import quantity, setting
 from infermeter.report.columns import figure
 from infermeter.report.page import Line, Section, printable
 from infermeter.report.quality import quality_lines
-from infermeter.spec.messages import Saved
-from infermeter.spec.record import Comparison, Record, Result, flat_case
-from infermeter.text.digits import quantity, setting
 
 
 def _checked(saved: Saved) -> str:

@@ -7,27 +7,27 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from infermeter.analysis.history import histories
-from infermeter.report.bisection import bisection_page
+from infermeter.core.analysis.history import histories
+from infermeter.core.spec.record import Record, Result, Run
+from infermeter.core.spec.settings import PLAIN_VIEW, View
+from infermeter.core.text.digits import quantity, setting
 from infermeter.report.brief import Brief, brief_of
 from infermeter.report.causes import cause_sections
 from infermeter.report.comparisons import comparison_sections
 from infermeter.report.doubts import MOST_NAMED, finding_lines
 from infermeter.report.history import history_section
 from infermeter.report.labels import Labels, short_name
-from infermeter.report.layer_errors import error_sections
-from infermeter.report.layers import ceilings_line, change_sections, layer_sections
-from infermeter.report.load import capacity_sections, curve_sections
-from infermeter.report.operators import skipped_section
 from infermeter.report.page import Line, Page, Section
 from infermeter.report.quality import real_input_sections
 from infermeter.report.results import result_sections
 from infermeter.report.saving import saved_section
-from infermeter.report.scaling import scaling_sections
-from infermeter.report.tuning import tuning_page
-from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.record import Record, Result, Run
-from infermeter.text.digits import quantity, setting
+from infermeter.search.bisection.report import bisection_page
+from infermeter.search.capacity.report import capacity_sections, curve_sections
+from infermeter.search.tuning.report import tuning_page
+from infermeter.workloads.layers.error_report import error_sections
+from infermeter.workloads.layers.report import ceilings_line, change_sections, layer_sections
+from infermeter.workloads.layers.scaling_report import scaling_sections
+from infermeter.workloads.op.report import skipped_section
 
 _SAID_BY_VALUE = ("task", "runtime", "device", "dtype")
 _USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest", "provider": "cpu", "io_binding": "on"}
@@ -119,7 +119,7 @@ def last_step(search: Record) -> Record:
     return Record([each for each in search.runs if each.id == run], results, comparisons)
 
 
-def wholes_of(record: Record) -> Record:
+def top_level_results(record: Record) -> Record:
     return replace(record, results=[each for each in record.results if not each.parent and each.status != "skipped"])
 
 
@@ -170,7 +170,7 @@ def chapter_of(record: Record, view: View) -> Chapter:
     if record.tunings or record.bisections:
         return _of_a_search(record, view)
     skipped = [result for result in record.results if not result.parent and result.status == "skipped"]
-    wholes = wholes_of(record)
+    wholes = top_level_results(record)
     labels = Labels(wholes)
     verdicts = [
         *capacity_sections(wholes, labels),

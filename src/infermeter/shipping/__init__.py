@@ -13,18 +13,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from infermeter.core.building.program import Built, build
+from infermeter.core.exchange.tensors import as_tensor, is_tensor, leaves
+from infermeter.core.spec import registry
+from infermeter.core.spec.messages import Saved
+from infermeter.core.spec.parts import imported
 from infermeter.errors import Unsupported, UsageError
-from infermeter.exchange.tensors import as_tensor, is_tensor, leaves
-from infermeter.models import Inputs, Program, is_module, onnx_graph
-from infermeter.runtimes import on_inputs, tensor_inputs
-from infermeter.runtimes.loading import is_native, runtime_of
+from infermeter.runtimes.interface import is_native, runtime_of
+from infermeter.runtimes.runner import on_inputs, tensor_inputs
 from infermeter.shipping import arrays, checking, raw, script
 from infermeter.shipping.signature import output_names
-from infermeter.spec import registry
-from infermeter.spec.messages import Saved
-from infermeter.spec.parts import imported
-from infermeter.workloads import Job, call
-from infermeter.workloads.building import Built, build
+from infermeter.sources.onnx import graph as onnx_graph
+from infermeter.sources.program import Inputs, Program, is_module
+from infermeter.workloads.call import worker as call
+from infermeter.workloads.interface import Job
 
 
 @contextmanager
@@ -93,7 +95,7 @@ def _measured_outputs(job: Job, built: Built, calls: list[Inputs], scratch: Path
 def _dtype(program: Program, job: Job) -> str | None:
     if not is_module(program.function):
         return program.facts.get("dtype")
-    from infermeter.runtimes.torch import main_dtype
+    from infermeter.runtimes.torch.running import main_dtype
 
     return job.case.dtype or main_dtype(list(program.function.parameters()))
 

@@ -6,12 +6,12 @@ import copy
 from itertools import islice
 from typing import Any
 
-from infermeter.exchange.tensors import as_tensor, map_tensors
-from infermeter.models import Program
-from infermeter.runtimes import on_inputs, tensor_inputs
+from infermeter.core.building.program import Built
+from infermeter.core.exchange.tensors import as_tensor, map_tensors
+from infermeter.runtimes.runner import on_inputs, tensor_inputs
 from infermeter.shipping.script import OUTPUTS_AS_THEY_ARE, Front, Piece
 from infermeter.shipping.signature import input_names
-from infermeter.workloads.building import Built
+from infermeter.sources.program import Program
 
 _TRIED_CALLS = 4
 _IMPORTS = ("from collections.abc import Mapping", "from itertools import groupby")

@@ -7,16 +7,17 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from infermeter.core.building.program import Built, build, threads_of
+from infermeter.core.spec.case import DEFAULT_NEW_TOKENS
+from infermeter.core.spec.messages import Export, Saved
 from infermeter.errors import Unsupported
-from infermeter.models.tokenizer import tokenizer_of
-from infermeter.runtimes.loading import is_native
+from infermeter.runtimes.interface import is_native
 from infermeter.shipping import checking, script
 from infermeter.shipping.script import Piece
-from infermeter.spec.case import DEFAULT_NEW_TOKENS
-from infermeter.spec.messages import Export, Saved
-from infermeter.workloads import Job, generate
-from infermeter.workloads.building import Built, build, threads_of
-from infermeter.workloads.generate import prompts
+from infermeter.sources.tokenizer import tokenizer_of
+from infermeter.workloads.generate import worker as generate
+from infermeter.workloads.generate.worker import prompts
+from infermeter.workloads.interface import Job
 
 _PROMPT = "The quick train left Paris at 9:15, and nobody thought that"
 _TAIL = '''
@@ -72,7 +73,7 @@ def load_model():
 
 
 def _on_torch(job: Job, built: Built, folder: Path) -> list[Piece]:
-    from infermeter.runtimes.decoders.torch import cache_name, last_logits_only
+    from infermeter.runtimes.torch.decoding import cache_name, last_logits_only
     from infermeter.shipping.torch import as_checkpoint
 
     case, model = built.case, built.program.function
@@ -105,10 +106,10 @@ def save(job: Job, folder: Path, is_timed: bool) -> Saved:
         case = replace(job.case, data=None, column={}, max_inputs=None, prompts=str(prompt), prompt_tokens=None)
         job = replace(job, case=replace(case, batch=1, new_tokens=count), loaded=None)  # quantising changes a model
         conversion = generate.convert(job, Path(scratch, "inputs"))
-        runner = generate.prepare(job, conversion, False).runner
-        assert runner.evidence
-        with runner.context():
-            tokens = runner.evidence()["tokens"][:, 0, 0].tolist()
+        prepared = generate.prepare(job, conversion, False)
+        assert prepared.evidence
+        with prepared.runner.context():
+            tokens = prepared.evidence()["tokens"][:, 0, 0].tolist()
         built = build(job, False, prompts.Maker(job))
     if "decoder_input_ids" in built.program.kwargs or "pixel_values" in built.program.kwargs:
         raise Unsupported("Only a decoder of text can be saved for generating. Save it with infermeter run.")

@@ -13,14 +13,16 @@ from typing import Any
 
 import onnx
 
+from infermeter.core.building.program import Built, on_host
 from infermeter.errors import Unsupported
-from infermeter.models import Program, layer_names, onnx_graph
-from infermeter.runtimes.onnx import guards
-from infermeter.runtimes.onnx.export import FILE, OnnxModel, input_shapes, onnx_model
+from infermeter.runtimes.converters.onnx import guards
+from infermeter.runtimes.converters.onnx.export import FILE, OnnxModel, input_shapes, onnx_model
 from infermeter.shipping.script import Piece, literal
 from infermeter.shipping.signature import fixed_batch, input_names, widest_first
-from infermeter.workloads import Job
-from infermeter.workloads.building import Built, on_host
+from infermeter.sources import layer_names
+from infermeter.sources.onnx import graph as onnx_graph
+from infermeter.sources.program import Program
+from infermeter.workloads.interface import Job
 
 _TRIED_SIZES = (1, 2, 3, 8, 61, 1024, 100_003)
 _INFIX = {

@@ -5,15 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from infermeter.core.building.program import Built
 from infermeter.errors import Unsupported
-from infermeter.runtimes import onnxruntime as runtime
 from infermeter.runtimes.onnxruntime import options, session
-from infermeter.runtimes.quantization.onnx import saturates
+from infermeter.runtimes.onnxruntime import running as runtime
+from infermeter.runtimes.onnxruntime.declaration import graph_capture_clash, graph_capture_option
+from infermeter.runtimes.onnxruntime.quantization import saturates
 from infermeter.shipping import graph
 from infermeter.shipping.script import Piece, literal
-from infermeter.spec.runtimes import graph_capture_clash, graph_capture_option
-from infermeter.workloads import Job
-from infermeter.workloads.building import Built
+from infermeter.workloads.interface import Job
 
 _EXACT_INT8 = "session.x64quantprecision"
 _SOURCE = """

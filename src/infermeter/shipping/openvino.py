@@ -6,12 +6,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from infermeter.runtimes import openvino as runtime
+from infermeter.core.building.program import Built
+from infermeter.runtimes.openvino import running as runtime
 from infermeter.shipping import graph
 from infermeter.shipping.script import Piece
 from infermeter.shipping.signature import input_names
-from infermeter.workloads import Job
-from infermeter.workloads.building import Built
+from infermeter.workloads.interface import Job
 
 _SOURCE = """
 def load_model():

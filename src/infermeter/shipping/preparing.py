@@ -6,10 +6,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from infermeter.core.spec.case import Case
 from infermeter.data.batches import Batches
 from infermeter.errors import Unsupported
 from infermeter.shipping.script import OUTPUTS_AS_THEY_ARE, Piece
-from infermeter.spec.case import Case
 
 _TEXTS = """
 def load_preparation():
@@ -188,7 +188,7 @@ def _pooled(encoder: Any) -> Piece:
 
 
 def _decoded(encoder: Any) -> Piece:
-    from infermeter.models.hub.architecture import last_id
+    from infermeter.sources.hub.architecture import last_id
 
     reading, config = encoder.reading, encoder.config
     if not encoder.tokenizer.is_fast:

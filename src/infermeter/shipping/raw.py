@@ -12,18 +12,19 @@ from typing import Any
 
 import numpy
 
+from infermeter.core.building import feeding
+from infermeter.core.building.program import Built
+from infermeter.core.spec.case import Case
 from infermeter.data.batches import Batches
 from infermeter.data.encoding.choosing import encoder_for
 from infermeter.data.encoding.examples import ByExample
-from infermeter.data.reading import read_sample
 from infermeter.errors import UsageError
-from infermeter.models import Inputs, Program
 from infermeter.shipping import preparing
 from infermeter.shipping.arrays import arrays_of
 from infermeter.shipping.script import Front, Piece
-from infermeter.spec.case import Case
-from infermeter.workloads import Job, feeding
-from infermeter.workloads.building import Built
+from infermeter.sources.data import read_sample
+from infermeter.sources.program import Inputs, Program
+from infermeter.workloads.interface import Job
 
 _TRIED_BATCHES, _TIMED_TEXTS = 4, 128
 _WORDS = "The quick train left Paris at 9:15, and nobody thought that the long, quiet film was worth their evening."

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infermeter.exchange.cache import versions
-from infermeter.models import Inputs, Program
-from infermeter.spec.saving import SCRIPT
+from infermeter.core.exchange.cache import versions
+from infermeter.core.spec.saving import SCRIPT
+from infermeter.sources.program import Inputs, Program
 
 _WIDTH = 110
 _STANDARD = ("collections.abc", "concurrent.futures", "itertools", "os", "pathlib", "queue", "wave")

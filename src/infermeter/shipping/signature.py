@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from infermeter.exchange.tensors import is_torch_tensor, leaves
-from infermeter.models import Program, onnx_graph
-from infermeter.runtimes import tensor_inputs
-from infermeter.workloads.building import Built
+from infermeter.core.building.program import Built
+from infermeter.core.exchange.tensors import is_torch_tensor, leaves
+from infermeter.runtimes.runner import tensor_inputs
+from infermeter.sources.onnx import graph as onnx_graph
+from infermeter.sources.program import Program
 
 
 def input_names(program: Program) -> list[str]:
@@ -33,7 +34,7 @@ def output_names(built: Built) -> list[str]:
     program = built.program
     if isinstance(program.function, Path):
         return [value.name for value in onnx_graph.read_graph(program.function).output]
-    from infermeter.runtimes import torch as eager
+    from infermeter.runtimes.torch import running as eager
 
     runner = eager.start(replace(built.case, device=None), program)
     with runner.context():

@@ -9,17 +9,18 @@ from typing import Any
 
 import torch
 
+from infermeter.core.building.program import Built, build
+from infermeter.core.exchange.tensors import is_tensor
+from infermeter.core.spec.case import Case
+from infermeter.devices.torch_devices import place_named
 from infermeter.errors import Unsupported
-from infermeter.exchange.tensors import is_tensor
-from infermeter.models import Program
-from infermeter.runtimes import tensor_inputs
-from infermeter.runtimes import torch as eager
-from infermeter.runtimes.quantization.torch import torchao_config
+from infermeter.runtimes.runner import tensor_inputs
+from infermeter.runtimes.torch import running as eager
+from infermeter.runtimes.torch.quantization import torchao_config
 from infermeter.shipping.script import Piece, literal
 from infermeter.shipping.signature import fixed_batch, input_names, widest_first
-from infermeter.spec.case import Case
-from infermeter.workloads import Job
-from infermeter.workloads.building import Built, build
+from infermeter.sources.program import Program
+from infermeter.workloads.interface import Job
 
 _SOURCE = """
 def load_model():
@@ -43,7 +44,7 @@ def _device(built: Built) -> Any:
     """Where the module has run."""
     tensors = [*built.program.function.parameters(), *filter(torch.is_tensor, tensor_inputs(built.program).values())]
     placed = next((each.device for each in tensors if each.device.type != "cpu"), torch.device("cpu"))
-    return eager.device_named(built.case.device) if built.case.device else placed
+    return place_named(built.case.device) if built.case.device else placed
 
 
 def trace(built: Built) -> Any:
@@ -67,7 +68,7 @@ def trace(built: Built) -> Any:
 
 
 def _trace(program: Program) -> Any:
-    from infermeter.runtimes.onnx.export import _trace as traced
+    from infermeter.runtimes.converters.onnx.export import _trace as traced
 
     return traced(program, {name: list(axes) for name, axes in program.dynamic_axes.items()})
 
@@ -97,7 +98,7 @@ def _as_program(built: Built, folder: Path) -> tuple[list[str], str, Piece]:
 
 def as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str, Piece]:
     """torchao's weights are made again at loading, from the float ones, and come out the same."""
-    from infermeter.models.hub.quiet import quietly
+    from infermeter.sources.hub.quiet import quietly
 
     case, model, remote = built.case, built.program.function, built.case.trust_remote_code
     plain = replace(job, case=replace(job.case, quantize=None, memory_format=None), loaded=None)

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from infermeter.data.reading.sample import Row, Sample
+from infermeter.core.exchange.tensors import as_tensor, is_tensor, leaves
 from infermeter.data.store import Encoded, Index, Layout, write_store
 from infermeter.errors import UsageError
-from infermeter.exchange.tensors import as_tensor, is_tensor, leaves
+from infermeter.sources.data.sample import Row, Sample
 
 _LONGEST_SHOWN = 200
 _MOST_DISTINCT_LABELS = 2000

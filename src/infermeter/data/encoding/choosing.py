@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from infermeter.core.exchange.tensors import leaves
+from infermeter.core.spec.case import Case
 from infermeter.data.encoding import Encoder
 from infermeter.data.encoding.examples import ByExample
 from infermeter.data.encoding.exports import ExportedText
-from infermeter.data.reading.sample import Sample
-from infermeter.exchange.tensors import leaves
-from infermeter.models import Program, is_module
-from infermeter.spec.case import Case
+from infermeter.sources.data.sample import Sample
+from infermeter.sources.program import Program, is_module
 
 
 def declared_inputs(case: Case) -> dict[str, list[Any]]:
     """Of an `.onnx` file."""
-    from infermeter.models import onnx_graph
+    from infermeter.sources.onnx import graph as onnx_graph
 
     inputs = onnx_graph.fed_inputs(onnx_graph.read_graph(Path(case.model)))
     return {value.name: onnx_graph.declared_shape(value) for value in inputs}
@@ -36,14 +36,14 @@ def encoder_for(source: str, case: Case, sample: Sample, program: Callable[[], P
     generates = case.workload == "generate"
     if source == "hub":
         from infermeter.data.encoding import hub
-        from infermeter.models.hub.architecture import architecture_of
+        from infermeter.sources.hub.architecture import architecture_of
 
         return hub.encoder_for(case, architecture_of(case), sample.folder)
     if generates and source in ("onnx_file", "genai_folder"):
         return ExportedText(case, None, sample.folder)
     if generates:
         from infermeter.data.encoding import hub
-        from infermeter.models.hub.architecture import of_model
+        from infermeter.sources.hub.architecture import of_model
 
         model = program().function
         return hub.encoder_for(case, of_model(str(model.config.name_or_path), model), sample.folder)

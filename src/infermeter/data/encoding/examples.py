@@ -6,13 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from infermeter.core.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves, map_tensors
 from infermeter.data.encoding.fields import plain, whole_number
-from infermeter.data.reading.roles import roles_of
-from infermeter.data.reading.sample import Arrays
 from infermeter.data.store import Encoded, Layout, arrays_of
 from infermeter.errors import UsageError
-from infermeter.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves, map_tensors
-from infermeter.models import Inputs
+from infermeter.sources.data.roles import roles_of
+from infermeter.sources.data.sample import Arrays
+from infermeter.sources.program import Inputs
 
 
 def _as_numpy(value: Any) -> Any:

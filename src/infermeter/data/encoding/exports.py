@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from infermeter.core.spec.case import Case
 from infermeter.data.encoding.fields import Classes, Fields, whole_number
 from infermeter.data.encoding.pooling import STEPS, pooling_of
 from infermeter.data.store import Encoded, Layout
 from infermeter.errors import UsageError
-from infermeter.models.tokenizer import NoTokenizer, tokenizer_of
-from infermeter.spec.case import Case
+from infermeter.sources.tokenizer import NoTokenizer, tokenizer_of
 
 _PARTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 _KINDS = {

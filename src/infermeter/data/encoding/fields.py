@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from infermeter.data.reading.roles import ROLES, roles_of
+from infermeter.core.exchange.tensors import is_tensor
 from infermeter.errors import UsageError, suggestion
-from infermeter.exchange.tensors import is_tensor
+from infermeter.sources.data.roles import ROLES, roles_of
 
 _MOST_LISTED = 12
 _TRUTH_VALUES = {**dict.fromkeys(("true", "yes", "t", "y"), 1), **dict.fromkeys(("false", "no", "f", "n"), 0)}

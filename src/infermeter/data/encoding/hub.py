@@ -9,16 +9,16 @@ from typing import Any
 import numpy
 import transformers
 
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.registry import flag
 from infermeter.data.encoding.fields import Classes, Fields
 from infermeter.data.encoding.media import image_of, sound_of
 from infermeter.data.encoding.pooling import pooling_of
 from infermeter.data.store import Encoded, Layout
 from infermeter.errors import UsageError
-from infermeter.models.hub import inputs, sizes
-from infermeter.models.hub.architecture import Architecture, last_id
-from infermeter.models.hub.quiet import gist, quietly
-from infermeter.spec.case import Case
-from infermeter.spec.registry import flag
+from infermeter.sources.hub import inputs, sizes
+from infermeter.sources.hub.architecture import Architecture, last_id
+from infermeter.sources.hub.quiet import gist, quietly
 
 _KINDS = {
     **dict.fromkeys(("text-classification", "image-classification", "audio-classification"), "classes"),

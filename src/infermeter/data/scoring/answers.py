@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy
 
+from infermeter.core.exchange.sketches import Sketch
+from infermeter.core.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves, output_parts
+from infermeter.core.spec.messages import UNLIKE
 from infermeter.data.scoring.labels import class_numbers
 from infermeter.data.store import Encoded, Layout
 from infermeter.errors import Unsupported, UsageError
-from infermeter.exchange.sketches import Sketch
-from infermeter.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves, output_parts
-from infermeter.spec.messages import UNLIKE
 
 #: About the share of tokens that BERT learnt to fill in.
 _HIDDEN_EVERY = 7

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy
 
+from infermeter.core.spec.quality import CHANCE
 from infermeter.data.encoding.fields import answer_key, class_key
 from infermeter.data.scoring.answers import Reply
 from infermeter.errors import Unsupported
-from infermeter.spec.quality import CHANCE
 
 #: An output with more distinct integers than this holds tokens or indices, and no classes.
 _MOST_CLASSES_AN_INPUT = 32

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy
 
+from infermeter.core.spec.quality import OWN, RESHAPED
 from infermeter.data.encoding import shown
 from infermeter.data.scoring.answers import Reply
 from infermeter.data.scoring.choices import Measures, agreement, choices
 from infermeter.errors import Unsupported
-from infermeter.spec.quality import OWN, RESHAPED
 
 #: The relative error of an output that is NaN.
 _BROKEN = 10.0

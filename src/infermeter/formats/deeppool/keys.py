@@ -6,8 +6,8 @@ import json
 import re
 from typing import Any
 
+from infermeter.core.spec.record import Result
 from infermeter.formats.reading.imported import as_list, as_object
-from infermeter.spec.record import Result
 
 _WINDOW = ("kernel_size", "padding", "stride")
 _POINTWISE = {"kernel_size": 1, "padding": 0, "stride": 1}

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from infermeter.core.spec.record import Error, Finding, Metric
+from infermeter.core.text.digits import quantity
 from infermeter.formats.deeppool import FORMAT
 from infermeter.formats.reading.figures import out_of_order
 from infermeter.formats.reading.imported import Imported
-from infermeter.spec.record import Error, Finding, Metric
-from infermeter.text.digits import quantity
 
 _KEY = re.compile(r"([A-Za-z_]\w*)(\{.*\})\[(\d{1,9})\](\[[-\d,\[\]]*\]|\d{1,18})")
 _LIKE_A_KEY = re.compile(r"[A-Za-z_]\w{0,200}\{[\"}]")

@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.record import Metric, Record, Result, rows_by_parent
+from infermeter.core.spec.settings import View
+from infermeter.core.stats.describe import percentile
+from infermeter.core.text.digits import rough_percent
 from infermeter.errors import UsageError
 from infermeter.formats.deeppool import BOTH, FORMAT, FORWARD_ONLY
 from infermeter.formats.deeppool.keys import key_of
 from infermeter.formats.reading.imported import as_list, as_object, entry_of
-from infermeter.report.folding import seconds_of
-from infermeter.spec.case import Case
-from infermeter.spec.effort import View
-from infermeter.spec.record import Metric, Record, Result, rows_by_parent
-from infermeter.stats.describe import percentile
-from infermeter.text.digits import rough_percent
+from infermeter.workloads.layers.folding import seconds_of
 
 _NO_LAYERS = "deeppool holds layers, and there are none here. Use infermeter layers."
 _HEADER = f"{'#config':>110}  avg(ms)    p50     p90     p99"

@@ -9,6 +9,8 @@ from itertools import islice
 from string import Template
 
 from infermeter import __version__
+from infermeter.core.spec.record import Record
+from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.formats.html import about
 from infermeter.formats.html.tables import figure, section, text
 from infermeter.report.charts import MOST_CHARTS, charts_by_chapter, count_of
@@ -16,8 +18,6 @@ from infermeter.report.charts.chart import Chart
 from infermeter.report.charts.engine import why_no_charts
 from infermeter.report.page import Line, Section
 from infermeter.report.view import Chapter, chapter_of, chapters, closing_sections
-from infermeter.spec.effort import PLAIN_VIEW, View
-from infermeter.spec.record import Record
 
 _MOST_CHAPTERS = 200
 

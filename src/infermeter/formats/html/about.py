@@ -7,11 +7,11 @@ import gzip
 import shlex
 from dataclasses import replace
 
+from infermeter.core.spec.record import Record, Run, flat_case
+from infermeter.core.text.digits import setting
 from infermeter.formats import csv, native
 from infermeter.formats.html.tables import section, text
 from infermeter.report.page import Line, Table
-from infermeter.spec.record import Record, Run, flat_case
-from infermeter.text.digits import setting
 
 # About two megabytes of the page.
 _MOST_SAMPLES = 200_000

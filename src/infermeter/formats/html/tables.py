@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from html import escape
 
+from infermeter.core.text.digits import unscaled
 from infermeter.report.charts.chart import Chart
 from infermeter.report.page import Line, Section, Table, printable
-from infermeter.text.digits import unscaled
 
 _MOST_ROWS = 2000
 #: Columns of text with longer cells than this may wrap.

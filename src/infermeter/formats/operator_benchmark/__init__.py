@@ -7,14 +7,14 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from infermeter.analysis.matching import test_name
+from infermeter.core.analysis.matching import test_name
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.record import Error, Finding, Metric, Record, Result
+from infermeter.core.text.spelling import operator_words
 from infermeter.errors import UsageError
 from infermeter.formats.reading.cases import Fields, with_unknown
 from infermeter.formats.reading.figures import ONE_SAMPLE, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, blocks, dtype_named, known
-from infermeter.spec.case import Case
-from infermeter.spec.record import Error, Finding, Metric, Record, Result
-from infermeter.text.spelling import operator_words
 
 FORMAT = "operator-benchmark"
 MODES = {"torch": "Eager", "python": "Eager", "torch-jit": "JIT", "torch-compile": "Compile"}

@@ -7,10 +7,10 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from infermeter.core.spec.record import Error, Record
 from infermeter.formats import operator_benchmark as common
 from infermeter.formats.operator_benchmark import FORMAT, check, losses
 from infermeter.formats.reading.imported import Imported, as_list, as_object, failure, without
-from infermeter.spec.record import Error, Record
 
 __all__ = ["check", "losses", "read_text", "write"]
 

@@ -7,13 +7,13 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from infermeter.core.spec.record import Record
 from infermeter.formats import operator_benchmark as common
 from infermeter.formats.csv import as_csv
 from infermeter.formats.operator_benchmark import FORMAT, check, losses
 from infermeter.formats.optimum.flat import typed
 from infermeter.formats.reading.imported import Imported, as_list, as_object, entry_of, without
 from infermeter.formats.reading.tables import Table
-from infermeter.spec.record import Record
 
 __all__ = ["HEADER", "check", "is_header", "losses", "read_json", "read_table", "write_csv", "write_json"]
 

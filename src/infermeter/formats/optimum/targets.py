@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from infermeter.core.spec.record import Block, Finding, Metric
+from infermeter.core.text.digits import number
 from infermeter.formats.optimum import ENERGY, JOULES_IN_KWH, MEMORY
 from infermeter.formats.reading.figures import ONE_SAMPLE, if_single, timing
 from infermeter.formats.reading.imported import NO_VALUE, Imported, as_object, as_text, blocks, known
-from infermeter.spec.record import Block, Finding, Metric
-from infermeter.text.digits import number
 
 KEYS = ("memory", "latency", "throughput", "energy", "efficiency")
 _WHOLES = ("generate", "forward", "call", "train", "overall")

@@ -7,18 +7,18 @@ import re
 from statistics import fmean, pstdev
 from typing import Any
 
-from infermeter.analysis.series import series_of
-from infermeter.analysis.summary import what_is_timed
+from infermeter.core.analysis.series import series_of
+from infermeter.core.analysis.summary import what_is_timed
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.record import Metric, Record, Result
+from infermeter.core.spec.settings import View
+from infermeter.core.stats.describe import percentile
 from infermeter.errors import UsageError
 from infermeter.formats.csv import as_csv
 from infermeter.formats.optimum import ENERGY, FORMAT, JOULES_IN_KWH, MEMORY, flat
 from infermeter.formats.optimum.reading import document_in_row, document_of
 from infermeter.formats.optimum.targets import KEYS
 from infermeter.formats.reading.imported import as_list, as_object, entry_of
-from infermeter.spec.case import Case
-from infermeter.spec.effort import View
-from infermeter.spec.record import Metric, Record, Result
-from infermeter.stats.describe import percentile
 
 _BACKENDS = {
     "torch": ("pytorch", "PyTorch"),

@@ -11,9 +11,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from infermeter.spec.case import SIZES
-from infermeter.spec.record import Result, Run
-from infermeter.text.secrets import redact
+from infermeter.core.spec.case import SIZES
+from infermeter.core.spec.record import Result, Run
+from infermeter.core.text.secrets import redact
 
 # These say which repetition a result is, and not of what.
 _OF_A_REPETITION = re.compile(r"(?i)(?:.*[ _.])?(?:date|time|timestamp|run|trial|repeat|repetition|index)|id|unnamed.*")

@@ -17,6 +17,8 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+from infermeter.core.spec.record import Finding, Record
+from infermeter.core.text.decoding import decoded
 from infermeter.errors import UsageError
 from infermeter.formats import native
 from infermeter.formats.reading.cases import Fields
@@ -26,8 +28,6 @@ from infermeter.formats.reading.junk import is_junk
 from infermeter.formats.reading.tables import tables_in
 from infermeter.formats.reading.text import cleaned, labelled_parts
 from infermeter.formats.reading.unread import lines_like_results, not_read, other_tools
-from infermeter.spec.record import Finding, Record
-from infermeter.text.decoding import decoded
 
 _READERS = (
     "native", "optimum.reading", "openxla", "pytest_benchmark", "google_benchmark", "genai", "llama_bench",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from statistics import fmean
 from typing import Any
 
+from infermeter.core.spec.record import Finding, Metric
+from infermeter.core.stats.describe import SAMPLES_FOR_PERCENTILE, deviation, percentile
+from infermeter.core.text.digits import quantity
 from infermeter.formats.reading.imported import NO_VALUE, Imported
-from infermeter.spec.record import Finding, Metric
-from infermeter.stats.describe import SAMPLES_FOR_PERCENTILE, deviation, percentile
-from infermeter.text.digits import quantity
 
 _RISING = ("min", "p50", "p90", "p95", "p99", "max")
 # Files round, and estimate percentiles in several ways.

@@ -12,10 +12,10 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
+from infermeter.core.spec.record import Block, Error, Finding, Metric, Record, Result, Run
+from infermeter.core.text.secrets import redact, redact_text
 from infermeter.errors import UsageError
 from infermeter.formats.reading.cases import Cases, Fields
-from infermeter.spec.record import Block, Error, Finding, Metric, Record, Result, Run
-from infermeter.text.secrets import redact, redact_text
 
 _MOST_WARNINGS, _MOST_WITHOUT_NUMBER = 20, 10_000
 # These are known without measuring anything.

@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from infermeter.core.spec.record import Error, Finding, Metric
 from infermeter.formats.reading.cases import Fields, with_unknown
 from infermeter.formats.reading.figures import ONE_SAMPLE, if_single, timing
 from infermeter.formats.reading.imported import Imported, as_list, as_object, as_text, blocks, known, moment
 from infermeter.formats.vllm import FORMAT
-from infermeter.spec.record import Error, Finding, Metric
 
 _TIMES = {"e2el": "latency", "ttft": "ttft", "tpot": "decode_step", "itl": "token_gap"}
 _STATISTICS = {"mean": "mean", "p50": "p50", "median": "p50", "std": "stdev", "p90": "p90", "p95": "p95", "p99": "p99"}

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from infermeter.analysis.history import histories
-from infermeter.report.charts import comparisons, history, latency, layers, load, sweeps, tuning
+from infermeter.core.analysis.history import histories
+from infermeter.core.spec.record import Record
+from infermeter.report.charts import comparisons, history, latency, sweeps
 from infermeter.report.charts.chart import Chart
 from infermeter.report.labels import Labels
-from infermeter.report.view import chapters, last_step, wholes_of, without_searches
-from infermeter.spec.record import Record
+from infermeter.report.view import chapters, last_step, top_level_results, without_searches
+from infermeter.search.capacity import charts as load
+from infermeter.search.tuning import charts as tuning
+from infermeter.workloads.layers import charts as layers
 
 # Each takes about a tenth of a second to draw.
 MOST_CHARTS = 36
@@ -22,7 +25,7 @@ def _of_chapter(record: Record) -> Iterator[Chart]:
     if record.tunings or record.bisections:
         yield from tuning.charts(record.tuning) if record.tuning else ()
         record = last_step(record)
-    wholes = wholes_of(record)
+    wholes = top_level_results(record)
     if wholes.results:
         labels = Labels(wholes)
         labels.wrong = {each.candidate for each in record.comparisons if each.correct == "no"}

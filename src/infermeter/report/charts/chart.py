@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
+from infermeter.core.text.digits import prefix_for
 from infermeter.errors import UsageError
 from infermeter.report.charts.engine import why_no_charts
 from infermeter.report.labels import told_apart
 from infermeter.report.page import printable
-from infermeter.text.digits import prefix_for
 
 Spec = dict[str, Any]
 # Okabe and Ito's palette, which needs no colour vision to tell apart. Shapes and dashes say the same again.

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from infermeter.analysis.reconciling import is_uneven
-from infermeter.analysis.series import is_time
-from infermeter.analysis.verdicts import unpaired_rows
+from infermeter.core.analysis.reconciling import is_uneven
+from infermeter.core.analysis.series import is_time
+from infermeter.core.analysis.verdicts import unpaired_rows
+from infermeter.core.spec.metrics import MEAN
+from infermeter.core.spec.record import Comparison, Record, Result, rows_by_parent
+from infermeter.core.text.digits import percent, quantity
 from infermeter.report.charts.chart import (
     BLUE,
     GREY,
@@ -27,11 +30,8 @@ from infermeter.report.charts.chart import (
     short,
     unit_for,
 )  # fmt: skip
-from infermeter.report.folding import label_of
 from infermeter.report.labels import Labels
-from infermeter.spec.metrics import MEAN
-from infermeter.spec.record import Comparison, Record, Result, rows_by_parent
-from infermeter.text.digits import percent, quantity
+from infermeter.workloads.layers.folding import label_of
 
 _VERDICTS = {"faster": (BLUE, "triangle-left"), "slower": (RED, "triangle-right"), "same": (GREY, "square")}
 _ONE_SIDED = "one side only"

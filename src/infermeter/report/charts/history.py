@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from infermeter.analysis.history import History
+from infermeter.core.analysis.history import History
+from infermeter.core.text.digits import quantity
 from infermeter.report.charts.chart import GREY, RED, TOLD, Chart, axis, drawn, layer, left_out, short, unit_for
-from infermeter.text.digits import quantity
 
 _MOST_CASES, _MOST_RUNS = 8, 400
 

@@ -6,6 +6,9 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
 
+from infermeter.core.spec.record import Record, Result
+from infermeter.core.stats.describe import percentile
+from infermeter.core.text.digits import quantity
 from infermeter.report.charts.chart import (
     BLUE,
     GREY,
@@ -25,9 +28,6 @@ from infermeter.report.charts.chart import (
     unit_for,
 )  # fmt: skip
 from infermeter.report.labels import Labels
-from infermeter.spec.record import Record, Result
-from infermeter.stats.describe import percentile
-from infermeter.text.digits import quantity
 
 _BINS, _MOST_POINTS, _MOST_TRACES = 36, 500, 2
 _PHASES = {"timed": "timed", "warmup": "warm-up", "switch": "warm-up"}

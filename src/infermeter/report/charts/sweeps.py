@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from infermeter.analysis.runs import sweeps_of
+from infermeter.core.analysis.runs import sweeps_of
+from infermeter.core.spec.metrics import METRICS
+from infermeter.core.spec.record import Metric, Record, Result
+from infermeter.core.text.digits import quantity
 from infermeter.report.charts.chart import (
     GREY,
     MOST_ROWS,
@@ -27,9 +30,6 @@ from infermeter.report.charts.chart import (
 )  # fmt: skip
 from infermeter.report.columns import NONE, figure
 from infermeter.report.labels import Labels
-from infermeter.spec.metrics import METRICS
-from infermeter.spec.record import Metric, Record, Result
-from infermeter.text.digits import quantity
 
 _AXES = {
     "batch": "batch (samples)",

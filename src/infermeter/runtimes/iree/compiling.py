@@ -12,16 +12,18 @@ from typing import Any
 
 from iree.compiler import tools
 
+from infermeter.core.exchange.cache import Cache, Entry, processor, versions
+from infermeter.core.exchange.tensors import digest, write_tensors
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.messages import Artifact
+from infermeter.core.spec.setup import Setup
+from infermeter.devices.cuda.driver import describe_gpu, gpu_index
 from infermeter.errors import Unsupported
-from infermeter.exchange.cache import Cache, Entry, processor, versions
-from infermeter.exchange.tensors import digest, write_tensors
-from infermeter.models import Program, is_module
-from infermeter.runtimes import Artifact, Setup, tensor_inputs
-from infermeter.runtimes.aten.graph import Value, float_type, read_graph
+from infermeter.runtimes.converters.aten.graph import Value, float_type, read_graph
 from infermeter.runtimes.iree.constants import SCOPE, STACK_BYTES
-from infermeter.runtimes.jax import lower_native, split_arrays
-from infermeter.runtimes.libcuda import describe_gpu, gpu_index
-from infermeter.spec.case import Case
+from infermeter.runtimes.jax.running import lower_native, split_arrays
+from infermeter.runtimes.runner import tensor_inputs
+from infermeter.sources.program import Program, is_module
 
 # Data tiling is left off, as it is by default: with it, IREE 3.14 fails on masked attention.
 _CPU_FLAGS = [
@@ -94,8 +96,8 @@ def cuda_target(architecture: str) -> str:
 def _from_module(case: Case, program: Program, cache: Cache) -> tuple[str, dict[str, Any], Setup]:
     import jax
 
-    from infermeter.runtimes.aten import capture
-    from infermeter.runtimes.aten.interpreter import as_function, exact_types, signature
+    from infermeter.runtimes.converters.aten import capture
+    from infermeter.runtimes.converters.aten.interpreter import as_function, exact_types, signature
 
     paths, exported = capture.obtain(case, program, cache)
     graph = read_graph(paths["graph"])

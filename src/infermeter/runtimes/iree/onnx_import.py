@@ -10,9 +10,11 @@ import onnx
 from iree.compiler.extras import onnx_importer
 from iree.compiler.ir import Context
 
+from infermeter.core.spec.setup import Setup
 from infermeter.errors import Unsupported
-from infermeter.models import Program, onnx_graph
-from infermeter.runtimes import Setup, tensor_inputs
+from infermeter.runtimes.runner import tensor_inputs
+from infermeter.sources.onnx import graph as onnx_graph
+from infermeter.sources.program import Program
 
 # IREE's guide asks for this operator set or a later one.
 _OLDEST_OPSET = 17

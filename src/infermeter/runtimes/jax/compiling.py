@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from infermeter.exchange.cache import Cache, processor, versions
-from infermeter.runtimes import Setup
-from infermeter.runtimes.threads import threads_named
-from infermeter.spec.case import Case
+from infermeter.core.exchange.cache import Cache, processor, versions
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.setup import Setup
+from infermeter.devices.cpu.threads import threads_named
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 _SERVED = "/jax/compilation_cache/compile_time_saved_sec"

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from infermeter.exchange.tensors import is_tensor, leaves
+from infermeter.core.exchange.tensors import is_tensor, leaves
+from infermeter.devices.cuda.driver import copy_to_host
 
 # NumPy has no such type, so ONNX Runtime will not convert it either way.
 _BFLOAT16 = "tensor(bfloat16)"
@@ -111,16 +112,9 @@ def as_array(value: Any) -> Any:
         return value.numpy().copy()
     array = numpy.empty(value.shape(), ml_dtypes.bfloat16)
     if array.size:
-        copy = ctypes.memmove if value.device_name() == "cpu" else _copy_from_gpu
+        copy = ctypes.memmove if value.device_name() == "cpu" else copy_to_host
         copy(array.ctypes.data, value.data_ptr(), array.nbytes)
     return array
-
-
-def _copy_from_gpu(host: int, device: int, size: int) -> None:
-    """The session's call has made its CUDA context the current one of this thread."""
-    copy = ctypes.CDLL("libcuda.so.1").cuMemcpyDtoH_v2
-    if status := copy(ctypes.c_void_p(host), ctypes.c_uint64(device), ctypes.c_size_t(size)):
-        raise RuntimeError(f"copying an output from the GPU failed with CUDA error {status}")
 
 
 def _copies(outputs: list[Any]) -> list[Any]:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from infermeter.core.spec.case import Case
 from infermeter.errors import Unsupported, UsageError
 from infermeter.runtimes.onnxruntime import binding, options
-from infermeter.spec.case import Case
-from infermeter.spec.runtimes import graph_capture_clash, graph_capture_option
+from infermeter.runtimes.onnxruntime.declaration import graph_capture_clash, graph_capture_option
 
 
 def check(case: Case) -> None:

@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from infermeter.core.exchange.cache import Cache, versions
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.setup import Setup
 from infermeter.errors import Unsupported
-from infermeter.exchange.cache import Cache, versions
-from infermeter.models import layer_names, onnx_graph
-from infermeter.runtimes import Setup
-from infermeter.runtimes.onnx.export import FILE, OnnxModel, require
-from infermeter.spec.case import Case
+from infermeter.runtimes.converters.onnx.export import FILE, OnnxModel, require
+from infermeter.sources import layer_names
+from infermeter.sources.onnx import graph as onnx_graph
 
 
 def fused(case: Case, model: OnnxModel, cache: Cache) -> OnnxModel:

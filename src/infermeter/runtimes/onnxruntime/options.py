@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from infermeter.core.spec.case import Case
 from infermeter.errors import UsageError, suggestion
-from infermeter.spec.case import Case
 
 _SUFFIX = "ExecutionProvider"
 CPU = "CPUExecutionProvider"

@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from infermeter.core.spec.case import Case
 from infermeter.errors import Unsupported
 from infermeter.runtimes.onnxruntime import options
-from infermeter.spec.case import Case
 
 # TensorRT allows TF32 by default, and its provider has no option against that.
 _TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"

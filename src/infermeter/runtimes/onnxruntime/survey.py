@@ -16,8 +16,8 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
+from infermeter.core.spec.case import Case
 from infermeter.runtimes.onnxruntime import binding, options, session
-from infermeter.spec.case import Case
 
 # Shape arithmetic is put on the CPU on purpose. It handles no tensor bigger than this.
 _SHAPE_ELEMENTS = 16

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from infermeter.runtimes import Setup
+from infermeter.core.spec.setup import Setup
 
 
 def audit(call: Callable[[], Any]) -> Setup:

@@ -15,10 +15,10 @@ from typing import Any
 
 import torch
 
-from infermeter.exchange.tensors import leaves
-from infermeter.models import is_module
-from infermeter.operators.dispatched import Watcher
-from infermeter.spec.messages import Profiled
+from infermeter.core.exchange.tensors import leaves
+from infermeter.core.spec.messages import Profiled
+from infermeter.sources.program import is_module
+from infermeter.workloads.op.worker.dispatched import Watcher
 
 _REGION = "Torch-Compiled Region"
 _PAIRS = 7

@@ -7,19 +7,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from infermeter.engine.measuring.workers import Failure
-from infermeter.engine.planning.request import Point, spelt
-from infermeter.engine.processes.live import LivePool
-from infermeter.engine.processes.pool import Pool
-from infermeter.engine.running.bench import secrets_of
-from infermeter.engine.running.saving import save_side
+from infermeter.core.measuring.workers import Failure
+from infermeter.core.planning.request import Point, spelt
+from infermeter.core.processes.live import LivePool
+from infermeter.core.processes.pool import Pool
+from infermeter.core.running.bench import secrets_of
+from infermeter.core.running.save_pass import save_side
+from infermeter.core.spec import registry
+from infermeter.core.spec.record import Finding, Record
+from infermeter.core.text.digits import percent, setting
+from infermeter.core.text.secrets import redact, redact_text
 from infermeter.errors import UsageError
 from infermeter.report.saving import readme
 from infermeter.search.tuning.space import Space
-from infermeter.spec import registry
-from infermeter.spec.record import Finding, Record
-from infermeter.text.digits import percent, setting
-from infermeter.text.secrets import redact, redact_text
 
 
 def gate_command(space: Space, point: Point) -> str:

@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count, groupby
 
-from infermeter.engine.planning.request import Point
+from infermeter.core.planning.request import Point
+from infermeter.core.spec import registry
+from infermeter.core.spec.load import limits_of
+from infermeter.core.spec.record import Result
+from infermeter.core.stats.queueing import statistic
 from infermeter.report.ranking import as_clause
-from infermeter.report.tuning import in_words, times_better
+from infermeter.search.tuning.report import in_words, times_better
 from infermeter.search.tuning.space import Entry, Space
 from infermeter.search.tuning.steps import NO_TIME, Outcome, Steps
 from infermeter.search.tuning.trials import SAME, Trial, times
-from infermeter.spec import registry
-from infermeter.spec.load import limits_of
-from infermeter.spec.record import Result
-from infermeter.stats.queueing import statistic
 
 #: A simpler candidate wins if it is within this of the fastest.
 _TIE = 0.03

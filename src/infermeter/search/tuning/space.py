@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from infermeter.engine.planning.plan import Plan, plan_of
-from infermeter.engine.planning.request import Point, Request, applied, parse_request, spelt
+from infermeter.core.planning.plan import Plan, plan_of
+from infermeter.core.planning.request import Point, Request, applied, parse_request, spelt
+from infermeter.core.spec import applicability, registry, saving
+from infermeter.core.spec.built_in import USUAL_RUNTIME
+from infermeter.core.spec.candidates import Candidate, Situation
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.parts import Runtime
 from infermeter.errors import UsageError, install_line
-from infermeter.spec import applicability, registry, saving
-from infermeter.spec.candidates import Candidate, Situation
-from infermeter.spec.case import Case
-from infermeter.spec.parts import Runtime
-from infermeter.spec.runtimes import USUAL
-from infermeter.spec.sources import LIVE
+from infermeter.sources.declarations import LIVE
 
 _FULL_PRECISION = ("", "float32", "float64")
 _BATCHING = ("batch", "sort_by_length", "pad_to")
@@ -57,7 +57,7 @@ class Space:
 
     def runtime(self, point: Point) -> str:
         own = self.case(point).runtime or registry.source_of(self.base).runtime
-        return own or (USUAL if self.situation.is_module else "python")
+        return own or (USUAL_RUNTIME if self.situation.is_module else "python")
 
     def precisions(self, point: Point) -> set[str]:
         """The options by which it rounds more coarsely than float32."""

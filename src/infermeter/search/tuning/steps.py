@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from infermeter.engine.planning.plan import Plan
-from infermeter.engine.planning.request import Point
-from infermeter.engine.processes.pool import Pool
-from infermeter.engine.running.execution import Delivery, Execution, execute
+from infermeter.core.planning.plan import Plan
+from infermeter.core.planning.request import Point
+from infermeter.core.processes.pool import Pool
+from infermeter.core.running.execution import Delivery, Execution, execute
+from infermeter.core.spec import registry
+from infermeter.core.spec.record import Comparison, Record, Result
+from infermeter.core.stats.intervals import Estimate
 from infermeter.errors import UsageError
-from infermeter.models import Program
 from infermeter.search.tuning.space import Space
-from infermeter.spec import registry
-from infermeter.spec.record import Comparison, Record, Result
-from infermeter.stats.intervals import Estimate
+from infermeter.sources.program import Program
 
 #: Seconds of timed calls for each side; and the confidence of intervals that only steer the search.
 _SCREENING, _RACING, _ROUGH = 1.0, 3.0, 0.8

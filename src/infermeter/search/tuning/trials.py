@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from infermeter.analysis.correctness import loses_quality, may_win, skips_work
-from infermeter.engine.planning.request import Point, spelt
+from infermeter.core.analysis.correctness import loses_quality, may_win, skips_work
+from infermeter.core.planning.request import Point, spelt
+from infermeter.core.spec.record import Comparison, Correct, Quality, Result, Tried, TriedState
+from infermeter.core.stats.intervals import Estimate
 from infermeter.report.ranking import as_clause
 from infermeter.search.tuning.steps import Outcome
-from infermeter.spec.record import Comparison, Correct, Quality, Result, Tried, TriedState
-from infermeter.stats.intervals import Estimate
 
 SAME = Estimate(1.0, 1.0, 1.0)
 _AT_ANOTHER_BATCH = ", at another batch size."

@@ -1,28 +1,28 @@
-"""The operators of a suite, or those that a model calls, as plain data for the controller."""
+"""Asks a worker which operators there are."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from infermeter.core.measuring.workers import Failure
+from infermeter.core.processes.inspection import check_cases, describe_interpreter
+from infermeter.core.processes.pool import Pool
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.messages import ListOperators
 from infermeter.errors import UsageError
-from infermeter.models import suite
-from infermeter.operators import listed
-from infermeter.workloads import Job
-from infermeter.workloads.building import build
+from infermeter.workloads.op.declaration import WORKLOAD
 
 
-def entries(job: Job) -> list[dict[str, Any]]:
-    if job.case.workload == "op":
-        return listed(suite.operators(job.case))
-    built = build(job, fingerprint=False)
+def list_operators(pool: Pool, case: Case) -> list[dict[str, Any]]:
+    """Those that the case's suite declares, or that its model calls."""
+    recipe = pool.recipe(case)
+    is_model = case.workload != WORKLOAD.name
     try:
-        import torch
-    except ModuleNotFoundError:
-        raise UsageError("--from needs a model that runs on torch. Return (module, inputs).") from None
-    from infermeter.operators.dispatched import collect
-    from infermeter.runtimes import torch as eager
-
-    runner = eager.start(built.case, built.program)
-    job.announce("survey")
-    with runner.context():
-        return collect(runner.call, eager.waiting(tuple, torch.device(runner.setup.facts["device"])))
+        describe_interpreter(pool, recipe.environment, [])
+        for error in check_cases(pool, [case]).values() if is_model else ():
+            raise Failure(error)
+        return pool.forks.ask_once(recipe.environment, recipe.model(), ListOperators(recipe.task))
+    except Failure as failure:
+        error, name = failure.error, case.model.rpartition(":")[0] or case.model
+        where = f" (at {error.where[-1]})" if error.where else ""
+        raise UsageError(f"{name} cannot be loaded: {error.message}{where}. Fix that and run again.") from None

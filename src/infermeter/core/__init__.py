@@ -1,0 +1,1 @@
+"""What every workload and runtime shares: options, planning, the measuring loop, the worker and the verdicts."""

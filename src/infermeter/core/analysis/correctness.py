@@ -1,0 +1,130 @@
+"""The one verdict on correctness. Everything that ranks, gates, saves or shows a candidate reads only this."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from infermeter.core.spec.quality import MEASURES
+from infermeter.core.spec.record import Comparison, Correct, OutputCheck, Quality, Record
+from infermeter.core.text.digits import count_calls, count_of, number
+
+UNJUDGED = ("quality_unjudged", "limit_unjudged")
+
+
+def decide(comparison: Comparison) -> tuple[Correct, str]:
+    """Return whether the candidate is correct, from all the evidence, with one sentence that says why.
+
+    It is `yes` only where every check that applies has run and passed. None stands in for one that could not run.
+    """
+    check, quality = comparison.output_check, comparison.quality
+    if comparison.method == "saved":
+        return "unknown", "Saved results hold no outputs to compare."
+    if check is None:
+        return "unknown", "Its outputs were not compared."
+    if quality and quality.verdict == "lost":
+        return "no", quality.fault or _describe_loss(quality)
+    if comparison.outputs == "differ":
+        return "no", f"Its outputs differ: {check.message}."
+    if quality:
+        return _decide_by_quality(quality, check)
+    for finding in comparison.findings:
+        if finding.code in UNJUDGED:
+            return "unknown", finding.message
+    if check.equal_real_inputs:
+        return "yes", f"Its outputs match on {count_of(check.equal_real_inputs, 'real input')}."
+    if comparison.outputs == "unchecked":
+        return "unknown", f"Its outputs are unchecked: {check.message}."
+    if "data" in comparison.case:
+        return "unknown", "It was not run on the real inputs."
+    if not check.checked_on:
+        return "unknown", "Its outputs agree on 1 input, which a cached answer would too. Measure it again."
+    if check.doubt:
+        return "unknown", f"Its outputs agree on {check.checked_on}, but {check.doubt}."
+    calls = f", over {count_calls(check.calls)}" if check.calls else ""
+    if check.has_few_calls:
+        calls += " (a rare fault could hide)"
+    return "yes", f"Its outputs match on {check.checked_on}{calls}."
+
+
+def measure_name(quality: Quality) -> str:
+    """Return the word for what is kept or lost, such as `accuracy`."""
+    is_named = quality.metric in MEASURES and not MEASURES[quality.metric].relative
+    return MEASURES[quality.metric].label if is_named else "quality"
+
+
+def _describe_loss(quality: Quality) -> str:
+    label = MEASURES[quality.metric].label if quality.metric in MEASURES else quality.metric
+    levels = f"from {number(quality.baseline, 4)} to {number(quality.candidate, 4)}"
+    return f"It loses too much on {count_of(quality.inputs, 'real input')}: {label} goes {levels}."
+
+
+def _decide_by_quality(quality: Quality, check: OutputCheck) -> tuple[Correct, str]:
+    inputs = count_of(quality.inputs, "real input")
+    if quality.doubt and check.equal_real_inputs:
+        return "yes", f"Its outputs match on {count_of(check.equal_real_inputs, 'real input')}."
+    if quality.doubt:
+        return "unknown", f"It was run on {inputs}, but {quality.doubt}."
+    if quality.verdict == "inconclusive":
+        more = f" About {quality.more_inputs:,} more would probably settle it." if quality.more_inputs else ""
+        return "unknown", f"On {inputs}, it may or may not lose too much {measure_name(quality)}.{more}"
+    kept = f"{measure_name(quality).capitalize()} is kept on {inputs}"
+    if quality.inputs_run:
+        return "yes", f"{kept}, and it fails on none of {quality.inputs_run:,}."
+    if (quality.available or 0) > quality.inputs:
+        return "yes", f"{kept} of {quality.available:,}."
+    return "yes", f"{kept}."
+
+
+def with_correctness(record: Record) -> Record:
+    """Give each comparison that lacks it the verdict of the one that holds its pair's evidence.
+
+    Stored results from before there was such a verdict get it in the same way.
+    """
+    with_evidence = {(each.baseline, each.candidate): each for each in record.comparisons if each.output_check}
+
+    def judged(comparison: Comparison) -> Comparison:
+        if comparison.correct_reason:
+            return comparison
+        lead = with_evidence.get((comparison.baseline, comparison.candidate), comparison)
+        correct, reason = decide(lead)
+        return replace(comparison, correct=correct, correct_reason=reason, must_be_correct=_must_be_correct(lead))
+
+    return replace(record, comparisons=list(map(judged, record.comparisons)))
+
+
+def _must_be_correct(lead: Comparison) -> bool:
+    check = lead.output_check
+    if check is None:
+        return False
+    # In format version 1 as first released, a loss of quality was marked as an allowed difference of outputs.
+    return not check.allowed or check.message == "quality is lost"
+
+
+def skips_work(comparison: Comparison) -> bool:
+    """Return whether a side was timed on answers that it remembered."""
+    return any(finding.code == "work_not_timed" for finding in comparison.findings)
+
+
+def may_win(comparison: Comparison) -> bool:
+    """Return whether a candidate may be recommended: it is correct, or nothing could or had to be checked."""
+    if skips_work(comparison):
+        return False
+    if comparison.correct != "unknown":
+        return comparison.correct == "yes"
+    return not comparison.must_be_correct or bool(comparison.output_check and comparison.output_check.nothing_to_check)
+
+
+def is_wrong(comparison: Comparison) -> bool:
+    """Return whether the candidate is incorrect, though it was asked for the baseline's answers."""
+    return comparison.correct == "no" and comparison.must_be_correct
+
+
+def loses_quality(comparison: Comparison) -> bool:
+    """Return whether the candidate is incorrect for the quality that it loses, and not for a crash or a NaN."""
+    has_fault = comparison.output_check and comparison.output_check.is_fault
+    return bool(comparison.quality and comparison.quality.verdict == "lost" and not has_fault)
+
+
+def is_unproven(comparison: Comparison) -> bool:
+    """Return whether the candidate was asked for the baseline's answers, and it is not known to give them."""
+    return comparison.correct == "unknown" and comparison.must_be_correct

@@ -1,0 +1,61 @@
+"""The part of the analysis that depends on the workload."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from infermeter.core.analysis.calls import check_calls
+from infermeter.core.analysis.measured import Context, Measured
+from infermeter.core.analysis.metrics import per, samples_a_call, timing
+from infermeter.core.analysis.outputs import Allowed
+from infermeter.core.analysis.series import series_of
+from infermeter.core.spec import registry
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.parts import imported
+from infermeter.core.spec.record import OutputCheck, Outputs
+from infermeter.core.spec.trace import Trace
+
+
+class Analysis:
+    """The analysis of a plain call. A workload that needs another names a subclass in its declaration."""
+
+    def describe(self, side: Measured, context: Context) -> Measured:
+        """Add the workload's own metrics and findings to a side. By default, each timed part becomes a metric."""
+        samples = samples_a_call(side.result.case)
+        timings = {
+            part: timing(blocks, context.rules.confidence)
+            for part, blocks in series_of(side.trace.blocks).items()
+            if part != "latency"
+        }
+        rates = {}
+        for part, part_timing in timings.items():
+            if samples and f"{part}_throughput" in registry.metrics():
+                rates[f"{part}_throughput"] = per(part_timing, samples, "samples/s")
+        return side.with_more({**timings, **rates})
+
+    def describe_failure(self, side: Measured, context: Context) -> Measured:
+        """Add whatever can still be said of a side that failed."""
+        return side
+
+    def result_kind(self) -> str:
+        """Return the `kind` of its top-level results."""
+        return "model"
+
+    def direction(self, case: Case) -> str:
+        """Return the way that data passes through the model: `forward`, `backward` or `both`."""
+        return case.direction or "forward"
+
+    def compares_fresh_inputs(self) -> bool:
+        """Return whether `compare_outputs` needs the pass in which both sides answer fresh inputs."""
+        return True
+
+    def compare_outputs(self, baseline: Trace, candidate: Trace, allowed: Allowed) -> tuple[Outputs, OutputCheck]:
+        """Return whether the two sides' saved outputs agree, with the evidence."""
+        return check_calls(baseline, candidate, allowed)
+
+
+@cache
+def analysis_of(workload: str) -> Analysis:
+    """Return the analysis of the workload with this name."""
+    analysis: Analysis = imported(registry.workload(workload).analysis)()
+    return analysis

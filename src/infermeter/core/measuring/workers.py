@@ -1,0 +1,104 @@
+"""What the measuring loop needs of workers, be they processes, live objects or a simulation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from infermeter.core.spec import registry
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.messages import Conversion, Fault, Ready, Reply, Request
+from infermeter.core.spec.record import Error
+from infermeter.errors import UsageError
+
+
+class Failure(Exception):
+    """A side cannot go on. It becomes a failed row."""
+
+    def __init__(self, error: Error) -> None:
+        super().__init__(error.message)
+        self.error = error
+
+
+class Worker(Protocol):
+    pid: int
+
+    def ask(self, request: Request[Reply], expect: float = 0.0) -> Reply:
+        """The request should take about `expect` seconds."""
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Sliceable(Worker, Protocol):
+    """A worker that can be stopped and continued in the middle of a request."""
+
+    def send(self, request: Request[Any]) -> None: ...
+
+    def has_replied(self, within: float) -> bool: ...
+
+    def wait(self, request: Request[Reply], expect: float = 0.0) -> Reply: ...
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A worker that is ready for its first call."""
+
+    worker: Worker
+    ready: Ready
+    #: The fork server that it came from, and the seconds that went into converting its case.
+    server: int | None = None
+    converting: float = 0.0
+    #: Whether it serves other cases too, so that its memory and its first call are not this one's own.
+    is_shared: bool = False
+
+
+class Workers(Protocol):
+    #: Whether each round gets a fresh process.
+    isolated: bool
+    #: A folder that is gone when the run ends.
+    scratch: Path
+
+    def open(self, case: Case, fingerprint: bool) -> Opened: ...
+
+    def keep(self, cases: list[Case]) -> None:
+        """Free what is held in memory for any other case."""
+
+    def renew_servers(self, cases: list[Case]) -> None:
+        """Let the next workers of these cases come from new fork servers."""
+
+    def idle_on_gpus(self) -> int:
+        """How many processes of ours may be on a GPU, beside those of the present round."""
+
+    def fits(self, size: int) -> bool:
+        """Whether there is room for one more worker of this many bytes."""
+
+    def clock(self) -> float: ...
+
+    def busy(self) -> float:
+        """A running total of CPU seconds used by anyone but the controller."""
+
+
+def is_converted(case: Case) -> bool:
+    """Whether it has work to do once, before any timed worker."""
+    by_runtime = case.runtime is not None and registry.runtime(case.runtime).converts
+    return by_runtime or registry.workload(case.workload).converts or case.is_quantized
+
+
+def unless_skipped(conversion: Conversion | None) -> Conversion | None:
+    if conversion and conversion.skipped:
+        raise Failure(Error("unsupported", conversion.skipped, "check"))
+    return conversion
+
+
+def unwrap(reply: Reply | Fault, phase: str, stderr: list[str] | None = None) -> Reply:
+    if not isinstance(reply, Fault):
+        return reply
+    if reply.kind == "usage":
+        raise UsageError(reply.message)
+    raise Failure(Error(reply.kind, reply.message, phase, reply.where, stderr or None))

@@ -1,0 +1,69 @@
+"""The controller's questions to a workload, about planning its cases and getting their workers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cache
+from typing import TYPE_CHECKING
+
+from infermeter.core.spec import registry
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.parts import imported
+from infermeter.core.spec.settings import WITHOUT_ROWS
+
+if TYPE_CHECKING:
+    from infermeter.core.processes.launcher import Launcher, PoolWorker
+    from infermeter.core.processes.live import LivePool
+    from infermeter.core.processes.pool import Pool
+    from infermeter.core.spec.trace import Trace
+
+
+class Control:
+    """The usual answers. A workload that needs others names a subclass in its declaration."""
+
+    def view_options(self) -> Collection[str]:
+        """Return the names of the `View` options that its command takes."""
+        return WITHOUT_ROWS
+
+    def subjects(self) -> tuple[str, ...]:
+        """Return the names by which `--vs` can change what is measured."""
+        return ("model",)
+
+    def why_no_energy(self) -> str | None:
+        """Return the message that refuses `--energy`, if it cannot measure energy."""
+        return None
+
+    def complete_sides(self, cases: list[Case]) -> list[Case]:
+        """Return a group's cases with whatever all of them need once one of them has chosen this workload."""
+        return cases
+
+    def journal_name(self, case: Case) -> str:
+        """Return what to name the journal after, given the first case of a run."""
+        return case.model
+
+    def progress_title(self, case: Case, swept: Collection[str]) -> str:
+        """Return what the progress bar calls a case. `swept` are the options that tell it from the others."""
+        values = {**case.given(), **case.params}
+        return " ".join(f"{name}={values[name]}" for name in swept if name in values) or case.model
+
+    def takes_turns_with_other_shapes(self, case: Case) -> bool:
+        """Return whether the case may be timed round by round with the other shapes of its sweep."""
+        return not registry.workload(case.workload).pace(case, False).wave
+
+    def shares_worker_with_other_shapes(self) -> bool:
+        """Return whether shapes that take turns may be timed one after another in one worker."""
+        return False
+
+    def open_worker(self, launcher: Launcher, case: Case, is_timed: bool) -> PoolWorker:
+        """Return a worker for the case: one that is timed, or else one that converts it."""
+        return launcher.fresh()
+
+    def after_timing(self, pool: Pool | LivePool, cases: list[Case], traces: list[Trace]) -> None:
+        """Run any untimed passes of its own, and add what they find to the traces."""
+
+
+@cache
+def control_of(workload: str) -> Control:
+    """Return the control of the workload with this name."""
+    control: Control = imported(registry.workload(workload).control)()
+    return control

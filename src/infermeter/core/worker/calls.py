@@ -1,0 +1,74 @@
+"""Makes and times plain calls of a runner, each with its inputs in place. Samplers are built from these."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from infermeter.core.spec.messages import Samples, Wanted
+from infermeter.core.worker.consistency import CallChecker
+from infermeter.devices.cpu.clock import time_calls, time_checked_calls
+from infermeter.runtimes.runner import Runner
+from infermeter.sources.program import Inputs
+
+Call = Callable[[], Any]
+_MOST_COPIES = 16
+
+
+class Calls:
+    """The calls that one worker can make."""
+
+    def __init__(self, runner: Runner, sequence: Sequence[Inputs] = (), is_live: bool = False) -> None:
+        self.runner = runner
+        #: The inputs that timed calls go through, where they differ from call to call.
+        self.sequence = sequence
+        #: Whether the calls run in the user's own process.
+        self.is_live = is_live
+        #: Where a call changes its inputs: returns a new copy of them as they were at first.
+        self.copy_inputs: Callable[[], Inputs] | None = None
+        #: Where sides are compared: checks each call's output against the first.
+        self.checker: CallChecker | None = None
+
+    def next_call(self) -> Call:
+        """Return a call on the program's own inputs, or on a new copy of them if calls change them."""
+        if self.copy_inputs and self.runner.call_on:
+            return self.runner.call_on(self.copy_inputs())
+        return self.runner.call
+
+    def on_sequence(self, places: Sequence[int]) -> Iterator[Call]:
+        """Yield a call on the inputs at each of these places in the sequence."""
+        assert self.runner.call_on
+        for place in places:
+            yield self.runner.call_on(self.sequence[place])
+
+    def time(self, wanted: Wanted) -> Samples:
+        """Time calls on the program's own inputs."""
+        if self.copy_inputs:
+            return self.time_prepared(wanted, self.next_call, min(wanted.calls, _MOST_COPIES))
+        values = self._time(self.runner.call, wanted.most, wanted.seconds, wanted.calls)
+        return Samples(values, calls=wanted.calls)
+
+    def time_prepared(self, wanted: Wanted, prepare_call: Callable[[], Call], calls_per_sample: int) -> Samples:
+        """Time calls that each need untimed work first. `prepare_call` does that work and returns the call."""
+        began = time.perf_counter()
+        deadline = began + (wanted.seconds or float("inf"))
+        values: list[float] = []
+        while not values or (len(values) < wanted.most and time.perf_counter() < deadline):
+            # The list keeps the calls' inputs alive, so that they are freed outside the timing too.
+            prepared = [prepare_call() for _ in range(calls_per_sample)]
+            call = prepared[0] if calls_per_sample == 1 else partial(_call_next, iter(prepared))
+            values += self._time(call, 1, None, calls_per_sample)
+        return Samples(values, seconds=time.perf_counter() - began, calls=calls_per_sample)
+
+    def _time(self, call: Call, most: int, seconds: float | None, calls_per_sample: int) -> list[float]:
+        """Time a call and check its outputs. Calls so short that several make a sample are left unchecked."""
+        if self.checker and calls_per_sample == 1:
+            return time_checked_calls(call, most, seconds, self.checker.check)
+        return time_calls(call, most, seconds, calls_per_sample)
+
+
+def _call_next(calls: Iterator[Call]) -> Any:
+    """Make the next of these calls."""
+    return next(calls)()

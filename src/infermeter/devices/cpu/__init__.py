@@ -1,0 +1,1 @@
+"""The host: its clock, its memory, its processes and its energy counters."""

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs. Every CUDA and NVML call of the project is in this folder."""

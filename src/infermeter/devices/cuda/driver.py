@@ -1,0 +1,89 @@
+"""What the CUDA driver says about a GPU, for runtimes that have no way of their own to ask."""
+
+from __future__ import annotations
+
+import ctypes
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from infermeter.devices.device import HOST, Device
+from infermeter.errors import Unsupported
+
+# CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
+_MAJOR, _MINOR = 75, 76
+
+
+@dataclass(frozen=True)
+class Gpu:
+    #: As NVML spells it.
+    uuid: str
+    #: Such as `sm_90`.
+    architecture: str
+
+
+def gpu_index(device: str | None) -> int | None:
+    """The index in `cuda` or `cuda:INDEX`, or None for the CPU."""
+    kind, _, index = (device or "cpu").partition(":")
+    if kind not in ("cpu", "cuda"):
+        raise Unsupported(f"this runtime has no {device} device. Use cpu, cuda or cuda:INDEX.")
+    return int(index or 0) if kind == "cuda" else None
+
+
+def newest_cuda() -> int | None:
+    """The major version of the newest CUDA that the driver runs. Asking does not start the driver."""
+    version = ctypes.c_int()
+    try:
+        status = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    return None if status else version.value // 1000
+
+
+def describe_gpu(index: int) -> Gpu:
+    """It starts the driver, so the process must not fork afterwards."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise Unsupported("there is no NVIDIA driver on this machine. Use --device cpu.") from None
+
+    def ask(function: str, *args: object) -> None:
+        status = getattr(driver, function)(*args)
+        if status:
+            raise Unsupported(
+                f"cuda:{index} cannot be used: {function} gave CUDA error {status}. "
+                "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu."
+            )
+
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    identity = ctypes.create_string_buffer(16)
+    ask("cuInit", 0)
+    ask("cuDeviceGet", ctypes.byref(device), index)
+    ask("cuDeviceGetUuid", identity, device)
+    ask("cuDeviceGetAttribute", ctypes.byref(major), _MAJOR, device)
+    ask("cuDeviceGetAttribute", ctypes.byref(minor), _MINOR, device)
+    return Gpu(f"GPU-{uuid.UUID(bytes=identity.raw)}", f"sm_{major.value}{minor.value}")
+
+
+def copy_to_host(host: int, device: int, size: int) -> None:
+    """Copy `size` bytes between two addresses. The GPU's CUDA context must be this thread's current one."""
+    copy = ctypes.CDLL("libcuda.so.1").cuMemcpyDtoH_v2
+    if status := copy(ctypes.c_void_p(host), ctypes.c_uint64(device), ctypes.c_size_t(size)):
+        raise RuntimeError(f"copying an output from the GPU failed with CUDA error {status}")
+
+
+class SelfWaitingGpu(Device):
+    """A GPU under a runtime whose own calls wait for it."""
+
+    def __init__(self, index: int, read_peaks: Callable[[], dict[str, int]]) -> None:
+        self.uuid = describe_gpu(index).uuid
+        self._read_peaks = read_peaks
+
+    def peak_memory(self) -> dict[str, int]:
+        """Return the high-water marks of the runtime's allocator."""
+        return self._read_peaks()
+
+
+def device_at_index(index: int | None, read_peaks: Callable[[], dict[str, int]] = dict) -> Device:
+    """Return the GPU with this index, or the host for None. `read_peaks` asks the runtime's allocator."""
+    return HOST if index is None else SelfWaitingGpu(index, read_peaks)

@@ -1,0 +1,1 @@
+"""Exports of torch programs that several runtimes share."""

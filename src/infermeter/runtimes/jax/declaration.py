@@ -1,0 +1,28 @@
+"""Declares JAX, and what `tune` may try on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from infermeter.core.spec.candidates import Candidate, Situation
+from infermeter.core.spec.parts import Runtime
+
+
+def compiled_candidates(at: Situation) -> Iterator[Candidate]:
+    """JAX and IREE, which compile for each shape."""
+    if at.is_module and at.goal != "memory":
+        yield Candidate(seconds=80, most_gain=math.inf if at.on_gpu else 1.3)
+
+
+RUNTIME = Runtime(
+    "jax",
+    "infermeter.runtimes.jax.running",
+    title="JAX",
+    extra="jax",
+    packages=("jax",),
+    converts=True,
+    decoder="infermeter.runtimes.jax.decoding",
+    shapes="few",
+    candidates=compiled_candidates,
+)

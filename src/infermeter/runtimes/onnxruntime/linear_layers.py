@@ -1,0 +1,156 @@
+"""Rewrites linear layers into the form that ONNX Runtime's quantisers take: a MatMul whose weight is an initializer.
+
+Exporters also write a linear layer as a Gemm (for 2D inputs), or put its weight behind a Transpose (where the weight
+is used twice) or into a Constant node. The quantisers pass over such layers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy
+from onnx import helper, numpy_helper
+
+from infermeter.sources.onnx import graph as onnx_graph
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    """A weight as a node sees it: the stored tensor of this name, maybe transposed and scaled."""
+
+    name: str
+    is_transposed: bool = False
+    scale: float = 1.0
+
+    def transposed(self) -> _Matrix:
+        return replace(self, is_transposed=not self.is_transposed)
+
+
+def _attribute(node: Any, name: str, default: Any) -> Any:
+    return next((helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
+
+
+def _stored_matrices(graph: Any) -> dict[str, Any]:
+    """Return the graph's own 2D float32 constants by name, without those of its subgraphs."""
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            tensors[node.output[0]] = node.attribute[0].t
+    return {
+        name: tensor for name, tensor in tensors.items() if len(tensor.dims) == 2 and tensor.data_type == tensor.FLOAT
+    }
+
+
+def _split_gemm(node: Any, weight: str, graph: Any) -> list[Any]:
+    """Return the nodes that compute a Gemm. `weight` has been transposed and scaled as the Gemm asks."""
+    source = node.input[0]
+    bias = node.input[2] if len(node.input) > 2 else ""
+    output = node.output[0]
+    name = node.name or output
+    nodes = []
+    if _attribute(node, "transA", 0):
+        nodes.append(helper.make_node("Transpose", [source], [f"{output}/input"], f"{name}/input"))
+        source = f"{output}/input"
+    if not bias:
+        return [*nodes, helper.make_node("MatMul", [source, weight], [output], name)]
+    nodes.append(helper.make_node("MatMul", [source, weight], [f"{output}/product"], name))
+    beta = _attribute(node, "beta", 1.0)
+    if beta != 1.0:
+        graph.initializer.append(numpy_helper.from_array(numpy.array(beta, "float32"), f"{output}/beta"))
+        nodes.append(helper.make_node("Mul", [bias, f"{output}/beta"], [f"{output}/bias"], f"{name}/beta"))
+        bias = f"{output}/bias"
+    return [*nodes, helper.make_node("Add", [f"{output}/product", bias], [output], f"{name}/bias")]
+
+
+class _Rewriter:
+    """Rewrites one graph. A subgraph gets a rewriter of its own, which also knows the weights around it."""
+
+    def __init__(self, graph: Any, operators: Collection[str], skipped: Collection[str], outer: _Rewriter | None):
+        self._graph = graph
+        self._operators = operators
+        self._skipped = skipped
+        own = _stored_matrices(graph)
+        self._tensors: dict[str, Any] = {**(outer._tensors if outer else {}), **own}
+        self._matrices: dict[str, _Matrix] = {**(outer._matrices if outer else {}), **{n: _Matrix(n) for n in own}}
+        #: The initializer that holds each matrix, as far as there is one yet.
+        self._initializers = {_Matrix(tensor.name): tensor.name for tensor in graph.initializer}
+        if outer:
+            self._initializers.update(outer._initializers)
+
+    def _initializer_for(self, matrix: _Matrix, user: Any) -> str:
+        if matrix not in self._initializers:
+            array = numpy_helper.to_array(self._tensors[matrix.name])
+            if matrix.is_transposed:
+                array = array.T
+            name = f"{user.output[0]}/weight"
+            self._graph.initializer.append(numpy_helper.from_array(array * numpy.float32(matrix.scale), name))
+            self._initializers[matrix] = name
+        return str(self._initializers[matrix])
+
+    def _replacement(self, node: Any) -> list[Any]:
+        """Return the nodes that take the place of this one."""
+        if node.op_type not in self._operators or node.name in self._skipped:
+            return [node]
+        matrix = self._matrices.get(node.input[1])
+        if matrix is None or matrix.name in self._skipped:
+            return [node]
+        if node.op_type == "MatMul":
+            node.input[1] = self._initializer_for(matrix, node)
+            return [node]
+        if _attribute(node, "transB", 0):
+            matrix = matrix.transposed()
+        matrix = replace(matrix, scale=_attribute(node, "alpha", 1.0))
+        return _split_gemm(node, self._initializer_for(matrix, node), self._graph)
+
+    def rewrite(self) -> None:
+        nodes = []
+        for node in self._graph.node:
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    _Rewriter(attribute.g, self._operators, self._skipped, self).rewrite()
+            is_of_a_weight = node.op_type == "Transpose" and node.input[0] in self._matrices
+            if is_of_a_weight and _attribute(node, "perm", [1, 0]) == [1, 0]:
+                self._matrices[node.output[0]] = self._matrices[node.input[0]].transposed()
+            nodes += self._replacement(node)
+        del self._graph.node[:]
+        self._graph.node.extend(nodes)
+
+
+def _names_in_use(graph: Any) -> set[str]:
+    names: set[str] = set()
+    for part in onnx_graph.graphs(graph):
+        names.update(value.name for value in part.output)
+        names.update(name for node in part.node for name in node.input)
+    return names
+
+
+def drop_spare_weights(graph: Any) -> None:
+    """Remove the weights that no node reads any more, and the second copies of those that are stored twice."""
+    for part in reversed(list(onnx_graph.graphs(graph))):
+        for operator in ("Transpose", "Constant"):
+            in_use = _names_in_use(part)
+            for index in reversed(range(len(part.node))):
+                if part.node[index].op_type == operator and part.node[index].output[0] not in in_use:
+                    del part.node[index]
+        wanted = _names_in_use(part)
+        # Older files list their weights among the inputs too.
+        unused = {tensor.name for tensor in part.initializer} - wanted
+        for index in reversed(range(len(part.input))):
+            if part.input[index].name in unused:
+                del part.input[index]
+        for index in reversed(range(len(part.initializer))):
+            if part.initializer[index].name in wanted:
+                wanted.remove(part.initializer[index].name)
+            else:
+                del part.initializer[index]
+
+
+def expose_weights(graph: Any, operators: Collection[str], skipped: Collection[str]) -> None:
+    """Turn each of these operators (MatMul, Gemm) that has a constant weight into a MatMul on an initializer.
+
+    `skipped` names the nodes and the weights to leave as they are.
+    """
+    _Rewriter(graph, operators, skipped, None).rewrite()
+    drop_spare_weights(graph)

@@ -1,0 +1,57 @@
+"""Declares `torch.compile`, with its options and what `tune` may try on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from infermeter.core.spec.candidates import Candidate, Situation
+from infermeter.core.spec.options import (
+    RUN,
+    choice,
+    declared,
+    option,
+)
+from infermeter.core.spec.parts import Runtime
+from infermeter.runtimes.torch.declaration import TorchOptions
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    compile_target: str | None = choice(
+        "model (default), forward, or each of the repeated blocks.", "WHAT", "model forward blocks", workloads=RUN
+    )
+    compile_option: dict[str, Any] = option("values", "fullgraph, dynamic, or an option of the backend.", "NAME=VALUE")
+    compile_mode: str | None = choice(
+        "default, reduce-overhead, max-autotune or max-autotune-no-cudagraphs.", "MODE",
+        "default reduce-overhead max-autotune max-autotune-no-cudagraphs",
+    )  # fmt: skip
+    compile_backend: str | None = option("text", "Backend (default inductor).", "NAME")
+
+
+def _candidates(at: Situation) -> Iterator[Candidate]:
+    if not at.is_module or at.goal == "memory":
+        return
+    gain = math.inf if at.on_gpu else 1.5
+    yield Candidate(seconds=70, most_gain=gain)
+    if at.has_bfloat16:
+        yield Candidate({"dtype": "bfloat16"}, 75)
+    yield Candidate({"quantize": "dynamic-int8"}, 100, 1.4 * gain, package="torchao", extra="optimize")
+    if at.on_gpu:
+        yield Candidate({"compile_mode": "reduce-overhead"}, 70, is_setting=True)
+
+
+RUNTIME = Runtime(
+    "torch-compile",
+    "infermeter.runtimes.torch_compile.running",
+    title="torch.compile",
+    extra="torch",
+    packages=("torch",),
+    options={**declared(TorchOptions), **declared(CompileOptions)},
+    native=True,
+    decoder="infermeter.runtimes.torch.decoding",
+    saver="infermeter.shipping.torch",
+    candidates=_candidates,
+)

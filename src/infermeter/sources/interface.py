@@ -1,0 +1,61 @@
+"""What the code of a model source provides. `declarations.py` names each source's module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol, cast, runtime_checkable
+
+from infermeter.core.spec import registry
+from infermeter.core.spec.case import Case
+from infermeter.core.spec.parts import imported
+from infermeter.errors import UsageError, install_line
+from infermeter.sources.program import Loaded, Program
+
+
+class Source(Protocol):
+    """The functions that every source's module has."""
+
+    def preload(self, case: Case) -> None:
+        """Import what this case needs. The process forks afterwards: start no thread and touch no device."""
+
+    def check(self, case: Case) -> None:
+        """Raise `UsageError` if the case cannot be right. It loads no weights."""
+
+    def load(self, case: Case) -> Loaded:
+        """Do the work that all shapes share, on the host."""
+
+    def build(self, case: Case, loaded: Loaded) -> Program:
+        """Make the seeded inputs for this case, on the host."""
+
+
+@runtime_checkable
+class Downloads(Protocol):
+    """A source whose weights may have to be downloaded first."""
+
+    def download(self, case: Case, expect: Callable[[int], None]) -> None:
+        """Download the weights, and call `expect` with the size of each file as it becomes known."""
+
+
+@runtime_checkable
+class Outlines(Protocol):
+    """A source that can show a model's structure without loading its weights."""
+
+    def outline(self, case: Case) -> tuple[Any, str]:
+        """Return the model without weights, and the dtype that they would have."""
+
+
+@runtime_checkable
+class HostsWorker(Protocol):
+    """A source whose models exist only inside a program that must keep running, as pytest's tests do."""
+
+    def within(self, serve: Callable[[], None]) -> None:
+        """Start that program, and call `serve` from inside it."""
+
+
+def load_source(name: str) -> Source:
+    """Import the code of the source with this name."""
+    declared = registry.source(name)
+    try:
+        return cast(Source, imported(declared.module))
+    except ModuleNotFoundError as error:
+        raise UsageError(f"This kind of model needs {error.name}: {install_line(declared.extra)}") from None

@@ -1,0 +1,1 @@
+"""Models that are stored as ONNX files. None of these modules needs torch."""

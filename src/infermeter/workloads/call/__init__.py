@@ -1,0 +1,1 @@
+"""The workload of `infermeter run`: one call of a whole model."""

@@ -1,0 +1,1 @@
+"""The workload of `--command`: one run of a whole program."""

@@ -1,0 +1,43 @@
+"""Declares the workload that times each layer, with its options."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from infermeter.core.spec.options import (
+    declared,
+    option,
+)
+from infermeter.core.spec.parts import Workload
+
+if TYPE_CHECKING:
+    from infermeter.core.spec.case import Case
+
+
+@dataclass(frozen=True)
+class LayersOptions:
+    depth: int | str | None = option(
+        "depth", "1 is the model's children; all is its leaves. Default: the repeated blocks.", "N"
+    )
+    only: str | None = option("text", "Time only layers whose path or type matches; | separates patterns.", "PATTERN")
+    backward: bool = option("flag", "Time each layer's backward pass too.")
+
+
+def _against_layers(case: Case) -> str | None:
+    if case.backward and case.runtime not in (None, "torch"):
+        return f"{case.runtime} runs no backward pass. Leave --backward out, or use --runtime torch."
+    return None
+
+
+WORKLOAD = Workload(
+    "layers",
+    "infermeter.workloads.layers.worker",
+    control="infermeter.workloads.layers.control:LayersControl",
+    analysis="infermeter.workloads.layers.analysis:LayersAnalysis",
+    options=declared(LayersOptions),
+    objection=_against_layers,
+    judged_as="call",
+    command="layers",
+    converts=True,
+)

@@ -1,0 +1,15 @@
+"""The built-in suite."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from infermeter.workloads.op.decorator import grids_of
+from infermeter.workloads.op.worker.suite import elementwise, movement, normalization, products, quantization
+
+OPERATORS: dict[str, Any] = {
+    name: function
+    for module in (quantization, products, normalization, elementwise, movement)
+    for name, function in vars(module).items()
+    if grids_of(function)
+}

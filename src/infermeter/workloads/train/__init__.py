@@ -1,0 +1,1 @@
+"""The workload of `--train`: one training step."""
