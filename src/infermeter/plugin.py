@@ -13,7 +13,6 @@ from infermeter.errors import Unsupported, UsageError
 from infermeter.runtimes.decoder import Decoder
 from infermeter.runtimes.runner import Runner, tensor_inputs
 from infermeter.sources.program import Program
-from infermeter.workloads.call import worker as plain_call
 from infermeter.workloads.interface import Prepared
 
 __all__ = [
@@ -36,6 +35,5 @@ __all__ = [
     "UsageError",
     "Wanted",
     "Workload",
-    "plain_call",
     "tensor_inputs",
 ]  # fmt: skip

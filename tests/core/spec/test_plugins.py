@@ -25,7 +25,8 @@ def start(case, program):
 WORKLOAD = """
 from dataclasses import replace
 from time import perf_counter
-from infermeter.plugin import MetricKind, Option, Sampler, Samples, Workload, plain_call
+from infermeter.plugin import MetricKind, Option, Sampler, Samples, Workload
+from infermeter.workloads.call import worker as plain_call
 
 WORKLOAD = Workload(
     "twice", __name__, chosen_by="twice", like="call", options={"twice": Option("flag", "Call twice.")},
