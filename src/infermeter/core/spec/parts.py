@@ -104,9 +104,10 @@ class Workload(Part):
     #: What one sample is, in a sentence.
     timed: str = "call"
     pace: Callable[[Case, bool], SamplingDefaults] = usual_sampling
-    #: Its classes in the controller, as `module:Class`: a subclass of `Control`, and one of `Analysis`.
+    #: Its classes in the controller, as `module:Class`: subclasses of `Control`, `Analysis` and `WorkloadReport`.
     control: str = "infermeter.core.planning.control:Control"
     analysis: str = "infermeter.core.analysis.workload:Analysis"
+    report: str = "infermeter.report.workload:WorkloadReport"
     #: Whether `--explain` can profile its call.
     can_explain: bool = False
     #: Whether it has work to do once for a case, whatever the runtime.

@@ -35,6 +35,7 @@ WORKLOAD = Workload(
     "generate",
     "infermeter.workloads.generate.worker",
     analysis="infermeter.workloads.generate.analysis:GenerateAnalysis",
+    report="infermeter.workloads.generate.report:GenerateReport",
     options=declared(GenerateOptions),
     objection=_against_generating,
     command="generate",

@@ -35,6 +35,7 @@ WORKLOAD = Workload(
     "infermeter.workloads.layers.worker",
     control="infermeter.workloads.layers.control:LayersControl",
     analysis="infermeter.workloads.layers.analysis:LayersAnalysis",
+    report="infermeter.workloads.layers.report:LayersReport",
     options=declared(LayersOptions),
     objection=_against_layers,
     judged_as="call",

@@ -41,6 +41,7 @@ WORKLOAD = Workload(
     "infermeter.workloads.op.worker",
     control="infermeter.workloads.op.control:OperatorControl",
     analysis="infermeter.workloads.op.analysis:OperatorAnalysis",
+    report="infermeter.workloads.op.report:OperatorReport",
     options=declared(OperatorOptions),
     command="ops",
     pace=_operator_pace,

@@ -56,6 +56,7 @@ WORKLOAD = Workload(
     "infermeter.workloads.queue.worker",
     control="infermeter.workloads.queue.control:QueueControl",
     analysis="infermeter.workloads.queue.analysis:QueueAnalysis",
+    report="infermeter.workloads.queue.report:QueueReport",
     options={**declared(LoadOptions), **declared(QueueOptions)},
     chosen_by="instances",
     like="call",

@@ -73,6 +73,7 @@ WORKLOAD = _ServeWorkload(
     "serve",
     "infermeter.workloads.serve.worker",
     analysis="infermeter.workloads.serve.analysis:ServeAnalysis",
+    report="infermeter.workloads.serve.report:ServeReport",
     options={**declared(LoadOptions), **declared(ServeOptions)},
     command="generate",
     timed="server",
