@@ -11,7 +11,7 @@ export PATH := $(PATH):$(CURDIR)/.venv/llama/bin
 unexport PYTHONDONTWRITEBYTECODE
 PIP = $(BIN)/pip install -q -c constraints.txt
 
-.PHONY: demo test test-all check gpu-check cpu-check bench generated
+.PHONY: demo test test-slow check gpu-check cpu-check bench generated
 
 demo: .venv/demo.installed
 	$(BIN)/infermeter run FacebookAI/roberta-base --task text-classification --random-weights --seq 64 --vs threads=1 --vs attention=eager
@@ -22,8 +22,10 @@ test: check
 	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not slow'
 	$(MAKE) cpu-check PYTHON=$(BIN)/python JOBS=2
 
-test-all: check .venv/peer.installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+# The tests that `make test` leaves out.
+test-slow: PIP += --no-compile
+test-slow: .venv/test.installed .venv/llama.installed .venv/chromium.installed .venv/peer.installed
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 check: .venv/test.installed .venv/llama.installed .venv/chromium.installed
 	$(BIN)/ruff check .

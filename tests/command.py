@@ -62,7 +62,7 @@ class Command:
 
 
 def slow_but(values, *always):
-    """Parameters, of which only `make test-all` takes all."""
+    """Return the values as parameters, with all but those in `always` marked as slow."""
     return [each if each in always else pytest.param(each, marks=pytest.mark.slow) for each in values]
 
 
