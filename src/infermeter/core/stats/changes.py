@@ -1,4 +1,4 @@
-"""Where a series of runs moved to another level."""
+"""Change-point detection: where a series of runs moved to another level."""
 
 from __future__ import annotations
 
@@ -10,39 +10,51 @@ from statistics import median
 from infermeter.core.stats.student import critical_t
 
 _ALPHA = 0.01
-_LEAST_STEP = 0.05
-# One odd run is no level.
-_SHORTEST = 2
+#: The least share by which the median must move.
+_MIN_CHANGE = 0.05
+#: The fewest runs at one level. A single odd run is an outlier.
+_MIN_SEGMENT_LENGTH = 2
 
 
 def change_points(values: Sequence[float]) -> list[int]:
-    """The index of the first value at each new level, by binary segmentation of the logarithms.
+    """Return the index of the first value at each new level, found by binary segmentation of the logarithms.
 
     A split must pass Student's test, with the error shared over all that were tried, and move the median by 5%.
     """
-    logs, found, pending = [math.log(each) for each in values], [], [(0, len(values))]
-    while pending:
-        start, end = pending.pop()
-        if (split := _split(logs[start:end])) is not None:
-            found.append(start + split)
-            pending += [(start, start + split), (start + split, end)]
-    return sorted(found)
+    logs = [math.log(value) for value in values]
+    indices = []
+    segments = [(0, len(values))]
+    while segments:
+        start, end = segments.pop()
+        split = _significant_split(logs[start:end])
+        if split is not None:
+            indices.append(start + split)
+            segments += [(start, start + split), (start + split, end)]
+    return sorted(indices)
 
 
-def _split(logs: list[float]) -> int | None:
-    count, sums = len(logs), [0.0, *accumulate(logs)]
-    splits = range(_SHORTEST, count - _SHORTEST + 1)
-    if count < 2 * _SHORTEST + 1:
+def _significant_split(logs: list[float]) -> int | None:
+    """Return the index that best splits a series into two levels, or None if they do not differ significantly."""
+    count = len(logs)
+    if count < 2 * _MIN_SEGMENT_LENGTH + 1:
         return None
+    sums = [0.0, *accumulate(logs)]
 
-    def contrast(at: int) -> float:
-        return abs(sums[at] / at - (sums[-1] - sums[at]) / (count - at)) * math.sqrt(at * (count - at) / count)
+    def contrast(index: int) -> float:
+        """Return the difference of the means before and after an index, scaled to the noise of one value."""
+        mean_before = sums[index] / index
+        mean_after = (sums[-1] - sums[index]) / (count - index)
+        return abs(mean_before - mean_after) * math.sqrt(index * (count - index) / count)
 
+    splits = range(_MIN_SEGMENT_LENGTH, count - _MIN_SEGMENT_LENGTH + 1)
     best = max(splits, key=contrast)
-    # Steps between neighbours show the noise, whatever other levels lie on either side. The largest are such levels.
-    steps = sorted((later - earlier) ** 2 for earlier, later in zip(logs, logs[1:]))
-    kept = steps[: len(steps) - 1 - len(steps) // 10]
+    # Steps between neighbours show the noise, whatever other levels lie on either side.
+    # The largest steps are left out, as they are changes of level.
+    squared_steps = sorted((later - earlier) ** 2 for earlier, later in zip(logs, logs[1:]))
+    kept = squared_steps[: len(squared_steps) - 1 - len(squared_steps) // 10]
     noise = math.sqrt(sum(kept) / len(kept))  # not halved, which makes up for those that were left out
-    moved = abs(median(logs[best:]) - median(logs[:best])) >= math.log1p(_LEAST_STEP)
-    limit = critical_t(_ALPHA / len(splits), max(2, 2 * len(kept) // 3))
-    return best if moved and contrast(best) > limit * noise else None
+    has_moved = abs(median(logs[best:]) - median(logs[:best])) >= math.log1p(_MIN_CHANGE)
+    critical = critical_t(_ALPHA / len(splits), max(2, 2 * len(kept) // 3))
+    if has_moved and contrast(best) > critical * noise:
+        return best
+    return None

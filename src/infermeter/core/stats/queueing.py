@@ -12,46 +12,66 @@ from statistics import fmean
 
 from infermeter.core.stats.describe import percentile
 
-_STEPS = 24
+_BISECTION_STEPS = 24
 
 
 def statistic(values: Sequence[float], percent: float | None) -> float:
-    """A percentile, or for None the mean."""
+    """Return a percentile of the values, or their mean if `percent` is None."""
     return fmean(values) if percent is None else percentile(sorted(values), percent)
 
 
-def _solve(is_too_high: Callable[[float], bool], low: float, high: float) -> float:
-    for _ in range(_STEPS):
+def _bisect(is_too_high: Callable[[float], bool], low: float, high: float) -> float:
+    """Return the point between two positive bounds at which a test turns true, by bisection on a log scale."""
+    for _ in range(_BISECTION_STEPS):
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if is_too_high(middle) else (middle, high)
+        if is_too_high(middle):
+            high = middle
+        else:
+            low = middle
     return math.sqrt(low * high)
 
 
-def waits(arrivals: Sequence[float], service: float) -> list[float]:
-    free, waited = -math.inf, []
-    for due in arrivals:
-        start = max(free, due)
-        waited.append(start - due)
-        free = start + service
-    return waited
+def _waiting_times(arrivals: Sequence[float], service: float) -> list[float]:
+    """Return how long each arrival waits for a single server that takes `service` seconds for a request."""
+    free_at = -math.inf
+    waits = []
+    for arrival in arrivals:
+        start = max(free_at, arrival)
+        waits.append(start - arrival)
+        free_at = start + service
+    return waits
 
 
-def _share_over(load: float, wait: float) -> float:
-    """In the long run, with the wait in service times: exact below one, and Cramér's asymptote above."""
+def _share_waiting_longer(load: float, wait: float) -> float:
+    """Return the long-run share of requests that wait over `wait` service times, at a utilisation of `load`.
+
+    It is exact for a wait under one service time, and Cramér's asymptote above.
+    """
     if wait < 1:
         return 1 - (1 - load) * math.exp(load * wait)
-    decay = _solve(lambda each: load * math.expm1(each) > each, 1e-9, 50.0)
+    decay = _bisect(lambda rate: load * math.expm1(rate) > rate, 1e-9, 50.0)
     return (1 - load) / max(load * math.exp(decay) - 1, 1 - load) * math.exp(-decay * wait)
 
 
 def highest_rate(service: float, wait: float, percent: float | None) -> float:
-    """The rate at which that statistic of the wait is `wait`, in the long run."""
+    """Return the arrival rate at which a percentile of the waiting time (for None, its mean) reaches `wait`.
+
+    That holds in the long run, for a single server that takes `service` seconds for a request.
+    """
     if percent is None:
         return 2 * wait / (service + 2 * wait) / service
-    return _solve(lambda load: _share_over(load, wait / service) > 1 - percent / 100, 1e-4, 0.999) / service
+
+    def waits_too_long(load: float) -> bool:
+        return _share_waiting_longer(load, wait / service) > 1 - percent / 100
+
+    return _bisect(waits_too_long, 1e-4, 0.999) / service
 
 
 def service_time(arrivals: Sequence[float], wait: float, percent: float | None) -> float:
-    """The one with which these arrivals would have had that statistic of the wait."""
-    gap = (arrivals[-1] - arrivals[0]) / len(arrivals)
-    return _solve(lambda service: statistic(waits(arrivals, service), percent) > wait, gap / 1000, gap * 1000)
+    """Return the service time at which these arrivals' waiting time has `wait` as its percentile (for None, mean)."""
+
+    def waits_too_long(service: float) -> bool:
+        return statistic(_waiting_times(arrivals, service), percent) > wait
+
+    mean_gap = (arrivals[-1] - arrivals[0]) / len(arrivals)
+    return _bisect(waits_too_long, mean_gap / 1000, mean_gap * 1000)

@@ -1,4 +1,4 @@
-"""Looking at a comparison several times without raising its error rate, and what a look says."""
+"""Sequential testing: looking at a comparison several times without raising its error rate, and what a look says."""
 
 from __future__ import annotations
 
@@ -8,46 +8,61 @@ from typing import Literal
 
 from infermeter.core.stats.intervals import Estimate
 
+#: The number of rounds after which a comparison is first tested.
 FIRST_LOOK = 5
+#: The factor between the numbers of rounds of one look and the next.
 _LOOK_GROWTH = 1.5
+#: Early looks are planned only within this share of the rounds.
+_EARLY_ROUNDS_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class Looks:
-    """The error that each early look may have, by its number of rounds. The last look has all that is left."""
+    """A plan for spending one error rate over several looks at a comparison. The last look has all that is left."""
 
     alpha: float
+    #: Maps the number of rounds of each early look to the error rate that it may spend.
     early: dict[int, float]
 
     @classmethod
     def plan(cls, alpha: float, rounds: int, eager: bool = False) -> Looks:
-        """Early looks share half of alpha evenly. Where rounds are dear, the first is `eager` and has a half itself."""
-        early, at = [], FIRST_LOOK
-        while at <= 0.8 * rounds or (eager and at == FIRST_LOOK < rounds):
-            early.append(at)
-            at = math.ceil(at * _LOOK_GROWTH)
-        if eager and early:
-            return cls(alpha, {at: alpha / 2 if at == FIRST_LOOK else alpha / 5 / (len(early) - 1) for at in early})
-        return cls(alpha, {at: alpha / 2 / len(early) for at in early})
+        """Plan the early looks of a run of up to `rounds` rounds, which share half of alpha evenly.
+
+        `eager` is for slow rounds. The first look then has half of alpha itself, and the other early ones a fifth.
+        """
+        early_rounds = []
+        look = FIRST_LOOK
+        while look <= _EARLY_ROUNDS_SHARE * rounds:
+            early_rounds.append(look)
+            look = math.ceil(look * _LOOK_GROWTH)
+        if eager and rounds > FIRST_LOOK:
+            later_rounds = early_rounds[1:]
+            later_alphas = {look: alpha / 5 / len(later_rounds) for look in later_rounds}
+            return cls(alpha, {FIRST_LOOK: alpha / 2, **later_alphas})
+        return cls(alpha, {look: alpha / 2 / len(early_rounds) for look in early_rounds})
 
     def spend(self, rounds: int, last: bool) -> float | None:
-        """The error that a look after this many rounds may have, or None where none is planned."""
+        """Return the error rate that a look after this many rounds may spend, or None where no look is planned."""
         if last:
-            return self.alpha - sum(share for at, share in self.early.items() if at < rounds)
+            return self.alpha - sum(spent for look, spent in self.early.items() if look < rounds)
         return self.early.get(rounds)
 
 
 def direction(ratio: Estimate, margin: float) -> Literal["same", "below", "above", "open"]:
+    """Return whether a ratio's interval lies within the margin of 1, below 1 or above 1; `open` means undecided."""
     if ratio.low is None or ratio.high is None:
         return "open"
     if ratio.low >= 1 - margin and ratio.high <= 1 + margin:
         return "same"
     if ratio.high < 1:
         return "below"
-    return "above" if ratio.low > 1 else "open"
+    if ratio.low > 1:
+        return "above"
+    return "open"
 
 
 def gate_state(ratio: Estimate, threshold: float) -> Literal["passed", "tripped", "undecided"]:
+    """Return whether a ratio's interval lies above 1 + `threshold` (tripped), within it (passed), or across it."""
     if ratio.low is not None and ratio.low > 1 + threshold:
         return "tripped"
     if ratio.high is not None and ratio.high <= 1 + threshold:
