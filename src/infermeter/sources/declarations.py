@@ -14,39 +14,44 @@ if TYPE_CHECKING:
 
 GENAI_CONFIG = "genai_config.json"
 PIPELINE_INDEX = "model_index.json"
-_BY_DIM = dict.fromkeys(("choices", "audio_seconds", "input"), "Use --dim NAME=N.")
-_OF_A_CHECKPOINT = ("random_weights", "trust_remote_code")
+_ONNX_REMEDIES = dict.fromkeys(("choices", "audio_seconds", "input"), "Use --dim NAME=N.")
+_CHECKPOINT_OPTIONS = ("random_weights", "trust_remote_code")
+_TORCH_FILE_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript", ".ckpt")
 
 
 def is_script(model: str) -> bool:
-    """Whether this names the user's own code, as `file.py:function`."""
+    """Return whether a model's name points to a Python file, as `file.py` or `file.py:function`."""
     return model.rpartition(":")[0].endswith(".py") or model.endswith(".py")
 
 
 def is_dotted(model: str) -> bool:
-    """Whether this names an attribute of a module, as `package.module:Class`."""
-    return (
-        bool(re.fullmatch(r"(?!\d)\w+(\.\w+)*:(?!\d)\w+(\.\w+)*", model))
-        and not is_script(model)
-        and not os.path.exists(model)
-    )
+    """Return whether a model's name is an attribute of an importable module, as `package.module:Class`."""
+    if not re.fullmatch(r"(?!\d)\w+(\.\w+)*:(?!\d)\w+(\.\w+)*", model):
+        return False
+    return not is_script(model) and not os.path.exists(model)
 
 
 def is_code(model: str) -> bool:
+    """Return whether a model's name points to the user's Python code, in a file or in an importable module."""
     return is_script(model) or (is_dotted(model) and not model.lower().endswith((".onnx", ".gguf")))
 
 
-def _holds(folder: str, file: str) -> bool:
+def _has_file(folder: str, file: str) -> bool:
+    """Return whether a folder, which may begin with `~`, holds a file of this name."""
     return os.path.isfile(os.path.join(os.path.expanduser(folder), file))
 
 
-def _only_generates(case: Case) -> str | None:
-    if case.workload not in ("generate", "serve"):
-        return f"{case.model} can only generate text. Use infermeter generate."
-    return _needs_onnx(case) if case.workload == "generate" else None
+def _generation_only_error(case: Case) -> str | None:
+    """Return why a model that can only generate text cannot take a case's workload or runtime; or None."""
+    if case.workload == "serve":
+        return None
+    if case.workload == "generate":
+        return _onnx_runtime_error(case)
+    return f"{case.model} can only generate text. Use infermeter generate."
 
 
-def _needs_onnx(case: Case) -> str | None:
+def _onnx_runtime_error(case: Case) -> str | None:
+    """Return why a case's runtime cannot run its ONNX model, with the remedy; or None."""
     if case.workload == "generate" and case.runtime != "onnxruntime":
         return f"Only onnxruntime can generate with {case.model}. Leave --runtime out."
     if case.runtime in ("python", *TORCH):
@@ -55,12 +60,14 @@ def _needs_onnx(case: Case) -> str | None:
 
 
 def _is_torch_file(case: Case) -> bool:
+    """Return whether a case's model is the path of a file that torch saved, which need not exist."""
     path = os.path.expanduser(case.model)
     is_local = os.path.isdir(os.path.dirname(path) or ".") and not os.path.isdir(path)
-    return is_local and path.lower().endswith((".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript", ".ckpt"))
+    return is_local and path.lower().endswith(_TORCH_FILE_SUFFIXES)
 
 
-def _against_a_graph(case: Case) -> str | None:
+def _saved_graph_error(case: Case) -> str | None:
+    """Return why a graph that torch saved cannot take a case's workload or options, with the remedy; or None."""
     if case.workload != "call":
         return f"{case.model} is one graph, which only infermeter run can call. Name the model's class instead."
     if case.train_mode or case.device_map or (case.quantize and case.runtime in (None, *TORCH)):
@@ -68,12 +75,15 @@ def _against_a_graph(case: Case) -> str | None:
     return None
 
 
-def _against_a_pipeline(case: Case) -> str | None:
+def _pipeline_error(case: Case) -> str | None:
+    """Return why a diffusers pipeline cannot take a case's workload, runtime or options, with the remedy; or None."""
     if case.workload not in ("call", "layers") or case.runtime not in (None, *TORCH):
         return "A pipeline runs on torch or torch-compile, under run or layers. Change the command."
     if case.revision and os.path.isdir(os.path.expanduser(case.model)):
         return f"--revision is for Hub models, and {case.model} is a folder. Leave it out."
-    return f"{case.model} is a diffusers pipeline. Leave --library out." if case.library == "transformers" else None
+    if case.library == "transformers":
+        return f"{case.model} is a diffusers pipeline. Leave --library out."
+    return None
 
 
 class _HubSource(Source):
@@ -105,75 +115,132 @@ class _GenaiFolderSource(Source):
 
 
 HUB_MODEL = _HubSource(
-    "hub", "infermeter.sources.hub", "torch", claims=lambda case: True, shares_load=True,
+    "hub",
+    module="infermeter.sources.hub",
+    extra="torch",
+    claims=lambda case: True,
+    shares_load=True,
     remedies={
-        "params": "For its config use --model-arg.", "method": "Use --generate-arg, or infermeter generate.",
+        "params": "For its config use --model-arg.",
+        "method": "Use --generate-arg, or infermeter generate.",
         "input": "Use --batch, --seq or --image-size.",
         "dim": "Use --batch, --seq or --image-size. For a repository of ONNX files, add --file.",
     },
-)  # fmt: skip
-#: An object in the user's own process. Nothing claims it: the Python API says that it has one.
+)
+#: The source of an object in the user's own process. It claims no model: the Python API says when it has one.
 LIVE = Source(
-    "live", "infermeter.sources.factory",
-    refusal="{name} cannot change a live object.", remedy="Pass file.py:factory instead.",
-)  # fmt: skip
+    "live",
+    module="infermeter.sources.factory",
+    refusal="{name} cannot change a live object.",
+    remedy="Pass file.py:factory instead.",
+)
+#: A model belongs to the first of these that claims it.
 SOURCES = (
     Source(
-        "suite", "infermeter.workloads.op.worker.source", "torch",
+        "suite",
+        module="infermeter.workloads.op.worker.source",
+        extra="torch",
         claims=lambda case: case.workload == "op",
-        refusal="{flag} is an option of a model.", remedy="Add --from MODEL, or leave it out.",
-    ),
-    Source("tests", "infermeter.workloads.pytest_suite.worker.suite", claims=lambda case: case.workload == "pytest"),
-    Source(
-        "shell", "", claims=lambda case: bool(case.command),
-        refusal="{flag} does not go with --command.", remedy="Put it into the command.",
+        refusal="{flag} is an option of a model.",
+        remedy="Add --from MODEL, or leave it out.",
     ),
     Source(
-        "started", "", claims=lambda case: bool(case.serve), workload="serve", external=True,
-        refusal="{flag} does not go with --serve.", remedy="Put it into the command.",
+        "tests", module="infermeter.workloads.pytest_suite.worker.suite", claims=lambda case: case.workload == "pytest"
     ),
     Source(
-        "url", "", claims=lambda case: bool(case.url), workload="serve", external=True,
+        "shell",
+        module="",
+        claims=lambda case: bool(case.command),
+        refusal="{flag} does not go with --command.",
+        remedy="Put it into the command.",
+    ),
+    Source(
+        "started",
+        module="",
+        claims=lambda case: bool(case.serve),
+        workload="serve",
+        external=True,
+        refusal="{flag} does not go with --serve.",
+        remedy="Put it into the command.",
+    ),
+    Source(
+        "url",
+        module="",
+        claims=lambda case: bool(case.url),
+        workload="serve",
+        external=True,
         refusal="{flag} does not apply to a server that runs already.",
     ),
     Source(
-        "factory", "infermeter.sources.factory", claims=lambda case: is_code(case.model), ignores=_OF_A_CHECKPOINT,
-        refusal="{flag} does not reach a factory.", remedy="Pass it with --set {name}=VALUE.",
+        "factory",
+        module="infermeter.sources.factory",
+        claims=lambda case: is_code(case.model),
+        ignores=_CHECKPOINT_OPTIONS,
+        refusal="{flag} does not reach a factory.",
+        remedy="Pass it with --set {name}=VALUE.",
     ),
     _GenaiFolderSource(
-        "genai_folder", "infermeter.sources.onnx.genai_folder", "genai",
-        claims=lambda case: _holds(case.model, GENAI_CONFIG),
-        runtime="onnxruntime", objection=_only_generates,
-        refusal="{flag} does not apply to a genai folder.", remedy=f"Build it so, or edit its {GENAI_CONFIG}.",
+        "genai_folder",
+        module="infermeter.sources.onnx.genai_folder",
+        extra="genai",
+        claims=lambda case: _has_file(case.model, GENAI_CONFIG),
+        runtime="onnxruntime",
+        objection=_generation_only_error,
+        refusal="{flag} does not apply to a genai folder.",
+        remedy=f"Build it so, or edit its {GENAI_CONFIG}.",
         ignores=("trust_remote_code",),
     ),
     Source(
-        "onnx_file", "infermeter.sources.onnx.file", "onnx", claims=lambda case: case.model.lower().endswith(".onnx"),
-        runtime="onnxruntime", objection=_needs_onnx, remedies=_BY_DIM,
-        refusal="{flag} does not apply to an .onnx file.", remedy="Leave it out, or name the original model.",
+        "onnx_file",
+        module="infermeter.sources.onnx.file",
+        extra="onnx",
+        claims=lambda case: case.model.lower().endswith(".onnx"),
+        runtime="onnxruntime",
+        objection=_onnx_runtime_error,
+        remedies=_ONNX_REMEDIES,
+        refusal="{flag} does not apply to an .onnx file.",
+        remedy="Leave it out, or name the original model.",
     ),
     Source(
-        "torch_file", "infermeter.sources.torch_file", "torch", claims=_is_torch_file, objection=_against_a_graph,
-        refusal="{flag} does not apply to a saved graph.", remedy="Leave it out, or name the model's class.",
+        "torch_file",
+        module="infermeter.sources.torch_file",
+        extra="torch",
+        claims=_is_torch_file,
+        objection=_saved_graph_error,
+        refusal="{flag} does not apply to a saved graph.",
+        remedy="Leave it out, or name the model's class.",
         remedies=dict.fromkeys(("seq", "image_size", "dim"), "Use --input."),
     ),
     Source(
-        "gguf", "", claims=lambda case: case.model.lower().endswith(".gguf"), workload="serve",
-        objection=_only_generates,
+        "gguf",
+        module="",
+        claims=lambda case: case.model.lower().endswith(".gguf"),
+        workload="serve",
+        objection=_generation_only_error,
     ),
     Source(
-        "pipeline", "infermeter.sources.pipeline", "torch,diffusers", shares_load=True, objection=_against_a_pipeline,
-        claims=lambda case: case.library == "diffusers" or _holds(case.model, PIPELINE_INDEX),
-        refusal="{flag} does not apply to a pipeline.", remedy="Give --batch, --image-size or --call-arg.",
+        "pipeline",
+        module="infermeter.sources.pipeline",
+        extra="torch,diffusers",
+        shares_load=True,
+        objection=_pipeline_error,
+        claims=lambda case: case.library == "diffusers" or _has_file(case.model, PIPELINE_INDEX),
+        refusal="{flag} does not apply to a pipeline.",
+        remedy="Give --batch, --image-size or --call-arg.",
         ignores=("trust_remote_code",),
     ),
     _OnnxRepositorySource(
-        "onnx_repository", "infermeter.sources.onnx.file", "onnx",
+        "onnx_repository",
+        module="infermeter.sources.onnx.file",
+        extra="onnx",
         claims=lambda case: case.file not in (None, "none"),
         like="onnx_file",
-        runtime="onnxruntime", objection=_needs_onnx, remedies=_BY_DIM,
-        refusal="{flag} does not apply to an .onnx file.", remedy="Leave it out, or name the original model.",
+        runtime="onnxruntime",
+        objection=_onnx_runtime_error,
+        remedies=_ONNX_REMEDIES,
+        refusal="{flag} does not apply to an .onnx file.",
+        remedy="Leave it out, or name the original model.",
     ),
     HUB_MODEL,
     LIVE,
-)  # fmt: skip
+)

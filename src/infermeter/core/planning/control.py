@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 
 class Control:
-    """The usual answers. A workload that needs others names a subclass in its declaration."""
+    """Answers the controller's questions about a workload. One that needs other answers declares a subclass."""
 
     def view_options(self) -> Collection[str]:
-        """Return the names of the `View` options that its command takes."""
+        """Return the names of the `View` options that this workload's command takes."""
         return WITHOUT_ROWS
 
     def subjects(self) -> tuple[str, ...]:
@@ -30,7 +30,7 @@ class Control:
         return ("model",)
 
     def why_no_energy(self) -> str | None:
-        """Return the message that refuses `--energy`, if it cannot measure energy."""
+        """Return the message that refuses `--energy`, or None if this workload can measure energy."""
         return None
 
     def complete_sides(self, cases: list[Case]) -> list[Case]:
@@ -48,7 +48,8 @@ class Control:
 
     def takes_turns_with_other_shapes(self, case: Case) -> bool:
         """Return whether the case may be timed round by round with the other shapes of its sweep."""
-        return not registry.workload(case.workload).pace(case, False).wave
+        defaults = registry.workload(case.workload).pace(case, False)
+        return not defaults.wave
 
     def shares_worker_with_other_shapes(self) -> bool:
         """Return whether shapes that take turns may be timed one after another in one worker."""
@@ -59,7 +60,7 @@ class Control:
         return launcher.fresh()
 
     def after_timing(self, pool: Pool | LivePool, cases: list[Case], traces: list[Trace]) -> None:
-        """Run any untimed passes of its own, and add what they find to the traces."""
+        """Run any untimed passes that this workload needs, and add what they find to the traces."""
 
 
 @cache

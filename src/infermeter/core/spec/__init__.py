@@ -1,1 +1,4 @@
-"""What both wings know: the options, the parts, the metrics, the messages and the record. It imports no framework."""
+"""What the controller and the workers share: options, parts, metrics, messages and the record.
+
+Nothing here imports a framework.
+"""

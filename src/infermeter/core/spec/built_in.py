@@ -10,7 +10,7 @@ RUNTIME_FOLDERS = (
     "openvino",
     "iree",
 )
-#: Folders of `workloads/`. Each declaration has a `WORKLOAD`. The first of a command's workloads is its usual one.
+#: Folders of `workloads/`. Each declaration has a `WORKLOAD`. The first of a command's workloads is its default.
 WORKLOAD_FOLDERS = (
     "call",
     "train",

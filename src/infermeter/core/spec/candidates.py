@@ -10,41 +10,46 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Situation:
-    """What is known of the model and the machine."""
+    """What `tune` knows of the model, the machine and the goal when it asks a runtime for candidates."""
 
     #: `latency`, `throughput` or `memory`.
     goal: str = "latency"
     on_gpu: bool = False
-    #: Whether the processor or the GPU has instructions for it.
+    #: Whether the processor or the GPU has instructions for bfloat16.
     has_bfloat16: bool = False
     cores: int = 1
+    #: Whether there are real inputs, from `--data`.
     has_data: bool = False
     #: Whether the model is a torch module, or an ONNX file. A plain callable is neither.
     is_module: bool = False
     is_onnx: bool = False
+    #: Whether text generation is being tuned.
     generates: bool = False
     has_attention: bool = False
     has_convolutions: bool = False
-    #: Whether `--attention` reaches it.
+    #: Whether it is a transformers model, to which `--attention` applies.
     is_transformers: bool = False
 
 
 @dataclass(frozen=True)
 class Candidate:
-    #: Case options, as Python takes them. The runtime is added.
+    """A configuration that `tune` may try on a runtime."""
+
+    #: Case options, as the Python API takes them. `tune` adds the runtime.
     change: Mapping[str, Any] = field(default_factory=dict)
-    #: About the seconds to build it, for a model of 250 MB. Cheaper ones are tried first.
+    #: About how many seconds it takes to build, for a model of 250 MB. Quicker ones are tried first.
     seconds: float = 5.0
-    #: The most times faster that it may well be than the fastest full-precision candidate. If that cannot win, it is
-    #: not built.
+    #: Its largest plausible speed-up over the fastest full-precision candidate. If even that would not win, it is not
+    #: built.
     most_gain: float = math.inf
     #: Whether it only adjusts another candidate, and so is tried on the best ones of its runtime.
     is_setting: bool = False
-    #: A package that it needs beside its runtime's, and the extra that has it.
+    #: A package that it needs beside its runtime's, and the extra that installs that package.
     package: str = ""
     extra: str = ""
 
 
-def plain(at: Situation) -> Iterator[Candidate]:
-    if at.is_module:
+def default_candidates(situation: Situation) -> Iterator[Candidate]:
+    """Yield what `tune` tries on a runtime that declares no candidates: a torch module, with default options."""
+    if situation.is_module:
         yield Candidate(seconds=60)

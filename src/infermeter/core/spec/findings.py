@@ -1,5 +1,6 @@
 """The one table of findings: each code, with what is doubtful. A finding's own message gives the remedy."""
 
+#: Maps a heading of docs/findings.md to its codes, each with what it casts doubt on.
 FINDINGS = {
     "One measurement": {
         "busy_machine": "Other processes used over a quarter of a core, and over a tenth of the cores, during timing",
@@ -40,7 +41,7 @@ FINDINGS = {
         "shared_build": "Under `--git`, a revision ran the working tree's build or an installed copy, and fails",
     },
     "Real inputs": {
-        "depends_on_values": "The model's work depends on the values of its inputs, and those were made up",
+        "depends_on_values": "The model's work depends on the values of its inputs, and those were synthetic",
         "fixed_tokens": "`generate` decodes each clip for `--new-tokens`, however long its transcript is",
         "inputs_cut": "Some inputs were longer than the model or `--seq` allows, and were cut",
         "labels_doubted": "The labels do not seem to fit a side's answers",
@@ -72,7 +73,7 @@ FINDINGS = {
         "failed_requests": "Some requests gave an error, or their stream was cut",
         "request_adapted": "The server refused the usual request, and got one with a field changed or left out",
         "unseen_tokens": "Empty chunks or hidden tokens came before the first text, so `ttft` may be too long",
-        "tokens_uncounted": "The server told no usage, and there was no tokenizer",
+        "tokens_uncounted": "The server reported no usage, and there was no tokenizer",
         "bundled_tokens": "Tokens came several to a chunk, and share their gap. The first chunk is taken for one token",
         "other_length": "The server's answers were not of the length asked for",
         "other_prompt_length": "The server counted another number of tokens in a prompt",
@@ -134,7 +135,7 @@ FINDINGS = {
     },
 }
 
-#: The finding of a baseline that raises or gives NaN on a real input.
+#: The code of the finding for a baseline that raises or gives NaN on a real input.
 BASELINE_FAULT = "fails_on_inputs"
 #: The message of `inputs_changed` after which live sides' outputs cannot be compared.
 SHARED_INPUTS_CHANGED = (

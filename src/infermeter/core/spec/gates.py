@@ -6,32 +6,36 @@ from infermeter.core.spec import registry
 from infermeter.core.spec.metrics import MEAN, PERCENTILES
 from infermeter.core.spec.settings import Rules
 
-#: They are compared only where they are gated, as each fresh process gives just one reading.
-START_UP = ("import", "load", "first_call")
-_SPEEDS = (("s", "lower"), ("1/s", "higher"))
-_SHORT_NAMES = {"mean": MEAN, "median": "latency", "p50": "latency", "memory": "peak_memory", "tpot": "decode_step"}
+#: These are compared only where they are gated, as each fresh process gives just one reading.
+_START_UP_METRICS = ("import", "load", "first_call")
+#: The units and directions of the metrics that `--fail-if-slower` covers.
+_SPEED_KINDS = (("s", "lower"), ("1/s", "higher"))
+_ALIASES = {"mean": MEAN, "median": "latency", "p50": "latency", "memory": "peak_memory", "tpot": "decode_step"}
 
 
 def gate_names() -> dict[str, str]:
-    """What a user may write, to the metric that is meant."""
+    """Return each name that `--fail-if-worse` accepts, with the metric that it stands for."""
     compared = [name for name, kind in registry.metrics().items() if kind.compared and kind.better == "lower"]
-    tails = {f"{of}.p{percent}".removeprefix("latency."): name for name, (of, percent) in PERCENTILES.items()}
-    return {**{name: name for name in (*compared, *START_UP, *PERCENTILES)}, **tails, **_SHORT_NAMES}
+    names = {name: name for name in (*compared, *_START_UP_METRICS, *PERCENTILES)}
+    for metric, (timing, percent) in PERCENTILES.items():
+        names[f"{timing}.p{percent}".removeprefix("latency.")] = metric
+    return {**names, **_ALIASES}
 
 
 def threshold_of(metric: str, rules: Rules) -> float | None:
-    """The stricter, where two gates apply."""
+    """Return the share by which a metric may get worse, or None if it has no gate. Of two gates the stricter counts."""
     kind = registry.metric(metric)
-    found = [share for name, share in rules.fail_if_worse if name == metric]
-    if rules.fail_if_slower is not None and kind.compared and (kind.unit, kind.better) in _SPEEDS:
-        found.append(rules.fail_if_slower)
-    return min(found, default=None)
+    thresholds = [share for name, share in rules.fail_if_worse if name == metric]
+    if rules.fail_if_slower is not None and kind.compared and (kind.unit, kind.better) in _SPEED_KINDS:
+        thresholds.append(rules.fail_if_slower)
+    return min(thresholds, default=None)
 
 
 def feels_stalls(metric: str) -> bool:
+    """Return whether a few slow calls among many can move a metric, as they do the mean and the tails."""
     return metric == MEAN or metric in PERCENTILES
 
 
 def gates_stalls(rules: Rules) -> bool:
-    """Whether a few slow calls among many can trip a gate."""
+    """Return whether a few slow calls among many can trip any gate of these rules."""
     return rules.fail_if_slower is not None or any(feels_stalls(name) for name, _ in rules.fail_if_worse)

@@ -1,4 +1,4 @@
-"""What crosses between the wings. A request names the type of its reply, so mypy checks both ends."""
+"""The messages between the controller and a worker. A request names the type of its reply, so mypy checks both ends."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from infermeter.core.spec.case import Case
 from infermeter.core.spec.setup import Setup
 
 Reply = TypeVar("Reply")
-#: For each name, one list of numbers for each sample of a block.
+#: The parts in which calls are timed. Each name has one list of numbers for each sample of a block.
 Parts = dict[str, list[list[float]]]
 #: The ways in which sides take turns within one sample: in slices of time, or every few tokens.
-SLICES, TOKENS = "slices", "tokens"
+SLICES = "slices"
+TOKENS = "tokens"
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,12 @@ class Batching:
 
     store: str
     batch: int
+    #: Whether inputs of like length are batched together.
     sort: bool
     #: Lengths are padded to a multiple of this; or, where it is 0, to a power of two.
     multiple: int
     seed: int
-    #: The store whose rows calibrate this side, and the first of them.
+    #: The store whose rows calibrate this side, and the first of those rows.
     calibration: str | None = None
     calibrates_from: int = 0
 
@@ -44,10 +46,10 @@ class Export:
     """All that a worker needs to run a program without its framework."""
 
     artifact: Artifact
-    #: A tensor file.
+    #: The path of a tensor file that holds the program's inputs.
     inputs: str
     threads: int | None
-    #: Of a case with real inputs: how they are batched.
+    #: How the real inputs are batched, if the case has any.
     batching: Batching | None = None
 
 
@@ -58,28 +60,30 @@ class Probe:
     library: str | None
     device: str
     dtype: str | None
-    #: Which of its inputs it writes into.
+    #: The positions of the inputs that the operator writes into.
     written: list[int]
 
 
 @dataclass(frozen=True)
 class Layers:
-    """How the layers of an export are timed: by the rows of its nodes, maybe in a `counted` copy; or `alone`."""
+    """How the layers of an exported model are timed: by a profiler that sees its nodes, or each one alone."""
 
+    #: Maps each node of the export to the row of the layer that it belongs to.
     rows: dict[str, str] = field(default_factory=dict)
+    #: A copy of the export to profile, where the profiler needs one of its own.
     counted: Export | None = None
-    #: For each call of a layer, its row and its export.
+    #: For layers that are timed alone, the row and the export of each call of a layer.
     alone: list[tuple[str, Export]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """What is done once for a case, in a process that is never timed."""
+    """The result of the work that is done once for a case, in a process that is never timed."""
 
     setup: Setup = field(default_factory=Setup)
-    #: With one, timed workers hold only the runtime. Without, they hold the model.
+    #: With an export, timed workers hold only the runtime. Without one, they hold the model.
     export: Export | None = None
-    #: A tensor file of the inputs that were made for that model.
+    #: The path of a tensor file of the inputs that were made for that model.
     inputs: str | None = None
     probe: Probe | None = None
     layers: Layers | None = None
@@ -89,8 +93,9 @@ class Conversion:
 
 @dataclass(frozen=True)
 class Task:
-    """A case, and what a worker has for it."""
+    """A case, with the resources that a worker has for it."""
 
+    #: The name of the model's source.
     source: str
     case: Case
     cores: int
@@ -102,37 +107,41 @@ class Task:
 
 @dataclass(frozen=True)
 class Wanted:
-    """A block that is asked for: up to `most` samples of `calls` calls each, within `seconds`."""
+    """A block of samples that is asked for: up to `most` samples of `calls` calls each, within `seconds`."""
 
     most: int
     seconds: float | None
     calls: int
     #: Sides get the same number in the same round, to seed what must differ between rounds only.
     round: int
+    #: Whether the samples count towards the result, as those of a warm-up do not.
     timed: bool
-    #: Where calls take their inputs from a sequence: the place in it for each sample. All are then taken.
+    #: Where calls take their inputs from a sequence, the index in it for each sample. All of them are then taken.
     inputs: list[int] | None = None
-    #: The load of a wave, in place of the case's; and the file that holds the queue of several instances.
+    #: The load of a wave of requests, in place of the case's.
     rate: float | None = None
     concurrency: int | None = None
+    #: The file that holds the queue which several instances share.
     queue: str | None = None
 
 
 @dataclass(frozen=True)
 class Activity:
-    """What a process did during a block. `meters.activity` has the meaning of its seconds."""
+    """What a process did during a block, which shows whether its calls can be paused."""
 
+    #: The seconds for which its busiest thread ran, and all its threads together. Both include waiting for a core.
     busiest_thread: float
     all_threads: float
+    #: Whether it has an accelerator open, and whether it kept reading a clock, as a busy wait does.
     holds_device: bool = False
     reads_clock: bool = False
-    #: About the seconds that looking for that added to the block.
+    #: About how many seconds watching for reads of the clock added to the block.
     cost: float = 0.0
 
 
 @dataclass(frozen=True)
 class Samples:
-    """A block as it was taken. The fields are those of `record.Block`."""
+    """A block of samples as the worker took it. The fields mean the same as those of `record.Block`."""
 
     values: list[float]
     parts: Parts = field(default_factory=dict)
@@ -147,57 +156,67 @@ class Samples:
 
 @dataclass(frozen=True)
 class Phase:
-    """Sent ahead of a reply, as the worker moves on."""
+    """A notice, sent ahead of a reply, that the worker has moved on to another phase."""
 
     name: str
 
 
 @dataclass(frozen=True)
 class Fault:
-    """Sent in place of a reply. Its kind is `usage`, or one of the record's."""
+    """An error that is sent in place of a reply. Its kind is `usage`, or one of `record.ErrorKind`."""
 
     kind: Any
     message: str
+    #: The frames of an exception, innermost last.
     where: list[str] | None = None
 
 
 @dataclass(frozen=True)
 class Ready:
+    """The reply to `Prepare`: the worker can make its first call."""
+
     setup: Setup
     device_uuid: str | None = None
     #: How many inputs its sequence has, if it has one.
     inputs: int = 0
-    #: How it could take turns within a call: in `slices`, or by `tokens`.
+    #: How it could take turns within a call: `SLICES`, `TOKENS`, or None if it cannot.
     turns: str | None = None
 
 
 @dataclass(frozen=True)
 class Called:
+    """The reply to `FirstCall`: how long the call took, and what it showed."""
+
     seconds: float
+    #: The peak memory so far, in bytes.
     peak: int
     setup: Setup
-    #: Of a call that was cut short: about the seconds that all of it would have taken.
+    #: If the call was cut short, this is about the seconds that all of it would have taken.
     whole: float | None = None
     changed_inputs: bool = False
 
 
 @dataclass(frozen=True)
 class Taken:
+    """The reply to `TakeBlock`: the samples, and the state of the worker after them."""
+
     samples: Samples
     #: The samples that were dropped first, after a change of side.
     dropped: list[float]
     #: The worker's CPU seconds so far, and the core that it ended on.
     cpu: float
     core: int | None = None
-    #: The bytes that it holds afterwards, by place.
+    #: The bytes that it holds afterwards, on the `host` and on the `device`.
     memory: dict[str, int] | None = None
-    #: Of a block that was watched: when each call began and ended, and what the process did.
+    #: If the block was watched, these say when each call began and ended, and what the process did.
     stamps: list[list[float]] = field(default_factory=list)
     activity: Activity | None = None
 
 
 @dataclass(frozen=True)
 class Reviewed:
+    """The reply to `Review`: what the runtime reports after the warm-up, and the worker's CPU seconds so far."""
+
     setup: Setup
     cpu: float
 
@@ -208,10 +227,10 @@ UNLIKE = 1e9
 
 @dataclass(frozen=True)
 class Consistency:
-    """How far a side's calls lay from what the same input gave it before."""
+    """A tally of how far a side's outputs lay from what the same input gave it before."""
 
     calls: int = 0
-    #: The relative error of each call that did not give exactly that.
+    #: The relative error of each call that did not repeat its earlier output exactly.
     distances: list[float] = field(default_factory=list)
     #: How many calls gave NaN or infinity where there had been none.
     non_finite: int = 0
@@ -242,20 +261,27 @@ class Variation:
 
 @dataclass(frozen=True)
 class CheckedOutputs:
+    """The reply to `CheckOutputs`: how a side behaved on fresh inputs, and on repeated ones."""
+
     variation: Variation | None = None
     #: The most that fresh inputs moved the output, as a relative error.
     change: float = 0.0
     takes_no_inputs: bool = False
-    #: Why it got no fresh inputs; or what its own call raised.
+    #: Why it could not be given fresh inputs.
     obstacle: str = ""
+    #: What its own call raised.
     raised: str = ""
-    #: This process's first call against the first process's; and the calls that repeated an input.
+    #: How this process's first call compares with the first process's.
     first_call: Consistency = field(default_factory=Consistency)
+    #: How the calls that repeated an input compare with the earlier answers.
     repeats: Consistency = field(default_factory=Consistency)
 
 
 @dataclass(frozen=True)
 class Finished:
+    """The reply to `Finish`: the final readings of a worker's meters."""
+
+    #: The peak memory, in bytes.
     peak: int
     setup: Setup
     device_peaks: dict[str, int] = field(default_factory=dict)
@@ -268,18 +294,19 @@ class Finished:
 class Scored:
     """How two sides did on one input."""
 
-    #: A measure's name, to the baseline's sum, the candidate's, and what they are sums over, such as tokens.
+    #: Maps a measure's name to the baseline's sum, the candidate's, and the count of what is summed, such as tokens.
     measures: dict[str, list[float]]
-    #: As text: the `place`, the `input`, its `label`, and the answers of the `baseline` and the `candidate`.
+    #: The texts to show: the `place`, the `input`, its `label`, and the answers of the `baseline` and the `candidate`.
     shown: dict[str, str]
-    #: A label's class, the baseline's choice, the candidate's, and how often this input has those three.
+    #: Each entry holds a label's class, the baseline's choice, the candidate's, and how often this input has those.
     picks: list[list[int]] = field(default_factory=list)
     #: Whether an earlier input was the same.
     is_repeat: bool = False
-    #: For each class that the input has: whether the baseline got it right, and whether the candidate did.
+    #: Maps each class of the input to whether the baseline got it right, and whether the candidate did.
     classes: dict[str, list[bool]] = field(default_factory=dict)
-    #: The relative error between the two raw outputs, where it is known; and between their parts that nothing scores.
+    #: The relative error between the two raw outputs, where it is known.
     distance: float | None = None
+    #: The relative error between those parts of the outputs that nothing scores.
     unscored_distance: float = 0.0
     #: What the candidate did that the baseline did not, such as `gave NaN`.
     fault: str = ""
@@ -287,32 +314,36 @@ class Scored:
 
 @dataclass(frozen=True)
 class Answered:
-    #: The first input that was not reached.
+    """The reply to `Answer`: how a side did on a range of real inputs."""
+
+    #: The index of the first input that was not reached.
     stop: int
-    #: Of a candidate: the inputs that neither side was calibrated on.
+    #: A candidate's scores, on the inputs that neither side was calibrated on.
     scored: list[Scored] = field(default_factory=list)
-    #: Of the baseline: whether it gave the same answer when it was asked again.
+    #: Whether the baseline gave the same answer when it was asked again.
     is_steady: bool = True
-    #: Of the baseline: the places of the inputs on which it gave NaN.
+    #: The places of the inputs on which the baseline gave NaN.
     not_numbers: list[str] = field(default_factory=list)
 
 
 class Request(Generic[Reply]):
-    #: What a failure is said to have happened in, until the worker names another.
+    """A message from the controller, which a worker answers with a `Reply` or a `Fault`."""
+
+    #: The phase that a failure is attributed to, until the worker names another.
     phase = "start"
 
 
 class Fork(Request[int]):
-    """It comes with the new worker's socket and log, and gives its id."""
+    """Fork a new worker, whose socket and log come with this request. The reply is its process id."""
 
 
 class CanFork(Request[bool]):
-    """Whether the process is still safe to fork."""
+    """Report whether this process is still safe to fork."""
 
 
 @dataclass(frozen=True)
 class Reap(Request[int]):
-    """Wait for a fork, and give its exit status."""
+    """Wait for a forked worker to end. The reply is its exit status."""
 
     pid: int
     phase = "exit"
@@ -320,7 +351,7 @@ class Reap(Request[int]):
 
 @dataclass(frozen=True)
 class Enter(Request[None]):
-    """Bind to cores and a NUMA node, and import from a checkout in place of the working tree."""
+    """Bind to cores and a NUMA node, and import from a git checkout in place of the working tree."""
 
     cpus: str | None = None
     node: int | None = None
@@ -329,7 +360,7 @@ class Enter(Request[None]):
 
 @dataclass(frozen=True)
 class Launch(Request[None]):
-    """Start the ranks, unless that is done; and fail if their launcher has ended."""
+    """Start `count` ranks that connect to `address`, unless that is done. Fail if their launcher has ended."""
 
     count: int
     address: str
@@ -338,6 +369,8 @@ class Launch(Request[None]):
 
 @dataclass(frozen=True)
 class Join(Request[None]):
+    """Join the other ranks in a process group, which meets through `folder`."""
+
     folder: str
     device: str | None
     timeout: float
@@ -345,19 +378,21 @@ class Join(Request[None]):
 
 @dataclass(frozen=True)
 class Build(Request[None]):
+    """Run the user's `--build` command in the folder of a checkout."""
+
     command: str
     folder: str
     phase = "build"
 
 
 class TryTests(Request[dict[str, str]]):
-    """Run each benchmark of the test suite once. It gives each one's id, with why it cannot be measured, if so."""
+    """Run each benchmark of the test suite once. The reply maps each one's id to why it cannot be measured, if so."""
 
     phase = "check"
 
 
 class Describe(Request[dict[str, Any]]):
-    """The interpreter and its packages."""
+    """Report the interpreter and its packages."""
 
 
 @dataclass(frozen=True)
@@ -378,7 +413,7 @@ class PreloadRuntime(Request[None]):
 
 @dataclass(frozen=True)
 class Check(Request[list[Optional[str]]]):
-    """Refuse a case that cannot be right. For each that surely needs over `free` bytes, say so."""
+    """Refuse a case that cannot be right. The reply has a message for each that surely needs over `free` bytes."""
 
     source: str
     cases: list[Case]
@@ -396,7 +431,7 @@ class ReadData(Request[bool]):
 
 @dataclass(frozen=True)
 class WriteInputs(Request[None]):
-    """Keep the inputs that the case's source makes, for other sides."""
+    """Write the inputs that the case's source makes to a file, for other sides to use."""
 
     task: Task
     path: str
@@ -405,7 +440,9 @@ class WriteInputs(Request[None]):
 
 @dataclass(frozen=True)
 class Downloaded:
-    #: Bytes. The total is 0 where it is not known.
+    """The reply to `Download`: how far the download has come."""
+
+    #: The bytes so far and in all. The total is 0 where it is not known.
     done: int
     total: int
     finished: bool
@@ -413,7 +450,7 @@ class Downloaded:
 
 @dataclass(frozen=True)
 class Download(Request[Downloaded]):
-    """Begin to download the weights, unless that is under way; and soon tell how far it has come."""
+    """Begin to download the weights, unless that is under way, and soon report the progress."""
 
     task: Task
     phase = "download"
@@ -429,30 +466,36 @@ class Load(Request[None]):
 
 @dataclass(frozen=True)
 class Convert(Request[Optional[Conversion]]):
+    """Do the work that is needed once for a case and is never timed, such as an export."""
+
     task: Task
-    #: A file that it may write.
+    #: The path at which the worker may write the case's inputs.
     inputs: str
     phase = "load"
 
 
 @dataclass(frozen=True)
 class ListOperators(Request[list[dict[str, Any]]]):
+    """List the operators of the task's suite or model."""
+
     task: Task
     phase = "load"
 
 
 @dataclass(frozen=True)
 class LayerErrors:
-    """By a layer's path: its relative error on each input, or why it has none."""
+    """The reply to `CompareLayers`: each layer's relative error on each input, or why it has none, by its path."""
 
+    #: The error that a layer makes on the baseline's inputs to it.
     own: dict[str, list[float]] = field(default_factory=dict)
+    #: The error of a layer's output within the candidate, which includes that of the layers before it.
     accumulated: dict[str, list[float]] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class RecordLayers(Request[None]):
-    """Write down what the baseline's layers take and give, for a candidate on this runtime."""
+    """Record the inputs and outputs of the baseline's layers in `folder`, for a candidate on this runtime."""
 
     task: Task
     rows: list[dict[str, Any]]
@@ -463,6 +506,8 @@ class RecordLayers(Request[None]):
 
 @dataclass(frozen=True)
 class CompareLayers(Request[LayerErrors]):
+    """Measure the error of the candidate's layers against what `RecordLayers` left in `folder`."""
+
     task: Task
     rows: list[dict[str, Any]]
     folder: str
@@ -479,20 +524,21 @@ class CheckSaving(Request[str]):
 
 @dataclass(frozen=True)
 class Saved:
-    """What the check of a saved folder showed."""
+    """The reply to `Save`: what the check of the saved folder showed."""
 
-    #: What `predict.py` takes, such as `texts`; on how many it ran; and its largest relative error.
+    #: The kind of input that `predict.py` takes, such as `texts`.
     takes: str
+    #: How many inputs it ran on, and its largest relative error on them.
     inputs: int
     error: float
     notes: list[str]
-    #: What it took for an input, preparing included, where it was timed.
+    #: The seconds that it took for an input, preparing included, if it was timed.
     seconds: float | None = None
 
 
 @dataclass(frozen=True)
 class Save(Request[Saved]):
-    """Write the model into this empty folder, and check what `predict.py` gives."""
+    """Write the model into this empty folder, and check the outputs of its `predict.py`."""
 
     task: Task
     folder: str
@@ -504,13 +550,17 @@ class Save(Request[Saved]):
 
 @dataclass(frozen=True)
 class Traits:
-    #: Fields of a `Situation`.
+    """The reply to `FindTraits`: what `tune` needs to know of a model."""
+
+    #: Values for fields of `Situation`, such as `has_attention`.
     facts: dict[str, bool]
     weight_bytes: int
 
 
 @dataclass(frozen=True)
 class FindTraits(Request[Traits]):
+    """Inspect the model, so that `tune` can choose which candidates to try."""
+
     task: Task
     phase = "load"
 
@@ -523,6 +573,8 @@ class Release(Request[None]):
 
 @dataclass(frozen=True)
 class Prepare(Request[Ready]):
+    """Load the case's model, and get it ready for its first call."""
+
     task: Task
     conversion: Conversion | None
     #: Whether to hash the weights and the inputs.
@@ -532,11 +584,14 @@ class Prepare(Request[Ready]):
 
 @dataclass(frozen=True)
 class FirstCall(Request[Called]):
+    """Make and time the first call."""
+
     #: Whether to look at the output, and where to save it.
     inspect: bool = False
     outputs: str | None = None
-    #: Whether to look for a change in the inputs; and whether a long generation may end after a few steps.
+    #: Whether to look for a change that the call makes to its inputs.
     checks_inputs: bool = False
+    #: Whether a long generation may end after a few steps.
     may_be_brief: bool = False
     round: int = 0
     #: The file that holds a sketch of the side's first output. With one, each later call is compared with that.
@@ -550,7 +605,7 @@ class CheckOutputs(Request[CheckedOutputs]):
 
     #: Each trial's output is saved under this path, followed by its number. None asks for the repeats alone.
     outputs: str | None
-    #: None for the baseline, which chooses the inputs.
+    #: The fresh inputs that the baseline chose. It is None for the baseline itself.
     variation: Variation | None
     repeats: int
     phase = "outputs"
@@ -558,15 +613,19 @@ class CheckOutputs(Request[CheckedOutputs]):
 
 @dataclass(frozen=True)
 class TakeBlock(Request[Taken]):
+    """Take one block of samples."""
+
     wanted: Wanted
     phase: str = "timed"
-    #: Whether to drop a first sample, and the core to start on.
+    #: Whether to drop a first sample.
     drop: bool = False
+    #: The core to start on.
     core: int | None = None
-    #: For how many seconds more to drop samples.
+    #: For how many more seconds to drop samples.
     lead_in: float = 0.0
-    #: Whether to stamp each call and note what the process does; and whether to look for reads of the clock too.
+    #: Whether to stamp each call and note what the process does.
     watch: bool = False
+    #: Whether to look for reads of the clock too.
     probe: bool = False
     #: Whether a generation ends after a few steps. The reply's `least` is then the estimate for a whole one.
     brief: bool = False
@@ -574,12 +633,13 @@ class TakeBlock(Request[Taken]):
 
 @dataclass(frozen=True)
 class TakeTurn(Request[Optional[Taken]]):
-    """Go on with a generation, or begin one, for some steps. It gives the sample once the generation is whole."""
+    """Continue or begin a generation for some steps. The reply is None until the generation is complete."""
 
     steps: int
     core: int | None = None
-    #: Its place in the sequence of inputs; and whether to keep what the sides' outputs are compared by.
+    #: The index of its prompt in the sequence of inputs.
     input: int | None = None
+    #: Whether to keep what the sides' outputs are compared by.
     keeps_evidence: bool = False
     phase = "timed"
 
@@ -603,42 +663,48 @@ class CheckLabels(Request[None]):
 
 @dataclass(frozen=True)
 class Profiled:
-    """One call, as a profiler and the kernel saw it."""
+    """The reply to `Profile`: one call, as a profiler and the kernel saw it."""
 
-    #: Without the profiler; and by operator, its own seconds and how often it ran.
+    #: The seconds of the call without the profiler.
     seconds: float
+    #: Each operator's own seconds, and how often it ran.
     operators: dict[str, float] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
-    #: Shares of the time: waiting for a core, waiting for anything else, autograd's, and outside compiled code.
+    #: The shares of the time spent waiting for a core, waiting for anything else, in autograd, and outside compiled
+    #: code.
     contention: float = 0.0
     idle: float = 0.0
     autograd: float = 0.0
     uncompiled: float = 0.0
-    #: Whether Python calls each operator; and those of an attention that an option of the runtime's would fuse.
+    #: Whether Python calls each operator.
     is_eager: bool = False
+    #: The operators of an attention that an option of the runtime would fuse.
     unfused: list[str] = field(default_factory=list)
-    #: Each as a file, a line and a reason.
+    #: Each graph break or recompilation is given as a file, a line and a reason.
     graph_breaks: list[str] = field(default_factory=list)
     recompilations: list[str] = field(default_factory=list)
-    #: Where the most is held; and each tensor's bytes, shape and layer there.
+    #: The layer in which the most memory is held.
     peak_layer: str = ""
+    #: The bytes, the shape and the layer of each tensor that is alive at that peak.
     alive: list[tuple[int, str, str]] = field(default_factory=list)
-    #: The cores that it may use, the processor's features, and any variable that hides some.
+    #: The cores that it may use, the processor's features, and any variable that hides some of those.
     cores: int = 1
     flags: list[str] = field(default_factory=list)
     capped: str = ""
-    #: What could not be seen.
+    #: What the profiler could not see.
     limits: str = ""
 
 
 @dataclass(frozen=True)
 class Profile(Request[Profiled]):
+    """Profile one call, for `--explain`."""
+
     runtime: str
     phase = "profile"
 
 
 class Review(Request[Reviewed]):
-    """What the warm-up has shown."""
+    """Report what the runtime has shown during the warm-up."""
 
     phase = "warmup"
 

@@ -8,17 +8,20 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class MetricKind:
-    #: Base SI. Empty for a share or a count.
+    """The declaration of a metric: its unit, its label, and how it is compared and shown."""
+
+    #: A base SI unit. It is empty for a share or a count.
     unit: str
     label: str
-    #: None where neither way is.
+    #: Which direction is better, or None if neither is.
     better: Literal["lower", "higher"] | None = "lower"
-    #: Whether two sides get a verdict on it; but not where they have the metric `unless`, which says it better.
+    #: Whether two sides get a verdict on it.
     compared: bool = False
+    #: A more telling metric. Sides that have that one get no verdict on this one.
     unless: str = ""
     #: Whether only the first process's figure is the true cost, as later ones may find a cache or an import ready.
     once: bool = False
-    #: How far it may differ, as a share, for causes that no number of processes shows. None for `--drift`.
+    #: The share by which it may differ for causes that no number of processes shows. None stands for `--drift`.
     drift: float | None = None
     #: Whether it gets a column among the details of a table, under its label.
     column: bool = False
@@ -26,21 +29,28 @@ class MetricKind:
 
 #: The phases of a training step.
 TRAINING = ("forward_pass", "backward_pass", "optimizer_step")
-TOKEN_RATE, REQUEST_RATE = "tokens/s", "requests/s"
-#: The time of all calls over their number, stalls included.
+TOKEN_RATE = "tokens/s"
+REQUEST_RATE = "requests/s"
+#: The metric of the time of all calls over their number, stalls included.
 MEAN = "mean_latency"
 CAPACITY = "capacity"
-#: The tails that can be gated, each with its timing and its percent.
+#: Maps each tail metric that can be gated, such as `p99_latency`, to its timing and its percent.
 PERCENTILES = {
     f"p{percent}_{timing}": (timing, percent)
     for timing in ("latency", "prefill", "ttft", "decode_step", "step")
     for percent in (90, 95, 99)
 }
 
+
+def _plain_metrics(unit: str, better: Literal["lower", "higher"] | None, *names: str) -> dict[str, MetricKind]:
+    """Declare metrics that get no verdict or column, and whose labels are their names."""
+    return {name: MetricKind(unit, name.replace("_", " "), better) for name in names}
+
+
 METRICS = {
     "latency": MetricKind("s", "latency", compared=True),
     MEAN: MetricKind("s", "mean", compared=True),
-    **{name: MetricKind("s", name.replace("_", " ")) for name in PERCENTILES},
+    **_plain_metrics("s", "lower", *PERCENTILES),
     "prefill": MetricKind("s", "prefill", compared=True),
     "ttft": MetricKind("s", "first token", compared=True, unless="prefill"),
     "decode_step": MetricKind("s", "decode step", compared=True),
@@ -75,22 +85,18 @@ METRICS = {
     "own_error": MetricKind("", "own error"),
     "accumulated_error": MetricKind("", "accumulated error"),
     **{name: MetricKind("s", name, once=True) for name in ("import", "load", "export", "quantize", "lower", "compile")},
-    **{
-        name: MetricKind(unit, name.replace("_", " "), better)  # type: ignore[arg-type]
-        for unit, better, names in (
-            ("s", "lower", "first_call warmup input_transfer output_transfer loop_overhead layer_sum backward_sum"),
-            ("s", "lower", "weight_transfer queueing dispatch service"),
-            ("s", "lower", "tokenize sampling decode first_decode_step decode_step_first_half token_gap"),
-            ("B", "lower", "memory_growth weight_memory rest_memory cache_memory activation_bytes bytes_moved"),
-            ("B", "lower", "reserved_device_memory process_device_memory whole_device_memory"),
-            ("J", "lower", "cpu_energy ram_energy gpu_energy token_energy"),
-            ("requests", "lower", "failed_requests cut_streams"),
-            ("requests", None, "requests batch_size most_streams"),
-            ("tokens", None, "input_tokens output_tokens"),
-            ("calls", None, "calls"),
-            ("FLOP", None, "flops"),
-            ("", None, "share parameters"),
-        )
-        for name in names.split()
-    },
+    **_plain_metrics("s", "lower", "first_call", "warmup", "input_transfer", "output_transfer", "loop_overhead"),
+    **_plain_metrics("s", "lower", "layer_sum", "backward_sum", "weight_transfer", "queueing", "dispatch", "service"),
+    **_plain_metrics("s", "lower", "tokenize", "sampling", "decode"),
+    **_plain_metrics("s", "lower", "first_decode_step", "decode_step_first_half", "token_gap"),
+    **_plain_metrics("B", "lower", "memory_growth", "weight_memory", "rest_memory", "cache_memory"),
+    **_plain_metrics("B", "lower", "activation_bytes", "bytes_moved"),
+    **_plain_metrics("B", "lower", "reserved_device_memory", "process_device_memory", "whole_device_memory"),
+    **_plain_metrics("J", "lower", "cpu_energy", "ram_energy", "gpu_energy", "token_energy"),
+    **_plain_metrics("requests", "lower", "failed_requests", "cut_streams"),
+    **_plain_metrics("requests", None, "requests", "batch_size", "most_streams"),
+    **_plain_metrics("tokens", None, "input_tokens", "output_tokens"),
+    **_plain_metrics("calls", None, "calls"),
+    **_plain_metrics("FLOP", None, "flops"),
+    **_plain_metrics("", None, "share", "parameters"),
 }

@@ -1,4 +1,4 @@
-"""What a workload, a runtime and a model source say of themselves.
+"""The declarations of parts: workloads, runtimes and model sources.
 
 A declaration is read without importing a framework. It names its code, which only a worker imports.
 """
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from infermeter.core.spec.candidates import Candidate, Situation, plain
+from infermeter.core.spec.candidates import Candidate, Situation, default_candidates
 from infermeter.core.spec.metrics import MetricKind
 from infermeter.core.spec.options import Option
 
@@ -20,13 +20,16 @@ if TYPE_CHECKING:
 
 
 def imported(name: str) -> Any:
-    """What `module` or `module:attribute` names."""
-    module, _, attribute = name.partition(":")
-    return getattr(importlib.import_module(module), attribute) if attribute else importlib.import_module(module)
+    """Import and return the module or the object that `module` or `module:attribute` names."""
+    module_name, _, attribute = name.partition(":")
+    module = importlib.import_module(module_name)
+    return getattr(module, attribute) if attribute else module
 
 
 @dataclass(frozen=True)
 class Part:
+    """What the declarations of runtimes, workloads and model sources have in common."""
+
     name: str
     #: The dotted name of its code.
     module: str
@@ -35,17 +38,20 @@ class Part:
     #: The options and the metrics that it brings. A worker reads an option as `case.NAME`.
     options: Mapping[str, Option] = field(default_factory=dict)
     metrics: Mapping[str, MetricKind] = field(default_factory=dict)
-    #: What it says of an option that does not apply to it; and its remedies for some of them, by option.
+    #: The message for an option that does not apply to it. It may use `{flag}`, `{name}` and `{model}`.
     refusal: str = "{flag} does not apply to {model}."
+    #: The advice that follows that message; and advice for particular options, by name.
     remedy: str = "Leave it out."
     remedies: Mapping[str, str] = field(default_factory=dict)
-    #: Why it cannot take a case, with the remedy; or None.
+    #: Returns why it cannot take a case, with the remedy; or None if it can.
     objection: Callable[[Case], str | None] = lambda case: None
 
 
 @dataclass(frozen=True)
 class Runtime(Part):
-    #: The packages that provide it, of which `doctor` looks for one.
+    """The declaration of something that executes a model. `runtimes/interface.py` describes its `module`."""
+
+    #: The packages that can provide it. `doctor` looks for any one of them.
     packages: tuple[str, ...] = ()
     #: Whether its module has `convert` and `load`, so that timed workers may hold only this runtime.
     converts: bool = False
@@ -57,53 +63,61 @@ class Runtime(Part):
     layer_timing: str = "infermeter.workloads.layers.worker.alone"
     #: How many shapes of input one runner takes: `any`, a `few` that are compiled beforehand, or `one`.
     shapes: str = "any"
-    #: The module that shows what its layers take and give, and the one that writes a model for `--save`.
+    #: The module that records its layers' inputs and outputs.
     layer_tap: str = ""
+    #: The module that writes a model for `--save`.
     saver: str = ""
-    #: Its name in a sentence; and what `tune` may try on it.
+    #: Its name in a sentence.
     title: str = ""
-    candidates: Callable[[Situation], Iterable[Candidate]] = plain
+    #: Returns what `tune` may try on it.
+    candidates: Callable[[Situation], Iterable[Candidate]] = default_candidates
 
 
 @dataclass(frozen=True)
 class SamplingDefaults:
-    """What a workload's calls are like."""
+    """How much to sample a workload's calls, and in what portions, unless the user says otherwise."""
 
     #: A call that lasts this many seconds repeats its own work so often that it needs no more warm-up.
     warm_after: float = math.inf
-    #: Of a server: the fewest requests in a block, which then must not be cut into cycles.
+    #: For a workload under load, the fewest requests in a block. Such a block must not be cut into cycles.
     wave: int | None = None
-    #: Seconds: the default for `--time`; the least for one side in a round; the least that a first process is watched.
+    #: The default for `--time`, in seconds.
     budget: float = 5.0
+    #: The fewest seconds that one side is timed for in a round.
     round: float = 0.2
+    #: The fewest seconds for which the first process's warm-up is watched.
     watch: float = 0.6
     most_rounds: int = 64
     #: The default budget is stretched to hold this many calls.
     least_calls: int = 6
     #: Shorter calls are timed several to a sample of this length, so that reading the clock stays under 0.2% of it.
     sample: float = 50e-6
-    #: How many times as long as a round's timed calls it may take to get its worker ready.
+    #: Getting a worker ready may take this many times as long as the timed calls of its round.
     patience: float = 1.0
     #: Whether each round has fork servers of its own from the start, as many cases will share their cost.
     rotates_servers: bool = False
 
 
-def usual_sampling(case: Case, compared: bool) -> SamplingDefaults:
-    return SamplingDefaults(round=0.08, least_calls=12) if compared else SamplingDefaults()
+def default_sampling(case: Case, compared: bool) -> SamplingDefaults:
+    """Return the sampling defaults for ordinary calls. A case that is compared gets shorter rounds and more calls."""
+    if compared:
+        return SamplingDefaults(round=0.08, least_calls=12)
+    return SamplingDefaults()
 
 
 @dataclass(frozen=True)
 class Workload(Part):
-    """What is done with a model. Its `module` is the worker's side, which `workloads/interface.py` describes."""
+    """The declaration of what is done with a model. `workloads/interface.py` describes its `module`."""
 
-    #: The command that measures it, and the flag that picks it over that command's usual workload.
+    #: The command that measures it, and the flag that picks it over that command's default workload.
     command: str = "run"
     chosen_by: str = ""
     #: Another workload, whose options it takes too.
     like: str = ""
-    #: What one sample is, in a sentence.
+    #: What one sample is called in a sentence.
     timed: str = "call"
-    pace: Callable[[Case, bool], SamplingDefaults] = usual_sampling
+    #: Returns its sampling defaults, given a case and whether that is compared with another.
+    pace: Callable[[Case, bool], SamplingDefaults] = default_sampling
     #: Its classes in the controller, as `module:Class`: subclasses of `Control`, `Analysis` and `WorkloadReport`.
     control: str = "infermeter.core.planning.control:Control"
     analysis: str = "infermeter.core.analysis.workload:Analysis"
@@ -112,23 +126,23 @@ class Workload(Part):
     can_explain: bool = False
     #: Whether it has work to do once for a case, whatever the runtime.
     converts: bool = False
-    #: Why outputs cannot be compared, if so.
+    #: Why its outputs cannot be compared. It is empty if they can.
     unchecked: str = ""
     #: The workload that answers real inputs for it, where that is another.
     judged_as: str = ""
-    #: General findings that do not hold for it.
+    #: The codes of general findings that do not hold for it.
     without_findings: tuple[str, ...] = ()
 
     def refusal_elsewhere(self, flag: str) -> str | None:
-        """Return a message of its own for one of its flags that is given to another workload, if it has one."""
+        """Return the message for one of this workload's flags that is given to another, or None for the usual one."""
         return None
 
 
 @dataclass(frozen=True)
 class Source(Part):
-    """Where a model comes from. Its `module` is the worker's side, which `sources/interface.py` describes."""
+    """The declaration of where a model comes from. `sources/interface.py` describes its `module`."""
 
-    #: Whether a case's model is of this kind. The sources are asked in the order of their table.
+    #: Returns whether a case's model is of this kind. The sources are asked in the order of their table.
     claims: Callable[[Case], bool] = lambda case: False
     #: The workload and the runtime that it calls for.
     workload: str = ""

@@ -1,23 +1,31 @@
-"""The measures of quality, and the names under which a worker tells of its real inputs."""
+"""The measures of quality, and the names under which a worker reports on its real inputs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-#: Facts: what the inputs are like; and the length, or the seconds of sound, of each timed batch.
-DATA, LENGTHS, DURATIONS = "real_inputs", "batch_lengths", "batch_seconds"
-#: Among the first of those: the shapes of the batch whose output is checked.
+#: The fact that describes the real inputs.
+DATA = "real_inputs"
+#: The fact that holds the length of each timed batch.
+LENGTHS = "batch_lengths"
+#: The fact that holds the seconds of sound in each timed batch.
+DURATIONS = "batch_seconds"
+#: The key, within the description of the real inputs, of the shapes of the batch whose output is checked.
 TYPICAL = "typical_shapes"
-#: Stand for the user's own function, and for the accuracy of guessing.
-OWN, CHANCE = "own", "chance"
-#: Marks an input whose output has another shape on the candidate.
+#: The measure that the user's own function gives.
+OWN = "own"
+#: The measure of the accuracy that guessing would have.
+CHANCE = "chance"
+#: The measure that marks an input whose output has another shape on the candidate.
 RESHAPED = "reshaped"
-#: A class with fewer inputs can show nothing, even if it loses them all.
+#: A class with fewer inputs than this can show no damage, even if it loses them all.
 LEAST_IN_A_CLASS = 4
 
 
 @dataclass(frozen=True)
 class Measure:
+    """How one measure of quality, such as accuracy, behaves and is judged."""
+
     label: str
     #: Whether more of it is better.
     rises: bool
@@ -27,24 +35,26 @@ class Measure:
     jumps: bool = False
     #: Whether it compares with the baseline's answer, so that the candidate cannot gain.
     relative: bool = False
-    #: Of one that does not jump: what an input loses when it goes quite wrong.
+    #: For a measure that does not jump, this is what an input loses when it goes quite wrong.
     failure: float = 0.0
-    #: Whether that is about the most that an input can lose, so that a bound can allow for failures that it missed.
+    #: Whether `failure` is about the most that an input can lose, so that a bound can allow for unseen failures.
     is_bounded: bool = False
 
 
 #: A verdict rests on the first of these that the inputs have.
 MEASURES = {
-    OWN: Measure("your metric", True, 0.01, jumps=True),
-    "accuracy": Measure("accuracy", True, 0.01, jumps=True),
-    "word_error_rate": Measure("word error rate", False, 0.01, jumps=True),
-    "word_changes": Measure("words changed", False, 0.03, jumps=True, relative=True),
-    "perplexity": Measure("perplexity", False, 0.01, failure=0.2),
-    "kl_divergence": Measure("KL divergence", False, 0.01, relative=True, failure=0.2),
-    "cosine": Measure("cosine", True, 0.02, relative=True, failure=1.0, is_bounded=True),
-    "neighbours": Measure("nearest neighbours kept", True, 0.2, relative=True, failure=1.0, is_bounded=True),
-    "relative_error": Measure("relative error", False, 0.05, relative=True, failure=1.0, is_bounded=True),
-    "agreement": Measure("agreement", True, 0.03, jumps=True, relative=True),
+    OWN: Measure("your metric", rises=True, limit=0.01, jumps=True),
+    "accuracy": Measure("accuracy", rises=True, limit=0.01, jumps=True),
+    "word_error_rate": Measure("word error rate", rises=False, limit=0.01, jumps=True),
+    "word_changes": Measure("words changed", rises=False, limit=0.03, jumps=True, relative=True),
+    "perplexity": Measure("perplexity", rises=False, limit=0.01, failure=0.2),
+    "kl_divergence": Measure("KL divergence", rises=False, limit=0.01, relative=True, failure=0.2),
+    "cosine": Measure("cosine", rises=True, limit=0.02, relative=True, failure=1.0, is_bounded=True),
+    "neighbours": Measure(
+        "nearest neighbours kept", rises=True, limit=0.2, relative=True, failure=1.0, is_bounded=True
+    ),
+    "relative_error": Measure("relative error", rises=False, limit=0.05, relative=True, failure=1.0, is_bounded=True),
+    "agreement": Measure("agreement", rises=True, limit=0.03, jumps=True, relative=True),
 }
 #: The fact that says whether a side could take the inputs of the baseline, under `--same-model`.
 SAME_INPUTS = "same_inputs"

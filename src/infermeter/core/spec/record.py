@@ -9,7 +9,7 @@ FORMAT = "infermeter"
 VERSION = 1
 #: The key of an operator's case that names the file which declares it.
 SUITE = "suite"
-#: The key of a result's setup that is the same for the shapes of a sweep that took turns, round by round.
+#: The key of a result's setup whose value is shared by the shapes of a sweep that took turns, round by round.
 TURNS_WITH = "turns_with"
 
 ErrorKind = Literal["out_of_memory", "timeout", "crash", "exception", "unsupported", "unknown"]
@@ -22,13 +22,14 @@ GateState = Literal["passed", "tripped", "undecided"]
 
 
 class _Stored:
-    # Keys that a later release or another writer adds are kept, as attributes.
+    """The base of the record's parts. Keys that a later release or another writer adds are kept, as attributes."""
+
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "allow", "allow_inf_nan": False}
 
 
 @dataclass(frozen=True)
 class Finding(_Stored):
-    """Something doubtful, and what to try."""
+    """A warning that something about a result is doubtful, with what to try."""
 
     code: str
     message: str
@@ -36,7 +37,7 @@ class Finding(_Stored):
 
 @dataclass(frozen=True)
 class Metric(_Stored):
-    """One figure. What was not measured has no value, and a reason."""
+    """One measured figure, with its interval and statistics. One that was not measured has no value, but a reason."""
 
     value: int | float | None
     unit: str
@@ -57,14 +58,14 @@ class Metric(_Stored):
     processes: int | None = None
     #: The percentiles that there are too few samples for.
     unsupported: list[str] | None = None
-    #: Of energy: `measured` or `estimated`, and from what.
+    #: For energy, these say whether it was `measured` or `estimated`, and from what.
     basis: str | None = None
     source: str | None = None
-    #: Of a phase: whether a cache served it.
+    #: For a phase, this says whether a cache served it.
     cached: bool | None = None
-    #: One reading a process, for a metric that is not made from `samples`.
+    #: One reading for each process, for a metric that is not made from `samples`.
     values: list[float] | None = None
-    #: Of `decode_step`: the median at each position, the first step first.
+    #: For `decode_step`, this is the median at each position, the first step first.
     by_position: list[float] | None = None
 
 
@@ -72,8 +73,9 @@ class Metric(_Stored):
 class Block(_Stored):
     """Consecutive raw samples from one process."""
 
-    #: `first_call`, `warmup`, `switch` (dropped after a change of side), `timed` or `energy`; a `probe` of whether a
-    #: call can be sliced; `discarded`, where pauses proved to change the calls; or a wave of a `search` for capacity.
+    #: One of `first_call`, `warmup`, `switch` (dropped after a change of side), `timed`, `energy`, `probe` (a test of
+    #: whether a call can be sliced), `discarded` (pauses proved to change the calls) and `search` (a wave of a search
+    #: for capacity).
     phase: str
     process: int
     round: int
@@ -85,27 +87,29 @@ class Block(_Stored):
     calls: int = 1
     #: Seconds from the start of the case.
     start: float = 0.0
-    #: Where calls are timed in parts: for each name, one list of numbers for each of `values`.
+    #: Where calls are timed in parts, each part's name has one list of numbers for each of `values`.
     parts: dict[str, list[list[float]]] | None = None
     #: How long the block took, where that is not the sum of its values.
     seconds: float | None = None
     #: What became of each request that gave no value.
     faults: list[str] | None = None
-    #: Where calls take their inputs from a sequence: the place in it of each value's input.
+    #: Where calls take their inputs from a sequence, this is the index of each value's input.
     inputs: list[int] | None = None
     #: The fork server that the process came from.
     server: int | None = None
     #: The bytes that the process held afterwards, on the `host` and on the `device`.
     memory: dict[str, int] | None = None
-    #: Where the sides took turns within a call: in `slices` of time, or by `tokens`.
+    #: How the sides took turns within a call, if they did: in `slices` of time, or by `tokens`.
     turns: str | None = None
-    #: Of a wave of requests: its Poisson arrivals a second, or else its number of streams.
+    #: A wave of requests has its Poisson arrivals a second, or else its number of streams.
     rate: float | None = None
     concurrency: int | None = None
 
 
 @dataclass(frozen=True)
 class Error(_Stored):
+    """Why a case could not be measured, and in which phase it failed."""
+
     kind: ErrorKind
     message: str
     phase: str | None = None
@@ -137,7 +141,7 @@ class Explanation(_Stored):
 
 @dataclass(frozen=True)
 class Result(_Stored):
-    """One measured thing."""
+    """The measurements of one model, layer or operator, with the case that they are for."""
 
     id: str
     kind: Literal["model", "layer", "gap", "unmapped", "operator"]
@@ -156,38 +160,42 @@ class Result(_Stored):
     change: str | None = None
     #: `process`, or `in-process` for a live object.
     isolation: str | None = None
-    #: What the runtime reported that is no case option.
+    #: What the runtime reported, apart from case options.
     setup: dict[str, Any] | None = None
     #: The parts of the environment in which this side differs from its run.
     environment: dict[str, Any] | None = None
     #: A whole model's result is followed by this many rows of `layers`, whose parent it is.
     rows: int | None = None
     parent: str | None = None
-    #: The case options as they were given, and under `settings` the effort and rules, from which
-    #: `run --config` measures it again.
+    #: The case options as they were given, and under `settings` the sampling settings and the rules. `run --config`
+    #: measures the case again from these.
     asked: dict[str, Any] | None = field(default=None, repr=False)
-    #: Of a result from another tool's file: the `format`, the `line`, and the file's own `entry`, whole.
+    #: A result from another tool's file has that file's `format`, the `line`, and the whole original `entry`.
     source: dict[str, Any] | None = field(default=None, repr=False)
     samples: list[Block] = field(default_factory=list, repr=False)
-    #: What else sets a candidate apart, as an option applies to only one side: `without quantize=dynamic-int8`.
+    #: What else sets a candidate apart because an option applies to only one side: `without quantize=dynamic-int8`.
     also_changed: list[str] | None = None
     explanation: Explanation | None = None
 
 
 @dataclass(frozen=True)
 class OutputCheck(_Stored):
+    """The evidence on whether a candidate's outputs match the baseline's."""
+
     message: str
-    #: Of the worst tensor: the norm of the difference over the norm of the baseline's output.
+    #: The norm of the difference over the norm of the baseline's output, for the worst tensor.
     relative_error: float | None = None
     max_absolute_error: float | None = None
     tolerance: float | None = None
-    #: Whether a difference is let pass: the user allowed it, or nothing asked for the same answers.
+    #: Whether a difference is accepted, because the user allowed it or nothing asked for the same answers.
     allowed: bool = False
-    #: Of a generation: how many greedy tokens were the same, and by how much the baseline preferred its next.
+    #: For a generation, these say how many greedy tokens were the same, and by how much the baseline preferred its
+    #: next.
     parted_at: int | None = None
     logit_margin: float | None = None
-    #: What the outputs agreed on, such as `3 synthetic inputs`; and how many of the candidate's calls were checked.
+    #: What the outputs agreed on, such as `3 synthetic inputs`.
     checked_on: str | None = None
+    #: How many of the candidate's calls were checked.
     calls: int | None = None
     #: Whether its calls took too long to repeat, so that a fault on one call in 50 could have been missed.
     has_few_calls: bool | None = None
@@ -197,12 +205,12 @@ class OutputCheck(_Stored):
     nothing_to_check: bool | None = None
     #: Whether the candidate raised, gave NaN, or did not repeat its own answer. No limit on quality excuses that.
     is_fault: bool | None = None
-    #: With `--data`: the number of inputs, if the outputs were numerically equal on every one that was run.
+    #: The number of inputs of `--data`, if the outputs were numerically equal on every one that was run.
     equal_real_inputs: int | None = None
 
 
 class WorstInput(dict[str, Any]):
-    """A row of `Quality.worst` whose texts are for the terminal alone. They are no items, so no format writes them."""
+    """A row of `Quality.worst` with texts for the terminal alone. They are not items, so no format writes them."""
 
     def __init__(self, items: dict[str, Any], texts: dict[str, Any]) -> None:
         super().__init__(items)
@@ -216,45 +224,49 @@ class Quality(_Stored):
     #: `accuracy`, `agreement`, `cosine`, `neighbours`, `perplexity`, `word_error_rate`, `word_changes`,
     #: `relative_error`, or the name of the user's function.
     metric: str
-    #: How many were judged.
+    #: How many inputs were judged.
     inputs: int
     baseline: float
     candidate: float
-    #: By how much the candidate is worse; of perplexity, as a share of the baseline's.
+    #: By how much the candidate is worse. For perplexity it is a share of the baseline's.
     drop: float
     #: Each bound holds with the comparison's confidence. Too few inputs give none.
     low: float | None
     high: float | None
-    #: The share of inputs with the same answer; of tokens or of nearest neighbours, where those are the answers.
+    #: The share of inputs with the same answer; or of tokens or nearest neighbours, where those are the answers.
     agreement: float | None
     verdict: Literal["kept", "lost", "inconclusive"]
-    #: Each has its `place` in the data and its `drop`. `--keep-inputs` adds the `input`, any `label`, and the answers.
+    #: The inputs that lost the most, each with its `place` in the data and its `drop`. `--keep-inputs` adds the
+    #: `input`, any `label`, and the answers.
     worst: list[dict[str, Any]] = field(default_factory=list)
     #: The drop that was allowed.
     limit: float | None = None
     #: How many inputs there were to judge, and on how many the answers differ.
     available: int | None = None
     changed: int | None = None
-    #: How many more inputs would probably settle an open verdict.
+    #: How many more inputs would probably decide an inconclusive verdict.
     more_inputs: int | None = None
     #: Each measure by name, such as `kl_divergence`, with its `baseline`, `candidate`, `drop`, `low` and `high`.
     details: dict[str, dict[str, float]] | None = None
-    #: Why it is lost whatever the drop, as by a crash or a damaged class; or why a small drop proves too little.
+    #: Why quality is lost whatever the drop, as by a crash or a damaged class.
     fault: str | None = None
+    #: Why a small drop proves too little.
     doubt: str | None = None
-    #: Where the verdict came early and the pass went on, looking for such faults: how many inputs it ran in all.
+    #: How many inputs were run in all, where the verdict came early and the pass went on to look for faults.
     inputs_run: int | None = None
 
 
 @dataclass(frozen=True)
 class Gate(_Stored):
+    """The share by which a metric may get worse, and whether the candidate kept within it."""
+
     threshold: float
     state: GateState
 
 
 @dataclass(frozen=True)
 class Comparison(_Stored):
-    """Candidate over baseline, for one metric."""
+    """The ratio of a candidate to its baseline for one metric, with its interval and verdicts."""
 
     baseline: str
     candidate: str
@@ -271,12 +283,12 @@ class Comparison(_Stored):
     confidence: float | None = None
     margin: float | None = None
     rounds: int | None = None
-    #: The error that this interval alone may have, after sharing over looks and comparisons.
+    #: The error rate that this interval alone may have, after sharing over looks and comparisons.
     alpha: float | None = None
-    #: Seconds more of timed calls, for each side, that would probably settle an open question.
+    #: How many more seconds of timed calls, for each side, would probably settle what is undecided.
     more_time: float | None = None
     gate: Gate | None = None
-    #: Of a layer: the seconds by which it changed, and that as a share of the change of all the rows.
+    #: For a layer, these are the seconds by which it changed, and that as a share of the change of all the rows.
     difference: float | None = None
     part_of_change: float | None = None
     output_check: OutputCheck | None = None
@@ -284,17 +296,17 @@ class Comparison(_Stored):
     break_even_calls: int | None = None
     break_even_calls_with_export: int | None = None
     findings: list[Finding] = field(default_factory=list)
-    #: That of the candidate's result.
+    #: The `also_changed` of the candidate's result.
     also_changed: list[str] | None = None
-    #: The `--time` of a new run that would probably settle an open question.
+    #: The `--time` of a new run that would probably settle what is undecided.
     time_to_settle: float | None = None
-    #: Whether a gate that stays open fails the run.
+    #: Whether a gate that stays undecided fails the run.
     fail_if_undecided: bool | None = None
-    #: Of a gate on the mean that passed: a stall that comes less often than once in this many calls may be missed.
+    #: A gate on the mean that passed may have missed a stall that comes less often than once in this many calls.
     rarest_stall: int | None = None
-    #: As in the blocks.
+    #: How the sides took turns within a call, as in `Block.turns`.
     turns: str | None = None
-    #: With `--data`, on the comparison of the whole model's latency.
+    #: The quality on `--data`. Only the comparison of the whole model's latency has it.
     quality: Quality | None = None
     #: The verdict on correctness, for which `outputs` and `quality` are the evidence; and what was checked or failed.
     correct: Correct = "unknown"
@@ -305,15 +317,16 @@ class Comparison(_Stored):
 
 @dataclass(frozen=True)
 class Run(_Stored):
-    """One invocation."""
+    """One invocation of infermeter or of another tool, with its environment and settings."""
 
     id: str
     environment: dict[str, Any]
     started: str | None = None
     command: list[str] | None = None
     settings: dict[str, Any] | None = None
-    #: Of another tool's run: `before` or `after` if its log says so; its `format`, `file`, and the file's `envelope`.
+    #: Another tool's run is labelled `before` or `after` if its log says so.
     label: str | None = None
+    #: Another tool's run has its `format`, its `file`, and the file's `envelope`.
     source: dict[str, Any] | None = None
 
 
@@ -330,8 +343,9 @@ class Bisection(_Stored):
     verdict: Literal["culprit", "none", "gradual", "undecided"]
     sentence: str
     metric: str = "latency"
-    #: Without a culprit: the commits among which the change lies. And those that failed, and were left out.
+    #: The commits among which the change lies, where there is no culprit.
     suspects: list[str] = field(default_factory=list)
+    #: The commits that failed, and were left out.
     skipped: list[str] = field(default_factory=list)
     #: The ids of its steps' runs.
     runs: list[str] = field(default_factory=list)
@@ -362,7 +376,8 @@ class Tried(_Stored):
 class Tuning(_Stored):
     """What `tune` found. The ratio is the winner's over the baseline, from the confirming run alone."""
 
-    #: Results' ids. Where nothing beats the baseline, it is the winner, and `change` is empty.
+    #: `winner`, `ties` and `baseline` are results' ids. Where nothing beats the baseline, it is the winner, and
+    #: `change` is empty.
     winner: str
     change: str
     ties: list[str]
@@ -384,30 +399,33 @@ class Tuning(_Stored):
 
 @dataclass(frozen=True)
 class Record:
+    """Everything that is stored and shown: runs, their results, and the comparisons and searches made from those."""
+
     runs: list[Run] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
-    #: About the record as a whole.
+    #: The findings that are about the record as a whole.
     findings: list[Finding] = field(default_factory=list)
     bisections: list[Bisection] = field(default_factory=list)
     tunings: list[Tuning] = field(default_factory=list)
 
     @property
     def tuning(self) -> Tuning | None:
-        """The latest."""
+        """Return the outcome of the latest `tune`, or None if there is none."""
         return self.tunings[-1] if self.tunings else None
 
     @property
     def bisection(self) -> Bisection | None:
-        """The latest."""
+        """Return the outcome of the latest `bisect`, or None if there is none."""
         return self.bisections[-1] if self.bisections else None
 
     @property
     def environment(self) -> dict[str, Any]:
-        """The first run's environment."""
+        """Return the first run's environment, which is empty if there is no run."""
         return self.runs[0].environment if self.runs else {}
 
 
+#: The keys that the file format promises, and that are therefore written even when they are None.
 _ALWAYS_WRITTEN: dict[object, tuple[str, ...]] = {
     Metric: ("value",),
     Comparison: ("low", "high"),
@@ -418,14 +436,14 @@ _ALWAYS_WRITTEN: dict[object, tuple[str, ...]] = {
 
 
 def plain(value: Any) -> Any:
-    """A part of the record as JSON data. None is left out, except where the contract names the key."""
-    if isinstance(value, Block):
+    """Return a part of the record as JSON data. A None is left out, unless the file format promises its key."""
+    if isinstance(value, Block):  # its many samples are plain already, and are not walked through
         return {key: item for key, item in vars(value).items() if item is not None}
     if value is None or isinstance(value, (str, int, float)):
         return value
     if is_dataclass(value):
-        kept = _ALWAYS_WRITTEN.get(type(value), ())
-        return {key: plain(item) for key, item in vars(value).items() if item is not None or key in kept}
+        promised_keys = _ALWAYS_WRITTEN.get(type(value), ())
+        return {key: plain(item) for key, item in vars(value).items() if item is not None or key in promised_keys}
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -434,6 +452,7 @@ def plain(value: Any) -> Any:
 
 
 def rows_by_parent(record: Record) -> dict[str | None, list[Result]]:
+    """Return the results that are rows of layers, grouped by the id of their whole model's result."""
     rows: dict[str | None, list[Result]] = {}
     for result in record.results:
         if result.parent:
@@ -442,10 +461,12 @@ def rows_by_parent(record: Record) -> dict[str | None, list[Result]]:
 
 
 def flat_case(case: dict[str, Any]) -> dict[str, Any]:
-    """A case with the entries of `params`, `env` and the like beside its other keys, as `params.NAME`."""
+    """Return a stored case with the entries of `params`, `env` and the like as keys of their own, as `params.NAME`."""
     flat: dict[str, Any] = {}
     for key, value in case.items():
-        flat.update(
-            {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
-        )
+        if isinstance(value, dict):
+            for name, entry in value.items():
+                flat[f"{key}.{name}"] = entry
+        else:
+            flat[key] = value
     return flat

@@ -1,4 +1,4 @@
-"""How hard to measure, how to judge, and how to show. Like case options, each setting is declared here once."""
+"""The settings for how much to measure, how to judge, and how to show results. Each is declared here, once."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ DEFAULT_UNCERTAINTY = 0.02
 
 @dataclass(frozen=True)
 class SamplingSettings:
+    """The user's settings for how each case is measured and checked."""
+
     uncertainty: float | None = option(
         "percent", "Stop when the interval's half-width is this small (default 2%).", "PERCENT"
     )
@@ -42,6 +44,8 @@ class SamplingSettings:
 
 @dataclass(frozen=True)
 class Rules:
+    """The user's settings for verdicts, and for the gates that decide the exit status."""
+
     confidence: float = option("confidence", "Confidence of intervals (default 95%).", "PERCENT", 0.95)
     margin: float = option("share", "Differences within this are the same (default 2%).", "PERCENT", 0.02)
     fail_if_slower: float | None = option(
@@ -63,19 +67,20 @@ class Rules:
 
     @property
     def has_gate(self) -> bool:
+        """Return whether `--fail-if-slower` or `--fail-if-worse` is set."""
         return self.fail_if_slower is not None or bool(self.fail_if_worse)
 
     @property
     def limits_quality(self) -> bool:
-        """Whether the user said how much quality may be lost."""
+        """Return whether the user said how much quality may be lost."""
         return bool(self.max_drop or self.min_agreement)
 
     def gates(self, metric: str) -> bool:
-        """Whether `fail_if_worse` names it."""
+        """Return whether `--fail-if-worse` names this metric."""
         return any(name == metric for name, _ in self.fail_if_worse)
 
     def ungated(self) -> Rules:
-        """For a layer, as a gate is for the whole."""
+        """Return these rules without their gates, as a layer needs them: a gate is only for the whole model."""
         return replace(self, fail_if_slower=None, fail_if_worse=(), fail_if_undecided=False)
 
 
@@ -85,7 +90,7 @@ QUALITY_RULES = ("max_drop", "min_agreement")
 
 @dataclass(frozen=True)
 class Aim:
-    """What `tune` looks for."""
+    """The settings of `tune`: what it optimises, and for how long."""
 
     goal: str = choice(
         "latency (default), throughput or memory.", "GOAL", "latency throughput memory", default="latency"
@@ -93,7 +98,7 @@ class Aim:
     budget: float = option("duration", "Most time for the whole search (default 10m).", "TIME", 600.0)
 
 
-#: What has no place in a search for the best configuration.
+#: The options and settings that `tune` does not take, as they have no place in a search for the best configuration.
 NOT_FOR_TUNE = (
     "fail_if_slower", "fail_if_worse", "fail_if_undecided", "energy", "watts", "gpus", "same_model", "git", "build",
     "rate", "concurrency", "batch_wait", "train", "optimizer", "command", "prepare", "url", "serve", "api",
@@ -103,14 +108,14 @@ NOT_FOR_TUNE = (
 
 @dataclass(frozen=True)
 class Matching:
-    """For results that were measured at different times."""
+    """The settings for comparing results that were measured at different times."""
 
     drift: float = option("share", "How far speed may have moved between the runs (default 15%).", "PERCENT", 0.15)
 
 
 @dataclass(frozen=True)
 class View:
-    """How results are shown. It changes nothing that is stored."""
+    """The settings for how results are shown. They change nothing that is stored."""
 
     details: bool = option("flag", "Show every table and finding, and not only the answer.")
     unfold: bool = option("flag", "Give each layer a line, repeated blocks too.")
@@ -123,6 +128,7 @@ class View:
 
     @property
     def is_detailed(self) -> bool:
+        """Return whether any setting asks for the full tables, and not only the answer."""
         return self.details or self.unfold or self.by_type or bool(self.predict)
 
 

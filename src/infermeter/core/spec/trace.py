@@ -15,30 +15,32 @@ class Trace:
     """The raw observations of one side."""
 
     blocks: list[Block] = field(default_factory=list)
-    #: From the first process: the options as really used, and whatever else was told.
+    #: The options as the first process really used them, and whatever else it reported.
     used: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
-    #: Metric name to one reading a process.
+    #: Maps a metric's name to one reading for each process.
     readings: dict[str, list[float]] = field(default_factory=dict)
-    #: Metric name to why it has no reading.
+    #: Maps a metric's name to why it has no reading.
     reasons: dict[str, str] = field(default_factory=dict)
-    #: Phase to whether a cache served it in the first process.
+    #: Maps a phase to whether a cache served it in the first process.
     cached: dict[str, bool] = field(default_factory=dict)
     findings: dict[str, str] = field(default_factory=dict)
-    #: Saved outputs: of the `first` call with its `sketch`, of a `late` one, and on each input `fresh N`.
+    #: The files of saved outputs: of the `first` call with its `sketch`, of a `late` one, and on each input `fresh N`.
     outputs: dict[str, Path] = field(default_factory=dict)
-    #: What the checks of its timed calls showed, and the pass on fresh inputs.
+    #: What the checks of its timed calls showed.
     consistency: Consistency = field(default_factory=Consistency)
+    #: What the pass on fresh inputs showed.
     checked: CheckedOutputs | None = None
     error: Error | None = None
     #: The fork server of its workers, unless they start cold.
     server: int | None = None
     #: Seconds that count against the time budget: timed calls, and those dropped after a switch.
     spent: float = 0.0
-    #: Of a candidate that was decided before the others: the error that it may have, at the look where it stopped.
+    #: For a candidate that was decided before the others, this is the error rate of the look at which it stopped.
     alpha: float | None = None
 
     def read(self, metric: str, value: float) -> None:
+        """Add one process's reading of a metric."""
         self.readings.setdefault(metric, []).append(value)
 
 
@@ -48,9 +50,9 @@ class Outcome:
 
     traces: list[Trace]
     method: Method
-    #: The error that each interval may have, at the look where sampling stopped.
+    #: The error rate that each interval may have, at the look where sampling stopped.
     alpha: float
-    #: Cores that other processes kept busy during timing, and how many there are.
+    #: How many cores other processes kept busy during timing, and how many cores there are.
     neighbours: float = 0.0
     cores: int = 1
     #: The seconds that a round would give each side, in a run with time to spare.

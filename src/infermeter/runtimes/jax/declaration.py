@@ -9,10 +9,10 @@ from infermeter.core.spec.candidates import Candidate, Situation
 from infermeter.core.spec.parts import Runtime
 
 
-def compiled_candidates(at: Situation) -> Iterator[Candidate]:
-    """JAX and IREE, which compile for each shape."""
-    if at.is_module and at.goal != "memory":
-        yield Candidate(seconds=80, most_gain=math.inf if at.on_gpu else 1.3)
+def compiled_candidates(situation: Situation) -> Iterator[Candidate]:
+    """Yield what `tune` may try on JAX or IREE, which compile a torch module for each shape of input."""
+    if situation.is_module and situation.goal != "memory":
+        yield Candidate(seconds=80, most_gain=math.inf if situation.on_gpu else 1.3)
 
 
 RUNTIME = Runtime(

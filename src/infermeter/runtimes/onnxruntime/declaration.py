@@ -8,43 +8,49 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from infermeter.core.spec.candidates import Candidate, Situation
-from infermeter.core.spec.options import (
-    MODULES,
-    choice,
-    declared,
-    option,
-)
+from infermeter.core.spec.options import MODULE_SOURCES, choice, declared, option
 from infermeter.core.spec.parts import Runtime
 
 if TYPE_CHECKING:
     from infermeter.core.spec.case import Case
 
-# onnxruntime-genai makes its sessions itself.
-OWN_SESSION = (*MODULES, "torch_file", "onnx_file", "suite")
-#: Such as CUDA's `enable_cuda_graph`, TensorRT's `trt_cuda_graph_enable` and DirectML's `enable_graph_capture`.
+#: The sources whose session infermeter makes. onnxruntime-genai makes its sessions itself.
+_SESSION_SOURCES = (*MODULE_SOURCES, "torch_file", "onnx_file", "suite")
+#: Matches options such as CUDA's `enable_cuda_graph`, TensorRT's `trt_cuda_graph_enable` and DirectML's
+#: `enable_graph_capture`.
 _GRAPH_CAPTURE = re.compile(r"(cuda|hip)_graph(_enable)?$|graph_?capture$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class OnnxRuntimeOptions:
+    """The case options of ONNX Runtime."""
+
     provider: str | None = option(
-        "text", "Execution provider: cpu, cuda, tensorrt, or a full name. Default: by device.", "NAME",
+        "text",
+        "Execution provider: cpu, cuda, tensorrt, or a full name. Default: by device.",
+        "NAME",
         steers=("device",),
-    )  # fmt: skip
+    )
     provider_option: dict[str, Any] = option("values", "An option of the provider.", "NAME=VALUE")
     optimization: str | None = choice(
-        "Graph optimisation: none, basic, extended or all (default).", "LEVEL", "none basic extended all",
-        sources=OWN_SESSION,
-    )  # fmt: skip
+        "Graph optimisation: none, basic, extended or all (default).",
+        "LEVEL",
+        "none basic extended all",
+        sources=_SESSION_SOURCES,
+    )
     fusions: str | None = choice(
-        "none (default), or transformer to fuse attention, normalisation and GELU.", "KIND", "none transformer",
-        off="none", sources=OWN_SESSION, workloads=("call", "generate"),
-    )  # fmt: skip
+        "none (default), or transformer to fuse attention, normalisation and GELU.",
+        "KIND",
+        "none transformer",
+        off="none",
+        sources=_SESSION_SOURCES,
+        workloads=("call", "generate"),
+    )
     session_option: dict[str, Any] = option(
-        "values", "A SessionOptions attribute, or a dotted config entry.", "NAME=VALUE", sources=OWN_SESSION
+        "values", "A SessionOptions attribute, or a dotted config entry.", "NAME=VALUE", sources=_SESSION_SOURCES
     )
     io_binding: str | None = choice(
-        "Bind inputs and outputs: on (default) or off.", "on|off", "on off", sources=OWN_SESSION
+        "Bind inputs and outputs: on (default) or off.", "on|off", "on off", sources=_SESSION_SOURCES
     )
 
 
@@ -57,27 +63,29 @@ def graph_capture_option(case: Case) -> str | None:
 
 
 def graph_capture_clash(case: Case, cause: str) -> str:
-    """Return the message that refuses a recorded graph for this cause."""
+    """Return the message that refuses a case's graph capture option, which cannot work because of `cause`."""
     return f"{graph_capture_option(case)} replays one call on fixed buffers, and {cause}. Leave one of them out."
 
 
-def _candidates(at: Situation) -> Iterator[Candidate]:
-    if not (at.is_module or at.is_onnx):
+def _tune_candidates(situation: Situation) -> Iterator[Candidate]:
+    """Yield the configurations of ONNX Runtime that `tune` may try for this model, machine and goal."""
+    if not (situation.is_module or situation.is_onnx):
         return
     yield Candidate(seconds=10)
-    if at.on_gpu and at.is_module:
-        yield Candidate({"dtype": "float16"}, 20)
-    if not at.on_gpu:
-        is_convolutional = at.has_convolutions and not at.has_attention
+    if situation.on_gpu and situation.is_module:
+        yield Candidate({"dtype": "float16"}, seconds=20)
+    if not situation.on_gpu:
+        is_convolutional = situation.has_convolutions and not situation.has_attention
         if not is_convolutional:
-            yield Candidate({"quantize": "dynamic-int8"}, 11)
-        if at.has_data and not at.generates:
-            yield Candidate({"quantize": "static-int8"}, 11 if is_convolutional else 22)
+            yield Candidate({"quantize": "dynamic-int8"}, seconds=11)
+        if situation.has_data and not situation.generates:
+            yield Candidate({"quantize": "static-int8"}, seconds=11 if is_convolutional else 22)
     # Smaller weights save time only where reading them is most of the work.
-    for scheme in ("weight-int8", "weight-int4") if at.generates or at.goal == "memory" else ():
-        yield Candidate({"quantize": scheme}, 12)
-    if at.has_attention and not at.generates:
-        yield Candidate({"fusions": "transformer"}, 10, is_setting=True)
+    if situation.generates or situation.goal == "memory":
+        yield Candidate({"quantize": "weight-int8"}, seconds=12)
+        yield Candidate({"quantize": "weight-int4"}, seconds=12)
+    if situation.has_attention and not situation.generates:
+        yield Candidate({"fusions": "transformer"}, seconds=10, is_setting=True)
 
 
 RUNTIME = Runtime(
@@ -92,5 +100,5 @@ RUNTIME = Runtime(
     layer_timing="infermeter.runtimes.onnxruntime.layer_timing",
     layer_tap="infermeter.runtimes.onnxruntime.layer_tap",
     saver="infermeter.shipping.onnxruntime",
-    candidates=_candidates,
+    candidates=_tune_candidates,
 )

@@ -6,31 +6,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from infermeter.core.spec.candidates import Candidate, Situation
-from infermeter.core.spec.options import (
-    declared,
-    option,
-)
+from infermeter.core.spec.options import declared, option
 from infermeter.core.spec.parts import Runtime
 from infermeter.runtimes.torch.declaration import TorchOptions
+
+_MAX_TUNED_STREAMS = 8
 
 
 @dataclass(frozen=True)
 class OpenVinoOptions:
+    """The case options of OpenVINO. It takes torch's `autocast` too."""
+
     streams: int | None = option(
         "count", "Split each batch over N streams, which share the threads.", "N", workloads=("call",)
     )
 
 
-def _candidates(at: Situation) -> Iterator[Candidate]:
-    if at.on_gpu or at.generates or not (at.is_module or at.is_onnx):
+def _tune_candidates(situation: Situation) -> Iterator[Candidate]:
+    """Yield the configurations of OpenVINO that `tune` may try for this model, machine and goal."""
+    if situation.on_gpu or situation.generates or not (situation.is_module or situation.is_onnx):
         return
     yield Candidate(seconds=13)
-    if at.has_bfloat16:
-        yield Candidate({"autocast": "bfloat16"}, 14)
-    if at.has_data:
-        yield Candidate({"quantize": "static-int8"}, 35, 4.0, package="nncf", extra="openvino")
-    if at.goal == "throughput" and at.cores > 1:
-        yield Candidate({"streams": min(at.cores, 8)}, 5, is_setting=True)
+    if situation.has_bfloat16:
+        yield Candidate({"autocast": "bfloat16"}, seconds=14)
+    if situation.has_data:
+        yield Candidate({"quantize": "static-int8"}, seconds=35, most_gain=4.0, package="nncf", extra="openvino")
+    if situation.goal == "throughput" and situation.cores > 1:
+        yield Candidate({"streams": min(situation.cores, _MAX_TUNED_STREAMS)}, seconds=5, is_setting=True)
 
 
 RUNTIME = Runtime(
@@ -43,5 +45,5 @@ RUNTIME = Runtime(
     converts=True,
     layer_timing="infermeter.runtimes.openvino.layer_timing",
     saver="infermeter.shipping.openvino",
-    candidates=_candidates,
+    candidates=_tune_candidates,
 )

@@ -8,39 +8,43 @@ from dataclasses import dataclass
 from typing import Any
 
 from infermeter.core.spec.candidates import Candidate, Situation
-from infermeter.core.spec.options import (
-    RUN,
-    choice,
-    declared,
-    option,
-)
+from infermeter.core.spec.options import RUN_WORKLOADS, choice, declared, option
 from infermeter.core.spec.parts import Runtime
 from infermeter.runtimes.torch.declaration import TorchOptions
 
 
 @dataclass(frozen=True)
 class CompileOptions:
+    """The case options of `torch.compile`, beside those of PyTorch."""
+
     compile_target: str | None = choice(
-        "model (default), forward, or each of the repeated blocks.", "WHAT", "model forward blocks", workloads=RUN
+        "model (default), forward, or each of the repeated blocks.",
+        "WHAT",
+        "model forward blocks",
+        workloads=RUN_WORKLOADS,
     )
     compile_option: dict[str, Any] = option("values", "fullgraph, dynamic, or an option of the backend.", "NAME=VALUE")
     compile_mode: str | None = choice(
-        "default, reduce-overhead, max-autotune or max-autotune-no-cudagraphs.", "MODE",
+        "default, reduce-overhead, max-autotune or max-autotune-no-cudagraphs.",
+        "MODE",
         "default reduce-overhead max-autotune max-autotune-no-cudagraphs",
-    )  # fmt: skip
+    )
     compile_backend: str | None = option("text", "Backend (default inductor).", "NAME")
 
 
-def _candidates(at: Situation) -> Iterator[Candidate]:
-    if not at.is_module or at.goal == "memory":
+def _tune_candidates(situation: Situation) -> Iterator[Candidate]:
+    """Yield the configurations of `torch.compile` that `tune` may try for this model, machine and goal."""
+    if not situation.is_module or situation.goal == "memory":
         return
-    gain = math.inf if at.on_gpu else 1.5
-    yield Candidate(seconds=70, most_gain=gain)
-    if at.has_bfloat16:
-        yield Candidate({"dtype": "bfloat16"}, 75)
-    yield Candidate({"quantize": "dynamic-int8"}, 100, 1.4 * gain, package="torchao", extra="optimize")
-    if at.on_gpu:
-        yield Candidate({"compile_mode": "reduce-overhead"}, 70, is_setting=True)
+    max_speedup = math.inf if situation.on_gpu else 1.5
+    yield Candidate(seconds=70, most_gain=max_speedup)
+    if situation.has_bfloat16:
+        yield Candidate({"dtype": "bfloat16"}, seconds=75)
+    yield Candidate(
+        {"quantize": "dynamic-int8"}, seconds=100, most_gain=1.4 * max_speedup, package="torchao", extra="optimize"
+    )
+    if situation.on_gpu:
+        yield Candidate({"compile_mode": "reduce-overhead"}, seconds=70, is_setting=True)
 
 
 RUNTIME = Runtime(
@@ -53,5 +57,5 @@ RUNTIME = Runtime(
     native=True,
     decoder="infermeter.runtimes.torch.decoding",
     saver="infermeter.shipping.torch",
-    candidates=_candidates,
+    candidates=_tune_candidates,
 )

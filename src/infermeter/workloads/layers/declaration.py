@@ -5,10 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from infermeter.core.spec.options import (
-    declared,
-    option,
-)
+from infermeter.core.spec.options import declared, option
 from infermeter.core.spec.parts import Workload
 
 if TYPE_CHECKING:
@@ -17,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LayersOptions:
+    """The case options of the `layers` command."""
+
     depth: int | str | None = option(
         "depth", "1 is the model's children; all is its leaves. Default: the repeated blocks.", "N"
     )
@@ -24,7 +23,8 @@ class LayersOptions:
     backward: bool = option("flag", "Time each layer's backward pass too.")
 
 
-def _against_layers(case: Case) -> str | None:
+def _layers_error(case: Case) -> str | None:
+    """Return why a case's layers cannot be timed as it asks, with the remedy; or None."""
     if case.backward and case.runtime not in (None, "torch"):
         return f"{case.runtime} runs no backward pass. Leave --backward out, or use --runtime torch."
     return None
@@ -37,7 +37,7 @@ WORKLOAD = Workload(
     analysis="infermeter.workloads.layers.analysis:LayersAnalysis",
     report="infermeter.workloads.layers.report:LayersReport",
     options=declared(LayersOptions),
-    objection=_against_layers,
+    objection=_layers_error,
     judged_as="call",
     command="layers",
     converts=True,

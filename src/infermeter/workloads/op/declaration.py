@@ -5,12 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from infermeter.core.spec.options import (
-    QUESTION,
-    choice,
-    declared,
-    option,
-)
+from infermeter.core.spec.options import CHANGES_QUESTION, choice, declared, option
 from infermeter.core.spec.parts import SamplingDefaults, Workload
 
 if TYPE_CHECKING:
@@ -22,18 +17,29 @@ SUITE_SOURCE = "suite"
 
 @dataclass(frozen=True)
 class OperatorOptions:
+    """The case options of the `ops` command."""
+
     direction: str | None = choice(
-        "forward or backward. Default: those that are declared.", "WAY", "forward backward", changes=QUESTION
+        "forward or backward. Default: those that are declared.", "WAY", "forward backward", changes=CHANGES_QUESTION
     )
     cache: str | None = choice("hot (default), or cold to empty the caches before each call.", "STATE", "hot cold")
     graph: bool = option("flag", "On CUDA, replay a graph, which takes out the cost of launching.")
 
 
-def _operator_pace(case: Case, compared: bool) -> SamplingDefaults:
-    """Its workers are there already, so rounds are cheap."""
-    most = 6 if (case.device or "cpu") != "cpu" else 32 if compared else 8
-    small = SamplingDefaults(warm_after=0.05, budget=0.25, round=0.03, watch=0.03, most_rounds=most, sample=500e-6)
-    return replace(small, budget=1.0, round=0.015, patience=3.0) if compared else small
+def _sampling_defaults(case: Case, compared: bool) -> SamplingDefaults:
+    """Return the sampling defaults for an operator. Its workers are running already, so its rounds can be short."""
+    if case.device and case.device != "cpu":
+        max_rounds = 6
+    elif compared:
+        max_rounds = 32
+    else:
+        max_rounds = 8
+    defaults = SamplingDefaults(
+        warm_after=0.05, budget=0.25, round=0.03, watch=0.03, most_rounds=max_rounds, sample=500e-6
+    )
+    if compared:
+        return replace(defaults, budget=1.0, round=0.015, patience=3.0)
+    return defaults
 
 
 WORKLOAD = Workload(
@@ -44,7 +50,7 @@ WORKLOAD = Workload(
     report="infermeter.workloads.op.report:OperatorReport",
     options=declared(OperatorOptions),
     command="ops",
-    pace=_operator_pace,
+    pace=_sampling_defaults,
     converts=True,
     without_findings=("few_samples", "averaged_samples"),  # the tails of a kernel are not shown
 )

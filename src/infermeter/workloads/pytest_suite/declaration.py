@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from infermeter.core.spec.parts import SamplingDefaults, Workload
 
-#: The workload, the command and the MODEL of a test suite's benchmarks.
+#: The name of the workload, of the command and of the MODEL for a test suite's benchmarks.
 TESTS = "pytest"
 
 WORKLOAD = Workload(

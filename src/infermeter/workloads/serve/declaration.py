@@ -6,14 +6,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from infermeter.core.spec.load import length_range
-from infermeter.core.spec.options import (
-    QUESTION,
-    choice,
-    declared,
-    option,
-)
-from infermeter.core.spec.parts import SamplingDefaults, Workload, usual_sampling
-from infermeter.search.capacity.options import LoadOptions, load_objection, wave_size
+from infermeter.core.spec.options import CHANGES_QUESTION, choice, declared, option
+from infermeter.core.spec.parts import SamplingDefaults, Workload, default_sampling
+from infermeter.search.capacity.options import LoadOptions, load_options_error, wave_size
 
 if TYPE_CHECKING:
     from infermeter.core.spec.case import Case
@@ -21,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ServeOptions:
+    """The case options for measuring a server."""
+
     url: str | None = option("address", "Measure this OpenAI-compatible server.", "URL")
     serve: str | None = option(
         "line", "Start this server, and measure it. {port} stands for a free port.", "COMMAND", sources=("started",)
@@ -29,40 +26,50 @@ class ServeOptions:
         "Server: completions (default), chat or embeddings.", "NAME", "completions chat embeddings"
     )
     shared_prefix: int | None = option(
-        "count", "Server: begin every prompt with the same N tokens, as a system prompt does.", "N", changes=QUESTION
+        "count",
+        "Server: begin every prompt with the same N tokens, as a system prompt does.",
+        "N",
+        changes=CHANGES_QUESTION,
     )
     goodput: dict[str, float] = option(
         "limits", "Server: a limit on ttft, decode_step or latency, such as ttft=200ms.", "NAME=TIME"
     )
     request_arg: dict[str, Any] = option(
-        "values", "Server: add or change a field of each request; the value null leaves it out.", "NAME=VALUE",
+        "values",
+        "Server: add or change a field of each request; the value null leaves it out.",
+        "NAME=VALUE",
         changes=("work",),
-    )  # fmt: skip
+    )
     key_from: str | None = option(
-        "variable", "Server: the variable that holds its key. Default for loopback and OpenAI: OPENAI_API_KEY.", "NAME",
+        "variable",
+        "Server: the variable that holds its key. Default for loopback and OpenAI: OPENAI_API_KEY.",
+        "NAME",
         sources=("url", "started"),
-    )  # fmt: skip
+    )
 
 
-def _server_pace(case: Case, compared: bool) -> SamplingDefaults:
-    return replace(usual_sampling(case, compared), warm_after=0.0, least_calls=6, wave=wave_size(case))
+def _sampling_defaults(case: Case, compared: bool) -> SamplingDefaults:
+    """Return the sampling defaults for a server, whose blocks are waves of requests."""
+    return replace(default_sampling(case, compared), warm_after=0.0, least_calls=6, wave=wave_size(case))
 
 
-def _against_serving(case: Case) -> str | None:
+def _server_error(case: Case) -> str | None:
+    """Return what is wrong with a case's options for a server, with the remedy; or None."""
     if case.serve and (case.url or "{port}" not in case.serve):
         return "--serve takes the place of --url, and needs {port} in its command: 'llama-server --port {port}'."
     if case.shared_prefix and case.prompt_tokens and case.shared_prefix >= length_range(case.prompt_tokens)[0]:
         return "--shared-prefix is a part of --prompt-tokens. Give a shorter prefix, or longer prompts."
-    generating = ("new_tokens", "top_k", "top_p", "temperature") if case.api == "embeddings" else ()
-    for name in (name for name in generating if getattr(case, name)):
-        return f"Embeddings generate no tokens. Leave --{name.replace('_', '-')} out."
-    if case.api == "embeddings" and case.goodput.keys() - {"latency"}:
-        return "Embeddings generate no tokens. Give --goodput a limit on latency."
-    return load_objection(case)
+    if case.api == "embeddings":
+        for name in ("new_tokens", "top_k", "top_p", "temperature"):
+            if getattr(case, name):
+                return f"Embeddings generate no tokens. Leave --{name.replace('_', '-')} out."
+        if any(metric != "latency" for metric in case.goodput):
+            return "Embeddings generate no tokens. Give --goodput a limit on latency."
+    return load_options_error(case)
 
 
 class _ServeWorkload(Workload):
-    """The one workload that no single flag chooses."""
+    """The workload of a server. No single flag chooses it, so it words its own refusal."""
 
     def refusal_elsewhere(self, flag: str) -> str:
         """Return the message for a server's flag that is given without a server."""
@@ -77,10 +84,10 @@ WORKLOAD = _ServeWorkload(
     options={**declared(LoadOptions), **declared(ServeOptions)},
     command="generate",
     timed="server",
-    objection=_against_serving,
+    objection=_server_error,
     refusal="{flag} cannot reach a server.",
     remedies={"batch": "Use --concurrency."},
-    pace=_server_pace,
+    pace=_sampling_defaults,
     unchecked="a server gets a fresh prompt for each request",
     without_findings=("drift", "uneven_calls", "memory_grows"),  # within a wave, requests wait for each other
 )
