@@ -2,13 +2,14 @@
 
 import ast
 import re
+import shutil
 from pathlib import Path
 
 import pytest
-from command import CODES
+from command import CODES, QUICK
 
 import infermeter
-from infermeter.core.spec import registry
+from infermeter.core.spec import built_in, registry
 from infermeter.sources.declarations import SOURCES
 
 SOURCE = Path(infermeter.__file__).parent
@@ -83,3 +84,99 @@ def test_every_metric_of_a_released_result_is_in_the_table_with_its_unit():
 def test_a_misspelt_option_of_a_case_is_an_error():
     with pytest.raises(AttributeError, match="no option thraeds"):
         _ = registry.Case("m").thraeds
+
+
+@pytest.mark.parametrize(
+    ("package", "listed"), [("runtimes", built_in.RUNTIME_FOLDERS), ("workloads", built_in.WORKLOAD_FOLDERS)]
+)
+def test_every_folder_with_a_declaration_is_listed_once(package, listed):
+    folders = [file.parent.name for file in (SOURCE / package).glob("*/declaration.py")]
+    assert sorted(listed) == sorted(folders)
+
+
+PADDED_RUNTIME = {
+    "declaration.py": """
+from infermeter.core.spec.options import Option
+from infermeter.core.spec.parts import Runtime
+
+RUNTIME = Runtime(
+    "padded", "infermeter.runtimes.padded.running", options={"pad_ms": Option("count", "Wait this long.", "N")}
+)
+""",
+    "running.py": """
+import time
+from infermeter.plugin import Runner
+
+def start(case, program):
+    call = program.bound()
+
+    def padded_call():
+        time.sleep(case.pad_ms / 1000)
+        return call()
+
+    return Runner(padded_call)
+""",
+}
+REPEATED_WORKLOAD = {
+    "declaration.py": """
+from infermeter.core.spec.options import Option
+from infermeter.core.spec.parts import Workload
+
+WORKLOAD = Workload(
+    "repeated",
+    "infermeter.workloads.repeated.worker",
+    chosen_by="repeats",
+    like="call",
+    options={"repeats": Option("count", "Make this many calls in a sample.", "N")},
+)
+""",
+    "worker.py": """
+from dataclasses import replace
+from time import perf_counter
+from infermeter.plugin import Sampler, Samples
+from infermeter.workloads.call import worker as plain_call
+
+check, convert = plain_call.check, plain_call.convert
+
+class RepeatingSampler(Sampler):
+    def __init__(self, repeats):
+        self.repeats = repeats
+
+    def sample(self, calls, wanted):
+        start = perf_counter()
+        for _ in range(self.repeats):
+            calls.runner.call()
+        return Samples([perf_counter() - start])
+
+def prepare(job, conversion, fingerprint):
+    return replace(plain_call.prepare(job, conversion, fingerprint), sampler=RepeatingSampler(job.case.repeats))
+""",
+}
+
+
+def add_part(folder, files, table):
+    """Write a part's folder into a copy of the source, and add its one line to a table of `built_in.py`."""
+    folder.mkdir()
+    for name, text in {"__init__.py": "", **files}.items():
+        (folder / name).write_text(text)
+    listing = folder.parents[1] / "core" / "spec" / "built_in.py"
+    head, start, rest = listing.read_text().partition(f"{table} = (")
+    listing.write_text(head + start + rest.replace("\n)", f'\n    "{folder.name}",\n)', 1))
+
+
+def test_a_new_runtime_and_a_new_workload_each_take_one_folder_and_one_line(cli, tmp_path, monkeypatch):
+    copy = shutil.copytree(SOURCE, tmp_path / "source" / "infermeter", ignore=shutil.ignore_patterns("__pycache__"))
+    add_part(copy / "runtimes" / "padded", PADDED_RUNTIME, "RUNTIME_FOLDERS")
+    add_part(copy / "workloads" / "repeated", REPEATED_WORKLOAD, "WORKLOAD_FOLDERS")
+    monkeypatch.setenv("PYTHONPATH", str(copy.parent))
+
+    help_text = cli("run --help").stdout
+    assert "--pad-ms" in help_text
+    assert "--repeats" in help_text
+    assert "--pad-ms is an option of padded" in cli.refusal("run f.py:nap --pad-ms 20")
+
+    (result,) = cli.json(f"run f.py:nap --runtime padded --pad-ms 20 --repeats 3 {QUICK}")["results"]
+    case = result["case"]
+    assert (case["runtime"], case["pad_ms"], case["repeats"]) == ("padded", 20, 3)
+    # Only the two together make a sample that waits 20 ms three times.
+    assert result["metrics"]["latency"]["value"] >= 0.060
