@@ -113,7 +113,7 @@ def test_recompiling_while_timed_is_a_finding(cli, folder):
 
 
 PLUG_IN = """
-from infermeter.runtimes import Runner
+from infermeter.plugin import Runner
 IMPORTS = ()
 def start(case, program):
     return Runner(lambda: program.function() + 1)

@@ -53,30 +53,30 @@ class ConfiguresProcess(Protocol):
     """A runtime with settings that must be made before a factory's code runs."""
 
     def prepare(self, case: Case) -> None:
-        """Make those settings."""
+        """Apply the case's process-wide settings, such as its device and threads, before a factory runs."""
 
 
 @runtime_checkable
 class NamesImports(Protocol):
     """A runtime whose timed workers need further modules."""
 
-    #: They are imported before a fork, so importing them must start no thread.
+    #: The names of the modules. They are imported before a fork, so importing them must start no thread.
     IMPORTS: tuple[str, ...]
 
 
 def is_native(case: Case) -> bool:
-    """Whether the user's object is called as it is, which a model's own runtime does too."""
+    """Return whether the case calls the user's object as it is: it names no runtime, or a native one."""
     return case.runtime is None or registry.runtime(case.runtime).native
 
 
 def runtime_of(case: Case) -> Any:
-    """The runtime's module, with what it needs imported."""
+    """Import and return the module of the case's runtime. If a package is missing, say how to install it."""
     runtime = registry.runtime(str(case.runtime))
     try:
         module = imported(runtime.module)
         if isinstance(module, NamesImports):
-            for needed in module.IMPORTS:
-                imported(needed)
+            for dependency in module.IMPORTS:
+                imported(dependency)
     except ModuleNotFoundError as error:
         remedy = install_line(runtime.extra) if runtime.extra else "install it"
         raise UsageError(f"The {runtime.name} runtime needs {error.name}: {remedy}") from None

@@ -15,51 +15,61 @@ from infermeter.sources.program import Inputs, Program
 
 
 def _unchanged(result: Any) -> Any:
+    """Return the result as it is. This is the `to_host` of a runner whose outputs are on the host already."""
     return result
 
 
 @dataclass(frozen=True)
 class Runner:
-    #: One inference on inputs that are on the device already. It returns when the device has finished,
+    """A program that is ready on a runtime: the call to time, and the means to set it up and inspect it."""
+
+    #: Runs one inference on inputs that are on the device already. It returns when the device has finished,
     #: and leaves the outputs there. It is what gets timed, so it does nothing else.
     call: Callable[[], Any]
+    #: What the runtime reported while it made the program ready.
     setup: Setup = field(default_factory=Setup)
-    #: Copy what `call` returned to the host, as arrays in any nesting.
+    #: Copies what `call` returned to the host, as arrays in any nesting.
     to_host: Callable[[Any], Any] = _unchanged
-    #: What is known only after some calls. It is asked after the first call, after warm-up and after
+    #: Reports what is known only after some calls. It is called after the first call, after warm-up and after
     #: timing, with that phase's name: `first_call`, `warmup`, `timed`.
     review: Callable[[str], Setup] = lambda phase: Setup()
     #: The device that the call runs on.
     device: Device = HOST
-    #: Entered around each block of calls, for settings that the runtime keeps globally.
+    #: Returns the context to enter around each block of calls, for settings that the runtime keeps globally.
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
-    #: An untimed call, made once for a case, that tells whether an option took effect.
+    #: Makes an untimed call, once for a case, and reports whether an option took effect.
     audit: Callable[[], Setup] = Setup
-    #: Puts other inputs on the device, and gives the call on them. Their shapes may differ.
-    #: After `load`, they are NumPy arrays by name, as its own `inputs` are.
+    #: Puts other inputs on the device, and returns the call on them. Their shapes may differ.
+    #: For a runner that `load` made, they are NumPy arrays by name, like the `inputs` of `load`.
     call_on: Callable[[Inputs], Callable[[], Any]] | None = None
-    #: Where a new shape can make it compile: a count that grows with each compilation.
+    #: Returns a count that grows with each compilation. It is set where a new shape can make the runtime compile.
     compilations: Callable[[], int] | None = None
-    #: For `--explain`: given the call, how often to make it and its usual seconds, it tells where those go.
+    #: Reports where a call's time goes, for `--explain`. It takes the call, how often to make it and its usual seconds.
     profile: Callable[[Callable[[], Any], int, float], Profiled] | None = None
 
     @property
     def transfers(self) -> bool:
-        """Whether outputs have any way to go to reach the host."""
+        """Return whether the outputs must be copied or converted to reach the host."""
         return self.to_host is not _unchanged
 
 
 def size_ranges(program: Program) -> list[list[tuple[int, int]]]:
-    """For each axis of each of its `tensor_inputs`, the least and the greatest size that it is called with."""
-    shapes = [[tuple(value.shape) for value in tensor_inputs(program).values()], *program.shapes]
-    return [[(min(sizes), max(sizes)) for sizes in zip(*own)] for own in zip(*shapes)]
+    """Return the smallest and largest size that the program is called with, for each axis of each tensor input."""
+    example_shapes = [tuple(tensor.shape) for tensor in tensor_inputs(program).values()]
+    ranges = []
+    for shapes_of_input in zip(example_shapes, *program.shapes):
+        sizes_by_axis = zip(*shapes_of_input)
+        ranges.append([(min(sizes), max(sizes)) for sizes in sizes_by_axis])
+    return ranges
 
 
 def on_inputs(program: Program, inputs: Inputs) -> Program:
+    """Return a copy of the program that takes `inputs` in place of its own arguments."""
     return replace(program, args=inputs[0], kwargs=inputs[1])
 
 
 def tensor_inputs(program: Program) -> dict[str, Any]:
-    """A program's array inputs by name: positional ones as `arg0`, `arg1`, nested ones as `name.0`."""
-    named = {**{f"arg{i}": value for i, value in enumerate(program.args)}, **program.kwargs}
-    return {name: value for name, value in leaves(named) if is_tensor(value)}
+    """Return a program's array inputs by name: positional ones as `arg0`, `arg1`, nested ones as `name.0`."""
+    arguments = {f"arg{position}": value for position, value in enumerate(program.args)}
+    arguments.update(program.kwargs)
+    return {name: value for name, value in leaves(arguments) if is_tensor(value)}

@@ -13,7 +13,7 @@ from infermeter.core.exchange.tensors import as_tensor  # noqa: E402
 from infermeter.core.spec.case import Case  # noqa: E402
 from infermeter.errors import Unsupported  # noqa: E402
 from infermeter.runtimes.converters.aten import capture, interpreter  # noqa: E402
-from infermeter.runtimes.converters.flat import Flat  # noqa: E402
+from infermeter.runtimes.converters.flat import FlatModule  # noqa: E402
 from infermeter.runtimes.runner import tensor_inputs  # noqa: E402
 from infermeter.sources import hub  # noqa: E402
 from infermeter.sources.program import Program  # noqa: E402
@@ -40,7 +40,7 @@ def interpret(program):
 
 def assert_matches_torch(program):
     with torch.no_grad():
-        expected = Flat(program)(*tensor_inputs(program).values())
+        expected = FlatModule(program)(*tensor_inputs(program).values())
     actual = interpret(program)
     assert len(actual) == len(expected)
     for ours, theirs in zip(actual, expected):

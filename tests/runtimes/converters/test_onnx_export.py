@@ -10,7 +10,7 @@ from onnx_graphs import cache_in, outputs, start  # noqa: E402
 
 from infermeter.core.spec.case import Case  # noqa: E402
 from infermeter.errors import Unsupported  # noqa: E402
-from infermeter.runtimes.converters.flat import Flat  # noqa: E402
+from infermeter.runtimes.converters.flat import FlatModule  # noqa: E402
 from infermeter.runtimes.converters.onnx import export as onnx_export  # noqa: E402
 from infermeter.runtimes.converters.onnx import guards as onnx_guards  # noqa: E402
 from infermeter.runtimes.onnxruntime import running as onnxruntime  # noqa: E402
@@ -38,7 +38,7 @@ def served_by_cache(program, folder, runtime=onnxruntime):
     """Run it and hold it to torch."""
     runner, setup = start(runtime, Case("net"), folder, program)
     with torch.no_grad():
-        wanted = Flat(program)(*tensor_inputs(program).values())
+        wanted = FlatModule(program)(*tensor_inputs(program).values())
     got = outputs(runner)
     assert [value.shape for value in got] == [value.shape for value in wanted]
     for ours, theirs in zip(got, wanted):

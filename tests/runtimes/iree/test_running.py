@@ -73,7 +73,9 @@ def test_a_fresh_worker_has_only_the_runtime_and_the_threads_asked_for(torch, ca
     code = (
         "import json, sys, numpy\n"
         "from infermeter.core.spec.case import Case\n"
-        "from infermeter.runtimes import Artifact, iree, threads\n"
+        "from infermeter.core.spec.messages import Artifact\n"
+        "from infermeter.devices.cpu import threads\n"
+        "from infermeter.runtimes.iree import running as iree\n"
         "inputs = {'arg0': numpy.ones((1, 4), 'float32')}\n"
         "runner = iree.load(Case('model', threads=3), Artifact(json.loads(sys.argv[1])), inputs)\n"
         "heavy = [name for name in ('torch', 'jax', 'iree.compiler') if name in sys.modules]\n"

@@ -35,7 +35,8 @@ def in_fresh_process(code, *arguments):
         "import json, sys, numpy\n"
         "from infermeter.core.spec.case import Case\n"
         "from infermeter.sources.program import Program\n"
-        "from infermeter.runtimes import Artifact, jax as runtime\n"
+        "from infermeter.core.spec.messages import Artifact\n"
+        "from infermeter.runtimes.jax import running as runtime\n"
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", prelude + code, *arguments]

@@ -15,10 +15,11 @@ from onnx_graphs import WEIGHT, cache_in, linear, outputs, program_of, start  # 
 from infermeter.core.building.program import Built  # noqa: E402
 from infermeter.core.spec.case import Case  # noqa: E402
 from infermeter.core.spec.setup import Setup  # noqa: E402
+from infermeter.devices.cuda import driver  # noqa: E402
 from infermeter.devices.cuda.driver import Gpu  # noqa: E402
 from infermeter.errors import Unsupported, UsageError  # noqa: E402
 from infermeter.runtimes.onnxruntime import decoding as decoder  # noqa: E402
-from infermeter.runtimes.onnxruntime import options, survey  # noqa: E402
+from infermeter.runtimes.onnxruntime import options, survey, tensorrt  # noqa: E402
 from infermeter.runtimes.onnxruntime import running as onnxruntime  # noqa: E402
 from infermeter.runtimes.onnxruntime.options import CPU, CUDA, TENSORRT  # noqa: E402
 from infermeter.shipping import onnxruntime as saver  # noqa: E402
@@ -59,7 +60,8 @@ def gpu_build(monkeypatch):
     monkeypatch.setattr(ort, "InferenceSession", Session)
     monkeypatch.setattr(ort, "get_available_providers", lambda: [TENSORRT, CUDA, CPU])
     monkeypatch.setattr(ort, "preload_dlls", lambda: None)
-    monkeypatch.setattr("infermeter.devices.cuda.driver.describe_gpu", lambda index: Gpu(f"GPU-{index}", "sm_90"))
+    for module in (driver, onnxruntime, tensorrt):
+        monkeypatch.setattr(module, "describe_gpu", lambda index: Gpu(f"GPU-{index}", "sm_90"))
     return Session
 
 
@@ -189,8 +191,8 @@ def judged(*nodes):
         }
         for index, (provider, operator, tensor) in enumerate(nodes)
     ]
-    taken = {"providers": [CUDA, CPU], "groups": survey.summarize(events)}
-    return survey.judge(CUDA, [CUDA, CPU], "float32", taken)
+    taken = {"providers": [CUDA, CPU], "groups": survey.group_nodes(events)}
+    return survey.find_fallbacks(CUDA, [CUDA, CPU], "float32", taken)
 
 
 BIG = {"float": [64, 64]}

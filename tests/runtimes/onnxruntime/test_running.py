@@ -44,7 +44,7 @@ def test_a_timed_worker_imports_neither_torch_nor_onnx(tmp_path):
     program = program_of(case)
     artifact = onnxruntime.convert(case, program, cache_in(tmp_path))
     script = (
-        "import pickle, sys; from infermeter.runtimes import onnxruntime as runtime;"
+        "import pickle, sys; from infermeter.runtimes.onnxruntime import running as runtime;"
         "runner = runtime.load(*pickle.load(sys.stdin.buffer)); runner.to_host(runner.call());"
         "print(sorted({'torch', 'onnx', 'onnxruntime'} & set(sys.modules)))"
     )

@@ -6,8 +6,7 @@ import torch
 
 import infermeter
 from infermeter.core.spec.case import Case
-from infermeter.runtimes.torch import quantization
-from infermeter.runtimes.torch import running as eager
+from infermeter.runtimes.torch import quantization, settings
 from infermeter.sources import hub
 
 
@@ -15,24 +14,24 @@ from infermeter.sources import hub
 def usual_precision():
     yield
     torch.backends.fp32_precision = "none"
-    eager._set_precision("highest", True)
+    settings._set_precision("highest", True)
 
 
 @pytest.mark.parametrize(("asked", "used", "kernels"), [(None, "high", "tf32"), ("highest", "highest", "ieee")])
 def test_precision_holds_where_a_model_has_used_the_newer_setting(asked, used, kernels):
     backends = torch.backends
     backends.fp32_precision = backends.cuda.matmul.fp32_precision = "tf32"
-    with eager.precision(asked, torch.device("cuda")):
+    with settings.precision(asked, torch.device("cuda")):
         assert torch.get_float32_matmul_precision() == used
         assert (backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision) == (kernels, kernels)
         assert backends.cudnn.allow_tf32 == (kernels == "tf32")
-    assert (eager.matmul_precision(), backends.cudnn.conv.fp32_precision) == ("high", "tf32")
+    assert (settings.matmul_precision(), backends.cudnn.conv.fp32_precision) == ("high", "tf32")
 
 
 def test_quantising_does_not_turn_tf32_on(folder):
     options = {"quantize": "weight-int8", "iterations": 1, "warmup": 0}
     report = infermeter.run(torch.nn.Sequential(torch.nn.Linear(64, 64)), inputs=torch.randn(2, 64), **options)
-    assert (report.results[0].status, eager.matmul_precision()) == ("ok", "highest")
+    assert (report.results[0].status, settings.matmul_precision()) == ("ok", "highest")
 
 
 @pytest.fixture
@@ -55,8 +54,8 @@ def test_quantising_leaves_the_compilers_settings_alone(inductor_settings, schem
 
 def test_quantising_at_loading_leaves_the_compilers_settings_alone(inductor_settings, tmp_path):
     before = inductor_settings()
-    settings = {"quant_method": "torchao", "quant_type": "Int8WeightOnlyConfig"}
-    model = hub.load(Case(tiny_models.save("llama", tmp_path, weights=True), quantization_config=settings)).model
+    config = {"quant_method": "torchao", "quant_type": "Int8WeightOnlyConfig"}
+    model = hub.load(Case(tiny_models.save("llama", tmp_path, weights=True), quantization_config=config)).model
     assert type(model.model.layers[0].mlp.up_proj.weight) is not torch.nn.Parameter
     assert inductor_settings() == before
 

@@ -69,10 +69,10 @@ def test_a_compiler_that_gave_up_is_told(monkeypatch):
     ],
 )
 def test_cuda_graphs_that_were_asked_for_and_not_used_are_told(monkeypatch, device, recorded, skips, told):
-    before = fallbacks.counts()
-    monkeypatch.setitem(torch._dynamo.utils.counters["inductor"], "cudagraph_skips", before["skips"] + skips)
+    before = fallbacks.running_totals()
+    monkeypatch.setitem(torch._dynamo.utils.counters["inductor"], "cudagraph_skips", before["cuda_graph_skips"] + skips)
     if recorded:
-        monkeypatch.setattr(fallbacks, "_has_recorded", lambda device: True)
+        monkeypatch.setattr(fallbacks, "_has_recorded_cuda_graph", lambda device: True)
     found = fallbacks.findings(Case("m", compile_mode="reduce-overhead"), device, before)
     assert told in found["not_applied"] if told else not found
 

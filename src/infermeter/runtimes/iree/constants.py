@@ -1,6 +1,6 @@
-"""What the compiler and the runtime must agree on."""
+"""The values on which IREE's compiler and its runtime must agree."""
 
 #: The scope under which a compiled module asks for its weights.
-SCOPE = "model"
-#: What a CPU kernel may put on the stack. With the default of 32 KiB, BERT at base size does not compile.
+PARAMETER_SCOPE = "model"
+#: The most that a CPU kernel may put on the stack. With the default of 32 KiB, BERT at base size does not compile.
 STACK_BYTES = 4 << 20

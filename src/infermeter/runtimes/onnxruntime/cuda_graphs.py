@@ -21,7 +21,7 @@ def check(case: Case) -> None:
         raise UsageError(graph_capture_clash(case, "the batches of --data can differ in shape"))
     if case.io_binding == "off":
         raise UsageError(graph_capture_clash(case, "--io-binding off makes new ones for each call"))
-    if options.providers(case)[0][0] not in options.NVIDIA:
+    if options.wanted_provider(case) not in options.NVIDIA:
         raise UsageError(graph_capture_clash(case, "only the cuda and tensorrt providers are given such buffers"))
 
 
@@ -34,36 +34,45 @@ class FixedBuffers:
                 "A CUDA graph needs fixed buffers, which cannot be made for bfloat16 inputs or for outputs that are "
                 "no tensors. Leave the graph's option out."
             )
-        self._own = self._held = binding.contiguous_copies(inputs)
+        self._first_arrays = binding.contiguous_copies(inputs)
+        #: The arrays whose numbers the buffers hold now.
+        self._loaded_arrays = self._first_arrays
         started = time.perf_counter()
-        self._values = {name: binding.as_value(array, gpu) for name, array in self._own.items()}
-        seconds = time.perf_counter() - started
+        self._buffers = {name: binding.as_value(array, gpu) for name, array in self._first_arrays.items()}
+        transfer_seconds = time.perf_counter() - started
         self._binding = session.io_binding()
-        self._bound = binding.bind_values(session, self._binding, self._values, gpu)
-        self.prepared = replace(self._bound, call=self._call_holding(self._own), transfer_seconds=seconds)
-
-    def _hold(self, arrays: dict[str, Any]) -> None:
-        for name, array in arrays.items():
-            self._values[name].update_inplace(array)
-        self._binding.synchronize_inputs()
-        self._held = arrays
-
-    def _call_holding(self, arrays: dict[str, Any]) -> Callable[[], Any]:
-        def call() -> Any:
-            if self._held is not arrays:
-                self._hold(arrays)
-            return self._bound.call()
-
-        return call
+        self._bound = binding.bind_values(session, self._binding, self._buffers, gpu)
+        #: The call on the inputs that the buffers were made for.
+        self.prepared = replace(
+            self._bound, call=self._make_call(self._first_arrays), transfer_seconds=transfer_seconds
+        )
 
     def call_on(self, inputs: dict[str, Any]) -> Callable[[], Any]:
         """Copy other inputs to the GPU, and return the call on them."""
         arrays = binding.contiguous_copies(inputs)
         for name, array in arrays.items():
-            if (array.shape, array.dtype) != (self._own[name].shape, self._own[name].dtype):
+            first_array = self._first_arrays[name]
+            if array.shape != first_array.shape or array.dtype != first_array.dtype:
                 raise Unsupported(
-                    f"A CUDA graph was recorded with {name} of shape {list(self._own[name].shape)}, and cannot take "
+                    f"A CUDA graph was recorded with {name} of shape {list(first_array.shape)}, and cannot take "
                     "another shape or type. Leave the graph's option out."
                 )
-        self._hold(arrays)
-        return self._call_holding(arrays)
+        self._load_into_buffers(arrays)
+        return self._make_call(arrays)
+
+    def _load_into_buffers(self, arrays: dict[str, Any]) -> None:
+        """Copy the arrays into the input buffers on the GPU, and wait for the copy."""
+        for name, array in arrays.items():
+            self._buffers[name].update_inplace(array)
+        self._binding.synchronize_inputs()
+        self._loaded_arrays = arrays
+
+    def _make_call(self, arrays: dict[str, Any]) -> Callable[[], Any]:
+        """Return a call on these arrays, which first reloads them if the buffers hold other inputs by then."""
+
+        def call() -> Any:
+            if self._loaded_arrays is not arrays:
+                self._load_into_buffers(arrays)
+            return self._bound.call()
+
+        return call

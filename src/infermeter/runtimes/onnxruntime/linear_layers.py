@@ -25,11 +25,16 @@ class _Matrix:
     scale: float = 1.0
 
     def transposed(self) -> _Matrix:
+        """Return the same stored weight, transposed once more."""
         return replace(self, is_transposed=not self.is_transposed)
 
 
 def _attribute(node: Any, name: str, default: Any) -> Any:
-    return next((helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
+    """Return the value of an ONNX node's attribute, or `default` if the node does not set it."""
+    for attribute in node.attribute:
+        if attribute.name == name:
+            return helper.get_attribute_value(attribute)
+    return default
 
 
 def _stored_matrices(graph: Any) -> dict[str, Any]:
@@ -44,7 +49,7 @@ def _stored_matrices(graph: Any) -> dict[str, Any]:
 
 
 def _split_gemm(node: Any, weight: str, graph: Any) -> list[Any]:
-    """Return the nodes that compute a Gemm. `weight` has been transposed and scaled as the Gemm asks."""
+    """Return a MatMul and the further nodes that replace a Gemm. `weight` is already transposed and scaled for it."""
     source = node.input[0]
     bias = node.input[2] if len(node.input) > 2 else ""
     output = node.output[0]
@@ -71,26 +76,33 @@ class _Rewriter:
         self._graph = graph
         self._operators = operators
         self._skipped = skipped
-        own = _stored_matrices(graph)
-        self._tensors: dict[str, Any] = {**(outer._tensors if outer else {}), **own}
-        self._matrices: dict[str, _Matrix] = {**(outer._matrices if outer else {}), **{n: _Matrix(n) for n in own}}
-        #: The initializer that holds each matrix, as far as there is one yet.
+        #: The stored tensor of each weight that this graph can see.
+        self._tensors: dict[str, Any] = {}
+        #: The weight behind each value that is one, or that is the transpose of one.
+        self._matrices: dict[str, _Matrix] = {}
+        #: The name of the initializer that holds each matrix, as far as there is one yet.
         self._initializers = {_Matrix(tensor.name): tensor.name for tensor in graph.initializer}
         if outer:
+            self._tensors.update(outer._tensors)
+            self._matrices.update(outer._matrices)
             self._initializers.update(outer._initializers)
+        for name, tensor in _stored_matrices(graph).items():
+            self._tensors[name] = tensor
+            self._matrices[name] = _Matrix(name)
 
-    def _initializer_for(self, matrix: _Matrix, user: Any) -> str:
+    def _initializer_for(self, matrix: _Matrix, node: Any) -> str:
+        """Return the name of an initializer that holds the matrix. If there is none, add one named after `node`."""
         if matrix not in self._initializers:
             array = numpy_helper.to_array(self._tensors[matrix.name])
             if matrix.is_transposed:
                 array = array.T
-            name = f"{user.output[0]}/weight"
+            name = f"{node.output[0]}/weight"
             self._graph.initializer.append(numpy_helper.from_array(array * numpy.float32(matrix.scale), name))
             self._initializers[matrix] = name
         return str(self._initializers[matrix])
 
     def _replacement(self, node: Any) -> list[Any]:
-        """Return the nodes that take the place of this one."""
+        """Return the nodes that replace this one: a MatMul on an initializer for a linear layer, or else itself."""
         if node.op_type not in self._operators or node.name in self._skipped:
             return [node]
         matrix = self._matrices.get(node.input[1])
@@ -105,13 +117,14 @@ class _Rewriter:
         return _split_gemm(node, self._initializer_for(matrix, node), self._graph)
 
     def rewrite(self) -> None:
+        """Replace each linear layer of the graph and its subgraphs, in place, by a MatMul on an initializer."""
         nodes = []
         for node in self._graph.node:
             for attribute in node.attribute:
                 if attribute.HasField("g"):
                     _Rewriter(attribute.g, self._operators, self._skipped, self).rewrite()
-            is_of_a_weight = node.op_type == "Transpose" and node.input[0] in self._matrices
-            if is_of_a_weight and _attribute(node, "perm", [1, 0]) == [1, 0]:
+            transposes_a_weight = node.op_type == "Transpose" and node.input[0] in self._matrices
+            if transposes_a_weight and _attribute(node, "perm", [1, 0]) == [1, 0]:
                 self._matrices[node.output[0]] = self._matrices[node.input[0]].transposed()
             nodes += self._replacement(node)
         del self._graph.node[:]
@@ -119,32 +132,45 @@ class _Rewriter:
 
 
 def _names_in_use(graph: Any) -> set[str]:
+    """Return the names of the values that a graph or its subgraphs read or return."""
     names: set[str] = set()
-    for part in onnx_graph.graphs(graph):
-        names.update(value.name for value in part.output)
-        names.update(name for node in part.node for name in node.input)
+    for subgraph in onnx_graph.graphs(graph):
+        names.update(value.name for value in subgraph.output)
+        names.update(name for node in subgraph.node for name in node.input)
     return names
 
 
 def drop_spare_weights(graph: Any) -> None:
     """Remove the weights that no node reads any more, and the second copies of those that are stored twice."""
-    for part in reversed(list(onnx_graph.graphs(graph))):
-        for operator in ("Transpose", "Constant"):
-            in_use = _names_in_use(part)
-            for index in reversed(range(len(part.node))):
-                if part.node[index].op_type == operator and part.node[index].output[0] not in in_use:
-                    del part.node[index]
-        wanted = _names_in_use(part)
-        # Older files list their weights among the inputs too.
-        unused = {tensor.name for tensor in part.initializer} - wanted
-        for index in reversed(range(len(part.input))):
-            if part.input[index].name in unused:
-                del part.input[index]
-        for index in reversed(range(len(part.initializer))):
-            if part.initializer[index].name in wanted:
-                wanted.remove(part.initializer[index].name)
-            else:
-                del part.initializer[index]
+    for subgraph in reversed(list(onnx_graph.graphs(graph))):
+        _drop_unused_nodes(subgraph, "Transpose")
+        _drop_unused_nodes(subgraph, "Constant")
+        _drop_spare_initializers(subgraph)
+
+
+def _drop_unused_nodes(graph: Any, operator: str) -> None:
+    """Remove the graph's nodes of one operator whose output nothing uses."""
+    used_names = _names_in_use(graph)
+    for index in reversed(range(len(graph.node))):
+        node = graph.node[index]
+        if node.op_type == operator and node.output[0] not in used_names:
+            del graph.node[index]
+
+
+def _drop_spare_initializers(graph: Any) -> None:
+    """Remove the graph's initializers that nothing uses, and all but the last of those that share a name."""
+    needed_names = _names_in_use(graph)
+    # Older files list their weights among the inputs too.
+    unused_names = {tensor.name for tensor in graph.initializer} - needed_names
+    for index in reversed(range(len(graph.input))):
+        if graph.input[index].name in unused_names:
+            del graph.input[index]
+    for index in reversed(range(len(graph.initializer))):
+        name = graph.initializer[index].name
+        if name in needed_names:
+            needed_names.remove(name)
+        else:
+            del graph.initializer[index]
 
 
 def expose_weights(graph: Any, operators: Collection[str], skipped: Collection[str]) -> None:

@@ -1,7 +1,8 @@
-"""One batch as several requests that run side by side, each on a stream of its own."""
+"""Runs one batch as several requests side by side, each on a stream of its own."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,37 +11,39 @@ import numpy
 from infermeter.errors import Unsupported
 
 
-def parts_of(batch: int, streams: int) -> list[slice]:
-    size = -(-batch // streams)
-    return [slice(start, start + size) for start in range(0, batch, size)]
+def split_batch(batch_size: int, streams: int) -> list[slice]:
+    """Return the rows of a batch that each stream takes. A small batch may leave some streams without a slice."""
+    rows_per_stream = math.ceil(batch_size / streams)
+    return [slice(start, start + rows_per_stream) for start in range(0, batch_size, rows_per_stream)]
 
 
-def split_calls(
-    compiled: Any, streams: int, fill: Callable[[Any, dict[str, Any]], None]
-) -> Callable[[dict[str, Any]], Callable[[], Any]]:
-    """What puts inputs into its own requests, and gives the call on them. That returns the requests."""
-    requests = [compiled.create_infer_request() for _ in range(streams)]
+class StreamRequests:
+    """One inference request for each stream, which together take one batch."""
 
-    def call_on(inputs: dict[str, Any]) -> Callable[[], Any]:
-        parts = parts_of(len(next(iter(inputs.values()))), streams)
-        used = requests[: len(parts)]
-        for request, part in zip(used, parts):
-            fill(request, {name: each[part] for name, each in inputs.items()})
+    def __init__(self, compiled: Any, streams: int, set_inputs: Callable[[Any, dict[str, Any]], None]) -> None:
+        self._requests = [compiled.create_infer_request() for _ in range(streams)]
+        self._set_inputs = set_inputs
+
+    def call_on(self, inputs: dict[str, Any]) -> Callable[[], Any]:
+        """Split a batch over the requests, and return the call that runs them all. That returns the requests."""
+        batch_size = len(next(iter(inputs.values())))
+        row_slices = split_batch(batch_size, len(self._requests))
+        requests = self._requests[: len(row_slices)]
+        for request, rows in zip(requests, row_slices):
+            self._set_inputs(request, {name: array[rows] for name, array in inputs.items()})
 
         def call() -> Any:
-            for request in used:
+            for request in requests:
                 request.start_async()
-            for request in used:
+            for request in requests:
                 request.wait()
-            return used
+            return requests
 
         return call
 
-    return call_on
 
-
-def joined(outputs: list[list[Any]]) -> list[Any]:
-    """Of each request's outputs."""
-    if any(not each.ndim for each in outputs[0]):
+def join_outputs(outputs_by_request: list[list[Any]]) -> list[Any]:
+    """Concatenate the requests' outputs along the batch axis, into the outputs of the whole batch."""
+    if any(output.ndim == 0 for output in outputs_by_request[0]):
         raise Unsupported("An output has no batch axis, so the batch cannot be split. Leave --streams out.")
-    return [numpy.concatenate(parts) for parts in zip(*outputs)]
+    return [numpy.concatenate(parts) for parts in zip(*outputs_by_request)]

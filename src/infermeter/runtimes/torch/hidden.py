@@ -1,4 +1,4 @@
-"""A module behind a plain callable, which we can put neither in eval mode nor in inference mode."""
+"""Checks a torch module that hides behind a plain callable, where we can set neither eval nor inference mode."""
 
 from __future__ import annotations
 
@@ -12,32 +12,42 @@ from infermeter.core.spec.setup import Setup
 
 
 def audit(call: Callable[[], Any]) -> Setup:
-    """Frames are watched, since a hook would change which kernels run."""
-    modes: dict[str, None] = {}
-    trains = False
+    """Make the call once, and warn if it runs a torch module with autograd or training mode on, yet does not train.
 
-    def watch(frame: Any, event: str, argument: Any) -> None:
-        nonlocal trains
+    It watches Python frames, because a hook on the module would change which kernels run.
+    """
+    needless_modes: dict[str, None] = {}  # an ordered set
+    computes_gradients = False
+
+    def watch_frame(frame: Any, event: str, argument: Any) -> None:
+        """Note each call that computes gradients, and the modes of each module whose `forward` is called."""
+        nonlocal computes_gradients
         if event != "call":
             return
-        name = frame.f_code.co_name
-        trains |= name in ("backward", "grad")
-        if name == "forward" and isinstance(module := frame.f_locals.get("self"), torch.nn.Module):
-            if torch.is_grad_enabled() and any(each.requires_grad for each in module.parameters()):
-                modes["autograd"] = None
-            if module.training:
-                modes["training mode"] = None
+        function_name = frame.f_code.co_name
+        if function_name in ("backward", "grad"):
+            computes_gradients = True
+        if function_name != "forward":
+            return
+        module = frame.f_locals.get("self")
+        if not isinstance(module, torch.nn.Module):
+            return
+        if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters()):
+            needless_modes["autograd"] = None
+        if module.training:
+            needless_modes["training mode"] = None
 
-    usual = sys.getprofile()
-    sys.setprofile(watch)
+    previous_profiler = sys.getprofile()
+    sys.setprofile(watch_frame)
     try:
         call()
     finally:
-        sys.setprofile(usual)
-    if trains or not modes:
+        sys.setprofile(previous_profiler)
+    if computes_gradients or not needless_modes:
         return Setup()
+    modes = " and ".join(needless_modes)
     message = (
-        f"The callable runs a torch module with {' and '.join(modes)} on, which inference does not need. Return the "
+        f"The callable runs a torch module with {modes} on, which inference does not need. Return the "
         "module and its inputs from the factory, or call model.eval() and wrap the call in torch.inference_mode()."
     )
     return Setup(findings={"autograd_on": message})

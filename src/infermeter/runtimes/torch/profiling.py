@@ -1,157 +1,173 @@
-"""What torch's profiler, its compiler and its allocations show of a call."""
+"""Profiles a torch call for `--explain`: its operators, what the compiler left out, and the cost of autograd."""
 
 from __future__ import annotations
 
 import os
 import sys
 import time
-import weakref
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from statistics import median
 from typing import Any
 
 import torch
 
-from infermeter.core.exchange.tensors import leaves
 from infermeter.core.spec.messages import Profiled
+from infermeter.runtimes.torch.allocations import find_memory_peak
 from infermeter.sources.program import is_module
-from infermeter.workloads.op.worker.dispatched import Watcher
 
-_REGION = "Torch-Compiled Region"
-_PAIRS = 7
-_LONGEST_REASON = 80
+# The profiler's names for a function that torch.compile took over, and for one compiled graph within it.
+_REGION_EVENT_PREFIX = "Torch-Compiled Region"
+_GRAPH_EVENT_PREFIX = "## Call Compiled"
+#: The operator name under which all compiled code is reported.
+_COMPILED_CODE = "compiled code"
+_MAX_PROFILED_CALLS = 10
+_AUTOGRAD_TIMING_PAIRS = 7
+_MAX_REASON_CHARACTERS = 80
+_MICROSECONDS_PER_SECOND = 1e6
 
 
-def _name(event: Any) -> str:
-    """A copy is a cast where `to` made it."""
+def profile(function: Any, place: Any, call: Callable[[], Any], calls: int, seconds: float) -> Profiled:
+    """Run the call under torch's profiler, and report where its time and memory go.
+
+    `function` is the module or callable behind `call`, and `seconds` is the call's usual time without a profiler.
+    """
+    calls = min(calls, _MAX_PROFILED_CALLS)
+    on_gpu = place.type == "cuda"
+    events, profiled_seconds = _record_host_events(call, calls, on_gpu)
+    operator_seconds, operator_counts = _total_by_operator(events, calls, on_gpu)
+    graph_breaks, recompilations = _compiler_problems()
+    is_compiled = _COMPILED_CODE in operator_counts or bool(graph_breaks or recompilations)
+    report = Profiled(seconds, operators=operator_seconds, counts=operator_counts, is_eager=not is_compiled)
+    if is_compiled:
+        compiled_microseconds = sum(event.self_cpu_time_total for event in events if _is_in_compiled_graph(event))
+        compiled_share = compiled_microseconds / _MICROSECONDS_PER_SECOND / profiled_seconds
+        report = replace(
+            report, uncompiled=max(0.0, 1 - compiled_share), graph_breaks=graph_breaks, recompilations=recompilations
+        )
+    if is_module(function):
+        if not is_compiled:
+            peak_layer, alive_at_peak = find_memory_peak(function, call)
+            report = replace(report, peak_layer=peak_layer, alive=alive_at_peak)
+    elif torch.is_grad_enabled():
+        report = replace(report, autograd=_autograd_share(call))
+    return report
+
+
+def _record_host_events(call: Callable[[], Any], calls: int, on_gpu: bool) -> tuple[list[Any], float]:
+    """Make the calls under the profiler. Return its events on the host, and the seconds that all the calls took."""
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    if on_gpu:
+        activities.append(torch.profiler.ProfilerActivity.CUDA)
+    with torch.profiler.profile(activities=activities) as profiler:
+        started = time.perf_counter()
+        for _ in range(calls):
+            call()
+        seconds = time.perf_counter() - started
+    events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CPU]
+    return events, seconds
+
+
+def _total_by_operator(events: list[Any], calls: int, on_gpu: bool) -> tuple[dict[str, float], dict[str, int]]:
+    """Return each operator's own seconds in one call, where those are not zero, and how often it runs in one call."""
+    seconds: dict[str, float] = {}
+    counts: Counter[str] = Counter()
+    for event in filter(_is_operator, events):
+        name = _operator_name(event)
+        counts[name] += 1
+        seconds.setdefault(name, 0.0)
+        if event.name.startswith(_REGION_EVENT_PREFIX):
+            continue  # a region's own time is that of the Python between its graphs
+        microseconds = event.self_device_time_total if on_gpu else event.self_cpu_time_total
+        seconds[name] += microseconds / _MICROSECONDS_PER_SECOND / calls
+    nonzero_seconds = {name: total for name, total in seconds.items() if total > 0}
+    counts_per_call = {name: count // calls for name, count in counts.items()}
+    return nonzero_seconds, counts_per_call
+
+
+def _operator_name(event: Any) -> str:
+    """Return the operator name to report for a profiler event. A copy that `to` made is reported as that cast."""
     name = str(event.name).removeprefix("aten::")
     if name == "copy_" and event.cpu_parent and event.cpu_parent.name == "aten::_to_copy":
         return "_to_copy"
-    return "compiled code" if name.startswith((_REGION, "## Call Compiled", "CompiledFunction")) else name
+    if name.startswith((_REGION_EVENT_PREFIX, _GRAPH_EVENT_PREFIX, "CompiledFunction")):
+        return _COMPILED_CODE
+    return name
 
 
 def _is_operator(event: Any) -> bool:
-    return "::" in event.name or _name(event) == "compiled code"
+    """Return whether a profiler event is an operator or compiled code, as against any other annotation."""
+    return "::" in event.name or _operator_name(event) == _COMPILED_CODE
 
 
-def _is_in_region(event: Any) -> bool:
-    return event is not None and (event.name.startswith("## Call Compiled") or _is_in_region(event.cpu_parent))
+def _is_in_compiled_graph(event: Any) -> bool:
+    """Return whether a profiler event is the call of a compiled graph, or happened inside one."""
+    while event is not None:
+        if event.name.startswith(_GRAPH_EVENT_PREFIX):
+            return True
+        event = event.cpu_parent
+    return False
 
 
-def _place(file: str, line: int, reason: Any) -> str:
-    why = str(reason).partition("\n")[0].partition("#")[0].strip()[:_LONGEST_REASON]
-    return f"{os.path.basename(file)}:{line} ({why})"
-
-
-def _compiler() -> dict[str, list[str]]:
-    if not (dynamo := sys.modules.get("torch._dynamo.utils")):
-        return {}
-    breaks = (
-        _place(each.user_stack[-1].filename, each.user_stack[-1].lineno, each.reason)
-        for each in dynamo.graph_break_reasons
-        if each.user_stack
-    )
-    # After a break in a loop the whole function runs eagerly, and only the failed compilation tells of it.
-    skipped = (
-        _place(each.fail_user_frame_filename, each.fail_user_frame_lineno, each.fail_reason)
-        for each in dynamo.get_compilation_metrics()
-        if each.fail_type == "Unsupported" and each.fail_user_frame_filename
-    )
-    again = (
-        _place(code.co_filename, code.co_firstlineno, reasons[-1])
+def _compiler_problems() -> tuple[list[str], list[str]]:
+    """Return the graph breaks and the recompilations of torch.compile in this process, each as a place and a reason."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    if dynamo is None:
+        return [], []
+    graph_breaks = []
+    for graph_break in dynamo.graph_break_reasons:
+        if graph_break.user_stack:
+            frame = graph_break.user_stack[-1]
+            graph_breaks.append(_describe_problem(frame.filename, frame.lineno, graph_break.reason))
+    # After a break in a loop the whole function runs eagerly, and only the failed compilation shows that.
+    for compilation in dynamo.get_compilation_metrics():
+        file = compilation.fail_user_frame_filename
+        if compilation.fail_type == "Unsupported" and file:
+            graph_breaks.append(_describe_problem(file, compilation.fail_user_frame_lineno, compilation.fail_reason))
+    recompilations = [
+        _describe_problem(code.co_filename, code.co_firstlineno, reasons[-1])
         for code, reasons in dynamo.guard_failures.items()
-        if reasons[1:]
-    )
-    return {"graph_breaks": list(dict.fromkeys((*breaks, *skipped))), "recompilations": list(again)}
+        if len(reasons) > 1
+    ]
+    return list(dict.fromkeys(graph_breaks)), recompilations
 
 
-def _autograd(call: Callable[[], Any]) -> float:
-    """The share of a call that it saves to turn autograd off, in pairs."""
+def _describe_problem(file: str, line: int, reason: Any) -> str:
+    """Return `file.py:line (reason)`, with the reason cut to the start of its first line."""
+    first_line = str(reason).partition("\n")[0]
+    without_comment = first_line.partition("#")[0].strip()
+    return f"{os.path.basename(file)}:{line} ({without_comment[:_MAX_REASON_CHARACTERS]})"
 
-    def seconds(is_off: bool) -> float:
-        with torch.no_grad() if is_off else ExitStack():
-            start = time.perf_counter()
+
+def _autograd_share(call: Callable[[], Any]) -> float:
+    """Return the share of a call's time that turning autograd off would save, from pairs of timed calls."""
+    if not _saves_tensors_for_backward(call):
+        return 0.0
+
+    def time_call(context: Any) -> float:
+        with context:
+            started = time.perf_counter()
             call()
-            return time.perf_counter() - start
+            return time.perf_counter() - started
 
-    recorded = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda each: recorded.append(1) or each, lambda each: each):  # type: ignore[func-returns-value]
+    try:
+        ratios = [time_call(torch.no_grad()) / time_call(nullcontext()) for _ in range(_AUTOGRAD_TIMING_PAIRS)]
+    except RuntimeError:  # the call needs its gradients
+        return 0.0
+    return max(0.0, 1 - median(ratios))
+
+
+def _saves_tensors_for_backward(call: Callable[[], Any]) -> bool:
+    """Make the call once, and return whether autograd saved any tensor for a backward pass."""
+    has_saved = False
+
+    def note_saved(tensor: Any) -> Any:
+        nonlocal has_saved
+        has_saved = True
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note_saved, lambda tensor: tensor):
         call()
-    with suppress(RuntimeError):  # it needs its gradients
-        return max(0.0, 1 - median(seconds(True) / seconds(False) for _ in range(_PAIRS))) if recorded else 0.0
-    return 0.0
-
-
-class _Allocations(Watcher):
-    """The tensors that operators make, for as long as their memory is held."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.layers, self.peak_layer = [""], ""
-        self.at_peak: list[tuple[int, str, str]] = []
-        self._alive: dict[int, tuple[int, str, str]] = {}
-        self._most = 0
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(hasattr(each, "__tensor_flatten__") for each in types):
-            return NotImplemented  # it comes back as operators on plain tensors
-        output = operator(*args, **(kwargs or {}))
-        given, made = ([each for _, each in leaves(own) if _is_dense(each)] for own in ((args, kwargs), output))
-        old = {each.untyped_storage().data_ptr() for each in given}
-        for tensor in made:
-            if (key := (storage := tensor.untyped_storage()).data_ptr()) not in old and key not in self._alive:
-                shape = f"{str(tensor.dtype).removeprefix('torch.')}[{'x'.join(map(str, tensor.shape))}]"
-                self._alive[key] = storage.nbytes(), shape, self.layers[-1]
-                weakref.finalize(storage, self._alive.pop, key, None)
-        if (held := sum(size for size, _, _ in list(self._alive.values()))) > self._most:
-            self._most, self.peak_layer, self.at_peak = held, self.layers[-1], list(self._alive.values())
-        return output
-
-
-def _is_dense(value: Any) -> bool:
-    return bool(torch.is_tensor(value) and value.layout == torch.strided and not value.is_nested)
-
-
-def _memory(module: Any, call: Callable[[], Any]) -> dict[str, Any]:
-    watcher = _Allocations()
-
-    def leave(*_: Any) -> None:
-        watcher.layers.pop()
-
-    with ExitStack() as hooks, watcher:
-        for path, each in module.named_modules():
-            if not isinstance(each, torch.jit.ScriptModule):
-                hooks.enter_context(each.register_forward_pre_hook(lambda *_, path=path: watcher.layers.append(path)))
-                hooks.enter_context(each.register_forward_hook(leave))
-        call()
-    return {"peak_layer": watcher.peak_layer, "alive": watcher.at_peak}
-
-
-def profile(function: Any, device: Any, call: Callable[[], Any], calls: int, seconds: float) -> Profiled:
-    kinds, calls = torch.profiler.ProfilerActivity, min(calls, 10)
-    on_gpu = device.type == "cuda"
-    with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * on_gpu]) as recorded:
-        began = time.perf_counter()
-        for _ in range(calls):
-            call()
-        spent = time.perf_counter() - began
-    events = [each for each in recorded.events() if each.device_type == torch.autograd.DeviceType.CPU]
-    operators: Any = Counter()
-    counts: Counter[str] = Counter()
-    for event in filter(_is_operator, events):
-        own = event.self_device_time_total if on_gpu else event.self_cpu_time_total
-        # A region's own time is that of the Python between its graphs.
-        operators[_name(event)] += own / 1e6 / calls * (not event.name.startswith(_REGION))
-        counts[_name(event)] += 1
-    found = Profiled(seconds, dict(+operators), {name: count // calls for name, count in counts.items()})
-    compiler = _compiler()
-    if is_compiled := bool(counts["compiled code"]) or any(compiler.values()):
-        inside = sum(each.self_cpu_time_total for each in events if _is_in_region(each)) / 1e6
-        found = replace(found, uncompiled=max(0.0, 1 - inside / spent), **compiler)  # type: ignore[arg-type]
-    found = replace(found, is_eager=not is_compiled)
-    if not is_module(function):
-        return replace(found, autograd=_autograd(call)) if torch.is_grad_enabled() else found
-    return found if is_compiled else replace(found, **_memory(function, call))
+    return has_saved

@@ -9,31 +9,22 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from infermeter.runtimes.converters.aten.operators import Family, Mapping, Target, cast, common_type, is_float
+from infermeter.runtimes.converters.aten.operators import Family, Implementation, Target, cast, common_type, is_float
 
 FAMILY = Family()
 
+#: A whole exponent up to this size is computed by multiplying.
+_MAX_MULTIPLIED_EXPONENT = 4
 
-def _promoting(function: Mapping) -> Mapping:
-    """For an operator that computes in the type of its result."""
-    return lambda out, *values: function(*map(out.operand, values))
-
-
-def _comparing(function: Mapping) -> Mapping:
-    """For an operator whose result says nothing of the type that it computes in."""
-
-    def mapping(out: Target, *values: Any) -> Any:
-        dtype = common_type(*values)
-        return function(*(cast(value, dtype) for value in values))
-
-    return mapping
-
-
-_SAME_NAME = "abs ceil cos cosh exp expm1 floor log log10 log1p log2 reciprocal round sign sin sinh sqrt tan"
-for _name in [*_SAME_NAME.split(), "tanh", "trunc", "acos", "asin", "atan", "atan2", "maximum", "minimum"]:
-    FAMILY[f"{_name}.default"] = _promoting(getattr(jnp, _name))
-
-for _name, _function in {
+#: The operators that `jax.numpy` has under the same name, and which compute in the type of their result.
+_SAME_NAME_IN_JAX = (
+    *("abs", "sign", "ceil", "floor", "round", "trunc", "reciprocal", "sqrt", "maximum", "minimum"),
+    *("exp", "expm1", "log", "log10", "log1p", "log2"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2"),
+    *("logical_and", "logical_or", "logical_xor", "bitwise_not"),
+)
+#: The other overloads that compute in the type of their result.
+_ARITHMETIC: dict[str, Implementation] = {
     "neg.default": jnp.negative,
     "rsqrt.default": lax.rsqrt,
     "erf.default": lax.erf,
@@ -52,76 +43,125 @@ for _name, _function in {
     "remainder.Scalar": jnp.remainder,
     "fmod.Tensor": jnp.fmod,
     "fmod.Scalar": jnp.fmod,
-    "bitwise_not.default": jnp.bitwise_not,
-}.items():
-    FAMILY[_name] = _promoting(_function)
+    "bitwise_and.Tensor": jnp.bitwise_and,
+    "bitwise_and.Scalar": jnp.bitwise_and,
+    "bitwise_or.Tensor": jnp.bitwise_or,
+    "bitwise_or.Scalar": jnp.bitwise_or,
+    "bitwise_xor.Tensor": jnp.bitwise_xor,
+    "bitwise_xor.Scalar": jnp.bitwise_xor,
+}
+#: The overloads whose boolean result says nothing of the type that they compute in.
+_PREDICATES: dict[str, Implementation] = {
+    "eq.Tensor": jnp.equal,
+    "eq.Scalar": jnp.equal,
+    "ne.Tensor": jnp.not_equal,
+    "ne.Scalar": jnp.not_equal,
+    "lt.Tensor": jnp.less,
+    "lt.Scalar": jnp.less,
+    "le.Tensor": jnp.less_equal,
+    "le.Scalar": jnp.less_equal,
+    "gt.Tensor": jnp.greater,
+    "gt.Scalar": jnp.greater,
+    "ge.Tensor": jnp.greater_equal,
+    "ge.Scalar": jnp.greater_equal,
+    "isnan.default": jnp.isnan,
+    "isinf.default": jnp.isinf,
+    "logical_not.default": jnp.logical_not,
+}
 
-for _name in ("and", "or", "xor"):
-    FAMILY.maps(f"bitwise_{_name}.Tensor", f"bitwise_{_name}.Scalar")(_promoting(getattr(jnp, f"bitwise_{_name}")))
-    FAMILY[f"logical_{_name}.default"] = _promoting(getattr(jnp, f"logical_{_name}"))
 
-for _name, _function in {
-    "eq": jnp.equal,
-    "ne": jnp.not_equal,
-    "lt": jnp.less,
-    "le": jnp.less_equal,
-    "gt": jnp.greater,
-    "ge": jnp.greater_equal,
-}.items():
-    FAMILY.maps(f"{_name}.Tensor", f"{_name}.Scalar")(_comparing(_function))
+def _in_result_type(function: Implementation) -> Implementation:
+    """Wrap a JAX function as an operator that first converts its operands to the type of its result."""
 
-for _name in ("isnan", "isinf", "logical_not"):
-    FAMILY[f"{_name}.default"] = _comparing(getattr(jnp, _name))
+    def implementation(out: Target, *values: Any) -> Any:
+        return function(*map(out.operand, values))
+
+    return implementation
 
 
-@FAMILY.maps("add.Tensor", "add.Scalar")
+def _in_common_type(function: Implementation) -> Implementation:
+    """Wrap a JAX function as an operator that first promotes its operands to their common type, as torch does."""
+
+    def implementation(out: Target, *values: Any) -> Any:
+        dtype = common_type(*values)
+        return function(*(cast(value, dtype) for value in values))
+
+    return implementation
+
+
+FAMILY.update({f"{name}.default": _in_result_type(getattr(jnp, name)) for name in _SAME_NAME_IN_JAX})
+FAMILY.update({name: _in_result_type(function) for name, function in _ARITHMETIC.items()})
+FAMILY.update({name: _in_common_type(function) for name, function in _PREDICATES.items()})
+
+
+def _scaled_operand(out: Target, value: Any, alpha: Any) -> Any:
+    """Return `alpha * value` in the type that the operator computes in, with no multiplication if `alpha` is 1."""
+    if alpha == 1:
+        return out.operand(value)
+    return out.operand(value) * out.operand(alpha)
+
+
+@FAMILY.implements("add.Tensor", "add.Scalar")
 def _add(out: Target, a: Any, b: Any, alpha: Any) -> Any:
-    return out.operand(a) + (out.operand(b) if alpha == 1 else out.operand(b) * out.operand(alpha))
+    """Return `a + alpha * b`."""
+    return out.operand(a) + _scaled_operand(out, b, alpha)
 
 
-@FAMILY.maps("sub.Tensor", "sub.Scalar")
+@FAMILY.implements("sub.Tensor", "sub.Scalar")
 def _subtract(out: Target, a: Any, b: Any, alpha: Any) -> Any:
-    return out.operand(a) - (out.operand(b) if alpha == 1 else out.operand(b) * out.operand(alpha))
+    """Return `a - alpha * b`."""
+    return out.operand(a) - _scaled_operand(out, b, alpha)
 
 
-@FAMILY.maps("div.Tensor_mode")
+@FAMILY.implements("div.Tensor_mode")
 def _divide_and_round(out: Target, a: Any, b: Any, rounding_mode: str | None) -> Any:
+    """Return `a / b`, rounded down for the mode `floor` and towards zero for `trunc`."""
     a, b = jnp.broadcast_arrays(out.operand(a), out.operand(b))
     if rounding_mode == "floor":
         return jnp.floor_divide(a, b)
-    quotient = lax.div(a, b)
-    return jnp.trunc(quotient) if rounding_mode == "trunc" and is_float(out.dtype) else quotient
+    quotient = lax.div(a, b)  # for integers, this truncates already
+    if rounding_mode == "trunc" and is_float(out.dtype):
+        return jnp.trunc(quotient)
+    return quotient
 
 
-@FAMILY.maps("pow.Tensor_Scalar")
+@FAMILY.implements("pow.Tensor_Scalar")
 def _power(out: Target, base: Any, exponent: Any) -> Any:
+    """Raise a tensor to the power of a number."""
     # Models write x ** 2.0 and x ** 3.0, and a general power is far slower than the products.
-    if abs(exponent) <= 4 and exponent == int(exponent):
+    if abs(exponent) <= _MAX_MULTIPLIED_EXPONENT and exponent == int(exponent):
         return lax.integer_pow(out.operand(base), int(exponent))
     return jnp.power(out.operand(base), out.operand(exponent))
 
 
-@FAMILY.maps("clamp.default", "clamp.Tensor")
+@FAMILY.implements("clamp.default", "clamp.Tensor")
 def _clamp(out: Target, x: Any, low: Any, high: Any) -> Any:
+    """Limit each element to lie between `low` and `high`, either of which may be None."""
     x = out.operand(x)
-    x = x if low is None else jnp.maximum(x, out.operand(low))
-    return x if high is None else jnp.minimum(x, out.operand(high))
+    if low is not None:
+        x = jnp.maximum(x, out.operand(low))
+    if high is not None:
+        x = jnp.minimum(x, out.operand(high))
+    return x
 
 
-@FAMILY.maps("where.self")
+@FAMILY.implements("where.self")
 def _where(out: Target, condition: Any, a: Any, b: Any) -> Any:
+    """Return `a` where the condition is true, and `b` elsewhere."""
     return jnp.where(condition, cast(a, out.dtype), cast(b, out.dtype))
 
 
-@FAMILY.maps("gelu.default")
+@FAMILY.implements("gelu.default")
 def _gelu(out: Target, x: Any, approximate: str) -> Any:
+    """Apply the GELU activation, exactly or by its tanh approximation."""
     x = out.operand(x)
     if approximate == "tanh":
         return jax.nn.gelu(x, approximate=True)
     return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
 
 
-@FAMILY.maps("elu.default")
+@FAMILY.implements("elu.default")
 def _elu(out: Target, x: Any, alpha: float, scale: float, input_scale: float) -> Any:
+    """Apply the ELU activation, with the two scales by which torch also expresses SELU and CELU."""
     x = out.operand(x)
     return scale * jnp.where(x > 0, x, alpha * jnp.expm1(x * input_scale))

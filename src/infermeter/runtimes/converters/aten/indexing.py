@@ -16,80 +16,97 @@ from infermeter.runtimes.converters.aten.operators import Family, Target, Unmapp
 FAMILY = Family()
 
 
-def _never_wrapping(index: Any, size: int) -> Any:
+def _without_wraparound(index: Any, size: int) -> Any:
     """Put negative positions out of range. JAX counts them from the end, which only torch's subscripts do."""
     return jnp.where(index < 0, size, index)
 
 
-def _marked(values: Any, is_in_range: Any) -> Any:
+def _invalidate_unless(values: Any, is_in_range: Any) -> Any:
     """Return the values to write, or NaN in place of them all if any of their positions is out of range."""
     if values.dtype == jnp.bool_:
         return values
-    mark = jnp.nan if is_float(values.dtype) else jnp.iinfo(values.dtype).min
-    return jnp.where(is_in_range, values, cast(mark, values.dtype))
+    invalid_value = jnp.nan if is_float(values.dtype) else jnp.iinfo(values.dtype).min
+    return jnp.where(is_in_range, values, cast(invalid_value, values.dtype))
 
 
-@FAMILY.maps("embedding.default")
+@FAMILY.implements("embedding.default")
 def _embedding(out: Target, table: Any, index: Any, *gradient_options: Any) -> Any:
-    return jnp.take(table, _never_wrapping(index, len(table)), 0, mode="fill")
+    """Look up the rows of an embedding table at these indices."""
+    return jnp.take(table, _without_wraparound(index, len(table)), 0, mode="fill")
 
 
-@FAMILY.maps("index_select.default")
+@FAMILY.implements("index_select.default")
 def _index_select(out: Target, x: Any, dim: int, index: Any) -> Any:
+    """Return the slices of `x` at these positions along one axis."""
     x = jnp.atleast_1d(x)
-    return jnp.take(x, _never_wrapping(index, x.shape[dim]), dim, mode="fill").reshape(out.shape)
+    return jnp.take(x, _without_wraparound(index, x.shape[dim]), dim, mode="fill").reshape(out.shape)
 
 
-@FAMILY.maps("gather.default")
+@FAMILY.implements("gather.default")
 def _gather(out: Target, x: Any, dim: int, index: Any, sparse_grad: bool) -> Any:
+    """Return, for each element of `index`, the element of `x` at that position along `dim`."""
     x, index = jnp.atleast_1d(x, index)
     # Where the index is the shorter, torch reads a corner, and NumPy would broadcast.
     corner = tuple(slice(None if axis == dim % x.ndim else size) for axis, size in enumerate(index.shape))
-    return jnp.take_along_axis(x[corner], _never_wrapping(index, x.shape[dim]), dim, mode="fill").reshape(out.shape)
+    gathered = jnp.take_along_axis(x[corner], _without_wraparound(index, x.shape[dim]), dim, mode="fill")
+    return gathered.reshape(out.shape)
 
 
 def _subscript(indices: list[Any]) -> tuple[Any, ...]:
+    """Convert torch's list of index tensors to a NumPy subscript, with `:` for each None. Masks are refused."""
     if any(index is not None and index.dtype in (jnp.bool_, jnp.uint8) for index in indices):
         raise Unmapped("a mask for an index")
     return tuple(slice(None) if index is None else index for index in indices)
 
 
-@FAMILY.maps("index.Tensor")
+@FAMILY.implements("index.Tensor")
 def _index(out: Target, x: Any, indices: list[Any]) -> Any:
+    """Return `x[indices]`, where each index is a tensor of positions, or None for a whole axis."""
     return x.at[_subscript(indices)].get(mode="fill")
 
 
-@FAMILY.maps("index_put.default")
+@FAMILY.implements("index_put.default")
 def _index_put(out: Target, x: Any, indices: list[Any], values: Any, accumulate: bool) -> Any:
+    """Return a copy of `x` with `x[indices]` set to the values, or increased by them with `accumulate`."""
     values = cast(values, out.dtype)
-    mask = indices[0]
-    if len(indices) == 1 and mask.dtype == jnp.bool_ and values.ndim <= x.ndim - mask.ndim:
-        mask = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
-        return jnp.where(mask, x + values if accumulate else values, x)
-    place = x.at[_subscript(indices)]
+    first_index = indices[0]
+    is_single_mask = len(indices) == 1 and first_index.dtype == jnp.bool_
+    if is_single_mask and values.ndim <= x.ndim - first_index.ndim:
+        # Every selected position gets the same values, so their number need not be known.
+        mask = first_index.reshape(first_index.shape + (1,) * (x.ndim - first_index.ndim))
+        new_values = x + values if accumulate else values
+        return jnp.where(mask, new_values, x)
+    positions = x.at[_subscript(indices)]
     is_in_range = jnp.bool_(True)
     for index, size in zip(indices, x.shape):
         if index is not None:
             is_in_range &= jnp.all((-size <= index) & (index < size))
-    values = _marked(values, is_in_range)
-    return place.add(values, mode="clip") if accumulate else place.set(values, mode="clip")
+    values = _invalidate_unless(values, is_in_range)
+    return positions.add(values, mode="clip") if accumulate else positions.set(values, mode="clip")
 
 
-def _scatter_parts(x: Any, dim: int, index: Any, source: Any) -> tuple[Any, Any]:
-    """The places that a scatter writes to, and what it writes."""
-    position = [lax.broadcasted_iota(index.dtype, index.shape, axis) for axis in range(index.ndim)]
-    position[dim] = index
-    source = _marked(cast(source, x.dtype), jnp.all((index >= 0) & (index < x.shape[dim])))
-    return x.at[tuple(position)], source[tuple(map(slice, index.shape))] if source.ndim else source
+def _scatter_positions_and_values(x: Any, dim: int, index: Any, source: Any) -> tuple[Any, Any]:
+    """Return the positions of `x` that a scatter along `dim` writes to, as `x.at[...]`, and the values to write."""
+    coordinates = [lax.broadcasted_iota(index.dtype, index.shape, axis) for axis in range(index.ndim)]
+    coordinates[dim] = index
+    values = cast(source, x.dtype)
+    is_in_range = jnp.all((index >= 0) & (index < x.shape[dim]))
+    values = _invalidate_unless(values, is_in_range)
+    if values.ndim:
+        # The source may be larger than the index, and torch then reads its corner.
+        values = values[tuple(slice(size) for size in index.shape)]
+    return x.at[tuple(coordinates)], values
 
 
-@FAMILY.maps("scatter.src", "scatter.value")
+@FAMILY.implements("scatter.src", "scatter.value")
 def _scatter(out: Target, x: Any, dim: int, index: Any, source: Any) -> Any:
-    place, values = _scatter_parts(x, dim, index, source)
-    return place.set(values, mode="clip")
+    """Return a copy of `x` with the source's elements written at the positions that `index` gives along `dim`."""
+    positions, values = _scatter_positions_and_values(x, dim, index, source)
+    return positions.set(values, mode="clip")
 
 
-@FAMILY.maps("scatter_add.default")
+@FAMILY.implements("scatter_add.default")
 def _scatter_add(out: Target, x: Any, dim: int, index: Any, source: Any) -> Any:
-    place, values = _scatter_parts(out.operand(x), dim, index, source)
-    return place.add(values, mode="clip")
+    """Return a copy of `x` with the source's elements added at the positions that `index` gives along `dim`."""
+    positions, values = _scatter_positions_and_values(out.operand(x), dim, index, source)
+    return positions.add(values, mode="clip")

@@ -1,6 +1,6 @@
 """What the operator families share: how one is declared, and torch's rules for types.
 
-A mapping takes a `Target`, then the operator's arguments as its schema lists them. The interpreter
+An implementation takes a `Target`, then the operator's arguments as its schema lists them. The interpreter
 rounds what it returns to the type that torch gives, so it may answer in a wider one.
 """
 
@@ -12,12 +12,14 @@ from typing import Any
 
 import jax.numpy as jnp
 
-Mapping = Callable[..., Any]
+Implementation = Callable[..., Any]
+
+_DTYPE_OF_NUMBER = {bool: "bool", int: "int64", float: "float32"}
 
 
 @dataclass(frozen=True)
 class Target:
-    """The first result that is used, as torch has it."""
+    """The dtype and shape that torch gives an operator's result. Of several results, it is the first that is used."""
 
     dtype: Any
     shape: tuple[int, ...]
@@ -25,61 +27,86 @@ class Target:
     widen_products: bool
 
     def operand(self, value: Any) -> Any:
-        """A tensor or number as torch computes with it: promoted to the result's type, then widened."""
-        if hasattr(value, "dtype") and (value.ndim or not is_float(self.dtype)):
+        """Return a tensor or number as torch computes with it: promoted to the result's type, then widened.
+
+        A number, or a tensor without axes for a floating-point result, is not rounded to the result's type first.
+        """
+        if hasattr(value, "dtype") and (value.ndim > 0 or not is_float(self.dtype)):
             value = value.astype(self.dtype)
-        return cast(value, wide(self.dtype))
+        return cast(value, compute_dtype(self.dtype))
 
 
-class Family(dict[str, Mapping]):
-    def maps(self, *operators: str) -> Callable[[Mapping], Mapping]:
-        def declare(mapping: Mapping) -> Mapping:
-            self.update(dict.fromkeys(operators, mapping))
-            return mapping
+class Family(dict[str, Implementation]):
+    """The JAX implementations of a group of ATen overloads, by name."""
 
-        return declare
+    def implements(self, *operators: str) -> Callable[[Implementation], Implementation]:
+        """Return a decorator that registers a function as the implementation of these ATen overloads."""
+
+        def register(implementation: Implementation) -> Implementation:
+            self.update(dict.fromkeys(operators, implementation))
+            return implementation
+
+        return register
 
 
 class Unmapped(Exception):
-    """An operator has a mapping, but not for this use. The message completes "with ..."."""
+    """An operator has an implementation, but not for this use. The message completes "with ..."."""
 
 
 def is_float(dtype: Any) -> bool:
+    """Return whether a dtype is a floating-point one, bfloat16 included."""
     return bool(jnp.issubdtype(dtype, jnp.floating))
 
 
-def wide(dtype: Any) -> Any:
-    """Torch computes on half-precision values in float32, and rounds once."""
-    return jnp.dtype("float32") if is_float(dtype) and jnp.dtype(dtype).itemsize < 4 else dtype
+def compute_dtype(dtype: Any) -> Any:
+    """Return the type in which torch computes on values of `dtype`: float32 for half precision, or else the same."""
+    if is_float(dtype) and jnp.dtype(dtype).itemsize < 4:
+        return jnp.dtype("float32")
+    return dtype
 
 
 def widened(value: Any) -> Any:
-    return value.astype(wide(value.dtype))
+    """Return a half-precision array as float32, and any other as it is. Torch computes so, and rounds once."""
+    return value.astype(compute_dtype(value.dtype))
 
 
 def cast(value: Any, dtype: Any) -> Any:
+    """Return an array or a number as a JAX array of `dtype`."""
     return jnp.asarray(value).astype(dtype)
 
 
 def common_type(*values: Any) -> Any:
-    """Torch's promotion: the highest kind wins, and within it tensors with axes outrank those without."""
-
-    def dtype_of(value: Any) -> Any:
-        if hasattr(value, "dtype"):
-            return value.dtype
-        return jnp.dtype({bool: "bool", int: "int64", float: "float32"}[type(value)])
-
-    def rank(value: Any) -> tuple[int, int]:
-        dtype = dtype_of(value)
-        kind = 2 if is_float(dtype) else int(dtype != jnp.bool_)
-        return kind, min(value.ndim, 1) if hasattr(value, "ndim") else -1
-
-    top = max(map(rank, values))
-    return jnp.result_type(*(dtype_of(value) for value in values if rank(value) == top))
+    """Return the dtype to which torch promotes these tensors and numbers. Only those of the top priority decide it."""
+    top_priority = max(map(_promotion_priority, values))
+    return jnp.result_type(*(_dtype_of(value) for value in values if _promotion_priority(value) == top_priority))
 
 
-def axes(value: Any, dims: Any) -> tuple[int, ...]:
-    """Torch reads no axes as all of them, and lets a tensor without axes be asked for one."""
-    if dims is None or dims == [] or not value.ndim:
+def _dtype_of(value: Any) -> Any:
+    """Return the dtype of an array, or the one that torch assumes for a Python number."""
+    if hasattr(value, "dtype"):
+        return value.dtype
+    return jnp.dtype(_DTYPE_OF_NUMBER[type(value)])
+
+
+def _promotion_priority(value: Any) -> tuple[bool, ...]:
+    """Return a key that orders operands by their say in torch's type promotion.
+
+    Floats outrank integers, which outrank booleans. Within a kind, tensors with axes outrank those without, which
+    outrank Python numbers.
+    """
+    dtype = _dtype_of(value)
+    is_array = hasattr(value, "ndim")
+    has_axes = is_array and value.ndim > 0
+    return is_float(dtype), dtype != jnp.bool_, has_axes, is_array
+
+
+def resolve_axes(value: Any, dims: Any) -> tuple[int, ...]:
+    """Return torch's `dim` argument for an array as a tuple of non-negative axes.
+
+    Torch reads no axes as all of them, and lets a tensor without axes be asked for one.
+    """
+    if dims is None or dims == [] or value.ndim == 0:
         return tuple(range(value.ndim))
-    return tuple(dim % value.ndim for dim in (dims if isinstance(dims, list) else [dims]))
+    if not isinstance(dims, list):
+        dims = [dims]
+    return tuple(dim % value.ndim for dim in dims)

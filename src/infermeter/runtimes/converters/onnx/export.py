@@ -1,4 +1,4 @@
-"""A program as an ONNX file: the user's own, or a cached export of a torch module."""
+"""Provides a program as an ONNX file: the user's own, or a cached export of a torch module."""
 
 from __future__ import annotations
 
@@ -14,41 +14,48 @@ from infermeter.core.exchange.cache import Cache, Entry, versions
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.setup import Setup
 from infermeter.errors import Unsupported, install_line
-from infermeter.runtimes.converters.onnx import guards as onnx_guards
+from infermeter.runtimes.converters.onnx import guards
 from infermeter.runtimes.runner import tensor_inputs
 from infermeter.sources.onnx import graph as onnx_graph
 from infermeter.sources.program import Program, is_module
 
+#: The name of the ONNX file in a cache entry.
 FILE = "model.onnx"
-#: It goes up whenever we export the same module differently, so that older entries of the cache are passed over.
-_FORM = 2
+#: This goes up whenever we export the same module differently, so that older entries of the cache are passed over.
+_EXPORT_VERSION = 2
+_MAX_LISTED_BUFFERS = 3
+_MAX_CAUSE_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
 class OnnxModel:
+    """An ONNX file that computes a program, with what runtimes need to know about it."""
+
     path: Path
     #: The graph's name for each of the program's `tensor_inputs`, with its declared shape.
     inputs: dict[str, list[int | str | None]]
-    #: None for a graph without floating-point numbers.
+    #: The graph's main floating-point type. It is None for a graph without floating-point numbers.
     dtype: str | None
     weight_bytes: int
-    #: The cache entry that holds it. None for the user's own file.
+    #: The name of the cache entry that holds the file. It is None for the user's own file.
     entry: str | None = None
+    #: The report of the steps that made the file, such as the export.
     setup: Setup = field(default_factory=Setup)
 
     def key(self) -> str:
-        """What identifies it, for the cache key of something made from it."""
+        """Return what identifies this model, for the cache key of something that is made from it."""
         return self.entry or onnx_graph.content_digest(self.path)
 
 
-def require(extra: str, *modules: str) -> None:
+def require_modules(*modules: str, extra: str) -> None:
+    """Raise `Unsupported` if one of these modules is not installed, naming the extra that installs it."""
     for name in modules:
         if importlib.util.find_spec(name) is None:
             raise Unsupported(f"{name} is not installed: {install_line(extra)}")
 
 
 def describe(path: Path) -> dict[str, Any]:
-    """The fields of `OnnxModel` that the file itself decides, as plain data."""
+    """Return an ONNX file's `inputs`, `dtype` and `weight_bytes`, as plain data for the fields of `OnnxModel`."""
     graph = onnx_graph.read_graph(path)
     return {
         "inputs": {value.name: onnx_graph.declared_shape(value) for value in onnx_graph.fed_inputs(graph)},
@@ -58,16 +65,41 @@ def describe(path: Path) -> dict[str, Any]:
 
 
 def input_shapes(program: Program) -> list[list[int]]:
-    return [list(value.shape) for value in tensor_inputs(program).values()]
+    """Return the shape of each of the program's tensor inputs."""
+    return [list(tensor.shape) for tensor in tensor_inputs(program).values()]
 
 
 def onnx_model(case: Case, program: Program, cache: Cache, extra: str, any_size: bool = False) -> OnnxModel:
-    """The ONNX file that computes `program`. `extra` is what to install if the exporter is missing.
+    """Return the ONNX file that computes `program`, exporting a torch module through the cache.
 
-    With `any_size`, the caller vouches that one trace holds for all sizes of the dynamic axes.
+    `extra` is what to install if the exporter is missing. With `any_size`, the caller vouches that one trace holds for
+    all sizes of the dynamic axes.
     """
     if isinstance(program.function, Path):
         return OnnxModel(program.function, **describe(program.function))
+    _check_exportable(program)
+    require_modules("onnx", "onnxscript", extra=extra)
+    from infermeter.runtimes.converters.flat import program_key
+
+    key = {**program_key(program), **versions("onnx", "onnxscript", "onnx-ir"), "form": _EXPORT_VERSION}
+    entry = _usable_dynamic_export(case, program, cache, key, any_size)
+    if entry is None:
+        shapes = input_shapes(program)
+        label = f"{case.model} as ONNX, for inputs of {shapes}"
+        entry = cache.obtain("onnx", {**key, "shapes": shapes}, label, lambda folder: _export(program, {}, folder))
+    mutated_buffers = entry.data["written"]
+    if mutated_buffers:
+        names = ", ".join(mutated_buffers[:_MAX_LISTED_BUFFERS])
+        raise Unsupported(
+            f"the module changes {names} in place. An ONNX graph keeps no state, so each of its calls "
+            "would answer as the module's first does. Pass that state in and return it, or use --runtime torch."
+        )
+    setup = Setup(phases={"export": entry.data["seconds"]}, cached={"export": entry.hit})
+    return OnnxModel(entry.folder / FILE, **entry.data["model"], entry=entry.folder.name, setup=setup)
+
+
+def _check_exportable(program: Program) -> None:
+    """Raise `Unsupported` unless the program is a torch module that takes at least one tensor."""
     if not is_module(program.function):
         raise Unsupported(
             "only a torch.nn.Module can be exported to ONNX, and the factory returned a plain callable. "
@@ -78,54 +110,68 @@ def onnx_model(case: Case, program: Program, cache: Cache, extra: str, any_size:
             "this module takes no tensor, so its export would be folded to a constant. "
             "Return (module, inputs) with the data among the inputs."
         )
-    require(extra, "onnx", "onnxscript")
-    from infermeter.runtimes.converters.flat import program_key
 
-    key = {**program_key(program), **versions("onnx", "onnxscript", "onnx-ir"), "form": _FORM}
-    shapes = input_shapes(program)
-    varies = len(program.shapes) > 1
+
+def _usable_dynamic_export(
+    case: Case, program: Program, cache: Cache, key: dict[str, Any], any_size: bool
+) -> Entry | None:
+    """Return the cache entry of an export with dynamic axes that holds for the program's inputs, or None.
+
+    Raise `Unsupported` where an export for one fixed shape could not stand in for it.
+    """
+    shapes_vary = len(program.shapes) > 1
+    needs_dynamic_axes = any_size or shapes_vary
     # Without an identity the key holds a trace for one shape, so no other shape would find the entry.
-    entry = _export_for_any_shape(case, program, cache, key) if program.identity or any_size or varies else None
-    if entry and (any_size or varies) and "failure" in entry.data:
-        raise Unsupported(entry.data["failure"])
-    for other in program.shapes if varies else ():
-        if not (entry and onnx_guards.hold(entry.data["assumed"], other)):
-            raise Unsupported(
-                f"this module's export holds only for some sizes, and not for inputs of {list(map(list, other))}. "
-                "Give inputs of one shape, or use --runtime torch."
-            )
-    if entry is None or "failure" in entry.data or not (any_size or onnx_guards.hold(entry.data["assumed"], shapes)):
-        label = f"{case.model} as ONNX, for inputs of {shapes}"
-        entry = cache.obtain("onnx", {**key, "shapes": shapes}, label, lambda to: _export(program, {}, to))
-    if written := entry.data["written"]:
-        raise Unsupported(
-            f"the module changes {', '.join(written[:3])} in place. An ONNX graph keeps no state, so each of its calls "
-            "would answer as the module's first does. Pass that state in and return it, or use --runtime torch."
-        )
-    setup = Setup(phases={"export": entry.data["seconds"]}, cached={"export": entry.hit})
-    return OnnxModel(entry.folder / FILE, **entry.data["model"], entry=entry.folder.name, setup=setup)
-
-
-def _export_for_any_shape(case: Case, program: Program, cache: Cache, key: dict[str, Any]) -> Entry | None:
-    inputs = tensor_inputs(program)
-    axes = {name: sorted(program.dynamic_axes[name]) for name in inputs if program.dynamic_axes.get(name)}
-    if not axes:
+    if not program.identity and not needs_dynamic_axes:
         return None
-    fixed = [
-        [None if axis in axes.get(name, ()) else size for axis, size in enumerate(value.shape)]
-        for name, value in inputs.items()
-    ]
+    entry = _export_with_dynamic_axes(case, program, cache, key)
+    if entry is not None and "failure" in entry.data:
+        if needs_dynamic_axes:
+            raise Unsupported(entry.data["failure"])
+        return None
+    if shapes_vary:
+        for shapes in program.shapes:
+            if entry is None or not guards.hold(entry.data["assumed"], shapes):
+                raise Unsupported(
+                    "this module's export holds only for some sizes, and not for inputs of "
+                    f"{list(map(list, shapes))}. Give inputs of one shape, or use --runtime torch."
+                )
+    if entry is None:
+        return None
+    if any_size or guards.hold(entry.data["assumed"], input_shapes(program)):
+        return entry
+    return None
+
+
+def _export_with_dynamic_axes(case: Case, program: Program, cache: Cache, key: dict[str, Any]) -> Entry | None:
+    """Export the program with its dynamic axes left free, and return the cache entry, or None if it has no such axes.
+
+    A failed export is cached too, with its message under `failure` in the entry's data.
+    """
+    inputs = tensor_inputs(program)
+    dynamic_axes = {name: sorted(program.dynamic_axes[name]) for name in inputs if program.dynamic_axes.get(name)}
+    if not dynamic_axes:
+        return None
+    fixed_sizes = []
+    for name, tensor in inputs.items():
+        free_axes = dynamic_axes.get(name, ())
+        fixed_sizes.append([None if axis in free_axes else size for axis, size in enumerate(tensor.shape)])
 
     def build(folder: Path) -> dict[str, Any]:
         try:
-            return _export(program, axes, folder)
+            return _export(program, dynamic_axes, folder)
         except Unsupported as error:
             return {"failure": str(error)}
 
-    return cache.obtain("onnx", {**key, "shapes": fixed}, f"{case.model} as ONNX, for any size", build)
+    return cache.obtain("onnx", {**key, "shapes": fixed_sizes}, f"{case.model} as ONNX, for any size", build)
 
 
-def _export(program: Program, axes: dict[str, list[int]], folder: Path) -> dict[str, Any]:
+def _export(program: Program, dynamic_axes: dict[str, list[int]], folder: Path) -> dict[str, Any]:
+    """Export a torch program to an ONNX file in `folder`, and return the data of its cache entry.
+
+    That holds the `seconds` taken, the shapes that the trace has `assumed`, the buffers that the module has `written`
+    to, and a description of the `model`.
+    """
     # Loading the exporter's code takes seconds, and is no part of an export.
     import onnxscript.optimizer  # noqa: F401
     import torch
@@ -133,22 +179,22 @@ def _export(program: Program, axes: dict[str, list[int]], folder: Path) -> dict[
 
     from infermeter.runtimes.converters.onnx.attention import TRANSLATIONS
 
-    inputs = tensor_inputs(program)
+    input_names = list(tensor_inputs(program))
     started = time.perf_counter()
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
-            exported = _trace(program, axes)
-            # The exporter adds guards of its own on memory layout, which mean nothing in ONNX.
-            assumed = onnx_guards.record(exported)
-            outputs = [f"output.{i}" for i in range(len(exported.graph_signature.user_outputs))]
-            if not outputs:
+            exported = _trace(program, dynamic_axes)
+            # The guards are read now, as the exporter adds its own on memory layout, which mean nothing in ONNX.
+            assumed = guards.shape_assumptions(exported)
+            output_count = len(exported.graph_signature.user_outputs)
+            if not output_count:
                 raise ValueError("its output holds no tensor")
             converted = torch.onnx.export(
                 exported,
                 dynamo=True,
-                input_names=list(inputs),
-                output_names=outputs,
+                input_names=input_names,
+                output_names=[f"output.{position}" for position in range(output_count)],
                 verbose=False,
                 custom_translation_table=TRANSLATIONS,
             )
@@ -157,45 +203,56 @@ def _export(program: Program, axes: dict[str, list[int]], folder: Path) -> dict[
         # These say nothing about the module, and must not be remembered as its failure.
         if isinstance(cause, (MemoryError, OSError)) or "can't allocate memory" in str(cause):
             raise cause from None
-        raise Unsupported(f"cannot export to ONNX: {_one_line(cause)}. Use --runtime torch.") from error
+        raise Unsupported(f"cannot export to ONNX: {_summarize_error(cause)}. Use --runtime torch.") from error
     converted.save(folder / FILE, external_data=True)
     seconds = time.perf_counter() - started
-    # Only the exporter's own form of the program tells what is written.
-    written = [name.partition(".")[2] for name in converted.exported_program.graph_signature.buffers_to_mutate.values()]
-    return {"seconds": seconds, "assumed": assumed, "written": written, "model": describe(folder / FILE)}
+    # Only the exporter's own form of the program shows which buffers are written. Their names start with the wrapper's.
+    buffer_paths = converted.exported_program.graph_signature.buffers_to_mutate.values()
+    mutated_buffers = [path.partition(".")[2] for path in buffer_paths]
+    return {"seconds": seconds, "assumed": assumed, "written": mutated_buffers, "model": describe(folder / FILE)}
 
 
-def _trace(program: Program, axes: dict[str, list[int]]) -> Any:
-    """Traced here, because the exporter's own later attempts may fix a branch to the example's data."""
+def _trace(program: Program, dynamic_axes: dict[str, list[int]]) -> Any:
+    """Trace a program with `torch.export`, leaving these axes of its inputs free, and return the `ExportedProgram`.
+
+    We trace it ourselves, because the ONNX exporter's own later attempts may fix a branch to the example's data.
+    """
     import torch
     from torch.fx.experimental import _config
 
-    from infermeter.runtimes.converters.flat import Flat
+    from infermeter.runtimes.converters.flat import FlatModule
 
     inputs = tensor_inputs(program)
-    if not axes:
-        return torch.export.export(Flat(program), tuple(inputs.values()), strict=False)
-    # An axis of size 1 would be taken for one that broadcasts.
-    examples = tuple(
-        value.repeat([2 if n == 1 and axis in axes.get(name, ()) else 1 for axis, n in enumerate(value.shape)])
-        for name, value in inputs.items()
-    )
-    dynamic = tuple(dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) for name in inputs)
+    if not dynamic_axes:
+        return torch.export.export(FlatModule(program), tuple(inputs.values()), strict=False)
+    examples = []
+    dynamic_shapes = []
+    for name, tensor in inputs.items():
+        free_axes = dynamic_axes.get(name, ())
+        # A free axis of size 1 would be taken for one that broadcasts, so it is doubled.
+        repeats = [2 if size == 1 and axis in free_axes else 1 for axis, size in enumerate(tensor.shape)]
+        examples.append(tensor.repeat(repeats))
+        dynamic_shapes.append(dict.fromkeys(free_axes, torch.export.Dim.AUTO))
     # Otherwise torch assumes that no size is 1, and a branch on that leaves no guard.
     with _config.patch(backed_size_oblivious=True):
-        return torch.export.export(Flat(program), examples, dynamic_shapes=(dynamic,), strict=False)
+        return torch.export.export(
+            FlatModule(program), tuple(examples), dynamic_shapes=(tuple(dynamic_shapes),), strict=False
+        )
 
 
 def _root_cause(error: BaseException) -> BaseException:
+    """Return the first exception in the chain of causes that led to this one."""
     while error.__cause__ is not None:
         error = error.__cause__
     return error
 
 
-def _one_line(error: BaseException) -> str:
-    line = str(error).strip().split("\n")[0] or type(error).__name__
-    if missing := re.search(r"No ONNX function found for <\w+\(op='([^']+)'", line):
-        return f"the exporter lacks the operator {missing[1]}"
-    if "data-dependent" in line:
+def _summarize_error(error: BaseException) -> str:
+    """Return one short line that says why an export failed, in plain words for the common causes."""
+    first_line = str(error).strip().split("\n")[0] or type(error).__name__
+    missing_operator = re.search(r"No ONNX function found for <\w+\(op='([^']+)'", first_line)
+    if missing_operator:
+        return f"the exporter lacks the operator {missing_operator[1]}"
+    if "data-dependent" in first_line:
         return "the module branches on the values in a tensor"
-    return line[:300].rstrip(". ")
+    return first_line[:_MAX_CAUSE_CHARACTERS].rstrip(". ")

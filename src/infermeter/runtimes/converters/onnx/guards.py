@@ -1,4 +1,4 @@
-"""The shapes for which a trace holds.
+"""Records the input shapes for which a trace holds, and checks other shapes against them.
 
 Tracing follows one side of each branch on a size, and notes the condition as a guard. ONNX keeps no
 guards, so an export accepts any shape and may then compute something else than the module does. Here
@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+#: The Python function for each operator of SymPy's and torch's symbolic expressions, by class name.
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": lambda *terms: sum(terms),
     "Mul": lambda *terms: math.prod(terms),
@@ -42,47 +43,61 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
-def record(exported: Any) -> dict[str, Any]:
-    """What a `torch.export.ExportedProgram` assumes about the shapes of its inputs."""
-    names = set(exported.graph_signature.user_inputs)
-    values = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder") if node.name in names]
-    symbolic = [size.node for value in values for size in value.shape if not isinstance(size, int)]
-    guards = []
-    if symbolic:
-        environment = symbolic[0].shape_env
-        symbols = set().union(*(size.expr.free_symbols for size in symbolic))
-        deferred = (check for checks in environment.deferred_runtime_asserts.values() for check in checks)
-        conditions = {environment.replace(guard.expr) for guard in (*environment.guards, *deferred)}
-        # The others are on sizes that depend on the data, which the graph itself computes.
-        guards = [_term(condition) for condition in conditions if condition.free_symbols <= symbols]
-    shapes = [[n if isinstance(n, int) else _term(n.node.expr) for n in value.shape] for value in values]
+def shape_assumptions(exported: Any) -> dict[str, Any]:
+    """Return what a `torch.export.ExportedProgram` assumes about its inputs: their `shapes`, and `guards` on those."""
+    input_names = set(exported.graph_signature.user_inputs)
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    inputs = [node.meta["val"] for node in placeholders if node.name in input_names]
+    symbolic_sizes = [size.node for tensor in inputs for size in tensor.shape if not isinstance(size, int)]
+    guards = _guards_on(symbolic_sizes) if symbolic_sizes else []
+    shapes = []
+    for tensor in inputs:
+        shapes.append([size if isinstance(size, int) else _as_term(size.node.expr) for size in tensor.shape])
     return {"shapes": shapes, "guards": guards}
 
 
+def _guards_on(symbolic_sizes: list[Any]) -> list[Any]:
+    """Return, as terms, the conditions that tracing has assumed about these symbolic input sizes."""
+    shape_env = symbolic_sizes[0].shape_env
+    input_symbols = set().union(*(size.expr.free_symbols for size in symbolic_sizes))
+    deferred_checks = (check for checks in shape_env.deferred_runtime_asserts.values() for check in checks)
+    conditions = {shape_env.replace(guard.expr) for guard in (*shape_env.guards, *deferred_checks)}
+    # The other conditions are on sizes that depend on the data, which the graph itself computes.
+    return [_as_term(condition) for condition in conditions if condition.free_symbols <= input_symbols]
+
+
 def hold(assumed: dict[str, Any], shapes: Sequence[Sequence[int]]) -> bool:
-    """Whether these input shapes meet what `record` gave. What cannot be worked out does not hold."""
+    """Return whether these input shapes meet a trace's `shape_assumptions`. What cannot be worked out does not hold."""
     if [len(shape) for shape in shapes] != [len(terms) for terms in assumed["shapes"]]:
         return False
-    axes = [axis for terms, shape in zip(assumed["shapes"], shapes) for axis in zip(terms, shape)]
-    sizes = {term: size for term, size in axes if isinstance(term, str)}
+    terms_and_sizes: list[tuple[Any, int]] = []
+    for terms, shape in zip(assumed["shapes"], shapes):
+        terms_and_sizes.extend(zip(terms, shape))
+    symbol_sizes = {term: size for term, size in terms_and_sizes if isinstance(term, str)}
     try:
-        fit = all(_value(term, sizes) == size for term, size in axes)
-        return fit and all(_value(guard, sizes) for guard in assumed["guards"])
+        if any(_evaluate(term, symbol_sizes) != size for term, size in terms_and_sizes):
+            return False
+        return all(_evaluate(guard, symbol_sizes) for guard in assumed["guards"])
     except (KeyError, ArithmeticError):
         return False
 
 
-def _term(expression: Any) -> Any:
+def _as_term(expression: Any) -> Any:
+    """Convert a SymPy expression to plain data: a number, a symbol's name, or `[operator, term, ...]`."""
     if expression.is_Symbol:
         return expression.name
     if expression.is_Integer:
         return int(expression)
     if expression.is_Float or expression.is_Rational:
         return float(expression)
-    return [type(expression).__name__, *map(_term, expression.args)]
+    return [type(expression).__name__, *map(_as_term, expression.args)]
 
 
-def _value(term: Any, sizes: dict[str, int]) -> Any:
+def _evaluate(term: Any, symbol_sizes: dict[str, int]) -> Any:
+    """Return the value of a term, which is a number, a symbol's name or `[operator, term, ...]`, for these sizes."""
     if isinstance(term, list):
-        return _OPERATORS[term[0]](*(_value(part, sizes) for part in term[1:]))
-    return sizes[term] if isinstance(term, str) else term
+        operator_name, *operands = term
+        return _OPERATORS[operator_name](*(_evaluate(operand, symbol_sizes) for operand in operands))
+    if isinstance(term, str):
+        return symbol_sizes[term]
+    return term
