@@ -39,7 +39,7 @@ class EnergyCounters:
 
 
 class Meter:
-    """Watches one worker's hardware. A meter overrides only the methods that it has a use for.
+    """Watches one side's hardware, through all its workers. A meter overrides only the methods that it has a use for.
 
     No method is called while a call is timed. One that cannot read its sensor gives the reason, and raises nothing.
     """
@@ -48,7 +48,7 @@ class Meter:
     metrics: ClassVar[Mapping[str, MetricKind]] = {}
 
     def __init__(self, gpus: Sequence[str]) -> None:
-        """`gpus` are the UUIDs of the GPUs that the worker uses, if any."""
+        """`gpus` are the UUIDs of the GPUs that the side uses, if any."""
         self.gpus = gpus
 
     def before_block(self) -> None:
@@ -64,9 +64,13 @@ class Meter:
         """
         return Setup()
 
+    def summary(self) -> Setup:
+        """Return the facts and findings about all the side's blocks so far. Each summary replaces the one before."""
+        return Setup()
+
     def energy_counters(self) -> EnergyCounters:
         """Return the counters to read around the blocks of the energy pass."""
         return EnergyCounters()
 
     def close(self) -> None:
-        """Release the sensors."""
+        """Release the sensors when a worker ends. The blocks of another worker may follow."""

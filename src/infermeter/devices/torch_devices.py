@@ -34,7 +34,8 @@ class OtherAccelerator(QueueingDevice):
 
 def device_at(place: Any, *other_places: Any) -> Device:
     """Return the device at `place`. `other_places` are further GPUs that the same program works on."""
-    gpus = [each for each in dict.fromkeys((place, *other_places)) if each.type == "cuda"]
+    distinct_places = dict.fromkeys((place, *other_places))
+    gpus = [candidate for candidate in distinct_places if candidate.type == "cuda"]
     if gpus:
         return gpu.TorchGpu(gpus)
     return HOST if place.type == "cpu" else OtherAccelerator(place)
@@ -47,7 +48,8 @@ def place_named(name: str) -> Any:
         return torch.device(name)
     if kind == "cuda":
         return gpu.place_at(torch.device(name).index or 0, name)
-    if not getattr(getattr(torch, kind, None), "is_available", bool)():
+    is_available = getattr(getattr(torch, kind, None), "is_available", None)
+    if is_available is None or not is_available():
         raise Unsupported(f"torch {torch.__version__} has no {kind} device here. Use --device cpu.")
     return torch.empty(0, device=name).device
 

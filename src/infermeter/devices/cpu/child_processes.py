@@ -11,40 +11,45 @@ import resource
 import signal
 
 _RLIMIT_LOCKS = 10
-_LEAST_MARK = 1 << 61
+_MIN_MARK = 1 << 61
 
 
 def new_series() -> int:
-    """A random number, to which a worker's id is added to make its mark."""
-    return _LEAST_MARK + (int.from_bytes(os.urandom(4), "little") << 24)
+    """Return a random number for one run. A worker's mark is that number plus its process id."""
+    return _MIN_MARK + (int.from_bytes(os.urandom(4), "little") << 24)
 
 
 def mark(pid: int, number: int) -> None:
+    """Mark a process, and so all that it starts from now on, with a number. Only Linux can do that."""
     try:  # noqa: SIM105 - the janitor imports as little as it can
-        resource.prlimit(pid, _RLIMIT_LOCKS, (number, resource.prlimit(pid, _RLIMIT_LOCKS)[1]))
+        hard_limit = resource.prlimit(pid, _RLIMIT_LOCKS)[1]
+        resource.prlimit(pid, _RLIMIT_LOCKS, (number, hard_limit))
     except (OSError, ValueError, AttributeError):  # it has ended, or this is not Linux
         pass
 
 
 def mark_of(pid: int) -> int | None:
+    """Return the number that a process is marked with, or None if it has no mark or cannot be asked."""
     try:
         number = resource.prlimit(pid, _RLIMIT_LOCKS)[0]
     except (OSError, AttributeError):
         return None
-    return number if _LEAST_MARK <= number < 2 * _LEAST_MARK else None
+    return number if _MIN_MARK <= number < 2 * _MIN_MARK else None
 
 
 def marked(numbers: set[int]) -> set[int]:
-    names = os.listdir("/proc") if numbers and hasattr(resource, "prlimit") else []
-    return {int(name) for name in names if name.isdigit() and mark_of(int(name)) in numbers}
+    """Return the id of each process that is marked with one of these numbers."""
+    if not numbers or not hasattr(resource, "prlimit"):
+        return set()
+    return {int(name) for name in os.listdir("/proc") if name.isdigit() and mark_of(int(name)) in numbers}
 
 
 def end(numbers: set[int]) -> None:
-    """It looks again, as one may start another meanwhile."""
-    ended: set[int] = set()
-    while found := marked(numbers) - ended:
-        ended |= found
-        for pid in found:
+    """Kill every process that is marked with one of these numbers, and any that they start meanwhile."""
+    killed: set[int] = set()
+    while survivors := marked(numbers) - killed:
+        killed |= survivors
+        for pid in survivors:
             try:  # noqa: SIM105
                 os.kill(pid, signal.SIGKILL)
             except OSError:

@@ -1,4 +1,4 @@
-"""The timed loop."""
+"""The timed loops, which read the host's clock around calls."""
 
 from __future__ import annotations
 
@@ -8,30 +8,33 @@ from itertools import repeat
 from time import perf_counter_ns
 from typing import Any
 
+_MAX_TRANSFERS = 5
+_TRANSFER_BUDGET_NS = 0.5e9
+
 
 def time_calls(call: Callable[[], Any], most: int, seconds: float | None, calls: int) -> list[float]:
-    """Seconds a call, for up to `most` samples of `calls` calls each.
+    """Take up to `most` samples of `calls` calls each, and return each sample's seconds per call.
 
     It takes one sample at least, and no further one that is likely to end after `seconds`.
     """
     clock = perf_counter_ns
-    limit = float("inf") if seconds is None else seconds * 1e9
-    spans: list[int] = []
-    spent = span = 0
-    while len(spans) < most and (spent + span <= limit or not spans):
+    limit_ns = float("inf") if seconds is None else seconds * 1e9
+    samples_ns: list[int] = []
+    spent_ns = elapsed_ns = 0
+    while len(samples_ns) < most and (spent_ns + elapsed_ns <= limit_ns or not samples_ns):
         if calls == 1:
             start = clock()
             call()
-            span = clock() - start
+            elapsed_ns = clock() - start
         else:
             loop = repeat(None, calls)
             start = clock()
             for _ in loop:
                 call()
-            span = clock() - start
-        spans.append(span)
-        spent += span
-    return [max(span, 1) / calls / 1e9 for span in spans]
+            elapsed_ns = clock() - start
+        samples_ns.append(elapsed_ns)
+        spent_ns += elapsed_ns
+    return [max(elapsed_ns, 1) / calls / 1e9 for elapsed_ns in samples_ns]
 
 
 def time_checked_calls(
@@ -42,29 +45,32 @@ def time_checked_calls(
     Freeing a result is a part of what its call costs, so that is timed after the check.
     """
     clock = perf_counter_ns
-    limit = float("inf") if seconds is None else seconds * 1e9
-    spans: list[int] = []
-    spent = span = 0
-    while len(spans) < most and (spent + span <= limit or not spans):
+    limit_ns = float("inf") if seconds is None else seconds * 1e9
+    samples_ns: list[int] = []
+    spent_ns = elapsed_ns = 0
+    while len(samples_ns) < most and (spent_ns + elapsed_ns <= limit_ns or not samples_ns):
         start = clock()
         result = call()
-        span = clock() - start
-        check(result, span / 1e9)
+        elapsed_ns = clock() - start
+        check(result, elapsed_ns / 1e9)
         start = clock()
         del result
-        span += clock() - start
-        spans.append(span)
-        spent += span
-    return [max(span, 1) / 1e9 for span in spans]
+        elapsed_ns += clock() - start
+        samples_ns.append(elapsed_ns)
+        spent_ns += elapsed_ns
+    return [max(elapsed_ns, 1) / 1e9 for elapsed_ns in samples_ns]
 
 
 def time_transfer(call: Callable[[], Any], to_host: Callable[[Any], Any]) -> float:
-    """The median of a few, or one if calls are slow. Each takes a new output: a runtime may keep a host copy."""
+    """Return the median seconds to copy a call's output to the host, over a few calls, or one if calls are slow.
+
+    Each copy is of a new output, as a runtime may keep the host's copy of an old one.
+    """
     began = perf_counter_ns()
-    spans: list[float] = []
-    while len(spans) < 5 and perf_counter_ns() - began < 0.5e9:
-        spans += time_calls(partial(to_host, call()), 1, None, 1)
-    return sorted(spans)[(len(spans) - 1) // 2]
+    seconds: list[float] = []
+    while len(seconds) < _MAX_TRANSFERS and perf_counter_ns() - began < _TRANSFER_BUDGET_NS:
+        seconds += time_calls(partial(to_host, call()), 1, None, 1)
+    return sorted(seconds)[(len(seconds) - 1) // 2]
 
 
 def time_batch(calls: list[Callable[[], Any]], wait: Callable[[], Any] | None = None) -> float:

@@ -14,79 +14,97 @@ import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
-_NO_LIMIT = 1 << 60
+#: Version 1 of control groups spells "no limit" as a number above this.
+_UNLIMITED_BYTES = 1 << 60
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
-    """This process's control group and those above it, under version 1 or 2."""
+    """Yield the folders of this process's control group and of those above it, under version 1 or 2."""
     with suppress(OSError):
         for line in MEMBERSHIP.read_text().splitlines():
-            _, names, path = line.split(":", 2)
-            if not names or controller in names.split(","):
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
                 group = Path(path.lstrip("/"))
-                yield from (CGROUPS / names / folder for folder in (group, *group.parents))
+                yield from (CGROUPS / controllers / folder for folder in (group, *group.parents))
 
 
-def _numbers(folder: Path, *names: str) -> list[int]:
-    """The numbers in whichever of these files exist. `max` and -1, which mean no limit, give none."""
+def _read_numbers(folder: Path, *file_names: str) -> list[int]:
+    """Return the numbers in whichever of these files exist, or none if one says `max` or -1, which mean no limit."""
     words: list[str] = []
-    for name in names:
+    for name in file_names:
         with suppress(OSError):
             words += (folder / name).read_text().split()
-    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+    if not all(word.isdigit() for word in words):
+        return []
+    return [int(word) for word in words]
 
 
 def cpu_limit() -> float | None:
-    """The container's quota, in cores."""
-    found = (_numbers(f, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us") for f in _cgroup_folders("cpu"))
-    return min((numbers[0] / numbers[1] for numbers in found if len(numbers) == 2), default=None)
+    """Return the container's CPU quota in cores, or None if it has none."""
+    limits = []
+    for folder in _cgroup_folders("cpu"):
+        numbers = _read_numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(numbers) == 2:
+            quota, period = numbers
+            limits.append(quota / period)
+    return min(limits, default=None)
 
 
 def _memory_limits() -> Iterator[tuple[int, Path]]:
+    """Yield each memory limit that applies to this process, in bytes, with the folder of its control group."""
     for folder in _cgroup_folders("memory"):
-        for limit in _numbers(folder, "memory.max", "memory.limit_in_bytes"):
-            if limit < _NO_LIMIT:
+        for limit in _read_numbers(folder, "memory.max", "memory.limit_in_bytes"):
+            if limit < _UNLIMITED_BYTES:
                 yield limit, folder
 
 
 def memory_limit() -> int | None:
+    """Return the container's memory limit in bytes, or None if it has none."""
     return min((limit for limit, _ in _memory_limits()), default=None)
 
 
 def total_memory() -> int:
-    return min(psutil.virtual_memory().total, memory_limit() or _NO_LIMIT)
+    """Return the bytes of the machine's memory, or the container's limit if that is lower."""
+    return min(psutil.virtual_memory().total, memory_limit() or _UNLIMITED_BYTES)
 
 
 def free_memory() -> int:
-    """Bytes that can be had without swapping, on the machine and in the container."""
-    free = [psutil.virtual_memory().available]
+    """Return the bytes that can be had without swapping, both on the machine and in the container."""
+    free_bytes = [psutil.virtual_memory().available]
     for limit, folder in _memory_limits():
         with suppress(OSError, KeyError, ValueError):
-            words = (folder / "memory.stat").read_text().split()
-            stat = dict(zip(words[::2], words[1::2]))
-            prefix = "total_" if "total_inactive_file" in stat else ""
-            reclaimable = int(stat[f"{prefix}inactive_file"]) + int(stat[f"{prefix}active_file"])
-            free += [limit - used + reclaimable for used in _numbers(folder, "memory.current", "memory.usage_in_bytes")]
-    return min(free)
+            reclaimable = _page_cache_bytes(folder)
+            for used in _read_numbers(folder, "memory.current", "memory.usage_in_bytes"):
+                free_bytes.append(limit - used + reclaimable)
+    return min(free_bytes)
+
+
+def _page_cache_bytes(cgroup_folder: Path) -> int:
+    """Return the bytes of cached files in a control group. They count as used, but the kernel can take them back."""
+    words = (cgroup_folder / "memory.stat").read_text().split()
+    statistics = dict(zip(words[::2], words[1::2]))
+    prefix = "total_" if "total_inactive_file" in statistics else ""
+    return int(statistics[f"{prefix}inactive_file"]) + int(statistics[f"{prefix}active_file"])
 
 
 def oom_kills() -> int:
-    """How many processes the kernel has killed for want of memory."""
+    """Return how many processes the kernel has killed for lack of memory, or 0 if it does not report that."""
     with suppress(OSError):
-        _, found, rest = Path("/proc/vmstat").read_text().partition("\noom_kill ")
-        if found:
+        _, label, rest = Path("/proc/vmstat").read_text().partition("\noom_kill ")
+        if label:
             return int(rest.split(maxsplit=1)[0])
     return 0
 
 
 def usable_cpus() -> list[int]:
+    """Return the number of each logical CPU that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
 
 
-def _performance_cores() -> int | None:
-    """Of Apple silicon. A call that is spread over its efficiency cores too waits for those."""
+def _apple_performance_cores() -> int | None:
+    """Return how many performance cores Apple silicon has, or None on any other machine."""
     if sys.platform == "darwin":
         import subprocess
 
@@ -97,13 +115,15 @@ def _performance_cores() -> int | None:
 
 @cache
 def default_threads() -> int:
-    """The physical cores that this process may use."""
-    physical = _performance_cores() or psutil.cpu_count(logical=False) or 1
-    return max(1, min(physical, len(usable_cpus()), math.floor(cpu_limit() or physical)))
+    """Return the default for `--threads`: the number of physical cores that this process may use."""
+    # A call that is spread over efficiency cores too would wait for those.
+    physical_cores = _apple_performance_cores() or psutil.cpu_count(logical=False) or 1
+    quota_cores = math.floor(cpu_limit() or physical_cores)
+    return max(1, min(physical_cores, len(usable_cpus()), quota_cores))
 
 
 def busy_seconds() -> float:
-    """CPU time that anyone has used on our cores, a hypervisor's other guests included."""
-    times = psutil.cpu_times(percpu=True)
-    ours = [times[cpu] for cpu in usable_cpus() if cpu < len(times)]
-    return float(sum(t.user + t.nice + t.system + getattr(t, "steal", 0.0) for t in ours))
+    """Return the CPU time that anyone has used on our cores so far, a hypervisor's other guests included."""
+    all_cores = psutil.cpu_times(percpu=True)
+    our_cores = [all_cores[cpu] for cpu in usable_cpus() if cpu < len(all_cores)]
+    return float(sum(core.user + core.nice + core.system + getattr(core, "steal", 0.0) for core in our_cores))

@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 
 def arithmetic(repeats: int = 1, copy: int = 0) -> Callable[[], int]:
-    """`copy` changes nothing. It makes an identical side."""
+    """Return a call that checksums a mebibyte `repeats` times. `copy` is ignored: it only makes an identical side."""
     data = bytes(range(256)) * 4096
     return lambda: max(zlib.adler32(data) for _ in range(repeats))
 
 
 def spin(ms: float, witness: str) -> Callable[[], None]:
-    """Each call appends to `witness` the seconds that it took by another clock."""
+    """Return a call that busy-waits for `ms`, and appends its seconds by another clock to the file `witness`."""
     log = open(witness, "a", buffering=1)  # noqa: SIM115 - it lives as long as the worker
 
     def call() -> None:
@@ -27,7 +27,10 @@ def spin(ms: float, witness: str) -> Callable[[], None]:
 
 
 def waits(ms: float, witness: str) -> Callable[[], None]:
-    """It uses no CPU meanwhile, as when a library's own threads do the work."""
+    """Return a call that sleeps for `ms`, and appends its seconds by another clock to the file `witness`.
+
+    It uses no CPU meanwhile, as when a library's own threads do the work.
+    """
     log = open(witness, "a", buffering=1)  # noqa: SIM115
 
     def call() -> None:
@@ -39,5 +42,5 @@ def waits(ms: float, witness: str) -> Callable[[], None]:
 
 
 def holds(mb: int) -> Callable[[], int]:
-    """The memory is there only within the call."""
+    """Return a call that allocates `mb` megabytes, and frees them before it returns."""
     return lambda: len(b"\x01" * (mb * 10**6))

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from infermeter.devices.cpu.memory import sizes_in
+from infermeter.devices.cpu.memory import MAXRSS_UNIT_BYTES, read_proc_sizes
 
-_POLL_SECONDS, _FEWEST_POLLS = 0.001, 5
+_POLL_SECONDS = 0.001
+#: A peak that was polled no more often than this is not trusted.
+_TOO_FEW_POLLS = 5
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -34,27 +36,33 @@ def has_running_children() -> bool:
     return True
 
 
-def _tree(pid: int) -> Iterator[int]:
+def _with_descendants(pid: int) -> Iterator[int]:
+    """Yield this process id, and then those of all its descendants."""
     yield pid
     with suppress(OSError):
         for file in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in file.read_text().split():
-                yield from _tree(int(child))
+                yield from _with_descendants(int(child))
 
 
-def _together(pids: list[int]) -> int:
-    """Pages that forks share count once, and so do libraries, as far as the largest user's cover the others'."""
-    statuses = [sizes_in(pid, "status") for pid in pids]
-    alone = max((status.get(b"VmHWM:", 0) for status in statuses), default=0)
+def _combined_bytes(pids: list[int]) -> int:
+    """Return the bytes that these processes hold together, or the highest peak of any one of them if that is more.
+
+    Pages that forks share count once. So do libraries, as far as those of the largest user cover the others'.
+    """
+    statuses = [read_proc_sizes(pid, "status") for pid in pids]
+    highest_peak = max((status.get(b"VmHWM:", 0) for status in statuses), default=0)
     if len(pids) <= 1:
-        return alone
-    shares = [sizes_in(pid, "smaps_rollup") for pid in pids]
-    private = sum(share.get(b"Pss_Anon:", 0) + share.get(b"Pss_Shmem:", 0) for share in shares)
-    return max(alone, private + max(status.get(b"RssFile:", 0) for status in statuses))
+        return highest_peak
+    rollups = [read_proc_sizes(pid, "smaps_rollup") for pid in pids]
+    private_bytes = sum(rollup.get(b"Pss_Anon:", 0) + rollup.get(b"Pss_Shmem:", 0) for rollup in rollups)
+    library_bytes = max(status.get(b"RssFile:", 0) for status in statuses)
+    return max(highest_peak, private_bytes + library_bytes)
 
 
-def held_by(pid: int) -> int:
-    return _together(list(_tree(pid)))
+def bytes_held_by(pid: int) -> int:
+    """Return the bytes that a process and all its descendants hold together."""
+    return _combined_bytes(list(_with_descendants(pid)))
 
 
 def wait_watching(pid: int) -> tuple[int, int]:
@@ -64,21 +72,22 @@ def wait_watching(pid: int) -> tuple[int, int]:
     """
     status = polled_peak = polls = kernel_peak = 0
     while True:
-        descendants = list(_tree(os.getpid()))[1:]
-        polled_peak = max(polled_peak, _together(descendants))
+        descendants = list(_with_descendants(os.getpid()))[1:]
+        polled_peak = max(polled_peak, _combined_bytes(descendants))
         polls += 1
         try:
-            ended, ended_status, usage = os.wait4(-1, os.WNOHANG)
+            ended_pid, ended_status, usage = os.wait4(-1, os.WNOHANG)
         except ChildProcessError:
             break
-        if ended == pid:
+        if ended_pid == pid:
             status = ended_status
-        if ended:
+        if ended_pid:
             kernel_peak = max(kernel_peak, usage.ru_maxrss)
         else:
             time.sleep(_POLL_SECONDS)
     # The kernel's figure has any brief peak of one process. But it begins at our own size.
     if kernel_peak > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-        unit = 1 if sys.platform == "darwin" else 1024
-        return status, max(polled_peak, kernel_peak * unit)
-    return status, polled_peak if polls > _FEWEST_POLLS else 0
+        return status, max(polled_peak, kernel_peak * MAXRSS_UNIT_BYTES)
+    if polls <= _TOO_FEW_POLLS:
+        return status, 0
+    return status, polled_peak

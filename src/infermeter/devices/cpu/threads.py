@@ -1,4 +1,4 @@
-"""The threads that a runtime has really started, where the system tells."""
+"""Finds the threads that a runtime has really started, where the system reports them."""
 
 from __future__ import annotations
 
@@ -7,24 +7,29 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_PATIENCE = 0.25
+_MAX_WAIT_SECONDS = 0.25
+_POLL_SECONDS = 0.001
 
 
 def threads_named(part: str) -> set[int]:
-    """A new thread has its parent's name until it gets to run, so such threads are waited for."""
-    end = time.monotonic() + _PATIENCE
+    """Return the ids of this process's other threads whose name contains `part`.
+
+    A new thread has its parent's name until it gets to run, so such threads are briefly waited for.
+    """
+    deadline = time.monotonic() + _MAX_WAIT_SECONDS
     while True:
-        found = _names_and_states()
-        own = found.pop(threading.get_native_id(), None)
-        if own not in found.values() or time.monotonic() > end:
-            return {thread for thread, (name, _) in found.items() if part in name}
-        time.sleep(0.001)
+        threads = _names_and_states()
+        this_thread = threads.pop(threading.get_native_id(), None)
+        if this_thread not in threads.values() or time.monotonic() > deadline:
+            return {thread for thread, (name, _) in threads.items() if part in name}
+        time.sleep(_POLL_SECONDS)
 
 
 def _names_and_states() -> dict[int, tuple[str, str]]:
-    found = {}
+    """Return the name and the scheduler's state, such as `R`, of each thread of this process, by its id."""
+    threads = {}
     for file in Path("/proc/self/task").glob("*/stat"):
         with suppress(OSError):  # The thread has ended.
-            name, _, rest = file.read_text(errors="replace").partition("(")[2].rpartition(") ")
-            found[int(file.parent.name)] = name, rest[:1]
-    return found
+            name, _, fields = file.read_text(errors="replace").partition("(")[2].rpartition(") ")
+            threads[int(file.parent.name)] = name, fields[:1]
+    return threads

@@ -11,19 +11,23 @@ from infermeter.devices.device import HOST, Device
 from infermeter.errors import Unsupported
 
 # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
-_MAJOR, _MINOR = 75, 76
+_CAPABILITY_MAJOR = 75
+_CAPABILITY_MINOR = 76
+_UUID_BYTES = 16
 
 
 @dataclass(frozen=True)
 class Gpu:
-    #: As NVML spells it.
+    """The identity of one GPU."""
+
+    #: Its UUID, as NVML spells it.
     uuid: str
-    #: Such as `sm_90`.
+    #: Its architecture, such as `sm_90`.
     architecture: str
 
 
 def gpu_index(device: str | None) -> int | None:
-    """The index in `cuda` or `cuda:INDEX`, or None for the CPU."""
+    """Return the index in `cuda` or `cuda:INDEX`, or None for the CPU. Any other device is refused."""
     kind, _, index = (device or "cpu").partition(":")
     if kind not in ("cpu", "cuda"):
         raise Unsupported(f"this runtime has no {device} device. Use cpu, cuda or cuda:INDEX.")
@@ -31,7 +35,7 @@ def gpu_index(device: str | None) -> int | None:
 
 
 def newest_cuda() -> int | None:
-    """The major version of the newest CUDA that the driver runs. Asking does not start the driver."""
+    """Return the major version of the newest CUDA that the driver runs, or None. Asking does not start the driver."""
     version = ctypes.c_int()
     try:
         status = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
@@ -41,13 +45,13 @@ def newest_cuda() -> int | None:
 
 
 def describe_gpu(index: int) -> Gpu:
-    """It starts the driver, so the process must not fork afterwards."""
+    """Return a GPU's UUID and architecture. This starts the driver, so the process must not fork afterwards."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise Unsupported("there is no NVIDIA driver on this machine. Use --device cpu.") from None
 
-    def ask(function: str, *args: object) -> None:
+    def call_driver(function: str, *args: object) -> None:
         status = getattr(driver, function)(*args)
         if status:
             raise Unsupported(
@@ -56,17 +60,17 @@ def describe_gpu(index: int) -> Gpu:
             )
 
     device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    identity = ctypes.create_string_buffer(16)
-    ask("cuInit", 0)
-    ask("cuDeviceGet", ctypes.byref(device), index)
-    ask("cuDeviceGetUuid", identity, device)
-    ask("cuDeviceGetAttribute", ctypes.byref(major), _MAJOR, device)
-    ask("cuDeviceGetAttribute", ctypes.byref(minor), _MINOR, device)
-    return Gpu(f"GPU-{uuid.UUID(bytes=identity.raw)}", f"sm_{major.value}{minor.value}")
+    uuid_bytes = ctypes.create_string_buffer(_UUID_BYTES)
+    call_driver("cuInit", 0)
+    call_driver("cuDeviceGet", ctypes.byref(device), index)
+    call_driver("cuDeviceGetUuid", uuid_bytes, device)
+    call_driver("cuDeviceGetAttribute", ctypes.byref(major), _CAPABILITY_MAJOR, device)
+    call_driver("cuDeviceGetAttribute", ctypes.byref(minor), _CAPABILITY_MINOR, device)
+    return Gpu(f"GPU-{uuid.UUID(bytes=uuid_bytes.raw)}", f"sm_{major.value}{minor.value}")
 
 
 def copy_to_host(host: int, device: int, size: int) -> None:
-    """Copy `size` bytes between two addresses. The GPU's CUDA context must be this thread's current one."""
+    """Copy `size` bytes from a GPU address to a host address. That GPU's context must be this thread's current one."""
     copy = ctypes.CDLL("libcuda.so.1").cuMemcpyDtoH_v2
     if status := copy(ctypes.c_void_p(host), ctypes.c_uint64(device), ctypes.c_size_t(size)):
         raise RuntimeError(f"copying an output from the GPU failed with CUDA error {status}")

@@ -14,6 +14,7 @@ from infermeter.errors import install_line
 
 @contextmanager
 def open_library() -> Iterator[Any]:
+    """Start NVML and yield its bindings. Any error of NVML's within the block is raised as `Unavailable`."""
     try:
         import pynvml
     except ImportError:
@@ -29,45 +30,53 @@ def open_library() -> Iterator[Any]:
 
 
 def describe_gpus() -> dict[str, Any]:
+    """Return the driver's version, and the name, UUID and memory of each GPU of the machine."""
     with open_library() as nvml:
-        handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
-        gpus = [{"name": nvml.nvmlDeviceGetName(each), "uuid": nvml.nvmlDeviceGetUUID(each)} for each in handles]
-        for gpu, handle in zip(gpus, handles):
+        gpus = []
+        for index in range(nvml.nvmlDeviceGetCount()):
+            handle = nvml.nvmlDeviceGetHandleByIndex(index)
+            gpu = {"name": nvml.nvmlDeviceGetName(handle), "uuid": nvml.nvmlDeviceGetUUID(handle)}
             with suppress(nvml.NVMLError):  # not with unified memory, nor under MIG
                 gpu["memory"] = nvml.nvmlDeviceGetMemoryInfo(handle).total
+            gpus.append(gpu)
         return {"gpus": gpus, "driver": nvml.nvmlSystemGetDriverVersion()}
 
 
 @dataclass(frozen=True)
-class Usage:
-    #: Bytes in use on the whole device.
+class MemoryUsage:
+    """Who holds how much of a GPU's memory."""
+
+    #: The bytes in use on the whole device.
     used: int
-    #: Each computing process with its bytes, where the driver tells them. In a container the ids are the host's.
+    #: Each computing process with its bytes, where the driver reports them. In a container the ids are the host's.
     processes: list[tuple[int, int | None]]
 
 
-def usage(uuid: str) -> Usage:
+def memory_usage(uuid: str) -> MemoryUsage:
+    """Return the memory in use on a GPU, in all and by each process."""
     with open_library() as nvml:
         handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
         running = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-        return Usage(nvml.nvmlDeviceGetMemoryInfo(handle).used, [(p.pid, p.usedGpuMemory) for p in running])
+        processes = [(process.pid, process.usedGpuMemory) for process in running]
+        return MemoryUsage(nvml.nvmlDeviceGetMemoryInfo(handle).used, processes)
 
 
 def power(uuid: str) -> float:
-    """Watts, of the whole device."""
+    """Return the watts that the whole GPU draws now."""
     with open_library() as nvml:
         return float(nvml.nvmlDeviceGetPowerUsage(nvml.nvmlDeviceGetHandleByUUID(uuid))) / 1e3
 
 
 @dataclass(frozen=True)
 class Counter:
-    """The whole device's energy. It moves about ten times a second, and does not wrap."""
+    """The energy counter of a whole GPU. It moves about ten times a second, and does not wrap."""
 
     uuid: str
     part: str = "gpu"
     wrap: float = 0.0
 
     def read(self) -> float:
+        """Return the joules so far."""
         with open_library() as nvml:
             return float(nvml.nvmlDeviceGetTotalEnergyConsumption(nvml.nvmlDeviceGetHandleByUUID(self.uuid))) / 1e3
 
@@ -104,7 +113,7 @@ class NvmlMeter(Meter):
         if not self.gpus:
             return Setup()
         try:
-            gpu = usage(self.gpus[0])
+            gpu = memory_usage(self.gpus[0])
         except Unavailable as reason:
             return Setup(reasons=dict.fromkeys(("process_device_memory", "whole_device_memory"), str(reason)))
         setup = Setup(readings={"whole_device_memory": gpu.used})

@@ -38,7 +38,7 @@ class ThrottlingMeter(Meter):
         self._throttled: list[nvml.ClockState] = []
 
     def before_block(self) -> None:
-        """Start NVML before the first block, as that takes too long to do between a block and its reading."""
+        """Start NVML before a worker's first block, as that takes too long to do between a block and its reading."""
         if self._is_readable and self._library is None:
             try:
                 self._library = self._exit_stack.enter_context(nvml.open_library())
@@ -60,8 +60,8 @@ class ThrottlingMeter(Meter):
         if throttled:
             self._throttled.append(min(throttled, key=lambda state: state.megahertz))
 
-    def report(self, pid: int, our_processes: int) -> Setup:
-        """Return the range of the clock, and a finding if the GPU was often throttled."""
+    def summary(self) -> Setup:
+        """Return the range of the clock over all blocks so far, and a finding if the GPU was throttled in many."""
         if not self._blocks:
             return Setup()
         setup = Setup({"gpu_clock_mhz": [min(self._megahertz), max(self._megahertz)]})
@@ -70,7 +70,7 @@ class ThrottlingMeter(Meter):
         return setup
 
     def _finding(self) -> str:
-        """Say how often and how far the clock fell, and why."""
+        """Return the message that says how often and how far the clock fell, and why."""
         slowest = min(self._throttled, key=lambda state: state.megahertz)
         causes = Counter(cause for state in self._throttled for cause in _causes_of(state))
         return (
@@ -80,8 +80,9 @@ class ThrottlingMeter(Meter):
         )
 
     def close(self) -> None:
-        """Shut NVML down."""
+        """Shut NVML down, until the next worker's first block."""
         self._exit_stack.close()
+        self._library = None
 
 
 def _causes_of(state: nvml.ClockState) -> list[str]:

@@ -15,10 +15,10 @@ from infermeter.errors import Unsupported
 
 # A batch ends with one wait, which takes some microseconds. Its launches must all fit in the driver's queue.
 _BATCH_SECONDS = 2e-3
-_MOST_LAUNCHES = 200
+_MAX_LAUNCHES = 200
 # This is above any GPU's clock, so a sleep that is counted in these cycles is never too short.
 _CYCLES_PER_SECOND = 3e9
-_LONGEST_SLEEP_SECONDS = 0.01
+_MAX_SLEEP_SECONDS = 0.01
 # Waiting for an idle GPU takes a few microseconds. A longer wait means that some stream was still busy.
 _IDLE_WAIT_SECONDS = 50e-6
 _PROBES = 3
@@ -77,7 +77,7 @@ class GpuBatchTimer(BatchTimer):
         """Return enough calls that the wait at their end hardly counts. It is measured once."""
         if not self._batch_size:
             one_call = min(time_batch(self.make_calls(1), torch.cuda.synchronize) for _ in range(_PROBES))
-            self._batch_size = min(_MOST_LAUNCHES, math.ceil(_BATCH_SECONDS / one_call))
+            self._batch_size = min(_MAX_LAUNCHES, math.ceil(_BATCH_SECONDS / one_call))
         return self._batch_size
 
     def time(self, count: int, flush_caches: Call | None, read_device_clock: bool) -> BatchTime:
@@ -97,7 +97,7 @@ class GpuBatchTimer(BatchTimer):
 
     def _record_current_stream(self, calls: list[Call], wall: float) -> None:
         """Record events around the calls. The GPU sleeps while they are queued, so it sees no gaps between them."""
-        torch.cuda._sleep(int(min(1.5 * wall, _LONGEST_SLEEP_SECONDS) * _CYCLES_PER_SECOND))
+        torch.cuda._sleep(int(min(1.5 * wall, _MAX_SLEEP_SECONDS) * _CYCLES_PER_SECOND))
         self._start.record()
         time_batch(calls)
         self._end.record()
@@ -109,7 +109,10 @@ class GpuBatchTimer(BatchTimer):
         self._end.record()
 
     def _leaves_other_streams_busy(self, count: int) -> bool:
-        """Return whether work goes on after the current stream has finished, which its events would miss."""
+        """Return whether work goes on after the current stream has finished, which its events would miss.
+
+        Work that ends within `_IDLE_WAIT_SECONDS` of that cannot be told from none.
+        """
         time_batch(self._ready_calls(count, None), torch.cuda.current_stream().synchronize)
         return time_batch([], torch.cuda.synchronize) > _IDLE_WAIT_SECONDS
 
