@@ -15,6 +15,7 @@ from infermeter.errors import UsageError
 
 
 def check_explaining(cases: Sequence[Case]) -> None:
+    """Raise `UsageError` unless `--explain` can profile all of these cases."""
     if any(not registry.workload(case.workload).can_explain or case.ranks for case in cases):
         raise UsageError(
             "--explain profiles a model's calls in one process: those of run or generate, without load or --ranks. "
@@ -25,14 +26,17 @@ def check_explaining(cases: Sequence[Case]) -> None:
 def profiles(
     cases: Sequence[Case], outcome: Outcome, workers: Workers, progress: Progress
 ) -> dict[int, Profiled | str]:
-    """By side: its profile, or why it has none. A failure here costs no measurement."""
-    found: dict[int, Profiled | str] = {}
-    for side, case in ((side, case) for side, case in enumerate(cases) if not outcome.traces[side].error):
+    """Profile each side that has not failed. Return, by side, its profile or the reason that it has none."""
+    profile_by_side: dict[int, Profiled | str] = {}
+    for side, case in enumerate(cases):
+        trace = outcome.traces[side]
+        if trace.error:
+            continue
         progress("profiling", side / len(cases))
         try:
             with closing(workers.open(case, fingerprint=False).worker) as worker:
                 worker.ask(FirstCall(checks_inputs=True))
-                found[side] = worker.ask(Profile(outcome.traces[side].used.get("runtime") or ""))
-        except (Failure, UsageError) as error:
-            found[side] = str(error)
-    return found
+                profile_by_side[side] = worker.ask(Profile(trace.used.get("runtime") or ""))
+        except (Failure, UsageError) as error:  # a failure here must not cost the measurement
+            profile_by_side[side] = str(error)
+    return profile_by_side

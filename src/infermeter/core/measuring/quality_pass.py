@@ -16,129 +16,171 @@ from infermeter.core.spec.trace import Outcome
 from infermeter.core.stats.drops import plan_looks
 from infermeter.errors import UsageError
 
-#: After how many inputs the first look comes. One of the dear kinds holds many tokens.
-_FIRST_LOOK, _FIRST_OF_DEAR = 100, 25
-_LONGEST_STRETCH = 1000
-#: After an early verdict, the other inputs are still run if that takes no longer than this many seconds.
-_QUICK_REST = 20.0
+#: The first look at the scores comes after this many inputs, or fewer where each input holds many tokens.
+_INPUTS_BEFORE_FIRST_LOOK = 100
+_LONG_INPUTS_BEFORE_FIRST_LOOK = 25
+_KINDS_WITH_LONG_INPUTS = ("language model", "transcripts")
+_MAX_INPUTS_PER_REQUEST = 1000
+#: After an early verdict, the other inputs are still run if that takes no longer than this.
+_QUICK_REMAINDER_SECONDS = 20.0
 #: They are also run unless this many inputs of the rarest class have probably been seen.
-_ENOUGH_OF_A_CLASS = 20
-_DEAR = ("language model", "transcripts")
+_MIN_INPUTS_OF_A_CLASS = 20
 
 
 class QualityPass:
+    """Runs real inputs through the baseline and the candidates, a range at a time, and scores the candidates."""
+
     def __init__(
         self, cases: Sequence[Case], outcome: Outcome, workers: Workers, progress: Callable[[str, float], None]
     ) -> None:
-        self._workers, self._progress = workers, progress
+        self._workers = workers
+        self._progress = progress
         self._cases = list(map(registry.as_plain_calls, cases))
-        self._about = {side: each.facts.get(DATA) for side, each in enumerate(outcome.traces) if not each.error}
         self._traces = outcome.traces
-        self._in_turn = outcome.method == "alternating"
-        self._open: dict[int, Worker] = {}
-        self._file = workers.scratch / "answers"
+        #: For each side that has not failed: what it reported about its real inputs, if it has any.
+        self._data_facts = {side: trace.facts.get(DATA) for side, trace in enumerate(outcome.traces) if not trace.error}
+        self._is_alternating = outcome.method == "alternating"
+        self._open_workers: dict[int, Worker] = {}
+        self._answers_file = workers.scratch / "answers"
 
     def run(self, effort: SamplingSettings, rules: Rules, alpha: float, every_input: bool = False) -> dict[int, Scores]:
         """Return each candidate's scores, by side. `alpha` is the chance with which each verdict may be wrong.
 
         With `every_input`, a side that may still be correct is run on all the inputs, even once its verdict is known.
         """
-        base, *others = self._about or [0]
-        if not (ours := self._about.get(base)):
+        if not self._data_facts:
             return {}
-        scores = {side: self._blank(base, side, effort.same_model) for side in others if self._about[side]}
-        count = min(about["inputs"] for about in self._about.values() if about)
-        first = _FIRST_OF_DEAR if ours["kind"] in _DEAR else _FIRST_LOOK
-        waiting, start, began = [side for side in scores if not scores[side].reason], 0, self._workers.clock()
+        baseline, *candidates = self._data_facts
+        baseline_data = self._data_facts[baseline]
+        if not baseline_data:
+            return {}
+        scores = {
+            side: self._empty_scores(baseline, side, effort.same_model) for side in candidates if self._data_facts[side]
+        }
+        input_count = min(facts["inputs"] for facts in self._data_facts.values() if facts)
+        looks = [(input_count, alpha)] if effort.all_inputs else _plan_looks(baseline_data["kind"], input_count, alpha)
+        undecided = {side: side_scores for side, side_scores in scores.items() if not side_scores.reason}
+        start = 0
+        began = self._workers.clock()
         try:
-            for stop, error in [(count, alpha)] if effort.all_inputs else plan_looks(count, first, alpha):
-                while waiting and start < stop:
-                    self._progress("judging quality", start / count)
-                    open_sides = {side: scores[side] for side in waiting}
-                    start = self._stretch(base, open_sides, start, min(stop, start + _LONGEST_STRETCH))
-                    waiting = [side for side in waiting if not scores[side].reason]
-                is_quick = (self._workers.clock() - began) * (count - stop) / stop <= _QUICK_REST
-                may_hide_a_class = ours.get("rarest_class", count) * stop / count < _ENOUGH_OF_A_CLASS
-                for side in list(waiting):
-                    if self._look(
-                        scores[side], rules, error, stop == count, every_input or is_quick or may_hide_a_class
-                    ):
-                        waiting.remove(side)
-                        self._close(side)
-            while every_input and start < count and BASELINE_FAULT not in self._traces[base].findings:
-                self._progress("running every input", start / count)
-                start = self._stretch(base, {}, start, min(count, start + _LONGEST_STRETCH))
+            for stop, look_alpha in looks:
+                while undecided and start < stop:
+                    self._progress("judging quality", start / input_count)
+                    start = self._answer_range(baseline, undecided, start, stop)
+                    undecided = {side: scores[side] for side in undecided if not scores[side].reason}
+                remaining_seconds = (self._workers.clock() - began) * (input_count - stop) / stop
+                rarest_class_seen = baseline_data.get("rarest_class", input_count) * stop / input_count
+                wants_all_inputs = (
+                    every_input
+                    or remaining_seconds <= _QUICK_REMAINDER_SECONDS
+                    or rarest_class_seen < _MIN_INPUTS_OF_A_CLASS
+                )
+                for side in list(undecided):
+                    if _judge_so_far(scores[side], rules, look_alpha, stop == input_count, wants_all_inputs):
+                        del undecided[side]
+                        self._close_worker(side)
+            if every_input:
+                self._run_baseline_alone(baseline, start, input_count)
         finally:
-            for side in list(self._open):
-                self._close(side)
-            self._file.unlink(missing_ok=True)
+            for side in list(self._open_workers):
+                self._close_worker(side)
+            self._answers_file.unlink(missing_ok=True)
         return scores
 
-    @staticmethod
-    def _look(scores: Scores, rules: Rules, alpha: float, is_last: bool, goes_on: bool) -> bool:
-        """Judge one candidate so far, and return whether it needs no more inputs."""
-        # Each end of the interval has half of the error, so the other half of a false `lost` is left for the classes.
-        scores.class_alpha = alpha / 2
-        if not scores.is_settled:
-            scores.alpha = alpha
-            scores.available = scores.inputs if is_last else scores.available
-        verdict = early_verdict(scores, rules)
-        if verdict != "kept":
-            return verdict is not None
-        scores.is_settled = True
-        return not (goes_on or has_suspect_class(scores, rules))
+    def _run_baseline_alone(self, baseline: int, start: int, input_count: int) -> None:
+        """Run the baseline on the inputs that no candidate needed, until the end or until it fails on one."""
+        while start < input_count and BASELINE_FAULT not in self._traces[baseline].findings:
+            self._progress("running every input", start / input_count)
+            start = self._answer_range(baseline, {}, start, input_count)
 
-    def _blank(self, base: int, side: int, same_model: bool) -> Scores:
-        ours, theirs = self._cases[base], self._cases[side]
-        about = [self._about[base] or {}, self._about[side] or {}]
+    def _empty_scores(self, baseline: int, side: int, same_model: bool) -> Scores:
+        """Return a candidate's scores before any input. They hold a reason if it cannot be judged at all."""
+        baseline_case = self._cases[baseline]
+        candidate_case = self._cases[side]
+        baseline_data = self._data_facts[baseline] or {}
+        candidate_data = self._data_facts[side] or {}
         reason = ""
-        if about[0]["digest"] != about[1]["digest"]:
+        if baseline_data["digest"] != candidate_data["digest"]:
             reason = "the sides got different inputs. Give both the same --data and --seed"
-        elif ours.random_weights or theirs.random_weights:
+        elif baseline_case.random_weights or candidate_case.random_weights:
             reason = "random weights say nothing of how the trained model answers. Leave out --random-weights"
         return Scores(
-            available=min(each["inputs"] - each.get("set_aside", 0) for each in about),
-            own_name=(ours.metric or "").rpartition(":")[2],
-            two_models=ours.model != theirs.model and not same_model,
-            is_labelled=bool(about[0].get("labelled")),
+            available=min(facts["inputs"] - facts.get("set_aside", 0) for facts in (baseline_data, candidate_data)),
+            own_name=(baseline_case.metric or "").rpartition(":")[2],
+            two_models=baseline_case.model != candidate_case.model and not same_model,
+            is_labelled=bool(baseline_data.get("labelled")),
             reason=reason,
         )
 
-    def _stretch(self, base: int, scores: dict[int, Scores], start: int, stop: int) -> int:
-        """How far the baseline got."""
+    def _answer_range(self, baseline: int, scores: dict[int, Scores], start: int, stop: int) -> int:
+        """Have the baseline answer inputs from `start` towards `stop`, and score these candidates on the same ones.
+
+        Return the first input that was not reached.
+        """
+        stop = min(stop, start + _MAX_INPUTS_PER_REQUEST)
         try:
-            answered = self._ask(base, Answer(start, stop, str(self._file), True))
+            answered = self._ask(baseline, Answer(start, stop, str(self._answers_file), is_baseline=True))
         except (Failure, UsageError) as error:
             reason = str(error).rstrip(".")
-            self._traces[base].findings[BASELINE_FAULT] = f"It could not answer all the inputs: {reason}."
-            for each in scores.values():
-                each.reason = reason
+            self._traces[baseline].findings[BASELINE_FAULT] = f"It could not answer all the inputs: {reason}."
+            for side_scores in scores.values():
+                side_scores.reason = reason
             return stop
         if answered.not_numbers:
             message = f"It gives NaN on {answered.not_numbers[0]}. Check that input, or try a wider --dtype."
-            self._traces[base].findings.setdefault(BASELINE_FAULT, message)
-        for side, each in scores.items():
-            each.is_steady &= answered.is_steady
-            try:
-                each.add(self._ask(side, Answer(start, answered.stop, str(self._file), False)).scored)
-            except (Failure, UsageError) as error:
-                each.reason = str(error).rstrip(".")
-                if isinstance(error, Failure) and (error.error.kind, error.error.phase) == ("crash", Answer.phase):
-                    each.add([Scored({}, {"place": "a real input"}, fault=f"crashed ({each.reason})")])
-                self._close(side)
+            self._traces[baseline].findings.setdefault(BASELINE_FAULT, message)
+        for side, side_scores in scores.items():
+            side_scores.is_steady &= answered.is_steady
+            self._score_candidate(side, side_scores, start, answered.stop)
         return answered.stop
 
+    def _score_candidate(self, side: int, scores: Scores, start: int, stop: int) -> None:
+        """Add a candidate's scores on a range of inputs that the baseline has answered, or else why it failed."""
+        try:
+            scores.add(self._ask(side, Answer(start, stop, str(self._answers_file), is_baseline=False)).scored)
+        except (Failure, UsageError) as error:
+            scores.reason = str(error).rstrip(".")
+            if isinstance(error, Failure) and error.error.kind == "crash" and error.error.phase == Answer.phase:
+                scores.add([Scored({}, {"place": "a real input"}, fault=f"crashed ({scores.reason})")])
+            self._close_worker(side)
+
     def _ask(self, side: int, request: Answer) -> Answered:
-        if side not in self._open:
-            if self._in_turn:
+        """Send a request to a side's worker, which is started if need be, and paused or ended afterwards."""
+        if side not in self._open_workers:
+            if self._is_alternating:
                 self._workers.keep([self._cases[side]])
-            self._open[side] = self._workers.open(self._cases[side], fingerprint=False).worker
-        worker = self._open[side]
+            self._open_workers[side] = self._workers.open(self._cases[side], fingerprint=False).worker
+        worker = self._open_workers[side]
         worker.resume()
         reply = worker.ask(request)
-        self._close(side) if self._in_turn else worker.pause()
+        if self._is_alternating:
+            self._close_worker(side)
+        else:
+            worker.pause()
         return reply
 
-    def _close(self, side: int) -> None:
-        if worker := self._open.pop(side, None):
+    def _close_worker(self, side: int) -> None:
+        """End a side's worker, if it has one."""
+        if worker := self._open_workers.pop(side, None):
             worker.close()
+
+
+def _plan_looks(kind: str, input_count: int, alpha: float) -> Sequence[tuple[int, float]]:
+    """Return after how many inputs each look at the scores comes, with the error that it may have."""
+    first_look = _LONG_INPUTS_BEFORE_FIRST_LOOK if kind in _KINDS_WITH_LONG_INPUTS else _INPUTS_BEFORE_FIRST_LOOK
+    return plan_looks(input_count, first_look, alpha)
+
+
+def _judge_so_far(scores: Scores, rules: Rules, alpha: float, is_last_look: bool, wants_all_inputs: bool) -> bool:
+    """Judge one candidate on its scores so far, and return whether it needs no more inputs."""
+    # Each end of the interval has half of the error, so the other half of a false `lost` is left for the classes.
+    scores.class_alpha = alpha / 2
+    if not scores.is_settled:
+        scores.alpha = alpha
+        if is_last_look:
+            scores.available = scores.inputs
+    verdict = early_verdict(scores, rules)
+    if verdict != "kept":
+        return verdict is not None
+    scores.is_settled = True
+    return not (wants_all_inputs or has_suspect_class(scores, rules))

@@ -1,4 +1,4 @@
-"""After each round: which candidates are decided, and whether to go on."""
+"""The stopping rule. After each round it says which candidates are decided, and whether to go on."""
 
 from __future__ import annotations
 
@@ -13,83 +13,94 @@ from infermeter.core.spec.settings import DEFAULT_UNCERTAINTY, Rules, SamplingSe
 from infermeter.core.spec.trace import Trace
 from infermeter.core.stats.sequential import FIRST_LOOK, Looks, gate_state
 
-_HOPELESS = 0.1
-# A gate whose estimate is this many times its limit does not stay undecided with fewer rounds than this.
+#: Sampling stops once the rest of the default budget has less than this chance of settling a comparison.
+_MIN_CHANCE_TO_SETTLE = 0.1
+#: A gate whose estimate is this many times its limit does not stay undecided with fewer rounds than this.
 _LARGE_EXCESS = 2.0
 _ROUNDS_FOR_LARGE_EXCESS = 15
 
 
-class Stopping:
+class StoppingRule:
+    """Decides when sampling ends, and shares the error rate among the looks that are taken until then."""
+
     def __init__(
-        self, schedule: Schedule, effort: SamplingSettings, rules: Rules, alpha: float, least_rounds: int
+        self, schedule: Schedule, settings: SamplingSettings, rules: Rules, alpha: float, min_rounds: int
     ) -> None:
-        """`least_rounds` are taken even if they exceed the time budget, unless the user fixed the sample count."""
-        self._schedule, self._effort, self._rules = schedule, effort, rules
-        self._least_rounds = least_rounds
-        self._looks = Looks.plan(alpha, schedule.rounds, schedule.is_dear)
+        """`min_rounds` are taken even if they exceed the time budget, unless the user fixed the sample count."""
+        self._schedule = schedule
+        self._settings = settings
+        self._rules = rules
+        self._min_rounds = min_rounds
+        self._looks = Looks.plan(alpha, schedule.rounds, schedule.has_long_calls)
         #: The error that an interval may have at the latest look.
         self.alpha = alpha
 
-    def is_last(self, done: int, spent: float, projected: float) -> bool:
-        """`projected` is what would be spent after another round like the last."""
+    def is_last_round(self, rounds_done: int, spent_seconds: float, projected_seconds: float) -> bool:
+        """Return whether the schedule allows no more rounds. `projected_seconds` would be spent after one more."""
         schedule = self._schedule
+        would_exceed_budget = projected_seconds > schedule.budget
         if schedule.samples:
-            return done >= schedule.rounds or (projected > schedule.budget and self._effort.time is not None)
-        if done < self._least_rounds:
+            return rounds_done >= schedule.rounds or (would_exceed_budget and self._settings.time is not None)
+        if rounds_done < self._min_rounds:
             return False
         # A default budget is stretched a little, rather than miss the first look.
-        is_short = not self._effort.time and done < min(FIRST_LOOK, schedule.rounds) and spent < schedule.budget
-        return projected > schedule.budget and not is_short
+        is_before_first_look = rounds_done < min(FIRST_LOOK, schedule.rounds)
+        may_stretch = not self._settings.time and is_before_first_look and spent_seconds < schedule.budget
+        return would_exceed_budget and not may_stretch
 
-    def extend_for_regression(self, baseline: Trace, candidates: list[Trace], done: int) -> bool:
+    def extend_for_regression(self, baseline: Trace, candidates: list[Trace], rounds_done: int) -> bool:
         """Add rounds if the time ran out on an undecided gate that is far over its limit, and return whether it did.
 
         That adds one look. A gate trips on one side of a two-sided interval, so it has the error rate to spare.
         """
-        if self._schedule.samples or done >= _ROUNDS_FOR_LARGE_EXCESS:
+        if self._schedule.samples or rounds_done >= _ROUNDS_FOR_LARGE_EXCESS:
             return False
-        alpha = self._looks.spend(done, last=True)
+        alpha = self._looks.spend(rounds_done, last=True)
         assert alpha is not None
         for candidate in candidates:
-            for name, pair in pair_up(baseline, candidate, alpha, self._rules).items():
-                threshold = threshold_of(name, self._rules)
+            for metric, pair in pair_up(baseline, candidate, alpha, self._rules).items():
+                threshold = threshold_of(metric, self._rules)
                 if threshold is None or gate_state(pair.ratio, threshold) != "undecided":
                     continue
                 if pair.ratio.value > _LARGE_EXCESS * (1 + threshold):
-                    self._least_rounds = _ROUNDS_FOR_LARGE_EXCESS
+                    self._min_rounds = _ROUNDS_FOR_LARGE_EXCESS
                     return True
         return False
 
-    def is_precise(self, trace: Trace, done: int) -> bool:
-        """Of a side that is measured alone."""
-        if self._schedule.samples or done < FIRST_LOOK:
+    def is_precise(self, trace: Trace, rounds_done: int) -> bool:
+        """Return whether the intervals of a side that is measured alone are as narrow as the user wants them."""
+        if self._schedule.samples or rounds_done < FIRST_LOOK:
             return False
         series = series_of(trace.blocks)
-        estimates = (latency_estimate(series[name], self._rules.confidence) for name in judged(series))
-        return all(each.half_width <= (self._effort.uncertainty or DEFAULT_UNCERTAINTY) for each in estimates)
+        max_half_width = self._settings.uncertainty or DEFAULT_UNCERTAINTY
+        estimates = (latency_estimate(series[metric], self._rules.confidence) for metric in judged(series))
+        return all(estimate.half_width <= max_half_width for estimate in estimates)
 
-    def look(self, baseline: Trace, candidates: list[Trace], done: int, is_last: bool) -> None:
-        """Where a look is planned, each candidate that needs no more rounds gets its `alpha`."""
-        alpha = None if self._schedule.samples else self._looks.spend(done, is_last)
+    def mark_decided(self, baseline: Trace, candidates: list[Trace], rounds_done: int, is_last: bool) -> None:
+        """If a look is planned after this round, set the `alpha` of each candidate that needs no more rounds."""
+        if self._schedule.samples:
+            return
+        alpha = self._looks.spend(rounds_done, is_last)
         if alpha is None:
             return
         self.alpha = alpha
         for candidate in candidates:
-            if is_last or self._is_settled(baseline, candidate, alpha, done):
+            if is_last or self._is_settled(baseline, candidate, alpha, rounds_done):
                 candidate.alpha = alpha
 
-    def _is_settled(self, baseline: Trace, candidate: Trace, alpha: float, done: int) -> bool:
+    def _is_settled(self, baseline: Trace, candidate: Trace, alpha: float, rounds_done: int) -> bool:
+        """Return whether each of a candidate's metrics is decided, or is unlikely ever to be."""
         pairs = pair_up(baseline, candidate, alpha, self._rules)
-        names = open_pairs(pairs, self._rules, self._effort.uncertainty, calls_timed(candidate.blocks))
-        return all(self._is_hopeless(name, pairs[name], alpha, done) for name in names)
+        undecided = open_pairs(pairs, self._rules, self._settings.uncertainty, calls_timed(candidate.blocks))
+        return all(self._is_hopeless(metric, pairs[metric], alpha, rounds_done) for metric in undecided)
 
-    def _is_hopeless(self, name: str, pair: Pair, alpha: float, done: int) -> bool:
-        """Whoever sets a time, a precision or a gate wants the whole budget tried."""
-        if self._effort.time or self._effort.uncertainty or self._rules.has_gate:
-            return False
-        if self._schedule.is_dear and is_blunt(pair.ratio):  # among so few calls, one disturbed pair does that
-            return False
+    def _is_hopeless(self, metric: str, pair: Pair, alpha: float, rounds_done: int) -> bool:
+        """Return whether the rest of the default budget is unlikely to decide this metric's comparison."""
+        if self._settings.time or self._settings.uncertainty or self._rules.has_gate:
+            return False  # whoever sets one of these wants the whole budget tried
+        if self._schedule.has_long_calls and is_blunt(pair.ratio):
+            return False  # among so few calls, one disturbed pair makes an interval that wide
         rounds = self._schedule.rounds
-        found = forecast(name, pair, self._rules) if pair.replicates == pair.rounds else None
-        at_the_end = pair.alpha / alpha * (self._looks.spend(rounds, True) or alpha)
-        return found is not None and found.going_on(max(rounds, done), at_the_end) < _HOPELESS
+        outlook = forecast(metric, pair, self._rules) if pair.replicates == pair.rounds else None
+        final_alpha = pair.alpha / alpha * (self._looks.spend(rounds, True) or alpha)
+        return outlook is not None and outlook.going_on(max(rounds, rounds_done), final_alpha) < _MIN_CHANCE_TO_SETTLE

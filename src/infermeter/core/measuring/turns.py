@@ -9,57 +9,72 @@ from dataclasses import dataclass, field, replace
 from infermeter.core.measuring.workers import Failure, Sliceable
 from infermeter.core.spec.messages import Activity, TakeBlock, Taken
 
-#: Seconds. Shorter turns cost more in cold caches than they gain; shorter calls are paired well as they are.
-TURN = 0.05
-LONG_CALL = 0.1
-_LEAST_BUSY = 0.93
+#: The length of a turn. Shorter ones cost more in cold caches than they gain.
+TURN_SECONDS = 0.05
+#: Calls take turns from this length on. Shorter ones are paired well as they are.
+LONG_CALL_SECONDS = 0.1
+#: A call can be sliced only if its process computes for at least this share of it.
+_MIN_BUSY_SHARE = 0.93
+#: A block that has taken this many times as long as expected is left to end, or to time out, by itself.
+_MAX_OVERRUN_FACTOR = 10
 
 
-def idle_reason(activity: Activity, seconds: float, is_compiled: bool) -> str | None:
-    """Why a call of this many seconds may not be sliced. Where it `is_compiled`, threads share the work freely."""
+def why_not_sliceable(activity: Activity, seconds: float, is_compiled: bool) -> str | None:
+    """Return why a call of this many seconds cannot be cut into slices of time, or None if it can.
+
+    In code that `is_compiled`, threads share the work freely, so their busy times count together.
+    """
     if activity.holds_device:
         return "it uses a device, which works on while the process is stopped"
     if activity.reads_clock:
         return "it keeps reading the clock, which runs on while the process is stopped"
-    busy = activity.all_threads if is_compiled else activity.busiest_thread
-    if not busy:
+    busy_seconds = activity.all_threads if is_compiled else activity.busiest_thread
+    if not busy_seconds:
         return "this system does not tell how long each thread runs"
-    return None if busy >= _LEAST_BUSY * seconds else "it does not compute all the while, and a wait ends unseen"
+    if busy_seconds < _MIN_BUSY_SHARE * seconds:
+        return "it does not compute all the while, and a wait ends unseen"
+    return None
 
 
 @dataclass
-class Sliced:
-    """One side's part in a cycle."""
+class SlicedBlock:
+    """One side's block in a cycle, which its worker runs a slice of time at a time."""
 
     worker: Sliceable
     request: TakeBlock
-    #: About how long the whole block takes.
-    seconds: float
+    expected_seconds: float
+    #: How the block ended, or None while it is under way.
     reply: Taken | Failure | None = None
-    spans: list[tuple[float, float]] = field(default_factory=list)
+    #: When each slice began and ended.
+    slices: list[tuple[float, float]] = field(default_factory=list)
 
-    def take_slice(self, length: float) -> None:
+    def take_slice(self, seconds: float) -> None:
+        """Let the worker run for up to this long. Once it has replied, each call is given only the time in slices."""
         began = time.perf_counter()  # the workers' clock too
         self.worker.resume()
-        is_done = self.worker.has_replied(length)
-        # One that runs far over is left to end, or to time out, by itself.
-        if is_done or sum(end - start for start, end in self.spans) > 10 * self.seconds:
+        is_done = self.worker.has_replied(seconds)
+        seconds_so_far = sum(end - start for start, end in self.slices)
+        if is_done or seconds_so_far > _MAX_OVERRUN_FACTOR * self.expected_seconds:
             try:
-                self.reply = self.worker.wait(self.request, self.seconds)
+                self.reply = self.worker.wait(self.request, self.expected_seconds)
             except Failure as failure:
                 self.reply = failure
         self.worker.pause()
-        self.spans.append((began, time.perf_counter()))
-        if isinstance(taken := self.reply, Taken):
-            own = [sum(max(0.0, min(b, end) - max(a, start)) for a, b in self.spans) for start, end in taken.stamps]
-            self.reply = replace(taken, samples=replace(taken.samples, values=own))
+        self.slices.append((began, time.perf_counter()))
+        if isinstance(self.reply, Taken):
+            call_seconds = [self._running_seconds(start, end) for start, end in self.reply.stamps]
+            self.reply = replace(self.reply, samples=replace(self.reply.samples, values=call_seconds))
+
+    def _running_seconds(self, call_start: float, call_end: float) -> float:
+        """Return how much of the time between a call's start and its end lay within this block's slices."""
+        return sum(max(0.0, min(end, call_end) - max(start, call_start)) for start, end in self.slices)
 
 
-def take_slices(parts: Sequence[Sliced]) -> None:
-    """Of paused workers. Each slice is in proportion to its block, so that all the blocks end together."""
-    shortest = min(part.seconds for part in parts)
-    for part in parts:
-        part.worker.send(part.request)
-    while running := [part for part in parts if part.reply is None]:
-        for part in running:
-            part.take_slice(TURN * part.seconds / shortest)
+def run_in_slices(blocks: Sequence[SlicedBlock]) -> None:
+    """Run paused workers in turn, a slice at a time. Slices are sized so that all blocks finish together."""
+    shortest_seconds = min(block.expected_seconds for block in blocks)
+    for block in blocks:
+        block.worker.send(block.request)
+    while running := [block for block in blocks if block.reply is None]:
+        for block in running:
+            block.take_slice(TURN_SECONDS * block.expected_seconds / shortest_seconds)

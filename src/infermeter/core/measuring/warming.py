@@ -5,108 +5,161 @@ from __future__ import annotations
 from collections.abc import Callable
 from statistics import fmean
 
-from infermeter.core.measuring.schedule import drops_first_call
+from infermeter.core.measuring.schedule import is_short_call
 from infermeter.core.spec.parts import SamplingDefaults
 from infermeter.core.spec.record import Block
 from infermeter.core.spec.settings import SamplingSettings
 from infermeter.core.stats import warmup
 
-_MOST_SAMPLES = 50_000
-_AT_LEVEL, _FLAT, _NOISE = 0.03, 0.05, 0.25
-_STALLS_A_ROUND = 3
-# Enough for a stall that comes once in 50 calls to show twice.
+MAX_SAMPLES_PER_BLOCK = 50_000
+#: A later process is warm once its calls are no more than this share slower than the steady ones.
+_WARM_TOLERANCE = 0.03
+#: A long call has nothing to warm if it gains less than this on its first call, and lies within the noise of steady.
+_MIN_WARMING_GAIN = 0.05
+_NOISE_SHARE = 0.25
+_STALLS_PER_ROUND = 3
+#: Under a gate, the first process makes this many calls: enough for a stall that comes once in 50 to show twice.
 _CALLS_UNDER_A_GATE = 110
+#: The first process is watched for a tenth of the time budget, but not for longer than this.
+_MAX_WATCH_SECONDS = 6.0
+_MIN_WATCH_BLOCK_SECONDS = 0.05
+#: With this many samples, a third of that time will do.
+_MANY_SAMPLES = 200
+_MIN_SAMPLES_TO_JUDGE = 6
+#: Calls that are still changing after this many times the watching time are given up on.
+_GIVE_UP_FACTOR = 5
 
 
 class Warmup:
+    """Warms up each of a side's workers, and remembers what the first one showed about its calls."""
+
     def __init__(
-        self, pace: SamplingDefaults, effort: SamplingSettings, take: Callable[[int, float | None], Block], gated: bool
+        self,
+        defaults: SamplingDefaults,
+        settings: SamplingSettings,
+        take_block: Callable[[int, float | None], Block],
+        is_gated: bool,
     ) -> None:
-        """`take` makes up to so many calls, within so many seconds. `gated` says that a gate depends on its stalls."""
-        self._pace, self._effort, self._take, self._gated = pace, effort, take, gated
-        #: What the first process showed: the steady seconds a call, and the seconds that it took to get there.
+        """`take_block` takes up to so many samples, within so many seconds. `is_gated` says that stalls are gated."""
+        self._defaults = defaults
+        self._budget_seconds = settings.time or defaults.budget
+        self._take_block = take_block
+        self._is_gated = is_gated
+        #: The seconds of a warm call in the first process. While it is None, the next process is watched.
         self.steady: float | None = None
-        self._needed = 0.0
-        #: The calls from stall to stall, if it has any, and the seconds in which a few stalls come.
-        self.stall_period = self.stall_span = 0.0
-        #: The seconds a call once it had settled, stalls included.
-        self.mean = 0.0
-        #: The message, if it never settled.
-        self.unsettled = ""
+        #: The mean seconds of a warm call, stalls included.
+        self.mean_seconds = 0.0
+        #: The calls from one stall to the next, or 0 without stalls.
+        self.stall_period = 0.0
+        #: The seconds in which a few stalls come.
+        self.stall_span = 0.0
+        #: The finding's message, if the calls never settled.
+        self.unsettled_message = ""
         #: Whether `steady` comes from watching short calls settle.
-        self.was_watched = self._is_warm_at_once = False
+        self.was_watched = False
+        self._seconds_to_settle = 0.0
+        #: Whether a process is warm after its first call.
+        self._is_warm_at_once = False
 
     def samples_in(self, seconds: float) -> int:
-        """Of a side with stalls."""
-        return round(seconds * _STALLS_A_ROUND * self.stall_period / self.stall_span)
+        """Return how many samples a side with stalls takes in this many seconds, on average."""
+        return round(seconds * _STALLS_PER_ROUND * self.stall_period / self.stall_span)
 
-    def seconds(self, call: float) -> float:
-        """The least that a later process takes: two short calls, or one long one."""
-        return 0.0 if self._is_warm_at_once else max(0.006, call, min(2.5 * call, 0.03))
+    def min_seconds(self, call_seconds: float) -> float:
+        """Return the least that warming up a later process takes: two short calls, or one long one."""
+        if self._is_warm_at_once:
+            return 0.0
+        return max(0.006, call_seconds, min(2.5 * call_seconds, 0.03))
 
-    def run(self, first_call: float) -> float | None:
-        """In the first process it gives the steady seconds a call."""
-        if (self.steady or first_call) >= self._pace.warm_after:
-            self.steady = self.steady or self._take(1, None).values[0]
+    def run(self, first_call_seconds: float) -> float | None:
+        """Warm up the present worker. If it was watched until it settled, return the seconds of a warm call."""
+        if (self.steady or first_call_seconds) >= self._defaults.warm_after:
+            if not self.steady:
+                self.steady = self._take_block(1, None).values[0]
         elif self.steady is None:
-            self._watch()
+            self._watch_until_steady()
             return self.steady
         elif not self._is_warm_at_once:
-            self._catch_up(self.steady, first_call)
+            self._run_until_level(self.steady, first_call_seconds)
         return None
 
-    def _catch_up(self, steady: float, first_call: float) -> None:
+    def _run_until_level(self, steady_seconds: float, first_call_seconds: float) -> None:
+        """Run a later process until it is as quick as the first one became, or has had a little more time than that."""
         spent = 0.0
         while True:
-            block = self._take(_MOST_SAMPLES, max(self.seconds(steady), spent / 3))
+            block = self._take_block(MAX_SAMPLES_PER_BLOCK, max(self.min_seconds(steady_seconds), spent / 3))
             spent += block.seconds or sum(block.values) * block.calls
             # A long call that is no quicker than its first has nothing to warm. The first process met noise.
-            is_flat = first_call * (1 - _FLAT) < block.values[-1] < steady * (1 + _NOISE)
-            if is_flat and not drops_first_call(steady):
+            latest = block.values[-1]
+            is_flat = first_call_seconds * (1 - _MIN_WARMING_GAIN) < latest < steady_seconds * (1 + _NOISE_SHARE)
+            if is_flat and not is_short_call(steady_seconds):
                 self._is_warm_at_once = True
                 return
-            if warmup.level(block.values) < steady * (1 + _AT_LEVEL):
+            if warmup.level(block.values) < steady_seconds * (1 + _WARM_TOLERANCE):
                 # If it got there this soon, what held the first process back was noise.
-                self._needed = min(self._needed, 1.5 * spent)
+                self._seconds_to_settle = min(self._seconds_to_settle, 1.5 * spent)
                 return
-            if spent >= 1.2 * self._needed:
+            if spent >= 1.2 * self._seconds_to_settle:
                 return
 
-    def _looks_on_for_stalls(self, times: list[float], spent: float) -> bool:
-        """A process that lives for a short round never reaches a stall that comes by count."""
-        has_time = spent < (self._effort.time or self._pace.budget) and not self._pace.wave
-        return self._gated and has_time and len(times) < _CALLS_UNDER_A_GATE and drops_first_call(min(times))
+    def _watch_until_steady(self) -> None:
+        """Take blocks until the calls' speed has settled, or until it is plain that it will not.
 
-    def _watch(self) -> None:
-        """For a good while, since a slow start looks steady for as long as it lasts."""
-        least = min(max(self._pace.watch, (self._effort.time or self._pace.budget) / 10), 6.0)
-        times: list[float] = []
-        spans: list[float] = []
+        That takes a good while, since a slow start looks steady for as long as it lasts.
+        """
+        watch_seconds = min(max(self._defaults.watch, self._budget_seconds / 10), _MAX_WATCH_SECONDS)
+        min_block_seconds = min(_MIN_WATCH_BLOCK_SECONDS, watch_seconds / 3)
+        call_seconds: list[float] = []
+        # What each sample took in all, with its several calls or its untimed work.
+        sample_seconds: list[float] = []
+        spent = 0.0
         self.was_watched = False
         while True:
-            block = self._take(_MOST_SAMPLES if times else 200, max(min(0.05, least / 3), sum(spans) / 4))
-            times += block.values
-            weight = block.seconds / sum(block.values) if block.seconds else block.calls
-            spans += [value * weight for value in block.values]
-            spent = sum(spans)
-            watched = spent >= least or (len(times) >= 200 and spent >= least / 3)
-            enough = len(times) >= 6 or (len(times) >= 2 and spent >= 2 * least)
-            if self._looks_on_for_stalls(times, spent):
+            max_samples = MAX_SAMPLES_PER_BLOCK if call_seconds else _MANY_SAMPLES
+            block = self._take_block(max_samples, max(min_block_seconds, spent / 4))
+            call_seconds += block.values
+            sample_to_call_ratio = block.seconds / sum(block.values) if block.seconds else block.calls
+            sample_seconds += [seconds * sample_to_call_ratio for seconds in block.values]
+            spent = sum(sample_seconds)
+            if self._needs_more_calls_for_stalls(call_seconds, spent):
                 continue
-            if watched and enough and warmup.is_steady(times):
-                settled = warmup.settled_after(times)
-                self.steady, self._needed = warmup.level(times), sum(spans[:settled])
-                self.mean = fmean(times[settled:] or times)
-                # A long call whose second run was at level is warmed by its first.
-                self._is_warm_at_once = not settled and not drops_first_call(self.steady)
-                self.was_watched = drops_first_call(self.steady)
-                self.stall_period = warmup.stall_period(times[settled:] or times)
-                self.stall_span = _STALLS_A_ROUND * self.stall_period * fmean(spans)
+            if _has_watched_enough(len(call_seconds), spent, watch_seconds) and warmup.is_steady(call_seconds):
+                self._note_steady_state(call_seconds, sample_seconds)
                 return
-            if spent >= 5 * least and len(times) >= 6:
-                self.steady, self._needed = warmup.level(times), least
-                self.unsettled = (
+            if spent >= _GIVE_UP_FACTOR * watch_seconds and len(call_seconds) >= _MIN_SAMPLES_TO_JUDGE:
+                self.steady = warmup.level(call_seconds)
+                self._seconds_to_settle = watch_seconds
+                self.unsettled_message = (
                     f"Calls were still changing speed after {spent:.1f} s of warm-up. Look for state that grows "
                     "from call to call, or allow longer with --warmup N or a larger --time."
                 )
                 return
+
+    def _needs_more_calls_for_stalls(self, call_seconds: list[float], spent_seconds: float) -> bool:
+        """Return whether a gated side should be watched longer, for a stall that comes only every so many calls.
+
+        A later process lives for one short round, and might never reach it.
+        """
+        if not self._is_gated or self._defaults.wave or spent_seconds >= self._budget_seconds:
+            return False
+        return len(call_seconds) < _CALLS_UNDER_A_GATE and is_short_call(min(call_seconds))
+
+    def _note_steady_state(self, call_seconds: list[float], sample_seconds: list[float]) -> None:
+        """Remember a settled process's speed, how long it took to get there, and how often it stalls."""
+        cold_samples = warmup.settled_after(call_seconds)
+        warm_calls = call_seconds[cold_samples:] or call_seconds
+        self.steady = warmup.level(call_seconds)
+        self.mean_seconds = fmean(warm_calls)
+        self._seconds_to_settle = sum(sample_seconds[:cold_samples])
+        # A long call whose second run was at level is warmed by its first.
+        self._is_warm_at_once = not cold_samples and not is_short_call(self.steady)
+        self.was_watched = is_short_call(self.steady)
+        self.stall_period = warmup.stall_period(warm_calls)
+        self.stall_span = _STALLS_PER_ROUND * self.stall_period * fmean(sample_seconds)
+
+
+def _has_watched_enough(samples: int, spent_seconds: float, watch_seconds: float) -> bool:
+    """Return whether a warm-up has lasted long enough, and has enough samples, to be judged steady."""
+    has_time = spent_seconds >= watch_seconds or (samples >= _MANY_SAMPLES and spent_seconds >= watch_seconds / 3)
+    has_samples = samples >= _MIN_SAMPLES_TO_JUDGE or (samples >= 2 and spent_seconds >= 2 * watch_seconds)
+    return has_time and has_samples

@@ -22,27 +22,35 @@ class Failure(Exception):
 
 
 class Worker(Protocol):
+    """Holds one case, and answers requests about it."""
+
     pid: int
 
     def ask(self, request: Request[Reply], expect: float = 0.0) -> Reply:
-        """The request should take about `expect` seconds."""
+        """Send a request that should take about `expect` seconds. Return its reply, or raise `Failure`."""
 
-    def pause(self) -> None: ...
+    def pause(self) -> None:
+        """Stop the worker and all that it has started."""
 
-    def resume(self) -> None: ...
+    def resume(self) -> None:
+        """Let a paused worker go on."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End the worker."""
 
 
 @runtime_checkable
 class Sliceable(Worker, Protocol):
     """A worker that can be stopped and continued in the middle of a request."""
 
-    def send(self, request: Request[Any]) -> None: ...
+    def send(self, request: Request[Any]) -> None:
+        """Send a request without waiting for its reply."""
 
-    def has_replied(self, within: float) -> bool: ...
+    def has_replied(self, within: float) -> bool:
+        """Wait for up to `within` seconds, and return whether the reply has come."""
 
-    def wait(self, request: Request[Reply], expect: float = 0.0) -> Reply: ...
+    def wait(self, request: Request[Reply], expect: float = 0.0) -> Reply:
+        """Return the reply to a request that was sent, and should take about `expect` seconds."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +67,15 @@ class Opened:
 
 
 class Workers(Protocol):
+    """Makes workers, and knows the machine that they run on."""
+
     #: Whether each round gets a fresh process.
     isolated: bool
     #: A folder that is gone when the run ends.
     scratch: Path
 
-    def open(self, case: Case, fingerprint: bool) -> Opened: ...
+    def open(self, case: Case, fingerprint: bool) -> Opened:
+        """Return a worker that is ready for its first call. With `fingerprint`, it hashes its weights and inputs."""
 
     def keep(self, cases: list[Case]) -> None:
         """Free what is held in memory for any other case."""
@@ -73,30 +84,33 @@ class Workers(Protocol):
         """Let the next workers of these cases come from new fork servers."""
 
     def idle_on_gpus(self) -> int:
-        """How many processes of ours may be on a GPU, beside those of the present round."""
+        """Return how many processes of ours may be on a GPU, beside those of the present round."""
 
     def fits(self, size: int) -> bool:
-        """Whether there is room for one more worker of this many bytes."""
+        """Return whether there is room for one more worker of this many bytes."""
 
-    def clock(self) -> float: ...
+    def clock(self) -> float:
+        """Return the time in seconds, from any fixed start."""
 
     def busy(self) -> float:
-        """A running total of CPU seconds used by anyone but the controller."""
+        """Return a running total of CPU seconds used by anyone but the controller."""
 
 
 def is_converted(case: Case) -> bool:
-    """Whether it has work to do once, before any timed worker."""
-    by_runtime = case.runtime is not None and registry.runtime(case.runtime).converts
-    return by_runtime or registry.workload(case.workload).converts or case.is_quantized
+    """Return whether a case has work, such as an export, that is done once before any timed worker."""
+    runtime_converts = case.runtime is not None and registry.runtime(case.runtime).converts
+    return runtime_converts or registry.workload(case.workload).converts or case.is_quantized
 
 
 def unless_skipped(conversion: Conversion | None) -> Conversion | None:
+    """Return the conversion, or raise `Failure` if it says that the case cannot be measured here."""
     if conversion and conversion.skipped:
         raise Failure(Error("unsupported", conversion.skipped, "check"))
     return conversion
 
 
 def unwrap(reply: Reply | Fault, phase: str, stderr: list[str] | None = None) -> Reply:
+    """Return a worker's reply. If it is a fault, raise it as a `UsageError`, or as a `Failure` in this phase."""
     if not isinstance(reply, Fault):
         return reply
     if reply.kind == "usage":

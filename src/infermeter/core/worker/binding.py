@@ -1,4 +1,4 @@
-"""Binding a process, and all that it forks, to cores and to a NUMA node's memory."""
+"""Binds a process, and all that it forks, to cores and to a NUMA node's memory."""
 
 from __future__ import annotations
 
@@ -9,50 +9,68 @@ from pathlib import Path
 
 from infermeter.errors import UsageError
 
-# The numbers of set_mempolicy and get_mempolicy, which glibc does not wrap.
-_SYSTEM_CALLS = {"x86_64": (238, 239), "aarch64": (237, 236)}
-_BIND = 2
-_NODES = Path("/sys/devices/system/node")
+#: The numbers of the system calls set_mempolicy and get_mempolicy, which glibc does not wrap.
+_MEMPOLICY_CALLS = {"x86_64": (238, 239), "aarch64": (237, 236)}
+_MPOL_BIND = 2
+_BITS_PER_WORD = 64
+_NODES_FOLDER = Path("/sys/devices/system/node")
 
 
-def _numbers(text: str) -> set[int]:
-    ranges = (each.partition("-") for each in re.findall(r"\d+(?:-\d+)?", text))
-    return {number for first, _, last in ranges for number in range(int(first), int(last or first) + 1)}
+def _parse_ranges(text: str) -> set[int]:
+    """Return the numbers in a list of ranges, such as `0-3,8` or `0-3+8`."""
+    numbers: set[int] = set()
+    for first, last in re.findall(r"(\d+)(?:-(\d+))?", text):
+        numbers.update(range(int(first), int(last or first) + 1))
+    return numbers
 
 
-def spelt(cpus: set[int]) -> str:
-    firsts, lasts = (sorted(each for each in cpus if each + step not in cpus) for step in (-1, 1))
+def format_ranges(numbers: set[int]) -> str:
+    """Return the numbers as ranges in the form that `--cpus` takes, such as `0-3+8`."""
+    firsts = sorted(number for number in numbers if number - 1 not in numbers)
+    lasts = sorted(number for number in numbers if number + 1 not in numbers)
     return "+".join(str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts))
 
 
 def bind(cpus: str | None, node: int | None) -> None:
+    """Bind this process to these cores, and to this NUMA node's cores and memory. Raise `UsageError` if it cannot."""
     if not hasattr(os, "sched_setaffinity"):
         raise UsageError("Only Linux can bind a process to cores or a node. Leave --cpus and --numa-node out.")
     allowed = os.sched_getaffinity(0)
     if node is not None:
-        if not (_NODES / f"node{node}").is_dir():
-            nodes = spelt({int(each.name[4:]) for each in _NODES.glob("node[0-9]*")}) or "none"
-            raise UsageError(f"There is no NUMA node {node}. This machine has: {nodes}.")
-        allowed &= _numbers((_NODES / f"node{node}" / "cpulist").read_text())
+        allowed &= _cores_of_node(node)
         _bind_memory(node)
-    wanted = _numbers(cpus) if cpus else allowed
+    wanted = _parse_ranges(cpus) if cpus else allowed
     if not wanted or wanted - allowed:
         raise UsageError(
-            f"--cpus {cpus or 'of that node'} names cores that cannot be used. Choose from {spelt(allowed)}."
+            f"--cpus {cpus or 'of that node'} names cores that cannot be used. Choose from {format_ranges(allowed)}."
         )
     os.sched_setaffinity(0, wanted)
 
 
+def _cores_of_node(node: int) -> set[int]:
+    """Return the cores of a NUMA node, or raise `UsageError` if there is no such node."""
+    folder = _NODES_FOLDER / f"node{node}"
+    if not folder.is_dir():
+        nodes = {int(path.name.removeprefix("node")) for path in _NODES_FOLDER.glob("node[0-9]*")}
+        raise UsageError(f"There is no NUMA node {node}. This machine has: {format_ranges(nodes) or 'none'}.")
+    return _parse_ranges((folder / "cpulist").read_text())
+
+
 def _bind_memory(node: int) -> None:
+    """Let this process allocate only from a NUMA node. Raise `UsageError` unless the kernel confirms that."""
     import ctypes
 
-    calls, mode = _SYSTEM_CALLS.get(platform.machine()), ctypes.c_int()
-    library, mask = ctypes.CDLL(None, use_errno=True), (ctypes.c_ulong * (node // 64 + 2))()
-    mask[node // 64] = 1 << node % 64
-    if calls and not library.syscall(calls[0], _BIND, mask, ctypes.c_ulong(64 * len(mask))):
-        library.syscall(calls[1], ctypes.byref(mode), None, ctypes.c_ulong(0), None, ctypes.c_ulong(0))
-    if mode.value != _BIND:
-        cause = os.strerror(ctypes.get_errno()) if calls else "its system call is not known here"
-        raise UsageError(
-            f"Memory cannot be bound to node {node}: {cause}. A container needs CAP_SYS_NICE; or use --cpus."
-        )
+    cause = "its system call is not known here"
+    if platform.machine() in _MEMPOLICY_CALLS:
+        set_mempolicy, get_mempolicy = _MEMPOLICY_CALLS[platform.machine()]
+        libc = ctypes.CDLL(None, use_errno=True)
+        word, bit = divmod(node, _BITS_PER_WORD)
+        mask = (ctypes.c_ulong * (word + 2))()
+        mask[word] = 1 << bit
+        policy = ctypes.c_int()
+        if libc.syscall(set_mempolicy, _MPOL_BIND, mask, ctypes.c_ulong(_BITS_PER_WORD * len(mask))) == 0:
+            libc.syscall(get_mempolicy, ctypes.byref(policy), None, ctypes.c_ulong(0), None, ctypes.c_ulong(0))
+        if policy.value == _MPOL_BIND:
+            return
+        cause = os.strerror(ctypes.get_errno())
+    raise UsageError(f"Memory cannot be bound to node {node}: {cause}. A container needs CAP_SYS_NICE; or use --cpus.")

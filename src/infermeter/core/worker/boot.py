@@ -11,6 +11,10 @@ OLDEST_PYTHON = (3, 9)
 
 
 def main() -> None:
+    """Import infermeter, and serve requests on the channel that the last argument names.
+
+    That is a file descriptor, or `rank:ADDRESS` for a worker that torchrun has started.
+    """
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("infermeter's workers need Python {}.{} or later".format(*OLDEST_PYTHON))
     here = os.path.dirname(os.path.realpath(__file__))
@@ -23,12 +27,12 @@ def main() -> None:
 
     from infermeter.core.worker.server import serve
 
-    told = sys.argv.pop()
-    if told.startswith("rank:"):
+    channel = sys.argv.pop()
+    if channel.startswith("rank:"):
         from infermeter.core.worker.ranks import connect
 
-        serve(connect(told.removeprefix("rank:")), announcing=False)
-    serve(int(told))
+        serve(connect(channel.removeprefix("rank:")), announces_phases=False)
+    serve(int(channel))
 
 
 if __name__ == "__main__":

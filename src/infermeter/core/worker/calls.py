@@ -14,7 +14,7 @@ from infermeter.runtimes.runner import Runner
 from infermeter.sources.program import Inputs
 
 Call = Callable[[], Any]
-_MOST_COPIES = 16
+_MAX_COPIES_PER_SAMPLE = 16
 
 
 class Calls:
@@ -46,7 +46,7 @@ class Calls:
     def time(self, wanted: Wanted) -> Samples:
         """Time calls on the program's own inputs."""
         if self.copy_inputs:
-            return self.time_prepared(wanted, self.next_call, min(wanted.calls, _MOST_COPIES))
+            return self.time_prepared(wanted, self.next_call, min(wanted.calls, _MAX_COPIES_PER_SAMPLE))
         values = self._time(self.runner.call, wanted.most, wanted.seconds, wanted.calls)
         return Samples(values, calls=wanted.calls)
 

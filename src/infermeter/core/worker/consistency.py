@@ -1,4 +1,4 @@
-"""Whether a side's calls keep giving the output that the same input gave before."""
+"""Checks whether a side's calls keep giving the output that the same input gave before."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from typing import Any
 from infermeter.core.exchange.sketches import Sketch
 from infermeter.core.spec.messages import UNLIKE, Consistency
 
-#: The most of the time in calls that checking them may add.
+#: Checking outputs may take this share of the time in the calls themselves.
 _CHECKING_SHARE = 0.2
-_MOST_DISTANCES = 2000
+#: Beyond this many, a distance is kept only if it is the largest so far.
+_MAX_DISTANCES = 2000
 
 
 class Tally:
@@ -24,16 +25,18 @@ class Tally:
         self._distances: list[float] = []
 
     def add(self, expected: Sketch, actual: Sketch) -> None:
+        """Count one call, and note how far its output lay from the expected one."""
         self._calls += 1
         distance = expected.distance_to(actual)
         if not distance:
             return
         if distance == UNLIKE and actual.count_non_finite() > expected.count_non_finite():
             self._non_finite += 1
-        if len(self._distances) < _MOST_DISTANCES or distance > max(self._distances):
+        if len(self._distances) < _MAX_DISTANCES or distance > max(self._distances):
             self._distances.append(distance)
 
     def consistency(self) -> Consistency:
+        """Return the count of the calls so far, with the distances of those whose output differed."""
         return Consistency(self._calls, self._distances, self._non_finite)
 
 
@@ -42,7 +45,8 @@ class CallChecker:
 
     def __init__(self, first_output: Sketch, file: Path, to_host: Callable[[Any], Any]) -> None:
         """The side's first process writes its sketch to the file, and later ones are held to that."""
-        self._expected, self._to_host = first_output, to_host
+        self._expected = first_output
+        self._to_host = to_host
         self._seconds_in_calls = self._seconds_checking = 0.0
         self.tally = Tally()
         if file.exists():

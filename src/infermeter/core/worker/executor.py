@@ -22,7 +22,7 @@ from infermeter.core.worker.consistency import CallChecker
 from infermeter.core.worker.outputs import inspect_output
 from infermeter.core.worker.pending import is_pending, settled
 from infermeter.core.worker.placement import move_to
-from infermeter.core.worker.repeating import Snapshot, cheap_repeat
+from infermeter.core.worker.repeating import Snapshot, detect_answer_cache
 from infermeter.devices.cpu import activity
 from infermeter.devices.cpu.clock import time_transfer
 from infermeter.errors import Unsupported
@@ -31,7 +31,8 @@ from infermeter.sources.program import Inputs, is_module
 from infermeter.sources.seeding import seed_everything
 from infermeter.workloads.interface import Prepared
 
-_MOST_LEAD_IN_SAMPLES = 10_000
+_MAX_LEAD_IN_SAMPLES = 10_000
+_SAMPLES_FOR_USUAL_CALL = 64
 _INPUTS_COPIED = (
     "A call changes its inputs, so each timed call got a new copy of them, made outside the timing. "
     "A copy lies elsewhere in memory, so do not trust a small difference."
@@ -200,7 +201,7 @@ class CallExecutor:
     def _lead_in(self, request: m.TakeBlock) -> list[float]:
         """Take the samples that are dropped before a block, and return their seconds."""
         if request.lead_in:
-            wanted = replace(request.wanted, most=_MOST_LEAD_IN_SAMPLES, seconds=request.lead_in, inputs=None)
+            wanted = replace(request.wanted, most=_MAX_LEAD_IN_SAMPLES, seconds=request.lead_in, inputs=None)
         elif request.drop:
             wanted = replace(request.wanted, most=1, seconds=None, inputs=None)
         else:
@@ -216,14 +217,15 @@ class CallExecutor:
     def _take_watched_block(self, request: m.TakeBlock) -> m.Taken:
         """Stamp the start and end of each call, and note what the process did, as slices of time need."""
         stamps = []
-        threads_before = activity.threads()
-        clock_reads = (False, 0.0)
+        threads_before = activity.thread_times()
+        reads_clock = False
+        watching_seconds = 0.0
         checker = None if request.wanted.inputs else self._calls.checker
         for call in self._calls_for(request.wanted):
             self._kept_result = []
             start = time.perf_counter()
             if request.probe:
-                clock_reads = activity.watch_clocks(call)
+                reads_clock, watching_seconds = activity.watch_clock_reads(call)
             else:
                 self._kept_result = [call()]
             end = time.perf_counter()
@@ -232,10 +234,11 @@ class CallExecutor:
                 checker.check(self._kept_result[0], end - start)
         if request.wanted.inputs:
             self._kept_result = []
-        busy_seconds = activity.busy_since(threads_before)
-        holds_device = request.probe and activity.holds_device()
+        busiest_thread, all_threads = activity.busy_seconds_since(threads_before)
+        holds_device = request.probe and activity.holds_accelerator()
         reply = self._reply(Samples([end - start for start, end in stamps]), [])
-        return replace(reply, stamps=stamps, activity=m.Activity(*busy_seconds, holds_device, *clock_reads))
+        observed = m.Activity(busiest_thread, all_threads, holds_device, reads_clock, watching_seconds)
+        return replace(reply, stamps=stamps, activity=observed)
 
     def take_turn(self, request: m.TakeTurn) -> m.Taken | None:
         """Go on with a sample for some steps. The reply is None until the sample is whole."""
@@ -249,7 +252,7 @@ class CallExecutor:
         """Return a block, with the CPU time, the core and the memory in use after it."""
         is_under_load = samples.rate or samples.concurrency
         if samples.values and not is_under_load:
-            self._usual_call_seconds = median(islice(samples.values, 64))
+            self._usual_call_seconds = median(islice(samples.values, _SAMPLES_FOR_USUAL_CALL))
         if self._is_live:
             return m.Taken(samples, dropped, self.cpu_seconds())
         sizes = {"host": self._process.private_memory(), "device": self.runner.device.memory_in_use()}
@@ -279,15 +282,18 @@ class CallExecutor:
 
     def _final_checks(self, output_file: str | None) -> Setup:
         """Run the checks that take calls of their own, and so are made in one process only."""
-        runner, inputs = self.runner, self._prepared.inputs
+        runner = self.runner
+        inputs = self._prepared.inputs
         setup = runner.audit()
         if output_file or self._prepared.evidence is None:
             setup.findings.update(self._inspect(self._late_result(), output_file))
             if runner.transfers and not self._barrier:  # ranks would not agree on how many calls that takes
                 setup.phases["output_transfer"] = time_transfer(runner.call, runner.to_host)
         if inputs and runner.call_on and not (self._calls.copy_inputs or self._barrier):
-            seconds = self._first_call_seconds, self._usual_call_seconds
-            if message := cheap_repeat(runner.call, runner.call_on, inputs, *seconds):
+            message = detect_answer_cache(
+                runner.call, runner.call_on, inputs, self._first_call_seconds, self._usual_call_seconds
+            )
+            if message:
                 setup.findings["repeat_is_cheap"] = message
         return setup
 

@@ -1,4 +1,4 @@
-"""A call's output as named tensors, to be checked here and compared elsewhere."""
+"""Turns a call's output into named tensors, to be checked here and compared elsewhere."""
 
 from __future__ import annotations
 
@@ -23,8 +23,13 @@ from infermeter.core.exchange.tensors import (
 )
 from infermeter.core.text.private import word_hider
 
-_PLAIN = (float, complex, int, str, bytes, bytearray, array, set, frozenset)
+_PLAIN_TYPES = (float, complex, int, str, bytes, bytearray, array, set, frozenset)
+#: An index in a path such as `scores.3`.
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+#: NumPy's kinds of dtype that hold objects, texts or times.
+_NON_NUMERIC_KINDS = "OUSMm"
+#: Integers from here on are not exact as floats.
+_EXACT_INTEGER_LIMIT = 2**53
 
 
 def inspect_output(result: Any, path: str | None, private_inputs: Any = None) -> dict[str, str]:
@@ -32,9 +37,9 @@ def inspect_output(result: Any, path: str | None, private_inputs: Any = None) ->
     findings = {}
     try:
         tensors = _output_tensors(result, private_inputs)
-        if broken := [name for name, value in tensors.items() if not _is_finite(value)]:
+        if non_finite := [name for name, tensor in tensors.items() if not _is_finite(tensor)]:
             findings["non_finite"] = (
-                f"The output holds NaN or infinity ({broken[0]}), and such values can run at another speed. "
+                f"The output holds NaN or infinity ({non_finite[0]}), and such values can run at another speed. "
                 "Check the inputs and weights, or try a wider --dtype."
             )
         if path:
@@ -48,80 +53,115 @@ def inspect_output(result: Any, path: str | None, private_inputs: Any = None) ->
     return findings
 
 
-def _is_unreadable(value: Any) -> bool:
-    """A model's cache of keys and values is its own business, and no answer."""
-    return not (is_tensor(value) or isinstance(value, _PLAIN) or "Cache" in type(value).__name__)
-
-
 def _output_tensors(result: Any, private_inputs: Any) -> dict[str, Any]:
-    """Arrays keep their path. Objects of a type that is not known here are left out, and named under `UNREAD`."""
-    found: dict[str, Any] = {}
-    plain: list[tuple[str, Any]] = []
+    """Return any output as tensors by name. Arrays keep their path, and plain values are packed into a few more.
+
+    Objects of a type that is not known here are left out, and their types are named under `UNREAD`.
+    """
     hide_words = word_hider(private_inputs)
     parts = [(hide_words(path), value) for path, value in output_parts(result)]
-    lists = {_INDEX.sub("*", path) for path, value in parts if _INDEX.search(path) and type(value) in (int, float)}
+    tensors, plain_values = _split_arrays_from_plain_values(parts)
+    if plain_values:
+        # A mapping's order is no part of its value, and a list's tenth item comes after its ninth.
+        plain_values.sort(key=lambda part: (len(part[0]), part[0]))
+        named_values = [*tensors.items(), *((_output_name(path), value) for path, value in plain_values)]
+        tensors[LAYOUT] = _text_tensor(sorted(f"{name} {_layout_kind(name, value)}" for name, value in named_values))
+        tensors.update(_pack_plain_values(plain_values))
+    if unread_types := sorted({type(value).__name__ for _, value in parts if _is_unreadable(value)}):
+        tensors[UNREAD] = _text_tensor(unread_types)
+    return tensors
+
+
+def _split_arrays_from_plain_values(parts: list[tuple[str, Any]]) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
+    """Return an output's numeric arrays by name, and its other readable values with their paths.
+
+    A NumPy scalar in a list that has Python numbers too counts as one of those.
+    """
+    arrays: dict[str, Any] = {}
+    plain_values: list[tuple[str, Any]] = []
+    number_lists = {
+        _INDEX.sub("*", path) for path, value in parts if _INDEX.search(path) and type(value) in (int, float)
+    }
     for path, value in parts:
-        if lists and _is_numpy_number(value) and _INDEX.sub("*", path) in lists:
-            plain.append((path, value.item()))
-        elif is_tensor(value) and getattr(value.dtype, "kind", "f") not in "OUSMm":
-            found[f"output {path}".strip()] = value
-        elif is_tensor(value) or isinstance(value, _PLAIN):
-            plain.append((path, value))
-    unread = sorted({type(value).__name__ for _, value in parts if _is_unreadable(value)})
-    last = {UNREAD: _text(unread)} if unread else {}
-    if not plain:
-        return {**found, **last}
-    # A mapping's order is no part of its value, and a list's tenth item comes after its ninth.
-    plain.sort(key=lambda each: (len(each[0]), each[0]))
-    named = (*found.items(), *((f"output {path}".strip(), value) for path, value in plain))
-    places = sorted(f"{name} {_kind(name, value)}" for name, value in named)
-    return {**found, LAYOUT: _text(places), **_gathered(plain), **last}
+        if number_lists and _is_numpy_number(value) and _INDEX.sub("*", path) in number_lists:
+            plain_values.append((path, value.item()))
+        elif is_tensor(value) and getattr(value.dtype, "kind", "f") not in _NON_NUMERIC_KINDS:
+            arrays[_output_name(path)] = value
+        elif is_tensor(value) or isinstance(value, _PLAIN_TYPES):
+            plain_values.append((path, value))
+    return arrays, plain_values
+
+
+def _output_name(path: str) -> str:
+    """Return the name under which the part of an output at this path is saved."""
+    return f"output {path}".strip()
+
+
+def _is_unreadable(value: Any) -> bool:
+    """Return whether a part of an output cannot be compared, though it should be. A key-value cache is no answer."""
+    return not (is_tensor(value) or isinstance(value, _PLAIN_TYPES) or "Cache" in type(value).__name__)
 
 
 def _is_numpy_number(value: Any) -> bool:
+    """Return whether a value is a NumPy scalar number, without importing NumPy."""
     return "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].number)
 
 
-def _kind(name: str, value: Any) -> str:
-    """Which vector a value would gather in, so that two of them cannot change places unseen."""
+def _layout_kind(name: str, value: Any) -> str:
+    """Return how a part of an output is stored: `exact`, `array` or `number`.
+
+    The layout lists that for each part, so that two parts of different kinds cannot change places unseen.
+    """
     dtype = str(value.dtype) if is_tensor(value) else type(value).__name__
     if not re.search("float|complex|int|bool", dtype) and not isinstance(value, (int, float)):
         return "exact"
     return "array" if is_tensor(value) and _INDEX.search(name.removeprefix("output ")) else "number"
 
 
-def _gathered(plain: list[tuple[str, Any]]) -> dict[str, Tensor]:
-    """Numbers whose paths differ only in an index gather in a vector. Text and the like all gather in one."""
+def _pack_plain_values(plain_values: list[tuple[str, Any]]) -> dict[str, Tensor]:
+    """Pack plain values into tensors by name.
+
+    Numbers whose paths differ only in an index make one vector. All else makes one text, which must match exactly.
+    """
     vectors: dict[str, list[float]] = {}
-    exact: list[str] = []
-    for path, value in plain:
-        if isinstance(value, (float, complex)) or (isinstance(value, int) and abs(value) < 2**53):
+    exact_texts: list[str] = []
+    for path, value in plain_values:
+        if isinstance(value, (float, complex)) or (isinstance(value, int) and abs(value) < _EXACT_INTEGER_LIMIT):
             numbers = (value.real, value.imag) if isinstance(value, complex) else (value,)
-            vectors.setdefault(f"output {_INDEX.sub('*', path)}".strip(), []).extend(numbers)
-        elif isinstance(value, int):
-            exact.append(hex(value))  # decimal digits are limited
-        elif isinstance(value, (set, frozenset)):
-            exact.append(repr(sorted(map(repr, value))))
+            vectors.setdefault(_output_name(_INDEX.sub("*", path)), []).extend(numbers)
         else:
-            exact.append(repr(value.tolist() if is_tensor(value) else value))
-    found = {}
+            exact_texts.append(_exact_text(value))
+    tensors = {}
     for name, vector in vectors.items():
-        whole = bytes(isinstance(each, int) for each in vector)
-        dtype, code = ("int64", "q") if all(whole) else ("float", "d")
-        found[name] = Tensor(dtype, (len(vector),), memoryview(array(code, vector)).cast("B"))
-        if any(whole) and not all(whole):
-            found[name + WHOLE] = Tensor("bool", (len(whole),), memoryview(whole))
-    return {**found, EXACT: _text(exact)} if exact else found
+        is_integer = bytes(isinstance(number, int) for number in vector)
+        dtype, type_code = ("int64", "q") if all(is_integer) else ("float", "d")
+        tensors[name] = Tensor(dtype, (len(vector),), memoryview(array(type_code, vector)).cast("B"))
+        if any(is_integer) and not all(is_integer):
+            tensors[name + WHOLE] = Tensor("bool", (len(is_integer),), memoryview(is_integer))
+    if exact_texts:
+        tensors[EXACT] = _text_tensor(exact_texts)
+    return tensors
 
 
-def _text(lines: list[str]) -> Tensor:
+def _exact_text(value: Any) -> str:
+    """Return a text that is the same for equal values, in any process."""
+    if isinstance(value, int):
+        return hex(value)  # decimal digits are limited
+    if isinstance(value, (set, frozenset)):
+        return repr(sorted(map(repr, value)))
+    return repr(value.tolist() if is_tensor(value) else value)
+
+
+def _text_tensor(lines: list[str]) -> Tensor:
+    """Return lines of text as a tensor of bytes."""
     text = "\n".join(lines).encode(errors="backslashreplace")
     return Tensor("uint8", (len(text),), memoryview(text))
 
 
-def _is_finite(value: Any) -> bool:
-    if isinstance(value, Tensor):
-        return value.dtype != "float" or all(map(math.isfinite, value.data.cast("d")))
-    if is_torch_tensor(value):
-        return not value.is_floating_point() or bool(value.to_dense().isfinite().all())
-    return bool(sys.modules["numpy"].isfinite(as_tensor(value).numpy()).all())
+def _is_finite(tensor: Any) -> bool:
+    """Return whether a tensor of any library holds neither NaN nor infinity."""
+    if isinstance(tensor, Tensor):
+        return tensor.dtype != "float" or all(map(math.isfinite, tensor.data.cast("d")))
+    if is_torch_tensor(tensor):
+        return not tensor.is_floating_point() or bool(tensor.to_dense().isfinite().all())
+    return bool(sys.modules["numpy"].isfinite(as_tensor(tensor).numpy()).all())

@@ -14,13 +14,14 @@ _CORE_FIELD = 36  # of /proc/PID/stat, counted from the end of the program's nam
 
 
 def current_core() -> int | None:
+    """Return the core that this thread last ran on, or None outside Linux."""
     with suppress(OSError), open("/proc/thread-self/stat", "rb", buffering=0) as file:
         return int(file.read().rpartition(b")")[2].split()[_CORE_FIELD])
     return None
 
 
 def move_to(core: int) -> None:
-    """Only Linux tells a core, so only there is one asked for."""
+    """Move this thread to a core, without pinning it there. Only Linux reports a core, so only there is this called."""
     allowed = os.sched_getaffinity(0)
     if core in allowed:
         with suppress(OSError):

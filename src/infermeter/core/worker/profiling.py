@@ -14,8 +14,11 @@ from typing import Any
 from infermeter.core.spec.messages import Profiled
 from infermeter.runtimes.runner import Runner
 
-_SECONDS, _MOST_CALLS = 0.3, 50
-_CAPS = (
+#: Plain calls are watched for this long, or this often.
+_WATCH_SECONDS = 0.3
+_MAX_CALLS = 50
+#: Environment variables that hide some of the processor's instructions from a library.
+_INSTRUCTION_LIMITS = (
     "ATEN_CPU_CAPABILITY",
     "ONEDNN_MAX_CPU_ISA",
     "DNNL_MAX_CPU_ISA",
@@ -24,41 +27,66 @@ _CAPS = (
 )
 
 
-def _scheduled() -> tuple[float, float]:
-    """The seconds that this process's threads have run, and those that they were ready and had no core."""
-    ran = waited = 0
+def profile(runner: Runner, call: Callable[[], Any], runtime: str) -> Profiled:
+    """Return where a call's time goes: to which operators, if the runtime shows that, and to which kinds of waiting."""
+    with runner.context():
+        call()
+        running_before, waiting_before = _scheduler_seconds()
+        calls, seconds = _call_for_a_while(call)
+        running_after, waiting_after = _scheduler_seconds()
+        if runner.profile:
+            profiled = runner.profile(call, calls, seconds / calls)
+        else:
+            profiled = Profiled(seconds / calls, limits=f"The {runtime} runtime does not show its operators.")
+    running = running_after - running_before
+    waiting = waiting_after - waiting_before
+    contention = idle = 0.0
+    if running > 0 and not runner.device.uuid:
+        busy_share = min(1.0, (running + waiting) / seconds)
+        contention = busy_share * waiting / (running + waiting)
+        idle = 1 - busy_share
+    return replace(
+        profiled,
+        contention=contention,
+        idle=idle,
+        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        flags=_processor_flags(),
+        capped=_instruction_limit(),
+    )
+
+
+def _call_for_a_while(call: Callable[[], Any]) -> tuple[int, float]:
+    """Make the call once or more, for a fraction of a second. Return how many calls that were, and their seconds."""
+    calls = 0
+    began = time.perf_counter()
+    while not calls or (time.perf_counter() - began < _WATCH_SECONDS and calls < _MAX_CALLS):
+        call()
+        calls += 1
+    return calls, time.perf_counter() - began
+
+
+def _scheduler_seconds() -> tuple[float, float]:
+    """Return the seconds that this process's threads have run, and those that they were ready and had no core."""
+    running_ns = waiting_ns = 0
     for file in Path("/proc/self/task").glob("*/schedstat"):
         with suppress(OSError, ValueError):
-            own = list(map(int, file.read_text().split()))
-            ran, waited = ran + own[0], waited + own[1]
-    return ran / 1e9, waited / 1e9
+            fields = list(map(int, file.read_text().split()))
+            running_ns += fields[0]
+            waiting_ns += fields[1]
+    return running_ns / 1e9, waiting_ns / 1e9
 
 
-def _flags() -> list[str]:
+def _processor_flags() -> list[str]:
+    """Return the processor's features, such as `avx2`, as far as Linux lists them."""
     with suppress(OSError):
-        if found := re.search(r"^(?:flags|Features)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return found[1].split()
+        if match := re.search(r"^(?:flags|Features)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return match[1].split()
     return []
 
 
-def profile(runner: Runner, call: Callable[[], Any], runtime: str) -> Profiled:
-    with runner.context():
-        call()
-        calls, before, began = 0, _scheduled(), time.perf_counter()
-        while not calls or (time.perf_counter() - began < _SECONDS and calls < _MOST_CALLS):
-            call()
-            calls += 1
-        seconds, (ran, waited) = time.perf_counter() - began, (now - then for now, then in zip(_scheduled(), before))
-        found = Profiled(seconds / calls, limits=f"The {runtime} runtime does not show its operators.")
-        if runner.profile:
-            found = runner.profile(call, calls, seconds / calls)
-    is_known = ran > 0 and not runner.device.uuid
-    busy = min(1.0, (ran + waited) / seconds) if is_known else 1.0
-    return replace(
-        found,
-        contention=busy * waited / (ran + waited) if is_known else 0.0,
-        idle=1 - busy,
-        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
-        flags=_flags(),
-        capped=next((f"{name}={os.environ[name]}" for name in _CAPS if os.environ.get(name)), ""),
-    )
+def _instruction_limit() -> str:
+    """Return the first environment variable that hides processor instructions, as `NAME=VALUE`, or an empty text."""
+    for name in _INSTRUCTION_LIMITS:
+        if os.environ.get(name):
+            return f"{name}={os.environ[name]}"
+    return ""

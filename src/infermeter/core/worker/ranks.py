@@ -19,10 +19,13 @@ from typing import Any
 from infermeter.core.exchange import protocol
 
 _PR_SET_PDEATHSIG = 1
+#: Names a variable that a rank must remove from its environment.
+_UNSET_VARIABLE = "INFERMETER_UNSET"
 
 
 def launch(count: int, address: str, folder: str) -> subprocess.Popen[bytes]:
-    meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder}/meeting"]
+    """Start torchrun with `count` ranks, which meet in `folder` and connect to the controller at `address`."""
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder}/meeting"]
     options = [
         "--nnodes=1",
         f"--nproc-per-node={count}",
@@ -36,17 +39,22 @@ def launch(count: int, address: str, folder: str) -> subprocess.Popen[bytes]:
         "NCCL_SOCKET_IFNAME": "lo",
         **os.environ,
     }
-    rank = [str(Path(__file__).with_name("boot.py")), f"rank:{address}"]
-    own_threads = {} if "OMP_NUM_THREADS" in os.environ else {"INFERMETER_UNSET": "OMP_NUM_THREADS"}
-    command = [sys.executable, "-m", "torch.distributed.run", *options, *meeting, *rank]
-    return subprocess.Popen(command, env={**variables, **own_threads})
+    if "OMP_NUM_THREADS" not in os.environ:  # torchrun sets it to 1
+        variables[_UNSET_VARIABLE] = "OMP_NUM_THREADS"
+    rank_command = [str(Path(__file__).with_name("boot.py")), f"rank:{address}"]
+    command = [sys.executable, "-m", "torch.distributed.run", *options, *rendezvous, *rank_command]
+    return subprocess.Popen(command, env=variables)
 
 
 def connect(address: str) -> int:
-    """In a rank: the descriptor on which to serve requests."""
+    """Connect this rank to the controller, and return the descriptor on which to serve its requests.
+
+    The rank also gets a process group and a log of its own, and is set to die with torchrun.
+    """
     import ctypes
 
-    os.environ.pop(os.environ.pop("INFERMETER_UNSET", ""), None)  # torchrun sets it to 1
+    if unwanted_variable := os.environ.pop(_UNSET_VARIABLE, None):
+        os.environ.pop(unwanted_variable, None)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getpgid(0) != os.getpid():
         os.setpgid(0, 0)
@@ -60,7 +68,7 @@ def connect(address: str) -> int:
 
 
 def join(folder: str, device: str | None, timeout: float) -> Callable[[], Any]:
-    """It gives the barrier at which the ranks begin each call together."""
+    """Join this rank to the process group, and return the barrier at which the ranks begin each call together."""
     import torch
 
     from infermeter.devices.cuda import gpu
@@ -68,10 +76,10 @@ def join(folder: str, device: str | None, timeout: float) -> Callable[[], Any]:
 
     gpu_indexes = None
     if device and device.startswith("cuda"):
-        own_gpu = place_named(device)
-        gpu.make_current(own_gpu)
-        gpu_indexes = [own_gpu.index]
-    place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
+        place = place_named(device)
+        gpu.make_current(place)
+        gpu_indexes = [place.index]
+    membership = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
     backend = "nccl" if gpu_indexes else "gloo"
-    torch.distributed.init_process_group(backend, f"file://{folder}/group", timedelta(seconds=timeout), **place)
+    torch.distributed.init_process_group(backend, f"file://{folder}/group", timedelta(seconds=timeout), **membership)
     return partial(torch.distributed.barrier, device_ids=gpu_indexes)

@@ -16,9 +16,14 @@ from typing import Any, NoReturn
 from infermeter.core.exchange import protocol
 from infermeter.core.spec.messages import CanFork, Fault, Fork, Phase, Reap
 from infermeter.core.worker.session import Session
+from infermeter.devices.cpu.activity import has_open_file
+
+#: A process that has one of these open has a context on a GPU.
+_GPU_CONTEXT_FILES = ("/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg")
 
 
-def serve(descriptor: int, announcing: bool = True) -> NoReturn:
+def serve(descriptor: int, announces_phases: bool = True) -> NoReturn:
+    """Answer the controller's requests on this socket until it closes, and then exit."""
     os.set_inheritable(descriptor, False)
     faulthandler.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -26,22 +31,33 @@ def serve(descriptor: int, announcing: bool = True) -> NoReturn:
     # If memory runs out, the kernel should pick a worker and not the user's other programs.
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
-    _Conversation(socket.socket(fileno=descriptor), announcing).answer_until(None)
+    _Conversation(socket.socket(fileno=descriptor), announces_phases).answer_until(None)
     raise AssertionError("the process ends with its channel")
 
 
 class _Conversation:
-    def __init__(self, channel: socket.socket, announcing: bool) -> None:
-        self._channel, self._owner = channel, os.getpid()
-        self._session = Session(lambda phase: protocol.send(channel, Phase(phase)) if announcing else None)
-        self._session.converse = self._converse
+    """Passes the requests on one channel to a session, and sends its replies back. It answers those to fork itself."""
 
-    def _converse(self, reply: object, until: type | None) -> Any:
+    def __init__(self, channel: socket.socket, announces_phases: bool) -> None:
+        self._channel = channel
+        self._announces_phases = announces_phases
+        #: The process that may reply on the channel.
+        self._owner_pid = os.getpid()
+        self._session = Session(self._announce)
+        self._session.converse = self._reply_and_answer_until
+
+    def _announce(self, phase: str) -> None:
+        """Let the controller know that a phase begins, unless this is a rank."""
+        if self._announces_phases:
+            protocol.send(self._channel, Phase(phase))
+
+    def _reply_and_answer_until(self, reply: object, until: type | None) -> Any:
+        """Send the reply to the present request. Answer later ones until one is of the type `until`, and return it."""
         protocol.send(self._channel, reply)
         return self.answer_until(until)
 
     def answer_until(self, until: type | None) -> Any:
-        """It gives the first request of that kind, unanswered."""
+        """Answer requests until one is of the type `until`, and return it unanswered. Exit if the channel closes."""
         channel = self._channel
         with suppress(EOFError, ConnectionError):
             while True:
@@ -50,20 +66,24 @@ class _Conversation:
                 if type(request) is until:
                     return request
                 if isinstance(request, Fork):
-                    if (reply := _fork(channel, *descriptors)) == 0:
-                        self._owner = os.getpid()
+                    reply = _fork(channel, *descriptors)
+                    if reply == 0:  # this is the child, which now has a channel of its own
+                        self._owner_pid = os.getpid()
                         continue
                 elif isinstance(request, Reap):
                     reply = os.waitstatus_to_exitcode(os.waitpid(request.pid, 0)[1])
+                elif isinstance(request, CanFork):
+                    reply = _can_fork()
                 else:
-                    reply = _can_fork() if isinstance(request, CanFork) else self._session.answer(request)
-                if os.getpid() != self._owner:  # the model forked, and its child came back here
+                    reply = self._session.answer(request)
+                if os.getpid() != self._owner_pid:  # the model forked, and its child came back here
                     break
                 protocol.send(channel, reply)
         os._exit(0)
 
 
 def _fork(channel: socket.socket, child_channel: int, child_log: int) -> int | Fault:
+    """Fork a worker that takes over this channel and log. Return its id, 0 in the child itself, or the fault."""
     # A collection in the child would write to every inherited object, and so copy its page.
     gc.freeze()
     try:
@@ -85,11 +105,5 @@ def _fork(channel: socket.socket, child_channel: int, child_log: int) -> int | F
 
 
 def _can_fork() -> bool:
-    """A fork of a process with running threads or a CUDA context may hang or fail."""
-    if sys.platform != "linux" or threading.active_count() > 1:
-        return False
-    for name in os.listdir("/proc/self/fd"):
-        with suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{name}").startswith(("/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg")):
-                return False
-    return True
+    """Return whether this process is safe to fork. With running threads or a GPU context, a fork may hang or fail."""
+    return sys.platform == "linux" and threading.active_count() == 1 and not has_open_file(_GPU_CONTEXT_FILES)

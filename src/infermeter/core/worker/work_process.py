@@ -23,7 +23,7 @@ class WorkProcess:
 
     def peak_memory(self) -> int:
         """Return the most bytes that have been resident since the last reset."""
-        return memory.peak()
+        return memory.peak_bytes()
 
     def final_peak_memory(self, peak_so_far: int, extra_call: Callable[[], object] | None) -> int:
         """Return the peak to report once the timing is over. `extra_call` makes one more call, if that is allowed."""
@@ -33,7 +33,7 @@ class WorkProcess:
 
     def private_memory(self) -> int:
         """Return the resident bytes that no file backs, which is where a leak shows."""
-        return memory.private()
+        return memory.private_bytes()
 
     def core(self) -> int | None:
         """Return the core that the work last ran on, if that is known."""
@@ -59,15 +59,15 @@ class ChildServer(WorkProcess):
 
     def peak_memory(self) -> int:
         """Return the most bytes that the server's first process has held since the last reset."""
-        return memory.peak(self._pid)
+        return memory.peak_bytes(self._pid)
 
     def final_peak_memory(self, peak_so_far: int, extra_call: Callable[[], object] | None) -> int:
         """Return the bytes that all the server's processes hold together."""
-        return process_tree.held_by(self._pid)
+        return process_tree.bytes_held_by(self._pid)
 
     def private_memory(self) -> int:
         """Return the server's resident bytes that no file backs."""
-        return memory.private(self._pid)
+        return memory.private_bytes(self._pid)
 
     def core(self) -> None:
         """Return None, as a server's threads go where they like."""

@@ -76,7 +76,7 @@ def has_open_file(prefixes: tuple[str, ...]) -> bool:
 
 
 def watch_clock_reads(call: Callable[[], Any]) -> tuple[bool, float]:
-    """Make the call. Return whether it kept reading a clock, as a busy wait does, and the seconds that watching cost."""
+    """Make the call. Return whether it kept reading a clock, as a busy wait does, and the seconds that this cost."""
     reads = events = 0
 
     def count_event(frame: Any, event: str, function: Any) -> None:

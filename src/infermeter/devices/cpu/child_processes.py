@@ -21,7 +21,7 @@ def new_series() -> int:
 
 def mark(pid: int, number: int) -> None:
     """Mark a process, and so all that it starts from now on, with a number. Only Linux can do that."""
-    try:  # noqa: SIM105 - the janitor imports as little as it can
+    try:
         hard_limit = resource.prlimit(pid, _RLIMIT_LOCKS)[1]
         resource.prlimit(pid, _RLIMIT_LOCKS, (number, hard_limit))
     except (OSError, ValueError, AttributeError):  # it has ended, or this is not Linux
