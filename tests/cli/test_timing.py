@@ -14,10 +14,10 @@ import pytest
 from command import QUICK, codes, of_metric, slow_but
 
 import infermeter
-from infermeter.core.measuring.turns import Sliced
+from infermeter.core.measuring.turns import SlicedBlock
 from infermeter.core.spec import messages as m
 from infermeter.core.worker.pending import is_pending, settled
-from infermeter.core.worker.repeating import cheap_repeat
+from infermeter.core.worker.repeating import detect_answer_cache
 from infermeter.errors import Unsupported
 
 
@@ -85,7 +85,9 @@ def test_a_cache_of_arrays_is_found_and_a_slow_start_is_not_taken_for_one():
 
     def verdict(function):
         inputs = (np.ones(4),), {}
-        return cheap_repeat(lambda: function(np.ones(4)), lambda own: lambda: function(*own[0]), inputs, 0.01, 1e-5)
+        return detect_answer_cache(
+            lambda: function(np.ones(4)), lambda own: lambda: function(*own[0]), inputs, 0.01, 1e-5
+        )
 
     assert "cache" in verdict(remembers)
     assert verdict(np.negative) is None
@@ -193,14 +195,14 @@ def test_a_sliced_call_counts_only_its_own_slices(monkeypatch):
         resume = pause = staticmethod(lambda: None)
 
         def has_replied(self, within):
-            return len(part.spans) == 2
+            return len(part.slices) == 2
 
         def wait(self, request, expect):
             return m.Taken(m.Samples([21.0]), [], 0.0, stamps=[[1.0, 22.0]])
 
     clock = iter([0.0, 5.0, 10.0, 15.0, 20.0, 23.0])
     monkeypatch.setattr("infermeter.core.measuring.turns.time", type("Clock", (), {"perf_counter": clock.__next__}))
-    part = Sliced(Worker(), None, 10.0)
+    part = SlicedBlock(Worker(), None, 10.0)
     while not part.reply:
         part.take_slice(5.0)
     assert part.reply.samples.values == [4 + 5 + 2]

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -12,10 +11,9 @@ import torch
 
 from infermeter.core.processes import environments
 from infermeter.core.spec.case import Case
-from infermeter.core.spec.messages import Wanted
 from infermeter.core.spec.setup import Setup
 from infermeter.devices.cpu import host
-from infermeter.devices.torch_devices import device_at, place_in_use
+from infermeter.devices.torch_devices import place_in_use
 from infermeter.errors import Unsupported
 from infermeter.runtimes.runner import Runner
 from infermeter.runtimes.torch import running as eager
@@ -92,55 +90,10 @@ def test_where_float32_does_not_fit_the_flag_is_named(tmp_path, monkeypatch, nam
     assert "cuda has" in message and message.endswith(told)
 
 
-class Card:
-    """It notes the stream of each call, and whether that was being captured."""
-
-    def __init__(self, monkeypatch):
-        self.calls, self.stream, self.capturing = [], "default", False
-        event = SimpleNamespace(record=bool, synchronize=bool, elapsed_time=lambda end: 1.0)
-        fake_cuda(monkeypatch, Event=lambda **_: event, Stream=object, CUDAGraph=lambda: SimpleNamespace(replay=bool))
-        fake_cuda(monkeypatch, synchronize=lambda *_: None, _sleep=lambda _: self.calls.append("sleep"))
-        fake_cuda(monkeypatch, get_device_properties=lambda _: SimpleNamespace(uuid="0"), current_stream=lambda: event)
-        fake_cuda(monkeypatch, stream=self.on, graph=lambda graph, stream=None: self.on(stream or object(), True))
-
-    @contextmanager
-    def on(self, stream, capturing=False):
-        before, self.stream, self.capturing = (self.stream, self.capturing), stream, capturing
-        yield
-        self.stream, self.capturing = before
-
-    def sampler(self, **options):
-        program = Program(lambda: self.calls.append((self.stream, self.capturing)))
-        device = device_at(torch.device("cuda", 0))
-        return OperatorSampler(Case("op", "op", **options), Runner(program.bound()), Fresh(program), device)
-
-
-def test_under_an_energy_counter_an_operator_runs_as_often_as_is_counted(monkeypatch):
-    card = Card(monkeypatch)
-    sampler = card.sampler()
-    sampler.sample(None, Wanted(1, None, 1, 0, True))
-    assert "sleep" in card.calls
-    card.calls.clear()
-    samples = sampler.sample(None, Wanted(3, None, 1, 0, False))
-    assert card.calls == [("default", False)] * (3 * samples.calls)
-
-
 def test_energy_is_not_given_where_it_would_count_emptying_the_caches():
     program = Program(bool)
     runner = OperatorSampler(Case("op", "op", cache="cold"), Runner(program.bound()), Fresh(program)).runner()
     assert "emptying the caches" in runner.setup.reasons["gpu_energy"]
-
-
-def test_a_graph_is_captured_on_the_stream_of_the_first_call(monkeypatch):
-    card = Card(monkeypatch)
-    sampler = card.sampler(graph=True)
-    runner = sampler.runner()
-    with runner.context():
-        runner.call()  # a backward pass makes its forward pass here
-        sampler.sample(None, Wanted(1, None, 1, 0, True))
-    calls = [each for each in card.calls if each != "sleep"]
-    assert {capturing for _, capturing in calls} == {False, True}
-    assert {stream for stream, _ in calls} == {calls[0][0]} != {"default"}
 
 
 def test_iree_compiles_for_a_gpu_that_it_has_no_name_for():

@@ -35,7 +35,7 @@ def test_rapl_sums_sockets_survives_a_wrap_and_has_a_pass_of_its_own(folder, mon
             (path / file).write_text(text)
     (folder / "burn.py").write_text(COUNTING)
     monkeypatch.setattr(rapl, "POWERCAP", folder / "powercap")
-    monkeypatch.setattr(energy, "_SECONDS", 0.1)
+    monkeypatch.setattr(energy, "_PASS_SECONDS", 0.1)
     report = infermeter.run("burn.py:burn", energy=True, iterations=1, warmup=0, vs="env=A=1")
     metrics = report.results[0].metrics
     assert [metrics[name].value for name in ("cpu_energy", "ram_energy", "energy")] == pytest.approx([0.5, 0.05, 0.55])
@@ -103,7 +103,9 @@ def test_gpu_energy_and_memory_become_metrics(gpu):
     trace = Trace([Block("timed", 1, 0, [0.01])], {"device": "cuda:0"}, {"device_uuid": "GPU-b"})
     trace.readings.update(weight_memory=[400], peak_device_memory=[500], peak_memory=[9000])
     counters = [each for each in energy.energy_counters(trace) if each.part == "gpu"]
-    energy.energy_pass(SimpleNamespace(trace=trace, keep_calling=keep_calling), counters)
+    energy.energy_pass(
+        SimpleNamespace(trace=trace, keep_calling=keep_calling, calibrate_sampler=lambda: None), counters
+    )
     metrics = trace_metrics(trace, 4, SamplingSettings(energy=True), 0.95)
     assert (metrics["energy"].value, metrics["energy"].source, metrics["efficiency"].value) == (0.5, "gpu", 8)
     assert metrics["rest_memory"].value == 100

@@ -8,7 +8,7 @@ from infermeter.core.spec.record import Block
 
 def proof_after(quick_calls):
     """A call of 4 ms. In each process, so many of its 30 timed calls take 1 ms after a pause."""
-    warmup = SimpleNamespace(was_watched=True, stall_period=0.0, mean=0.004)
+    warmup = SimpleNamespace(was_watched=True, stall_period=0.0, mean_seconds=0.004)
     check, blocks = PauseCheck(warmup), []
     for round, quick in enumerate(quick_calls):
         warmup.steady = 0.004
