@@ -1,1 +1,1 @@
-"""From raw observations to results, findings and verdicts. Nothing here measures."""
+"""Turns raw observations into results, findings and verdicts. Nothing in this package measures."""

@@ -1,4 +1,4 @@
-"""Whether two sides were asked the same question, so that their outputs should agree."""
+"""Decides whether two sides were asked the same question, so that their outputs should agree."""
 
 from __future__ import annotations
 
@@ -14,29 +14,31 @@ from infermeter.sources.declarations import is_code
 #: A case as it was given, and its options as they were really used.
 UsedCase = tuple[Case, dict[str, Any]]
 #: Options that only one form of a model has, or that pick the form.
-_OF_ONE_FORM = ("file", "checkpoint", "method", "input", "dim", "task", "revision")
+_MODEL_FORM_OPTIONS = ("file", "checkpoint", "method", "input", "dim", "task", "revision")
 
 
-def changed_question(base: UsedCase, other: UsedCase, ignored: Collection[str] = ()) -> str | None:
-    """Return the flag of an option that gives the sides other inputs or weights, if there is one."""
-    (base_case, base_used), (other_case, other_used) = base, other
+def flag_changing_question(baseline: UsedCase, candidate: UsedCase, ignored: Collection[str] = ()) -> str | None:
+    """Return the flag of an option that gives the sides different inputs or weights, if there is one."""
+    baseline_case, baseline_used = baseline
+    candidate_case, candidate_used = candidate
     for name in registry.changing("question"):
-        was_changed = in_effect(base_case).get(name) != in_effect(other_case).get(name)
-        if was_changed and name not in ignored and base_used.get(name) != other_used.get(name):
+        was_changed = in_effect(baseline_case).get(name) != in_effect(candidate_case).get(name)
+        if was_changed and name not in ignored and baseline_used.get(name) != candidate_used.get(name):
             return registry.flag(name)
     return None
 
 
-def are_two_models(base: Case, other: Case, effort: SamplingSettings, is_live: bool) -> bool:
+def are_two_models(baseline: Case, candidate: Case, effort: SamplingSettings, is_live: bool) -> bool:
     """Return whether the sides name different models, and the user has not said that they are one."""
-    return base.model != other.model and not is_live and not effort.same_model
+    return baseline.model != candidate.model and not is_live and not effort.same_model
 
 
-def why_incomparable(base: UsedCase, other: UsedCase, effort: SamplingSettings, is_live: bool) -> str | None:
-    """Return why the sides' outputs are not compared, if they are not."""
-    if flag := changed_question(base, other, _OF_ONE_FORM if effort.same_model else ()):
+def why_incomparable(baseline: UsedCase, candidate: UsedCase, effort: SamplingSettings, is_live: bool) -> str | None:
+    """Return why the sides' outputs are not compared, or None if they are."""
+    ignored = _MODEL_FORM_OPTIONS if effort.same_model else ()
+    if flag := flag_changing_question(baseline, candidate, ignored):
         return f"the sides differ in {flag}"
-    cases = base[0], other[0]
+    cases = baseline[0], candidate[0]
     for case in cases:
         if reason := registry.workload(case.workload).unchecked:
             return reason

@@ -8,13 +8,14 @@ from infermeter.core.spec.quality import MEASURES
 from infermeter.core.spec.record import Comparison, Correct, OutputCheck, Quality, Record
 from infermeter.core.text.digits import count_calls, count_of, number
 
+#: The codes of the findings which say that quality could not be judged.
 UNJUDGED = ("quality_unjudged", "limit_unjudged")
 
 
-def decide(comparison: Comparison) -> tuple[Correct, str]:
+def decide_correctness(comparison: Comparison) -> tuple[Correct, str]:
     """Return whether the candidate is correct, from all the evidence, with one sentence that says why.
 
-    It is `yes` only where every check that applies has run and passed. None stands in for one that could not run.
+    It is `yes` only where every check that applies has run and passed. No check stands in for one that could not run.
     """
     check, quality = comparison.output_check, comparison.quality
     if comparison.method == "saved":
@@ -48,25 +49,27 @@ def decide(comparison: Comparison) -> tuple[Correct, str]:
 
 def measure_name(quality: Quality) -> str:
     """Return the word for what is kept or lost, such as `accuracy`."""
-    is_named = quality.metric in MEASURES and not MEASURES[quality.metric].relative
-    return MEASURES[quality.metric].label if is_named else "quality"
+    measure = MEASURES.get(quality.metric)
+    return measure.label if measure and not measure.relative else "quality"
 
 
 def _describe_loss(quality: Quality) -> str:
+    """Return a sentence on how the measure of quality moved from the baseline to the candidate."""
     label = MEASURES[quality.metric].label if quality.metric in MEASURES else quality.metric
     levels = f"from {number(quality.baseline, 4)} to {number(quality.candidate, 4)}"
     return f"It loses too much on {count_of(quality.inputs, 'real input')}: {label} goes {levels}."
 
 
 def _decide_by_quality(quality: Quality, check: OutputCheck) -> tuple[Correct, str]:
+    """Return whether a candidate is correct, and why, where real inputs were scored and showed no sure loss."""
     inputs = count_of(quality.inputs, "real input")
     if quality.doubt and check.equal_real_inputs:
         return "yes", f"Its outputs match on {count_of(check.equal_real_inputs, 'real input')}."
     if quality.doubt:
         return "unknown", f"It was run on {inputs}, but {quality.doubt}."
     if quality.verdict == "inconclusive":
-        more = f" About {quality.more_inputs:,} more would probably settle it." if quality.more_inputs else ""
-        return "unknown", f"On {inputs}, it may or may not lose too much {measure_name(quality)}.{more}"
+        forecast = f" About {quality.more_inputs:,} more would probably settle it." if quality.more_inputs else ""
+        return "unknown", f"On {inputs}, it may or may not lose too much {measure_name(quality)}.{forecast}"
     kept = f"{measure_name(quality).capitalize()} is kept on {inputs}"
     if quality.inputs_run:
         return "yes", f"{kept}, and it fails on none of {quality.inputs_run:,}."
@@ -76,23 +79,25 @@ def _decide_by_quality(quality: Quality, check: OutputCheck) -> tuple[Correct, s
 
 
 def with_correctness(record: Record) -> Record:
-    """Give each comparison that lacks it the verdict of the one that holds its pair's evidence.
+    """Return the record with a verdict on correctness in every comparison.
 
-    Stored results from before there was such a verdict get it in the same way.
+    Of the comparisons between two sides, only the leading one holds the evidence, and all get its verdict. Stored
+    results from before there was such a verdict get it in the same way.
     """
-    with_evidence = {(each.baseline, each.candidate): each for each in record.comparisons if each.output_check}
+    leads = {(lead.baseline, lead.candidate): lead for lead in record.comparisons if lead.output_check}
 
-    def judged(comparison: Comparison) -> Comparison:
+    def with_verdict(comparison: Comparison) -> Comparison:
         if comparison.correct_reason:
             return comparison
-        lead = with_evidence.get((comparison.baseline, comparison.candidate), comparison)
-        correct, reason = decide(lead)
+        lead = leads.get((comparison.baseline, comparison.candidate), comparison)
+        correct, reason = decide_correctness(lead)
         return replace(comparison, correct=correct, correct_reason=reason, must_be_correct=_must_be_correct(lead))
 
-    return replace(record, comparisons=list(map(judged, record.comparisons)))
+    return replace(record, comparisons=[with_verdict(comparison) for comparison in record.comparisons])
 
 
 def _must_be_correct(lead: Comparison) -> bool:
+    """Return whether the candidate was asked for the baseline's answers, from the comparison with the evidence."""
     check = lead.output_check
     if check is None:
         return False
@@ -111,7 +116,10 @@ def may_win(comparison: Comparison) -> bool:
         return False
     if comparison.correct != "unknown":
         return comparison.correct == "yes"
-    return not comparison.must_be_correct or bool(comparison.output_check and comparison.output_check.nothing_to_check)
+    check = comparison.output_check
+    if check and check.nothing_to_check:
+        return True
+    return not comparison.must_be_correct
 
 
 def is_wrong(comparison: Comparison) -> bool:
@@ -121,8 +129,9 @@ def is_wrong(comparison: Comparison) -> bool:
 
 def loses_quality(comparison: Comparison) -> bool:
     """Return whether the candidate is incorrect for the quality that it loses, and not for a crash or a NaN."""
-    has_fault = comparison.output_check and comparison.output_check.is_fault
-    return bool(comparison.quality and comparison.quality.verdict == "lost" and not has_fault)
+    if comparison.output_check and comparison.output_check.is_fault:
+        return False
+    return comparison.quality is not None and comparison.quality.verdict == "lost"
 
 
 def is_unproven(comparison: Comparison) -> bool:

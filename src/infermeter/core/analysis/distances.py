@@ -1,4 +1,4 @@
-"""How far two sides' raw outputs lie apart, over all the real inputs that were run."""
+"""Tracks how far two sides' raw outputs lie apart, over all the real inputs that were run."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from infermeter.core.spec.messages import UNLIKE
 from infermeter.core.text.digits import count_of
 
 #: Rounding alone may tip a near tie, or swamp an output that lies near zero, but not on this share of the inputs.
-_MORE_THAN_ROUNDING = 0.1
+_MAX_SHARE_FROM_ROUNDING = 0.1
 
 
 class Distances:
-    """The relative error on each input, with the place of the largest."""
+    """Collects the relative error on each input, and remembers which input had the largest."""
 
     def __init__(self) -> None:
         self._errors = array("d")
@@ -20,13 +20,15 @@ class Distances:
         self._place_of_largest = ""
 
     def __len__(self) -> int:
+        """Return the number of inputs that were counted."""
         return len(self._errors)
 
     def add(self, error: float, place: str) -> None:
-        """Count one input."""
+        """Record the relative error on the input at this place in the data."""
         self._errors.append(error)
         if error > self.largest:
-            self.largest, self._place_of_largest = error, place
+            self.largest = error
+            self._place_of_largest = place
 
     def count_above(self, tolerance: float) -> int:
         """Return on how many inputs the error is above the tolerance."""
@@ -34,7 +36,7 @@ class Distances:
 
     def are_often_above(self, tolerance: float) -> bool:
         """Return whether the error is above the tolerance on more inputs than rounding explains."""
-        return self.count_above(tolerance) > _MORE_THAN_ROUNDING * len(self._errors)
+        return self.count_above(tolerance) > _MAX_SHARE_FROM_ROUNDING * len(self._errors)
 
     def describe(self, tolerance: float) -> str:
         """Return words such as `by over 0.01 on 3 of 200 inputs, and by 0.4 on line 7`."""

@@ -1,4 +1,4 @@
-"""One group's traces as results and comparisons."""
+"""Turns the traces of one group of sides into results and comparisons."""
 
 from __future__ import annotations
 
@@ -9,19 +9,20 @@ from typing import Any
 
 from infermeter.core.analysis.findings import side_findings
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.analysis.metrics import samples_a_call, trace_metrics
+from infermeter.core.analysis.metrics import count_samples_per_call, trace_metrics
 from infermeter.core.analysis.paired import compare_sides
 from infermeter.core.analysis.workload import analysis_of
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import DEFAULT_SEED, SIZES, Case
 from infermeter.core.spec.quality import DATA
-from infermeter.core.spec.record import Error, Finding, Record, Result
+from infermeter.core.spec.record import Comparison, Error, Finding, Record, Result
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.core.spec.trace import Outcome, Trace
 from infermeter.core.text.digits import setting
 from infermeter.core.text.secrets import redact, redact_text
 
-_METHOD_NOTES = {
+#: The caveat that each result gets if it was measured by one of these methods.
+_METHOD_FINDINGS = {
     "in-process": Finding(
         "in_process",
         "Measured in this process, so the interval holds for this process only. "
@@ -33,72 +34,99 @@ _METHOD_NOTES = {
         "They are interleaved where they can all run at once, bear being paused, and --alternate is not given.",
     ),
 }
-_PLACES = ("cluster", "gpus")
+#: These settings only say where a group ran, so a result does not store them.
+_PLACEMENT_SETTINGS = ("cluster", "gpus")
 
 
 def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome: Outcome, context: Context) -> Record:
+    """Return a record with the results of each measured side, and each candidate's comparisons with the baseline."""
     sides = [
-        Measured(case, trace, _result(index, case, environments[index], outcome, context))
+        Measured(case, trace, _build_result(index, case, environments[index], outcome, context))
         for index, (case, trace) in enumerate(zip(cases, outcome.traces))
     ]
-    for index, side in enumerate(sides):
-        analysis = analysis_of(side.case.workload)
-        describe = analysis.describe_failure if side.trace.error else analysis.describe
-        sides[index] = describe(side, context)
-    alive = [side for side in sides if not side.trace.error]
-    comparisons = [
-        comparison
-        for other in alive[1:]
-        for comparison in compare_sides(alive[0], other, outcome, context.effort, context.rules)
-    ]
-    if sides[0].trace.error:
-        for comparison in (each for each in comparisons if each.metric == "latency" and each.difference is None):
-            message = f"The baseline failed, so this is against {alive[0].result.change}. Fix it and run again."
-            comparison.findings.append(Finding("baseline_failed", message))
-    return Record([], [each for side in sides for each in (side.result, *side.rows.values())], comparisons)
+    sides = [_apply_workload_analysis(side, context) for side in sides]
+    comparisons = _compare_with_baseline(sides, outcome, context)
+    results = [result for side in sides for result in (side.result, *side.rows.values())]
+    return Record([], results, comparisons)
 
 
 def case_as_used(case: Case, trace: Trace) -> dict[str, Any]:
     """Return the case's options with the values that its side really used."""
-    facts = {name: value for name, value in trace.used.items() if value is not None}
-    known = {"seed": DEFAULT_SEED, "params": {}, **case.given(), **facts}
-    known.update({"dtype": trace.facts["stored_dtype"]} if "stored_dtype" in trace.facts else {})  # of a quantised file
+    reported = {name: value for name, value in trace.used.items() if value is not None}
+    options = {"seed": DEFAULT_SEED, "params": {}, **case.given(), **reported}
+    if "stored_dtype" in trace.facts:  # the model is a quantised file
+        options["dtype"] = trace.facts["stored_dtype"]
     return {
-        "model": facts.get("model", case.model),  # a server may name it
-        **{name: known[name] for name in registry.options() if name in known},
+        "model": reported.get("model", case.model),  # a server may name it
+        **{name: options[name] for name in registry.options() if name in options},
         "direction": analysis_of(case.workload).direction(case),
     }
 
 
-def _name(case: dict[str, Any], swept: Sequence[str], change: str, title: str | None) -> str:
-    values = {**case.get("dim", {}), **case["params"], **case}
-    changed = {word.partition("=")[0] for word in change.split()}
-    shown = [name for name in dict.fromkeys((*SIZES, *swept)) if name in values and name not in changed]
-    title = title or case.get("command")
-    file, colon, factory = case["model"].rpartition(":")
-    model = os.path.basename(file) + colon + factory if colon else os.path.basename(factory.rstrip("/"))
-    named = title and title != case["model"] and not any(f"{size}=" in title for size in SIZES)
-    return " ".join(
-        [str(title) if named else model, *(f"{name}={setting(values[name])}" for name in shown), change]
-    ).strip()
+def _apply_workload_analysis(side: Measured, context: Context) -> Measured:
+    """Return the side with the metrics and findings that its workload adds, whether or not it failed."""
+    analysis = analysis_of(side.case.workload)
+    if side.trace.error:
+        return analysis.describe_failure(side, context)
+    return analysis.describe(side, context)
 
 
-def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context) -> Result:
-    trace, secrets = outcome.traces[index], context.secrets
-    used, change = redact(case_as_used(case, trace), secrets), redact_text(context.changes[index], secrets)
-    more = {"server": trace.server, "extra_info": context.known.get("extra_info") or None}
-    setup = {name: value for name, value in {**trace.facts, **more}.items() if value is not None}
-    differences = {name: part for name, part in environment.items() if part != context.run.environment.get(name)}
-    usual = {**vars(SamplingSettings()), **vars(Rules())}
-    settings = {
-        k: v for k, v in {**vars(context.effort), **vars(context.rules)}.items() if v != usual[k] and k not in _PLACES
+def _compare_with_baseline(sides: list[Measured], outcome: Outcome, context: Context) -> list[Comparison]:
+    """Compare each working side with the first that worked. If that is not the baseline, a finding says so."""
+    working = [side for side in sides if not side.trace.error]
+    comparisons = []
+    for candidate in working[1:]:
+        comparisons += compare_sides(working[0], candidate, outcome, context.effort, context.rules)
+    if sides[0].trace.error:
+        for comparison in comparisons:
+            if comparison.metric == "latency" and comparison.difference is None:
+                message = f"The baseline failed, so this is against {working[0].result.change}. Fix it and run again."
+                comparison.findings.append(Finding("baseline_failed", message))
+    return comparisons
+
+
+def _build_result(index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context) -> Result:
+    """Return the result of the side at `index`, with its error, or with the metrics and findings of any workload."""
+    trace = outcome.traces[index]
+    result = _result_without_metrics(index, case, environment, outcome, context)
+    if trace.error:
+        error = Error(**redact(vars(trace.error), context.secrets))
+        # The user's own code gets raw inputs, and may print them.
+        gets_raw_inputs = case.data and trace.facts.get(DATA, {}).get("kind") == "unknown"
+        if gets_raw_inputs and not context.effort.keep_inputs:
+            error = replace(error, stderr=None)
+        return replace(result, status="failed", error=error)
+
+    metrics = trace_metrics(trace, count_samples_per_call(result.case), context.effort, context.rules.confidence)
+    suppressed_codes = registry.workload(case.workload).without_findings
+    for finding in side_findings(case, trace, metrics, outcome, context.effort):
+        if finding.code not in suppressed_codes:
+            result.findings.append(finding)
+    if outcome.method in _METHOD_FINDINGS:
+        result.findings.append(_METHOD_FINDINGS[outcome.method])
+    return replace(result, metrics=metrics)
+
+
+def _result_without_metrics(
+    index: int, case: Case, environment: dict[str, Any], outcome: Outcome, context: Context
+) -> Result:
+    """Return a result that says what the side at `index` was and how it was run, with secrets redacted."""
+    trace = outcome.traces[index]
+    secrets = context.secrets
+    used_case = redact(case_as_used(case, trace), secrets)
+    change = redact_text(context.changes[index], secrets)
+    facts = {**trace.facts, "server": trace.server, "extra_info": context.known.get("extra_info") or None}
+    setup = {name: value for name, value in facts.items() if value is not None}
+    environment_changes = {
+        name: value for name, value in environment.items() if value != context.run.environment.get(name)
     }
-    result = Result(
-        os.urandom(8).hex(),
-        "model",
-        _name(used, context.swept, change, redact(context.known.get("name"), secrets)),
-        used,
-        "ok",
+    also_changed = context.also_changed[index] if context.also_changed else None
+    return Result(
+        id=os.urandom(8).hex(),
+        kind="model",
+        name=_result_name(used_case, context.swept, change, redact(context.known.get("name"), secrets)),
+        case=used_case,
+        status="ok",
         findings=[Finding(code, redact_text(message, secrets)) for code, message in trace.findings.items()],
         run=context.run.id,
         group=context.group,
@@ -107,23 +135,42 @@ def _result(index: int, case: Case, environment: dict[str, Any], outcome: Outcom
         change=change or None,
         isolation="in-process" if outcome.method == "in-process" else "process",
         setup=redact(setup, secrets) or None,
-        environment=differences or None,
-        asked=redact({**case.given(), "settings": settings}, secrets),
+        environment=environment_changes or None,
+        asked=redact({**case.given(), "settings": _non_default_settings(context)}, secrets),
         samples=trace.blocks,
-        also_changed=context.also_changed[index] or None if context.also_changed else None,
+        also_changed=also_changed or None,
     )
-    if trace.error:
-        error = Error(**redact(vars(trace.error), secrets))
-        is_fed = case.data and trace.facts.get(DATA, {}).get("kind") == "unknown"
-        if is_fed and not context.effort.keep_inputs:  # the user's own code gets raw inputs, and may print them
-            error = replace(error, stderr=None)
-        return replace(result, status="failed", error=error)
-    metrics = trace_metrics(trace, samples_a_call(used), context.effort, context.rules.confidence)
-    findings, unsaid = (
-        side_findings(case, trace, metrics, outcome, context.effort),
-        registry.workload(case.workload).without_findings,
-    )
-    result.findings.extend(each for each in findings if each.code not in unsaid)
-    if outcome.method in _METHOD_NOTES:
-        result.findings.append(_METHOD_NOTES[outcome.method])
-    return replace(result, metrics=metrics)
+
+
+def _non_default_settings(context: Context) -> dict[str, Any]:
+    """Return the sampling settings and the rules that differ from their defaults."""
+    defaults = {**vars(SamplingSettings()), **vars(Rules())}
+    settings = {**vars(context.effort), **vars(context.rules)}
+    return {
+        name: value for name, value in settings.items() if value != defaults[name] and name not in _PLACEMENT_SETTINGS
+    }
+
+
+def _result_name(case: dict[str, Any], swept: Sequence[str], change: str, title: str | None) -> str:
+    """Return a result's name: its title or its model, then its sizes and swept options, then what it changes."""
+    title = title or case.get("command")
+    if title and title != case["model"] and not any(f"{size}=" in title for size in SIZES):
+        subject = str(title)
+    else:
+        subject = _short_model_name(case["model"])
+    values = {**case.get("dim", {}), **case["params"], **case}
+    changed_names = {word.partition("=")[0] for word in change.split()}
+    options = [
+        f"{name}={setting(values[name])}"
+        for name in dict.fromkeys((*SIZES, *swept))
+        if name in values and name not in changed_names
+    ]
+    return " ".join([subject, *options, change]).strip()
+
+
+def _short_model_name(model: str) -> str:
+    """Return a model's name without its folders, such as `net.py:make` for `models/net.py:make`."""
+    path, colon, factory = model.rpartition(":")
+    if colon:
+        return f"{os.path.basename(path)}:{factory}"
+    return os.path.basename(model.rstrip("/"))

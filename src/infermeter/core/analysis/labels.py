@@ -1,37 +1,48 @@
-"""Whether labels can tell two sides apart. Against labels that fit neither, any candidate loses nothing."""
+"""Tests whether labels can tell two sides apart. Against labels that fit neither, any candidate loses nothing."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 
-#: How often each class of one list came with each class of another.
+#: A confusion matrix: how often each class of one list came with each class of another.
 Confusion = Counter[tuple[int, int]]
-_LEAST_MISPLACED = 0.05
-#: The least part of the way from chance to a full score that a model must go.
-_LEAST_SKILL = 0.1
+#: Classes count as misnumbered only if more than this share of the inputs shows it.
+_MIN_MISNUMBERED_SHARE = 0.05
+#: Two classes go together clearly more than they should if the excess is this many standard deviations.
+_MIN_EXCESS_DEVIATIONS = 2.5
+#: A model that has learnt something goes at least this part of the way from chance to a full score.
+_MIN_SKILL = 0.1
 
 
 def is_guessing(accuracy: float, chance: float, count: float) -> bool:
-    return accuracy <= chance + max(_LEAST_SKILL * (1 - chance), 2 * math.sqrt(chance * (1 - chance) / count))
+    """Return whether an accuracy on `count` answers is hardly above `chance`, or within two standard errors of it."""
+    standard_error = math.sqrt(chance * (1 - chance) / count)
+    return accuracy <= chance + max(_MIN_SKILL * (1 - chance), 2 * standard_error)
 
 
-def commonest_share(confusion: Confusion) -> float:
-    """The accuracy of always giving the commonest class of the first list."""
+def majority_class_share(confusion: Confusion) -> float:
+    """Return the accuracy of always answering with the commonest class of the matrix's first list."""
     totals = Counter[int]()
     for (first, _), count in confusion.items():
         totals[first] += count
     return max(totals.values()) / totals.total() if totals else 0.0
 
 
-def misnumbered(confusion: Confusion) -> tuple[int, int] | None:
-    """The commonest pair of unlike classes that go together clearly more than either goes with itself.
+def find_misnumbered_pair(confusion: Confusion) -> tuple[int, int] | None:
+    """Return the commonest pair of different classes that go together clearly more than either goes with itself.
 
-    A class that is merely hard or rare is no such pair, since the class that it is taken for goes with itself.
+    It is None where such pairs are rare. A class that is merely hard or rare forms no such pair, since the class that
+    it is taken for goes with itself.
     """
     suspects = Counter[tuple[int, int]]()
     for (first, second), count in confusion.items():
-        alike = confusion[first, first] + confusion[second, second]
-        if first != second and min(first, second) >= 0 and count - alike > 2.5 * math.sqrt(count + alike):
+        if first == second or min(first, second) < 0:
+            continue
+        agreeing = confusion[first, first] + confusion[second, second]
+        if count - agreeing > _MIN_EXCESS_DEVIATIONS * math.sqrt(count + agreeing):
             suspects[first, second] = count
-    return suspects.most_common(1)[0][0] if suspects.total() > _LEAST_MISPLACED * confusion.total() else None
+    if suspects.total() <= _MIN_MISNUMBERED_SHARE * confusion.total():
+        return None
+    commonest_pair, _ = suspects.most_common(1)[0]
+    return commonest_pair

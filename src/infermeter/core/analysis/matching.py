@@ -1,4 +1,4 @@
-"""Which results of two saved runs are of the same case, though different tools may have written them."""
+"""Finds the results of two saved runs that are of the same case, though different tools may have written them."""
 
 from __future__ import annotations
 
@@ -14,144 +14,210 @@ from infermeter.core.spec.record import SUITE, Finding, Result, flat_case
 from infermeter.core.text.digits import setting
 from infermeter.errors import UsageError, suggestion
 
-_Case = dict[str, Any]
-# These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.
-_HOW = {*registry.options()} - {*registry.changing("question"), *registry.changing("work")}
-_HOW |= {"random_weights", SUITE, "compiler", "machine"}
-_KIND = "kind"
+#: A case with dotted keys, in the form in which it is matched.
+_FlatCase = dict[str, Any]
+#: The results of one run, each with its case.
+_RunCases = list[tuple[Result, _FlatCase]]
+#: The latest result of each case of one run, by that case as JSON.
+_ResultsByCase = dict[str, Result]
 
-
-def test_name(result: Result) -> str:
-    """An operator's name in operator_benchmark, whose CSV knows a case by nothing else."""
-    if name := (result.setup or {}).get("test_name"):
-        return str(name)
-    case, params = result.case, result.case.get("params")
-    words = [f"{key}{setting(value)}" for key, value in params.items()] if isinstance(params, dict) else []
-    dtype = "" if case.get("dtype") in (None, "float32") else f"dtypetorch.{case['dtype']}"
-    parts = (str(case.get("operator") or result.name), *words, str(case.get("device") or "").partition(":")[0], dtype)
-    return re.sub(r"\s", "", "_".join(filter(None, parts))).replace("[", "(").replace("]", ")")
-
-
-def kind_of(result: Result) -> str:
-    """Times of different kinds are never compared."""
-    what = what_is_timed(result) if result.kind == "model" else result.kind
-    ways = {"both": ", forward and backward", "backward": ", backward"}
-    return what + ways.get(str(result.case.get("direction")), "") * (what != "training step")
-
-
-def _format(result: Result) -> Any:
-    return (result.source or {}).get("format")
-
-
-def _plain(name: Any) -> str:
-    return re.sub(r"[\W_]", "", str(name).rpartition("/")[2]).lower()
-
-
-def _case(result: Result, across: bool, by_name: bool) -> _Case:
-    case = {**flat_case(result.case), _KIND: kind_of(result)}
-    case.pop("direction", None)
-    if by_name and result.kind == "operator":
-        case = {key: value for key, value in case.items() if not key.startswith("params.") and key != "dtype"}
-        case["operator"] = _plain(re.sub(r"_bwdall$", "", test_name(result)).replace("/", ""))
-    elif across:  # each tool spells names in its own way
-        case.update({key: _plain(case[key]) for key in ("model", "operator") if key in case})
-    return {**case, "device": str(case["device"]).partition(":")[0]} if across and "device" in case else case
+#: These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.
+_EXECUTION_KEYS = {*registry.options()} - {*registry.changing("question"), *registry.changing("work")}
+_EXECUTION_KEYS |= {"random_weights", SUITE, "compiler", "machine"}
+#: The key under which a flat case says what was timed.
+_KIND_KEY = "kind"
+_DIRECTION_SUFFIXES = {"both": ", forward and backward", "backward": ", backward"}
 
 
 @dataclass(frozen=True)
-class Matched:
+class Matching:
+    """The outcome of matching the results of a base run with those of a new one."""
+
     pairs: list[tuple[Result, Result]]
-    #: Each side's results, a case's latest only.
+    #: Each run's results, with only the latest of each case.
     base: list[Result]
     new: list[Result]
-    #: The case keys that were passed over.
-    loose: set[str]
+    #: The case keys that both runs record, and that matching passed over.
+    ignored_keys: set[str]
     findings: list[Finding]
 
 
-def match(base: list[Result], new: list[Result], ignore: Sequence[str]) -> Matched:
-    across = len(set(map(_format, (*base, *new)))) > 1
-    by_name = any("params.case" in flat_case(each.case) for each in (*base, *new) if each.source)
-    sides = [[(result, _case(result, across, by_name)) for result in results] for results in (base, new)]
-    loose, unknown = _loose_keys(sides, ignore, across or by_name)
-    ours, theirs = (
-        {json.dumps({k: v for k, v in case.items() if k not in loose}, sort_keys=True): result for result, case in side}
-        for side in sides
-    )
+def match_results(base: list[Result], new: list[Result], ignore: Sequence[str]) -> Matching:
+    """Pair the results of two runs by case, passing over the options in `ignore`. It is an error if none pairs."""
+    all_results = [*base, *new]
+    across_tools = len({(result.source or {}).get("format") for result in all_results}) > 1
+    by_test_name = any("params.case" in flat_case(result.case) for result in all_results if result.source)
+    base_cases = [(result, _case_for_matching(result, across_tools, by_test_name)) for result in base]
+    new_cases = [(result, _case_for_matching(result, across_tools, by_test_name)) for result in new]
+    ignored_keys, unrecorded_keys = _keys_to_ignore(base_cases, new_cases, ignore, across_tools or by_test_name)
+    base_by_case = _latest_by_case(base_cases, ignored_keys)
+    new_by_case = _latest_by_case(new_cases, ignored_keys)
+
     findings = []
-    if len(ours) + len(theirs) < len(base) + len(new):
+    if len(base_by_case) + len(new_by_case) < len(all_results):
         findings.append(Finding("repeated", "A file holds some case more than once. Its latest result is used."))
-    if unknown:
-        told = f"Only one of the two records {', '.join(sorted(unknown))}. Check that both were measured alike."
-        findings.append(Finding("unrecorded", told))
-    pairs = _pairs(ours, theirs)
+    if unrecorded_keys:
+        names = ", ".join(sorted(unrecorded_keys))
+        message = f"Only one of the two records {names}. Check that both were measured alike."
+        findings.append(Finding("unrecorded", message))
+    pairs = _pair_results(base_by_case, new_by_case)
     if not pairs:
-        raise UsageError(_why_not(ours, theirs))
-    return Matched(pairs, list(ours.values()), list(theirs.values()), loose - unknown, findings)
+        raise UsageError(_why_nothing_matches(base_by_case, new_by_case))
+    return Matching(
+        pairs=pairs,
+        base=list(base_by_case.values()),
+        new=list(new_by_case.values()),
+        ignored_keys=ignored_keys - unrecorded_keys,
+        findings=findings,
+    )
 
 
-def _loose_keys(
-    sides: list[list[tuple[Result, _Case]]], ignore: Sequence[str], across: bool
+def test_name(result: Result) -> str:
+    """Return an operator's name as operator_benchmark writes it. That tool's CSV knows a case by nothing else."""
+    if name := (result.setup or {}).get("test_name"):
+        return str(name)
+    case = result.case
+    words = [str(case.get("operator") or result.name)]
+    params = case.get("params")
+    if isinstance(params, dict):
+        words += [f"{key}{setting(value)}" for key, value in params.items()]
+    words.append(str(case.get("device") or "").partition(":")[0])
+    if case.get("dtype") not in (None, "float32"):
+        words.append(f"dtypetorch.{case['dtype']}")
+    joined = "_".join(word for word in words if word)
+    return re.sub(r"\s", "", joined).replace("[", "(").replace("]", ")")
+
+
+def _kind_of_time(result: Result) -> str:
+    """Return words for what a result timed, such as `layer, backward`. Times of different kinds are never compared."""
+    kind = what_is_timed(result) if result.kind == "model" else result.kind
+    if kind == "training step":
+        return kind
+    return kind + _DIRECTION_SUFFIXES.get(str(result.case.get("direction")), "")
+
+
+def _normalised_name(name: Any) -> str:
+    """Return the last part of a path-like name, in lower case and with only its letters and digits."""
+    return re.sub(r"[\W_]", "", str(name).rpartition("/")[2]).lower()
+
+
+def _case_for_matching(result: Result, across_tools: bool, by_test_name: bool) -> _FlatCase:
+    """Return a result's case as a flat mapping, spelt so that the same case from another file is equal to it."""
+    case = {**flat_case(result.case), _KIND_KEY: _kind_of_time(result)}
+    case.pop("direction", None)
+    if by_test_name and result.kind == "operator":
+        case = {key: value for key, value in case.items() if not key.startswith("params.") and key != "dtype"}
+        case["operator"] = _normalised_name(re.sub(r"_bwdall$", "", test_name(result)).replace("/", ""))
+    elif across_tools:  # each tool spells names in its own way
+        for key in ("model", "operator"):
+            if key in case:
+                case[key] = _normalised_name(case[key])
+    if across_tools and "device" in case:
+        case["device"] = str(case["device"]).partition(":")[0]
+    return case
+
+
+def _keys_to_ignore(
+    base: _RunCases, new: _RunCases, ignore: Sequence[str], across_tools: bool
 ) -> tuple[set[str], set[str]]:
-    """The case keys that matching passes over; and those among them that only one tool records."""
-    present = [{key for _, case in side for key in case} - {_KIND} for side in sides]
-    keys, loose = present[0] | present[1], set()
-    for name in (each.replace("-", "_") for each in ignore):
-        if name in (_KIND, "direction"):
+    """Return the case keys that matching passes over, and those among them that only one of the tools records."""
+    base_keys = {key for _, case in base for key in case} - {_KIND_KEY}
+    new_keys = {key for _, case in new for key in case} - {_KIND_KEY}
+    all_keys = base_keys | new_keys
+    named_keys = _keys_named_by_user(ignore, all_keys)
+    constant_keys = {key for key in all_keys if _is_constant(key, base) and _is_constant(key, new)}
+    execution_keys = {key for key in constant_keys if key.partition(".")[0] in _EXECUTION_KEYS}
+    unrecorded_keys = set()
+    if across_tools:
+        unrecorded_keys = {key for key in base_keys ^ new_keys if key != "layer" and key in constant_keys}
+    return named_keys | unrecorded_keys | execution_keys, unrecorded_keys
+
+
+def _keys_named_by_user(ignore: Sequence[str], keys: set[str]) -> set[str]:
+    """Return the case keys that `--ignore` names. It is an error to name one that no case has, or the kind of time."""
+    named_keys: set[str] = set()
+    for word in ignore:
+        name = word.replace("-", "_")
+        if name in (_KIND_KEY, "direction"):
             raise UsageError(
                 f"--ignore {name} would compare times of different things. Measure the same on both sides."
             )
-        found = {key for key in keys if name in (key, *key.split(".", 1))}
-        if not found:
-            raise UsageError(f"--ignore: no case has {name}. {suggestion(name, (k.rpartition('.')[2] for k in keys))}")
-        loose |= found
-
-    def is_constant(key: str) -> bool:
-        told = ({repr(case.get(key)) for each, case in side if each.status == "ok" or key in case} for side in sides)
-        return all(len(values) <= 1 for values in told)
-
-    unknown = {key for key in present[0] ^ present[1] if across and key != "layer" and is_constant(key)}
-    return loose | unknown | {key for key in keys if key.partition(".")[0] in _HOW and is_constant(key)}, unknown
+        matching_keys = {key for key in keys if name in (key, *key.split(".", 1))}
+        if not matching_keys:
+            short_keys = (key.rpartition(".")[2] for key in keys)
+            raise UsageError(f"--ignore: no case has {name}. {suggestion(name, short_keys)}")
+        named_keys |= matching_keys
+    return named_keys
 
 
-def _pairs(ours: dict[str, Result], theirs: dict[str, Result]) -> list[tuple[Result, Result]]:
-    partners = {key: key for key in ours if key in theirs}
-    free = {key: json.loads(key) for key in theirs if key not in partners}
-    failed = [key for key in free if theirs[key].error]
-    # A case that failed early never learnt its defaults, so it matches one that only says more.
-    for key in (key for key in ours if key not in partners):
+def _is_constant(key: str, run_cases: _RunCases) -> bool:
+    """Return whether a key has one value throughout a run. A case that did not run and lacks it does not count."""
+    values = {repr(case.get(key)) for result, case in run_cases if result.status == "ok" or key in case}
+    return len(values) <= 1
+
+
+def _latest_by_case(run_cases: _RunCases, ignored_keys: set[str]) -> _ResultsByCase:
+    """Return a run's last result for each case. The key is that case as JSON, without the ignored keys."""
+    by_case = {}
+    for result, case in run_cases:
+        compared_part = {key: value for key, value in case.items() if key not in ignored_keys}
+        by_case[json.dumps(compared_part, sort_keys=True)] = result
+    return by_case
+
+
+def _pair_results(base: _ResultsByCase, new: _ResultsByCase) -> list[tuple[Result, Result]]:
+    """Return each base result that has a partner among the new ones, with that partner.
+
+    A case that failed early never learnt its defaults, so it also pairs with the one case that only says more.
+    """
+    unpaired = {key: json.loads(key) for key in new if key not in base}
+    failed_keys = [key for key in unpaired if new[key].error]
+    pairs = []
+    for key, result in base.items():
+        if key in new:
+            pairs.append((result, new[key]))
+            continue
         case = json.loads(key)
-        fitting = [
+        # Only a failed case can lack its defaults, so at least one of the two must have failed.
+        possible_keys = list(unpaired) if result.error else [other for other in failed_keys if other in unpaired]
+        fitting_keys = [
             other
-            for other in (free if ours[key].error else failed)
-            if other in free
-            and (
-                (ours[key].error and _says_less(case, free[other]))
-                or (theirs[other].error and _says_less(free[other], case))
-            )
+            for other in possible_keys
+            if (result.error and _lacks_only_defaults(case, unpaired[other]))
+            or (new[other].error and _lacks_only_defaults(unpaired[other], case))
         ]
-        if len(fitting) == 1:
-            partners[key] = fitting[0]
-            del free[fitting[0]]
-    return [(ours[key], theirs[partners[key]]) for key in ours if key in partners]
+        if len(fitting_keys) == 1:
+            pairs.append((result, new[fitting_keys[0]]))
+            del unpaired[fitting_keys[0]]
+    return pairs
 
 
-def _says_less(failed: _Case, other: _Case) -> bool:
-    return all(failed.get(key) == other.get(key) for key in {*failed, *(key for key in other if "." in key)})
+def _lacks_only_defaults(failed: _FlatCase, other: _FlatCase) -> bool:
+    """Return whether two cases agree in every key that the failed one has, and in every nested key, as of `params`."""
+    keys = {*failed, *(key for key in other if "." in key)}
+    return all(failed.get(key) == other.get(key) for key in keys)
 
 
-def _why_not(ours: dict[str, Result], theirs: dict[str, Result]) -> str:
-    if not ours or not theirs:
+def _why_nothing_matches(base: _ResultsByCase, new: _ResultsByCase) -> str:
+    """Return the error message for two runs that have no case in common, with the remedy."""
+    if not base or not new:
         return "The two have no case in common: one of them holds no result. Check the files."
-    kinds = [{kind_of(result): key for key, result in reversed(side.items())} for side in (ours, theirs)]
-    shared = next((kind for kind in reversed(kinds[0]) if kind in kinds[1]), None)
-    if shared is None:
-        first, second = (kind_of(next(iter(side.values()))) for side in (ours, theirs))
-        told = f"base has the time of: {first}; new that of: {second}"
-        return f"The two differ in kind, so they are not compared ({told}). Measure the same on both sides."
-    base, new = (json.loads(each[shared]) for each in kinds)
-    unlike = [key for key in {**base, **new} if base.get(key, ...) != new.get(key, ...)]
-    key = next((key for key in unlike if "." in key or (key in base and key in new)), unlike[0])
+    base_examples, new_examples = _first_case_by_kind(base), _first_case_by_kind(new)
+    shared_kind = next((kind for kind in reversed(base_examples) if kind in new_examples), None)
+    if shared_kind is None:
+        base_kind = _kind_of_time(next(iter(base.values())))
+        new_kind = _kind_of_time(next(iter(new.values())))
+        kinds = f"base has the time of: {base_kind}; new that of: {new_kind}"
+        return f"The two differ in kind, so they are not compared ({kinds}). Measure the same on both sides."
+
+    base_case, new_case = json.loads(base_examples[shared_kind]), json.loads(new_examples[shared_kind])
+    differing = [key for key in {**base_case, **new_case} if base_case.get(key, ...) != new_case.get(key, ...)]
+    key = next((key for key in differing if "." in key or (key in base_case and key in new_case)), differing[0])
     name = key.rpartition(".")[2]
-    values = f"{setting(base.get(key))} in base and {setting(new.get(key))} in new"
+    values = f"{setting(base_case.get(key))} in base and {setting(new_case.get(key))} in new"
     return f"The two have no case in common: {name} is {values}. If that is meant, add --ignore {name}."
+
+
+def _first_case_by_kind(results: _ResultsByCase) -> dict[str, str]:
+    """Return, for each kind of time in a run, its first case as JSON. The kind that occurs last comes first."""
+    return {_kind_of_time(result): case for case, result in reversed(results.items())}

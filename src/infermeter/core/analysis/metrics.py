@@ -1,4 +1,4 @@
-"""A side's metrics, from its trace."""
+"""Computes a side's metrics from its trace."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from infermeter.core.analysis.leaks import growth
 from infermeter.core.analysis.totals import totals_by_round
-from infermeter.core.analysis.uneven import uneven_calls
+from infermeter.core.analysis.uneven import uneven_calls_finding
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import replicas
 from infermeter.core.spec.metrics import MEAN
@@ -21,13 +21,56 @@ from infermeter.core.stats.describe import SAMPLES_FOR_PERCENTILE, deviation, pe
 from infermeter.core.stats.intervals import Estimate, across_processes, from_logs
 from infermeter.core.stats.totals import log_means, mean_of
 
-# Stopping when the interval is narrow favours runs whose spread is small by luck. Computing it with
-# half the error makes up for that.
-_STOPPING_ALLOWANCE = 0.5
+#: Stopping when the interval is narrow favours runs whose spread is small by luck. Computing the interval with this
+#: share of the error rate makes up for that.
+_ALPHA_SHARE_AFTER_STOPPING = 0.5
 _ENERGY_PARTS = ("cpu", "ram", "gpu")
 
 
+def trace_metrics(trace: Trace, batch: int | None, effort: SamplingSettings, confidence: float) -> dict[str, Metric]:
+    """Return the metrics that every side has: times, throughput, memory and energy. A call handles `batch` samples."""
+    latency = timing(trace.blocks, confidence)
+    mean = mean_latency(trace.blocks, confidence)
+    # A rate from the typical call would be one that uneven calls never reach.
+    is_uneven = uneven_calls_finding(trace.blocks, mean) or any(block.inputs for block in trace.blocks)
+    counted = "samples" if batch else "calls"
+    metrics = {
+        "latency": latency,
+        MEAN: mean,
+        "throughput": per(mean if is_uneven else latency, batch or 1, f"{counted}/s"),
+        "warmup": _warmup_metric(trace.blocks),
+    }
+    for name, values in trace.readings.items():
+        metrics[name] = replace(_metric_of_readings(values, registry.metric(name).unit), cached=trace.cached.get(name))
+    if leak := growth(trace.blocks):
+        metrics["memory_growth"] = Metric(round(leak.bytes_a_call), "B", source=leak.place)
+
+    is_on_device = trace.used.get("device", "cpu") != "cpu"
+    reasons_if_missing = {
+        "weight_memory": "a plain callable does not show its weights",
+        "peak_device_memory": "the runtime tells no peak" if is_on_device else "the case ran on the CPU",
+        **trace.reasons,
+    }
+    for name, reason in reasons_if_missing.items():
+        if name not in metrics:
+            metrics[name] = Metric(None, registry.metric(name).unit, reason)
+    metrics["rest_memory"] = _memory_beside_weights(metrics, is_on_device)
+
+    assert latency.mean
+    metrics["energy"] = _energy_metric(trace, effort, latency.mean, confidence)
+    if effort.energy:
+        metrics["efficiency"] = per(metrics["energy"], batch or 1, f"{counted}/J")
+    return metrics
+
+
+def count_samples_per_call(case: dict[str, Any]) -> int | None:
+    """Return how many samples one call handles over all its replicas, or None if the case has no batch size."""
+    batch: int | None = case.get("batch")
+    return batch * replicas(case) if batch else None
+
+
 def by_round(blocks: Iterable[Block], phase: str = "timed") -> dict[int, list[float]]:
+    """Return the samples of one phase, grouped by the round in which they were taken."""
     rounds: dict[int, list[float]] = {}
     for block in blocks:
         if block.phase == phase and block.values:
@@ -36,19 +79,22 @@ def by_round(blocks: Iterable[Block], phase: str = "timed") -> dict[int, list[fl
 
 
 def latency_estimate(blocks: Iterable[Block], confidence: float) -> Estimate:
+    """Return the median of the timed samples, with an interval that holds across processes."""
     rounds = by_round(blocks).values()
-    ordered, alpha = sorted(value for values in rounds for value in values), (1 - confidence) * _STOPPING_ALLOWANCE
+    ordered = sorted(value for values in rounds for value in values)
+    alpha = (1 - confidence) * _ALPHA_SHARE_AFTER_STOPPING
     estimate = across_processes(median(ordered), [median(values) for values in rounds], alpha)
-    # Where calls have two speeds, the rounds' medians can agree by luck.
-    ranks = quantiles.of_samples(ordered, 50, alpha)
-    if estimate.low and estimate.high and ranks.low and ranks.high:
-        return Estimate(estimate.value, min(estimate.low, ranks.low), max(estimate.high, ranks.high))
+    # Where calls have two speeds, the rounds' medians can agree by luck, so the interval also covers that by ranks.
+    by_ranks = quantiles.of_samples(ordered, 50, alpha)
+    if estimate.low and estimate.high and by_ranks.low and by_ranks.high:
+        return Estimate(estimate.value, min(estimate.low, by_ranks.low), max(estimate.high, by_ranks.high))
     return estimate
 
 
 def mean_latency(blocks: list[Block], confidence: float) -> Metric:
+    """Return the mean time of a call, with an interval from the means of the rounds."""
     totals = list(totals_by_round(blocks).values())
-    estimate = from_logs(log_means(totals), (1 - confidence) * _STOPPING_ALLOWANCE)
+    estimate = from_logs(log_means(totals), (1 - confidence) * _ALPHA_SHARE_AFTER_STOPPING)
     return Metric(
         mean_of(totals),
         "s",
@@ -61,24 +107,13 @@ def mean_latency(blocks: list[Block], confidence: float) -> Metric:
     )
 
 
-def _distribution(values: list[float], unit: str) -> Metric:
-    return Metric(
-        median(values),
-        unit,
-        statistic="median",
-        mean=fmean(values),
-        stdev=deviation(values) if values[1:] else None,
-        min=min(values),
-        max=max(values),
-        count=len(values),
-    )
-
-
 def timing(blocks: list[Block], confidence: float) -> Metric:
+    """Return the median of the timed samples as a metric, with its interval and their percentiles."""
     ordered = sorted(value for values in by_round(blocks).values() for value in values)
     estimate = latency_estimate(blocks, confidence)
+    unsupported = [f"p{percent}" for percent, needed in SAMPLES_FOR_PERCENTILE.items() if len(ordered) < needed]
     return replace(
-        _distribution(ordered, "s"),
+        _summary_metric(ordered, "s"),
         low=estimate.low,
         high=estimate.high,
         confidence=confidence if estimate.low else None,
@@ -87,12 +122,12 @@ def timing(blocks: list[Block], confidence: float) -> Metric:
         p95=percentile(ordered, 95),
         p99=percentile(ordered, 99),
         processes=len({block.process for block in blocks if block.phase == "timed"}),
-        unsupported=[f"p{p}" for p, needed in SAMPLES_FOR_PERCENTILE.items() if len(ordered) < needed] or None,
+        unsupported=unsupported or None,
     )
 
 
 def per(cost: Metric, amount: float, unit: str) -> Metric:
-    """An amount over a cost: samples a second, or samples a joule."""
+    """Return an amount divided by a cost as a metric with an interval, such as samples a second or samples a joule."""
 
     def rate(value: float | None) -> float | None:
         return amount / value if value else None
@@ -110,7 +145,22 @@ def per(cost: Metric, amount: float, unit: str) -> Metric:
     )
 
 
-def from_readings(values: list[float], unit: str, confidence: float | None = None) -> Metric:
+def _summary_metric(values: list[float], unit: str) -> Metric:
+    """Return the median of the values as a metric, with their mean, deviation and range, but with no interval."""
+    return Metric(
+        median(values),
+        unit,
+        statistic="median",
+        mean=fmean(values),
+        stdev=deviation(values) if len(values) > 1 else None,
+        min=min(values),
+        max=max(values),
+        count=len(values),
+    )
+
+
+def _metric_of_readings(values: list[float], unit: str, confidence: float | None = None) -> Metric:
+    """Return the median of one reading from each process. Bytes get their maximum, and others an interval if asked."""
     metric = Metric(median(values), unit, statistic="median", count=len(values), values=list(values))
     if unit == "B":
         return replace(metric, value=round(median(values)), max=max(values))
@@ -120,79 +170,54 @@ def from_readings(values: list[float], unit: str, confidence: float | None = Non
     return replace(metric, low=estimate.low, high=estimate.high, confidence=confidence)
 
 
-def _warmup(blocks: list[Block]) -> Metric:
+def _warmup_metric(blocks: list[Block]) -> Metric:
+    """Return the time of a warm-up call as a metric, which has no value if there was no warm-up."""
     values = [value for values in by_round(blocks, "warmup").values() for value in values]
-    return _distribution(values, "s") if values else Metric(None, "s", reason="--warmup 0 left it out")
+    return _summary_metric(values, "s") if values else Metric(None, "s", reason="--warmup 0 left it out")
 
 
-def _rest_of_memory(metrics: dict[str, Metric], on_device: bool) -> Metric:
-    """What the place that holds the weights needs besides them."""
-    peak = metrics.get("peak_device_memory" if on_device else "peak_memory")
+def _memory_beside_weights(metrics: dict[str, Metric], is_on_device: bool) -> Metric:
+    """Return the peak memory less the weights, on the device or the host, whichever holds the weights."""
+    peak = metrics.get("peak_device_memory" if is_on_device else "peak_memory")
     weights = metrics["weight_memory"]
     if not peak or peak.value is None or weights.value is None:
-        return Metric(None, "B", reason=weights.reason or (peak and peak.reason) or "the runtime tells no device peak")
+        peak_reason = peak.reason if peak else None
+        return Metric(None, "B", reason=weights.reason or peak_reason or "the runtime tells no device peak")
     if peak.value <= weights.value:
         return Metric(None, "B", reason="not all the weights were resident, so the peak cannot be split")
     return Metric(peak.value - weights.value, "B")
 
 
-def _main_part(trace: Trace) -> str:
+def _computing_part(trace: Trace) -> str:
+    """Return the part of the machine that ran the side's model: `gpu` or `cpu`."""
     return "gpu" if str(trace.used.get("device")).startswith("cuda") else "cpu"
 
 
-def measured_joules(trace: Trace) -> tuple[list[float], str]:
-    """A call's, in each pass; and the parts that they add up."""
-    parts = {part: trace.readings[f"{part}_energy"] for part in _ENERGY_PARTS if f"{part}_energy" in trace.readings}
-    # The processor's joules alone would pass for the energy of a model that ran on the GPU.
-    return [sum(each) for each in zip(*parts.values())] if _main_part(trace) in parts else [], "+".join(parts)
+def _metered_parts(trace: Trace) -> list[str]:
+    """Return the parts of the machine whose energy was read for this side."""
+    return [part for part in _ENERGY_PARTS if f"{part}_energy" in trace.readings]
 
 
-def _energy(trace: Trace, effort: SamplingSettings, seconds: float, confidence: float) -> Metric:
+def measured_joules(trace: Trace) -> list[float]:
+    """Return the joules of a call in each pass, summed over the parts of the machine that were metered.
+
+    It is empty unless the part that ran the model is among them. Otherwise the processor's joules alone would pass
+    for the energy of a model that ran on the GPU.
+    """
+    parts = _metered_parts(trace)
+    if _computing_part(trace) not in parts:
+        return []
+    return [sum(joules) for joules in zip(*(trace.readings[f"{part}_energy"] for part in parts))]
+
+
+def _energy_metric(trace: Trace, effort: SamplingSettings, mean_seconds: float, confidence: float) -> Metric:
+    """Return the energy of a call: as measured, or else estimated from `--watts`, or else with a reason for none."""
     if not effort.energy:
         return Metric(None, "J", reason="not asked for; add --energy")
-    joules, parts = measured_joules(trace)
-    if joules:
-        return replace(from_readings(joules, "J", confidence), basis="measured", source=parts)
+    if joules := measured_joules(trace):
+        metric = _metric_of_readings(joules, "J", confidence)
+        return replace(metric, basis="measured", source="+".join(_metered_parts(trace)))
     if effort.watts:
-        return Metric(effort.watts * seconds, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency")
-    return Metric(None, "J", reason=f"{trace.reasons[f'{_main_part(trace)}_energy']}; --watts gives an estimate")
-
-
-def samples_a_call(case: dict[str, Any]) -> int | None:
-    return case.get("batch") and case["batch"] * replicas(case)
-
-
-def trace_metrics(trace: Trace, batch: int | None, effort: SamplingSettings, confidence: float) -> dict[str, Metric]:
-    latency, mean = timing(trace.blocks, confidence), mean_latency(trace.blocks, confidence)
-    # A rate from the typical call would be one that such calls never reach.
-    is_even = not (uneven_calls(trace.blocks, mean) or any(block.inputs for block in trace.blocks))
-    counted = "samples" if batch else "calls"
-    metrics = {
-        "latency": latency,
-        MEAN: mean,
-        "throughput": per(latency if is_even else mean, batch or 1, f"{counted}/s"),
-        "warmup": _warmup(trace.blocks),
-    }
-    for name, values in trace.readings.items():
-        metrics[name] = replace(from_readings(values, registry.metric(name).unit), cached=trace.cached.get(name))
-    if leak := growth(trace.blocks):
-        metrics["memory_growth"] = Metric(round(leak.bytes_a_call), "B", source=leak.place)
-    on_device = trace.used.get("device", "cpu") != "cpu"
-    reasons = {
-        "weight_memory": "a plain callable does not show its weights",
-        "peak_device_memory": "the runtime tells no peak" if on_device else "the case ran on the CPU",
-        **trace.reasons,
-    }
-    metrics.update(
-        {
-            name: Metric(None, registry.metric(name).unit, reason)
-            for name, reason in reasons.items()
-            if name not in metrics
-        }
-    )
-    metrics["rest_memory"] = _rest_of_memory(metrics, on_device)
-    assert latency.mean
-    metrics["energy"] = _energy(trace, effort, latency.mean, confidence)
-    if effort.energy:
-        metrics["efficiency"] = per(metrics["energy"], batch or 1, f"{counted}/J")
-    return metrics
+        return Metric(effort.watts * mean_seconds, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency")
+    reason = trace.reasons[f"{_computing_part(trace)}_energy"]
+    return Metric(None, "J", reason=f"{reason}; --watts gives an estimate")

@@ -1,67 +1,44 @@
-"""Whether two saved outputs agree."""
+"""Decides whether two saved outputs agree."""
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import repeat, takewhile
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
-from infermeter.core.exchange.tensors import EXACT, LAYOUT, UNREAD, WHOLE, read_index
+from infermeter.core.analysis.array_errors import MIN_MASK_MAGNITUDE, Difference, integers_differ, measure_difference
+from infermeter.core.analysis.output_files import TOLERANCES, SavedArray, saved_arrays
+from infermeter.core.exchange.tensors import EXACT, LAYOUT, UNREAD, WHOLE
 from infermeter.core.spec.record import OutputCheck, Outputs
 
-# Relative error allowed, by the coarsest arithmetic on either side. `float` is Python's own, which
-# often holds a float32 result.
-TOLERANCES = {
-    "float64": 1e-7,
-    "complex128": 1e-7,
-    "float": 1e-5,
-    "float32": 5e-4,
-    "complex64": 5e-4,
-    "tf32": 1e-2,
-    "float16": 1e-2,
-    "bfloat16": 6e-2,
-}
-#: The arithmetic of a quantised side. Its error on one input decides nothing, short of this one: zeros have 1.
-QUANTIZED, BROKEN = "int8", 0.9
-# A few logits may well lie near zero on a made-up input, and any error is then a large one.
-_LEAST_TO_BE_BROKEN = 8
-# One wrong element hardly moves a norm, so each is held to this many times the tolerance too.
-_ELEMENT_SLACK = 10
-_CHUNK_ELEMENTS = 1 << 18
-# The mildest mask in use is -10,000.
-_LEAST_MASK, _MASK_GAP = 8192, 100
-# So few of Python's numbers are a record, such as (count, loss), and a large one says nothing of the others' rounding.
-_LONGEST_RECORD = 16
+#: The name for the arithmetic of a quantised side.
+QUANTIZED = "int8"
+#: A quantised side's relative error on one input decides nothing unless it is above this. An output of zeros has 1.
+BROKEN_ERROR = 0.9
+#: An output with fewer elements, such as a few logits, may well lie near zero on a synthetic input. Any error is then
+#: a large one.
+_SMALL_OUTPUT_ELEMENTS = 8
 DATA_ADVICE = ", but synthetic inputs cannot show that a quantised model is right. Give real ones with --data"
 _OTHER_VALUES = "values that must be equal are not"
 _OTHER_LAYOUT = "the candidate's output has other keys, lengths or nesting"
-_POSITIONAL = re.compile(r"output[ \d.]*")
+#: Matches the name of an array that is known only by its position.
+_POSITIONAL_NAME = re.compile(r"output[ \d.]*")
 
-_Entry = tuple[str, tuple[int, ...], int, int]
-
-
-@dataclass(frozen=True)
-class _Difference:
-    """`cause` is empty where the outputs agree."""
-
-    cause: str = ""
-    relative: float | None = None
-    absolute: float | None = None
-    tolerance: float | None = None
+#: The arrays of one saved output, by name.
+_Arrays = dict[str, SavedArray]
 
 
 @dataclass(frozen=True)
 class Allowed:
-    """By how much two sides' outputs may differ."""
+    """How much, and in what ways, two sides' outputs may differ."""
 
-    #: The dtypes that the sides compute in, and the user's own limit.
+    #: The dtypes that the sides compute in.
     arithmetic: frozenset[str] = frozenset()
+    #: The user's own limit on the relative error.
     tolerance: float | None = None
-    #: Whether a side is an export, which returns arrays alone.
+    #: Whether a side is an export, which returns only arrays.
     is_exported: bool = False
     #: Whether one side may give further arrays after the other's, as two forms of a model do.
     in_common: bool = False
@@ -72,66 +49,54 @@ class Allowed:
 
     @property
     def is_quantized(self) -> bool:
+        """Return whether either side is quantised."""
         return QUANTIZED in self.arithmetic
 
     @property
     def only_if_broken(self) -> bool:
+        """Return whether only a plainly broken output differs: a side is quantised, and the user gave no tolerance."""
         return self.is_quantized and not self.tolerance
 
     def error(self, *dtypes: str) -> float:
-        usual = max((TOLERANCES.get(name, 0.0) for name in (*self.arithmetic, *dtypes)), default=0.0)
-        return self.tolerance or (BROKEN if self.is_quantized else usual)
+        """Return the relative error that is allowed between arrays of these types."""
+        if self.tolerance:
+            return self.tolerance
+        if self.is_quantized:
+            return BROKEN_ERROR
+        return max((TOLERANCES.get(dtype, 0.0) for dtype in (*self.arithmetic, *dtypes)), default=0.0)
 
 
 def unproven(check: OutputCheck) -> tuple[Outputs, OutputCheck]:
-    """Of a quantised side that is not plainly broken."""
+    """Return the verdict on a quantised side that is not plainly broken: unchecked, with advice to give real inputs."""
     return "unchecked", replace(check, message=f"{check.message}{DATA_ADVICE}", tolerance=None)
 
 
 def compare_outputs(baseline: Path, candidate: Path, allowed: Allowed) -> tuple[Outputs, OutputCheck]:
-    """Compare the outputs that two calls saved."""
+    """Return whether the outputs that two calls saved in these files agree, with the evidence."""
     if not baseline.exists() or not candidate.exists():
         return "unchecked", OutputCheck("they could not be saved")
-    index = read_index(baseline)
-    if not index:
+    expected = saved_arrays(baseline)
+    if not expected:
         return "unchecked", OutputCheck("the baseline returns nothing that can be compared", nothing_to_check=True)
-    doubt = _why_unproven(baseline, index)
-    if index.keys() == {UNREAD}:
+    doubt = _why_agreement_proves_little(expected)
+    if expected.keys() == {UNREAD}:
         return "unchecked", OutputCheck(doubt)
-    difference = _compare(baseline, candidate, allowed)
+
+    difference = _find_difference(expected, saved_arrays(candidate), allowed)
     if difference.cause == _OTHER_VALUES and allowed.only_if_broken:
         return unproven(OutputCheck("their texts differ"))
     if difference.cause:
-        return "differ", OutputCheck(difference.cause, difference.relative, difference.absolute, difference.tolerance)
-    message = f"relative error {difference.relative:.1e}" if difference.relative else "identical"
-    errors = difference.relative or 0.0, difference.absolute or 0.0
-    check = OutputCheck(message, *errors, difference.tolerance, doubt=doubt or None)
+        return "differ", OutputCheck(
+            difference.cause, difference.relative_error, difference.absolute_error, difference.tolerance
+        )
+    check = OutputCheck(
+        f"relative error {difference.relative_error:.1e}" if difference.relative_error else "identical",
+        relative_error=difference.relative_error or 0.0,
+        max_absolute_error=difference.absolute_error or 0.0,
+        tolerance=difference.tolerance,
+        doubt=doubt or None,
+    )
     return unproven(check) if allowed.is_quantized else ("match", check)
-
-
-def _why_unproven(path: Path, index: dict[str, _Entry]) -> str:
-    """Return why agreeing with this output shows little, if that is so."""
-    if UNREAD in index:
-        types = b"".join(_chunks(path, index[UNREAD])).decode().replace("\n", " and a ")
-        return f"the baseline returns a {types}, which cannot be compared. Return arrays, numbers or text"
-    for name, entry in index.items():
-        if entry[0] in TOLERANCES and _size(entry) and _is_mostly_not_finite(path, entry):
-            return f"the baseline's own {name} is mostly NaN or infinite. Check its inputs and weights"
-    return ""
-
-
-def _is_mostly_not_finite(path: Path, entry: _Entry) -> bool:
-    """Many infinities beside some numbers are a mask."""
-    import numpy
-
-    counts = [(numpy.isnan(chunk).sum(), numpy.isfinite(chunk).sum()) for chunk in _arrays(path, entry, widen=False)]
-    not_numbers, finite = map(sum, zip(*counts))
-    return bool(not finite or 2 * not_numbers > _size(entry))
-
-
-def float_dtypes(path: Path) -> list[str]:
-    """Return the floating types of a saved output."""
-    return [entry[0] for entry in read_index(path).values() if entry[0] in TOLERANCES]
 
 
 def norms_of_small_outputs(paths: Iterable[Path]) -> dict[str, float]:
@@ -140,177 +105,148 @@ def norms_of_small_outputs(paths: Iterable[Path]) -> dict[str, float]:
 
     norms: dict[str, float] = {}
     for path in filter(Path.exists, paths):
-        for name, entry in read_index(path).items():
-            if entry[0] in TOLERANCES and 0 < _size(entry) < _LEAST_TO_BE_BROKEN:
-                sizes = numpy.abs(next(_arrays(path, entry)))
-                norm = float(numpy.linalg.norm(sizes[sizes < _LEAST_MASK]))
+        for name, array in saved_arrays(path).items():
+            if array.is_float and 0 < array.size < _SMALL_OUTPUT_ELEMENTS:
+                magnitudes = numpy.abs(next(array.chunks()))
+                norm = float(numpy.linalg.norm(magnitudes[magnitudes < MIN_MASK_MAGNITUDE]))
                 norms[name] = max(norms.get(name, 0.0), norm)
     return norms
 
 
-def _arrays_alone(index: dict[str, _Entry]) -> dict[str, _Entry]:
-    return dict(takewhile(lambda each: each[0] != LAYOUT, index.items()))
+def _why_agreement_proves_little(baseline_arrays: _Arrays) -> str:
+    """Return why agreeing with this output of the baseline's shows little, or an empty string."""
+    if UNREAD in baseline_arrays:
+        types = b"".join(baseline_arrays[UNREAD].byte_chunks()).decode().replace("\n", " and a ")
+        return f"the baseline returns a {types}, which cannot be compared. Return arrays, numbers or text"
+    for name, array in baseline_arrays.items():
+        if array.is_float and array.size and _is_mostly_not_finite(array):
+            return f"the baseline's own {name} is mostly NaN or infinite. Check its inputs and weights"
+    return ""
 
 
-def _compare(first: Path, second: Path, allowed: Allowed) -> _Difference:
-    ours, theirs = read_index(first), read_index(second)
-    ours.pop(UNREAD, None)
-    theirs.pop(UNREAD, None)
-    arrays = _arrays_alone(ours), _arrays_alone(theirs)
-    if allowed.is_exported and (LAYOUT in ours) != (LAYOUT in theirs) and len(arrays[0]) == len(arrays[1]):
-        ours, theirs = arrays
-    if allowed.in_common and all(arrays):
-        count = min(map(len, arrays))
-        names = [name for name in arrays[0] if name in arrays[1]]
-        ours, theirs = ({n: each[n] for n in (names if len(names) == count else list(each)[:count])} for each in arrays)
-    wholes = [{name: side.pop(name) for name in list(side) if name.endswith(WHOLE)} for side in (ours, theirs)]
-    layout, other = ours.pop(LAYOUT, None), theirs.pop(LAYOUT, None)
-    if layout and other and list(_chunks(first, layout)) != list(_chunks(second, other)):
-        return _Difference(_OTHER_LAYOUT)
-    if len(ours) != len(theirs):
-        return _Difference(f"the baseline gives {len(ours)} output(s), and the candidate {len(theirs)}")
-    if not (allowed.may_rename or allowed.is_exported or allowed.in_common) and _has_moved(ours, theirs):
-        return _Difference(_OTHER_LAYOUT)
-    # An export may lose the names, and keeps the order.
-    renamed = (name for name in theirs if name not in ours)
-    is_positional = all(_POSITIONAL.fullmatch(name) for name in ours.keys() & theirs.keys())
-    if is_positional and ours.keys() != theirs.keys():
-        partners = list(theirs)
-    else:
-        partners = [name if name in theirs else next(renamed) for name in ours]
-    worst = _Difference()
-    for (name, entry), own_name in zip(ours.items(), partners):
-        partner = theirs[own_name]
-        if entry[1] != partner[1] and not _size(entry) == _size(partner) == 1:
-            shapes = f"{name} has shape {list(partner[1])}, not {list(entry[1])}"
-            return _Difference(_OTHER_VALUES if name == EXACT else shapes)
-        if all(a == b for a, b in zip(_chunks(first, entry), _chunks(second, partner))) and entry[0] == partner[0]:
-            continue
-        if name == EXACT:
-            return _Difference(_OTHER_VALUES)
-        tolerance, usual_norm = allowed.error(entry[0], partner[0]), allowed.usual_norms.get(name, 0.0)
-        found = _measure(
-            name, (first, entry), (second, partner), tolerance, 0.0 if allowed.is_quantized else usual_norm
-        )
-        sides = (first, entry, wholes[0].get(name + WHOLE)), (second, partner, wholes[1].get(own_name + WHOLE))
-        if allowed.only_if_broken and found.relative is not None:
-            found = _unless_broken(name, found, entry)
-        elif found.relative is not None and _integers_differ(*sides):
-            found = replace(found, cause=f"{name} has other integers, which must be equal", tolerance=0.0)
-        if found.cause:
-            return found
-        worst = max(worst, found, key=lambda each: each.relative or 0.0)
-    return worst
+def _is_mostly_not_finite(array: SavedArray) -> bool:
+    """Return whether an array is mostly NaN, or has no finite element. Many infinities beside numbers are a mask."""
+    import numpy
+
+    nan_count = finite_count = 0
+    for values in array.chunks(widen=False):
+        nan_count += int(numpy.isnan(values).sum())
+        finite_count += int(numpy.isfinite(values).sum())
+    return not finite_count or 2 * nan_count > array.size
 
 
-def _has_moved(ours: Mapping[str, _Entry], theirs: Mapping[str, _Entry]) -> bool:
+def _find_difference(expected: _Arrays, actual: _Arrays, allowed: Allowed) -> Difference:
+    """Return the first disagreement between two outputs. If there is none, return their largest harmless error."""
+    expected, actual = _comparable_entries(expected, actual, allowed)
+    expected_marks, actual_marks = _pop_integer_marks(expected), _pop_integer_marks(actual)
+    expected_layout, actual_layout = expected.pop(LAYOUT, None), actual.pop(LAYOUT, None)
+    if expected_layout and actual_layout and list(expected_layout.byte_chunks()) != list(actual_layout.byte_chunks()):
+        return Difference(_OTHER_LAYOUT)
+    if len(expected) != len(actual):
+        return Difference(f"the baseline gives {len(expected)} output(s), and the candidate {len(actual)}")
+    names_may_differ = allowed.may_rename or allowed.is_exported or allowed.in_common
+    if not names_may_differ and _has_moved_array(expected, actual):
+        return Difference(_OTHER_LAYOUT)
+
+    largest = Difference()
+    for name, actual_name in zip(expected, _partner_names(expected, actual)):
+        marks = expected_marks.get(name), actual_marks.get(actual_name)
+        difference = _compare_arrays(name, expected[name], actual[actual_name], marks, allowed)
+        if difference.cause:
+            return difference
+        if (difference.relative_error or 0.0) > (largest.relative_error or 0.0):
+            largest = difference
+    return largest
+
+
+def _comparable_entries(expected: _Arrays, actual: _Arrays, allowed: Allowed) -> tuple[_Arrays, _Arrays]:
+    """Return copies of two outputs with only the entries that both sides can be expected to give."""
+    expected = {name: array for name, array in expected.items() if name != UNREAD}
+    actual = {name: array for name, array in actual.items() if name != UNREAD}
+    expected_tensors, actual_tensors = _without_plain_values(expected), _without_plain_values(actual)
+    if allowed.in_common and expected_tensors and actual_tensors:
+        return _tensors_in_common(expected_tensors, actual_tensors)
+    one_has_plain_values = (LAYOUT in expected) != (LAYOUT in actual)
+    if allowed.is_exported and one_has_plain_values and len(expected_tensors) == len(actual_tensors):
+        return expected_tensors, actual_tensors
+    return expected, actual
+
+
+def _without_plain_values(arrays: _Arrays) -> _Arrays:
+    """Return only an output's tensors. Its layout and its plain Python values are stored after them."""
+    return {name: arrays[name] for name in takewhile(lambda name: name != LAYOUT, arrays)}
+
+
+def _tensors_in_common(expected: _Arrays, actual: _Arrays) -> tuple[_Arrays, _Arrays]:
+    """Cut the longer of two outputs to the length of the shorter: by name if the names fit, or else by position."""
+    count = min(len(expected), len(actual))
+    shared_names = [name for name in expected if name in actual]
+    if len(shared_names) == count:
+        return {name: expected[name] for name in shared_names}, {name: actual[name] for name in shared_names}
+    return dict(list(expected.items())[:count]), dict(list(actual.items())[:count])
+
+
+def _pop_integer_marks(arrays: _Arrays) -> _Arrays:
+    """Remove the entries that mark the integers in a list of numbers, and return them by the name of that list."""
+    return {name.removesuffix(WHOLE): arrays.pop(name) for name in list(arrays) if name.endswith(WHOLE)}
+
+
+def _has_moved_array(expected: _Arrays, actual: _Arrays) -> bool:
     """Return whether an array has another key or index. A list in place of a mapping or an array is no such change."""
 
-    def form(name: str) -> tuple[bool, ...]:
+    def nesting(name: str) -> tuple[bool, ...]:
         return tuple(step.isdigit() for step in re.split(r"[ .]", name))
 
-    ours_alone = {form(name) for name in ours if name not in theirs}
-    return any(form(name) in ours_alone for name in theirs if name not in ours and "*" not in name)
+    missing_nestings = {nesting(name) for name in expected if name not in actual}
+    return any(nesting(name) in missing_nestings for name in actual if name not in expected and "*" not in name)
 
 
-def _unless_broken(name: str, found: _Difference, entry: _Entry) -> _Difference:
-    """A quantised side may well pick another class, so integers prove nothing."""
-    error = found.relative or 0.0
-    is_broken = entry[0] in TOLERANCES and error > BROKEN and (_size(entry) >= _LEAST_TO_BE_BROKEN or error == 1)
-    cause = f"{name} has a relative error of {error:.2g}, which is more than quantising explains"
-    return replace(found, cause=cause if is_broken else "")
+def _partner_names(expected: _Arrays, actual: _Arrays) -> list[str]:
+    """Return the name in `actual` of each array of `expected`. An export may lose the names, but keeps the order."""
+    is_positional = all(_POSITIONAL_NAME.fullmatch(name) for name in expected.keys() & actual.keys())
+    if is_positional and expected.keys() != actual.keys():
+        return list(actual)
+    new_names = (name for name in actual if name not in expected)
+    return [name if name in actual else next(new_names) for name in expected]
 
 
-def _integers_differ(*sides: tuple[Path, _Entry, _Entry | None]) -> bool:
-    """Where both sides have one. Each side is a file, an entry, and the entry that marks its integers."""
-    if any(entry[0] in TOLERANCES and not marks for _, entry, marks in sides):
-        return False
-    values = [_arrays(path, entry, widen=False) for path, entry, _ in sides]
-    masks = [_arrays(path, marks, widen=False) if marks else repeat(True) for path, _, marks in sides]
-    return any(((ours != theirs) & one & other).any() for ours, theirs, one, other in zip(*values, *masks))
+def _compare_arrays(
+    name: str,
+    expected: SavedArray,
+    actual: SavedArray,
+    integer_marks: tuple[SavedArray | None, SavedArray | None],
+    allowed: Allowed,
+) -> Difference:
+    """Return how one array of the candidate's differs from the baseline's, in its shape or in its values."""
+    are_scalars = expected.size == actual.size == 1
+    if expected.shape != actual.shape and not are_scalars:
+        if name == EXACT:
+            return Difference(_OTHER_VALUES)
+        return Difference(f"{name} has shape {list(actual.shape)}, not {list(expected.shape)}")
+    if expected.is_identical_to(actual):
+        return Difference()
+    if name == EXACT:
+        return Difference(_OTHER_VALUES)
+
+    tolerance = allowed.error(expected.dtype, actual.dtype)
+    min_norm = 0.0 if allowed.is_quantized else allowed.usual_norms.get(name, 0.0)
+    difference = measure_difference(name, expected, actual, tolerance, min_norm)
+    if difference.relative_error is None:
+        return difference
+    if allowed.only_if_broken:
+        return replace(difference, cause=_why_quantized_is_broken(name, expected, difference.relative_error))
+    if integers_differ(expected, actual, *integer_marks):
+        return replace(difference, cause=f"{name} has other integers, which must be equal", tolerance=0.0)
+    return difference
 
 
-def _size(entry: _Entry) -> int:
-    return math.prod(entry[1])
+def _why_quantized_is_broken(name: str, expected: SavedArray, relative_error: float) -> str:
+    """Return words on an error that quantising cannot explain, or an empty string.
 
-
-def _chunks(path: Path, entry: _Entry) -> Iterator[bytes]:
-    """Piece by piece, as logits can be larger than the controller should ever be."""
-    _, _, offset, size = entry
-    step = _CHUNK_ELEMENTS * (size // max(1, _size(entry)))
-    with open(path, "rb") as file:
-        file.seek(offset)
-        for start in range(0, size, max(1, step)):
-            yield file.read(min(step, size - start))
-
-
-def _arrays(path: Path, entry: _Entry, widen: bool = True) -> Iterator[Any]:
-    import numpy
-
-    for chunk in _chunks(path, entry):
-        if entry[0] == "bfloat16":  # the upper half of a float32
-            values = (numpy.frombuffer(chunk, numpy.uint16).astype(numpy.uint32) << 16).view(numpy.float32)
-        else:
-            values = numpy.frombuffer(chunk, entry[0])
-        yield values.astype(numpy.result_type(values, numpy.float64)) if widen else values
-
-
-def _mask_level(path: Path, entry: _Entry) -> float:
-    """The size from which elements are masks, such as -1e9: negative, alike, and far larger than all the others."""
-    import numpy
-
-    def largest(level: float, positive: bool = False) -> float:
-        sizes = (each.real if positive else numpy.abs(each) for each in _arrays(path, entry))
-        return max((float(size[size < level].max(initial=-1.0)) for size in sizes), default=-1.0)
-
-    level, top = math.inf, largest(math.inf)
-    while top >= _LEAST_MASK and "complex" not in entry[0]:
-        below = largest(top / 2)
-        if not 0 <= below <= top / _MASK_GAP or largest(math.inf, positive=True) > below:
-            break
-        level, top = top / 2, below
-    return level
-
-
-def _measure(
-    name: str, ours: tuple[Path, _Entry], theirs: tuple[Path, _Entry], tolerance: float, least_norm: float
-) -> _Difference:
-    import numpy
-
-    def finite_pairs(masks: bool = False) -> Iterator[tuple[Any, Any]]:
-        for expected, got in zip(_arrays(*ours), _arrays(*theirs)):
-            finite = numpy.isfinite(expected) & numpy.isfinite(got)
-            if not numpy.array_equal(expected[~finite], got[~finite], equal_nan=True):
-                raise FloatingPointError
-            size = numpy.abs(expected)
-            wanted = finite & ((size >= level) == masks)
-            yield size[wanted], numpy.abs(got[wanted] - expected[wanted])
-
-    try:
-        with numpy.errstate(all="ignore"):
-            level = _mask_level(*ours)  # one mask would outweigh any error in the rest
-            sums = [((size**2).sum(), (miss**2).sum(), miss.max(initial=0.0)) for size, miss in finite_pairs()]
-            norm, error = (math.sqrt(sum(each[column] for each in sums)) for column in (0, 1))
-            norm = max(norm, least_norm)
-            typical = norm / math.sqrt(_size(ours[1]) or 1)
-            if "float" in (ours[1][0], theirs[1][0]):
-                is_record = _size(ours[1]) <= _LONGEST_RECORD
-                middle = 0.0 if is_record else numpy.nanmedian(numpy.abs(next(_arrays(*ours))))
-                typical = min(typical, max(1.0, float(middle)))
-            stray = any((miss > _ELEMENT_SLACK * tolerance * (size + typical)).any() for size, miss in finite_pairs())
-            masks = finite_pairs(masks=True) if level < math.inf else ()
-            misses = [((miss / size).max(initial=0.0), miss.max(initial=0.0)) for size, miss in masks]
-    except FloatingPointError:
-        return _Difference(f"{name} has NaN or infinity in other places", tolerance=tolerance)
-    except TypeError:
-        return _Difference(f"{name} is not the same, and errors in {theirs[1][0]} cannot be measured")
-    absolute = float(max((each[-1] for each in (*sums, *misses)), default=0.0))
-    relative = float(max([error / norm if norm else error, *(each[0] for each in misses)]))
-    if not math.isfinite(relative + absolute):
-        return _Difference(f"{name} differs by more than a float holds", tolerance=tolerance)
-    cause = ""
-    if relative > tolerance:
-        cause = f"{name} has a relative error of {relative:.1e}, and the tolerance is {tolerance:g}"
-    elif stray and norm:
-        cause = f"some elements of {name} are off by up to {absolute:.2g}"
-    return _Difference(cause, relative, absolute, tolerance)
+    A quantised side may well pick another class, so integers prove nothing. A small output is broken only by an error
+    of exactly 1, which is what zeros have.
+    """
+    is_conclusive = expected.size >= _SMALL_OUTPUT_ELEMENTS or relative_error == 1
+    if expected.is_float and relative_error > BROKEN_ERROR and is_conclusive:
+        return f"{name} has a relative error of {relative_error:.2g}, which is more than quantising explains"
+    return ""

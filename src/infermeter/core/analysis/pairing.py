@@ -1,15 +1,14 @@
-"""Two sides' observations as paired log ratios, with an interval for each metric."""
+"""Turns two sides' observations into paired log ratios, with an interval for each metric."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from statistics import fmean, median
 
 from infermeter.core.analysis.metrics import by_round, measured_joules
-from infermeter.core.analysis.series import compared, judged, series_of
+from infermeter.core.analysis.series import compared_metrics, judged, series_of
 from infermeter.core.analysis.totals import totals_by_round
 from infermeter.core.spec.metrics import MEAN, PERCENTILES
 from infermeter.core.spec.record import Block, Result
@@ -23,20 +22,25 @@ from infermeter.core.stats.totals import log_means
 # Forks keep what their server fixed, such as where its libraries lie, and no number of rounds averages that out. So
 # pairs of servers are the unit of replication. Until there are enough of them, this deviation stands in for theirs.
 _SERVER_ALLOWANCE = 0.01
-_FEWEST_SERVERS = 4
-# Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ.
+_MIN_SERVER_PAIRS = 4
+#: Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ. An interval on
+#: host memory is widened by this share.
 _MEMORY_ALLOWANCE = 0.005
-# The mean mostly repeats what the median says, so it gets a smaller part of the error rate.
+#: A cold worker also holds pages that only importing touched, and a fork does not. Between one of each, an interval
+#: on host memory is widened by this share.
+_COLD_MEMORY_ALLOWANCE = 1.0
+#: The mean mostly repeats what the median says, so it gets a smaller part of the error rate.
 _WEIGHT_OF_MEAN = 0.5
-#: After how many passes a gate on energy is looked at.
+#: The numbers of passes after which a gate on energy is tested.
 ENERGY_LOOKS = (3, 6, 12)
 
 
 @dataclass(frozen=True)
 class Pair:
-    """One metric of two sides."""
+    """The ratio of one metric, candidate over baseline, with what its interval rests on."""
 
     ratio: Estimate
+    #: The error rate of the interval.
     alpha: float
     rounds: int
     #: How many independent observations the interval rests on: rounds, or pairs of fork servers.
@@ -45,98 +49,142 @@ class Pair:
     is_asked: bool = True
 
 
-def cold_allowance(first: Result, second: Result) -> float:
-    """For host memory. A cold worker also holds pages that only importing touched, and a fork does not."""
-    return float(len({bool((each.setup or {}).get("server")) for each in (first, second)}) > 1)
-
-
 def pair_up(baseline: Trace, candidate: Trace, alpha: float, rules: Rules | None = None) -> dict[str, Pair]:
-    """Each metric that gets a verdict. The timings and the gated metrics share `alpha`."""
-    ours, theirs = series_of(baseline.blocks), series_of(candidate.blocks)
-    shared, gated = [name for name in ours if name in theirs], [name for name, _ in (rules or Rules()).fail_if_worse]
-    timings = list(dict.fromkeys([*judged(shared), *(name for name in gated if name in shared)]))
-    others = [name for name in gated if name not in (*timings, MEAN)]
-    each, servers = alpha / (len(timings) + len(others) + _WEIGHT_OF_MEAN), _server_pairs(baseline, candidate)
+    """Return the ratio of each metric that gets a verdict. The timings and the gated metrics share `alpha`."""
+    baseline_series, candidate_series = series_of(baseline.blocks), series_of(candidate.blocks)
+    shared_series = [name for name in baseline_series if name in candidate_series]
+    gated = [name for name, _ in (rules or Rules()).fail_if_worse]
+    timings = list(dict.fromkeys([*judged(shared_series), *(name for name in gated if name in shared_series)]))
+    other_gated = [name for name in gated if name not in (*timings, MEAN)]
+    metric_alpha = alpha / (len(timings) + len(other_gated) + _WEIGHT_OF_MEAN)
+    servers = _server_pairs(baseline, candidate)
+
     pairs: dict[str, Pair | None] = {}
     for name in timings:
-        pairs[name] = _across_servers(paired_logs(ours[name], theirs[name]), servers, each, midmean, from_rounds)
-    totals = mean_logs(baseline.blocks, candidate.blocks)
-    pairs[MEAN] = _across_servers(totals, servers, each * _WEIGHT_OF_MEAN, fmean, from_logs)
-    for name in (name for name in others if name in PERCENTILES and PERCENTILES[name][0] in shared):
-        timing, percent = PERCENTILES[name]
-        pairs[name] = _tails(ours[timing], theirs[timing], percent, each)
-    read = [name for name in (*baseline.readings, "energy") if name not in pairs]
-    for name in dict.fromkeys([*compared(read), *(name for name in others if name in read)]):
-        pairs[name] = _of_readings(baseline, candidate, name, each if name in others else alpha, name in others)
+        logs = _typical_log_ratios(baseline_series[name], candidate_series[name])
+        pairs[name] = _pair_across_servers(logs, servers, metric_alpha, midmean, from_rounds)
+    logs = mean_log_ratios(baseline.blocks, candidate.blocks)
+    pairs[MEAN] = _pair_across_servers(logs, servers, metric_alpha * _WEIGHT_OF_MEAN, fmean, from_logs)
+
+    for name in other_gated:
+        if name in PERCENTILES:
+            timing, percent = PERCENTILES[name]
+            if timing in shared_series:
+                pairs[name] = _pair_percentile(baseline_series[timing], candidate_series[timing], percent, metric_alpha)
+
+    readings = [name for name in (*baseline.readings, "energy") if name not in pairs]
+    for name in dict.fromkeys([*compared_metrics(readings), *(name for name in other_gated if name in readings)]):
+        is_gated = name in other_gated
+        pairs[name] = _pair_readings(baseline, candidate, name, metric_alpha if is_gated else alpha, is_gated)
     return {name: pair for name, pair in pairs.items() if pair}
 
 
-def paired_logs(baseline: Iterable[Block], candidate: Iterable[Block]) -> dict[int, float]:
-    """One a round. Blocks of one cycle ran moments apart, so what the machine did to both cancels in their ratio."""
-    ours = {(block.round, block.cycle): block for block in baseline if block.phase == "timed"}
-    rounds: dict[int, list[float]] = {}
-    for block in (block for block in candidate if block.phase == "timed"):
-        if base := ours.get((block.round, block.cycle)):
-            in_step = (block.inputs and block.inputs == base.inputs) or (block.turns and base.turns)
-            one_by_one = in_step and len(block.values) == len(base.values)
-            pairs = zip(base.values, block.values) if one_by_one else [(median(base.values), median(block.values))]
-            rounds.setdefault(block.round, []).extend(math.log(after / before) for before, after in pairs)
-    return {round: midmean(logs) for round, logs in rounds.items()}
-
-
-def mean_logs(baseline: Iterable[Block], candidate: Iterable[Block]) -> dict[int, float]:
-    """The same for the total time."""
-    ours, theirs = totals_by_round(baseline), totals_by_round(candidate)
-    if not (rounds := [round for round in theirs if round in ours]):
-        return {}
-    before, after = (log_means([side[round] for round in rounds]) for side in (ours, theirs))
-    return {round: later - earlier for round, earlier, later in zip(rounds, before, after)}
-
-
-def _server_pairs(baseline: Trace, candidate: Trace) -> dict[int, object]:
-    """Round to its two fork servers. It is empty where the sides share theirs, or start cold."""
-    ours, theirs = ({block.round: block.server for block in side.blocks} for side in (baseline, candidate))
-    pairs = {round: (ours[round], server) for round, server in theirs.items() if round in ours}
-    return dict(pairs) if any(first != second for first, second in pairs.values()) else {}
-
-
 def needs_more_servers(baseline: Trace, candidate: Trace) -> bool:
+    """Return whether the sides fork from different servers, so that only new servers replicate their ratio."""
     return bool(_server_pairs(baseline, candidate))
 
 
-def _across_servers(
-    logs: dict[int, float],
+def cold_start_allowance(first: Result, second: Result) -> float:
+    """Return the share by which an interval on host memory widens because only one of two results started cold."""
+    first_is_forked = bool((first.setup or {}).get("server"))
+    second_is_forked = bool((second.setup or {}).get("server"))
+    return _COLD_MEMORY_ALLOWANCE if first_is_forked != second_is_forked else 0.0
+
+
+def mean_log_ratios(baseline: Iterable[Block], candidate: Iterable[Block]) -> dict[int, float]:
+    """Return, for each round that both sides have, the log ratio of the candidate's mean time to the baseline's."""
+    baseline_totals, candidate_totals = totals_by_round(baseline), totals_by_round(candidate)
+    rounds = [round for round in candidate_totals if round in baseline_totals]
+    if not rounds:
+        return {}
+    baseline_logs = log_means([baseline_totals[round] for round in rounds])
+    candidate_logs = log_means([candidate_totals[round] for round in rounds])
+    return {round: after - before for round, before, after in zip(rounds, baseline_logs, candidate_logs)}
+
+
+def _typical_log_ratios(baseline: Iterable[Block], candidate: Iterable[Block]) -> dict[int, float]:
+    """Return, for each round, the typical log ratio of the candidate's time to the baseline's.
+
+    The blocks of one cycle ran moments apart, so whatever the machine did to both cancels in their ratio.
+    """
+    baseline_blocks = {(block.round, block.cycle): block for block in baseline if block.phase == "timed"}
+    logs_by_round: dict[int, list[float]] = {}
+    for block in candidate:
+        partner = baseline_blocks.get((block.round, block.cycle))
+        if block.phase == "timed" and partner:
+            logs_by_round.setdefault(block.round, []).extend(_block_log_ratios(partner, block))
+    return {round: midmean(logs) for round, logs in logs_by_round.items()}
+
+
+def _block_log_ratios(baseline: Block, candidate: Block) -> list[float]:
+    """Return the log ratios of two blocks: sample by sample if they ran in step, or else one of their medians."""
+    have_same_inputs = candidate.inputs and candidate.inputs == baseline.inputs
+    took_turns = candidate.turns and baseline.turns
+    if (have_same_inputs or took_turns) and len(candidate.values) == len(baseline.values):
+        return [math.log(after / before) for before, after in zip(baseline.values, candidate.values)]
+    return [math.log(median(candidate.values) / median(baseline.values))]
+
+
+def _server_pairs(baseline: Trace, candidate: Trace) -> dict[int, object]:
+    """Return the two fork servers of each round. It is empty where the sides share their servers, or start cold."""
+    baseline_servers = {block.round: block.server for block in baseline.blocks}
+    candidate_servers = {block.round: block.server for block in candidate.blocks}
+    rounds = [round for round in candidate_servers if round in baseline_servers]
+    if all(baseline_servers[round] == candidate_servers[round] for round in rounds):
+        return {}
+    return {round: (baseline_servers[round], candidate_servers[round]) for round in rounds}
+
+
+def _pair_across_servers(
+    logs_by_round: dict[int, float],
     servers: dict[int, object],
     alpha: float,
     centre: Callable[[Sequence[float]], float],
     interval: Callable[[Sequence[float], float, float], Estimate],
 ) -> Pair | None:
-    groups: dict[object, list[float]] = {}
-    for round, log in logs.items():
-        groups.setdefault(servers.get(round), []).append(log)
-    if len(groups) >= _FEWEST_SERVERS:
-        return Pair(interval(list(map(centre, groups.values())), alpha, 0.0), alpha, len(logs), len(groups))
+    """Return a ratio with its interval from each round's log ratio, or None if there is no round.
+
+    With enough pairs of fork servers, `centre` makes one observation of each pair's rounds. With fewer, the rounds
+    are the observations, and `interval` gets an allowance for the servers.
+    """
+    if not logs_by_round:
+        return None
+    rounds = len(logs_by_round)
+    logs_by_servers: dict[object, list[float]] = {}
+    for round, log in logs_by_round.items():
+        logs_by_servers.setdefault(servers.get(round), []).append(log)
+    if len(logs_by_servers) >= _MIN_SERVER_PAIRS:
+        centres = [centre(logs) for logs in logs_by_servers.values()]
+        return Pair(interval(centres, alpha, 0.0), alpha, rounds, replicates=len(centres))
     allowance = _SERVER_ALLOWANCE if servers else 0.0
-    return Pair(interval(list(logs.values()), alpha, allowance), alpha, len(logs), len(logs)) if logs else None
+    return Pair(interval(list(logs_by_round.values()), alpha, allowance), alpha, rounds, replicates=rounds)
 
 
-def _tails(baseline: list[Block], candidate: list[Block], percent: int, alpha: float) -> Pair | None:
-    ours, theirs = by_round(baseline), by_round(candidate)
-    if not (rounds := [round for round in theirs if round in ours]):
+def _pair_percentile(baseline: list[Block], candidate: list[Block], percent: int, alpha: float) -> Pair | None:
+    """Return the ratio of a percentile of the sides' times, over the rounds that both have, or None if none."""
+    baseline_samples, candidate_samples = by_round(baseline), by_round(candidate)
+    rounds = [round for round in candidate_samples if round in baseline_samples]
+    if not rounds:
         return None
-    estimate = partial(quantiles.of_rounds, percent=percent, alpha=alpha)
-    ratio = quantiles.ratio_of(*(estimate([side[round] for round in rounds]) for side in (ours, theirs)))
-    return Pair(ratio, alpha, len(rounds), len(rounds))
+    before = quantiles.of_rounds([baseline_samples[round] for round in rounds], percent, alpha)
+    after = quantiles.of_rounds([candidate_samples[round] for round in rounds], percent, alpha)
+    return Pair(quantiles.ratio_of(before, after), alpha, len(rounds), replicates=len(rounds))
 
 
-def _of_readings(baseline: Trace, candidate: Trace, name: str, alpha: float, is_gated: bool) -> Pair | None:
-    """Of what each process gives once."""
-    ours, theirs = (
-        measured_joules(side)[0] if name == "energy" else side.readings.get(name, []) for side in (baseline, candidate)
-    )
-    if not (logs := [math.log(after / before) for before, after in zip(ours, theirs) if before and after]):
+def _pair_readings(baseline: Trace, candidate: Trace, name: str, alpha: float, is_gated: bool) -> Pair | None:
+    """Return the ratio of a metric that each process gives once, such as peak memory, or None if a side lacks it."""
+    if name == "energy":
+        readings = zip(measured_joules(baseline), measured_joules(candidate))
+    else:
+        readings = zip(baseline.readings.get(name, []), candidate.readings.get(name, []))
+    logs = [math.log(after / before) for before, after in readings if before and after]
+    if not logs:
         return None
-    alpha /= len(ENERGY_LOOKS) if is_gated and name == "energy" else 1
-    one_is_cold = bool(baseline.server) != bool(candidate.server)
-    allowance = max(_MEMORY_ALLOWANCE, one_is_cold) if name == "peak_memory" else 0.0
-    return Pair(from_rounds(logs, alpha).widened(allowance), alpha, len(logs), len(logs), is_gated)
+    if is_gated and name == "energy":
+        alpha /= len(ENERGY_LOOKS)
+    allowance = 0.0
+    if name == "peak_memory":
+        one_is_cold = bool(baseline.server) != bool(candidate.server)
+        allowance = _COLD_MEMORY_ALLOWANCE if one_is_cold else _MEMORY_ALLOWANCE
+    ratio = from_rounds(logs, alpha).widened(allowance)
+    return Pair(ratio, alpha, len(logs), replicates=len(logs), is_asked=is_gated)

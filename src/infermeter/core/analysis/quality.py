@@ -1,275 +1,275 @@
-"""Whether a candidate is still right: its scores on real inputs become a drop, with bounds and a verdict."""
+"""Decides whether a candidate is still right: its scores on real inputs become a drop, with bounds and a verdict."""
 
 from __future__ import annotations
 
-import math
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from infermeter.core.analysis.classes import ClassCounts
-from infermeter.core.analysis.distances import Distances
-from infermeter.core.analysis.labels import Confusion, commonest_share, is_guessing, misnumbered
-from infermeter.core.spec.messages import Scored
+from infermeter.core.analysis.labels import find_misnumbered_pair, is_guessing, majority_class_share
+from infermeter.core.analysis.scores import BASELINE, CANDIDATE, drop_to_loss, loss_to_drop
+from infermeter.core.analysis.scores import Scores as Scores
 from infermeter.core.spec.quality import CHANCE, MEASURES, OWN, RESHAPED
 from infermeter.core.spec.record import Finding, Quality
 from infermeter.core.spec.settings import Rules
 from infermeter.core.stats.describe import percentile
-from infermeter.core.stats.drops import Drops, verdict_of
+from infermeter.core.stats.drops import verdict_of
 from infermeter.core.text.digits import count_of
 
-_WORST, _LEAST_FOR_DOUBT = 5, 20
-#: Sides with more word errors than this were not given the right transcripts.
-_MOST_WORD_ERRORS = 0.8
-#: The share of its neighbours that an input may lose for each point of cosine that it may lose.
-_NEIGHBOURS_BY_COSINE = 25
-_MANY_REPEATS = 0.1
-_ORDER = ("lost", "inconclusive", "kept")
+_MIN_INPUTS_TO_DOUBT_LABELS = 20
+#: If both sides have a higher word error rate than this, they were not given the right transcripts.
+_MAX_PLAUSIBLE_WORD_ERROR_RATE = 0.8
+#: The share of its neighbours that an input may lose is this many times the cosine that it may lose.
+_NEIGHBOURS_LIMIT_PER_COSINE = 25
+#: A finding is made if more than this share of the inputs are copies of others.
+_MAX_REPEATED_SHARE = 0.1
+_VERDICTS_WORST_FIRST = ("lost", "inconclusive", "kept")
+#: The measures that say how often the sides give the same answer, in order of preference.
+_AGREEMENT_MEASURES = ("agreement", "neighbours")
 
 
-@dataclass
-class Scores:
-    """What the quality pass has learnt of one candidate."""
+def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Finding]]:
+    """Return the verdict on the candidate's real inputs, if there can be one, with the findings about them."""
+    fault = describe_fault(scores, rules)
+    quality = None if scores.reason else _worst_verdict(scores, rules)
+    if not quality and fault:
+        return None, []
+    if not quality:
+        code = "limit_unjudged" if rules.limits_quality or scores.own_name else "quality_unjudged"
+        return None, [Finding(code, f"Quality was not judged: {scores.reason or _why_unjudged(scores, rules)}.")]
 
-    inputs: int = 0
-    repeats: int = 0
-    #: By measure: three numbers for each input, as in `Scored`; and the inputs that lose most.
-    sums: dict[str, array[float]] = field(default_factory=dict)
-    worst: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    #: The labels' classes by the baseline's choices, and those by the candidate's.
-    by_label: Confusion = field(default_factory=Confusion)
-    by_baseline: Confusion = field(default_factory=Confusion)
-    is_labelled: bool = False
-    #: How many inputs there are to judge, and the error that the interval may have at the last look.
-    available: int = 0
-    alpha: float = 0.05
-    #: The name of the user's function, if there is one.
-    own_name: str = ""
-    two_models: bool = False
-    #: Whether the baseline gives the same answer twice.
-    is_steady: bool = True
-    #: Why there is no verdict, with the remedy.
-    reason: str = ""
-    #: Whether the verdict came early. Later inputs then count only for what follows here.
-    is_settled: bool = False
-    inputs_run: int = 0
-    #: The inputs on which the candidate raised or gave NaN: the first few, and how many there were.
-    faults: list[Scored] = field(default_factory=list)
-    fault_count: int = 0
-    #: The relative errors between the sides' raw outputs, and between those parts of them that nothing scores.
-    distances: Distances = field(default_factory=Distances)
-    unscored_distances: Distances = field(default_factory=Distances)
-    by_class: ClassCounts = field(default_factory=ClassCounts)
-    #: The error that the verdicts on all the classes may have together, at the latest look.
-    class_alpha: float = 0.025
-
-    def add(self, scored: Iterable[Scored]) -> None:
-        for each in scored:
-            self.inputs_run += 1
-            if each.distance is not None:
-                self.distances.add(each.distance, each.shown["place"])
-                self.unscored_distances.add(each.unscored_distance, each.shown["place"])
-            if each.fault:
-                self.fault_count += 1
-                self.faults = [*self.faults, each][:_WORST]
-            if not each.is_repeat:
-                self.by_class.add(each.classes, each.shown)
-            if self.is_settled or (each.fault and not each.measures):
-                continue
-            self.inputs += 1
-            self.repeats += each.is_repeat
-            for label, ours, theirs, count in each.picks:
-                self.by_label[label, ours] += count
-                self.by_baseline[ours, theirs] += count
-            for name, sums in each.measures.items():
-                self.sums.setdefault(name, array("d")).extend(sums)
-                if name in MEASURES and (drop := _scale(name)[0](_loss(name, sums) / sums[2])) > 0:
-                    worst: list[dict[str, Any]] = [*self.worst.get(name, ()), {**each.shown, "drop": drop}]
-                    self.worst[name] = sorted(worst, key=lambda one: -one["drop"])[:_WORST]
-
-
-def _sums(scores: Scores, name: str) -> Iterator[tuple[float, float, float]]:
-    flat = iter(scores.sums.get(name, ()))
-    return zip(flat, flat, flat)
-
-
-def _count(scores: Scores, name: str) -> int:
-    return len(scores.sums.get(name, ())) // 3
-
-
-def _level(scores: Scores, name: str, side: int) -> float:
-    mean = sum(scores.sums[name][side::3]) / sum(scores.sums[name][2::3])
-    return math.exp(mean) if name == "perplexity" else mean
-
-
-def _loss(name: str, sums: Sequence[float]) -> float:
-    return sums[0] - sums[1] if MEASURES[name].rises else sums[1] - sums[0]
-
-
-def _drops(scores: Scores, name: str) -> Drops:
-    sums, measure = scores.sums[name], MEASURES[name]
-    jump = float(measure.jumps)
-    if name == OWN:  # its scale is known only from its values
-        values = sums[0::3] + sums[1::3]
-        jump = max(values) - min(values) or abs(values[0]) or 1.0
-    losses = array("d", (_loss(name, each) for each in _sums(scores, name)))
-    failure = measure.failure if measure.is_bounded else 0.0
-    return Drops(losses, sums[2::3], jump, measure.relative, 1 - scores.repeats / scores.inputs, failure)
-
-
-def _scale(name: str) -> tuple[Callable[[float], float], Callable[[float], float]]:
-    """From the mean loss to the drop that is told, and back."""
-    return (lambda mean: math.expm1(min(mean, 100.0)), math.log1p) if name == "perplexity" else (float, float)
-
-
-def _doubt(scores: Scores) -> str:
-    """Why the labels cannot tell the sides apart, with the remedy."""
-    errors = [_level(scores, "word_error_rate", side) for side in (0, 1) if _count(scores, "word_error_rate")]
-    if errors and min(errors) > _MOST_WORD_ERRORS:
-        return f"The baseline has a word error rate of {errors[0]:.0%}. Check that the labels are the transcripts."
-    if _count(scores, CHANCE) < _LEAST_FOR_DOUBT:
-        return ""
-    ours, theirs = _level(scores, "accuracy", 0), _level(scores, "accuracy", 1)
-    count = sum(scores.sums[CHANCE][2::3])
-    if pair := misnumbered(scores.by_label):
-        return (
-            f"Where the label is class {pair[0]}, the baseline mostly answers class {pair[1]}. "
-            "Number the labels as the model numbers its classes, or give them as its names."
-        )
-    # A better model may well be compared with one that has learnt nothing.
-    is_learnt = not is_guessing(theirs, commonest_share(scores.by_label), count)
-    if is_guessing(ours, _level(scores, CHANCE, 0), count) and not is_learnt:
-        return (
-            f"The baseline gets only {ours:.1%} of the labels right, hardly more than guessing would. "
-            "Check that the labels are numbered or spelt as the model's answers are."
-        )
-    return ""
-
-
-def has_unfit_labels(scores: Scores) -> bool:
-    """Return whether the verdict should rest on labels, and they do not fit the baseline's answers."""
-    return not scores.own_name and bool(_doubt(scores))
-
-
-def _present(scores: Scores) -> list[str]:
-    """A measure that most inputs lack says little of them. The verdict's comes first."""
-    void = ("relative_error", "agreement") if 2 * _count(scores, RESHAPED) > scores.inputs else ()
-    return [name for name in MEASURES if 2 * _count(scores, name) > scores.inputs and name not in void]
-
-
-def _limits(scores: Scores, rules: Rules) -> dict[str, float]:
-    """The measures that the verdict rests on, each with the drop that is allowed."""
-    unfit = {"accuracy", "word_error_rate"} if _doubt(scores) else set()
-    unfit |= {"cosine"} if scores.two_models else set()  # each has a space of its own
-    names = [
-        name for name in _present(scores) if name not in unfit and (scores.is_steady or not MEASURES[name].relative)
-    ]
-    if not names:
-        return {}
-    limits = {names[0]: rules.max_drop or MEASURES[names[0]].limit}
-    if rules.min_agreement:
-        if not (same := [name for name in ("agreement", "neighbours") if name in names]):
-            return {}
-        is_asked = rules.max_drop or names[0] == OWN
-        limits = {**(limits if is_asked else {}), same[0]: round(1 - rules.min_agreement, 12)}
-    return limits
-
-
-def _by_measure(scores: Scores, name: str, limit: float) -> Quality:
-    drops, (told, untold) = _drops(scores, name), _scale(name)
-    bounds = drops.bounds(scores.alpha)
-    low, high = map(told, bounds) if bounds else (None, None)
-    levels = _level(scores, name, 0), _level(scores, name, 1)
-    verdict = verdict_of(bounds, untold(limit))
-    return Quality(name, len(drops.losses), *levels, told(drops.mean), low, high, None, verdict, limit=limit)
-
-
-def _verdict(scores: Scores, rules: Rules) -> Quality | None:
-    limits = _limits(scores, rules)
-    found = [_by_measure(scores, *each) for each in limits.items()]
-    # Some models' embeddings all point nearly one way, and the cosine then stays high whatever is lost.
-    if "cosine" in limits and "neighbours" in _present(scores):
-        order = _by_measure(scores, "neighbours", _NEIGHBOURS_BY_COSINE * limits["cosine"])
-        found += [order] * (order.verdict == "lost")
-    return min(found, key=lambda each: _ORDER.index(each.verdict), default=None)
-
-
-def _class_limit(scores: Scores, rules: Rules) -> float | None:
-    """Return the overall limit that each class is judged by, where the verdict rests on right and wrong answers."""
-    limits = _limits(scores, rules)
-    if _doubt(scores):
-        return None
-    return limits.get("accuracy") or limits.get("agreement")
-
-
-def fault_of(scores: Scores, rules: Rules) -> str | None:
-    """Return a sentence on what makes the candidate incorrect whatever its mean drop, if anything does."""
-    if scores.faults:
-        first, inputs = scores.faults[0], count_of(scores.inputs_run, "input")
-        return (
-            f"It {first.fault} on {first.shown['place']}, where the baseline did not: "
-            f"it fails on {scores.fault_count:,} of {inputs}."
-        )
-    limit = _class_limit(scores, rules)
-    return scores.by_class.describe_damage(limit, scores.class_alpha) if limit else None
-
-
-def has_suspect_class(scores: Scores, rules: Rules) -> bool:
-    """Return whether some class has lost so much so far that more of its inputs may prove it damaged."""
-    limit = _class_limit(scores, rules)
-    return bool(limit and scores.by_class.has_suspect(limit))
+    measure = quality.metric
+    examples = _worst_examples(scores, quality, has_fault=bool(fault))
+    doubt = _why_unproven(scores, rules, measure)
+    if fault:
+        # A damaged class is not worth naming where the overall drop is already too large.
+        is_worth_naming = scores.faults or quality.verdict != "lost"
+        quality = replace(quality, verdict="lost", fault=fault if is_worth_naming else None)
+    elif not doubt and _limit_for_classes(scores, rules):
+        doubt = scores.by_class.describe_doubt()
+    quality = _with_supporting_figures(replace(quality, worst=examples, doubt=doubt), scores)
+    return quality, list(_quality_findings(scores, measure))
 
 
 def early_verdict(scores: Scores, rules: Rules) -> str | None:
-    """Return `kept`, `lost` or `unjudged` once the inputs that are left would not change that."""
-    if fault_of(scores, rules):
+    """Return `kept`, `lost` or `unjudged` once the inputs that are left would not change that, or else None."""
+    if describe_fault(scores, rules):
         return "lost"
     if scores.is_settled:
         return "kept"
-    quality = _verdict(scores, rules)
+    quality = _worst_verdict(scores, rules)
     if not quality:
         return "unjudged" if scores.inputs else None
     if quality.verdict != "kept":
         return "lost" if quality.verdict == "lost" else None
     # Up to 3 in n inputs may fail, where none of n did. A bounded measure's interval allows for that already.
     measure = MEASURES[quality.metric]
-    unseen = 0.0 if measure.is_bounded else 3 * measure.failure / quality.inputs
-    return "kept" if (quality.high or 0.0) + unseen < (quality.limit or 0.0) else None
+    unseen_drop = 0.0 if measure.is_bounded else 3 * measure.failure / quality.inputs
+    return "kept" if (quality.high or 0.0) + unseen_drop < (quality.limit or 0.0) else None
 
 
-def _details(scores: Scores) -> dict[str, dict[str, float]]:
-    details = {}
-    for name in _present(scores):
-        found = _by_measure(scores, name, MEASURES[name].limit)
-        own = {key: getattr(found, key) for key in ("baseline", "candidate", "drop", "low", "high")}
-        if name == "relative_error":
-            errors = sorted(each[1] for each in _sums(scores, name))
-            own.update(p50=percentile(errors, 50), p95=percentile(errors, 95), max=errors[-1])
-        details[scores.own_name if name == OWN else name] = {key: each for key, each in own.items() if each is not None}
-    return details
+def describe_fault(scores: Scores, rules: Rules) -> str | None:
+    """Return a sentence on what makes the candidate incorrect whatever its mean drop, if anything does."""
+    if scores.faults:
+        first = scores.faults[0]
+        return (
+            f"It {first.fault} on {first.shown['place']}, where the baseline did not: "
+            f"it fails on {scores.fault_count:,} of {count_of(scores.inputs_run, 'input')}."
+        )
+    limit = _limit_for_classes(scores, rules)
+    return scores.by_class.describe_damage(limit, scores.class_alpha) if limit else None
 
 
-def _findings(scores: Scores, name: str) -> Iterator[Finding]:
-    """`name` is the measure of the verdict."""
-    if name != OWN and (doubt := _doubt(scores)):
+def has_suspect_class(scores: Scores, rules: Rules) -> bool:
+    """Return whether some class has lost so much so far that more of its inputs may prove it damaged."""
+    limit = _limit_for_classes(scores, rules)
+    return bool(limit and scores.by_class.has_suspect(limit))
+
+
+def has_unfit_labels(scores: Scores) -> bool:
+    """Return whether the verdict should rest on labels, and they do not fit the baseline's answers."""
+    return not scores.own_name and bool(_why_labels_are_unfit(scores))
+
+
+def _why_labels_are_unfit(scores: Scores) -> str:
+    """Return why the labels cannot tell the sides apart, with the remedy, or an empty string if they can."""
+    if scores.count_with("word_error_rate"):
+        baseline_errors = scores.mean_score("word_error_rate", BASELINE)
+        if min(baseline_errors, scores.mean_score("word_error_rate", CANDIDATE)) > _MAX_PLAUSIBLE_WORD_ERROR_RATE:
+            return (
+                f"The baseline has a word error rate of {baseline_errors:.0%}. "
+                "Check that the labels are the transcripts."
+            )
+    if scores.count_with(CHANCE) < _MIN_INPUTS_TO_DOUBT_LABELS:
+        return ""
+    if pair := find_misnumbered_pair(scores.by_label):
+        return (
+            f"Where the label is class {pair[0]}, the baseline mostly answers class {pair[1]}. "
+            "Number the labels as the model numbers its classes, or give them as its names."
+        )
+    baseline_accuracy = scores.mean_score("accuracy", BASELINE)
+    candidate_accuracy = scores.mean_score("accuracy", CANDIDATE)
+    answers = scores.total_weight(CHANCE)
+    baseline_guesses = is_guessing(baseline_accuracy, scores.mean_score(CHANCE, BASELINE), answers)
+    # A better model may well be compared with one that has learnt nothing.
+    candidate_guesses = is_guessing(candidate_accuracy, majority_class_share(scores.by_label), answers)
+    if baseline_guesses and candidate_guesses:
+        return (
+            f"The baseline gets only {baseline_accuracy:.1%} of the labels right, hardly more than guessing would. "
+            "Check that the labels are numbered or spelt as the model's answers are."
+        )
+    return ""
+
+
+def _trustworthy_measures(scores: Scores) -> list[str]:
+    """Return the measures that a verdict on these two sides could rest on, in order of preference."""
+    unfit = set()
+    if _why_labels_are_unfit(scores):
+        unfit |= {"accuracy", "word_error_rate"}
+    if scores.two_models:  # each model's embeddings have a space of their own
+        unfit.add("cosine")
+    if not scores.is_steady:
+        unfit |= {name for name, measure in MEASURES.items() if measure.relative}
+    return [name for name in scores.usable_measures() if name not in unfit]
+
+
+def _drop_limits(scores: Scores, rules: Rules) -> dict[str, float]:
+    """Return the measures that the verdict rests on, each with the drop that is allowed. It may be empty."""
+    measures = _trustworthy_measures(scores)
+    if not measures:
+        return {}
+    preferred = measures[0]
+    limits = {preferred: rules.max_drop or MEASURES[preferred].limit}
+    if not rules.min_agreement:
+        return limits
+    agreement_measure = _agreement_measure(measures)
+    if not agreement_measure:
+        return {}
+    agreement_limits = {agreement_measure: round(1 - rules.min_agreement, 12)}
+    # `--min-agreement` replaces the usual limit, unless the user asked for that one too.
+    if rules.max_drop or preferred == OWN:
+        return {**limits, **agreement_limits}
+    return agreement_limits
+
+
+def _agreement_measure(measures: list[str]) -> str | None:
+    """Return the best of these measures for how often the sides give the same answer, or None if none says that."""
+    return next((name for name in _AGREEMENT_MEASURES if name in measures), None)
+
+
+def _limit_for_classes(scores: Scores, rules: Rules) -> float | None:
+    """Return the overall limit that each class is judged by, where the verdict rests on right and wrong answers."""
+    if _why_labels_are_unfit(scores):
+        return None
+    limits = _drop_limits(scores, rules)
+    return limits.get("accuracy") or limits.get("agreement")
+
+
+def _judge_measure(scores: Scores, measure: str, limit: float) -> Quality:
+    """Return the candidate's drop in one measure, with its bounds and the verdict against `limit`."""
+    drops = scores.drops(measure)
+    bounds = drops.bounds(scores.alpha)
+    return Quality(
+        metric=measure,
+        inputs=len(drops.losses),
+        baseline=scores.mean_score(measure, BASELINE),
+        candidate=scores.mean_score(measure, CANDIDATE),
+        drop=loss_to_drop(measure, drops.mean),
+        low=loss_to_drop(measure, bounds[0]) if bounds else None,
+        high=loss_to_drop(measure, bounds[1]) if bounds else None,
+        agreement=None,
+        verdict=verdict_of(bounds, drop_to_loss(measure, limit)),
+        limit=limit,
+    )
+
+
+def _worst_verdict(scores: Scores, rules: Rules) -> Quality | None:
+    """Judge each measure that has a limit, and return the one with the worst verdict, or None if there is none."""
+    limits = _drop_limits(scores, rules)
+    qualities = [_judge_measure(scores, measure, limit) for measure, limit in limits.items()]
+    # Some models' embeddings all point nearly one way, and the cosine then stays high whatever is lost.
+    if "cosine" in limits and "neighbours" in scores.usable_measures():
+        neighbours = _judge_measure(scores, "neighbours", _NEIGHBOURS_LIMIT_PER_COSINE * limits["cosine"])
+        if neighbours.verdict == "lost":
+            qualities.append(neighbours)
+    return min(qualities, key=lambda quality: _VERDICTS_WORST_FIRST.index(quality.verdict), default=None)
+
+
+def _worst_examples(scores: Scores, quality: Quality, has_fault: bool) -> list[dict[str, Any]]:
+    """Return the inputs to show: those that failed, or those of a damaged class, or else those that lose most."""
+    if scores.faults:
+        return [{**row.shown, "drop": 1.0} for row in scores.faults]
+    if has_fault and quality.verdict != "lost":
+        return scores.by_class.lost_inputs_of_worst_class()
+    return scores.worst.get(quality.metric, [])
+
+
+def _with_supporting_figures(quality: Quality, scores: Scores) -> Quality:
+    """Return the verdict as it is reported: with the agreement, the counts of inputs, and the other measures."""
+    measure = quality.metric
+    usable = scores.usable_measures()
+    agreement_measure = _agreement_measure(usable)
+    changed_answers = None
+    if "agreement" in usable:
+        changed_answers = sum(baseline != candidate for baseline, candidate, _ in scores.per_input("agreement"))
+    assert quality.limit
+    more_inputs = None
+    if quality.verdict == "inconclusive":
+        more_inputs = scores.drops(measure).more_inputs(drop_to_loss(measure, quality.limit), scores.alpha)
+    ran_beyond_verdict = scores.is_settled and scores.inputs_run > quality.inputs
+    return replace(
+        quality,
+        metric=_reported_name(scores, measure),
+        agreement=scores.mean_score(agreement_measure, CANDIDATE) if agreement_measure else None,
+        changed=changed_answers,
+        inputs_run=scores.inputs_run if ran_beyond_verdict else None,
+        available=max(scores.available, quality.inputs),
+        more_inputs=more_inputs,
+        details={_reported_name(scores, name): _measure_details(scores, name) for name in usable},
+    )
+
+
+def _reported_name(scores: Scores, measure: str) -> str:
+    """Return a measure's name in the record. The user's own measure is named after their function."""
+    return scores.own_name if measure == OWN else measure
+
+
+def _measure_details(scores: Scores, measure: str) -> dict[str, float]:
+    """Return both sides' scores in one measure, with the drop and its bounds. Relative error gets percentiles too."""
+    quality = _judge_measure(scores, measure, MEASURES[measure].limit)
+    figures = {
+        "baseline": quality.baseline,
+        "candidate": quality.candidate,
+        "drop": quality.drop,
+        "low": quality.low,
+        "high": quality.high,
+    }
+    if measure == "relative_error":
+        errors = sorted(error for _, error, _ in scores.per_input(measure))
+        figures.update(p50=percentile(errors, 50), p95=percentile(errors, 95), max=errors[-1])
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+def _quality_findings(scores: Scores, measure: str) -> Iterator[Finding]:
+    """Yield warnings about the labels and the inputs, for a verdict that rests on `measure`."""
+    if measure != OWN and (doubt := _why_labels_are_unfit(scores)):
         yield Finding("labels_doubted", f"The sides were compared with each other, and not with the labels. {doubt}")
-    elif scores.is_labelled and MEASURES[name].relative and "accuracy" not in _present(scores):
+    elif scores.is_labelled and MEASURES[measure].relative and "accuracy" not in scores.usable_measures():
         message = "The labels were not used, as this model's answers are no classes. Give a --metric for them."
         yield Finding("labels_unused", message)
-    if scores.two_models and (pair := misnumbered(scores.by_baseline)):
+    if scores.two_models and (pair := find_misnumbered_pair(scores.by_baseline)):
         message = (
             f"Where the baseline answers class {pair[0]}, the candidate mostly answers class {pair[1]}. "
             "If it numbers its classes otherwise, give both models the same names for them in id2label."
         )
         yield Finding("labels_doubted", message)
-    if scores.repeats > _MANY_REPEATS * scores.inputs:
+    if scores.repeats > _MAX_REPEATED_SHARE * scores.inputs:
         message = (
             f"{scores.repeats:,} of the {scores.inputs:,} judged inputs are copies of others. "
             "The interval counts only the distinct ones, so add new inputs to narrow it."
         )
         yield Finding("inputs_repeated", message)
-    if name in ("relative_error", "agreement") and (count := _count(scores, RESHAPED)):
+    if measure in ("relative_error", "agreement") and (count := scores.count_with(RESHAPED)):
         message = (
             f"{count:,} of {scores.inputs:,} outputs have another shape than the baseline's, and count as all wrong. "
             "To score them otherwise, give a --metric."
@@ -277,57 +277,23 @@ def _findings(scores: Scores, name: str) -> Iterator[Finding]:
         yield Finding("outputs_reshaped", message)
 
 
-def _why_unproven(scores: Scores, rules: Rules, name: str) -> str | None:
+def _why_unproven(scores: Scores, rules: Rules, measure: str) -> str | None:
     """Return why even a small drop in this measure does not show that the candidate is right, with the remedy."""
-    if name != OWN and _doubt(scores):
+    if measure != OWN and _why_labels_are_unfit(scores):
         return "the labels do not fit the baseline's answers. Correct them, or give --column label=none"
-    if name == "relative_error" and not rules.limits_quality:
+    if measure == "relative_error" and not rules.limits_quality:
         return "nothing says how much error these outputs can bear. Give labels, --max-drop or a --metric"
     return None
 
 
-def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Finding]]:
-    """Return the verdict on the candidate's real inputs, with the findings about them."""
-    fault = fault_of(scores, rules)
-    found = None if scores.reason else _verdict(scores, rules)
-    if not found and fault:
-        return None, []
-    if not found:
-        code = "limit_unjudged" if rules.limits_quality or scores.own_name else "quality_unjudged"
-        return None, [Finding(code, f"Quality was not judged: {scores.reason or _why_not(scores, rules)}.")]
-    worst, doubt = scores.worst.get(found.metric, []), _why_unproven(scores, rules, found.metric)
-    if scores.faults:
-        worst = [{**each.shown, "drop": 1.0} for each in scores.faults]
-    elif fault and found.verdict != "lost":
-        worst = scores.by_class.lost_inputs_of_worst_class()
-    if fault:
-        found = replace(found, verdict="lost", fault=fault if scores.faults or found.verdict != "lost" else None)
-    elif _class_limit(scores, rules):
-        doubt = doubt or scores.by_class.describe_doubt()
-    name, same = found.metric, [each for each in ("agreement", "neighbours") if each in _present(scores)]
-    is_open = found.verdict == "inconclusive"
-    assert found.limit
-    return replace(
-        found,
-        metric=scores.own_name if name == OWN else name,
-        agreement=_level(scores, same[0], 1) if same else None,
-        changed=sum(each[0] != each[1] for each in _sums(scores, "agreement")) if "agreement" in same else None,
-        worst=worst,
-        doubt=doubt,
-        inputs_run=scores.inputs_run if scores.inputs_run > found.inputs and scores.is_settled else None,
-        available=max(scores.available, found.inputs),
-        more_inputs=_drops(scores, name).more_inputs(_scale(name)[1](found.limit), scores.alpha) if is_open else None,
-        details=_details(scores),
-    ), list(_findings(scores, name))
-
-
-def _why_not(scores: Scores, rules: Rules) -> str:
+def _why_unjudged(scores: Scores, rules: Rules) -> str:
+    """Return why no measure can give a verdict on quality, with the remedy."""
     if not scores.inputs:
         return "every input was used for calibrating. Give more, or other ones with --calibration"
-    if doubt := _doubt(scores):
+    if doubt := _why_labels_are_unfit(scores):
         return f"the labels do not fit, and the sides cannot be compared without them. {doubt.rstrip('.')}"
     if not scores.is_steady:
         return "the baseline's own answers change from call to call. Seed it, or give labels or a --metric"
-    if rules.min_agreement and _limits(scores, replace(rules, min_agreement=None)):
+    if rules.min_agreement and _trustworthy_measures(scores):
         return "these outputs are no answers that can agree. Give --max-drop in place of --min-agreement"
     return "the sides' outputs have other shapes, or there are too few of them. Give labels, or a --metric"

@@ -1,4 +1,4 @@
-"""What bounds a piece of work, and how near it runs to the machine's ceiling."""
+"""The roofline model: what bounds a piece of work, and how near it runs to the machine's ceiling."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from typing import Any
 
 from infermeter.core.spec.record import Metric
 
-# Work that the ceilings explain less of than this is held back by something else.
-_LEAST_EXPLAINED = 0.1
-# With its Python and its allocation, a call that does next to nothing takes up to this many of the smallest operator.
-_CALLS_OF_OVERHEAD = 30
-# The machine may have been slow when the ceilings were measured, but not by more than this.
-_MOST_BELIEVED = 1.5
+#: Work that reaches a smaller share of its ceiling than this is held back by something else.
+_MIN_CEILING_SHARE = 0.1
+#: The machine may have been slow when the ceilings were measured, but work cannot exceed them by more than this.
+_MAX_CEILING_SHARE = 1.5
+#: With its Python and its allocation, a call that does next to nothing takes up to this many of the smallest operator.
+_MAX_OVERHEAD_FACTOR = 30
 
 
 @dataclass(frozen=True)
 class Work:
+    """The arithmetic and the memory traffic of one call."""
+
     flops: int | None
     #: For each stream of bytes, how many there are, and the size of the working set that they come from.
     streams: list[tuple[int, int]]
@@ -26,41 +28,65 @@ class Work:
 
 
 def uncounted(kernel: str | None) -> str | None:
-    return kernel and f"the FLOPs of its {kernel} cannot be counted"
-
-
-def _bandwidth(ceilings: dict[str, Any], working_set: int) -> float:
-    """The best of the sizes around it and above, so that this errs towards a ceiling that is too high."""
-    ladder = ceilings["bandwidth"]
-    below = max((index for index, (size, _) in enumerate(ladder) if size <= working_set), default=0)
-    return float(max(rate for _, rate in ladder[below:]))
+    """Return words which say that this kernel's FLOPs cannot be counted, or None if there is no such kernel."""
+    return f"the FLOPs of its {kernel} cannot be counted" if kernel else None
 
 
 def against_ceilings(
     work: Work, seconds: float, ceilings: dict[str, Any] | None
 ) -> tuple[dict[str, Metric], str | None]:
-    """Rates, the share of the nearer ceiling, and the bound: `compute`, `memory`, `overhead` or `slow kernel`."""
-    moved = sum(count for count, _ in work.streams)
-    unknown = "the FLOPs are not known" if work.flops is None else "it has no matrix product or convolution"
-    metrics = {
-        "flop_rate": Metric(work.flops / seconds, "FLOP/s") if work.flops else Metric(None, "FLOP/s", unknown),
-        "bandwidth": Metric(moved / seconds, "B/s") if moved else Metric(None, "B/s", "the bytes are not known"),
-    }
-    if not ceilings or work.doubt or not (work.flops or moved):
-        reason = (work.doubt or "its work is not known") if ceilings else "ceilings need torch, or NumPy on the CPU"
-        return {**metrics, "ceiling_share": Metric(None, "", reason)}, None
-    least = {
+    """Return the work's rates and its share of the nearer ceiling as metrics, with what bounds it.
+
+    The bound is `compute`, `memory`, `overhead` or `slow kernel`, or None if it is not known.
+    """
+    bytes_moved = sum(count for count, _ in work.streams)
+    rates = _rate_metrics(work.flops, bytes_moved, seconds)
+
+    def without_bound(reason: str) -> tuple[dict[str, Metric], None]:
+        return {**rates, "ceiling_share": Metric(None, "", reason)}, None
+
+    if not ceilings:
+        return without_bound("ceilings need torch, or NumPy on the CPU")
+    if work.doubt or not (work.flops or bytes_moved):
+        return without_bound(work.doubt or "its work is not known")
+    min_seconds = {
         "compute": (work.flops or 0) / ceilings["compute"],
-        "memory": sum(count / _bandwidth(ceilings, working_set) for count, working_set in work.streams),
+        "memory": sum(count / _bandwidth_ceiling(ceilings, working_set) for count, working_set in work.streams),
     }
-    nearer = max(least, key=least.__getitem__)
-    share = least[nearer] / seconds
-    if share > _MOST_BELIEVED:
-        reason = "it ran well above the measured ceiling, so it has a faster kernel or less work than was counted"
-        return {**metrics, "ceiling_share": Metric(None, "", reason)}, None
-    dispatching = work.operators * ceilings["overhead"]
-    if dispatching > least[nearer] and dispatching * _CALLS_OF_OVERHEAD > seconds:
+    nearer_ceiling = max(min_seconds, key=lambda name: min_seconds[name])
+    share = min_seconds[nearer_ceiling] / seconds
+    if share > _MAX_CEILING_SHARE:
+        return without_bound(
+            "it ran well above the measured ceiling, so it has a faster kernel or less work than was counted"
+        )
+
+    dispatch_seconds = work.operators * ceilings["overhead"]
+    if dispatch_seconds > min_seconds[nearer_ceiling] and dispatch_seconds * _MAX_OVERHEAD_FACTOR > seconds:
         bound = "overhead"
+    elif share < _MIN_CEILING_SHARE:
+        bound = "slow kernel"
     else:
-        bound = "slow kernel" if share < _LEAST_EXPLAINED else nearer
-    return {**metrics, "ceiling_share": Metric(share, "", source=nearer)}, bound
+        bound = nearer_ceiling
+    return {**rates, "ceiling_share": Metric(share, "", source=nearer_ceiling)}, bound
+
+
+def _rate_metrics(flops: int | None, bytes_moved: int, seconds: float) -> dict[str, Metric]:
+    """Return the FLOPs and the bytes a second as metrics, each with a reason where it has no value."""
+    if flops:
+        flop_rate = Metric(flops / seconds, "FLOP/s")
+    elif flops is None:
+        flop_rate = Metric(None, "FLOP/s", "the FLOPs are not known")
+    else:
+        flop_rate = Metric(None, "FLOP/s", "it has no matrix product or convolution")
+    bandwidth = Metric(bytes_moved / seconds, "B/s") if bytes_moved else Metric(None, "B/s", "the bytes are not known")
+    return {"flop_rate": flop_rate, "bandwidth": bandwidth}
+
+
+def _bandwidth_ceiling(ceilings: dict[str, Any], working_set: int) -> float:
+    """Return the most bytes a second that a working set of this size can be read at.
+
+    It is the best that was measured at the next smaller size or any larger one, so it errs towards being too high.
+    """
+    rates_by_size = ceilings["bandwidth"]
+    start = max((index for index, (size, _) in enumerate(rates_by_size) if size <= working_set), default=0)
+    return float(max(rate for _, rate in rates_by_size[start:]))

@@ -1,8 +1,8 @@
-"""The timings that raw blocks hold: the whole call's, and those of its parts. Each is blocks again."""
+"""Extracts the timings that raw blocks hold: the whole call's, and those of its parts. Each is a list of blocks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from statistics import fmean
@@ -13,102 +13,144 @@ from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Block
 from infermeter.workloads.layers.rows import is_row
 
+#: The parts of one timed sample, by name.
 _Sample = dict[str, list[float]]
-# The gap between chunks that were read together, or a span too short for its clock. Its logarithm is taken.
-_AT_ONCE = 1e-9
+#: By the name of a timing, the function that gives its values from one sample.
+_Extractors = dict[str, Callable[[_Sample], list[float]]]
+#: Stands for the gap between chunks that were read together, or for a span too short for its clock. It cannot be zero,
+#: because its logarithm is taken.
+_MIN_SECONDS = 1e-9
 
 
 def samples_in(block: Block) -> list[_Sample]:
-    """The parts of each of a block's values."""
+    """Return the parts of each of a block's samples, by name."""
     parts = block.parts or {}
-    return [dict(zip(parts, lists)) for lists in zip(*parts.values())]
+    return [dict(zip(parts, sample_parts)) for sample_parts in zip(*parts.values())]
 
 
 def token_gaps(sample: _Sample) -> list[float]:
-    """The time for each token of a stream after its first. Tokens that came bundled share theirs evenly."""
-    chunks, tokens = sample["chunks"], int(sum(sample["output_tokens"]))
-    if tokens < 2 or chunks[-1] == chunks[0]:
+    """Return the seconds that each token of a stream took after its first. Bundled tokens share their time evenly."""
+    chunk_times = sample["chunks"]
+    tokens = int(sum(sample["output_tokens"]))
+    if tokens < 2 or chunk_times[-1] == chunk_times[0]:
         return []
-    if tokens == len(chunks):
-        return [max(later - earlier, _AT_ONCE) for earlier, later in zip(chunks, chunks[1:])]
-    return [(chunks[-1] - chunks[0]) / (tokens - 1)] * (tokens - 1)
+    if tokens == len(chunk_times):
+        return [max(later - earlier, _MIN_SECONDS) for earlier, later in zip(chunk_times, chunk_times[1:])]
+    return [(chunk_times[-1] - chunk_times[0]) / (tokens - 1)] * (tokens - 1)
 
 
-def _per_token(sample: _Sample) -> list[float]:
-    """Two tokens that are read at once have no gap, so it is a stream's mean that is robust."""
+def _mean_token_gap(sample: _Sample) -> list[float]:
+    """Return a stream's mean time for a token, as a list of one value, or of none if it has no gaps.
+
+    Two tokens that are read at once have no gap, so the mean is more robust than the single gaps.
+    """
     gaps = token_gaps(sample)
     return [sum(gaps) / len(gaps)] if gaps else []
 
 
-# The part that marks a kind of sample, to the timings that it gives.
-_DERIVED: dict[str, dict[str, Callable[[_Sample], list[float]]]] = {
+#: By the part that marks a kind of sample, the timings that such a sample gives.
+_EXTRACTORS_BY_MARKER: dict[str, _Extractors] = {
     "prefill": {
-        "prefill": lambda s: s["prefill"],
-        "ttft": lambda s: [s["prefill"][0] + s["sampling"][0]],
-        "first_decode_step": lambda s: s["steps"][:1],
-        "decode_step": lambda s: s["steps"],
-        "decode_step_first_half": lambda s: s["steps"][: len(s["sampling"]) // 2],
-        "sampling": lambda s: s["sampling"],
-        "decode": lambda s: [sum(s["steps"]) + sum(s["sampling"][1:])],
+        "prefill": lambda sample: sample["prefill"],
+        "ttft": lambda sample: [sample["prefill"][0] + sample["sampling"][0]],
+        "first_decode_step": lambda sample: sample["steps"][:1],
+        "decode_step": lambda sample: sample["steps"],
+        "decode_step_first_half": lambda sample: sample["steps"][: len(sample["sampling"]) // 2],
+        "sampling": lambda sample: sample["sampling"],
+        "decode": lambda sample: [sum(sample["steps"]) + sum(sample["sampling"][1:])],
     },
-    "denoising": {"step": lambda s: s["denoising"]},
+    "denoising": {"step": lambda sample: sample["denoising"]},
     "chunks": {
-        "ttft": lambda s: s["chunks"][:1],
-        "decode_step": _per_token,
+        "ttft": lambda sample: sample["chunks"][:1],
+        "decode_step": _mean_token_gap,
         "token_gap": token_gaps,
     },
 }
 
 
-def span_of(wave: Block) -> float:
-    """Its seconds. An open wave begins with an arrival, so the mean wait for that is added."""
-    return (wave.seconds or sum(wave.values)) + (1 / wave.rate if wave.rate else 0.0)
+def wave_seconds(wave: Block) -> float:
+    """Return how long a wave took. An open wave begins with an arrival, so the mean wait for one is added."""
+    seconds = wave.seconds or sum(wave.values)
+    return seconds + 1 / wave.rate if wave.rate else seconds
 
 
 def throughput_of(wave: Block) -> float:
-    """Requests a second. That of a closed wave is by Little's law, which leaves out how it starts and ends."""
-    streams, count = wave.concurrency or 0, len(wave.values)
-    # A server's client also takes time between an answer and its next request.
-    sent = sorted(each[1] for each in (wave.parts or {}).get("due", ()) if each[1:])
-    if wave.faults or not 0 < 2 * streams <= count - bool(sent):
-        return count / span_of(wave)
-    cycles = [later - earlier for earlier, later in zip(sent[streams:], sent[2 * streams :])]
-    return streams / fmean(cycles or wave.values[streams:])
+    """Return the requests a second that a wave was answered at.
+
+    For a closed wave that is long enough, this is by Little's law, which leaves out how the wave starts and ends.
+    """
+    streams = wave.concurrency or 0
+    requests = len(wave.values)
+    # A server's client also takes time between an answer and its next request, so its times of sending are used.
+    send_times = sorted(times[1] for times in (wave.parts or {}).get("due", ()) if len(times) > 1)
+    min_requests = 2 * streams + 1 if send_times else 2 * streams
+    if wave.faults or streams <= 0 or requests < min_requests:
+        return requests / wave_seconds(wave)
+    cycle_seconds = [later - earlier for earlier, later in zip(send_times[streams:], send_times[2 * streams :])]
+    return streams / fmean(cycle_seconds or wave.values[streams:])
 
 
 def series_of(blocks: Sequence[Block]) -> dict[str, list[Block]]:
-    """Metric name to timed blocks. A timing that no sample has is left out."""
-    series: dict[str, list[Block]] = {"latency": [block for block in blocks if block.phase == "timed"]}
-    for block in series["latency"]:
-        derived = next((_DERIVED[part] for part in block.parts or () if part in _DERIVED), None)
-        if derived is None:  # a part that is declared as a metric is that metric
-            derived = {part: itemgetter(part) for part in block.parts or () if part in registry.metrics()}
-        for name, passes in (block.parts or {}).items():
-            if is_row(name):
-                spans = {"spans": passes} if any(len(each) > 1 for each in passes) else None
-                values = [max(sum(each), _AT_ONCE) for each in passes]
-                series.setdefault(name, []).append(replace(block, values=values, parts=spans, seconds=None))
-        samples = samples_in(block) if derived else []
-        for name, derive in derived.items():
-            if values := [value for sample in samples for value in derive(sample) if value > 0]:
-                series.setdefault(name, []).append(replace(block, values=values, parts=None))
-    # Instances may be under unlike numbers of streams, and then their latencies do not tell which gets more done.
-    closed = [block for block in series["latency"] if block.concurrency and "service" in (block.parts or ())]
-    if closed and not any(block.phase == SEARCH for block in blocks):
-        series["time_per_request"] = [replace(each, values=[1 / throughput_of(each)], parts=None) for each in closed]
+    """Return, by the name of each timing, the timed blocks with its values. One that no sample has is left out."""
+    timed = [block for block in blocks if block.phase == "timed"]
+    series = {"latency": timed}
+    for block in timed:
+        for name, part_block in (*_row_blocks(block), *_part_blocks(block)):
+            series.setdefault(name, []).append(part_block)
+    # Instances may be under different numbers of streams, and then their latencies do not tell which gets more done.
+    closed_waves = [block for block in timed if block.concurrency and "service" in (block.parts or ())]
+    if closed_waves and not any(block.phase == SEARCH for block in blocks):
+        series["time_per_request"] = [
+            replace(wave, values=[1 / throughput_of(wave)], parts=None) for wave in closed_waves
+        ]
     return series
 
 
-def compared(names: Collection[str]) -> list[str]:
-    """Those of a side's metrics that get a verdict."""
-    kinds = registry.metrics().items()
-    return [name for name, kind in kinds if kind.compared and name in names and kind.unless not in names]
+def _row_blocks(block: Block) -> Iterator[tuple[str, Block]]:
+    """Yield the name of each layer's row that a block has timed, with a block of that row's seconds in each call."""
+    for name, spans_by_call in (block.parts or {}).items():
+        if is_row(name):
+            values = [max(sum(spans), _MIN_SECONDS) for spans in spans_by_call]
+            runs_repeatedly = any(len(spans) > 1 for spans in spans_by_call)
+            parts = {"spans": spans_by_call} if runs_repeatedly else None
+            yield name, replace(block, values=values, parts=parts, seconds=None)
+
+
+def _part_blocks(block: Block) -> Iterator[tuple[str, Block]]:
+    """Yield the name of each timing that follows from a block's parts, with a block of its positive values."""
+    extractors = _extractors_for(block)
+    if not extractors:
+        return
+    samples = samples_in(block)
+    for name, extract in extractors.items():
+        if values := [value for sample in samples for value in extract(sample) if value > 0]:
+            yield name, replace(block, values=values, parts=None)
+
+
+def _extractors_for(block: Block) -> _Extractors:
+    """Return the functions that give a block's timings. By default, a part that is declared as a metric is one."""
+    parts = block.parts or {}
+    for part in parts:
+        if part in _EXTRACTORS_BY_MARKER:
+            return _EXTRACTORS_BY_MARKER[part]
+    return {part: itemgetter(part) for part in parts if part in registry.metrics()}
+
+
+def compared_metrics(names: Collection[str]) -> list[str]:
+    """Return those of a side's metrics that get a verdict, in the order in which they are declared."""
+    return [
+        name
+        for name, declaration in registry.metrics().items()
+        if declaration.compared and name in names and declaration.unless not in names
+    ]
 
 
 def judged(names: Collection[str]) -> list[str]:
-    """The same of its timings, rows too. The mean is no timing of its own."""
-    return [*(name for name in compared(names) if is_time(name) and name != MEAN), *filter(is_row, names)]
+    """Return those of a side's timings that get a verdict, and then its rows. The mean is no timing of its own."""
+    timings = [name for name in compared_metrics(names) if is_time(name) and name != MEAN]
+    return timings + [name for name in names if is_row(name)]
 
 
 def is_time(metric: str) -> bool:
+    """Return whether the metric with this name is measured in seconds."""
     return registry.metric(metric).unit == "s"

@@ -1,4 +1,4 @@
-"""Whether the pairs so far settle a candidate, and what it would take if they do not."""
+"""Decides whether the ratios so far settle a candidate, and forecasts what it would take if they do not."""
 
 from __future__ import annotations
 
@@ -16,48 +16,65 @@ from infermeter.core.stats.sequential import direction, gate_state
 from infermeter.core.stats.student import critical_t
 from infermeter.workloads.layers.rows import is_row
 
-# A mean that lies this far from the median, as ratios go, may tell another story.
-_APART = 0.1
-# A direction alone is a poor answer: the interval must be this narrow, or narrow beside the difference.
-_BLUNT = 0.05
-# A gate on the mean does not pass early on fewer calls, among which a stall is easily missed.
-_CALLS_TO_PASS = 200
+#: If the log ratios of the means and of the medians lie further apart than this, the mean needs its own verdict.
+_MAX_MEAN_MEDIAN_GAP = 0.1
+#: A direction alone is a poor answer. An interval's half-width, as a logarithm, must be within this, or be small beside
+#: the difference.
+_MAX_LOG_HALF_WIDTH = 0.05
+#: A gate on the mean does not pass early on fewer calls, among which a stall is easily missed.
+_MIN_CALLS_TO_PASS_MEAN = 200
 
 
 def open_pairs(pairs: Mapping[str, Pair], rules: Rules, uncertainty: float | None, calls: int) -> list[str]:
-    """The metrics for which sampling should go on. `calls` is how many the candidate has made."""
+    """Return the metrics for which sampling should go on. `calls` is how many the candidate has made."""
 
-    def is_open(name: str, ratio: Estimate) -> bool:
+    def needs_more_samples(name: str, ratio: Estimate) -> bool:
         if is_row(name):
             return _lacks_verdict(ratio, rules, uncertainty)
-        if (threshold := threshold_of(name, rules)) is not None:
-            state = gate_state(ratio, threshold)
-            if state == "undecided" or (state == "passed" and name == MEAN and calls < _CALLS_TO_PASS):
-                return True
+        if _gate_needs_more_samples(name, ratio, rules, calls):
+            return True
         if name == MEAN:
-            typical = pairs["latency"].ratio.value
-            return abs(math.log(ratio.value / typical)) > _APART and _lacks_verdict(ratio, rules, None)
-        return bool(judged([name])) and (is_blunt(ratio) or _lacks_verdict(ratio, rules, uncertainty))
+            gap = abs(math.log(ratio.value / pairs["latency"].ratio.value))
+            return gap > _MAX_MEAN_MEDIAN_GAP and _lacks_verdict(ratio, rules, None)
+        if not judged([name]):
+            return False
+        return is_blunt(ratio) or _lacks_verdict(ratio, rules, uncertainty)
 
-    return [name for name, pair in pairs.items() if pair.is_asked and is_open(name, pair.ratio)]
+    return [name for name, pair in pairs.items() if pair.is_asked and needs_more_samples(name, pair.ratio)]
 
 
 def is_blunt(ratio: Estimate) -> bool:
-    return not ratio.low or math.log(ratio.value / ratio.low) > max(_BLUNT, abs(math.log(ratio.value)) / 2)
+    """Return whether a ratio has no interval, or one too wide to say much about the size of the difference."""
+    if not ratio.low:
+        return True
+    return math.log(ratio.value / ratio.low) > max(_MAX_LOG_HALF_WIDTH, abs(math.log(ratio.value)) / 2)
+
+
+def _gate_needs_more_samples(name: str, ratio: Estimate, rules: Rules, calls: int) -> bool:
+    """Return whether a metric has a gate that is undecided, or that would pass on too few calls."""
+    threshold = threshold_of(name, rules)
+    if threshold is None:
+        return False
+    state = gate_state(ratio, threshold)
+    return state == "undecided" or (state == "passed" and name == MEAN and calls < _MIN_CALLS_TO_PASS_MEAN)
 
 
 def _lacks_verdict(ratio: Estimate, rules: Rules, uncertainty: float | None) -> bool:
+    """Return whether a ratio's direction is undecided, or its interval is wider than the user's `uncertainty`."""
     return direction(ratio, rules.margin) == "open" or ratio.half_width > (uncertainty or math.inf)
 
 
 def forecast(name: str, pair: Pair, rules: Rules) -> Forecast | None:
-    """For a verdict or a gate that is open and has an interval."""
-    ratio, threshold = pair.ratio, None if is_row(name) else threshold_of(name, rules)
+    """Return the forecast for a metric's undecided verdict or gate. It is None if it has neither, or no interval."""
+    ratio = pair.ratio
     if not ratio.low or not ratio.high:
         return None
-    margin = rules.margin if direction(ratio, rules.margin) == "open" and judged([name]) else None
-    threshold = threshold if threshold is not None and gate_state(ratio, threshold) == "undecided" else None
+    is_verdict_undecided = direction(ratio, rules.margin) == "open" and judged([name])
+    margin = rules.margin if is_verdict_undecided else None
+    threshold = None if is_row(name) else threshold_of(name, rules)
+    if threshold is not None and gate_state(ratio, threshold) != "undecided":
+        threshold = None
     if margin is None and threshold is None:
         return None
-    error = math.log(ratio.high / ratio.low) / 2 / critical_t(pair.alpha, pair.replicates - 1)
-    return Forecast(math.log(ratio.value), error, pair.replicates, margin, threshold)
+    standard_error = math.log(ratio.high / ratio.low) / 2 / critical_t(pair.alpha, pair.replicates - 1)
+    return Forecast(math.log(ratio.value), standard_error, pair.replicates, margin, threshold)

@@ -1,4 +1,4 @@
-"""What a whole record comes to."""
+"""Sums up a whole record: each candidate over all its cases, and the best batch size of each sweep."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from infermeter.core.analysis.pairing import mean_logs
+from infermeter.core.analysis.pairing import mean_log_ratios
 from infermeter.core.analysis.runs import but_for_batch, sweeps_of
 from infermeter.core.analysis.series import is_time
 from infermeter.core.analysis.verdicts import estimate_of, sentence, verdict_of
@@ -16,10 +16,13 @@ from infermeter.core.spec.record import TURNS_WITH, Comparison, Correct, Metric,
 from infermeter.core.spec.registry import timed_by
 from infermeter.core.stats.intervals import from_logs, geometric_mean
 
+_LEAST_CORRECT_FIRST = ("no", "unknown", "yes")
+_DEFAULT_CONFIDENCE = 0.95
+
 
 @dataclass(frozen=True)
 class Summary:
-    """One candidate over all its cases. The ratio is the geometric mean of theirs."""
+    """One candidate over all its cases. The ratio is the geometric mean of the cases' ratios."""
 
     change: str | None
     cases: int
@@ -28,7 +31,7 @@ class Summary:
     high: float | None
     verdict: Verdict
     sentence: str
-    #: The candidate's result with the largest ratio.
+    #: The id of the candidate's result with the largest ratio.
     worst: str
     #: The verdict on correctness of its least correct case, with the reason.
     correct: Correct = "unknown"
@@ -36,102 +39,129 @@ class Summary:
 
 
 def by_candidate(record: Record) -> list[list[Comparison]]:
-    """The comparisons of wholes' latency, or else of their first time, gathered by what was compared with what."""
+    """Return the leading comparison of each case, grouped by what was compared with what."""
     results = {result.id: result for result in record.results}
-    gathered: dict[object, list[Comparison]] = {}
-    seen: Counter[object] = Counter()
+    groups: dict[object, list[Comparison]] = {}
+    occurrences: Counter[object] = Counter()
+    for lead in _leading_comparisons(record):
+        baseline, candidate = results.get(lead.baseline), results.get(lead.candidate)
+        key: object = lead.change
+        if baseline and candidate and lead.method != "saved":
+            # The run is no part of the key, as a resumed sweep spans several. A case that recurs begins another group.
+            occurrences[baseline.group, candidate.side] += 1
+            key = (
+                str(baseline.case.get("model")),
+                str(baseline.case.get("machine")),  # different machines are never pooled
+                baseline.side,
+                candidate.side,
+                lead.change,
+                occurrences[baseline.group, candidate.side],
+            )
+        groups.setdefault(key, []).append(lead)
+    return list(groups.values())
+
+
+def _leading_comparisons(record: Record) -> list[Comparison]:
+    """Return the first comparison of a time, usually the latency, for each pair of top-level results."""
     leads: dict[tuple[str, str], Comparison] = {}
-    for each in record.comparisons:
-        if is_time(each.metric) and each.difference is None:
-            leads.setdefault((each.baseline, each.candidate), each)
-    for each in leads.values():
-        base, other = results.get(each.baseline), results.get(each.candidate)
-        key: object = each.change
-        if base and other and each.method != "saved":
-            # Not by run: a resumed sweep spans several. A case that comes again begins another summary.
-            seen[base.group, other.side] += 1
-            about = str(base.case.get("model")), str(base.case.get("machine"))  # unlike machines are never pooled
-            key = (*about, base.side, other.side, each.change, seen[base.group, other.side])
-        gathered.setdefault(key, []).append(each)
-    return list(gathered.values())
+    for comparison in record.comparisons:
+        if is_time(comparison.metric) and comparison.difference is None:
+            leads.setdefault((comparison.baseline, comparison.candidate), comparison)
+    return list(leads.values())
 
 
 def summarise(comparisons: list[Comparison]) -> Summary:
-    mean, margin = geometric_mean([estimate_of(each) for each in comparisons]), comparisons[0].margin
+    """Return one verdict on a candidate's speed and correctness, from its leading comparison in each case."""
+    mean = geometric_mean([estimate_of(comparison) for comparison in comparisons])
+    margin = comparisons[0].margin
     verdict = verdict_of(mean, margin or 0.0, "latency")
-    worst = max(comparisons, key=lambda each: each.ratio).candidate
-    change = comparisons[0].change
-    least_correct = min(comparisons, key=lambda each: ("no", "unknown", "yes").index(each.correct))
+    slowest = max(comparisons, key=lambda comparison: comparison.ratio)
+    least_correct = min(comparisons, key=lambda comparison: _LEAST_CORRECT_FIRST.index(comparison.correct))
     return Summary(
-        change,
-        len(comparisons),
-        mean.value,
-        mean.low,
-        mean.high,
-        verdict,
-        sentence(mean, verdict, margin),
-        worst,
-        least_correct.correct,
-        least_correct.correct_reason,
+        change=comparisons[0].change,
+        cases=len(comparisons),
+        ratio=mean.value,
+        low=mean.low,
+        high=mean.high,
+        verdict=verdict,
+        sentence=sentence(mean, verdict, margin),
+        worst=slowest.candidate,
+        correct=least_correct.correct,
+        correct_reason=least_correct.correct_reason,
     )
 
 
 @dataclass(frozen=True)
 class BestBatch:
+    """The result with the highest throughput in a sweep over batch sizes."""
+
     result: Result
+    #: The name of the throughput metric that it won by.
     metric: str
-    #: Other batches that are not surely worse.
+    #: The other batch sizes that are not surely worse.
     rivals: list[int]
 
 
 def best_batches(record: Record) -> list[BestBatch]:
-    """For each sweep over batch sizes, the one with the highest throughput."""
-    if any(each.method == "saved" for each in record.comparisons):
-        return []  # two sweeps, made at different times
-    rated = (
-        each
-        for each in record.results
-        if "batch" in each.case
-        and not (each.parent or "rate" in each.case or searched(each.case))
-        and (rate := each.metrics.get(_rate_of(each)))
-        and rate.value
-    )
-    found = []
-    for results in sweeps_of(record, rated, "batch", but_for_batch):
-        name = _rate_of(results[0])
-        best = max(results, key=lambda result: achieved(result, name).value or 0.0)
-        others = [each for each in results if each is not best]
-        rivals = [each.case["batch"] for each in others if _may_be_as_good(each, best, name, len(others))]
-        found.append(BestBatch(best, name, rivals))
-    return found
+    """Return, for each sweep over batch sizes, the one with the highest throughput."""
+    if any(comparison.method == "saved" for comparison in record.comparisons):
+        return []  # the record holds two sweeps, made at different times
+    contenders = [result for result in record.results if _competes_by_batch(result)]
+    return [_best_of_sweep(sweep) for sweep in sweeps_of(record, contenders, "batch", but_for_batch)]
 
 
-def _may_be_as_good(rival: Result, best: Result, rate: str, rivals: int) -> bool:
-    """Shapes that took turns are compared round by round, and others by their intervals."""
-    turns = [(each.setup or {}).get(TURNS_WITH) for each in (rival, best)]
-    if turns[0] and turns[0] == turns[1] and rate == "throughput":
-        logs = list(mean_logs(rival.samples, best.samples).values())
-        alpha = (1 - (best.metrics[rate].confidence or 0.95)) / rivals
-        return (from_logs(logs, alpha).high or math.inf) >= float(best.case["batch"] / rival.case["batch"])
-    ours, theirs = best.metrics[rate], rival.metrics[rate]
-    if not ours.low:
-        return bool(not best.source)
-    return (theirs.high or ours.low) >= min(ours.low, achieved(best, rate).value or math.inf)
+def _competes_by_batch(result: Result) -> bool:
+    """Return whether a top-level result has a batch size, and a throughput that no chosen or searched load has set."""
+    if "batch" not in result.case or result.parent or "rate" in result.case or searched(result.case):
+        return False
+    throughput = result.metrics.get(_throughput_metric(result))
+    return bool(throughput and throughput.value)
+
+
+def _best_of_sweep(results: list[Result]) -> BestBatch:
+    """Return the result of a sweep with the highest throughput, and the batch sizes that may be as good."""
+    metric = _throughput_metric(results[0])
+    best = max(results, key=lambda result: achieved(result, metric).value or 0.0)
+    others = [result for result in results if result is not best]
+    rivals = [result.case["batch"] for result in others if _may_be_as_good(result, best, metric, len(others))]
+    return BestBatch(best, metric, rivals)
+
+
+def _may_be_as_good(rival: Result, best: Result, metric: str, rival_count: int) -> bool:
+    """Return whether another batch size may have as high a throughput as the best one.
+
+    Batch sizes that took turns are compared round by round, and others by their intervals.
+    """
+    best_rate, rival_rate = best.metrics[metric], rival.metrics[metric]
+    turns = (rival.setup or {}).get(TURNS_WITH)
+    if turns and turns == (best.setup or {}).get(TURNS_WITH) and metric == "throughput":
+        logs = list(mean_log_ratios(rival.samples, best.samples).values())
+        alpha = (1 - (best_rate.confidence or _DEFAULT_CONFIDENCE)) / rival_count
+        max_time_ratio = from_logs(logs, alpha).high or math.inf
+        return max_time_ratio >= float(best.case["batch"] / rival.case["batch"])
+    if not best_rate.low:
+        return not best.source
+    return (rival_rate.high or best_rate.low) >= min(best_rate.low, achieved(best, metric).value or math.inf)
 
 
 def achieved(result: Result, rate: str) -> Metric:
-    """A rate from the median call stands only where the calls, all told, kept up with it."""
-    found = result.metrics.get(rate, Metric(None, ""))
-    is_flattering = found.statistic == "median" and found.value and found.mean and found.mean < found.value
-    return replace(found, value=found.mean) if is_flattering and not result.source else found
+    """Return a result's metric named `rate`, lowered to its mean if the calls fell short of the median call's rate."""
+    metric = result.metrics.get(rate, Metric(None, ""))
+    is_flattering = metric.statistic == "median" and metric.value and metric.mean and metric.mean < metric.value
+    return replace(metric, value=metric.mean) if is_flattering and not result.source else metric
 
 
-def _rate_of(result: Result) -> str:
-    return "decode_throughput" if "new_tokens" in result.case and "generate_arg" not in result.case else "throughput"
+def _throughput_metric(result: Result) -> str:
+    """Return the name of the metric by which a result's batch size is judged."""
+    has_timed_decoding = "new_tokens" in result.case and "generate_arg" not in result.case
+    return "decode_throughput" if has_timed_decoding else "throughput"
 
 
 def what_is_timed(result: Result) -> str:
-    """Of a whole model: a `call`, a `generation`, a `server`'s request, a `training step`, or a `sum of layers`."""
-    if own := (result.setup or {}).get("timed"):
-        return str(own)
-    return "sum of layers" if (timed := timed_by(result)) == Workload.timed and result.source and result.rows else timed
+    """Return what a whole model's latency is the time of, such as a `call`, a `generation` or a `sum of layers`."""
+    if stated := (result.setup or {}).get("timed"):
+        return str(stated)
+    timed = timed_by(result)
+    if timed == Workload.timed and result.source and result.rows:
+        return "sum of layers"
+    return timed

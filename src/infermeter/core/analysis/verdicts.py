@@ -1,4 +1,4 @@
-"""A ratio with its interval becomes a verdict, and a sentence that can be pasted into a review."""
+"""Turns a ratio with its interval into a verdict, and into a sentence that can be pasted into a review."""
 
 from __future__ import annotations
 
@@ -18,91 +18,118 @@ from infermeter.core.text.digits import number, percent, ratio_texts
 
 
 def verdict_of(ratio: Estimate, margin: float, metric: str) -> Verdict:
-    found = direction(ratio, margin)
-    if found == "below":
+    """Return the word for a ratio of this metric, such as `faster`, `larger`, `same` or `inconclusive`."""
+    position = direction(ratio, margin)
+    if position == "below":
         return "faster" if is_time(metric) else "smaller"
-    if found == "above":
+    if position == "above":
         return "slower" if is_time(metric) else "larger"
-    return "same" if found == "same" else "inconclusive"
+    return "same" if position == "same" else "inconclusive"
 
 
 def sentence(ratio: Estimate, verdict: Verdict, margin: float | None) -> str:
+    """Return a verdict with its ratio and interval in words, such as `1.52x faster, 1.48 to 1.57`."""
     if not ratio.low or not ratio.high:
         return f"{verdict}: ratio {number(ratio.value)}, with no interval"
     if verdict in ("faster", "smaller"):
         ratio = ratio.inverse
     assert ratio.low and ratio.high
-    sided = verdict not in ("same", "inconclusive")
-    value, low, high = ratio_texts(ratio.value, ratio.low, ratio.high, sided)
-    if sided:
+    has_direction = verdict not in ("same", "inconclusive")
+    value, low, high = ratio_texts(ratio.value, ratio.low, ratio.high, has_direction)
+    if has_direction:
         return f"{value}x {verdict}, {low} to {high}"
     claim = f"same within {percent(margin)}" if verdict == "same" and margin else verdict
     return f"{claim}: ratio {value}, {low} to {high}"
 
 
 def estimate_of(comparison: Comparison) -> Estimate:
+    """Return a comparison's ratio with its interval."""
     return Estimate(comparison.ratio, comparison.low, comparison.high)
 
 
-def judgement(ratio: Estimate, metric: str, rules: Rules, also_changed: list[str] | None) -> dict[str, Any]:
-    """The fields of a comparison that follow from its interval and the rules."""
+def verdict_fields(ratio: Estimate, metric: str, rules: Rules, also_changed: list[str] | None) -> dict[str, Any]:
+    """Return the fields of a comparison that follow from its interval and the rules: its verdict, sentence and gate."""
     verdict = verdict_of(ratio, rules.margin, metric)
+    words = sentence(ratio, verdict, rules.margin)
+    if also_changed:
+        words += f" ({', '.join(also_changed)})"
     threshold = threshold_of(metric, rules)
-    worse = ratio.inverse if registry.metric(metric).better == "higher" else ratio
+    worsening = ratio.inverse if registry.metric(metric).better == "higher" else ratio
     return {
         "verdict": verdict,
-        "sentence": sentence(ratio, verdict, rules.margin) + (f" ({', '.join(also_changed)})" if also_changed else ""),
+        "sentence": words,
         "also_changed": also_changed,
         "margin": rules.margin,
-        "gate": None if threshold is None else Gate(threshold, gate_state(worse, threshold)),
+        "gate": None if threshold is None else Gate(threshold, gate_state(worsening, threshold)),
         "fail_if_undecided": rules.fail_if_undecided or None,
     }
 
 
-def judge(baseline: Result, candidate: Result, metric: str, ratio: Estimate, rules: Rules, **more: Any) -> Comparison:
+def build_comparison(
+    baseline: Result, candidate: Result, metric: str, ratio: Estimate, rules: Rules, **fields: Any
+) -> Comparison:
+    """Return the comparison of two results in one metric, judged by the rules. `fields` are its other fields."""
+    also_changed = None if fields.get("method") == "saved" else candidate.also_changed
     return Comparison(
-        baseline.id,
-        candidate.id,
-        _shared(baseline.case, candidate.case),
-        metric,
-        ratio.value,
-        ratio.low,
-        ratio.high,
+        baseline=baseline.id,
+        candidate=candidate.id,
+        case=_shared_options(baseline.case, candidate.case),
+        metric=metric,
+        ratio=ratio.value,
+        low=ratio.low,
+        high=ratio.high,
         confidence=rules.confidence,
-        **judgement(ratio, metric, rules, None if more.get("method") == "saved" else candidate.also_changed),
-        **more,
+        **verdict_fields(ratio, metric, rules, also_changed),
+        **fields,
     )
+
+
+def _shared_options(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Return the options on which two cases agree. Of a mapping such as `params`, the items that agree are kept."""
+    shared = {}
+    for key, value in first.items():
+        if key not in second:
+            continue
+        other = second[key]
+        if isinstance(value, dict) and isinstance(other, dict):
+            shared[key] = {name: item for name, item in value.items() if name in other and other[name] == item}
+        elif other == value:
+            shared[key] = value
+    return shared
 
 
 def unpaired_rows(
     comparisons: Iterable[Comparison], baselines: Iterable[Result], candidates: Iterable[Result]
 ) -> list[tuple[Result, float]]:
-    """The rows that only one side has a time for, with the seconds that they add, the largest first."""
-    paired = {name for each in comparisons for name in (each.baseline, each.candidate)}
-    rows = [(row, sign) for own, sign in ((baselines, -1), (candidates, 1)) for row in own if row.id not in paired]
-    timed = [(row, sign * row.metrics["latency"].value) for row, sign in rows if row.metrics["latency"].value]
-    return sorted(timed, key=lambda each: -abs(each[1]))
+    """Return the rows that only one side has a time for, with the seconds that they add, the largest first.
+
+    A row that only the baseline has adds a negative time.
+    """
+    paired_ids = {row_id for comparison in comparisons for row_id in (comparison.baseline, comparison.candidate)}
+    changes: list[tuple[Result, float]] = []
+    for rows, sign in ((baselines, -1), (candidates, 1)):
+        for row in rows:
+            if row.id not in paired_ids and (seconds := row.metrics["latency"].value):
+                changes.append((row, sign * seconds))
+    return sorted(changes, key=lambda change: -abs(change[1]))
 
 
-def ranked(comparisons: list[Comparison], baselines: list[Result], candidates: list[Result]) -> list[Comparison]:
-    """The comparisons of one model's rows, each with its part in the change of all rows, the largest first."""
-    seconds = {each.id: each.metrics["latency"].value or 0.0 for each in baselines}
-    moved = [replace(each, difference=seconds[each.baseline] * (each.ratio - 1)) for each in comparisons]
-    totals: defaultdict[str, float] = defaultdict(float)
-    for each in moved:
-        totals[each.case.get("direction", "")] += each.difference or 0.0
-    for row, added in unpaired_rows(comparisons, baselines, candidates):
-        totals[row.case.get("direction", "")] += added
-    parts = ((each, totals[each.case.get("direction", "")]) for each in moved)
-    moved = [replace(each, part_of_change=(each.difference or 0.0) / total if total else None) for each, total in parts]
-    return sorted(moved, key=lambda each: -abs(each.difference or 0.0))
+def rank_rows(comparisons: list[Comparison], baselines: list[Result], candidates: list[Result]) -> list[Comparison]:
+    """Return the comparisons of one model's rows, the largest change first, each with its part in the total change.
 
+    The rows of the forward and the backward pass have separate totals.
+    """
+    baseline_seconds = {row.id: row.metrics["latency"].value or 0.0 for row in baselines}
+    differences = [baseline_seconds[comparison.baseline] * (comparison.ratio - 1) for comparison in comparisons]
+    total_by_direction: defaultdict[str, float] = defaultdict(float)
+    for comparison, difference in zip(comparisons, differences):
+        total_by_direction[comparison.case.get("direction", "")] += difference
+    for row, added_seconds in unpaired_rows(comparisons, baselines, candidates):
+        total_by_direction[row.case.get("direction", "")] += added_seconds
 
-def _shared(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    shared = {}
-    for key, value in first.items():
-        if isinstance(value, dict) and isinstance(second.get(key), dict):
-            shared[key] = {name: item for name, item in value.items() if second[key].get(name, ...) == item}
-        elif second.get(key, ...) == value:
-            shared[key] = value
-    return shared
+    ranked = []
+    for comparison, difference in zip(comparisons, differences):
+        total = total_by_direction[comparison.case.get("direction", "")]
+        part = (difference or 0.0) / total if total else None  # `or` turns a negative zero into zero
+        ranked.append(replace(comparison, difference=difference, part_of_change=part))
+    return sorted(ranked, key=lambda comparison: -abs(comparison.difference or 0.0))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import cache
 
-from infermeter.core.analysis.calls import check_calls
+from infermeter.core.analysis.call_checks import check_calls
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.analysis.metrics import per, samples_a_call, timing
+from infermeter.core.analysis.metrics import count_samples_per_call, per, timing
 from infermeter.core.analysis.outputs import Allowed
 from infermeter.core.analysis.series import series_of
 from infermeter.core.spec import registry
@@ -21,7 +21,7 @@ class Analysis:
 
     def describe(self, side: Measured, context: Context) -> Measured:
         """Add the workload's own metrics and findings to a side. By default, each timed part becomes a metric."""
-        samples = samples_a_call(side.result.case)
+        samples_per_call = count_samples_per_call(side.result.case)
         timings = {
             part: timing(blocks, context.rules.confidence)
             for part, blocks in series_of(side.trace.blocks).items()
@@ -29,16 +29,16 @@ class Analysis:
         }
         rates = {}
         for part, part_timing in timings.items():
-            if samples and f"{part}_throughput" in registry.metrics():
-                rates[f"{part}_throughput"] = per(part_timing, samples, "samples/s")
+            if samples_per_call and f"{part}_throughput" in registry.metrics():
+                rates[f"{part}_throughput"] = per(part_timing, samples_per_call, "samples/s")
         return side.with_more({**timings, **rates})
 
     def describe_failure(self, side: Measured, context: Context) -> Measured:
-        """Add whatever can still be said of a side that failed."""
+        """Add whatever can still be reported about a side that failed. By default, that is nothing."""
         return side
 
     def result_kind(self) -> str:
-        """Return the `kind` of its top-level results."""
+        """Return the `kind` of the workload's top-level results."""
         return "model"
 
     def direction(self, case: Case) -> str:

@@ -1,1 +1,1 @@
-"""Load: the limits that it must meet, and the search for the highest load that meets them."""
+"""Limits on the latency under load, and the search for the highest load that meets them."""

@@ -1,7 +1,8 @@
-"""The highest load that keeps to the limits, from the waves of a search.
+"""Estimates the highest load that keeps to the limits, from the waves of a search.
 
 Each round has a wave of one request at a time. Under `--rate max` it also has one that keeps the model as busy as it
-can be, and one of Poisson arrivals near the capacity.
+can be, and one of Poisson arrivals near the capacity. A closed wave has a fixed number of streams, each of which sends
+its next request when the last is answered. An open wave has arrivals at a fixed rate.
 """
 
 from __future__ import annotations
@@ -18,156 +19,229 @@ from infermeter.core.stats.crossing import Crossing, crossing
 from infermeter.core.stats.intervals import Estimate
 from infermeter.core.stats.queueing import highest_rate, service_time, statistic
 from infermeter.core.text.digits import quantity
-from infermeter.search.capacity.waves import NEVER, standing, times
+from infermeter.search.capacity.waves import FAILED_SECONDS, check_limit, request_times
 
-#: No real queue is quite the reference one, and no number of rounds shows that.
-ALLOWANCE = 0.04
-ROUNDS_FOR_NO_LOAD = 3
-# One wave says little about a load this many times as high or as low.
-_FURTHEST = 2.0
-_MOST_OF_A_LIMIT = 0.9
-_UNQUEUED = 75
+#: The share by which the interval of a highest rate is widened. No real queue is quite the reference one, and no number
+#: of rounds shows that.
+_QUEUE_MODEL_ALLOWANCE = 0.04
+_MIN_ROUNDS_FOR_ZERO_CAPACITY = 3
+#: One wave says little about a load this many times as high or as low.
+_MAX_EXTRAPOLATION = 2.0
+#: No more than this share of a limit counts as time without waiting, so that some is always left for the queue.
+_MAX_UNQUEUED_SHARE = 0.9
+#: The time without waiting is taken at this percentile at most.
+_MAX_UNQUEUED_PERCENTILE = 75
+#: Where no limit depends on the queue, the search begins at this share of the peak throughput.
+_DEFAULT_UTILISATION = 0.9
+#: Refusals rise steeply with the load, so the rate is scaled by only this power of their excess.
+_REFUSAL_EXPONENT = 0.25
+#: Stands for a time or a share of zero, where it is divided by.
+_TINY = 1e-9
+_TOO_SLOW_ALONE = "even one request at a time took about as long as the limit, or longer"
 
 
 @dataclass(frozen=True)
 class Capacity:
-    #: None where there is no figure, or where it is zero.
-    found: Crossing | None
+    """The highest load that keeps to the limits, in requests a second, or the reason why there is none."""
+
+    #: The estimate. It is None where there is no figure, or where the capacity is zero.
+    crossing: Crossing | None
     reason: str = ""
+    #: Whether surely no load at all keeps to the limits.
     is_zero: bool = False
-    #: Of a closed load: the most streams.
+    #: Under a closed load, the most streams that keep to the limits.
     streams: int | None = None
 
     @property
     def allowance(self) -> float:
-        return 0.0 if self.streams else ALLOWANCE
+        """Return the share by which the interval is widened. Only a rate needs any, as it rests on a queueing model."""
+        return 0.0 if self.streams else _QUEUE_MODEL_ALLOWANCE
 
     def estimate(self, alpha: float) -> Estimate:
-        assert self.found
-        return self.found.estimate(alpha).widened(self.allowance)
+        """Return the capacity with its interval. There must be a figure."""
+        assert self.crossing
+        return self.crossing.estimate(alpha).widened(self.allowance)
+
+
+def estimate_capacity(blocks: Sequence[Block], searched_option: str, limits: Sequence[Limit], alpha: float) -> Capacity:
+    """Return a side's capacity from its search for the highest `rate` or `concurrency`."""
+    waves = waves_of(blocks)
+    if reason := why_no_load_keeps(waves, limits, alpha):
+        return Capacity(None, reason, is_zero=True)
+    for limit in limits:
+        if not any(request_times(wave, limit.metric) for wave in waves):
+            return Capacity(None, f"no answer gave a time for {limit.metric}")
+    if searched_option == "rate":
+        return _capacity_from_rates(waves, limits, alpha)
+    return capacity_from_streams(waves, limits, alpha)
 
 
 def waves_of(blocks: Sequence[Block]) -> list[Block]:
+    """Return the blocks that are waves of requests, whether they were timed or taken only for a search."""
     return [block for block in blocks if block.phase in ("timed", SEARCH)]
 
 
-def by_streams(waves: Sequence[Block]) -> dict[int, list[Block]]:
-    closed: dict[int, list[Block]] = {}
+def _closed_waves_by_streams(waves: Sequence[Block]) -> dict[int, list[Block]]:
+    """Return the closed waves, grouped by their number of streams, the fewest first."""
+    by_streams: dict[int, list[Block]] = {}
     for wave in waves:
         if wave.concurrency:
-            closed.setdefault(wave.concurrency, []).append(wave)
-    return dict(sorted(closed.items()))
+            by_streams.setdefault(wave.concurrency, []).append(wave)
+    return dict(sorted(by_streams.items()))
+
+
+def _pooled_times(waves: Sequence[Block], metric: str) -> list[float]:
+    """Return the seconds of every request of these waves in one metric, failed requests included."""
+    return [seconds for wave in waves for seconds in request_times(wave, metric)]
 
 
 def seems_to_keep(waves: Sequence[Block], limits: Sequence[Limit]) -> bool:
-    """By the estimate alone."""
-    pooled = ((limit, [value for wave in waves for value in times(wave, limit.metric)]) for limit in limits)
-    return all(statistic(values, limit.percent) <= limit.seconds for limit, values in pooled if values)
+    """Return whether the waves keep to every limit by the estimate alone, without regard to its interval."""
+    for limit in limits:
+        times = _pooled_times(waves, limit.metric)
+        if times and statistic(times, limit.percent) > limit.seconds:
+            return False
+    return True
 
 
-def no_load_keeps(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> str:
-    """Why not, where one request at a time surely breaks a limit, and does so in every process."""
-    alone = by_streams(waves).get(1, [])
-    if len({wave.round for wave in alone}) < ROUNDS_FOR_NO_LOAD:
+def why_no_load_keeps(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> str:
+    """Return a sentence if one request at a time surely breaks a limit in every process, or else an empty string."""
+    single_stream = _closed_waves_by_streams(waves).get(1, [])
+    if len({wave.round for wave in single_stream}) < _MIN_ROUNDS_FOR_ZERO_CAPACITY:
         return ""
     for limit in limits:
-        is_always = not any(seems_to_keep([wave], [limit]) for wave in alone)
-        if is_always and (found := standing(alone, limit, alpha)).state == "broken":
-            usual = median(value for wave in alone for value in times(wave, limit.metric))
-            what = limit.name if found.value else f"the median {limit.metric}"
-            took = "most requests fail" if usual == NEVER else f"{what} is {quantity(found.value or usual, 's', 3)}"
-            return f"No load meets {limit.name}={quantity(limit.seconds, 's', 3)}: at one request at a time, {took}"
+        if any(seems_to_keep([wave], [limit]) for wave in single_stream):
+            continue
+        standing = check_limit(single_stream, limit, alpha)
+        if standing.state != "broken":
+            continue
+        median_seconds = median(_pooled_times(single_stream, limit.metric))
+        if median_seconds == FAILED_SECONDS:
+            evidence = "most requests fail"
+        elif standing.value:
+            evidence = f"{limit.name} is {quantity(standing.value, 's', 3)}"
+        else:
+            evidence = f"the median {limit.metric} is {quantity(median_seconds, 's', 3)}"
+        return f"No load meets {limit.name}={quantity(limit.seconds, 's', 3)}: at one request at a time, {evidence}"
     return ""
 
 
-def _unqueued(alone: Sequence[Block], limit: Limit) -> float:
-    """About the part of the limited time that is no waiting."""
-    values = [value for wave in alone for value in times(wave, limit.metric) if value < NEVER] or [0.0]
-    return min(statistic(values, limit.percent and min(limit.percent, _UNQUEUED)), _MOST_OF_A_LIMIT * limit.seconds)
+def _unqueued_seconds(single_stream: Sequence[Block], limit: Limit) -> float:
+    """Return about how much of the limited time a request takes with no waiting, from waves of one at a time."""
+    times = [seconds for seconds in _pooled_times(single_stream, limit.metric) if seconds < FAILED_SECONDS]
+    percent = min(limit.percent, _MAX_UNQUEUED_PERCENTILE) if limit.percent else None
+    return min(statistic(times or [0.0], percent), _MAX_UNQUEUED_SHARE * limit.seconds)
 
 
-def busiest(waves: Sequence[Block]) -> float:
-    """Requests a second. A queue grows under any higher rate."""
+def peak_throughput(waves: Sequence[Block]) -> float:
+    """Return the most requests a second that any closed wave reached. A queue grows under any higher rate."""
     return max(throughput_of(wave) for wave in waves if wave.concurrency)
 
 
 def first_rate(waves: Sequence[Block], limits: Sequence[Limit]) -> float:
-    """Where to begin, from closed waves alone."""
-    alone, service = by_streams(waves)[1], 1 / busiest(waves)
-    queued = (each for each in limits if each.metric != "decode_step")
-    rates = (highest_rate(service, each.seconds - _unqueued(alone, each), each.percent) for each in queued)
-    return min(rates, default=_MOST_OF_A_LIMIT / service)
+    """Return the rate at which a search should begin, as a queueing model predicts it from closed waves alone."""
+    single_stream = _closed_waves_by_streams(waves)[1]
+    service_seconds = 1 / peak_throughput(waves)
+    rates = [
+        highest_rate(service_seconds, limit.seconds - _unqueued_seconds(single_stream, limit), limit.percent)
+        for limit in limits
+        if limit.metric != "decode_step"  # the time for a token has no wait in the queue
+    ]
+    return min(rates, default=_DEFAULT_UTILISATION / service_seconds)
 
 
-def _guess(wave: Block, alone: Sequence[Block], limit: Limit) -> float:
+def _guess_highest_rate(wave: Block, single_stream: Sequence[Block], limit: Limit) -> float:
+    """Return the rate at which one limit would just be kept, as extrapolated from one open wave."""
     assert wave.rate and wave.parts
-    values, due = times(wave, limit.metric), [each[0] for each in wave.parts["due"]]
-    if not values:
+    times = request_times(wave, limit.metric)
+    if not times:
         return math.inf
-    failed, tail = values.count(NEVER) / len(values), limit.tail if limit.percent else 1 / len(values)
-    taken, base = statistic(values, limit.percent), _unqueued(alone, limit)
-    if taken > max(each for each in (0.0, *values) if each < NEVER) or due[0] == due[-1]:
-        return float(wave.rate * min(1.0, tail / max(failed, 1e-9)) ** 0.25)  # refusals rise steeply with the load
-    return highest_rate(service_time(due, max(taken - base, 1e-9), limit.percent), limit.seconds - base, limit.percent)
+    arrivals = [due[0] for due in wave.parts["due"]]
+    measured_seconds = statistic(times, limit.percent)
+    slowest_answer = max(seconds for seconds in (0.0, *times) if seconds < FAILED_SECONDS)
+    if measured_seconds > slowest_answer or arrivals[0] == arrivals[-1]:
+        # Failed requests decide the statistic, or the wave is too short for a queueing model.
+        failed_share = times.count(FAILED_SECONDS) / len(times)
+        allowed_share = limit.tail if limit.percent else 1 / len(times)
+        return float(wave.rate * min(1.0, allowed_share / max(failed_share, _TINY)) ** _REFUSAL_EXPONENT)
+    unqueued_seconds = _unqueued_seconds(single_stream, limit)
+    service_seconds = service_time(arrivals, max(measured_seconds - unqueued_seconds, _TINY), limit.percent)
+    return highest_rate(service_seconds, limit.seconds - unqueued_seconds, limit.percent)
 
 
-def trial(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[float, float] | None:
-    """Of one round's waves: the rate that was tried, and the capacity that it points to."""
-    wave = next((wave for wave in waves if wave.rate), None)
-    if not (wave and wave.rate):
+def rate_trial(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[float, float] | None:
+    """Return the rate that one round's waves tried and the capacity that they point to, or None if they tried none."""
+    open_wave = next((wave for wave in waves if wave.rate), None)
+    if not (open_wave and open_wave.rate):
         return None
-    guess = min(busiest(waves), *(_guess(wave, by_streams(waves)[1], limit) for limit in limits))
-    return wave.rate, min(max(guess, wave.rate / _FURTHEST), wave.rate * _FURTHEST)
+    rate = open_wave.rate
+    single_stream = _closed_waves_by_streams(waves)[1]
+    guess = min(peak_throughput(waves), *(_guess_highest_rate(open_wave, single_stream, limit) for limit in limits))
+    return rate, min(max(guess, rate / _MAX_EXTRAPOLATION), rate * _MAX_EXTRAPOLATION)
 
 
-def _too_few(count: int, limits: Sequence[Limit]) -> str:
-    limit = max(limits, key=lambda each: each.requests_needed)
-    told = f"{limit.name} needs {limit.requests_needed} requests near the capacity, and there was time for {count}"
-    return told * (count < limit.requests_needed)
+def _why_too_few_requests(count: int, limits: Sequence[Limit]) -> str:
+    """Return a reason if `count` requests near the capacity are too few for some limit, or else an empty string."""
+    strictest = max(limits, key=lambda limit: limit.requests_needed)
+    if count >= strictest.requests_needed:
+        return ""
+    return (
+        f"{strictest.name} needs {strictest.requests_needed} requests near the capacity, and there was time for {count}"
+    )
 
 
-def of_rates(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> Capacity:
-    rounds = {wave.round: [each for each in waves if each.round == wave.round] for wave in waves if wave.rate}
-    trials = {round: tried for round, own in rounds.items() if (tried := trial(own, limits))}
+def _capacity_from_rates(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> Capacity:
+    """Return the highest rate of arrivals that keeps to the limits, fitted to the trial of each round."""
+    open_waves = [wave for wave in waves if wave.rate]
+    trials = {}
+    for round in dict.fromkeys(wave.round for wave in open_waves):
+        if trial := rate_trial([wave for wave in waves if wave.round == round], limits):
+            trials[round] = trial
     if not trials:
-        return Capacity(None, "even one request at a time took about as long as the limit, or longer")
-    found = crossing(trials, alpha)
-    if reason := _too_few(sum(len(wave.values) for wave in waves if wave.rate and wave.round in found.logs), limits):
+        return Capacity(None, _TOO_SLOW_ALONE)
+    fitted = crossing(trials, alpha)
+    requests_near_capacity = sum(len(wave.values) for wave in open_waves if wave.round in fitted.logs)
+    if reason := _why_too_few_requests(requests_near_capacity, limits):
         return Capacity(None, reason)
     if all(guess < rate for rate, guess in trials.values()):
-        return Capacity(None, f"no rate down to {min(rate for rate, _ in trials.values()):g} a second kept the limit")
-    return Capacity(found)
+        lowest_rate = min(rate for rate, _ in trials.values())
+        return Capacity(None, f"no rate down to {lowest_rate:g} a second kept the limit")
+    return Capacity(fitted)
 
 
-def bracket(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[int, int | None]:
-    """The most streams that seem to keep to the limits, or 0; and the fewest that do not."""
-    closed = by_streams(waves)
-    broken = next((streams for streams, own in closed.items() if not seems_to_keep(own, limits)), None)
-    return max((streams for streams in closed if streams < (broken or math.inf)), default=0), broken
+def bracket_streams(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[int, int | None]:
+    """Return the most streams that seem to keep to the limits, or 0; and the fewest that do not, or None."""
+    by_streams = _closed_waves_by_streams(waves)
+    most_kept = 0
+    for streams, closed_waves in by_streams.items():
+        if not seems_to_keep(closed_waves, limits):
+            return most_kept, streams
+        most_kept = streams
+    return most_kept, None
 
 
-def of_streams(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> Capacity:
-    closed, (best, broken) = by_streams(waves), bracket(waves, limits)
+def capacity_from_streams(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> Capacity:
+    """Return the throughput at the most streams that seem to keep to the limits, with the doubt about that number."""
+    by_streams = _closed_waves_by_streams(waves)
+    best, first_broken = bracket_streams(waves, limits)
     if not best:
-        return Capacity(None, "even one request at a time took about as long as the limit, or longer")
-    if reason := _too_few(sum(len(wave.values) for wave in closed[best]), limits):
+        return Capacity(None, _TOO_SLOW_ALONE)
+    if reason := _why_too_few_requests(sum(len(wave.values) for wave in by_streams[best]), limits):
         return Capacity(None, reason)
-    states = {streams: {standing(own, each, alpha).state for each in limits} for streams, own in closed.items()}
-    least = max((streams for streams in closed if streams <= best and states[streams] == {"kept"}), default=None)
-    most = min((streams for streams in closed if "broken" in states[streams] and streams > best), default=None)
-    found = Crossing({wave.round: math.log(throughput_of(wave)) for wave in closed[best]})
-    if not least or (broken and not most):
-        return Capacity(replace(found, slack=math.inf), streams=best)
+    throughput = Crossing({wave.round: math.log(throughput_of(wave)) for wave in by_streams[best]})
+
+    states = {
+        streams: {check_limit(closed_waves, limit, alpha).state for limit in limits}
+        for streams, closed_waves in by_streams.items()
+    }
+    surely_kept = [streams for streams in by_streams if streams <= best and states[streams] == {"kept"}]
+    surely_broken = [streams for streams in by_streams if streams > best and "broken" in states[streams]]
+    if not surely_kept or (first_broken and not surely_broken):
+        return Capacity(replace(throughput, slack=math.inf), streams=best)
     # The truth lies between the most streams that surely keep to the limits, and the fewest that surely do not.
-    doubted = (own for streams, own in closed.items() if least <= streams < (most or math.inf))
-    slack = max(abs(fmean(math.log(throughput_of(wave) / found.value) for wave in own)) for own in doubted)
-    return Capacity(replace(found, slack=math.expm1(slack)), streams=best)
-
-
-def capacity_of(blocks: Sequence[Block], searched: str, limits: Sequence[Limit], alpha: float) -> Capacity:
-    waves = waves_of(blocks)
-    if reason := no_load_keeps(waves, limits, alpha):
-        return Capacity(None, reason, is_zero=True)
-    for limit in (each for each in limits if not any(times(wave, each.metric) for wave in waves)):
-        return Capacity(None, f"no answer gave a time for {limit.metric}")
-    return (of_rates if searched == "rate" else of_streams)(waves, limits, alpha)
+    largest_log_gap = max(
+        abs(fmean(math.log(throughput_of(wave) / throughput.value) for wave in closed_waves))
+        for streams, closed_waves in by_streams.items()
+        if max(surely_kept) <= streams < min(surely_broken, default=math.inf)
+    )
+    return Capacity(replace(throughput, slack=math.expm1(largest_log_gap)), streams=best)

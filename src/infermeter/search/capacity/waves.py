@@ -1,4 +1,4 @@
-"""What waves of requests show: their throughput, whether their queue grew, and whether they kept to a limit."""
+"""Says what waves of requests show: their throughput, whether their queue grew, and whether they kept to a limit."""
 
 from __future__ import annotations
 
@@ -8,69 +8,115 @@ from dataclasses import replace
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
-from infermeter.core.analysis.series import series_of, span_of
+from infermeter.core.analysis.series import series_of, wave_seconds
 from infermeter.core.spec.load import Limit
 from infermeter.core.spec.record import Block, Metric
 from infermeter.core.stats import quantiles
 from infermeter.core.stats.intervals import Estimate, across_processes, from_logs
 from infermeter.core.stats.queueing import statistic
 
-#: The seconds that stand for a request that failed, which keeps to no limit.
-NEVER = 1e9
-_FEWEST_FOR_A_QUEUE = 6
-_FEWEST_TO_BREAK = 5
+#: The time that stands for a request that failed, which keeps to no limit.
+FAILED_SECONDS = 1e9
+#: A statistic this large has failed requests mixed into it, and is not reported.
+_MAX_REAL_SECONDS = FAILED_SECONDS / 1e4
+#: A wave with fewer requests than this does not show whether its queue grew.
+_MIN_REQUESTS_FOR_GROWTH = 6
+#: A limit is broken without any interval if this many requests are over it, and their share is this much above the
+#: share that it allows.
+_MIN_REQUESTS_OVER_LIMIT = 5
+_PLAINLY_EXCESSIVE_SHARE = 0.45
 
 
-def times(wave: Block, metric: str) -> list[float]:
-    """One for each request that has this metric, failed ones included."""
-    own = series_of([replace(wave, phase="timed")]).get(metric, ())
-    return [*(value for block in own for value in block.values), *[NEVER] * len(wave.faults or ())]
-
-
-def rate_of(waves: Sequence[Block], amounts: Sequence[float], unit: str, confidence: float) -> Metric:
-    """Over all the waves' time. Each wave is one observation."""
-    seconds = list(map(span_of, waves))
-    value, each = sum(amounts) / sum(seconds), [amount / span for amount, span in zip(amounts, seconds)]
-    estimate = across_processes(value, each, 1 - confidence) if all(each) else Estimate(value)
-    found = Metric(value, unit, statistic="mean", count=len(waves), values=each)
-    return replace(found, low=estimate.low, high=estimate.high, confidence=confidence) if estimate.low else found
-
-
-def growth(rate: float, waits: Sequence[Sequence[float]]) -> tuple[float, float] | None:
-    """The usual wait at the start of a wave and at its end, if it grew in most of them."""
-    thirds = ((wave, len(wave) // 3) for wave in waits if len(wave) >= _FEWEST_FOR_A_QUEUE)
-    ends = [(median(wave[:third]), median(wave[-third:])) for wave, third in thirds]
-    if 2 * sum(last > 2 * first and last - first > 2 / rate for first, last in ends) <= len(ends):
-        return None
-    return median(first for first, _ in ends), median(last for _, last in ends)
-
-
-class Standing(NamedTuple):
+class LimitStanding(NamedTuple):
     """A limited statistic, as measured. It has no value without enough requests, or with too many that failed."""
 
     value: float | None
     low: float | None
     high: float | None
     requests: int
+    #: `open` means undecided.
     state: Literal["kept", "broken", "open"]
 
 
-def standing(waves: Sequence[Block], limit: Limit, alpha: float) -> Standing:
-    rounds: dict[int, list[float]] = {}
+def request_times(wave: Block, metric: str) -> list[float]:
+    """Return the seconds of each request in a wave that has this metric. Each failed one gets `FAILED_SECONDS`."""
+    blocks = series_of([replace(wave, phase="timed")]).get(metric, ())
+    answered = [seconds for block in blocks for seconds in block.values]
+    return answered + [FAILED_SECONDS] * len(wave.faults or ())
+
+
+def rate_of(waves: Sequence[Block], amounts: Sequence[float], unit: str, confidence: float) -> Metric:
+    """Return the waves' amounts, such as requests or tokens, per second of their time. Each wave is one observation."""
+    durations = [wave_seconds(wave) for wave in waves]
+    overall_rate = sum(amounts) / sum(durations)
+    rates = [amount / seconds for amount, seconds in zip(amounts, durations)]
+    metric = Metric(overall_rate, unit, statistic="mean", count=len(waves), values=rates)
+    if not all(rates):
+        return metric
+    estimate = across_processes(overall_rate, rates, 1 - confidence)
+    return replace(metric, low=estimate.low, high=estimate.high, confidence=confidence) if estimate.low else metric
+
+
+def growth(rate: float, waits: Sequence[Sequence[float]]) -> tuple[float, float] | None:
+    """Return the usual wait at the start of a wave and at its end, if the wait grew in most waves, or else None.
+
+    `waits` has each request's wait in the queue, by wave. A wait has grown if it doubled, and rose by more than the
+    time of two arrivals at `rate`.
+    """
+    first_waits = []
+    last_waits = []
+    for wave_waits in waits:
+        if len(wave_waits) >= _MIN_REQUESTS_FOR_GROWTH:
+            third = len(wave_waits) // 3
+            first_waits.append(median(wave_waits[:third]))
+            last_waits.append(median(wave_waits[-third:]))
+    growing_waves = sum(last > 2 * first and last - first > 2 / rate for first, last in zip(first_waits, last_waits))
+    if 2 * growing_waves <= len(first_waits):
+        return None
+    return median(first_waits), median(last_waits)
+
+
+def check_limit(waves: Sequence[Block], limit: Limit, alpha: float) -> LimitStanding:
+    """Return the statistic that a limit is on, with its interval, and whether the waves surely kept or broke it."""
+    times_by_round: dict[int, list[float]] = {}
     for wave in waves:
-        if own := times(wave, limit.metric):
-            rounds.setdefault(wave.round, []).extend(own)
-    every = [value for values in rounds.values() for value in values]
-    over = sum(value > limit.seconds for value in every)
-    is_plain = over >= max(_FEWEST_TO_BREAK, len(every) * min(1.0, 0.45 + limit.tail))
-    if len(every) < limit.requests_needed:
-        return Standing(None, None, None, len(every), "broken" if is_plain else "open")
-    if limit.percent is None:
-        spread = from_logs([math.log(fmean(values)) for values in rounds.values()], alpha)
-        found = Estimate(mean := statistic(every, None), spread.low, spread.high and max(spread.high, mean))
-    else:
-        found = quantiles.of_rounds(list(rounds.values()), limit.percent, alpha)
-    is_broken = is_plain or (found.low or 0.0) > limit.seconds
-    value, low, high = (each if each and each < NEVER / 1e4 else None for each in (found.value, found.low, found.high))
-    state: Literal["kept", "open"] = "kept" if (found.high or math.inf) <= limit.seconds else "open"
-    return Standing(value, low, high, len(every), "broken" if is_broken else state)
+        if wave_times := request_times(wave, limit.metric):
+            times_by_round.setdefault(wave.round, []).extend(wave_times)
+    times = [seconds for round_times in times_by_round.values() for seconds in round_times]
+    is_plainly_broken = _is_plainly_broken(times, limit)
+    if len(times) < limit.requests_needed:
+        return LimitStanding(None, None, None, len(times), "broken" if is_plainly_broken else "open")
+
+    estimate = _estimate_statistic(list(times_by_round.values()), limit, alpha)
+    state: Literal["kept", "broken", "open"] = "open"
+    if is_plainly_broken or (estimate.low or 0.0) > limit.seconds:
+        state = "broken"
+    elif (estimate.high or math.inf) <= limit.seconds:
+        state = "kept"
+    return LimitStanding(
+        value=_unless_failed(estimate.value),
+        low=_unless_failed(estimate.low),
+        high=_unless_failed(estimate.high),
+        requests=len(times),
+        state=state,
+    )
+
+
+def _is_plainly_broken(times: list[float], limit: Limit) -> bool:
+    """Return whether so many requests took longer than the limit that no interval is needed to call it broken."""
+    over_limit = sum(seconds > limit.seconds for seconds in times)
+    return over_limit >= max(_MIN_REQUESTS_OVER_LIMIT, len(times) * min(1.0, _PLAINLY_EXCESSIVE_SHARE + limit.tail))
+
+
+def _estimate_statistic(rounds: list[list[float]], limit: Limit, alpha: float) -> Estimate:
+    """Return the percentile or the mean that a limit is on, with its interval, from each round's request times."""
+    if limit.percent is not None:
+        return quantiles.of_rounds(rounds, limit.percent, alpha)
+    mean = statistic([seconds for times in rounds for seconds in times], None)
+    interval = from_logs([math.log(fmean(times)) for times in rounds], alpha)
+    return Estimate(mean, interval.low, max(interval.high, mean) if interval.high else None)
+
+
+def _unless_failed(seconds: float | None) -> float | None:
+    """Return a statistic's value or bound, or None if it has none or failed requests have swamped it."""
+    return seconds if seconds and seconds < _MAX_REAL_SECONDS else None

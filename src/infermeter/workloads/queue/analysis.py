@@ -1,4 +1,4 @@
-"""The metrics of a local model behind a queue."""
+"""Computes the metrics of a local model behind a queue."""
 
 from __future__ import annotations
 
@@ -16,48 +16,68 @@ from infermeter.devices.cpu import host
 from infermeter.search.capacity.analysis import with_load
 from infermeter.search.capacity.waves import growth, rate_of
 
-_SATURATED, _FULL = 0.98, 0.9
+#: At this share of the rate that the instances can answer, they are overloaded.
+_SATURATED_UTILISATION = 0.98
+#: From this share of that rate, they are overloaded if the queue is seen to grow.
+_HIGH_UTILISATION = 0.9
+#: Batches count as full if their mean size is this share of the largest size.
+_FULL_BATCH_SHARE = 0.9
 
 
 class QueueAnalysis(Analysis):
     """Turns waves of requests into throughput, waiting times and a capacity."""
 
     def describe(self, side: Measured, context: Context) -> Measured:
-        series, confidence = series_of(side.trace.blocks), context.rules.confidence
+        """Add the times of a request's parts, the throughput, the mean batch size, and what the load shows."""
+        confidence = context.rules.confidence
+        series = series_of(side.trace.blocks)
         waves = series.pop("latency")
-        found = {name: timing(blocks, confidence) for name, blocks in series.items()}
-        served = [throughput_of(wave) * (wave.seconds or 0.0) for wave in waves]
-        found["throughput"] = rate_of(waves, served, REQUEST_RATE, confidence)
-        gathered = _part(waves, "gathered")
-        found["requests"] = Metric(len(gathered), "requests")
-        found["batch_size"] = Metric(len(gathered) / sum(1 / size for size in gathered), "requests", statistic="mean")
-        return with_load(side.with_more(found, [*_overload(side, waves, found), *_crowding(side)]), context)
+        metrics = {name: timing(blocks, confidence) for name, blocks in series.items()}
+        requests_served = [throughput_of(wave) * (wave.seconds or 0.0) for wave in waves]
+        metrics["throughput"] = rate_of(waves, requests_served, REQUEST_RATE, confidence)
+        # Each request has the size of the batch that it was in, so a batch of n is listed n times.
+        batch_sizes = _part_values(waves, "gathered")
+        mean_batch_size = len(batch_sizes) / sum(1 / size for size in batch_sizes)
+        metrics["requests"] = Metric(len(batch_sizes), "requests")
+        metrics["batch_size"] = Metric(mean_batch_size, "requests", statistic="mean")
+        findings = [*_overload_findings(side, waves, mean_batch_size), *_crowding_findings(side)]
+        return with_load(side.with_more(metrics, findings), context)
 
 
-def _part(waves: list[Block], name: str) -> list[float]:
-    return [each[0] for wave in waves for each in (wave.parts or {})[name]]
+def _part_values(waves: list[Block], part: str) -> list[float]:
+    """Return the value of one part, such as `queueing`, for every request of the waves."""
+    return [values[0] for wave in waves for values in (wave.parts or {})[part]]
 
 
-def _overload(side: Measured, waves: list[Block], found: dict[str, Metric]) -> Iterator[Finding]:
-    if not (rate := waves[0].rate):
+def _overload_findings(side: Measured, waves: list[Block], mean_batch_size: float) -> Iterator[Finding]:
+    """Yield a finding if requests arrive faster than the instances can answer them."""
+    rate = waves[0].rate
+    if not rate:
         return
-    parts = zip(*(_part(waves, name) for name in ("dispatch", "service", "gathered")))
-    most = (side.case.instances or 1) / fmean((dispatch + service) / size for dispatch, service, size in parts)
+    requests = zip(_part_values(waves, "dispatch"), _part_values(waves, "service"), _part_values(waves, "gathered"))
+    seconds_per_request = fmean((dispatch + service) / batch_size for dispatch, service, batch_size in requests)
+    max_rate = (side.case.instances or 1) / seconds_per_request
     # While batches are not full, a longer queue makes larger ones, and the instances catch up.
-    are_full = (found["batch_size"].value or 0) >= _FULL * side.trace.facts["most_gathered"]
+    are_batches_full = mean_batch_size >= _FULL_BATCH_SHARE * side.trace.facts["most_gathered"]
     remedy = "The times would grow for as long as the load lasts. Lower --rate, or give --rate max with a --limit."
-    if are_full and rate >= _SATURATED * most:
-        yield Finding("overloaded", f"The instances can answer only about {most:.3g} requests a second. {remedy}")
-    elif rate >= _FULL * most and (ends := growth(rate, [_part([wave], "queueing") for wave in waves])):
-        first, last = (quantity(each, "s", 2) for each in ends)
+    if are_batches_full and rate >= _SATURATED_UTILISATION * max_rate:
+        yield Finding("overloaded", f"The instances can answer only about {max_rate:.3g} requests a second. {remedy}")
+        return
+    if rate < _HIGH_UTILISATION * max_rate:
+        return
+    if waits := growth(rate, [_part_values([wave], "queueing") for wave in waves]):
+        first, last = (quantity(seconds, "s", 2) for seconds in waits)
         yield Finding("overloaded", f"The wait in the queue grew from {first} to {last} within a wave. {remedy}")
 
 
-def _crowding(side: Measured) -> Iterator[Finding]:
-    count, threads, cores = side.case.instances or 1, side.result.case.get("threads") or 1, len(host.usable_cpus())
-    if count > 1 and count * threads > cores and side.result.case.get("device", "cpu") == "cpu":
+def _crowding_findings(side: Measured) -> Iterator[Finding]:
+    """Yield a finding if several instances on the CPU have more threads between them than there are cores."""
+    instances = side.case.instances or 1
+    threads = side.result.case.get("threads") or 1
+    cores = len(host.usable_cpus())
+    if instances > 1 and instances * threads > cores and side.result.case.get("device", "cpu") == "cpu":
         yield Finding(
             "crowded",
-            f"{count} instances of {threads} thread{'s' * (threads > 1)} take turns on {cores} cores, which lengthens "
-            "the tail. Give fewer --instances or --threads, unless the calls mostly wait.",
+            f"{instances} instances of {threads} {'threads' if threads > 1 else 'thread'} take turns on {cores} cores, "
+            "which lengthens the tail. Give fewer --instances or --threads, unless the calls mostly wait.",
         )

@@ -1,0 +1,170 @@
+"""Measures how far one saved array lies from another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+from infermeter.core.analysis.output_files import SavedArray
+
+#: A smaller magnitude than this is no mask. The mildest mask in use is -10,000.
+MIN_MASK_MAGNITUDE = 8192
+#: A mask is at least this many times as large as every other element.
+_MASK_GAP_FACTOR = 100
+#: One wrong element hardly moves a norm, so each element is also held to this many times the tolerance.
+_ELEMENT_TOLERANCE_FACTOR = 10
+#: Up to this many of Python's numbers are a record, such as (count, loss), in which a large one says nothing of the
+#: others' rounding.
+_MAX_RECORD_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How far two outputs lie apart."""
+
+    #: Why they do not agree. It is empty where they do.
+    cause: str = ""
+    relative_error: float | None = None
+    absolute_error: float | None = None
+    tolerance: float | None = None
+
+
+def measure_difference(
+    name: str, expected: SavedArray, actual: SavedArray, tolerance: float, min_norm: float
+) -> Difference:
+    """Return the errors of `actual` against `expected`, with a cause if they are beyond the tolerance.
+
+    The relative error is the norm of the difference over the norm of `expected`, or over `min_norm` if that is larger.
+    Masks are compared one by one, since a single mask would outweigh any error in the other elements.
+    """
+    import numpy
+
+    try:
+        with numpy.errstate(all="ignore"):
+            mask_level = _mask_level(expected)
+            norm, error_norm, largest_error = _norms(expected, actual, mask_level)
+            norm = max(norm, min_norm)
+            typical = _typical_magnitude(expected, actual, norm)
+            has_outlier = any(
+                (errors > _ELEMENT_TOLERANCE_FACTOR * tolerance * (magnitudes + typical)).any()
+                for magnitudes, errors in _element_errors(expected, actual, mask_level)
+            )
+            mask_relative, mask_absolute = _mask_errors(expected, actual, mask_level)
+    except FloatingPointError:
+        return Difference(f"{name} has NaN or infinity in other places", tolerance=tolerance)
+    except TypeError:
+        return Difference(f"{name} is not the same, and errors in {actual.dtype} cannot be measured")
+
+    absolute = float(max(largest_error, mask_absolute))
+    relative = float(max(error_norm / norm if norm else error_norm, mask_relative))
+    if not math.isfinite(relative + absolute):
+        return Difference(f"{name} differs by more than a float holds", tolerance=tolerance)
+    cause = ""
+    if relative > tolerance:
+        cause = f"{name} has a relative error of {relative:.1e}, and the tolerance is {tolerance:g}"
+    elif has_outlier and norm:
+        cause = f"some elements of {name} are off by up to {absolute:.2g}"
+    return Difference(cause, relative, absolute, tolerance)
+
+
+def _element_errors(
+    expected: SavedArray, actual: SavedArray, mask_level: float, of_masks: bool = False
+) -> Iterator[tuple[Any, Any]]:
+    """Yield, chunk by chunk, the magnitudes of the finite expected elements and their absolute errors.
+
+    It covers the elements below `mask_level`, or with `of_masks` the others. It raises `FloatingPointError` unless
+    both arrays have the same NaNs and infinities in the same places.
+    """
+    import numpy
+
+    for expected_values, actual_values in zip(expected.chunks(), actual.chunks()):
+        is_finite = numpy.isfinite(expected_values) & numpy.isfinite(actual_values)
+        if not numpy.array_equal(expected_values[~is_finite], actual_values[~is_finite], equal_nan=True):
+            raise FloatingPointError
+        magnitudes = numpy.abs(expected_values)
+        is_mask = magnitudes >= mask_level
+        selected = is_finite & (is_mask if of_masks else ~is_mask)
+        yield magnitudes[selected], numpy.abs(actual_values[selected] - expected_values[selected])
+
+
+def _norms(expected: SavedArray, actual: SavedArray, mask_level: float) -> tuple[float, float, float]:
+    """Return the norm of `expected`, the norm of the errors, and the largest error. Masks are left out of each."""
+    squares = squared_errors = largest_error = 0.0
+    for magnitudes, errors in _element_errors(expected, actual, mask_level):
+        squares += (magnitudes**2).sum()
+        squared_errors += (errors**2).sum()
+        largest_error = max(largest_error, errors.max(initial=0.0))
+    return math.sqrt(squares), math.sqrt(squared_errors), largest_error
+
+
+def _mask_errors(expected: SavedArray, actual: SavedArray, mask_level: float) -> tuple[float, float]:
+    """Return the largest relative error and the largest absolute error of any mask, or zeros if there is no mask."""
+    relative = absolute = 0.0
+    if mask_level < math.inf:
+        for magnitudes, errors in _element_errors(expected, actual, mask_level, of_masks=True):
+            relative = max(relative, (errors / magnitudes).max(initial=0.0))
+            absolute = max(absolute, errors.max(initial=0.0))
+    return relative, absolute
+
+
+def _typical_magnitude(expected: SavedArray, actual: SavedArray, norm: float) -> float:
+    """Return the size of a typical element, which sets how much error an element near zero may have.
+
+    It is the root mean square. For Python's own numbers it is capped, so that one large number hides no error.
+    """
+    import numpy
+
+    root_mean_square = norm / math.sqrt(expected.size or 1)
+    if "float" not in (expected.dtype, actual.dtype):
+        return root_mean_square
+    if expected.size <= _MAX_RECORD_LENGTH:
+        return min(root_mean_square, 1.0)
+    median_magnitude = float(numpy.nanmedian(numpy.abs(next(expected.chunks()))))
+    return min(root_mean_square, max(1.0, median_magnitude))
+
+
+def _mask_level(array: SavedArray) -> float:
+    """Return the magnitude from which an array's elements are masks, or infinity if it has none.
+
+    Masks, such as -1e9, are negative, alike, and far larger than all the other elements.
+    """
+    import numpy
+
+    def largest_below(limit: float, signed: bool = False) -> float:
+        chunks = (values.real if signed else numpy.abs(values) for values in array.chunks())
+        return max((float(values[values < limit].max(initial=-1.0)) for values in chunks), default=-1.0)
+
+    level = math.inf
+    largest = largest_below(math.inf)
+    while largest >= MIN_MASK_MAGNITUDE and "complex" not in array.dtype:
+        next_largest = largest_below(largest / 2)
+        has_gap = 0 <= next_largest <= largest / _MASK_GAP_FACTOR
+        if not has_gap or largest_below(math.inf, signed=True) > next_largest:
+            break
+        level = largest / 2
+        largest = next_largest
+    return level
+
+
+def integers_differ(
+    expected: SavedArray, actual: SavedArray, expected_marks: SavedArray | None, actual_marks: SavedArray | None
+) -> bool:
+    """Return whether two arrays differ in any place where both hold an integer.
+
+    The marks say which elements of a list of Python's numbers are integers.
+    """
+    if (expected.is_float and not expected_marks) or (actual.is_float and not actual_marks):
+        return False
+    chunks = zip(
+        expected.chunks(widen=False),
+        actual.chunks(widen=False),
+        expected_marks.chunks(widen=False) if expected_marks else repeat(True),
+        actual_marks.chunks(widen=False) if actual_marks else repeat(True),
+    )
+    return any(
+        ((expected_values != actual_values) & expected_is_integer & actual_is_integer).any()
+        for expected_values, actual_values, expected_is_integer, actual_is_integer in chunks
+    )

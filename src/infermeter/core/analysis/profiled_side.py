@@ -1,0 +1,76 @@
+"""Splits the time of a side's call by operator and by kind of operator, from its profile."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from infermeter.core.spec.messages import Profiled
+from infermeter.core.spec.record import Result
+
+#: An operator is of the first kind whose pattern is found in its name.
+_KIND_PATTERNS = {
+    "products": r"mm($|_)|mat_?mul|gemm|linear$|^linear|conv(?!ert)|fullyconnected|attention|encoder_layer"
+    r"|lstm|gru|rnn|einsum",
+    "quantising": r"quantiz",
+    "casts": r"^cast|^convert|_to_copy",
+    "copies": r"^copy|clone|contiguous|^cat$|concat|^transpose$|memcpy|reorder|^stack|^repeat|^tile",
+}
+#: The words for the kinds of time that no named cause covers.
+KIND_LABELS = {"products": "products and convolutions", "other": "other operators", "outside": "code outside operators"}
+_FUSED_OPERATOR = re.compile(r"fused|biasgelu|skip.*norm|attention|encoder_layer|nchwc|compiled", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ProfiledSide:
+    """One side with its profile. Its seconds are those of a call as it was timed, without the profiler."""
+
+    result: Result
+    profile: Profiled
+    seconds_by_operator: dict[str, float]
+    seconds_by_kind: dict[str, float]
+    seconds: float
+
+    @property
+    def case(self) -> dict[str, Any]:
+        """Return the options that the side ran with."""
+        return self.result.case
+
+    @property
+    def is_quantized(self) -> bool:
+        """Return whether the side's options, metrics or operators show that its model is quantised."""
+        return (
+            self.case.get("quantize", "none") != "none"
+            or "quantized_share" in self.result.metrics
+            or self.seconds_in("quantising") > 0
+        )
+
+    @property
+    def fused_counts(self) -> dict[str, int]:
+        """Return how often each fused operator ran in a call."""
+        return {name: count for name, count in self.profile.counts.items() if _FUSED_OPERATOR.search(name)}
+
+    def seconds_in(self, kind: str) -> float:
+        """Return the seconds that a call spends in operators of this kind."""
+        return self.seconds_by_kind.get(kind, 0.0)
+
+
+def operator_kind(operator: str) -> str:
+    """Return an operator's kind from its name: `products`, `quantising`, `casts`, `copies` or `other`."""
+    for kind, pattern in _KIND_PATTERNS.items():
+        if re.search(pattern, operator.lower()):
+            return kind
+    return "other"
+
+
+def split_time(result: Result, profile: Profiled, call_seconds: float) -> ProfiledSide:
+    """Scale a profile to the timed length of a call, and sum it by kind. Time in no operator has the kind `outside`."""
+    scale = call_seconds / max(profile.seconds, sum(profile.operators.values()))
+    by_operator = {name: seconds * scale for name, seconds in profile.operators.items()}
+    by_kind: defaultdict[str, float] = defaultdict(float)
+    for name, seconds in by_operator.items():
+        by_kind[operator_kind(name)] += seconds
+    by_kind["outside"] = max(0.0, call_seconds - sum(by_operator.values()))
+    return ProfiledSide(result, profile, by_operator, dict(by_kind), call_seconds)
