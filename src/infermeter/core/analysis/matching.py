@@ -30,7 +30,7 @@ _DIRECTION_SUFFIXES = {"both": ", forward and backward", "backward": ", backward
 
 
 @dataclass(frozen=True)
-class Matching:
+class MatchedResults:
     """The outcome of matching the results of a base run with those of a new one."""
 
     pairs: list[tuple[Result, Result]]
@@ -42,7 +42,7 @@ class Matching:
     findings: list[Finding]
 
 
-def match_results(base: list[Result], new: list[Result], ignore: Sequence[str]) -> Matching:
+def match_results(base: list[Result], new: list[Result], ignore: Sequence[str]) -> MatchedResults:
     """Pair the results of two runs by case, passing over the options in `ignore`. It is an error if none pairs."""
     all_results = [*base, *new]
     across_tools = len({(result.source or {}).get("format") for result in all_results}) > 1
@@ -63,7 +63,7 @@ def match_results(base: list[Result], new: list[Result], ignore: Sequence[str]) 
     pairs = _pair_results(base_by_case, new_by_case)
     if not pairs:
         raise UsageError(_why_nothing_matches(base_by_case, new_by_case))
-    return Matching(
+    return MatchedResults(
         pairs=pairs,
         base=list(base_by_case.values()),
         new=list(new_by_case.values()),

@@ -8,7 +8,7 @@ from typing import Any
 
 from infermeter.core.analysis.correctness import with_correctness
 from infermeter.core.analysis.differences import setup_differences
-from infermeter.core.analysis.matching import Matching, match_results
+from infermeter.core.analysis.matching import MatchedResults, match_results
 from infermeter.core.analysis.problems import nothing_compared
 from infermeter.core.analysis.reconciling import reconcile
 from infermeter.core.analysis.rejudging import rejudge_record
@@ -154,7 +154,7 @@ def _compare_rows(
         yield from rank_rows(comparisons, base_rows[base_parent], new_rows.get(first_new_row.parent, []))
 
 
-def _unmatched_cases(matching: Matching) -> Iterator[Finding]:
+def _unmatched_cases(matching: MatchedResults) -> Iterator[Finding]:
     """Yield a finding for each case that only one run has. The rows of such a case get none of their own."""
     matched = {id(result) for pair in matching.pairs for result in pair}
     for role, other_role, results in (("base", "new", matching.base), ("new", "base", matching.new)):
