@@ -10,7 +10,7 @@ import pytest
 from command import codes, of_metric
 
 import infermeter
-from infermeter.sources.value_dependence import why_values_matter
+from infermeter.sources.onnx.file import why_values_matter
 from infermeter.workloads.serve.worker.requests import _WORDS
 
 EFFORT = "--iterations 12 --warmup 1 --threads 1"

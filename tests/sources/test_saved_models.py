@@ -96,10 +96,12 @@ def fetched(tmp_path, monkeypatch):
         return SimpleNamespace(siblings=[SimpleNamespace(rfilename=name) for name in REPOSITORIES[model]])
 
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(onnx_repository, "_hub", lambda: SimpleNamespace(model_info=info, hf_hub_download=download))
+    monkeypatch.setattr(
+        onnx_repository, "_hub_client", lambda: SimpleNamespace(model_info=info, hf_hub_download=download)
+    )
     yield names
-    onnx_repository._listed.cache_clear()
-    onnx_repository._fetched.cache_clear()
+    onnx_repository._files_on_hub.cache_clear()
+    onnx_repository._fetch_file.cache_clear()
 
 
 def test_a_repository_without_torch_weights_runs_as_its_usual_file(fetched, monkeypatch):
@@ -109,7 +111,7 @@ def test_a_repository_without_torch_weights_runs_as_its_usual_file(fetched, monk
     assert fetched == ["config.json", "onnx/model.onnx_data", "tokenizer.json", "onnx/model.onnx"]
     assert case_of("a/both").file is None and case_of("a/export", random_weights=True).file is None
     monkeypatch.delitem(REPOSITORIES, "a/export")  # the cache is enough from now on
-    onnx_repository._listed.cache_clear()
+    onnx_repository._files_on_hub.cache_clear()
     assert case_of("a/export") == case
 
 

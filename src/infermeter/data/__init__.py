@@ -1,4 +1,5 @@
-"""Real inputs. `reading` samples rows, `encoding` prepares them for a model, and `store` keeps them on disk.
+"""Real inputs, from the rows that `sources.data` has sampled to the scores of a model's answers.
 
-`batches` then makes calls of them, and `scoring` compares what two sides answer.
+`encoding` prepares the rows for a model, `store` keeps them on disk, `batches` makes calls of them, and `scoring`
+compares what two sides answer.
 """

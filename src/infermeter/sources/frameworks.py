@@ -1,6 +1,6 @@
-"""Which frameworks a factory will import, read from its source without running it.
+"""Finds which frameworks a factory will import, by reading its source without running it.
 
-Those are imported once, before workers are forked. The user's own code is not: it may start threads.
+Those are imported once, before workers are forked. The user's own code is not, because it may start threads.
 """
 
 from __future__ import annotations
@@ -10,87 +10,117 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from infermeter.sources.declarations import is_dotted
-from infermeter.sources.importing import file_of, package_root, packages_of, project_roots
+from infermeter.sources.importing import enclosing_packages, find_module_file, package_root, project_roots
 
-# Slow to import, and safe to fork afterwards.
+#: These are slow to import, and a process can safely fork after importing them.
 _FRAMEWORKS = {"torch", "torchvision", "transformers", "jax", "flax", "scipy"}
-# Code that does this may mean it to happen before a framework is imported.
+#: Matches code that changes the environment or the import path, which may have to run before a framework's import.
 _STEERS_IMPORTS = re.compile(r"environ\[[^\]]*\]\s*=[^=]|environ\.(setdefault|update|pop)|putenv|dotenv|sys\.path\b")
-_MOST_FILES = 200
+_MAX_SCANNED_FILES = 200
+
+
+class _Imports(NamedTuple):
+    """What a file imports, itself or through other files of its project."""
+
+    frameworks: tuple[str, ...]
+    local_files: list[Path]
 
 
 @lru_cache(maxsize=64)
 def frameworks(model: str) -> tuple[str, ...]:
-    """Dotted names of modules and of their attributes. None, where importing ahead could change anything."""
-    place, _, name = model.rpartition(":")
-    if is_dotted(model) and place.partition(".")[0] in _FRAMEWORKS:
-        return (place,)
-    return _scan(file, name, False, is_dotted(model))[0] if (file := _file(model)) else ()
+    """Return the dotted names of the framework modules and attributes that a model's code is certain to import.
+
+    The result is empty if importing them ahead of that code could change anything.
+    """
+    module_name, _, factory_name = model.rpartition(":")
+    if is_dotted(model) and module_name.partition(".")[0] in _FRAMEWORKS:
+        return (module_name,)
+    file = _source_file(model)
+    if file is None:
+        return ()
+    return _scan_imports(file, factory_name, only_certain=True, is_module_name=is_dotted(model)).frameworks
 
 
 def local_files(model: str) -> list[Path]:
-    """The file, and those of its project that it may import."""
-    file = _file(model)
-    return (
-        _scan(file, "", True, is_dotted(model))[1]
-        if file and not (is_dotted(model) and "site-packages" in file.parts)
-        else []
-    )
+    """Return a model's source file and the files of its project that it may import. An installed package has none."""
+    file = _source_file(model)
+    if file is None or (is_dotted(model) and "site-packages" in file.parts):
+        return []
+    return _scan_imports(file, "", only_certain=False, is_module_name=is_dotted(model)).local_files
 
 
-def _file(model: str) -> Path | None:
-    place = model.rpartition(":")[0]
-    return file_of(place) if is_dotted(model) else Path(place).expanduser().absolute()
+def _source_file(model: str) -> Path | None:
+    """Return the file that `file.py:name` or `package.module:name` refers to, or None if the module is not found."""
+    location = model.rpartition(":")[0]
+    if is_dotted(model):
+        return find_module_file(location)
+    return Path(location).expanduser().absolute()
 
 
-def _scan(file: Path, factory: str, everywhere: bool, by_name: bool) -> tuple[tuple[str, ...], list[Path]]:
-    found: set[str] = set()
-    packages = packages_of(file) if by_name or package_root(file) else []
-    files = list(dict.fromkeys([file, *(each / "__init__.py" for each in packages)]))
-    places = (file.parent, file.parent / "src", *(each.parent for each in packages[-1:]), *project_roots(file.parent))
-    for current in files:  # grows as local imports turn up
+def _scan_imports(file: Path, factory_name: str, only_certain: bool, is_module_name: bool) -> _Imports:
+    """Follow a file's imports through its project, and collect the frameworks and the local files that they reach.
+
+    With `only_certain`, only imports that are sure to run count, and code that steers imports leaves no frameworks.
+    """
+    packages = enclosing_packages(file) if is_module_name or package_root(file) else []
+    files = list(dict.fromkeys([file, *(package / "__init__.py" for package in packages)]))
+    search_roots = [file.parent, file.parent / "src"]
+    if packages:
+        search_roots.append(packages[-1].parent)
+    search_roots += project_roots(file.parent)
+
+    framework_names: set[str] = set()
+    for current in files:  # The list grows as local imports turn up.
         try:
-            text = current.read_bytes()
-            tree = ast.parse(text)
+            source = current.read_bytes()
+            tree = ast.parse(source)
         except (OSError, SyntaxError, ValueError, RecursionError):
-            continue  # the worker will say so
-        if _STEERS_IMPORTS.search(text.decode(errors="replace")) and not everywhere:
-            return (), files
-        for level, name in _imports(
-            ast.walk(tree) if everywhere else _certain(tree, factory if current == file else "")
-        ):
+            continue  # The worker reports this when it imports the file.
+        nodes: Iterable[ast.AST] = ast.walk(tree)
+        if only_certain:
+            if _STEERS_IMPORTS.search(source.decode(errors="replace")):
+                return _Imports((), files)
+            nodes = _certain_statements(tree, factory_name if current == file else "")
+        for level, name in _imported_names(nodes):
             if not level and name.partition(".")[0] in _FRAMEWORKS:
-                found.add(name)
+                framework_names.add(name)
                 continue
-            roots = list(current.parents)[level - 1 : level] if level else places
-            for local in _files_of(name, roots):
-                if local not in files and len(files) < _MOST_FILES:
-                    files.append(local)
-    return tuple(sorted(found)), files
+            roots = list(current.parents)[level - 1 : level] if level else search_roots
+            for local_file in _files_of_import(name, roots):
+                if local_file not in files and len(files) < _MAX_SCANNED_FILES:
+                    files.append(local_file)
+    return _Imports(tuple(sorted(framework_names)), files)
 
 
-def _certain(tree: ast.Module, factory: str) -> list[ast.stmt]:
-    """What the module runs for certain: at its top level, and at the top level of the factory."""
+def _certain_statements(tree: ast.Module, factory_name: str) -> list[ast.stmt]:
+    """Return the statements that are certain to run: those at the top level of the module and of the factory."""
     statements = list(tree.body)
     for node in tree.body:
-        if isinstance(node, ast.FunctionDef) and node.name == factory:
+        if isinstance(node, ast.FunctionDef) and node.name == factory_name:
             statements += node.body
     return statements
 
 
-def _imports(statements: Iterable[ast.AST]) -> Iterator[tuple[int, str]]:
-    for node in statements:
+def _imported_names(nodes: Iterable[ast.AST]) -> Iterator[tuple[int, str]]:
+    """Yield the level and the dotted name of each import among these nodes. An absolute import has level 0."""
+    for node in nodes:
         if isinstance(node, ast.Import):
-            yield from ((0, alias.name) for alias in node.names)
+            for alias in node.names:
+                yield 0, alias.name
         elif isinstance(node, ast.ImportFrom):
-            yield from ((node.level, f"{node.module or ''}.{alias.name}".strip(".*")) for alias in node.names)
+            for alias in node.names:
+                yield node.level, f"{node.module or ''}.{alias.name}".strip(".*")
 
 
-def _files_of(name: str, roots: Sequence[Path]) -> Iterator[Path]:
+def _files_of_import(name: str, roots: Sequence[Path]) -> Iterator[Path]:
+    """Yield the files under these roots that importing a dotted name would run, its packages' included."""
     parts = name.split(".")
     for root in roots:
         for depth in range(1, len(parts) + 1):
             stem = root.joinpath(*parts[:depth])
-            yield from (path for path in (stem / "__init__.py", Path(f"{stem}.py")) if path.is_file())
+            for path in (stem / "__init__.py", Path(f"{stem}.py")):
+                if path.is_file():
+                    yield path

@@ -1,4 +1,4 @@
-"""The user's own code, named by its file or by its module, and imported as its project would import it."""
+"""Imports the user's own code, named by its file or by its module, as its project would import it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -15,39 +15,48 @@ from typing import Any
 
 from infermeter.errors import UsageError
 
-#: Imports that failed ahead of the user's own. A second try meets what the first left behind, and blames that.
-_failed_ahead: list[Exception] = []
+#: The errors of imports that were tried ahead of the user's code. They are kept because a second try meets the
+#: half-imported modules that the first left behind, and blames those.
+_early_import_errors: list[Exception] = []
 
 
 def split(model: str) -> tuple[Path, str]:
+    """Split `file.py:name` into the file's absolute path and the name."""
     file, _, name = model.rpartition(":")
     return Path(file).absolute(), name
 
 
 def project_roots(folder: Path) -> list[Path]:
-    """The root of the repository that the folder is in, and its `src`."""
-    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-    return [each for each in (root, root / "src") if each.is_dir()] if root else []
+    """Return the root of the git repository that holds a folder, and its `src` folder if it has one."""
+    for ancestor in (folder, *folder.parents):
+        if (ancestor / ".git").exists():
+            return [root for root in (ancestor, ancestor / "src") if root.is_dir()]
+    return []
 
 
 def _search_roots() -> list[Path]:
-    """Where `package.module` is looked for, ahead of what is installed."""
+    """Return the folders in which `package.module` is looked for, ahead of the installed packages."""
     return list(dict.fromkeys((Path.cwd(), Path.cwd() / "src", *project_roots(Path.cwd()))))
 
 
-def file_of(module: str) -> Path | None:
-    """Found without running any of its code."""
-    top, *rest = module.split(".")
-    spec = PathFinder.find_spec(top, [*map(str, _search_roots()), *sys.path])
-    for folder in map(Path, (spec and spec.submodule_search_locations) or ()):
-        for file in (folder.joinpath(*rest, "__init__.py"), Path(f"{folder.joinpath(*rest)}.py")):
+def find_module_file(module_name: str) -> Path | None:
+    """Return the source file of a module, found without running any of its code, or None."""
+    top_package, *submodules = module_name.split(".")
+    spec = PathFinder.find_spec(top_package, [*map(str, _search_roots()), *sys.path])
+    if spec is None:
+        return None
+    for folder in spec.submodule_search_locations or ():
+        stem = Path(folder, *submodules)
+        for file in (stem / "__init__.py", Path(f"{stem}.py")):
             if file.is_file():
                 return file
-    return Path(spec.origin) if spec and spec.origin and not rest else None
+    if spec.origin and not submodules:
+        return Path(spec.origin)
+    return None
 
 
-def packages_of(file: Path) -> list[Path]:
-    """The folders of the packages that it is in, the innermost first."""
+def enclosing_packages(file: Path) -> list[Path]:
+    """Return the folders of the packages that a file is in, the innermost first."""
     folders = []
     for folder in list(file.parents)[:-1]:
         if not (folder / "__init__.py").is_file():
@@ -57,66 +66,86 @@ def packages_of(file: Path) -> list[Path]:
 
 
 def package_root(file: Path) -> Path | None:
-    """The folder to import it from, if it can only run as a part of a package."""
+    """Return the folder to import a file from if it can run only as part of a package, or None if it runs alone."""
     try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+        tree = ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError):
-        return None  # importing it will say so
-    froms = [node for node in nodes if isinstance(node, ast.ImportFrom)]
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    tops = {name.partition(".")[0] for name in (*names, *(node.module or "" for node in froms if not node.level))}
-    packages, level = packages_of(file), max((node.level for node in froms), default=0)
-    if not level and not (packages and packages[-1].name in tops):
+        return None  # Importing the file reports this.
+    absolute_imports = []
+    relative_level = 0
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            absolute_imports += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            relative_level = max(relative_level, node.level)
+            if not node.level:
+                absolute_imports.append(node.module or "")
+
+    packages = enclosing_packages(file)
+    imported_packages = {name.partition(".")[0] for name in absolute_imports}
+    imports_own_package = bool(packages) and packages[-1].name in imported_packages
+    if not relative_level and not imports_own_package:
         return None
-    return file.parents[min(max(level, len(packages)), len(file.parents) - 1)]
+    depth = max(relative_level, len(packages))
+    return file.parents[min(depth, len(file.parents) - 1)]
 
 
-def _extend_path(first: list[Path], last: list[Path]) -> None:
-    ahead = list(map(str, first))
-    if sys.path[: len(ahead)] != ahead:
-        sys.path[:0] = ahead
-    sys.path += [each for each in map(str, last) if each not in sys.path]
+def _extend_sys_path(front: list[Path], back: list[Path]) -> None:
+    """Put some folders at the front of `sys.path` and others at its back, unless they are there already."""
+    front_entries = list(map(str, front))
+    if sys.path[: len(front_entries)] != front_entries:
+        sys.path[:0] = front_entries
+    sys.path += [entry for entry in map(str, back) if entry not in sys.path]
 
 
-def put_on_path(place: Path | str) -> None:
-    """For a file, or for the name of a module."""
-    if isinstance(place, str):
-        _extend_path([root for root in _search_roots() if root.is_dir()], [])
+def put_on_path(location: Path | str) -> None:
+    """Extend `sys.path` so that a file, or a module with this dotted name, can be imported along with its project."""
+    if isinstance(location, str):
+        _extend_sys_path(front=[root for root in _search_roots() if root.is_dir()], back=[])
     else:
-        _extend_path([package_root(place) or place.parent], [place.parent, *project_roots(place.parent)])
+        folder = location.parent
+        _extend_sys_path(front=[package_root(location) or folder], back=[folder, *project_roots(folder)])
+
+
+def _is_module_missing(error: Exception, name: str) -> bool:
+    """Return whether an error says that this module or one of its packages is missing, and not one that it imports."""
+    return isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
 
 
 def import_ahead(name: str) -> None:
-    """A module, or an attribute of one, that the user's code will import."""
+    """Import a module, or an attribute of one, that the user's code will import. A failure is kept for later."""
     try:
-        parent, _, last = name.rpartition(".")
-        if not (parent and hasattr(importlib.import_module(parent), last)):
-            importlib.import_module(name)
+        parent, _, attribute = name.rpartition(".")
+        if parent and hasattr(importlib.import_module(parent), attribute):
+            return
+        importlib.import_module(name)
     except Exception as error:
-        if not (isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")):
-            _failed_ahead.append(error)
+        if not _is_module_missing(error, name):
+            _early_import_errors.append(error)
 
 
 @contextmanager
 def first_failure() -> Iterator[None]:
-    """Where the user's code fails after one of its imports did, that import is the cause."""
+    """Run the user's code. If it fails after an import that was tried ahead of it did, raise that import's error."""
     try:
         yield
     except UsageError:
         raise
     except Exception:
-        if _failed_ahead:
-            raise _failed_ahead[0] from _failed_ahead[0].__cause__
+        if _early_import_errors:
+            first_error = _early_import_errors[0]
+            raise first_error from first_error.__cause__
         raise
 
 
 def module_named(name: str) -> Any:
+    """Import a module by its dotted name, looking in the current project before the installed packages."""
     put_on_path(name)
     try:
         with first_failure():
             return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
+        if _is_module_missing(error, name):
             raise UsageError(
                 f"There is no module {error.name} in this folder, its repository or {sys.executable}. "
                 "Check the name, or give the file as path/to/file.py:NAME."
@@ -125,33 +154,43 @@ def module_named(name: str) -> Any:
 
 
 def _name_in_package(file: Path, root: Path) -> str:
-    *packages, last = file.relative_to(root).with_suffix("").parts
-    package = importlib.import_module(".".join(packages)) if not any("." in each for each in packages) else None
-    if file.parent.resolve() not in [Path(each).resolve() for each in getattr(package, "__path__", ())]:
+    """Import the package of a file under `root`, and return the file's dotted module name."""
+    *packages, stem = file.relative_to(root).with_suffix("").parts
+    package_name = ".".join(packages)
+    package_folders = []
+    if not any("." in name for name in packages):
+        package = importlib.import_module(package_name)
+        package_folders = [Path(folder).resolve() for folder in getattr(package, "__path__", ())]
+    if file.parent.resolve() not in package_folders:
         raise UsageError(
-            f"{file.name} needs its package, and the name {'.'.join(packages)} does not lead to {file.parent}. "
+            f"{file.name} needs its package, and the name {package_name} does not lead to {file.parent}. "
             "Add an __init__.py there, or rename the folder."
         )
-    return ".".join(packages if last == "__init__" else (*packages, last))
+    return package_name if stem == "__init__" else f"{package_name}.{stem}"
 
 
 @cache
 def module_of(file: Path) -> Any:
+    """Import a Python file once, as part of its package if it needs one, and return the module."""
     put_on_path(file)
     try:
-        # Not through the loader: its bytecode cache misses an edit within the same second.
+        # The loader is not used, because its bytecode cache misses an edit within the same second.
         code = compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
     except SyntaxError as error:
         raise UsageError(f"{file.name}, line {error.lineno}: {error.msg}. Fix the file and run again.") from None
     with first_failure():
-        if root := package_root(file):
+        root = package_root(file)
+        if root:
             name = _name_in_package(file, root)
-            with suppress(KeyError):
-                return sys.modules[name]  # its package has imported it
-        else:  # under its own name where that is free, so that pickling and sibling imports find it
-            name = file.stem if file.stem not in sys.modules and "." not in file.stem else "__factory__"
+            if name in sys.modules:  # Its package has imported it.
+                return sys.modules[name]
+        elif file.stem not in sys.modules and "." not in file.stem:
+            name = file.stem  # Under its own name, pickling and its siblings' imports find it.
+        else:
+            name = "__factory__"
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules[name] = module
         exec(code, vars(module))
     return module

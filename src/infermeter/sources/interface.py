@@ -41,7 +41,23 @@ class Outlines(Protocol):
     """A source that can show a model's structure without loading its weights."""
 
     def outline(self, case: Case) -> tuple[Any, str]:
-        """Return the model without weights, and the dtype that they would have."""
+        """Return the model without weights, and the name of its task."""
+
+
+@runtime_checkable
+class MakesSyntheticInputs(Protocol):
+    """A source that works out a model's inputs from the model itself, and fills them with synthetic values."""
+
+    def why_values_matter(self, model: Any) -> str | None:
+        """Return how the inputs' values change the amount of work that this model does, or None if they do not."""
+
+
+@runtime_checkable
+class ResizesImages(Protocol):
+    """A source whose own preprocessing decides the size at which real images reach the model."""
+
+    def image_size_of(self, kwargs: dict[str, Any]) -> int | str | None:
+        """Return the `image_size` to record for these keyword inputs, or None if they hold no image."""
 
 
 @runtime_checkable
@@ -54,8 +70,8 @@ class HostsWorker(Protocol):
 
 def load_source(name: str) -> Source:
     """Import the code of the source with this name."""
-    declared = registry.source(name)
+    declaration = registry.source(name)
     try:
-        return cast(Source, imported(declared.module))
+        return cast(Source, imported(declaration.module))
     except ModuleNotFoundError as error:
-        raise UsageError(f"This kind of model needs {error.name}: {install_line(declared.extra)}") from None
+        raise UsageError(f"This kind of model needs {error.name}: {install_line(declaration.extra)}") from None

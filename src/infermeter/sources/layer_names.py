@@ -1,4 +1,4 @@
-"""Patterns that name a model's layers, and the names that an ONNX graph still has for them."""
+"""Matches patterns against a model's layers, and recovers the layers' names from an ONNX graph."""
 
 from __future__ import annotations
 
@@ -11,83 +11,121 @@ from typing import Any
 from infermeter.errors import UsageError, suggestion
 from infermeter.sources.onnx import graph as onnx_graph
 
-_SCOPES, _CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy"
-#: The exporter's notes on a node that are read here.
-NOTES = (_SCOPES, _CLASSES)
-# Under this name the exported wrapper holds the model.
-_WRAPPER = "model"
+_SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+_CLASSES_KEY = "pkg.torch.onnx.class_hierarchy"
+#: The keys of the exporter's node metadata that this module reads.
+NOTES = (_SCOPES_KEY, _CLASSES_KEY)
+#: The attribute under which the exported wrapper holds the model.
+_WRAPPED_MODEL_NAME = "model"
 
 
 def matches(pattern: str, path: str, kind: str) -> bool:
-    names = (path, kind, path.rpartition(".")[2])
-    return any(name == each or fnmatchcase(name, each) for each in pattern.split("|") for name in names if name)
+    """Return whether one of a pattern's `|`-separated globs matches a layer's path, type or last name."""
+    names = [name for name in (path, kind, path.rpartition(".")[2]) if name]
+    return any(name == glob or fnmatchcase(name, glob) for glob in pattern.split("|") for name in names)
 
 
 def no_match(flag: str, pattern: str, names: list[str]) -> UsageError:
-    near = suggestion(pattern.strip("*"), names)
-    remedy = near if near.endswith("?") else "Give a path such as '*.attention', or a type such as Linear."
+    """Return the error for an option's pattern that matches no layer, with the nearest name if one is close."""
+    hint = suggestion(pattern.strip("*"), names)
+    remedy = hint if hint.endswith("?") else "Give a path such as '*.attention', or a type such as Linear."
     return UsageError(f"{flag} {pattern} matches no layer. {remedy}")
 
 
 def lineage(path: str) -> list[str]:
-    """The path, then those of the modules around it, from the inside out."""
-    return [path.rsplit(".", up)[0] for up in range(path.count(".") + 1)]
+    """Return a layer's path and those of the modules around it, from the inside out: `a.b.c`, `a.b`, `a`."""
+    return [path.rsplit(".", levels_up)[0] for levels_up in range(path.count(".") + 1)]
 
 
 def kept_in_float(pattern: str, modules: Iterable[tuple[str, str]]) -> set[str]:
-    """Of these paths and types, the paths that match or lie in one that does.
+    """Return the paths of the modules that a `--keep-float` pattern matches, and of the modules inside those.
 
-    Each alternative must match. One that is a whole path, such as `0`, stands for that layer alone.
+    `modules` holds paths and types. Each alternative of the pattern must match some layer. One that is a whole path,
+    such as `0`, stands for that layer alone.
     """
-    known = {each for path, kind in modules for each in ((path, kind), *((above, "") for above in lineage(path)))}
-    named: set[str] = set()
-    for part in pattern.split("|"):
-        if not (found := {path for path, kind in known if matches(part, path, kind)}):
-            raise no_match("--keep-float", part, sorted({name for each in known for name in each}))
-        named |= {part} & found or found
-    return {path for path, _ in known if named.intersection([*lineage(path), ""])}
+    layers = set()
+    for path, kind in modules:
+        layers.add((path, kind))
+        layers.update((ancestor, "") for ancestor in lineage(path))
+
+    matched_paths: set[str] = set()
+    for alternative in pattern.split("|"):
+        paths = {path for path, kind in layers if matches(alternative, path, kind)}
+        if not paths:
+            raise no_match("--keep-float", alternative, sorted(set(chain.from_iterable(layers))))
+        if alternative in paths:
+            matched_paths.add(alternative)
+        else:
+            matched_paths.update(paths)
+    # The empty path is the whole model, which every layer is inside.
+    return {path for path, _ in layers if matched_paths.intersection([*lineage(path), ""])}
 
 
-def _listed(node: Any, key: str) -> list[str] | None:
-    """For each module around the node. The note's last entry is the operator itself."""
-    note = next((entry.value for entry in node.metadata_props if entry.key == key), None)
-    return None if note is None else re.findall(r"'([^']*)'", note)[:-1]
+def _module_metadata(node: Any, key: str) -> list[str] | None:
+    """Return the exporter's entry for each module around an ONNX node, or None if the node lacks this metadata key."""
+    for entry in node.metadata_props:
+        if entry.key == key:
+            # The last item describes the operator itself.
+            return re.findall(r"'([^']*)'", entry.value)[:-1]
+    return None
 
 
-def modules_around(node: Any, wrapped: bool) -> list[tuple[str, str]]:
-    """Paths and types, from the outside in. The older exporter spells only a path, in a name like `/a/b.0/MatMul`."""
-    if (paths := _listed(node, _SCOPES)) is not None:
-        kinds = [name.rpartition(".")[2] for name in _listed(node, _CLASSES) or ()]
-        own = (path.removeprefix(_WRAPPER).lstrip(".") if wrapped else path for path in paths)
-        return list(zip(own, kinds if len(kinds) == len(paths) else [""] * len(paths))) or [("", "")]
-    if not node.name.startswith("/"):
+def _enclosing_modules(node: Any, wrapped: bool) -> list[tuple[str, str]]:
+    """Return the path and type of each torch module that an ONNX node came from, from the outside in.
+
+    `wrapped` says that the graph is infermeter's own export, whose paths start with its wrapper's attribute.
+    """
+    paths = _module_metadata(node, _SCOPES_KEY)
+    if paths is None:
+        return _modules_from_node_name(node.name)
+    if not paths:
+        return [("", "")]
+    kinds = [name.rpartition(".")[2] for name in _module_metadata(node, _CLASSES_KEY) or ()]
+    if len(kinds) != len(paths):
+        kinds = [""] * len(paths)
+    if wrapped:
+        paths = [path.removeprefix(_WRAPPED_MODEL_NAME).lstrip(".") for path in paths]
+    return list(zip(paths, kinds))
+
+
+def _modules_from_node_name(node_name: str) -> list[tuple[str, str]]:
+    """Return the module path, with an empty type, that torch's older exporter spells in a name like `/a/b.0/MatMul`."""
+    if not node_name.startswith("/"):
         return []
-    steps = node.name.split("/")[1:-1]
+    steps = node_name.split("/")[1:-1]
     # A member of a list repeats the list's name.
-    return [(".".join(step.removeprefix(f"{before}.") for before, step in zip(["", *steps], steps)), "")]
+    names = [step.removeprefix(f"{previous}.") for previous, step in zip(["", *steps], steps)]
+    return [(".".join(names), "")]
 
 
 def scope_of(node: Any, wrapped: bool) -> str | None:
-    """The path of the innermost module. None for a node that does not tell."""
-    return next((path for path, _ in reversed(modules_around(node, wrapped))), None)
+    """Return the path of the innermost torch module that an ONNX node came from, or None if it does not say."""
+    modules = _enclosing_modules(node, wrapped)
+    if not modules:
+        return None
+    innermost_path, _ = modules[-1]
+    return innermost_path
 
 
 def path_of_node(node: Any) -> str:
-    """In a graph that names no modules, each node is a layer."""
+    """Return the layer path of an ONNX node, for a graph that names no modules and so has a layer for each node."""
     return str(node.name.replace(".", "_"))
 
 
 def kept_nodes(pattern: str, graph: Any, wrapped: bool) -> list[str]:
-    """The names of the nodes that stay in float. The layers are those that `infermeter layers` shows."""
-    nodes = [node for part in onnx_graph.graphs(graph) for node in part.node]
+    """Return the names of the ONNX nodes that a `--keep-float` pattern keeps in floating point.
+
+    The pattern names layers as `infermeter layers` shows them.
+    """
+    nodes = [node for subgraph in onnx_graph.graphs(graph) for node in subgraph.node]
     if wrapped or any(scope_of(node, wrapped) for node in nodes):
-        around = {node.name: modules_around(node, wrapped) for node in nodes}
+        modules_by_node = {node.name: _enclosing_modules(node, wrapped) for node in nodes}
     else:
-        around = {node.name: [(path_of_node(node), node.op_type)] for node in nodes if node.name}
-    paths = kept_in_float(pattern, chain.from_iterable(around.values()))
-    return sorted(name for name, modules in around.items() if modules and modules[-1][0] in paths)
+        modules_by_node = {node.name: [(path_of_node(node), node.op_type)] for node in nodes if node.name}
+    kept_paths = kept_in_float(pattern, chain.from_iterable(modules_by_node.values()))
+    return sorted(name for name, modules in modules_by_node.items() if modules and modules[-1][0] in kept_paths)
 
 
 def modules_in(module: Any) -> list[tuple[str, str]]:
-    """Paths and types. A shared module is there under each of its paths."""
-    return [(path, type(each).__name__) for path, each in module.named_modules(remove_duplicate=False)]
+    """Return the path and type name of each submodule of a torch module. A shared one is listed under each path."""
+    return [(path, type(child).__name__) for path, child in module.named_modules(remove_duplicate=False)]

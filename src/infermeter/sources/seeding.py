@@ -1,4 +1,4 @@
-"""Seed the global random generators, also those of libraries that are imported later."""
+"""Seeds the global random generators, including those of libraries that are imported later."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_SEEDERS = {"numpy.random": "seed", "torch": "manual_seed"}
+#: Maps a library's module to the name of its function that sets the seed.
+_SEED_FUNCTIONS = {"numpy.random": "seed", "torch": "manual_seed"}
 
 
 class _SeedOnImport:
@@ -18,18 +19,19 @@ class _SeedOnImport:
 
     def __init__(self) -> None:
         self.seed = 0
-        self._finding = False
+        self._is_finding = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _SEEDERS or self._finding:
+        """Return the usual spec of a library with a random generator, changed to seed it after its import."""
+        if name not in _SEED_FUNCTIONS or self._is_finding:
             return None
-        self._finding = True
+        self._is_finding = True  # The search below asks every finder, this one included.
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            self._finding = False
+            self._is_finding = False
         if spec and spec.loader:
             loader: Any = spec.loader
             execute = loader.exec_module
@@ -46,13 +48,16 @@ _finder = _SeedOnImport()
 
 
 def _seed_library(name: str, seed: int) -> None:
-    if seeder := getattr(sys.modules.get(name), _SEEDERS[name], None):
-        seeder(seed % 2**32)
+    """Seed the global generator of the library with this module name, if it has been imported."""
+    set_seed = getattr(sys.modules.get(name), _SEED_FUNCTIONS[name], None)
+    if set_seed:
+        set_seed(seed % 2**32)
 
 
 def seed_everything(seed: int) -> None:
+    """Seed Python's, NumPy's and torch's generators. A library that is not imported yet is seeded when it is."""
     random.seed(seed)
-    for name in _SEEDERS:
+    for name in _SEED_FUNCTIONS:
         _seed_library(name, seed)
     _finder.seed = seed
     if _finder not in sys.meta_path:

@@ -1,4 +1,4 @@
-"""What a model is made of, as far as that decides what is worth trying on it."""
+"""Finds what a model is made of, as far as that decides which optimisations are worth trying on it."""
 
 from __future__ import annotations
 
@@ -8,25 +8,41 @@ from typing import Any
 from infermeter.core.spec.messages import Traits
 from infermeter.sources.program import is_module, module_weights
 
+_FLOAT32_BYTES = 4
+
 
 def traits_of(model: Any, task: str | None) -> Traits:
+    """Return the features and the weights' size of an ONNX file or a torch module. Any other model has none."""
     if isinstance(model, Path):
-        from infermeter.sources.onnx import graph as onnx_graph
+        return _onnx_traits(model)
+    if is_module(model):
+        return _module_traits(model, task)
+    return Traits({}, 0)
 
-        graph = onnx_graph.read_graph(model)
-        kinds = {node.op_type for part in onnx_graph.graphs(graph) for node in part.node}
-        attends = "Softmax" in kinds and "MatMul" in kinds
-        generates = any(each.name.startswith("past") for each in graph.input)
-        found = {"is_onnx": True, "has_attention": attends, "has_convolutions": "Conv" in kinds, "generates": generates}
-        return Traits(found, onnx_graph.weight_bytes(graph))
-    if not is_module(model):
-        return Traits({}, 0)
-    kinds = {type(each).__name__ for each in model.modules()}
-    found = {
+
+def _onnx_traits(path: Path) -> Traits:
+    """Return an ONNX file's features, judged by its operators and inputs, and the bytes of its weights."""
+    from infermeter.sources.onnx import graph as onnx_graph
+
+    graph = onnx_graph.read_graph(path)
+    operators = {node.op_type for subgraph in onnx_graph.graphs(graph) for node in subgraph.node}
+    features = {
+        "is_onnx": True,
+        "has_attention": "Softmax" in operators and "MatMul" in operators,
+        "has_convolutions": "Conv" in operators,
+        "generates": any(value.name.startswith("past") for value in graph.input),
+    }
+    return Traits(features, onnx_graph.weight_bytes(graph))
+
+
+def _module_traits(module: Any, task: str | None) -> Traits:
+    """Return a torch module's features, judged by its layers' class names, and its weights' bytes in float32."""
+    class_names = {type(layer).__name__ for layer in module.modules()}
+    features = {
         "is_module": True,
         "generates": task == "text-generation",
-        "has_attention": any("Attention" in name for name in kinds),
-        "has_convolutions": "Conv2d" in kinds,
-        "is_transformers": hasattr(model, "set_attn_implementation"),
+        "has_attention": any("Attention" in name for name in class_names),
+        "has_convolutions": "Conv2d" in class_names,
+        "is_transformers": hasattr(module, "set_attn_implementation"),
     }
-    return Traits(found, sum(4 * each.numel() for each in module_weights(model)))
+    return Traits(features, sum(_FLOAT32_BYTES * weight.numel() for weight in module_weights(module)))

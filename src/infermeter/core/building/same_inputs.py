@@ -1,4 +1,4 @@
-"""The baseline's inputs, in place of those that a candidate's source made up."""
+"""Gives a candidate the baseline's inputs, in place of the synthetic ones that its own source made."""
 
 from __future__ import annotations
 
@@ -12,30 +12,41 @@ from infermeter.runtimes.runner import tensor_inputs
 from infermeter.sources.program import Program
 
 
-def _is_floating(dtype: object) -> bool:
-    return "float" in str(dtype)
-
-
-def _like(own: Any, stored: Any) -> Any:
-    if is_torch_tensor(own):
-        torch = sys.modules["torch"]
-        return torch.frombuffer(bytearray(stored.data), dtype=getattr(torch, stored.dtype)).view(stored.shape).to(own)
-    array = stored.numpy().astype(own.dtype)
-    return sys.modules["jax"].numpy.asarray(array) if "jax" in type(own).__module__ else array
-
-
 def with_inputs_from(path: str, program: Program) -> Program:
-    """They are paired by name, or else in order. One that the baseline lacks, such as a mask of ones, stays."""
-    ours, theirs = tensor_inputs(program), read_tensors(path)
-    pairs = {name: theirs[name] for name in ours if name in theirs}
-    if not pairs and len(ours) == len(theirs):
-        pairs = dict(zip(ours, theirs.values()))
-    fit = all(
-        (as_tensor(ours[name]).shape, _is_floating(ours[name].dtype)) == (stored.shape, _is_floating(stored.dtype))
-        for name, stored in pairs.items()
-    )
-    if not fit or (not pairs and (ours or theirs)):
+    """Return the program with the baseline's input tensors from this file, if they fit. A fact says whether they did.
+
+    Inputs are paired by name, or else in order. One that the baseline lacks, such as a mask of ones, stays.
+    """
+    own_inputs = tensor_inputs(program)
+    baseline_inputs = read_tensors(path)
+    replacements = {name: baseline_inputs[name] for name in own_inputs if name in baseline_inputs}
+    if not replacements and len(own_inputs) == len(baseline_inputs):
+        replacements = dict(zip(own_inputs, baseline_inputs.values()))
+    cannot_be_paired = not replacements and bool(own_inputs or baseline_inputs)
+    if cannot_be_paired or not all(_can_replace(own_inputs[name], stored) for name, stored in replacements.items()):
         return replace(program, facts={**program.facts, SAME_INPUTS: False})
-    values = iter([_like(own, pairs[name]) if name in pairs else own for name, own in ours.items()])
-    args, kwargs = map_tensors((program.args, program.kwargs), lambda _: next(values))
+
+    tensors = dict(own_inputs)
+    for name, stored in replacements.items():
+        tensors[name] = _convert_like(own_inputs[name], stored)
+    tensors_in_order = iter(tensors.values())
+    args, kwargs = map_tensors((program.args, program.kwargs), lambda _: next(tensors_in_order))
     return replace(program, args=args, kwargs=kwargs, facts={**program.facts, SAME_INPUTS: True})
+
+
+def _can_replace(tensor: Any, stored: Any) -> bool:
+    """Return whether a stored tensor has an input's shape, and whether both or neither of them are floating-point."""
+    is_same_kind = ("float" in str(tensor.dtype)) == ("float" in str(stored.dtype))
+    return bool(as_tensor(tensor).shape == stored.shape and is_same_kind)
+
+
+def _convert_like(example: Any, stored: Any) -> Any:
+    """Convert a tensor from a tensor file to the library and dtype of an example tensor."""
+    if is_torch_tensor(example):
+        torch = sys.modules["torch"]
+        flat = torch.frombuffer(bytearray(stored.data), dtype=getattr(torch, stored.dtype))
+        return flat.view(stored.shape).to(example)
+    array = stored.numpy().astype(example.dtype)
+    if "jax" in type(example).__module__:
+        return sys.modules["jax"].numpy.asarray(array)
+    return array

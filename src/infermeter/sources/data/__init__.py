@@ -1,4 +1,4 @@
-"""`--data PATH` as a seeded sample of rows, in bounded memory."""
+"""Reads `--data PATH` as a seeded sample of rows, in bounded memory."""
 
 from __future__ import annotations
 
@@ -7,33 +7,37 @@ from pathlib import Path
 
 from infermeter.errors import UsageError, suggestion
 from infermeter.sources.data import arrays, documents, folders, items, spool, tables
-from infermeter.sources.data.sample import MOST_FILES, MOST_ROWS, Row, Sample
+from infermeter.sources.data.lines import read_lines
+from infermeter.sources.data.sample import DEFAULT_MAX_FILES, DEFAULT_MAX_ROWS, Row, Sample
 from infermeter.sources.declarations import is_script
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 _READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab"), tables.rows),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), documents.json_rows),
     **dict.fromkeys((".parquet", ".pq"), documents.parquet_rows),
-    **dict.fromkeys((".npz", ".npy"), arrays.rows),
+    **dict.fromkeys((".npz", ".npy"), arrays.numpy_rows),
 }
+_MAX_NAMES_TO_SUGGEST_FROM = 200
 
 
-def read_sample(data: str, columns: Mapping[str, str], most: int | None, seed: int, spill: Path) -> Sample:
-    """`spill` is a folder for the rows that are chosen."""
+def read_sample(data: str, columns: Mapping[str, str], max_rows: int | None, seed: int, spill: Path) -> Sample:
+    """Return a seeded random sample of the rows in a file, a folder, a `file.py:function` or a spooled iterable.
+
+    `columns` maps roles to the columns that `--column` names. The sampled rows are kept in the folder `spill`.
+    """
     path = Path(data).absolute()
-    most = most or (MOST_FILES if path.is_dir() else MOST_ROWS)
+    if not max_rows:
+        max_rows = DEFAULT_MAX_FILES if path.is_dir() else DEFAULT_MAX_ROWS
     try:
         if spool.is_spooled(data):
             rows = spool.spooled_rows(data)
         elif is_script(data):
-            rows = items.function_rows(data, most, seed)
+            rows = items.function_rows(data, max_rows, seed)
         elif not path.exists():
-            near = [each.name for each in path.parent.glob(f"*{path.suffix}")][:200]
-            hint = suggestion(path.name, near) if near else ""
-            raise UsageError(f"There is no file {data}. {hint if hint.endswith('?') else 'Check the path.'}")
+            raise _missing_file_error(data, path)
         else:
-            rows = _rows(path, columns)
-        sample = Sample(path, rows, most, seed, spill)
+            rows = _rows_at_path(path, columns)
+        sample = Sample(path, rows, max_rows, seed, spill)
     except OSError as error:
         raise UsageError(
             f"{error.filename or data} cannot be read: {error.strerror or error}. Check the path."
@@ -43,12 +47,37 @@ def read_sample(data: str, columns: Mapping[str, str], most: int | None, seed: i
     return sample
 
 
-def _rows(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+def _missing_file_error(data: str, path: Path) -> UsageError:
+    """Return the error for a data file that does not exist, which suggests a similar name in the same folder."""
+    siblings = [file.name for file in path.parent.glob(f"*{path.suffix}")]
+    hint = suggestion(path.name, siblings[:_MAX_NAMES_TO_SUGGEST_FROM])
+    remedy = hint if hint.endswith("?") else "Check the path."
+    return UsageError(f"There is no file {data}. {remedy}")
+
+
+def _rows_at_path(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+    """Return the rows of a folder or a file. A file's suffix picks its reader."""
     if path.is_dir():
-        listing = folders.listing(path)
-        return _rows(listing, columns) if listing else folders.rows(path)
+        metadata = folders.metadata_file(path)
+        return _rows_at_path(metadata, columns) if metadata else folders.folder_rows(path)
     if not path.is_file():
         raise UsageError(f"{path} is a pipe or a device, and each side must read the same inputs. Save it to a file.")
-    if path.suffix.lower() in folders.MEDIA:
+    suffix = path.suffix.lower()
+    if suffix in folders.MEDIA_SUFFIXES:
         return iter([Row(path.name, path)])
-    return _READERS.get(path.suffix.lower(), tables.text_rows)(path, columns)
+    if suffix in _TABLE_SUFFIXES:
+        return tables.table_rows(path, columns)
+    if suffix in _READERS:
+        return _READERS[suffix](path)
+    return _text_file_rows(path, columns)
+
+
+def _text_file_rows(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+    """Return the rows of a file whose suffix says nothing. Its first line picks JSON Lines, a table or plain text."""
+    first_line = next((line for line in read_lines(path) if line.strip()), "")
+    if documents.is_json_object(first_line):
+        return documents.json_rows(path)
+    names_an_input_column = any(role != "label" for role in columns)
+    if names_an_input_column or tables.looks_like_header(first_line, columns):
+        return tables.table_rows(path, columns)
+    return (Row(f"line {number}", line.strip()) for number, line in enumerate(read_lines(path), 1) if line.strip())

@@ -1,11 +1,11 @@
-"""NumPy's files, row by row. Their first axis counts the inputs."""
+"""Reads NumPy's `.npy` and `.npz` files row by row. An array's first axis counts the inputs."""
 
 from __future__ import annotations
 
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -14,71 +14,102 @@ from infermeter.errors import UsageError
 from infermeter.sources.data.roles import roles_of
 from infermeter.sources.data.sample import Arrays, Row
 
-_LARGEST_READ = 1 << 30
+_MAX_READ_BYTES = 1 << 30
 
 
-class _Array:
+class _ArrayReader:
+    """Reads one array in the `.npy` format from an open file, whole or a row at a time."""
+
     def __init__(self, file: IO[bytes], name: str) -> None:
         from numpy.lib import format
 
-        header = format.read_array_header_1_0 if format.read_magic(file) == (1, 0) else format.read_array_header_2_0
-        self._file, self._name = file, name
-        self.shape, self._by_column, self._dtype = header(file)
-        if self._dtype.hasobject:  # reading those would run the file's own code
+        if format.read_magic(file) == (1, 0):
+            header = format.read_array_header_1_0(file)
+        else:
+            header = format.read_array_header_2_0(file)
+        self.shape, self._is_column_major, self._dtype = header
+        self._file = file
+        self._name = name
+        if self._dtype.hasobject:  # Reading those would run the file's own code.
             raise UsageError(
                 f"{name} holds Python objects. For inputs of unlike shapes, give a folder with an .npz file each."
             )
 
     def _read(self, shape: tuple[int, ...]) -> Any:
+        """Read the file's next values as an array of this shape. Refuse one that would take too much memory."""
         import numpy
 
-        if (size := math.prod(shape) * self._dtype.itemsize) > _LARGEST_READ:
+        byte_count = math.prod(shape) * self._dtype.itemsize
+        if byte_count > _MAX_READ_BYTES:
             raise UsageError(
-                f"{self._name} would take over {_LARGEST_READ >> 30} GiB at once. Save it as rows, in C order."
+                f"{self._name} would take over {_MAX_READ_BYTES >> 30} GiB at once. Save it as rows, in C order."
             )
-        return numpy.frombuffer(self._file.read(size), self._dtype).reshape(
-            shape, order="F" if self._by_column else "C"
-        )
+        values = numpy.frombuffer(self._file.read(byte_count), self._dtype)
+        return values.reshape(shape, order="F" if self._is_column_major else "C")
 
-    def whole(self) -> Any:
+    def read_all(self) -> Any:
+        """Read the whole array into memory."""
         return self._read(self.shape)
 
     def rows(self) -> Iterator[Any]:
-        return iter(self.whole()) if self._by_column else (self._read(self.shape[1:]) for _ in range(self.shape[0]))
+        """Return the array's rows, read one at a time. A column-major array has to be read whole first."""
+        if self._is_column_major:
+            rows: Iterator[Any] = iter(self.read_all())
+            return rows
+        return (self._read(self.shape[1:]) for _ in range(self.shape[0]))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[dict[str, _Array]]:
+def _open_arrays(path: Path) -> Iterator[dict[str, _ArrayReader]]:
+    """Open a NumPy file, and give a reader for each of its arrays by name. Damage raises `UsageError`."""
     try:
         with ExitStack() as stack:
             if path.suffix.lower() == ".npy":
-                yield {"arr_0": _Array(stack.enter_context(path.open("rb")), path.name)}
+                yield {"arr_0": _ArrayReader(stack.enter_context(path.open("rb")), path.name)}
                 return
             archive = stack.enter_context(zipfile.ZipFile(path))
-            names = {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
-            yield {own: _Array(archive.open(name), f"{own} in {path.name}") for own, name in names.items()}
+            readers = {}
+            for member in archive.namelist():
+                if member.endswith(".npy"):
+                    name = member.removesuffix(".npy")
+                    readers[name] = _ArrayReader(archive.open(member), f"{name} in {path.name}")
+            yield readers
     except UsageError:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"{path.name} is no whole NumPy file: {error}. Save it again with numpy.savez.") from None
 
 
-def one_call(path: Path) -> Arrays:
-    with _opened(path) as arrays:
-        return Arrays({name: array.whole() for name, array in arrays.items()})
+def read_as_one_input(path: Path) -> Arrays:
+    """Read all the arrays of a NumPy file, whole, as the inputs of a single call."""
+    with _open_arrays(path) as readers:
+        return Arrays({name: reader.read_all() for name, reader in readers.items()})
 
 
-def rows(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
-    """An array of another length than the one with the most axes, such as a model's settings, goes with every row."""
-    with _opened(path) as arrays:
-        if not arrays:
+def numpy_rows(path: Path) -> Iterator[Row]:
+    """Yield the rows of a NumPy file. The array with the most axes sets the number of rows.
+
+    An array of another length, such as a model's settings, goes whole with every row.
+    """
+    with _open_arrays(path) as readers:
+        if not readers:
             return
-        length = max((array.shape for array in arrays.values()), key=len)[:1]
-        cut = {name: array.rows() for name, array in arrays.items() if length and array.shape[:1] == length}
-        whole = {name: array.whole() for name, array in arrays.items() if name not in cut}
-        if (label := roles_of(arrays, {}, None).get("label")) in whole and whole[label].ndim:
-            raise UsageError(f"{path.name} has {length[0]} inputs and {len(whole[label])} labels. Give one for each.")
-        for number, found in enumerate(zip(*cut.values()) if cut else [()], 1):
-            item = Arrays({**dict(zip(cut, found)), **whole})
-            item.whole = tuple(whole)
+        main_shape = max((reader.shape for reader in readers.values()), key=len)
+        per_row = {}
+        shared = {}
+        for name, reader in readers.items():
+            if main_shape and reader.shape[:1] == main_shape[:1]:
+                per_row[name] = reader.rows()
+            else:
+                shared[name] = reader.read_all()
+        label = roles_of(readers, {}, None).get("label")
+        if label in shared and shared[label].ndim:
+            raise UsageError(
+                f"{path.name} has {main_shape[0]} inputs and {len(shared[label])} labels. Give one for each."
+            )
+        # A file of scalars alone is one row.
+        rows = zip(*per_row.values()) if per_row else [()]
+        for number, row_arrays in enumerate(rows, 1):
+            item = Arrays({**dict(zip(per_row, row_arrays)), **shared})
+            item.whole = tuple(shared)
             yield Row(f"row {number}", item)

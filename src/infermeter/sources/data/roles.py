@@ -1,4 +1,4 @@
-"""Which column holds what."""
+"""Decides which column of the data plays which role: the text, its pair, the image, the audio or the label."""
 
 from __future__ import annotations
 
@@ -7,15 +7,25 @@ from collections.abc import Iterable, Mapping
 
 from infermeter.errors import UsageError, suggestion
 
-_PAIRS = (
-    ("sentence1", "sentence2"), ("question1", "question2"), ("text1", "text2"), ("text_a", "text_b"),
-    ("sentence_a", "sentence_b"), ("text", "text_pair"), ("text", "pair"), ("premise", "hypothesis"),
-    ("question", "context"), ("question", "sentence"), ("question", "passage"), ("query", "passage"),
+#: The usual names of two columns that a model reads together. The earlier pair wins.
+_PAIR_COLUMNS = (
+    ("sentence1", "sentence2"),
+    ("question1", "question2"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("sentence_a", "sentence_b"),
+    ("text", "text_pair"),
+    ("text", "pair"),
+    ("premise", "hypothesis"),
+    ("question", "context"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("query", "passage"),
     ("query", "document"),
-)  # fmt: skip
-_FILES = "file_name filename file path filepath"
-#: The earlier name wins.
-USUAL = {
+)
+_FILE_COLUMNS = ("file_name", "filename", "file", "path", "filepath")
+#: The usual column names for each role. The earlier name wins.
+_USUAL_COLUMNS = {
     "text": [
         "text",
         "sentence",
@@ -30,52 +40,82 @@ USUAL = {
         "input",
         "inputs",
     ],
-    "image": f"image img image_path {_FILES}".split(),
-    "audio": f"audio audio_path audio_filepath wav {_FILES}".split(),
+    "image": ["image", "img", "image_path", *_FILE_COLUMNS],
+    "audio": ["audio", "audio_path", "audio_filepath", "wav", *_FILE_COLUMNS],
     "label": ["label", "labels", "gold_label", "target", "class", "category", "sentiment", "ner_tags", "tags", "y"],
 }
-_TRANSCRIPTS = ["transcript", "transcription", "text", "sentence"]
-ROLES = (*USUAL, "pair")
-_KNOWN = {*(name for names in (*USUAL.values(), *_PAIRS) for name in names), *_TRANSCRIPTS}
+_TRANSCRIPT_COLUMNS = ["transcript", "transcription", "text", "sentence"]
+ROLES = (*_USUAL_COLUMNS, "pair")
+_ALL_USUAL_COLUMNS = {
+    name for names in (*_USUAL_COLUMNS.values(), *_PAIR_COLUMNS, _TRANSCRIPT_COLUMNS) for name in names
+}
+_MAX_NAMES_IN_MESSAGE = 12
+_MAX_NAME_CHARACTERS_IN_MESSAGE = 30
 
 
-def _plain(name: object) -> str:
+def _normalized(name: object) -> str:
+    """Return a column's name without case, spaces, underscores or hyphens, so that its spellings compare equal."""
     return re.sub(r"[\s_-]+", "", str(name)).casefold()
 
 
-def is_known(name: str, columns: Mapping[str, str]) -> bool:
-    """Whether a header could hold this name."""
-    return _plain(name) in map(_plain, (*_KNOWN, *columns.values()))
+def is_column_name(name: str, columns: Mapping[str, str]) -> bool:
+    """Return whether a cell looks like part of a header: it is a usual column name, or one that `--column` gives."""
+    return _normalized(name) in map(_normalized, (*_ALL_USUAL_COLUMNS, *columns.values()))
 
 
 def roles_of(
     names: Iterable[str], columns: Mapping[str, str], wanted: str | None, writes: bool = False
 ) -> dict[str, str]:
-    """Role to column. `wanted` is the role that the model cannot do without; one that `writes` gives texts."""
+    """Map each role to one of the data's column `names`: the one that `columns` gives, or else a usual one.
+
+    `wanted` is the role that the model cannot do without. `writes` says that the model's answer is text, so that a
+    transcript is preferred as its label.
+    """
     names = list(names)
-    by_plain = {_plain(name): name for name in reversed(names)}
+    by_normalized_name = {_normalized(name): name for name in reversed(names)}
     roles = {}
     for role, name in columns.items():
-        if (role, name) == ("label", "none") and name not in names:
+        if name in names:
+            roles[role] = name
+        elif role == "label" and name == "none":
             continue
-        if name not in names and _plain(name) not in by_plain:
+        elif _normalized(name) in by_normalized_name:
+            roles[role] = by_normalized_name[_normalized(name)]
+        else:
             raise UsageError(f"there is no column {name}. {suggestion(name, map(str, names))}")
-        roles[role] = name if name in names else by_plain[_plain(name)]
 
-    def free(candidates: Iterable[str]) -> list[str]:
-        found = (by_plain[_plain(name)] for name in candidates if _plain(name) in by_plain)
-        return [name for name in found if name not in roles.values()]
+    def unassigned(candidates: Iterable[str]) -> list[str]:
+        """Return the data's columns that have these names and no role yet, in the order of the names."""
+        present = [by_normalized_name[key] for key in map(_normalized, candidates) if key in by_normalized_name]
+        return [name for name in present if name not in roles.values()]
 
-    if wanted == "text" and not roles.keys() & {"text", "pair"}:
-        roles.update(zip(("text", "pair"), next((free(pair) for pair in _PAIRS if len(free(pair)) == 2), ())))
+    if wanted == "text" and "text" not in roles and "pair" not in roles:
+        for pair in map(unassigned, _PAIR_COLUMNS):
+            if len(pair) == 2:
+                roles["text"], roles["pair"] = pair
+                break
     if wanted and wanted not in roles:
-        if not (found := free(USUAL[wanted])):
-            listed = ", ".join(str(name)[:30] for name in names[:12])
-            raise UsageError(
-                f"none of its columns ({listed}) is known to hold the {wanted}. Give --column {wanted}=NAME."
-            )
-        roles[wanted] = found[0]
-    said = _TRANSCRIPTS * (wanted == "audio")
-    if "label" not in columns and (found := free([*said * writes, *USUAL["label"], *said])):
-        roles["label"] = found[0]
+        matches = unassigned(_USUAL_COLUMNS[wanted])
+        if not matches:
+            raise _unknown_columns_error(names, wanted)
+        roles[wanted] = matches[0]
+    if "label" not in columns:
+        matches = unassigned(_label_columns(takes_audio=wanted == "audio", writes_text=writes))
+        if matches:
+            roles["label"] = matches[0]
     return roles
+
+
+def _label_columns(takes_audio: bool, writes_text: bool) -> list[str]:
+    """Return the names under which a model's label is looked for, the likeliest first."""
+    if not takes_audio:
+        return _USUAL_COLUMNS["label"]
+    if writes_text:
+        return [*_TRANSCRIPT_COLUMNS, *_USUAL_COLUMNS["label"]]
+    return [*_USUAL_COLUMNS["label"], *_TRANSCRIPT_COLUMNS]
+
+
+def _unknown_columns_error(names: list[str], role: str) -> UsageError:
+    """Return the error for data in which no column has a usual name for a role that the model needs."""
+    listing = ", ".join(str(name)[:_MAX_NAME_CHARACTERS_IN_MESSAGE] for name in names[:_MAX_NAMES_IN_MESSAGE])
+    return UsageError(f"none of its columns ({listing}) is known to hold the {role}. Give --column {role}=NAME.")

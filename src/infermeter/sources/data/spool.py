@@ -1,4 +1,4 @@
-"""Carries a sample of a Python iterable from the user's process to the workers."""
+"""Carries a sample of a Python iterable from the user's process to the workers, through a temporary file."""
 
 from __future__ import annotations
 
@@ -13,24 +13,26 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError
-from infermeter.sources.data.folders import MEDIA
+from infermeter.sources.data.folders import MEDIA_SUFFIXES
 from infermeter.sources.data.items import iterable_rows
-from infermeter.sources.data.sample import MOST_ROWS, Row, Sample
+from infermeter.sources.data.sample import DEFAULT_MAX_ROWS, Row, Sample
 from infermeter.sources.declarations import is_script
 
-#: Names the private folder of spooled iterables. No other file is ever unpickled.
-_SPOOL = "INFERMETER_SPOOL"
+#: This environment variable names the private folder of spooled iterables. No other file is ever unpickled.
+_SPOOL_VARIABLE = "INFERMETER_SPOOL"
 _Options = Mapping[str, Any]
 
 
 def is_spooled(data: str) -> bool:
+    """Return whether a value of `--data` is the name that stands for a spooled Python iterable."""
     return bool(re.fullmatch(r"iterable-[0-9a-f]{8}", Path(data).name))
 
 
 def spooled_rows(data: str) -> Iterator[Row]:
-    if _SPOOL not in os.environ:
+    """Yield the rows that the user's process saved under this name in the spool folder."""
+    if _SPOOL_VARIABLE not in os.environ:
         raise UsageError(f"{Path(data).name} stands for a Python iterable that is gone. Give the data again.")
-    with Path(os.environ[_SPOOL], Path(data).name).open("rb") as file:
+    with Path(os.environ[_SPOOL_VARIABLE], Path(data).name).open("rb") as file:
         while file.peek(1):
             try:
                 yield pickle.load(file)
@@ -38,51 +40,68 @@ def spooled_rows(data: str) -> Iterator[Row]:
                 raise UsageError(f"The data cannot be rebuilt in a worker: {error}. Give plain data.") from None
 
 
-def _is_data_set(value: Any) -> bool:
+@contextmanager
+def spooling(shared: _Options) -> Iterator[Callable[[_Options], dict[str, Any]]]:
+    """Give a function that saves each iterable among a side's options to a file, and puts that name in its place.
+
+    `shared` holds the options of all the sides. The files are deleted when the context ends.
+    """
+    folder: str | None = None
+
+    def with_iterables_spooled(options: _Options) -> dict[str, Any]:
+        """Return a side's options, with names in place of the iterables under `data` and `calibration`."""
+        nonlocal folder
+        spooled = dict(options)
+        for name in ("data", "calibration"):
+            if not _holds_inputs(options.get(name)):
+                continue
+            if folder is None:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="infermeter-"))
+                os.environ[_SPOOL_VARIABLE] = folder
+                stack.callback(os.environ.pop, _SPOOL_VARIABLE, None)
+            spooled[name] = _save_sample(options[name], {**shared, **options}, folder)
+        return spooled
+
+    with ExitStack() as stack:
+        yield with_iterables_spooled
+
+
+def _names_data_set(value: Any) -> bool:
+    """Return whether a value names a whole data set: a `file.py:function`, or a path that is no image or clip."""
     if not isinstance(value, (str, os.PathLike)):
         return False
     path = os.fspath(value)
-    return is_script(path) or (os.path.exists(path) and not path.lower().endswith(MEDIA))
+    return is_script(path) or (os.path.exists(path) and not path.lower().endswith(MEDIA_SUFFIXES))
 
 
 def _holds_inputs(value: Any) -> bool:
-    """A list of data sets is a sweep, as any other option's list is."""
+    """Return whether a `data` option holds the inputs themselves, as opposed to naming one or more data sets."""
     if value is None or isinstance(value, (str, os.PathLike)):
         return False
-    return not (isinstance(value, (list, tuple)) and value and all(map(_is_data_set, value)))
+    # A list of data sets is a sweep, as any other option's list is.
+    is_sweep = isinstance(value, (list, tuple)) and len(value) > 0 and all(map(_names_data_set, value))
+    return not is_sweep
 
 
-def _whole(value: Any, usual: int) -> int:
-    """Of an option that may be swept, and that is checked later."""
-    return max(map(int, re.findall("[0-9]{1,9}", str(value))), default=usual)
+def _largest_integer(value: Any, default: int) -> int:
+    """Return the largest whole number in an option's value, which may be a sweep and is validated only later."""
+    return max(map(int, re.findall("[0-9]{1,9}", str(value))), default=default)
 
 
-def _spool(items: Any, options: _Options, folder: str) -> str:
-    """Saves a sample, and names it by its content."""
-    most, seed = _whole(options.get("max_inputs"), MOST_ROWS) or 1, _whole(options.get("seed"), 0)
-    state, draft = hashlib.sha256(), Path(folder, "draft")
-    rows = iterable_rows(items() if callable(items) else items, most, seed)
-    with closing(Sample(Path("data"), rows, most, seed, None)) as sample, draft.open("wb") as file:
+def _save_sample(items: Any, options: _Options, folder: str) -> str:
+    """Save a sample of an iterable in a folder. Return the file's name, which is made from a hash of its content."""
+    max_rows = _largest_integer(options.get("max_inputs"), DEFAULT_MAX_ROWS) or 1
+    seed = _largest_integer(options.get("seed"), 0)
+    rows = iterable_rows(items() if callable(items) else items, max_rows, seed)
+    hasher = hashlib.sha256()
+    draft = Path(folder, "draft")
+    with closing(Sample(Path("data"), rows, max_rows, seed, spill=None)) as sample, draft.open("wb") as file:
         if not sample.total:
             raise UsageError("The data holds no inputs. An iterator can be used only once: give a new one, or a list.")
         for row in sample:
-            file.write(data := pickle.dumps(row, 4))
-            state.update(data)
-    return draft.rename(Path(folder, f"iterable-{state.hexdigest()[:8]}")).name
-
-
-@contextmanager
-def spooling(shared: _Options) -> Iterator[Callable[[_Options], dict[str, Any]]]:
-    """Gives a function that replaces each iterable among a side's options by a name."""
-    folders: list[str] = []
-
-    def spooled(options: _Options) -> dict[str, Any]:
-        names = [name for name in ("data", "calibration") if _holds_inputs(options.get(name))]
-        if names and not folders:
-            folders.append(stack.enter_context(tempfile.TemporaryDirectory(prefix="infermeter-")))
-            os.environ[_SPOOL] = folders[0]
-            stack.callback(os.environ.pop, _SPOOL, None)
-        return {**options, **{name: _spool(options[name], {**shared, **options}, folders[0]) for name in names}}
-
-    with ExitStack() as stack:
-        yield spooled
+            pickled = pickle.dumps(row, protocol=4)
+            file.write(pickled)
+            hasher.update(pickled)
+    name = f"iterable-{hasher.hexdigest()[:8]}"
+    draft.rename(Path(folder, name))
+    return name

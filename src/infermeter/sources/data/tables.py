@@ -1,4 +1,4 @@
-"""Plain text, a text a line; and CSV or TSV, as spreadsheets and scripts save them."""
+"""Reads rows from CSV and TSV files, as spreadsheets and scripts save them."""
 
 from __future__ import annotations
 
@@ -7,108 +7,138 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from infermeter.core.text.lines import open_text
 from infermeter.errors import UsageError
-from infermeter.sources.data.roles import is_known
+from infermeter.sources.data.lines import MAX_LINE_CHARACTERS, read_lines
+from infermeter.sources.data.roles import is_column_name
 from infermeter.sources.data.sample import Row
 
-LONGEST_LINE = 16 << 20
-_LINES_BEFORE_HEADER = 20
+#: A title may lie above a table's header, so the header is looked for in this many lines.
+_HEADER_SEARCH_LINES = 20
+#: The delimiters that are tried. The earlier one wins a tie.
 _DELIMITERS = "\t,;|"
-_NO_TEXT = re.compile("[\0\udc80-\udcff]")
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_CSV_DELIMITERS = ",;\t|"
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 
-def lines_of(path: Path, longest: int = LONGEST_LINE) -> Iterator[str]:
-    number = 0
-    try:
-        with open_text(path) as file:
-            for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
-                if _NO_TEXT.search(line):
-                    raise UnicodeError
-                if len(line) > longest:
-                    raise UsageError(f"{path.name}, line {number} is over the limit of {longest >> 20} MiB. Split it.")
-                yield line.removeprefix("\ufeff")  # files that were joined each had one
-    except UnicodeError:
-        raise UsageError(
-            f"{path.name} is not UTF-8 text, on line {number or 1}. Save it as text, CSV or JSON Lines in UTF-8."
-        ) from None
+class _Header(NamedTuple):
+    """A table's header, or a line that may be it."""
+
+    #: The rows begin after this line. It is 0 if the table has no header.
+    line_number: int
+    delimiter: str
+    names: list[str]
 
 
-def text_rows(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
-    """A file of another name may still be a table, or JSON Lines."""
-    from infermeter.sources.data.documents import is_json_line, json_rows
-
-    first = next((line for line in lines_of(path) if line.strip()), "")
-    if is_json_line(first):
-        return json_rows(path, columns)
-    cells = max((first.strip().split(each) for each in _DELIMITERS), key=len)
-    if columns.keys() - {"label"} or (cells[1:] and sum(is_known(cell.strip('"'), columns) for cell in cells) > 1):
-        return rows(path, columns)
-    return (Row(f"line {number}", line.strip()) for number, line in enumerate(lines_of(path), 1) if line.strip())
+def looks_like_header(line: str, columns: Mapping[str, str]) -> bool:
+    """Return whether a line of text, split at its commonest delimiter, holds at least two column names."""
+    cells = max((line.strip().split(delimiter) for delimiter in _DELIMITERS), key=len)
+    return sum(is_column_name(cell.strip('"'), columns) for cell in cells) > 1
 
 
-def _header(path: Path, columns: Mapping[str, str]) -> tuple[int, str, list[str]]:
-    """How many lines lie above the rows, the delimiter, and the columns' names. A title may lie above the header."""
-    top = [(n, line) for n, line in enumerate(islice(lines_of(path), _LINES_BEFORE_HEADER), 1) if line.strip()]
-    order = _DELIMITERS if path.suffix.lower() != ".csv" else ",;\t|"
-    split = [
-        (n, each, [c.strip() for c in next(csv.reader([line], delimiter=each, skipinitialspace=True))])
-        for n, line in top
-        for each in order
-    ]
-    if not split:
-        return 0, ",", []
-    widths = {each: sum(map(bool, cells)) for _, each, cells in split[: len(order)]}
+def table_rows(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+    """Yield the rows of a CSV or TSV file as dicts by column name. Blank rows and repeats of the header are skipped."""
+    csv.field_size_limit(MAX_LINE_CHARACTERS)
+    header = _find_header(path, columns)
+    names = header.names
+    for name in names:
+        if name and names.count(name) > 1 and is_column_name(name, columns):
+            raise UsageError(f"{path.name} has two columns named {name}. Rename one.")
+    # Columns without a name at the header's end may be missing from a row.
+    required_cells = max((position for position, name in enumerate(names, 1) if name), default=0)
+    for line_number, raw_cells in _split_rows(path, header):
+        cells = [cell.strip() for cell in raw_cells]
+        repeats_header = header.line_number > 0 and cells == names
+        if not any(cells) or repeats_header:
+            continue
+        if len(cells) < required_cells or any(cells[len(names) :]):
+            noun = "cells" if len(cells) > 1 else "cell"
+            raise UsageError(
+                f"{path.name}, line {line_number} has {len(cells)} {noun}, and the header {required_cells}. "
+                "Repair or remove it. A text that holds the separator needs quotes."
+            )
+        yield Row(f"line {line_number}", dict(zip(names, cells)))
 
-    def known(number: int, delimiter: str, cells: list[str]) -> int:
-        """One usual name in a line that is no wider than the first is more likely a value, as in `hello,question`."""
-        count = min(2, sum(is_known(cell, columns) for cell in cells))
-        return 0 if count == 1 and number > top[0][0] and 1 < len(cells) <= widths[delimiter] else count
 
-    best = max(split, key=lambda each: (known(*each), -each[0], len(each[2])))
-    numbered = [name.isdecimal() for name in columns.values() if name != "none"]
-    if numbered and all(numbered) and not any(is_known(cell, {}) for cell in best[2]):
-        _, delimiter, cells = max(split[: len(order)], key=lambda each: len(each[2]))
-        return 0, delimiter, [str(number) for number in range(1, len(cells) + 1)]
+def _find_header(path: Path, columns: Mapping[str, str]) -> _Header:
+    """Return a table's header: the line and the delimiter that give the most known column names.
+
+    If `--column` gives only numbers and no usual name is found, there is no header, and the names are 1, 2 and so on.
+    """
+    candidates = _header_candidates(path)
+    if not candidates:
+        return _Header(0, ",", [])
+    first_line_number = candidates[0].line_number
+    first_line_splits = [candidate for candidate in candidates if candidate.line_number == first_line_number]
+    first_line_widths = {split.delimiter: sum(map(bool, split.names)) for split in first_line_splits}
+
+    def rank(candidate: _Header) -> tuple[int, int, int]:
+        """Rank a possible header: by its known names, up to two, then by how early it is, then by its width."""
+        known_names = min(2, sum(is_column_name(name, columns) for name in candidate.names))
+        # One usual name in a later line that is no wider than the first is more likely a value: `hello,question`.
+        is_no_wider = 1 < len(candidate.names) <= first_line_widths[candidate.delimiter]
+        if known_names == 1 and candidate.line_number > first_line_number and is_no_wider:
+            known_names = 0
+        return known_names, -candidate.line_number, len(candidate.names)
+
+    best = max(candidates, key=rank)
+    requested = [name for name in columns.values() if name != "none"]
+    are_numbered = bool(requested) and all(name.isdecimal() for name in requested)
+    if are_numbered and not any(is_column_name(name, {}) for name in best.names):
+        widest = max(first_line_splits, key=lambda split: len(split.names))
+        return _Header(0, widest.delimiter, [str(number) for number in range(1, len(widest.names) + 1)])
     return best
 
 
-def _is_bare(path: Path, above: int, width: int) -> bool:
-    """Most TSV files quote nothing, and a text in them may open a quotation that it never closes."""
-    return all(line.count("\t") == width - 1 for line in islice(lines_of(path), above, None) if line.strip())
-
-
-def _cells(path: Path, above: int, delimiter: str, width: int) -> Iterator[tuple[int, list[str]]]:
-    lines = islice(lines_of(path), above, None)
-    if delimiter == "\t" and _is_bare(path, above, width) and (width > 1 or path.suffix.lower() != ".csv"):
-        for number, line in enumerate(lines, above + 1):
-            cells = (cell.strip() for cell in line.split("\t"))
-            yield number, [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
-        return
-    reader, begins = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True), above + 1
-    try:
-        for found in reader:
-            yield begins, found
-            begins = above + reader.line_num + 1
-    except csv.Error as error:
-        raise UsageError(f"{path.name}, line {begins} cannot be read: {error}. Check its quotes.") from None
-
-
-def rows(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
-    csv.field_size_limit(LONGEST_LINE)
-    above, delimiter, names = _header(path, columns)
-    for name in (name for name in names if name and names.count(name) > 1 and is_known(name, columns)):
-        raise UsageError(f"{path.name} has two columns named {name}. Rename one.")
-    width = max((index for index, name in enumerate(names, 1) if name), default=0)
-    for number, found in _cells(path, above, delimiter, len(names)):
-        cells = [cell.strip() for cell in found]
-        if not any(cells) or (above and cells == names):
+def _header_candidates(path: Path) -> list[_Header]:
+    """Return each of a table's first non-blank lines, split at each possible delimiter."""
+    delimiters = _CSV_DELIMITERS if path.suffix.lower() == ".csv" else _DELIMITERS
+    candidates = []
+    for line_number, line in enumerate(islice(read_lines(path), _HEADER_SEARCH_LINES), 1):
+        if not line.strip():
             continue
-        if len(cells) < width or any(cells[len(names) :]):
-            raise UsageError(
-                f"{path.name}, line {number} has {len(cells)} cell{'s' * (len(cells) > 1)}, and the header {width}. "
-                "Repair or remove it. A text that holds the separator needs quotes."
-            )
-        yield Row(f"line {number}", dict(zip(names, cells)))
+        for delimiter in delimiters:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            candidates.append(_Header(line_number, delimiter, [cell.strip() for cell in cells]))
+    return candidates
+
+
+def _lines_after_header(path: Path, header: _Header) -> Iterator[str]:
+    """Return the lines of a table that hold its rows."""
+    return islice(read_lines(path), header.line_number, None)
+
+
+def _is_plain_tsv(path: Path, header: _Header) -> bool:
+    """Return whether a table can be split at every tab, because each line has as many tabs as the header.
+
+    Most TSV files quote nothing, and a text in them may open a quotation that it never closes.
+    """
+    tab_count = len(header.names) - 1
+    if header.delimiter != "\t" or (tab_count < 1 and path.suffix.lower() == ".csv"):
+        return False
+    return all(line.count("\t") == tab_count for line in _lines_after_header(path, header) if line.strip())
+
+
+def _split_rows(path: Path, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """Yield the cells of each row of a table, after the number of the line on which that row begins."""
+    lines = _lines_after_header(path, header)
+    row_start = header.line_number + 1
+    if _is_plain_tsv(path, header):
+        for line_number, line in enumerate(lines, row_start):
+            yield line_number, [_unquote(cell.strip()) for cell in line.split("\t")]
+        return
+    reader = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield row_start, cells
+            row_start = header.line_number + reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"{path.name}, line {row_start} cannot be read: {error}. Check its quotes.") from None
+
+
+def _unquote(cell: str) -> str:
+    """Return a cell's text without CSV quoting if the whole cell is quoted, and otherwise as it is."""
+    if _QUOTED_CELL.fullmatch(cell):
+        return cell[1:-1].replace('""', '"')
+    return cell

@@ -1,4 +1,4 @@
-"""What a model is, learnt from its config alone: its class, its task and the inputs that it takes."""
+"""Learns what a model is from its config alone: its class, its task and the inputs that it takes."""
 
 from __future__ import annotations
 
@@ -23,56 +23,75 @@ from infermeter.sources.hub import files, tasks
 from infermeter.sources.hub.quiet import gist, quietly
 
 _AUDIO_INPUTS = ("input_values", "input_features")
-#: Their seq2seq heads derive the decoder's input from the encoder's.
-_SELF_DECODING = ("text-classification", "question-answering")
+#: For these tasks, a seq2seq model's head derives the decoder's input from the encoder's.
+_TASKS_WITHOUT_DECODER_INPUT = ("text-classification", "question-answering")
 
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
+    """Everything about a transformers model that is known without its weights."""
+
     location: files.Location
     task: str
-    #: The model on the meta device: every module and shape, and no weights.
+    #: The model on the meta device, where it has every module and shape but no weights.
     skeleton: Any
-    #: The names of the tensors to make, masks apart.
+    #: The names of the input tensors to make, not counting masks.
     inputs: tuple[str, ...]
-    #: The names that `forward` declares.
+    #: The names of the parameters of the model's `forward`.
     parameters: frozenset[str]
+    #: A hash of the source file of the model's class.
     source_digest: str
 
     @property
     def config(self) -> Any:
+        """Return the model's transformers config."""
         return self.skeleton.config
 
     @property
     def audio_input(self) -> str | None:
+        """Return the name of the input that takes audio, or None if the model has none."""
         return next((name for name in self.inputs if name in _AUDIO_INPUTS), None)
 
+    @property
+    def parameter_count(self) -> int:
+        """Return the total number of elements in the model's weights."""
+        return sum(weight.numel() for weight in self.skeleton.parameters())
+
     def part(self, *names: str) -> Any:
-        """The config of a composite model's part, under the first of these names, or else the whole."""
-        parts = (getattr(self.config, name, None) for name in names)
-        return next((part for part in parts if isinstance(part, transformers.PreTrainedConfig)), self.config)
+        """Return a composite model's sub-config under the first of these names that it has, or else its config."""
+        for name in names:
+            sub_config = getattr(self.config, name, None)
+            if isinstance(sub_config, transformers.PreTrainedConfig):
+                return sub_config
+        return self.config
 
 
 def architecture_of(case: Case) -> Architecture:
-    task = tasks.canonical(case.task) if case.task else None
-    return _architecture(case.model, case.revision, task, case.trust_remote_code, json.dumps(case.model_arg))
+    """Return the architecture of a case's model, which is built once per process."""
+    task = tasks.canonical_name(case.task) if case.task else None
+    # The overrides go as JSON, because a cache's keys must be hashable.
+    return _build_architecture(case.model, case.revision, task, case.trust_remote_code, json.dumps(case.model_arg))
 
 
 @functools.cache
-def _architecture(model: str, revision: str | None, task: str | None, trusted: bool, changes: str) -> Architecture:
+def _build_architecture(
+    model: str, revision: str | None, task: str | None, trust_remote_code: bool, overrides_json: str
+) -> Architecture:
+    """Find a model's config, and build the model from it without weights. Any failure becomes a `UsageError`."""
     location = files.locate(model, revision)
-    stored = files.read_config(location)
-    remote = trusted and bool(stored.get("auto_map"))
+    stored_config = files.read_config(location)
+    uses_remote_code = trust_remote_code and bool(stored_config.get("auto_map"))
     try:
         with quietly():
-            _check_known(model, stored, remote)
-            config = _changed(_config(location, remote), json.loads(changes))
-            task, class_name = tasks.choose(model, config, task, remote)
-            skeleton = _skeleton(_class(location, class_name), config, task)
+            if not uses_remote_code:
+                _check_built_into_transformers(model, stored_config)
+            config = _with_overrides(_load_config(location, uses_remote_code), json.loads(overrides_json))
+            task, class_name = tasks.choose_task_and_class(model, config, task, uses_remote_code)
+            skeleton = _build_skeleton(_model_class(location, class_name), config, task)
     except UsageError:
         raise
     except ImportError as error:
-        raise UsageError(_missing_package(model, error)) from error
+        raise UsageError(_missing_package_message(model, error)) from error
     # A config can be wrong in as many ways as there are architectures.
     except Exception as error:
         raise UsageError(
@@ -80,96 +99,128 @@ def _architecture(model: str, revision: str | None, task: str | None, trusted: b
             "Check its config.json, or try another version of transformers."
         ) from error
     parameters = frozenset(inspect.signature(skeleton.forward).parameters)
-    source = hashlib.sha256(Path(inspect.getfile(type(skeleton))).read_bytes()).hexdigest()
-    return Architecture(location, task, skeleton, _inputs(model, skeleton, task, parameters), parameters, source)
-
-
-def of_model(name: str, model: Any) -> Architecture:
-    """Of a model that the user made, for its generation."""
-    parameters = frozenset(inspect.signature(model.forward).parameters)
-    task = "text2text-generation" if "decoder_input_ids" in parameters else "text-generation"
-    if model.main_input_name != "input_ids":
-        task = "image-to-text" if model.main_input_name == "pixel_values" else "automatic-speech-recognition"
+    source_digest = hashlib.sha256(Path(inspect.getfile(type(skeleton))).read_bytes()).hexdigest()
     return Architecture(
-        files.Location(name, Path()), task, model, _inputs(name, model, task, parameters), parameters, ""
+        location=location,
+        task=task,
+        skeleton=skeleton,
+        inputs=_input_names(model, skeleton, task, parameters),
+        parameters=parameters,
+        source_digest=source_digest,
     )
 
 
-def _check_known(model: str, stored: dict[str, Any], remote: bool) -> None:
-    kind = stored.get("model_type")
-    if remote or kind in transformers.CONFIG_MAPPING:
-        declared = stored.get("architectures") or []
-        # Its own class under a built-in type: the built-in class would be another model.
-        if remote or not stored.get("auto_map") or all(hasattr(transformers, name) for name in declared):
+def of_model(name: str, model: Any) -> Architecture:
+    """Return the architecture of a generating transformers model that the user's own code made."""
+    parameters = frozenset(inspect.signature(model.forward).parameters)
+    if model.main_input_name == "pixel_values":
+        task = "image-to-text"
+    elif model.main_input_name != "input_ids":
+        task = "automatic-speech-recognition"
+    elif "decoder_input_ids" in parameters:
+        task = "text2text-generation"
+    else:
+        task = "text-generation"
+    return Architecture(
+        location=files.Location(name, Path()),
+        task=task,
+        skeleton=model,
+        inputs=_input_names(name, model, task, parameters),
+        parameters=parameters,
+        source_digest="",
+    )
+
+
+def _check_built_into_transformers(model: str, stored_config: dict[str, Any]) -> None:
+    """Raise `UsageError` unless transformers can build a model without running the model's own code."""
+    model_type = stored_config.get("model_type")
+    is_known_type = model_type in transformers.CONFIG_MAPPING
+    if stored_config.get("auto_map"):
+        # A model may have a class of its own under a built-in type. The built-in class would be another model.
+        declared_classes = stored_config.get("architectures") or []
+        if is_known_type and all(hasattr(transformers, name) for name in declared_classes):
             return
-    if stored.get("auto_map"):
         raise UsageError(f"{model} needs to run its own Python code. Read it, then add --trust-remote-code.")
-    if kind is not None:
-        near = suggestion(str(kind), transformers.CONFIG_MAPPING.keys())
-        raise UsageError(
-            f"transformers {transformers.__version__} does not know {model}'s model type, {kind}. "
-            f"Upgrade it: pip install -U transformers. {near if near.endswith('?') else ''}".strip()
+    if is_known_type:
+        return
+    if model_type is not None:
+        message = (
+            f"transformers {transformers.__version__} does not know {model}'s model type, {model_type}. "
+            "Upgrade it: pip install -U transformers."
         )
+        hint = suggestion(str(model_type), transformers.CONFIG_MAPPING.keys())
+        raise UsageError(f"{message} {hint}" if hint.endswith("?") else message)
     # transformers recognises timm's configs, which have no type, by this key.
-    if "pretrained_cfg" not in stored:
+    if "pretrained_cfg" not in stored_config:
         raise UsageError(
             f"The config.json of {model} has no model_type, so it is not a transformers model. "
             "Load it in a factory (file.py:function)."
         )
 
 
-def _config(location: files.Location, remote: bool) -> Any:
-    if remote:
-        return with_code(location, transformers.AutoConfig.from_pretrained, trust_remote_code=True)
+def _load_config(location: files.Location, uses_remote_code: bool) -> Any:
+    """Load a model's config as a transformers object, whose class may come from the model's own code."""
+    if uses_remote_code:
+        return load_with_remote_code(location, transformers.AutoConfig.from_pretrained, trust_remote_code=True)
     return transformers.AutoConfig.from_pretrained(location.folder, trust_remote_code=False)
 
 
-def _changed(config: Any, changes: dict[str, Any]) -> Any:
-    """It is made anew, as some of a config's values follow from others."""
+def _with_overrides(config: Any, overrides: dict[str, Any]) -> Any:
+    """Return a config with the values of `--model-arg`. It is built anew, as some of its values follow from others."""
+    if not overrides:
+        return config
     values = config.to_dict()
-    for name in changes.keys() & {"dtype", "torch_dtype"}:
-        raise UsageError(f"--model-arg {name} would not cast the model. Use --dtype.")
-    for name in changes.keys() - values.keys():
-        raise UsageError(f"The config has no {name} for --model-arg. {suggestion(name, values)}")
-    if "num_hidden_layers" in changes and "layer_types" not in changes:
+    for name in overrides:
+        if name in ("dtype", "torch_dtype"):
+            raise UsageError(f"--model-arg {name} would not cast the model. Use --dtype.")
+    for name in overrides:
+        if name not in values:
+            raise UsageError(f"The config has no {name} for --model-arg. {suggestion(name, values)}")
+    if "num_hidden_layers" in overrides and "layer_types" not in overrides:
         values.pop("layer_types", None)
-    return type(config).from_dict({**values, **changes}) if changes else config
+    return type(config).from_dict({**values, **overrides})
 
 
-def _class(location: files.Location, name: str) -> Any:
+def _model_class(location: files.Location, name: str) -> Any:
+    """Return the class with this name: one of transformers, or `module.Class` from the model's own code."""
     if "." in name:
-        return with_code(location, functools.partial(get_class_from_dynamic_module, name))
+        return load_with_remote_code(location, functools.partial(get_class_from_dynamic_module, name))
     return getattr(transformers, name)
 
 
-def with_code(location: files.Location, get: Callable[..., Any], **options: Any) -> Any:
-    """Remote code names the files that it needs as it goes, so transformers has to fetch them."""
-    source = str(location.folder) if location.commit is None else location.name
+def load_with_remote_code(location: files.Location, load: Callable[..., Any], **options: Any) -> Any:
+    """Call a transformers loader on a model, first from the cache alone and then with downloads allowed.
+
+    Remote code names the files that it needs as it goes, so transformers itself has to fetch them.
+    """
+    name_or_path = str(location.folder) if location.commit is None else location.name
     try:
-        return get(source, revision=location.commit, local_files_only=True, **options)
+        return load(name_or_path, revision=location.commit, local_files_only=True, **options)
     except OSError:
-        return get(source, revision=location.commit, **options)
+        return load(name_or_path, revision=location.commit, **options)
 
 
-def _skeleton(model_class: Any, config: Any, task: str) -> Any:
-    text = config.get_text_config()
+def _build_skeleton(model_class: Any, config: Any, task: str) -> Any:
+    """Build a model on the meta device, so that it takes no memory for weights."""
+    text_config = config.get_text_config()
     # A decoder's classifier finds each row's last token by the pad id, and refuses a batch without one.
-    if task == "text-classification" and getattr(text, "pad_token_id", None) is None:
-        text.pad_token_id = last_id(getattr(text, "eos_token_id", None)) or 0
-    if "text_config" in config.sub_configs and model_class.config_class is type(text):
-        config = text
+    if task == "text-classification" and getattr(text_config, "pad_token_id", None) is None:
+        text_config.pad_token_id = last_id(getattr(text_config, "eos_token_id", None)) or 0
+    if "text_config" in config.sub_configs and model_class.config_class is type(text_config):
+        config = text_config
     with torch.device("meta"):
         return model_class._from_config(copy.deepcopy(config), dtype=torch.float32).eval()
 
 
 def last_id(ids: Any) -> int | None:
-    """A config gives a special token as None, one id or several."""
-    found = ids[-1] if isinstance(ids, (list, tuple)) and ids else ids
-    return found if isinstance(found, int) else None
+    """Return one id for a special token, which a config gives as None, an id or a list. Of a list, it is the last."""
+    token = ids[-1] if isinstance(ids, (list, tuple)) and ids else ids
+    return token if isinstance(token, int) else None
 
 
-def _inputs(model: str, skeleton: Any, task: str, parameters: frozenset[str]) -> tuple[str, ...]:
-    main = skeleton.main_input_name
+def _input_names(model: str, skeleton: Any, task: str, parameters: frozenset[str]) -> tuple[str, ...]:
+    """Return the names of the tensors to feed a model, masks apart. Refuse a model whose input cannot be made."""
+    main_input = skeleton.main_input_name
     names: list[str]
     if task in (tasks.FEATURES, "zero-shot-image-classification") and tasks.pairs_text_and_image(skeleton.config):
         names = [name for name in ("input_ids", "pixel_values") if name in parameters]
@@ -179,19 +230,21 @@ def _inputs(model: str, skeleton: Any, task: str, parameters: frozenset[str]) ->
         names = ["pixel_values"]
     else:
         # Some classes inherit a main input that they do not take.
-        names = [name for name in (main, "pixel_values", *_AUDIO_INPUTS) if name in parameters][:1]
+        names = [name for name in (main_input, "pixel_values", *_AUDIO_INPUTS) if name in parameters][:1]
     if not names or names[0] not in ("input_ids", "pixel_values", *_AUDIO_INPUTS):
         raise UsageError(
-            f"{model} takes {main}, which infermeter cannot make. Make its inputs in a factory (file.py:function)."
+            f"{model} takes {main_input}, which infermeter cannot make. "
+            "Make its inputs in a factory (file.py:function)."
         )
-    if "decoder_input_ids" in parameters and task not in _SELF_DECODING:
+    if "decoder_input_ids" in parameters and task not in _TASKS_WITHOUT_DECODER_INPUT:
         names.append("decoder_input_ids")
     return tuple(names)
 
 
-def _missing_package(model: str, error: ImportError) -> str:
-    named = re.search(r"pip install ([\w][\w\[\]. -]*?)\s*(?:`|$)", str(error), re.MULTILINE)
-    package = named.group(1) if named else (error.name or "").partition(".")[0]
+def _missing_package_message(model: str, error: ImportError) -> str:
+    """Return a message that says which package to install, for a model whose code failed to import."""
+    pip_advice = re.search(r"pip install ([\w][\w\[\]. -]*?)\s*(?:`|$)", str(error), re.MULTILINE)
+    package = pip_advice.group(1) if pip_advice else (error.name or "").partition(".")[0]
     if package and package != "transformers":
         return f"{model} needs {package}, which is missing or does not import. Install it: pip install {package}"
     return f"{model} needs code that does not import: {gist(error)} Install what it names."

@@ -1,4 +1,4 @@
-"""Inputs of a model that reads an image and text. Only its processor knows how the image becomes tokens."""
+"""Makes inputs for a model that reads an image and text. Only its processor knows how the image becomes tokens."""
 
 from __future__ import annotations
 
@@ -10,15 +10,19 @@ import transformers
 
 from infermeter.core.spec.case import Case
 from infermeter.errors import UsageError, suggestion
-from infermeter.sources.hub.architecture import Architecture, with_code
+from infermeter.sources.hub.architecture import Architecture, load_with_remote_code
 from infermeter.sources.hub.quiet import gist, quietly
 
 
-def _processor(case: Case, architecture: Architecture) -> Any:
+def _load_processor(case: Case, architecture: Architecture) -> Any:
+    """Load a model's processor, and apply `--processor-arg` to it and to its image processor."""
     try:
         with quietly():
-            load = transformers.AutoProcessor.from_pretrained
-            processor = with_code(architecture.location, load, trust_remote_code=case.trust_remote_code)
+            processor = load_with_remote_code(
+                architecture.location,
+                transformers.AutoProcessor.from_pretrained,
+                trust_remote_code=case.trust_remote_code,
+            )
     except (OSError, ValueError, ImportError) as error:
         raise UsageError(
             f"The processor of {case.model} cannot be loaded: {gist(error)} Install what it names."
@@ -27,27 +31,39 @@ def _processor(case: Case, architecture: Architecture) -> Any:
     for name, value in case.processor_arg.items():
         owners = [part for part in parts if hasattr(part, name) and not inspect.ismethod(getattr(part, name))]
         if not owners:
-            known = (each for part in parts if part for each in vars(part) if not each.startswith("_"))
-            raise UsageError(f"The processor of {case.model} has no {name}. {suggestion(name, known)}")
+            settings = [key for part in parts if part for key in vars(part) if not key.startswith("_")]
+            raise UsageError(f"The processor of {case.model} has no {name}. {suggestion(name, settings)}")
         for owner in owners:
             setattr(owner, name, value)
     return processor
 
 
-def make(case: Case, architecture: Architecture, text: Any, size: tuple[int, int], generator: Any) -> dict[str, Any]:
-    """An image of noise in the model's own prompt, and then the tokens `text`."""
-    processor, batch = _processor(case, architecture), len(text)
-    images = [[torch.randint(256, (*size, 3), generator=generator, dtype=torch.uint8).numpy()] for _ in range(batch)]
+def synthetic_inputs(
+    case: Case, architecture: Architecture, text_ids: Any, image_size: tuple[int, int], generator: Any
+) -> dict[str, Any]:
+    """Return inputs that hold an image of noise in the model's own prompt, followed by the tokens `text_ids`."""
+    processor = _load_processor(case, architecture)
+    batch = len(text_ids)
+    images = [
+        [torch.randint(256, (*image_size, 3), generator=generator, dtype=torch.uint8).numpy()] for _ in range(batch)
+    ]
     prompt = str(getattr(processor, "image_token", ""))
     if processor.chat_template:
         prompt = processor.apply_chat_template([{"role": "user", "content": [{"type": "image"}]}])
     with quietly():
-        made = dict(processor(text=[prompt] * batch, images=images, return_tensors="pt"))
-    lead, dtype = made["input_ids"].shape, getattr(torch, case.dtype or "float32")
-    for name, each in made.items():
-        if each.is_floating_point():
-            made[name] = each.to(dtype)
-        elif each.shape == lead:  # one value for each token
-            rest = text if name == "input_ids" else torch.full_like(text, int(name == "attention_mask"))
-            made[name] = torch.cat([each, rest.to(each.dtype)], dim=1)
-    return made
+        tensors = dict(processor(text=[prompt] * batch, images=images, return_tensors="pt"))
+
+    prompt_shape = tensors["input_ids"].shape
+    dtype = getattr(torch, case.dtype or "float32")
+    for name, tensor in tensors.items():
+        if tensor.is_floating_point():
+            tensors[name] = tensor.to(dtype)
+        elif tensor.shape == prompt_shape:  # It has one value for each token, so it must grow with the text.
+            if name == "input_ids":
+                text_values = text_ids
+            elif name == "attention_mask":
+                text_values = torch.ones_like(text_ids)
+            else:
+                text_values = torch.zeros_like(text_ids)
+            tensors[name] = torch.cat([tensor, text_values.to(tensor.dtype)], dim=1)
+    return tensors

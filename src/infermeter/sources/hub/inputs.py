@@ -1,4 +1,4 @@
-"""Seeded, valid inputs for a transformers model."""
+"""Makes seeded, valid synthetic inputs for a transformers model."""
 
 from __future__ import annotations
 
@@ -13,39 +13,48 @@ from infermeter.sources.hub import image_text
 from infermeter.sources.hub.architecture import Architecture, last_id
 from infermeter.sources.hub.tasks import IMAGE_TEXT
 
-_SAMPLE_RATE = 16_000
-_FRAME_RATE = 100
-#: For models that read characters or bytes and so name no vocabulary.
-_BYTE_VOCABULARY = 256
+_DEFAULT_SAMPLES_PER_SECOND = 16_000
+_SPECTROGRAM_FRAMES_PER_SECOND = 100
+#: The vocabulary size of models that read characters or bytes, and so name none.
+_BYTE_VOCABULARY_SIZE = 256
+#: Maps each input of tokens to the case field that sets its length.
 _LENGTH_AXES = {"input_ids": "seq", "attention_mask": "seq", "decoder_input_ids": "decoder_seq"}
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """None is a size that does not apply."""
+    """The sizes of a model's inputs. A size that does not apply to the model is None."""
 
     batch: int
     seq: int | None = None
     decoder_seq: int | None = None
     choices: int | None = None
+    #: The height and the width, in pixels.
     image: tuple[int, int] | None = None
     audio_seconds: float | None = None
 
     def facts(self) -> dict[str, Any]:
+        """Return the sizes that apply, under the names of their case fields."""
         facts = {name: value for name, value in asdict(self).items() if value is not None}
         if "image" in facts:
-            height, width = facts.pop("image")
-            facts["image_size"] = height if height == width else f"{height}x{width}"
+            facts["image_size"] = image_size_fact(*facts.pop("image"))
         return facts
 
 
-def make(case: Case, architecture: Architecture, sizes: Sizes) -> dict[str, Any]:
+def image_size_fact(height: int, width: int) -> int | str:
+    """Return an image's size as the record stores it: one number for a square, and otherwise `HEIGHTxWIDTH`."""
+    return height if height == width else f"{height}x{width}"
+
+
+def synthetic_inputs(case: Case, architecture: Architecture, sizes: Sizes) -> dict[str, Any]:
+    """Return a model's input tensors by name, in these sizes and with values that follow the case's seed."""
     generator = torch.Generator().manual_seed(DEFAULT_SEED if case.seed is None else case.seed)
     if architecture.task == IMAGE_TEXT and sizes.seq and sizes.image:
-        text = _ordinary_ids(architecture, architecture.part("text_config"), "", (sizes.batch, sizes.seq), generator)
-        return image_text.make(case, architecture, text, sizes.image, generator)
+        text_config = architecture.part("text_config")
+        text_ids = _ordinary_ids(architecture, text_config, "vocab_size", (sizes.batch, sizes.seq), generator)
+        return image_text.synthetic_inputs(case, architecture, text_ids, sizes.image, generator)
     tensors = {}
-    for name, shape in _shapes(architecture, sizes).items():
+    for name, shape in _input_shapes(architecture, sizes).items():
         if name == "attention_mask":
             tensors[name] = torch.ones(shape, dtype=torch.int64)
         elif name == "input_ids":
@@ -53,54 +62,57 @@ def make(case: Case, architecture: Architecture, sizes: Sizes) -> dict[str, Any]
         elif name == "decoder_input_ids":
             tensors[name] = _decoder_ids(architecture, shape, generator)
         else:
-            drawn = torch.randn(shape, generator=generator, dtype=torch.float32)
-            tensors[name] = drawn.to(getattr(torch, case.dtype or "float32"))
+            noise = torch.randn(shape, generator=generator, dtype=torch.float32)
+            tensors[name] = noise.to(getattr(torch, case.dtype or "float32"))
     return tensors
 
 
-def placeholders(architecture: Architecture, sizes: Sizes) -> dict[str, Any]:
-    """The same inputs on the meta device. The mask is left out, as models read its values."""
+def meta_inputs(architecture: Architecture, sizes: Sizes) -> dict[str, Any]:
+    """Return a model's input tensors on the meta device. The mask is left out, because models read its values."""
     return {
         name: torch.empty(shape, dtype=torch.int64 if name in _LENGTH_AXES else torch.float32, device="meta")
-        for name, shape in _shapes(architecture, sizes).items()
+        for name, shape in _input_shapes(architecture, sizes).items()
         if name != "attention_mask"
     }
 
 
-def options(architecture: Architecture) -> dict[str, Any]:
-    """The arguments that are not tensors."""
+def forward_options(architecture: Architecture) -> dict[str, Any]:
+    """Return the arguments of a model's forward pass that are not tensors. They turn its key-value cache off."""
     return {"use_cache": False} if "use_cache" in architecture.parameters else {}
 
 
 def dynamic_axes(tensors: dict[str, Any]) -> dict[str, dict[int, str]]:
+    """Return, for each input, the axes that an export must leave free: the batch, and the length of tokens."""
     axes = {name: {0: "batch"} for name in tensors}
-    for name in axes.keys() & _LENGTH_AXES.keys():
-        axes[name][tensors[name].dim() - 1] = _LENGTH_AXES[name]
+    for name, tensor in tensors.items():
+        if name in _LENGTH_AXES:
+            axes[name][tensor.dim() - 1] = _LENGTH_AXES[name]
     return axes
 
 
 def vision_config(architecture: Architecture) -> Any:
+    """Return the config, or the sub-config, that describes the images that a model takes."""
     if hasattr(architecture.config, "image_size"):
         return architecture.config
-    # A detector's backbone names the size that it was pretrained on, not the detector's.
+    # The backbone's config is not tried: it names the size that it was pretrained on, and not the detector's.
     return architecture.part("vision_config", "encoder")
 
 
 def fixed_seconds(architecture: Architecture) -> float | None:
-    """The length of a clip, for a model that takes no other."""
+    """Return the one clip length, in seconds, that an audio model takes, or None if it takes any."""
     config = architecture.part("encoder")
     if config.model_type == "whisper":
         # Its first convolutions halve the frames.
-        return float(2 * config.max_source_positions / _FRAME_RATE)
+        return float(2 * config.max_source_positions / _SPECTROGRAM_FRAMES_PER_SECOND)
     if config.model_type == "audio-spectrogram-transformer":
-        return float(config.max_length / _FRAME_RATE)
+        return float(config.max_length / _SPECTROGRAM_FRAMES_PER_SECOND)
     return None
 
 
 def audio_shape(architecture: Architecture, seconds: float) -> tuple[int, ...]:
-    """Of one clip, as the model's feature extractor would give it."""
+    """Return the shape that a model's feature extractor would give one clip of this length."""
     config = architecture.part("encoder", "encoder_config")
-    frames = round(seconds * _FRAME_RATE)
+    frames = round(seconds * _SPECTROGRAM_FRAMES_PER_SECOND)
     if config.model_type == "whisper":
         return config.num_mel_bins, frames
     if config.model_type in ("audio-spectrogram-transformer", "parakeet_encoder"):
@@ -111,7 +123,7 @@ def audio_shape(architecture: Architecture, seconds: float) -> tuple[int, ...]:
         # It takes frames stacked in pairs.
         return frames // 2, config.feature_projection_input_dim
     if architecture.audio_input == "input_values":
-        samples = round(seconds * getattr(config, "sampling_rate", _SAMPLE_RATE))
+        samples = round(seconds * getattr(config, "sampling_rate", _DEFAULT_SAMPLES_PER_SECOND))
         return (config.audio_channels, samples) if hasattr(config, "audio_channels") else (samples,)
     raise UsageError(
         f"infermeter does not know the audio features of {architecture.location.name}, "
@@ -119,62 +131,72 @@ def audio_shape(architecture: Architecture, seconds: float) -> tuple[int, ...]:
     )
 
 
-def _shapes(architecture: Architecture, sizes: Sizes) -> dict[str, tuple[int, ...]]:
-    rows = (sizes.batch,) if sizes.choices is None else (sizes.batch, sizes.choices)
+def _input_shapes(architecture: Architecture, sizes: Sizes) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each of a model's input tensors, by name."""
+    leading = (sizes.batch,) if sizes.choices is None else (sizes.batch, sizes.choices)
     shapes: dict[str, tuple[int, ...]] = {}
     if sizes.seq is not None:
-        shapes["input_ids"] = (*rows, sizes.seq)
+        shapes["input_ids"] = (*leading, sizes.seq)
         if "attention_mask" in architecture.parameters:
             shapes["attention_mask"] = shapes["input_ids"]
     if sizes.image is not None:
-        shapes["pixel_values"] = (
-            *rows,
-            getattr(vision_config(architecture), "num_channels", 3),
-            *sizes.image,
-        )
+        channels = getattr(vision_config(architecture), "num_channels", 3)
+        shapes["pixel_values"] = (*leading, channels, *sizes.image)
     if sizes.audio_seconds is not None and architecture.audio_input is not None:
-        shapes[architecture.audio_input] = (*rows, *audio_shape(architecture, sizes.audio_seconds))
+        shapes[architecture.audio_input] = (*leading, *audio_shape(architecture, sizes.audio_seconds))
     if sizes.decoder_seq is not None:
-        shapes["decoder_input_ids"] = (*rows, sizes.decoder_seq)
+        shapes["decoder_input_ids"] = (*leading, sizes.decoder_seq)
     return shapes
 
 
 def _encoder_ids(architecture: Architecture, shape: tuple[int, ...], generator: Any) -> Any:
+    """Return random `input_ids`. Each row ends with the end-of-sequence token if the model looks for that."""
     config = architecture.part("encoder", "text_config")
     ids = _ordinary_ids(architecture, config, "src_vocab_size", shape, generator)
     # Seq2seq classifiers and CLIP read the hidden state at the end-of-sequence token.
-    classifies = architecture.task == "text-classification" and "decoder_input_ids" in architecture.parameters
-    end = _token(config, "eos_token_id")
-    if (classifies or "pixel_values" in architecture.inputs) and end is not None:
-        ids[..., -1] = end
+    is_seq2seq_classifier = (
+        architecture.task == "text-classification" and "decoder_input_ids" in architecture.parameters
+    )
+    end_token = _special_token(config, "eos_token_id")
+    if (is_seq2seq_classifier or "pixel_values" in architecture.inputs) and end_token is not None:
+        ids[..., -1] = end_token
     return ids
 
 
 def _decoder_ids(architecture: Architecture, shape: tuple[int, ...], generator: Any) -> Any:
+    """Return random `decoder_input_ids`. Each row begins with the decoder's start token, if it has one."""
     config = architecture.part("decoder", "text_config")
     ids = _ordinary_ids(architecture, config, "decoder_vocab_size", shape, generator)
-    start = _token(config, "decoder_start_token_id")
-    if start is not None:
-        ids[..., 0] = start
+    start_token = _special_token(config, "decoder_start_token_id")
+    if start_token is not None:
+        ids[..., 0] = start_token
     return ids
 
 
-def _token(config: Any, name: str) -> int | None:
+def _special_token(config: Any, name: str) -> int | None:
+    """Return the token id that a config has under this name, or None if it has none within its vocabulary."""
     token = last_id(getattr(config, name, None))
-    return token if token is not None and 0 <= token < getattr(config, "vocab_size", token + 1) else None
+    if token is None or token < 0:
+        return None
+    if hasattr(config, "vocab_size") and token >= config.vocab_size:
+        return None
+    return token
 
 
 def _ordinary_ids(
-    architecture: Architecture, config: Any, own_size: str, shape: tuple[int, ...], generator: Any
+    architecture: Architecture, config: Any, vocabulary_key: str, shape: tuple[int, ...], generator: Any
 ) -> Any:
-    """Tokenizers keep special tokens that no config names at both ends, so these come from the middle."""
-    size = getattr(config, own_size, None) or getattr(config, "vocab_size", None) or _BYTE_VOCABULARY
-    allowed = torch.zeros(size, dtype=torch.bool)
-    allowed[size // 4 : size - size // 4] = True
+    """Return random token ids that are no special tokens. The config's `vocabulary_key` wins over `vocab_size`."""
+    size = getattr(config, vocabulary_key, None) or getattr(config, "vocab_size", None) or _BYTE_VOCABULARY_SIZE
+    # Tokenizers keep special tokens that no config names at both ends, so only the middle half is used.
+    is_allowed = torch.zeros(size, dtype=torch.bool)
+    is_allowed[size // 4 : size - size // 4] = True
     for name, value in (*vars(architecture.config).items(), *vars(config).items()):
-        if name.endswith(("_token_id", "_token_ids", "_token_index")):
-            for token in value if isinstance(value, (list, tuple)) else [value]:
-                if isinstance(token, int) and 0 <= token < size:
-                    allowed[token] = False
-    candidates = allowed.nonzero().flatten()
+        if not name.endswith(("_token_id", "_token_ids", "_token_index")):
+            continue
+        tokens = value if isinstance(value, (list, tuple)) else [value]
+        for token in tokens:
+            if isinstance(token, int) and 0 <= token < size:
+                is_allowed[token] = False
+    candidates = is_allowed.nonzero().flatten()
     return candidates[torch.randint(len(candidates), shape, generator=generator)]

@@ -1,4 +1,7 @@
-"""Checkpoints that are stored quantised. transformers may run them in floating point, and says so only in its log."""
+"""Handles checkpoints that are stored quantised.
+
+transformers may run them in floating point, and says so only in its log.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,8 @@ def stored_settings(config: Any) -> dict[str, Any] | None:
     return None
 
 
-def _method(settings: dict[str, Any]) -> str | None:
+def _quantization_method(settings: dict[str, Any]) -> str | None:
+    """Return the name of the method in a checkpoint's `quantization_config`, or None if it names none."""
     if settings.get("load_in_4bit") or settings.get("load_in_8bit"):
         return "bitsandbytes"
     method = settings.get("quant_method")
@@ -27,10 +31,10 @@ def _method(settings: dict[str, Any]) -> str | None:
 
 
 def check_loadable(name: str, settings: dict[str, Any]) -> None:
-    """Refuse a format that transformers does not know. It would drop the scales, and run the stored codes."""
+    """Refuse a quantisation that transformers does not know. It would drop the scales, and run the stored codes."""
     from transformers.quantizers.auto import AutoHfQuantizer
 
-    method = _method(settings)
+    method = _quantization_method(settings)
     with quietly():
         is_known = method is not None and AutoHfQuantizer.supports_quant_method(settings)
     if not is_known:
@@ -58,7 +62,7 @@ def facts(config: Any, model: Any) -> dict[str, Any]:
     settings = stored_settings(config)
     if settings is None:
         return {}
-    method = _method(settings)
+    method = _quantization_method(settings)
     quantizer = getattr(model, "hf_quantizer", None)
     if quantizer is None or getattr(quantizer.quantization_config, "dequantize", False):
         dequantized = True

@@ -12,40 +12,46 @@ import huggingface_hub.utils
 import tqdm  # type: ignore[import-untyped]
 import transformers
 
-_JOIN_SECONDS = 5
-_LONGEST = 240
+_THREAD_JOIN_SECONDS = 5
+_MAX_SUMMARY_CHARACTERS = 240
 
 
 @contextmanager
 def quietly(xet: bool = False) -> Iterator[None]:
-    """With `xet`, that client is left as the user has it, and the process must not fork afterwards."""
-    logs = (transformers.logging, huggingface_hub.utils.logging)
-    levels = [log.get_verbosity() for log in logs]
-    bars = transformers.logging.is_progress_bar_enabled()
-    monitor, no_xet = tqdm.tqdm.monitor_interval, huggingface_hub.constants.HF_HUB_DISABLE_XET
-    threads = set(threading.enumerate())
+    """Silence the logs, warnings and progress bars of transformers and the Hub client, and wait for their threads.
+
+    The Xet download client is turned off. With `xet` it stays as the user has it, and the process must not fork after.
+    """
+    loggers = (transformers.logging, huggingface_hub.utils.logging)
+    levels = [logger.get_verbosity() for logger in loggers]
+    had_progress_bars = transformers.logging.is_progress_bar_enabled()
+    monitor_interval = tqdm.tqdm.monitor_interval
+    xet_was_disabled = huggingface_hub.constants.HF_HUB_DISABLE_XET
+    threads_before = set(threading.enumerate())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for log in logs:
-            log.set_verbosity_error()
+        for logger in loggers:
+            logger.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         # Even a hidden bar starts a monitor thread, and the Xet client keeps a pool of native ones.
         tqdm.tqdm.monitor_interval = 0
-        huggingface_hub.constants.HF_HUB_DISABLE_XET = no_xet or not xet
+        huggingface_hub.constants.HF_HUB_DISABLE_XET = xet_was_disabled or not xet
         try:
             yield
         finally:
             # `from_pretrained` shuts its readers down without waiting for them.
-            for thread in set(threading.enumerate()) - threads:
-                thread.join(_JOIN_SECONDS)
-            tqdm.tqdm.monitor_interval, huggingface_hub.constants.HF_HUB_DISABLE_XET = monitor, no_xet
-            if bars:
+            for thread in set(threading.enumerate()) - threads_before:
+                thread.join(_THREAD_JOIN_SECONDS)
+            tqdm.tqdm.monitor_interval = monitor_interval
+            huggingface_hub.constants.HF_HUB_DISABLE_XET = xet_was_disabled
+            if had_progress_bars:
                 transformers.logging.enable_progress_bar()
-            for log, level in zip(logs, levels):
-                log.set_verbosity(level)
+            for logger, level in zip(loggers, levels):
+                logger.set_verbosity(level)
 
 
 def gist(error: BaseException, sentences: int = 1) -> str:
-    """A library's message, cut to fit in one line of ours."""
+    """Return the first sentences of a library's error message, on one line and cut short enough to quote."""
     text = " ".join(str(error).split()) or type(error).__name__
-    return ". ".join(text.split(". ")[:sentences])[:_LONGEST].rstrip(".") + "."
+    summary = ". ".join(text.split(". ")[:sentences])
+    return summary[:_MAX_SUMMARY_CHARACTERS].rstrip(".") + "."

@@ -1,4 +1,4 @@
-"""The sizes of a case's inputs: their defaults, their limits, and which of them apply to a model."""
+"""Decides the sizes of a case's inputs: their defaults, their limits, and which of them apply to a model."""
 
 from __future__ import annotations
 
@@ -18,70 +18,82 @@ from infermeter.sources.hub.quiet import gist, quietly
 from infermeter.sources.hub.tasks import IMAGE_TEXT
 
 _DEFAULT_CHOICES = 2
-_DEFAULT_SECONDS = 5.0
-#: For models whose config names no size: what their image processors usually resize to.
-_DEFAULT_IMAGE = 224
-_DEFAULT_IMAGE_BY_TASK = {"object-detection": 800, "image-segmentation": 512}
-_ENCODER_LIMITS = ("max_encoder_position_embeddings", "max_position_embeddings", "max_seq_len")
-_DECODER_LIMITS = ("max_decoder_position_embeddings", "max_target_positions", "max_position_embeddings")
+_DEFAULT_AUDIO_SECONDS = 5.0
+#: If a config names no image size, it gets the one that such models' image processors usually resize to.
+_DEFAULT_IMAGE_PIXELS = 224
+_DEFAULT_IMAGE_PIXELS_BY_TASK = {"object-detection": 800, "image-segmentation": 512}
+#: The names under which configs give their longest sequence. The earlier one wins.
+_ENCODER_LIMIT_KEYS = ("max_encoder_position_embeddings", "max_position_embeddings", "max_seq_len")
+_DECODER_LIMIT_KEYS = ("max_decoder_position_embeddings", "max_target_positions", "max_position_embeddings")
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The most tokens that a model's input and its decoder can take. None means that its config names no limit."""
+
     seq: int | None
     decoder_seq: int | None
 
 
 def resolve(case: Case, architecture: Architecture) -> Sizes:
-    applying = _applying(architecture)
+    """Return the input sizes for a case: its own, or else the model's defaults. Refuse a size that does not apply."""
+    applicable = _applicable_sizes(architecture)
     for name in ("seq", "decoder_seq", "choices", "image_size", "audio_seconds"):
-        if name not in applying and getattr(case, name) is not None:
+        if name not in applicable and getattr(case, name) is not None:
             raise UsageError(
                 f"{flag(name)} does not apply to {case.model} ({architecture.task}). "
-                f"Its inputs are sized by {', '.join(flag(each) for each in applying)}."
+                f"Its inputs are sized by {', '.join(map(flag, applicable))}."
             )
     if case.processor_arg and architecture.task != IMAGE_TEXT:
         raise UsageError(f"The inputs of {case.model} are made without a processor. Leave --processor-arg out.")
     limits = limits_of(architecture)
     sizes = Sizes(case.batch or DEFAULT_BATCH)
-    if "seq" in applying:
-        sizes = replace(sizes, seq=_length(case, "seq", DEFAULT_SEQ, limits.seq))
-    if "decoder_seq" in applying:
-        length = _length(case, "decoder_seq", sizes.seq or DEFAULT_SEQ, limits.decoder_seq)
+    if "seq" in applicable:
+        sizes = replace(sizes, seq=_sequence_length(case, "seq", DEFAULT_SEQ, limits.seq))
+    if "decoder_seq" in applicable:
+        length = _sequence_length(case, "decoder_seq", sizes.seq or DEFAULT_SEQ, limits.decoder_seq)
         sizes = replace(sizes, decoder_seq=length)
-    if "choices" in applying:
+    if "choices" in applicable:
         sizes = replace(sizes, choices=case.choices or _DEFAULT_CHOICES)
-    if "image_size" in applying:
-        sizes = replace(sizes, image=_image(case, architecture))
-    if "audio_seconds" in applying:
-        sizes = replace(sizes, audio_seconds=_seconds(case, architecture))
+    if "image_size" in applicable:
+        sizes = replace(sizes, image=_image_size(case, architecture))
+    if "audio_seconds" in applicable:
+        sizes = replace(sizes, audio_seconds=_audio_seconds(case, architecture))
     return sizes
 
 
 def check_accepted(case: Case, architecture: Architecture) -> None:
-    """No config says which images or clips its model takes, so try the user's on the meta device."""
+    """Raise `UsageError` if a model does not take the case's sizes.
+
+    No config says which image sizes or clip lengths its model takes, so the user's are tried on the meta device.
+    """
     sizes = resolve(case, architecture)
+    if architecture.task == IMAGE_TEXT:  # Its processor resizes any image.
+        return
     for name in ("image_size", "audio_seconds"):
         value = getattr(case, name)
-        if value is None or architecture.task == IMAGE_TEXT:  # its processor resizes any image
+        if value is None:
             continue
         unset: dict[str, Any] = {name: None}
-        usual = resolve(replace(case, **unset), architecture)
-        if sizes == usual:
+        default_sizes = resolve(replace(case, **unset), architecture)
+        if sizes == default_sizes:
             continue
-        # A forward that needs real values fails there at any size, and that says nothing about this one.
-        refusal = _refusal(architecture, replace(sizes, batch=1))
-        if refusal and refusal != _refusal(architecture, replace(usual, batch=1)):
-            raise UsageError(
-                f"{case.model} refuses {flag(name)} {value:g}: {refusal} Leave it out to get {usual.facts()[name]}."
-            )
+        # A forward pass that needs real values fails at any size, and that says nothing about this one.
+        error = _meta_forward_error(architecture, replace(sizes, batch=1))
+        if error and error != _meta_forward_error(architecture, replace(default_sizes, batch=1)):
+            default = default_sizes.facts()[name]
+            raise UsageError(f"{case.model} refuses {flag(name)} {value:g}: {error} Leave it out to get {default}.")
 
 
 @functools.cache
-def _refusal(architecture: Architecture, sizes: Sizes) -> str | None:
+def _meta_forward_error(architecture: Architecture, sizes: Sizes) -> str | None:
+    """Run a model on the meta device at these sizes, and return its error message, or None.
+
+    An error that is due to the meta device itself does not count.
+    """
     try:
         with quietly(), torch.no_grad(), torch.device("meta"):
-            architecture.skeleton(**inputs.placeholders(architecture, sizes), **inputs.options(architecture))
+            architecture.skeleton(**inputs.meta_inputs(architecture, sizes), **inputs.forward_options(architecture))
     except NotImplementedError:
         return None
     except Exception as error:
@@ -89,7 +101,8 @@ def _refusal(architecture: Architecture, sizes: Sizes) -> str | None:
     return None
 
 
-def _applying(architecture: Architecture) -> list[str]:
+def _applicable_sizes(architecture: Architecture) -> list[str]:
+    """Return the names of the case fields that size a model's inputs."""
     applies = {
         "batch": True,
         "seq": "input_ids" in architecture.inputs,
@@ -101,57 +114,61 @@ def _applying(architecture: Architecture) -> list[str]:
     return [name for name in applies if applies[name]]
 
 
-def _length(case: Case, name: str, default: int, limit: int | None) -> int:
-    given: int | None = getattr(case, name)
-    if given is None:
+def _sequence_length(case: Case, field: str, default: int, limit: int | None) -> int:
+    """Return the length in a case's field, or else the default cut to the limit. Refuse a length over the limit."""
+    requested: int | None = getattr(case, field)
+    if requested is None:
         return min(default, limit or default)
-    if limit is not None and given > limit:
-        raise UsageError(f"{flag(name)} {given} is over the limit of {case.model}. Give {limit} or less.")
-    return given
+    if limit is not None and requested > limit:
+        raise UsageError(f"{flag(field)} {requested} is over the limit of {case.model}. Give {limit} or less.")
+    return requested
 
 
 @functools.cache
 def limits_of(architecture: Architecture) -> Limits:
+    """Return the most tokens that a model's input and its decoder can take."""
     model = architecture.skeleton
-    composite = architecture.part("encoder") is not architecture.config
+    is_composite = architecture.part("encoder") is not architecture.config
+    encoder = getattr(model, "encoder", model) if is_composite else model
+    decoder = getattr(model, "decoder", model)
     return Limits(
-        _limit(
-            architecture.part("encoder", "text_config"),
-            _ENCODER_LIMITS,
-            model,
-            "encoder" if composite else "",
-        ),
-        _limit(architecture.part("decoder", "text_config"), _DECODER_LIMITS, model, "decoder"),
+        seq=_position_limit(architecture.part("encoder", "text_config"), _ENCODER_LIMIT_KEYS, encoder),
+        decoder_seq=_position_limit(architecture.part("decoder", "text_config"), _DECODER_LIMIT_KEYS, decoder),
     )
 
 
-def _limit(config: Any, names: tuple[str, ...], model: Any, part: str) -> int | None:
-    values = (getattr(config, name, None) for name in names)
+def _position_limit(config: Any, keys: tuple[str, ...], model: Any) -> int | None:
+    """Return the most tokens that a model takes, from the first of these config keys that is set, or None."""
+    values = (getattr(config, key, None) for key in keys)
     limit = next((value for value in values if isinstance(value, int) and value > 0), None)
     if limit is None:
         return None
     # RoBERTa and its kin number positions from just after the pad id.
-    for path, module in getattr(model, part, model).named_modules():
-        pad = getattr(module, "padding_idx", None)
-        if path.endswith("embeddings.position_embeddings") and isinstance(pad, int):
-            return limit - pad - 1
+    for path, module in model.named_modules():
+        pad_id = getattr(module, "padding_idx", None)
+        if path.endswith("embeddings.position_embeddings") and isinstance(pad_id, int):
+            return limit - pad_id - 1
     return limit
 
 
-def _image(case: Case, architecture: Architecture) -> tuple[int, int]:
-    own = getattr(inputs.vision_config(architecture), "image_size", None)
-    timm = (getattr(architecture.config, "pretrained_cfg", None) or {}).get("input_size", ())[1:]
-    size = case.image_size or own or timm or _DEFAULT_IMAGE_BY_TASK.get(architecture.task, _DEFAULT_IMAGE)
+def _image_size(case: Case, architecture: Architecture) -> tuple[int, int]:
+    """Return the height and width of input images: the case's, else the config's, else the task's default."""
+    config_size = getattr(inputs.vision_config(architecture), "image_size", None)
+    timm_config = getattr(architecture.config, "pretrained_cfg", None) or {}
+    timm_size = timm_config.get("input_size", ())[1:]  # The number of channels comes first.
+    default_size = _DEFAULT_IMAGE_PIXELS_BY_TASK.get(architecture.task, _DEFAULT_IMAGE_PIXELS)
+    size = case.image_size or config_size or timm_size or default_size
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
-def _seconds(case: Case, architecture: Architecture) -> float:
+def _audio_seconds(case: Case, architecture: Architecture) -> float:
+    """Return the length of input clips: the only one that the model takes, else the case's, else the default."""
     fixed = inputs.fixed_seconds(architecture)
     if fixed is not None and case.audio_seconds not in (None, fixed):
         raise UsageError(
             f"{case.model} takes only clips of {fixed:g} s, to which shorter ones are padded. "
             "Leave --audio-seconds out."
         )
-    seconds = fixed or case.audio_seconds or _DEFAULT_SECONDS
-    inputs.audio_shape(architecture, seconds)
+    seconds = fixed or case.audio_seconds or _DEFAULT_AUDIO_SECONDS
+    inputs.audio_shape(architecture, seconds)  # It refuses a model whose audio features are unknown.
     return seconds

@@ -1,4 +1,4 @@
-"""Tasks by their Hub pipeline names, and the model class that serves each."""
+"""Lists tasks by their Hub pipeline names, and picks the model class that serves each."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from infermeter.errors import UsageError, suggestion
 FEATURES = "feature-extraction"
 IMAGE_TEXT = "image-text-to-text"
 
-#: Task to {auto class: the name of its table}. A class that serves several tasks gets the first.
+#: Maps each task to {auto class: the name of its table in transformers}. A class that serves several tasks gets
+#: the first of them.
 TASKS = {
     "automatic-speech-recognition": {
         "AutoModelForSpeechSeq2Seq": "SPEECH_SEQ_2_SEQ",
@@ -40,6 +41,7 @@ TASKS = {
     FEATURES: {"AutoModel": ""},
 }
 
+#: Other names that `--task` accepts.
 ALIASES = {
     "asr": "automatic-speech-recognition",
     "causal-lm": "text-generation",
@@ -60,8 +62,8 @@ ALIASES = {
     "zero-shot-classification": "text-classification",
 }
 
-#: For class names in no table: those of remote code, and those that transformers has since renamed.
-_ENDINGS = {
+#: Gives the task of a class that is in no table: one of remote code, or one that transformers has since renamed.
+_TASK_BY_CLASS_SUFFIX = {
     "WithLMHeadModel": "text2text-generation",
     "LMHeadModel": "text-generation",
     "ForConditionalGeneration": "text2text-generation",
@@ -71,72 +73,92 @@ _ENDINGS = {
 }
 
 
-def canonical(task: str) -> str:
+def canonical_name(task: str) -> str:
+    """Return the Hub's name for a task that the user named, perhaps by an alias. Refuse an unknown one."""
     name = task.lower().replace("_", "-")
     if name not in TASKS and name not in ALIASES:
         raise UsageError(f"There is no task {task}. {suggestion(name, [*TASKS, *ALIASES])}")
     return ALIASES.get(name, name)
 
 
-def classes(config: Any, task: str, remote: bool) -> list[str]:
-    """The classes with this task's head. Remote ones come first, as `module.Class`."""
-    names: list[str] = []
-    if remote:
-        names += [name for auto, name in getattr(config, "auto_map", {}).items() if auto in TASKS[task]]
-    # One table has both the models that take an image alone, and those that take it amid text.
-    if task in ("image-to-text", IMAGE_TEXT) and (task == IMAGE_TEXT) == (
-        config.model_type == "vision-encoder-decoder"
-    ):
-        return []
-    for table in TASKS[task].values():
-        names += _listed(f"MODEL_FOR_{table}_MAPPING_NAMES" if table else "MODEL_MAPPING_NAMES", config)
-    if task == FEATURES:
-        # Parts that are saved alone, such as T5's encoder, are in no table of whole models.
-        parts = [name for name in _declared(config) if name.endswith(("EncoderModel", "TextModel", "VisionModel"))]
-        names += [name for name in parts if hasattr(transformers, name)]
-    return names
-
-
-def choose(name: str, config: Any, task: str | None, remote: bool) -> tuple[str, str]:
-    """The task and the name of its class."""
-    offered = {each: found for each in TASKS if (found := classes(config, each, remote))}
-    if not offered:
+def choose_task_and_class(model: str, config: Any, task: str | None, uses_remote_code: bool) -> tuple[str, str]:
+    """Return the task to measure, inferred from the config if none is given, and the name of the class for it."""
+    classes_by_task = {}
+    for candidate_task in TASKS:
+        class_names = _classes_for_task(config, candidate_task, uses_remote_code)
+        if class_names:
+            classes_by_task[candidate_task] = class_names
+    if not classes_by_task:
         raise UsageError(
-            f"No known task fits {name}, a {config.model_type} model. Call it in a factory (file.py:function)."
+            f"No known task fits {model}, a {config.model_type} model. Call it in a factory (file.py:function)."
         )
-    task = task or _infer(name, config, offered)
-    if task not in offered:
-        raise UsageError(f"{name} is a {config.model_type} model, which has no {task} head. {_choices(offered)}")
-    declared = [found for found in offered[task] if found.rpartition(".")[2] in _declared(config)]
-    return task, (declared or offered[task])[0]
+    task = task or _infer_task(model, config, classes_by_task)
+    if task not in classes_by_task:
+        raise UsageError(
+            f"{model} is a {config.model_type} model, which has no {task} head. {_task_choices(classes_by_task)}"
+        )
+    for class_name in classes_by_task[task]:
+        if _is_declared(class_name, config):
+            return task, class_name
+    return task, classes_by_task[task][0]
 
 
 def pairs_text_and_image(config: Any) -> bool:
-    return bool(classes(config, "zero-shot-image-classification", remote=False))
+    """Return whether this is the config of a model that embeds both texts and images, as CLIP does."""
+    return bool(_classes_for_task(config, "zero-shot-image-classification", uses_remote_code=False))
 
 
-def _infer(name: str, config: Any, offered: dict[str, list[str]]) -> str:
-    declared = _declared(config)
+def _classes_for_task(config: Any, task: str, uses_remote_code: bool) -> list[str]:
+    """Return the names of the classes that give a config this task's head. Remote ones are first, as `module.Class`."""
+    # One table has both the models that take an image alone, and those that take it amid text.
+    if task in ("image-to-text", IMAGE_TEXT):
+        takes_image_alone = config.model_type == "vision-encoder-decoder"
+        if task != ("image-to-text" if takes_image_alone else IMAGE_TEXT):
+            return []
+    names: list[str] = []
+    if uses_remote_code:
+        names += [name for auto_class, name in getattr(config, "auto_map", {}).items() if auto_class in TASKS[task]]
+    for table in TASKS[task].values():
+        names += _classes_in_table(f"MODEL_FOR_{table}_MAPPING_NAMES" if table else "MODEL_MAPPING_NAMES", config)
+    if task == FEATURES:
+        # Parts that are saved alone, such as T5's encoder, are in no table of whole models.
+        for name in _declared_classes(config):
+            if name.endswith(("EncoderModel", "TextModel", "VisionModel")) and hasattr(transformers, name):
+                names.append(name)
+    return names
+
+
+def _infer_task(model: str, config: Any, classes_by_task: dict[str, list[str]]) -> str:
+    """Return the task of the class that a config declares. If it declares none, prefer feature extraction."""
+    declared = _declared_classes(config)
     if not declared:
-        return FEATURES if FEATURES in offered else next(iter(offered))
-    for task, found in offered.items():
-        if any(each.rpartition(".")[2] in declared for each in found):
+        return FEATURES if FEATURES in classes_by_task else next(iter(classes_by_task))
+    for task, class_names in classes_by_task.items():
+        if any(_is_declared(class_name, config) for class_name in class_names):
             return task
-    for ending, task in _ENDINGS.items():
-        if declared[0].endswith(ending) and task in offered:
+    for suffix, task in _TASK_BY_CLASS_SUFFIX.items():
+        if declared[0].endswith(suffix) and task in classes_by_task:
             return task
     # Measuring it without its head would give a number for another model.
-    raise UsageError(f"{name} is a {declared[0]}, which fits no known task. {_choices(offered)}")
+    raise UsageError(f"{model} is a {declared[0]}, which fits no known task. {_task_choices(classes_by_task)}")
 
 
-def _choices(offered: dict[str, list[str]]) -> str:
-    return f"Give --task as one of: {', '.join(sorted(offered))}."
+def _task_choices(classes_by_task: dict[str, list[str]]) -> str:
+    """Return a sentence that lists the values that `--task` can take for a model."""
+    return f"Give --task as one of: {', '.join(sorted(classes_by_task))}."
 
 
-def _declared(config: Any) -> list[str]:
+def _declared_classes(config: Any) -> list[str]:
+    """Return the class names under `architectures` in a config: those that its checkpoint was saved from."""
     return list(getattr(config, "architectures", None) or [])
 
 
-def _listed(table: str, config: Any) -> list[str]:
-    found = getattr(modeling_auto, table, {}).get(config.model_type, ())
-    return [found] if isinstance(found, str) else list(found)
+def _is_declared(class_name: str, config: Any) -> bool:
+    """Return whether a config lists this class, which may be spelt `module.Class`, under `architectures`."""
+    return class_name.rpartition(".")[2] in _declared_classes(config)
+
+
+def _classes_in_table(table: str, config: Any) -> list[str]:
+    """Return the class names that one of transformers' auto-model tables lists for a config's model type."""
+    entry = getattr(modeling_auto, table, {}).get(config.model_type, ())
+    return [entry] if isinstance(entry, str) else list(entry)

@@ -1,4 +1,4 @@
-"""An `.onnx` file as a model. It needs no torch."""
+"""The model source for an `.onnx` file. It needs no torch."""
 
 from __future__ import annotations
 
@@ -10,26 +10,29 @@ from infermeter.core.spec.case import DEFAULT_SEED, Case
 from infermeter.errors import UsageError, suggestion
 from infermeter.sources.layer_names import kept_nodes
 from infermeter.sources.onnx import graph as onnx_graph
-from infermeter.sources.onnx import inputs as onnx_inputs
-from infermeter.sources.onnx import sizes as onnx_sizes
+from infermeter.sources.onnx import inputs, sizes
 from infermeter.sources.onnx.links import without_links
+from infermeter.sources.onnx.value_dependence import value_dependent_operator
 from infermeter.sources.program import Loaded, Program
 
 
 def preload(case: Case) -> None:
+    """Import the onnx package, if it is installed."""
     if importlib.util.find_spec("onnx"):
         importlib.import_module("onnx")
 
 
 def check(case: Case) -> None:
-    _plan(case, check_file(case))
+    """Raise `UsageError` if the file does not suit the case's options, or if its inputs cannot be made."""
+    _shapes_and_facts(case, check_file(case))
 
 
 def check_file(case: Case) -> Any:
-    """The file's graph, if the case's options suit it."""
-    if not Path(case.model).is_file():
-        raise _missing(Path(case.model))
-    graph = onnx_graph.read_graph(Path(case.model))
+    """Return the graph of a case's ONNX file, after checking that `--dtype` and `--keep-float` suit it."""
+    path = Path(case.model)
+    if not path.is_file():
+        raise _missing_file_error(path)
+    graph = onnx_graph.read_graph(path)
     dtype = onnx_graph.float_type(graph)
     if case.dtype and case.dtype != dtype:
         raise UsageError(
@@ -42,29 +45,47 @@ def check_file(case: Case) -> Any:
 
 
 def load(case: Case) -> Loaded:
+    """Return the path from which the runtime will read the file. Nothing is read into memory here."""
     path = Path(case.model).absolute()
-    if case.is_quantized or case.runtime not in (None, "onnxruntime"):  # ONNX Runtime itself follows the Hub's links
+    # Only ONNX Runtime itself follows the links in the Hub's cache.
+    if case.is_quantized or case.runtime not in (None, "onnxruntime"):
         path = without_links(path)
     return Loaded(path, reason="the runtime reads an .onnx file as it compiles it: see compile")
 
 
 def build(case: Case, loaded: Loaded) -> Program:
+    """Return the ONNX file as a program, with seeded synthetic inputs of the case's sizes."""
     graph = onnx_graph.read_graph(loaded.model)
-    shapes, facts = _plan(case, graph)
+    shapes, facts = _shapes_and_facts(case, graph)
     seed = DEFAULT_SEED if case.seed is None else case.seed
-    return Program(loaded.model, kwargs=onnx_inputs.make(graph, shapes, seed), facts=facts)
+    return Program(loaded.model, kwargs=inputs.synthetic_inputs(graph, shapes, seed), facts=facts)
 
 
-def _plan(case: Case, graph: Any) -> tuple[dict[str, list[int]], dict[str, Any]]:
+def why_values_matter(model: Path) -> str | None:
+    """Return how the inputs' values change the amount of work that an ONNX file does, or None if they do not."""
+    operator = value_dependent_operator(onnx_graph.read_graph(model))
+    if operator is None:
+        return None
+    return f"they reach the size or the condition of its {operator}"
+
+
+def _shapes_and_facts(case: Case, graph: Any) -> tuple[dict[str, list[int]], dict[str, Any]]:
+    """Return the shape of each of a graph's inputs for this case, and the sizes and dtypes to record."""
+    graph_inputs = onnx_graph.fed_inputs(graph)
+    for value in graph_inputs:
+        inputs.check_can_be_made(value)
+    shapes, facts = sizes.resolve(case, graph_inputs)
     dtype = onnx_graph.float_type(graph)
-    inputs = onnx_graph.fed_inputs(graph)
-    for value in inputs:
-        onnx_inputs.check(value)
-    shapes, facts = onnx_sizes.resolve(case, inputs)
-    types = {"dtype": dtype, "stored_dtype": onnx_graph.quantized_type(graph)}
-    return shapes, {**facts, **{name: kind for name, kind in types.items() if kind}}
+    if dtype:
+        facts["dtype"] = dtype
+    stored_dtype = onnx_graph.quantized_type(graph)
+    if stored_dtype:
+        facts["stored_dtype"] = stored_dtype
+    return shapes, facts
 
 
-def _missing(path: Path) -> UsageError:
-    near = [str(other) for other in path.parent.glob("*.onnx") if other.is_file()]
-    return UsageError(f"there is no file {path}. {suggestion(str(path), near) if near else 'Check the path.'}")
+def _missing_file_error(path: Path) -> UsageError:
+    """Return the error for an `.onnx` file that does not exist, which suggests the ones in the same folder."""
+    siblings = [str(other) for other in path.parent.glob("*.onnx") if other.is_file()]
+    remedy = suggestion(str(path), siblings) if siblings else "Check the path."
+    return UsageError(f"there is no file {path}. {remedy}")

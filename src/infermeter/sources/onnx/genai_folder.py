@@ -1,4 +1,4 @@
-"""A folder that onnxruntime-genai's builder wrote. It can only generate."""
+"""The model source for a folder that onnxruntime-genai's builder wrote. It can only generate."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ preload = onnx_file.preload
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """The `model` part of the folder's configuration."""
+    """Return the `model` section of a folder's `genai_config.json`. Refuse one that describes no decoder."""
     try:
         model: dict[str, Any] = json.loads((folder / GENAI_CONFIG).read_bytes())["model"]
         counts = (model["vocab_size"], model["context_length"], model["decoder"]["num_hidden_layers"])
@@ -29,6 +29,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def check(case: Case) -> None:
+    """Raise `UsageError` if onnxruntime-genai is missing, or if the folder holds no decoder-only model."""
     if not importlib.util.find_spec("onnxruntime_genai"):
         raise UsageError(f"{case.model} needs onnxruntime-genai: {install_line('genai')}")
     config = read_config(load(case).model)
@@ -37,6 +38,6 @@ def check(case: Case) -> None:
 
 
 def load(case: Case) -> Loaded:
-    return Loaded(
-        Path(case.model).expanduser().absolute(), reason="the runtime reads the folder as it compiles it: see compile"
-    )
+    """Return the path from which the runtime will read the folder. Nothing is read into memory here."""
+    folder = Path(case.model).expanduser().absolute()
+    return Loaded(folder, reason="the runtime reads the folder as it compiles it: see compile")
