@@ -265,12 +265,10 @@ def quantization(job: Job, make: _MakeProgram | None = None, for_later: Path | N
 
     def build_program(case: Case) -> Program:
         """Build the float or the quantised variant, loading the model anew if the loaded one does not serve."""
-        if case.is_quantized:
-            # The float variant is built first, and that adds any PEFT adapter to the loaded model.
-            must_reload = bool(case.peft) and not job.live
-        else:
-            # With this option, the loaded model is quantised already.
-            must_reload = bool(job.case.quantization_config)
+        # The float variant is built first, and that adds any PEFT adapter to the loaded model.
+        has_adapter_already = case.is_quantized and case.peft and not job.live
+        is_quantized_already = not case.is_quantized and job.case.quantization_config
+        must_reload = has_adapter_already or is_quantized_already
         variant = replace(job, case=case, loaded=None if must_reload else job.loaded)
         return build(variant, fingerprint=False, make=make).program
 
