@@ -10,7 +10,7 @@ from infermeter.core.spec.setup import Setup
 from infermeter.core.worker.sampler import Sampler
 from infermeter.devices.device import Device
 from infermeter.errors import Unsupported, UsageError
-from infermeter.runtimes.decoder import Decoder
+from infermeter.runtimes.decoder import Decoder, Engine
 from infermeter.runtimes.runner import Runner, tensor_inputs
 from infermeter.sources.program import Program
 from infermeter.workloads.interface import Prepared
@@ -21,6 +21,7 @@ __all__ = [
     "Case",
     "Decoder",
     "Device",
+    "Engine",
     "MetricKind",
     "Option",
     "Prepared",
@@ -36,4 +37,4 @@ __all__ = [
     "Wanted",
     "Workload",
     "tensor_inputs",
-]  # fmt: skip
+]

@@ -1,6 +1,6 @@
 """Workloads: each puts a model source and a runtime together into the call that gets timed.
 
-`spec.workloads` declares them. A workload's code is a module with the functions of `Workload`.
+Each is declared in its folder's `declaration.py`. Its worker's code is a module with the functions of `Workload`.
 """
 
 from __future__ import annotations
@@ -27,15 +27,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job(Task):
-    """A task, in the worker that has it."""
+    """A task, with what the worker that carries it out knows besides."""
 
-    #: The model, where it was there before this worker: forked along, or a live object.
+    #: The model, if it was loaded before this worker began: inherited through a fork, or a live object.
     loaded: Loaded | None
+    #: Whether the worker is the user's own process.
     live: bool
     #: Tells the controller that a phase begins.
     announce: Callable[[str], None]
 
     def open_cache(self) -> Cache:
+        """Return the cache of conversions, such as exports."""
         from infermeter.core.exchange.cache import Cache  # most workers have no use for what it imports
 
         return Cache(Path(self.cache), Path(self.staging))
@@ -47,27 +49,27 @@ class Prepared:
 
     runner: Runner
     setup: Setup
-    #: Gives the runner for all calls after the first, where that may be another.
+    #: Returns the runner for all calls after the first, where that may be another one.
     restart: Callable[[], Runner] | None = None
-    #: What the runner is called on, input by input, where it is not always the same.
+    #: The inputs that timed calls go through, where they differ from call to call.
     sequence: Sequence[Inputs] = ()
-    #: Of the user's own callable: what it is called on every time, which it might change or remember.
+    #: The inputs that the user's own callable gets on every call, which it might change or remember.
     inputs: Inputs | None = None
-    #: Whether it is a named live function, which might have been meant as a factory.
+    #: Whether the program is a named live function, which might have been meant as a factory.
     may_be_factory: bool = False
     #: The files of the programs that a call starts.
     programs: Sequence[str] = ()
-    #: With real inputs: makes what answers the requests of the quality pass.
+    #: Makes the judge that answers the requests of the quality pass, where there are real inputs.
     judge: Callable[[], Judge] | None = None
-    #: What the runner's own `call` is on.
+    #: The inputs of the runner's own `call`.
     example: Inputs | None = None
-    #: Starts a runner on other inputs than those, for one that has no `call_on`.
+    #: Starts a new runner on other inputs than `example`. It serves a runner that has no `call_on`.
     runner_on: Callable[[Inputs], Runner] | None = None
-    #: How blocks of samples are taken.
+    #: Takes the blocks of samples.
     sampler: Sampler = field(default_factory=CallSampler)
     #: The process whose memory and CPU time are reported.
     process: WorkProcess = field(default_factory=WorkProcess)
-    #: An untimed call that gives what to compare between sides, where the result of the runner's call will not do.
+    #: An untimed call that returns what to compare between sides, where the result of the runner's call will not do.
     evidence: Callable[[], Any] | None = None
 
 

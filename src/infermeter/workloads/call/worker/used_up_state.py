@@ -29,8 +29,10 @@ from infermeter.workloads.pytest_suite.marks import STOPPED_WORK_SPEEDUP, USES_U
 _COLLECTIONS = (list, dict, set, deque, bytearray)
 _EMPTY_ITERABLES: tuple[Any, ...] = ([], (), range(0), {}, {}.items(), {}.values(), set())
 _SIZED_ITERATORS = tuple(type(iter(iterable)) for iterable in _EMPTY_ITERABLES)
-_MOST_OBJECTS = 2000
-_MOST_CHILDREN = 32
+#: The search for collections stops after this many objects, and follows this many references of each.
+_MAX_OBJECTS = 2000
+_MAX_CHILDREN = 32
+#: How many further calls are timed, to see whether they still do the first call's work.
 _LATE_CALLS = 3
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -65,6 +67,7 @@ class StateWatch:
         return result
 
     def _refuse_used_up_state(self) -> None:
+        """Raise `Unsupported` if a collection has shrunk for good, and later calls are far quicker than the first."""
         late_sizes = self._sizes()
         shrunk = [name for name, size in self._initial_sizes.items() if late_sizes.get(name, size) < size]
         if not shrunk:
@@ -82,19 +85,23 @@ class StateWatch:
             )
 
     def _time_call(self) -> float:
+        """Call the program once on its own inputs, and return the seconds that it took."""
         start = time.perf_counter()
         self._program.function(*self._program.args, **self._program.kwargs)
         return time.perf_counter() - start
 
     def _arguments(self) -> dict[str, Any]:
-        named = [*enumerate(self._program.args, 1), *self._program.kwargs.items()]
-        return {f"argument {name}": value for name, value in named}
+        """Return the program's arguments by the names that a message gives them, such as `argument 1`."""
+        arguments = [*enumerate(self._program.args, 1), *self._program.kwargs.items()]
+        return {f"argument {name}": value for name, value in arguments}
 
     def _sizes(self) -> dict[str, int]:
+        """Return the present size of each collection that the program's arguments or its function can reach."""
         return _reachable_sizes({**self._arguments(), "the callable": self._program.function})
 
 
 def _can_pickle(value: Any) -> bool:
+    """Return whether a value can be pickled, which is how inputs are copied for each call."""
     try:
         pickle.dumps(value)
     except Exception:  # a test may pass anything
@@ -106,16 +113,16 @@ def _reachable_sizes(roots: Mapping[str, Any]) -> dict[str, int]:
     """Return how much is left in each collection or iterator near the roots, by a name that says where it is."""
     sizes = {}
     waiting = deque(roots.items())
-    seen: set[int] = set()
-    while waiting and len(seen) < _MOST_OBJECTS:
+    seen_ids: set[int] = set()
+    while waiting and len(seen_ids) < _MAX_OBJECTS:
         name, value = waiting.popleft()
-        if id(value) in seen:
+        if id(value) in seen_ids:
             continue
-        seen.add(id(value))
+        seen_ids.add(id(value))
         size = _size(value)
         if size is not None:
             sizes[name] = size
-        waiting.extend(islice(_children(name, value), _MOST_CHILDREN))
+        waiting.extend(islice(_children(name, value), _MAX_CHILDREN))
     return sizes
 
 
@@ -159,6 +166,7 @@ def _is_from_a_library(kind: type) -> bool:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
+    """Return an object's instance attributes, without running its own `__getattribute__`."""
     try:
         return dict(object.__getattribute__(value, "__dict__"))
     except (AttributeError, TypeError):
@@ -166,7 +174,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """Yield the closure's and the global variables that a function of the user's own names."""
+    """Yield the closure variables and globals that a function refers to, unless it is a library's function."""
     code = function.__code__
     if "site-packages" in code.co_filename or code.co_filename.startswith(_STANDARD_LIBRARY):
         return

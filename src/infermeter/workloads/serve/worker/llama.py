@@ -1,4 +1,4 @@
-"""A `llama-server` of the worker's own, for a GGUF file."""
+"""Starts a `llama-server` of the worker's own, for a GGUF file."""
 
 from __future__ import annotations
 
@@ -14,17 +14,20 @@ from infermeter.core.spec.case import Case
 from infermeter.core.spec.load import MOST
 from infermeter.errors import Unsupported, UsageError
 from infermeter.workloads.serve.worker.sockets import HOST, ExposureGuard
-from infermeter.workloads.serve.worker.starting import Server, free_port, once_ready
+from infermeter.workloads.serve.worker.starting import Server, free_port, wait_until_ready
 
 _PROGRAM = "llama-server"
-# For a chat template, and for words that are more than a token.
+#: The extra room in each slot, for a chat template, and for words that are more than a token.
 _SPARE_TOKENS = 256
-_USUAL_SLOTS = 4
+#: How many requests are handled at once where the load has no fixed number of streams.
+_DEFAULT_SLOTS = 4
+_MAX_QUOTED_CHARACTERS = 300
 #: llama.cpp's names for torch's kinds of device.
 _BACKENDS = {"cuda": ("cuda", "rocm"), "mps": ("mtl", "metal"), "xpu": ("sycl",)}
 
 
 def check(case: Case) -> None:
+    """Raise `UsageError` if the model is no readable GGUF file, or `llama-server` is not installed."""
     try:
         with open(os.path.expanduser(case.model), "rb") as file:
             if file.read(4) != b"GGUF":
@@ -38,35 +41,34 @@ def check(case: Case) -> None:
 
 
 def _device_arguments(case: Case) -> list[str]:
+    """Return the arguments that put all layers on the case's device, under llama.cpp's name for it."""
     if case.device in (None, "cpu"):
         return ["--device", "none", "--gpu-layers", "0"]
     assert case.device
     kind, _, index = case.device.partition(":")
-    listed = subprocess.run([_PROGRAM, "--list-devices"], capture_output=True, text=True, check=False)
-    for name, number in re.findall(r"^\s*([A-Za-z]+)(\d*): ", listed.stdout + listed.stderr, re.MULTILINE):
+    listing = subprocess.run([_PROGRAM, "--list-devices"], capture_output=True, text=True, check=False)
+    for name, number in re.findall(r"^\s*([A-Za-z]+)(\d*): ", listing.stdout + listing.stderr, re.MULTILINE):
         if name.lower() in _BACKENDS.get(kind, (kind,)) and int(number or 0) == int(index or 0):
             return ["--device", name + number, "--gpu-layers", "999"]
     raise Unsupported(f"{_PROGRAM} sees no {case.device}. Install a build of llama.cpp for it, or use --device cpu.")
 
 
-def slots_for(case: Case) -> int:
-    return _USUAL_SLOTS if case.concurrency == MOST else case.concurrency or (_USUAL_SLOTS if case.rate else 1)
+def slot_count(case: Case) -> int:
+    """Return how many requests the server must handle at once: the case's concurrency, where that is fixed."""
+    if case.concurrency == MOST:
+        return _DEFAULT_SLOTS
+    if case.concurrency:
+        return case.concurrency
+    return _DEFAULT_SLOTS if case.rate else 1
 
 
-def start(case: Case, threads: int, key: str, longest: int) -> Server:
-    """`longest` is the most tokens that a request and its answer may have."""
-    slots, port, room = slots_for(case), free_port(), longest + _SPARE_TOKENS
-    settings = {"host": HOST, "port": port, "threads": threads, "parallel": slots, "ctx-size": slots * room}
-    embeds = ["--embeddings", "--batch-size", str(room), "--ubatch-size", str(room)] * (case.api == "embeddings")
-    command = [
-        _PROGRAM,
-        "--model",
-        str(Path(case.model).expanduser().absolute()),
-        "--offline",
-        *embeds,
-        *_device_arguments(case),
-    ]
-    command += [word for name, value in settings.items() for word in (f"--{name}", str(value))]
+def start(case: Case, threads: int, key: str, max_context_tokens: int) -> Server:
+    """Start `llama-server` on the case's file, and wait until it answers.
+
+    `max_context_tokens` is the most tokens that a request and its answer may have together.
+    """
+    port = free_port()
+    command = _command(case, port, threads, slot_tokens=max_context_tokens + _SPARE_TOKENS)
     # No prompt comes twice, so keeping old ones would only cost time and memory. A variable is ignored where unknown.
     variables = {"LLAMA_ARG_CACHE_RAM": "0", **os.environ, "LLAMA_API_KEY": key}
     guard = ExposureGuard(port)
@@ -74,11 +76,30 @@ def start(case: Case, threads: int, key: str, longest: int) -> Server:
         began = time.perf_counter()
         process = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
-        def check() -> None:
+        def check_running() -> None:
+            """Raise `RuntimeError`, in the server's own words, if it has ended."""
             if process.poll() is not None:
                 log.seek(0)
-                lines = log.read().decode(errors="replace").splitlines() or [""]
-                said = next((line for line in lines if "error" in line.lower()), lines[-1])
-                raise RuntimeError(f"{_PROGRAM} ended with status {process.returncode}: {said.strip()[:300]}")
+                raise RuntimeError(f"{_PROGRAM} ended with status {process.returncode}: {_error_line(log.read())}")
 
-        return once_ready(port, process.pid, began, guard, check)
+        return wait_until_ready(port, process.pid, began, guard, check_running)
+
+
+def _command(case: Case, port: int, threads: int, slot_tokens: int) -> list[str]:
+    """Return the command line of a server on loopback, with a context of `slot_tokens` tokens for each slot."""
+    command = [_PROGRAM, "--model", str(Path(case.model).expanduser().absolute()), "--offline"]
+    if case.api == "embeddings":
+        command += ["--embeddings", "--batch-size", str(slot_tokens), "--ubatch-size", str(slot_tokens)]
+    command += _device_arguments(case)
+    slots = slot_count(case)
+    settings = {"host": HOST, "port": port, "threads": threads, "parallel": slots, "ctx-size": slots * slot_tokens}
+    for name, value in settings.items():
+        command += [f"--{name}", str(value)]
+    return command
+
+
+def _error_line(log: bytes) -> str:
+    """Return the first line of the server's log that mentions an error, or else its last line."""
+    lines = log.decode(errors="replace").splitlines() or [""]
+    error_line = next((line for line in lines if "error" in line.lower()), lines[-1])
+    return error_line.strip()[:_MAX_QUOTED_CHARACTERS]

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from http.client import NOT_FOUND
 
 from infermeter.workloads.serve.worker.requests import Requests
 from infermeter.workloads.serve.worker.streams import Reply
 
-#: Statuses by which a server refuses what a request holds. Asking again unchanged is of no use.
-REFUSED = (400, 404, 422)
-#: Those that no field can be the cause of. None is no answer at all.
-_NOT_THE_FIELDS = (None, 401, 403, 429, 503)
-#: The words by which a refusal points at a change, where they are not its name.
-_WORDS = {"max_tokens": ("max_tokens", "max_completion_tokens"), "stream_options": ("stream_options", "include_usage")}
-_TOLD = {
+UNAUTHORIZED_STATUSES = (401, 403)
+BUSY_STATUSES = (429, 503)
+#: The statuses by which a server refuses what a request holds. Asking again unchanged is of no use.
+_REFUSAL_STATUSES = (400, 404, 422)
+#: The statuses that no field of a request can cause. None is no answer at all.
+_UNRELATED_STATUSES = (None, *UNAUTHORIZED_STATUSES, *BUSY_STATUSES)
+#: The words by which a refusal points at a change, where they are not just its name.
+_HINTS = {"max_tokens": ("max_tokens", "max_completion_tokens"), "stream_options": ("stream_options", "include_usage")}
+_CHANGE_DESCRIPTIONS = {
     "ignore_eos": "ignore_eos is left out (answers may end early)",
     "min_tokens": "min_tokens is left out",
     "stream_options": "stream_options is left out",
@@ -23,39 +26,56 @@ _TOLD = {
 }
 
 
-def _next_changes(reply: Reply, left: list[str]) -> list[str]:
-    if reply.status == 404 or ("api" in left and "chat/completions" in reply.fault):
-        return [name for name in left if name == "api"]
-    named = [name for name in left if name != "api" and any(w in reply.fault for w in _WORDS.get(name, (name,)))]
-    return named or left[:1]
+def adapt_requests(requests: Requests, ask: Callable[[], Reply]) -> Reply:
+    """Change the requests until `ask` gets a whole answer, and return that, with `requests.changes` set to what it took.
 
-
-def adapt(requests: Requests, ask: Callable[[], Reply]) -> Reply:
-    """A whole answer, with `requests.changes` set to what it took; or else the refusal that says most."""
-    reply = first = ask()
-    if reply.fault and reply.status not in (*REFUSED, *_NOT_THE_FIELDS):  # it may be a passing fault
+    If no change helps, undo them all and return the refusal that says most.
+    """
+    reply = first_reply = ask()
+    if reply.fault and reply.status not in (*_REFUSAL_STATUSES, *_UNRELATED_STATUSES):  # it may be a passing fault
         reply = ask()
-    while reply.fault and reply.status not in _NOT_THE_FIELDS:
-        if not (more := _next_changes(reply, [name for name in requests.possible if name not in requests.changes])):
+    while reply.fault and reply.status not in _UNRELATED_STATUSES:
+        untried = [name for name in requests.changeable if name not in requests.changes]
+        next_changes = _changes_to_try(reply, untried)
+        if not next_changes:
             break
-        requests.changes += more
+        requests.changes += next_changes
         reply = ask()
-    if reply.fault:
-        # What was changed blindly may be refused in its turn, which is not the cause.
-        blind = reply.status in REFUSED and ("max_completion_tokens" in reply.fault or reply.status == 404)
-        requests.changes = []
-        return first if blind else reply
-    for name in list(requests.changes):  # each must prove that it is needed
-        kept, requests.changes = requests.changes, [each for each in requests.changes if each != name]
-        if (again := ask()).fault:
-            requests.changes = kept
+    if not reply.fault:
+        return _undo_needless_changes(requests, ask, reply)
+    requests.changes = []
+    # What was changed blindly may be refused in its turn, which is not the cause.
+    points_at_our_change = "max_completion_tokens" in reply.fault or reply.status == NOT_FOUND
+    return first_reply if reply.status in _REFUSAL_STATUSES and points_at_our_change else reply
+
+
+def _changes_to_try(refusal: Reply, untried: list[str]) -> list[str]:
+    """Return the untried changes that a refusal points at, or else the likeliest one. It is empty if none can help."""
+    if refusal.status == NOT_FOUND:
+        return ["api"] if "api" in untried else []
+    if "api" in untried and "chat/completions" in refusal.fault:
+        return ["api"]
+    fields = [name for name in untried if name != "api"]
+    hinted = [name for name in fields if any(hint in refusal.fault for hint in _HINTS.get(name, (name,)))]
+    return hinted or untried[:1]
+
+
+def _undo_needless_changes(requests: Requests, ask: Callable[[], Reply], reply: Reply) -> Reply:
+    """Undo each change without which the server still answers, and return the last whole answer."""
+    for name in list(requests.changes):
+        working_changes = requests.changes
+        requests.changes = [change for change in working_changes if change != name]
+        retry = ask()
+        if retry.fault:
+            requests.changes = working_changes
         else:
-            reply = again
+            reply = retry
     return reply
 
 
-def finding(changes: list[str]) -> str:
+def describe_changes(changes: list[str]) -> str:
+    """Return the message of the finding that these changes were made to every request."""
     return (
-        f"The server refused the usual request, so {'; '.join(_TOLD[name] for name in changes)}. "
+        f"The server refused the usual request, so {'; '.join(_CHANGE_DESCRIPTIONS[name] for name in changes)}. "
         "To choose a field yourself, give --request-arg NAME=VALUE; the value null leaves it out."
     )

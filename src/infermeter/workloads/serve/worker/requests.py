@@ -1,4 +1,4 @@
-"""Requests in OpenAI's form, each with a prompt that no server has seen."""
+"""Writes HTTP requests in OpenAI's form, each with a prompt that no server has seen."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ import random
 import re
 from itertools import cycle, islice
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from infermeter import __version__
 from infermeter.core.spec.case import DEFAULT_NEW_TOKENS, DEFAULT_PROMPT_TOKENS, Case
 from infermeter.core.spec.load import length_range
 from infermeter.workloads.serve.worker.texts import Text
 
-# Each is one token in the usual vocabularies, so that a count of words is a count of tokens.
+#: Each is one token in the usual vocabularies, so that a count of words is a count of tokens.
 _WORDS = """
 air animal answer area back bed bird black blue boat body book box boy car care case change child city class cold
 color country course cut dark day deep dog door draw early earth east end eye face fact fall family far farm fast
@@ -26,122 +26,176 @@ picture place plan plant play point power question rain red rest river road rock
 side small snow song sound south space star state step stone story street sun table talk test time top town tree
 voice walk water wave week west white wind wood word work world year young
 """.split()  # noqa: SIM905
-# A file's prompt gets this many words before it, as a cache matches from the start.
+#: The user's own prompt gets this many fresh words before it, as a cache matches from the start.
 _FRESH_WORDS = 4
+#: A server that counts this many more tokens than a prompt has words does not just add a template.
+_MAX_ADDED_TOKENS = 200
 _PATHS = {"completions": "/completions", "chat": "/chat/completions", "embeddings": "/embeddings"}
+#: What may be changed for a server that refuses it, the likeliest first.
 _CHANGEABLE = ("ignore_eos", "min_tokens", "stream_options", "temperature", "max_tokens", "api")
-
-
-def _put(body: dict[str, Any], path: list[str], value: Any) -> None:
-    """A dotted name reaches into an object. No value takes the field out."""
-    for name in path[:-1]:
-        body[name] = dict(body[name]) if isinstance(body.get(name), dict) else {}
-        body = body[name]
-    if value is None or value == "":
-        body.pop(path[-1], None)
-    else:
-        body[path[-1]] = value
+#: Stands for the round of requests that are made before any is timed. They begin with the user's first text.
+UNTIMED_ROUND = -1
 
 
 class Request(bytes):
-    """With the lengths that it asks for."""
+    """The bytes of an HTTP request, with the lengths in tokens that it asks for."""
 
     prompt_tokens: int | None
     new_tokens: int
 
 
-def longest(case: Case, texts: list[Text]) -> int:
-    """The most tokens in a request and its answer. A token is a byte at least."""
-    prompts = [len(text.prompt.encode()) for text in texts] if not case.prompt_tokens else []
-    prompt = max(prompts, default=length_range(case.prompt_tokens or DEFAULT_PROMPT_TOKENS)[1] * (1 + bool(texts)))
-    answers = (text.new_tokens or 0 for text in texts)
-    return (case.shared_prefix or 0) + prompt + max(0, length_range(_new_tokens(case))[1], *answers)
+def max_context_tokens(case: Case, texts: list[Text]) -> int:
+    """Return the most tokens that one request and its answer can have together."""
+    _, prompt_tokens = length_range(case.prompt_tokens or DEFAULT_PROMPT_TOKENS)
+    if texts and case.prompt_tokens:
+        prompt_tokens *= 2  # they are cut by words, of which one may be several tokens
+    elif texts:
+        prompt_tokens = max(len(text.prompt.encode()) for text in texts)  # a token is a byte at least
+    _, asked_tokens = length_range(_asked_new_tokens(case))
+    answer_tokens = max([asked_tokens, *(text.new_tokens or 0 for text in texts)])
+    return (case.shared_prefix or 0) + prompt_tokens + answer_tokens
 
 
-def _new_tokens(case: Case) -> int | str:
-    limits = (case.request_arg.get(name) for name in ("max_completion_tokens", "max_tokens"))
-    return next((each for each in limits if type(each) is int and each > 0), case.new_tokens or DEFAULT_NEW_TOKENS)
+def _asked_new_tokens(case: Case) -> int | str:
+    """Return the length or the range of lengths of the answers. A limit in `--request-arg` overrides the option."""
+    for name in ("max_completion_tokens", "max_tokens"):
+        limit = case.request_arg.get(name)
+        if type(limit) is int and limit > 0:
+            return limit
+    return case.new_tokens or DEFAULT_NEW_TOKENS
 
 
 class Requests:
+    """Writes a case's requests to one server, one after another."""
+
     def __init__(self, case: Case, url: str, key: str | None, texts: list[Text]) -> None:
-        self._case, self._texts = case, texts
-        parts = urlsplit(url)
-        path = parts.path.rstrip("/")
-        self._api = case.api or next(
-            (api for api in ("chat", "embeddings") if path.endswith(_PATHS[api])), "completions"
-        )
-        login, _, self._host = parts.netloc.rpartition("@")
-        basic = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
-        self._authorization = f"Basic {basic}" if login else f"Bearer {key}" if key else None
-        self._query = f"?{parts.query}" if parts.query else ""
-        self._root = re.sub(f"({'|'.join(_PATHS.values())})$", "", path) or "/v1"
-        self._chance = random.SystemRandom()  # a seed would repeat an earlier run's prompts
-        self._prefix = self._fresh(case.shared_prefix or 0)
-        self.model, self.new_tokens = case.model, _new_tokens(case)
-        #: What the length of a prompt is drawn from, unless the user's texts keep their own.
-        self.prompt_tokens = case.prompt_tokens or (None if texts else DEFAULT_PROMPT_TOKENS + len(self._prefix))
-        #: The tokens that the server adds to a prompt, and the words in one of its tokens.
-        self._added, self._words_a_token = 0, 1.0
-        self.begin(-1)
-        fixed = {name.partition(".")[0] for name in case.request_arg}
-        fixed |= {"temperature"} if case.temperature else set()
-        fixed |= {"api"} if case.api or path.endswith(_PATHS["completions"]) else set()
-        #: What may be changed for a server that refuses it, the likeliest first. What the user chose may not.
-        self.possible = [name for name in _CHANGEABLE if name not in fixed and self._api != "embeddings"]
-        #: Those of them that are changed.
+        self._case = case
+        self._texts = texts
+        address = urlsplit(url)
+        path = address.path.rstrip("/")
+        self._api = case.api or _api_of_path(path)
+        self._host = address.netloc.rpartition("@")[2]
+        self._authorization = _authorization(address, key)
+        self._query = f"?{address.query}" if address.query else ""
+        self._root_path = re.sub(f"({'|'.join(_PATHS.values())})$", "", path) or "/v1"
+        self._entropy = random.SystemRandom()  # a seed would repeat an earlier run's prompts
+        self._shared_prefix = self._fresh_words(case.shared_prefix or 0)
+        self.model = case.model
+        #: The length or the range that an answer's length is drawn from, unless its text has its own.
+        self._new_tokens = _asked_new_tokens(case)
+        #: The length or the range that a prompt's length is drawn from. It is None if the user's texts keep their own.
+        self._prompt_tokens = case.prompt_tokens or None
+        if not self._prompt_tokens and not texts:
+            self._prompt_tokens = DEFAULT_PROMPT_TOKENS + len(self._shared_prefix)
+        #: How many tokens the server adds to a prompt, and how many words one of its tokens holds.
+        self._added_tokens = 0
+        self._words_per_token = 1.0
+        self.begin_round(UNTIMED_ROUND)
+        #: The fields, and `api`, that may be changed for a server that refuses them, the likeliest first.
+        self.changeable = [] if self._api == "embeddings" else _changeable(case, path)
+        #: The names in `changeable` that are changed now.
         self.changes: list[str] = []
 
     @property
     def api(self) -> str:
+        """The API that is asked: `completions`, `chat` or `embeddings`."""
         return "chat" if "api" in self.changes else self._api
 
     @property
     def path(self) -> str:
-        return self._root + _PATHS[self.api]
+        """The path that requests are sent to."""
+        return self._root_path + _PATHS[self.api]
 
-    def begin(self, round: int) -> None:
-        """All sides of a round get the same texts and lengths, in the same order."""
-        self._lengths = random.Random(f"lengths {self._case.seed or 0} {round}")
-        self._next = self._lengths.randrange(len(self._texts)) if self._texts and round >= 0 else 0
+    @property
+    def has_mixed_lengths(self) -> bool:
+        """Whether requests ask for answers of different lengths, from a range or from the rows of the data."""
+        return isinstance(self._new_tokens, str) or self._texts_have_lengths
 
-    def learn(self, request: Request, counted: int | None) -> None:
-        """From the server's count of a prompt's tokens."""
-        if counted and (asked := request.prompt_tokens):
-            self._words_a_token = asked / counted if self._texts else 1.0
-            self._added = counted - asked if not self._texts and asked < counted < asked + 200 else 0
+    @property
+    def _texts_have_lengths(self) -> bool:
+        """Whether any of the user's texts gives the length of its own answer."""
+        return any(text.new_tokens for text in self._texts)
 
-    def _fresh(self, count: int) -> list[str]:
-        return random.Random(self._chance.getrandbits(128)).choices(_WORDS, k=count)
+    def settled_options(self) -> dict[str, Any]:
+        """Return the API and the lengths that these requests use, as the options to report in the case."""
+        options: dict[str, Any] = {"api": self.api, "new_tokens": self._new_tokens}
+        if self.api == "embeddings" or self._texts_have_lengths:
+            options["new_tokens"] = None
+        if not self._texts:
+            options["prompt_tokens"] = self._prompt_tokens
+        return options
 
-    def _prompt(self, text: str, tokens: int | None) -> str:
-        words = max(1, round(((tokens or 0) - self._added - len(self._prefix)) * self._words_a_token))
-        if text and tokens:  # the tokenizer is the server's, so it is words that are cut or repeated
-            text = "".join(islice(cycle(re.findall(r"\S+\s*", f"{text} ")), max(1, words - _FRESH_WORDS))).rstrip()
-        return " ".join([*self._prefix, *self._fresh(_FRESH_WORDS if text else words), *[text] * bool(text)])
+    def begin_round(self, round: int) -> None:
+        """Seed the choice of texts and lengths, so that all sides of a round get the same ones in the same order."""
+        self._length_draws = random.Random(f"lengths {self._case.seed or 0} {round}")
+        self._next_text = 0
+        if self._texts and round != UNTIMED_ROUND:
+            self._next_text = self._length_draws.randrange(len(self._texts))
+
+    def calibrate(self, request: Request, counted_tokens: int | None) -> None:
+        """Size later prompts by how many tokens the server counted in this request's prompt."""
+        asked_tokens = request.prompt_tokens
+        if not counted_tokens or not asked_tokens:
+            return
+        if self._texts:
+            self._words_per_token = asked_tokens / counted_tokens
+        else:
+            added_tokens = counted_tokens - asked_tokens
+            self._added_tokens = added_tokens if 0 < added_tokens < _MAX_ADDED_TOKENS else 0
 
     def completion(self) -> Request:
-        text = self._texts[self._next % len(self._texts)] if self._texts else Text("")
-        tokens = self._lengths.randint(*length_range(self.prompt_tokens)) if self.prompt_tokens else None
-        new_tokens = text.new_tokens or self._lengths.randint(*length_range(self.new_tokens))
-        prompt, self._next = self._prompt(text.prompt, tokens), self._next + 1
-        body = {"model": self.model, "input": prompt} if self.api == "embeddings" else self._body(prompt, new_tokens)
-        for name, value in self._case.request_arg.items():
-            _put(body, name.split("."), value)
-        request = Request(self._message(f"POST {self.path}", json.dumps(body).encode()))
-        request.prompt_tokens, request.new_tokens = tokens, new_tokens
+        """Return the next request for a completion or an embedding, with a prompt that no server has seen."""
+        text = self._texts[self._next_text % len(self._texts)] if self._texts else Text("")
+        self._next_text += 1
+        prompt_tokens = self._draw_length(self._prompt_tokens) if self._prompt_tokens else None
+        new_tokens = text.new_tokens or self._draw_length(self._new_tokens)
+        prompt = self._fresh_prompt(text.prompt, prompt_tokens)
+        if self.api == "embeddings":
+            body = {"model": self.model, "input": prompt}
+        else:
+            body = self._generation_body(prompt, new_tokens)
+        for dotted_name, value in self._case.request_arg.items():
+            _set_field(body, dotted_name, value)
+        request = Request(self._http_message(f"POST {self.path}", json.dumps(body).encode()))
+        request.prompt_tokens = prompt_tokens
+        request.new_tokens = new_tokens
         return request
 
-    def _body(self, prompt: str, new_tokens: int) -> dict[str, Any]:
+    def listing(self) -> bytes:
+        """Return the request for the list of the server's models."""
+        return self._http_message(f"GET {self._root_path}/models", b"")
+
+    def _draw_length(self, lengths: int | str) -> int:
+        """Draw a number of tokens from a length or a range of lengths, with the round's seed."""
+        return self._length_draws.randint(*length_range(lengths))
+
+    def _fresh_words(self, count: int) -> list[str]:
+        """Return random words, which differ from run to run."""
+        return random.Random(self._entropy.getrandbits(128)).choices(_WORDS, k=count)
+
+    def _fresh_prompt(self, text: str, tokens: int | None) -> str:
+        """Return the shared prefix, fresh words and then the user's text if any, sized to about `tokens` tokens."""
+        free_tokens = (tokens or 0) - self._added_tokens - len(self._shared_prefix)
+        word_count = max(1, round(free_tokens * self._words_per_token))
+        if text and tokens:  # the tokenizer is the server's, so it is words that are cut or repeated
+            words = re.findall(r"\S+\s*", f"{text} ")
+            text = "".join(islice(cycle(words), max(1, word_count - _FRESH_WORDS))).rstrip()
+        if text:
+            return " ".join([*self._shared_prefix, *self._fresh_words(_FRESH_WORDS), text])
+        return " ".join([*self._shared_prefix, *self._fresh_words(word_count)])
+
+    def _generation_body(self, prompt: str, new_tokens: int) -> dict[str, Any]:
+        """Return the JSON body of a streamed request for exactly `new_tokens`, without what the server refuses."""
         case = self._case
-        drawing = {name: value for name in ("top_k", "top_p") if (value := getattr(case, name))}
+        sampling = {name: value for name, value in (("top_k", case.top_k), ("top_p", case.top_p)) if value}
+        prompt_field = {"messages": [{"role": "user", "content": prompt}]} if self.api == "chat" else {"prompt": prompt}
         body: dict[str, Any] = {
             "model": self.model,
-            **({"messages": [{"role": "user", "content": prompt}]} if self.api == "chat" else {"prompt": prompt}),
+            **prompt_field,
             "max_tokens": new_tokens,
-            "temperature": case.temperature or (1.0 if drawing else 0.0),
+            "temperature": case.temperature or (1.0 if sampling else 0.0),
             "stream": True,
-            **drawing,
+            **sampling,
             "stream_options": {"include_usage": True},
             # These hold a server to the length.
             "ignore_eos": True,
@@ -152,17 +206,53 @@ class Requests:
             body["max_completion_tokens"] = new_tokens
         return body
 
-    def listing(self) -> bytes:
-        return self._message(f"GET {self._root}/models", b"")
-
-    def _message(self, start: str, body: bytes) -> bytes:
+    def _http_message(self, method_and_path: str, body: bytes) -> bytes:
+        """Return a whole HTTP/1.1 request with this JSON body."""
         lines = [
-            f"{start}{self._query} HTTP/1.1",
+            f"{method_and_path}{self._query} HTTP/1.1",
             f"Host: {self._host}",
             f"User-Agent: infermeter/{__version__}",
-            *([f"Authorization: {self._authorization}"] if self._authorization else []),
-            "Content-Type: application/json",
-            f"Content-Length: {len(body)}",
-            "Connection: close",
         ]
+        if self._authorization:
+            lines.append(f"Authorization: {self._authorization}")
+        lines += ["Content-Type: application/json", f"Content-Length: {len(body)}", "Connection: close"]
         return "\r\n".join([*lines, "", ""]).encode() + body
+
+
+def _api_of_path(path: str) -> str:
+    """Return the API that a URL's path names, or else `completions`."""
+    for api in ("chat", "embeddings"):
+        if path.endswith(_PATHS[api]):
+            return api
+    return "completions"
+
+
+def _authorization(address: SplitResult, key: str | None) -> str | None:
+    """Return the value of the Authorization header: the URL's own login if it has one, and else the key."""
+    login, _, _ = address.netloc.rpartition("@")
+    if login:
+        credentials = unquote(login if ":" in login else f"{login}:")
+        return f"Basic {base64.b64encode(credentials.encode()).decode()}"
+    return f"Bearer {key}" if key else None
+
+
+def _changeable(case: Case, path: str) -> list[str]:
+    """Return what may be changed for a server that refuses it, which is nothing that the user has chosen."""
+    chosen = {dotted_name.partition(".")[0] for dotted_name in case.request_arg}
+    if case.temperature:
+        chosen.add("temperature")
+    if case.api or path.endswith(_PATHS["completions"]):
+        chosen.add("api")
+    return [name for name in _CHANGEABLE if name not in chosen]
+
+
+def _set_field(body: dict[str, Any], dotted_name: str, value: Any) -> None:
+    """Set a field of a JSON body, or take it out if the value is None or empty. A dot reaches into an object."""
+    *parents, name = dotted_name.split(".")
+    for parent in parents:
+        body[parent] = dict(body[parent]) if isinstance(body.get(parent), dict) else {}
+        body = body[parent]
+    if value is None or value == "":
+        body.pop(name, None)
+    else:
+        body[name] = value

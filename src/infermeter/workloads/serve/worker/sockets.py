@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from infermeter.devices.cpu import child_processes as offspring
+from infermeter.devices.cpu import child_processes
 from infermeter.errors import Unsupported
 
 HOST = "127.0.0.1"
@@ -21,12 +21,15 @@ _OPEN_STATES = {"tcp": "0A", "udp": "07"}
 
 @dataclass(frozen=True)
 class Listener:
+    """A socket that takes data from any peer, as the kernel lists it."""
+
     protocol: str
     address: str
     port: int
     inode: int
 
     def __str__(self) -> str:
+        """Name the socket as a message does, such as `TCP 0.0.0.0:8080`."""
         host = f"[{self.address}]" if ":" in self.address else self.address
         return f"{self.protocol.upper()} {host}:{self.port}"
 
@@ -44,13 +47,14 @@ def parse_table(text: str, protocol: str) -> Iterator[Listener]:
     """Yield the listening sockets of a table such as /proc/net/tcp."""
     for line in text.splitlines()[1:]:
         columns = line.split()
-        if columns[3] != _OPEN_STATES[protocol]:
+        local_address, state, inode = columns[1], columns[3], columns[9]
+        if state != _OPEN_STATES[protocol]:
             continue
-        digits, _, port = columns[1].partition(":")
+        digits, _, port = local_address.partition(":")
         # The kernel prints an address as 32-bit words, each in the machine's own byte order.
         words = [int(digits[start : start + 8], 16) for start in range(0, len(digits), 8)]
         address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
-        yield Listener(protocol, str(address), int(port, 16), int(columns[9]))
+        yield Listener(protocol, str(address), int(port, 16), int(inode))
 
 
 def exposed_listeners() -> set[Listener]:
@@ -65,8 +69,8 @@ def exposed_listeners() -> set[Listener]:
 
 def _started_processes() -> set[int]:
     """Return the processes that this worker has started, directly or not, with those that became daemons."""
-    mark = offspring.mark_of(os.getpid())
-    processes = offspring.marked({mark}) if mark else set()
+    mark = child_processes.mark_of(os.getpid())
+    processes = child_processes.marked({mark}) if mark else set()
     # Where the system does not let a worker be marked, its process group still tells most of them.
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The user's own prompts for a server, from `--prompts` or `--data`."""
+"""Reads the user's own prompts for a server, from `--prompts` or `--data`."""
 
 from __future__ import annotations
 
@@ -6,29 +6,35 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from tempfile import gettempdir
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from infermeter.core.spec.case import Case
 from infermeter.errors import UsageError
 from infermeter.sources.prompt_file import read_prompts
 
+#: The columns that may give the length of a row's answer, in order of preference.
 _LENGTH_COLUMNS = ("new_tokens", "max_tokens", "output_tokens", "output_length", "output_len")
+_MAX_QUOTED_CHARACTERS = 40
 
 
 class Text(NamedTuple):
+    """One of the user's prompts."""
+
     prompt: str
     #: The length of its answer, where its row gives one.
     new_tokens: int | None = None
 
 
 def texts_of(case: Case) -> list[Text]:
+    """Return the prompts of `--prompts` or `--data`. The list is empty if the case has neither."""
     if case.prompts:
         length = case.prompt_tokens if isinstance(case.prompt_tokens, int) else None
-        return list(map(Text, read_prompts(case.prompts, length)))
-    return _from_data(case, case.data) if case.data else []
+        return [Text(prompt) for prompt in read_prompts(case.prompts, length)]
+    return _read_data(case, case.data) if case.data else []
 
 
-def _from_data(case: Case, data: str) -> list[Text]:
+def _read_data(case: Case, data: str) -> list[Text]:
+    """Return each row's prompt, with its answer's length unless `--new-tokens` sets one for all."""
     from infermeter.data.encoding.fields import Fields, whole_number
     from infermeter.sources.data import read_sample
 
@@ -40,11 +46,22 @@ def _from_data(case: Case, data: str) -> list[Text]:
                 text = fields(row.item)[0]
             except UsageError as fault:
                 raise sample.refusal(row, fault) from None
-            columns = row.item if isinstance(row.item, Mapping) and not case.new_tokens else {}
-            given = next((columns[name] for name in _LENGTH_COLUMNS if columns.get(name) not in (None, "")), None)
-            if given is not None and (whole_number(given) or 0) < 1:
-                raise sample.refusal(row, f"the answer's length is {str(given)[:40]!r}. Give a whole number above 0.")
-            pair = text if isinstance(text, tuple) else (text,)
-            parts = (" ".join(each) if isinstance(each, list) else each for each in pair)
-            texts.append(Text("\n".join(parts), whole_number(given)))
+            length = None if case.new_tokens else _length_cell(row.item)
+            if length is not None and (whole_number(length) or 0) < 1:
+                quoted = str(length)[:_MAX_QUOTED_CHARACTERS]
+                raise sample.refusal(row, f"the answer's length is {quoted!r}. Give a whole number above 0.")
+            texts.append(Text(_as_prompt(text), whole_number(length)))
     return texts
+
+
+def _length_cell(item: Any) -> Any:
+    """Return the first filled cell of a row that gives its answer's length, or None."""
+    if not isinstance(item, Mapping):
+        return None
+    return next((item[name] for name in _LENGTH_COLUMNS if item.get(name) not in (None, "")), None)
+
+
+def _as_prompt(text: Any) -> str:
+    """Return a row's text as one string. A pair of texts becomes two lines, and a list of words is joined."""
+    parts = text if isinstance(text, tuple) else (text,)
+    return "\n".join(" ".join(part) if isinstance(part, list) else part for part in parts)
