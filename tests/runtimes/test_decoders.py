@@ -16,7 +16,7 @@ from infermeter.core.spec.case import Case
 from infermeter.runtimes.jax import decoding as jax
 from infermeter.runtimes.onnxruntime import decoding as onnxruntime
 from infermeter.runtimes.onnxruntime import genai_decoding as genai
-from infermeter.runtimes.onnxruntime import token_sampling as sampling
+from infermeter.runtimes.onnxruntime import token_sampling
 from infermeter.runtimes.torch import decoding as eager
 from infermeter.sources.program import Program
 from infermeter.workloads.generate.worker.loop import generating
@@ -143,7 +143,7 @@ def draw_with_jax(logits, case):
 
 
 SAMPLERS = {
-    "numpy": lambda logits, case: sampling.sample(logits, case, numpy.random.default_rng(0)),
+    "numpy": lambda logits, case: token_sampling.sample(logits, case, numpy.random.default_rng(0)),
     "torch": lambda logits, case: eager.sample(torch.tensor(logits), case, torch.Generator().manual_seed(0)),
     "jax": draw_with_jax,
 }

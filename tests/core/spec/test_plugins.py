@@ -1,7 +1,9 @@
 """A runtime with an option, a metric and a workload each take one file and one line of registration."""
 
+import json
 from pathlib import Path
 
+import language_models
 import pytest
 import tiny_models
 from command import QUICK, install, of_metric
@@ -43,9 +45,38 @@ check, convert = plain_call.check, plain_call.convert
 def prepare(job, conversion, fingerprint):
     return replace(plain_call.prepare(job, conversion, fingerprint), sampler=Twice())
 """
+ENGINE = """
+import queue, threading, time
+from infermeter.plugin import Engine, Option, Runtime
+
+RUNTIME = Runtime("threaded", __name__, decoder=__name__, options={"flaw": Option("text", "Go wrong so.", "NAME")})
+
+def start(case, program):
+    import torch
+
+    def produce(outbox):
+        text = program.kwargs["input_ids"]
+        time.sleep(0.03)
+        for _ in range(case.new_tokens - (case.flaw == "short")):
+            time.sleep(0.01)
+            with torch.no_grad():
+                logits = program.function(input_ids=text).logits[:, -1]
+            tokens = logits.argmin(-1) if case.flaw == "wrong" else logits.argmax(-1)
+            outbox.put(tokens.tolist())
+            text = torch.cat([text, tokens[:, None]], 1)
+        outbox.put(None)
+
+    def generate(greedy):
+        outbox = queue.Queue()
+        threading.Thread(target=produce, args=(outbox,), daemon=True).start()
+        yield from iter(outbox.get, None)
+
+    return Engine(generate)
+"""
 POINTS = """
 [project.entry-points."infermeter.runtimes"]
 padded = "padded:RUNTIME"
+threaded = "threaded:RUNTIME"
 broken = "nowhere:RUNTIME"
 [project.entry-points."infermeter.workloads"]
 twice = "twice:WORKLOAD"
@@ -55,7 +86,8 @@ twice = "twice:WORKLOAD"
 @pytest.fixture
 def plugged(cli, folder, monkeypatch):
     (project := folder.parent / "project").mkdir()
-    for name, text in {"padded.py": RUNTIME, "twice.py": WORKLOAD, "pyproject.toml": POINTS}.items():
+    files = {"padded.py": RUNTIME, "threaded.py": ENGINE, "twice.py": WORKLOAD, "pyproject.toml": POINTS}
+    for name, text in files.items():
         (project / name).write_text(text)
     install(project, folder, monkeypatch)
     return cli
@@ -78,6 +110,34 @@ def test_a_workload_gets_sweeps_verdicts_and_a_column(plugged):
     document = plugged.json(f"run f.py:nap --twice --set answer=1,2 --vs set=ms=9 {QUICK} -o out.jsonl")
     assert [each["verdict"] for each in of_metric(document, "second_call")] == ["slower"] * 2
     assert "second call" in plugged("show out.jsonl --details").stdout
+
+
+def test_an_engine_with_its_own_thread_is_timed_and_judged_by_its_tokens(plugged, folder):
+    model = language_models.save_with_tokenizer(folder / "llama")
+    sides = "--vs runtime=threaded --vs 'runtime=threaded flaw=wrong' --vs 'runtime=threaded flaw=short'"
+    plugged(f"generate {model} --batch 2 --prompt-tokens 5 --new-tokens 4 {sides} {ONCE} -o out.jsonl", 3)
+    document = json.loads(plugged("show out.jsonl --format json", 3).stdout)
+    _, engine, _, short = document["results"]
+    right, wrong = of_metric(document)
+    assert (right["correct"], wrong["correct"]) == ("yes", "no")
+    assert right["output_check"]["message"].startswith("all 8 greedy tokens are the same")
+    assert "stopped after 3 of 4 new tokens" in short["error"]["message"]
+
+    metrics = engine["metrics"]
+    value = {name: metric["value"] for name, metric in metrics.items()}
+    assert value["ttft"] >= 0.04 and value["latency"] >= 0.07
+    assert value["latency"] == pytest.approx(value["ttft"] + 3 * value["decode_step"])
+    assert value["decode_throughput"] == pytest.approx(2 / value["decode_step"])
+    for name in ("prefill", "prefill_throughput", "sampling", "cache_memory"):
+        assert value[name] is None and "engine" in metrics[name]["reason"]
+
+
+@pytest.mark.slow
+def test_an_engine_refuses_real_inputs(plugged, folder):
+    model = language_models.save_with_tokenizer(folder / "llama")
+    Path("texts.txt").write_text("the sun and the moon\nred road to the sea\n")
+    (result,) = plugged.json(f"generate {model} --runtime threaded --data texts.txt --new-tokens 2 {ONCE}", 3)["results"]
+    assert result["error"]["kind"] == "unsupported" and "Leave --data out" in result["error"]["message"]
 
 
 def test_the_example_brings_an_option_and_a_decoder(cli, folder, monkeypatch):

@@ -1,4 +1,4 @@
-"""A transformers model's own forward pass and cache, eager or under `torch.compile`."""
+"""Generates with a transformers model's own forward pass and cache, eager or under `torch.compile`."""
 
 from __future__ import annotations
 
@@ -14,18 +14,25 @@ from infermeter.core.spec.case import Case
 from infermeter.core.spec.setup import Setup
 from infermeter.devices.torch_devices import device_at
 from infermeter.errors import Unsupported
-from infermeter.runtimes.decoder import Decoder, cache_kind, is_greedy
-from infermeter.runtimes.torch import running as eager
+from infermeter.runtimes.decoder import DECODER_INPUT, Decoder, cache_kind, is_greedy
+from infermeter.runtimes.runner import Runner
+from infermeter.runtimes.torch import running
 from infermeter.sources.program import Program
 
 
 def last_logits_only(model: Any) -> dict[str, Any]:
-    """Without this, prefill would run the output layer on every token of the prompt."""
+    """Return the keyword that makes a model compute only the last position's logits, if it takes one.
+
+    Without it, prefill would run the output layer on every token of the prompt.
+    """
     return {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
 
 
 def cache_name(model: Any) -> str:
-    """Of the argument and of the output. It differs between models, and between versions of transformers."""
+    """Return the name of a model's cache, as an argument and as an output. Raise `Unsupported` if it keeps none.
+
+    The name differs between models, and between versions of transformers.
+    """
     parameters = inspect.signature(model.forward).parameters
     for name in ("cache", "past_key_values", "cache_params"):
         if name in parameters:
@@ -34,78 +41,97 @@ def cache_name(model: Any) -> str:
 
 
 def sample(logits: Any, case: Case, generator: Any) -> Any:
+    """Draw one token for each row of logits by the case's temperature, top-k and top-p, and return them as a column."""
     scores = logits.float() / (case.temperature or 1.0)
     tokens = None
     if case.top_k:
         scores, tokens = scores.topk(min(case.top_k, scores.shape[-1]))
     elif case.top_p:
         scores, tokens = scores.sort(descending=True)
-    chances = scores.softmax(-1)
+    probabilities = scores.softmax(-1)
     if case.top_p:
-        chances = chances.masked_fill(chances.cumsum(-1) - chances >= case.top_p, 0)
-    drawn = torch.multinomial(chances, 1, generator=generator)
+        probabilities = probabilities.masked_fill(probabilities.cumsum(-1) - probabilities >= case.top_p, 0)
+    drawn = torch.multinomial(probabilities, 1, generator=generator)
     return drawn if tokens is None else tokens.gather(-1, drawn)
 
 
 class _Steps:
-    def __init__(self, case: Case, program: Program, device: Any, static: bool) -> None:
-        self._case, self._model = case, program.function
-        self._prompt = eager.move(program.kwargs, device)
-        self._start = self._prompt.pop("decoder_input_ids", None)
-        self._tokens = "input_ids" if self._start is None else "decoder_input_ids"
+    """The steps of generations with one model. Each waits for the device."""
+
+    def __init__(self, case: Case, program: Program, device: Any, is_static: bool) -> None:
+        self._case = case
+        self._model = program.function
+        self._prompt = running.move(program.kwargs, device)
+        #: The tokens that the decoder starts from, in a model with an encoder, and else None.
+        self._start_tokens = self._prompt.pop(DECODER_INPUT, None)
+        self._tokens_name = "input_ids" if self._start_tokens is None else DECODER_INPUT
         self._options = {"use_cache": True, **last_logits_only(self._model)}
         self._cache_name = cache_name(self._model)
         self._generator = torch.Generator(device)
         self._wait: Callable[[], Any] = device_at(device).wait
-        self._samples = not is_greedy(case)
+        self._is_sampling = not is_greedy(case)
         self._cache: Any = None
         self._encoded: dict[str, Any] = {}
-        self._static = None
-        if static:
+        self._static_cache = None
+        if is_static:
             assert case.new_tokens
-            prompts = [shapes[0] for shapes in program.shapes] or [program.kwargs.get("input_ids", self._start).shape]
-            self._length = (max(shape[1] for shape in prompts) if self._start is None else 1) + case.new_tokens - 1
-            self._static = transformers.StaticCache(config=self._model.config, max_cache_len=self._length)
+            self._cache_length = self._longest_decoder_prompt(program) + case.new_tokens - 1
+            self._static_cache = transformers.StaticCache(config=self._model.config, max_cache_len=self._cache_length)
+        #: The forward pass of a decode step, which may be replaced by a compiled one.
         self.decode = self._forward
 
-    def use(self, prompt: dict[str, Any]) -> None:
+    def _longest_decoder_prompt(self, program: Program) -> int:
+        """Return the most tokens that the decoder gets before its first step. After an encoder, that is one."""
+        if self._start_tokens is not None:
+            return 1
+        prompt_shapes = [shapes[0] for shapes in program.shapes] or [program.kwargs["input_ids"].shape]
+        return int(max(shape[1] for shape in prompt_shapes))
+
+    def use_prompt(self, prompt: dict[str, Any]) -> None:
+        """Make later generations start from the `input_ids` of this prompt, which is given as NumPy arrays."""
         self._prompt["input_ids"] = self._prompt["input_ids"].new_tensor(prompt["input_ids"])
 
-    def fix_positions(self) -> bool:
-        """Whether all steps can then share one graph of static shapes.
+    def remove_unfilled_windows(self) -> bool:
+        """Replace sliding windows that the text never fills. Return whether all steps can now share one static graph.
 
         A sliding window keeps its position in a Python int, for each value of which there would be a graph.
         Where the text never fills the window, a plain layer does the same work without one.
         """
-        if self._static is None:
+        if self._static_cache is None:
             return False
-        layers, kinds = self._static.layers, transformers.cache_utils
+        layers = self._static_cache.layers
+        cache_utils = transformers.cache_utils
         for index, layer in enumerate(layers):
-            if type(layer) is kinds.StaticSlidingWindowLayer and layer.max_cache_len >= self._length:
-                layers[index] = kinds.StaticLayer(max_cache_len=self._length)
+            if type(layer) is cache_utils.StaticSlidingWindowLayer and layer.max_cache_len >= self._cache_length:
+                layers[index] = cache_utils.StaticLayer(max_cache_len=self._cache_length)
         return not any(getattr(layer, "is_sliding", False) for layer in layers)
 
-    def _forward(self, tokens: Any, cache: Any, encoded: dict[str, Any]) -> tuple[Any, Any]:
-        output = self._model(**{self._tokens: tokens, self._cache_name: cache}, **encoded, **self._options)
+    def _forward(self, tokens: Any, cache: Any, other_inputs: dict[str, Any]) -> tuple[Any, Any]:
+        """Run the model on these tokens after the cached ones. Return the last position's logits, and the cache."""
+        output = self._model(**{self._tokens_name: tokens, self._cache_name: cache}, **other_inputs, **self._options)
         return output.logits[:, -1], getattr(output, self._cache_name)
 
     def prefill(self, greedy: bool) -> Any:
-        self._cache, self._encoded = self._static, {}
+        """Reset the cache and the random draws, run any encoder and the prompt, and return the last logits."""
+        self._cache = self._static_cache
+        self._encoded = {}
         self._generator.manual_seed(self._case.seed or 0)
-        if self._static is not None:
-            self._static.reset()
-        if self._start is not None:
+        if self._static_cache is not None:
+            self._static_cache.reset()
+        if self._start_tokens is None:
+            images = {name: tensor for name, tensor in self._prompt.items() if name != "input_ids"}
+            logits, self._cache = self._forward(self._prompt["input_ids"], self._cache, images)
+        else:
             self._encoded = {"encoder_outputs": self._model.get_encoder()(**self._prompt)}
-            if self._static is not None:
-                self._cache = transformers.EncoderDecoderCache(self._static, transformers.DynamicCache())
-        tokens = self._prompt["input_ids"] if self._start is None else self._start
-        images = {name: each for name, each in self._prompt.items() if name != "input_ids"}
-        logits, self._cache = self._forward(tokens, self._cache, self._encoded or images)
+            if self._static_cache is not None:
+                self._cache = transformers.EncoderDecoderCache(self._static_cache, transformers.DynamicCache())
+            logits, self._cache = self._forward(self._start_tokens, self._cache, self._encoded)
         self._wait()
         return logits
 
     def pick(self, logits: Any, greedy: bool) -> Any:
-        if self._samples and not greedy:
+        """Return the next token of each sequence as a column: a drawn one if the case samples, or the likeliest."""
+        if self._is_sampling and not greedy:
             tokens = sample(logits, self._case, self._generator)
         else:
             tokens = logits.argmax(-1, keepdim=True)
@@ -113,50 +139,70 @@ class _Steps:
         return tokens
 
     def step(self, tokens: Any) -> Any:
+        """Run one decode step on these tokens, and return the next logits."""
         logits, self._cache = self.decode(tokens, self._cache, self._encoded)
         self._wait()
         return logits
 
     def cache_bytes(self) -> int | None:
-        names = ("self_attention_cache", "cross_attention_cache")
-        caches = [getattr(self._cache, name) for name in names if hasattr(self._cache, name)] or [self._cache]
+        """Return the bytes of the tensors in the cache's layers, without scalars, or None if it shows none."""
+        halves = ("self_attention_cache", "cross_attention_cache")
+        caches = [getattr(self._cache, name) for name in halves if hasattr(self._cache, name)] or [self._cache]
         layers = [layer for cache in caches for layer in getattr(cache, "layers", ())]
-        held = (value for layer in layers for value in vars(layer).values() if torch.is_tensor(value))
-        return sum(value.nbytes for value in held if value.dim()) or None
+        tensors = (value for layer in layers for value in vars(layer).values() if torch.is_tensor(value))
+        return sum(tensor.nbytes for tensor in tensors if tensor.dim()) or None
 
 
 def start(case: Case, program: Program) -> Decoder:
-    compiled = case.runtime == "torch-compile"
-    kind = cache_kind(case, *(("static", "dynamic") if compiled else ("dynamic", "static")))
-    runner = eager.start(case, program)
-    steps = _Steps(case, program, torch.device(runner.setup.facts["device"]), kind == "static")
-    has_encoder = "decoder_input_ids" in program.kwargs
-    if compiled:
-        from infermeter.runtimes.torch_compile import running as torch_compile
-        from infermeter.runtimes.torch_compile.fallbacks import wants_cuda_graphs
-
-        if kind == "dynamic" and wants_cuda_graphs(case) and runner.device.uuid:
-            raise Unsupported(
-                "A CUDA graph writes over its last outputs, of which a dynamic cache is made. "
-                "Leave --kv-cache out, or choose a --compile-mode without CUDA graphs."
-            )
-        # As transformers' own generate does: a prompt's length changes, so prefill stays eager.
-        is_fixed = steps.fix_positions() and not (has_encoder and len(program.shapes) > 1)
-        steps.decode = torch_compile.compiler(case, dynamic=False if is_fixed else None)(steps.decode)
-        runner = torch_compile.watched(case, runner)
-    facts = {"kv_cache": kind, **({"compiled": "decode steps; prefill is eager"} if compiled else {})}
-    runner = replace(runner, setup=runner.setup.merged(Setup(facts)))
+    """Put a transformers model on its device, and return its decoder. Under torch-compile, the steps are compiled."""
+    is_compiled = case.runtime == "torch-compile"
+    kind = cache_kind(case, "static", "dynamic") if is_compiled else cache_kind(case, "dynamic", "static")
+    is_static = kind == "static"
+    runner = running.start(case, program)
+    steps = _Steps(case, program, torch.device(runner.setup.facts["device"]), is_static)
+    facts = {"kv_cache": kind}
+    if is_compiled:
+        runner = _compile_steps(case, program, steps, runner, is_static)
+        facts["compiled"] = "decode steps; prefill is eager"
 
     def on_prompt(prompt: dict[str, Any]) -> Decoder:
-        steps.use(prompt)
+        steps.use_prompt(prompt)
         return decoder
 
     # Real prompts share one static cache, and so one compiled step.
-    shares = kind == "static" and not has_encoder
-    own = (steps.prefill, steps.pick, steps.step, _to_numpy, steps.cache_bytes)
-    decoder = Decoder(*own, runner, on_prompt if shares else None)
+    prompts_share_steps = is_static and DECODER_INPUT not in program.kwargs
+    decoder = Decoder(
+        prefill=steps.prefill,
+        pick=steps.pick,
+        step=steps.step,
+        to_numpy=_to_numpy,
+        cache_bytes=steps.cache_bytes,
+        runner=replace(runner, setup=runner.setup.merged(Setup(facts))),
+        on_prompt=on_prompt if prompts_share_steps else None,
+    )
     return decoder
 
 
+def _compile_steps(case: Case, program: Program, steps: _Steps, runner: Runner, is_static: bool) -> Runner:
+    """Replace the decode step with a compiled one, and return the runner with its compilations watched.
+
+    Prefill stays eager, as in transformers' own `generate`, because a prompt's length changes.
+    """
+    from infermeter.runtimes.torch_compile import running as torch_compile
+    from infermeter.runtimes.torch_compile.fallbacks import wants_cuda_graphs
+
+    if not is_static and wants_cuda_graphs(case) and runner.device.uuid:
+        raise Unsupported(
+            "A CUDA graph writes over its last outputs, of which a dynamic cache is made. "
+            "Leave --kv-cache out, or choose a --compile-mode without CUDA graphs."
+        )
+    has_fixed_cache = steps.remove_unfilled_windows()
+    encoder_length_varies = DECODER_INPUT in program.kwargs and len(program.shapes) > 1
+    has_fixed_shapes = has_fixed_cache and not encoder_length_varies
+    steps.decode = torch_compile.compiler(case, dynamic=False if has_fixed_shapes else None)(steps.decode)
+    return torch_compile.watched(case, runner)
+
+
 def _to_numpy(logits: Any) -> Any:
+    """Copy logits to the host, as a NumPy array of float32."""
     return logits.float().cpu().numpy()
