@@ -19,7 +19,7 @@ from infermeter.runtimes.onnxruntime import genai_decoding as genai
 from infermeter.runtimes.onnxruntime import token_sampling
 from infermeter.runtimes.torch import decoding as eager
 from infermeter.sources.program import Program
-from infermeter.workloads.generate.worker.loop import generating
+from infermeter.workloads.generate.worker.loop import prepare_decoder
 
 NEW = 12
 PROMPT = torch.arange(60, 70).view(2, 5)
@@ -53,7 +53,7 @@ def decoder_of(module, case, program, folder):
 
 
 def generated(module, case, program, folder):
-    prepared = generating(decoder_of(module, case, program, folder), NEW)
+    prepared = prepare_decoder(decoder_of(module, case, program, folder), NEW)
     runner = prepared.runner
     with runner.context():
         runner.call()  # what one generation leaves behind must not reach the next
@@ -92,7 +92,7 @@ def test_a_timed_generation_draws_its_tokens_as_asked(tmp_path):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
 
     def last_logits(module, program, **options):
-        runner = generating(decoder_of(module, replace(CASE, **options), program, tmp_path), NEW).runner
+        runner = prepare_decoder(decoder_of(module, replace(CASE, **options), program, tmp_path), NEW).runner
         with runner.context():
             return runner.call().copy()
 

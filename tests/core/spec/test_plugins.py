@@ -69,7 +69,8 @@ def start(case, program):
     def generate(greedy):
         outbox = queue.Queue()
         threading.Thread(target=produce, args=(outbox,), daemon=True).start()
-        yield from iter(outbox.get, None)
+        positions = iter(outbox.get, None)
+        return list(positions) if case.flaw == "unstreamed" else positions
 
     return Engine(generate)
 """
@@ -130,6 +131,19 @@ def test_an_engine_with_its_own_thread_is_timed_and_judged_by_its_tokens(plugged
     assert value["decode_throughput"] == pytest.approx(2 / value["decode_step"])
     for name in ("prefill", "prefill_throughput", "sampling", "cache_memory"):
         assert value[name] is None and "engine" in metrics[name]["reason"]
+
+
+def test_an_engine_that_does_not_stream_gets_no_verdict_on_its_steps(plugged, folder):
+    model = language_models.save_with_tokenizer(folder / "llama")
+    words = f"generate {model} --prompt-tokens 5 --new-tokens 24 --runtime threaded --vs flaw=unstreamed {ONCE}"
+    shown = plugged(f"{words} -o out.jsonl").stdout
+    assert "handed over all its tokens at once" in " ".join(shown.split())
+    document = json.loads(plugged("show out.jsonl --format json").stdout)
+    streamed, unstreamed = (result["metrics"] for result in document["results"])
+    assert streamed["decode_step"]["value"] >= 0.01
+    assert unstreamed["decode_step"]["value"] is unstreamed["decode_throughput"]["value"] is None
+    assert unstreamed["ttft"]["value"] == unstreamed["latency"]["value"]
+    assert of_metric(document)[0]["correct"] == "yes" and not of_metric(document, "decode_step")
 
 
 @pytest.mark.slow

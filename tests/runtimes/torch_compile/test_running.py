@@ -8,11 +8,11 @@ import transformers
 
 from infermeter.core.spec.case import Case
 from infermeter.errors import Unsupported
-from infermeter.runtimes.torch import decoding as decoder
+from infermeter.runtimes.torch_compile import decoding as decoder
 from infermeter.runtimes.torch_compile import fallbacks
 from infermeter.runtimes.torch_compile import running as compiled
 from infermeter.sources.program import Program
-from infermeter.workloads.generate.worker.loop import generating
+from infermeter.workloads.generate.worker.loop import prepare_decoder
 
 PROMPT = torch.arange(60, 65).view(1, 5)
 
@@ -36,7 +36,7 @@ def test_the_steps_of_a_sliding_window_stay_compiled(window):
     tokens = {}
     for runtime in ("torch", "torch-compile"):
         case = Case("m", "generate", runtime=runtime, new_tokens=14, compile_backend="eager")
-        prepared = generating(decoder.start(case, mistral(window)), 14)
+        prepared = prepare_decoder(decoder.start(case, mistral(window)), 14)
         runner = prepared.runner
         with runner.context():
             runner.call()

@@ -15,7 +15,7 @@ from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Comparison, Finding, GateState, Result
 from infermeter.core.spec.settings import Rules
 from infermeter.core.text.digits import rough_percent
-from infermeter.workloads.serve.answer_lengths import at_equal_lengths
+from infermeter.workloads.serve.answer_lengths import undecided_if_lengths_differ
 
 #: The codes of the findings that reconciling makes. They are removed first, so that a record can be judged again.
 _RECONCILING_CODES = (
@@ -50,7 +50,7 @@ def reconcile(comparisons: list[Comparison], baseline: Result, candidate: Result
     by_metric[lead.metric] = lead
 
     comparisons = _allow_for_stalls(list(by_metric.values()), candidate)
-    comparisons = at_equal_lengths(comparisons, baseline, candidate)
+    comparisons = undecided_if_lengths_differ(comparisons, baseline, candidate)
     return _allow_for_failed_requests(comparisons, baseline, candidate)
 
 

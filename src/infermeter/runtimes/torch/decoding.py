@@ -1,4 +1,4 @@
-"""Generates with a transformers model's own forward pass and cache, eager or under `torch.compile`."""
+"""Generates with a transformers model's own forward pass and cache. `torch.compile`'s decoder builds on this one."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def sample(logits: Any, case: Case, generator: Any) -> Any:
     return drawn if tokens is None else tokens.gather(-1, drawn)
 
 
-class _Steps:
+class Steps:
     """The steps of generations with one model. Each waits for the device."""
 
     def __init__(self, case: Case, program: Program, device: Any, is_static: bool) -> None:
@@ -64,7 +64,9 @@ class _Steps:
         self._prompt = running.move(program.kwargs, device)
         #: The tokens that the decoder starts from, in a model with an encoder, and else None.
         self._start_tokens = self._prompt.pop(DECODER_INPUT, None)
-        self._tokens_name = "input_ids" if self._start_tokens is None else DECODER_INPUT
+        self.has_encoder = self._start_tokens is not None
+        self.is_static = is_static
+        self._tokens_name = DECODER_INPUT if self.has_encoder else "input_ids"
         self._options = {"use_cache": True, **last_logits_only(self._model)}
         self._cache_name = cache_name(self._model)
         self._generator = torch.Generator(device)
@@ -82,7 +84,7 @@ class _Steps:
 
     def _longest_decoder_prompt(self, program: Program) -> int:
         """Return the most tokens that the decoder gets before its first step. After an encoder, that is one."""
-        if self._start_tokens is not None:
+        if self.has_encoder:
             return 1
         prompt_shapes = [shapes[0] for shapes in program.shapes] or [program.kwargs["input_ids"].shape]
         return int(max(shape[1] for shape in prompt_shapes))
@@ -118,7 +120,7 @@ class _Steps:
         self._generator.manual_seed(self._case.seed or 0)
         if self._static_cache is not None:
             self._static_cache.reset()
-        if self._start_tokens is None:
+        if not self.has_encoder:
             images = {name: tensor for name, tensor in self._prompt.items() if name != "input_ids"}
             logits, self._cache = self._forward(self._prompt["input_ids"], self._cache, images)
         else:
@@ -154,53 +156,35 @@ class _Steps:
 
 
 def start(case: Case, program: Program) -> Decoder:
-    """Put a transformers model on its device, and return its decoder. Under torch-compile, the steps are compiled."""
-    is_compiled = case.runtime == "torch-compile"
-    kind = cache_kind(case, "static", "dynamic") if is_compiled else cache_kind(case, "dynamic", "static")
-    is_static = kind == "static"
+    """Put a transformers model on its device, and return its eager decoder. Its cache grows by default."""
+    steps, runner = start_steps(case, program, cache_kind(case, "dynamic", "static"))
+    return as_decoder(steps, runner)
+
+
+def start_steps(case: Case, program: Program, kv_cache: str) -> tuple[Steps, Runner]:
+    """Put a transformers model on its device. Return its steps with this kind of cache, and a runner to describe it."""
     runner = running.start(case, program)
-    steps = _Steps(case, program, torch.device(runner.setup.facts["device"]), is_static)
-    facts = {"kv_cache": kind}
-    if is_compiled:
-        runner = _compile_steps(case, program, steps, runner, is_static)
-        facts["compiled"] = "decode steps; prefill is eager"
+    steps = Steps(case, program, torch.device(runner.setup.facts["device"]), is_static=kv_cache == "static")
+    return steps, replace(runner, setup=runner.setup.merged(Setup({"kv_cache": kv_cache})))
+
+
+def as_decoder(steps: Steps, runner: Runner) -> Decoder:
+    """Return a model's steps as a decoder. With a static cache, real prompts share them, and so one compiled step."""
 
     def on_prompt(prompt: dict[str, Any]) -> Decoder:
         steps.use_prompt(prompt)
         return decoder
 
-    # Real prompts share one static cache, and so one compiled step.
-    prompts_share_steps = is_static and DECODER_INPUT not in program.kwargs
     decoder = Decoder(
         prefill=steps.prefill,
         pick=steps.pick,
         step=steps.step,
         to_numpy=_to_numpy,
         cache_bytes=steps.cache_bytes,
-        runner=replace(runner, setup=runner.setup.merged(Setup(facts))),
-        on_prompt=on_prompt if prompts_share_steps else None,
+        runner=runner,
+        on_prompt=on_prompt if steps.is_static and not steps.has_encoder else None,
     )
     return decoder
-
-
-def _compile_steps(case: Case, program: Program, steps: _Steps, runner: Runner, is_static: bool) -> Runner:
-    """Replace the decode step with a compiled one, and return the runner with its compilations watched.
-
-    Prefill stays eager, as in transformers' own `generate`, because a prompt's length changes.
-    """
-    from infermeter.runtimes.torch_compile import running as torch_compile
-    from infermeter.runtimes.torch_compile.fallbacks import wants_cuda_graphs
-
-    if not is_static and wants_cuda_graphs(case) and runner.device.uuid:
-        raise Unsupported(
-            "A CUDA graph writes over its last outputs, of which a dynamic cache is made. "
-            "Leave --kv-cache out, or choose a --compile-mode without CUDA graphs."
-        )
-    has_fixed_cache = steps.remove_unfilled_windows()
-    encoder_length_varies = DECODER_INPUT in program.kwargs and len(program.shapes) > 1
-    has_fixed_shapes = has_fixed_cache and not encoder_length_varies
-    steps.decode = torch_compile.compiler(case, dynamic=False if has_fixed_shapes else None)(steps.decode)
-    return torch_compile.watched(case, runner)
 
 
 def _to_numpy(logits: Any) -> Any:

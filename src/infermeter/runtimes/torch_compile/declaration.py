@@ -55,7 +55,7 @@ RUNTIME = Runtime(
     packages=("torch",),
     options={**declared(TorchOptions), **declared(CompileOptions)},
     native=True,
-    decoder="infermeter.runtimes.torch.decoding",
+    decoder="infermeter.runtimes.torch_compile.decoding",
     saver="infermeter.shipping.torch",
     candidates=_tune_candidates,
 )

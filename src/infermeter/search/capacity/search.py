@@ -36,13 +36,13 @@ _MAX_SINGLE_STREAM_REQUESTS = 200
 _MIN_NEAR_CAPACITY_REQUESTS = 32
 
 
-def check_search(cases: Sequence[Case], effort: SamplingSettings) -> None:
+def check_search(cases: Sequence[Case], sampling: SamplingSettings) -> None:
     """Refuse a search for capacity that not all sides share, or that comes with `--iterations` or `--energy`."""
     searched_options = {searched(case.given()) for case in cases}
     if len(searched_options) > 1:
         raise UsageError("A capacity is compared only with another. Give all sides the same --rate or --concurrency.")
-    if searched_options != {None} and (effort.iterations or effort.energy):
-        unwanted = "--iterations" if effort.iterations else "--energy"
+    if searched_options != {None} and (sampling.iterations or sampling.energy):
+        unwanted = "--iterations" if sampling.iterations else "--energy"
         option = searched_options.pop()
         raise UsageError(f"--{option} max tries many loads, so it takes no {unwanted}. Give a load, or --time.")
 
@@ -54,15 +54,15 @@ class CapacityLoop(Loop):
         self,
         cases: Sequence[Case],
         workers: Workers,
-        effort: SamplingSettings,
+        sampling: SamplingSettings,
         rules: Rules,
         alpha: float,
         progress: Progress,
     ) -> None:
-        super().__init__(cases, workers, replace(effort, time=None), rules, alpha, progress)
+        super().__init__(cases, workers, replace(sampling, time=None), rules, alpha, progress)
         self._searches = {side: SideSearch(side, 1 - rules.confidence) for side in self.sides}
-        self._requested_seconds = effort.time
-        self._search_budget_seconds = effort.time or _DEFAULT_BUDGET_SECONDS
+        self._requested_seconds = sampling.time
+        self._search_budget_seconds = sampling.time or _DEFAULT_BUDGET_SECONDS
         #: The seconds of a side's waves in one round. It is set in the first round.
         self._search_round_seconds = 0.0
         limits = [limit for search in self._searches.values() for limit in search.limits]

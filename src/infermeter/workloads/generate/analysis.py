@@ -14,7 +14,7 @@ from infermeter.core.analysis.series import samples_in, series_of, token_gaps
 from infermeter.core.analysis.workload import Analysis
 from infermeter.core.spec.case import replicas
 from infermeter.core.spec.metrics import TOKEN_RATE
-from infermeter.core.spec.record import Block, Metric, OutputCheck, Outputs
+from infermeter.core.spec.record import Block, Finding, Metric, OutputCheck, Outputs
 from infermeter.core.spec.trace import Trace
 from infermeter.workloads.generate.token_check import check_tokens
 
@@ -28,6 +28,11 @@ _HIDDEN_BY_ENGINE = {
     "first_decode_step": Metric(None, "s", "an engine may hand over several tokens at once; see token_gap"),
     "decode_step_first_half": Metric(None, "s", "an engine may hand over several tokens at once; see token_gap"),
 }
+_NOT_STREAMED = Metric(None, "s", "the engine handed over all its tokens at once")
+_NOT_STREAMED_MESSAGE = (
+    "The engine handed over all its tokens at once, so ttft is the whole generation's time, and no step was timed. "
+    "Read latency, or have the engine yield each token as soon as it exists."
+)
 
 
 def energy_per_token(energy: Metric, tokens: float) -> Metric:
@@ -51,17 +56,20 @@ class GenerateAnalysis(Analysis):
         batch = case["batch"] * replicas(case)
         step_count = case["new_tokens"] - 1
         series = series_of(side.trace.blocks)
-        timed_blocks = series.pop("latency")
-        samples = [sample for block in timed_blocks for sample in samples_in(block)]
+        samples = [sample for block in series.pop("latency") for sample in samples_in(block)]
         is_engine = any("chunks" in sample for sample in samples)
 
         metrics = {name: timing(blocks, confidence) for name, blocks in series.items()}
+        findings = []
         if is_engine:
             metrics.update(_HIDDEN_BY_ENGINE)
         if step_count < 1:
             metrics.update(dict.fromkeys(_STEP_METRICS, _NO_STEPS))
+        elif is_engine and "decode_step" not in series:
+            metrics.update(dict.fromkeys(_STEP_METRICS, _NOT_STREAMED))
+            findings.append(Finding("bundled_tokens", _NOT_STREAMED_MESSAGE))
         elif is_engine:
-            metrics["decode"] = timing([_after_first_token(block) for block in timed_blocks], confidence)
+            metrics["decode"] = timing(_engine_decode_blocks(series["decode_step"], step_count), confidence)
             metrics["decode_step"] = _with_positions(metrics["decode_step"], list(map(token_gaps, samples)))
         else:
             metrics["decode_step"] = _with_positions(metrics["decode_step"], [sample["steps"] for sample in samples])
@@ -70,7 +78,8 @@ class GenerateAnalysis(Analysis):
         metrics["token_energy"] = energy_per_token(side.result.metrics["energy"], batch * case["new_tokens"])
         # An engine's `decode_step` has one value for each generation: the mean of its gaps.
         steps_per_sample = 1 if is_engine else max(1, step_count)
-        return side.with_more(metrics, few_samples(metrics["decode_step"], steps_per_sample))
+        findings += few_samples(metrics["decode_step"], steps_per_sample)
+        return side.with_more(metrics, findings)
 
     def compares_fresh_inputs(self) -> bool:
         """Return False, as generations are compared on their own prompt."""
@@ -82,14 +91,14 @@ class GenerateAnalysis(Analysis):
 
 
 def _with_positions(decode_step: Metric, step_seconds: list[list[float]]) -> Metric:
-    """Add the median seconds of the step at each position, given each generation's steps."""
-    return replace(decode_step, by_position=[median(at_position) for at_position in zip(*step_seconds)])
+    """Add the median seconds of the step at each position, given each generation's steps, if it has any."""
+    by_position = zip(*(steps for steps in step_seconds if steps))
+    return replace(decode_step, by_position=[median(seconds) for seconds in by_position])
 
 
-def _after_first_token(block: Block) -> Block:
-    """Return a block of an engine's generations with the seconds from each one's first token to its last."""
-    seconds = [sample["chunks"][-1] - sample["chunks"][0] for sample in samples_in(block)]
-    return replace(block, values=seconds, parts=None)
+def _engine_decode_blocks(step_blocks: list[Block], step_count: int) -> list[Block]:
+    """Return blocks of the seconds from each generation's first token to its last, given those of its mean step."""
+    return [replace(block, values=[step * step_count for step in block.values]) for block in step_blocks]
 
 
 def _prefill_throughput(case: dict[str, Any], prefill: Metric, batch: int) -> Metric:

@@ -14,7 +14,7 @@ _MAX_LENGTH_DIFFERENCE = 0.05
 _WHOLE_REQUEST_METRICS = ("latency", MEAN, *(name for name, (timing, _) in PERCENTILES.items() if timing == "latency"))
 
 
-def at_equal_lengths(comparisons: list[Comparison], base: Result, other: Result) -> list[Comparison]:
+def undecided_if_lengths_differ(comparisons: list[Comparison], base: Result, other: Result) -> list[Comparison]:
     """Return the comparisons, with those of whole requests inconclusive if the answers differ in length unasked."""
     baseline_tokens = _mean_output_tokens(base)
     candidate_tokens = _mean_output_tokens(other)

@@ -18,7 +18,7 @@ from infermeter.sources.interface import load_source
 from infermeter.workloads.call.worker.memory_check import memory_shortage
 from infermeter.workloads.generate.worker import prompts, starting
 from infermeter.workloads.generate.worker.engine import prepare_engine
-from infermeter.workloads.generate.worker.loop import generating
+from infermeter.workloads.generate.worker.loop import prepare_decoder
 from infermeter.workloads.interface import Job, Prepared
 
 
@@ -79,7 +79,7 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
             restart = partial(real_inputs.restart_decoder, starting.decoder_module(job), started.built)
         prepared = real_inputs.prepare_on_real_inputs(job, started.generator, restart)
     else:
-        prepared = generating(started.generator, job.case.new_tokens, is_greedy(job.case))
+        prepared = prepare_decoder(started.generator, job.case.new_tokens, is_greedy(job.case))
     return replace(prepared, setup=started.setup.merged(prepared.setup))
 
 

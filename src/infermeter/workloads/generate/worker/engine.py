@@ -18,6 +18,9 @@ from infermeter.runtimes.runner import Runner
 from infermeter.workloads.generate.token_stream import TokenStream
 from infermeter.workloads.interface import Prepared
 
+#: No model takes a step in less than this, so tokens that follow each other faster were made beforehand.
+_MIN_STEP_SECONDS = 10e-6
+
 
 class EngineSampler(Sampler):
     """Times an engine's whole generations. We cannot hold one between two tokens, so it takes no turns."""
@@ -39,12 +42,18 @@ class EngineSampler(Sampler):
         return samples_with_parts(seconds, parts)
 
     def _time_generation(self) -> TokenStream:
-        """Generate once, and stamp each position's tokens as the engine yields them."""
+        """Generate once, and stamp each position's tokens as the engine yields them.
+
+        Tokens that all come at once are one chunk, so that handing them over does not pass for quick steps.
+        """
         arrivals = []
         began = perf_counter()
         for _ in self._generate(greedy=False):
             arrivals.append(perf_counter())
         self._check_length(len(arrivals))
+        step_count = len(arrivals) - 1
+        if arrivals[-1] - arrivals[0] < step_count * _MIN_STEP_SECONDS:
+            return TokenStream(began, arrivals[-1:])
         return TokenStream(began, arrivals)
 
     def generate_tokens(self, greedy: bool = False) -> Any:

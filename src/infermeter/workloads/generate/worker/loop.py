@@ -201,7 +201,7 @@ class GenerationSampler(Sampler):
         return setup.merged(Setup(reasons={"cache_memory": "this model's cache does not show its tensors"}))
 
 
-def generating(
+def prepare_decoder(
     decoder: Decoder, new_tokens: int, is_greedy: bool = False, decoder_on: Callable[[Inputs], Decoder] | None = None
 ) -> Prepared:
     """Return what times generations of `new_tokens` tokens on this decoder."""

@@ -14,7 +14,7 @@ from infermeter.devices.device import Device
 from infermeter.runtimes.decoder import DECODER_INPUT, Decoder
 from infermeter.runtimes.interface import Starts
 from infermeter.sources.program import Inputs
-from infermeter.workloads.generate.worker.loop import GenerationSampler, generating
+from infermeter.workloads.generate.worker.loop import GenerationSampler, prepare_decoder
 from infermeter.workloads.generate.worker.prompts import batch_size
 from infermeter.workloads.generate.worker.real_prompts import prompt_of, stored_batches
 from infermeter.workloads.generate.worker.responder import Responder
@@ -87,7 +87,7 @@ def prepare_on_real_inputs(job: Job, decoder: Decoder, restart: Restart | None) 
 
     def call_on(inputs: Inputs) -> Callable[[], Any]:
         """Return a call that generates once from these inputs."""
-        return generating(decoder_of(inputs[1]), timed_tokens).runner.call
+        return prepare_decoder(decoder_of(inputs[1]), timed_tokens).runner.call
 
     def evidence() -> Any:
         """Return the tokens and logits of a greedy generation from the typical prompt."""
@@ -100,7 +100,7 @@ def prepare_on_real_inputs(job: Job, decoder: Decoder, restart: Restart | None) 
         single_rows = [[row] for row in range(len(batches.store))]
         return Judge(job, batches, single_rows, responder, runner.context)
 
-    prepared = generating(decoder, timed_tokens, decoder_on=warm_decoder_on)
+    prepared = prepare_decoder(decoder, timed_tokens, decoder_on=warm_decoder_on)
     runner = replace(prepared.runner, call_on=call_on, device=device)
     if warms_each_length:
         runner = feeding.warming_shapes(runner)

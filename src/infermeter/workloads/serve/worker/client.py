@@ -59,7 +59,7 @@ class Client:
         """Send one request on its own, and wait for its answer."""
         return waves.closed_wave(self.target, lambda: request, streams=1, max_requests=1, seconds=None)[0]
 
-    def wait_until_welcome(self) -> None:
+    def wait_for_retry_after(self) -> None:
         """Sleep until any wait that the server has asked for is over."""
         time.sleep(max(0.0, self._retry_at - time.perf_counter()))
 
@@ -120,7 +120,7 @@ class Client:
             reply = self.read_reply(exchange)
             if reply.status not in refusals.BUSY_STATUSES:
                 break
-            if exchange.stream.retry_after is None:  # otherwise `send` has waited already
+            if exchange.stream.retry_after is None:  # otherwise `send` has waited for that long
                 time.sleep(_FIRST_BACKOFF_SECONDS * 2**attempt)
         return reply
 

@@ -92,7 +92,7 @@ class Requests:
         self._words_per_token = 1.0
         self.begin_round(UNTIMED_ROUND)
         #: The fields, and `api`, that may be changed for a server that refuses them, the likeliest first.
-        self.changeable = [] if self._api == "embeddings" else _changeable(case, path)
+        self.changeable = [] if self._api == "embeddings" else _changeable_fields(case, path)
         #: The names in `changeable` that are changed now.
         self.changes: list[str] = []
 
@@ -236,7 +236,7 @@ def _authorization(address: SplitResult, key: str | None) -> str | None:
     return f"Bearer {key}" if key else None
 
 
-def _changeable(case: Case, path: str) -> list[str]:
+def _changeable_fields(case: Case, path: str) -> list[str]:
     """Return what may be changed for a server that refuses it, which is nothing that the user has chosen."""
     chosen = {dotted_name.partition(".")[0] for dotted_name in case.request_arg}
     if case.temperature:

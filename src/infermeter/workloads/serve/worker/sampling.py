@@ -69,7 +69,7 @@ class WaveSampler(Sampler):
         """Put the server under this load for one block, and return the exchanges in the order that they were due."""
         client = self._client
         make_request = client.requests.completion
-        client.wait_until_welcome()
+        client.wait_for_retry_after()
         if wanted.timed:
             client.requests.begin_round(wanted.round)
         if not load.rate:
