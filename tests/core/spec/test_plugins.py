@@ -117,7 +117,7 @@ def test_an_engine_with_its_own_thread_is_timed_and_judged_by_its_tokens(plugged
     model = language_models.save_with_tokenizer(folder / "llama")
     sides = "--vs runtime=threaded --vs 'runtime=threaded flaw=wrong' --vs 'runtime=threaded flaw=short'"
     plugged(f"generate {model} --batch 2 --prompt-tokens 5 --new-tokens 4 {sides} {ONCE} -o out.jsonl", 3)
-    document = json.loads(plugged("show out.jsonl --format json", 3).stdout)
+    document = json.loads(plugged("show out.jsonl --format json").stdout)
     _, engine, _, short = document["results"]
     right, wrong = of_metric(document)
     assert (right["correct"], wrong["correct"]) == ("yes", "no")
@@ -136,7 +136,8 @@ def test_an_engine_with_its_own_thread_is_timed_and_judged_by_its_tokens(plugged
 def test_an_engine_that_does_not_stream_gets_no_verdict_on_its_steps(plugged, folder):
     model = language_models.save_with_tokenizer(folder / "llama")
     words = f"generate {model} --prompt-tokens 5 --new-tokens 24 --runtime threaded --vs flaw=unstreamed {ONCE}"
-    shown = plugged(f"{words} -o out.jsonl").stdout
+    plugged(f"{words} -o out.jsonl")
+    shown = plugged("show out.jsonl").stdout
     assert "handed over all its tokens at once" in " ".join(shown.split())
     document = json.loads(plugged("show out.jsonl --format json").stdout)
     streamed, unstreamed = (result["metrics"] for result in document["results"])
@@ -150,7 +151,9 @@ def test_an_engine_that_does_not_stream_gets_no_verdict_on_its_steps(plugged, fo
 def test_an_engine_refuses_real_inputs(plugged, folder):
     model = language_models.save_with_tokenizer(folder / "llama")
     Path("texts.txt").write_text("the sun and the moon\nred road to the sea\n")
-    (result,) = plugged.json(f"generate {model} --runtime threaded --data texts.txt --new-tokens 2 {ONCE}", 3)["results"]
+    (result,) = plugged.json(f"generate {model} --runtime threaded --data texts.txt --new-tokens 2 {ONCE}", 3)[
+        "results"
+    ]
     assert result["error"]["kind"] == "unsupported" and "Leave --data out" in result["error"]["message"]
 
 

@@ -20,7 +20,8 @@ def sample(monkeypatch, delays):
             now[0] += delay
             yield [7]
 
-    return engine.EngineSampler(Engine(generate), new_tokens=3, batch=1).sample(None, Wanted(1, None))
+    wanted = Wanted(most=1, seconds=None, calls=1, round=0, timed=True)
+    return engine.EngineSampler(Engine(generate), new_tokens=3, batch=1).sample(None, wanted)
 
 
 def test_each_position_is_stamped_as_it_is_yielded(monkeypatch):

@@ -73,7 +73,7 @@ class TraceableLayer(cache_utils.DynamicLayer):  # type: ignore[misc]
     """A growing layer of a cache, whose length stays symbolic in a trace."""
 
     def get_seq_length(self) -> Any:
-        """Return the cached length. The base class asks first whether it is empty, and a trace would keep the answer."""
+        """Return the cached length. The base class first asks if it is empty, and a trace would keep that answer."""
         return self.keys.shape[-2]
 
 
@@ -147,7 +147,7 @@ class Prefill(_DecoderWrapper):
 
 
 class PaddedPrefill(Prefill):
-    """Runs a prompt that is padded at its end with -1. The steps mask what that leaves in the cache, and overwrite it."""
+    """Runs a prompt that is padded at its end with -1. The steps mask and overwrite what that leaves in the cache."""
 
     def forward(self, input_ids: Any) -> Any:
         """Return the logits of the last token before the padding, the position after it, and the padded cache."""

@@ -67,7 +67,7 @@ class DecoderStep(_Seq2SeqWrapper):
         self._encoder_output_type = encoder_output_type
 
     def forward(self, input_ids: Any, past_key_values: Past, encoded: list[Any]) -> Any:
-        """Return the next logits, and the decoder's own keys and values. `encoded` holds the outputs of `EncoderPass`."""
+        """Return the next logits, and the decoder's own keys and values. `encoded` is what `EncoderPass` gave."""
         self_layers = traceable_layers(past_key_values)
         cross_layers = [
             fill_layer(TraceableLayer(), keys, values) for keys, values in zip(encoded[1::2], encoded[2::2])

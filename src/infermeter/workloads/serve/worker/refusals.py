@@ -27,7 +27,7 @@ _CHANGE_DESCRIPTIONS = {
 
 
 def adapt_requests(requests: Requests, ask: Callable[[], Reply]) -> Reply:
-    """Change the requests until `ask` gets a whole answer, and return that, with `requests.changes` set to what it took.
+    """Change the requests until `ask` gets a whole answer, and return that. `requests.changes` keeps what it took.
 
     If no change helps, undo them all and return the refusal that says most.
     """

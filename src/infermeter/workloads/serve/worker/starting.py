@@ -36,7 +36,9 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def wait_until_ready(port: int, pid: int, began: float, guard: ExposureGuard, check_running: Callable[[], None]) -> Server:
+def wait_until_ready(
+    port: int, pid: int, began: float, guard: ExposureGuard, check_running: Callable[[], None]
+) -> Server:
     """Wait until a server that started at `began` answers, and return it. `check_running` raises if it has ended."""
     while True:
         check_running()
