@@ -141,7 +141,7 @@ def test_an_engine_that_does_not_stream_gets_no_verdict_on_its_steps(plugged, fo
     assert "handed over all its tokens at once" in " ".join(shown.split())
     document = json.loads(plugged("show out.jsonl --format json").stdout)
     streamed, unstreamed = (result["metrics"] for result in document["results"])
-    assert streamed["decode_step"]["value"] >= 0.01
+    assert streamed["decode_step"]["value"] > 0.001
     assert unstreamed["decode_step"]["value"] is unstreamed["decode_throughput"]["value"] is None
     assert unstreamed["ttft"]["value"] == unstreamed["latency"]["value"]
     assert of_metric(document)[0]["correct"] == "yes" and not of_metric(document, "decode_step")

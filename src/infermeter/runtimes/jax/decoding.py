@@ -50,7 +50,7 @@ def convert(case: Case, program: Program, cache: Cache) -> Artifact:
         "past_key_values": past,
     }
     step = exportable_decoder.as_program(program, exportable_decoder.StaticCacheStep(program.function), step_inputs, {})
-    to_compile = [(exportable, _KEPT_INPUTS) for exportable in (*prefills, step)]
+    to_compile: list[tuple[Program, int | None]] = [(exportable, _KEPT_INPUTS) for exportable in (*prefills, step)]
     graphs, setup = running.compile_programs(case, to_compile, device, cache)
     if len(prefills) > 1:
         setup.readings["recompilations"] = len(prefills) - 1

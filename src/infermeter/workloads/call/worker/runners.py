@@ -24,11 +24,9 @@ def start(job: Job, built: Built) -> Runner:
     runtime = runtime_of(built.case)
     if not isinstance(runtime, Starts):
         raise Unsupported(f"The {built.case.runtime} runtime cannot run this model. Leave --runtime out.")
-    runner: Runner
-    if isinstance(runtime, Exports):
-        runner = runtime.start(built.case, built.program, job.open_cache())
-    else:
-        runner = runtime.start(built.case, built.program)
+    # A runtime that can also export takes the cache as a third argument.
+    cache = [job.open_cache()] if isinstance(runtime, Exports) else []
+    runner: Runner = runtime.start(built.case, built.program, *cache)
     return runner
 
 
