@@ -63,11 +63,12 @@ class OutputPass:
         """Return how many calls to repeat: enough to reach a fault on every 50th, or 0 if those take too long."""
         case = self._cases[side]
         budget_seconds = _REPEATS_BUDGET_SHARE * registry.workload(case.workload).pace(case, True).budget
-        calls_in_budget = budget_seconds / _seconds_per_call(self._traces[side])
-        max_calls = calls_in_budget * _EXTENDED_BUDGET_FACTOR if is_extended else calls_in_budget
-        if max_calls < _MIN_REPEATS:
+        if is_extended:
+            budget_seconds *= _EXTENDED_BUDGET_FACTOR
+        calls_in_budget = int(budget_seconds / _seconds_per_call(self._traces[side]))
+        if calls_in_budget < _MIN_REPEATS:
             return 0
-        return min(_WANTED_REPEATS, max(_MIN_REPEATS, int(calls_in_budget)))
+        return min(_WANTED_REPEATS, calls_in_budget)
 
     def _check_side(self, side: int, variation: Variation | None, repeats: int, is_baseline: bool = True) -> None:
         """Have one side answer fresh inputs and repeat calls, and add the results to its trace.
