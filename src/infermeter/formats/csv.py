@@ -1,4 +1,4 @@
-"""One row a result, in base SI units. A candidate's row holds its comparison too."""
+"""Writes CSV with one row a result, in base SI units. A candidate's row holds its comparison too."""
 
 from __future__ import annotations
 
@@ -8,81 +8,111 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from infermeter.core.spec.record import Record, Result, flat_case
+from infermeter.core.spec.record import Comparison, Metric, Record, Result, flat_case
 from infermeter.core.text.digits import setting
 
-_STATISTICS = ("low", "high", "mean", "stdev", "min", "max", "p50", "p90", "p95", "p99", "count")
-_OF_A_LAYER = ("type", "arguments", "input_shapes", "output_shapes", "bound")
-_OF_QUALITY = ("verdict", "metric", "inputs", "baseline", "candidate", "drop", "low", "high", "agreement")
-_NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
+_LATENCY_STATISTICS = ("low", "high", "mean", "stdev", "min", "max", "p50", "p90", "p95", "p99")
+_LAYER_SETUP_KEYS = ("type", "arguments", "input_shapes", "output_shapes", "bound")
+_QUALITY_FIELDS = ("verdict", "metric", "inputs", "baseline", "candidate", "drop", "low", "high", "agreement")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-def _row(result: Result) -> dict[str, Any]:
-    row: dict[str, Any] = {"id": result.id, "kind": result.kind, "name": result.name, "status": result.status}
-    row.update({key: value for key, value in flat_case(result.case).items() if key not in row})
-    row.update({key: result.setup[key] for key in _OF_A_LAYER if key in result.setup} if result.setup else {})
-    for name, metric in result.metrics.items():
-        column = f"{name}_{metric.unit.replace('/', '_per_')}".rstrip("_")
-        row[column] = metric.value
-        row.update({f"{name}_basis": metric.basis} if metric.basis else {})
-        if name == "latency":
-            row.update(
-                {f"{name}_{each}" + ("" if each == "count" else "_s"): getattr(metric, each) for each in _STATISTICS}
-            )
-    if result.error:
-        row.update(error_kind=result.error.kind, error_message=result.error.message)
-    row["findings"] = " ".join(finding.code for finding in result.findings)
-    return row
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    if value is None or type(value) in (int, float):
-        return value
-    text = setting(value).replace("\0", "")
-    return "'" + text if _is_formula(text.lstrip("'")) and not _NEGATIVE.fullmatch(text) else text
-
-
-def _is_formula(text: str) -> bool:
-    return text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)
-
-
-def as_it_was(cell: str) -> str:
-    """Without the mark that kept it from being a formula."""
-    return cell[1:] if cell.startswith("'") and _is_formula(cell.lstrip("'")) else cell
-
-
-def as_csv(rows: list[dict[str, Any]], columns: Sequence[str] = (), line_end: str = "\n") -> str:
-    """The columns are these, and all that any row has."""
-    names = list(dict.fromkeys([*columns, *(column for row in rows for column in row)]))
-    lines = [map(_cell, names), *([_cell(row.get(name)) for name in names] for row in rows)]
-    text = io.StringIO()
-    table = csv.writer(text)
-    for cells in lines:  # written with both line ends, so that a cell with either is quoted
-        table.writerow(cells)
-        text.seek(text.tell() - 2)
-        text.write(line_end)
-        text.truncate()
-    return text.getvalue()
-
-
-def flat_rows(record: Record) -> list[dict[str, Any]]:
-    rows = {result.id: _row(result) for result in record.results}
-    for each in record.comparisons:
-        prefix = "" if each.metric == "latency" else f"{each.metric}_"
-        fields = {
-            "ratio": each.ratio,
-            "ratio_low": each.low,
-            "ratio_high": each.high,
-            "verdict": each.verdict,
-        }
-        row = rows.get(each.candidate, {})
-        row.update(baseline=each.baseline, outputs=each.outputs, **{prefix + name: v for name, v in fields.items()})
-        row.update(correct=each.correct, correct_reason=each.correct_reason)
-        row.update({f"quality_{name}": getattr(each.quality, name) for name in _OF_QUALITY} if each.quality else {})
-    return list(rows.values())
+#: A spreadsheet shows a cell that begins with this as text, and never runs it.
+_TEXT_MARK = "'"
+_CRLF = "\r\n"
 
 
 def write(record: Record) -> str:
-    return as_csv(flat_rows(record), ("id", "kind", "name", "status"), "\r\n")
+    """Return a record as CSV, with a row for each result."""
+    return as_csv(flat_rows(record), columns=("id", "kind", "name", "status"), line_end=_CRLF)
+
+
+def flat_rows(record: Record) -> list[dict[str, Any]]:
+    """Return each result as a flat dictionary of its case, its metrics and, for a candidate, its comparisons."""
+    rows = {result.id: _result_fields(result) for result in record.results}
+    for comparison in record.comparisons:
+        if comparison.candidate in rows:
+            rows[comparison.candidate].update(_comparison_fields(comparison))
+    return list(rows.values())
+
+
+def _result_fields(result: Result) -> dict[str, Any]:
+    """Return a result's columns: its identity, its case, a layer's setup, its metrics, any error, and its findings."""
+    fields: dict[str, Any] = {"id": result.id, "kind": result.kind, "name": result.name, "status": result.status}
+    for key, value in flat_case(result.case).items():
+        fields.setdefault(key, value)
+    setup = result.setup or {}
+    fields.update({key: setup[key] for key in _LAYER_SETUP_KEYS if key in setup})
+    for name, metric in result.metrics.items():
+        fields.update(_metric_fields(name, metric))
+    if result.error:
+        fields.update(error_kind=result.error.kind, error_message=result.error.message)
+    fields["findings"] = " ".join(finding.code for finding in result.findings)
+    return fields
+
+
+def _metric_fields(name: str, metric: Metric) -> dict[str, Any]:
+    """Return a metric's columns, whose names end in the unit. Only latency gets columns for all its statistics."""
+    value_column = f"{name}_{metric.unit.replace('/', '_per_')}".rstrip("_")
+    fields: dict[str, Any] = {value_column: metric.value}
+    if metric.basis:
+        fields[f"{name}_basis"] = metric.basis
+    if name == "latency":
+        fields.update({f"latency_{statistic}_s": getattr(metric, statistic) for statistic in _LATENCY_STATISTICS})
+        fields["latency_count"] = metric.count
+    return fields
+
+
+def _comparison_fields(comparison: Comparison) -> dict[str, Any]:
+    """Return the columns that a comparison adds to its candidate's row. Any metric but latency prefixes its own."""
+    prefix = "" if comparison.metric == "latency" else f"{comparison.metric}_"
+    fields = {
+        "baseline": comparison.baseline,
+        "outputs": comparison.outputs,
+        f"{prefix}ratio": comparison.ratio,
+        f"{prefix}ratio_low": comparison.low,
+        f"{prefix}ratio_high": comparison.high,
+        f"{prefix}verdict": comparison.verdict,
+        "correct": comparison.correct,
+        "correct_reason": comparison.correct_reason,
+    }
+    if comparison.quality:
+        fields.update({f"quality_{name}": getattr(comparison.quality, name) for name in _QUALITY_FIELDS})
+    return fields
+
+
+def as_csv(rows: list[dict[str, Any]], columns: Sequence[str] = (), line_end: str = "\n") -> str:
+    """Return rows as CSV that is safe in a spreadsheet. The header has `columns`, then any others that a row has."""
+    header = list(dict.fromkeys([*columns, *(column for row in rows for column in row)]))
+    lines = [header, *([row.get(column) for column in header] for row in rows)]
+    buffer = io.StringIO()
+    # The writer quotes a cell that holds any character of its line end. So it gets both, and each end is then replaced.
+    writer = csv.writer(buffer, lineterminator=_CRLF)
+    for values in lines:
+        writer.writerow(map(_safe_cell, values))
+        buffer.seek(buffer.tell() - len(_CRLF))
+        buffer.write(line_end)
+        buffer.truncate()
+    return buffer.getvalue()
+
+
+def _safe_cell(value: Any) -> Any:
+    """Return a value for a CSV cell. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if value is None or type(value) in (int, float):
+        return value
+    text = setting(value).replace("\0", "")
+    if _looks_like_formula(text) and not _NEGATIVE_NUMBER.fullmatch(text):
+        return _TEXT_MARK + text
+    return text
+
+
+def as_it_was(cell: str) -> str:
+    """Return a cell that was read from CSV without the apostrophe that kept it from being run as a formula."""
+    if cell.startswith(_TEXT_MARK) and _looks_like_formula(cell):
+        return cell.removeprefix(_TEXT_MARK)
+    return cell
+
+
+def _looks_like_formula(text: str) -> bool:
+    """Return whether text begins like a spreadsheet formula, after any apostrophes and white space."""
+    text = text.lstrip(_TEXT_MARK)
+    return text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)

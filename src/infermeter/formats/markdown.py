@@ -1,4 +1,4 @@
-"""Markdown, as a pull request shows it."""
+"""Draws a page as Markdown, in the dialect that a pull request shows."""
 
 from __future__ import annotations
 
@@ -9,28 +9,38 @@ from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.report.page import Line, Table, printable
 from infermeter.report.view import page_of
 
-# An underscore inside a word is no emphasis, and escaping it would only hurt the plain reader.
+#: This matches what Markdown would take for markup. An underscore inside a word is no emphasis, and is left alone.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-](?=.)")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "&#64;"})
-
-
-def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text).strip()).translate(_ENTITIES)
-
-
-def _table(table: Table) -> str:
-    rule = ["---:" if table.is_numeric(column) else ":---" for column in range(len(table.header))]
-    rows = [[_escaped(cell) for cell in row] for row in (table.header, *table.rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))
-
-
-def _line(line: Line) -> str:
-    text = f"**{_escaped(line.text)}**" if line.tone in ("title", "good", "bad") else _escaped(line.text)
-    return f"{'  ' * (line.depth - 1)}- {text}" if line.depth else text
+_BLANK_LINE_BETWEEN_LIST_ITEMS = re.compile(r"(?m)^( *- .*)\n\n(?= *- )")
+_BOLD_TONES = ("title", "good", "bad")
 
 
 def write(record: Record, view: View = PLAIN_VIEW) -> str:
-    parts = [
-        _line(part) if isinstance(part, Line) else _table(part) for section in page_of(record, view) for part in section
-    ]
-    return re.sub(r"(?m)^( *- .*)\n\n(?= *- )", "\\1\n", "\n\n".join(parts)) + "\n"
+    """Return a record's page as Markdown, with a paragraph for each line and table, and lists kept tight."""
+    parts = [part for section in page_of(record, view) for part in section]
+    blocks = [_format_line(part) if isinstance(part, Line) else _format_table(part) for part in parts]
+    return _BLANK_LINE_BETWEEN_LIST_ITEMS.sub("\\1\n", "\n\n".join(blocks)) + "\n"
+
+
+def _format_line(line: Line) -> str:
+    """Return a line as Markdown: in bold if its tone stands out, and as a list item if it is indented."""
+    text = _escape(line.text)
+    if line.tone in _BOLD_TONES:
+        text = f"**{text}**"
+    if not line.depth:
+        return text
+    return f"{'  ' * (line.depth - 1)}- {text}"
+
+
+def _format_table(table: Table) -> str:
+    """Return a table as Markdown, with its numeric columns aligned right."""
+    alignments = ["---:" if table.is_numeric(column) else ":---" for column in range(len(table.header))]
+    header = [_escape(cell) for cell in table.header]
+    rows = [[_escape(cell) for cell in row] for row in table.rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, alignments, *rows))
+
+
+def _escape(text: str) -> str:
+    """Return text that Markdown shows as it is, with no markup, HTML or mention of a user."""
+    return _MARKUP.sub(r"\\\g<0>", printable(text).strip()).translate(_ENTITIES)

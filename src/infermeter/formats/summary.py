@@ -1,4 +1,4 @@
-"""The answer as a few hundred bytes of JSON for each side, for a script or an agent."""
+"""Writes the answer as a few hundred bytes of JSON for each side, for a script or an agent."""
 
 from __future__ import annotations
 
@@ -6,86 +6,119 @@ import json
 from typing import Any
 
 from infermeter.core.analysis.problems import problems_of, unwritten
-from infermeter.core.analysis.summary import by_candidate
 from infermeter.core.spec.record import Comparison, Record, Result, Tried, Tuning
 from infermeter.report.answer import answer_of, winner_of
-from infermeter.report.labels import Labels
-from infermeter.report.view import last_step, top_level_results
+from infermeter.report.comparisons import lead_comparisons
+from infermeter.report.splitting import deciding_step, top_level_results
 from infermeter.search.tuning.report import in_words
 
-_MOST_PROBLEMS = 3
-_LONGEST_REASON = 300
-_BASELINE = "It is the baseline, which the others are checked against."
+_MAX_PROBLEMS = 3
+_MAX_REASON_LENGTH = 300
+_BASELINE_REASON = "It is the baseline, which the others are checked against."
+
+#: This is one entry of the summary's `sides`.
+_SideEntry = dict[str, Any]
 
 
 def write(record: Record) -> str:
+    """Return a record's summary: its status, its answer with the first few problems, the winner, and each side."""
     problems = [*problems_of(record), *unwritten(record)]
-    sentences = [answer_of(record), *(problem.sentence for problem in problems[:_MOST_PROBLEMS])]
+    sentences = [answer_of(record), *(problem.sentence for problem in problems[:_MAX_PROBLEMS])]
     status = problems[0].status if problems else "ok"
     if record.tuning:
-        winner, sides = _of_tuning(record, record.tuning)
+        winner = _tuning_winner(record.tuning)
+        sides = _tuning_entries(record, record.tuning)
     else:
-        winner, sides = _of_sides(top_level_results(last_step(record) if record.bisection else record))
-    return _as_json(status, " ".join(dict.fromkeys(sentences)), winner, sides)
+        measured = top_level_results(deciding_step(record) if record.bisection else record)
+        winning_result = winner_of(measured)
+        winner = winning_result.name if winning_result else None
+        sides = _result_entries(measured)
+    return _to_json(status, " ".join(dict.fromkeys(sentences)), winner, sides)
 
 
 def write_error(message: str) -> str:
     """Return the summary of a command that was refused."""
-    return _as_json("failed", message, None, [])
+    return _to_json(status="failed", sentence=message, winner=None, sides=[])
 
 
-def _as_json(status: str, sentence: str, winner: str | None, sides: list[dict[str, Any]]) -> str:
+def _to_json(status: str, sentence: str, winner: str | None, sides: list[_SideEntry]) -> str:
+    """Return the summary's four fields as one line of JSON."""
     return json.dumps({"status": status, "sentence": sentence, "winner": winner, "sides": sides}) + "\n"
 
 
-def _side(
-    name: str, latency: float | None, ratio: Comparison | Tried | None, correct: str, reason: str | None
-) -> dict[str, Any]:
-    """The speed-up is the inverse of the ratio of times, and so the ends of its interval change places."""
-    ratios = (ratio.ratio, ratio.high, ratio.low) if ratio else (None, None, None)
-    speedup, low, high = (_rounded(1 / value) if value else None for value in ratios)
-    figures = {"latency": _rounded(latency), "speedup": speedup, "low": low, "high": high}
-    return {"name": name, **figures, "correct": correct, "reason": (reason or "")[:_LONGEST_REASON]}
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}")
-
-
-def _latency(result: Result | None) -> float | None:
-    metric = result.metrics.get("latency") if result else None
-    return metric.value if metric else None
-
-
-def _of_sides(record: Record) -> tuple[str | None, list[dict[str, Any]]]:
-    leads = {each.candidate: each for own in by_candidate(record) for each in own}
-    baselines = {each.baseline for each in leads.values()}
-    working_groups = {result.group for result in record.results if result.side == 0 and result.status == "ok"}
-    sides = []
+def _result_entries(record: Record) -> list[_SideEntry]:
+    """Return an entry for each top-level result: a candidate, a failure, a baseline, or one that was not compared."""
+    lead_by_candidate = {lead.candidate: lead for lead in lead_comparisons(record)}
+    baseline_ids = {lead.baseline for lead in lead_by_candidate.values()}
+    groups_with_working_baseline = {
+        result.group for result in record.results if result.side == 0 and result.status == "ok"
+    }
+    entries = []
     for result in record.results:
-        if lead := leads.get(result.id):
-            sides.append(_side(result.name, _latency(result), lead, lead.correct, lead.correct_reason))
+        if lead := lead_by_candidate.get(result.id):
+            entry = _side_entry(result.name, result, lead.correct, lead.correct_reason, estimate=lead)
         elif result.error:
-            has_raised = result.error.kind in ("exception", "crash") and result.group in working_groups
-            sides.append(_side(result.name, None, None, "no" if has_raised else "unknown", result.error.message))
-        elif result.id in baselines:
-            side = _side(result.name, _latency(result), None, "yes", _BASELINE)
-            sides.append({**side, "speedup": 1.0, "low": 1.0, "high": 1.0})
+            # A side is incorrect if it raised or crashed where the baseline did not.
+            is_incorrect = result.error.kind in ("exception", "crash") and result.group in groups_with_working_baseline
+            entry = _side_entry(result.name, None, "no" if is_incorrect else "unknown", result.error.message)
+        elif result.id in baseline_ids:
+            entry = _side_entry(result.name, result, "yes", _BASELINE_REASON)
+            entry.update(speedup=1.0, low=1.0, high=1.0)
         else:
-            sides.append(_side(result.name, _latency(result), None, "unknown", "It was compared with nothing."))
-    winner = winner_of(record, Labels(record))
-    return winner.name if winner else None, sides
+            entry = _side_entry(result.name, result, "unknown", "It was compared with nothing.")
+        entries.append(entry)
+    return entries
 
 
-def _of_tuning(record: Record, tuning: Tuning) -> tuple[str | None, list[dict[str, Any]]]:
+def _tuning_entries(record: Record, tuning: Tuning) -> list[_SideEntry]:
+    """Return an entry for each candidate of `tune`, the baseline included."""
     results = {result.id: result for result in record.results}
-    sides, winner = [], None
-    for tried in tuning.candidates:
-        name = tried.change or in_words(tried.change)
-        correct, reason = tried.correct or "unknown", tried.correct_reason or tried.reason
-        if not tried.change:
-            correct, reason = "yes", _BASELINE
-        sides.append(_side(name, _latency(results.get(tried.result or "")), tried, correct, reason))
-        if tried.change == tuning.change and tried.state == "right" and not tuning.stopped:
-            winner = name
-    return winner, sides
+    entries = []
+    for candidate in tuning.candidates:
+        if candidate.change:
+            correct = candidate.correct or "unknown"
+            reason = candidate.correct_reason or candidate.reason
+        else:
+            correct = "yes"
+            reason = _BASELINE_REASON
+        result = results.get(candidate.result or "")
+        entries.append(_side_entry(_candidate_name(candidate.change), result, correct, reason, estimate=candidate))
+    return entries
+
+
+def _tuning_winner(tuning: Tuning) -> str | None:
+    """Return the name of the candidate that `tune` recommends, or None if it was stopped or the best is not right."""
+    is_right = any(candidate.change == tuning.change and candidate.state == "right" for candidate in tuning.candidates)
+    return _candidate_name(tuning.change) if is_right and not tuning.stopped else None
+
+
+def _candidate_name(change: str) -> str:
+    """Name a candidate of `tune` by its change. The baseline has none, and is named in words."""
+    return change or in_words(change)
+
+
+def _side_entry(
+    name: str, result: Result | None, correct: str, reason: str | None, estimate: Comparison | Tried | None = None
+) -> _SideEntry:
+    """Return one side's entry. Its latency comes from `result`, and its speed-up from the ratio in `estimate`."""
+    latency = result.metrics.get("latency") if result else None
+    return {
+        "name": name,
+        "latency": _round(latency.value) if latency and latency.value is not None else None,
+        # The speed-up is the inverse of the ratio of times, so the ends of its interval change places.
+        "speedup": _speedup(estimate.ratio) if estimate else None,
+        "low": _speedup(estimate.high) if estimate else None,
+        "high": _speedup(estimate.low) if estimate else None,
+        "correct": correct,
+        "reason": (reason or "")[:_MAX_REASON_LENGTH],
+    }
+
+
+def _speedup(ratio: float | None) -> float | None:
+    """Return the rounded inverse of a ratio of times, or None without a ratio."""
+    return _round(1 / ratio) if ratio else None
+
+
+def _round(value: float) -> float:
+    """Round a value to four significant digits."""
+    return float(f"{value:.4g}")

@@ -1,38 +1,38 @@
-"""The headline of a record as plain text, and the side that it recommends."""
+"""A record's answer as plain text, and the side that it recommends."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from infermeter.core.analysis.summary import by_candidate
 from infermeter.core.spec.record import Record, Result, WorstInput
 from infermeter.core.spec.settings import PLAIN_VIEW
-from infermeter.report.brief import is_one_contest
-from infermeter.report.comparisons import Sections
+from infermeter.report.comparisons import Sections, lead_comparisons
 from infermeter.report.labels import Labels
-from infermeter.report.page import Line
-from infermeter.report.ranking import Ranking
-from infermeter.report.view import chapter_of, chapters
+from infermeter.report.page import lines_in
+from infermeter.report.ranking import Ranking, is_single_case
+from infermeter.report.splitting import split_into_chapters
+from infermeter.report.view import build_chapter
 
 
 def answer_of(record: Record) -> str:
     """Return the sentences that the first screen gives as its answer."""
-    answers = (chapter_of(part, PLAIN_VIEW).brief.answer for part in chapters(record))
-    return " ".join(line.text for answer in answers for line in answer if isinstance(line, Line))
+    chapters = [build_chapter(part, PLAIN_VIEW) for part in split_into_chapters(record)]
+    return " ".join(line.text for chapter in chapters for line in lines_in(chapter.answer))
 
 
-def winner_of(wholes: Record, labels: Labels) -> Result | None:
-    """Return the side to use, where the record compares the sides of a single case."""
-    leads = [each for own in by_candidate(wholes) for each in own]
-    return Ranking(wholes, labels, Sections(wholes, labels)).winner if is_one_contest(wholes, leads) else None
+def winner_of(record: Record) -> Result | None:
+    """Return the side to use, or None unless the record's top-level results are the sides of a single case."""
+    if not is_single_case(record, lead_comparisons(record)):
+        return None
+    return Ranking(record, Sections(record, Labels(record))).winner
 
 
 def with_input_texts(record: Record) -> Record:
     """Return the record with the texts of its worst inputs, for the terminal. It must not be stored."""
     comparisons = []
-    for each in record.comparisons:
-        if each.quality:
-            worst = [row.texts if isinstance(row, WorstInput) else row for row in each.quality.worst]
-            each = replace(each, quality=replace(each.quality, worst=worst))
-        comparisons.append(each)
+    for comparison in record.comparisons:
+        if quality := comparison.quality:
+            worst = [row.texts if isinstance(row, WorstInput) else row for row in quality.worst]
+            comparison = replace(comparison, quality=replace(quality, worst=worst))
+        comparisons.append(comparison)
     return replace(record, comparisons=comparisons)

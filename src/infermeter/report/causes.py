@@ -1,29 +1,33 @@
-"""The answer to "why?", which `--explain` asks for."""
+"""Shows what `--explain` found: why a side takes the time that it does."""
 
 from __future__ import annotations
 
-from infermeter.core.spec.record import Record
+from infermeter.core.spec.record import Explanation, Record
 from infermeter.core.text.digits import rough_percent
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section
-from infermeter.report.ranking import short_side
 
 
 def cause_sections(record: Record, labels: Labels) -> list[Section]:
+    """Return a section for each result that has an explanation. A compared baseline shows only its memory peak."""
     sections: list[Section] = []
     for result in record.results:
-        if not (found := result.explanation) or (result.side == 0 and record.comparisons and not found.peak):
+        explanation = result.explanation
+        if not explanation:
             continue
-        name = short_side(labels.name(result)) if record.results[1:] else "it"
-        causes = found.causes if result.side or not record.comparisons else []
-        lines = [
-            f"{place}. {rough_percent(each.share)} of its time: {each.message} {each.advice}"
-            for place, each in enumerate(causes, 1)
-        ]
-        lines = [
-            *filter(None, [found.summary] if result.side or not record.comparisons else []),
-            *lines,
-            *filter(None, [found.peak]),
-        ]
-        sections.append([Line(f"What holds {name} back", "title"), *(Line(each.strip(), depth=1) for each in lines)])
+        if result.side == 0 and record.comparisons and not explanation.peak:
+            continue
+        texts = _describe_causes(explanation) if result.side or not record.comparisons else []
+        if explanation.peak:
+            texts.append(explanation.peak)
+        name = labels.short_name(result) if len(record.results) > 1 else "it"
+        sections.append([Line(f"What holds {name} back", "title"), *(Line(text.strip(), depth=1) for text in texts)])
     return sections
+
+
+def _describe_causes(explanation: Explanation) -> list[str]:
+    """Return an explanation's summary, and then its causes as a numbered list with their shares and advice."""
+    texts = [explanation.summary] if explanation.summary else []
+    for rank, cause in enumerate(explanation.causes, 1):
+        texts.append(f"{rank}. {rough_percent(cause.share)} of its time: {cause.message} {cause.advice}")
+    return texts

@@ -1,73 +1,130 @@
-"""Columns: each gives a result's cell, which is empty where there is nothing to tell."""
+"""The columns of result tables. A column is a function from a result to its cell, which is empty without a value."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from infermeter.core.analysis.summary import achieved
+from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Metric, Result
 from infermeter.core.text.digits import half_width, number, quantity, rough_percent, supported_digits, unscaled
 
 Column = Callable[[Result], str]
-NONE = Metric(None, "")
+#: The columns of one table, by their headers.
+Columns = dict[str, Column]
+
+#: This follows a percentile for which there are too few samples.
+TOO_FEW_SAMPLES_MARK = "?"
+_MISSING_METRIC = Metric(None, "")
+#: A mean wait that is shorter than this is rounding error, and is shown as 0.
+_NEGLIGIBLE_SECONDS = 1e-8
 
 
-def figure(metric: Metric | None) -> str:
+def metric_of(result: Result, name: str) -> Metric:
+    """Return a result's metric of this name, or a metric without a value if the result has none."""
+    return result.metrics.get(name, _MISSING_METRIC)
+
+
+def format_metric(metric: Metric | None) -> str:
+    """Format a metric with its unit and the digits that it supports. `~` marks an estimate, and `(c)` a cache hit."""
     if metric is None or metric.value is None:
         return ""
     text = quantity(metric.value, metric.unit, supported_digits(metric))
-    return ("~" if metric.basis == "estimated" else "") + text + (" (c)" if metric.cached else "")
+    if metric.basis == "estimated":
+        text = f"~{text}"
+    if metric.cached:
+        text += " (c)"
+    return text
 
 
-def metric(name: str) -> Column:
-    return lambda result: figure(result.metrics.get(name))
+def metric_column(name: str) -> Column:
+    """Return a column that shows a metric's value with its unit."""
+    return lambda result: format_metric(result.metrics.get(name))
 
 
 def or_status(column: Column) -> Column:
+    """Return a column that shows `failed` or `skipped` for such results, and the given column's cell for others."""
     return lambda result: column(result) if result.status == "ok" else result.status
 
 
-def spread(name: str) -> Column:
+def uncertainty_column(name: str) -> Column:
+    """Return a column that shows the half-width of a metric's interval, as a percentage of its value."""
+
     def cell(result: Result) -> str:
-        share = half_width(result.metrics.get(name, NONE))
+        share = half_width(metric_of(result, name))
         return "" if share is None else rough_percent(share)
 
     return cell
 
 
-def percentile(name: str, which: str) -> Column:
+def percentile_column(name: str, percentile: str) -> Column:
+    """Return a column that shows a percentile of a time, such as `p99`, with a `?` if it has too few samples."""
+
     def cell(result: Result) -> str:
-        timing = result.metrics.get(name, NONE)
-        value, doubtful = getattr(timing, which), which in (timing.unsupported or ())
-        if value is None:
+        timing = metric_of(result, name)
+        seconds = getattr(timing, percentile)
+        if seconds is None:
             return ""
-        # Rounding must not put it under the median beside it.
-        texts = (quantity(value, "s", 2 if doubtful else 3), *[figure(timing)] * (value >= (timing.value or value + 1)))
-        return max(texts, key=lambda each: unscaled(each) or 0.0) + ("?" if doubtful else "")
+        has_too_few_samples = percentile in (timing.unsupported or ())
+        text = quantity(seconds, "s", 2 if has_too_few_samples else 3)
+        if timing.value and seconds >= timing.value:
+            # Rounding must not put the percentile under the median beside it.
+            text = max(text, format_metric(timing), key=lambda shown: unscaled(shown) or 0.0)
+        return text + TOO_FEW_SAMPLES_MARK if has_too_few_samples else text
 
     return cell
 
 
-def rate(name: str, unit: str, scale: float = 1.0, digits: int = 0) -> Column:
+def rate_column(name: str, unit: str, scale: float = 1.0, digits: int = 0) -> Column:
+    """Return a column that shows a rate times `scale`, as a bare number. It is empty for a rate in another unit."""
+
     def cell(result: Result) -> str:
-        found = achieved(result, name)
-        if found.value is None or found.unit != unit:
+        rate = achieved(result, name)
+        if rate.value is None or rate.unit != unit:
             return ""
-        return ("~" if found.basis == "estimated" else "") + number(
-            found.value * scale, digits or supported_digits(found)
-        )
+        text = number(rate.value * scale, digits or supported_digits(rate))
+        return f"~{text}" if rate.basis == "estimated" else text
 
     return cell
 
 
-def share(name: str) -> Column:
-    return lambda result: "" if (found := result.metrics.get(name, NONE).value) is None else rough_percent(found)
+def share_column(name: str) -> Column:
+    """Return a column that shows a metric from 0 to 1 as a percentage."""
+
+    def cell(result: Result) -> str:
+        share = metric_of(result, name).value
+        return "" if share is None else rough_percent(share)
+
+    return cell
 
 
-def bound(result: Result) -> str:
-    kind, share = (result.setup or {}).get("bound"), result.metrics.get("ceiling_share", NONE).value
-    return f"{kind} {rough_percent(share)}" if kind and share is not None else ""
+def counter_column(name: str) -> Column:
+    """Return a column that shows a metric which counts things, such as requests. It is empty for a count of 0."""
+    return lambda result: str(metric_of(result, name).value or "")
 
 
-def count(name: str) -> Column:
-    return lambda result: str(result.metrics.get(name, NONE).count or "")
+def sample_count_column(name: str) -> Column:
+    """Return a column that shows how many samples a metric was computed from."""
+    return lambda result: str(metric_of(result, name).count or "")
+
+
+def mean_wait_column(name: str) -> Column:
+    """Return a column that shows the mean time that a request spends in one stage, such as `queueing`."""
+
+    def cell(result: Result) -> str:
+        seconds = metric_of(result, name).mean
+        if seconds is None:
+            return ""
+        return "0" if seconds < _NEGLIGIBLE_SECONDS else quantity(seconds, "s", 3)
+
+    return cell
+
+
+def has_uneven_calls(result: Result) -> bool:
+    """Return whether a result has the finding that its mean and its median latency disagree."""
+    return any(finding.code == "uneven_calls" for finding in result.findings)
+
+
+def uneven_mean_cell(result: Result) -> str:
+    """Return the mean latency of a result whose calls are uneven, and an empty cell for any other."""
+    return format_metric(result.metrics.get(MEAN)) if has_uneven_calls(result) else ""

@@ -4,86 +4,67 @@ from __future__ import annotations
 
 from infermeter.core.analysis.summary import achieved, what_is_timed
 from infermeter.core.spec.record import Metric, Result
-from infermeter.core.text.digits import number, quantity, rough_percent
-from infermeter.report.columns import NONE, figure
+from infermeter.core.text.digits import number, quantity
+from infermeter.report.columns import format_metric
 from infermeter.report.labels import Labels
-from infermeter.report.page import Line, Section, Table
-from infermeter.report.ranking import short_side
-from infermeter.workloads.layers.folding import folded, seconds_of
+from infermeter.report.page import Line
+from infermeter.report.phrases import capitalize_first, plural
+from infermeter.report.workload import workload_reports
 
-_MOST_LAYERS = 8
-
-
-def _with_interval(metric: Metric) -> str:
-    if not (metric.low and metric.high) or metric.high > 100 * metric.low:
-        return figure(metric)
-    return f"{figure(metric)} ({quantity(metric.low, metric.unit)} to {quantity(metric.high, metric.unit)})"
-
-
-def _span(results: list[Result], name: str) -> str:
-    known = sorted(
-        (found for each in results if (found := achieved(each, name)).value), key=lambda each: each.value or 0
-    )
-    if not known[1:]:
-        return _with_interval(known[0]) if known and known[0].unit == "s" else figure(known[0]) if known else ""
-    is_rate = known[0].unit not in ("s", "B")
-    return f"{number(known[0].value or 0) if is_rate else figure(known[0])} to {figure(known[-1])}"
+#: An interval whose ends are further apart than this factor says nothing, and is left out.
+_MAX_INTERVAL_RATIO = 100
 
 
 def headline(results: list[Result], labels: Labels) -> Line:
-    working = [each for each in results if each.status == "ok"]
+    """Return the sentence that says how fast the results are, or that none could be measured."""
+    if not results:
+        return Line("Nothing was measured.", "title")
+    working = [result for result in results if result.status == "ok"]
     if not working:
-        return Line("Nothing could be measured." if results else "Nothing was measured.", "bad" if results else "title")
-    over = f"Over {len(working)} cases, " if working[1:] else ""
-    if not over and results[1:]:
-        over = f"Only {short_side(labels.name(working[0])) or working[0].name} ran: "
-    first, prefill, rate = (_span(working, name) for name in ("ttft", "prefill", "decode_throughput"))
-    if first or prefill or rate:
-        start = f"the first token comes after {first}" if first else prefill and f"the prompt takes {prefill}"
-        told = ", and ".join(filter(None, [start, rate and f"it decodes at {rate}"]))
-    elif latency := _span(working, "latency"):
-        timed = {"server": "request"}.get(kind := what_is_timed(working[0]), kind)
-        rate = _span(working, "throughput") if len({achieved(each, "throughput").unit for each in working}) == 1 else ""
-        told = f"a {timed} takes {latency}" + (rate and f", for {rate}") * (working[0].kind != "operator")
-    else:
-        return Line(f"{len(working)} result{'s' * bool(working[1:])}, without a latency.", "title")
-    return Line(f"{over}{told}." if over else f"{told[0].upper()}{told[1:]}.", "title")
+        return Line("Nothing could be measured.", "bad")
+    clause = _speed_clause(working)
+    if not clause:
+        return Line(f"{len(working)} {plural('result', len(working))}, without a latency.", "title")
+    if len(working) > 1:
+        return Line(f"Over {len(working)} cases, {clause}.", "title")
+    if len(results) > 1:
+        return Line(f"Only {labels.short_name(working[0]) or working[0].name} ran: {clause}.", "title")
+    return Line(f"{capitalize_first(clause)}.", "title")
 
 
-def slowest_layers(whole: Result, rows: list[Result], labels: Labels, is_alone: bool) -> Section:
-    """By their full paths. Repeated blocks count together."""
-    forward = [each for each in rows if each.case.get("direction") != "backward" and seconds_of(each)]
-    folds, total = sorted(folded(forward), key=lambda each: -each.seconds), sum(map(seconds_of, forward))
-    if not (layers := [each for each in folds if each.rows[0].kind != "gap"]):
-        return []
-    first, where = layers[0], "" if is_alone else f"At {labels.words(whole)}, "
-    what = f"the slowest layer is {first.label}:"
-    if first.rows[1:]:
-        what = f"the most time goes to the {len(first.rows)} layers {first.label}:"
-    if first is not folds[0]:
-        what = f"{rough_percent(folds[0].seconds / total)} of the call is spent outside any layer; {what}"
-    untouched = whole.metrics.get("latency", NONE)
-    told = f"{what} {quantity(first.seconds, 's')}, {rough_percent(first.seconds / total)} of the call"
-    told += f", which takes {figure(untouched)}." if untouched.value else "."
-    shown = folds[:_MOST_LAYERS]
-    cells = [
-        [
-            each.label,
-            str(len(each.rows)) * bool(each.rows[1:]),
-            quantity(each.seconds, "s"),
-            rough_percent(each.seconds / total),
-        ]
-        for each in shown
-    ]
-    if rest := folds[len(shown) :]:
-        seconds = sum(each.seconds for each in rest)
-        cells.append(
-            [
-                "(the others)",
-                str(sum(len(each.rows) for each in rest)),
-                quantity(seconds, "s"),
-                rough_percent(seconds / total),
-            ]
-        )
-    table = Table(["layer", "count", "time", "share"], cells, [""] * len(cells), 1, ("layer",))
-    return [Line(f"{where}{told}" if where else told[0].upper() + told[1:], "title"), table.without_empty_columns()]
+def _speed_clause(results: list[Result]) -> str | None:
+    """Return how fast the results are, in a workload's own words or else by their latency. None means no figure."""
+    for report in workload_reports():
+        if clause := report.speed_clause(results):
+            return clause
+    latency = format_range(results, "latency")
+    if not latency:
+        return None
+    timed = what_is_timed(results[0])
+    noun = "request" if timed == "server" else timed
+    clause = f"a {noun} takes {latency}"
+    has_one_unit = len({achieved(result, "throughput").unit for result in results}) == 1
+    if has_one_unit and results[0].kind != "operator" and (throughput := format_range(results, "throughput")):
+        clause += f", for {throughput}"
+    return clause
+
+
+def format_range(results: list[Result], name: str) -> str:
+    """Format a metric over the results that have it: its lowest to its highest value, or a single one's value."""
+    metrics = [metric for result in results if (metric := achieved(result, name)).value]
+    if not metrics:
+        return ""
+    metrics.sort(key=lambda metric: metric.value or 0)
+    lowest = metrics[0]
+    if len(metrics) == 1:
+        return _format_with_interval(lowest) if lowest.unit == "s" else format_metric(lowest)
+    # Times and sizes may differ in their prefix, so both ends need a unit. A rate's unit is given once.
+    start = format_metric(lowest) if lowest.unit in ("s", "B") else number(lowest.value or 0)
+    return f"{start} to {format_metric(metrics[-1])}"
+
+
+def _format_with_interval(metric: Metric) -> str:
+    """Format a metric with its interval in brackets, unless it has none or one that is too wide to be of use."""
+    if not (metric.low and metric.high) or metric.high > _MAX_INTERVAL_RATIO * metric.low:
+        return format_metric(metric)
+    return f"{format_metric(metric)} ({quantity(metric.low, metric.unit)} to {quantity(metric.high, metric.unit)})"

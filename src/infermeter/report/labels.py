@@ -1,9 +1,8 @@
-"""Telling results apart with as few words as will do."""
+"""Names results with as few words as will tell them apart."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,153 +12,227 @@ from infermeter.core.spec.record import Record, Result, flat_case
 from infermeter.core.spec.registry import flag, options
 from infermeter.core.text.digits import setting
 from infermeter.core.text.spelling import SPELT_TENSOR, operator_words
+from infermeter.report.clipping import clip_distinctly
+from infermeter.report.phrases import join_nonempty
 
-_LONGEST_NAME, _LONGEST_CELL, _CONTEXT = 300, 40, 8
-_BARE = ("operator", "parameters")
-_HEADERS = {"prompt_tokens": "prompt", "new_tokens": "new", "concurrency": "streams"}
-
-
-def short_name(key: str) -> str:
-    return key.removeprefix("params.").removeprefix("env.").removeprefix("dim.")
-
-
-def _told(result: Result) -> dict[str, Any]:
-    """Operators have few parameters in common, so those share one column."""
-    case = dict(result.case)
-    if result.kind != "operator" or not isinstance(case.get("params"), dict):
-        return flat_case(case)
-    name = setting(case.pop("operator", "")) + " backward" * (case.pop("direction", None) == "backward")
-    words = operator_words(case.pop("params"))
-    model = (result.setup or {}).get("from")
-    if model:
-        words = re.sub(rf"(?:\w+=)?{SPELT_TENSOR.pattern}", partial(_shape, case.get("dtype")), words)
-    return {"operator": name, "parameters": words, **flat_case(case), **({"model": model} if model else {})}
-
-
-def _shape(usual: Any, tensor: re.Match[str]) -> str:
-    """A tensor that a model passed, by its place alone."""
-    dtype, sizes = "" if tensor[1] == usual else f"{tensor[1]}:", tensor[2][1:-1].replace(",", "x") or "scalar"
-    return f"{dtype}{sizes}{'(strided)' if tensor[3] else ''}"
-
-
-def _baseline_name(sides: list[Result]) -> str:
-    base, fields = sides[0], {flag(name)[2:]: name for name in options()}
-    has, lacks = list[str](), list[str]()
-    for other in (each for each in sides if each.change and not base.change):
-        for word in re.findall(r"(?<!\S)([a-z-]+)=", other.change or ""):
-            name = fields.get(word) or {"op": "operator"}.get(word, word)
-            ours, theirs = base.case.get(name), other.case.get(name, (other.asked or {}).get(name))
-            if isinstance(theirs, dict):
-                own = ours or {}
-                for key in (key for key in theirs if own.get(key) != theirs[key]):
-                    (has if key in own else lacks).append(f"{word}={key}={setting(own.get(key, 'default'))}")
-            elif ours is not None:
-                has.append(f"{word}={Path(ours).name if name == 'model' else setting(ours)}")
-            elif option := options().get(name):
-                lacks.append(f"{word}={option.off or ('false' if option.kind == 'flag' else 'default')}")
-    name = " ".join(list(dict.fromkeys(has or lacks))[:2])
-    return f"{name} (first)" if name in (each.change for each in sides) else name or "baseline"
+_MAX_VALUE_LENGTH = 300
+#: A baseline is named by at most this many of the options that its candidates change.
+_MAX_BASELINE_OPTIONS = 2
+#: A name gives the values of these keys without `key=`.
+_BARE_KEYS = ("operator", "parameters")
+_SHORT_HEADERS = {"prompt_tokens": "prompt", "new_tokens": "new", "concurrency": "streams"}
+#: These parts of a side's name are obvious from the value that follows them.
+_OBVIOUS_PARTS = re.compile(
+    r"(?<!\S)(?:runtime|dtype|device|model|op|set|env)=|(?<!\S)quantize=(?!none)|url=https?://|/v1(?!\S)"
+)
 
 
 class Labels:
-    """The key columns of a record's tables, and what all its baselines share."""
+    """The names of a record's results: the key columns of its tables, and the options that all its baselines share."""
 
     def __init__(self, record: Record) -> None:
-        self._cases = {result.id: _told(result) for result in record.results}
-        baselines = [result for result in record.results if not result.side] or record.results
-        self.shared: dict[str, Any] = {}
-        self.keys = []
-        self._cells: dict[str, list[str]] = {}
-        for key in dict.fromkeys(key for result in baselines for key in self._cases[result.id]):
-            # A case that failed early never learnt its defaults, and that is no difference.
-            cases = [self._cases[r.id] for r in baselines if r.status == "ok" or key in self._cases[r.id]]
-            if len({repr(case.get(key)) for case in cases}) > 1 or key in SIZES:
-                self.keys.append(key)
-            else:
-                self.shared[key] = cases[0].get(key)
-        # An option that a candidate lacks is told in its verdict, and is nothing that all share.
-        lost = {word.split()[1].partition("=")[0] for each in record.results for word in each.also_changed or ()}
-        self.shared = {key: value for key, value in self.shared.items() if flag(key.partition(".")[0])[2:] not in lost}
-        self._short = {
-            key: told_apart((setting(case[key]) for case in self._cases.values() if key in case), _LONGEST_NAME)
-            for key in self.keys
-        }
-        groups: dict[object, list[Result]] = {}
-        for result in record.results:
-            groups.setdefault((result.run, result.group), []).append(result)
-        self._baselines = {key: _baseline_name(own) for key, own in groups.items()}
-        #: The ids of results that are to be marked as wrong.
-        self.wrong: set[str] = set()
+        self._cases = {result.id: _displayed_case(result) for result in record.results}
+        keys, shared = _split_options(record.results, self._cases)
+        #: These options tell the cases apart, so each gets a key column.
+        self.keys = keys
+        #: These options have the same value in every baseline.
+        self.shared = shared
+        #: The results with these ids get `(wrong)` after their name.
+        self.wrong_ids: set[str] = set()
+
+        self._clipped_values = {key: self._clip_values(key) for key in keys}
+        self._cached_case_cells: dict[str, list[str]] = {}
+        self._baseline_names = _baseline_names(record.results)
         self._has_sides = any(result.side for result in record.results)
-        self._runs: dict[str | None, str] = {}
-        if len({tuple(self.cells(result)) for result in record.results}) < len(record.results) or any(
-            each.method == "saved" for each in record.comparisons
-        ):
-            runs = list(dict.fromkeys(result.run for result in record.results))
-            saved = len(runs) == 2 and any(each.method == "saved" for each in record.comparisons)
-            self._runs = dict(zip(runs, ("base", "new") if saved else map(str, range(1, len(runs) + 1))))
-            self._runs.update({run.id: run.label for run in record.runs if run.label and run.id in self._runs})
+        # `cells` reads the runs' names, so they must be empty while it is asked whether any are needed.
+        self._run_names: dict[str | None, str] = {}
+        has_duplicates = len({tuple(self.cells(result)) for result in record.results}) < len(record.results)
+        compares_saved_runs = any(comparison.method == "saved" for comparison in record.comparisons)
+        if has_duplicates or compares_saved_runs:
+            self._run_names = _run_names(record, compares_saved_runs)
+
+    def _clip_values(self, key: str) -> dict[str, str]:
+        """Map each value that an option has in any case to the form that is shown."""
+        values = [setting(case[key]) for case in self._cases.values() if key in case]
+        return clip_distinctly(values, _MAX_VALUE_LENGTH)
 
     @property
     def case_header(self) -> list[str]:
-        return [_HEADERS.get(key, short_name(key)) for key in self.keys]
+        """Return the headers of the columns that tell the cases apart."""
+        return [_SHORT_HEADERS.get(key, short_key(key)) for key in self.keys]
 
     @property
     def header(self) -> list[str]:
-        return [*(["run"] if self._runs else []), *self.case_header, *(["side"] if self._has_sides else [])]
+        """Return the headers of all the key columns: the run and the side too, where those are needed."""
+        header = self.case_header
+        if self._run_names:
+            header.insert(0, "run")
+        if self._has_sides:
+            header.append("side")
+        return header
 
     def case_cells(self, result: Result) -> list[str]:
-        if result.id not in self._cells:
+        """Return a result's cells under `case_header`."""
+        if result.id not in self._cached_case_cells:
             case = self._cases[result.id]
-            self._cells[result.id] = [self._short[key][setting(case[key])] if key in case else "" for key in self.keys]
-        return self._cells[result.id]
-
-    def side(self, result: Result) -> str:
-        """A candidate by what it changes, and a baseline by what it has in place of that."""
-        return result.change or self._baselines.get((result.run, result.group), "baseline")
+            cells = [self._clipped_values[key][setting(case[key])] if key in case else "" for key in self.keys]
+            self._cached_case_cells[result.id] = cells
+        return self._cached_case_cells[result.id]
 
     def cells(self, result: Result) -> list[str]:
-        run = [self._runs[result.run]] if self._runs else []
-        return [
-            *run,
-            *self.case_cells(result),
-            *([self.side(result)] if self._has_sides else []),
-        ]
+        """Return a result's cells under `header`."""
+        cells = list(self.case_cells(result))
+        if self._run_names:
+            cells.insert(0, self._run_names[result.run])
+        if self._has_sides:
+            cells.append(self.side_name(result))
+        return cells
 
-    def case_words(self, result: Result, *without: str) -> str:
-        pairs = zip(map(short_name, self.keys), self.case_cells(result))
-        return " ".join(c if name in _BARE else f"{name}={c}" for name, c in pairs if c and name not in without)
+    def side_name(self, result: Result) -> str:
+        """Name a candidate by what it changes, and a baseline by what it has in place of that."""
+        return result.change or self._baseline_names.get((result.run, result.group), "baseline")
 
-    def words(self, result: Result, *without: str) -> str:
-        run = f"run={self._runs[result.run]}" if self._runs and "run" not in without else ""
-        side = self.side(result) + " (wrong)" * (result.id in self.wrong) if self._has_sides else ""
-        return " ".join(filter(None, (run, self.case_words(result, *without), side)))
+    def case_name(self, result: Result, *omitted_keys: str) -> str:
+        """Name a result's case by its key options, as in `batch=8 seq=128`, leaving out the omitted ones."""
+        words = []
+        for key, value in zip(map(short_key, self.keys), self.case_cells(result)):
+            if value and key not in omitted_keys:
+                words.append(value if key in _BARE_KEYS else f"{key}={value}")
+        return " ".join(words)
 
-    def name(self, result: Result) -> str:
-        """Its words, without the sizes that every result has."""
-        alike = (key for key, values in self._short.items() if len(values) == 1)
-        return self.words(result, *map(short_name, alike))
+    def full_name(self, result: Result, *omitted_keys: str) -> str:
+        """Name a result by its run, its case and its side, leaving out the omitted options, or `run`."""
+        words = []
+        if self._run_names and "run" not in omitted_keys:
+            words.append(f"run={self._run_names[result.run]}")
+        words.append(self.case_name(result, *omitted_keys))
+        if self._has_sides:
+            words.append(self.side_name(result))
+            if result.id in self.wrong_ids:
+                words.append("(wrong)")
+        return join_nonempty(" ", words)
+
+    def short_name(self, result: Result) -> str:
+        """Name a result for a sentence: without the sizes that every result has, and without obvious option names."""
+        constant_keys = [short_key(key) for key, values in self._clipped_values.items() if len(values) == 1]
+        return _OBVIOUS_PARTS.sub("", self.full_name(result, *constant_keys))
+
+    def short_side_name(self, result: Result) -> str:
+        """Name a result's side without obvious option names, as in `onnxruntime` for `runtime=onnxruntime`."""
+        return _OBVIOUS_PARTS.sub("", self.side_name(result))
 
 
-def clipped(text: str, longest: int = _LONGEST_CELL) -> str:
-    """The ends of a path or a change say the most."""
-    return text if len(text) <= longest else f"{text[:12]}...{text[15 - longest :]}"
+def short_key(key: str) -> str:
+    """Return a flattened case key without its prefix, as in `width` for `params.width`."""
+    return key.removeprefix("params.").removeprefix("env.").removeprefix("dim.")
 
 
-def _agreeing(texts: list[str]) -> int:
-    """How many characters they all begin with."""
-    return next((at for at, own in enumerate(zip(*texts)) if len(set(own)) > 1), min(map(len, texts)))
+def _displayed_case(result: Result) -> dict[str, Any]:
+    """Return a result's case, flattened. Operators have few parameters in common, so theirs share one key."""
+    case = dict(result.case)
+    if result.kind != "operator" or not isinstance(case.get("params"), dict):
+        return flat_case(case)
+    operator = setting(case.pop("operator", ""))
+    if case.pop("direction", None) == "backward":
+        operator += " backward"
+    parameters = operator_words(case.pop("params"))
+    source_model = (result.setup or {}).get("from")
+    if source_model:
+        shorten = partial(_short_tensor, case.get("dtype"))
+        parameters = re.sub(rf"(?:\w+=)?{SPELT_TENSOR.pattern}", shorten, parameters)
+    displayed = {"operator": operator, "parameters": parameters, **flat_case(case)}
+    if source_model:
+        displayed["model"] = source_model
+    return displayed
 
 
-def told_apart(texts: Iterable[str], longest: int = _LONGEST_CELL) -> dict[str, str]:
-    """Each text clipped. Those that would then read alike keep the part in which they differ, however long."""
-    alike: dict[str, list[str]] = {}
-    for text in dict.fromkeys(texts):
-        alike.setdefault(clipped(text, longest), []).append(text)
-    found: dict[str, str] = {}
-    for short, own in alike.items():
-        start = max(0, _agreeing(own) - _CONTEXT)
-        tail = max(0, _agreeing([text[start:][::-1] for text in own]) - _CONTEXT)
-        middles = (f"{'...' * bool(start)}{text[start : len(text) - tail]}{'...' * bool(tail)}" for text in own)
-        found.update(zip(own, middles if own[1:] else [short]))
-    return found if len(set(found.values())) == len(found) else {text: text for text in found}
+def _short_tensor(case_dtype: Any, tensor: re.Match[str]) -> str:
+    """Describe a tensor that a model passed to an operator by its shape, with its dtype only if that is unusual."""
+    dtype, bracketed_sizes, strides = tensor.group(1, 2, 3)
+    text = bracketed_sizes[1:-1].replace(",", "x") or "scalar"
+    if dtype != case_dtype:
+        text = f"{dtype}:{text}"
+    if strides:
+        text += "(strided)"
+    return text
+
+
+def _split_options(results: list[Result], cases: dict[str, dict[str, Any]]) -> tuple[list[str], dict[str, Any]]:
+    """Return the keys of the options that are sizes or differ among the baselines, and the values of the others."""
+    baselines = [result for result in results if not result.side] or results
+    # An option that a candidate lacks is reported in its verdict, and is not one that all share.
+    one_sided_flags = {words.split()[1].partition("=")[0] for result in results for words in result.also_changed or ()}
+    keys = []
+    shared = {}
+    for key in dict.fromkeys(key for result in baselines for key in cases[result.id]):
+        # A case that failed early never learnt its defaults, and that is no difference.
+        values = [cases[result.id].get(key) for result in baselines if result.status == "ok" or key in cases[result.id]]
+        if key in SIZES or len(set(map(repr, values))) > 1:
+            keys.append(key)
+        elif _bare_flag(key.partition(".")[0]) not in one_sided_flags:
+            shared[key] = values[0]
+    return keys, shared
+
+
+def _bare_flag(option_name: str) -> str:
+    """Return an option's flag without the leading dashes, as `--vs` spells it."""
+    return flag(option_name).removeprefix("--")
+
+
+def _run_names(record: Record, compares_saved_runs: bool) -> dict[str | None, str]:
+    """Name each run that has results: by its own label, or as `base` and `new` if two are compared, or by number."""
+    run_ids = list(dict.fromkeys(result.run for result in record.results))
+    if compares_saved_runs and len(run_ids) == 2:
+        names = dict(zip(run_ids, ("base", "new")))
+    else:
+        names = {run_id: str(number) for number, run_id in enumerate(run_ids, 1)}
+    for run in record.runs:
+        if run.label and run.id in names:
+            names[run.id] = run.label
+    return names
+
+
+def _baseline_names(results: list[Result]) -> dict[tuple[str | None, str | None], str]:
+    """Return the name of each group's baseline, by the ids of the run and the group."""
+    groups: dict[tuple[str | None, str | None], list[Result]] = {}
+    for result in results:
+        groups.setdefault((result.run, result.group), []).append(result)
+    option_by_flag = {"op": "operator", **{_bare_flag(name): name for name in options()}}
+    return {key: _baseline_name(sides, option_by_flag) for key, sides in groups.items()}
+
+
+def _baseline_name(sides: list[Result], option_by_flag: dict[str, str]) -> str:
+    """Name a group's baseline by its values of the options that the candidates change, or else by their defaults."""
+    baseline = sides[0]
+    candidates = [] if baseline.change else [side for side in sides if side.change]
+    set_options: list[str] = []
+    unset_options: list[str] = []
+    for candidate in candidates:
+        for changed_flag in re.findall(r"(?<!\S)([a-z-]+)=", candidate.change or ""):
+            name = option_by_flag.get(changed_flag, changed_flag)
+            for text, is_set in _baseline_values(baseline, candidate, name):
+                (set_options if is_set else unset_options).append(f"{changed_flag}={text}")
+    distinct_options = list(dict.fromkeys(set_options or unset_options))
+    name = " ".join(distinct_options[:_MAX_BASELINE_OPTIONS])
+    if any(side.change == name for side in sides):
+        return f"{name} (first)"
+    return name or "baseline"
+
+
+def _baseline_values(baseline: Result, candidate: Result, name: str) -> list[tuple[str, bool]]:
+    """Return the baseline's value of an option that a candidate changes, as text, with whether the baseline sets it.
+
+    An option that is a mapping, such as `params`, gives a `KEY=VALUE` for each entry that differs.
+    """
+    baseline_value = baseline.case.get(name)
+    candidate_value = candidate.case.get(name, (candidate.asked or {}).get(name))
+    if isinstance(candidate_value, dict):
+        entries = baseline_value or {}
+        changed_keys = [key for key in candidate_value if entries.get(key) != candidate_value[key]]
+        return [(f"{key}={setting(entries.get(key, 'default'))}", key in entries) for key in changed_keys]
+    if baseline_value is not None:
+        return [(Path(baseline_value).name if name == "model" else setting(baseline_value), True)]
+    if option := options().get(name):
+        default = "false" if option.kind == "flag" else "default"
+        return [(f"{option.off or default}", False)]
+    return []

@@ -1,4 +1,4 @@
-"""Cases that are planned, and not measured."""
+"""Lists the cases that a command would measure, without measuring them."""
 
 from __future__ import annotations
 
@@ -13,43 +13,53 @@ from infermeter.core.spec.record import flat_case
 from infermeter.core.text.digits import rough_percent, setting
 from infermeter.core.text.secrets import redact
 from infermeter.core.text.spelling import operator_words
-from infermeter.report.labels import short_name
-from infermeter.report.page import Line, Page, Table
+from infermeter.report.labels import short_key
+from infermeter.report.page import Line, Page, Table, plain_tones
+from infermeter.report.phrases import plural
+
+#: A planned case is its baseline, other facts about it such as its name and tags, and its candidates' changes.
+PlannedCase = tuple[Case, dict[str, Any], Sequence[str]]
 
 
-def _cells(case: Case, known: dict[str, Any], changes: Sequence[str]) -> dict[str, str]:
-    given = redact(case.given())
-    workload, model = given.pop("workload"), given.pop("model")
-    if analysis_of(workload).result_kind() == "operator":
-        first = {"operator": model.rpartition(":")[2], "parameters": operator_words(given.pop("params", {}))}
-    else:
-        first = {"command": registry.workload(workload).command, "model": model}
-    return {
-        "name": known.get("name", ""),
-        **first,
-        **{short_name(key).replace("_", "-"): setting(value) for key, value in flat_case(given).items()},
-        "tags": " ".join(known.get("tags", ())),
-        "calls": str(known.get("calls", "")),
-        "share": rough_percent(known["share"]) if "share" in known else "",
-        "vs": "; ".join(changes),
-    }
-
-
-def listing_document(planned: Sequence[tuple[Case, dict[str, Any], Sequence[str]]]) -> str:
-    cases = [{**known, "case": redact(case.given()), "vs": list(changes)} for case, known, changes in planned]
+def listing_document(planned: Sequence[PlannedCase]) -> str:
+    """Return the planned cases as a JSON document, with their secrets redacted."""
+    cases = [{**facts, "case": redact(case.given()), "vs": list(changes)} for case, facts, changes in planned]
     return json.dumps({"cases": cases}, indent=1) + "\n"
 
 
-def listing_page(planned: Sequence[tuple[Case, dict[str, Any], Sequence[str]]]) -> Page:
-    """Each has a baseline, what else is known of it, and its candidates' changes."""
-    rows = [_cells(*each) for each in planned]
-    header = [
-        name for name in dict.fromkeys(name for row in rows for name in row) if any(row.get(name) for row in rows)
+def listing_page(planned: Sequence[PlannedCase]) -> Page:
+    """Return the planned cases as a table. The options that all of them share are given once, under it."""
+    cases = [_cells_by_column(*planned_case) for planned_case in planned]
+    all_columns = dict.fromkeys(column for cells in cases for column in cells)
+    columns = [column for column in all_columns if any(cells.get(column) for cells in cases)]
+    shared = [
+        column for column in columns[1:] if column != "model" and len({cells.get(column) for cells in cases}) == 1
     ]
-    shared = [name for name in header[1:] if len({row.get(name) for row in rows}) == 1 and name != "model"]
-    header = [name for name in header if name not in shared]
-    table = Table(header, [[row.get(name, "") for name in header] for row in rows], [""] * len(rows), 1)
-    told = "".join(f", {name}={rows[0][name]}" for name in shared).replace(
-        ",", ", all with" if rows[1:] else ", with", 1
-    )
-    return [[table, Line(f"{len(rows):,} case{'s' * (len(rows) > 1)}{told}.", "aside")]]
+    header = [column for column in columns if column not in shared]
+    rows = [[cells.get(column, "") for column in header] for cells in cases]
+
+    footer = f"{len(cases):,} {plural('case', len(cases))}"
+    if shared:
+        footer += ", all with " if len(cases) > 1 else ", with "
+        footer += ", ".join(f"{column}={cases[0][column]}" for column in shared)
+    return [[Table(header, rows, plain_tones(rows), keys=1), Line(f"{footer}.", "aside")]]
+
+
+def _cells_by_column(case: Case, facts: dict[str, Any], changes: Sequence[str]) -> dict[str, str]:
+    """Return the cells of one planned case, by the headers of their columns."""
+    options = redact(case.given())
+    workload = options.pop("workload")
+    model = options.pop("model")
+    if analysis_of(workload).result_kind() == "operator":
+        subject = {"operator": model.rpartition(":")[2], "parameters": operator_words(options.pop("params", {}))}
+    else:
+        subject = {"command": registry.workload(workload).command, "model": model}
+    return {
+        "name": facts.get("name", ""),
+        **subject,
+        **{short_key(key).replace("_", "-"): setting(value) for key, value in flat_case(options).items()},
+        "tags": " ".join(facts.get("tags", ())),
+        "calls": str(facts.get("calls", "")),
+        "share": rough_percent(facts["share"]) if "share" in facts else "",
+        "vs": "; ".join(changes),
+    }

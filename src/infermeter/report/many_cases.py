@@ -3,81 +3,113 @@
 from __future__ import annotations
 
 from infermeter.core.analysis.correctness import is_unproven, is_wrong
-from infermeter.core.analysis.reconciling import is_uneven
 from infermeter.core.analysis.summary import by_candidate, summarise
-from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.report.comparisons import Sections
-from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone
-from infermeter.report.ranking import as_clause, rightness, short_side, speed
+from infermeter.report.ranking import MEMORY_METRICS, as_clause, correctness_word, format_speedup
+from infermeter.report.workload import Answer
 
-_MEMORIES = ("peak_device_memory", "peak_memory")
+
+def answer_over_cases(record: Record, index: Sections) -> Answer:
+    """Return a sentence for each candidate and one table of all their cases, the fastest candidate first."""
+    labels = index.labels
+    candidates = sorted(by_candidate(record), key=lambda leads: summarise(leads).ratio)
+    has_side_column = len(candidates) > 1
+    sentences: Section = []
+    rows = []
+    tones: list[Tone] = []
+    for leads in candidates:
+        failed = _failed_results(record, leads[0])
+        sentences.append(_candidate_sentence(leads, failed, index))
+        side_cells = [_side_name(leads[0].candidate, index)] if has_side_column else []
+        for lead in leads:
+            rows.append([*index.case_cells(lead), *side_cells, *_verdict_cells(lead, index)])
+            _, tone = index.verdict(lead)
+            tones.append("bad" if is_wrong(lead) else tone)
+        for result in failed:
+            rows.append([*labels.case_cells(result), *side_cells, "", "", "", "FAILED", "", ""])
+            tones.append("bad")
+    keys = [*labels.case_header, "side"] if has_side_column else labels.case_header
+    header = [*keys, "before", "after", "speed", "verdict", "memory", "quality"]
+    table = Table(header, rows, tones, keys=len(keys), prose=("parameters",))
+    return Answer(sentences, [[table.without_empty_columns()]])
 
 
-def _overall(totals: list[Comparison], cases: list[str]) -> str:
-    """A mean would hide that some cases gain and others lose."""
-    verdicts = [each.verdict for each in totals]
-    tally = ", ".join(f"{verdicts.count(each)} {each}" for each in dict.fromkeys(sorted(verdicts)))
-    mean = f"{summarise(totals).sentence}, as the geometric mean of {len(totals)} cases ({tally})"
-    slower = [pair for pair in zip(totals, cases) if pair[0].verdict == "slower"]
+def _failed_results(record: Record, lead: Comparison) -> list[Result]:
+    """Return the failed results of a comparison's candidate in any case. Between saved runs, all failures count."""
+    failed = [result for result in record.results if result.error]
+    if lead.method == "saved":
+        return failed
+    return [result for result in failed if result.change == lead.change]
+
+
+def _side_name(result_id: str, index: Sections) -> str:
+    """Return the short name of a result's side, or an empty string if the record lacks the result."""
+    result = index.results.get(result_id)
+    return index.labels.short_side_name(result) if result else ""
+
+
+def _candidate_sentence(leads: list[Comparison], failed: list[Result], index: Sections) -> Line:
+    """Return the sentence that says how fast and how correct one candidate is over all its cases."""
+    first = leads[0]
+    if first.method == "saved":
+        subject = "new against base"
+    else:
+        subject = f"{_side_name(first.candidate, index)} against {_side_name(first.baseline, index)}"
+    subject = ", ".join([subject, *(first.also_changed or ())])
+    if len(leads) > 1:
+        verdict = _overall_verdict(leads, index)
+    else:
+        verdict, _ = index.verdict(first)
+    tone: Tone = "bad" if any(map(is_wrong, leads)) else "title"
+    return Line(f"{subject}: {verdict}{_correctness_clauses(leads, len(failed))}.", tone)
+
+
+def _overall_verdict(leads: list[Comparison], index: Sections) -> str:
+    """Return the geometric mean of the cases. If only some are slower, the worst leads, as a mean would hide it."""
+    totals = [index.total_time(lead) for lead in leads]
+    verdicts = [total.verdict for total in totals]
+    counts = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in sorted(set(verdicts)))
+    mean = f"{summarise(totals).sentence}, as the geometric mean of {len(totals)} cases ({counts})"
+    slower = [total for total in totals if total.verdict == "slower"]
     if not slower or len(slower) == len(totals):
         return mean
-    worst, case = max(slower, key=lambda pair: pair[0].ratio)
-    return f"at {case} it is {worst.sentence}. Over all: {mean}"
+    worst = max(slower, key=lambda total: total.ratio)
+    return f"at {index.case_name(worst)} it is {worst.sentence}. Over all: {mean}"
 
 
-def _doubts(own: list[Comparison], failed: list[Result]) -> str:
-    wrong = sum(map(is_wrong, own))
+def _correctness_clauses(leads: list[Comparison], failed_count: int) -> str:
+    """Return clauses that count a candidate's failed, wrong and unproven cases, or that say that all are correct."""
     counts = {
-        "failed in": len(failed),
-        "wrong in": wrong,
-        "outputs differ in": sum(rightness(each) == "differs" for each in own),
-        "not known to be correct in": sum(map(is_unproven, own)),
+        "failed in": failed_count,
+        "wrong in": sum(map(is_wrong, leads)),
+        "outputs differ in": sum(correctness_word(lead) == "differs" for lead in leads),
+        "not known to be correct in": sum(map(is_unproven, leads)),
     }
-    said = "".join(f"; {what} {count} of {len(own) + len(failed)} cases" for what, count in counts.items() if count)
-    if said or any(each.correct != "yes" for each in own):
-        return said
-    where = "it is correct in every case: in the first, " if own[1:] else ""
-    return f"; {where}{as_clause(own[0].correct_reason)}"
+    case_count = len(leads) + failed_count
+    problems = "".join(f"; {problem} {count} of {case_count} cases" for problem, count in counts.items() if count)
+    if problems or any(lead.correct != "yes" for lead in leads):
+        return problems
+    reason = as_clause(leads[0].correct_reason)
+    if len(leads) > 1:
+        return f"; it is correct in every case: in the first, {reason}"
+    return f"; {reason}"
 
 
-def _memory(each: Comparison, sections: Sections) -> str:
-    found = next(filter(None, (sections.other(each, name) for name in _MEMORIES)), None)
-    return (found.sentence or "").partition(",")[0] if found and found.verdict in ("faster", "slower") else ""
+def _verdict_cells(lead: Comparison, index: Sections) -> list[str]:
+    """Return one case's cells: the times before and after, the speed-up, the verdict, memory and quality."""
+    total = index.total_time(lead)
+    verdict = "open" if total.verdict == "inconclusive" else total.verdict
+    correctness = correctness_word(lead)
+    if correctness == "matches" or not lead.output_check:
+        correctness = ""
+    return [*index.latencies(lead), format_speedup(total), verdict, _memory_change(lead, index), correctness]
 
 
-def over_cases(record: Record, labels: Labels, sections: Sections) -> tuple[Section, Table]:
-    """The candidate that is fastest over all comes first."""
-    results = {each.id: each for each in record.results}
-    every = sorted(by_candidate(record), key=lambda own: summarise(own).ratio)
-    lines: Section = []
-    rows, tones = [], list[Tone]()
-    for own in every:
-        first = own[0]
-        name, base_name = (
-            short_side(labels.side(results[each])) if each in results else ""
-            for each in (first.candidate, first.baseline)
-        )
-        is_saved = first.method == "saved"
-        subject = "new against base" if is_saved else f"{name} against {base_name}"
-        subject += "".join(f", {words}" for words in first.also_changed or ())
-        totals = [(sections.other(each, MEAN) if is_uneven(each) else None) or each for each in own]
-        failed = [each for each in record.results if each.error and (is_saved or each.change == first.change)]
-        said = _overall(totals, list(map(sections.case, own))) if own[1:] else sections.verdict(first)[0]
-        lines.append(Line(f"{subject}: {said}{_doubts(own, failed)}.", "bad" if any(map(is_wrong, own)) else "title"))
-        side = [name] * bool(every[1:])
-        for each, total in zip(own, totals):
-            base = results.get(each.baseline)
-            case = labels.case_cells(base) if base else [""] * len(labels.keys)
-            state = "" if rightness(each) == "matches" or not each.output_check else rightness(each)
-            verdict = "open" if total.verdict == "inconclusive" else total.verdict
-            rows.append(
-                [*case, *side, *sections.latencies(each), speed(total), verdict, _memory(each, sections), state]
-            )
-            tones.append("bad" if is_wrong(each) else sections.verdict(each)[1])
-        rows += [[*labels.case_cells(each), *side, "", "", "", "FAILED", "", ""] for each in failed]
-        tones += list[Tone](["bad"] * len(failed))
-    keys = [*labels.case_header, *["side"] * bool(every[1:])]
-    header = [*keys, "before", "after", "speed", "verdict", "memory", "quality"]
-    return lines, Table(header, rows, tones, len(keys), ("parameters",)).without_empty_columns()
+def _memory_change(lead: Comparison, index: Sections) -> str:
+    """Return the first clause of the verdict on peak memory if that is `faster` or `slower`, or else nothing."""
+    memory = next(filter(None, (index.on_metric(lead, metric) for metric in MEMORY_METRICS)), None)
+    if not memory or memory.verdict not in ("faster", "slower"):
+        return ""
+    return (memory.sentence or "").partition(",")[0]

@@ -1,4 +1,4 @@
-"""A progress bar on stderr. It is drawn only when it is told to, so never while a worker is timed."""
+"""A progress bar on stderr. It is drawn only when it is called, so never while a worker is timed."""
 
 from __future__ import annotations
 
@@ -9,34 +9,58 @@ import time
 
 from infermeter.report.page import printable
 
-_BAR = 20
+_BAR_WIDTH = 20
 _REDRAW_SECONDS = 0.1
+#: The time that is left is estimated only once this share of one group has been measured.
+_MIN_PROGRESS_FOR_ESTIMATE = 0.02
+_CLEAR_LINE = "\r\x1b[K"
 
 
 class ProgressBar:
-    def __init__(self, groups: int, note: str = "") -> None:
-        self._groups, self._note = groups, note
-        self._visible = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._began: float | None = None
-        self._skipped = 0
-        self._drawn = ("", 0.0)
+    """A one-line bar over a plan's groups, shown only on a terminal. A `note` is shown in place of the bar."""
 
-    def __call__(self, done: int, name: str, doing: str, share: float) -> None:
+    def __init__(self, groups: int, note: str = "") -> None:
+        self._group_count = groups
+        self._note = note
+        self._is_visible = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._sampling_start: float | None = None
+        self._groups_before_sampling = 0
+        self._last_activity = ""
+        self._last_draw_time = 0.0
+
+    def __call__(self, groups_done: int, name: str, activity: str, share: float) -> None:
+        """Redraw the bar, given the finished groups and the name, activity and finished share of the current one."""
         now = time.monotonic()
-        if not self._visible or (doing == self._drawn[0] and now - self._drawn[1] < _REDRAW_SECONDS):
+        is_too_soon = activity == self._last_activity and now - self._last_draw_time < _REDRAW_SECONDS
+        if not self._is_visible or is_too_soon:
             return
-        self._drawn = doing, now
-        if self._began is None and doing == "sampling":  # imports are paid once, and say nothing of the rest
-            self._began, self._skipped = now, done
-        left = ""
-        if self._began is not None and (made := done + share - self._skipped) > 0.02:
-            seconds = round((now - self._began) / made * (self._groups - done - share))
-            left = f" ~{seconds // 60}:{seconds % 60:02d} left"
-        filled = round(_BAR * (done + share) / self._groups)
-        text = f"[{'#' * filled:-<{_BAR}}] {done}/{self._groups}{left}  {doing} {printable(name)}"
-        text = f"{doing.capitalize()}. {printable(self._note)}" if self._note else text
-        print(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True)
+        self._last_activity = activity
+        self._last_draw_time = now
+        # The estimate begins with the sampling, as imports are paid once and say nothing of the rest.
+        if self._sampling_start is None and activity == "sampling":
+            self._sampling_start = now
+            self._groups_before_sampling = groups_done
+
+        if self._note:
+            text = f"{activity.capitalize()}. {printable(self._note)}"
+        else:
+            filled = "#" * round(_BAR_WIDTH * (groups_done + share) / self._group_count)
+            time_left = self._time_left(groups_done + share, now)
+            text = (
+                f"[{filled:-<{_BAR_WIDTH}}] {groups_done}/{self._group_count}{time_left}  {activity} {printable(name)}"
+            )
+        print(_CLEAR_LINE + text[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
+
+    def _time_left(self, groups_done: float, now: float) -> str:
+        """Return an estimate such as ` ~1:30 left`, or an empty string while too little has been measured."""
+        groups_timed = groups_done - self._groups_before_sampling
+        if self._sampling_start is None or groups_timed <= _MIN_PROGRESS_FOR_ESTIMATE:
+            return ""
+        seconds_per_group = (now - self._sampling_start) / groups_timed
+        minutes, seconds = divmod(round(seconds_per_group * (self._group_count - groups_done)), 60)
+        return f" ~{minutes}:{seconds:02d} left"
 
     def clear(self) -> None:
-        if self._visible:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        """Erase the bar from the terminal."""
+        if self._is_visible:
+            print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)

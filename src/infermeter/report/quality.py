@@ -1,4 +1,4 @@
-"""The answer to "is it still right?", and latency against the length of real inputs."""
+"""Shows what was found on real inputs: whether a candidate keeps its quality, and latency by the inputs' length."""
 
 from __future__ import annotations
 
@@ -9,159 +9,212 @@ from infermeter.core.spec.quality import DATA, MEASURES
 from infermeter.core.spec.record import Comparison, Quality, Record, Result
 from infermeter.core.text.digits import number, percent, quantity
 from infermeter.report.labels import Labels
-from infermeter.report.page import Line, Section, Table, Tone
+from infermeter.report.page import Line, Section, Table, Tone, plain_tones
 
-_TONES: dict[str, Tone] = {"kept": "good", "lost": "bad", "inconclusive": "doubt"}
-_IN_POINTS = ("accuracy", "agreement", "neighbours", "word_error_rate", "word_changes")
-_LONGEST_CELL = 48
-
-
-def _label(metric: str) -> str:
-    return MEASURES[metric].label if metric in MEASURES else metric
-
-
-def _level(metric: str, value: float) -> str:
-    if metric in (*_IN_POINTS, "relative_error"):
-        return f"{value:.2%}" if metric in _IN_POINTS or value >= 1e-3 else number(value, 2)
-    return f"{value:.4f}" if metric == "cosine" else number(value, 2 if metric == "kl_divergence" else 4)
+_VERDICT_TONES: dict[str, Tone] = {"kept": "good", "lost": "bad", "inconclusive": "doubt"}
+#: These measures are shares, so a change in them is given in percentage points.
+_MEASURES_IN_POINTS = ("accuracy", "agreement", "neighbours", "word_error_rate", "word_changes")
+#: These measures are distances from the baseline, so their value is itself the drop.
+_DISTANCE_MEASURES = ("relative_error", "kl_divergence")
+#: A smaller relative error than this is shown as a number, as a percentage would round it away.
+_MIN_ERROR_AS_PERCENT = 1e-3
+_WORST_INPUT_TEXT_KEYS = ("place", "input", "label", "baseline", "candidate")
+_MAX_CELL_LENGTH = 48
 
 
-def _amount(metric: str, drop: float) -> str:
-    if metric in _IN_POINTS:
-        return f"{round(drop * 100, 2) + 0:.2f}"
-    if metric == "relative_error":
-        return _level(metric, drop)
-    return f"{drop:.2%}" if metric == "perplexity" else number(drop, 2)
+def quality_lines(comparison: Comparison) -> list[Line]:
+    """Return the lines on a candidate's quality, for under its verdict on speed: the verdict, its basis, any advice."""
+    quality = comparison.quality
+    if not quality:
+        return []
+    return [_verdict_line(quality), _basis_line(quality), *_advice_lines(quality)]
 
 
-def _levels(metric: str, baseline: float, candidate: float) -> str:
-    before = "" if metric in MEASURES and MEASURES[metric].relative else f"{_level(metric, baseline)} -> "
-    return f"{_label(metric)} {before}{_level(metric, candidate)}"
+def first_screen_quality_lines(comparison: Comparison, is_only_candidate: bool) -> list[Line]:
+    """Return the verdict on a candidate's quality and any advice. One of many that keeps its quality gets neither."""
+    quality = comparison.quality
+    if not quality or (quality.verdict == "kept" and not is_only_candidate):
+        return []
+    return [_verdict_line(quality), *_advice_lines(quality)]
 
 
-def _bounds(quality: Quality) -> str:
+def _mean_would_mislead(quality: Quality) -> bool:
+    """Return whether a fault or a doubt overrides the mean drop. The verdict on correctness then says what matters."""
+    return bool(quality.fault or quality.doubt)
+
+
+def _verdict_line(quality: Quality) -> Line:
+    """Return the line that gives both sides' scores, the drop with its interval, and the verdict against the limit."""
+    scores = _format_scores(quality.metric, quality.baseline, quality.candidate)
+    if quality.metric in _DISTANCE_MEASURES:
+        scores += _format_interval(quality)
+    else:
+        is_lower_better = quality.metric in MEASURES and not MEASURES[quality.metric].rises
+        scores += f", a {'rise' if is_lower_better else 'drop'} of {_format_drop_with_interval(quality)}"
+    if _mean_would_mislead(quality):
+        return Line(f"On average: {scores}.", depth=1)
+    text = f"Quality {quality.verdict}: {scores}; the limit is {_format_limit(quality)}."
+    return Line(text, _VERDICT_TONES[quality.verdict], 1)
+
+
+def _basis_line(quality: Quality) -> Line:
+    """Return the line that says on how many inputs quality was judged, with the secondary measures."""
+    count = f"{quality.inputs:,}"
+    if (quality.available or 0) > quality.inputs:
+        count += f" of {quality.available:,}"
+    secondary = "; ".join(_secondary_measures(quality))
+    if secondary and not _mean_would_mislead(quality):
+        return Line(f"Judged on {count} inputs: {secondary}.", depth=1)
+    return Line(f"Judged on {count} inputs.", depth=1)
+
+
+def _advice_lines(quality: Quality) -> list[Line]:
+    """Return one line on what to do about quality that is lost or undecided, and none otherwise."""
+    if quality.verdict == "kept" or _mean_would_mislead(quality):
+        return []
+    if quality.verdict == "lost":
+        advice = "If that is acceptable, allow it with --max-drop or --min-agreement."
+    elif quality.more_inputs:
+        advice = f"About {number(quality.more_inputs, 2).removesuffix('.0')} more inputs would probably settle it."
+    else:
+        advice = "It lies so near the limit that more inputs are unlikely to settle it."
+    return [Line(advice, "doubt", 1)]
+
+
+def _secondary_measures(quality: Quality) -> Iterator[str]:
+    """Yield a phrase for each measure that was taken beside the one which decides the verdict."""
+    details = quality.details or {}
+    for measure, values in details.items():
+        if measure == "relative_error":
+            median, p95, worst = (_format_score(measure, values[key]) for key in ("p50", "p95", "max"))
+            yield f"relative error: median {median}, p95 {p95}, worst {worst}"
+        elif measure == "agreement" and "kl_divergence" in details:
+            yield f"the same top token {_format_score(measure, values['candidate'])}"
+        elif measure == "agreement":
+            yield f"answers changed on {quality.changed or 0:,}"
+        elif measure != quality.metric:
+            yield _format_scores(measure, values["baseline"], values["candidate"])
+
+
+def _format_score(measure: str, score: float) -> str:
+    """Format one side's score in the way that is usual for the measure."""
+    if measure in _MEASURES_IN_POINTS:
+        return f"{score:.2%}"
+    if measure == "relative_error":
+        return f"{score:.2%}" if score >= _MIN_ERROR_AS_PERCENT else number(score, 2)
+    if measure == "cosine":
+        return f"{score:.4f}"
+    return number(score, 2 if measure == "kl_divergence" else 4)
+
+
+def _format_scores(measure: str, baseline: float, candidate: float) -> str:
+    """Format a measure's name with both sides' scores, or the candidate's alone if it is relative to the baseline."""
+    label = MEASURES[measure].label if measure in MEASURES else measure
+    if measure in MEASURES and MEASURES[measure].relative:
+        return f"{label} {_format_score(measure, candidate)}"
+    return f"{label} {_format_score(measure, baseline)} -> {_format_score(measure, candidate)}"
+
+
+def _format_drop(measure: str, drop: float) -> str:
+    """Format how much worse a candidate is on a measure. The drop of a share is a bare number of points."""
+    if measure in _MEASURES_IN_POINTS:
+        return f"{round(drop * 100, 2) + 0:.2f}"  # Adding 0 turns -0.0 into 0.0.
+    if measure == "relative_error":
+        return _format_score(measure, drop)
+    return f"{drop:.2%}" if measure == "perplexity" else number(drop, 2)
+
+
+def _format_interval(quality: Quality) -> str:
+    """Format the interval of the drop in brackets, after a space, or return an empty string if there is none."""
     if quality.low is None or quality.high is None:
         return ""
-    return f" ({_amount(quality.metric, quality.low)} to {_amount(quality.metric, quality.high)})"
+    return f" ({_format_drop(quality.metric, quality.low)} to {_format_drop(quality.metric, quality.high)})"
 
 
-def _drop(quality: Quality) -> str:
-    return f"{_amount(quality.metric, quality.drop)}{' points' * (quality.metric in _IN_POINTS)}{_bounds(quality)}"
+def _format_drop_with_interval(quality: Quality) -> str:
+    """Format the drop in quality with its unit and its interval, as in `0.40 points (0.10 to 0.70)`."""
+    unit = " points" if quality.metric in _MEASURES_IN_POINTS else ""
+    return f"{_format_drop(quality.metric, quality.drop)}{unit}{_format_interval(quality)}"
 
 
-def _limit(quality: Quality) -> str:
+def _format_limit(quality: Quality) -> str:
+    """Format the largest drop that was allowed, as in `1 point` or `2%`."""
     limit = quality.limit or 0.0
-    if quality.metric in _IN_POINTS:
-        return f"{limit * 100:g} point{'s' * (limit != 0.01)}"
+    if quality.metric in _MEASURES_IN_POINTS:
+        return "1 point" if limit == 0.01 else f"{limit * 100:g} points"
     return percent(limit) if quality.metric in ("perplexity", "relative_error") else f"{limit:g}"
 
 
-def _others(quality: Quality) -> Iterator[str]:
-    details = quality.details or {}
-    for name, own in details.items():
-        if name == "relative_error":
-            spread = (
-                f"{word} {_level(name, own[key])}"
-                for word, key in (("median", "p50"), ("p95", "p95"), ("worst", "max"))
-            )
-            yield f"relative error: {', '.join(spread)}"
-        elif name == "agreement" and "kl_divergence" in details:
-            yield f"the same top token {_level(name, own['candidate'])}"
-        elif name == "agreement":
-            yield f"answers changed on {quality.changed or 0:,}"
-        elif name != quality.metric:
-            yield _levels(name, own["baseline"], own["candidate"])
-
-
-def _advice(quality: Quality) -> str:
-    if quality.verdict == "lost":
-        return "If that is acceptable, allow it with --max-drop or --min-agreement."
-    if quality.more_inputs:
-        return f"About {number(quality.more_inputs, 2).removesuffix('.0')} more inputs would probably settle it."
-    return "It lies so near the limit that more inputs are unlikely to settle it."
-
-
-def _worst(quality: Quality) -> Table:
-    def cell(each: dict[str, Any], key: str) -> str:
-        text = _amount(quality.metric, each[key]) if key == "drop" else str(each.get(key, ""))
-        return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
-
-    keys = ["place", "input", "label", "baseline", "candidate"]
-    keys += ["drop"] * any(each.get("drop") != 1 for each in quality.worst)
-    rows = [[cell(each, key) for key in keys] for each in quality.worst]
-    return Table(["worst inputs", *keys[1:]], rows, [""] * len(rows), 1, tuple(keys[:5])).without_empty_columns()
-
-
-def quality_lines(comparison: Comparison) -> Section:
-    """For under the verdict on speed."""
-    if not (quality := comparison.quality):
+def quality_table(comparisons: list[Comparison], case_names: list[str]) -> Section:
+    """Return a table of one candidate's quality in each of its named cases, or nothing if none was judged."""
+    rows = []
+    tones = []
+    for case_name, comparison in zip(case_names, comparisons):
+        quality = comparison.quality
+        if not quality:
+            continue
+        verdict = "inconclusive" if quality.doubt else quality.verdict
+        scores = _format_scores(quality.metric, quality.baseline, quality.candidate)
+        drop = _format_drop_with_interval(quality)
+        rows.append([case_name, verdict, scores, drop, _format_limit(quality), f"{quality.inputs:,}"])
+        tones.append(_VERDICT_TONES[quality.verdict])
+    if not rows:
         return []
-    count = f"{quality.inputs:,}" + (f" of {quality.available:,}" if (quality.available or 0) > quality.inputs else "")
-    way = "rise" if quality.metric in MEASURES and not MEASURES[quality.metric].rises else "drop"
-    is_the_drop = quality.metric in ("relative_error", "kl_divergence")
-    change = _bounds(quality) if is_the_drop else f", a {way} of {_drop(quality)}"
-    levels = _levels(quality.metric, quality.baseline, quality.candidate)
-    verdict = f"Quality {quality.verdict}: {levels}{change}; the limit is {_limit(quality)}."
-    others = "; ".join(_others(quality))
-    if quality.fault or quality.doubt:  # the verdict on correctness says what matters, and the mean would mislead
-        return [Line(f"On average: {levels}{change}.", depth=1), Line(f"Judged on {count} inputs.", depth=1)]
-    return [
-        Line(verdict, _TONES[quality.verdict], 1),
-        Line(f"Judged on {count} inputs{others and ': ' + others}.", depth=1),
-        *([] if quality.verdict == "kept" else [Line(_advice(quality), "doubt", 1)]),
-    ]
-
-
-def quality_table(comparisons: list[Comparison], cases: list[str]) -> Section:
-    """For a candidate that has several cases, each named in `cases`."""
-    judged = [(case, each.quality) for case, each in zip(cases, comparisons) if each.quality]
-    rows = [
-        [
-            case,
-            "inconclusive" if each.doubt else each.verdict,
-            _levels(each.metric, each.baseline, each.candidate),
-            _drop(each),
-            _limit(each),
-            f"{each.inputs:,}",
-        ]
-        for case, each in judged
-    ]
     header = ["case", "quality", "measure", "worse by", "limit", "inputs"]
-    return [Table(header, rows, [_TONES[each.verdict] for _, each in judged], 1, ("case", "measure"))] if rows else []
+    return [Table(header, rows, tones, keys=1, prose=("case", "measure"))]
 
 
 def worst_input_sections(record: Record, labels: Labels) -> list[Section]:
     """Return a table of the worst inputs for each candidate that is not known to be correct."""
-    results = {each.id: each for each in record.results}
-    return [
-        [
-            Line(f"Where {labels.words(results[each.candidate]) or each.change} loses most", "title"),
-            _worst(each.quality),
-        ]
-        for each in record.comparisons
-        if each.quality and each.quality.worst and each.correct != "yes" and each.candidate in results
-    ]
+    results = {result.id: result for result in record.results}
+    sections: list[Section] = []
+    for comparison in record.comparisons:
+        quality = comparison.quality
+        if quality and quality.worst and comparison.correct != "yes" and comparison.candidate in results:
+            name = labels.full_name(results[comparison.candidate]) or comparison.change
+            sections.append([Line(f"Where {name} loses most", "title"), _worst_inputs_table(quality)])
+    return sections
 
 
-def real_input_sections(record: Record, labels: Labels) -> list[Section]:
-    """The evidence: each candidate's worst inputs, and each side's latency by length."""
-    return [*worst_input_sections(record, labels), *_by_length(record.results, labels)]
+def _worst_inputs_table(quality: Quality) -> Table:
+    """Return the table of the inputs on which a candidate loses most. The drop is left out where it is 1 for all."""
+
+    def cell(worst_input: dict[str, Any], key: str) -> str:
+        text = _format_drop(quality.metric, worst_input[key]) if key == "drop" else str(worst_input.get(key, ""))
+        return text if len(text) <= _MAX_CELL_LENGTH else text[: _MAX_CELL_LENGTH - 3] + "..."
+
+    keys = list(_WORST_INPUT_TEXT_KEYS)
+    if any(worst_input.get("drop") != 1 for worst_input in quality.worst):
+        keys.append("drop")
+    rows = [[cell(worst_input, key) for key in keys] for worst_input in quality.worst]
+    table = Table(["worst inputs", *keys[1:]], rows, plain_tones(rows), keys=1, prose=_WORST_INPUT_TEXT_KEYS)
+    return table.without_empty_columns()
 
 
-def _by_length(results: list[Result], labels: Labels) -> list[Section]:
-    """A table for each way that the lengths fall into bands."""
-    tables: dict[tuple[str, ...], list[list[str]]] = {}
+def latency_by_length_sections(results: list[Result], labels: Labels) -> list[Section]:
+    """Return tables of median latency by the length of real inputs. Results with the same bands share a table."""
+    rows_by_bands: dict[tuple[str, ...], list[list[str]]] = {}
     for result in results:
-        about = (result.setup or {}).get(DATA, {})
-        if len(bands := about.get("by_length", ())) > 1:
-            unit = "tokens" if "tokens" in about else "seconds" if "real_time_factor" in result.metrics else "size"
-            ends = (dict.fromkeys(f"{round(band[end], 1):,}" for end in ("from", "to")) for band in bands)
+        bands = (result.setup or {}).get(DATA, {}).get("by_length", ())
+        if len(bands) > 1:
             row = [*labels.cells(result), *(quantity(band["latency"], "s") for band in bands)]
-            tables.setdefault((unit, *map("-".join, ends)), []).append(row)
-    return [
-        [
-            Line(f"Median latency by the inputs' {unit}", "title"),
-            Table([*labels.header, *bands], rows, [""] * len(rows), len(labels.header)),
-        ]
-        for (unit, *bands), rows in tables.items()
-    ]
+            rows_by_bands.setdefault((_length_unit(result), *map(_band_header, bands)), []).append(row)
+    sections: list[Section] = []
+    for (unit, *band_headers), rows in rows_by_bands.items():
+        table = Table([*labels.header, *band_headers], rows, plain_tones(rows), keys=len(labels.header))
+        sections.append([Line(f"Median latency by the inputs' {unit}", "title"), table])
+    return sections
+
+
+def _length_unit(result: Result) -> str:
+    """Return what the length of a result's real inputs is counted in: `tokens`, `seconds` of audio, or `size`."""
+    if "tokens" in (result.setup or {}).get(DATA, {}):
+        return "tokens"
+    return "seconds" if "real_time_factor" in result.metrics else "size"
+
+
+def _band_header(band: dict[str, Any]) -> str:
+    """Return the range of lengths in a band, as in `16-32`, or one number where its ends are the same."""
+    start = f"{round(band['from'], 1):,}"
+    end = f"{round(band['to'], 1):,}"
+    return start if start == end else f"{start}-{end}"

@@ -1,203 +1,296 @@
-"""The answer of a comparison in one sentence, and its sides in one ranked table."""
+"""The answer of a comparison of one case: one sentence, and the sides in one ranked table."""
 
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass
 
 from infermeter.core.analysis.correctness import loses_quality, may_win, measure_name
-from infermeter.core.analysis.reconciling import MOSTLY, failing_share, is_uneven
+from infermeter.core.analysis.reconciling import MOSTLY, failing_share
 from infermeter.core.analysis.summary import achieved, by_candidate
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.core.text.digits import number, percent, ratio_texts
-from infermeter.report.columns import NONE, figure
+from infermeter.report.columns import format_metric, metric_of
 from infermeter.report.comparisons import Sections
-from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Table, Tone
 from infermeter.search.capacity.report import limit_columns
 
-_SELF_EXPLAINING = re.compile(
-    r"(?<!\S)(?:runtime|dtype|device|model|op|set|env)=|(?<!\S)quantize=(?!none)|url=https?://|/v1(?!\S)"
-)
+#: A table's one column for memory shows the first of these metrics that was measured.
+MEMORY_METRICS = ("peak_device_memory", "peak_memory")
+_VERDICT_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad"}
 
 
-def short_side(name: str) -> str:
-    return _SELF_EXPLAINING.sub("", name)
+def is_single_case(record: Record, leads: list[Comparison]) -> bool:
+    """Return whether a record's top-level results are the sides of a single case, measured together."""
+    if not leads or leads[0].method == "saved":
+        return False
+    has_one_baseline = len({lead.baseline for lead in leads}) == 1
+    return has_one_baseline and len(record.results) <= (record.results[0].sides or 0)
 
 
-def rightness(each: Comparison) -> str:
-    """Return one word for a table. Capitals mark what fails the command."""
-    if each.correct == "yes":
-        return "kept" if each.quality and not each.quality.doubt else "matches"
-    if each.correct == "unknown":
-        return "undecided" if each.quality else "unchecked"
-    if not each.must_be_correct:
+def correctness_word(comparison: Comparison) -> str:
+    """Return a candidate's correctness in one word, for a table. Capitals mark what fails the command."""
+    if comparison.correct == "yes":
+        return "kept" if comparison.quality and not comparison.quality.doubt else "matches"
+    if comparison.correct == "unknown":
+        return "undecided" if comparison.quality else "unchecked"
+    if not comparison.must_be_correct:
         return "differs"
-    return "LOST" if loses_quality(each) else "WRONG"
+    return "LOST" if loses_quality(comparison) else "WRONG"
 
 
 def as_clause(sentence: str | None) -> str:
-    """Return a sentence in the form that goes on another."""
+    """Return a sentence without its capital and its full stop, so that it can continue another."""
     text = (sentence or "").rstrip(".")
     return text[:1].lower() + text[1:]
 
 
-def _rightness_clause(each: Comparison) -> str:
-    but = "and" if each.verdict == "slower" else "but"
-    if each.correct == "yes":
-        return f", and {as_clause(each.correct_reason)}"
-    if each.correct == "unknown":
-        return f", {but} it is not known to be correct" if each.must_be_correct else "; its outputs are unchecked"
-    if each.quality and loses_quality(each):
-        return f", {but} it loses too much {measure_name(each.quality)}"
-    return f", {but} its outputs are wrong" if each.must_be_correct else f", {but} its outputs differ"
+def format_speedup(comparison: Comparison) -> str:
+    """Format how many times as fast the candidate is, with the interval, or with a `?` if there is none."""
+    if not (comparison.low and comparison.high):
+        return f"{number(1 / comparison.ratio)}x?"
+    is_surely_faster = comparison.high < 1
+    speedup, low, high = ratio_texts(1 / comparison.ratio, 1 / comparison.high, 1 / comparison.low, is_surely_faster)
+    return f"{speedup}x ({low} to {high})"
 
 
-def speed(each: Comparison) -> str:
-    """As times faster."""
-    if not (each.low and each.high):
-        return f"{number(1 / each.ratio)}x?"
-    return "{}x ({} to {})".format(*ratio_texts(1 / each.ratio, 1 / each.high, 1 / each.low, each.high < 1))
+def _speed_predicate(comparison: Comparison, baseline_name: str) -> str:
+    """Return the words on speed that follow a candidate's name, as in `is 2.0x faster than torch (1.9 to 2.1)`."""
+    ratio, low, high = comparison.ratio, comparison.low, comparison.high
+    if not (low and high):
+        return f"takes {number(ratio)} times as long as {baseline_name}, with no interval"
+    if comparison.verdict in ("faster", "slower"):
+        if ratio < 1:
+            ratio, low, high = 1 / ratio, 1 / high, 1 / low
+        factor_text, low_text, high_text = ratio_texts(ratio, low, high, True)
+        return f"is {factor_text}x {comparison.verdict} than {baseline_name} ({low_text} to {high_text})"
+    ratio_text, low_text, high_text = ratio_texts(ratio, low, high, False)
+    estimate = f"{ratio_text} times the time, {low_text} to {high_text}"
+    if comparison.verdict == "same":
+        return f"is the same within {percent(comparison.margin or 0.0)} as {baseline_name} ({estimate})"
+    return f"cannot be told from {baseline_name} (inconclusive: {estimate})"
 
 
-def _against(each: Comparison, base: str) -> str:
-    if not (each.low and each.high):
-        return f"takes {number(each.ratio)} times as long as {base}, with no interval"
-    if each.verdict in ("faster", "slower"):
-        ends = (1 / each.ratio, 1 / each.high, 1 / each.low) if each.ratio < 1 else (each.ratio, each.low, each.high)
-        value, low, high = ratio_texts(*ends, True)
-        return f"is {value}x {each.verdict} than {base} ({low} to {high})"
-    ratio = "{} times the time, {} to {}".format(*ratio_texts(each.ratio, each.low, each.high, False))
-    if each.verdict == "same":
-        return f"is the same within {percent(each.margin or 0.0)} as {base} ({ratio})"
-    return f"cannot be told from {base} (inconclusive: {ratio})"
+def _correctness_clause(comparison: Comparison) -> str:
+    """Return the clause on a candidate's correctness that ends the sentence on its speed."""
+    if comparison.correct == "yes":
+        return f", and {as_clause(comparison.correct_reason)}"
+    conjunction = "and" if comparison.verdict == "slower" else "but"
+    if comparison.correct == "unknown":
+        if comparison.must_be_correct:
+            return f", {conjunction} it is not known to be correct"
+        return "; its outputs are unchecked"
+    if comparison.quality and loses_quality(comparison):
+        return f", {conjunction} it loses too much {measure_name(comparison.quality)}"
+    if comparison.must_be_correct:
+        return f", {conjunction} its outputs are wrong"
+    return f", {conjunction} its outputs differ"
 
 
 @dataclass(frozen=True)
 class _Side:
+    """One side of a ranking. The baseline, and a side that failed, have no comparisons."""
+
     name: str
     result: Result
-    #: None for the baseline, and for a side that failed. `total` is what it is ranked by.
+    #: This comparison with the baseline holds the verdict on correctness.
     lead: Comparison | None
-    total: Comparison | None
+    #: The side is ranked by this comparison: that of the time a request, or the mean of uneven calls, or else the lead.
+    ranked_by: Comparison | None
 
     @property
-    def bounds(self) -> tuple[float, float, float]:
-        each = self.total
-        return (each.ratio, each.low or 0.0, each.high or math.inf) if each else (1.0, 1.0, 1.0)
+    def ratio(self) -> float:
+        """Return its time as a ratio to the baseline's, which is 1 without a comparison."""
+        return self.ranked_by.ratio if self.ranked_by else 1.0
+
+    @property
+    def low(self) -> float:
+        """Return the lower bound of its ratio, which is 0 for a comparison without an interval."""
+        if not self.ranked_by:
+            return 1.0
+        return self.ranked_by.low or 0.0
+
+    @property
+    def high(self) -> float:
+        """Return the upper bound of its ratio, which is infinite for a comparison without an interval."""
+        if not self.ranked_by:
+            return 1.0
+        return self.ranked_by.high or math.inf
 
     @property
     def may_win(self) -> bool:
+        """Return whether it may be recommended: it ran, its ratio is meaningful, and its correctness allows it."""
         if not self.lead:
             return not self.result.error
         return may_win(self.lead) and not self.is_void
 
     @property
     def is_unproven(self) -> bool:
-        return bool(self.lead and self.lead.correct == "unknown" and not self.is_void)
+        """Return whether it has a meaningful ratio, but is not known to be correct."""
+        return self.lead is not None and self.lead.correct == "unknown" and not self.is_void
 
     @property
     def is_void(self) -> bool:
-        """Its ratio means nothing, as where most requests failed."""
-        said = (self.lead.sentence or "") if self.lead else ""
-        return said.startswith("inconclusive: ") and "ratio" not in said
+        """Return whether its ratio means nothing, as where most requests failed. Only the stored sentence says so."""
+        if not self.lead or not self.lead.sentence:
+            return False
+        return self.lead.sentence.startswith("inconclusive: ") and "ratio" not in self.lead.sentence
 
     @property
     def verdict(self) -> str | None:
-        return self.total.verdict if self.total and self.total.low else None
+        """Return its verdict on speed, or None if it has no comparison with an interval."""
+        return self.ranked_by.verdict if self.ranked_by and self.ranked_by.low else None
 
 
 class Ranking:
-    """Of the sides of one case."""
+    """The sides of one case, from the fastest to the slowest, with the best one and any that are tied with it."""
 
-    def __init__(self, record: Record, labels: Labels, sections: Sections) -> None:
-        leads = {own[0].candidate: own[0] for own in by_candidate(record)}
-        self._sections, self.leads = sections, list(leads.values())
-        sides = []
-        for result in record.results:
-            lead = leads.get(result.id)
-            total = (sections.other(lead, MEAN) if is_uneven(lead) else None) if lead else None
-            total = (sections.other(lead, "time_per_request") if lead else None) or total or lead
-            sides.append(_Side(short_side(labels.side(result)), result, lead, total))
-        self._base = next(each for each in sides if each.result.id == self.leads[0].baseline)
-        self._sides = sorted(sides, key=lambda each: (bool(each.result.error), each.is_void, each.bounds[0]))
-        rivals = [each for each in self._sides if each.may_win and each.verdict]
-        self._best = next((each for each in rivals if each.verdict == "faster"), self._base)
-        self._ties = [each for each in rivals if each is not self._best and each.bounds[1] <= self._best.bounds[2]]
-        self._ties += [
-            each for each in rivals if self._best is self._base and each.verdict == "same" and each not in self._ties
-        ]
-        self._generates = any("decode_step" in each.result.metrics for each in sides)
+    def __init__(self, record: Record, index: Sections) -> None:
+        self._index = index
+        lead_by_candidate = {leads[0].candidate: leads[0] for leads in by_candidate(record)}
+        self._first_lead = next(iter(lead_by_candidate.values()))
+        sides = [self._side_of(result, lead_by_candidate.get(result.id)) for result in record.results]
+        self._baseline = next(side for side in sides if side.result.id == self._first_lead.baseline)
+        self._sides = sorted(sides, key=lambda side: (bool(side.result.error), side.is_void, side.ratio))
+        contenders = [side for side in self._sides if side.may_win and side.verdict]
+        self._best = next((side for side in contenders if side.verdict == "faster"), self._baseline)
+        self._ties = self._tied_with_best(contenders)
+        self._is_generation = any("decode_step" in side.result.metrics for side in sides)
+
+    def _side_of(self, result: Result, lead: Comparison | None) -> _Side:
+        """Return a result as a side of the ranking, with the comparison that it is ranked by."""
+        ranked_by = None
+        if lead:
+            ranked_by = self._index.on_metric(lead, "time_per_request") or self._index.total_time(lead)
+        return _Side(self._index.labels.short_side_name(result), result, lead, ranked_by)
+
+    def _tied_with_best(self, contenders: list[_Side]) -> list[_Side]:
+        """Return the contenders whose interval reaches the best side's, or that are the same as a best baseline."""
+        ties = [side for side in contenders if side is not self._best and side.low <= self._best.high]
+        if self._best is self._baseline:
+            ties += [side for side in contenders if side.verdict == "same" and side not in ties]
+        return ties
 
     @property
     def winner(self) -> Result:
-        """The fastest side that may be recommended, or else the baseline."""
+        """Return the fastest side that may be recommended, or else the baseline."""
         return self._best.result
 
-    def _claim(self, side: _Side) -> str:
-        assert side.lead and side.total
-        lead, said = side.lead, side.lead.sentence or ""
-        also = "".join(f", {words}," for words in lead.also_changed or ())
-        if side.is_void:
-            return f"{side.name}{also} against {self._base.name} is {said}"
-        claim = f"{side.name}{also} {_against(side.total, self._base.name)}"
-        if side.total.metric == MEAN:
-            claim += f" in total time, though its typical call {_against(lead, 'the other')}"
-        claim += " in time a request" * (side.total.metric == "time_per_request")
-        return claim + " for a whole generation" * self._generates + _rightness_clause(lead)
-
     def sentence(self) -> Line:
-        measured = [each for each in self._sides if each.lead]
-        if len(measured) == 1:
-            (side,) = measured
-            assert side.total
-            tones: dict[str, Tone] = {"faster": "good", "slower": "bad"}
-            if side.may_win:
-                return Line(f"{self._claim(side)}.", tones.get(side.total.verdict, "title"))
-            return Line(f"{self._claim(side)}.", "doubt" if side.is_unproven else "bad")
-        if self._best is self._base:
-            right = "" if all(each.may_win for each in measured) else " that is known to be right"
-            unproven = (each for each in measured if each.is_unproven and each.verdict == "faster")
-            hopeful = next((f" {self._claim(each)}." for each in unproven), "")
-            return Line(f"No candidate{right} is surely faster than {self._base.name}.{hopeful}", "title")
-        assert self._best.lead
-        among = ""
-        if not self._sides[0].may_win:
-            among = " that is still right" if self._best.lead.correct == "yes" else " that is not in doubt"
-        tied = f" It is tied with {' and '.join(each.name for each in self._ties)}." if self._ties else ""
-        return Line(f"The fastest{among}: {self._claim(self._best)}.{tied}", "good")
+        """Return the answer: the only candidate's verdict, or which candidate is the fastest, or that none is faster."""
+        candidates = [side for side in self._sides if side.lead]
+        if len(candidates) == 1:
+            return self._only_candidate_sentence(candidates[0])
+        if self._best is self._baseline:
+            return self._no_winner_sentence(candidates)
+        return self._winner_sentence()
 
-    def _mark(self, side: _Side, state: str) -> str:
-        if state.isupper():
-            return state
+    def _only_candidate_sentence(self, side: _Side) -> Line:
+        """Return the claim about the only candidate, in the tone that its speed and correctness call for."""
+        assert side.ranked_by
+        if side.may_win:
+            tone = _VERDICT_TONES.get(side.ranked_by.verdict, "title")
+        else:
+            tone = "doubt" if side.is_unproven else "bad"
+        return Line(f"{self._claim(side)}.", tone)
+
+    def _no_winner_sentence(self, candidates: list[_Side]) -> Line:
+        """Say that no candidate beats the baseline, and name the fastest that might if it were known to be correct."""
+        qualifier = "" if all(side.may_win for side in candidates) else " that is known to be right"
+        text = f"No candidate{qualifier} is surely faster than {self._baseline.name}."
+        unproven = [side for side in candidates if side.is_unproven and side.verdict == "faster"]
+        if unproven:
+            text += f" {self._claim(unproven[0])}."
+        return Line(text, "title")
+
+    def _winner_sentence(self) -> Line:
+        """Name the fastest candidate that may be recommended, and any that are tied with it."""
+        assert self._best.lead
+        qualifier = ""
+        if not self._sides[0].may_win:
+            qualifier = " that is still right" if self._best.lead.correct == "yes" else " that is not in doubt"
+        text = f"The fastest{qualifier}: {self._claim(self._best)}."
         if self._ties:
-            return "tie" * (side is self._best or side in self._ties)
-        return "best" * (side is self._best and any(each.verdict for each in self._sides))
+            text += f" It is tied with {' and '.join(side.name for side in self._ties)}."
+        return Line(text, "good")
+
+    def _claim(self, side: _Side) -> str:
+        """Return how fast and how correct a candidate is against the baseline, as a sentence without its full stop."""
+        assert side.lead and side.ranked_by
+        lead = side.lead
+        subject = side.name + "".join(f", {change}," for change in lead.also_changed or ())
+        if side.is_void:
+            return f"{subject} against {self._baseline.name} is {lead.sentence}"
+        claim = f"{subject} {_speed_predicate(side.ranked_by, self._baseline.name)}"
+        if side.ranked_by.metric == MEAN:
+            claim += f" in total time, though its typical call {_speed_predicate(lead, 'the other')}"
+        if side.ranked_by.metric == "time_per_request":
+            claim += " in time a request"
+        if self._is_generation:
+            claim += " for a whole generation"
+        return claim + _correctness_clause(lead)
 
     def table(self) -> Table:
-        limits = limit_columns([each.result for each in self._sides])
-        rows, tones = [], list[Tone]()
+        """Return the table of the sides in their order, with their times, speed-ups, memory and correctness."""
+        limits = limit_columns([side.result for side in self._sides])
+        rows = []
+        tones: list[Tone] = []
         for side in self._sides:
-            peaks = (side.result.metrics.get(name, NONE) for name in ("peak_device_memory", "peak_memory"))
-            memory = figure(next((each for each in peaks if each.value), None))
-            has_failed = side.result.error or failing_share(side.result) >= MOSTLY
-            state = "FAILED" if has_failed else rightness(side.lead) if side.lead else ""
-            times = [self._time(side, "ttft" if self._generates else self.leads[0].metric)]
-            times += [figure(achieved(side.result, "decode_throughput")).partition(" ")[0]] * self._generates
-            times += [cell(side.result) for cell in limits.values()]
-            gain = speed(side.total) if side.total and not side.is_void else ""
-            mark = self._mark(side, state)
-            rows.append([mark, side.name, *times, gain, memory, state * (mark != state)])
-            tones.append("bad" if state.isupper() else "good" if mark == "best" else "")
-        timings = ("first token", "tokens/s") if self._generates else ("latency",)
-        header = ["", "side", *timings, *limits, "speed", "memory", "quality"]
-        return Table(header, rows, tones, 2, ("side",)).without_empty_columns()
+            state = _state_word(side)
+            fails_command = state.isupper()
+            mark = state if fails_command else self._rank_mark(side)
+            limit_cells = [column(side.result) for column in limits.values()]
+            speedup = format_speedup(side.ranked_by) if side.ranked_by and not side.is_void else ""
+            quality = "" if fails_command else state
+            rows.append([mark, side.name, *self._time_cells(side), *limit_cells, speedup, _memory_cell(side), quality])
+            if fails_command:
+                tones.append("bad")
+            else:
+                tones.append("good" if mark == "best" else "")
+        time_headers = ("first token", "tokens/s") if self._is_generation else ("latency",)
+        header = ["", "side", *time_headers, *limits, "speed", "memory", "quality"]
+        return Table(header, rows, tones, keys=2, prose=("side",)).without_empty_columns()
 
-    def _time(self, side: _Side, metric: str) -> str:
-        """It agrees with the ratio, where the sides were paired."""
-        for name in (metric, "prefill") if metric == "ttft" else (metric,):
-            if paired := self._sections.other(side.lead or self.leads[0], name):
-                return "" if side.result.error else self._sections.latencies(paired)[bool(side.lead)]
-        return figure(side.result.metrics.get(metric))
+    def _rank_mark(self, side: _Side) -> str:
+        """Return `tie` or `best` for a side that leads the ranking. Nothing is best unless some side has a verdict."""
+        if self._ties:
+            return "tie" if side is self._best or side in self._ties else ""
+        if side is self._best and any(other.verdict for other in self._sides):
+            return "best"
+        return ""
+
+    def _time_cells(self, side: _Side) -> list[str]:
+        """Return a side's latency, or for a generation its time to the first token and its tokens a second."""
+        if not self._is_generation:
+            return [self._time_cell(side, self._first_lead.metric)]
+        decode_rate = format_metric(achieved(side.result, "decode_throughput"))
+        return [self._time_cell(side, "ttft"), decode_rate.partition(" ")[0]]
+
+    def _time_cell(self, side: _Side, metric: str) -> str:
+        """Return one of a side's times. Where it was compared, it is the value that agrees with the ratio."""
+        lead = side.lead or self._first_lead
+        comparison = self._index.on_metric(lead, metric)
+        if not comparison and metric == "ttft":
+            comparison = self._index.on_metric(lead, "prefill")
+        if not comparison:
+            return format_metric(side.result.metrics.get(metric))
+        if side.result.error:
+            return ""
+        baseline_time, candidate_time = self._index.latencies(comparison)
+        return candidate_time if side.lead else baseline_time
+
+
+def _state_word(side: _Side) -> str:
+    """Return `FAILED` for a side that failed or most of whose requests did, or else a candidate's correctness."""
+    if side.result.error or failing_share(side.result) >= MOSTLY:
+        return "FAILED"
+    return correctness_word(side.lead) if side.lead else ""
+
+
+def _memory_cell(side: _Side) -> str:
+    """Return a side's peak memory: on the device if that was measured, and otherwise on the host."""
+    for name in MEMORY_METRICS:
+        if (peak := metric_of(side.result, name)).value:
+            return format_metric(peak)
+    return ""

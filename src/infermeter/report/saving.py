@@ -1,83 +1,103 @@
-"""What `--save` wrote: on the page, and in each folder's README."""
+"""Describes what `--save` wrote: on the page, and in each saved folder's README."""
 
 from __future__ import annotations
 
 from infermeter.core.spec.messages import Saved
 from infermeter.core.spec.record import Comparison, Record, Result, flat_case
 from infermeter.core.text.digits import quantity, setting
-from infermeter.report.columns import figure
+from infermeter.report.columns import format_metric
 from infermeter.report.page import Line, Section, printable
+from infermeter.report.phrases import plural
 from infermeter.report.quality import quality_lines
 
-
-def _checked(saved: Saved) -> str:
-    closeness = f"within a relative error of {saved.error:.1e}" if saved.error else "exactly"
-    timed = f" It took {quantity(saved.seconds, 's')} for an input, preparing included." if saved.seconds else ""
-    return (
-        f"On {saved.inputs} input{'s' * (saved.inputs != 1)} it gave the measured model's outputs {closeness}.{timed}"
-    )
-
-
-def _verdicts(record: Record, result: Result) -> list[Comparison]:
-    return [each for each in record.comparisons if each.candidate == result.id and each.metric == "latency"]
-
-
-def _doubts(record: Record, result: Result) -> list[str]:
-    """A faithful copy of a wrong model is still wrong."""
-    openings = {"no": "It is not correct.", "unknown": "It is not known to be correct."}
-    return [
-        f"{openings[each.correct]} {each.correct_reason}" for each in _verdicts(record, result) if each.correct != "yes"
-    ]
-
-
-_GATES = (
-    "This command fails unless it is still better than what you had, and still right:",
-    "In your git repository, this command fails if the working tree is slower than the branch `main`:",
-)
+_CORRECTNESS_WARNINGS = {"no": "It is not correct.", "unknown": "It is not known to be correct."}
+_COMPARISON_GATE_INTRO = "This command fails unless it is still better than what you had, and still right:"
+_GIT_GATE_INTRO = "In your git repository, this command fails if the working tree is slower than the branch `main`:"
 
 
 def saved_section(record: Record) -> Section:
+    """Return the section that lists each saved folder with the result of its check, or nothing if none was saved."""
     lines = []
     for result in record.results:
         try:
-            told = dict((result.setup or {})["saved"])
-            folder, saved = told.pop("folder"), Saved(**told)
-            lines.append(Line(f"{folder}: predict.py takes {saved.takes}. {_checked(saved)}", "", 1))
+            fields = dict((result.setup or {})["saved"])
+            folder = fields.pop("folder")
+            saved = Saved(**fields)
+            lines.append(Line(f"{folder}: predict.py takes {saved.takes}. {_describe_check(saved)}", depth=1))
             lines += [Line(str(note), "aside", 2) for note in saved.notes]
-        except (LookupError, TypeError, ValueError):  # it was not saved, or another writer's is not in this form
+        except (LookupError, TypeError, ValueError):  # It was not saved, or another tool stored this in another form.
             continue
-        lines += [Line(doubt, "bad", 2) for doubt in _doubts(record, result)]
-    return [Line("Saved, and run without infermeter", "title"), *lines] if lines else []
+        lines += [Line(warning, "bad", 2) for warning in _correctness_warnings(record, result)]
+    if not lines:
+        return []
+    return [Line("Saved, and run without infermeter", "title"), *lines]
 
 
 def readme(record: Record, result: Result, saved: Saved, gate: str = "") -> str:
-    """Users' words stand only in indented blocks, where Markdown leaves them alone."""
-    machine = next((run.environment for run in record.runs if run.id == result.run), {})
-    hardware = [machine.get("cpu", {}).get("name"), *(gpu.get("name") for gpu in machine.get("gpus") or ())]
-    facts = [
-        *(f"{name}: {setting(value)}" for name, value in flat_case(result.case).items()),
-        f"machine: {', '.join(dict.fromkeys(filter(None, hardware)))}",
-        f"latency: {figure(result.metrics.get('latency'))}",
-    ]
-    for each in _verdicts(record, result):
-        facts.append(f"against the baseline: {each.sentence}")
-        facts.append(f"correct: {each.correct}. {each.correct_reason}")
-        facts += [line.text for line in quality_lines(each)[:2] if isinstance(line, Line)]
+    """Return the Markdown README of a saved folder. `gate` is a command with which CI can guard the model.
 
-    facts[:0] = [record.tuning.sentence, ""] if record.tuning else []
-
-    def block(lines: list[str]) -> str:
-        return "\n".join(f"    {printable(line)}".rstrip() for line in lines)
-
-    parts = [
+    Users' words stand only in indented blocks, where Markdown leaves them alone.
+    """
+    usage = ["from predict import load", "", "predict = load()", f"rows = predict(inputs)  # {saved.takes}"]
+    paragraphs = [
         "# A model, as infermeter measured it",
         "Install what it needs with `pip install -r requirements.txt`. Then, in this folder:",
-        block(["from predict import load", "", "predict = load()", f"rows = predict(inputs)  # {saved.takes}"]),
+        _indented_block(usage),
         "## What was measured",
-        block(facts),
+        _indented_block(_measurement_facts(record, result)),
         "## The check",
-        f"`predict.py` was run in a process that could not import infermeter. {_checked(saved)}",
-        block([*saved.notes, *_doubts(record, result)]),
-        *(["## In CI", _GATES["--git main" in gate], block([gate])] if gate else []),
+        f"`predict.py` was run in a process that could not import infermeter. {_describe_check(saved)}",
+        _indented_block([*saved.notes, *_correctness_warnings(record, result)]),
     ]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    if gate:
+        intro = _GIT_GATE_INTRO if "--git main" in gate else _COMPARISON_GATE_INTRO
+        paragraphs += ["## In CI", intro, _indented_block([gate])]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _indented_block(lines: list[str]) -> str:
+    """Return the lines as a Markdown code block, by indenting them."""
+    return "\n".join(f"    {printable(line)}".rstrip() for line in lines)
+
+
+def _measurement_facts(record: Record, result: Result) -> list[str]:
+    """Return the README's lines on a saved result: its options, machine and latency, and any verdicts."""
+    environment = next((run.environment for run in record.runs if run.id == result.run), {})
+    hardware = [environment.get("cpu", {}).get("name"), *(gpu.get("name") for gpu in environment.get("gpus") or ())]
+    facts = [record.tuning.sentence, ""] if record.tuning else []
+    facts += [f"{name}: {setting(value)}" for name, value in flat_case(result.case).items()]
+    facts.append(f"machine: {', '.join(dict.fromkeys(filter(None, hardware)))}")
+    facts.append(f"latency: {format_metric(result.metrics.get('latency'))}")
+    for comparison in _latency_comparisons(record, result):
+        facts.append(f"against the baseline: {comparison.sentence}")
+        facts.append(f"correct: {comparison.correct}. {comparison.correct_reason}")
+        verdict_and_basis = quality_lines(comparison)[:2]
+        facts += [line.text for line in verdict_and_basis]
+    return facts
+
+
+def _describe_check(saved: Saved) -> str:
+    """Return the sentences on how closely a saved folder gave the measured model's outputs, and how long it took."""
+    closeness = f"within a relative error of {saved.error:.1e}" if saved.error else "exactly"
+    text = f"On {saved.inputs} {plural('input', saved.inputs)} it gave the measured model's outputs {closeness}."
+    if saved.seconds:
+        text += f" It took {quantity(saved.seconds, 's')} for an input, preparing included."
+    return text
+
+
+def _latency_comparisons(record: Record, result: Result) -> list[Comparison]:
+    """Return the comparisons of latency in which a result is the candidate."""
+    return [
+        comparison
+        for comparison in record.comparisons
+        if comparison.candidate == result.id and comparison.metric == "latency"
+    ]
+
+
+def _correctness_warnings(record: Record, result: Result) -> list[str]:
+    """Return warnings for a saved result that is not known to be correct: a true copy of a wrong model is wrong too."""
+    return [
+        f"{_CORRECTNESS_WARNINGS[comparison.correct]} {comparison.correct_reason}"
+        for comparison in _latency_comparisons(record, result)
+        if comparison.correct != "yes"
+    ]

@@ -1,251 +1,213 @@
-"""A record as a page: what was measured, the answer, the evidence, and what is doubtful."""
+"""Assembles a record into a page. The first screen and `--details` are two selections from the same chapters."""
 
 from __future__ import annotations
 
-import os
-import re
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import takewhile
 
 from infermeter.core.analysis.history import histories
-from infermeter.core.spec.record import Record, Result, Run
+from infermeter.core.spec.record import Record
 from infermeter.core.spec.settings import PLAIN_VIEW, View
-from infermeter.core.text.digits import quantity, setting
-from infermeter.report.brief import Brief, brief_of
 from infermeter.report.causes import cause_sections
-from infermeter.report.comparisons import comparison_sections
-from infermeter.report.doubts import MOST_NAMED, finding_lines
+from infermeter.report.caveats import candidate_notes, terms
+from infermeter.report.comparison_details import comparison_sections, verdict_line
+from infermeter.report.comparisons import Sections, lead_comparisons
+from infermeter.report.doubts import Placement, failure_lines, first_screen_findings, summarize_findings
+from infermeter.report.heading import Heading, heading_of
+from infermeter.report.headline import headline
 from infermeter.report.history import history_section
-from infermeter.report.labels import Labels, short_name
-from infermeter.report.page import Line, Page, Section
-from infermeter.report.quality import real_input_sections
-from infermeter.report.results import result_sections
+from infermeter.report.labels import Labels
+from infermeter.report.many_cases import answer_over_cases
+from infermeter.report.page import Line, Page, Section, lines_in, without_empty_sections
+from infermeter.report.phrases import MAX_NAMED, join_nonempty
+from infermeter.report.quality import latency_by_length_sections, worst_input_sections
+from infermeter.report.ranking import Ranking, is_single_case
+from infermeter.report.results import detailed_result_sections, first_screen_result_sections
 from infermeter.report.saving import saved_section
+from infermeter.report.splitting import deciding_step, split_into_chapters, top_level_results, without_searches
+from infermeter.report.workload import Answer, ChapterData, workload_reports
 from infermeter.search.bisection.report import bisection_page
-from infermeter.search.capacity.report import capacity_sections, curve_sections
+from infermeter.search.capacity.report import capacity_section, curve_sections
 from infermeter.search.tuning.report import tuning_page
-from infermeter.workloads.layers.error_report import error_sections
-from infermeter.workloads.layers.report import ceilings_line, change_sections, layer_sections
-from infermeter.workloads.layers.scaling_report import scaling_sections
-from infermeter.workloads.op.report import skipped_section
 
-_SAID_BY_VALUE = ("task", "runtime", "device", "dtype")
-_USUAL = {"direction": "forward", "seed": 0, "matmul_precision": "highest", "provider": "cpu", "io_binding": "on"}
-_ALARMING = ("newly_failed", "gate_unmeasured", "nothing_compared", "not_saved", "model_not_saved")
-_NAMING = ("model", "command")
-_MOST_SETTINGS = 12
-_NO_RUN = Run("", {})
+#: These findings about a whole record are failures, so they open the page.
+_RECORD_ALARM_CODES = ("newly_failed", "gate_unmeasured", "nothing_compared", "not_saved", "model_not_saved")
 
 
 @dataclass(frozen=True)
 class Chapter:
-    heading: Section
-    brief: Brief
-    #: The verdicts in full, and all the tables.
+    """Everything that a page can show about one set of results that belong together."""
+
+    heading: Heading
+    #: These are the failures, tripped gates and wrong outputs. They come first on every page.
+    alarms: Section
+    answer: Section
+    #: These are the few tables of the first screen.
+    figures: Page
+    #: These are the doubts that are unusual enough for the first screen.
+    notes: Section
+    #: These are the verdicts in full, and all the tables.
     evidence: Page
-    doubts: Page
+    #: These are the workloads' own doubts, such as the cases that were skipped.
+    workload_notes: Section
+    #: These are all the findings, the routine ones too.
+    findings: Section
+    #: This gives the confidence, the margin and the tolerance.
+    terms: str
+
+    def first_screen(self) -> Page:
+        """Return what went wrong, the answer, its table, and only the doubts that are unusual."""
+        return [self.alarms, [*self.answer, self.heading.one_line()], *self.figures, self.notes]
+
+    def details(self) -> Page:
+        """Return what went wrong, the answer, all the evidence and all the doubts."""
+        page = [self.alarms, self.answer, [self.heading.title, *self.heading.asides()], *self.evidence]
+        page.append(self.workload_notes)
+        if self.findings:
+            page.append([Line("Findings", "title"), *self.findings])
+        return page
 
 
 def page_of(record: Record, view: View = PLAIN_VIEW) -> Page:
-    page: Page = []
-    made = [chapter_of(part, view) for part in chapters(record)]
-    history, notes = closing_sections(record)
-    page += [[line for line in notes if isinstance(line, Line) and line.tone == "bad"]]
-    if made[1:] and (alarmed := [each for each in made if each.brief.alarms]):
-        page.append([Line(f"{len(alarmed)} of {len(made)} groups of results have failures:", "bad")])
-        page[-1] += [
-            Line(f"{_first_text(each.heading)}: {_first_text(each.brief.alarms)}", "bad", 1) for each in alarmed
-        ]
-    for each in made:
-        brief = each.brief
-        if view.is_detailed:
-            page += [brief.alarms, brief.answer, each.heading, *each.evidence, *each.doubts]
-        else:
-            subject = ", ".join(
-                line.text for line in each.heading if isinstance(line, Line) and not line.text.startswith("on ")
-            )
-            page += [brief.alarms, [*brief.answer, Line(subject, "aside")], *brief.figures, brief.notes]
-        page.append([Line(brief.terms, "aside")] if brief.terms and brief.terms != made[-1].brief.terms else [])
-    rest: Section = [line for line in notes if isinstance(line, Line) and line.tone != "bad"]
-    terms = " ".join(filter(None, [made[-1].brief.terms, "--details shows more." * (not view.is_detailed)]))
-    return [section for section in (*page, history, [*rest, Line(terms, "aside")]) if section]
+    """Return a record as a page: the first screen of each chapter, or its details if the view asks for them."""
+    chapters = [build_chapter(part, view) for part in split_into_chapters(record)]
+    closing_terms = chapters[-1].terms
+    page = [record_alarms(record), _failed_chapters_section(chapters)]
+    for chapter in chapters:
+        page += chapter.details() if view.is_detailed else chapter.first_screen()
+        if chapter.terms and chapter.terms != closing_terms:
+            page.append([Line(chapter.terms, "aside")])
+    page.append(record_history(record))
+    hint = "" if view.is_detailed else "--details shows more."
+    page.append([*record_notes(record), Line(join_nonempty(" ", [closing_terms, hint]), "aside")])
+    return without_empty_sections(page)
 
 
-def _first_text(section: Section) -> str:
-    return next((each.text for each in section if isinstance(each, Line)), "")
+def record_alarms(record: Record) -> Section:
+    """Return a line for each finding about the whole record that is a failure."""
+    return [Line(finding.message, "bad") for finding in record.findings if finding.code in _RECORD_ALARM_CODES]
 
 
-def closing_sections(record: Record) -> tuple[Section, Section]:
-    """Of the record as a whole: its history, and the notes on it."""
-    notes: Section = [Line(each.message, "bad" if each.code in _ALARMING else "doubt") for each in record.findings]
-    return history_section(histories(without_searches(record))), notes
+def record_notes(record: Record) -> Section:
+    """Return a line for each finding about the whole record that is only a doubt."""
+    return [Line(finding.message, "doubt") for finding in record.findings if finding.code not in _RECORD_ALARM_CODES]
 
 
-def _searches(record: Record) -> list[Record]:
-    """Each `tune` and `bisect`, with its steps. One that was resumed is told as it last ended."""
-    ends = [
-        *(Record(bisections=[each]) for each in record.bisections),
-        *(Record(tunings=[each]) for each in record.tunings),
-    ]
-    latest = {tuple(found.runs[:1]): each for each in ends if (found := each.tuning or each.bisection)}
-    parts = []
-    for each in latest.values():
-        runs = {run for found in (each.tuning, each.bisection) if found for run in found.runs}
-        results = [result for result in record.results if result.run in runs]
-        ids = {result.id for result in results}
-        comparisons = [one for one in record.comparisons if one.candidate in ids]
-        parts.append(
-            replace(each, runs=[run for run in record.runs if run.id in runs], results=results, comparisons=comparisons)
-        )
-    return parts
+def record_history(record: Record) -> Section:
+    """Return the section on how each case has changed from run to run. The steps of searches do not count."""
+    return history_section(histories(without_searches(record)))
 
 
-def without_searches(record: Record) -> Record:
-    steps = {run for found in (*record.bisections, *record.tunings) for run in found.runs}  # type: ignore[attr-defined]
-    if not steps:
-        return record
-    results = [each for each in record.results if each.run not in steps]
-    ids = {each.id for each in results}
-    comparisons = [each for each in record.comparisons if each.candidate in ids]
-    return Record([run for run in record.runs if run.id not in steps], results, comparisons, record.findings)
+def _failed_chapters_section(chapters: list[Chapter]) -> Section:
+    """Return the first alarm of each chapter that has any, to open a page of several chapters."""
+    failed = [chapter for chapter in chapters if chapter.alarms]
+    if len(chapters) < 2 or not failed:
+        return []
+    section: Section = [Line(f"{len(failed)} of {len(chapters)} groups of results have failures:", "bad")]
+    for chapter in failed:
+        section.append(Line(f"{chapter.heading.title.text}: {lines_in(chapter.alarms)[0].text}", "bad", 1))
+    return section
 
 
-def last_step(search: Record) -> Record:
-    """Of `tune`, the run that has its winner; of `bisect`, the last one."""
-    winner = next((each for each in search.results if search.tuning and each.id == search.tuning.winner), None)
-    run = (winner or search.results[-1]).run if search.results else None
-    results = [each for each in search.results if each.run == run]
-    comparisons = [each for each in search.comparisons if each.candidate in {result.id for result in results}]
-    return Record([each for each in search.runs if each.id == run], results, comparisons)
-
-
-def top_level_results(record: Record) -> Record:
-    return replace(record, results=[each for each in record.results if not each.parent and each.status != "skipped"])
-
-
-def chapters(record: Record) -> list[Record]:
-    """Runs that asked about different models, or with different candidates, get tables of their own."""
+def build_chapter(record: Record, view: View) -> Chapter:
+    """Assemble one of the records that `split_into_chapters` returns."""
     if record.tunings or record.bisections:
-        rest = replace(without_searches(record), tunings=[], bisections=[])
-        return [*_searches(record), *(chapters(rest) if rest.results else ())]
-    if any(each.method == "saved" for each in record.comparisons):
-        return [record]
-    runs: dict[str | None, list[Result]] = {}
-    for result in record.results:
-        runs.setdefault(result.run, []).append(result)
-    about: dict[str | None, Run] = {run.id: run for run in record.runs}
-    alike: dict[object, list[Result]] = {}
-    for results in runs.values():
-        first, source = results[0], about.get(results[0].run, _NO_RUN).source or {}
-        several = source and any(each.case.get("model") != first.case.get("model") for each in results)
-        subject = (not several and first.case.get("model")) or (first.kind != "operator" and source.get("file"))
-        question = setting(subject), source.get("format"), frozenset(result.change for result in results)
-        alike.setdefault(question, []).extend(results)
-    if len(alike) < 2:
-        return [record]
-    parts = [
-        Record(list({each.run: about[each.run] for each in own if each.run in about}.values()), own)
-        for own in alike.values()
-    ]
-    homes = {result.id: chapter for chapter in parts for result in chapter.results}
-    for each in (each for each in record.comparisons if each.candidate in homes):
-        homes[each.candidate].comparisons.append(each)
-    return parts
+        return _search_chapter(record, view)
+    return _measurement_chapter(record, view)
 
 
-def _of_a_search(record: Record, view: View) -> Chapter:
-    last = chapter_of(last_step(record), view)
+def _search_chapter(record: Record, view: View) -> Chapter:
+    """Assemble the chapter of a `tune` or a `bisect`: its own answer, with the evidence of its deciding step."""
+    step = deciding_step(record)
+    step_chapter = _measurement_chapter(step, view)
     if record.tuning:
-        head, *figures = tuning_page(record.tuning)
+        answer, *figures = tuning_page(record.tuning)
         figures.append(saved_section(record))
     else:
         assert record.bisection
-        head, *figures = bisection_page(record, record.bisection)
-    notes = last.brief.notes if record.tuning and last_step(record).comparisons else []
-    brief = Brief([], head, list(filter(None, figures)), notes, last.brief.terms)
-    return Chapter(last.heading[:1], brief, [*brief.figures, *last.evidence], last.doubts)
-
-
-def chapter_of(record: Record, view: View) -> Chapter:
-    if record.tunings or record.bisections:
-        return _of_a_search(record, view)
-    skipped = [result for result in record.results if not result.parent and result.status == "skipped"]
-    wholes = top_level_results(record)
-    labels = Labels(wholes)
-    verdicts = [
-        *capacity_sections(wholes, labels),
-        *comparison_sections(wholes, labels),
-        *change_sections(record, labels, view),
-    ]
-    verdicts += error_sections(record, labels, view)
-    ceilings = (line for each in wholes.results if each.kind == "operator" for line in ceilings_line(each))
-    figures: Page = [
-        *layer_sections(record, labels, view),
-        *curve_sections(wholes, labels),
-        *result_sections(wholes, labels),
-        *real_input_sections(wholes, labels),
-        [*dict.fromkeys(ceilings)],
-        *scaling_sections(record, labels, view),
-        saved_section(wholes),
-    ]
-    findings = finding_lines(wholes, labels, [row for row in record.results if row.parent])
-    doubts: Page = [skipped_section(skipped), [Line("Findings", "title"), *findings] if findings else []]
-    evidence = filter(None, [*verdicts, *cause_sections(wholes, labels), *figures])
-    brief = brief_of(record, wholes, labels, view)
-    return Chapter(_heading(wholes, labels), brief, list(evidence), list(filter(None, doubts)))
-
-
-def _words(key: str, value: Any) -> str:
-    if (key, value) == ("runtime", "python"):
-        return "a plain callable"
-    if key == "direction":
-        return "forward and backward" if value == "both" else setting(value)
-    if key in _SAID_BY_VALUE:
-        return setting(value)
-    if key.startswith("limit."):
-        return f"{key.removeprefix('limit.')}={quantity(value, 's', 3)}"
-    if key == "data":
-        return f"data={os.path.basename(str(value).rstrip('/'))}"
-    if key == "threads":
-        return f"{value} thread{'' if value == 1 else 's'}"
-    return key.replace("_", " ") if value is True and "." not in key else f"{short_name(key)}={setting(value)}"
-
-
-def _heading(record: Record, labels: Labels) -> Section:
-    if not record.results:
-        return [Line("No results.")]
-    shared = {key: value for key, value in labels.shared.items() if _USUAL.get(key) != value}
-    for word in {word for each in record.results for word in re.findall(r"[\w.-]+(?==)", each.change or "")}:
-        for key in (word.replace("-", "_"), f"params.{word}", f"env.{word}") if word not in _NAMING else ():
-            shared.pop(key, None)  # it is the baseline's alone
-    if "command" in shared or "command" in labels.keys:
-        shared.pop("model", None)
-    named = [
-        setting(shared.pop(key)) for key in ("command", "model", "suite", "operator", "parameters") if key in shared
-    ]
-    sources = list(
-        dict.fromkeys(f"{run.source.get('file')} ({run.source.get('format')})" for run in record.runs if run.source)
+        answer, *figures = bisection_page(record, record.bisection)
+    figures = without_empty_sections(figures)
+    return replace(
+        step_chapter,
+        heading=Heading(step_chapter.heading.title),
+        alarms=[],
+        answer=answer,
+        figures=figures,
+        notes=step_chapter.notes if record.tuning and step.comparisons else [],
+        evidence=[*figures, *step_chapter.evidence],
     )
-    read = f"read from {_some(sources, MOST_NAMED)}" if sources else ""
-    if not named and len(sources) == 1:
-        named, read = sources, ""
-    title = " ".join(named).strip() or f"{len(record.results)} result{'s' * (len(record.results) > 1)}"
-    settings = _some([_words(key, value) for key, value in shared.items()], _MOST_SETTINGS if sources else len(shared))
-    machines = {_machine(run.environment) for run in record.runs}
-    return [
-        Line(title, "title"),
-        *(Line(text, "aside") for text in (settings, *sorted(machines)[:MOST_NAMED], read) if text),
+
+
+def _measurement_chapter(record: Record, view: View) -> Chapter:
+    """Assemble the chapter of ordinary results. Sections that the first screen and the details share are built once."""
+    top_level = top_level_results(record)
+    labels = Labels(top_level)
+    data = ChapterData(record, top_level, labels, view)
+    index = Sections(top_level, labels)
+    reports = workload_reports()
+
+    capacities = capacity_section(top_level, labels)
+    curves = curve_sections(top_level, labels)
+    workload_verdicts = [section for report in reports for section in report.verdict_sections(data)]
+    causes = cause_sections(top_level, labels)
+    worst_inputs = worst_input_sections(top_level, labels)
+    saved = saved_section(top_level)
+    evidence = [
+        capacities,
+        *comparison_sections(top_level, index),
+        *workload_verdicts,
+        *causes,
+        *(section for report in reports for section in report.sections_before_tables(data)),
+        *curves,
+        *detailed_result_sections(top_level, labels),
+        *worst_inputs,
+        *latency_by_length_sections(top_level.results, labels),
+        *(section for report in reports for section in report.sections_after_tables(data)),
+        saved,
     ]
+    answer = _capacity_answer(top_level, index, capacities, curves) if capacities else _answer(data, index)
+    figures = [*answer.figures, *worst_inputs[:MAX_NAMED], *workload_verdicts, *causes, saved]
+
+    layer_rows = [result for result in record.results if result.parent]
+    findings = summarize_findings(top_level.results, layer_rows, labels)
+    placed = first_screen_findings(findings)
+    comparison_notes = candidate_notes(top_level, index)
+    workload_notes = [part for report in reports for part in report.notes(data)]
+    return Chapter(
+        heading=heading_of(top_level, labels),
+        alarms=[
+            *failure_lines(top_level.results, labels),
+            *(line for line in comparison_notes if line.tone == "bad"),
+            *placed[Placement.ALARMS],
+        ],
+        answer=[*answer.sentences, *placed[Placement.ANSWER]],
+        figures=without_empty_sections(figures),
+        notes=[*(line for line in comparison_notes if line.tone != "bad"), *workload_notes, *placed[Placement.NOTES]],
+        evidence=without_empty_sections(evidence),
+        workload_notes=workload_notes,
+        findings=[Line(finding.text, "doubt", 1) for finding in findings],
+        terms=terms(top_level, lead_comparisons(top_level)),
+    )
 
 
-def _some(words: list[str], most: int) -> str:
-    return ", ".join(words[:most]) + f", and {len(words) - most} more" * (len(words) > most)
+def _capacity_answer(record: Record, index: Sections, capacities: Section, curves: Page) -> Answer:
+    """Return the answer of a search for capacity: the sentences that open its section, then any verdicts."""
+    sentences: Section = list(takewhile(lambda part: isinstance(part, Line), capacities))
+    table_and_legend = capacities[len(sentences) :]
+    sentences += [verdict_line(lead, index) for lead in lead_comparisons(record)]
+    return Answer(sentences, [table_and_legend, *curves[:1]])
 
 
-def _machine(environment: dict[str, Any]) -> str:
-    cpu, gpus = environment.get("cpu"), environment.get("gpus")
-    cpu = cpu if isinstance(cpu, dict) else {}
-    cores = f"{cpu['usable_cores']} cores" if cpu.get("usable_cores") else ""
-    host = f"{cpu['name']} ({cores})" if cpu.get("name") and cores else cpu.get("name") or cores
-    cards = {str(gpu.get("name")) for gpu in gpus if isinstance(gpu, dict)} if isinstance(gpus, list) else set()
-    return "on " + ", ".join(map(str, filter(None, [host, *sorted(cards)]))) if host or cards else ""
+def _answer(data: ChapterData, index: Sections) -> Answer:
+    """Return a chapter's answer: the verdict of its comparisons, or a workload's own answer, or else the headline."""
+    record = data.top_level
+    leads = lead_comparisons(record)
+    if is_single_case(record, leads):
+        ranking = Ranking(record, index)
+        return Answer([ranking.sentence()], [[ranking.table()]])
+    if leads:
+        return answer_over_cases(record, index)
+    for report in workload_reports():
+        if answer := report.answer(data):
+            return answer
+    return Answer([headline(record.results, data.labels)], first_screen_result_sections(record, data.labels))

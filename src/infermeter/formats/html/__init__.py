@@ -1,121 +1,146 @@
-"""One self-contained page: the answer, then what is doubtful, then the evidence."""
+"""Writes a record as one self-contained HTML page: the answer, then what is doubtful, then the evidence."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
 from importlib.resources import files
-from itertools import islice
 from string import Template
 
 from infermeter import __version__
 from infermeter.core.spec.record import Record
 from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.formats.html import about
-from infermeter.formats.html.tables import figure, section, text
-from infermeter.report.charts import MOST_CHARTS, charts_by_chapter, count_of
+from infermeter.formats.html.tables import aside_html, charts_html, escape_text, section_html
+from infermeter.report.charts import MAX_CHARTS, charts_by_chapter, count_charts
 from infermeter.report.charts.chart import Chart
 from infermeter.report.charts.engine import why_no_charts
-from infermeter.report.page import Line, Section
-from infermeter.report.view import Chapter, chapter_of, chapters, closing_sections
+from infermeter.report.page import Line, Section, lines_in
+from infermeter.report.splitting import split_into_chapters
+from infermeter.report.view import Chapter, build_chapter, record_alarms, record_history, record_notes
 
-_MOST_CHAPTERS = 200
-
-
-def _asset(name: str) -> str:
-    return files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def _figures(charts: list[Chart]) -> str:
-    return f'<div class="charts">{"".join(map(figure, charts))}</div>\n' if charts else ""
-
-
-def _said(lines: Section) -> str:
-    return " ".join(each.text for each in lines if isinstance(each, Line))
-
-
-def _chapter(part: Record, chapter: Chapter, charts: list[Chart], notes: str, number: int | None) -> str:
-    """One of many has a number, and shows only its answer until it is opened."""
-    (title, *asides), brief = chapter.heading, chapter.brief
-    leading = [each for each in charts if each.name.startswith(("front", "ratios", "waterfall"))] or charts[:2]
-    doubts = "".join(section(each[each[0] == Line("Findings", "title") :], False) for each in chapter.doubts) + notes
-    evidence = _figures([each for each in charts if each not in leading])
-    evidence += "".join(section(each) for each in chapter.evidence if each not in brief.figures)
-    if charts and (missing := count_of(part) - len(charts)):
-        evidence += section([Line(f"{missing} more charts are left out. A page of this run alone has them.", "aside")])
-    said = [each for each in brief.notes if not (isinstance(each, Line) and text(each.text) in doubts)]
-    rest = "".join([
-        *map(section, brief.figures),
-        section([*said, Line(brief.terms, "aside")], False),
-        _figures(leading),
-        f'<h2>What is doubtful</h2><div class="doubts">{doubts}</div>\n' if doubts else "",
-        f"<h2>Evidence</h2>{evidence}" if evidence else "",
-        about.environment(part) + about.repeating(part),
-    ])  # fmt: skip
-    return "".join([
-        f'<article id="run-{number or 1}"><header><h1>{text(_said([title]))}</h1>{section(asides, False)}</header>\n',
-        f'<div class="alarms">{section(brief.alarms, False)}</div>',
-        f'<div class="answer">{section(brief.answer, False)}</div>',
-        f"<details><summary>Tables, charts and environment</summary>{rest}</details>" if number else rest,
-        "</article>\n",
-    ])  # fmt: skip
-
-
-def _overview(parts: list[Record], made: list[Chapter]) -> str:
-    """Those with a failure come first."""
-    items = []
-    for number, (part, chapter) in sorted(enumerate(zip(parts, made), 1), key=lambda each: not each[1][1].brief.alarms):
-        link = f'<a href="#run-{number}">{text(_said(chapter.heading[:1]))}</a>'
-        alarms = (each.text for each in chapter.brief.alarms if isinstance(each, Line) and each.tone == "bad")
-        told = "".join(f'<p class="bad">{text(each)}</p>' for each in islice(alarms, 3))
-        date = f'<span class="aside">{text(about.dates(part))}</span>'
-        items.append(f"<li>{link} {date}{told}<p>{text(_said(chapter.brief.answer[:2]))}</p></li>")
-    return f"<nav><h1>Overview</h1><ul>{''.join(items)}</ul></nav>\n"
-
-
-def _body(record: Record, view: View) -> str:
-    every = chapters(record)
-    parts, no_charts = every[:_MOST_CHAPTERS], why_no_charts()
-    overall, *charts = [[] for _ in range(len(parts) + 1)] if no_charts else charts_by_chapter(record, parts)
-    (history, notes), made = closing_sections(record), [chapter_of(part, view) for part in parts]
-    alarms: Section = [each for each in notes if isinstance(each, Line) and each.tone == "bad"]
-    top = f'<div class="alarms">{section(alarms, False)}</div>' + (_overview(parts, made) if parts[1:] else "")
-    top += f"<article><h1>History</h1>{section(history[1:])}{_figures(overall)}</article>" if history else ""
-    told = section([each for each in notes if each not in alarms], False)
-    pages = (
-        _chapter(part, chapter, own, told * (number == 1), number if parts[1:] else None)
-        for number, (part, chapter, own) in enumerate(zip(parts, made, charts), 1)
-    )
-    rest, undrawn = len(every) - len(parts), 0 if no_charts else sum(not own for own in charts[MOST_CHARTS - 1 :])
-    asides = (
-        f"{rest:,} more groups of results are in the data to download." * bool(rest),
-        f"The last {undrawn:,} groups have no charts, as a page holds {MOST_CHARTS}." * bool(undrawn),
-        no_charts,
-    )
-    return top + "".join(pages) + "".join(f'<p class="aside">{text(each)}</p>' for each in asides if each)
-
-
-def fragment(record: Record, view: View = PLAIN_VIEW) -> str:
-    """For a notebook, whose own colours it takes."""
-    return f'<style>{_asset("report.css")}</style><div class="infermeter">{_body(record, view)}</div>'
+_MAX_CHAPTERS = 200
+_MAX_OVERVIEW_ALARMS = 3
+#: Charts whose names begin so show the answer, and stand above the doubts. Without any, the first two do.
+_LEADING_CHART_NAMES = ("front", "ratios", "waterfall")
 
 
 def write(record: Record, view: View = PLAIN_VIEW) -> str:
-    script = _asset("tables.js")
+    """Return the whole HTML document, with its styles, its script and its data inside."""
+    script = _read_asset("tables.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # Whatever a name holds, the browser will run no other script and fetch nothing.
     policy = f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'"
-    first = record.results[0] if record.results else None
-    title = str(first.case.get("model") or first.name) if first else "No results"
-    return Template(_asset("page.html")).substitute(
-        title=text(title),
+    title = "No results"
+    if record.results:
+        title = str(record.results[0].case.get("model") or record.results[0].name)
+    return Template(_read_asset("page.html")).substitute(
+        title=escape_text(title),
         policy=policy,
-        style=_asset("page.css") + _asset("report.css"),
-        body=_body(record, view) + about.downloads(record),
+        style=_read_asset("page.css") + _read_asset("report.css"),
+        body=_body_html(record, view) + about.downloads_html(record),
         version=__version__,
         script=script,
     )
 
 
+def fragment(record: Record, view: View = PLAIN_VIEW) -> str:
+    """Return the report as an HTML fragment for a notebook, whose own colours it takes."""
+    return f'<style>{_read_asset("report.css")}</style><div class="infermeter">{_body_html(record, view)}</div>'
+
+
 def losses(record: Record, name: str) -> list[str]:
-    return [f"The page has no charts. {cause}"] if (cause := why_no_charts()) else []
+    """Return a warning if the page will lack its charts, and otherwise nothing."""
+    cause = why_no_charts()
+    return [f"The page has no charts. {cause}"] if cause else []
+
+
+def _read_asset(name: str) -> str:
+    """Return the text of one of the HTML, CSS and JavaScript files in this package."""
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _body_html(record: Record, view: View) -> str:
+    """Return the page's content: the record's alarms, an overview and history if there are any, and the chapters."""
+    all_records = split_into_chapters(record)
+    records = all_records[:_MAX_CHAPTERS]
+    chapters = [build_chapter(chapter_record, view) for chapter_record in records]
+    no_charts_cause = why_no_charts()
+    history_charts: list[Chart] = []
+    chapter_charts: list[list[Chart]] = [[] for _ in records]
+    if not no_charts_cause:
+        history_charts, *chapter_charts = charts_by_chapter(record, records)
+    has_several = len(chapters) > 1
+
+    html = [f'<div class="alarms">{section_html(record_alarms(record), headed=False)}</div>']
+    if has_several:
+        html.append(_overview_html(records, chapters))
+    if history := record_history(record):
+        without_title = section_html(history[1:])
+        html.append(f"<article><h1>History</h1>{without_title}{charts_html(history_charts)}</article>")
+    for number, (chapter_record, chapter, charts) in enumerate(zip(records, chapters, chapter_charts), 1):
+        content = _content_html(chapter_record, chapter, charts, record_notes(record) if number == 1 else [])
+        if has_several:
+            content = f"<details><summary>Tables, charts and environment</summary>{content}</details>"
+        html.append(f'<article id="run-{number}">{_heading_and_answer_html(chapter)}{content}</article>\n')
+
+    if omitted_count := len(all_records) - len(records):
+        html.append(aside_html(f"{omitted_count:,} more groups of results are in the data to download."))
+    if no_charts_cause:
+        html.append(aside_html(no_charts_cause))
+    elif chartless_count := sum(not charts for charts in chapter_charts[MAX_CHARTS - 1 :]):
+        html.append(aside_html(f"The last {chartless_count:,} groups have no charts, as a page holds {MAX_CHARTS}."))
+    return "".join(html)
+
+
+def _overview_html(records: list[Record], chapters: list[Chapter]) -> str:
+    """Return a list that links to each chapter and gives its alarms and its answer. Those with alarms come first."""
+    failed_items = []
+    other_items = []
+    for number, (record, chapter) in enumerate(zip(records, chapters), 1):
+        link = f'<a href="#run-{number}">{escape_text(chapter.heading.title.text)}</a>'
+        dates = f'<span class="aside">{escape_text(about.date_range(record.runs))}</span>'
+        alarms = [line for line in lines_in(chapter.alarms) if line.tone == "bad"][:_MAX_OVERVIEW_ALARMS]
+        alarms_html = "".join(f'<p class="bad">{escape_text(line.text)}</p>' for line in alarms)
+        answer = " ".join(line.text for line in lines_in(chapter.answer[:2]))
+        item = f"<li>{link} {dates}{alarms_html}<p>{escape_text(answer)}</p></li>"
+        if chapter.alarms:
+            failed_items.append(item)
+        else:
+            other_items.append(item)
+    return f"<nav><h1>Overview</h1><ul>{''.join(failed_items + other_items)}</ul></nav>\n"
+
+
+def _heading_and_answer_html(chapter: Chapter) -> str:
+    """Return the part of a chapter that is always visible: its heading, its alarms and its answer."""
+    title = escape_text(chapter.heading.title.text)
+    return (
+        f"<header><h1>{title}</h1>{section_html(chapter.heading.asides(), headed=False)}</header>\n"
+        f'<div class="alarms">{section_html(chapter.alarms, headed=False)}</div>'
+        f'<div class="answer">{section_html(chapter.answer, headed=False)}</div>'
+    )
+
+
+def _content_html(record: Record, chapter: Chapter, charts: list[Chart], extra_doubts: Section) -> str:
+    """Return what follows a chapter's answer: its main tables and charts, doubts, evidence and environment."""
+    leading_charts = [chart for chart in charts if chart.name.startswith(_LEADING_CHART_NAMES)] or charts[:2]
+    doubt_sections = (chapter.workload_notes, chapter.findings, extra_doubts)
+    doubts = "".join(section_html(section, headed=False) for section in doubt_sections)
+    # A note that the doubts below contain, such as a finding, is not shown twice.
+    notes = [part for part in chapter.notes if not (isinstance(part, Line) and escape_text(part.text) in doubts)]
+
+    evidence = charts_html([chart for chart in charts if chart not in leading_charts])
+    evidence += "".join(section_html(section) for section in chapter.evidence if section not in chapter.figures)
+    if charts and (omitted_count := count_charts(record) - len(charts)):
+        note = f"{omitted_count} more charts are left out. A page of this run alone has them."
+        evidence += section_html([Line(note, "aside")])
+
+    html = [section_html(section) for section in chapter.figures]
+    html.append(section_html([*notes, Line(chapter.terms, "aside")], headed=False))
+    html.append(charts_html(leading_charts))
+    if doubts:
+        html.append(f'<h2>What is doubtful</h2><div class="doubts">{doubts}</div>\n')
+    if evidence:
+        html.append(f"<h2>Evidence</h2>{evidence}")
+    html += [about.environment_html(record), about.commands_html(record)]
+    return "".join(html)

@@ -1,4 +1,4 @@
-"""What follows a run's evidence: the environment, the commands that repeat the runs, and the data."""
+"""The HTML that follows a run's evidence: the environment, the commands that repeat the runs, and the data."""
 
 from __future__ import annotations
 
@@ -6,104 +6,147 @@ import base64
 import gzip
 import shlex
 from dataclasses import replace
+from typing import Any
 
 from infermeter.core.spec.record import Record, Run, flat_case
 from infermeter.core.text.digits import setting
 from infermeter.formats import csv, native
-from infermeter.formats.html.tables import section, text
-from infermeter.report.page import Line, Table
+from infermeter.formats.html.tables import aside_html, escape_text, section_html
+from infermeter.report.page import Line, Table, plain_tones
 
-# About two megabytes of the page.
-_MOST_SAMPLES = 200_000
-_MOST_ENVIRONMENTS = 6
+#: This many raw samples add about two megabytes to the page. A record with more is embedded without them.
+_MAX_EMBEDDED_SAMPLES = 200_000
+#: A record with more results than this is embedded without its samples too.
+_MAX_RESULTS_WITH_SAMPLES = 10_000
+_MAX_UNCOMPRESSED_CSV_LENGTH = 500_000
+_MAX_ENVIRONMENTS = 6
 
 
-def environment(record: Record) -> str:
-    runs = {run.id: run for run in record.runs}
-    places = {
-        run.id: run.label or (f"run {number}" if record.runs[1:] else "value")
-        for number, run in enumerate(record.runs, 1)
-    }
-    found = {places[run.id]: run.environment for run in record.runs if run.environment}
-    for result in record.results:
-        if result.environment and result.run in runs:
-            found.setdefault(result.change or result.name, {**runs[result.run].environment, **result.environment})
-    distinct: dict[str, tuple[str, dict[str, str]]] = {}
-    for name, each in found.items():
-        flat = {key: setting(value) for key, value in flat_case(each).items() if value not in (None, [], "")}
-        distinct.setdefault(repr(flat), (name, flat))
-    shown = list(distinct.values())[:_MOST_ENVIRONMENTS]
-    keys = list(dict.fromkeys(key for _, flat in shown for key in flat))
-    differing = [key for key in keys if len({flat.get(key) for _, flat in shown}) > 1]
+def environment_html(record: Record) -> str:
+    """Return the section on machines and packages: what differs among the runs and sides, and then the rest."""
+    environments = _distinct_environments(record)
+    shown = dict(list(environments.items())[:_MAX_ENVIRONMENTS])
+    keys = list(dict.fromkeys(key for facts in shown.values() for key in facts))
     if not keys:
         return ""
-    names = [name.replace("value", "baseline") for name, _ in shown]
-    changed = Table(
-        ["", *names],
-        [[key, *(flat.get(key, "") for _, flat in shown)] for key in differing],
-        [""] * len(differing),
-        1,
-        ("", *names),
-    )
-    rows = [[key, shown[0][1][key]] for key in keys if key not in differing]
-    same = Table(["", "value"], rows, [""] * len(rows), 1, ("", "value"))
-    count = f" (the first {len(shown)} of {len(distinct)})" * (len(shown) < len(distinct))
-    top = section([Line(f"What differs{count}", "title"), changed]) if differing else ""
-    title = "What is the same" if differing else "Machine and packages"
-    rest = f"<details><summary>{title}</summary>{section([same])}</details>"
-    return f"<h2>Environment</h2>{top}{rest if rows else ''}\n"
+    differing_keys = [key for key in keys if len({facts.get(key) for facts in shown.values()}) > 1]
 
-
-def dates(record: Record) -> str:
-    """When its first run and its last began."""
-    known = sorted(run.started[:16].replace("T", " ") for run in record.runs if run.started)
-    return " to ".join(dict.fromkeys(known[:1] + known[-1:]))
-
-
-def repeating(record: Record) -> str:
-    alike: dict[str, list[Run]] = {}
-    for run in (run for run in record.runs if run.command):
-        alike.setdefault(shlex.join(run.command or ()), []).append(run)
-    commands = [line for command, runs in alike.items() for line in (f"# {dates(Record(runs))}", command)]
-    if not commands and any(result.asked and result.kind == "model" for result in record.results):
-        commands = ["infermeter run --config results.jsonl.gz"]
-    sources = (run.source or {} for run in record.runs)
-    commands += [
-        shlex.join(["infermeter", "run", "--config", str(each.get("file"))])
-        for each in sources
-        if each.get("format") == "optimum-benchmark"
-        and str(each.get("file")).endswith(".json")
-        and record.results[:1]
-        and "model" in record.results[0].case
-    ]
-    lines = "\n".join(map(text, commands))
-    return f"<h2>To measure it again</h2><pre>{lines}</pre>\n" if commands else ""
-
-
-def downloads(record: Record) -> str:
-    count = sum(
-        len(b.values) + sum(len(p) for own in (b.parts or {}).values() for p in own)
-        for r in record.results
-        for b in r.samples
-    )
-    whole = count <= _MOST_SAMPLES and len(record.results) <= 10_000
-    kept = record if whole else replace(record, results=[replace(r, samples=[], source=None) for r in record.results])
-
-    def link(name: str, title: str, content: str) -> str:
-        data = content.encode(errors="backslashreplace")
-        packed, kind = (
-            (gzip.compress(data, 6, mtime=0), "application/gzip") if name.endswith(".gz") else (data, "text/csv")
+    html = "<h2>Environment</h2>"
+    if differing_keys:
+        title = "What differs"
+        if len(shown) < len(environments):
+            title += f" (the first {len(shown)} of {len(environments)})"
+        names = [name.replace("value", "baseline") for name in shown]
+        rows = [[key, *(facts.get(key, "") for facts in shown.values())] for key in differing_keys]
+        html += section_html([Line(title, "title"), _text_table(["", *names], rows)])
+    first_facts = next(iter(shown.values()))
+    if common_rows := [[key, first_facts[key]] for key in keys if key not in differing_keys]:
+        title = "What is the same" if differing_keys else "Machine and packages"
+        html += (
+            f"<details><summary>{title}</summary>{section_html([_text_table(['', 'value'], common_rows)])}</details>"
         )
-        return f'<a download="{name}" href="data:{kind};base64,{base64.b64encode(packed).decode()}">{title}</a>'
+    return html + "\n"
 
+
+def _text_table(header: list[str], rows: list[list[str]]) -> Table:
+    """Return a table whose first column is its key, and none of whose columns count as numbers."""
+    return Table(header, rows, plain_tones(rows), keys=1, prose=tuple(header))
+
+
+def _distinct_environments(record: Record) -> dict[str, dict[str, str]]:
+    """Return each distinct environment as flat text, by the name of the first run or side that had it."""
+    distinct: dict[str, dict[str, str]] = {}
+    seen = set()
+    for name, environment in _environments_by_name(record).items():
+        facts = {key: setting(value) for key, value in flat_case(environment).items() if value not in (None, [], "")}
+        if repr(facts) not in seen:
+            seen.add(repr(facts))
+            distinct[name] = facts
+    return distinct
+
+
+def _environments_by_name(record: Record) -> dict[str, dict[str, Any]]:
+    """Return the environment of each run, and of each side whose environment differs from its run's."""
+    runs = {run.id: run for run in record.runs}
+    run_names = {}
+    for number, run in enumerate(record.runs, 1):
+        default_name = f"run {number}" if len(record.runs) > 1 else "value"
+        run_names[run.id] = run.label or default_name
+    environments = {run_names[run.id]: run.environment for run in record.runs if run.environment}
+    for result in record.results:
+        if result.environment and result.run in runs:
+            side_environment = {**runs[result.run].environment, **result.environment}
+            environments.setdefault(result.change or result.name, side_environment)
+    return environments
+
+
+def date_range(runs: list[Run]) -> str:
+    """Return when the first and the last of the runs began, to the minute, or one time if those are the same."""
+    starts = sorted(run.started[: len("YYYY-MM-DDThh:mm")].replace("T", " ") for run in runs if run.started)
+    return " to ".join(dict.fromkeys(starts[:1] + starts[-1:]))
+
+
+def commands_html(record: Record) -> str:
+    """Return the section with the commands that measure the record's results again, or nothing if none is known."""
+    runs_by_command: dict[str, list[Run]] = {}
+    for run in record.runs:
+        if run.command:
+            runs_by_command.setdefault(shlex.join(run.command), []).append(run)
+    lines = []
+    for command, runs in runs_by_command.items():
+        lines += [f"# {date_range(runs)}", command]
+    if not lines and any(result.asked and result.kind == "model" for result in record.results):
+        lines.append("infermeter run --config results.jsonl.gz")
+    lines += _optimum_benchmark_commands(record)
+    if not lines:
+        return ""
+    text = "\n".join(map(escape_text, lines))
+    return f"<h2>To measure it again</h2><pre>{text}</pre>\n"
+
+
+def _optimum_benchmark_commands(record: Record) -> list[str]:
+    """Return a `run --config` command for each JSON file of optimum-benchmark that was read, if it names a model."""
+    if not record.results or "model" not in record.results[0].case:
+        return []
+    commands = []
+    for run in record.runs:
+        source = run.source or {}
+        file = str(source.get("file"))
+        if source.get("format") == "optimum-benchmark" and file.endswith(".json"):
+            commands.append(shlex.join(["infermeter", "run", "--config", file]))
+    return commands
+
+
+def downloads_html(record: Record) -> str:
+    """Return the section with links that hold the record and its CSV table. A large record loses its raw samples."""
+    sample_count = _count_raw_samples(record)
+    embedded = record
+    note = ""
+    if sample_count > _MAX_EMBEDDED_SAMPLES or len(record.results) > _MAX_RESULTS_WITH_SAMPLES:
+        embedded = replace(record, results=[replace(result, samples=[], source=None) for result in record.results])
+        note = aside_html(f"The {sample_count:,} raw samples are too many for a page. They are in the result file.")
     table = csv.write(record)
-    links = (
-        link("results.jsonl.gz", "The record, for infermeter show", native.write_jsonl(kept)),
-        link("results.csv" + ".gz" * (len(table) > 500_000), "A table, as CSV", table),
-    )
-    note = (
-        ""
-        if whole
-        else f'<p class="aside">The {count:,} raw samples are too many for a page. They are in the result file.</p>'
-    )
-    return f'<h2>Data</h2><p class="links">{"".join(links)}</p>{note}\n'
+    table_name = "results.csv.gz" if len(table) > _MAX_UNCOMPRESSED_CSV_LENGTH else "results.csv"
+    record_link = _download_link("results.jsonl.gz", "The record, for infermeter show", native.write_jsonl(embedded))
+    table_link = _download_link(table_name, "A table, as CSV", table)
+    return f'<h2>Data</h2><p class="links">{record_link}{table_link}</p>{note}\n'
+
+
+def _count_raw_samples(record: Record) -> int:
+    """Return how many raw numbers a record holds: the values of all its blocks, and those of their timed parts."""
+    count = 0
+    for result in record.results:
+        for block in result.samples:
+            count += len(block.values)
+            count += sum(len(values) for part in (block.parts or {}).values() for values in part)
+    return count
+
+
+def _download_link(file_name: str, title: str, content: str) -> str:
+    """Return a link that holds a file in its own address: gzipped if the name ends in `.gz`, and otherwise as CSV."""
+    data = content.encode(errors="backslashreplace")
+    media_type = "text/csv"
+    if file_name.endswith(".gz"):
+        data = gzip.compress(data, compresslevel=6, mtime=0)
+        media_type = "application/gzip"
+    return f'<a download="{file_name}" href="data:{media_type};base64,{base64.b64encode(data).decode()}">{title}</a>'

@@ -1,4 +1,4 @@
-"""Sections as HTML. All their text is escaped here."""
+"""Draws lines, tables and charts as HTML. All their text is escaped here."""
 
 from __future__ import annotations
 
@@ -9,72 +9,136 @@ from infermeter.core.text.digits import unscaled
 from infermeter.report.charts.chart import Chart
 from infermeter.report.page import Line, Section, Table, printable
 
-_MOST_ROWS = 2000
-#: Columns of text with longer cells than this may wrap.
-_WRAPPED = 14
-_VERDICT = re.compile(r"([\d.]+)x (faster|smaller|slower|larger)|ratio ([\d.]+)")
+#: A table shows at most this many rows, and a section this many parts.
+_MAX_ROWS = 2000
+#: A column of text may wrap if it has a longer cell than this.
+_MAX_UNWRAPPED_LENGTH = 14
+_VERDICT_PATTERN = re.compile(r"(?P<factor>[\d.]+)x (?P<way>faster|smaller|slower|larger)|ratio (?P<ratio>[\d.]+)")
+_DESCRIBED_MARK_PATTERN = re.compile(r'(<(path|line) aria-label="([^"]*)"[^>]*)/>')
+_NAMESPACE_PATTERN = re.compile(r' xmlns(:xlink)?="[^"]*"')
 
 
-def text(words: str) -> str:
-    return escape(printable(words))
+def escape_text(text: str) -> str:
+    """Return text that is safe in an HTML element or attribute, with its control characters made visible."""
+    return escape(printable(text))
 
 
-def _order(cell: str, is_numeric: bool) -> str:
-    """What a cell is sorted by, where that is not its text."""
-    if not is_numeric and (found := _VERDICT.search(cell)) and (ratio := unscaled(found[1] or found[3])):
-        return f' data-v="{1 / ratio if found[2] in ("faster", "smaller") else ratio:.6g}"'
-    return f' data-v="{value:.6g}"' if is_numeric and (value := unscaled(cell)) is not None else ""
+def aside_html(text: str) -> str:
+    """Return a paragraph in the muted style of notes and legends."""
+    return f'<p class="aside">{escape_text(text)}</p>'
 
 
-def _table(table: Table) -> str:
-    numeric = [table.is_numeric(column) for column in range(len(table.header))]
-    longest = [max((len(row[column]) for row in table.rows), default=0) for column in range(len(numeric))]
-    name = max(range(table.keys), key=longest.__getitem__, default=None)  # it stays in sight
-    classes = (
-        " ".join(filter(None, ("n" if is_numeric else "t" * (width > _WRAPPED), "k" * (column == name))))
-        for column, (is_numeric, width) in enumerate(zip(numeric, longest))
+def section_html(section: Section, headed: bool = True) -> str:
+    """Return a section as HTML, or nothing for an empty one. With `headed`, its first line may be a heading."""
+    if not section:
+        return ""
+    parts = []
+    for part in section[:_MAX_ROWS]:
+        if isinstance(part, Line):
+            parts.append(_line_html(part, may_be_heading=headed and part is section[0]))
+        else:
+            parts.append(_table_html(part))
+    return "<section>" + "\n".join(parts) + "</section>\n"
+
+
+def _line_html(line: Line, may_be_heading: bool) -> str:
+    """Return a line as a paragraph, or as a heading if it may be one and its tone stands out."""
+    tag = "h3" if may_be_heading and line.tone not in ("", "aside") else "p"
+    classes = f"{line.tone} deep" if line.depth else line.tone
+    return f'<{tag} class="{classes}">{escape_text(line.text)}</{tag}>'
+
+
+def _table_html(table: Table) -> str:
+    """Return a table with the attributes by which `tables.js` sorts its rows and opens those that are folded."""
+    class_attributes = _column_class_attributes(table)
+    head = "".join(
+        f'<th scope="col"{attribute}>{escape_text(name)}</th>'
+        for name, attribute in zip(table.header, class_attributes)
     )
-    kinds = [f' class="{each}"' if each else "" for each in classes]
-    head = "".join(f'<th scope="col"{kind}>{text(name)}</th>' for name, kind in zip(table.header, kinds))
 
-    def line(row: list[str], more: str) -> str:
-        cells = (f"<td{kind}{_order(cell, n)}>{_cell(cell)}</td>" for cell, kind, n in zip(row, kinds, numeric))
-        return f"<tr{more}>{''.join(cells)}</tr>"
+    def row_html(row: list[str], row_attributes: str) -> str:
+        cells = []
+        for column, (cell, class_attribute) in enumerate(zip(row, class_attributes)):
+            sort_attribute = _sort_attribute(cell, table.is_numeric(column))
+            cells.append(f"<td{class_attribute}{sort_attribute}>{_cell_html(cell)}</td>")
+        return f"<tr{row_attributes}>{''.join(cells)}</tr>"
 
-    lines = []
-    for at, (row, tone) in enumerate(zip(table.rows[:_MOST_ROWS], table.tones)):
-        level = table.levels[at] if table.levels else 0
-        members = table.folded.get(at, [])[:_MOST_ROWS]
-        lines.append(
-            line(row, f' class="{tone}"' + f' data-level="{level}"' * bool(level) + " data-folded" * bool(members))
-        )
-        lines += [line(each, f' data-level="{level + 1}" hidden') for each in members]
-    rest, body = len(table.rows) - _MOST_ROWS, "\n".join(lines)
-    more = f'<p class="aside">{rest:,} more rows are in the data to download.</p>' if rest > 0 else ""
-    whole = f'<table data-keys="{table.keys}"><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>'
-    return f'<div class="table" tabindex="0">{whole}</div>{more}'
+    rows = []
+    for index, (row, tone) in enumerate(zip(table.rows[:_MAX_ROWS], table.tones)):
+        level = table.levels[index] if table.levels else 0
+        members = table.folded.get(index, [])[:_MAX_ROWS]
+        attributes = f' class="{tone}"'
+        if level:
+            attributes += f' data-level="{level}"'
+        if members:
+            attributes += " data-folded"
+        rows.append(row_html(row, attributes))
+        rows += [row_html(member, f' data-level="{level + 1}" hidden') for member in members]
 
-
-def _cell(cell: str) -> str:
-    return f'<span class="bar" style="width:{len(cell) / 2}em"></span>' if set(cell) == {"#"} else text(cell)
-
-
-def _line(line: Line, leads: bool) -> str:
-    tag = "h3" if leads and line.tone not in ("", "aside") else "p"
-    return f'<{tag} class="{line.tone}{" deep" * bool(line.depth)}">{text(line.text)}</{tag}>'
+    body = "\n".join(rows)
+    html = f'<table data-keys="{table.keys}"><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>'
+    html = f'<div class="table" tabindex="0">{html}</div>'
+    if len(table.rows) > _MAX_ROWS:
+        html += aside_html(f"{len(table.rows) - _MAX_ROWS:,} more rows are in the data to download.")
+    return html
 
 
-def section(parts: Section, headed: bool = True) -> str:
-    inner = (_line(p, headed and p is parts[0]) if isinstance(p, Line) else _table(p) for p in parts[:_MOST_ROWS])
-    return "<section>" + "\n".join(inner) + "</section>\n" if parts else ""
+def _column_class_attributes(table: Table) -> list[str]:
+    """Return the `class` attribute of each column's cells, which is empty for a column that needs none.
+
+    `n` marks numbers, `t` text that may wrap, and `k` the widest key column, which stays in sight while scrolling.
+    """
+    lengths = [max((len(row[column]) for row in table.rows), default=0) for column in range(len(table.header))]
+    widest_key = max(range(table.keys), key=lambda column: lengths[column], default=None)
+    attributes = []
+    for column, length in enumerate(lengths):
+        classes = []
+        if table.is_numeric(column):
+            classes.append("n")
+        elif length > _MAX_UNWRAPPED_LENGTH:
+            classes.append("t")
+        if column == widest_key:
+            classes.append("k")
+        attributes.append(f' class="{" ".join(classes)}"' if classes else "")
+    return attributes
 
 
-def figure(chart: Chart) -> str:
+def _sort_attribute(cell: str, is_numeric: bool) -> str:
+    """Return a `data-v` attribute with the number that a cell is sorted by, or nothing if it is sorted by its text."""
+    value = unscaled(cell) if is_numeric else _ratio_in_verdict(cell)
+    return "" if value is None else f' data-v="{value:.6g}"'
+
+
+def _ratio_in_verdict(text: str) -> float | None:
+    """Return the ratio that a verdict in words stands for, such as 0.5 for `2x faster`, or None for other text."""
+    match = _VERDICT_PATTERN.search(text)
+    if not match:
+        return None
+    value = unscaled(match["factor"] or match["ratio"])
+    if not value:
+        return None
+    return 1 / value if match["way"] in ("faster", "smaller") else value
+
+
+def _cell_html(cell: str) -> str:
+    """Return a cell's escaped text, or a drawn bar for a cell that is a row of `#`."""
+    if set(cell) == {"#"}:
+        return f'<span class="bar" style="width:{len(cell) / 2}em"></span>'
+    return escape_text(cell)
+
+
+def charts_html(charts: list[Chart]) -> str:
+    """Return the charts as a group of figures, or nothing if there are none."""
+    if not charts:
+        return ""
+    return f'<div class="charts">{"".join(map(_figure_html, charts))}</div>\n'
+
+
+def _figure_html(chart: Chart) -> str:
+    """Return one chart as inline SVG, with its title above it and its note below."""
     # Vega describes a mark for screen readers. A title shows the same under the pointer.
-    picture = re.sub(
-        r'(<(path|line) aria-label="([^"]*)"[^>]*)/>', r"\1><title>\3</title></\2>", chart.svg(inline=True)
-    )
-    picture = re.sub(r' xmlns(:xlink)?="[^"]*"', "", picture)
-    note = f'<p class="aside">{text(chart.note)}</p>' if chart.note else ""
-    caption = f"<figcaption>{text(chart.title)}</figcaption>"
-    return f'<figure data-chart="{text(chart.name)}">{caption}<div>{picture}</div>{note}</figure>\n'
+    svg = _DESCRIBED_MARK_PATTERN.sub(r"\1><title>\3</title></\2>", chart.svg(inline=True))
+    svg = _NAMESPACE_PATTERN.sub("", svg)
+    caption = f"<figcaption>{escape_text(chart.title)}</figcaption>"
+    note = aside_html(chart.note) if chart.note else ""
+    return f'<figure data-chart="{escape_text(chart.name)}">{caption}<div>{svg}</div>{note}</figure>\n'

@@ -1,4 +1,4 @@
-"""Each case over a folder of runs, with its levels."""
+"""Charts of each case's latency over a folder of runs."""
 
 from __future__ import annotations
 
@@ -6,31 +6,50 @@ from collections.abc import Iterator
 
 from infermeter.core.analysis.history import History
 from infermeter.core.text.digits import quantity
-from infermeter.report.charts.chart import GREY, RED, TOLD, Chart, axis, drawn, layer, left_out, short, unit_for
+from infermeter.report.charts import vega
+from infermeter.report.charts.chart import GREY, RED, Chart
 
-_MOST_CASES, _MOST_RUNS = 8, 400
+_MAX_CASES = 8
+_MAX_RUNS = 400
+_MAX_TICKS = 12
 
 
-def charts(histories: list[History]) -> Iterator[Chart]:
-    for each in histories[:_MOST_CASES]:
-        first, (scale, unit) = max(0, len(each.points) - _MOST_RUNS), unit_for(each.seconds, "s")
-        places = range(first, len(each.points))
-        labels = dict(zip(places, short(map(each.label, places))))
-        rows = [
-            {"run": labels[at], "time": each.seconds[at] / scale, "level": each.levels[at] / scale,
-             "told": f"{labels[at]}: {quantity(each.seconds[at], 's')}"}
-            for at in places
-        ]  # fmt: skip
-        ticks = {"labelAngle": -45, "values": [row["run"] for row in rows][:: -(-len(rows) // 12)]}
-        x = {"field": "run", "type": "ordinal", "sort": None, "title": "run, the oldest first", "axis": ticks}
-        y = axis("time", f"latency ({unit})", [value / scale for value in each.seconds[first:]])
-        changes = [{"run": labels[at]} for at in each.changes if at in labels]
-        spec = drawn(
-            rows,
-            layer("line", {"x": x, "y": {**y, "field": "level"}}, color=GREY, interpolate="step"),
-            layer("point", {"x": x, "y": y, **TOLD}, filled=True, size=36, opacity=1),
-            *([layer("rule", {"x": x}, changes, color=RED, strokeDash=[4, 3])] if changes else []),
-        )
-        note = "A dashed line is the first run at a new level." if changes else "No change of level was found."
-        note += " Its latest run failed." * each.fails
-        yield Chart("history", each.points[-1][1].name, spec, note + left_out(len(rows), len(each.points), "last"))
+def history_charts(histories: list[History]) -> Iterator[Chart]:
+    """Yield a chart for each of the first few cases that have a history."""
+    for history in histories[:_MAX_CASES]:
+        yield _history_chart(history)
+
+
+def _history_chart(history: History) -> Chart:
+    """Return a chart of one case's latest runs: a point for each, a line for their level, and a rule at each change."""
+    scale, unit = vega.display_unit(history.seconds, "s")
+    runs = range(len(history.points))[-_MAX_RUNS:]
+    label_by_run = dict(zip(runs, vega.short_labels(map(history.label, runs))))
+    rows: list[vega.Datum] = [
+        {
+            "run": label,
+            "time": history.seconds[run] / scale,
+            "level": history.levels[run] / scale,
+            vega.TOOLTIP: f"{label}: {quantity(history.seconds[run], 's')}",
+        }
+        for run, label in label_by_run.items()
+    ]
+    ticks = {"labelAngle": -45, "values": list(label_by_run.values())[:: vega.stride_for(len(rows), _MAX_TICKS)]}
+    x = {"field": "run", "type": "ordinal", "sort": None, "title": "run, the oldest first", "axis": ticks}
+    y = vega.axis("time", f"latency ({unit})", [row["time"] for row in rows])
+    layers = [
+        vega.layer("line", {"x": x, "y": {**y, "field": "level"}}, color=GREY, interpolate="step"),
+        vega.layer("point", {"x": x, "y": y, **vega.TOOLTIP_ENCODING}, filled=True, size=36, opacity=1),
+    ]
+
+    changes = [{"run": label_by_run[run]} for run in history.changes if run in label_by_run]
+    if changes:
+        layers.append(vega.layer("rule", {"x": x}, changes, color=RED, strokeDash=vega.DASHED))
+        note = "A dashed line is the first run at a new level."
+    else:
+        note = "No change of level was found."
+    if history.fails:
+        note += " Its latest run failed."
+    note += vega.omission_note(len(rows), len(history.points), "last")
+    _, latest_result = history.points[-1]
+    return Chart("history", latest_result.name, vega.layered(rows, *layers), note)

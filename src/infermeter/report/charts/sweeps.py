@@ -1,217 +1,135 @@
-"""Figures against a size or a load, and figures side by side."""
+"""Charts of a metric against a size that was swept, such as latency against the batch."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from infermeter.core.analysis.runs import sweeps_of
-from infermeter.core.spec.metrics import METRICS
-from infermeter.core.spec.record import Metric, Record, Result
-from infermeter.core.text.digits import quantity
-from infermeter.report.charts.chart import (
-    GREY,
-    MOST_ROWS,
-    MOST_SERIES,
-    RED,
-    ROW,
-    TOLD,
-    Chart,
-    Spec,
-    axis,
-    drawn,
-    layer,
-    left_out,
-    named_rows,
-    series,
-    shared_settings,
-    short,
-    unit_for,
-)  # fmt: skip
-from infermeter.report.columns import NONE, figure
+from infermeter.core.spec.record import Record, Result
+from infermeter.report.charts import vega
+from infermeter.report.charts.chart import RED, Chart, Spec
+from infermeter.report.charts.metrics import metric_label, metric_value, option_value
+from infermeter.report.columns import format_metric, metric_of
 from infermeter.report.labels import Labels
 
-_AXES = {
+_MAX_TICKS = 12
+_AXIS_TITLES = {
     "batch": "batch (samples)",
     "seq": "length (tokens)",
     "prompt_tokens": "prompt (tokens)",
     "context_depth": "context (tokens)",
 }
-# A table's header has less room than a chart's title.
-_NAMES = {name: kind.label for name, kind in METRICS.items()}
-_NAMES.update(ttft="time to first token", peak_memory="peak memory", peak_device_memory="peak GPU memory")
-# What to show against each axis: of each group, the first that the results have.
-_AGAINST = {
+#: Each swept option gets a chart for each group of metrics. It shows the first of the group that the results have.
+_METRICS_BY_OPTION = {
     "batch": (("latency",), ("decode_throughput", "throughput")),
     "seq": (("latency",), ("throughput",)),
     "prompt_tokens": (("ttft", "prefill"), ("decode_throughput",)),
     "context_depth": (("prefill_throughput",), ("decode_throughput",)),
 }
 
-
-def _value(result: Result, name: str) -> float:
-    return max(0.0, result.metrics.get(name, NONE).value or 0.0)
-
-
-def _size(result: Result, key: str) -> float:
-    size = result.case.get(key)
-    return size if isinstance(size, (int, float)) and size > 0 else 0
+#: A series is its name, and its results by their size.
+_Series = tuple[str, dict[float, Result]]
 
 
-def charts(record: Record, labels: Labels) -> Iterator[Chart]:
-    swept = False
-    for key, groups in _AGAINST.items():
-        for names in groups if len({_size(each, key) for each in record.results} - {0}) > 1 else ():
-            name = next((name for name in names if any(_value(each, name) for each in record.results)), "")
-            for chart in _sweep(record, labels, key, name) if name else ():
-                swept = True
+def sweep_charts(record: Record, labels: Labels) -> Iterator[Chart]:
+    """Yield the charts for each size option that has several values among a record's top-level results."""
+    for option, metric_groups in _METRICS_BY_OPTION.items():
+        sizes = {option_value(result, option) for result in record.results} - {0}
+        if len(sizes) < 2:
+            continue
+        for metrics in metric_groups:
+            measured = [name for name in metrics if any(metric_value(result, name) for result in record.results)]
+            if measured and (chart := _sweep_chart(record, labels, option, measured[0])):
                 yield chart
-    yield from _positions(record.results, labels)
-    yield from _under_load(record.results, labels)
-    has_samples = any(each.samples and (each.metrics.get("latency", NONE).count or 0) >= 3 for each in record.results)
-    for name in ("latency",) * (not swept and not has_samples) + ("peak_memory", "peak_device_memory", "energy"):
-        yield from _bars(record.results, labels, name)
 
 
-def _lines(results: list[Result], labels: Labels, *keys: str) -> dict[str, list[Result]]:
-    lines: dict[str, list[Result]] = {}
-    for result in results:
-        lines.setdefault(labels.words(result, *keys, "run"), []).append(result)
-    return lines
-
-
-def _sweep(record: Record, labels: Labels, key: str, name: str) -> Iterator[Chart]:
-    placed = [each for each in record.results if _size(each, key) and (_value(each, name) or each.error)]
-    sweeps = sweeps_of(record, placed, key, lambda each: labels.words(each, key, "run"))
-    every = [(labels.words(own[0], key, "run"), {_size(r, key): r for r in own}) for own in sweeps]
-    chosen = every[:: -(-len(every) // MOST_SERIES)] if every else []
-    working = [result for _, line in chosen for result in line.values() if not result.error]
+def _sweep_chart(record: Record, labels: Labels, option: str, metric: str) -> Chart | None:
+    """Return a chart of a metric against an option, with a line for each sweep. Return None if all of them failed."""
+    all_series = _sweep_series(record, labels, option, metric)
+    if not all_series:
+        return None
+    shown = all_series[:: vega.stride_for(len(all_series), vega.MAX_SERIES)]
+    points = [point for _, results_by_size in shown for point in results_by_size.items()]
+    working = [result for _, result in points if not result.error]
     if not working:
-        return
-    scale, unit = unit_for((_value(each, name) for each in working), working[0].metrics[name].unit)
-    rows: list[dict[str, Any]] = []
-    failed = set()
-    for label, (_, line) in zip(short(words for words, _ in chosen), chosen):
-        for size, result in line.items():
-            found = result.metrics.get(name, NONE)
-            bounds = {"low": found.low and found.low / scale, "high": found.high and found.high / scale}
-            told = f"{labels.words(result)}: {figure(found)}"
-            rows += (
-                [{"size": size, "value": found.value / scale, **bounds, "series": label, "told": told}]
-                if found.value
-                else []
+        return None
+    failed_sizes = sorted({size for size, result in points if result.error})
+    values = [metric_value(result, metric) for result in working]
+    scale, unit = vega.display_unit(values, working[0].metrics[metric].unit)
+    rows = _sweep_rows(shown, labels, metric, scale)
+    spec = _sweep_plot(rows, failed_sizes, _AXIS_TITLES[option], f"{metric_label(metric)} ({unit})")
+
+    notes = []
+    if failed_sizes:
+        notes.append("A dashed line is a size at which a case failed.")
+    if len(shown) < len(all_series):
+        shared = " ".join(vega.shared_settings([name for name, _ in shown]))
+        qualifier = f", all with {shared}" if shared else ""
+        notes.append(f"{len(shown)} of {len(all_series)} series are shown{qualifier}.")
+    title = f"{metric_label(metric).capitalize()} against {_AXIS_TITLES[option].partition(' ')[0]}"
+    return Chart(f"{metric}-by-{option}".replace("_", "-"), title, spec, " ".join(notes))
+
+
+def _sweep_series(record: Record, labels: Labels, option: str, metric: str) -> list[_Series]:
+    """Return a series for each sweep over an option, of the results that have the metric or that failed."""
+
+    def series_name(result: Result) -> str:
+        return labels.full_name(result, option, "run")
+
+    results = [
+        result
+        for result in record.results
+        if option_value(result, option) and (metric_value(result, metric) or result.error)
+    ]
+    return [
+        (series_name(sweep[0]), {option_value(result, option): result for result in sweep})
+        for sweep in sweeps_of(record, results, option, series_name)
+    ]
+
+
+def _sweep_rows(series: list[_Series], labels: Labels, metric_name: str, scale: float) -> list[vega.Datum]:
+    """Return a datum for each result that has a value of the metric, with it and its interval divided by `scale`."""
+
+    def scaled(bound: float | None) -> float | None:
+        return bound / scale if bound else bound
+
+    rows = []
+    series_labels = vega.short_labels(name for name, _ in series)
+    for label, (_, results_by_size) in zip(series_labels, series):
+        for size, result in results_by_size.items():
+            metric = metric_of(result, metric_name)
+            if not metric.value:
+                continue
+            rows.append(
+                {
+                    "size": size,
+                    "value": metric.value / scale,
+                    "low": scaled(metric.low),
+                    "high": scaled(metric.high),
+                    "series": label,
+                    vega.TOOLTIP: f"{labels.full_name(result)}: {format_metric(metric)}",
+                }
             )
-            failed |= {size} if result.error else set()
-    sizes = sorted({*failed, *(row["size"] for row in rows)})
-    x = axis("size", _AXES[key], sizes, zero=False)
-    x["axis"] = {
-        "format": ",d",
-        "values": sizes[:: -(-len(sizes) // 12)],
-        "labelOverlap": "greedy",
-        "labelSeparation": 4,
-    }
-    y, names = (
-        axis("value", f"{_NAMES[name]} ({unit})", [row["value"] for row in rows]),
-        [row["series"] for row in rows],
-    )
-    marks = [
-        layer("rule", {"x": x, "y": {**y, "field": "low"}, "y2": {"field": "high"}, **series(names)}, opacity=0.7),
-        layer("line", {"x": x, "y": y, **series(names)}, strokeWidth=1.5),
-        layer("point", {"x": x, "y": y, **series(names, "shape"), **TOLD}, filled=True, size=50, opacity=1),
+    return rows
+
+
+def _sweep_plot(rows: list[vega.Datum], failed_sizes: list[float], x_title: str, y_title: str) -> Spec:
+    """Return a plot of lines with points and their intervals, and a dashed rule at each size that failed."""
+    sizes = sorted({*failed_sizes, *(row["size"] for row in rows)})
+    x = vega.axis("size", x_title, sizes, zero=False)
+    ticks = sizes[:: vega.stride_for(len(sizes), _MAX_TICKS)]
+    x["axis"] = {"format": ",d", "values": ticks, "labelOverlap": "greedy", "labelSeparation": 4}
+    y = vega.axis("value", y_title, [row["value"] for row in rows])
+    names = [row["series"] for row in rows]
+    colours = vega.series_encoding(names)
+    points = {"x": x, "y": y, **vega.series_encoding(names, "shape"), **vega.TOOLTIP_ENCODING}
+    layers = [
+        vega.layer("rule", {"x": x, "y": {**y, "field": "low"}, "y2": {"field": "high"}, **colours}, opacity=0.7),
+        vega.layer("line", {"x": x, "y": y, **colours}, strokeWidth=1.5),
+        vega.layer("point", points, filled=True, size=50, opacity=1),
     ]
-    if failed:
-        at = [{"size": size} for size in sorted(failed)]
-        marks.append(layer("rule", {"x": x}, at, color=RED, strokeDash=[4, 3]))
-        marks.append(layer("text", {"x": x}, at, text="failed", color=RED, y=-6, fontSize=10))
-    title = f"{_NAMES[name].capitalize()} against {_AXES[key].partition(' ')[0]}"
-    note = "A dashed line is a size at which a case failed." * bool(failed)
-    if len(chosen) < len(every):
-        shared = " ".join(shared_settings([words for words, _ in chosen]))
-        note += f" {len(chosen)} of {len(every)} series are shown{shared and ', all with ' + shared}."
-    yield Chart(f"{name}-by-{key}".replace("_", "-"), title, drawn(rows, *marks), note.strip())
-
-
-def _positions(results: list[Result], labels: Labels) -> Iterator[Chart]:
-    every = [
-        (each, steps) for each in results if len(steps := each.metrics.get("decode_step", NONE).by_position or []) > 1
-    ]
-    chosen = every[:MOST_SERIES]
-    if not chosen:
-        return
-    scale, unit = unit_for((step for _, steps in chosen for step in steps), "s")
-    names = short(labels.words(each) for each, _ in chosen)
-    rows = [
-        {"position": at + 1, "time": steps[at] / scale, "series": name}
-        for name, (_, steps) in zip(names, chosen)
-        for at in range(0, len(steps), -(-len(steps) // 300))
-    ]
-    lines = {
-        "x": axis("position", "position (new tokens)"),
-        "y": axis("time", f"decode step ({unit})"),
-        **series(names, "strokeDash"),
-    }
-    note = "The median over the generations." + left_out(len(chosen), len(every))
-    yield Chart(
-        "step-by-position", "Step time against position", drawn(rows, layer("line", lines, strokeWidth=1.5)), note
-    )
-
-
-def _under_load(results: list[Result], labels: Labels) -> Iterator[Chart]:
-    served = [each for each in results if _value(each, "output_throughput") and _value(each, "ttft")]
-    lines = [(w, own) for w, own in _lines(served, labels, "rate", "concurrency").items() if own[1:]][:MOST_SERIES]
-    names = short(words for words, _ in lines)
-    for name, title in (("ttft", "time to first token"), ("decode_step", "time a token")) if lines else ():
-        scale, unit = unit_for((_value(each, name) for _, own in lines for each in own), "s")
-        rows: list[dict[str, Any]] = [
-            {"rate": _value(each, "output_throughput"), "time": _value(each, name) / scale, "series": label,
-             "load": (_size(each, "rate") or 1e9) + _size(each, "concurrency"),
-             "told": f"{labels.words(each)}: {figure(each.metrics['output_throughput'])}, {figure(each.metrics[name])}"}
-            for label, (_, own) in zip(names, lines) for each in own if _value(each, name)
-        ]  # fmt: skip
-        place = {
-            "x": axis("rate", "output throughput (tokens/s)"),
-            "y": axis("time", f"{title} ({unit})", [r["time"] for r in rows]),
-        }
-        path = layer("line", {**place, **series(names), "order": {"field": "load"}}, strokeWidth=1.5)
-        points = layer("point", {**place, **series(names, "shape"), **TOLD}, filled=True, size=50, opacity=1)
-        if rows:
-            chart = f"{name}-under-load".replace("_", "-")
-            yield Chart(
-                chart,
-                f"{title.capitalize()} under load",
-                drawn(rows, path, points),
-                "Each line follows the load as it rises.",
-            )
-
-
-def _bars(results: list[Result], labels: Labels, name: str) -> Iterator[Chart]:
-    every = [each for each in results if _value(each, name)]
-    chosen = every[:MOST_ROWS]
-    if not chosen[1:]:
-        return
-    metrics: list[Metric] = [each.metrics[name] for each in chosen]
-    scale, unit = unit_for((each.value or 0.0 for each in metrics), metrics[0].unit)
-    words = [labels.words(each) or each.name for each in chosen]
-    rows: list[dict[str, Any]] = [
-        {
-            "label": label,
-            "value": (each.value or 0.0) / scale,
-            "told": f"{whole}: {quantity(each.value or 0.0, each.unit)}",
-        }
-        for label, whole, each in zip(short(words), words, metrics)
-    ]
-    x = axis("value", f"{_NAMES[name]} ({unit})", [row["value"] for row in rows])
-    place: Spec = {
-        "x": x,
-        "y": {**named_rows(), "axis": {"ticks": False, "grid": "type" in x["scale"], "gridColor": GREY}},
-        **TOLD,
-    }
-    # A bar's length means nothing on a logarithmic axis.
-    mark = layer("point", place, filled=True, size=60, opacity=1) if "type" in x["scale"] else layer("bar", place)
-    spec = drawn(rows, mark, height=ROW * len(rows), width=270)
-    yield Chart(
-        name.replace("_", "-"),
-        _NAMES[name][0].upper() + _NAMES[name][1:],
-        spec,
-        left_out(len(chosen), len(every)).strip(),
-    )
+    if failed_sizes:
+        failures = [{"size": size} for size in failed_sizes]
+        layers.append(vega.layer("rule", {"x": x}, failures, color=RED, strokeDash=vega.DASHED))
+        layers.append(vega.layer("text", {"x": x}, failures, text="failed", color=RED, y=-6, fontSize=10))
+    return vega.layered(rows, *layers)

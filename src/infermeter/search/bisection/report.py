@@ -1,26 +1,47 @@
-"""What `bisect` found, and its steps."""
+"""Shows what `bisect` found, and its steps."""
 
 from __future__ import annotations
 
 from infermeter.core.spec.record import Bisection, Record, Result
 from infermeter.report.page import Line, Page, Table, Tone
 
+_SHORT_HASH_LENGTH = 10
+_MAX_ERROR_LENGTH = 200
 
-def bisection_page(record: Record, found: Bisection) -> Page:
-    sides: dict[tuple[str | None, str | None], list[Result]] = {}
+
+def bisection_page(record: Record, bisection: Bisection) -> Page:
+    """Return two sections: the bisection's answer, and a table with the outcome of each pair of commits."""
+    sides_by_step: dict[tuple[str | None, str | None], list[Result]] = {}
     for result in record.results:
-        sides.setdefault((result.run, result.group), []).append(result)
-    said = {each.candidate: each.sentence or "" for each in record.comparisons if each.metric == found.metric}
-    rows, tones = [], list[Tone]()
-    for before, after in (pair for pair in sides.values() if len(pair) == 2):
-        error = after.error or before.error
-        if not error:
-            outcome = said.get(after.id, "")
-        elif error.kind == "timeout" and not before.error and after.case.get("git") not in found.skipped:
-            outcome = "timed out, which counts as slower"
-        else:
-            outcome = f"skipped: {error.message[:200]}"
-        rows.append([str(after.case.get("git"))[:10], str(before.case.get("git"))[:10], outcome])
-        tones.append("doubt" if error else "")
-    answer = Line(found.sentence, "doubt" if found.verdict == "undecided" else "title")
-    return [[answer], [Table(["commit", "against", "result"], rows, tones, 2, ("result",))]]
+        sides_by_step.setdefault((result.run, result.group), []).append(result)
+    verdicts = {
+        comparison.candidate: comparison.sentence or ""
+        for comparison in record.comparisons
+        if comparison.metric == bisection.metric
+    }
+    rows = []
+    tones: list[Tone] = []
+    for sides in sides_by_step.values():
+        if len(sides) != 2:
+            continue
+        before, after = sides
+        failure = _describe_failure(before, after, bisection)
+        rows.append([_short_commit(after), _short_commit(before), failure or verdicts.get(after.id, "")])
+        tones.append("doubt" if failure else "")
+    answer = Line(bisection.sentence, "doubt" if bisection.verdict == "undecided" else "title")
+    return [[answer], [Table(["commit", "against", "result"], rows, tones, keys=2, prose=("result",))]]
+
+
+def _describe_failure(before: Result, after: Result, bisection: Bisection) -> str | None:
+    """Return what became of a step in which a commit failed or timed out, or None if both commits were measured."""
+    error = after.error or before.error
+    if not error:
+        return None
+    if error.kind == "timeout" and not before.error and after.case.get("git") not in bisection.skipped:
+        return "timed out, which counts as slower"
+    return f"skipped: {error.message[:_MAX_ERROR_LENGTH]}"
+
+
+def _short_commit(result: Result) -> str:
+    """Return the start of the hash of the commit that a result was measured at."""
+    return str(result.case.get("git"))[:_SHORT_HASH_LENGTH]

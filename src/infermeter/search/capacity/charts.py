@@ -1,38 +1,52 @@
-"""Latency against throughput, from the waves of a search for capacity."""
+"""Charts of latency against throughput, from the loads that a search for capacity tried."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from infermeter.core.spec.load import searched
-from infermeter.core.spec.record import Record
+from infermeter.core.spec.record import Record, Result
 from infermeter.core.text.digits import number, quantity
-from infermeter.report.charts.chart import MOST_SERIES, RED, TOLD, Chart, axis, drawn, layer, series, short, unit_for
+from infermeter.report.charts import vega
+from infermeter.report.charts.chart import RED, Chart
 from infermeter.report.labels import Labels
 
 
-def charts(record: Record, labels: Labels) -> Iterator[Chart]:
-    results = [each for each in record.results if "curve" in (each.setup or {})][:MOST_SERIES]
-    names = short(labels.words(each) or each.name for each in results)
-    for name, seconds in results[0].case["limit"].items() if results else ():
-        scale, unit = unit_for([seconds], "s")
-        rows: list[dict[str, Any]] = [
-            {"rate": point["throughput"], "time": taken / scale, "series": label,
-             "load": point.get("rate") or point["concurrency"],
-             "told": f"{label}: {number(point['throughput'])} requests/s, {name} {quantity(taken, 's')}"}
-            for label, result in zip(names, results) for point in (result.setup or {})["curve"]
-            if searched(result.case) in point and (taken := point["limits"].get(name, {}).get("value"))
-        ]  # fmt: skip
-        if not rows[1:]:
+def capacity_charts(record: Record, labels: Labels) -> Iterator[Chart]:
+    """Yield a chart for each limit of a search for capacity: the limited time against the throughput."""
+    results = [result for result in record.results if "curve" in (result.setup or {})][: vega.MAX_SERIES]
+    if not results:
+        return
+    names = vega.short_labels(labels.full_name(result) or result.name for result in results)
+    for limit_name, limit_seconds in results[0].case["limit"].items():
+        scale, unit = vega.display_unit([limit_seconds], "s")
+        rows = [row for name, result in zip(names, results) for row in _curve_rows(result, name, limit_name, scale)]
+        if len(rows) < 2:
             continue
-        y = axis("time", f"{name} ({unit})", [seconds / scale, *(row["time"] for row in rows)])
-        place = {"x": axis("rate", "throughput (requests/s)"), "y": y}
-        marks = (
-            layer("rule", {"y": y}, [{"time": seconds / scale}], color=RED, strokeDash=[4, 3]),
-            layer("line", {**place, **series(names), "order": {"field": "load"}}, strokeWidth=1.5),
-            layer("point", {**place, **series(names, "shape"), **TOLD}, filled=True, size=50, opacity=1),
+        limit = limit_seconds / scale
+        y = vega.axis("time", f"{limit_name} ({unit})", [limit, *(row["time"] for row in rows)])
+        position = {"x": vega.axis("rate", "throughput (requests/s)"), "y": y}
+        limit_rule = vega.layer("rule", {"y": y}, [{"time": limit}], color=RED, strokeDash=vega.DASHED)
+        yield Chart(
+            name=f"{limit_name}-by-throughput".replace(".", "-").replace("_", "-"),
+            title=f"{limit_name} against throughput",
+            spec=vega.layered(rows, limit_rule, *vega.load_curve_layers(position, names)),
+            note="The dashed line is the limit. A load is drawn only if it had enough requests.",
         )
-        note = "The dashed line is the limit. A load is drawn only if it had enough requests."
-        chart = f"{name}-by-throughput".replace(".", "-").replace("_", "-")
-        yield Chart(chart, f"{name} against throughput", drawn(rows, *marks), note)
+
+
+def _curve_rows(result: Result, series: str, limit_name: str, scale: float) -> Iterator[vega.Datum]:
+    """Yield a datum for each load of the kind that was searched at which the limited time could be measured."""
+    for point in (result.setup or {})["curve"]:
+        if searched(result.case) not in point:
+            continue
+        seconds = point["limits"].get(limit_name, {}).get("value")
+        if not seconds:
+            continue
+        yield {
+            "rate": point["throughput"],
+            "time": seconds / scale,
+            "series": series,
+            "load": point.get("rate") or point["concurrency"],
+            vega.TOOLTIP: f"{series}: {number(point['throughput'])} requests/s, {limit_name} {quantity(seconds, 's')}",
+        }

@@ -1,51 +1,68 @@
-"""The candidates of `tune`: speed against memory, with their quality."""
+"""The chart of the candidates of `tune`: speed against memory, with their quality."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from infermeter.core.spec.record import Tried, Tuning
-from infermeter.report.charts.chart import BLUE, GREY, ORANGE, RED, TOLD, Chart, axis, drawn, layer, unit_for
-from infermeter.search.tuning.report import in_words, on_front, times_better
+from infermeter.report.charts import vega
+from infermeter.report.charts.chart import BLUE, GREY, ORANGE, RED, Chart
+from infermeter.search.tuning.report import in_words, pareto_front, times_better
 
-_LOOKS = {
+#: These are the colour and the shape of each category of quality, in the order of the legend.
+_QUALITY_STYLES = {
     "right": (BLUE, "circle"),
     "not judged": (GREY, "square"),
     "undecided": (ORANGE, "diamond"),
     "lost": (RED, "cross"),
 }
-_KINDS = {"right": "not judged", "unjudged": "not judged", "lost": "lost", "wrong": "lost"}
+#: These are the categories of candidates that are not known to be correct, by their state. Any other is undecided.
+_CATEGORY_BY_STATE = {"right": "not judged", "unjudged": "not judged", "lost": "lost", "wrong": "lost"}
+_FRONT_POINT_SIZE = 160
+_POINT_SIZE = 50
 
 
-def _kind(tried: Tried) -> str:
-    if not tried.change or tried.correct == "yes":
-        return "right"
-    return _KINDS.get(tried.state, "undecided")
-
-
-def charts(tuning: Tuning) -> Iterator[Chart]:
-    shown = [each for each in tuning.candidates if each.ratio and each.memory]
-    if not shown[1:] or tuning.goal == "memory":
+def tuning_charts(tuning: Tuning) -> Iterator[Chart]:
+    """Yield a chart of the candidates' speed against their memory, if there are several and the goal is not memory."""
+    shown = [candidate for candidate in tuning.candidates if candidate.ratio and candidate.memory]
+    if len(shown) < 2 or tuning.goal == "memory":
         return
-    (scale, unit), front = unit_for((each.memory or 0 for each in shown), "B"), on_front(tuning)
-    rows: list[dict[str, Any]] = [
-        {"speed": 1 / (each.ratio or 1), "memory": (each.memory or 0) / scale, "size": 160 if each in front else 50,
-         "quality": _kind(each),
-         "name": "use" if each.change == tuning.change else "",
-         "told": f"{in_words(each.change)}: {times_better(each.ratio or 1, tuning.goal)}"}
-        for each in shown
-    ]  # fmt: skip
-    present = [name for name in _LOOKS if any(row["quality"] == name for row in rows)]
-    looks = {
-        channel: {"field": "quality", "scale": {"domain": present, "range": [_LOOKS[name][at] for name in present]}}
-        for at, channel in enumerate(("color", "shape"))
+    scale, unit = vega.display_unit((candidate.memory or 0 for candidate in shown), "B")
+    front = pareto_front(tuning)
+    rows: list[vega.Datum] = []
+    for candidate in shown:
+        assert candidate.ratio and candidate.memory
+        rows.append(
+            {
+                "speed": 1 / candidate.ratio,
+                "memory": candidate.memory / scale,
+                "size": _FRONT_POINT_SIZE if candidate in front else _POINT_SIZE,
+                "quality": _quality_category(candidate),
+                "name": "use" if candidate.change == tuning.change else "",
+                vega.TOOLTIP: f"{in_words(candidate.change)}: {times_better(candidate.ratio, tuning.goal)}",
+            }
+        )
+    position = {
+        "x": vega.axis("speed", "times as fast as what you have"),
+        "y": vega.axis("memory", f"peak memory ({unit})"),
     }
-    place = {"x": axis("speed", "times as fast as what you have"), "y": axis("memory", f"peak memory ({unit})")}
-    size = {"size": {"field": "size", "type": "quantitative", "scale": None}}
-    marks = (
-        layer("point", {**place, **looks, **size, **TOLD}, filled=True),
-        layer("text", {**place, "text": {"field": "name"}}, dy=-13),
+    points = {
+        **position,
+        **vega.category_encoding({"field": "quality"}, _QUALITY_STYLES, (row["quality"] for row in rows)),
+        "size": {"field": "size", "type": "quantitative", "scale": None},
+        **vega.TOOLTIP_ENCODING,
+    }
+    spec = vega.layered(
+        rows,
+        vega.layer("point", points, filled=True),
+        vega.layer("text", {**position, "text": {"field": "name"}}, dy=-13),
     )
     note = "No other candidate is better than a large mark in speed, memory and quality at once."
-    yield Chart("front", "Speed, memory and quality", drawn(rows, *marks), note)
+    yield Chart("front", "Speed, memory and quality", spec, note)
+
+
+def _quality_category(candidate: Tried) -> str:
+    """Return the legend's word for a candidate's quality. The baseline counts as right."""
+    if not candidate.change or candidate.correct == "yes":
+        return "right"
+    return _CATEGORY_BY_STATE.get(candidate.state, "undecided")

@@ -1,87 +1,113 @@
-"""The columns of a generation's tables, and of a server's."""
+"""The report of a generation: its tables, its headline, and its chart of step times."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from statistics import median
+from typing import TYPE_CHECKING
 
+from infermeter.core.analysis.summary import what_is_timed
 from infermeter.core.spec.record import Result
 from infermeter.core.text.digits import number, quantity
-from infermeter.report.columns import NONE, Column, count, metric, or_status, percentile, rate, spread
+from infermeter.report.columns import (
+    Column,
+    Columns,
+    metric_column,
+    metric_of,
+    or_status,
+    percentile_column,
+    rate_column,
+    sample_count_column,
+    uncertainty_column,
+)
+from infermeter.report.headline import format_range
+from infermeter.report.workload import ChapterData, WorkloadReport
 
-_STRETCHES = 4
+if TYPE_CHECKING:
+    from infermeter.report.charts.chart import Chart
+
+_QUARTERS = 4
 
 
-def _mean(name: str) -> Column:
+def _mean_time_column(name: str) -> Column:
+    """Return a column that shows the mean of a time, where the usual column shows its median."""
+
     def cell(result: Result) -> str:
-        mean = result.metrics.get(name, NONE).mean
-        return "" if mean is None else quantity(mean, "s")
+        seconds = metric_of(result, name).mean
+        return "" if seconds is None else quantity(seconds, "s")
 
     return cell
 
 
-def _curve(result: Result) -> str:
-    """The median step in each quarter of the positions."""
-    steps = result.metrics.get("decode_step", NONE).by_position or []
-    if len(steps) < 2 * _STRETCHES:
+def _steps_by_quarter_cell(result: Result) -> str:
+    """Return the median decode step of each quarter of a generation, in milliseconds, if each has two steps or more."""
+    steps = metric_of(result, "decode_step").by_position or []
+    if len(steps) < 2 * _QUARTERS:
         return ""
-    levels = [
-        median(steps[len(steps) * i // _STRETCHES : len(steps) * (i + 1) // _STRETCHES]) for i in range(_STRETCHES)
-    ]
-    return " ".join(number(level * 1e3) for level in levels)
+    edges = [len(steps) * quarter // _QUARTERS for quarter in range(_QUARTERS + 1)]
+    return " ".join(number(median(steps[start:end]) * 1e3) for start, end in zip(edges, edges[1:]))
 
 
-def _requests(name: str) -> Column:
-    return lambda result: str(result.metrics.get(name, NONE).value or "")
+_MAIN_COLUMNS: Columns = {
+    "TTFT": or_status(metric_column("ttft")),
+    "prompt tok/s": rate_column("prefill_throughput", "tokens/s"),
+    "step": metric_column("decode_step"),
+    "+/-": uncertainty_column("decode_step"),
+    "decode tok/s": rate_column("decode_throughput", "tokens/s"),
+    "output tok/s": rate_column("output_throughput", "tokens/s"),
+    "whole": metric_column("latency"),
+    "n": sample_count_column("latency"),
+}
+_PHASE_COLUMNS: Columns = {
+    "tokenise": metric_column("tokenize"),
+    "prefill": metric_column("prefill"),
+    "first step": metric_column("first_decode_step"),
+    "sampling": metric_column("sampling"),
+    "cache": metric_column("cache_memory"),
+    "memory": metric_column("peak_memory"),
+}
+_STEP_COLUMNS: Columns = {
+    "step p90": percentile_column("decode_step", "p90"),
+    "p99": percentile_column("decode_step", "p99"),
+    "mean": _mean_time_column("decode_step"),
+    "first half": _mean_time_column("decode_step_first_half"),
+    "ms by quarter": _steps_by_quarter_cell,
+}
+#: The first screen leaves these columns of the main table to the details.
+_DETAIL_HEADERS = ("+/-", "output tok/s", "n")
 
 
-GENERATION = (
-    {
-        "TTFT": or_status(metric("ttft")),
-        "prompt tok/s": rate("prefill_throughput", "tokens/s"),
-        "step": metric("decode_step"),
-        "+/-": spread("decode_step"),
-        "decode tok/s": rate("decode_throughput", "tokens/s"),
-        "output tok/s": rate("output_throughput", "tokens/s"),
-        "whole": metric("latency"),
-        "n": count("latency"),
-    },
-    {
-        "tokenise": metric("tokenize"),
-        "prefill": metric("prefill"),
-        "first step": metric("first_decode_step"),
-        "sampling": metric("sampling"),
-        "cache": metric("cache_memory"),
-        "memory": metric("peak_memory"),
-    },
-    {
-        "step p90": percentile("decode_step", "p90"),
-        "p99": percentile("decode_step", "p99"),
-        "mean": _mean("decode_step"),
-        "first half": _mean("decode_step_first_half"),
-        "ms by quarter": _curve,
-    },
-)
-SERVING = (
-    {
-        "TTFT": or_status(metric("ttft")),
-        "+/-": spread("ttft"),
-        "p99": percentile("ttft", "p99"),
-        "a token": metric("decode_step"),
-        "token p99": percentile("decode_step", "p99"),
-        "whole": metric("latency"),
-        "whole p99": percentile("latency", "p99"),
-    },
-    {
-        "output tok/s": rate("output_throughput", "tokens/s"),
-        "total tok/s": rate("total_throughput", "tokens/s"),
-        "a stream": rate("decode_throughput", "tokens/s"),
-        "gap": metric("token_gap"),
-        "gap p99": percentile("token_gap", "p99"),
-        "requests/s": rate("throughput", "requests/s"),
-        "goodput": rate("goodput", "requests/s"),
-        "sent": _requests("requests"),
-        "failed": _requests("failed_requests"),
-        "cut": _requests("cut_streams"),
-        "memory": metric("peak_memory"),
-    },
-)
+class GenerateReport(WorkloadReport):
+    """Shows a generation by its time to the first token and its rate of decoding."""
+
+    position = 10
+
+    def recognizes(self, result: Result) -> bool:
+        """Return whether a result is a generation that was timed token by token, which `generate_arg` rules out."""
+        return what_is_timed(result) == "generation" and "generate_arg" not in result.case
+
+    def tables(self) -> list[Columns]:
+        """Return the columns of the main figures, of the phases of a generation, and of its decode steps."""
+        return [_MAIN_COLUMNS, _PHASE_COLUMNS, _STEP_COLUMNS]
+
+    def first_screen_columns(self) -> Columns:
+        """Return the most important of the main columns, and the peak memory."""
+        columns = {header: column for header, column in _MAIN_COLUMNS.items() if header not in _DETAIL_HEADERS}
+        return {**columns, "memory": _PHASE_COLUMNS["memory"]}
+
+    def speed_clause(self, results: list[Result]) -> str | None:
+        """Return when the first token comes and how fast decoding is, for a server too. None means no such figures."""
+        clauses = []
+        if first_token := format_range(results, "ttft"):
+            clauses.append(f"the first token comes after {first_token}")
+        elif prefill := format_range(results, "prefill"):
+            clauses.append(f"the prompt takes {prefill}")
+        if decode_rate := format_range(results, "decode_throughput"):
+            clauses.append(f"it decodes at {decode_rate}")
+        return ", and ".join(clauses) or None
+
+    def charts(self, data: ChapterData) -> Iterable[Chart]:
+        """Return the chart of the decode step's time against its position."""
+        from infermeter.workloads.generate.charts import step_by_position_charts
+
+        return step_by_position_charts(data.top_level.results, data.labels)

@@ -7,7 +7,7 @@ from statistics import median
 
 from infermeter.core.spec import registry
 from infermeter.core.spec.record import Comparison, Record, Result
-from infermeter.report.brief import terms
+from infermeter.report.caveats import terms
 from infermeter.report.comparisons import BESIDE_VERDICT, Sections, rounded_up
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Page, Section, Table
