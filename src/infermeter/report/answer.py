@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from infermeter.core.spec.record import Record, Result, WorstInput
 from infermeter.core.spec.settings import PLAIN_VIEW
-from infermeter.report.comparisons import Sections, lead_comparisons
+from infermeter.report.comparisons import ComparisonIndex, lead_comparisons
 from infermeter.report.labels import Labels
 from infermeter.report.page import lines_in
 from infermeter.report.ranking import Ranking, is_single_case
@@ -24,7 +24,7 @@ def winner_of(record: Record) -> Result | None:
     """Return the side to use, or None unless the record's top-level results are the sides of a single case."""
     if not is_single_case(record, lead_comparisons(record)):
         return None
-    return Ranking(record, Sections(record, Labels(record))).winner
+    return Ranking(record, ComparisonIndex(record, Labels(record))).winner
 
 
 def with_input_texts(record: Record) -> Record:

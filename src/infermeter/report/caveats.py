@@ -7,13 +7,13 @@ from dataclasses import replace
 from infermeter.core.spec.record import Comparison, Record
 from infermeter.core.text.digits import percent
 from infermeter.report.comparison_notes import first_screen_notes
-from infermeter.report.comparisons import Sections, lead_comparisons
+from infermeter.report.comparisons import ComparisonIndex, lead_comparisons
 from infermeter.report.page import Line
 from infermeter.report.phrases import MAX_NAMED
 from infermeter.report.quality import first_screen_quality_lines
 
 
-def candidate_notes(record: Record, index: Sections) -> list[Line]:
+def candidate_notes(record: Record, index: ComparisonIndex) -> list[Line]:
     """Return the first screen's notes on all the candidates. A note that several share appears once."""
     leads = lead_comparisons(record)
     is_only_candidate = len(leads) == 1

@@ -15,7 +15,7 @@ from infermeter.core.spec.metrics import CAPACITY, MEAN
 from infermeter.core.spec.record import Comparison, Record
 from infermeter.core.text.digits import number
 from infermeter.report.comparison_notes import closing_lines, correctness_lines, pair_notes, side_finding_notes
-from infermeter.report.comparisons import NON_TIME_LABELS, Sections, metric_title, verdict_text
+from infermeter.report.comparisons import NON_TIME_LABELS, ComparisonIndex, metric_title, verdict_text
 from infermeter.report.page import Line, Section, Table
 from infermeter.report.phrases import capitalize_first
 from infermeter.report.quality import quality_lines, quality_table
@@ -24,7 +24,7 @@ from infermeter.report.quality import quality_lines, quality_table
 _MAX_LISTED_CASES = 4
 
 
-def comparison_sections(record: Record, index: Sections) -> list[Section]:
+def comparison_sections(record: Record, index: ComparisonIndex) -> list[Section]:
     """Return a section for each candidate, with its verdicts in all its cases."""
     return [
         _one_case_section(leads[0], index) if len(leads) == 1 else _many_cases_section(leads, index)
@@ -32,7 +32,7 @@ def comparison_sections(record: Record, index: Sections) -> list[Section]:
     ]
 
 
-def verdict_line(lead: Comparison, index: Sections) -> Line:
+def verdict_line(lead: Comparison, index: ComparisonIndex) -> Line:
     """Return the line that names two sides and gives their verdict: on capacity if that was searched, else on time."""
     title = _comparison_title(lead, index)
     if searched(lead.case):
@@ -42,7 +42,7 @@ def verdict_line(lead: Comparison, index: Sections) -> Line:
     return Line(f"{title}: {verdict}", tone or "title")
 
 
-def _comparison_title(lead: Comparison, index: Sections) -> str:
+def _comparison_title(lead: Comparison, index: ComparisonIndex) -> str:
     """Return what is compared with what, as in `dtype=float16 against dtype=float32`."""
     if lead.method == "saved":
         return f"new against base, with {lead.change}" if lead.change else "new against base"
@@ -58,7 +58,7 @@ def _comparison_title(lead: Comparison, index: Sections) -> str:
     return title
 
 
-def _one_case_section(lead: Comparison, index: Sections) -> Section:
+def _one_case_section(lead: Comparison, index: ComparisonIndex) -> Section:
     """Return the section of a candidate that has one case: the verdict, the other metrics, quality and the notes."""
     is_capacity_search = bool(searched(lead.case))
     before, after = index.latencies(lead)
@@ -81,7 +81,7 @@ def _one_case_section(lead: Comparison, index: Sections) -> Section:
     return section
 
 
-def _many_cases_section(leads: list[Comparison], index: Sections) -> Section:
+def _many_cases_section(leads: list[Comparison], index: ComparisonIndex) -> Section:
     """Return the section of a candidate that has several cases: its tables, the mean and worst case, and the notes."""
     summary = summarise(leads)
     worst = next(lead for lead in leads if lead.candidate == summary.worst)
@@ -109,7 +109,7 @@ def _many_cases_section(leads: list[Comparison], index: Sections) -> Section:
     return section
 
 
-def _phase_tables(leads: list[Comparison], index: Sections) -> list[Table]:
+def _phase_tables(leads: list[Comparison], index: ComparisonIndex) -> list[Table]:
     """Return a table of verdicts for each phase that any of a candidate's cases has."""
     phases_by_metric: dict[str, list[Comparison]] = {}
     for lead in leads:
@@ -118,7 +118,7 @@ def _phase_tables(leads: list[Comparison], index: Sections) -> list[Table]:
     return [_verdict_table(phases, index, {}) for phases in phases_by_metric.values()]
 
 
-def _verdict_table(comparisons: list[Comparison], index: Sections, extra_labels: dict[str, str]) -> Table:
+def _verdict_table(comparisons: list[Comparison], index: ComparisonIndex, extra_labels: dict[str, str]) -> Table:
     """Return a row for each case with its two values and its verdict, and a column for each of the extra metrics."""
     rows = []
     tones = []
@@ -153,7 +153,7 @@ def _verdict_count_lines(leads: list[Comparison]) -> Iterator[Line]:
         yield Line(f"About {seconds} s more --time would probably settle half of the open cases.", "doubt", 1)
 
 
-def _merged_case_notes(leads: list[Comparison], index: Sections, advise_time: bool) -> Iterator[Line]:
+def _merged_case_notes(leads: list[Comparison], index: ComparisonIndex, advise_time: bool) -> Iterator[Line]:
     """Yield each distinct note on a candidate's cases once, after the names or the count of the cases that have it."""
     cases_by_note: dict[Line, list[str]] = {}
     for lead in leads:

@@ -12,7 +12,7 @@ from infermeter.core.spec import registry
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Comparison, OutputCheck
 from infermeter.core.text.digits import number, percent
-from infermeter.report.comparisons import BESIDE_VERDICT, Sections, metric_title, rounded_up
+from infermeter.report.comparisons import BESIDE_VERDICT, ComparisonIndex, metric_title, rounded_up
 from infermeter.report.page import Line, Tone
 
 _HOUR_SECONDS = 3600
@@ -24,7 +24,7 @@ _TURN_DESCRIPTIONS = {
 _FAILING_CODES = ("gate_unmeasured", "limit_unjudged")
 
 
-def first_screen_notes(lead: Comparison, index: Sections, is_only_candidate: bool) -> Iterator[Line]:
+def first_screen_notes(lead: Comparison, index: ComparisonIndex, is_only_candidate: bool) -> Iterator[Line]:
     """Yield the first screen's notes on a candidate. One of many gets only what is unusual: the table has the rest."""
     for phase in index.phases(lead):
         contradicts_verdict = {phase.verdict, lead.verdict} == {"faster", "slower"}
@@ -46,7 +46,7 @@ def first_screen_notes(lead: Comparison, index: Sections, is_only_candidate: boo
             yield note
 
 
-def pair_notes(lead: Comparison, index: Sections, advise_time: bool = True) -> Iterator[Line]:
+def pair_notes(lead: Comparison, index: ComparisonIndex, advise_time: bool = True) -> Iterator[Line]:
     """Yield the notes on a pair of sides: those of its lead comparison, then those of its phases and other gates."""
     others = list({other.metric: other for other in (*index.phases(lead), *index.other_gated(lead))}.values())
     advised = _comparison_to_advise_on(lead, others) if advise_time else None
@@ -141,7 +141,7 @@ def _break_even_text(calls: int, calls_with_export: int | None) -> str:
     return f"Compiling pays for itself {when}{with_export}."
 
 
-def side_finding_notes(lead: Comparison, index: Sections) -> Iterator[Line]:
+def side_finding_notes(lead: Comparison, index: ComparisonIndex) -> Iterator[Line]:
     """Yield those findings of a comparison's two sides that put its verdict in doubt."""
     for role, result_id in (("Baseline", lead.baseline), ("Candidate", lead.candidate)):
         if result_id not in index.results:
@@ -166,7 +166,7 @@ def correctness_lines(leads: list[Comparison]) -> Iterator[Line]:
         yield Line(lead.correct_reason or "", tone, 1)
 
 
-def closing_lines(leads: list[Comparison], index: Sections) -> Iterator[Line]:
+def closing_lines(leads: list[Comparison], index: ComparisonIndex) -> Iterator[Line]:
     """Yield what holds for all of a candidate's cases: how the sides took turns, and that every gate passed."""
     for turns in dict.fromkeys(lead.turns for lead in leads):
         if turns in _TURN_DESCRIPTIONS:

@@ -60,7 +60,7 @@ def _tone_of(comparison: Comparison) -> Tone:
     return _VERDICT_TONES.get(comparison.verdict, "")
 
 
-class Sections:
+class ComparisonIndex:
     """An index of a record's comparisons by their pair of sides, with the results and labels that describe them."""
 
     def __init__(self, record: Record, labels: Labels) -> None:

@@ -37,16 +37,23 @@ def _speed_clause(results: list[Result]) -> str | None:
     for report in workload_reports():
         if clause := report.speed_clause(results):
             return clause
+    clause = latency_clause(results)
+    if not clause:
+        return None
+    has_one_unit = len({achieved(result, "throughput").unit for result in results}) == 1
+    if has_one_unit and (throughput := format_range(results, "throughput")):
+        clause += f", for {throughput}"
+    return clause
+
+
+def latency_clause(results: list[Result]) -> str | None:
+    """Return how long one sample takes, as in `a call takes 2.0 ms`, or None if no result has a latency."""
     latency = format_range(results, "latency")
     if not latency:
         return None
     timed = what_is_timed(results[0])
     noun = "request" if timed == "server" else timed
-    clause = f"a {noun} takes {latency}"
-    has_one_unit = len({achieved(result, "throughput").unit for result in results}) == 1
-    if has_one_unit and results[0].kind != "operator" and (throughput := format_range(results, "throughput")):
-        clause += f", for {throughput}"
-    return clause
+    return f"a {noun} takes {latency}"
 
 
 def format_range(results: list[Result], name: str) -> str:

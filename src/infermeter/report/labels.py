@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from infermeter.core.spec.case import SIZES
-from infermeter.core.spec.record import Record, Result, flat_case
+from infermeter.core.spec.record import Record, Result
 from infermeter.core.spec.registry import flag, options
 from infermeter.core.text.digits import setting
-from infermeter.core.text.spelling import SPELT_TENSOR, operator_words
 from infermeter.report.clipping import clip_distinctly
 from infermeter.report.phrases import join_nonempty
+from infermeter.report.workload import report_for
 
 _MAX_VALUE_LENGTH = 300
 #: A baseline is named by at most this many of the options that its candidates change.
@@ -31,7 +30,7 @@ class Labels:
     """The names of a record's results: the key columns of its tables, and the options that all its baselines share."""
 
     def __init__(self, record: Record) -> None:
-        self._cases = {result.id: _displayed_case(result) for result in record.results}
+        self._cases = {result.id: report_for(result).displayed_case(result) for result in record.results}
         keys, shared = _split_options(record.results, self._cases)
         #: These options tell the cases apart, so each gets a key column.
         self.keys = keys
@@ -125,36 +124,6 @@ class Labels:
 def short_key(key: str) -> str:
     """Return a flattened case key without its prefix, as in `width` for `params.width`."""
     return key.removeprefix("params.").removeprefix("env.").removeprefix("dim.")
-
-
-def _displayed_case(result: Result) -> dict[str, Any]:
-    """Return a result's case, flattened. Operators have few parameters in common, so theirs share one key."""
-    case = dict(result.case)
-    if result.kind != "operator" or not isinstance(case.get("params"), dict):
-        return flat_case(case)
-    operator = setting(case.pop("operator", ""))
-    if case.pop("direction", None) == "backward":
-        operator += " backward"
-    parameters = operator_words(case.pop("params"))
-    source_model = (result.setup or {}).get("from")
-    if source_model:
-        shorten = partial(_short_tensor, case.get("dtype"))
-        parameters = re.sub(rf"(?:\w+=)?{SPELT_TENSOR.pattern}", shorten, parameters)
-    displayed = {"operator": operator, "parameters": parameters, **flat_case(case)}
-    if source_model:
-        displayed["model"] = source_model
-    return displayed
-
-
-def _short_tensor(case_dtype: Any, tensor: re.Match[str]) -> str:
-    """Describe a tensor that a model passed to an operator by its shape, with its dtype only if that is unusual."""
-    dtype, bracketed_sizes, strides = tensor.group(1, 2, 3)
-    text = bracketed_sizes[1:-1].replace(",", "x") or "scalar"
-    if dtype != case_dtype:
-        text = f"{dtype}:{text}"
-    if strides:
-        text += "(strided)"
-    return text
 
 
 def _split_options(results: list[Result], cases: dict[str, dict[str, Any]]) -> tuple[list[str], dict[str, Any]]:

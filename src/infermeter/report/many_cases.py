@@ -5,13 +5,13 @@ from __future__ import annotations
 from infermeter.core.analysis.correctness import is_unproven, is_wrong
 from infermeter.core.analysis.summary import by_candidate, summarise
 from infermeter.core.spec.record import Comparison, Record, Result
-from infermeter.report.comparisons import Sections
+from infermeter.report.comparisons import ComparisonIndex
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.report.ranking import MEMORY_METRICS, as_clause, correctness_word, format_speedup
 from infermeter.report.workload import Answer
 
 
-def answer_over_cases(record: Record, index: Sections) -> Answer:
+def answer_over_cases(record: Record, index: ComparisonIndex) -> Answer:
     """Return a sentence for each candidate and one table of all their cases, the fastest candidate first."""
     labels = index.labels
     candidates = sorted(by_candidate(record), key=lambda leads: summarise(leads).ratio)
@@ -44,13 +44,13 @@ def _failed_results(record: Record, lead: Comparison) -> list[Result]:
     return [result for result in failed if result.change == lead.change]
 
 
-def _side_name(result_id: str, index: Sections) -> str:
+def _side_name(result_id: str, index: ComparisonIndex) -> str:
     """Return the short name of a result's side, or an empty string if the record lacks the result."""
     result = index.results.get(result_id)
     return index.labels.short_side_name(result) if result else ""
 
 
-def _candidate_sentence(leads: list[Comparison], failed: list[Result], index: Sections) -> Line:
+def _candidate_sentence(leads: list[Comparison], failed: list[Result], index: ComparisonIndex) -> Line:
     """Return the sentence that says how fast and how correct one candidate is over all its cases."""
     first = leads[0]
     if first.method == "saved":
@@ -66,7 +66,7 @@ def _candidate_sentence(leads: list[Comparison], failed: list[Result], index: Se
     return Line(f"{subject}: {verdict}{_correctness_clauses(leads, len(failed))}.", tone)
 
 
-def _overall_verdict(leads: list[Comparison], index: Sections) -> str:
+def _overall_verdict(leads: list[Comparison], index: ComparisonIndex) -> str:
     """Return the geometric mean of the cases. If only some are slower, the worst leads, as a mean would hide it."""
     totals = [index.total_time(lead) for lead in leads]
     verdicts = [total.verdict for total in totals]
@@ -97,7 +97,7 @@ def _correctness_clauses(leads: list[Comparison], failed_count: int) -> str:
     return f"; {reason}"
 
 
-def _verdict_cells(lead: Comparison, index: Sections) -> list[str]:
+def _verdict_cells(lead: Comparison, index: ComparisonIndex) -> list[str]:
     """Return one case's cells: the times before and after, the speed-up, the verdict, memory and quality."""
     total = index.total_time(lead)
     verdict = "open" if total.verdict == "inconclusive" else total.verdict
@@ -107,7 +107,7 @@ def _verdict_cells(lead: Comparison, index: Sections) -> list[str]:
     return [*index.latencies(lead), format_speedup(total), verdict, _memory_change(lead, index), correctness]
 
 
-def _memory_change(lead: Comparison, index: Sections) -> str:
+def _memory_change(lead: Comparison, index: ComparisonIndex) -> str:
     """Return the first clause of the verdict on peak memory if that is `faster` or `slower`, or else nothing."""
     memory = next(filter(None, (index.on_metric(lead, metric) for metric in MEMORY_METRICS)), None)
     if not memory or memory.verdict not in ("faster", "slower"):

@@ -12,7 +12,7 @@ from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.core.text.digits import number, percent, ratio_texts
 from infermeter.report.columns import format_metric, metric_of
-from infermeter.report.comparisons import Sections
+from infermeter.report.comparisons import ComparisonIndex
 from infermeter.report.page import Line, Table, Tone
 from infermeter.search.capacity.report import limit_columns
 
@@ -146,7 +146,7 @@ class _Side:
 class Ranking:
     """The sides of one case, from the fastest to the slowest, with the best one and any that are tied with it."""
 
-    def __init__(self, record: Record, index: Sections) -> None:
+    def __init__(self, record: Record, index: ComparisonIndex) -> None:
         self._index = index
         lead_by_candidate = {leads[0].candidate: leads[0] for leads in by_candidate(record)}
         self._first_lead = next(iter(lead_by_candidate.values()))
@@ -178,7 +178,7 @@ class Ranking:
         return self._best.result
 
     def sentence(self) -> Line:
-        """Return the answer: the only candidate's verdict, or which candidate is the fastest, or that none is faster."""
+        """Return the answer: the only candidate's verdict, which candidate is the fastest, or that none is faster."""
         candidates = [side for side in self._sides if side.lead]
         if len(candidates) == 1:
             return self._only_candidate_sentence(candidates[0])

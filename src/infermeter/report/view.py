@@ -11,7 +11,7 @@ from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.report.causes import cause_sections
 from infermeter.report.caveats import candidate_notes, terms
 from infermeter.report.comparison_details import comparison_sections, verdict_line
-from infermeter.report.comparisons import Sections, lead_comparisons
+from infermeter.report.comparisons import ComparisonIndex, lead_comparisons
 from infermeter.report.doubts import Placement, failure_lines, first_screen_findings, summarize_findings
 from infermeter.report.heading import Heading, heading_of
 from infermeter.report.headline import headline
@@ -143,7 +143,7 @@ def _measurement_chapter(record: Record, view: View) -> Chapter:
     top_level = top_level_results(record)
     labels = Labels(top_level)
     data = ChapterData(record, top_level, labels, view)
-    index = Sections(top_level, labels)
+    index = ComparisonIndex(top_level, labels)
     reports = workload_reports()
 
     capacities = capacity_section(top_level, labels)
@@ -190,7 +190,7 @@ def _measurement_chapter(record: Record, view: View) -> Chapter:
     )
 
 
-def _capacity_answer(record: Record, index: Sections, capacities: Section, curves: Page) -> Answer:
+def _capacity_answer(record: Record, index: ComparisonIndex, capacities: Section, curves: Page) -> Answer:
     """Return the answer of a search for capacity: the sentences that open its section, then any verdicts."""
     sentences: Section = list(takewhile(lambda part: isinstance(part, Line), capacities))
     table_and_legend = capacities[len(sentences) :]
@@ -198,7 +198,7 @@ def _capacity_answer(record: Record, index: Sections, capacities: Section, curve
     return Answer(sentences, [table_and_legend, *curves[:1]])
 
 
-def _answer(data: ChapterData, index: Sections) -> Answer:
+def _answer(data: ChapterData, index: ComparisonIndex) -> Answer:
     """Return a chapter's answer: the verdict of its comparisons, or a workload's own answer, or else the headline."""
     record = data.top_level
     leads = lead_comparisons(record)

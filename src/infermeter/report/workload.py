@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from infermeter.core.spec import registry
 from infermeter.core.spec.built_in import WORKLOAD_FOLDERS
 from infermeter.core.spec.parts import imported
-from infermeter.core.spec.record import Record, Result
+from infermeter.core.spec.record import Record, Result, flat_case
 from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.report.columns import (
     Columns,
@@ -23,11 +23,11 @@ from infermeter.report.columns import (
     uncertainty_column,
     uneven_mean_cell,
 )
-from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Page, Section
 
 if TYPE_CHECKING:
     from infermeter.report.charts.chart import Chart
+    from infermeter.report.labels import Labels
 
 _CALL_COLUMNS: Columns = {
     "latency": or_status(metric_column("latency")),
@@ -79,6 +79,10 @@ class WorkloadReport:
         Where several reports recognise it, the last one on the page gets it. Where none does, it is a plain call.
         """
         return False
+
+    def displayed_case(self, result: Result) -> dict[str, Any]:
+        """Return the options by which one of this report's results is named, as a flat dictionary."""
+        return flat_case(result.case)
 
     def tables(self) -> list[Columns]:
         """Return the columns of each table that `--details` shows of this report's results, the main table first."""

@@ -185,11 +185,11 @@ def _costs(candidate: Tried) -> tuple[float, float, float]:
 
 def tuning_page(tuning: Tuning) -> Page:
     """Return three sections: the search's answer, the table of its candidates, and notes on those that did not win."""
-    tone: Tone
+    tone: Tone = "title"
     if _winner(tuning).state == "over_limit":
         tone = "bad"
-    else:
-        tone = "doubt" if tuning.stopped else "title"
+    elif tuning.stopped:
+        tone = "doubt"
     answer: Section = [Line(tuning.sentence, tone)]
     if tuning.change:
         answer.append(Line(f"As options: {tuning.change}", depth=1))
@@ -206,10 +206,11 @@ def _candidates_table(tuning: Tuning) -> Table:
         if not candidate.ratio:
             continue
         is_winner = candidate.change == tuning.change and candidate.state != "over_limit"
+        mark = ""
         if is_winner:
             mark = "best" if tuning.stopped else "use"
-        else:
-            mark = "tie" if candidate.result in tuning.ties else ""
+        elif candidate.result in tuning.ties:
+            mark = "tie"
         gain = f"{number(1 / candidate.ratio, 3)}x"
         is_confirmed = is_winner and not tuning.stopped
         if candidate.change and not is_confirmed:

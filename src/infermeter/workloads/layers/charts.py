@@ -165,7 +165,7 @@ class _WaterfallStep:
 
 
 def waterfall_charts(record: Record, labels: Labels) -> Iterator[Chart]:
-    """Yield a waterfall chart of the layers' changes for each of the first few candidates whose layers were compared."""
+    """Yield a waterfall chart of the layers' changes, for the first few candidates whose layers were compared."""
     results = {result.id: result for result in record.results}
     comparisons_by_model: dict[str | None, list[Comparison]] = {}
     for comparison in drawable_comparisons(record):

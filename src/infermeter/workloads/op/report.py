@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from functools import partial
+from typing import Any
 
-from infermeter.core.spec.record import Result
-from infermeter.core.text.digits import quantity
+from infermeter.core.spec.record import Result, flat_case
+from infermeter.core.text.digits import quantity, setting
+from infermeter.core.text.spelling import SPELT_TENSOR, operator_words
 from infermeter.report.ceilings import bound_cell, ceilings_lines
 from infermeter.report.columns import (
     Columns,
@@ -17,6 +21,7 @@ from infermeter.report.columns import (
     share_column,
     uncertainty_column,
 )
+from infermeter.report.headline import latency_clause
 from infermeter.report.page import Line, Page, Section
 from infermeter.report.phrases import join_nonempty, plural
 from infermeter.report.workload import ChapterData, WorkloadReport
@@ -42,6 +47,24 @@ class OperatorReport(WorkloadReport):
         """Return whether a result is that of an operator."""
         return result.kind == "operator"
 
+    def displayed_case(self, result: Result) -> dict[str, Any]:
+        """Return an operator's case with all its parameters under one key, as operators have few of them in common."""
+        case = dict(result.case)
+        if not isinstance(case.get("params"), dict):
+            return flat_case(case)
+        operator = setting(case.pop("operator", ""))
+        if case.pop("direction", None) == "backward":
+            operator += " backward"
+        parameters = operator_words(case.pop("params"))
+        source_model = (result.setup or {}).get("from")
+        if source_model:
+            shorten = partial(_short_tensor, case.get("dtype"))
+            parameters = re.sub(rf"(?:\w+=)?{SPELT_TENSOR.pattern}", shorten, parameters)
+        displayed = {"operator": operator, "parameters": parameters, **flat_case(case)}
+        if source_model:
+            displayed["model"] = source_model
+        return displayed
+
     def tables(self) -> list[Columns]:
         """Return the columns of the operators' only table."""
         return [_COLUMNS]
@@ -64,6 +87,10 @@ class OperatorReport(WorkloadReport):
             sentences.append("The percentage is how much of this machine's peak rate it reaches.")
         return [Line(" ".join(sentences), "aside")] if sentences else []
 
+    def speed_clause(self, results: list[Result]) -> str | None:
+        """Return how long the operators take, without the throughput that a model's headline adds."""
+        return latency_clause(results) if self.recognizes(results[0]) else None
+
     def sections_after_tables(self, data: ChapterData) -> Page:
         """Return a section with each distinct set of ceilings that the operators were judged against."""
         operators = filter(self.recognizes, data.top_level.results)
@@ -80,6 +107,17 @@ class OperatorReport(WorkloadReport):
             section.append(Line(f"{case_count} {plural('case', case_count)} skipped. {reason}", "doubt"))
             section.append(Line(", ".join(names), "aside", 1))
         return section
+
+
+def _short_tensor(case_dtype: Any, tensor: re.Match[str]) -> str:
+    """Describe a tensor that a model passed to an operator by its shape, with its dtype only if that is unusual."""
+    dtype, bracketed_sizes, strides = tensor.group(1, 2, 3)
+    text = bracketed_sizes[1:-1].replace(",", "x") or "scalar"
+    if dtype != case_dtype:
+        text = f"{dtype}:{text}"
+    if strides:
+        text += "(strided)"
+    return text
 
 
 def _count_names_by_reason(skipped: list[Result]) -> dict[str, Counter[str]]:
