@@ -83,7 +83,8 @@ def _comparison_fields(comparison: Comparison) -> dict[str, Any]:
 def as_csv(rows: list[dict[str, Any]], columns: Sequence[str] = (), line_end: str = "\n") -> str:
     """Return rows as CSV that is safe in a spreadsheet. The header has `columns`, then any others that a row has."""
     header = list(dict.fromkeys([*columns, *(column for row in rows for column in row)]))
-    lines = [header, *([row.get(column) for column in header] for row in rows)]
+    lines: list[list[Any]] = [header]
+    lines += [[row.get(column) for column in header] for row in rows]
     buffer = io.StringIO()
     # The writer quotes a cell that holds any character of its line end. So it gets both, and each end is then replaced.
     writer = csv.writer(buffer, lineterminator=_CRLF)

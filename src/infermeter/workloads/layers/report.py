@@ -46,7 +46,9 @@ class LayersReport(WorkloadReport):
         if table is None:
             return None
         *earlier, last = sentences
-        return Answer([last], [[table], *([sentence] for sentence in earlier)])
+        figures: Page = [[table]]
+        figures += [[sentence] for sentence in earlier]
+        return Answer([last], figures)
 
     def verdict_sections(self, data: ChapterData) -> Page:
         """Return the sections on which layer changed between two sides, and on which loses accuracy."""
