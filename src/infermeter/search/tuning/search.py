@@ -1,4 +1,4 @@
-"""`tune`: the fastest configuration that is still right. It only makes plans and reads their results."""
+"""The entry points of `tune`: they check the options, run the tuner, and store and save what it found."""
 
 from __future__ import annotations
 
@@ -19,71 +19,19 @@ from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.options import declared
 from infermeter.core.spec.record import Finding, Record, Tuning
-from infermeter.core.spec.registry import flag
-from infermeter.core.spec.settings import NOT_FOR_TUNE, Aim, SamplingSettings
+from infermeter.core.spec.settings import NOT_FOR_TUNE, QUALITY_RULES, Aim, SamplingSettings
 from infermeter.errors import UsageError
 from infermeter.formats.destinations import Input, check_destinations, inputs_of_case
-from infermeter.search.tuning.handing_over import hand_over
-from infermeter.search.tuning.racing import Search
 from infermeter.search.tuning.report import sentence
-from infermeter.search.tuning.situation import situation_of
-from infermeter.search.tuning.space import Entry, Space
+from infermeter.search.tuning.situation import inspect_model
+from infermeter.search.tuning.space import Proposal, Space
 from infermeter.search.tuning.steps import Steps
 from infermeter.search.tuning.trials import Trial
+from infermeter.search.tuning.tuner import Tuner
+from infermeter.search.tuning.winner_folder import save_winner
 from infermeter.sources.program import Program
 
-_MOST_LISTED = 256
-
-
-@contextmanager
-def _opened(
-    model: str, options: Mapping[str, Any], delivery: Delivery, live: Mapping[str, Program]
-) -> Iterator[tuple[Space, Pool | LivePool]]:
-    given = {name: value for name, value in options.items() if value is not None and name not in declared(Aim)}
-    for name in given.keys() & {*NOT_FOR_TUNE, "vs"}:
-        raise UsageError(f"tune takes no {flag(name)}. Use infermeter run for that.")
-    goal, of_run = (
-        parse_settings(Aim, options).goal,
-        {each.name or name for name, each in registry.options_of("run").items()},
-    )
-    if goal == "memory" and live:
-        raise UsageError("A live object shares its process, so its memory cannot be measured. Pass file.py:factory.")
-    lengths = {name for name in given if name in registry.options() and name not in of_run}
-    first = parse_request({name: given[name] for name in given.keys() - lengths}, [], "run")
-    with ExitStack() as stack:
-        pool: Pool | LivePool
-        if live:
-            pool = LivePool(stack.enter_context(closing(Workspace())), live)
-        else:
-            pool = stack.enter_context(open_pool(parse_settings(SamplingSettings, given).timeout, delivery.verbose))
-        case = applied(Case(model), first.points[0])
-        situation, weight_bytes, packages = situation_of(pool, case, goal)
-        situation = replace(situation, generates=bool(lengths) or (situation.generates and "seq" not in given))
-        request = parse_request(given, [], "generate" if situation.generates else "run")
-        if len(request.points) > _MOST_LISTED:
-            raise UsageError(f"These lists give {len(request.points):,} candidates, and tune takes {_MOST_LISTED}.")
-        base = applied(Case(model, request.workload.name), request.points[0])
-        if goal == "throughput" and not (live or situation.generates):
-            base = replace(base, instances=base.instances or 1)
-        yield Space(request, base, situation, weight_bytes, packages, live.keys(), bool(delivery.save)), pool
-
-
-def candidates(
-    model: str, options: Mapping[str, Any], delivery: Delivery, live: Mapping[str, Program]
-) -> tuple[list[Entry], list[Entry]]:
-    """What would be tried first; and the settings that the best of those would get."""
-    with _opened(model, options, delivery, live) as (space, _):
-        space.plan({})
-        start = space.batched({})
-        forms = [*space.listed(), *[Entry(start)] * bool(start), *space.forms(start)]
-        settings = {
-            str(own): replace(entry, point=own)
-            for form in (Entry(start), *(each for each in forms if not each.obstacle))
-            for changes in space.settings()
-            for entry in space.varied(form.point, changes)
-            if (own := dict(entry.point.items() - form.point.items()))
-        }
-        return forms, list(settings.values())
+_MAX_LISTED_CANDIDATES = 256
 
 
 def search(
@@ -91,77 +39,182 @@ def search(
     options: Mapping[str, Any],
     delivery: Delivery,
     live: Mapping[str, Program],
-    tell: Callable[[str], None] = lambda line: None,
+    log: Callable[[str], None] = lambda line: None,
 ) -> Execution:
-    """`tell` gets a line for each candidate, as it is measured or judged."""
-    budget = parse_settings(Aim, options).budget
-    deadline = time.monotonic() + budget
-    with _opened(model, options, delivery, live) as (space, pool):
-        first = space.plan({})
-        space.listed()  # which refuses a list before anything is measured
-        for name in (
-            name for name in ("max_drop", "min_agreement") if getattr(first.rules, name) and not space.base.data
-        ):
-            raise UsageError(f"{flag(name)} needs real inputs to judge. Add --data.")
-        checked = replace(first, effort=replace(first.effort, cluster=None), stage="baseline")
-        check_destinations(_inputs_of_lists(space), delivery.output, delivery.save)
-        done = execution_for(checked, delivery, live)
-        each_step = replace(delivery, output=done.journal, format="jsonl", save=None)
-        steps = Steps(space, each_step, done, pool if isinstance(pool, Pool) else None, live, deadline)
-        racing = Search(space, steps, budget, tell)
-        unfit = None
+    """Find the fastest configuration of a model that is still right, and return all that was measured.
+
+    `log` gets a line for each candidate as it is measured or judged. Ctrl-C gives the best candidate so far.
+    """
+    budget_seconds = parse_settings(Aim, options).budget
+    deadline = time.monotonic() + budget_seconds
+    with _open_space(model, options, delivery, live) as (space, pool):
+        execution = _checked_execution(space, delivery, live)
+        step_delivery = replace(delivery, output=execution.journal, format="jsonl", save=None)
+        steps = Steps(space, step_delivery, execution, pool if isinstance(pool, Pool) else None, live, deadline)
+        tuner = Tuner(space, steps, budget_seconds, log)
+        unfit_reason = None
         try:
-            if (baseline := steps.baseline()).error:
-                return done
-            winner = racing.run(baseline)
-            if delivery.save and space.situation.has_data and not winner.point:
-                unfit = why_unfit_to_ship(done.record, steps.run_every_input())
+            baseline_result = steps.try_baseline()
+            if baseline_result.error:
+                return execution
+            winner = tuner.run(baseline_result)
+            if delivery.save and space.situation.has_data and winner is tuner.baseline:
+                unfit_reason = why_unfit_to_ship(execution.record, steps.run_baseline_on_every_input())
         except KeyboardInterrupt as interrupt:
-            done.interrupt, winner = interrupt, racing.leader()
-        if not racing.baseline.result:
-            return done
-        tuning = replace(
-            _tuning(space, racing, winner, bool(done.interrupt)), runs=[run.id for run in done.record.runs]
-        )
-        done.record.tunings.append(tuning)
-        with closing(Journal(done.journal)) as journal:
-            journal.open()
-            journal.append(Record(tunings=[tuning]))
-        if unfit:
-            done.record.findings.append(Finding("model_not_saved", f"What you have was not saved. {unfit}"))
-        elif delivery.save and not done.interrupt and winner.may_win:
+            execution.interrupt = interrupt
+            winner = tuner.leader()
+        if not tuner.baseline.result:  # it was interrupted before anything was measured
+            return execution
+
+        _store(_summarize(tuner, winner, space.situation.goal, execution), execution)
+        if unfit_reason:
+            finding = Finding("model_not_saved", f"What you have was not saved. {unfit_reason}")
+            execution.record.findings.append(finding)
+        elif delivery.save and not execution.interrupt and winner.may_win:
             try:
-                hand_over(pool, space, winner.point, done.record, delivery.save)
+                save_winner(pool, space, winner.point, execution.record, delivery.save)
             except KeyboardInterrupt as interrupt:
-                done.interrupt = interrupt
-    return done
+                execution.interrupt = interrupt
+    return execution
 
 
-def _inputs_of_lists(space: Space) -> Iterator[Input]:
-    """Yield the files that the other points of the user's lists read."""
-    for entry in space.listed():
-        yield from inputs_of_case({**space.case(entry.point).given(), "model": None})
+def list_proposals(
+    model: str, options: Mapping[str, Any], delivery: Delivery, live: Mapping[str, Program]
+) -> tuple[list[Proposal], list[Proposal]]:
+    """Return the candidates that a search would try first, and the settings that the best of those would get."""
+    with _open_space(model, options, delivery, live) as (space, _):
+        space.plan({})  # this refuses a baseline that is not valid
+        start = space.with_batching({})
+        candidates = space.listed_proposals()
+        if start:
+            candidates.append(Proposal(start))
+        candidates += space.runtime_proposals(start)
+        feasible = [candidate for candidate in candidates if not candidate.obstacle]
+        return candidates, _distinct_settings(space, [Proposal(start), *feasible])
 
 
-def _tuning(space: Space, racing: Search, winner: Trial, is_stopped: bool) -> Tuning:
-    assert winner.result and racing.baseline.result
-    ratio, goal = winner.ratio, space.situation.goal
-    is_confirmed = not is_stopped and bool(winner.point)
-    measure = racing.confirmation.measure(goal) if racing.confirmation and is_confirmed else None
-    trials = sorted(racing.trials, key=lambda each: (each.state in ("failed", "skipped"), each.ratio.value))
-    found = Tuning(
-        winner.result.id,
-        winner.change,
-        [each.result.id for each in racing.ties if each.result and not is_stopped],
-        None if is_stopped else ratio.value,
-        None if is_stopped else ratio.low,
-        None if is_stopped else ratio.high,
+def _distinct_settings(space: Space, candidates: list[Proposal]) -> list[Proposal]:
+    """Return each setting that any of the candidates would get, once, without the candidate's own changes."""
+    settings = {}
+    for candidate in candidates:
+        for propose_values in space.settings():
+            for variant in propose_values(candidate.point):
+                adjustment = dict(variant.point.items() - candidate.point.items())
+                if adjustment:
+                    settings[str(adjustment)] = replace(variant, point=adjustment)
+    return list(settings.values())
+
+
+@contextmanager
+def _open_space(
+    model: str, options: Mapping[str, Any], delivery: Delivery, live: Mapping[str, Program]
+) -> Iterator[tuple[Space, Pool | LivePool]]:
+    """Check the options, start a pool of workers, load the model once, and yield the search space with that pool."""
+    given = _measuring_options(options)
+    goal = parse_settings(Aim, options).goal
+    if goal == "memory" and live:
+        raise UsageError("A live object shares its process, so its memory cannot be measured. Pass file.py:factory.")
+    generation_options = _generation_options(given)
+    run_options = {name: value for name, value in given.items() if name not in generation_options}
+    first_point = parse_request(run_options, [], "run").points[0]
+    with ExitStack() as stack:
+        pool: Pool | LivePool
+        if live:
+            pool = LivePool(stack.enter_context(closing(Workspace())), live)
+        else:
+            pool = stack.enter_context(open_pool(parse_settings(SamplingSettings, given).timeout, delivery.verbose))
+        inspection = inspect_model(pool, applied(Case(model), first_point), goal)
+
+        # A language model is tuned on generating, unless `--seq` asks for its forward pass.
+        generates = bool(generation_options) or (inspection.situation.generates and "seq" not in given)
+        request = parse_request(given, [], "generate" if generates else "run")
+        point_count = len(request.points)
+        if point_count > _MAX_LISTED_CANDIDATES:
+            raise UsageError(f"These lists give {point_count:,} candidates, and tune takes {_MAX_LISTED_CANDIDATES}.")
+        baseline_case = applied(Case(model, request.workload.name), request.points[0])
+        if goal == "throughput" and not live and not generates:  # throughput is measured behind a queue
+            baseline_case = replace(baseline_case, instances=baseline_case.instances or 1)
+        space = Space(
+            request=request,
+            baseline_case=baseline_case,
+            situation=replace(inspection.situation, generates=generates),
+            weight_bytes=inspection.weight_bytes,
+            installed_packages=inspection.installed_packages,
+            live_names=live.keys(),
+            saves_winner=bool(delivery.save),
+        )
+        yield space, pool
+
+
+def _measuring_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that were given, without the goal and the budget. Refuse any that `tune` does not take."""
+    given = {name: value for name, value in options.items() if value is not None and name not in declared(Aim)}
+    for name in given:
+        if name in NOT_FOR_TUNE or name == "vs":
+            raise UsageError(f"tune takes no {registry.flag(name)}. Use infermeter run for that.")
+    return given
+
+
+def _generation_options(given: Mapping[str, Any]) -> set[str]:
+    """Return the names of the given case options that `run` does not take, such as `new_tokens`."""
+    run_names = {option.name or name for name, option in registry.options_of("run").items()}
+    return {name for name in given if name in registry.options() and name not in run_names}
+
+
+def _checked_execution(space: Space, delivery: Delivery, live: Mapping[str, Program]) -> Execution:
+    """Refuse bad lists, rules and destinations before anything is measured, and return an empty execution."""
+    plan = space.plan({})
+    listed = space.listed_proposals()
+    for name in QUALITY_RULES:
+        if getattr(plan.rules, name) and not space.baseline_case.data:
+            raise UsageError(f"{registry.flag(name)} needs real inputs to judge. Add --data.")
+    check_destinations(_files_read_by(space, listed), delivery.output, delivery.save)
+    local_plan = replace(plan, effort=replace(plan.effort, cluster=None), stage="baseline")
+    return execution_for(local_plan, delivery, live)
+
+
+def _files_read_by(space: Space, proposals: list[Proposal]) -> Iterator[Input]:
+    """Yield the files that the options of these proposals name, apart from the model."""
+    for proposal in proposals:
+        yield from inputs_of_case({**space.case(proposal.point).given(), "model": None})
+
+
+def _summarize(tuner: Tuner, winner: Trial, goal: str, execution: Execution) -> Tuning:
+    """Return what the search found, as the record stores it. An interrupted search has no ratio and no ties."""
+    assert winner.result and tuner.baseline.result
+    ranked = sorted(tuner.trials, key=lambda trial: (trial.failed_or_skipped, trial.ratio.value))
+    tuning = Tuning(
+        winner=winner.result.id,
+        change=winner.change,
+        ties=[],
+        ratio=None,
+        low=None,
+        high=None,
         sentence="",
         goal=goal,
-        baseline=racing.baseline.result.id,
-        metric=measure.metric if measure else None,
-        stopped=is_stopped or None,
-        untried=racing.untried(winner) or None,
-        candidates=[each.row() for each in trials],
+        baseline=tuner.baseline.result.id,
+        untried=tuner.untried_changes(winner) or None,
+        candidates=[trial.to_stored() for trial in ranked],
+        runs=[run.id for run in execution.record.runs],
     )
-    return replace(found, sentence=sentence(found, winner.result))
+    if execution.interrupt:
+        tuning = replace(tuning, stopped=True)
+    else:
+        comparison = tuner.confirmation.goal_comparison(goal) if tuner.confirmation and winner.point else None
+        tuning = replace(
+            tuning,
+            ties=[trial.result.id for trial in tuner.ties if trial.result],
+            ratio=winner.ratio.value,
+            low=winner.ratio.low,
+            high=winner.ratio.high,
+            metric=comparison.metric if comparison else None,
+        )
+    return replace(tuning, sentence=sentence(tuning, winner.result))
+
+
+def _store(tuning: Tuning, execution: Execution) -> None:
+    """Add the search's answer to the record and to the journal."""
+    execution.record.tunings.append(tuning)
+    with closing(Journal(execution.journal)) as journal:
+        journal.open()
+        journal.append(Record(tunings=[tuning]))

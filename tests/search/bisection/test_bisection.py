@@ -1,4 +1,4 @@
-"""`bisect`: whole commands on real repositories, and the search alone on made-up histories."""
+"""`bisect`: whole commands on real repositories, and the search alone on synthetic histories."""
 
 import math
 import random
@@ -12,7 +12,8 @@ from repositories import commit, git
 import infermeter
 from infermeter.core.spec.record import Comparison, Error, Gate, Metric, Result
 from infermeter.core.spec.settings import Rules
-from infermeter.search.bisection.search import _Search, _timeout_as_slowdown
+from infermeter.search.bisection.bisector import Bisector
+from infermeter.search.bisection.steps import timeout_as_slowdown
 
 BENCH = "import time\n\ndef bench():\n    return lambda: time.sleep({})\n"
 WORDS = "bisect bench.py:bench --fail-if-slower 50% --iterations 10 --warmup 1"
@@ -72,7 +73,7 @@ def test_a_timeout_counts_only_where_it_proves_a_slowdown(seconds, phase, rules,
     baseline = Result("a", "model", "a", {}, "ok", {"latency": Metric(seconds, "s")})
     asked = {"settings": {"timeout": 3}}
     candidate = Result("b", "model", "b", {}, "failed", error=Error("timeout", "", phase), asked=asked)
-    assert (_timeout_as_slowdown(baseline, candidate, rules) is not None) == is_slow
+    assert (timeout_as_slowdown(baseline, candidate, rules) is not None) == is_slow
 
 
 class History:
@@ -95,7 +96,7 @@ class History:
 
     def search(self):
         subjects = {str(at): "" for at in range(1, len(self.times))}
-        return _Search(self, "0", subjects, Rules(fail_if_slower=0.05)).run()
+        return Bisector(self, "0", subjects, Rules(fail_if_slower=0.05)).run()
 
 
 @pytest.mark.parametrize("at", range(1, 33))

@@ -1,0 +1,417 @@
+"""The strategy of `tune`: screen the candidates, judge the leaders, adjust them, race the best, and confirm one.
+
+"Faster" stands for "better in what the goal counts" throughout, which may also be throughput or memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count, groupby
+
+from infermeter.core.spec import registry
+from infermeter.core.spec.record import Result
+from infermeter.report.ranking import as_clause
+from infermeter.search.tuning.outcome import NO_TIME_REASON, Outcome
+from infermeter.search.tuning.report import in_words, times_better
+from infermeter.search.tuning.screening import describe_broken_limit, have_different_inputs, screen_correctness
+from infermeter.search.tuning.space import Proposal, Space
+from infermeter.search.tuning.steps import Steps
+from infermeter.search.tuning.trials import EXACTLY_ONE, Trial, multiply_ratios
+
+#: A simpler candidate wins if it is within this share of the fastest.
+_TIE_MARGIN = 0.03
+#: Candidates within this share of the leader get their settings tried, and enter the race.
+_CLOSE_MARGIN = 0.15
+_MAX_ADJUSTED_CANDIDATES = 2
+_MAX_RACED_RIVALS = 3
+#: This many leaders may fail the confirming run in turn, even once the budget is spent.
+_MIN_CONFIRMATION_ATTEMPTS = 3
+#: A quantised candidate is repaired if it loses under this many times the allowed quality, and is this many times as
+#: fast as the leader.
+_MAX_REPAIRABLE_DROP = 8.0
+_MIN_SPEEDUP_TO_REPAIR = 1.15
+#: The shares of its layers that then stay in float, one attempt after the other.
+_FLOAT_LAYER_SHARES = (0.15, 0.4)
+#: The share of the error rate that is kept for repaired candidates.
+_REPAIR_ERROR_SHARE = 0.2
+#: The shares of the budget that are kept back: for confirming; for the settings and the race before that; and at most
+#: for judging quality again in the confirming run.
+_CONFIRMATION_BUDGET_SHARE = 0.15
+_SETTINGS_BUDGET_SHARE = 0.2
+_MAX_JUDGING_BUDGET_SHARE = 0.2
+#: A candidate that builds within the first of these times is tried even if little is expected of it.
+_QUICK_BUILD_SECONDS = 10.0
+_SLOW_BUILD_SECONDS = 20.0
+
+
+class Tuner:
+    """Decides what to measure next, from what the earlier steps showed and from the time that is left."""
+
+    def __init__(self, space: Space, steps: Steps, budget_seconds: float, log: Callable[[str], None]) -> None:
+        self._space = space
+        self._steps = steps
+        self._budget_seconds = budget_seconds
+        self._log = log
+        self._goal = space.situation.goal
+        self.baseline = Trial({}, "right")
+        self.trials = [self.baseline]
+        #: The candidates that may be as fast as the winner.
+        self.ties: list[Trial] = []
+        #: The run that the answer rests on.
+        self.confirmation: Outcome | None = None
+        #: The candidate that the runtimes and precisions are applied to, and screened beside.
+        self._start = self.baseline
+        self._longest_judging_seconds = 0.0
+
+    def run(self, baseline_result: Result) -> Trial:
+        """Search, and return the winner. That is the baseline if nothing is both surely faster and still right."""
+        self.baseline.result = baseline_result
+        self._check_baseline_limits(baseline_result)
+        self._screen(self.baseline, self._space.listed_proposals())
+        self._start = self._try_batching(self._judged_leader())
+        self._try_runtimes()
+        self._repair_quantization()
+        for trial in self._trials_to_adjust():
+            self._adjust_settings(trial)
+        return self._confirmed_winner()
+
+    def leader(self) -> Trial:
+        """Return the fastest candidate that is known to be right, or the baseline if there is none."""
+        correct_trials = [trial for trial in self._contenders() if trial.quality_source.state == "right"]
+        return correct_trials[0] if correct_trials else self.baseline
+
+    def untried_changes(self, winner: Trial) -> list[str]:
+        """Return the candidates that there was no time to measure, or to judge though they look faster."""
+        is_budget_spent = self._spare_seconds() <= 0
+        changes = []
+        for trial in self.trials:
+            awaits_judging = trial.may_win and trial.quality_source.state == "unjudged"
+            looks_faster = trial.ratio.value * (1 + _TIE_MARGIN) < winner.ratio.value
+            if trial.is_untried or (is_budget_spent and awaits_judging and looks_faster):
+                changes.append(trial.change)
+        return changes
+
+    def _contenders(self) -> list[Trial]:
+        """Return the candidates that may still win, the fastest first."""
+        return sorted((trial for trial in self.trials if trial.may_win), key=lambda trial: trial.ratio.value)
+
+    def _spare_seconds(self, reserved_share: float = 0.0) -> float:
+        """Return the time that can be spent before the confirming run, less a further share of the budget."""
+        reserved_seconds = (_CONFIRMATION_BUDGET_SHARE + reserved_share) * self._budget_seconds
+        judging_seconds = min(self._longest_judging_seconds, _MAX_JUDGING_BUDGET_SHARE * self._budget_seconds)
+        return self._steps.seconds_left - reserved_seconds - judging_seconds
+
+    # Screening
+
+    def _try_batching(self, leader: Trial) -> Trial:
+        """Screen the leader in batches, where the goal calls for that, and return the trial to go on from."""
+        batched_point = self._space.with_batching(leader.point)
+        if batched_point == leader.point:
+            return leader
+        self._screen(leader, [Proposal(batched_point)], is_setting=True)
+        batched = self.trials[-1]
+        return batched if batched.may_win else leader
+
+    def _try_runtimes(self) -> None:
+        """Screen each runtime in each precision, unless earlier results leave it no hope."""
+        proposals = self._space.runtime_proposals(self._start.point)
+        error_shares = self._divide_error_rate(proposals)
+        if self._space.request.effort.cluster:
+            # The quick builds run side by side, and their results decide which slow ones are worth it.
+            by_speed = groupby(proposals, lambda proposal: proposal.build_seconds > _SLOW_BUILD_SECONDS)
+            waves = [list(wave) for _, wave in by_speed]
+        else:
+            waves = [[proposal] for proposal in proposals]
+        for wave in waves:
+            checked = [replace(proposal, obstacle=self._reason_to_skip(proposal)) for proposal in wave]
+            self._screen(self._start, checked, error_shares=error_shares)
+
+    def _divide_error_rate(self, proposals: list[Proposal]) -> dict[str, float]:
+        """Return each lossy proposal's share of the error rate, by its change. The n-th gets 1/n of the first's."""
+        lossy = [proposal for proposal in proposals if self._space.is_lossy(proposal.point) and not proposal.obstacle]
+        total_weight = sum(1 / rank for rank in range(1, len(lossy) + 1))
+        # A false `kept` needs one particular end of the interval to be wrong, which has half its error rate.
+        available = 2 * (1 - _REPAIR_ERROR_SHARE)
+        return {proposal.change: min(1.0, available / total_weight / rank) for rank, proposal in enumerate(lossy, 1)}
+
+    def _reason_to_skip(self, proposal: Proposal) -> str:
+        """Return why a proposal cannot be tried or is not worth its build time, or else an empty text."""
+        if proposal.obstacle:
+            return proposal.obstacle
+        if proposal.build_seconds <= _QUICK_BUILD_SECONDS:
+            return ""
+        cannot_be_judged = self._space.is_lossy(proposal.point) and not self._space.situation.has_data
+        if cannot_be_judged and proposal.build_seconds > _SLOW_BUILD_SECONDS:
+            return "it cannot win without --data"
+        best_case_ratio = self._best_lossless_ratio() / proposal.max_speedup
+        # Judging takes long, so first see whether any candidate could be ahead at all.
+        may_be_beaten = any(trial.ratio.value < best_case_ratio for trial in self._contenders())
+        if may_be_beaten and self._judged_leader().ratio.value < best_case_ratio:
+            return "it takes long to build, and could hardly win"
+        return ""
+
+    def _best_lossless_ratio(self) -> float:
+        """Return the ratio of the fastest full-precision contender, or 1 if there is nothing to go by."""
+        if not self._start.may_win:
+            return 1.0
+        return min((trial.ratio.value for trial in self._contenders() if not trial.is_lossy), default=1.0)
+
+    def _screen(
+        self,
+        reference: Trial,
+        proposals: Sequence[Proposal],
+        is_setting: bool = False,
+        error_shares: Mapping[str, float] | None = None,
+    ) -> list[Trial]:
+        """Measure the proposals that are new beside the reference, add them to the trials, and return those measured.
+
+        `is_setting` says that they only adjust the reference. `error_shares` holds shares of the error rate by change.
+        """
+        known_changes = {trial.change for trial in self.trials}
+        proposals = [proposal for proposal in proposals if proposal.change not in known_changes]
+        if not proposals:
+            return []
+        default_share = reference.error_share if is_setting else 1 / len(proposals)
+        error_shares = error_shares or {}
+        waves = [proposals] if self._space.request.effort.cluster else [[proposal] for proposal in proposals]
+        measured = []
+        for wave in waves:
+            for proposal, outcome in self._measure_wave(reference, wave, is_setting):
+                error_share = error_shares.get(proposal.change, default_share)
+                trial = self._screened_trial(proposal, reference, outcome, is_setting, error_share)
+                self.trials.append(trial)
+                measured.append(trial)
+                description = self._describe(trial)
+                self._log(f"{description}: {trial.reason}" if trial.reason else description)
+        return measured
+
+    def _measure_wave(self, reference: Trial, wave: list[Proposal], is_setting: bool) -> list[tuple[Proposal, Outcome]]:
+        """Screen proposals in one step. Those with an obstacle or too long a build become skipped trials instead."""
+        spare_seconds = self._spare_seconds(0.0 if is_setting else _SETTINGS_BUDGET_SHARE)
+        feasible = []
+        for proposal in wave:
+            if proposal.obstacle:
+                self.trials.append(Trial(proposal.point, "skipped", proposal.obstacle))
+            elif proposal.build_seconds >= spare_seconds:
+                self.trials.append(Trial(proposal.point, "skipped", NO_TIME_REASON, is_untried=True))
+            else:
+                feasible.append(proposal)
+        self._steps.progress_note = f"Best so far: {self._describe(self.leader())}"
+        if not feasible:
+            return []
+        outcomes = self._steps.screen(reference.point, [proposal.point for proposal in feasible], spare_seconds)
+        return list(zip(feasible, outcomes))
+
+    def _screened_trial(
+        self, proposal: Proposal, reference: Trial, outcome: Outcome, is_setting: bool, error_share: float
+    ) -> Trial:
+        """Return a proposal's trial, with the ratio and the state that its screening gives it."""
+        trial = Trial(proposal.point, "right", result=outcome.candidate, is_lossy=self._space.is_lossy(proposal.point))
+        if trial.is_lossy:
+            trial.error_share = error_share
+        ratio = outcome.ratio(self._goal)
+        if not ratio:
+            trial.fail(replace(outcome, failure=outcome.failure or f"its {self._goal} could not be measured"))
+            return trial
+        assert outcome.reference and outcome.candidate
+        trial.ratio = multiply_ratios(reference.ratio, ratio)
+        screen_correctness(self._space, trial, reference, outcome, self.trials, is_setting)
+        if trial.may_win and (broken_limit := describe_broken_limit(self._space, outcome.candidate)):
+            trial.set_state("over_limit", broken_limit)
+        if reference is self.baseline:
+            self._check_baseline_limits(outcome.reference)
+        return trial
+
+    def _check_baseline_limits(self, result: Result) -> None:
+        """Set the baseline's state by whether its latest result keeps to `--limit`."""
+        broken_limit = describe_broken_limit(self._space, result)
+        self.baseline.set_state("over_limit" if broken_limit else "right", broken_limit)
+
+    def _describe(self, trial: Trial) -> str:
+        """Return a candidate in words, with its speed-up if it has been measured."""
+        name = in_words(trial.change)
+        if not trial.point or trial.failed_or_skipped:
+            return name
+        return f"{name}, about {times_better(trial.ratio.value, self._goal)}"
+
+    # Judging and repairing quality
+
+    def _judged_leader(self) -> Trial:
+        """Judge the fastest candidates in turn until one is right or time runs out, and return the leader.
+
+        Judging takes long, so only a candidate that would lead is judged. The first is judged whatever the time.
+        """
+        while contenders := self._contenders():
+            fastest = contenders[0].quality_source
+            is_out_of_time = self._longest_judging_seconds > 0 and self._spare_seconds() <= 0
+            if fastest.state != "unjudged" or is_out_of_time:
+                break
+            self._judge(fastest)
+        return self.leader()
+
+    def _judge(self, trial: Trial) -> None:
+        """Judge a candidate's quality on the real inputs, and set its state."""
+        seconds_left_before = self._steps.seconds_left
+        trial.take_verdict(self._steps.judge(self._judging_reference().point, trial.point, trial.error_share))
+        judging_seconds = seconds_left_before - self._steps.seconds_left
+        self._longest_judging_seconds = max(self._longest_judging_seconds, judging_seconds)
+        self._log(f"{in_words(trial.change)}: {as_clause(trial.correct_reason) or trial.reason}")
+
+    def _judging_reference(self) -> Trial:
+        """Return the fastest candidate that gives the baseline's outputs. It stands in for it until the final run."""
+        for trial in self._contenders():
+            if not trial.is_lossy and trial.outputs == "match":
+                return trial
+        return self.baseline if self._start.is_lossy else self._start
+
+    def _repair_quantization(self) -> None:
+        """Try the fastest quantised candidate that narrowly failed again, with its worst layers kept in float."""
+        leader_ratio = self._judged_leader().ratio.value
+        repairable = [trial for trial in self.trials if self._is_worth_repair(trial, leader_ratio)]
+        if not repairable or self._spare_seconds(_SETTINGS_BUDGET_SHARE) <= 2 * self._longest_judging_seconds:
+            return
+        quantized = _fastest(repairable).point
+        layer_paths = self._steps.layers_by_error(quantized)
+        layer_counts = {math.ceil(share * len(layer_paths)) for share in _FLOAT_LAYER_SHARES}
+        error_share = 2 * _REPAIR_ERROR_SHARE / len(_FLOAT_LAYER_SHARES)
+        for layer_count in sorted(layer_counts - {0, len(layer_paths)}):
+            proposal = self._space.with_float_layers(quantized, layer_paths[:layer_count])
+            if not proposal:
+                continue
+            measured = self._screen(self._start, [proposal], error_shares={proposal.change: error_share})
+            if not measured or measured[0].ratio.value >= leader_ratio:  # more layers in float would be slower still
+                return
+            if self._judged_leader() is measured[0]:
+                return
+
+    def _is_worth_repair(self, trial: Trial, leader_ratio: float) -> bool:
+        """Return whether a quantised candidate is clearly faster than the leader, and fails only narrowly."""
+        if trial.state not in ("lost", "open") or not trial.quality or not self._space.case(trial.point).quantize:
+            return False
+        runtime = registry.runtime(self._space.runtime(trial.point))
+        if not runtime.layer_tap:  # nothing can show which layers lose the quality
+            return False
+        fails_narrowly = 0 < trial.quality.drop < _MAX_REPAIRABLE_DROP * (trial.quality.limit or 0.0)
+        return fails_narrowly and trial.ratio.value * _MIN_SPEEDUP_TO_REPAIR < leader_ratio
+
+    # Adjusting settings
+
+    def _trials_to_adjust(self) -> list[Trial]:
+        """Return the few candidates close to the leader whose settings are tried, those known to be right first."""
+        max_ratio = self._judged_leader().ratio.value * (1 + _CLOSE_MARGIN)
+        close_trials = [trial for trial in self._contenders() if trial.ratio.value <= max_ratio]
+        close_trials.sort(key=lambda trial: trial.state != "right")
+        return close_trials[:_MAX_ADJUSTED_CANDIDATES]
+
+    def _adjust_settings(self, trial: Trial) -> None:
+        """Try the values of one setting after another on a candidate, each time going on from the fastest so far."""
+        best = trial
+        for propose_values in self._space.settings():
+            variants = self._screen(best, propose_values(best.point), is_setting=True)
+            best = _fastest([best, *(variant for variant in variants if variant.may_win)])
+
+    # Racing and confirming
+
+    def _pick_finalist(self) -> Trial:
+        """Race the best candidates, and return the simplest of those about as fast as the fastest. Set the ties."""
+        leader = self._judged_leader()
+        rivals = self._rivals_of(leader)
+        self._race(leader, rivals)
+        racers = [leader, *rivals]
+        max_ratio = _fastest(racers).ratio.value * (1 + _TIE_MARGIN)
+        about_as_fast = [trial for trial in racers if trial.ratio.value <= max_ratio]
+        finalist = min(about_as_fast, key=lambda trial: trial.complexity)
+        self.ties = []
+        for trial in racers:
+            # The rivals' intervals are relative to the leader, so the leader's own ratio counts as exact.
+            best_case_ratio = trial.ratio.value if trial is leader else (trial.ratio.low or 0.0)
+            if trial is not finalist and best_case_ratio <= finalist.ratio.value * (1 + _TIE_MARGIN):
+                self.ties.append(trial)
+        return finalist
+
+    def _rivals_of(self, leader: Trial) -> list[Trial]:
+        """Return the fastest few correct candidates that are close to the leader, or whose interval reaches it."""
+        rivals = []
+        for trial in self._contenders():
+            if trial is leader or trial.quality_source.state != "right":
+                continue
+            best_case_ratio = min(trial.ratio.value / (1 + _CLOSE_MARGIN), trial.ratio.low or 0.0)
+            if best_case_ratio <= leader.ratio.value:
+                rivals.append(trial)
+        return rivals[:_MAX_RACED_RIVALS]
+
+    def _race(self, leader: Trial, rivals: list[Trial]) -> None:
+        """Measure the rivals beside the leader, if there is time, and replace their ratios with the sharper ones."""
+        rivals = [trial for trial in rivals if trial is not self.baseline]
+        if not rivals or leader is self.baseline or self._spare_seconds() <= 0:
+            return
+        outcomes = self._steps.race(leader.point, [trial.point for trial in rivals], self._spare_seconds())
+        exact_leader_ratio = replace(EXACTLY_ONE, value=leader.ratio.value)
+        for trial, outcome in zip(rivals, outcomes):
+            if ratio := outcome.ratio(self._goal):
+                trial.ratio = multiply_ratios(exact_leader_ratio, ratio)
+
+    def _confirmed_winner(self) -> Trial:
+        """Measure the finalist afresh, as a search flatters whatever it picks, and return the winner.
+
+        Another candidate gets a turn only if the finalist shows a fault of its own, and never because it was too slow.
+        """
+        for attempt in count():
+            finalist = self._pick_finalist()
+            if finalist is self.baseline:
+                break
+            if attempt >= _MIN_CONFIRMATION_ATTEMPTS and self._steps.seconds_left <= 0:
+                finalist.is_untried = True
+                break
+            if self._confirm(finalist):
+                return self._finalist_or_baseline(finalist)
+        self.ties = [trial for trial in self.ties if trial.may_win]
+        return self.baseline
+
+    def _confirm(self, trial: Trial) -> bool:
+        """Compare a candidate with the baseline in full, and return whether it showed no fault."""
+        self._steps.progress_note = f"Confirming {in_words(trial.change)}"
+        outcome = self._steps.confirm(trial.point, trial.error_share)
+        self.confirmation = outcome
+        # Without real inputs, outputs cannot be compared across batch sizes. The screening's verdict then stands.
+        is_comparable = self._space.situation.has_data or not have_different_inputs(trial.point, {})
+        if is_comparable or not outcome.comparisons:
+            trial.take_verdict(outcome)
+        if not trial.may_win:
+            return False
+        ratio = outcome.ratio(self._goal)
+        if not ratio:
+            trial.fail(replace(outcome, failure=f"its {self._goal} could not be measured"))
+            return False
+
+        assert outcome.reference and outcome.candidate
+        trial.ratio = ratio
+        trial.result = outcome.candidate
+        self.baseline.result = outcome.reference
+        if broken_limit := describe_broken_limit(self._space, outcome.candidate):
+            trial.set_state("over_limit", broken_limit)
+            return False
+        self._check_baseline_limits(outcome.reference)
+        if self._goal == "latency" and outcome.comparisons["mean_latency"].verdict == "slower":
+            trial.set_state("stalls", "some of its calls stall, so that it is slower in total")
+            return False
+        return True
+
+    def _finalist_or_baseline(self, finalist: Trial) -> Trial:
+        """Return the confirmed finalist if it is surely faster or the baseline breaks a limit, else the baseline."""
+        ratio = finalist.ratio
+        is_surely_faster = (ratio.high or math.inf) < 1 and ratio.value < 1 - self._space.request.rules.margin
+        if is_surely_faster or not self.baseline.may_win:
+            return finalist
+        may_be_as_fast = (ratio.low or 0.0) <= 1
+        self.ties = [finalist] if may_be_as_fast else []
+        if ratio.value < 1 - _CLOSE_MARGIN:
+            finalist.reason = "the final run was too noisy to show it. Give a longer --time"
+        return self.baseline
+
+
+def _fastest(trials: Iterable[Trial]) -> Trial:
+    """Return the trial with the lowest ratio, or the first of several."""
+    return min(trials, key=lambda trial: trial.ratio.value)
