@@ -4,7 +4,7 @@ import json
 from itertools import groupby
 from pathlib import Path
 
-from infermeter.cli import options as cli
+from infermeter.cli import options as cli_options
 from infermeter.core.spec import registry
 from infermeter.core.spec.findings import FINDINGS
 from infermeter.core.spec.options import MAPPINGS, declared
@@ -14,9 +14,9 @@ from infermeter.formats.config.optimum_keys import KEYS
 from infermeter.formats.native import json_schema
 
 ROOT = Path(__file__).resolve().parents[1]
-OPTIONS = registry.options()
-COMMANDS = list(dict.fromkeys(each.command for each in registry.workloads().values()))
-INTRODUCTION = """# Options
+CASE_OPTIONS = registry.options()
+COMMANDS = list(dict.fromkeys(workload.command for workload in registry.workloads().values()))
+OPTIONS_INTRODUCTION = """# Options
 
 <!-- Made by `make generated`. -->
 
@@ -46,7 +46,8 @@ from typing import Any, Literal, TypedDict, TypeVar, Union
 _T = TypeVar("_T")
 #: One value, a list that sweeps, or the text that the command takes.
 _Values = Union[_T, Sequence[_T], str, None]'''
-TYPES = {
+#: Each type annotation, with the kinds of option that get it.
+KINDS_BY_ANNOTATION = {
     "_Values[int]": ("count", "counts", "natural", "naturals", "batch", "length", "streams", "instances", "depth"),
     "_Values[float]": ("number", "percent", "duration", "share", "confidence", "probability", "rate", "pause"),
     "_Values[Mapping[str, Any] | str]": (*MAPPINGS, "gates", "renames"),
@@ -54,7 +55,7 @@ TYPES = {
     "_Values[str]": ("line", "runtime", "variable"),
 }
 SECTIONS = {
-    "Case options: they sweep, and `--vs` changes them": OPTIONS,
+    "Case options: they sweep, and `--vs` changes them": CASE_OPTIONS,
     "Effort, for the measuring commands": declared(SamplingSettings),
     "Verdicts, for those and `compare`": declared(Rules),
     "Saved results, for `compare`": declared(Matching),
@@ -63,66 +64,93 @@ SECTIONS = {
 }
 
 
-def reference():
-    lines = [INTRODUCTION]
+def options_page():
+    """Return docs/options.md, which has a table for each class of options."""
+    lines = [OPTIONS_INTRODUCTION]
     for title, options in SECTIONS.items():
         lines += [f"## {title}", "", "| Option | Meaning |", "|---|---|"]
         for name, option in options.items():
-            spelt = f"{flag(name)} {option.metavar}".strip().replace("|", "\\|")
-            takers = [f"`{command}`" for command in COMMANDS if name in options_of(command)]
-            only = f" For {', '.join(takers)}." if options is OPTIONS and len(takers) < len(COMMANDS) else ""
-            lines.append(f"| `{spelt}` | {option.description}{only} |")
+            usage = f"{flag(name)} {option.metavar}".strip().replace("|", "\\|")
+            meaning = option.description
+            commands = [f"`{command}`" for command in COMMANDS if name in options_of(command)]
+            if options is CASE_OPTIONS and len(commands) < len(COMMANDS):
+                meaning += f" For {', '.join(commands)}."
+            lines.append(f"| `{usage}` | {meaning} |")
         lines.append("")
     return "\n".join(lines)
 
 
-def keys():
-    rows = {}
-    for key, row in KEYS.items():
-        rows.setdefault(row.meaning, []).append(f"`{key}`")
-    lines = (f"| {', '.join(names)} | {meaning} |" for meaning, names in rows.items())
-    return "\n".join([KEYS_INTRODUCTION, "| Key | Here |", "|---|---|", *lines, ""])
+def optimum_keys_page():
+    """Return docs/optimum-benchmark.md, in which keys that mean the same share a row."""
+    keys_by_meaning = {}
+    for key, translation in KEYS.items():
+        keys_by_meaning.setdefault(translation.meaning, []).append(f"`{key}`")
+    rows = [f"| {', '.join(keys)} | {meaning} |" for meaning, keys in keys_by_meaning.items()]
+    return "\n".join([KEYS_INTRODUCTION, "| Key | Here |", "|---|---|", *rows, ""])
 
 
-def findings():
+def findings_page():
+    """Return docs/findings.md, in which neighbouring codes that mean the same share a row."""
     lines = [FINDINGS_INTRODUCTION]
-    for title, codes in FINDINGS.items():
+    for title, meaning_by_code in FINDINGS.items():
         lines += [f"## {title}", "", "| Code | What is doubtful |", "|---|---|"]
-        for meaning, alike in groupby(codes, codes.get):
-            lines.append(f"| {', '.join(f'`{code}`' for code in alike)} | {meaning} |")
+        for meaning, codes in groupby(meaning_by_code, meaning_by_code.get):
+            code_list = ", ".join(f"`{code}`" for code in codes)
+            lines.append(f"| {code_list} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
 
 
-def annotation(name, option):
+def type_annotation(name, option):
+    """Return the type of an option's keyword argument, as source code."""
     if option.kind == "flag":
         return "bool"
     if option.choices:
-        return f"_Values[Literal[{', '.join(map(json.dumps, option.choices))}]]"
-    return "Any" if name == "data" else next((each for each, kinds in TYPES.items() if option.kind in kinds), "Any")
+        literals = ", ".join(json.dumps(choice) for choice in option.choices)
+        return f"_Values[Literal[{literals}]]"
+    if name == "data":  # it takes data in memory as well as a path
+        return "Any"
+    for annotation, kinds in KINDS_BY_ANNOTATION.items():
+        if option.kind in kinds:
+            return annotation
+    return "Any"
 
 
-def keywords():
-    """Options that the same commands take share a class."""
-    taken = {each: cli.options_of(each) for each in (*COMMANDS, "tune", "bisect")}
-    groups = {}
-    for name, option in {name: option for own in taken.values() for name, option in own.items()}.items():
-        takers = tuple(each for each, own in taken.items() if name in own)
-        told = json.dumps(option.description, ensure_ascii=False)
-        groups.setdefault(takers, []).append(f"    {option.name or name}: {annotation(name, option)}\n    {told}")
-    names = {takers: "_" + "".join(map(str.title, takers)) for takers in groups}
-    classes = [f"class {names[takers]}(TypedDict, total=False):\n" + "\n".join(own) for takers, own in groups.items()]
-    for each in taken:
-        classes.append(f"class {each.title()}({', '.join(names[own] for own in groups if each in own)}): ...")
-    return "\n".join([KEYWORDS_INTRODUCTION, *classes, ""])
+def keywords_module():
+    """Return keywords.py, which has a `TypedDict` for each command. Options of the same commands share a base class."""
+    options_by_command = {command: cli_options.options_of(command) for command in (*COMMANDS, "tune", "bisect")}
+    all_options = {}
+    for options in options_by_command.values():
+        all_options.update(options)
+
+    lines_by_commands = {}
+    for name, option in all_options.items():
+        commands = tuple(command for command, options in options_by_command.items() if name in options)
+        field = f"    {option.name or name}: {type_annotation(name, option)}"
+        docstring = f"    {json.dumps(option.description, ensure_ascii=False)}"
+        lines_by_commands.setdefault(commands, []).extend([field, docstring])
+
+    lines = [KEYWORDS_INTRODUCTION]
+    for commands, field_lines in lines_by_commands.items():
+        lines += [f"class {base_class_name(commands)}(TypedDict, total=False):", *field_lines]
+    for command in options_by_command:
+        bases = [base_class_name(commands) for commands in lines_by_commands if command in commands]
+        lines.append(f"class {command.title()}({', '.join(bases)}): ...")
+    return "\n".join([*lines, ""])
+
+
+def base_class_name(commands):
+    """Return the name of the class for the options that just these commands take, such as `_RunTune`."""
+    return "_" + "".join(command.title() for command in commands)
 
 
 def files():
+    """Return the text that each generated file should hold, by its path."""
     return {
-        ROOT / "src" / "infermeter" / "keywords.py": keywords(),
-        ROOT / "docs" / "findings.md": findings(),
-        ROOT / "docs" / "optimum-benchmark.md": keys(),
-        ROOT / "docs" / "options.md": reference(),
+        ROOT / "src" / "infermeter" / "keywords.py": keywords_module(),
+        ROOT / "docs" / "findings.md": findings_page(),
+        ROOT / "docs" / "optimum-benchmark.md": optimum_keys_page(),
+        ROOT / "docs" / "options.md": options_page(),
         ROOT / "src" / "infermeter" / "record.schema.json": json.dumps(json_schema(), indent=1) + "\n",
     }
 

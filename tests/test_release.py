@@ -17,7 +17,7 @@ from command import QUICK, install, of_metric
 
 import infermeter
 from infermeter import plugin
-from infermeter.cli import app
+from infermeter.cli import make_app
 from infermeter.errors import EXTRAS, install_line
 from infermeter.formats import NAMES
 
@@ -28,7 +28,7 @@ ROOT = HERE.parent
 def interface():
     public = {name: getattr(infermeter, name) for name in infermeter.__all__ if name != "UsageError"}
     public.update({f"Report.{n}": f for n, f in vars(infermeter.Report).items() if callable(f) and n[0] != "_"})
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     return {
         **{name: [p for p in inspect.signature(each).parameters if p[0] != "_"] for name, each in public.items()},
         **{f"infermeter {n}": [o for p in each.params for o in p.opts if o[0] == "-"] for n, each in commands.items()},

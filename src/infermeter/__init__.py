@@ -34,18 +34,25 @@ __all__ = [
     "tune",
 ]
 
-_HOMES = {
-    "UsageError": "errors",
-    "op": "workloads.op.decorator",
-    **dict.fromkeys(("Comparison", "Finding", "Metric", "Result"), "core.spec.record"),
+#: The module that defines each public name, for those that are not in `api`.
+_DEFINING_MODULES = {
+    "Comparison": "infermeter.core.spec.record",
+    "Finding": "infermeter.core.spec.record",
+    "Metric": "infermeter.core.spec.record",
+    "Result": "infermeter.core.spec.record",
+    "UsageError": "infermeter.errors",
+    "op": "infermeter.workloads.op.decorator",
 }
 
 
 def __getattr__(name: str) -> Any:
+    """Import the module that defines a public name, and return what the name stands for."""
     if name not in __all__:
         raise AttributeError(f"module 'infermeter' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"infermeter.{_HOMES.get(name, 'api')}"), name)
+    module = importlib.import_module(_DEFINING_MODULES.get(name, "infermeter.api"))
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:
+    """Return the public names, including those that have not been loaded yet."""
     return [*__all__, "__version__"]

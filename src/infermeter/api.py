@@ -1,4 +1,4 @@
-"""The Python API. It mirrors the commands."""
+"""The Python API: a function for each command, and the `Report` that they return."""
 
 from __future__ import annotations
 
@@ -37,22 +37,29 @@ _File = Union[str, "os.PathLike[str]"]
 
 @dataclass(frozen=True, repr=False)
 class Report(Record):
-    """`results`, `comparisons`, `findings` and `environment`. It prints as tables; a notebook adds charts."""
+    """What a function of the API found: its `results`, `comparisons`, `findings` and `environment`.
+
+    It prints as tables, to which a notebook adds charts.
+    """
 
     _view: View = PLAIN_VIEW
 
     @property
     def exit_status(self) -> int:
-        """The command's exit status: 0 fine, 1 incorrect or a gate failed, 2 a check could not run, 3 a failure."""
+        """Return the command's exit status.
+
+        It is 0 if all is fine, 1 if a candidate is incorrect or a gate failed, 2 if a check could not run, and 3 if a
+        case failed.
+        """
         return exit_status(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--format json` prints."""
+        """Return the document that `--format json` prints."""
         return as_document(self, self._view)
 
     def render(self, format: str = "table", **view: Any) -> str:
-        """`view` takes the view options, such as `unfold`. A warning tells what the format cannot hold."""
-        text = writer(format, self._viewed(view))(self)
+        """Return the report as text, and warn of what the format cannot hold. `view` takes options such as `unfold`."""
+        text = writer(format, self._chosen_view(view))(self)
         if isinstance(text, bytes):
             raise UsageError(f"{format} is not text. Use save().")
         for loss in losses(format, self):
@@ -60,7 +67,7 @@ class Report(Record):
         return text
 
     def to_frame(self) -> Any:
-        """A pandas data frame with a row for each result, and the columns of the CSV."""
+        """Return a pandas data frame with a row for each result, and the columns of the CSV."""
         from infermeter.formats.csv import flat_rows
 
         try:
@@ -70,41 +77,42 @@ class Report(Record):
         return pandas.DataFrame(flat_rows(self))
 
     def charts(self) -> dict[str, Any]:
-        """By name. Each shows in a notebook, and has `title`, its Vega-Lite `spec`, `svg()` and `png()`."""
+        """Return the charts by name.
+
+        Each shows in a notebook, and has a `title`, a Vega-Lite `spec`, `svg()` and `png()`.
+        """
         from infermeter.report.charts import charts_by_chapter
 
-        return {chart.name: chart for own in charts_by_chapter(self) for chart in own}
+        return {chart.name: chart for chapter in charts_by_chapter(self) for chart in chapter}
 
     def save(self, path: _File, format: str | None = None, **view: Any) -> None:
-        """Without `format`, the extension decides."""
+        """Write the report to a file, and warn of what the format cannot hold. By default the extension picks that."""
         format = choose_format(format, Path(path))
         check_destinations(inputs_of_record(self), Path(path))
         check_writable(Path(path), format)
-        for loss in save(self, format, Path(path), self._viewed(view)):
+        for loss in save(self, format, Path(path), self._chosen_view(view)):
             warnings.warn(loss, stacklevel=2)
 
-    def _viewed(self, view: dict[str, Any]) -> View:
+    def _chosen_view(self, options: dict[str, Any]) -> View:
+        """Return the view that these options ask for, or the report's own if there are none."""
         from infermeter.core.planning.request import parse_settings
 
-        for name in view.keys() - declared(View):
-            raise UsageError(f"There is no option {name}. {suggestion(name, declared(View))}")
-        return parse_settings(View, view) if view else self._view
+        for name in options:
+            if name not in declared(View):
+                raise UsageError(f"There is no option {name}. {suggestion(name, declared(View))}")
+        return parse_settings(View, options) if options else self._view
 
     def __repr__(self) -> str:
+        """Return the tables that the command would print."""
         from infermeter.report.answer import with_input_texts
 
         return str(writer("table", self._view)(with_input_texts(self))).rstrip("\n")
 
     def _repr_html_(self) -> str:
+        """Return the tables and charts as HTML, which a notebook shows."""
         from infermeter.formats.html import fragment
 
         return fragment(self, self._view)
-
-
-def _report(record: Record, view: View = PLAIN_VIEW) -> Report:
-    return Report(
-        record.runs, record.results, record.comparisons, record.findings, record.bisections, record.tunings, view
-    )
 
 
 def run(
@@ -132,15 +140,17 @@ def run(
     `save` is a new or empty folder for the measured models.
     """
     delivery = _delivery(output, format, resume, verbose, save)
-    model = ANY_COMMAND if model is None and config is None and options.get("command") else model
-    if (model is None) == (config is None) or (model is not None and (name or overrides)):
-        raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
-    if config is None:
+    if model is None and config is None and options.get("command"):
+        model = ANY_COMMAND
+    if model is not None and config is None and not name and not overrides:
         return _measure_model("run", model, vs, inputs, dict(options), delivery)
+    if model is not None or config is None:
+        raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
     from infermeter.formats.config import Configured, plan_config
 
-    asked = Configured(Path(config), overrides, name, dict(options), _subjects("", vs, inputs, delivery)[1])
-    return _measure(plan_config(asked), {}, replace(delivery, config=Path(config)))
+    changes = _resolve_sides("", vs, inputs, delivery).changes
+    plan = plan_config(Configured(Path(config), overrides, name, dict(options), changes))
+    return _measure(plan, {}, replace(delivery, config=Path(config)))
 
 
 def bisect(
@@ -160,7 +170,8 @@ def bisect(
     """
     from infermeter.search.bisection.search import search
 
-    return _delivered(search(os.fspath(model), dict(options), good, bad, _delivery(output, format, resume, verbose)))
+    delivery = _delivery(output, format, resume, verbose)
+    return _finish(search(os.fspath(model), dict(options), good, bad, delivery))
 
 
 def tune(
@@ -183,9 +194,9 @@ def tune(
     from infermeter.sources.data.spool import spooling
 
     delivery = _delivery(output, format, resume, verbose, save)
-    name, _, live = _subjects(model, None, inputs, delivery)
+    sides = _resolve_sides(model, None, inputs, delivery)
     with spooling(dict(options)) as spooled:
-        return _delivered(search(name, spooled(dict(options)), delivery, live))
+        return _finish(search(sides.model, spooled(dict(options)), delivery, sides.live))
 
 
 def generate(
@@ -244,97 +255,28 @@ def ops(
     from infermeter.workloads.op.listing import list_operators
     from infermeter.workloads.op.planning import Selection, plan_operators
 
-    delivery, tags = _delivery(output, format, resume, verbose), [tag] if isinstance(tag, str) else tag
-    name, changes, live = _subjects(pattern or "*", vs, inputs, delivery)
-    request = parse_request(dict(options), changes, "ops")
-    if live:
+    delivery = _delivery(output, format, resume, verbose)
+    tags = [tag] if isinstance(tag, str) else tag
+    sides = _resolve_sides(pattern or "*", vs, inputs, delivery)
+    request = parse_request(dict(options), sides.changes, "ops")
+    if sides.live:
         if suite or from_model:
             raise UsageError("A live operator comes from no suite and no model. Leave suite and from_model out.")
-        entries = listed({name: live[name].function})
-        return _measure(plan_operators(Selection(tags=tags, live=True), request, lambda _: entries), live, delivery)
-    selection = Selection(name, os.fspath(suite or ""), tags, os.fspath(from_model or ""))
+        entries = listed({sides.model: sides.live[sides.model].function})
+        plan = plan_operators(Selection(tags=tags, live=True), request, lambda _: entries)
+        return _measure(plan, sides.live, delivery)
+    selection = Selection(sides.model, os.fspath(suite or ""), tags, os.fspath(from_model or ""))
     with open_pool(request.effort.timeout, verbose) as pool:
-        return _measure(plan_operators(selection, request, partial(list_operators, pool)), {}, delivery, pool)
-
-
-def _delivery(
-    output: _File | None, format: str | None, resume: bool, verbose: bool, save: _File | None = None
-) -> Delivery:
-    from infermeter.core.running.execution import Delivery
-
-    folder = None if save is None else Path(save).expanduser()
-    return Delivery(None if output is None else Path(output), format, resume, verbose, save=folder)
-
-
-def _measure_model(
-    command: str, model: Any, vs: Any, inputs: Any, options: dict[str, Any], delivery: Delivery
-) -> Report:
-    from infermeter.core.planning.plan import make_plan
-    from infermeter.sources.data.spool import spooling
-
-    name, changes, live = _subjects(model, vs, inputs, delivery)
-    with spooling(options) as spooled:
-        changes = [each if isinstance(each, str) else spooled(each) for each in changes]
-        return _measure(make_plan(name, spooled(options), changes, command, live), live, delivery)
-
-
-def _subjects(model: Any, vs: Any, inputs: Any, delivery: Delivery) -> tuple[str, list[Any], dict[str, Program]]:
-    """The baseline's name, each candidate's change, and the live objects behind the names."""
-    is_pair = isinstance(vs, tuple) and len(vs) == 2 and callable(vs[0]) and not callable(vs[1])
-    changes = [] if vs is None else list(vs) if isinstance(vs, (list, tuple)) and not is_pair else [vs]
-    live: dict[str, Program] = {}
-    if isinstance(model, (str, os.PathLike)):
-        if inputs is not None or not all(isinstance(change, (str, Mapping)) for change in changes):
-            raise UsageError(
-                "inputs and live objects in vs go with a live model only. Use file.py:factory for each side."
-            )
-        name = os.fspath(model)
-    elif delivery.resume:
-        raise UsageError("resume cannot tell whether a live object is the same as before. Use file.py:factory.")
-    else:
-        name = _name_live(model, inputs, live)
-        changes = [c if isinstance(c, (str, Mapping)) else {"model": _name_live(c, inputs, live)} for c in changes]
-    return name, changes, live
-
-
-def _measure(plan: Plan, live: dict[str, Program], delivery: Delivery, pool: Pool | None = None) -> Report:
-    from infermeter.core.running.execution import execute
-
-    for note in plan.notes:
-        warnings.warn(note, stacklevel=4)
-    return _delivered(execute(plan, delivery, live, pool), plan.view)
-
-
-def _delivered(done: Execution, view: View = PLAIN_VIEW) -> Report:
-    if done.interrupt:
-        raise done.interrupt
-    report = _report(done.record, view)
-    if path := done.unwritten:
-        try:
-            report.save(path, done.format)
-        except OSError as error:
-            report.findings.append(Finding("not_saved", f"{path} could not be written: {error.strerror}. Use save()."))
-    return report
-
-
-def _name_live(given: Any, inputs: Any, live: dict[str, Program]) -> str:
-    """Enter a live object under a name of its own."""
-    from infermeter.sources.program import as_program
-
-    function = given[0] if isinstance(given, tuple) and given else given
-    if not callable(function):
-        raise UsageError(f"A {type(function).__name__} cannot be measured. Pass a model's name, or something to call.")
-    stem = str(getattr(function, "__name__", type(function).__name__)).strip("<>")
-    name = stem if stem not in live else f"{stem}#{len(live) + 1}"
-    live[name] = as_program(given if inputs is None or isinstance(given, tuple) else (given, inputs), "run got", {})
-    return name
+        plan = plan_operators(selection, request, partial(list_operators, pool))
+        return _measure(plan, {}, delivery, pool)
 
 
 def load(*paths: _File) -> Report:
     """Read saved results: files, or folders of them."""
-    for path in (each for each in paths if not isinstance(each, (str, os.PathLike))):
-        raise UsageError(f"A {type(path).__name__} is not a path. Give each file as an argument of its own.")
-    return _report(read_files(map(Path, paths)))
+    for path in paths:
+        if not isinstance(path, (str, os.PathLike)):
+            raise UsageError(f"A {type(path).__name__} is not a path. Give each file as an argument of its own.")
+    return _as_report(read_files(map(Path, paths)))
 
 
 def compare(
@@ -358,11 +300,136 @@ def compare(
     rules = parse_settings(Rules, {"confidence": confidence, "margin": margin, **gates})
     if rules.fail_if_undecided and new is not None and not rules.has_gate:
         raise UsageError("--fail-if-undecided needs a gate. Add --fail-if-slower or --fail-if-worse.")
-    allowance = parse_settings(Matching, {"drift": drift}).drift
-    names = [name for text in ([ignore] if isinstance(ignore, str) else ignore or ()) for name in text.split(",")]
-    first = base if isinstance(base, Report) else load(base)
-    if new is None:
-        stored = next((each.confidence for each in first.comparisons if each.confidence), None)
-        rules = replace(rules, confidence=stored) if stored and confidence is None else rules
-        return _report(compare_within(first, rules, allowance, names))
-    return _report(compare_saved(first, new if isinstance(new, Report) else load(new), rules, allowance, names))
+    allowed_drift = parse_settings(Matching, {"drift": drift}).drift
+    ignored_options = _split_names(ignore)
+    base_report = _loaded(base)
+    if new is not None:
+        return _as_report(compare_saved(base_report, _loaded(new), rules, allowed_drift, ignored_options))
+    stored_confidences = [comparison.confidence for comparison in base_report.comparisons if comparison.confidence]
+    if confidence is None and stored_confidences:
+        rules = replace(rules, confidence=stored_confidences[0])
+    return _as_report(compare_within(base_report, rules, allowed_drift, ignored_options))
+
+
+def _loaded(results: _File | Report) -> Report:
+    """Return a report as it is, or read it from a path."""
+    return results if isinstance(results, Report) else load(results)
+
+
+def _split_names(names: str | Sequence[str] | None) -> list[str]:
+    """Return the single names in a comma list, or in a sequence of such lists."""
+    comma_lists = [names] if isinstance(names, str) else list(names or ())
+    return [name for comma_list in comma_lists for name in comma_list.split(",")]
+
+
+@dataclass(frozen=True)
+class _Sides:
+    """The arguments `model` and `vs`, with a name in place of each live object."""
+
+    model: str
+    #: What each candidate changes, as a text or a mapping.
+    changes: list[Any]
+    #: The live objects behind the names.
+    live: dict[str, Program]
+
+
+def _resolve_sides(model: Any, vs: Any, inputs: Any, delivery: Delivery) -> _Sides:
+    """Return the baseline and the candidates in the form that planning takes. Live objects are given names."""
+    candidates = _candidate_list(vs)
+    if isinstance(model, (str, os.PathLike)):
+        if inputs is not None or not all(isinstance(candidate, (str, Mapping)) for candidate in candidates):
+            raise UsageError(
+                "inputs and live objects in vs go with a live model only. Use file.py:factory for each side."
+            )
+        return _Sides(os.fspath(model), candidates, {})
+    if delivery.resume:
+        raise UsageError("resume cannot tell whether a live object is the same as before. Use file.py:factory.")
+    live: dict[str, Program] = {}
+    model_name = _register_live(model, inputs, live)
+    changes: list[Any] = []
+    for candidate in candidates:
+        if isinstance(candidate, (str, Mapping)):
+            changes.append(candidate)
+        else:
+            changes.append({"model": _register_live(candidate, inputs, live)})
+    return _Sides(model_name, changes, live)
+
+
+def _candidate_list(vs: Any) -> list[Any]:
+    """Return the argument `vs` as a list. A pair of a callable and its inputs is one candidate, and not two."""
+    if vs is None:
+        return []
+    is_callable_with_inputs = isinstance(vs, tuple) and len(vs) == 2 and callable(vs[0]) and not callable(vs[1])
+    if isinstance(vs, (list, tuple)) and not is_callable_with_inputs:
+        return list(vs)
+    return [vs]
+
+
+def _register_live(subject: Any, inputs: Any, live: dict[str, Program]) -> str:
+    """Add a callable, or a tuple of one and its own inputs, to `live` under a new name, and return that name."""
+    from infermeter.sources.program import as_program
+
+    function = subject[0] if isinstance(subject, tuple) and subject else subject
+    if not callable(function):
+        raise UsageError(f"A {type(function).__name__} cannot be measured. Pass a model's name, or something to call.")
+    name = str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+    if name in live:
+        name = f"{name}#{len(live) + 1}"
+    if inputs is not None and not isinstance(subject, tuple):
+        subject = (subject, inputs)
+    live[name] = as_program(subject, "run got", {})
+    return name
+
+
+def _delivery(
+    output: _File | None, format: str | None, resume: bool, verbose: bool, save: _File | None = None
+) -> Delivery:
+    """Return where results go, from the arguments that all the measuring functions share."""
+    from infermeter.core.running.execution import Delivery
+
+    output_path = None if output is None else Path(output)
+    save_folder = None if save is None else Path(save).expanduser()
+    return Delivery(output_path, format, resume, verbose, save=save_folder)
+
+
+def _measure_model(
+    command: str, model: Any, vs: Any, inputs: Any, options: dict[str, Any], delivery: Delivery
+) -> Report:
+    """Plan and measure a model and its candidates as the given command does, and return the report."""
+    from infermeter.core.planning.plan import make_plan
+    from infermeter.sources.data.spool import spooling
+
+    sides = _resolve_sides(model, vs, inputs, delivery)
+    with spooling(options) as spooled:
+        changes = [change if isinstance(change, str) else spooled(change) for change in sides.changes]
+        plan = make_plan(sides.model, spooled(options), changes, command, sides.live)
+        return _measure(plan, sides.live, delivery)
+
+
+def _measure(plan: Plan, live: dict[str, Program], delivery: Delivery, pool: Pool | None = None) -> Report:
+    """Warn of a plan's notes, carry it out, and return the report."""
+    from infermeter.core.running.execution import execute
+
+    for note in plan.notes:
+        warnings.warn(note, stacklevel=4)
+    return _finish(execute(plan, delivery, live, pool), plan.view)
+
+
+def _finish(execution: Execution, view: View = PLAIN_VIEW) -> Report:
+    """Write an execution's output file if that is still to do, and return its report. Raise what interrupted it."""
+    if execution.interrupt:
+        raise execution.interrupt
+    report = _as_report(execution.record, view)
+    if path := execution.unwritten:
+        try:
+            report.save(path, execution.format)
+        except OSError as error:
+            report.findings.append(Finding("not_saved", f"{path} could not be written: {error.strerror}. Use save()."))
+    return report
+
+
+def _as_report(record: Record, view: View = PLAIN_VIEW) -> Report:
+    """Return a record as a report that shows itself in this view."""
+    return Report(
+        record.runs, record.results, record.comparisons, record.findings, record.bisections, record.tunings, view
+    )

@@ -1,4 +1,4 @@
-"""Errors that are told in one line, without a traceback."""
+"""Errors that are reported in one line, without a traceback, and the remedies that their messages offer."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
-# What each extra of pyproject.toml installs.
+#: The packages that each extra of pyproject.toml installs.
 EXTRAS = {
     "torch": "torch transformers",
     "onnx": "onnx onnxscript onnxruntime huggingface_hub",
@@ -26,34 +26,41 @@ EXTRAS = {
 
 
 class UsageError(ValueError):
-    """Bad usage or input. The message names the cause and the remedy."""
+    """The usage or the input is bad. The message names the cause and the remedy."""
 
 
 class Unsupported(Exception):
-    """A sound request that this runtime or machine cannot serve. It becomes an `unsupported` row."""
+    """The request is valid, but this runtime or machine cannot serve it. It becomes an `unsupported` row."""
 
 
 class CommandFailed(Exception):
-    """A program of the user's failed. Where our own code noticed that is of no use to them."""
+    """A program of the user's failed. It is reported without our traceback, which is of no use to them."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else lists them."""
+    """Return a sentence that offers the known word nearest to a misspelt one, or else lists all the known words."""
     names = sorted(set(known))
-    close = difflib.get_close_matches(word, names, n=1)
-    if close:
-        return f"Did you mean {close[0]}?"
-    return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
+    if not names:
+        return "There is none to choose from."
+    close_matches = difflib.get_close_matches(word, names, n=1)
+    if close_matches:
+        return f"Did you mean {close_matches[0]}?"
+    return f"Choose from: {', '.join(names)}."
 
 
 def install_line(extra: str) -> str:
-    """By the packages' own names, as infermeter is in no index and a worker's interpreter need not have it."""
-    packages = (package for each in extra.split(",") for package in EXTRAS.get(each, each).split())
+    """Return the pip command that installs an extra or a package, or several that commas separate.
+
+    It names the packages themselves, as infermeter is in no index and a worker's interpreter need not have it.
+    """
+    packages = []
+    for name in extra.split(","):
+        packages += EXTRAS.get(name, name).split()
     return f"pip install {' '.join(dict.fromkeys(packages))}"
 
 
 def needed(name: str, extra: str = "optimize") -> Any:
-    """A module that only some option needs."""
+    """Import and return a module that only some option needs. If it is missing, raise `Unsupported` with the remedy."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

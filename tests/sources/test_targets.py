@@ -10,7 +10,7 @@ import torch
 from command import QUICK, of_metric
 from safetensors.torch import save_file
 
-from infermeter.cli.options import given
+from infermeter.cli.options import api_options
 from infermeter.core.planning.plan import make_plan
 from infermeter.errors import UsageError
 from infermeter.sources import checkpoint, factory, importing
@@ -152,7 +152,7 @@ def test_a_mistake_is_told_with_its_remedy(project, model, options, told):
 
 
 def test_a_repeated_input_is_another_argument_and_a_comma_sweeps():
-    plan = make_plan("a.b:C", given({"input": ["1x2,1x3", "m=4:long"]}), [])
+    plan = make_plan("a.b:C", api_options({"input": ["1x2,1x3", "m=4:long"]}), [])
     assert [group.cases[0].input for group in plan.groups] == ["1x2+m=4:int64", "1x3+m=4:int64"]
 
 

@@ -1,11 +1,11 @@
-"""The command `bisect`."""
+"""The command `bisect`, which finds the commit that made a case worse."""
 
 from typing import Annotated, Any
 
 import typer
 
-from infermeter.cli.measuring import Resume, Verbose, begin, conclude
-from infermeter.cli.options import Format, Output, given
+from infermeter.cli.measuring import Resume, Verbose, begin_measuring, report_and_exit
+from infermeter.cli.options import Format, Output, api_options
 from infermeter.core.spec.settings import PLAIN_VIEW
 from infermeter.errors import UsageError
 
@@ -37,5 +37,6 @@ def bisect(
 
     if not model and not options["command"]:
         raise UsageError("bisect takes a MODEL or a --command. See --help.")
-    delivery = begin(format, output, resume, verbose)
-    conclude(search(model or ANY_COMMAND, given(options), good, bad, delivery), delivery, PLAIN_VIEW, " steps")
+    delivery = begin_measuring(format, output, resume, verbose)
+    execution = search(model or ANY_COMMAND, api_options(options), good, bad, delivery)
+    report_and_exit(execution, delivery, PLAIN_VIEW, resumed_unit="steps")

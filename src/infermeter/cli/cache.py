@@ -1,4 +1,4 @@
-"""`infermeter cache`."""
+"""The command `cache`, which lists or clears cached exports and compiled code."""
 
 import time
 from typing import TYPE_CHECKING
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 app = typer.Typer(rich_markup_mode=None)
 
 
-def _cache() -> "Cache":
+def _open_cache() -> "Cache":
+    """Return the user's cache."""
     from infermeter.core.exchange.cache import Cache
     from infermeter.core.processes.workspace import cache_folder
 
@@ -35,29 +36,35 @@ def _default(context: typer.Context) -> None:
 @app.command("list")
 def list_entries() -> None:
     """List the entries with their paths, oldest first."""
-    cache = _cache()
-    entries = [(entry, entry.size()) for entry in cache.entries()]
-    rows = [
-        [
-            entry.folder.name.rpartition("-")[0],
-            quantity(size, "B"),
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.created)),
-            entry.label,
-            str(entry.folder),
-        ]
-        for entry, size in entries
-    ]
-    header = ["kind", "size", "made", "for", "path"]
-    section: Section = [Table(header, rows, [""] * len(rows), 1, ("for", "path"))] if rows else []
-    total = quantity(sum(size for _, size in entries), "B")
-    print_page([[*section, Line(f"{len(entries)} entries, {total}, in {cache.root}")]])
+    cache = _open_cache()
+    rows = []
+    total_bytes = 0
+    for entry in cache.entries():
+        kind = entry.folder.name.rpartition("-")[0]
+        size = entry.size()
+        created = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.created))
+        rows.append([kind, quantity(size, "B"), created, entry.label, str(entry.folder)])
+        total_bytes += size
+    section: Section = []
+    if rows:
+        section.append(Table(["kind", "size", "made", "for", "path"], rows, [""] * len(rows), 1, ("for", "path")))
+    section.append(Line(f"{len(rows)} entries, {quantity(total_bytes, 'B')}, in {cache.root}"))
+    print_page([section])
 
 
 @app.command()
 def clear() -> None:
     """Remove every entry that is not being built."""
-    cache = _cache()
-    entries = [(entry, entry.size()) for entry in cache.entries()]
-    removed = [size for entry, size in entries if cache.remove(entry)]
-    busy = f" {len(entries) - len(removed)} are in use, and stay." if len(removed) < len(entries) else ""
-    print_page([[Line(f"Removed {len(removed)} entries, {quantity(sum(removed), 'B')}.{busy}")]])
+    cache = _open_cache()
+    removed_sizes = []
+    busy_count = 0
+    for entry in cache.entries():
+        size = entry.size()
+        if cache.remove(entry):
+            removed_sizes.append(size)
+        else:
+            busy_count += 1
+    message = f"Removed {len(removed_sizes)} entries, {quantity(sum(removed_sizes), 'B')}."
+    if busy_count:
+        message += f" {busy_count} are in use, and stay."
+    print_page([[Line(message)]])

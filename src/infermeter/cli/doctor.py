@@ -1,4 +1,4 @@
-"""`infermeter doctor`."""
+"""The command `doctor`, which reports on this machine."""
 
 import json
 from typing import Annotated, Any, Optional
@@ -10,8 +10,8 @@ from infermeter.core.text.digits import quantity, rough_percent
 from infermeter.errors import UsageError
 from infermeter.report.page import Line, Page, Section, Table, Tone
 
-_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unclear": "doubt", "skipped": "aside"}
-_MEANINGS = {
+_TONE_BY_STATE: dict[str, Tone] = {"passed": "good", "failed": "bad", "unclear": "doubt", "skipped": "aside"}
+_ADVICE_BY_STATE = {
     "unclear": "Where a check is unclear, noise hid the answer. Stop other programs, and run it again.",
     "failed": "Figures of the kind that failed cannot be trusted here. If the device was idle, please report this.",
 }
@@ -33,57 +33,74 @@ def doctor(
 
     if format not in ("table", "json"):
         raise UsageError(f"doctor has no format {format}. Choose table or json.")
-    found = examine(python, device)
+    examination = examine(python, device)
     if format == "json":
-        print_text(json.dumps(found, indent=1) + "\n")
+        print_text(json.dumps(examination, indent=1) + "\n")
     else:
-        print_page(_page(found) + ([_checks(device, found["checks"])] if device else []))
-    if any(check["state"] == "failed" for check in found.get("checks", ())):
+        print_page(_page(examination, device))
+    if any(check["state"] == "failed" for check in examination.get("checks", ())):
         raise typer.Exit(1)
 
 
-def _checks(device: str, checks: list[dict[str, str]]) -> Section:
-    rows = [[check["name"], check["state"], check["detail"]] for check in checks]
-    states = [check["state"] for check in checks]
-    table = Table(["check", "result", "what was seen"], rows, [_TONES[each] for each in states], 1, ("what was seen",))
-    notes = (Line(text, _TONES[state]) for state, text in _MEANINGS.items() if state in states)
-    return [Line(f"Work of known cost, on {device}", "title"), table, *notes]
-
-
-def _abilities(title: str, abilities: dict[str, dict[str, Any]]) -> Section:
-    lines = [
-        Line(
-            f"{name}: {'' if each['available'] else 'no; '}{each['detail']}",
-            "" if each["available"] else "doubt",
-            1,
-        )
-        for name, each in abilities.items()
+def _page(examination: dict[str, Any], device: Optional[str]) -> Page:
+    """Return the whole examination as a page. The checks of known work are there only if a device was given."""
+    page = [
+        _list_section("Machine", _describe_machine(examination["environment"])),
+        _availability_section("Runtimes", examination["runtimes"]),
+        _availability_section("Meters", examination["meters"]),
+        _list_section("Noise, on a fixed piece of work", _describe_noise(examination["noise"])),
+        _list_section("Advice", examination["advice"] or ["Nothing to change."]),
     ]
-    return [Line(title, "title"), *lines]
+    if device:
+        page.append(_checks_section(device, examination["checks"]))
+    return page
 
 
-def _page(found: dict[str, Any]) -> Page:
-    environment, noise = found["environment"], found["noise"]
-    cpu, limits = environment["cpu"], environment["container"]
-    machine = [
+def _list_section(title: str, texts: list[str]) -> Section:
+    """Return a title with an indented line for each text."""
+    return [Line(title, "title"), *(Line(text, depth=1) for text in texts)]
+
+
+def _describe_machine(environment: dict[str, Any]) -> list[str]:
+    """Return a line each on the processor, the memory, the GPUs and the interpreter."""
+    cpu, system = environment["cpu"], environment["os"]
+    memory = quantity(environment["memory"], "B")
+    if memory_limit := environment["container"]["memory_limit"]:
+        memory += f", limited to {quantity(memory_limit, 'B')}"
+    gpu_names = ", ".join(gpu["name"] for gpu in environment["gpus"])
+    return [
         f"CPU: {cpu['name']}, {cpu['usable_cores']} of {cpu['logical_cores']} cores usable",
-        f"Memory: {quantity(environment['memory'], 'B')}"
-        + (f", limited to {quantity(limits['memory_limit'], 'B')}" if limits["memory_limit"] else ""),
-        f"GPU: {', '.join(gpu['name'] for gpu in environment['gpus']) or 'none found'}",
-        f"Python {environment['python']['version']} on {environment['os']['system']} {environment['os']['release']}",
+        f"Memory: {memory}",
+        f"GPU: {gpu_names or 'none found'}",
+        f"Python {environment['python']['version']} on {system['system']} {system['release']}",
     ]
-    noises = [
+
+
+def _describe_noise(noise: dict[str, float]) -> list[str]:
+    """Return lines on how much timings vary here, and on how small a difference a short comparison can show."""
+    return [
         f"Between calls: {rough_percent(noise['between_calls'])} (interquartile range)",
         f"Between processes: {rough_percent(noise['between_processes'])} (deviation)",
         f"{noise['sampled']:.1f} s of --vs pinned a ratio to within {rough_percent(noise['resolution'])}",
     ]
-    return [
-        [Line("Machine", "title"), *(Line(text, depth=1) for text in machine)],
-        _abilities("Runtimes", found["runtimes"]),
-        _abilities("Meters", found["meters"]),
-        [Line("Noise, on a fixed piece of work", "title"), *(Line(text, depth=1) for text in noises)],
-        [
-            Line("Advice", "title"),
-            *(Line(text, depth=1) for text in found["advice"] or ["Nothing to change."]),
-        ],
-    ]
+
+
+def _availability_section(title: str, parts: dict[str, dict[str, Any]]) -> Section:
+    """Return a section that says of each runtime or meter whether it can be used here."""
+    section: Section = [Line(title, "title")]
+    for name, part in parts.items():
+        if part["available"]:
+            section.append(Line(f"{name}: {part['detail']}", depth=1))
+        else:
+            section.append(Line(f"{name}: no; {part['detail']}", "doubt", depth=1))
+    return section
+
+
+def _checks_section(device: str, checks: list[dict[str, str]]) -> Section:
+    """Return a table of the checks on work of known cost, with advice for any that are unclear or failed."""
+    rows = [[check["name"], check["state"], check["detail"]] for check in checks]
+    states = [check["state"] for check in checks]
+    tones = [_TONE_BY_STATE[state] for state in states]
+    table = Table(["check", "result", "what was seen"], rows, tones, 1, ("what was seen",))
+    advice = [Line(text, _TONE_BY_STATE[state]) for state, text in _ADVICE_BY_STATE.items() if state in states]
+    return [Line(f"Work of known cost, on {device}", "title"), table, *advice]

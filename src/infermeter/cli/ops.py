@@ -1,12 +1,12 @@
-"""`infermeter ops`."""
+"""The command `ops`, which times operators."""
 
 from functools import partial
 from typing import Annotated, Any, Optional
 
 import typer
 
-from infermeter.cli.measuring import Resume, Verbose, Versus, list_cases, measure
-from infermeter.cli.options import Format, Output, given
+from infermeter.cli.measuring import Resume, Verbose, Versus, begin_measuring, list_cases, measure_and_exit
+from infermeter.cli.options import Format, Output, api_options
 
 
 def ops(
@@ -49,11 +49,12 @@ def ops(
     from infermeter.workloads.op.listing import list_operators
     from infermeter.workloads.op.planning import Selection, plan_operators
 
-    request = parse_request(given(options), vs or [], "ops")
-    choose_format(format, output)
+    request = parse_request(api_options(options), vs or [], "ops")
+    choose_format(format, output)  # this refuses a bad format before any worker starts
+    selection = Selection(pattern, suite, tag or (), from_model)
     with open_pool(request.effort.timeout, verbose) as pool:
-        plan = plan_operators(Selection(pattern, suite, tag or (), from_model), request, partial(list_operators, pool))
+        plan = plan_operators(selection, request, partial(list_operators, pool))
         if listing:
             list_cases(plan, format, output)
         else:
-            measure(plan, format, output, resume, verbose, pool)
+            measure_and_exit(plan, begin_measuring(format, output, resume, verbose), pool)

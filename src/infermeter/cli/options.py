@@ -1,11 +1,11 @@
-"""Command-line options, made from their one declaration."""
+"""Makes command-line options from their declarations, and turns their values into those of the Python API."""
 
 from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable
-from functools import partial, update_wrapper
+from collections.abc import Callable, Collection
+from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, Optional
 
@@ -23,7 +23,8 @@ from infermeter.core.spec.settings import (
     View,
 )
 
-_SETTINGS = {"show": (View,), "compare": (Rules, Matching, View)}
+#: The settings that are the options of each command that measures nothing.
+_SETTINGS_BY_COMMAND = {"show": (View,), "compare": (Rules, Matching, View)}
 _NOT_FOR_BISECT = (
     "git",
     "gpus",
@@ -37,9 +38,13 @@ _NOT_FOR_BISECT = (
     "keep_inputs",
     *QUALITY_RULES,
 )
+#: The settings whose values add up when they are repeated. Of any other setting, the last value holds.
+_REPEATABLE_SETTINGS = ("predict", "rename", "fail_if_worse")
 
 
-def _starting_with(choices: tuple[str, ...]) -> Callable[[str], list[str]]:
+def _completer(choices: tuple[str, ...]) -> Callable[[str], list[str]]:
+    """Return a function for shell completion, which gives the choices that begin with what has been typed."""
+
     def complete(incomplete: str) -> list[str]:
         return [choice for choice in choices if choice.startswith(incomplete)]
 
@@ -52,7 +57,7 @@ Format = Annotated[
         "--format",
         metavar="NAME",
         help=f"{', '.join(formats.NAMES)}. Default: by -o, or table.",
-        autocompletion=_starting_with(formats.NAMES),
+        autocompletion=_completer(formats.NAMES),
     ),
 ]
 Output = Annotated[
@@ -61,70 +66,98 @@ Output = Annotated[
 ]
 
 
-def _parameter(name: str, option: Option) -> inspect.Parameter:
-    from infermeter.core.spec import registry
-
-    choices = tuple(registry.runtimes()) if option.kind == "runtime" else option.choices
-    help = option.description
-    declare = partial(typer.Option, registry.flag(name), help=help, show_default=False)
-    annotation: Any
-    if option.kind == "flag":
-        annotation = Annotated[Optional[bool], declare()]
-    else:  # a list, so that an option given twice is not lost in silence
-        annotation = Annotated[
-            Optional[list[str]], declare(metavar=option.metavar, autocompletion=_starting_with(choices))
-        ]
-    return inspect.Parameter(option.name or name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-
-
-def with_options(command: Callable[..., Any], options: dict[str, Option]) -> Callable[..., Any]:
-    """The command with these options, in place of its `**options`."""
-    signature = inspect.signature(command, eval_str=True)
-    first = [each for each in signature.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
-    last = [each for each in signature.parameters.values() if each.kind is each.KEYWORD_ONLY]
-    parameters = [*first, *(_parameter(name, option) for name, option in options.items()), *last]
-    made = update_wrapper(lambda **given: command(**given), command)
-    made.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    made.__annotations__ = {each.name: each.annotation for each in parameters}
-    return made
-
-
 def options_of(command: str) -> dict[str, Option]:
-    """The declared options that a command takes."""
-    from infermeter.core.planning.control import control_of
+    """Return the declared options that a command takes, by name."""
     from infermeter.core.spec import registry
 
     if command == "tune":
-        every = {**declared(Aim), **options_of("run"), **options_of("generate")}
-        return {name: option for name, option in every.items() if name not in NOT_FOR_TUNE}
+        return _without({**declared(Aim), **options_of("run"), **options_of("generate")}, NOT_FOR_TUNE)
     if command == "bisect":
-        return {name: option for name, option in options_of("run").items() if name not in _NOT_FOR_BISECT}
-    if not (workloads := registry.workloads_of(command)):
-        settings = (pair for each in _SETTINGS.get(command, ()) for pair in declared(each).items())
-        return {name: option for name, option in settings if name not in QUALITY_RULES}
-    control = control_of(workloads[0].name)
-    unmeasured: tuple[str, ...] = ("energy", "watts") if control.why_no_energy() else ()
-    unmeasured += ("explain",) * (not workloads[0].can_explain)
-    effort = {name: option for name, option in declared(SamplingSettings).items() if name not in unmeasured}
-    return {
-        **registry.options_of(command),
-        **effort,
-        **declared(Rules),
-        **{name: each for name, each in declared(View).items() if name in control.view_options()},
-    }
+        return _without(options_of("run"), _NOT_FOR_BISECT)
+    if registry.workloads_of(command):
+        return _measuring_options(command)
+    options = {}
+    for settings in _SETTINGS_BY_COMMAND.get(command, ()):
+        options.update(declared(settings))
+    return _without(options, QUALITY_RULES)
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    """As the Python API takes them. A case option other than --input sweeps if it is repeated; else the last holds."""
+def _measuring_options(command: str) -> dict[str, Option]:
+    """Return the options of a command that measures: those of its cases, and the settings that its workload has."""
+    from infermeter.core.planning.control import control_of
     from infermeter.core.spec import registry
 
-    kinds = {option.name or name: option.kind for name, option in registry.options().items()}
+    workload = registry.workloads_of(command)[0]
+    control = control_of(workload.name)
+    unsupported = []
+    if control.why_no_energy():
+        unsupported += ["energy", "watts"]
+    if not workload.can_explain:
+        unsupported.append("explain")
+    sampling_options = _without(declared(SamplingSettings), unsupported)
+    view_options = {name: option for name, option in declared(View).items() if name in control.view_options()}
+    return {**registry.options_of(command), **sampling_options, **declared(Rules), **view_options}
 
-    def value(name: str, texts: Any) -> Any:
-        if texts is True or name in ("predict", "rename", "fail_if_worse") or kinds.get(name) in (*MAPPINGS, "line"):
-            return texts
-        if kinds.get(name) == "shapes":  # each is another argument
-            return list(map("+".join, itertools.product(*(text.split(",") for text in texts))))
-        return ",".join(texts) if name in kinds else texts[-1]
 
-    return {name: value(name, texts) for name, texts in options.items() if texts}
+def _without(options: dict[str, Option], names: Collection[str]) -> dict[str, Option]:
+    """Return the options other than those with these names."""
+    return {name: option for name, option in options.items() if name not in names}
+
+
+def with_options(command: Callable[..., Any], options: dict[str, Option]) -> Callable[..., Any]:
+    """Return the command with a signature in which these options replace its `**options`, as Typer reads that."""
+    signature = inspect.signature(command, eval_str=True)
+    written = signature.parameters.values()
+    positional = [parameter for parameter in written if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    keyword_only = [parameter for parameter in written if parameter.kind is parameter.KEYWORD_ONLY]
+    generated = [_parameter(name, option) for name, option in options.items()]
+    parameters = [*positional, *generated, *keyword_only]
+
+    @wraps(command)
+    def wrapper(**arguments: Any) -> Any:
+        return command(**arguments)
+
+    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def _parameter(name: str, option: Option) -> inspect.Parameter:
+    """Return the function parameter from which Typer makes the flag of a declared option."""
+    from infermeter.core.spec import registry
+
+    typer_option = partial(typer.Option, registry.flag(name), help=option.description, show_default=False)
+    annotation: Any
+    if option.kind == "flag":
+        annotation = Annotated[Optional[bool], typer_option()]
+    else:  # a list, so that an option given twice is not lost in silence
+        choices = tuple(registry.runtimes()) if option.kind == "runtime" else option.choices
+        details = typer_option(metavar=option.metavar, autocompletion=_completer(choices))
+        annotation = Annotated[Optional[list[str]], details]
+    return inspect.Parameter(option.name or name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def api_options(parsed: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that were given on the command line, in the form that the Python API takes."""
+    from infermeter.core.spec import registry
+
+    case_option_kinds = {option.name or name: option.kind for name, option in registry.options().items()}
+    options: dict[str, Any] = {}
+    for name, value in parsed.items():
+        if value is True:
+            options[name] = True
+        elif value:
+            options[name] = _combine_repeats(name, value, case_option_kinds.get(name))
+    return options
+
+
+def _combine_repeats(name: str, texts: list[str], case_option_kind: str | None) -> str | list[str]:
+    """Return the value of an option that was given once or more. The kind is None if the option is a setting."""
+    if name in _REPEATABLE_SETTINGS or case_option_kind in (*MAPPINGS, "line"):
+        return texts
+    if case_option_kind is None:
+        return texts[-1]
+    if case_option_kind == "shapes":  # each `--input` is another argument of the model, and their lists cross
+        shapes_by_argument = [text.split(",") for text in texts]
+        return ["+".join(shapes) for shapes in itertools.product(*shapes_by_argument)]
+    return ",".join(texts)  # any other case option sweeps

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Optional
 
 import typer
 
-from infermeter.cli.measuring import DryRun, Resume, Verbose, Versus, list_cases, measure
-from infermeter.cli.options import Format, Output, given
+from infermeter.cli.measuring import DryRun, Resume, Verbose, Versus, begin_measuring, list_cases, measure_and_exit
+from infermeter.cli.options import Format, Output, api_options
 from infermeter.errors import UsageError
 
 
@@ -60,26 +60,40 @@ def run(
       infermeter run --config suite.yaml --name 'bert*' --dry-run
     """
     from infermeter.core.planning.plan import make_plan
-    from infermeter.workloads.command.declaration import ANY_COMMAND
 
-    if config_name or config_dir:
-        if config or not config_name:
-            raise UsageError("Give --config FILE, or --config-name with --config-dir.")
-        config = (config_dir or Path()) / (
-            config_name if config_name.endswith((".yaml", ".yml")) else f"{config_name}.yaml"
-        )
+    config = _config_path(config, config_dir, config_name)
     if config:
         from infermeter.formats.config import Configured, plan_config
 
-        plan = plan_config(Configured(config, words or (), name, given(options), vs or ()))
-    elif not (words := words or [ANY_COMMAND] * bool(options["command"])) or words[1:] or name:
-        raise UsageError("run takes one MODEL, a --command, or --config FILE, which --name needs too. See --help.")
+        plan = plan_config(Configured(config, words or (), name, api_options(options), vs or ()))
     else:
-        plan = make_plan(words[0], given(options), vs or [])
+        model = _model_argument(words or [], has_command=bool(options["command"]), has_name=bool(name))
+        plan = make_plan(model, api_options(options), vs or [])
     if dry_run:
         list_cases(plan, format, output)
     else:
-        measure(plan, format, output, resume, verbose, save=save, config=config)
+        measure_and_exit(plan, begin_measuring(format, output, resume, verbose, save, config))
+
+
+def _config_path(config: Optional[Path], folder: Optional[Path], name: Optional[str]) -> Optional[Path]:
+    """Return the file that `--config` gives, or that `--config-dir` and `--config-name` give together, if any."""
+    if not name and not folder:
+        return config
+    if config or not name:
+        raise UsageError("Give --config FILE, or --config-name with --config-dir.")
+    file_name = name if name.endswith((".yaml", ".yml")) else f"{name}.yaml"
+    return (folder or Path()) / file_name
+
+
+def _model_argument(words: list[str], has_command: bool, has_name: bool) -> str:
+    """Return the one model of a `run` that has no config. With `--command`, the model may be left out."""
+    from infermeter.workloads.command.declaration import ANY_COMMAND
+
+    if not words and has_command:
+        words = [ANY_COMMAND]
+    if len(words) != 1 or has_name:
+        raise UsageError("run takes one MODEL, a --command, or --config FILE, which --name needs too. See --help.")
+    return words[0]
 
 
 def generate(
@@ -114,7 +128,8 @@ def generate(
     from infermeter.core.planning.plan import make_plan
     from infermeter.workloads.generate.declaration import ANY_SERVED
 
-    measure(make_plan(model or ANY_SERVED, given(options), vs or [], "generate"), format, output, resume, verbose)
+    plan = make_plan(model or ANY_SERVED, api_options(options), vs or [], "generate")
+    measure_and_exit(plan, begin_measuring(format, output, resume, verbose))
 
 
 def layers(
@@ -140,4 +155,5 @@ def layers(
     """
     from infermeter.core.planning.plan import make_plan
 
-    measure(make_plan(model, given(options), vs or [], "layers"), format, output, resume, verbose)
+    plan = make_plan(model, api_options(options), vs or [], "layers")
+    measure_and_exit(plan, begin_measuring(format, output, resume, verbose))

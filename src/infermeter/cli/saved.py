@@ -1,4 +1,4 @@
-"""`infermeter show` and `infermeter compare`."""
+"""The commands that read saved results: `show` and `compare`."""
 
 import gc
 from pathlib import Path
@@ -6,48 +6,12 @@ from typing import Annotated, Any, Optional
 
 import typer
 
-from infermeter.cli.options import Format, Output, given
-from infermeter.cli.output import deliver, tell, tell_outcome
+from infermeter.cli.options import Format, Output, api_options
+from infermeter.cli.output import deliver, print_outcome, print_warnings
 from infermeter.core.spec.options import declared
 from infermeter.core.spec.record import Record
 from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.formats import choose_format
-
-
-def _check_output(format: Optional[str], output: Optional[Path], inputs: list[Path]) -> str:
-    from infermeter.formats.destinations import Input, check_destinations
-    from infermeter.formats.saving import check_writable
-
-    gc.disable()  # all that is made is kept until the command ends
-    format = choose_format(format, output)
-    if output:
-        check_destinations((Input("results", path) for path in inputs if not path.is_dir()), output)
-        check_writable(output, format)
-    return format
-
-
-def _view(options: dict[str, Any]) -> View:
-    """It takes its own options away."""
-    own = given({name: options.pop(name) for name in declared(View)})
-    if not own:
-        return PLAIN_VIEW
-    from infermeter.core.planning.request import parse_settings
-
-    view: View = parse_settings(View, own)
-    return view
-
-
-def _deliver(record: Record, format: str, output: Optional[Path], view: View) -> int:
-    from infermeter.formats.destinations import check_destinations, inputs_of_record
-    from infermeter.formats.saving import check_loses_nothing
-
-    if output:
-        check_destinations(inputs_of_record(record), output)
-        check_loses_nothing(record, format, output, view)
-    if output or format not in ("table", "markdown", "html"):  # where nobody would read them
-        for finding in record.findings:
-            tell(f"warning: {finding.message}")
-    return 0 if deliver(record, format, output, view) else 2
 
 
 def show(
@@ -71,8 +35,11 @@ def show(
     """
     from infermeter.api import load
 
-    format = _check_output(format, output, files)
-    raise typer.Exit(_deliver(load(*files), format, output, _view(options)))
+    gc.disable()  # all that is made is kept until the command ends
+    format = _checked_format(format, output, files)
+    record = load(*files)
+    is_delivered = _deliver_saved(record, format, output, _parse_view(options))
+    raise typer.Exit(0 if is_delivered else 2)
 
 
 def compare(
@@ -101,9 +68,49 @@ def compare(
     """
     from infermeter import api
 
-    format = _check_output(format, output, [base, new or base])
-    view = _view(options)
-    report = api.compare(base, new, ignore=ignore or (), **given(options))
-    undelivered = _deliver(report, format, output, view)
-    tell_outcome(report, format, output)
-    raise typer.Exit(report.exit_status or undelivered)
+    gc.disable()  # all that is made is kept until the command ends
+    format = _checked_format(format, output, [base, new or base])
+    view = _parse_view(options)
+    other_options = {name: value for name, value in options.items() if name not in declared(View)}
+    report = api.compare(base, new, ignore=ignore or (), **api_options(other_options))
+    is_delivered = _deliver_saved(report, format, output, view)
+    print_outcome(report, format, output)
+    if report.exit_status:
+        raise typer.Exit(report.exit_status)
+    raise typer.Exit(0 if is_delivered else 2)
+
+
+def _checked_format(format: Optional[str], output: Optional[Path], inputs: list[Path]) -> str:
+    """Return the output format. Raise `UsageError` if the output file cannot be written, or is one of the inputs."""
+    from infermeter.formats.destinations import Input, check_destinations
+    from infermeter.formats.saving import check_writable
+
+    format = choose_format(format, output)
+    if output:
+        check_destinations((Input("results", path) for path in inputs if not path.is_dir()), output)
+        check_writable(output, format)
+    return format
+
+
+def _parse_view(options: dict[str, Any]) -> View:
+    """Return the view that a command's options ask for."""
+    view_options = api_options({name: options[name] for name in declared(View)})
+    if not view_options:
+        return PLAIN_VIEW
+    from infermeter.core.planning.request import parse_settings  # a plain `show` is spared this import
+
+    view: View = parse_settings(View, view_options)
+    return view
+
+
+def _deliver_saved(record: Record, format: str, output: Optional[Path], view: View) -> bool:
+    """Print or write saved results, unless that would overwrite something needed. Return whether it worked."""
+    from infermeter.formats.destinations import check_destinations, inputs_of_record
+    from infermeter.formats.saving import check_loses_nothing
+
+    if output:
+        check_destinations(inputs_of_record(record), output)
+        check_loses_nothing(record, format, output, view)
+    if output or format not in ("table", "markdown", "html"):  # nobody would read the findings there
+        print_warnings(record)
+    return deliver(record, format, output, view)

@@ -1,15 +1,19 @@
-"""The command `tune`."""
+"""The command `tune`, which searches for the fastest configuration that is still right."""
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Optional
+from typing import TYPE_CHECKING, Annotated, Any, Optional
 
 import typer
 
-from infermeter.cli.measuring import Resume, Verbose, begin, conclude
-from infermeter.cli.options import Format, Output, given
-from infermeter.cli.output import print_page, print_text, tell
+from infermeter.cli.measuring import Resume, Verbose, begin_measuring, report_and_exit
+from infermeter.cli.options import Format, Output, api_options
+from infermeter.cli.output import print_page, print_text, print_to_stderr
 from infermeter.core.spec.settings import View
+from infermeter.report.page import Line, Section
+
+if TYPE_CHECKING:
+    from infermeter.search.tuning.space import Proposal
 
 
 def tune(
@@ -37,22 +41,37 @@ def tune(
       infermeter tune sentence-transformers/all-MiniLM-L6-v2 --data texts.txt --goal throughput --budget 5m
       infermeter tune bench.py:encoder --set block=32,64,128
     """
-    from infermeter.search.tuning import search as tuning
+    from infermeter.search.tuning.search import list_proposals, search
 
-    delivery = begin(format, output, resume, verbose, save)
-    if not dry_run:
-        done = tuning.search(model, given(options), delivery, {}, tell)
-        conclude(done, delivery, View(details=bool(options["details"])), " steps")
-    from infermeter.report.page import Line, Page
+    delivery = begin_measuring(format, output, resume, verbose, save)
+    if dry_run:
+        candidates, settings = list_proposals(model, api_options(options), delivery, live={})
+        _print_proposals(candidates, settings, format)
+    else:
+        execution = search(model, api_options(options), delivery, live={}, log=print_to_stderr)
+        report_and_exit(execution, delivery, View(details=bool(options["details"])), resumed_unit="steps")
 
-    lists = dict(zip(("candidates", "settings"), tuning.candidates(model, given(options), delivery, {})))
+
+def _print_proposals(candidates: list["Proposal"], settings: list["Proposal"], format: Optional[str]) -> None:
+    """Print what a search would try, as JSON or as two lists."""
     if format == "json":
-        plain = {name: [{"change": e.change, "reason": e.obstacle or None} for e in own] for name, own in lists.items()}
-        print_text(json.dumps(plain, indent=1) + "\n")
+        document = {"candidates": _proposals_as_json(candidates), "settings": _proposals_as_json(settings)}
+        print_text(json.dumps(document, indent=1) + "\n")
         return
-    titles = ("Candidates, the cheapest first", "Settings, which the best of them get")
-    page: Page = []
-    for title, own in zip(titles, lists.values()):
-        lines = (Line(each.change + (each.obstacle and f" ({each.obstacle})"), depth=1) for each in own)
-        page.append([Line(title, "title"), *lines])
-    print_page(page)
+    candidates_section = _proposals_section("Candidates, the cheapest first", candidates)
+    settings_section = _proposals_section("Settings, which the best of them get", settings)
+    print_page([candidates_section, settings_section])
+
+
+def _proposals_as_json(proposals: list["Proposal"]) -> list[dict[str, Optional[str]]]:
+    """Return each proposal's change, with the reason why it cannot be tried, if there is one."""
+    return [{"change": proposal.change, "reason": proposal.obstacle or None} for proposal in proposals]
+
+
+def _proposals_section(title: str, proposals: list["Proposal"]) -> Section:
+    """Return a title with a line for each proposal, which ends in any obstacle to it."""
+    section: Section = [Line(title, "title")]
+    for proposal in proposals:
+        text = f"{proposal.change} ({proposal.obstacle})" if proposal.obstacle else proposal.change
+        section.append(Line(text, depth=1))
+    return section

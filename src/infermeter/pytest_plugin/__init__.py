@@ -1,58 +1,65 @@
-"""The pytest plug-in's options. Every pytest run imports this file, so all else is loaded only under its flag."""
+"""The pytest plug-in's entry point. Every pytest run imports it, so the rest is loaded only under its flag."""
 
 from __future__ import annotations
 
 import os
 from typing import TYPE_CHECKING
 
+from infermeter.pytest_plugin.settings import SETTINGS
+
 if TYPE_CHECKING:
     import pytest
 
-#: Each is `--infermeter-NAME` on the command line, and `infermeter_NAME` among pytest's settings.
-SETTINGS = {
-    "fail_if_slower": ("PERCENT", "Fail if a test is surely slower by more than this."),
-    "fail_if_worse": ("METRIC=PERCENT", "Fail if these metrics are surely worse, such as peak_memory=10%%,p99=20%%."),
-    "fail_if_undecided": ("", "Fail if a gate neither passes nor trips."),
-    "time": ("TIME", "Most time in timed calls, for each side of a test (default 1.5s)."),
-    "margin": ("PERCENT", "Differences within this are the same. Default: the gate's threshold, or 2%%."),
-    "confidence": ("PERCENT", "Confidence that every verdict of the suite is right (default 95%%)."),
-    "timeout": ("TIME", "End a step of the measuring that takes longer (default 600s)."),
-    "build": ("COMMAND", "Run this in a clean copy of each revision, to compile it."),
-    "output": ("FILE", "Write the results here. The extension picks the format, such as .jsonl, .md or .html."),
-}
-_RIVALS = {"benchmark": "--benchmark-", "codspeed": "--codspeed"}
-#: How the names of their flags end that take a value.
-_WITH_VALUE = ("-time", "-rounds", "-timer", "-iterations", "-sort", "-by", "-columns", "-name", "-json", "-mode")
+#: The other plug-ins that have a `benchmark` fixture, each with how its flags begin.
+_OTHER_PLUGINS = {"benchmark": "--benchmark-", "codspeed": "--codspeed"}
+#: Those of their flags that end like this take a value.
+_VALUE_FLAG_SUFFIXES = (
+    "-time", "-rounds", "-timer", "-iterations", "-sort", "-by", "-columns", "-name", "-json", "-mode",
+)  # fmt: skip
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add `--infermeter-vs`, and each setting both as a flag and as a key of pytest's configuration."""
     group = parser.getgroup("infermeter", "comparing benchmarks with another revision")
     group.addoption("--infermeter-vs", metavar="REV", help="Measure each benchmark against this git revision.")
-    for name, (metavar, help) in SETTINGS.items():
+    for name, setting in SETTINGS.items():
         flag = f"--infermeter-{name.replace('_', '-')}"
-        if metavar:
-            group.addoption(flag, help=help, metavar=metavar)
-            parser.addini(f"infermeter_{name}", help.replace("%%", "%"))
+        if setting.metavar:
+            group.addoption(flag, help=setting.help, metavar=setting.metavar)
+            parser.addini(f"infermeter_{name}", setting.help.replace("%%", "%"))
         else:
-            group.addoption(flag, help=help, action="store_true")
-            parser.addini(f"infermeter_{name}", help, "bool")
+            group.addoption(flag, help=setting.help, action="store_true")
+            parser.addini(f"infermeter_{name}", setting.help, "bool")
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
-    """Other plug-ins with a `benchmark` fixture stand back. The flags of one that is not installed are dropped."""
+    """Under `--infermeter-vs`, block the other benchmark plug-ins, and drop the flags of any that is not installed."""
     if early_config.known_args_namespace.infermeter_vs is None:
         return
-    for name, prefix in _RIVALS.items():
+    for name, flag_prefix in _OTHER_PLUGINS.items():
         if early_config.pluginmanager.has_plugin(name):
             early_config.pluginmanager.set_blocked(name)
         else:
-            values = {at + 1 for at, each in enumerate(args) if each.startswith(prefix) and each.endswith(_WITH_VALUE)}
-            args[:] = [each for at, each in enumerate(args) if not each.startswith(prefix) and at not in values]
+            args[:] = _without_flags(args, flag_prefix)
+
+
+def _without_flags(words: list[str], flag_prefix: str) -> list[str]:
+    """Return a command line without the flags that begin with this prefix, and without their values."""
+    kept_words = []
+    is_flag_value = False
+    for word in words:
+        is_flag = word.startswith(flag_prefix)
+        if not is_flag and not is_flag_value:
+            kept_words.append(word)
+        is_flag_value = is_flag and word.endswith(_VALUE_FLAG_SUFFIXES)
+    return kept_words
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    is_side = "INFERMETER_PYTEST_ARGUMENTS" in os.environ
-    if config.getoption("infermeter_vs") is not None and not is_side:
-        from infermeter.pytest_plugin.gate import Gate
+    """Under `--infermeter-vs`, register the gate, unless this pytest runs inside one of the gate's own workers."""
+    # This is `suite.ARGUMENTS_VARIABLE`, which is spelt out so that an ordinary run need not import that module.
+    is_worker = "INFERMETER_PYTEST_ARGUMENTS" in os.environ
+    if config.getoption("infermeter_vs") is not None and not is_worker:
+        from infermeter.pytest_plugin.gate import GatePlugin
 
-        config.pluginmanager.register(Gate(config), "infermeter-gate")
+        config.pluginmanager.register(GatePlugin(config), "infermeter-gate")

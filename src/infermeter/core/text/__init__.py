@@ -1,1 +1,1 @@
-"""Values as text for people, and text as it may be stored."""
+"""Formats values for people, decodes text files, and hides secrets and private words in what is stored."""

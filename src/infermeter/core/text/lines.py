@@ -1,4 +1,4 @@
-"""A text file line by line, for one that may not fit in memory. It is decoded as `decoding.decoded` would."""
+"""Reads a text file that may not fit in memory, line by line."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from typing import TextIO
 
 
 def open_text(path: Path) -> TextIO:
-    """Lines end in a line feed, however they were saved. A byte that is no text becomes a lone surrogate."""
+    """Open a file as text, in whichever of UTF-8, UTF-16 and UTF-32 it is.
+
+    Lines end in a line feed, however they were saved. An invalid byte becomes a lone surrogate.
+    """
     file = path.open("rb")
-    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors="surrogateescape")
+    encoding = json.detect_encoding(file.peek(4)[:4])
+    return io.TextIOWrapper(file, encoding, errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""Keep credentials out of the record, which people pass around.
+"""Keeps credentials out of the record, which people pass around.
 
 A value is a secret by its name (`password`, `accessToken`), or by its shape (a login in an address, `hf_...`).
 """
@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
@@ -18,41 +18,51 @@ from infermeter.core.text.spelling import SPELT_TENSOR
 HIDDEN = "<redacted>"
 
 # Names are matched in snake case. These words mean a secret, whatever its value.
-_ALWAYS = re.compile(
+_ALWAYS_SECRET_NAME = re.compile(
     r"(?:pass_?(?:wor[dt]|wd?|phrase|code)|secret(?:key|token)?|credential|authori[sz]ation|cookie"
     r"|(?:^|_)(?:pwd|pswd?|creds|dsn|bearer)"
     r"|(?:api|access|auth|private|licen[sc]e|refresh|session|security|account|signing|encryption)_?(?:key|token(?!s)))"
     r"s?(?:_|$)|api_?tokens$"
 )
 # These are also words of machine learning, so the word before them and the value decide.
-_OFTEN = re.compile(
+_OFTEN_SECRET_NAME = re.compile(
     r"(?:^|_)(?:[a-z]*token|(?:app|client|master|ssh)?key|o?auth|pass|pw|jwt|sas|(?<=_)(?:pat|pin))(?=_|$)"
 )
 # Under these, only a value that looks random is a secret.
-_SELDOM = re.compile(
+_SELDOM_SECRET_NAME = re.compile(
     r"(?:^|_)(?:kv|split|source|target|field|feature|weights?|state|config|layer|task|lang|language|unknown|blank"
     r"|second|encoder|decoder|warmup|onnx)_(?:token|key|pass)$|(?:^|_)(?:signature|hmac|webhook)$|^(?:tokens|keys)$"
 )
-_ORDINARY = re.compile(
+_ORDINARY_NAME = re.compile(
     r"(?:^|_)(?:eos|bos|eot|pad|unk|sep|cls|mask|image|video|audio|start|end|stop|special|first|last|next|per|new|max"
     r"|min|num|sub|sort|cache|input|output|text|label|prompt|data|dict|column|group|primary|lookup|index|metric|loss"
     r"|rng|prng|random|query|attention|forward|backward|graph|compiler|fusion|optimization|single|multi|two)"
     r"_?(?:token|key|pass)(?:_|$)"
 )
 # `password_file` and `key_from` say where a secret is, and hold none.
-_ABOUT_ONE = re.compile(
+_NAME_ABOUT_A_SECRET = re.compile(
     r"_(?:file|path|dir|folder|sock|name|from|env|var|url|type|mode|method|len|length|size|count|limit|ids?|enabled)$"
 )
 _VERSION = re.compile(r"\d+(?:\.\d+)+[\w.+!-]{0,30}")
-_SETTING = re.compile(r"<.*>|\[[A-Z]+\]|-?\d{1,7}|-?\d+\.\d+(?:e-?\d+)?")
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z]{2})[\w+=-]{12,}")
-_SWITCHES = ("", "true", "false", "none", "null", HIDDEN)
+# Special tokens such as `<eos>` and `[CLS]`, and ordinary numbers.
+_HARMLESS_VALUE = re.compile(r"<.*>|\[[A-Z]+\]|-?\d{1,7}|-?\d+\.\d+(?:e-?\d+)?")
+_RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z]{2})[\w+=-]{12,}")
+_NEVER_SECRET_VALUES = ("", "true", "false", "none", "null", HIDDEN)
 # Stands for the name of a value that is a secret only if it looks random.
-_UNDER_RANDOM = "tokens"
+_NAME_SECRET_IF_RANDOM = "tokens"
 # Anything shorter is also found by chance in other text, and after `key=` it is a setting such as `id`.
-_SHORTEST = 6
+_MIN_SECRET_LENGTH = 6
+# A login in an address that has no password is a token only if it is this long. A shorter one is a user's name.
+_MIN_LOGIN_TOKEN_LENGTH = 16
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[\W_]+")
+# What `key` is often set to: the name of an input, such as `input_ids`, or of a layer.
+_INPUT_OR_LAYER_NAME = re.compile(r"[a-z]+(?:_[a-z]+)+|.*\[\d+\].*")
+_SIGNATURE_NAME = re.compile(r"(?:^|[_-])sig(?:nature)?$", re.IGNORECASE)
+_CREDENTIAL_HEADER = re.compile("authori|cookie", re.IGNORECASE)
+_AUTHORIZATION_SCHEME = re.compile(r"^(?:bearer|basic|token) +", re.IGNORECASE)
 
-_SHAPES = re.compile(
+# In order: a login in an address, the tokens of well-known services, a bearer token, a webhook's path, a private key.
+_SECRET_BY_SHAPE = re.compile(
     r"""(?<=://)(?![\w.-]{1,250}(?::\d{1,5})?[/?\#])
         (?:[^/\s"']{1,500}|[\w.%+-]{0,100}:[^@\s"']{1,200})(?=@(?!sha256:))
     | (?<![\w-])(?:(?:hf|gh[opsur]|gsk)_[A-Za-z0-9]{16,}\b
@@ -64,19 +74,20 @@ _SHAPES = re.compile(
     re.VERBOSE,
 )
 # Here it is what stands around a value that makes it a secret. The value is the one group that matches.
-_SURROUNDED = re.compile(
+_SECRET_BY_CONTEXT = re.compile(
     r"""\bcurl\ [^\n|;]{0,300}?(?<=\ )(?:-u\ ?|--user[\ =])["']?[^\s:]{0,100}:([^\s"']+)
     | \b(?:mysql\w*\ [^\n|;]{0,300}?(?<=\ )-p|sshpass\ -p\ ?)["']?([^\s"']+)
     | <(?i:password|secret|api[_-]?key)>([^<]{1,500})</
     | :([^\s:@]{1,200})@tcp\(""",
     re.VERBOSE,
 )
-_NAMED = re.compile(
+# Matches `name=`, `"name":`, `Name:` or `--name `, up to where the value begins.
+_NAME_BEFORE_VALUE = re.compile(
     r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
     r"(?:(?P<quote>\\*[\"'])?\]?[ \t]{0,40}(?P<sign>[=:])(?![=:/])>?[ \t]{0,40}|(?<=\w) {1,40}(?![ -]))"
 )
-_QUOTED = re.compile(r"""b?(\\*["'])((?:\\.|[^\\])*?)(?:\1|$)""")
-_UNQUOTED = {
+_QUOTED_VALUE = re.compile(r"""b?(\\*["'])((?:\\.|[^\\])*?)(?:\1|$)""")
+_UNQUOTED_VALUE_BY_SYNTAX = {
     "address": re.compile(r"[^\s&#\"']*"),
     "header": re.compile(r"(?:(?!\\+[\"'])[^\n\"'])*"),
     "json": re.compile(r"[^\s,}\]]*"),
@@ -84,157 +95,238 @@ _UNQUOTED = {
 }
 
 
-@lru_cache(maxsize=4096)
-def _secrecy(name: str) -> Literal["always", "often", "if random"] | None:
-    words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[\W_]+", "_", name.lstrip("-")).lower()
-    words = words.rstrip("_0123456789")
-    if name in ("PWD", "OLDPWD") or (_ABOUT_ONE.search(words) and not words.endswith("access_key_id")):
-        return None
-    if _ALWAYS.search(words):
-        return "always"
-    if _SELDOM.search(words) and not name.isupper():
-        return "if random"
-    found = list(_OFTEN.finditer(words))
-    if not found or _ORDINARY.search(words):
-        return "often" if name == "PAT" else "if random" if _SELDOM.search(words) else None
-    return "often" if found[-1].end() == len(words) or name.isupper() else "if random"
-
-
-def _is_secret(name: str, value: object) -> bool:
-    secrecy = _secrecy(name)
-    if not secrecy or not isinstance(value, (str, int, float)) or (text := str(value)).lower() in _SWITCHES:
-        return False
-    if secrecy == "always":
-        return not ("-" in name and _VERSION.fullmatch(text))  # a package can have any name
-    if len(text) < _SHORTEST or any(each.fullmatch(text) for each in (_SETTING, _VERSION, SPELT_TENSOR)):
-        return False
-    if name == "key" and re.fullmatch(r"[a-z]+(?:_[a-z]+)+|.*\[\d+\].*", text):  # such as input_ids, or a layer's
-        return False
-    return secrecy == "often" or bool(_RANDOM.fullmatch(text))
-
-
-def _value_after(named: re.Match[str], text: str) -> tuple[int, int] | None:
-    """Where the value of `name=`, `"name":`, `Name:` or `--name` lies, if it is a secret."""
-    name, start, before = named["name"], named.end(), text[max(0, named.start() - 1) : named.start()]
-    in_address = before in ("?", "&") and named["sign"] == "="
-    if in_address and re.search(r"(?:^|[_-])sig(?:nature)?$", name, re.IGNORECASE):
-        name = "secret"
-    if not _secrecy(name) or not (named["sign"] or name.startswith("--")):
-        return None
-    if named["sign"] == ":" and not named["quote"] and name.isalpha() and _secrecy(name) != "always":
-        name = _UNDER_RANDOM  # it may be prose, as in "missing key: weight"
-    if text.startswith(("[", "{"), start):
-        with suppress(ValueError, RecursionError):
-            value, end = json.JSONDecoder().raw_decode(text, start)
-            return (start, end) if _cleaned(value, name, lambda _: None, str) != value else None
-    if quoted := _QUOTED.match(text, start):
-        start, end = quoted.span(2)
-    else:
-        is_header = named["sign"] == ":" and re.search("authori|cookie", name, re.IGNORECASE)
-        kind = "address" if in_address else "json" if named["quote"] else "header" if is_header else "word"
-        end = found.end() if (found := _UNQUOTED[kind].match(text, start)) else start
-    return (start, end) if _is_secret(name, text[start:end]) else None
-
-
-def _places(text: str) -> Iterator[tuple[int, int]]:
-    """Where each secret begins and ends. They may overlap."""
-    yield from (found.span() for found in _SHAPES.finditer(text))
-    yield from (found.span(found.lastindex or 0) for found in _SURROUNDED.finditer(text))
-    at = 0 if "=" in text or ":" in text or "--" in text else len(text)
-    while named := _NAMED.search(text, at):
-        place = _value_after(named, text)
-        at = place[1] if place else named.end()
-        yield from filter(None, [place])
-
-
-def _cleaned(value: Any, name: str, note: Callable[[str], None], clean: Callable[[str], str]) -> Any:
-    """`note` is told each value that its name makes a secret, and every other text goes through `clean`."""
-    if value is None or isinstance(value, (str, int, float)):
-        if _secrecy(name) and _is_secret(name, value):
-            note(str(value))
-            return HIDDEN
-        return clean(value) if isinstance(value, str) else value
-    if isinstance(value, dict):
-        found = {}
-        for key, item in value.items():
-            own = _name_within(value, name, str(key))
-            is_version = name == "packages" and isinstance(item, str) and item[:1].isdigit()
-            found[clean(key) if isinstance(key, str) else key] = (
-                item if is_version else _cleaned(item, own, note, clean)
-            )
-        return found
-    if isinstance(value, (list, tuple)):
-        if not _secrecy(name) and not any(isinstance(item, (str, dict, list, tuple)) for item in value):
-            return value  # samples, of which there may be millions
-        names = [name, *(_name_for_next(item, len(value) == 2) or name for item in value)]
-        return [_cleaned(item, own, note, clean) for item, own in zip(value, names)]
-    return value
-
-
-def _name_within(mapping: dict[Any, Any], name: str, key: str) -> str:
-    """The name that decides on a value, where `name` is that of its mapping."""
-    secrecy = _secrecy(name)
-    if secrecy == "always" or (secrecy and name.lower().endswith("auth")):
-        return name
-    if key in ("value", "Value"):  # in {"name": "API_KEY", "value": ...} the name is a value itself
-        return str(next(filter(None, map(mapping.get, ("name", "Name", "key", "Key"))), name))
-    return name if name in ("tokens", "keys") and not _secrecy(key) else key
-
-
-def _name_for_next(item: Any, in_pair: bool) -> str | None:
-    """In a list, a flag or the first of a pair names what follows it."""
-    if not isinstance(item, str) or not re.fullmatch(r"[\w-]{1,80}", item):
-        return None
-    return item if _secrecy(item) and (item.startswith("--") or (in_pair and _secrecy(item) == "always")) else None
-
-
-def secret_values(*mappings: Mapping[str, Any]) -> list[str]:
-    """The secrets at any depth, and those parts of them that a program may print alone."""
-    found: list[str] = []
-
-    def note(secret: str) -> None:
-        found.extend([secret, *secret.splitlines(), re.sub(r"(?i)^(?:bearer|basic|token) +", "", secret)])
-
-    def search(text: str) -> str:
-        for start, end in _places(text):
-            secret = text[start:end]
-            if text.endswith("://", 0, start):  # a short user name is an ordinary word elsewhere
-                secret = secret.partition(":")[2] or secret * (len(secret) >= 16)
-            note(secret)
-        return text
-
-    for mapping in mappings:
-        _cleaned(dict(mapping), "", note, search)
-    return [each for each in dict.fromkeys(found) if len(each) >= _SHORTEST and each != HIDDEN]
-
-
-@lru_cache(maxsize=8)
-def _spellings(known: tuple[str, ...]) -> re.Pattern[str]:
-    """Each as it is, and as JSON, Python and an address escape it. The longest comes first, as it may hold another."""
-    forms = {
-        form
-        for each in known
-        for form in (each, json.dumps(each)[1:-1], repr(each)[1:-1], quote(each, "", errors="replace"), unquote(each))
-    }
-    ordered = sorted(filter(None, forms), key=len, reverse=True)
-    return re.compile("|".join(rf"(?<!\d){form}(?!\d)" if form.isdigit() else re.escape(form) for form in ordered))
+def redact(value: Any, known: list[str] | None = None) -> Any:
+    """Return the same JSON data without its secrets. `known` are secrets to hide wherever they occur."""
+    clean_text = partial(redact_text, known=known) if known else _redact_text_cached
+    return _Redactor(clean_text).redact(value, "")
 
 
 def redact_text(text: str, known: list[str] | None = None) -> str:
-    """Hide known values, secrets of a familiar shape, and the values of secret names."""
-    repeated = [each.span() for each in _spellings(tuple(known)).finditer(text)] if known and any(known) else []
-    kept: list[str] = []
-    at = 0
-    for start, end in sorted([*repeated, *_places(text)]):
-        kept += [text[at:start], HIDDEN] if start > at or not kept else []
-        at = max(at, end)
-    return "".join(kept) + text[at:]
-
-
-def redact(value: Any, known: list[str] | None = None) -> Any:
-    """The same JSON data without its secrets."""
-    return _cleaned(value, "", lambda _: None, (lambda text: redact_text(text, known)) if known else _without_secrets)
+    """Return a text without the known secrets, those of a familiar shape, and the values of secret names."""
+    spans = list(_secret_spans(text))
+    if known and any(known):
+        spans += [match.span() for match in _known_secrets_pattern(tuple(known)).finditer(text)]
+    pieces: list[str] = []
+    position = 0
+    for start, end in sorted(spans):
+        continues_last_secret = bool(pieces) and start <= position
+        if not continues_last_secret:
+            pieces += [text[position:start], HIDDEN]
+        position = max(position, end)
+    return "".join(pieces) + text[position:]
 
 
 # Most texts of a record are keys, which come again in every result.
-_without_secrets = lru_cache(maxsize=4096)(redact_text)
+_redact_text_cached = lru_cache(maxsize=4096)(redact_text)
+
+
+def secret_values(*mappings: Mapping[str, Any]) -> list[str]:
+    """Return the secrets in these mappings at any depth, and those parts of them that a program may print alone."""
+    secrets: list[str] = []
+
+    def collect(secret: str) -> None:
+        secrets.extend([secret, *secret.splitlines(), _AUTHORIZATION_SCHEME.sub("", secret)])
+
+    def collect_from_text(text: str) -> str:
+        for start, end in _secret_spans(text):
+            is_login = text.endswith("://", 0, start)
+            collect(_secret_of_login(text[start:end]) if is_login else text[start:end])
+        return text
+
+    redactor = _Redactor(collect_from_text, collect)
+    for mapping in mappings:
+        redactor.redact(dict(mapping), "")
+    return [secret for secret in dict.fromkeys(secrets) if len(secret) >= _MIN_SECRET_LENGTH and secret != HIDDEN]
+
+
+def _secret_of_login(login: str) -> str:
+    """Return the password or the token of an address's login, or an empty text if it is only a user's name."""
+    if password := login.partition(":")[2]:
+        return password
+    return login if len(login) >= _MIN_LOGIN_TOKEN_LENGTH else ""
+
+
+@lru_cache(maxsize=8)
+def _known_secrets_pattern(secrets: tuple[str, ...]) -> re.Pattern[str]:
+    """Return a pattern that matches each secret as it is, and as JSON, Python and an address escape it."""
+    spellings = set()
+    for secret in secrets:
+        spellings |= {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1]}
+        spellings |= {quote(secret, "", errors="replace"), unquote(secret)}
+    spellings.discard("")
+    alternatives = []
+    for spelling in sorted(spellings, key=len, reverse=True):  # the longest comes first, as it may hold another
+        if spelling.isdigit():
+            alternatives.append(rf"(?<!\d){spelling}(?!\d)")
+        else:
+            alternatives.append(re.escape(spelling))
+    return re.compile("|".join(alternatives))
+
+
+@lru_cache(maxsize=4096)
+def _secrecy(name: str) -> Literal["always", "often", "if random"] | None:
+    """Return how surely a name makes its value a secret, or None if it does not at all."""
+    words = _WORD_BOUNDARY.sub("_", name.lstrip("-")).lower().rstrip("_0123456789")
+    if name in ("PWD", "OLDPWD"):  # the shell's working directories
+        return None
+    if _NAME_ABOUT_A_SECRET.search(words) and not words.endswith("access_key_id"):
+        return None
+    if _ALWAYS_SECRET_NAME.search(words):
+        return "always"
+    is_seldom_secret = _SELDOM_SECRET_NAME.search(words)
+    is_variable = name.isupper()
+    if is_seldom_secret and not is_variable:
+        return "if random"
+    suspect_words = list(_OFTEN_SECRET_NAME.finditer(words))
+    if suspect_words and not _ORDINARY_NAME.search(words):
+        ends_in_suspect_word = suspect_words[-1].end() == len(words)
+        return "often" if ends_in_suspect_word or is_variable else "if random"
+    if name == "PAT":  # a personal access token
+        return "often"
+    return "if random" if is_seldom_secret else None
+
+
+def _is_secret(name: str, value: object) -> bool:
+    """Return whether a text or a number is a secret, going by its name and by how it looks."""
+    secrecy = _secrecy(name)
+    if not secrecy or not isinstance(value, (str, int, float)):
+        return False
+    text = str(value)
+    if text.lower() in _NEVER_SECRET_VALUES:
+        return False
+    if secrecy == "always":
+        is_package_version = "-" in name and _VERSION.fullmatch(text)  # a package can have any name
+        return not is_package_version
+    if len(text) < _MIN_SECRET_LENGTH:
+        return False
+    if any(pattern.fullmatch(text) for pattern in (_HARMLESS_VALUE, _VERSION, SPELT_TENSOR)):
+        return False
+    if name == "key" and _INPUT_OR_LAYER_NAME.fullmatch(text):
+        return False
+    return secrecy == "often" or bool(_RANDOM_LOOKING.fullmatch(text))
+
+
+def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Yield where each secret in a text begins and ends. The spans may overlap."""
+    for match in _SECRET_BY_SHAPE.finditer(text):
+        yield match.span()
+    for match in _SECRET_BY_CONTEXT.finditer(text):
+        yield match.span(match.lastindex or 0)
+    if "=" not in text and ":" not in text and "--" not in text:  # most texts name no value
+        return
+    position = 0
+    while name_match := _NAME_BEFORE_VALUE.search(text, position):
+        span = _named_secret_span(name_match, text)
+        if span:
+            yield span
+            position = span[1]
+        else:
+            position = name_match.end()
+
+
+def _named_secret_span(name_match: re.Match[str], text: str) -> tuple[int, int] | None:
+    """Return where the value after `name=`, `"name":`, `Name:` or `--name` lies, or None if it is no secret."""
+    name, sign = name_match["name"], name_match["sign"]
+    if _is_query_parameter(name_match) and _SIGNATURE_NAME.search(name):  # it grants access to a signed address
+        name = "secret"
+    if not _secrecy(name) or not (sign or name.startswith("--")):
+        return None
+    if sign == ":" and not name_match["quote"] and name.isalpha() and _secrecy(name) != "always":
+        name = _NAME_SECRET_IF_RANDOM  # it may be prose, as in "missing key: weight"
+    start = name_match.end()
+    if text.startswith(("[", "{"), start):
+        with suppress(ValueError, RecursionError):
+            value, end = json.JSONDecoder().raw_decode(text, start)
+            holds_secret = _Redactor(clean_text=str).redact(value, name) != value
+            return (start, end) if holds_secret else None
+    start, end = _value_span(name_match, text)
+    return (start, end) if _is_secret(name, text[start:end]) else None
+
+
+def _is_query_parameter(name_match: re.Match[str]) -> bool:
+    """Return whether a name is that of a parameter in an address, as in `?name=` or `&name=`."""
+    return name_match["sign"] == "=" and name_match.string.endswith(("?", "&"), 0, name_match.start())
+
+
+def _value_span(name_match: re.Match[str], text: str) -> tuple[int, int]:
+    """Return where the value after a name begins and ends, without any quotes around it."""
+    start = name_match.end()
+    if quoted := _QUOTED_VALUE.match(text, start):
+        return quoted.span(2)
+    if _is_query_parameter(name_match):
+        syntax = "address"
+    elif name_match["quote"]:
+        syntax = "json"
+    elif name_match["sign"] == ":" and _CREDENTIAL_HEADER.search(name_match["name"]):
+        syntax = "header"
+    else:
+        syntax = "word"
+    unquoted = _UNQUOTED_VALUE_BY_SYNTAX[syntax].match(text, start)
+    return unquoted.span() if unquoted else (start, start)
+
+
+class _Redactor:
+    """Copies JSON data without the values that their names make secrets.
+
+    `on_secret` is called with each of those, and every other text goes through `clean_text`.
+    """
+
+    def __init__(self, clean_text: Callable[[str], str], on_secret: Callable[[str], None] = lambda _: None) -> None:
+        self._clean_text = clean_text
+        self._on_secret = on_secret
+
+    def redact(self, value: Any, name: str) -> Any:
+        """Return a value of this name without its secrets."""
+        if isinstance(value, dict):
+            return self._redact_mapping(value, name)
+        if isinstance(value, (list, tuple)):
+            return self._redact_sequence(value, name)
+        if _secrecy(name) and _is_secret(name, value):
+            self._on_secret(str(value))
+            return HIDDEN
+        return self._clean_text(value) if isinstance(value, str) else value
+
+    def _redact_mapping(self, mapping: dict[Any, Any], name: str) -> dict[Any, Any]:
+        """Return a mapping without the secrets in its keys and its values. Versions of packages are never secrets."""
+        redacted = {}
+        for key, item in mapping.items():
+            is_version = name == "packages" and isinstance(item, str) and item[:1].isdigit()
+            clean_item = item if is_version else self.redact(item, _name_of_item(mapping, name, str(key)))
+            clean_key = self._clean_text(key) if isinstance(key, str) else key
+            redacted[clean_key] = clean_item
+        return redacted
+
+    def _redact_sequence(self, items: list[Any] | tuple[Any, ...], name: str) -> Any:
+        """Return a list without its secrets. An item has the list's name, unless the item before it names it."""
+        if not _secrecy(name) and not any(isinstance(item, (str, dict, list, tuple)) for item in items):
+            return items  # samples, of which there may be millions
+        redacted = []
+        item_name = name
+        for item in items:
+            redacted.append(self.redact(item, item_name))
+            item_name = item if _names_next_item(item, is_in_pair=len(items) == 2) else name
+        return redacted
+
+
+def _name_of_item(mapping: dict[Any, Any], mapping_name: str, key: str) -> str:
+    """Return the name that decides whether an item of a mapping is a secret. That is usually its key."""
+    secrecy = _secrecy(mapping_name)
+    if secrecy == "always" or (secrecy and mapping_name.lower().endswith("auth")):
+        return mapping_name
+    if key in ("value", "Value"):  # in {"name": "API_KEY", "value": ...} the name is a value itself
+        for name_key in ("name", "Name", "key", "Key"):
+            if mapping.get(name_key):
+                return str(mapping[name_key])
+        return mapping_name
+    if mapping_name in ("tokens", "keys") and not _secrecy(key):
+        return mapping_name
+    return key
+
+
+def _names_next_item(item: Any, is_in_pair: bool) -> bool:
+    """Return whether an item of a list is a secret's name for the item after it, as a flag or a pair's first is."""
+    if not isinstance(item, str) or not re.fullmatch(r"[\w-]{1,80}", item):
+        return False
+    if item.startswith("--"):
+        return _secrecy(item) is not None
+    return is_in_pair and _secrecy(item) == "always"

@@ -1,4 +1,4 @@
-"""An operator's parameters as text."""
+"""Writes an operator's parameters as text."""
 
 from __future__ import annotations
 
@@ -6,14 +6,18 @@ import json
 import re
 from typing import Any
 
-#: A tensor among an operator's parameters, as `operators.dispatched` spells it.
+#: Matches a tensor among an operator's parameters, as `workloads/op/worker/dispatched.py` writes it. The groups are
+#: the dtype, the shape, any strides, and either the two ends of its values' range or a `+` for positive values.
 SPELT_TENSOR = re.compile(r"(\w+)(\[[\d,]*\])(?:/(\[[\d,]*\]))?(?:=(-?\d+)\.\.(-?\d+)|(\+))?")
 
 
 def operator_words(params: dict[str, Any]) -> str:
-    given = {name: value for name, value in params.items() if value is not None}
-    texts = (
-        str(v) if type(v) in (str, int) else json.dumps(v, separators=(",", ":")).replace('"', "")
-        for v in given.values()
-    )
-    return " ".join(f"{name}={text}" for name, text in zip(given, texts))
+    """Return an operator's parameters as words such as `m=64 shape=[2,3]`. Those that are None are left out."""
+    return " ".join(f"{name}={_value_text(value)}" for name, value in params.items() if value is not None)
+
+
+def _value_text(value: Any) -> str:
+    """Return a text or an integer as it is, and any other value as compact JSON without quotes."""
+    if type(value) in (str, int):
+        return str(value)
+    return json.dumps(value, separators=(",", ":")).replace('"', "")

@@ -6,6 +6,13 @@ from infermeter.core.spec.parts import SamplingDefaults, Workload
 
 #: The name of the workload, of the command and of the MODEL for a test suite's benchmarks.
 TESTS = "pytest"
+#: The findings of a test that was not compared, and so is undecided.
+UNCOMPARED_CODES = ("not_compared", "missing_in_base", "missing_in_new")
+#: The advice for a benchmark whose later calls skip the work that its first call does.
+STOPPED_WORK_REMEDY = (
+    "Make the state anew for each call, with benchmark.pedantic(..., setup=...). "
+    "If the first call only warms up, make it before calling the fixture."
+)
 
 WORKLOAD = Workload(
     TESTS,

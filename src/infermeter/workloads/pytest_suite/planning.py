@@ -1,4 +1,4 @@
-"""The benchmarks of a test suite as a plan: for each, another revision against the working tree."""
+"""Plans the benchmarks of a test suite: for each, the working tree is compared with another revision."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from infermeter.workloads.pytest_suite.declaration import TESTS
 
 
 def request_for_tests(settings: Mapping[str, Any]) -> Request:
-    """A suite has many tests, so by default none is measured more finely than its gate needs."""
+    """Parse the plug-in's settings into a request whose margin is by default the gate's threshold.
+
+    A suite has many tests, so none should be measured more finely than its gate needs.
+    """
     request = parse_request(settings, ["model=" + TESTS], TESTS)
     if "margin" in settings or not request.rules.fail_if_slower:
         return request
@@ -28,23 +31,45 @@ def request_for_tests(settings: Mapping[str, Any]) -> Request:
 def plan_tests(
     tests: Mapping[str, tuple[object, Mapping[str, Any]]], revision: str, build: str | None, request: Request
 ) -> Plan:
-    """Each test's id, to its group and its `extra_info`."""
+    """Return a plan that compares each test in the working tree with the same test at a revision.
+
+    `tests` maps each test's id to its benchmark group and its `extra_info`. Tests of one group are kept together.
+    """
     groups = []
-    for test, (group, extra_info) in tests.items():
-        params = {**({} if group is None else {"group": str(group)}), "test": test}
-        cases = tuple(Case(TESTS, TESTS, params=params, git=each, build=build) for each in (revision, "."))
-        plain = json.loads(json.dumps(dict(extra_info), default=str, skipkeys=True), parse_constant=str)
-        groups.append(Group(cases, ("", "git=."), ([], []), ("test",), {"name": test, "extra_info": plain}))
-    groups.sort(key=lambda each: each.cases[0].params.get("group", ""))
+    for test, (benchmark_group, extra_info) in tests.items():
+        params = {"test": test} if benchmark_group is None else {"group": str(benchmark_group), "test": test}
+        group = Group(
+            cases=(_case(params, revision, build), _case(params, ".", build)),
+            changes=("", "git=."),
+            also_changed=([], []),
+            swept=("test",),
+            known={"name": test, "extra_info": _as_json_data(extra_info)},
+        )
+        groups.append(group)
+    groups.sort(key=lambda group: group.cases[0].params.get("group", ""))
     return Plan(groups, request.effort, request.rules, request.view)
 
 
-def try_tests(pool: Pool, case: Case) -> dict[str, str]:
-    """The benchmarks of the case's revision, each with why it cannot be measured, if so."""
+def try_tests(pool: Pool, revision: str, build: str | None) -> dict[str, str]:
+    """Run each benchmark of a revision once, and return why it cannot be measured, by its id. It is empty if it can."""
+    case = _case({"test": ""}, revision, build)
     recipe = pool.recipe(case)
     try:
         pool.build(case)
         return pool.forks.ask_once(recipe.environment, recipe.imports(), TryTests())
     except Failure as failure:
-        said = "".join(f" ({line.strip()})" for line in (failure.error.stderr or [])[-1:])
-        raise UsageError(f"The tests cannot run at {case.git}: {failure.error.message}{said}.") from None
+        message = failure.error.message
+        if failure.error.stderr:
+            message += f" ({failure.error.stderr[-1].strip()})"
+        raise UsageError(f"The tests cannot run at {revision}: {message}.") from None
+
+
+def _case(params: dict[str, str], revision: str, build: str | None) -> Case:
+    """Return the case of one test at one revision."""
+    return Case(TESTS, TESTS, params=params, git=revision, build=build)
+
+
+def _as_json_data(extra_info: Mapping[str, Any]) -> Any:
+    """Return a copy that JSON can hold: other objects and NaN become texts, and keys that cannot be are dropped."""
+    text = json.dumps(dict(extra_info), default=str, skipkeys=True)
+    return json.loads(text, parse_constant=str)

@@ -1,8 +1,8 @@
-"""The call that a test hands to its `benchmark` fixture. The test calls us, so it is driven and not prepared."""
+"""Measures the call that a test hands to its `benchmark` fixture, from inside that test."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,44 +10,39 @@ from typing import Any
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Conversion
 from infermeter.core.spec.setup import Setup
-from infermeter.core.worker.sampler import (
-    PreparedCallSampler,
-)
+from infermeter.core.worker.sampler import PreparedCallSampler
 from infermeter.runtimes.python import running as python
 from infermeter.runtimes.runner import Runner
 from infermeter.sources.program import Program
 from infermeter.workloads.call.worker.used_up_state import StateWatch
 from infermeter.workloads.interface import Job, Prepared
-from infermeter.workloads.pytest_suite.marks import STOPPED_WORK_REMEDY
-from infermeter.workloads.pytest_suite.worker import suite as pytest_suite
-from infermeter.workloads.pytest_suite.worker.fixture import Benchmark, Target
+from infermeter.workloads.pytest_suite.declaration import STOPPED_WORK_REMEDY
+from infermeter.workloads.pytest_suite.worker.fixture import Target
+from infermeter.workloads.pytest_suite.worker.suite import collected
 
 
 def check(source: str, case: Case, free: int) -> str | None:
+    """Accept every case, as the tests have been tried already."""
     return None
 
 
 def convert(job: Job, inputs: Path) -> Conversion | None:
+    """Return nothing, as a test's call needs no conversion."""
     return None
 
 
-def _around_each_call(case: Case, target: Target) -> Prepared:
-    """A call's teardown is left until just before the next one's setup, so that neither is timed."""
-    current: list[Any] = []
+def drive(job: Job, measure: Callable[[Prepared], None]) -> None:
+    """Run the job's test, and call `measure` once the test hands its call to the fixture."""
 
-    def before() -> None:
-        if current and target.teardown:
-            target.teardown(*current[0], **current[1])
-        current[:] = target.arguments()
+    def measure_target(target: Target) -> None:
+        prepare_target = _prepare_with_setup if target.setup or target.teardown else _prepare_plain
+        measure(prepare_target(job.case, target))
 
-    runner = python.start(case, Program(lambda: target.function(*current[0], **current[1])))
-    runner = replace(runner, call_on=None, audit=Setup)
-    return Prepared(runner, runner.setup, sampler=PreparedCallSampler(before), evidence=tuple)
+    collected().measure(job.case.params["test"], measure_target)
 
 
-def _prepared(case: Case, target: Target) -> Prepared:
-    if target.setup or target.teardown:
-        return _around_each_call(case, target)
+def _prepare_plain(case: Case, target: Target) -> Prepared:
+    """Get a call ready that gets the same arguments every time. It is watched for using up its state."""
     inputs = tuple(target.args), dict(target.kwargs)
     program = Program(target.function, *inputs)
     watch = StateWatch(program, STOPPED_WORK_REMEDY)
@@ -56,11 +51,37 @@ def _prepared(case: Case, target: Target) -> Prepared:
         return watch.for_later_calls(replace(python.start(case, program), audit=Setup))
 
     runner = start()
-    return Prepared(watch.for_first_call(runner), runner.setup, start, inputs=inputs, evidence=tuple)
+    return Prepared(watch.for_first_call(runner), runner.setup, start, inputs=inputs, evidence=_no_outputs)
 
 
-def drive(job: Job, measure: Callable[[Prepared], None]) -> None:
-    def on_call(fixture: Benchmark, target: Target) -> None:
-        measure(_prepared(job.case, target))
+def _prepare_with_setup(case: Case, target: Target) -> Prepared:
+    """Get a call ready whose setup and teardown run around every call, outside the timing."""
+    calls = _CallsWithSetup(target)
+    runner = replace(python.start(case, Program(calls.call)), call_on=None, audit=Setup)
+    return Prepared(runner, runner.setup, sampler=PreparedCallSampler(calls.set_up_next), evidence=_no_outputs)
 
-    pytest_suite.collected().measure(job.case.params["test"], on_call)
+
+def _no_outputs() -> tuple[()]:
+    """Return nothing to compare between the revisions, as each test's own assertions check its outputs."""
+    return ()
+
+
+class _CallsWithSetup:
+    """Calls a target with the arguments from its latest setup."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._args: Sequence[Any] = ()
+        self._kwargs: Mapping[str, Any] = {}
+        self._is_set_up = False
+
+    def set_up_next(self) -> None:
+        """Tear the last call down, and set the next one up. The teardown waits until now so that it is not timed."""
+        if self._is_set_up and self._target.teardown:
+            self._target.teardown(*self._args, **self._kwargs)
+        self._args, self._kwargs = self._target.set_up()
+        self._is_set_up = True
+
+    def call(self) -> Any:
+        """Make the call that is timed."""
+        return self._target.function(*self._args, **self._kwargs)
