@@ -5,6 +5,7 @@ A module that implements both has its `start` called with the cache as a third a
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from infermeter.core.spec import registry
@@ -16,6 +17,7 @@ from infermeter.sources.program import Program
 
 if TYPE_CHECKING:
     from infermeter.core.exchange.cache import Cache
+    from infermeter.runtimes.runner import Runner
 
 
 @runtime_checkable
@@ -62,6 +64,19 @@ class NamesImports(Protocol):
 
     #: The names of the modules. They are imported before a fork, so importing them must start no thread.
     IMPORTS: tuple[str, ...]
+
+
+class CompilesInTorch(Protocol):
+    """A compiler of single functions inside torch, whose results autograd can differentiate.
+
+    A runtime's declaration names such a module as `function_compiler`.
+    """
+
+    def compiler(self, case: Case) -> Callable[[Any], Any]:
+        """Return a function that takes a callable, and returns it compiled with the case's options."""
+
+    def watched(self, case: Case, runner: Runner) -> Runner:
+        """Return the runner of compiled code with a `review` that reports what the compiler did."""
 
 
 def is_native(case: Case) -> bool:

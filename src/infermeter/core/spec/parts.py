@@ -57,10 +57,16 @@ class Runtime(Part):
     converts: bool = False
     #: Whether it calls the user's object itself, so that a workload may do so in its place.
     native: bool = False
+    #: Whether it treats a torch module as a model with layers and weights, and not just as something to call.
+    runs_modules: bool = True
+    #: For a compiler inside torch, the module that compiles one function. It implements `CompilesInTorch`.
+    function_compiler: str = ""
     #: The module that generates text on it.
     decoder: str = ""
     #: The module that times its layers. By default, each layer is compiled and timed alone.
     layer_timing: str = "infermeter.workloads.layers.worker.alone"
+    #: Whether that module can time the layers' backward pass too.
+    times_layers_backward: bool = False
     #: How many shapes of input one runner takes: `any`, a `few` that are compiled beforehand, or `one`.
     shapes: str = "any"
     #: The module that records its layers' inputs and outputs.

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from infermeter.core.exchange.tensors import leaves
-from infermeter.workloads.op.worker.dispatched import Watcher
+from infermeter.runtimes.torch.dispatch import DispatchWatcher
 
 #: A tensor's bytes, its dtype and shape as text, and the path of the layer that allocated it.
 Allocation = tuple[int, str, str]
@@ -37,7 +37,7 @@ def find_memory_peak(module: Any, call: Callable[[], Any]) -> tuple[str, list[Al
     return watcher.peak_layer, watcher.alive_at_peak
 
 
-class _AllocationWatcher(Watcher):
+class _AllocationWatcher(DispatchWatcher):
     """Tracks the tensors that operators allocate for as long as their memory is held, and remembers the peak."""
 
     def __init__(self) -> None:

@@ -123,6 +123,7 @@ RUNTIME = Runtime(
     native=True,
     decoder="infermeter.runtimes.torch.decoding",
     layer_timing="infermeter.runtimes.torch.layer_timing",
+    times_layers_backward=True,
     layer_tap="infermeter.runtimes.torch.layer_tap",
     saver="infermeter.shipping.torch",
     candidates=_tune_candidates,

@@ -1,4 +1,4 @@
-"""What the layers of a torch module take and give, and a way to give them other inputs."""
+"""Records the inputs and outputs of a torch module's layers, and can feed the layers other inputs."""
 
 from __future__ import annotations
 
@@ -9,62 +9,105 @@ import torch
 
 from infermeter.core.building.program import Built
 from infermeter.core.exchange.tensors import leaves, map_tensors
-from infermeter.runtimes.torch.wrapping import Forward, modules_of, replaced
+from infermeter.runtimes.torch.wrapping import Forward, forwards_replaced, modules_by_path, with_signature_of
 from infermeter.sources.program import Inputs
 from infermeter.workloads.call import worker as call
 from infermeter.workloads.interface import Job
-from infermeter.workloads.layers.worker.errors import Seen, Tap
+from infermeter.workloads.layers.worker.tap import LayerTensors, Tap
 
 
-def _is_float(value: Any) -> bool:
+def open_tap(job: Job, built: Built, layers: list[dict[str, Any]]) -> Tap:
+    """Start a module, and return the tap on these layers of it."""
+    return _ModuleTap(job, built, layers)
+
+
+class _ModuleTap:
+    """Runs a module with a recording `forward` in place of that of each layer."""
+
+    def __init__(self, job: Job, built: Built, layers: list[dict[str, Any]]) -> None:
+        self._runner = call.start(job, built)
+        modules = modules_by_path(built.program.function)
+        #: Each module that is called for a layer, with the path of that layer.
+        self._layer_modules: list[tuple[str, Any]] = []
+        for layer in layers:
+            self._layer_modules += [(layer["path"], modules[path]) for path in layer["entries"] if path in modules]
+
+    def run(self, inputs: Inputs, substitutes: Mapping[str, list[Any]]) -> dict[str, LayerTensors]:
+        """Run the module once, and return each layer's tensors. The layers in `substitutes` get those inputs."""
+        recorder = _PassRecorder(substitutes)
+        assert self._runner.call_on
+        with self._runner.context():
+            replacements = [(module, recorder.wrap(path, module.forward)) for path, module in self._layer_modules]
+            with forwards_replaced(replacements):
+                # The model may write into its inputs, and they are used again.
+                call_model = self._runner.call_on(map_tensors(inputs, _cloned))
+                call_model()
+        return recorder.tensors
+
+
+class _PassRecorder:
+    """Collects the tensors of the layers during one pass."""
+
+    def __init__(self, substitutes: Mapping[str, list[Any]]) -> None:
+        self.tensors: dict[str, LayerTensors] = {}
+        #: A layer that is called several times uses up its substitutes in order.
+        self._substitutes = {path: iter(arrays) for path, arrays in substitutes.items()}
+        self._is_inside_layer = False
+
+    def wrap(self, path: str, forward: Forward) -> Forward:
+        """Return a `forward` that calls this one, and records its inputs and outputs under a layer's path."""
+
+        def recording_forward(*args: Any, **kwargs: Any) -> Any:
+            if self._is_inside_layer:  # A shared module is part of the layer that calls it.
+                return forward(*args, **kwargs)
+            if path in self._substitutes:
+                args, kwargs = _with_substitutes((args, kwargs), self._substitutes[path])
+            tensors = self.tensors.setdefault(path, LayerTensors())
+            tensors.inputs.extend(_float_arrays((args, kwargs)))
+            self._is_inside_layer = True
+            try:
+                output = forward(*args, **kwargs)
+            finally:
+                self._is_inside_layer = False
+            tensors.outputs.extend(_float_arrays(output))
+            return output
+
+        return with_signature_of(forward, recording_forward)
+
+
+def _cloned(value: Any) -> Any:
+    """Return a copy of a torch tensor, and any other value as it is."""
+    return value.clone() if torch.is_tensor(value) else value
+
+
+def _is_float_tensor(value: Any) -> bool:
+    """Return whether a value is a torch tensor with a floating-point dtype."""
     return bool(torch.is_tensor(value) and value.is_floating_point())
 
 
-def _copies(value: Any) -> list[Any]:
-    """A later layer may write into them."""
-    found = (each.detach().to_dense() for _, each in leaves(value) if _is_float(each))
-    return [each.to("cpu", torch.promote_types(each.dtype, torch.float32), copy=True).numpy() for each in found]
+def _float_arrays(value: Any) -> list[Any]:
+    """Return the floating tensors in a nested value as NumPy arrays of at least float32.
+
+    They are copies, as a later layer may write into the tensors.
+    """
+    arrays = []
+    for _, leaf in leaves(value):
+        if _is_float_tensor(leaf):
+            tensor = leaf.detach().to_dense()
+            dtype = torch.promote_types(tensor.dtype, torch.float32)
+            arrays.append(tensor.to("cpu", dtype, copy=True).numpy())
+    return arrays
 
 
-def _swapped(value: Any, arrays: Iterator[Any]) -> Any:
-    def swap(own: Any) -> Any:
-        array = next(arrays, None) if _is_float(own) else None
-        return own if array is None or array.shape != own.shape else torch.tensor(array).to(own.device, own.dtype)
+def _with_substitutes(value: Any, arrays: Iterator[Any]) -> Any:
+    """Return a nested value with each floating tensor replaced by the next array, if that has the same shape."""
 
-    return map_tensors(value, swap)
+    def substitute(tensor: Any) -> Any:
+        if not _is_float_tensor(tensor):
+            return tensor
+        array = next(arrays, None)
+        if array is None or array.shape != tensor.shape:
+            return tensor
+        return torch.tensor(array).to(tensor.device, tensor.dtype)
 
-
-def tap(job: Job, built: Built, layers: list[dict[str, Any]]) -> Tap:
-    runner, modules = call.start(job, built), modules_of(built.program.function)
-
-    def run(inputs: Inputs, fed: Mapping[str, list[Any]]) -> dict[str, Seen]:
-        seen: dict[str, Seen] = {}
-        waiting, inside = {path: iter(arrays) for path, arrays in fed.items()}, False
-
-        def watching(path: str, forward: Forward) -> Forward:
-            def watch(*args: Any, **kwargs: Any) -> Any:
-                nonlocal inside
-                if inside:  # a shared module is part of the layer that calls it
-                    return forward(*args, **kwargs)
-                if path in waiting:
-                    args, kwargs = _swapped((args, kwargs), waiting[path])
-                seen.setdefault(path, Seen()).inputs.extend(_copies((args, kwargs)))
-                inside = True
-                try:
-                    output = forward(*args, **kwargs)
-                finally:
-                    inside = False
-                seen[path].outputs.extend(_copies(output))
-                return output
-
-            watch.__wrapped__ = forward  # type: ignore[attr-defined]
-            return watch
-
-        entries = [(each["path"], modules[path]) for each in layers for path in each["entries"] if path in modules]
-        assert runner.call_on
-        with runner.context(), replaced([(module, watching(path, module.forward)) for path, module in entries]):
-            # The model may write into its inputs, and they are used again.
-            runner.call_on(map_tensors(inputs, lambda each: each.clone() if torch.is_tensor(each) else each))()
-        return seen
-
-    return run
+    return map_tensors(value, substitute)

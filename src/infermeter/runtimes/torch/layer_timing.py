@@ -9,14 +9,15 @@ from typing import Any
 import torch
 
 from infermeter.core.building.program import Built
-from infermeter.runtimes.torch.layer_timer import Timer
+from infermeter.runtimes.torch.layer_timer import LayerTimer
 from infermeter.runtimes.torch.running import move
 from infermeter.sources.program import Inputs
 from infermeter.workloads.interface import Job, Prepared
-from infermeter.workloads.layers.worker.passes import LayerSampler, Take
+from infermeter.workloads.layers.rows import TIMED_IN_PLACE
+from infermeter.workloads.layers.worker.sampler import LayerSampler, RunPass
 from infermeter.workloads.layers.worker.untouched import start_untouched
 
-METHOD = "in place"
+METHOD = TIMED_IN_PLACE
 
 
 def prepare_module(job: Job, built: Built, layers: list[dict[str, Any]]) -> Prepared:
@@ -24,9 +25,12 @@ def prepare_module(job: Job, built: Built, layers: list[dict[str, Any]]) -> Prep
     program = built.program
     prepared = start_untouched(job, built)
     place = torch.device(prepared.setup.facts["device"])
-    timer = Timer(program.function, layers, place, bool(built.case.backward))
+    timer = LayerTimer(program.function, layers, place, bool(built.case.backward))
 
-    def take_on(inputs: Inputs) -> Take:
-        return partial(timer, program.bound(move(inputs, place) if built.case.device else inputs))
+    def pass_on(inputs: Inputs) -> RunPass:
+        """Return a function that times the layers in one pass on these inputs."""
+        if built.case.device:
+            inputs = move(inputs, place)
+        return partial(timer.time_pass, program.bound(inputs))
 
-    return replace(prepared, sampler=LayerSampler(take_on((program.args, program.kwargs)), take_on))
+    return replace(prepared, sampler=LayerSampler(pass_on((program.args, program.kwargs)), pass_on))

@@ -169,11 +169,11 @@ def _audit_autocast(dtype: str, call: Callable[[], Any], place: Any) -> Setup:
 
     torch turns autocast off with no more than a warning, and a model may have nothing that it applies to.
     """
-    from infermeter.workloads.op.worker.dispatched import Watcher
+    from infermeter.runtimes.torch.dispatch import DispatchWatcher
 
     output_dtypes = []
 
-    class DtypeWatcher(Watcher):
+    class DtypeWatcher(DispatchWatcher):
         """Records the dtype of each operator's output."""
 
         def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -55,6 +55,7 @@ RUNTIME = Runtime(
     packages=("torch",),
     options={**declared(TorchOptions), **declared(CompileOptions)},
     native=True,
+    function_compiler="infermeter.runtimes.torch_compile.running",
     decoder="infermeter.runtimes.torch.decoding",
     saver="infermeter.shipping.torch",
     candidates=_tune_candidates,

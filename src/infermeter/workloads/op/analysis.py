@@ -1,4 +1,4 @@
-"""An operator's result: its time, and its rates against the machine's ceilings."""
+"""Builds an operator's result: its time, and its rates against the machine's ceilings."""
 
 from __future__ import annotations
 
@@ -13,16 +13,28 @@ from infermeter.core.spec.record import SUITE, Finding, Metric, Result
 from infermeter.core.text.digits import rough_percent
 from infermeter.core.text.spelling import operator_words
 
-_LOOP_SHOWS = 0.25
-# A worker that has served other cases has no first call, and no memory of one case's own.
-_NOT_OF_AN_OPERATOR = ("first_call", "load", "rest_memory", "weight_memory", "input_transfer", "output_transfer")
+#: The timing loop's own cost is a finding when it is more than this share of the latency.
+_MAX_LOOP_OVERHEAD_SHARE = 0.25
+#: A working set that no cache holds, so that a cold case is compared with the bandwidth of main memory.
+_COLD_WORKING_SET_BYTES = 2**62
+#: A worker that has served other cases has no first call, and no memory of one case's own.
+_INAPPLICABLE_METRICS = ("first_call", "load", "rest_memory", "weight_memory", "input_transfer", "output_transfer")
 
 
 class OperatorAnalysis(Analysis):
-    """Names a result after its operator, and holds its rates against the machine's ceilings."""
+    """Names a result after its operator, and compares its rates with the machine's ceilings."""
 
     def describe(self, side: Measured, context: Context) -> Measured:
-        return replace(side, result=_described(side.result, context.known))
+        """Return the side with its result rewritten as that of an operator."""
+        result = _named_after_operator(side.result)
+        result = _with_listing_facts(result, context.known)
+        if result.error:
+            is_skipped = result.error.kind == "unsupported" and result.error.phase == "check"
+            result = replace(result, status="skipped" if is_skipped else "failed", setup=result.setup or None)
+            return replace(side, result=result)
+        result = _with_call_metrics(result, context.known)
+        result = _with_work_and_rates(result)
+        return replace(side, result=_with_loop_overhead_finding(result))
 
     def describe_failure(self, side: Measured, context: Context) -> Measured:
         """Name a failed result after its operator too."""
@@ -33,35 +45,78 @@ class OperatorAnalysis(Analysis):
         return "operator"
 
 
-def _described(result: Result, known: dict[str, Any]) -> Result:
-    """`known` is what the listing told: tags, or the part that it has in a model."""
-    suite, _, name = str(result.case["model"]).rpartition(":")
-    case = {"operator": name, **({SUITE: suite} if suite else {}), **result.case}
+def _named_after_operator(result: Result) -> Result:
+    """Return the result with an operator and a suite in place of its case's `model`, and a name made from them."""
+    suite, _, operator = str(result.case["model"]).rpartition(":")
+    case: dict[str, Any] = {"operator": operator}
+    if suite:
+        case[SUITE] = suite
+    case.update(result.case)
     del case["model"]
-    placed = [str(case[key]) for key in ("device", "dtype") if case.get(key)]
-    words = (name, operator_words(case["params"]), *placed, "backward" * (case["direction"] == "backward"))
-    setup = {**(result.setup or {}), **{key: known[key] for key in ("tags", "from") if known.get(key)}}
-    result = replace(result, kind="operator", case=case, name=" ".join(filter(None, (*words, result.change))))
-    if result.error:
-        skipped = (result.error.kind, result.error.phase) == ("unsupported", "check")
-        return replace(result, status="skipped" if skipped else "failed", setup=setup or None)
-    metrics = {key: each for key, each in result.metrics.items() if key not in _NOT_OF_AN_OPERATOR}
+
+    words = [operator, operator_words(case["params"]), case.get("device"), case.get("dtype")]
+    if case["direction"] == "backward":
+        words.append("backward")
+    words.append(result.change)
+    name = " ".join(str(word) for word in words if word)
+    return replace(result, kind="operator", case=case, name=name)
+
+
+def _with_listing_facts(result: Result, listing_facts: dict[str, Any]) -> Result:
+    """Add to a result's setup the operator's tags, or the model that it was collected from."""
+    setup = dict(result.setup or {})
+    for key in ("tags", "from"):
+        if listing_facts.get(key):
+            setup[key] = listing_facts[key]
+    return replace(result, setup=setup)
+
+
+def _with_call_metrics(result: Result, listing_facts: dict[str, Any]) -> Result:
+    """Drop the metrics that an operator cannot have. Add its calls a second, and its part in a model if it has one."""
+    metrics = {name: metric for name, metric in result.metrics.items() if name not in _INAPPLICABLE_METRICS}
     metrics["throughput"] = per(metrics["latency"], 1, "calls/s")
-    if "share" in known and not result.side:
-        metrics.update(calls=Metric(known["calls"], "calls"), share=Metric(known["share"], ""))
-    work, seconds = setup.pop("work", {}), metrics.get("device_time", metrics["latency"]).value or 0.0
-    for key, metric, unit in (("flops", "flops", "FLOP"), ("bytes", "bytes_moved", "B")):
-        metrics[metric] = Metric(work[key], unit) if key in work else Metric(None, unit, f"none was declared in {key}=")
-    if doubt := uncounted(work.get("uncounted")) if "flops" not in work else None:
-        metrics["flops"] = Metric(None, "FLOP", f"{doubt}; declare them in flops=")
-    moved = int(work.get("bytes", 0))
-    streams = [(moved, 2**62 if case.get("cache") == "cold" else moved)]
-    rates, setup["bound"] = against_ceilings(
-        Work(work.get("flops"), streams, doubt=doubt), seconds, setup.get("ceilings")
+    if "share" in listing_facts and not result.side:
+        metrics["calls"] = Metric(listing_facts["calls"], "calls")
+        metrics["share"] = Metric(listing_facts["share"], "")
+    return replace(result, metrics=metrics)
+
+
+def _with_work_and_rates(result: Result) -> Result:
+    """Turn the FLOPs and bytes in a result's setup into metrics, and add its rates and what bounds them."""
+    setup = dict(result.setup or {})
+    counts = setup.pop("work", {})
+    metrics = dict(result.metrics)
+    metrics["flops"] = _count_metric(counts, "flops", "FLOP")
+    metrics["bytes_moved"] = _count_metric(counts, "bytes", "B")
+    why_no_flops = None if "flops" in counts else uncounted(counts.get("uncounted"))
+    if why_no_flops:
+        metrics["flops"] = Metric(None, "FLOP", f"{why_no_flops}; declare them in flops=")
+
+    bytes_moved = int(counts.get("bytes", 0))
+    working_set = _COLD_WORKING_SET_BYTES if result.case.get("cache") == "cold" else bytes_moved
+    work = Work(counts.get("flops"), [(bytes_moved, working_set)], doubt=why_no_flops)
+    seconds = metrics.get("device_time", metrics["latency"]).value or 0.0
+    rates, bound = against_ceilings(work, seconds, setup.get("ceilings"))
+    return replace(result, metrics={**metrics, **rates}, setup={**setup, "bound": bound})
+
+
+def _count_metric(counts: dict[str, Any], key: str, unit: str) -> Metric:
+    """Return the count of `flops` or `bytes` as a metric, or an empty metric that says how to declare one."""
+    if key in counts:
+        return Metric(counts[key], unit)
+    return Metric(None, unit, f"none was declared in {key}=")
+
+
+def _with_loop_overhead_finding(result: Result) -> Result:
+    """Add a finding to the result if the timing loop itself takes much of the measured time."""
+    overhead = result.metrics.get("loop_overhead")
+    if overhead is None or not overhead.value:
+        return result
+    share = overhead.value / (result.metrics["latency"].value or 1.0)
+    if share <= _MAX_LOOP_OVERHEAD_SHARE:
+        return result
+    message = (
+        f"An empty call in the same loop takes {rough_percent(share)} of this time, and is not taken off it. "
+        "Give the operator more work."
     )
-    findings = list(result.findings)
-    loop = (metrics.get("loop_overhead", Metric(None, "")).value or 0.0) / (metrics["latency"].value or 1.0)
-    if loop > _LOOP_SHOWS:
-        told = f"An empty call in the same loop takes {rough_percent(loop)} of this time, and is not taken off it."
-        findings.append(Finding("loop_overhead", f"{told} Give the operator more work."))
-    return replace(result, metrics={**metrics, **rates}, setup=setup, findings=findings)
+    return replace(result, findings=[*result.findings, Finding("loop_overhead", message)])

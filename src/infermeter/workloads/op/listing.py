@@ -14,15 +14,18 @@ from infermeter.workloads.op.declaration import WORKLOAD
 
 
 def list_operators(pool: Pool, case: Case) -> list[dict[str, Any]]:
-    """Those that the case's suite declares, or that its model calls."""
+    """Return an entry for each operator case that the case's suite declares, or that its model calls."""
     recipe = pool.recipe(case)
     is_model = case.workload != WORKLOAD.name
     try:
         describe_interpreter(pool, recipe.environment, [])
-        for error in check_cases(pool, [case]).values() if is_model else ():
-            raise Failure(error)
+        if is_model:
+            errors = list(check_cases(pool, [case]).values())
+            if errors:
+                raise Failure(errors[0])
         return pool.forks.ask_once(recipe.environment, recipe.model(), ListOperators(recipe.task))
     except Failure as failure:
-        error, name = failure.error, case.model.rpartition(":")[0] or case.model
-        where = f" (at {error.where[-1]})" if error.where else ""
-        raise UsageError(f"{name} cannot be loaded: {error.message}{where}. Fix that and run again.") from None
+        error = failure.error
+        name = case.model.rpartition(":")[0] or case.model
+        location = f" (at {error.where[-1]})" if error.where else ""
+        raise UsageError(f"{name} cannot be loaded: {error.message}{location}. Fix that and run again.") from None

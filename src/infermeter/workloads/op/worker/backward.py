@@ -1,8 +1,9 @@
-"""An operator's backward pass alone: the gradients of all its floating inputs and parameters."""
+"""Derives an operator's backward pass alone: the gradients of all its floating inputs and parameters."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -15,53 +16,65 @@ from infermeter.sources.program import Program, is_module
 _REMEDY = "Return (function, inputs); or give the factory a parameter direction, and return the backward call."
 
 
-def is_ours(built: Built) -> bool:
-    """Whether it is for us to derive. A factory that names `direction` makes its own."""
+def needs_derived_backward(built: Built) -> bool:
+    """Return whether the case's backward pass must be derived. A factory that names `direction` makes its own."""
     return built.case.direction == "backward" and "direction" not in built.program.facts
 
 
-def of(program: Program, library: str | None, writes: bool) -> Program:
-    if library not in ("torch", "jax"):
-        raise Unsupported(f"A backward pass can be derived for torch and JAX only. {_REMEDY}")
-    return _of_torch(program, writes) if library == "torch" else _of_jax(program)
+def derive_backward(program: Program, library: str | None, writes_inputs: bool) -> Program:
+    """Return a program that computes the gradients of this one, without repeating its forward pass."""
+    if library == "torch":
+        # The forward pass is put off until the first call, which is where a compiler's work is looked for.
+        gradient_call = cache(partial(_torch_gradient_call, program, writes_inputs))
+        return Program(lambda: gradient_call()())
+    if library == "jax":
+        return Program(_jax_gradient_call(program))
+    raise Unsupported(f"A backward pass can be derived for torch and JAX only. {_REMEDY}")
 
 
-def _of_torch(program: Program, writes: bool) -> Program:
+def _torch_gradient_call(program: Program, writes_inputs: bool) -> Callable[[], Any]:
+    """Run a torch program's forward pass once, and return a call that computes its gradients any number of times."""
     import torch
 
-    @cache
-    def prepared() -> Any:
-        """Within the first call, where a compiler's work is looked for."""
-        sources = [p for p in program.function.parameters() if p.requires_grad] if is_module(program.function) else []
+    variables = []
+    if is_module(program.function):
+        variables = [parameter for parameter in program.function.parameters() if parameter.requires_grad]
 
-        def tracked(value: Any) -> Any:
-            if not (is_torch_tensor(value) and value.is_floating_point()):
-                return value
-            sources.append(value.detach().requires_grad_())
-            return sources[-1].clone() if writes else sources[-1]
+    def track_gradient(value: Any) -> Any:
+        """Add a floating input to the variables, and return the tensor to pass in its place."""
+        if not is_torch_tensor(value) or not value.is_floating_point():
+            return value
+        variable = value.detach().requires_grad_()
+        variables.append(variable)
+        return variable.clone() if writes_inputs else variable
 
-        args, kwargs = map_tensors((program.args, program.kwargs), tracked)
-        if "torch._functorch.config" in sys.modules:  # a compiled backward pass would overwrite what it saved
-            torch._functorch.config.donated_buffer = False
-        with torch.enable_grad():
-            result = replace(program, args=args, kwargs=kwargs).bound()()
-        outputs = [each for _, each in leaves(result) if is_torch_tensor(each) and each.requires_grad]
-        if not outputs or not sources:
-            raise Unsupported(f"No output depends on a floating input or a parameter. {_REMEDY}")
-        seeds = [torch.randn(each.shape).to(each) for each in outputs]
-        return partial(torch.autograd.grad, outputs, sources, seeds, retain_graph=True, allow_unused=True)
+    args, kwargs = map_tensors((program.args, program.kwargs), track_gradient)
+    if "torch._functorch.config" in sys.modules:
+        # Otherwise a compiled backward pass would overwrite what the forward pass saved.
+        torch._functorch.config.donated_buffer = False
+    forward = replace(program, args=args, kwargs=kwargs).bound()
+    with torch.enable_grad():
+        result = forward()
+    outputs = [leaf for _, leaf in leaves(result) if is_torch_tensor(leaf) and leaf.requires_grad]
+    if not outputs or not variables:
+        raise Unsupported(f"No output depends on a floating input or a parameter. {_REMEDY}")
+    output_gradients = [torch.randn(output.shape).to(output) for output in outputs]
+    return partial(torch.autograd.grad, outputs, variables, output_gradients, retain_graph=True, allow_unused=True)
 
-    return Program(lambda: prepared()())
 
-
-def _of_jax(program: Program) -> Program:
+def _jax_gradient_call(program: Program) -> Callable[[], Any]:
+    """Run a JAX program's forward pass once, and return a compiled call that computes its gradients."""
     import jax
 
     from infermeter.runtimes.jax.running import split_arrays
 
+    def random_like(array: Any) -> Any:
+        return jax.random.normal(jax.random.key(0), array.shape, array.dtype)
+
     function, arrays, _ = split_arrays(program)
     if not arrays:
         raise Unsupported(f"The operator takes no array. {_REMEDY}")
-    output, pull = jax.vjp(function, *map(jax.numpy.asarray, arrays))
-    seeds = jax.tree.map(lambda each: jax.random.normal(jax.random.key(0), each.shape, each.dtype), output)
-    return Program(partial(jax.jit(lambda pull, seeds: pull(seeds)), pull, seeds))
+    output, pullback = jax.vjp(function, *map(jax.numpy.asarray, arrays))
+    output_gradients = jax.tree.map(random_like, output)
+    apply_pullback = jax.jit(lambda pullback, gradients: pullback(gradients))
+    return partial(apply_pullback, pullback, output_gradients)

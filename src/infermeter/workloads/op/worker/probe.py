@@ -1,49 +1,147 @@
-"""One untimed call, to learn what an operator runs on, what it writes, and how much work it does."""
+"""Makes one untimed call, to learn what an operator runs on, what it writes into, and how much work it does."""
 
 from __future__ import annotations
 
 import sys
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from infermeter.core.building.program import Built
 from infermeter.core.exchange.tensors import is_tensor, is_torch_tensor, leaves
 from infermeter.core.spec.messages import Probe
 from infermeter.runtimes.runner import tensor_inputs
-from infermeter.sources.program import is_module, module_weights
-from infermeter.workloads.op.worker import backward
-from infermeter.workloads.op.worker.inputs import copy_of, is_same, restore, writable
+from infermeter.sources.program import Program, is_module, module_weights
+from infermeter.workloads.op.worker.backward import derive_backward, needs_derived_backward
+from infermeter.workloads.op.worker.inputs import buffers_of, copy_buffer, have_same_contents, restore_buffer
 
-_ZEROS = "An input is all zeros, on which hardware and libraries can run at another speed. Fill it with random values."
+if TYPE_CHECKING:
+    from infermeter.runtimes.torch.counting import WorkCounter
+
+_ZERO_INPUTS_MESSAGE = (
+    "An input is all zeros, on which hardware and libraries can run at another speed. Fill it with random values."
+)
 
 
-def _library(arrays: list[Any]) -> str | None:
-    if any(map(is_torch_tensor, arrays)):
+@dataclass(frozen=True)
+class _ObservedCall:
+    """The arrays that one forward call of an operator had to do with."""
+
+    inputs: list[Any]
+    weights: list[Any]
+    outputs: list[Any]
+    #: Everything that the call could have written into, which includes what its function has captured.
+    buffers: list[Any]
+    #: The positions of the buffers that it did write into.
+    written: list[int]
+    #: What torch dispatched during the call. It is None for an operator without torch tensors.
+    counter: WorkCounter | None
+
+    @property
+    def arrays(self) -> list[Any]:
+        """Return all the arrays of the call. One may appear more than once."""
+        buffer_arrays = [buffer for buffer in self.buffers if is_tensor(buffer)]
+        return [*self.inputs, *self.weights, *buffer_arrays, *self.outputs]
+
+
+def probe_operator(built: Built) -> tuple[Probe, dict[str, Any], dict[str, str]]:
+    """Call an operator once. Return what it runs on and writes into, the work that was counted, and any findings."""
+    program = built.program
+    observed = _observe_call(program)
+    device = _device_of(observed.arrays, program.facts.get("device"))
+    library = _library_of(observed.arrays, device)
+    if needs_derived_backward(built):
+        work = _backward_work(program, library, observed)
+    else:
+        work = _forward_work(observed)
+    findings = {"zero_inputs": _ZERO_INPUTS_MESSAGE} if _has_zero_input(observed) else {}
+    dtype = _dtype_of(observed, program.facts.get("dtype"))
+    return Probe(library, device, dtype, observed.written), work, findings
+
+
+def _observe_call(program: Program) -> _ObservedCall:
+    """Call a program once, note which of its buffers changed, and restore them."""
+    inputs = list(tensor_inputs(program).values())
+    weights = list(module_weights(program.function)) if is_module(program.function) else []
+    buffers = buffers_of(program)
+    originals = [copy_buffer(buffer) for buffer in buffers]
+    counter = None
+    if any(is_torch_tensor(value) for value in (*inputs, *weights, *buffers)):
+        result, counter = _call_and_count(program.bound())
+    else:
+        result = program.bound()()
+    outputs = [leaf for _, leaf in leaves(result) if is_tensor(leaf)]
+
+    written = []
+    for position, (buffer, original) in enumerate(zip(buffers, originals)):
+        if not have_same_contents(buffer, original):
+            written.append(position)
+    # A live object's inputs are the user's. Buffers may share memory, so none is restored before all are compared.
+    for position in written:
+        restore_buffer(buffers[position], originals[position])
+    return _ObservedCall(inputs, weights, outputs, buffers, written, counter)
+
+
+def _call_and_count(call: Callable[[], Any]) -> tuple[Any, WorkCounter]:
+    """Make a call, and return its result with the count of what torch dispatched meanwhile."""
+    from infermeter.runtimes.torch.counting import WorkCounter
+
+    counter = WorkCounter()
+    with counter:
+        result = call()
+    return result, counter
+
+
+def _jax_arrays(arrays: list[Any]) -> list[Any]:
+    """Return those of the arrays that are JAX's, without importing JAX."""
+    jax = sys.modules.get("jax")
+    if jax is None:
+        return []
+    return [array for array in arrays if isinstance(array, jax.Array)]
+
+
+def _library_of(arrays: list[Any], device: str) -> str | None:
+    """Return `torch` or `jax` if an operator's arrays or its device show that it runs in that library, or None."""
+    if any(is_torch_tensor(array) for array in arrays):
         return "torch"
-    jax = sys.modules.get("jax")
-    return "jax" if jax and any(isinstance(each, jax.Array) for each in arrays) else None
+    if _jax_arrays(arrays):
+        return "jax"
+    if device != "cpu" and "torch" in sys.modules:
+        return "torch"
+    return None
 
 
-def _device(arrays: list[Any], told: str | None) -> str:
-    torch = sys.modules.get("torch")
-    placed = [str(each.device) for each in arrays if is_torch_tensor(each) and each.device.type != "cpu"]
-    if not arrays and torch:
-        from infermeter.devices.torch_devices import place_in_use
-
-        placed += [str(each) for each in [place_in_use()] if each.type != "cpu"]
-    jax = sys.modules.get("jax")
-    on_jax = (device for each in arrays if jax and isinstance(each, jax.Array) for device in each.devices())
-    placed += [f"cuda:{device.id}" for device in on_jax if device.platform != "cpu"]
-    return placed[0] if placed else "cpu" if arrays else told or "cpu"
-
-
-def _dtype(arrays: list[Any]) -> str | None:
-    """That of the largest floating array, or else of the largest."""
-    ranked = sorted(arrays, key=lambda each: ("float" in str(each.dtype), _bytes(each)))
-    return str(ranked[-1].dtype).removeprefix("torch.") if ranked else None
+def _device_of(arrays: list[Any], declared_device: str | None) -> str:
+    """Return the name of the first accelerator that holds one of an operator's arrays, or else `cpu`."""
+    if not arrays:
+        return _accelerator_in_use() or declared_device or "cpu"
+    for array in arrays:
+        if is_torch_tensor(array) and array.device.type != "cpu":
+            return str(array.device)
+    for array in _jax_arrays(arrays):
+        for device in array.devices():
+            if device.platform != "cpu":
+                return f"cuda:{device.id}"
+    return "cpu"
 
 
-def _bytes(array: Any) -> int:
+def _accelerator_in_use() -> str | None:
+    """Return the name of the accelerator on which torch has kept tensors in this process, or None."""
+    if "torch" not in sys.modules:
+        return None
+    from infermeter.devices.torch_devices import place_in_use
+
+    place = place_in_use()
+    return None if place.type == "cpu" else str(place)
+
+
+def _is_floating(array: Any) -> bool:
+    """Return whether an array of any library has a floating-point dtype."""
+    return "float" in str(array.dtype)
+
+
+def _size_in_bytes(array: Any) -> int:
+    """Return the bytes that an array of any library holds."""
     if is_torch_tensor(array):
         from infermeter.runtimes.torch.counting import bytes_of
 
@@ -51,49 +149,73 @@ def _bytes(array: Any) -> int:
     return int(array.nbytes)
 
 
-def _is_zeros(array: Any, largest: int) -> bool:
-    """A vector beside something larger may well be a bias."""
-    matters = len(array.shape) > 1 or (len(array.shape) == 1 and _bytes(array) >= largest)
-    return "float" in str(array.dtype) and matters and _bytes(array) > 0 and not array.any()
+def _dtype_of(observed: _ObservedCall, declared_dtype: str | None) -> str | None:
+    """Return an operator's dtype: that of its largest floating array, or else of its largest array.
+
+    The dtype that its factory was given holds, unless the floating arrays show that the factory did not honour it.
+    """
+    arrays = [*observed.inputs, *observed.weights] or observed.arrays
+    if not arrays:
+        return declared_dtype
+    main_array = sorted(arrays, key=lambda array: (_is_floating(array), _size_in_bytes(array)))[-1]
+    if declared_dtype and not (observed.inputs and _is_floating(main_array)):
+        return declared_dtype
+    return str(main_array.dtype).removeprefix("torch.")
 
 
-def take(built: Built) -> tuple[Probe, dict[str, Any], dict[str, str]]:
-    """With the work that was counted, and findings."""
-    program, inputs = built.program, list(tensor_inputs(built.program).values())
-    weights = list(module_weights(program.function)) if is_module(program.function) else []
-    held = writable(program)
-    before = [copy_of(each) for each in held]
-    counter: Any = None
-    if any(map(is_torch_tensor, (*inputs, *weights, *held))):
-        from infermeter.runtimes.torch.counting import Counter
+def _counted_flops(counter: WorkCounter | None) -> dict[str, Any]:
+    """Return the `flops` that were counted, or the first product that is `uncounted`, or nothing if there was none."""
+    if counter is None:
+        return {}
+    if counter.uncounted:
+        return {"uncounted": counter.uncounted[0]}
+    return {"flops": counter.flops} if counter.flops else {}
 
-        counter = Counter()
-    with counter or nullcontext():
-        outputs = [leaf for _, leaf in leaves(program.bound()()) if is_tensor(leaf)]
-    written = [index for index, pair in enumerate(zip(held, before)) if not is_same(*pair)]
-    for index in written:  # a live object's inputs are the user's
-        restore(held[index], before[index])
-    arrays = [*inputs, *weights, *filter(is_tensor, held), *outputs]
-    device, library = _device(arrays, program.facts.get("device")), _library(arrays)
-    library = library or ("torch" if device != "cpu" and "torch" in sys.modules else None)
-    work: dict[str, Any] = {}
-    if backward.is_ours(built):
-        call = backward.of(program, library, bool(written)).bound()
-        call()
-        counter = counter and type(counter)()
-        with counter or nullcontext():
-            call()
-    elif inputs and outputs and (not counter or counter.kernels):
-        captured = [each for each in held if counter and id(each) in counter.taken]
-        read = {id(each): each for each in (*inputs, *weights, *captured)}.values()
-        sizes = (counter.bytes_read([each]) if is_torch_tensor(each) else _bytes(each) for each in read)
-        work["bytes"] = sum(sizes) + sum(map(_bytes, outputs))
-    if counter and (counter.uncounted or counter.flops):
-        work.update({"uncounted": counter.uncounted[0]} if counter.uncounted else {"flops": counter.flops})
-    unwritten = (each for index, each in enumerate(held) if index not in written and is_tensor(each))
-    largest = max(map(_bytes, arrays), default=0)
-    findings = {"zero_inputs": _ZEROS} if any(_is_zeros(each, largest) for each in unwritten) else {}
-    dtype, made = program.facts.get("dtype"), _dtype([*inputs, *weights] or arrays)
-    # A factory's word holds unless its floating arrays show that it did not honour it.
-    dtype = made if made and ("float" in made or not dtype) and (inputs or not dtype) else dtype
-    return Probe(library, device, dtype, written), work, findings
+
+def _backward_work(program: Program, library: str | None, observed: _ObservedCall) -> dict[str, Any]:
+    """Derive and run a program's backward pass, and return its FLOPs where torch can count them."""
+    backward = derive_backward(program, library, writes_inputs=bool(observed.written)).bound()
+    backward()  # The first call includes the forward pass.
+    if observed.counter is None:
+        backward()
+        return {}
+    _, counter = _call_and_count(backward)
+    return _counted_flops(counter)
+
+
+def _forward_work(observed: _ObservedCall) -> dict[str, Any]:
+    """Return the `bytes` and the FLOPs of a forward call, as far as they can be counted."""
+    work = {}
+    only_makes_views = observed.counter is not None and not observed.counter.kernels
+    if observed.inputs and observed.outputs and not only_makes_views:
+        work["bytes"] = _bytes_read(observed) + sum(_size_in_bytes(output) for output in observed.outputs)
+    return {**work, **_counted_flops(observed.counter)}
+
+
+def _bytes_read(observed: _ObservedCall) -> int:
+    """Return the bytes that a call read of its inputs, its weights and the captured tensors that it used."""
+    counter = observed.counter
+    arrays = [*observed.inputs, *observed.weights]
+    if counter is not None:
+        arrays += [buffer for buffer in observed.buffers if counter.was_used(buffer)]
+    total = 0
+    for array in {id(array): array for array in arrays}.values():
+        if counter is not None and is_torch_tensor(array):
+            total += counter.bytes_read([array])
+        else:
+            total += _size_in_bytes(array)
+    return total
+
+
+def _has_zero_input(observed: _ObservedCall) -> bool:
+    """Return whether a floating array that the operator does not write into is all zeros, and is not a bias."""
+    largest_bytes = max((_size_in_bytes(array) for array in observed.arrays), default=0)
+    for position, buffer in enumerate(observed.buffers):
+        if position in observed.written or not is_tensor(buffer) or not _is_floating(buffer):
+            continue
+        rank, size = len(buffer.shape), _size_in_bytes(buffer)
+        # A vector beside something larger may well be a bias.
+        may_be_bias = rank == 0 or (rank == 1 and size < largest_bytes)
+        if size and not may_be_bias and not buffer.any():
+            return True
+    return False

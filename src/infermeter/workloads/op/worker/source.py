@@ -1,10 +1,9 @@
-"""An operator: of a suite's file as `file.py:name`, of the built-in suite as `name`, or of torch as `aten.name`."""
+"""The source of operators. One is named `file.py:name` in a suite, `name` if built in, or `aten.name` in torch."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
-import math
 from typing import Any
 
 from infermeter.core.spec.case import DEFAULT_SEED, Case
@@ -13,108 +12,131 @@ from infermeter.sources import factory
 from infermeter.sources.importing import module_of, split
 from infermeter.sources.program import Loaded, Program, as_program
 from infermeter.sources.seeding import seed_everything
-from infermeter.workloads.op.decorator import Count, grids_of, parameters_of, spelt
+from infermeter.workloads.op.decorator import Grid, grids_of, parameters_of, to_json_value
 
-_OWN_FIELDS = ("seed", "device", "dtype", "direction")
+#: The fields of a case that are passed to a factory which asks for them.
+_CASE_FIELDS = ("seed", "device", "dtype", "direction")
+#: The factory's arguments that are reported as facts of its program.
+_REPORTED_ARGUMENTS = ("device", "dtype", "direction")
 
 
-def _built_in() -> dict[str, Any]:
+def preload(case: Case) -> None:
+    """Import the suite that the case's operator is in."""
+    if _is_in_suite_file(case):
+        factory.preload(case)
+    else:
+        _built_in_operators()
+
+
+def check(case: Case) -> None:
+    """Raise `UsageError` if the case's operator does not exist, or its parameters do not fit the factory."""
+    function = _factory_of(case)
+    if function:
+        factory_arguments(case, function)
+
+
+def load(case: Case) -> Loaded:
+    """Return the operator's factory. It is not called until `build`, as its parameters differ from case to case."""
+    return Loaded(Program(_factory_of(case)), reason="an operator loads nothing")
+
+
+def build(case: Case, loaded: Loaded) -> Program:
+    """Call the operator's factory with the case's parameters, and return the operator with its inputs."""
+    seed_everything(case.seed or DEFAULT_SEED)
+    function = loaded.model.function
+    if function is None:
+        return _build_torch_operator(case)
+    arguments = factory_arguments(case, function)
+    defaults, _ = parameters_of(function)
+    values = {**defaults, **arguments}
+    facts = {name: to_json_value(values[name]) for name in _REPORTED_ARGUMENTS if values.get(name) is not None}
+    return as_program(function(**arguments), f"{_operator_name(case)} returned", facts)
+
+
+def suite_operators(case: Case) -> dict[str, Any]:
+    """Return the factories of the suite that the case's operator is in, by name."""
+    if not _is_in_suite_file(case):
+        return _built_in_operators()
+    seed_everything(case.seed or DEFAULT_SEED)
+    suite = module_of(split(case.model)[0])
+    return {name: value for name, value in vars(suite).items() if grids_of(value)}
+
+
+def factory_arguments(case: Case, function: Any) -> dict[str, Any]:
+    """Return the arguments to call a factory with. Raise `UsageError` for one that it lacks or does not take."""
+    title = _operator_name(case)
+    defaults, takes_any_keyword = parameters_of(function)
+    for name in case.params:
+        if name not in defaults and not takes_any_keyword:
+            raise UsageError(f"{title} has no parameter {name}. Leave it out, or narrow the pattern.")
+
+    grids = grids_of(function)
+    given_fields = case.given()
+    json_arguments = {}
+    for name in _CASE_FIELDS:
+        is_declared = any(grid.values(name) for grid in grids)
+        is_wanted = name in defaults or (takes_any_keyword and is_declared)
+        if is_wanted and name in given_fields:
+            json_arguments[name] = given_fields[name]
+    json_arguments.update(case.params)
+    arguments = {name: _declared_value(grids, name, value) for name, value in json_arguments.items()}
+
+    for name, default in defaults.items():
+        if name in arguments or default is not inspect.Parameter.empty:
+            continue
+        if name not in factory.OFFERED:
+            raise UsageError(f"{title} needs a value for {name}. Declare some, or give --set {name}=VALUE.")
+        arguments[name] = factory.OFFERED[name]
+    return arguments
+
+
+def _declared_value(grids: list[Grid], name: str, json_value: Any) -> Any:
+    """Return the declared value, such as a tuple or a function, that reached this worker as JSON data.
+
+    A value that was not declared, but given with `--set`, is returned as it is.
+    """
+    for grid in grids:
+        for value in grid.values(name):
+            if repr(to_json_value(value)) == repr(json_value):
+                return value
+    return json_value
+
+
+def _is_in_suite_file(case: Case) -> bool:
+    """Return whether the case's operator is in a file of the user's."""
+    return ":" in case.model
+
+
+def _operator_name(case: Case) -> str:
+    """Return the name of a case's operator, without the file of its suite."""
+    return case.model.rpartition(":")[2]
+
+
+def _built_in_operators() -> dict[str, Any]:
+    """Import the built-in suite, and return its factories by name."""
     try:
         return dict(importlib.import_module("infermeter.workloads.op.worker.suite").OPERATORS)
     except ModuleNotFoundError as error:
         raise UsageError(f"The built-in suite needs {error.name}: {install_line('torch')}. Or give --suite.") from None
 
 
-def preload(case: Case) -> None:
-    factory.preload(case) if ":" in case.model else _built_in()
-
-
-def operators(case: Case) -> dict[str, Any]:
-    """Those of the suite that the case's operator is in."""
-    if ":" not in case.model:
-        return _built_in()
-    seed_everything(case.seed or DEFAULT_SEED)
-    return {name: each for name, each in vars(module_of(split(case.model)[0])).items() if grids_of(each)}
-
-
-def _function(case: Case) -> Any:
-    """None for one of torch's own."""
-    if ":" in case.model:
+def _factory_of(case: Case) -> Any:
+    """Return the factory of the case's operator, or None for an operator of torch itself, such as `aten.add`."""
+    if _is_in_suite_file(case):
         return factory.function_of(case)
-    if "." not in case.model and case.model not in _built_in():
-        raise UsageError(f"There is no operator {case.model}. {suggestion(case.model, _built_in())}")
-    return _built_in().get(case.model)
+    operators = _built_in_operators()
+    if "." not in case.model and case.model not in operators:
+        raise UsageError(f"There is no operator {case.model}. {suggestion(case.model, operators)}")
+    return operators.get(case.model)
 
 
-def _arguments(case: Case, function: Any) -> dict[str, Any]:
-    title, (named, takes_any) = case.model.rpartition(":")[2], parameters_of(function)
-    for name in case.params:
-        if name not in named and not takes_any:
-            raise UsageError(f"{title} has no parameter {name}. Leave it out, or narrow the pattern.")
-    grids, given = grids_of(function), case.given()
-    heard = {*named, *(name for name in _OWN_FIELDS if takes_any and any(grid.values(name) for grid in grids))}
-    arguments = {**{name: given[name] for name in _OWN_FIELDS if name in given and name in heard}, **case.params}
-    for name, value in arguments.items():  # a tuple or an object came here as JSON
-        declared = (each for grid in grids for each in grid.values(name) if repr(spelt(each)) == repr(value))
-        arguments[name] = next(declared, value)
-    for name, default in named.items():
-        if name not in arguments and default is inspect.Parameter.empty:
-            if name not in factory.OFFERED:
-                raise UsageError(f"{title} needs a value for {name}. Declare some, or give --set {name}=VALUE.")
-            arguments[name] = factory.OFFERED[name]
-    return arguments
+def _build_torch_operator(case: Case) -> Program:
+    """Return an operator call that `--from` collected, on random inputs like those that it had in the model."""
+    from infermeter.workloads.op.worker.replaying import replay
 
-
-def check(case: Case) -> None:
-    if function := _function(case):
-        _arguments(case, function)
-
-
-def load(case: Case) -> Loaded:
-    return Loaded(Program(_function(case)), reason="an operator loads nothing")
-
-
-def build(case: Case, loaded: Loaded) -> Program:
-    seed_everything(case.seed or DEFAULT_SEED)
-    function = loaded.model.function
-    if function is None:
-        from infermeter.workloads.op.worker.dispatched import replay
-
-        facts = {"device": case.device or "cpu", **({"dtype": case.dtype} if case.dtype else {})}
-        return Program(*replay(case.model, case.params, facts["device"], case.dtype), facts=facts)
-    arguments = _arguments(case, function)
-    used = {**parameters_of(function)[0], **arguments}
-    facts = {name: spelt(used[name]) for name in ("device", "dtype", "direction") if used.get(name) is not None}
-    return as_program(function(**arguments), f"{case.model.rpartition(':')[2]} returned", facts)
-
-
-def declared_work(case: Case, function: Any) -> dict[str, float]:
-    """`flops` and `bytes`, as far as they are declared. They hold for a backward pass only if they name `direction`."""
-    if not (grids := grids_of(function)):
-        return {}
-    used = {**parameters_of(function)[0], "direction": case.direction, **_arguments(case, function)}
-
-    def worked_out(count: Count) -> float | None:
-        named, takes_any = parameters_of(count) if callable(count) else ({}, False)
-        if count is None or (case.direction == "backward" and "direction" not in named):
-            return None
-        if missing := [
-            name for name, default in named.items() if name not in used and default is inspect.Parameter.empty
-        ]:
-            raise UsageError(f"A count of FLOPs or bytes names {missing[0]}. {suggestion(missing[0], used)}")
-        found: Any = count(**{n: v for n, v in used.items() if takes_any or n in named}) if callable(count) else count
-        if isinstance(found, str) or not 0 <= float(found) < math.inf:
-            raise UsageError(f"A count of FLOPs or bytes is {found!r}. Declare a number of 0 or more.")
-        return float(found)
-
-    def misses(grid: Any) -> int:
-        def among(lists: dict[str, list[Any]]) -> int:
-            return sum(spelt(used[name]) not in spelt(values) for name, values in lists.items() if name in used)
-
-        return among(grid.lists) + min(among({name: [each] for name, each in own.items()}) for own in grid.cases)
-
-    grid = min(grids, key=misses)
-    counts = {"flops": grid.flops, "bytes": grid.bytes}
-    # A plain number was meant for the declared values, and not for those that --set put in their place.
-    found = {name: worked_out(count) for name, count in counts.items() if callable(count) or not misses(grid)}
-    return {name: count for name, count in found.items() if count is not None}
+    device = case.device or "cpu"
+    facts = {"device": device}
+    if case.dtype:
+        facts["dtype"] = case.dtype
+    function, args = replay(case.model, case.params, device, case.dtype)
+    return Program(function, args, facts=facts)

@@ -2,40 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from infermeter.workloads.op.worker.suite.declaring import Made, built_in, normal
+from infermeter.workloads.op.worker.suite.declaring import BOTH_TAGS, Factory, Sizes, OperatorCall, built_in, normal
 
-_TINY, _USUAL = (1, 16), (128, 3072)
+_TINY = (1, 16)
+_USUAL = (128, 3072)
 _LONG = [(1, 4096), (4096, 4096)]
 
 
-def _of_matrices(call: Callable[..., Any], count: int = 1, short: Any = (_USUAL,), backward: str = "long") -> Any:
-    def factory(M: int, N: int, device: str, dtype: str) -> Made:
-        return call, tuple(normal(device, dtype, M, N) for _ in range(count))
+def _on_matrices(
+    function: Callable[..., Any], operands: int = 1, short: Sizes = (_USUAL,), backward_tags: Sequence[str] = ("long",)
+) -> Factory:
+    """Return the declared factory of an operator that applies a function to random matrices of M x N."""
 
-    return built_in("M N", short, _LONG, backward)(factory)
+    def factory(M: int, N: int, device: str, dtype: str) -> OperatorCall:
+        return function, tuple(normal(device, dtype, M, N) for _ in range(operands))
+
+    return built_in("M N", short, _LONG, backward_tags)(factory)
 
 
-relu = _of_matrices(torch.relu)
-gelu = _of_matrices(functional.gelu, backward="short long")
-silu = _of_matrices(functional.silu)
-sigmoid = _of_matrices(torch.sigmoid, short=())
-tanh = _of_matrices(torch.tanh, short=())
+relu = _on_matrices(torch.relu)
+gelu = _on_matrices(functional.gelu, backward_tags=BOTH_TAGS)
+silu = _on_matrices(functional.silu)
+sigmoid = _on_matrices(torch.sigmoid, short=())
+tanh = _on_matrices(torch.tanh, short=())
 
-add = _of_matrices(torch.add, 2, short=(_TINY, _USUAL))
-add_in_place = _of_matrices(torch.Tensor.add_, 2, backward="")
-mul = _of_matrices(torch.mul, 2)
-div = _of_matrices(torch.div, 2, short=())
-exp = _of_matrices(torch.exp)
+add = _on_matrices(torch.add, operands=2, short=(_TINY, _USUAL))
+add_in_place = _on_matrices(torch.Tensor.add_, operands=2, backward_tags=())
+mul = _on_matrices(torch.mul, operands=2)
+div = _on_matrices(torch.div, operands=2, short=())
+exp = _on_matrices(torch.exp)
 
-reduce_sum = _of_matrices(partial(torch.sum, dim=-1))
-reduce_mean = _of_matrices(partial(torch.mean, dim=0))
-reduce_max = _of_matrices(partial(torch.amax, dim=-1), short=())
-reduce_argmax = _of_matrices(partial(torch.argmax, dim=-1), backward="")
-cumsum = _of_matrices(partial(torch.cumsum, dim=-1), short=())
+reduce_sum = _on_matrices(partial(torch.sum, dim=-1))
+reduce_mean = _on_matrices(partial(torch.mean, dim=0))
+reduce_max = _on_matrices(partial(torch.amax, dim=-1), short=())
+reduce_argmax = _on_matrices(partial(torch.argmax, dim=-1), backward_tags=())
+cumsum = _on_matrices(partial(torch.cumsum, dim=-1), short=())

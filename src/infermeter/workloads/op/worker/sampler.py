@@ -1,4 +1,4 @@
-"""An operator's samples: several calls to each where they are short, on fresh inputs, with the caches hot or cold."""
+"""Takes an operator's samples: several short calls to each, on fresh inputs, with the caches hot or cold."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from infermeter.devices.device import HOST, BatchTime, BatchTimer, Device
 from infermeter.errors import Unsupported
 from infermeter.runtimes.runner import Runner
 from infermeter.sources.program import Program
-from infermeter.workloads.op.worker.inputs import Fresh
+from infermeter.workloads.op.worker.inputs import FreshCalls
 
 #: A call that writes into its inputs needs a copy of them, and a sample's copies must all stay in the caches.
 _FEWER_CALLS_WITH_COPIES = 10
@@ -33,7 +33,7 @@ def _nothing() -> None:
 class OperatorSampler(Sampler):
     """Times an operator, whose calls may be far too short to time one by one."""
 
-    def __init__(self, case: Case, runner: Runner, fresh: Fresh, device: Device = HOST) -> None:
+    def __init__(self, case: Case, runner: Runner, fresh: FreshCalls, device: Device = HOST) -> None:
         """`device` is the one that the calls of `fresh` leave work queued on. It is the host if they wait for it."""
         if case.cache == "cold" and device is HOST and runner.device.uuid:
             raise Unsupported("Only torch can empty a GPU's cache. Leave --cache out.")
@@ -51,11 +51,11 @@ class OperatorSampler(Sampler):
         return replace(self._plain_runner, call=self._call, setup=setup, review=self._review, context=self._context)
 
     def sample(self, calls: Calls, wanted: Wanted) -> Samples:
-        """Take a block. With cold caches, or inputs too large to copy, each sample is a single call."""
+        """Take a block. With cold caches, or written inputs that cannot be copied, each sample is a single call."""
         needs_cold_caches = self._flush is not None and wanted.timed
-        if needs_cold_caches or not self._fresh.has_copies:
+        if needs_cold_caches or not self._fresh.can_copy_inputs:
             self._calls_per_sample = 1
-        elif self._fresh.call:
+        elif self._fresh.reusable_call:
             self._calls_per_sample = self._timer.batch_size(wanted.calls)
         else:
             self._calls_per_sample = self._timer.batch_size(math.ceil(wanted.calls / _FEWER_CALLS_WITH_COPIES))
@@ -63,19 +63,22 @@ class OperatorSampler(Sampler):
             wanted = replace(wanted, seconds=max(wanted.seconds, 1e-9))
         return self._take(self._fresh, self._timer, wanted)
 
-    def _take(self, fresh: Fresh, timer: BatchTimer, wanted: Wanted) -> Samples:
+    def _take(self, fresh: FreshCalls, timer: BatchTimer, wanted: Wanted) -> Samples:
         """Time the calls of `fresh`. Only timed blocks get cold caches."""
         count = self._calls_per_sample
         flush = self._flush if wanted.timed else None
         skipped_flush_seconds = 0.0 if flush else self._flush_seconds
-        if fresh.call and not flush and self._device is HOST:
-            values = time_calls(fresh.call, wanted.most, wanted.seconds, count)
+        if fresh.reusable_call and not flush and self._device is HOST:
+            values = time_calls(fresh.reusable_call, wanted.most, wanted.seconds, count)
             return Samples(values, {}, sum(values) * count, median(values) + skipped_flush_seconds, count)
         times: list[BatchTime] = []
-        began, spent = perf_counter(), 0.0
-        while not times or (len(times) < wanted.most and spent + spent / len(times) <= (wanted.seconds or math.inf)):
+        began = perf_counter()
+        while True:
             times.append(timer.time(count, flush, read_device_clock=wanted.timed))
             spent = perf_counter() - began
+            spent_after_next = spent + spent / len(times)
+            if len(times) >= wanted.most or spent_after_next > (wanted.seconds or math.inf):
+                break
         device_seconds = [[batch.device / count] for batch in times if batch.device]
         parts = {"device_time": device_seconds} if device_seconds else {}
         values = [batch.wall / count for batch in times]
@@ -86,7 +89,7 @@ class OperatorSampler(Sampler):
         setup = self._plain_runner.review(phase)
         if phase != "timed":
             return setup
-        idle = Fresh(Program(_nothing))
+        idle = FreshCalls(Program(_nothing))
         wanted = Wanted(3 if self._flush else 9, None, self._calls_per_sample, 0, timed=True)
         samples = self._take(idle, self._device.batch_timer(idle.calls), wanted)
         return setup.merged(Setup(readings={"loop_overhead": median(samples.values)}))
@@ -103,13 +106,13 @@ class OperatorSampler(Sampler):
         """Enter the runtime's settings and the timer's, and restore the inputs afterwards."""
         with self._plain_runner.context(), self._timer.context():
             yield
-        self._fresh.calls(1)  # a live object's inputs are the user's
+        self._fresh.calls(1)  # A live object's inputs are the user's.
 
     def _why_no_energy(self) -> dict[str, str]:
         """Return why energy cannot be measured, if so. The clock leaves out work between calls; a counter cannot."""
         if self._flush:
             between_calls = "emptying the caches"
-        elif not self._fresh.call:
+        elif not self._fresh.reusable_call:
             between_calls = "restoring the inputs that it writes"
         else:
             return {}
