@@ -23,8 +23,8 @@ from infermeter.errors import Unsupported
 from infermeter.runtimes.runner import Runner
 from infermeter.sources.program import Program
 from infermeter.workloads.interface import Prepared
-from infermeter.workloads.op.worker.inputs import Fresh
-from infermeter.workloads.op.worker.timing import OperatorSampler
+from infermeter.workloads.op.worker.inputs import FreshCalls
+from infermeter.workloads.op.worker.sampler import OperatorSampler
 
 US = 1e-6
 MS = 1e-3
@@ -61,7 +61,7 @@ def prepared_model(call):
 def prepared_operator(call, **options):
     program = Program(call)
     runner = Runner(program.bound(), device=device())
-    sampler = OperatorSampler(Case("op", "op", **options), runner, Fresh(program), device())
+    sampler = OperatorSampler(Case("op", "op", **options), runner, FreshCalls(program), device())
     return Prepared(sampler.runner(), Setup(), sampler=sampler)
 
 

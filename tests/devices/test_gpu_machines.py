@@ -19,8 +19,8 @@ from infermeter.runtimes.runner import Runner
 from infermeter.runtimes.torch import running as eager
 from infermeter.sources.hub import memory_estimate as room
 from infermeter.sources.program import Program
-from infermeter.workloads.op.worker.inputs import Fresh
-from infermeter.workloads.op.worker.timing import OperatorSampler
+from infermeter.workloads.op.worker.inputs import FreshCalls
+from infermeter.workloads.op.worker.sampler import OperatorSampler
 
 
 def fake_cuda(monkeypatch, **functions):
@@ -92,7 +92,7 @@ def test_where_float32_does_not_fit_the_flag_is_named(tmp_path, monkeypatch, nam
 
 def test_energy_is_not_given_where_it_would_count_emptying_the_caches():
     program = Program(bool)
-    runner = OperatorSampler(Case("op", "op", cache="cold"), Runner(program.bound()), Fresh(program)).runner()
+    runner = OperatorSampler(Case("op", "op", cache="cold"), Runner(program.bound()), FreshCalls(program)).runner()
     assert "emptying the caches" in runner.setup.reasons["gpu_energy"]
 
 

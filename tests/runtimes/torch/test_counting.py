@@ -2,11 +2,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from infermeter.runtimes.torch.counting import Counter
+from infermeter.runtimes.torch.counting import WorkCounter
 
 
 def counted(call):
-    with Counter() as counter:
+    with WorkCounter() as counter:
         call()
     return counter
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import infermeter
 from infermeter.core.spec.record import Metric
-from infermeter.workloads.layers.scaling import _TOO_WIDE, half_width
+from infermeter.workloads.layers.scaling import _MAX_RELATIVE_HALF_WIDTH, half_width
 
 FAST = {"iterations": 5, "warmup": 1}
 
@@ -136,7 +136,7 @@ def test_depth_and_patterns_pick_the_layers_and_a_sweep_is_analysed_again_when_s
     assert "at 3" in shown
     whole = next(each for each in cli.json("show all.jsonl --predict 3,9")["scaling"] if each["kind"] == "model")
     two, four = (each["metrics"]["latency"] for each in sweep["results"] if each["id"] in whole["results"][1:])
-    is_vague = any((half_width(Metric(**each)) or 0) > _TOO_WIDE for each in (two, four))
+    is_vague = any((half_width(Metric(**each)) or 0) > _MAX_RELATIVE_HALF_WIDTH for each in (two, four))
     between = None if is_vague else pytest.approx((two["value"] + four["value"]) / 2)
     assert [each["latency"] for each in whole["predicted"]] == [between, None]
     assert "Linear" not in cli("show all.jsonl --by-type").stdout

@@ -13,7 +13,8 @@ from infermeter.core.spec.case import Case
 from infermeter.core.text.secrets import redact
 from infermeter.workloads.op.decorator import listed
 from infermeter.workloads.op.worker import source as suite
-from infermeter.workloads.op.worker.dispatched import collect, replay
+from infermeter.workloads.op.worker.collecting import collect_operators
+from infermeter.workloads.op.worker.replaying import replay
 from infermeter.workloads.op.worker.suite import OPERATORS
 
 FAST = {"iterations": 5, "warmup": 1}
@@ -175,9 +176,9 @@ def test_the_key_of_attention_is_no_secret_and_shapes_are_shown_briefly():
 
 
 def test_a_dispatched_call_is_made_again_with_its_strides_and_valid_indices(monkeypatch):
-    monkeypatch.setattr("infermeter.workloads.op.worker.dispatched._SECONDS", 0)
+    monkeypatch.setattr("infermeter.workloads.op.worker.collecting._MIN_TIMED_SECONDS", 0)
     table, index = torch.randn(5, 3).t(), torch.tensor([2, 1])
-    found = collect(lambda: table.index_select(0, index).masked_fill(index[:, None] > 1, -torch.inf), tuple)
+    found = collect_operators(lambda: table.index_select(0, index).masked_fill(index[:, None] > 1, -torch.inf), tuple)
     calls = {each["name"]: replay(each["name"], each["params"], "cpu", None) for each in found}
     function, (source, _, picks) = calls["aten.index_select"]
     assert (source.stride(), function(source, 0, picks).shape) == ((1, 3), (2, 5))

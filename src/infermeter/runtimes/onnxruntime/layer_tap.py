@@ -53,7 +53,9 @@ class _GraphTap:
         element_types = _output_types(self._whole_session)
         #: Maps each floating tensor between layers from its name in the float graph to that in the running graph.
         self._running_names = {
-            name: running_name for name, running_name in handed_on.items() if element_types[running_name] in _FLOAT_TYPES
+            name: running_name
+            for name, running_name in handed_on.items()
+            if element_types[running_name] in _FLOAT_TYPES
         }
         #: Each layer's floating inputs and outputs, under their names in the running graph.
         self._boundaries = {path: self._in_running_graph(boundary) for path, boundary in boundaries.items()}

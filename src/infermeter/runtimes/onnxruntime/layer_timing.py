@@ -19,8 +19,8 @@ from infermeter.sources.program import Inputs
 from infermeter.workloads.call.worker import start_exported, unpack
 from infermeter.workloads.interface import Job, Prepared
 from infermeter.workloads.layers.rows import GAP_ROW, TIMED_BY_PROFILER, UNMAPPED_ROW
-from infermeter.workloads.layers.worker.sampler import LayerSampler, PassTimes, RunPass, ShapeHistory, group_by_row
 from infermeter.workloads.layers.worker.node_origins import origins_of
+from infermeter.workloads.layers.worker.sampler import LayerSampler, PassTimes, RunPass, ShapeHistory, group_by_row
 from infermeter.workloads.layers.worker.timing import ExportedModel
 
 METHOD = TIMED_BY_PROFILER

@@ -4,4 +4,10 @@ from __future__ import annotations
 
 from infermeter.core.spec.parts import Runtime
 
-RUNTIME = Runtime("python", "infermeter.runtimes.python.running", native=True, runs_modules=False, candidates=lambda situation: (),)
+RUNTIME = Runtime(
+    "python",
+    "infermeter.runtimes.python.running",
+    native=True,
+    runs_modules=False,
+    candidates=lambda situation: (),
+)

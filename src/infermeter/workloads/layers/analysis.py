@@ -1,212 +1,215 @@
-"""One side's passes as a result for each layer, and for the time that belongs to none."""
+"""Turns one side's timed passes into a result for each layer, and for the time that belongs to none."""
 
 from __future__ import annotations
 
-import math
 import os
 from dataclasses import replace
-from statistics import fmean
 from typing import Any
 
 from infermeter.core.analysis.measured import Context, Measured
 from infermeter.core.analysis.metrics import timing
-from infermeter.core.analysis.roofline import Work, against_ceilings, uncounted
+from infermeter.core.analysis.roofline import against_ceilings
 from infermeter.core.analysis.series import series_of
 from infermeter.core.analysis.workload import Analysis
-from infermeter.core.spec import registry
 from infermeter.core.spec.record import Block, Finding, Metric, Result
-from infermeter.core.stats.describe import deviation
-from infermeter.core.stats.student import critical_t
 from infermeter.core.text.digits import rough_percent
+from infermeter.workloads.layers.layer_metrics import error_metrics, size_metrics, was_surveyed, work_of
 from infermeter.workloads.layers.rows import (
+    ERRORS_FACT,
     FUSED,
-    LAYER_ERRORS,
-    LAYER_METHOD,
-    LAYERS,
-    NOT_FINITE,
+    LAYERS_FACT,
+    METHOD_FACT,
+    TIMED_ALONE,
+    TIMED_BY_COUNTERS,
+    TIMED_BY_PROFILER,
+    TIMED_IN_PLACE,
     is_row,
     row_name,
     split_row,
 )
 
-_SUM_SLACK = 0.05
-_DESCRIBED = ("type", "arguments", "input_shapes", "output_shapes")
-_NOTES = {
-    "profiler": Finding(
+#: It is a finding when the rows' sum differs from the untouched model's time by more than this share.
+_MAX_SUM_DIFFERENCE_SHARE = 0.05
+#: The parts of a layer's description that go into the setup of its result.
+_SETUP_KEYS = ("type", "arguments", "input_shapes", "output_shapes")
+_SUM_METRICS = {"forward": "layer_sum", "backward": "backward_sum"}
+_METHOD_CAVEATS = {
+    TIMED_BY_PROFILER: Finding(
         "profiled",
         "Layer times are from ONNX Runtime's profiler, in whole microseconds, and most of its own cost is in the time "
         "between layers. For an exact total read the untouched model's.",
     ),
-    "counters": Finding(
+    TIMED_BY_COUNTERS: Finding(
         "averaged_layers",
         "OpenVINO's counters give one mean for each process, so the layers have no percentiles, and the time between "
         "them is not known. Use --runtime onnxruntime for samples.",
     ),
-    "alone": Finding(
+    TIMED_ALONE: Finding(
         "compiled_alone",
         "Each layer was compiled alone, so nothing is fused across layers, each pays for a call of its own, and the "
         "time between them is not known. Read the rows as shares, and the untouched model's total as the latency.",
     ),
 }
-_NO_TIME = {
+_WHY_LAYER_HAS_NO_TIME = {
     "forward": "the runtime ran no node of its own for it: it was fused or folded away",
     "backward": "no gradient passes through it",
 }
-
-
-def _order(names: list[str], layers: list[dict[str, Any]], directions: list[str]) -> list[str]:
-    """In each direction the layers as they ran, each before what is fused with it; then the rest."""
-    fused: dict[tuple[str, str], list[str]] = {}
-    for name in names:
-        direction, kind, path = split_row(name)
-        fused.setdefault((direction, path.partition(FUSED)[0]), []).extend(
-            [name] if kind == "unmapped" and path else []
-        )
-    ordered = []
-    for direction in directions:
-        for layer in layers:
-            ordered += [row_name(direction, "layer", layer["path"]), *fused.get((direction, layer["path"]), ())]
-        ordered += [name for name in [row_name(direction, "unmapped")] if name in names] + [row_name(direction, "gap")]
-    return ordered
-
-
-def _latency(blocks: list[Block], method: str, confidence: float) -> Metric:
-    metric = timing(blocks, confidence)
-    if method == "counters":
-        return replace(metric, statistic="median of means", p90=None, p95=None, p99=None, unsupported=None)
-    return metric
-
-
-def _other_bytes(whole: Result) -> str | None:
-    """Layers are surveyed in torch, which is before another runtime quantises them."""
-    apart = "quantized_share" in whole.metrics and not registry.runtime(whole.case["runtime"]).native
-    return "the bytes of the quantised export are not known" if apart else None
-
-
-def _static(layer: dict[str, Any], whole: Result) -> dict[str, Metric]:
-    if "calls" not in layer:
-        units = {"calls": "calls", "parameters": "", "activation_bytes": "B", "flops": "FLOP", "bytes_moved": "B"}
-        return {name: Metric(None, unit, "an .onnx file does not show its modules") for name, unit in units.items()}
-    no_flops, no_bytes = uncounted(layer.get("uncounted")), _other_bytes(whole)
-    return {
-        "calls": Metric(layer["calls"], "calls"),
-        "parameters": Metric(layer["parameters"], ""),
-        "activation_bytes": Metric(layer["output_bytes"], "B"),
-        "flops": Metric(None if no_flops else layer["flops"], "FLOP", no_flops),
-        "bytes_moved": Metric(None if no_bytes else sum(_moved(layer)), "B", no_bytes),
-    }
-
-
-def _moved(layer: dict[str, Any]) -> tuple[int, int]:
-    """Bytes of weights and of activations. A layer that only passes its input on, or a view of it, moves none."""
-    return (layer["weight_bytes"], layer["input_bytes"] + layer["output_bytes"]) if layer["kernels"] else (0, 0)
-
-
-def _work(layer: dict[str, Any], whole: Result, eager: bool) -> Work:
-    """By the time that a layer runs again, all the other weights have passed through the caches."""
-    own, activations = _moved(layer)
-    streams = [(own, int(whole.metrics["weight_memory"].value or own)), (activations, activations // layer["calls"])]
-    no_flops, no_bytes = uncounted(layer.get("uncounted")), _other_bytes(whole)
-    operators = layer["operators"] if eager else layer["calls"]
-    return Work(None if no_flops else layer["flops"], [] if no_bytes else streams, operators, no_flops or no_bytes)
-
-
-def _error(values: list[float], reason: str, confidence: float) -> Metric:
-    """The mean over the inputs, with Student's interval."""
-    if not values or math.inf in values:
-        return Metric(None, "", NOT_FINITE if values else reason)
-    mean, count = fmean(values), len(values)
-    metric = Metric(mean, "", statistic="mean", count=count, values=values)
-    if count < 2:
-        return metric
-    reach = critical_t(1 - confidence, count - 1) * deviation(values) / math.sqrt(count)
-    return replace(metric, low=max(0.0, mean - reach), high=mean + reach, confidence=confidence)
-
-
-def _errors(found: dict[str, Any] | None, path: str, confidence: float) -> dict[str, Metric]:
-    if not found:
-        return {}
-    reason = found["reasons"].get(path, "the baseline has no floating-point output of this layer")
-    return {f"{kind}_error": _error(found[kind].get(path, []), reason, confidence) for kind in ("own", "accumulated")}
 
 
 class LayersAnalysis(Analysis):
     """Turns timed passes into a result for each layer."""
 
     def describe(self, side: Measured, context: Context) -> Measured:
-        """The untouched model's result, and the rows by name. Each takes its own samples with it."""
-        whole, trace, confidence = side.result, side.trace, context.rules.confidence
-        series = {name: blocks for name, blocks in series_of(trace.blocks).items() if is_row(name)}
-        method, layers = trace.facts[LAYER_METHOD], {layer["path"]: layer for layer in trace.facts[LAYERS]}
-        latencies = {name: _latency(blocks, method, confidence) for name, blocks in series.items()}
-        directions = ["forward", "backward"] if whole.case.get("backward") else ["forward"]
-        sums = {d: sum(m.value or 0 for name, m in latencies.items() if name.startswith(d)) for d in directions}
-        means = {d: sum(m.mean or 0 for name, m in latencies.items() if name.startswith(d)) for d in directions}
-        shared = {
-            path for name in series if split_row(name)[1] == "unmapped" for path in split_row(name)[2].split(FUSED)
-        }
-        rows = {}
-        for name in _order(list(series), list(layers.values()), directions):
-            direction, kind, path = split_row(name)
-            layer = layers[path] if kind == "layer" else {}
-            reason = layer.get("reason", _NO_TIME[direction]) if layer else "this way of timing layers cannot see it"
-            latency = latencies.get(name, Metric(None, "s", reason))
-            share = Metric(latency.value / sums[direction], "") if latency.value else Metric(None, "", reason)
-            metrics = {"latency": latency, "share": share}
-            if layer and direction == "forward":
-                metrics.update({**_static(layer, whole), **_errors(trace.facts.get(LAYER_ERRORS), path, confidence)})
-            setup = {key: layer[key] for key in _DESCRIBED if key in layer}
-            # Part of a fused layer's work is in another row's time.
-            if latency.value and direction == "forward" and "calls" in layer and not (path and path in shared):
-                work = _work(layer, whole, method == "in place")
-                rates, setup["bound"] = against_ceilings(work, latency.value, trace.facts.get("ceilings"))
+        """Return the side with a result for each row, which takes its samples out of the untouched model's result."""
+        table = _LayerTable(side, context.rules.confidence)
+        rows = {name: table.row_result(name) for name in table.row_names()}
+        return replace(side, result=table.model_result(len(rows)), rows=rows)
+
+
+class _LayerTable:
+    """The times of one side's rows, from which it builds their results and that of the whole model."""
+
+    def __init__(self, side: Measured, confidence: float) -> None:
+        self._model = side.result
+        self._facts = side.trace.facts
+        self._confidence = confidence
+        self._method: str = self._facts[METHOD_FACT]
+        self._layers_by_path = {layer["path"]: layer for layer in self._facts[LAYERS_FACT]}
+        self._directions = ["forward", "backward"] if self._model.case.get("backward") else ["forward"]
+        self._blocks_by_row = {name: blocks for name, blocks in series_of(side.trace.blocks).items() if is_row(name)}
+        self._latencies = {name: self._latency(blocks) for name, blocks in self._blocks_by_row.items()}
+        self._sums = {direction: self._sum_of_rows(direction) for direction in self._directions}
+
+        #: The rows of fused layers, under the direction and the path of the first layer in each.
+        self._fused_rows: dict[tuple[str, str], list[str]] = {}
+        #: The paths of all the layers that have a part of their time in such a row.
+        self._fused_paths: set[str] = set()
+        for name in self._blocks_by_row:
+            direction, kind, joined_paths = split_row(name)
+            if kind == "unmapped" and joined_paths:
+                paths = joined_paths.split(FUSED)
+                self._fused_rows.setdefault((direction, paths[0]), []).append(name)
+                self._fused_paths.update(paths)
+
+    def row_names(self) -> list[str]:
+        """Return the rows in order. A direction has the layers as they ran, each before its fusions; then the rest."""
+        names = []
+        for direction in self._directions:
+            for path in self._layers_by_path:
+                names.append(row_name(direction, "layer", path))
+                names.extend(self._fused_rows.get((direction, path), ()))
+            unmapped_row = row_name(direction, "unmapped")
+            if unmapped_row in self._blocks_by_row:
+                names.append(unmapped_row)
+            names.append(row_name(direction, "gap"))
+        return names
+
+    def row_result(self, name: str) -> Result:
+        """Return the result of one row. A row that has no time is skipped, and its metrics say why."""
+        direction, kind, path = split_row(name)
+        layer = self._layers_by_path[path] if kind == "layer" else None
+        metrics = self._time_metrics(name, layer)
+        seconds = metrics["latency"].value
+        case = {**self._model.case, "direction": direction}
+        setup: dict[str, Any] = {"method": self._method}
+        if layer:
+            case["layer"] = path
+            setup.update({key: layer[key] for key in _SETUP_KEYS if key in layer})
+        elif path:
+            case["fused"] = path
+
+        if layer and direction == "forward":
+            metrics.update(size_metrics(layer, self._model))
+            metrics.update(error_metrics(self._facts.get(ERRORS_FACT), path, self._confidence))
+            # Part of a fused layer's work is in another row's time, so its rates would be wrong.
+            if seconds and was_surveyed(layer) and path not in self._fused_paths:
+                work = work_of(layer, self._model, is_eager=self._method == TIMED_IN_PLACE)
+                rates, setup["bound"] = against_ceilings(work, seconds, self._facts.get("ceilings"))
                 metrics.update(rates)
-            label = {"layer": path or "(the model itself)", "gap": "(between layers)"}.get(
-                kind, f"(fused: {path})" if path else "(unmapped)"
-            )
-            where = {"layer": path} if layer else {"fused": path} if path else {}
-            rows[name] = replace(
-                whole,
-                id=os.urandom(8).hex(),
-                kind=kind,  # type: ignore[arg-type]
-                name=f"{whole.name} {label}{' backward' if direction == 'backward' else ''}",
-                case={**whole.case, "direction": direction, **where},
-                status="ok" if latency.value else "skipped",
-                metrics=metrics,
-                findings=[],
-                setup={"method": method, **setup},
-                environment=None,
-                asked=None,
-                samples=series.get(name, []),
-                parent=whole.id,
-            )
-        return replace(side, result=_with_sums(whole, sums, means, method, len(rows)), rows=rows)
-
-
-def _with_sums(whole: Result, sums: dict[str, float], means: dict[str, float], method: str, rows: int) -> Result:
-    findings = [*whole.findings, *([_NOTES[method]] if method in _NOTES else [])]
-    excess = sums["forward"] / (whole.metrics["latency"].value or 1) - 1
-    if abs(excess) > _SUM_SLACK and method == "in place":
-        remedy = (
-            "Timing many small layers costs time: lower --depth."
-            if excess > 0
-            else "Their medians miss the slow passes: give a longer --time."
+        return replace(
+            self._model,
+            id=os.urandom(8).hex(),
+            kind=kind,  # type: ignore[arg-type]
+            name=f"{self._model.name} {_row_label(name)}",
+            case=case,
+            status="ok" if seconds else "skipped",
+            metrics=metrics,
+            findings=[],
+            setup=setup,
+            environment=None,
+            asked=None,
+            samples=self._blocks_by_row.get(name, []),
+            parent=self._model.id,
         )
-        off = f"{rough_percent(abs(excess))} {'more' if excess > 0 else 'less'}"
-        findings.append(Finding("sum_differs", f"The rows add up to {off} than the untouched model takes. {remedy}"))
-    names = {"forward": "layer_sum", "backward": "backward_sum"}
-    return replace(
-        whole,
-        metrics={
-            **whole.metrics,
-            **{
-                names[d]: Metric(total, "s", statistic="sum of medians", mean=means[d])
-                for d, total in sums.items()
-                if total
-            },
-        },
-        findings=findings,
-        setup={name: value for name, value in (whole.setup or {}).items() if name not in (LAYERS, LAYER_ERRORS)},
-        samples=[replace(block, parts=None) for block in whole.samples],
-        rows=rows,
-    )
+
+    def model_result(self, row_count: int) -> Result:
+        """Return the untouched model's result with the sums of its rows, and without what has moved into the rows."""
+        metrics = dict(self._model.metrics)
+        for direction, total in self._sums.items():
+            if total.value:
+                metrics[_SUM_METRICS[direction]] = total
+        findings = list(self._model.findings)
+        if self._method in _METHOD_CAVEATS:
+            findings.append(_METHOD_CAVEATS[self._method])
+        if self._method == TIMED_IN_PLACE:
+            findings.extend(_sum_findings(self._sums["forward"], self._model.metrics["latency"]))
+        setup = {
+            key: value for key, value in (self._model.setup or {}).items() if key not in (LAYERS_FACT, ERRORS_FACT)
+        }
+        samples = [replace(block, parts=None) for block in self._model.samples]
+        return replace(self._model, metrics=metrics, findings=findings, setup=setup, samples=samples, rows=row_count)
+
+    def _latency(self, blocks: list[Block]) -> Metric:
+        """Return a row's latency. Counters give only a mean for each process, so it then has no percentiles."""
+        metric = timing(blocks, self._confidence)
+        if self._method == TIMED_BY_COUNTERS:
+            return replace(metric, statistic="median of means", p90=None, p95=None, p99=None, unsupported=None)
+        return metric
+
+    def _sum_of_rows(self, direction: str) -> Metric:
+        """Return the total time of all the rows in one direction."""
+        latencies = [latency for name, latency in self._latencies.items() if name.startswith(direction)]
+        sum_of_medians = sum(latency.value or 0 for latency in latencies)
+        sum_of_means = sum(latency.mean or 0 for latency in latencies)
+        return Metric(sum_of_medians, "s", statistic="sum of medians", mean=sum_of_means)
+
+    def _time_metrics(self, name: str, layer: dict[str, Any] | None) -> dict[str, Metric]:
+        """Return a row's latency, and its share of all the rows in its direction."""
+        direction, _, _ = split_row(name)
+        if layer:
+            why_no_time = layer.get("reason", _WHY_LAYER_HAS_NO_TIME[direction])
+        else:
+            why_no_time = "this way of timing layers cannot see it"
+        latency = self._latencies.get(name, Metric(None, "s", why_no_time))
+        total_seconds = self._sums[direction].value
+        if not latency.value or not total_seconds:
+            return {"latency": latency, "share": Metric(None, "", why_no_time)}
+        return {"latency": latency, "share": Metric(latency.value / total_seconds, "")}
+
+
+def _row_label(name: str) -> str:
+    """Return the words that follow the model's name in the name of a row's result."""
+    direction, kind, path = split_row(name)
+    if kind == "layer":
+        label = path or "(the model itself)"
+    elif kind == "gap":
+        label = "(between layers)"
+    elif path:
+        label = f"(fused: {path})"
+    else:
+        label = "(unmapped)"
+    return f"{label} backward" if direction == "backward" else label
+
+
+def _sum_findings(sum_of_rows: Metric, model_latency: Metric) -> list[Finding]:
+    """Return a finding if the rows do not add up to the time of the untouched model, or else nothing."""
+    excess = (sum_of_rows.value or 0) / (model_latency.value or 1) - 1
+    if abs(excess) <= _MAX_SUM_DIFFERENCE_SHARE:
+        return []
+    if excess > 0:
+        difference = f"{rough_percent(excess)} more"
+        remedy = "Timing many small layers costs time: lower --depth."
+    else:
+        difference = f"{rough_percent(-excess)} less"
+        remedy = "Their medians miss the slow passes: give a longer --time."
+    return [Finding("sum_differs", f"The rows add up to {difference} than the untouched model takes. {remedy}")]

@@ -25,7 +25,9 @@ class LayersOptions:
 
 def _layers_error(case: Case) -> str | None:
     """Return why a case's layers cannot be timed as it asks, with the remedy; or None."""
-    if case.backward and case.runtime not in (None, "torch"):
+    from infermeter.core.spec import registry  # The registry imports this module, by way of `Case`.
+
+    if case.backward and case.runtime and not registry.runtime(case.runtime).times_layers_backward:
         return f"{case.runtime} runs no backward pass. Leave --backward out, or use --runtime torch."
     return None
 

@@ -1,97 +1,139 @@
-"""A compiler leaves no trace of the layers, so each is compiled alone, and run on the inputs that it really gets."""
+"""Times each layer compiled alone, on the inputs that it really gets, as a compiler leaves no trace of the layers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infermeter.core.building.program import Built
+from infermeter.core.exchange.tensors import map_tensors
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Export, Layers
 from infermeter.core.spec.setup import Setup
+from infermeter.devices.cpu.clock import time_calls
 from infermeter.errors import Unsupported
 from infermeter.sources.program import Program
 from infermeter.workloads.call import worker as call
 from infermeter.workloads.interface import Job, Prepared
-from infermeter.workloads.layers.rows import row_name
-from infermeter.workloads.layers.worker.passes import LayerSampler, Pass, in_turn
+from infermeter.workloads.layers.rows import TIMED_ALONE, row_name
+from infermeter.workloads.layers.worker.sampler import LayerSampler, PassTimes, RunPass
 from infermeter.workloads.layers.worker.timing import ExportedModel
 from infermeter.workloads.layers.worker.untouched import start_untouched
 
-METHOD = "alone"
+if TYPE_CHECKING:
+    from infermeter.workloads.layers.worker.survey import LayerCall, Survey
 
+METHOD = TIMED_ALONE
+#: The settings that limit how often `torch.compile` compiles one function. Each version of torch has some of them.
+_RECOMPILE_LIMITS = ("recompile_limit", "accumulated_recompile_limit", "cache_size_limit")
 
-def _on_copies(module: Any) -> Any:
-    """A layer may write into its input, which neither an export nor a second call can bear."""
-    import torch
-
-    from infermeter.core.exchange.tensors import map_tensors
-
-    class OnCopies(torch.nn.Module):  # type: ignore[misc]
-        def __init__(self) -> None:
-            super().__init__()
-            self.layer = module
-
-        def forward(self, *args: Any, **kwargs: Any) -> Any:
-            args, kwargs = map_tensors((args, kwargs), torch.clone)  # a compiler removes a copy that is not needed
-            return self.layer(*args, **kwargs)
-
-    return OnCopies()
+#: The name of a layer's row, and a call of its compiled code.
+_RowCall = tuple[str, Callable[[], Any]]
 
 
 def map_layers(job: Job, model: ExportedModel) -> Layers:
-    """Export each call of a layer on its own. A layer that cannot be converted gets a `reason`."""
-    built, found, inputs = model.built, model.survey, model.inputs
-    assert found
-    conversions = []
-    for number, each in enumerate(found.calls):
-        layer = found.layers[each.layer]
-        identity = built.program.identity and f"{built.program.identity} {layer['path']} {number} {built.program.facts}"
-        program = Program(_on_copies(each.module), each.args, each.kwargs, identity=identity)
+    """Export each call of a layer on its own. A layer with a call that cannot be exported gets a `reason` instead."""
+    assert model.survey
+    exports = []
+    for number, layer_call in enumerate(model.survey.calls):
         try:
-            if not layer["input_shapes"]:
-                raise Unsupported("it takes no tensor, so a compiler would fold it to a constant")
-            export = call.export(job, Built(built.case, program, Setup()), Path(f"{inputs}-{number}"))
-            conversions += [(row_name("forward", "layer", layer["path"]), export)] if export else []
+            export = _export_call(job, model, layer_call, number)
         except Unsupported as error:
-            layer["reason"] = str(error)
-    lost = {row_name("forward", "layer", layer["path"]) for layer in found.layers if "reason" in layer}
-    return Layers(alone=[pair for pair in conversions if pair[0] not in lost])
+            layer_call.layer["reason"] = str(error)
+            continue
+        if export:
+            exports.append((layer_call.layer, export))
+    return Layers(alone=[(_row_of(layer), export) for layer, export in exports if "reason" not in layer])
 
 
 def prepare_export(job: Job, export: Export, layers: Layers) -> Prepared:
     """Return the untouched export, with a sampler that runs the layers' own exports in turn."""
-    whole = call.start_exported(job, export)
-    rows = [row for row, _ in layers.alone]
-    calls = [call.start_exported(job, layer).runner.call for _, layer in layers.alone]
-    return replace(whole, sampler=LayerSampler(in_turn(rows, calls)))
+    untouched = call.start_exported(job, export)
+    row_calls = [(row, call.start_exported(job, layer_export).runner.call) for row, layer_export in layers.alone]
+    return replace(untouched, sampler=LayerSampler(_pass_through(row_calls)))
 
 
 def prepare_module(job: Job, built: Built, layers: list[dict[str, Any]]) -> Prepared:
     """Return the untouched model, with a sampler that runs each layer's own compilation in turn."""
-    from infermeter.workloads.layers.worker.survey import survey_of
+    from infermeter.workloads.layers.worker.survey import survey_module
 
-    survey, eager_runner = survey_of(built, keep_inputs=True)
-    take = _compile_layers(job, built.case, survey, eager_runner.context)
-    return replace(start_untouched(job, built), sampler=LayerSampler(take))
+    row_calls = _compile_layers(job, built.case, survey_module(built, keep_inputs=True))
+    return replace(start_untouched(job, built), sampler=LayerSampler(_pass_through(row_calls)))
 
 
-def _compile_layers(job: Job, case: Case, found: Any, context: Callable[[], Any]) -> Callable[[bool], Pass]:
-    """On a runtime that compiles in this process. Under `torch.compile`, blocks that are alike share their code."""
-    import torch._dynamo
+def _row_of(layer: dict[str, Any]) -> str:
+    """Return the name of the row of a layer's forward pass."""
+    return row_name("forward", "layer", layer["path"])
 
-    # All the layers pass through one function, and past these limits it would silently run eagerly.
-    for limit in ("recompile_limit", "accumulated_recompile_limit", "cache_size_limit"):
-        if hasattr(torch._dynamo.config, limit):
-            setattr(torch._dynamo.config, limit, getattr(torch._dynamo.config, limit) + len(found.calls))
-    calls = []
-    for each in found.calls:
+
+def _export_call(job: Job, model: ExportedModel, layer_call: LayerCall, number: int) -> Export | None:
+    """Export one call of a layer, which is the one with this number in the model's pass."""
+    if not layer_call.layer["input_shapes"]:
+        raise Unsupported("it takes no tensor, so a compiler would fold it to a constant")
+    model_program = model.built.program
+    identity = model_program.identity
+    if identity:
+        identity = f"{identity} {layer_call.layer['path']} {number} {model_program.facts}"
+    program = replace(_program_of(layer_call), identity=identity)
+    return call.export(job, Built(model.built.case, program, Setup()), Path(f"{model.inputs}-{number}"))
+
+
+def _program_of(layer_call: LayerCall) -> Program:
+    """Return a program that makes one call of a layer, on copies of its inputs.
+
+    A layer may write into its input, which neither an export nor a second call can bear.
+    """
+    import torch
+
+    class OnCopies(torch.nn.Module):  # type: ignore[misc]
+        """A module that passes copies of its inputs to a layer. A compiler removes a copy that is not needed."""
+
+        def __init__(self, layer: Any) -> None:
+            super().__init__()
+            self.layer = layer
+
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            args, kwargs = map_tensors((args, kwargs), torch.clone)
+            return self.layer(*args, **kwargs)
+
+    return Program(OnCopies(layer_call.module), layer_call.args, layer_call.kwargs)
+
+
+def _compile_layers(job: Job, case: Case, survey: Survey) -> list[_RowCall]:
+    """Compile each call of a layer in this process. Under `torch.compile`, blocks that are alike share their code."""
+    _raise_recompile_limits(len(survey.calls))
+    row_calls = []
+    for layer_call in survey.calls:
         job.announce("compile")
-        calls.append(
-            call.start(job, Built(case, Program(_on_copies(each.module), each.args, each.kwargs), Setup())).call
-        )
-        with context():
-            calls[-1]()
-    return in_turn([row_name("forward", "layer", found.layers[each.layer]["path"]) for each in found.calls], calls)
+        runner = call.start(job, Built(case, _program_of(layer_call), Setup()))
+        with survey.runner.context():
+            runner.call()  # The first call compiles.
+        row_calls.append((_row_of(layer_call.layer), runner.call))
+    return row_calls
+
+
+def _raise_recompile_limits(extra_compilations: int) -> None:
+    """Let `torch.compile` compile one function this many more times.
+
+    All the layers pass through one function, and past the limits it would silently run eagerly.
+    """
+    from torch._dynamo import config
+
+    for name in _RECOMPILE_LIMITS:
+        limit = getattr(config, name, None)
+        if limit is not None:
+            setattr(config, name, limit + extra_compilations)
+
+
+def _pass_through(row_calls: list[_RowCall]) -> RunPass:
+    """Return a function that times each call once, in the model's order, so that each finds the caches as it would."""
+
+    def run_pass(timed: bool) -> PassTimes:
+        times: PassTimes = {}
+        for row, call_layer in row_calls:
+            times.setdefault(row, []).extend(time_calls(call_layer, 1, None, 1))
+        return times
+
+    return run_pass

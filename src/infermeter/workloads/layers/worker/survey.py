@@ -1,8 +1,7 @@
-"""Untimed passes that find a module's layers, and what each one takes, gives and computes."""
+"""Makes the untimed passes that find a module's layers, and what each one takes, gives and computes."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,23 +10,26 @@ import torch
 
 from infermeter.core.building.program import Built, on_host
 from infermeter.core.exchange.tensors import map_tensors
-from infermeter.core.spec.case import Case
 from infermeter.runtimes.interface import is_native
 from infermeter.runtimes.runner import Runner
 from infermeter.runtimes.torch import running as eager
-from infermeter.runtimes.torch.counting import Counter, bytes_of, tensors_in
-from infermeter.runtimes.torch.wrapping import Forward, modules_of, replaced
+from infermeter.runtimes.torch.counting import WorkCounter, bytes_of, tensors_in
+from infermeter.runtimes.torch.wrapping import Forward, forwards_replaced, modules_by_path, with_signature_of
+from infermeter.sources.layer_names import lineage
 from infermeter.sources.program import module_weights
-from infermeter.workloads.layers.worker.selection import Part, select, tree
+from infermeter.workloads.layers.worker.module_arguments import constructor_arguments, type_name_of
+from infermeter.workloads.layers.worker.selection import ModelPart, build_tree, select_layers
 
-_PLAIN = (bool, int, float, str)
+#: The keys of a layer's description that are added up over its calls in one pass.
+_TOTALS = ("calls", "flops", "operators", "kernels", "weight_bytes", "input_bytes", "output_bytes")
 
 
 @dataclass(frozen=True)
-class Call:
+class LayerCall:
     """One call of a layer, with copies of its inputs."""
 
-    layer: int
+    #: The layer's description, as in `Survey.layers`.
+    layer: dict[str, Any]
     module: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -35,146 +37,155 @@ class Call:
 
 @dataclass
 class Survey:
-    #: Plain data, in the order of their first calls.
-    layers: list[dict[str, Any]]
+    """What a pass through a torch module showed of its layers."""
+
+    #: The eager runner that made the pass.
+    runner: Runner
+    #: A description of each layer as plain data, in the order of their first calls.
+    layers: list[dict[str, Any]] = field(default_factory=list)
     #: The index of the layer for each call of a pass.
-    order: list[int] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    call_order: list[int] = field(default_factory=list)
+    #: Those calls themselves, if their inputs were to be kept.
+    calls: list[LayerCall] = field(default_factory=list)
 
 
-def _called(modules: dict[str, Any], run: Callable[[], Any]) -> set[str]:
-    called = set()
+def survey_module(built: Built, keep_inputs: bool) -> Survey:
+    """Find a module's layers and count their work: on its device for torch itself, and on the host before an export."""
+    case, program = built.case, built.program
+    if not is_native(case):
+        case = replace(case, device=None)
+        program = on_host(program)
+    runner = eager.start(case, program)
+    modules = modules_by_path(program.function)
+    with runner.context():
+        root = _tree_of(modules, _called_paths(modules, runner.call))
+        return _Surveyor(runner, modules, keep_inputs).survey(select_layers(root, case))
 
-    def noting(path: str, forward: Forward) -> Forward:
-        def note(*args: Any, **kwargs: Any) -> Any:
-            called.add(path)
+
+def _called_paths(modules: dict[str, Any], run_model: Callable[[], Any]) -> set[str]:
+    """Run the model once, and return the paths of the modules that were called."""
+    called_paths = set()
+
+    def noting_calls(path: str, forward: Forward) -> Forward:
+        """Return a `forward` that notes its module's path, and calls this one."""
+
+        def noting_forward(*args: Any, **kwargs: Any) -> Any:
+            called_paths.add(path)
             return forward(*args, **kwargs)
 
-        note.__wrapped__ = forward  # type: ignore[attr-defined]
-        return note
+        return with_signature_of(forward, noting_forward)
 
-    with replaced([(module, noting(path, module.forward)) for path, module in modules.items()]):
-        run()
-    return called
-
-
-def _type(module: Any) -> str:
-    return str(getattr(module, "original_name", type(module).__name__))
+    replacements = [(module, noting_calls(path, module.forward)) for path, module in modules.items()]
+    with forwards_replaced(replacements):
+        run_model()
+    return called_paths
 
 
-def _tree(modules: dict[str, Any], called: set[str]) -> Part:
-    used = {path.rsplit(".", up)[0] for path in called for up in range(path.count(".") + 1)}
-    parts = [
-        Part(path, _type(module), path in called, tuple(tuple(each.shape) for each in module.parameters(recurse=False)))
-        for path, module in modules.items()
-        if path in used or not path
-    ]
-    return tree(parts[1:], parts[0])
+def _tree_of(modules: dict[str, Any], called_paths: set[str]) -> ModelPart:
+    """Return the tree of the modules that were called, and of those around them."""
+    used_paths = {""}
+    for path in called_paths:
+        used_paths.update(lineage(path))
+    parts = []
+    for path, module in modules.items():
+        if path in used_paths:
+            weight_shapes = tuple(tuple(weight.shape) for weight in module.parameters(recurse=False))
+            parts.append(ModelPart(path, type_name_of(module), path in called_paths, weight_shapes))
+    root, *inner_parts = parts
+    return build_tree(root, inner_parts)
 
 
-def _arguments(module: Any) -> dict[str, Any]:
-    """The constructor's arguments, as far as the module keeps them under their own names."""
-    found: dict[str, Any] = {}
-    for name in list(inspect.signature(type(module).__init__).parameters)[1:]:
-        value = getattr(module, name, ...) if name != "training" else ...
-        if name == "bias" and (value is None or torch.is_tensor(value)):
-            found[name] = value is not None
-        elif isinstance(value, (tuple, list)) and all(type(each) is int for each in value):
-            found[name] = list(value)
-        elif type(value) in _PLAIN and value == value and value not in (float("inf"), float("-inf")):
-            found[name] = value
-    if "bottleneck" in _type(module).lower():
-        convolutions = [each for each in module.modules() if isinstance(each, torch.nn.Conv2d)]
-        found.update(_bottleneck(convolutions))
-    return found
+class _Surveyor:
+    """Makes one pass through a module with a counting `forward` in place of that of each layer."""
 
+    def __init__(self, runner: Runner, modules: dict[str, Any], keep_inputs: bool) -> None:
+        self._survey = Survey(runner)
+        self._modules = modules
+        self._keep_inputs = keep_inputs
+        self._counter = WorkCounter()
+        self._layer_index_by_path: dict[str, int] = {}
+        self._is_inside_layer = False
 
-def _bottleneck(convolutions: list[Any]) -> dict[str, Any]:
-    """A ResNet block keeps none of its arguments. These are torchvision's, read from its convolutions."""
-    middle = next((i for i, each in enumerate(convolutions) if each.kernel_size == (3, 3)), 0)
-    if len(convolutions) not in (3, 4) or not 0 < middle < len(convolutions) - 1:
-        return {}
-    first, wide, last = convolutions[middle - 1 : middle + 2]
-    planes = max(1, last.out_channels // 4)
-    return {
-        "inplanes": first.in_channels,
-        "planes": planes,
-        "stride": first.stride[0] * wide.stride[0],
-        "groups": wide.groups,
-        "base_width": wide.in_channels * 64 // (planes * wide.groups),
-        "dilation": wide.dilation[0],
-        "downsample": len(convolutions) == 4,
-    }
+    def survey(self, layers: list[ModelPart]) -> Survey:
+        """Run the model once, and return the survey of these layers."""
+        replacements = []
+        for part in layers:
+            for path in part.called_paths():
+                module = self._modules[path]
+                replacements.append((module, self._counting_forward(part, module)))
+        with forwards_replaced(replacements), torch.inference_mode(False), torch.no_grad(), self._counter:
+            self._survey.runner.call()
+        return self._survey
 
-
-def take(model: Any, run: Callable[[], Any], case: Case, keep_inputs: bool) -> Survey:
-    modules = modules_of(model)
-    parts = select(_tree(modules, _called(modules, run)), case)
-    found, counter, places, inside = Survey([]), Counter(), dict[str, int](), False
-
-    def describe(part: Part, inputs: list[Any]) -> dict[str, Any]:
-        module = modules[part.path]
-        return {
-            "path": part.path,
-            "type": part.type,
-            "entries": part.entries(),
-            "arguments": _arguments(module),
-            "input_shapes": [list(each.shape) for each in inputs],
-            "parameters": sum(each.numel() for each in module.parameters()),
-            **dict.fromkeys(
-                ("calls", "flops", "operators", "kernels", "weight_bytes", "input_bytes", "output_bytes"), 0
-            ),
-        }
-
-    def watching(part: Part, module: Any) -> Forward:
+    def _counting_forward(self, part: ModelPart, module: Any) -> Forward:
+        """Return a `forward` for a module that adds each of its calls to the description of the layer `part`."""
         forward = module.forward
 
-        def watch(*args: Any, **kwargs: Any) -> Any:
-            nonlocal inside
-            if inside:
+        def counting_forward(*args: Any, **kwargs: Any) -> Any:
+            if self._is_inside_layer:  # A shared module is part of the layer that calls it.
                 return forward(*args, **kwargs)
             inputs = tensors_in((args, kwargs))
-            if places.setdefault(part.path, len(places)) == len(found.layers):
-                found.layers.append(describe(part, inputs))
-            found.order.append(places[part.path])
-            if keep_inputs:
-                found.calls.append(Call(places[part.path], module, *map_tensors((args, kwargs), _copy)))
-            inside = True
-            counter.reset()
+            layer = self._note_call(part, inputs)
+            if self._keep_inputs:
+                copied_args, copied_kwargs = map_tensors((args, kwargs), _detached_copy)
+                self._survey.calls.append(LayerCall(layer, module, copied_args, copied_kwargs))
+            self._is_inside_layer = True
+            self._counter.reset()
             try:
                 output = forward(*args, **kwargs)
             finally:
-                inside = False
-            layer, outputs = found.layers[places[part.path]], tensors_in(output)
-            layer["calls"] += 1
-            layer["flops"] += counter.flops
-            layer["operators"] += counter.operators
-            layer["kernels"] += counter.kernels
-            layer["weight_bytes"] += counter.bytes_read(module_weights(module))
-            layer["input_bytes"] += counter.bytes_read(inputs)
-            layer.update({"uncounted": counter.uncounted[0]} if counter.uncounted else {})
-            layer["output_bytes"] += bytes_of(outputs)
-            if layer["calls"] == 1 or not part.called:
-                layer["output_shapes"] = [list(each.shape) for each in outputs]
+                self._is_inside_layer = False
+            outputs = tensors_in(output)
+            self._add_work(layer, module, inputs, outputs)
+            # A list of modules gives what its last member gives.
+            if layer["calls"] == 1 or not part.is_called:
+                layer["output_shapes"] = _shapes_of(outputs)
             return output
 
-        watch.__wrapped__ = forward  # type: ignore[attr-defined]
-        return watch
+        return with_signature_of(forward, counting_forward)
 
-    forwards = [(modules[path], watching(part, modules[path])) for part in parts for path in part.entries()]
-    with replaced(forwards), torch.inference_mode(False), torch.no_grad(), counter:
-        run()
-    return found
+    def _note_call(self, part: ModelPart, inputs: list[Any]) -> dict[str, Any]:
+        """Add a call of a layer to the order of calls. Return the layer's description, which its first call creates."""
+        layers = self._survey.layers
+        if part.path not in self._layer_index_by_path:
+            self._layer_index_by_path[part.path] = len(layers)
+            layers.append(_describe(part, self._modules[part.path], inputs))
+        layer_index = self._layer_index_by_path[part.path]
+        self._survey.call_order.append(layer_index)
+        return layers[layer_index]
+
+    def _add_work(self, layer: dict[str, Any], module: Any, inputs: list[Any], outputs: list[Any]) -> None:
+        """Add what was counted in the call that has just ended to a layer's totals."""
+        counter = self._counter
+        layer["calls"] += 1
+        layer["flops"] += counter.flops
+        layer["operators"] += counter.operators
+        layer["kernels"] += counter.kernels
+        layer["weight_bytes"] += counter.bytes_read(module_weights(module))
+        layer["input_bytes"] += counter.bytes_read(inputs)
+        layer["output_bytes"] += bytes_of(outputs)
+        if counter.uncounted:
+            layer["uncounted"] = counter.uncounted[0]
 
 
-def _copy(value: Any) -> Any:
+def _describe(part: ModelPart, module: Any, inputs: list[Any]) -> dict[str, Any]:
+    """Return the description of a layer at its first call, with all its totals at 0."""
+    return {
+        "path": part.path,
+        "type": part.type,
+        "entries": part.called_paths(),
+        "arguments": constructor_arguments(module),
+        "input_shapes": _shapes_of(inputs),
+        "parameters": sum(weight.numel() for weight in module.parameters()),
+        **dict.fromkeys(_TOTALS, 0),
+    }
+
+
+def _shapes_of(tensors: list[Any]) -> list[list[int]]:
+    """Return the tensors' shapes as JSON data."""
+    return [list(tensor.shape) for tensor in tensors]
+
+
+def _detached_copy(value: Any) -> Any:
+    """Return a copy of a torch tensor without its gradient's history, and any other value as it is."""
     return value.detach().clone() if torch.is_tensor(value) else value
-
-
-def survey_of(built: Built, keep_inputs: bool) -> tuple[Survey, Runner]:
-    """Survey a module, on its device for torch itself and on the host before an export. Return its runner too."""
-    in_place = is_native(built.case)
-    program = built.program if in_place else on_host(built.program)
-    runner = eager.start(built.case if in_place else replace(built.case, device=None), program)
-    with runner.context():
-        return take(program.function, runner.call, built.case, keep_inputs), runner

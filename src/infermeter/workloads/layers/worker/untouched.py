@@ -1,4 +1,4 @@
-"""The whole model, with no instruments in it, whose time the layers are held against."""
+"""Starts the whole model without any instruments. The layers' times are compared with its time."""
 
 from __future__ import annotations
 
@@ -10,5 +10,6 @@ from infermeter.workloads.interface import Job, Prepared
 
 def start_untouched(job: Job, built: Built) -> Prepared:
     """Start a module in this process, ready to go through its real inputs if it has any."""
-    runner = call.fed(job, Prepared(call.start(job, built), Setup()), built.feed).runner
+    started = Prepared(call.start(job, built), Setup())
+    runner = call.fed(job, started, built.feed).runner
     return Prepared(runner, runner.setup, sequence=built.program.sequence)

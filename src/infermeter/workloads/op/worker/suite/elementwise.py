@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from infermeter.workloads.op.worker.suite.declaring import BOTH_TAGS, Factory, Sizes, OperatorCall, built_in, normal
+from infermeter.workloads.op.worker.suite.declaring import BOTH_TAGS, Factory, OperatorCall, Sizes, built_in, normal
 
 _TINY = (1, 16)
 _USUAL = (128, 3072)

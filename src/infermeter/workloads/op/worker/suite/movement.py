@@ -63,6 +63,7 @@ def embedding(V: int, D: int, N: int, device: str, dtype: str) -> OperatorCall:
 )
 def gather(M: int, N: int, K: int, device: str, dtype: str) -> OperatorCall:
     """Return a gather of K values from each row of a matrix of M x N."""
+
     def call(x: Any, index: Any) -> Any:
         return torch.gather(x, 1, index)
 

@@ -23,6 +23,7 @@ def softmax(M: int, N: int, device: str, dtype: str) -> OperatorCall:
 @_ON_TOKENS
 def layer_norm(M: int, N: int, device: str, dtype: str) -> OperatorCall:
     """Return a layer normalisation of M tokens of width N."""
+
     def call(x: Any, weight: Any, bias: Any) -> Any:
         return functional.layer_norm(x, (N,), weight, bias)
 
@@ -32,6 +33,7 @@ def layer_norm(M: int, N: int, device: str, dtype: str) -> OperatorCall:
 @_ON_TOKENS
 def rms_norm(M: int, N: int, device: str, dtype: str) -> OperatorCall:
     """Return an RMS normalisation of M tokens of width N."""
+
     def call(x: Any, weight: Any) -> Any:
         return functional.rms_norm(x, (N,), weight, 1e-6)
 

@@ -10,7 +10,12 @@ from torch.nn import functional
 from infermeter.workloads.op.worker.suite.declaring import BOTH_TAGS, OperatorCall, built_in, normal
 
 
-@built_in("M N K", [(16, 16, 16), (256, 256, 256)], [(1, 4096, 4096), (128, 3072, 768), (1024, 1024, 1024)], backward_tags=BOTH_TAGS)
+@built_in(
+    "M N K",
+    [(16, 16, 16), (256, 256, 256)],
+    [(1, 4096, 4096), (128, 3072, 768), (1024, 1024, 1024)],
+    backward_tags=BOTH_TAGS,
+)
 def matmul(M: int, N: int, K: int, device: str, dtype: str) -> OperatorCall:
     """Return the product of a matrix of M x K and one of K x N."""
     return torch.matmul, (normal(device, dtype, M, K), normal(device, dtype, K, N, scale=K**-0.5))
@@ -64,7 +69,9 @@ def conv3d(N: int, C: int, DHW: int, K: int, device: str, dtype: str) -> Operato
     return partial(functional.conv3d, padding=K // 2), (normal(device, dtype, N, C, DHW, DHW, DHW), weight)
 
 
-@built_in("B H Q KV D", [(1, 12, 128, 128, 64)], [(1, 32, 1, 2048, 128), (4, 12, 512, 512, 64)], backward_tags=BOTH_TAGS)
+@built_in(
+    "B H Q KV D", [(1, 12, 128, 128, 64)], [(1, 32, 1, 2048, 128), (4, 12, 512, 512, 64)], backward_tags=BOTH_TAGS
+)
 def attention(B: int, H: int, Q: int, KV: int, D: int, device: str, dtype: str) -> OperatorCall:
     """Return the attention of Q queries to KV keys, for B sequences and H heads of width D."""
     inputs = tuple(normal(device, dtype, B, H, length, D) for length in (Q, KV, KV))

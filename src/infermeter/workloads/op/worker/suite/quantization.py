@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from infermeter.workloads.op.worker.suite.declaring import BOTH_TAGS, Factory, Sizes, OperatorCall, built_in, normal
+from infermeter.workloads.op.worker.suite.declaring import BOTH_TAGS, Factory, OperatorCall, Sizes, built_in, normal
 
 _SMALL = (1, 3, 512, 512)
 _LARGE = (1, 32, 1024, 1024)
