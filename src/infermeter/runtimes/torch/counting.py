@@ -42,7 +42,7 @@ class WorkCounter(DispatchWatcher):
         return id(tensor) in self._bytes_read_by_id
 
     def bytes_read(self, tensors: Iterable[Any]) -> int:
-        """Return the bytes that were read of these tensors. Each counts at most once, and in full if it was not seen."""
+        """Return the bytes read of these tensors. Each counts at most once, and in full if it was not seen."""
         total = 0
         for tensor in tensors:
             size = bytes_of([tensor])

@@ -82,7 +82,7 @@ def compare(job: Job, layers: list[dict[str, Any]], folder: Path) -> LayerErrors
 
 
 def relative_error(expected: Any, actual: Any) -> float:
-    """Return the norm of two arrays' difference over the norm of the expected one, or infinity if `actual` overflowed."""
+    """Return the norm of two arrays' difference over that of `expected`, or infinity if `actual` overflowed."""
     expected = expected.astype("float64")
     is_unmasked = numpy.abs(expected) < _MASK_MAGNITUDE
     expected = expected[is_unmasked]

@@ -50,10 +50,7 @@ def probe_operator(built: Built) -> tuple[Probe, dict[str, Any], dict[str, str]]
     observed = _observe_call(program)
     device = _device_of(observed.arrays, program.facts.get("device"))
     library = _library_of(observed.arrays, device)
-    if needs_derived_backward(built):
-        work = _backward_work(program, library, observed)
-    else:
-        work = _forward_work(observed)
+    work = _backward_work(program, library, observed) if needs_derived_backward(built) else _forward_work(observed)
     findings = {"zero_inputs": _ZERO_INPUTS_MESSAGE} if _has_zero_input(observed) else {}
     dtype = _dtype_of(observed, program.facts.get("dtype"))
     return Probe(library, device, dtype, observed.written), work, findings
