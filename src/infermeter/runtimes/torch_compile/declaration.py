@@ -56,6 +56,7 @@ RUNTIME = Runtime(
     options={**declared(TorchOptions), **declared(CompileOptions)},
     native=True,
     decoder="infermeter.runtimes.torch_compile.decoding",
+    function_compiler="infermeter.runtimes.torch_compile.running",
     saver="infermeter.shipping.torch",
     candidates=_tune_candidates,
 )
