@@ -49,11 +49,12 @@ def models(folder):
 @pytest.mark.parametrize("batch", [1, 7])
 def test_accuracy_and_changed_answers_are_those_by_hand(batch):
     ours, theirs = scores(X).argmax(1), biased(1.5)(X).argmax(1)
-    quality = compared(biased(1.5), all_inputs=True, batch=batch).quality
+    quality = compared(biased(1.5), all_inputs=True, batch=batch, keep_inputs=True).quality
     assert (quality.metric, quality.inputs, quality.verdict) == ("accuracy", 600, "lost")
     assert (quality.baseline, quality.candidate) == ((ours == LABELS).mean(), (theirs == LABELS).mean())
     assert (quality.changed, quality.agreement) == ((ours != theirs).sum(), (ours == theirs).mean())
     assert quality.low < quality.drop < quality.high
+    assert quality.worst
     for each in quality.worst:
         row = int(each["place"].split()[1]) - 1
         assert each["label"] == each["baseline"] == str(LABELS[row]) != each["candidate"] == str(theirs[row])
@@ -119,9 +120,9 @@ def test_copies_of_a_few_inputs_prove_no_more_than_those():
     assert "inputs_repeated" in {each.code for each in comparison.findings}
 
 
-def test_labels_that_cannot_be_used_are_told():
-    comparison = compared(biased(0), data=[(x, "cat") for x in X[:20]])
-    assert "labels_unused" in {each.code for each in comparison.findings}
+def test_labels_that_cannot_be_used_are_refused():
+    with pytest.raises(UsageError, match="the label 'cat' is not the number of a class"):
+        compared(biased(0), data=[(x, "cat") for x in X[:20]])
 
 
 def test_a_baseline_that_varies_is_no_reference():
@@ -135,7 +136,8 @@ def test_the_users_own_metric():
     by_hand = [(each[range(600), LABELS] - each.max(1)).mean() for each in (scores(X), biased(1.5)(X))]
     assert (quality.metric, quality.verdict) == ("margin", "lost")
     assert [quality.baseline, quality.candidate] == pytest.approx(by_hand)
-    assert any("gave no number" in each.message for each in compared(biased(0), metric="m.py:broken").findings)
+    with pytest.raises(UsageError, match="gave no number"):
+        compared(biased(0), metric="m.py:broken")
 
 
 def test_sides_get_the_same_inputs_in_the_same_order():

@@ -411,7 +411,8 @@ def onnx_file_subject(command, stack):
 def onnx_repository_subject(command, stack):
     graph = Path(onnx_file_subject(command, stack).model)
     # With its genai config, the folder would be another source.
-    shutil.copytree(graph.parent, f"{command}-repository", ignore=shutil.ignore_patterns("genai_config.json"))
+    without_config = shutil.ignore_patterns("genai_config.json")
+    shutil.copytree(graph.parent, f"{command}-repository", ignore=without_config, dirs_exist_ok=True)
     return Subject(f"{command}-repository", {"file": graph.name})
 
 

@@ -31,7 +31,9 @@ def choice(way="slow"):
 def rounding(dtype="float32", loses=False):
     def call(x):
         time.sleep(0.02 if dtype == "float32" else 0.001)
-        return -x if loses and dtype != "float32" else x
+        if dtype == "float32":
+            return x
+        return -x if loses else x * numpy.float32(1.003)
     return call, numpy.ones((1, 2), "float32")
 
 def rows(count):
@@ -96,10 +98,10 @@ def test_it_may_answer_to_keep_what_you_have(cli):
 @pytest.mark.parametrize(
     ("more", "state", "said"),
     [
-        ("--data m.py:many", "right", "accuracy kept"),
+        ("--data m.py:many", "right", "accuracy is kept"),
         pytest.param("--data m.py:many --set loses=true", "lost", "Keep what", marks=pytest.mark.slow),
-        ("--data m.py:few", "open", "more inputs would settle it"),
-        ("", "open", "give --data"),
+        ("--data m.py:few", "open", "more would probably settle it"),
+        ("", "right", "match on 3 synthetic inputs"),  # its error is within float16's tolerance
     ],
 )
 def test_a_lossy_candidate_wins_only_if_its_quality_is_shown(cli, more, state, said):

@@ -144,7 +144,8 @@ def _quality_overrules(
         return True
     if check.is_fault or effort.tolerance:
         return False
-    if scores.two_models:
+    # Live callables have different names too, but they were asked for the same answers.
+    if scores.two_models and check.allowed:
         return True
     # NaN and another shape have no relative error, and nothing excuses them.
     return expects_error and check.relative_error is not None
