@@ -100,7 +100,7 @@ def test_it_may_answer_to_keep_what_you_have(cli):
     [
         ("--data m.py:many", "right", "accuracy is kept"),
         pytest.param("--data m.py:many --set loses=true", "lost", "Keep what", marks=pytest.mark.slow),
-        ("--data m.py:few", "open", "more would probably settle it"),
+        ("--data m.py:few", "open", "more inputs would settle it"),
         ("", "right", "match on 3 synthetic inputs"),  # its error is within float16's tolerance
     ],
 )
