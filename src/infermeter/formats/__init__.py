@@ -1,107 +1,89 @@
-"""File formats, by name. Others can add a writer under the entry point group `infermeter.formats`.
+"""File formats, by name. A plug-in can add a writer under the entry point group `infermeter.formats`.
 
-A writer takes the record, and by name the `view` and the `existing` text of its file if it wants them. Its module may
-also have `losses(record, name)`, `check(cases)`, `completed(case)`, and `files(record, name, view)` to fill a folder.
-`reading.detection` lists the readers.
+`writers` lists the formats that can be written, and `reading.readers` those that can be read.
 """
 
 from __future__ import annotations
 
-import importlib
-import inspect
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Literal, cast
 
 from infermeter.core.spec.plugins import plugged_in
 from infermeter.core.spec.record import Record
 from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.errors import UsageError, suggestion
+from infermeter.formats.writers import FORMAT_BY_EXTENSION, LOADERS, load_format
 
 if TYPE_CHECKING:
     from infermeter.core.spec.case import Case
 
 Writer = Callable[[Record], "str | bytes"]
 
-# Name to module, function and extensions.
-_WRITERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
-    "table": ("table", "write", (".txt",)),
-    "json": ("native", "write_json", (".json",)),
-    "jsonl": ("native", "write_jsonl", (".jsonl",)),
-    "summary": ("summary", "write", ()),
-    "csv": ("csv", "write", (".csv",)),
-    "markdown": ("markdown", "write", (".md", ".markdown")),
-    "html": ("html", "write", (".html", ".htm")),
-    **{kind: ("pictures", f"write_{kind}", (f".{kind}",)) for kind in ("svg", "png")},
-    "chrome-trace": ("chrome_trace", "write", ()),
-    "optimum-benchmark": ("optimum.writing", "write", ()),
-    **{f"optimum-benchmark-{form}": ("optimum.writing", f"write_{form}", ()) for form in ("report", "flat", "csv")},
-    "openxla": ("openxla", "write", ()),
-    "openxla-new": ("openxla", "write_new", ()),
-    "deeppool": ("deeppool.writing", "write", ()),
-    **{f"deeppool-{layout}": ("deeppool.writing", f"write_{layout}", ()) for layout in "abc"},
-    "deeppool-d": ("deeppool.writing", "write_d", (".prof",)),
-    "ort-e2e": ("ort_e2e", "write", ()),
-    "operator-benchmark": ("operator_benchmark.log", "write", ()),
-    **{f"operator-benchmark-{form}": ("operator_benchmark.tables", f"write_{form}", ()) for form in ("csv", "json")},
-    "github-action-benchmark": ("dashboards", "write_smaller", ()),
-    "github-action-benchmark-bigger": ("dashboards", "write_bigger", ()),
-    "bencher": ("dashboards", "write_bencher", ()),
-}
-NAMES = tuple(_WRITERS)
-_MOST_LOSSES = 10
+NAMES = tuple(LOADERS)
+_MAX_LOSSES_SHOWN = 10
 
 
-def writer(name: str, view: View = PLAIN_VIEW, existing: Callable[[], str] = str) -> Writer:
-    if name in _WRITERS:
-        write = feature(name, _WRITERS[name][1])
-        wanted = inspect.signature(write).parameters
-        more = {
-            **({"view": view} if "view" in wanted else {}),
-            **({"existing": existing()} if "existing" in wanted else {}),
-        }
-        return cast(Writer, partial(write, **more))
-    others = plugged_in("formats")
-    if name not in others:
-        raise UsageError(f"There is no format {name}. {suggestion(name, [*_WRITERS, *others])}")
-    return cast(Writer, others[name].load())
+def writer(name: str, view: View = PLAIN_VIEW, read_existing: Callable[[], str] = lambda: "") -> Writer:
+    """Return the function that writes a record in the named format, which is built in or comes from a plug-in.
 
-
-def feature(name: str, function: str) -> Any:
-    """A function of the format's module, or None."""
-    module = importlib.import_module(f"infermeter.formats.{_WRITERS[name][0]}") if name in _WRITERS else None
-    return getattr(module, function, None)
+    `read_existing` returns the present text of the output file. Only a format that appends to its file calls it.
+    """
+    if format := load_format(name):
+        write = format.write
+        return lambda record: write(record, view, read_existing)
+    plugins = plugged_in("formats")
+    if name not in plugins:
+        raise UsageError(f"There is no format {name}. {suggestion(name, [*NAMES, *plugins])}")
+    return cast(Writer, plugins[name].load())
 
 
 def losses(name: str, record: Record) -> list[str]:
-    """What this format cannot hold of the record, for the user to be told."""
-    if not (tell := feature(name, "losses")):
+    """Return warnings about the parts of the record that the named format cannot hold. A long list is shortened."""
+    format = load_format(name)
+    if format is None or format.losses is None:
         return []
-    told: list[str] = tell(record, name)
-    told += ["The format has no place for verdicts."] * bool(record.comparisons and name != "html")
-    return (
-        told
-        if len(told) <= _MOST_LOSSES
-        else [*told[: _MOST_LOSSES - 2], f"{len(told) - _MOST_LOSSES + 1} more like these.", told[-1]]
-    )
+    messages = format.losses(record, name)
+    if record.comparisons and not format.holds_verdicts:
+        messages.append("The format has no place for verdicts.")
+    if len(messages) <= _MAX_LOSSES_SHOWN:
+        return messages
+    first = messages[: _MAX_LOSSES_SHOWN - 2]
+    omitted = len(messages) - len(first) - 1
+    return [*first, f"{omitted} more like these.", messages[-1]]
 
 
 def check_expressible(name: str, cases: list[Case]) -> None:
-    """Raise `UsageError` now, and not after the measuring, if the format cannot hold these cases."""
-    if check := feature(name, "check"):
-        check(cases)
+    """Raise `UsageError` if the named format cannot hold these cases, so that a command fails before it measures."""
+    format = load_format(name)
+    if format and format.check_cases:
+        format.check_cases(cases)
+
+
+def case_completer(name: str) -> Callable[[Case], Case] | None:
+    """Return the function that turns on the options that the named format needs in a case, or None if it needs none."""
+    format = load_format(name)
+    return format.complete_case if format else None
+
+
+def feature(name: str, function: Literal["completed"]) -> Callable[[Case], Case] | None:
+    """Return `case_completer(name)`."""
+    return case_completer(name)
 
 
 def choose_format(name: str | None, path: Path | None) -> str:
-    """The format that was named, in the form that the file's extension asks for; or else the extension's own."""
+    """Return the format to write, from `--format` and the output file's extension. The default is `table`.
+
+    A tool's name with a `.csv` or `.json` file picks that form of the tool's output, if it has one.
+    """
     suffix = path.suffix.lower() if path else ""
-    if name is None and path is not None:
-        name = next((each for each, (_, _, ends) in _WRITERS.items() if suffix in ends), None)
-        if name is None and suffix:
-            known = [end for _, _, ends in _WRITERS.values() for end in ends]
-            raise UsageError(f"{path.name} has no known extension, so it needs --format. {suggestion(suffix, known)}")
-    if suffix in (".csv", ".json") and f"{name}-{suffix[1:]}" in _WRITERS:
+    if name is None and path and suffix:
+        if suffix not in FORMAT_BY_EXTENSION:
+            hint = suggestion(suffix, list(FORMAT_BY_EXTENSION))
+            raise UsageError(f"{path.name} has no known extension, so it needs --format. {hint}")
+        name = FORMAT_BY_EXTENSION[suffix]
+    if suffix in (".csv", ".json") and f"{name}-{suffix[1:]}" in NAMES:
         name = f"{name}-{suffix[1:]}"
-    writer(name or "table")
-    return name or "table"
+    name = name or "table"
+    writer(name)  # raises if there is no such format
+    return name

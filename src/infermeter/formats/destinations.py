@@ -16,12 +16,13 @@ from infermeter.formats import stored
 from infermeter.sources.declarations import is_code, is_script
 from infermeter.sources.frameworks import local_files
 
-#: The kinds of our own files that a folder of inputs would take for a text or an image.
-_READ_FROM_A_FOLDER = (".txt", ".png")
+#: An output with one of these extensions, in a folder of inputs, would be read as a text or an image.
+_INPUT_EXTENSIONS = (".txt", ".png")
 
 
 class Input(NamedTuple):
-    #: What it is to the user, such as `--data`.
+    """A file or folder that a command reads."""
+    #: How messages refer to it, such as `--data`.
     role: str
     path: Path
     #: Whether any file that appears in this folder would be read as an input too.
@@ -40,7 +41,7 @@ def inputs_of_case(options: Mapping[str, Any]) -> Iterator[Input]:
         if not isinstance(value, str):
             continue
         if option.kind == "file" or name == "tokenizer":
-            yield Input(registry.flag(name), _file_of(value), takes_new_files=option.kind == "file")
+            yield Input(registry.flag(name), _path_of(value), takes_new_files=option.kind == "file")
         elif option.kind == "line":
             yield from (Input(f"a file of {registry.flag(name)}", file) for file in _files_named_in(value))
     for name, value in {**(options.get("params") or {}), **(options.get("env") or {})}.items():
@@ -49,20 +50,25 @@ def inputs_of_case(options: Mapping[str, Any]) -> Iterator[Input]:
 
 
 def inputs_of_record(record: Record) -> Iterator[Input]:
-    """Yield what the record's cases read when they were measured."""
+    """Yield the files and folders that the record's cases read when they were measured."""
     cases = {repr(result.asked): result.asked for result in record.results if result.asked}
     for options in cases.values():
         yield from inputs_of_case(options)
 
 
-def _file_of(value: str) -> Path:
-    return Path(value.rpartition(":")[0] if is_script(value) and not value.endswith(".py") else value)
+def _path_of(value: str) -> Path:
+    """Return the path in an option's value, which drops the `:function` of `file.py:function`."""
+    if is_script(value) and not value.endswith(".py"):
+        return Path(value.rpartition(":")[0])
+    return Path(value)
 
 
 def _files_named_in(command: str) -> Iterator[Path]:
+    """Yield the existing files that a shell command names, as a word or as the value of `--flag=FILE`."""
     with suppress(ValueError):  # a command with open quotes is refused elsewhere
         words = shlex.shlex(command, posix=True, punctuation_chars=True)
-        words.whitespace_split, words.commenters = True, ""
+        words.whitespace_split = True
+        words.commenters = ""
         for word in words:
             path = word.strip("`").rpartition("=")[2]
             if os.path.isfile(path):
@@ -85,10 +91,12 @@ def check_destinations(inputs: Iterable[Input], output: Path | None, save: Path 
 
 
 def _is_within(path: Path, folder: Path) -> bool:
+    """Return whether the path is the folder or lies under it, once links are resolved."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def _would_change(destination: Path, source: Path, takes_new_files: bool) -> bool:
+    """Return whether writing the destination would overwrite an input, or add an input to a folder of them."""
     if os.path.exists(destination) and destination.samefile(source):
         return destination.is_file() or takes_new_files
     if not source.is_dir():
@@ -96,6 +104,6 @@ def _would_change(destination: Path, source: Path, takes_new_files: bool) -> boo
     # The files of a model's folder are often links into a cache, so the place of the link itself counts too.
     if not (_is_within(destination, source) or _is_within(destination.parent, source)):
         return False
-    if takes_new_files and (destination.suffix.lower() in _READ_FROM_A_FOLDER or destination.stem == "metadata"):
+    if takes_new_files and (destination.suffix.lower() in _INPUT_EXTENSIONS or destination.stem == "metadata"):
         return True
     return destination.is_file() and not stored.holds_results(destination)

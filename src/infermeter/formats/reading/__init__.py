@@ -1,1 +1,1 @@
-"""From the bytes of a file in any known format, as people really have it, to a record."""
+"""Turning the bytes of a file in any known format, as people really save it, into a record."""

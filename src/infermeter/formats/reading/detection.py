@@ -1,19 +1,14 @@
 """Finding out what a file holds, and reading all of it.
 
-A reader is a module with one or more of these. What one reads is blanked out for the next, so formats can share a file.
-
-- `read_json(value, into)`, for each JSON value in the file, or each object of a list. It says whether it knew it.
-- `read_text(text, into)`, which gives the numbers of the lines that it accounts for.
-- `read_table(table, into)`, for each CSV or Markdown table whose first line `HEADER` finds and `is_header` accepts.
+JSON values are read first, then logs, then tables. What one reader takes is blanked out for the next, so that several
+formats can share a file.
 """
 
 from __future__ import annotations
 
 import codecs
-import importlib
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -21,124 +16,135 @@ from infermeter.core.spec.record import Finding, Record
 from infermeter.core.text.decoding import decoded
 from infermeter.errors import UsageError
 from infermeter.formats import native
-from infermeter.formats.reading.cases import Fields
-from infermeter.formats.reading.imported import Imported
-from infermeter.formats.reading.jsontext import values_in
-from infermeter.formats.reading.junk import is_junk
-from infermeter.formats.reading.tables import tables_in
-from infermeter.formats.reading.text import cleaned, labelled_parts
-from infermeter.formats.reading.unread import lines_like_results, not_read, other_tools
+from infermeter.formats.reading.cases import ExtraFields
+from infermeter.formats.reading.importer import Importer
+from infermeter.formats.reading.json_values import find_json_values
+from infermeter.formats.reading.readers import json_readers, table_readers, text_readers
+from infermeter.formats.reading.tables import find_tables
+from infermeter.formats.reading.text import clean_text, split_at_labels
+from infermeter.formats.reading.unread import describe_unsupported, find_unsupported_tools, lines_like_results
 
-_READERS = (
-    "native", "optimum.reading", "openxla", "pytest_benchmark", "google_benchmark", "genai", "llama_bench",
-    "vllm.results", "vllm.console", "ort_e2e", "operator_benchmark.tables", "operator_benchmark.log",
-    "deeppool.reading",
-)  # fmt: skip
-_KNOWN = (
+_SUPPORTED_FORMATS = (
     "infermeter's JSON, optimum-benchmark, OpenXLA, DeepPool, ONNX Runtime's benchmark_e2e, operator_benchmark, "
     "llama-bench, vLLM, Google Benchmark or pytest-benchmark"
 )
-_MOST_PARTS = 1000
-_START_OF_JUNK = 1 << 16
-_NO_RESULT = "this JSON value is no result"
+_MAX_LABELS = 1000
+_UNRELATED_JSON = "this JSON value is no result"
 
 
-class Unknown(UsageError):
-    """A file that holds no tool's results."""
+class NoResultsError(UsageError):
+    """The file holds no results of any tool that we recognise."""
 
 
-@cache
-def _readers(function: str) -> list[Any]:
-    modules = (importlib.import_module(f"infermeter.formats.{name}") for name in _READERS)
-    return [module for module in modules if hasattr(module, function)]
+def read(data: bytes, name: str, identity: str = "", extra_fields: dict[str, ExtraFields] | None = None) -> Record:
+    """Read a file's bytes, in any supported format or a mix of them, as a record.
 
-
-def read(data: bytes, name: str, identity: str = "", fields: dict[str, Fields] | None = None) -> Record:
-    """`identity` tells this file from a copy of it, so that the results of each get ids of their own.
-
-    `fields` is filled with what else the file says of each result, by its id.
+    `identity` distinguishes this file from a copy of it, so that the results of each get their own ids.
+    `extra_fields` is filled with what else the file says of each result, by the result's id.
     """
     data = data.removeprefix(codecs.BOM_UTF8)
-    if is_junk(data):  # its start may still show which tool wrote it
-        tool = next((tool for _, tool in other_tools(cleaned(decoded(data[:_START_OF_JUNK])))), None)
-        raise _refusal(name, tool)
-    into = Imported(name, identity.encode(errors="replace") + data, fields)
-    if not native.is_lines(data):
-        return _read_mixed(data, into)
-    ours = native.read_lines(data, name)
-    if any(finding.code == "torn_line" for finding in ours.findings):  # such lines may be another tool's
+    importer = Importer(name, identity.encode(errors="replace") + data, extra_fields)
+    if not native.is_native_jsonl(data):
+        return _read_mixed(data, importer)
+    record = native.read_lines(data, name)
+    if any(finding.code == "torn_line" for finding in record.findings):  # such lines may be another tool's
         with suppress(UsageError):
-            return max(ours, _read_mixed(data, into), key=lambda record: len(record.results))
-    return ours
+            mixed = _read_mixed(data, importer)
+            if len(mixed.results) > len(record.results):
+                return mixed
+    return record
 
 
-def _read_mixed(data: bytes, into: Imported) -> Record:
-    tools: list[str] = []
-    parts = list(islice(labelled_parts(cleaned(decoded(data))), _MOST_PARTS + 2))
-    if len(parts) > _MOST_PARTS + 1:
-        raise UsageError(f"{into.name} has over the limit of {_MOST_PARTS:,} lines such as # before. Split it.")
-    for into.label, into.offset, part in parts:
-        tools += _read_part(part, into) if part.strip() else []
-    record = into.finished()
-    if record.runs or record.results:
-        return record
-    if not tools and (faults := [finding for finding in record.findings if _is_of_a_result(finding)]):
-        cause = faults[0].message.partition(". ")[0].rstrip(".")
-        raise Unknown(f"{cause}, and no whole result is left. Restore the file, or give one of {_KNOWN}.")
-    raise _refusal(into.name, next(iter(tools), None))
+def _read_mixed(data: bytes, importer: Importer) -> Record:
+    """Run every reader over each labelled part of a file, and return the record. Refuse a file with no results."""
+    max_parts = _MAX_LABELS + 1
+    parts = list(islice(split_at_labels(clean_text(decoded(data))), max_parts + 1))
+    if len(parts) > max_parts:
+        raise UsageError(f"{importer.name} has over the limit of {_MAX_LABELS:,} lines such as # before. Split it.")
+    unsupported_tools: list[str] = []
+    for part in parts:
+        importer.label = part.label
+        importer.line_offset = part.lines_above
+        if part.text.strip():
+            unsupported_tools += _read_part(part.text, importer)
+    record = importer.finish()
+    if not record.runs and not record.results:
+        raise _nothing_read_error(importer.name, unsupported_tools, record.findings)
+    return record
 
 
-def _refusal(name: str, tool: str | None) -> UsageError:
-    if tool:
-        return UsageError(f"{name} is {not_read(tool, f'Give a file of {_KNOWN}.')}")
-    return Unknown(f"{name} holds no result that can be read. Give a file of {_KNOWN}.")
+def _nothing_read_error(name: str, unsupported_tools: list[str], findings: list[Finding]) -> UsageError:
+    """Return the error for a file that gave no result. It names the unsupported tool or the first damage, if any."""
+    remedy = f"Give a file of {_SUPPORTED_FORMATS}."
+    if unsupported_tools:
+        return UsageError(f"{name} is {describe_unsupported(unsupported_tools[0], remedy)}")
+    for finding in findings:
+        if ", line " in finding.message and _UNRELATED_JSON not in finding.message:
+            cause = finding.message.partition(". ")[0].rstrip(".")
+            return NoResultsError(
+                f"{cause}, and no whole result is left. Restore the file, or give one of {_SUPPORTED_FORMATS}."
+            )
+    return NoResultsError(f"{name} holds no result that can be read. {remedy}")
 
 
-def _is_of_a_result(finding: Finding) -> bool:
-    return ", line " in finding.message and _NO_RESULT not in finding.message
+def _read_part(text: str, importer: Importer) -> list[str]:
+    """Import all the results in one part of a file, and return the unsupported tools whose output it also holds."""
+    importer.end_run()
+    text = _read_json_values(text, importer)
+    for read_text in text_readers():
+        importer.end_run()
+        text = _blank_lines(text, read_text(text, importer))
+    unsupported_tools = _warn_of_unsupported_tools(text, importer)
+    importer.end_run()
+    table_lines: set[int] = set()
+    for reader, table in find_tables(text, table_readers(), importer):
+        reader.read(table, importer)
+        table_lines |= table.lines
+    for line in lines_like_results(text):
+        if line not in table_lines:
+            importer.line = line
+            importer.warn(
+                "skipped", "this line looks like a result, but is not part of a whole one. Restore what is around it."
+            )
+    return unsupported_tools
 
 
-def _read_part(text: str, into: Imported) -> list[str]:
-    """It gives the tools whose results are there, and are not read."""
-    into.end_run()
-    text = _read_json(text, into)
-    for reader in _readers("read_text"):
-        into.end_run()
-        text = _blanked(text, reader.read_text(text, into))
-    tools = dict(reversed([*other_tools(text)]))  # of two marks on a line, the first is the more exact
-    for into.line, tool in tools.items():
-        into.warn("skipped", f"here is {not_read(tool, 'It is left out.')}")
-    into.end_run()
-    taken: set[int] = set()
-    for reader, table in tables_in(text, _readers("read_table"), into):
-        reader.read_table(table, into)
-        taken |= table.lines
-    for into.line in (line for line in lines_like_results(text) if line not in taken):
-        into.warn(
-            "skipped", "this line looks like a result, but is not part of a whole one. Restore what is around it."
-        )
-    return list(tools.values())[::-1]
+def _warn_of_unsupported_tools(text: str, importer: Importer) -> list[str]:
+    """Warn of each unsupported tool whose output is in the text, and return their names."""
+    # Of two tools that match one line, the earlier is the more exact, so it is inserted last.
+    tool_by_line = dict(reversed(list(find_unsupported_tools(text))))
+    for line, tool in tool_by_line.items():
+        importer.line = line
+        importer.warn("skipped", f"here is {describe_unsupported(tool, 'It is left out.')}")
+    return list(reversed(tool_by_line.values()))
 
 
-def _read_json(text: str, into: Imported) -> str:
-    """It gives the text without the values that held results."""
-    kept, at = [], 0
-    for found in values_in(text, into):
-        into.line, values = found.line, found.value if isinstance(found.value, list) else [found.value]
-        known = [
-            isinstance(each, dict) and any(reader.read_json(each, into) for reader in _readers("read_json"))
-            for each in values
-        ]
-        if not all(known) and (any(known) or not found.in_a_log_line):
-            count = f" ({known.count(False)} of its {len(known)} entries)" * any(known)
-            into.warn("skipped", f"{_NO_RESULT}{count}, and was skipped. Check that none is missing.")
-        if any(known):
-            kept += [text[at : found.start], "\n" * text.count("\n", found.start, found.end)]
-            at = max(at, found.end)
-    return "".join(kept) + text[at:]
+def _read_json_values(text: str, importer: Importer) -> str:
+    """Import the results among a text's JSON values, and return the text with those values blanked out."""
+    pieces = []
+    position = 0
+    for span in find_json_values(text, importer):
+        importer.line = span.line
+        entries = span.value if isinstance(span.value, list) else [span.value]
+        imported = sum(_import_json_entry(entry, importer) for entry in entries)
+        skipped = len(entries) - imported
+        if skipped and (imported or not span.is_in_log_line):
+            share = f" ({skipped} of its {len(entries)} entries)" if imported else ""
+            importer.warn("skipped", f"{_UNRELATED_JSON}{share}, and was skipped. Check that none is missing.")
+        if imported:
+            pieces.append(text[position : span.start])
+            pieces.append("\n" * text.count("\n", span.start, span.end))
+            position = span.end
+    return "".join(pieces) + text[position:]
 
 
-def _blanked(text: str, lines: Collection[int]) -> str:
-    if not lines:
+def _import_json_entry(entry: Any, importer: Importer) -> bool:
+    """Offer a JSON value to each reader in turn, and return whether one of them imported it."""
+    return isinstance(entry, dict) and any(read_json(entry, importer) for read_json in json_readers())
+
+
+def _blank_lines(text: str, line_numbers: Collection[int]) -> str:
+    """Return the text with these lines emptied, so that the others keep their numbers."""
+    if not line_numbers:
         return text
-    return "\n".join("" if number in lines else line for number, line in enumerate(text.split("\n"), 1))
+    return "\n".join("" if number in line_numbers else line for number, line in enumerate(text.split("\n"), 1))

@@ -1,197 +1,232 @@
-"""The CSV and Markdown tables in a text, as their tools write them or as a spreadsheet saves them."""
+"""Finding the CSV and Markdown tables in a text, as their tools write them or as a spreadsheet saves them."""
 
 from __future__ import annotations
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from infermeter.formats.csv import as_it_was
-from infermeter.formats.reading.imported import Imported
+from infermeter.formats.reading.cells import Rows, has_lost_digits, is_number, is_summary_row, is_units_row, normalise_numbers
+from infermeter.formats.reading.importer import Importer
 
-_Rows = list[tuple[int, list[str]]]
-_LARGEST_CELL = 2**31 - 1
-_NUMBER = re.compile(r"[-+]?\d[\d.,' \u202f]{0,40}(?:[eE][-+]?\d{1,3})?")
-_HEADING = re.compile(r"^#+ +(.*)", re.MULTILINE)
-_RULE = re.compile(r"[^|]*\|[ \t|:]*-[ \t|:-]*")
-_UNIT = re.compile(r"|\[.*\]|\(.*\)|[mun\xb5]?s|tps|\w+/s|[KMG]i?B|-")
-_SUMMARY = re.compile(r"(?:grand |sub-?)?(?:totals?|sum|averages?|avg|mean|median|geomean|min|max)\W*", re.IGNORECASE)
-_GROUPED = {
-    mark: re.compile(rf"([-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{other}' \u202f]\d{{3}})+))(?:[{mark}](\d+))?([eE].*)?")
-    for mark, other in (".,", ",.")
-}
+_MAX_CELL_CHARACTERS = 2**31 - 1
+#: A shorter value at the very end of a transposed table is taken to be cut off.
+_MIN_FINAL_VALUE_CHARACTERS = 4
+_MARKDOWN_HEADING = re.compile(r"^#+ +(.*)", re.MULTILINE)
+_MARKDOWN_RULE = re.compile(r"[^|]*\|[ \t|:]*-[ \t|:-]*")
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table's header and its valid rows, whose numbers are spelt with a decimal point."""
+
     header: list[str]
-    #: Each with the number of its line. Numbers are spelt with a point.
-    rows: _Rows
-    #: The heading above a Markdown table. Above a CSV, such a line is a comment.
+    rows: Rows
+    #: The heading above a Markdown table. A CSV has none, because such a line above one is a comment.
     heading: str
-    #: The lines that it accounts for, as rows or with a warning.
+    #: The numbers of the lines that the table accounts for, as rows or with a warning.
     lines: set[int]
-    #: The text since the header before its own, and the text from its own header to the next.
-    around: tuple[str, str] = ("", "")
+    #: For a Markdown table, the text from the previous table's header up to this one's.
+    text_above: str = ""
+    #: For a Markdown table, the text from its own header up to the next table's.
+    text_from_header: str = ""
 
-    def records(self, into: Imported) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
-        """Each row under its own column names, and under those in small letters."""
-        plain = list(map(_plain, self.header))
-        for into.line, cells in self.rows:
-            yield dict(zip(self.header, cells)), dict(zip(plain, cells))
+    def records(self, importer: Importer) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
+        """Yield each row as two dicts, by the original and by the normalised column names, and track its line."""
+        normalised_header = list(map(normalise_name, self.header))
+        for line, cells in self.rows:
+            importer.line = line
+            yield dict(zip(self.header, cells)), dict(zip(normalised_header, cells))
 
 
-def _plain(name: str) -> str:
+@dataclass(frozen=True)
+class TableReader:
+    """How to recognise and import one tool's tables."""
+
+    #: Finds the lines that may be a header of this tool's.
+    header_pattern: re.Pattern[str]
+    #: Confirms such a line from its normalised column names, because a log line may mention a column too.
+    is_header: Callable[[list[str]], bool]
+    read: Callable[[Table, Importer], None]
+
+
+def normalise_name(name: str) -> str:
+    """Return a column's name in lower case, with single spaces."""
     return " ".join(name.lower().split())
 
 
-def tables_in(text: str, readers: Sequence[Any], into: Imported) -> Iterator[tuple[Any, Table]]:
-    """Each with its reader. A table goes on, past whatever else is printed, until the next one's header."""
-    owners = {start: reader for reader in reversed(readers) for start in _headers(text, reader)}
-    starts, line, before, heading = sorted(owners), 1, 0, ""
-    for start, end in zip(starts, [*starts[1:], len(text)]):
-        line += text.count("\n", before, start)
-        heading = [heading, *_HEADING.findall(text[before:start])][-1].strip()
-        part, around, before = text[start:end], (text[before:start], text[start:end]), start
-        has_line_end = "\n" in part[len(part.rstrip()) :]
-        if _is_markdown(part):
-            for rows, own in _markdown(part, line, heading):
-                is_last = rows[-1][0] == line + part.count("\n")
-                yield owners[start], replace(_table(rows, "|", own, has_line_end or not is_last, into), around=around)
-        else:
-            yield owners[start], _table(*_csv(part, line, into), "", has_line_end, into)
+def find_tables(text: str, readers: Sequence[TableReader], importer: Importer) -> Iterator[tuple[TableReader, Table]]:
+    """Yield each table in a text, with its reader. A table goes on, past any other output, until the next header."""
+    reader_by_start: dict[int, TableReader] = {}
+    for reader in readers:
+        for start in _header_starts(text, reader):
+            reader_by_start.setdefault(start, reader)
+    starts = sorted(reader_by_start)
+    line = 1
+    heading = ""
+    for previous_start, start, end in zip([0, *starts], starts, [*starts[1:], len(text)]):
+        text_above = text[previous_start:start]
+        line += text_above.count("\n")
+        if headings := _MARKDOWN_HEADING.findall(text_above):
+            heading = headings[-1].strip()
+        for table in _parse_section(text[start:end], text_above, line, heading, importer):
+            yield reader_by_start[start], table
 
 
-def _headers(text: str, reader: Any) -> Iterator[int]:
-    """Where each begins. A log line may hold the name of a column, so the reader is asked too."""
-    at = 0
-    while found := reader.HEADER.search(text, at):
-        start, at = text.rfind("\n", 0, found.start()) + 1, text.find("\n", found.end()) + 1 or len(text)
-        names = [_plain(cell.strip(' "*`\n')) for cell in text[start:at].split(_delimiter(text[start:at]))]
-        if len(names := list(filter(None, names))) > 1 and reader.is_header(names):
-            yield start
+def _parse_section(section: str, text_above: str, first_line: int, heading: str, importer: Importer) -> Iterator[Table]:
+    """Yield the tables in a text that begins with a header: one for a CSV, or one for each heading in Markdown."""
+    has_line_end = "\n" in section[len(section.rstrip()) :]
+    if not _is_markdown(section):
+        delimiter = _guess_delimiter(section.partition("\n")[0])
+        rows = _split_csv(section, delimiter, first_line, importer)
+        yield _build_table(rows, delimiter, "", has_line_end, importer)
+        return
+    last_line = first_line + section.count("\n")
+    for rows, rows_heading in _split_markdown(section, first_line, heading):
+        ends_section = rows[-1][0] == last_line
+        table = _build_table(rows, "|", rows_heading, has_line_end or not ends_section, importer)
+        yield replace(table, text_above=text_above, text_from_header=section)
 
 
-def _delimiter(header: str) -> str:
-    """In `Batch Size;2,0` there are as many commas, which are then decimal ones."""
+def _header_starts(text: str, reader: TableReader) -> Iterator[int]:
+    """Yield the offset of each line that the reader takes for the header of one of its tables."""
+    line_end = 0
+    while match := reader.header_pattern.search(text, line_end):
+        line_start = text.rfind("\n", 0, match.start()) + 1
+        line_end = text.find("\n", match.end()) + 1 or len(text)
+        line = text[line_start:line_end]
+        cells = [normalise_name(cell.strip(' "*`\n')) for cell in line.split(_guess_delimiter(line))]
+        names = [cell for cell in cells if cell]
+        if len(names) > 1 and reader.is_header(names):
+            yield line_start
+
+
+def _guess_delimiter(header: str) -> str:
+    """Return the most frequent delimiter in a header. A comma loses a tie: in `Batch Size;2,0` it is a decimal one."""
     return max(";\t|,", key=header.count)
 
 
 def _is_markdown(text: str) -> bool:
-    header, below, *_ = [*text.split("\n", 2), ""]
-    return header.lstrip().startswith("|") or (header.rstrip().endswith("|") and bool(_RULE.fullmatch(below)))
+    """Return whether a text begins with the header of a Markdown table."""
+    header, _, rest = text.partition("\n")
+    if header.lstrip().startswith("|"):
+        return True
+    second_line = rest.partition("\n")[0]
+    return header.rstrip().endswith("|") and bool(_MARKDOWN_RULE.fullmatch(second_line))
 
 
-def _markdown(text: str, first: int, heading: str) -> Iterator[tuple[_Rows, str]]:
-    """The header and the rows under each heading."""
-    lines, rows = text.split("\n"), _Rows()
-    bars = lines[0].count("|")
-    for number, (line, below) in enumerate(zip(lines, [*lines[1:], ""]), first):
-        if found := _HEADING.match(line):
-            yield from [(rows, heading)] if rows[1:] else []
-            rows, heading = rows[:1], found[1].strip()
-        elif (line.lstrip().startswith("|") or line.count("|") >= bars) and not _RULE.fullmatch(line):
-            # What follows the last bar is empty, or else a cell that was cut. A log may have begun the line.
-            cells = [cell.strip().strip("*`") for cell in line.split("|")[1:-1]]
-            if rows and _RULE.fullmatch(below) and not any(cell[:1].isdigit() for cell in cells):
-                break  # the header of some other table
-            rows += [(number, cells)] if any(cells) else []
-    yield from [(rows, heading)] if rows else []
+def _split_markdown(text: str, first_line: int, heading: str) -> Iterator[tuple[Rows, str]]:
+    """Yield the rows of a Markdown table under each heading, with that heading. Each group begins with the header."""
+    lines = text.split("\n")
+    header_bars = lines[0].count("|")
+    rows: Rows = []
+    for number, (line, next_line) in enumerate(zip(lines, [*lines[1:], ""]), first_line):
+        if match := _MARKDOWN_HEADING.match(line):
+            if len(rows) > 1:
+                yield rows, heading
+            rows = rows[:1]
+            heading = match[1].strip()
+            continue
+        is_row = line.lstrip().startswith("|") or line.count("|") >= header_bars
+        if not is_row or _MARKDOWN_RULE.fullmatch(line):
+            continue
+        # What follows the last bar is empty, or else a cell that was cut. What precedes the first may be a log's.
+        cells = [cell.strip().strip("*`") for cell in line.split("|")[1:-1]]
+        if rows and _MARKDOWN_RULE.fullmatch(next_line) and not any(cell[:1].isdigit() for cell in cells):
+            break  # the header of some other table
+        if any(cells):
+            rows.append((number, cells))
+    if rows:
+        yield rows, heading
 
 
-def _csv(text: str, first: int, into: Imported) -> tuple[_Rows, str]:
-    delimiter = _delimiter(text.partition("\n")[0])
-    limit, rows, last = csv.field_size_limit(_LARGEST_CELL), _Rows(), 0
+def _split_csv(text: str, delimiter: str, first_line: int, importer: Importer) -> Rows:
+    """Return the rows of a CSV that are not blank, and warn where an unclosed quote seems to swallow lines."""
+    rows: Rows = []
+    lines_read = 0
     reader = csv.reader((line + "\n" for line in text.split("\n")), delimiter=delimiter, skipinitialspace=True)
+    previous_limit = csv.field_size_limit(_MAX_CELL_CHARACTERS)
     try:
         for cells in reader:
+            line = first_line + lines_read
             if "".join(cells).strip(" \t\n:-"):
-                rows.append((first + last, [as_it_was(cell.strip()) for cell in cells]))
-            if reader.line_num > last + 1 and any(cell.count(delimiter) >= len(rows[0][1]) for cell in cells):
-                into.line = first + last
-                into.warn("skipped", "a quote opens here, and takes the next lines into one cell. Close it.")
-            last = reader.line_num
+                rows.append((line, [as_it_was(cell.strip()) for cell in cells]))
+            spans_lines = reader.line_num > lines_read + 1
+            if spans_lines and any(cell.count(delimiter) >= len(rows[0][1]) for cell in cells):
+                importer.line = line
+                importer.warn("skipped", "a quote opens here, and takes the next lines into one cell. Close it.")
+            lines_read = reader.line_num
     finally:
-        csv.field_size_limit(limit)
-    return rows, delimiter
+        csv.field_size_limit(previous_limit)
+    return rows
 
 
-def _table(rows: _Rows, delimiter: str, heading: str, has_line_end: bool, into: Imported) -> Table:
-    names, lines = rows[0][1], {number for number, _ in rows}
-    if any(map(_NUMBER.fullmatch, names[1:])):  # each line is a label and its values
-        rows = _labelled(rows, has_line_end, into)
-        names, has_line_end = rows[0][1], True
-    columns = [index for index, name in enumerate(names) if name] or [0]
-    body: _Rows = []
-    for into.line, cells in rows[1:]:
-        is_last, is_short = cells is rows[-1][1] and not has_line_end, len(cells) <= columns[-1]
-        if is_last and (is_short or _is_cut(cells, body, columns[-1])):
-            into.warn("truncated", "the last row is cut short, and was left out. Restore the rest of the file.")
-        elif any(cells[len(names) :]) or (is_short and delimiter == "|"):
-            into.warn("skipped", f"this row has {len(cells)} cells for {len(names)} columns, and was skipped. Mend it.")
-        elif sum(map(bool, cells)) < min(2, len(columns)) or (is_short and not any(map(_NUMBER.fullmatch, cells))):
-            into.warn("skipped", "this is no row of the table, and was skipped. Check that none is missing.")
-        elif not body and all(map(_UNIT.fullmatch, cells)):
-            into.warn("skipped", "this row of units is passed over. The tool's own units are assumed.")
-        elif _is_summary(cells):
-            into.warn("skipped", "this row sums up the others, and is left out.")
-        else:
-            if is_last and not body and _NUMBER.fullmatch(cells[-1]) and delimiter != "|":
-                into.warn("truncated", "the only row has no line end, so its last number may be cut short. Check it.")
-            body.append((into.line, [*cells, *[""] * (len(names) - len(cells))]))
-    # A column without a name is a row's number, unless it has words.
-    kept = [i for i, name in enumerate(names) if name or any(re.search(r"[^\d.]", cells[i]) for _, cells in body)]
-    header = [names[index] or f"column {index + 1}" for index in kept]
+def _build_table(rows: Rows, delimiter: str, heading: str, has_line_end: bool, importer: Importer) -> Table:
+    """Build a table from raw rows, of which the first is the header. Invalid rows are dropped, with warnings."""
+    lines = {line for line, _ in rows}
+    header_line, names = rows[0]
+    if any(map(is_number, names[1:])):  # each line is a label and its values
+        rows = _transpose(rows, has_line_end, importer)
+        names = rows[0][1]
+        has_line_end = True
+    body = _valid_rows(rows[1:], names, delimiter == "|", has_line_end, importer)
+    # A column without a name holds row numbers, unless it has words.
+    columns = [index for index, name in enumerate(names) if name or any(re.search(r"[^\d.]", cells[index]) for _, cells in body)]
+    header = [names[index] or f"column {index + 1}" for index in columns]
     if len(set(header)) < len(header):
-        into.line = rows[0][0]
-        into.warn("skipped", "two columns have one name, and only the last of them is read. Rename one.")
-    body = [(number, [cells[index] for index in kept]) for number, cells in body]
-    return Table(header, _with_points(body, delimiter), heading, lines)
+        importer.line = header_line
+        importer.warn("skipped", "two columns have one name, and only the last of them is read. Rename one.")
+    body = [(line, [cells[index] for index in columns]) for line, cells in body]
+    return Table(header, normalise_numbers(body, delimiter), heading, lines)
 
 
-def _is_summary(cells: list[str]) -> bool:
-    """A row such as `Total,,,10.0`, which a person added."""
-    words = [cell for cell in cells if cell and not _NUMBER.match(cell)]
-    return len(words) == 1 and bool(_SUMMARY.fullmatch(words[0])) and words[0] == next(filter(None, cells))
+def _valid_rows(rows: Rows, names: list[str], is_markdown: bool, has_line_end: bool, importer: Importer) -> Rows:
+    """Return the rows that hold data, padded to the header's width, and warn of each other one."""
+    named_columns = [index for index, name in enumerate(names) if name] or [0]
+    last_column = named_columns[-1]
+    valid: Rows = []
+    for line, cells in rows:
+        importer.line = line
+        may_be_cut = cells is rows[-1][1] and not has_line_end
+        is_short = len(cells) <= last_column
+        is_nearly_empty = sum(map(bool, cells)) < min(2, len(named_columns))
+        if may_be_cut and (is_short or has_lost_digits(cells, valid, last_column)):
+            importer.warn("truncated", "the last row is cut short, and was left out. Restore the rest of the file.")
+        elif any(cells[len(names) :]) or (is_short and is_markdown):
+            message = f"this row has {len(cells)} cells for {len(names)} columns, and was skipped. Mend it."
+            importer.warn("skipped", message)
+        elif is_nearly_empty or (is_short and not any(map(is_number, cells))):
+            importer.warn("skipped", "this is no row of the table, and was skipped. Check that none is missing.")
+        elif not valid and is_units_row(cells):
+            importer.warn("skipped", "this row of units is passed over. The tool's own units are assumed.")
+        elif is_summary_row(cells):
+            importer.warn("skipped", "this row sums up the others, and is left out.")
+        else:
+            if may_be_cut and not valid and is_number(cells[-1]) and not is_markdown:
+                message = "the only row has no line end, so its last number may be cut short. Check it."
+                importer.warn("truncated", message)
+            padding = [""] * (len(names) - len(cells))
+            valid.append((line, cells + padding))
+    return valid
 
 
-def _labelled(rows: _Rows, has_line_end: bool, into: Imported) -> _Rows:
-    lines = [[cell for cell in cells if cell] for _, cells in rows]
-    if not has_line_end and (len(lines[-1]) < len(lines[0]) or len(lines[-1][-1]) < 4):
-        into.line = rows[-1][0]
-        into.warn("truncated", "the last line is cut short, and was left out. Restore the rest of the file.")
+def _transpose(rows: Rows, has_line_end: bool, importer: Importer) -> Rows:
+    """Turn lines of a label and its values into a header and rows. A line of another length is dropped."""
+    lines = [(number, [cell for cell in cells if cell]) for number, cells in rows]
+    first_number, first_cells = lines[0]
+    last_number, last_cells = lines[-1]
+    width = len(first_cells)
+    if not has_line_end and (len(last_cells) < width or len(last_cells[-1]) < _MIN_FINAL_VALUE_CHARACTERS):
+        importer.line = last_number
+        importer.warn("truncated", "the last line is cut short, and was left out. Restore the rest of the file.")
         lines.pop()
-    for into.line, cells in zip((number for number, _ in rows), lines):
-        if len(cells) != len(lines[0]):
-            into.warn("skipped", "this line has not one value for each run, and was skipped. Mend it.")
-    return [(rows[0][0], list(cells)) for cells in zip(*(each for each in lines if len(each) == len(lines[0])))] or rows
-
-
-def _is_cut(cells: list[str], body: _Rows, column: int) -> bool:
-    """With no line end after it, a number that is shorter than all those above it has lost digits."""
-
-    def places(cell: str) -> int:
-        return len(re.split(r"[.,]", cell, maxsplit=1)[-1]) if re.search(r"[.,]", cell) else 0
-
-    above = [places(row[-1]) for _, row in body if _NUMBER.fullmatch(row[-1])]
-    return bool(above) and len(cells) == column + 1 and places(cells[column]) < min(min(above), 3)
-
-
-def _with_points(rows: _Rows, delimiter: str) -> _Rows:
-    """The cells that can be read only one way decide how `1,234` is meant. If there are none, it stays as it is."""
-    spelt = {cell for _, cells in rows for cell in cells if not cell.isdigit() and _NUMBER.fullmatch(cell)}
-    if all(_GROUPED["."].fullmatch(cell) and not re.search(r"[,' \u202f]", cell) for cell in spelt):
-        return rows
-    votes = Counter(tuple(mark for mark in ".," if _GROUPED[mark].fullmatch(cell)) for cell in spelt)
-    points, commas = votes[(".",)], votes[(",",)]
-    mark = "," if commas > points or (commas == points and delimiter == ";") else "." if points else None
-    found: dict[str, Any] = {cell: _GROUPED[mark].fullmatch(cell) for cell in spelt} if mark else {}
-    plain = {
-        cell: re.sub(r"[^-\d]", "", each[1]) + (f".{each[2]}" if each[2] else "") + (each[3] or "")
-        for cell, each in found.items()
-        if each
-    }
-    return [(number, [plain.get(cell, cell) for cell in cells]) for number, cells in rows]
+    columns = []
+    for number, cells in lines:
+        importer.line = number
+        if len(cells) == width:
+            columns.append(cells)
+        else:
+            importer.warn("skipped", "this line has not one value for each run, and was skipped. Mend it.")
+    return [(first_number, list(cells)) for cells in zip(*columns)] or rows

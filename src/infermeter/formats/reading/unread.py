@@ -1,13 +1,13 @@
-"""What is left of a file after the readers: other tools' results, and lines that look like one of ours."""
+"""Recognising what the readers left of a file: unsupported tools' output, and stray lines of supported formats."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-# Each tool's marks, in its console output and its files.
-# A mark begins with plain text, which is found many times faster than a pattern.
-_TOOLS = {
+#: These patterns identify each unsupported tool, in its console output and its files.
+#: Each begins with plain text, because that is searched for many times faster.
+_TOOL_PATTERNS = {
     "hyperfine": (
         r"Time \((?:mean|abs) \W", r"command\Wmean\Wstddev\Wmedian", r'"exit_codes": ?\[', r"\| Command \| Mean \[",
         r'"results": ?\[\s*\{\s*"command":',
@@ -55,11 +55,11 @@ _TOOLS = {
     "Locust": (r"Request Count\WFailure Count",),
     "Google Benchmark": (r"Time +CPU +Iterations", r"name\Witerations\Wreal_time\Wcpu_time"),
     "pytest-benchmark": (r"Name \(time in \w?s\) +Min",),
-}  # fmt: skip
-# Of these, another form is read.
+}
+#: We read these tools' JSON, which each writes under this flag.
 _FLAGS_FOR_JSON = {"Google Benchmark": "--benchmark_out", "pytest-benchmark": "--benchmark-json"}
-# Of the formats that are read.
-_MARKS = (
+#: These patterns match a line of a result in a supported format.
+_RESULT_PATTERNS = (
     r'"(?:avg_ts|request_throughput|requests_per_second|avg_latency|real_time|median_latency_ms|test_name)":',
     r"\|\s*(?:pp|tg) ?\d{1,9}\b[^|\n]{0,40}\|\s*\d",
     r"Execution Time \(",
@@ -70,23 +70,28 @@ _MARKS = (
 )
 
 
-def other_tools(text: str) -> Iterator[tuple[int, str]]:
-    """Each tool that is not read, with a line that shows it."""
-    for tool, marks in _TOOLS.items():
-        if found := next(filter(None, (re.search(mark, text) for mark in marks)), None):
-            yield text.count("\n", 0, found.start()) + 1, tool
+def find_unsupported_tools(text: str) -> Iterator[tuple[int, str]]:
+    """Yield a line number and the name of each unsupported tool whose output is in the text."""
+    for tool, patterns in _TOOL_PATTERNS.items():
+        for pattern in patterns:
+            if match := re.search(pattern, text):
+                yield text.count("\n", 0, match.start()) + 1, tool
+                break
 
 
-def not_read(tool: str, remedy: str) -> str:
+def describe_unsupported(tool: str, remedy: str) -> str:
+    """Return the end of a message which says that a tool's output is not read, and what to do about it."""
     if flag := _FLAGS_FOR_JSON.get(tool):
         return f"output of {tool}, of which only the JSON is read. Run it with {flag}=FILE.json."
     return f"output of {tool}, which infermeter does not read. {remedy}"
 
 
 def lines_like_results(text: str) -> list[int]:
-    """Those that have the mark of a format that is read."""
-    lines, line, counted = {}, 1, 0
-    for start in sorted(found.start() for mark in _MARKS for found in re.finditer(mark, text)):
-        line, counted = line + text.count("\n", counted, start), start
-        lines[line] = True
-    return list(lines)
+    """Return the numbers of the lines that look like a part of a result in a supported format, in order."""
+    starts = sorted(match.start() for pattern in _RESULT_PATTERNS for match in re.finditer(pattern, text))
+    lines = set()
+    line = 1
+    for previous_start, start in zip([0, *starts], starts):
+        line += text.count("\n", previous_start, start)
+        lines.add(line)
+    return sorted(lines)
