@@ -6,7 +6,6 @@ formats can share a file.
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
@@ -42,7 +41,6 @@ def read(data: bytes, name: str, identity: str = "", extra_fields: dict[str, Ext
     `identity` distinguishes this file from a copy of it, so that the results of each get their own ids.
     `extra_fields` is filled with what else the file says of each result, by the result's id.
     """
-    data = data.removeprefix(codecs.BOM_UTF8)
     importer = Importer(name, identity.encode(errors="replace") + data, extra_fields)
     if not native.is_native_jsonl(data):
         return _read_mixed(data, importer)
@@ -91,14 +89,14 @@ def _read_part(text: str, importer: Importer) -> list[str]:
     """Import all the results in one part of a file, and return the unsupported tools whose output it also holds."""
     importer.end_run()
     text = _read_json_values(text, importer)
-    for read_text in text_readers():
+    for text_reader in text_readers():
         importer.end_run()
-        text = _blank_lines(text, read_text(text, importer))
+        text = _blank_lines(text, text_reader.read_text(text, importer))
     unsupported_tools = _warn_of_unsupported_tools(text, importer)
     importer.end_run()
     table_lines: set[int] = set()
     for reader, table in find_tables(text, table_readers(), importer):
-        reader.read(table, importer)
+        reader.read_table(table, importer)
         table_lines |= table.lines
     for line in lines_like_results(text):
         if line not in table_lines:
@@ -140,7 +138,7 @@ def _read_json_values(text: str, importer: Importer) -> str:
 
 def _import_json_entry(entry: Any, importer: Importer) -> bool:
     """Offer a JSON value to each reader in turn, and return whether one of them imported it."""
-    return isinstance(entry, dict) and any(read_json(entry, importer) for read_json in json_readers())
+    return isinstance(entry, dict) and any(reader.read_json(entry, importer) for reader in json_readers())
 
 
 def _blank_lines(text: str, line_numbers: Collection[int]) -> str:

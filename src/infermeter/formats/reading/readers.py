@@ -1,21 +1,30 @@
-"""The tables of readers, in the order in which they are tried.
+"""The lists of readers, in the order in which they are tried.
 
-The readers are imported on first use, because a file of our own JSON Lines needs none of them.
+A reader is a module that follows one or more of the protocols `JsonReader`, `TextReader` and `TableReader`.
+The modules are imported on first use, because a file of our own JSON Lines needs none of them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 from infermeter.formats.reading.importer import Importer
 from infermeter.formats.reading.tables import TableReader
 
-#: Imports one JSON object, and returns whether it was in the reader's format.
-JsonReader = Callable[[dict[str, Any], Importer], bool]
-#: Imports the results in a text, and returns the numbers of the lines that it accounts for.
-TextReader = Callable[[str, Importer], set[int]]
+
+class JsonReader(Protocol):
+    """A module that reads one tool's JSON."""
+
+    def read_json(self, value: dict[str, Any], importer: Importer) -> bool:
+        """Import a JSON object if it is in the tool's format, and return whether it was."""
+
+
+class TextReader(Protocol):
+    """A module that reads one tool's console log, or another format of lines."""
+
+    def read_text(self, text: str, importer: Importer) -> set[int]:
+        """Import the tool's results in a text, and return the numbers of the lines that they account for."""
 
 
 @cache
@@ -27,10 +36,7 @@ def json_readers() -> tuple[JsonReader, ...]:
     from infermeter.formats.optimum import reading as optimum
     from infermeter.formats.vllm import results as vllm
 
-    return (
-        native.read_json, optimum.read_json, openxla.read_json, pytest_benchmark.read_json, google_benchmark.read_json,
-        genai.read_json, llama_bench.read_json, vllm.read_json, operator_benchmark.read_json,
-    )
+    return native, optimum, openxla, pytest_benchmark, google_benchmark, genai, llama_bench, vllm, operator_benchmark
 
 
 @cache
@@ -40,7 +46,7 @@ def text_readers() -> tuple[TextReader, ...]:
     from infermeter.formats.operator_benchmark import log as operator_benchmark
     from infermeter.formats.vllm import console as vllm
 
-    return vllm.read_text, operator_benchmark.read_text, deeppool.read_text
+    return vllm, operator_benchmark, deeppool
 
 
 @cache
@@ -51,4 +57,4 @@ def table_readers() -> tuple[TableReader, ...]:
     from infermeter.formats.optimum import reading as optimum
     from infermeter.formats.ort_e2e import reading as ort_e2e
 
-    return (optimum.TABLE_READER, genai.TABLE_READER, llama_bench.TABLE_READER, ort_e2e.TABLE_READER, operator_benchmark.TABLE_READER)
+    return optimum, genai, llama_bench, ort_e2e, operator_benchmark

@@ -25,6 +25,11 @@ def metric_or_empty(result: Result, name: str) -> Metric:
     return result.metrics.get(name, _EMPTY_METRIC)
 
 
+def is_false_zero(metric: Metric) -> bool:
+    """Return whether the file gave 0 for this metric, which is how tools say that they could not measure it."""
+    return metric.reason == "the file has 0"
+
+
 def timed_blocks(seconds: list[float], calls: int = 1) -> list[Block]:
     """Return samples as a list of one timed block, or an empty list if there are none."""
     if not seconds:

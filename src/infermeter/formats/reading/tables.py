@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from infermeter.formats.csv import as_it_was
 from infermeter.formats.reading.cells import Rows, has_lost_digits, is_number, is_summary_row, is_units_row, normalise_numbers
@@ -41,15 +42,17 @@ class Table:
             yield dict(zip(self.header, cells)), dict(zip(normalised_header, cells))
 
 
-@dataclass(frozen=True)
-class TableReader:
-    """How to recognise and import one tool's tables."""
+class TableReader(Protocol):
+    """A module that reads one tool's CSV or Markdown tables."""
 
-    #: Finds the lines that may be a header of this tool's.
-    header_pattern: re.Pattern[str]
-    #: Confirms such a line from its normalised column names, because a log line may mention a column too.
-    is_header: Callable[[list[str]], bool]
-    read: Callable[[Table, Importer], None]
+    #: This finds the lines that may be a header of the tool's.
+    HEADER_PATTERN: re.Pattern[str]
+
+    def is_header(self, names: list[str]) -> bool:
+        """Return whether these normalised column names are the tool's. A log line may mention a column too."""
+
+    def read_table(self, table: Table, importer: Importer) -> None:
+        """Import the results in one of the tool's tables."""
 
 
 def normalise_name(name: str) -> str:
@@ -93,7 +96,7 @@ def _parse_section(section: str, text_above: str, first_line: int, heading: str,
 def _header_starts(text: str, reader: TableReader) -> Iterator[int]:
     """Yield the offset of each line that the reader takes for the header of one of its tables."""
     line_end = 0
-    while match := reader.header_pattern.search(text, line_end):
+    while match := reader.HEADER_PATTERN.search(text, line_end):
         line_start = text.rfind("\n", 0, match.start()) + 1
         line_end = text.find("\n", match.end()) + 1 or len(text)
         line = text[line_start:line_end]

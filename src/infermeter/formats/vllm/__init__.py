@@ -1,3 +1,3 @@
-"""vLLM's `bench serve`, `bench throughput` and `bench latency`."""
+"""Reading the results of vLLM's `bench serve`, `bench throughput` and `bench latency`."""
 
 FORMAT = "vllm"

@@ -1,20 +1,24 @@
-"""The summaries that vLLM's benchmarks print. Each is put under the keys of the JSON that the same run would write."""
+"""Reading the summaries that vLLM's benchmarks print. Each is put under the keys of the same run's JSON."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from infermeter.formats.reading.imported import Imported
+from infermeter.formats.reading.importer import Importer
 from infermeter.formats.vllm.results import add_latency, add_serving, add_throughput
 
-_ANY = re.compile(r"Serving Benchmark Result|Successful requests:|Throughput: .{1,20} requests/s|Avg latency: ", re.I)
-_BANNER = re.compile(r"= Serving Benchmark Result =", re.IGNORECASE)
-_END = re.compile(r"={20,}$")
-# What a line of `bench serve` is called, in any of its releases or in SGLang's copy of it.
-_KEYS = {
+_Benchmark = Literal["serve", "throughput", "latency"]
+_ADD_RESULT = {"serve": add_serving, "throughput": add_throughput, "latency": add_latency}
+
+_ANY_SUMMARY = re.compile(
+    r"Serving Benchmark Result|Successful requests:|Throughput: .{1,20} requests/s|Avg latency: ", re.IGNORECASE
+)
+_SERVING_BANNER = re.compile(r"= Serving Benchmark Result =", re.IGNORECASE)
+_SERVING_CLOSING_LINE = re.compile(r"={20,}$")
+#: This gives the JSON key for each label that `bench serve` prints, in any release or in SGLang's copy of it.
+_KEY_BY_LABEL = {
     "backend": "backend",
     "successful requests": "completed",
     "failed requests": "failed",
@@ -31,138 +35,193 @@ _KEYS = {
     "output token throughput": "output_throughput",
     "total token throughput": "total_token_throughput",
 }
-_SAID_BEFORE = ("request_rate", "max_concurrency", "burstiness")
-# A log may begin the line. `Peak output token throughput` is another figure.
-_LINE = re.compile(
-    rf"(?<!peak )\b(?:(?P<label>{'|'.join(_KEYS)})"
+#: These are also printed before the run, above the summary's banner.
+_LOAD_KEYS = ("request_rate", "max_concurrency", "burstiness")
+#: A log's prefix may begin the line. `Peak output token throughput` is another figure.
+_SERVING_FIGURE = re.compile(
+    rf"(?<!peak )\b(?:(?P<label>{'|'.join(_KEY_BY_LABEL)})"
     r"|(?P<statistic>mean|median|p[\d.]+) (?P<time>ttft|tpot|itl|e2el|e2e latency))"
-    r"(?: \((?P<unit>rps|m?s|\w+/s)\))?:\s*(?P<value>not set|[^\s|]+) *(?P<after>m?s\b)?",
+    r"(?: \((?P<unit>rps|m?s|\w+/s)\))?:\s*(?P<value>not set|[^\s|]+) *(?P<unit_after>m?s\b)?",
     re.IGNORECASE,
 )
+#: This matches a summary's subheading, or a figure of it that we do not read.
+_OTHER_SERVING_LINE = re.compile(r"-+[^,;|]*-+|[^,;|:]+: +[\d.]+")
+_THROUGHPUT_LINE = re.compile(r"\bThroughput: [\d.,]+ requests/s, [\d.,]+ (?:total )?tokens/s", re.IGNORECASE)
 _RATE = re.compile(r"([\d.,]+) (requests|total tokens|output tokens|tokens)/s", re.IGNORECASE)
-_THROUGHPUT = re.compile(r"\bThroughput: [\d.,]+ requests/s, [\d.,]+ (?:total )?tokens/s", re.IGNORECASE)
-_TOKENS = re.compile(r"Total num (prompt|output) tokens: *(\d+)", re.IGNORECASE)
-_LATENCY = re.compile(r"(?:Avg|(\d+)% percentile) latency: (\S+) seconds", re.IGNORECASE)
+_TOKEN_COUNT_LINE = re.compile(r"Total num (?P<kind>prompt|output) tokens: *(?P<count>\d+)", re.IGNORECASE)
+_LATENCY_LINE = re.compile(r"(?:Avg|(?P<rank>\d+)% percentile) latency: (?P<seconds>\S+) seconds", re.IGNORECASE)
 _COMMAND = re.compile(r"vllm bench \w+|\bbenchmark_(?:serving|throughput|latency)\.py|\bbench_serving\b")
-_FLAG = re.compile(r"(?<!\S)--([\w-]+)(?:[ =]+(?!--)([^\s\\]+))?")
-_ARGUMENT = re.compile(r"(?<=[( ])(\w+)=('[^']*'|[\w.+-]+)(?=[,)])")
-_NO_SETTING = re.compile(r"result|output_(?:json|file)|tqdm|request_id|^port$")
+_COMMAND_FLAG = re.compile(r"(?<!\S)--([\w-]+)(?:[ =]+(?!--)([^\s\\]+))?")
+_NAMESPACE_ARGUMENT = re.compile(r"(?<=[( ])(\w+)=('[^']*'|[\w.+-]+)(?=[,)])")
+#: These arguments do not change what is measured.
+_IGNORED_ARGUMENT = re.compile(r"result|output_(?:json|file)|tqdm|request_id|^port$")
+_MAX_DIGITS = 18
 
 
 @dataclass
 class _Summary:
-    add: Callable[[dict[str, Any], Imported], None]
+    """What one run of a benchmark printed."""
+
+    benchmark: _Benchmark
     line: int
-    told: dict[str, Any]
-    #: Of `bench serve`: whether its closing line is still to come.
-    is_open: bool = False
-    seen: set[str] = field(default_factory=set)
+    #: The figures and settings, under the keys of the benchmark's JSON.
+    entry: dict[str, Any]
+    #: Whether its closing line is still to come. Only `bench serve` prints one.
+    is_open: bool
+    printed_keys: set[str] = field(default_factory=set)
+
+    def can_take(self, key: str) -> bool:
+        """Return whether a figure of `bench serve` belongs to this summary, and not to the next run."""
+        if key in self.printed_keys:
+            return False
+        return key not in _LOAD_KEYS or "duration" not in self.printed_keys
 
 
-class _Console:
-    def __init__(self, into: Imported) -> None:
+def read_text(text: str, importer: Importer) -> set[int]:
+    """Import each summary in a console's text, and return the numbers of the lines that they account for."""
+    if not _ANY_SUMMARY.search(text):
+        return set()
+    parser = _ConsoleParser(importer)
+    lines = text.split("\n")
+    lines_read = set()
+    for number, line in enumerate(map(str.strip, lines), 1):
+        importer.line = number
+        if line and parser.read_line(line, has_line_end=number < len(lines)):
+            lines_read.add(number)
+    for summary in parser.summaries:
+        importer.line = summary.line
+        if summary.is_open:
+            importer.warn("truncated", "this summary has no closing line, so figures may be missing. Restore the rest.")
+        _ADD_RESULT[summary.benchmark](summary.entry, importer)
+    return lines_read
+
+
+class _ConsoleParser:
+    """Collects the summaries in a console's text, a line at a time."""
+
+    def __init__(self, importer: Importer) -> None:
         self.summaries: list[_Summary] = []
-        self._into = into
-        #: What was printed since the last summary, about the next one.
-        self._before: dict[str, Any] = {}
-        self._in_command = False
+        self._importer = importer
+        #: What was printed since the last summary about the next one.
+        self._next_entry: dict[str, Any] = {}
+        self._command_continues = False
 
-    def _begin(self, add: Callable[[dict[str, Any], Imported], None]) -> _Summary:
-        self.summaries.append(_Summary(add, self._into.line, self._before, add is add_serving))
-        self._before = {}
-        return self.summaries[-1]
-
-    def _latest(self, add: Callable[[dict[str, Any], Imported], None]) -> _Summary | None:
-        return self.summaries[-1] if self.summaries and self.summaries[-1].add is add else None
-
-    def read(self, line: str, is_ended: bool) -> bool:
-        """Whether the line is a part of a summary. Without a line end, its last number may have lost digits."""
+    def read_line(self, line: str, has_line_end: bool) -> bool:
+        """Read a line, and return whether it is part of a summary. With no line end, it may have lost digits."""
         self._read_arguments(line)
-        return self._read_offline(line, is_ended) or self._read_serving(line, is_ended)
+        return self._read_throughput(line, has_line_end) or self._read_latency(line) or self._read_serving(line, has_line_end)
+
+    def _begin_summary(self, benchmark: _Benchmark) -> _Summary:
+        """Begin a summary at the current line, with what was printed about it before, and return it."""
+        summary = _Summary(benchmark, self._importer.line, self._next_entry, is_open=benchmark == "serve")
+        self.summaries.append(summary)
+        self._next_entry = {}
+        return summary
+
+    def _current_summary(self, benchmark: _Benchmark) -> _Summary | None:
+        """Return the last summary if it is of this benchmark, and otherwise None."""
+        if self.summaries and self.summaries[-1].benchmark == benchmark:
+            return self.summaries[-1]
+        return None
 
     def _read_arguments(self, line: str) -> None:
-        """No summary names its model or its settings, but the command and the `Namespace` above it do."""
-        pairs = _ARGUMENT.findall(line) if "Namespace(" in line else []
-        if (begins := _COMMAND.search(line)) or self._in_command:
-            self._before = {} if begins else self._before
-            pairs += _FLAG.findall(line)
-            self._in_command = line.endswith("\\")
-        for name, value in ((name.replace("-", "_"), value.strip("'\"")) for name, value in pairs):
+        """Note the model and settings in a command or a printed `Namespace`, because no summary names them."""
+        arguments = _NAMESPACE_ARGUMENT.findall(line) if "Namespace(" in line else []
+        begins_command = bool(_COMMAND.search(line))
+        if begins_command:
+            self._next_entry = {}
+        if begins_command or self._command_continues:
+            arguments += _COMMAND_FLAG.findall(line)
+            self._command_continues = line.endswith("\\")
+        for flag, quoted_value in arguments:
+            name = flag.replace("-", "_")
+            value = quoted_value.strip("'\"")
             if name == "model":
-                self._before["model_id"] = None if value == "None" else value
-            elif not _NO_SETTING.search(name):
-                self._before.setdefault("arguments", {})[name] = value or True
+                self._next_entry["model_id"] = None if value == "None" else value
+            elif not _IGNORED_ARGUMENT.search(name):
+                self._next_entry.setdefault("arguments", {})[name] = value or True
 
-    def _read_offline(self, line: str, is_ended: bool) -> bool:
-        if _THROUGHPUT.search(line):
-            rates = {what.lower().removeprefix("total "): rate for rate, what in _RATE.findall(line)}
-            told = {f"{what.replace(' ', '_')}_per_second": _number(rate) for what, rate in rates.items()}
-            self._begin(add_throughput).told.update(told)
-        elif (found := _TOKENS.search(line)) and (summary := self._latest(add_throughput)):
-            if not is_ended and found.end() == len(line):
-                self._into.warn("truncated", "this line has no line end, so its number may be cut short. Check it.")
-            summary.told.setdefault(f"total_num_{found[1].lower()}_tokens", int(found[2][:18]))
-        elif (found := _LATENCY.search(line)) and not found[1]:
-            self._begin(add_latency).told.update(avg_latency=_number(found[2]), percentiles={})
-        elif found and (summary := self._latest(add_latency)):
-            summary.told["percentiles"].setdefault(found[1], _number(found[2]))
-        else:
+    def _read_throughput(self, line: str, has_line_end: bool) -> bool:
+        """Read a line if it is part of the summary of `bench throughput`, and return whether it was."""
+        if _THROUGHPUT_LINE.search(line):
+            entry = self._begin_summary("throughput").entry
+            for rate, unit in _RATE.findall(line):
+                counted = unit.lower().removeprefix("total ").replace(" ", "_")
+                entry[f"{counted}_per_second"] = _parse_number(rate)
+            return True
+        match = _TOKEN_COUNT_LINE.search(line)
+        summary = self._current_summary("throughput")
+        if not match or not summary:
             return False
+        if not has_line_end and match.end() == len(line):
+            self._importer.warn("truncated", "this line has no line end, so its number may be cut short. Check it.")
+        summary.entry.setdefault(f"total_num_{match['kind'].lower()}_tokens", int(match["count"][:_MAX_DIGITS]))
         return True
 
-    def _read_serving(self, line: str, is_ended: bool) -> bool:
-        summary = self._latest(add_serving)
-        summary = summary if summary and summary.is_open else None
-        if _BANNER.search(line):
-            self._begin(add_serving)
+    def _read_latency(self, line: str) -> bool:
+        """Read a line if it is part of the summary of `bench latency`, and return whether it was."""
+        match = _LATENCY_LINE.search(line)
+        if not match:
+            return False
+        seconds = _parse_number(match["seconds"])
+        if not match["rank"]:
+            self._begin_summary("latency").entry.update(avg_latency=seconds, percentiles={})
             return True
-        if summary and _END.search(line):
+        if summary := self._current_summary("latency"):
+            summary.entry["percentiles"].setdefault(match["rank"], seconds)
+            return True
+        return False
+
+    def _read_serving(self, line: str, has_line_end: bool) -> bool:
+        """Read a line if it is part of the summary of `bench serve`, and return whether it was."""
+        if _SERVING_BANNER.search(line):
+            self._begin_summary("serve")
+            return True
+        summary = self._current_summary("serve")
+        if summary and not summary.is_open:
+            summary = None
+        if summary and _SERVING_CLOSING_LINE.search(line):
             summary.is_open = False
             return True
-        if not (found := _LINE.search(line)):
-            return bool(summary) and bool(re.fullmatch(r"-+[^,;|]*-+|[^,;|:]+: +[\d.]+", line))
-        key, value = self._figure(found)
+        match = _SERVING_FIGURE.search(line)
+        if not match:
+            return summary is not None and bool(_OTHER_SERVING_LINE.fullmatch(line))
+        key, value = _parse_figure(match)
         # The banner or the closing line may have been left out when the summary was pasted.
-        is_past = not summary or key in summary.seen or (key in _SAID_BEFORE and "duration" in summary.seen)
-        if is_past and key in _SAID_BEFORE:
-            self._before[key] = value
-            return True
-        if is_past and key == "completed":
-            summary = self._begin(add_serving)
-        elif is_past or not summary:
-            return False
-        summary.seen.add(key)
-        if is_ended or re.fullmatch(r"\d+[.,]\d\d", found["value"]):
-            summary.told[key] = value
+        if summary is None or not summary.can_take(key):
+            if key in _LOAD_KEYS:
+                self._next_entry[key] = value
+                return True
+            if key != "completed":
+                return False
+            summary = self._begin_summary("serve")
+        summary.printed_keys.add(key)
+        has_all_digits = has_line_end or re.fullmatch(r"\d+[.,]\d\d", match["value"])
+        if has_all_digits:
+            summary.entry[key] = value
         return True
 
-    def _figure(self, found: re.Match[str]) -> tuple[str, Any]:
-        if found["label"]:
-            key, text = _KEYS[found["label"].lower()], found["value"]
-            return key, text if key == "backend" else None if text == "not set" else _number(text)
-        key, value = f"{found['statistic']}_{found['time']}_ms".lower().replace(" ", "_"), _number(found["value"])
-        in_seconds = (found["unit"] or found["after"] or "").lower() == "s"
-        return key, value * 1e3 if in_seconds and not isinstance(value, str) else value
+
+def _parse_figure(match: re.Match[str]) -> tuple[str, Any]:
+    """Return the JSON key and the value of a line that `_SERVING_FIGURE` matched. Times are in milliseconds."""
+    text = match["value"]
+    if match["label"]:
+        key = _KEY_BY_LABEL[match["label"].lower()]
+        if key == "backend":
+            return key, text
+        return key, None if text == "not set" else _parse_number(text)
+    key = f"{match['statistic']}_{match['time']}_ms".lower().replace(" ", "_")
+    value = _parse_number(text)
+    unit = match["unit"] or match["unit_after"] or ""
+    if unit.lower() == "s" and not isinstance(value, str):
+        return key, value * 1e3
+    return key, value
 
 
-def _number(text: str) -> float | str:
-    """What is no number stays text, for the result's reader to tell."""
-    text = text.replace(",", "") if re.fullmatch(r"\d{1,3}(?:,\d{3})+\.\d+", text) else text
+def _parse_number(text: str) -> float | str:
+    """Return a printed number as a number. Anything else stays text, so that the importer can warn of it."""
+    if re.fullmatch(r"\d{1,3}(?:,\d{3})+\.\d+", text):
+        text = text.replace(",", "")
     if not re.fullmatch(r"\d{1,18}(?:\.\d+(?:e-\d\d?)?|,\d\d?)?", text):
         return text
     return int(text) if text.isdigit() else float(text.replace(",", "."))
-
-
-def read_text(text: str, into: Imported) -> set[int]:
-    if not _ANY.search(text):
-        return set()
-    console, lines, taken = _Console(into), text.split("\n"), set()
-    for into.line, line in enumerate(map(str.strip, lines), 1):
-        if line and console.read(line, into.line < len(lines)):
-            taken.add(into.line)
-    for summary in console.summaries:
-        into.line = summary.line
-        if summary.is_open:
-            into.warn("truncated", "this summary has no closing line, so figures may be missing. Restore the rest.")
-        summary.add(summary.told, into)
-    return taken
