@@ -1,4 +1,4 @@
-"""A section becomes a whole model's result, and a result for each of its rows."""
+"""Importing a DeepPool profile. Each section becomes a whole model's result, and a result for each of its rows."""
 
 from __future__ import annotations
 
@@ -6,163 +6,148 @@ import json
 import re
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from infermeter.core.spec.record import Error, Finding, Metric
 from infermeter.core.text.digits import quantity
-from infermeter.formats.deeppool import FORMAT
-from infermeter.formats.reading.figures import out_of_order
-from infermeter.formats.reading.imported import Imported
+from infermeter.formats.deeppool import FORMAT, PASS_METRICS
+from infermeter.formats.deeppool.sections import Row, Section, parse_sections
+from infermeter.formats.reading.figures import order_findings
+from infermeter.formats.reading.importer import Importer
 
-_KEY = re.compile(r"([A-Za-z_]\w*)(\{.*\})\[(\d{1,9})\](\[[-\d,\[\]]*\]|\d{1,18})")
-_LIKE_A_KEY = re.compile(r"[A-Za-z_]\w{0,200}\{[\"}]")
-_TOTAL = re.compile(r"(SUM\(avg\)|sum:)\s+(\S+)(\s+\S+)?", re.IGNORECASE)
-_FIGURE = re.compile(r"-?\d{1,15}(?:[.,]\d{1,15})?(?:e[-+]?\d)?")
-_LAYOUTS = {1: "C", 3: "D", 4: "A"}
-_LONGEST_KEY = 4096
-_NOTES = {
-    "both": Finding(
-        "includes_backward", "DeepPool times a training step: each time is forward plus backward, and not a latency."
-    ),
-    "A": Finding(
-        "not_percentiles",
-        "Its percentiles are differences of those of running totals, so only the mean belongs to the layer.",
-    ),
-    "replayed": Finding(
-        "single_sample", "Each layer's graph was replayed alone, so there is no spread and no launch cost."
-    ),
-}
-
-
-@dataclass
-class _Section:
-    direction: str
-    #: Comments and the header, as they stood above it; and its total's line.
-    above: list[str] = field(default_factory=list)
-    total: list[str] = field(default_factory=list)
-    #: The line's number, the key, and the figures as they were spelt.
-    rows: list[tuple[int, re.Match[str], list[str]]] = field(default_factory=list)
+_END_OF_KEY = re.compile(r"\}\[\d{1,9}\][\[\d]")
+#: A key's parameters stay text if they have this many brackets of one kind, as they could nest too deeply.
+_MAX_BRACKETS = 50
+#: A total may differ from the sum of its rows by the rounding of both.
+_TOTAL_ROUNDING_SECONDS = 1e-5
+_ROW_ROUNDING_SECONDS = 5e-7
+_INCLUDES_BACKWARD = Finding(
+    "includes_backward", "DeepPool times a training step: each time is forward plus backward, and not a latency."
+)
+_NOT_PERCENTILES = Finding(
+    "not_percentiles",
+    "Its percentiles are differences of those of running totals, so only the mean belongs to the layer.",
+)
+_REPLAYED_ALONE = Finding(
+    "single_sample", "Each layer's graph was replayed alone, so there is no spread and no launch cost."
+)
 
 
-def _sections(text: str, taken: set[int], into: Imported) -> list[_Section]:
-    """It adds the lines that it accounts for to `taken`."""
-    sections, lines = [_Section("both")], text.split("\n")
-    for into.line, line in enumerate(map(str.strip, lines), 1):
-        words, here = line.split(), sections[-1]
-        key = _KEY.fullmatch(words[0]) if words and len(words[0]) < _LONGEST_KEY else None
-        total = _TOTAL.fullmatch(line) if here.rows and not here.total else None
-        figures = [word.replace(",", ".") for word in words[1:]]
-        usual = len(here.rows[-1][2]) if here.rows and not here.total else None
-        is_ours = key or total or _LIKE_A_KEY.match(line)
-        if is_ours or line.lower().startswith("#config"):
-            taken.add(into.line)
-        if is_ours and into.line == len(lines) and _is_cut(figures, usual, here, total):
-            into.warn("truncated", "the last line is cut short, and was left out. Restore the rest of the file.")
-        elif key and len(figures) in _LAYOUTS and all(map(_FIGURE.fullmatch, figures)):
-            if here.total or (here.rows and (here.rows[0][1][3] != key[3] or usual != len(figures))):
-                sections.append(here := _Section(here.direction))
-            here.rows.append((into.line, key, figures))
-        elif total:
-            here.total = [words[0], *figures]
-        elif is_ours:
-            into.warn("skipped", "this row is not a key and 1, 3 or 4 numbers, and was skipped. Mend it.")
-        elif line.startswith("#"):
-            if here.total or (here.rows and line.lower().startswith("#config")):
-                sections.append(here := _Section(here.direction))
-            here.above.append(" ".join(words) if line.lower().startswith("#config") else line)
-            if found := re.match(r"#\s*forward[ -](only|and backward)", line, re.IGNORECASE):
-                here.direction = "forward" if found[1].lower() == "only" else "both"
-    return sections
+def read_text(text: str, importer: Importer) -> set[int]:
+    """Import each section in a text, and return the numbers of the lines that they account for."""
+    if not _END_OF_KEY.search(text):
+        return set()
+    all_sections, lines_read = parse_sections(text, importer)
+    last = all_sections[-1]
+    envelope = {"below": last.lines_above} if last.lines_above and not last.rows else None
+    sections = [section for section in all_sections if section.rows]
+    for section, model in zip(sections, _model_names(sections)):
+        importer.enter_run(FORMAT, envelope=envelope)
+        _add_section(section, model, importer)
+    return lines_read
 
 
-def _is_cut(figures: list[str], usual: int | None, section: _Section, total: Any) -> bool:
-    """Of a line without a line end."""
-    if not figures or (not total and len(figures) != (usual or len(figures))):
-        return True
-    if len(figures) == 3:  # whole microseconds, which add up to the first figure
-        numbers = [float(each) if _FIGURE.fullmatch(each) else 0.0 for each in figures]
-        return abs(numbers[0] * 1e3 - numbers[1] - numbers[2]) > 8
-    return len(figures[0 if total else -1].partition(".")[2]) < (2 if total and total[1] == "sum:" else 3)
+def _model_names(sections: list[Section]) -> list[str | None]:
+    """Return a name such as `model 2` for each section, or None for each if they are all of one model.
+
+    Sections are of one model if their keys differ only in the batch. The same layers on a larger image are another.
+    """
+    layer_lists = [tuple((row.layer_type, row.params, row.dims) for row in section.rows) for section in sections]
+    number_by_layers: dict[tuple[tuple[str, str, str], ...], int] = {}
+    for section, layers in zip(sections, layer_lists):
+        full_layers = layers
+        if not section.total:  # it may be the start of an earlier model, cut short
+            full_layers = next((known for known in number_by_layers if known[: len(layers)] == layers), layers)
+        number_by_layers[layers] = number_by_layers.setdefault(full_layers, len(number_by_layers) + 1)
+    if len(set(number_by_layers.values())) <= 1:
+        return [None] * len(sections)
+    return [f"model {number_by_layers[layers]}" for layers in layer_lists]
 
 
-def _layers(section: _Section) -> tuple[tuple[str, ...], ...]:
-    """What makes it one model at any batch. The same layers on a larger image are another."""
-    return tuple(key.group(1, 2, 4) for _, key, _ in section.rows)
+def _is_written_by_us(section: Section) -> bool:
+    """Return whether a comment above a section states its direction, which DeepPool itself never writes."""
+    return any("forward" in line for line in section.lines_above)
 
 
-def read_text(text: str, into: Imported) -> set[int]:
-    taken: set[int] = set()
-    if not re.search(r"\}\[\d{1,9}\][\[\d]", text):
-        return taken
-    found = _sections(text, taken, into)
-    sections = [section for section in found if section.rows]
-    models: dict[Any, int] = {}
-    for section in sections:
-        layers = _layers(section)
-        whole = next((each for each in models if not section.total and each[: len(layers)] == layers), layers)
-        models.setdefault(whole, len(models) + 1)
-        models[layers] = models[whole]
-    are_several = len(set(models.values())) > 1
-    for section in sections:
-        into.run(FORMAT, envelope={"below": found[-1].above} if not found[-1].rows and found[-1].above else None)
-        _add(section, f"model {models[_layers(section)]}" if are_several else None, into)
-    return taken
-
-
-def _layout(section: _Section) -> str:
-    rows = [figures for _, _, figures in section.rows]
-    headed = any(line.lower().startswith("#config") for line in section.above)
-    return (
-        "B"
-        if len(rows[0]) == 4 and not headed and all(len(set(each)) == 1 for each in rows)
-        else _LAYOUTS[len(rows[0])]
-    )
-
-
-def _add(section: _Section, model: str | None, into: Imported) -> None:
-    layout, batch, ours = _layout(section), int(section.rows[0][1][3]), any("forward" in each for each in section.above)
+def _add_section(section: Section, model: str | None, importer: Importer) -> None:
+    """Add the result of a section's whole model, and then that of each of its rows."""
+    layout = section.layout
+    is_ours = _is_written_by_us(section)
+    batch = int(section.rows[0].batch)
     case = {"model": model, "batch": batch, "direction": section.direction}
-    name, into.line = f"{model or 'profile'} batch={batch}", section.rows[-1][0]
-    added = sum(float(figures[0]) for _, _, figures in section.rows) / 1e3
-    findings = [_NOTES["both"]] if section.direction == "both" else []
-    findings += [] if ours else [_NOTES["A" if layout == "A" else "replayed"]]
-    total = into.metric(section.total[1] if section.total else None, "s", 1e-3, "the total", statistic="sum of means")
-    if not section.total:
-        into.warn("truncated", f"the section of batch {batch} has no total, so rows may be missing. Restore them.")
-        total = Metric(None, "s", "the section has no total")
-    elif total.value and abs(total.value - added) > 1e-5 + 5e-7 * len(section.rows):
-        told = f"The total is {quantity(total.value, 's', 5)}, but the rows add up to {quantity(added, 's', 5)}."
-        findings.append(Finding("disagrees", f"{told} Check for rows that were lost or edited."))
-    entry = {"layout": layout, "above": section.above, "total": section.total}
-    whole = into.add("model", name, case, entry, metrics={"latency": total}, findings=findings, rows=len(section.rows))
-    seen: Counter[str] = Counter()
-    for into.line, key, figures in section.rows:
-        seen[key[1]] += 1
-        path, (metrics, doubts) = f"{key[1]}#{seen[key[1]]}", _metrics(layout, figures, ours, into)
-        metrics["share"] = into.metric(float(figures[0]) / 1e3 / added if added > 0 else None, "")
-        setup: dict[str, Any] = {"type": key[1]}
-        with suppress(ValueError, RecursionError):
-            dims = json.loads(key[4])
-            setup["input_shapes"] = [[batch, *(dims if isinstance(dims, list) else [dims])]]
-            setup["arguments"] = (
-                json.loads(key[2], parse_constant=str) if key[2].count("[") < 50 > key[2].count("{") else key[2]
-            )
-        more: dict[str, Any] = {"metrics": metrics, "findings": doubts, "setup": setup, "parent": whole.id}
+    name = f"{model or 'profile'} batch={batch}"
+    findings = [_INCLUDES_BACKWARD] if section.direction == "both" else []
+    if not is_ours:
+        findings.append(_NOT_PERCENTILES if layout == "A" else _REPLAYED_ALONE)
+    importer.line = section.rows[-1].line
+    rows_seconds = sum(float(row.figures[0]) for row in section.rows) / 1e3
+    total = _total_metric(section, rows_seconds, findings, importer)
+    entry = {"layout": layout, "above": section.lines_above, "total": section.total}
+    parent = importer.add_result("model", name, case, entry, metrics={"latency": total}, findings=findings, rows=len(section.rows))
+    calls_by_type: Counter[str] = Counter()
+    for row in section.rows:
+        importer.line = row.line
+        calls_by_type[row.layer_type] += 1
+        path = f"{row.layer_type}#{calls_by_type[row.layer_type]}"
+        metrics, row_findings = _row_metrics(row, layout, is_ours, importer)
+        share = float(row.figures[0]) / 1e3 / rows_seconds if rows_seconds > 0 else None
+        metrics["share"] = importer.parse_metric(share, "")
+        outcome: dict[str, Any] = {"metrics": metrics, "findings": row_findings}
         if metrics["latency"].value is None:  # too short for three decimals, which is no failure
-            more.update(status="skipped", error=Error("unsupported", f"The file gives {figures[0]} ms for it."))
-        into.add("layer", f"{name} {path}", {**case, "layer": path}, {"key": key[0], "figures": figures}, **more)
+            outcome.update(status="skipped", error=Error("unsupported", f"The file gives {row.figures[0]} ms for it."))
+        importer.add_result(
+            "layer",
+            f"{name} {path}",
+            {**case, "layer": path},
+            {"key": row.key, "figures": row.figures},
+            setup=_row_setup(row),
+            parent=parent.id,
+            **outcome,
+        )
 
 
-def _metrics(layout: str, figures: list[str], ours: bool, into: Imported) -> tuple[dict[str, Metric], list[Finding]]:
-    latency = into.metric(figures[0], "s", 1e-3, statistic="mean")
+def _total_metric(section: Section, rows_seconds: float, findings: list[Finding], importer: Importer) -> Metric:
+    """Return a section's total as a metric. Warn if it has none, and append a finding if its rows contradict it."""
+    if not section.total:
+        batch = int(section.rows[0].batch)
+        importer.warn("truncated", f"the section of batch {batch} has no total, so rows may be missing. Restore them.")
+        return Metric(None, "s", "the section has no total")
+    total = importer.parse_metric(section.total[1], "s", 1e-3, "the total", statistic="sum of means")
+    tolerance = _TOTAL_ROUNDING_SECONDS + _ROW_ROUNDING_SECONDS * len(section.rows)
+    if total.value and abs(total.value - rows_seconds) > tolerance:
+        message = (
+            f"The total is {quantity(total.value, 's', 5)}, but the rows add up to {quantity(rows_seconds, 's', 5)}. "
+            "Check for rows that were lost or edited."
+        )
+        findings.append(Finding("disagrees", message))
+    return total
+
+
+def _row_setup(row: Row) -> dict[str, Any]:
+    """Return a row's type of layer, and its input shape and arguments as far as its key is valid JSON."""
+    setup: dict[str, Any] = {"type": row.layer_type}
+    with suppress(ValueError, RecursionError):
+        dims = json.loads(row.dims)
+        if not isinstance(dims, list):
+            dims = [dims]
+        setup["input_shapes"] = [[int(row.batch), *dims]]
+        is_shallow = max(row.params.count("["), row.params.count("{")) < _MAX_BRACKETS
+        setup["arguments"] = json.loads(row.params, parse_constant=str) if is_shallow else row.params
+    return setup
+
+
+def _row_metrics(row: Row, layout: str, is_ours: bool, importer: Importer) -> tuple[dict[str, Metric], list[Finding]]:
+    """Return a row's figures as metrics, and any findings. Only in a file that we wrote are its percentiles true."""
+    mean, *other_figures = row.figures
+    latency = importer.parse_metric(mean, "s", 1e-3, statistic="mean")
     latency = replace(latency, mean=latency.value)
+    if layout == "A":
+        p50, p90, p99 = (float(figure) / 1e3 for figure in other_figures)
+        latency = replace(latency, p50=p50, p90=p90, p99=p99, unsupported=None if is_ours else ["p50", "p90", "p99"])
+        return {"latency": latency}, order_findings({"p90": p90, "p99": p99}, "a layer")
+    metrics = {"latency": latency}
     if layout == "D":
-        names = ("forward_latency", "backward_latency")
-        parts = {name: into.metric(each, "s", 1e-6, statistic="mean") for name, each in zip(names, figures[1:])}
-        return {"latency": latency, **parts}, []
-    if layout != "A":
-        return {"latency": latency}, []
-    tails: dict[str, Any] = {name: float(each) / 1e3 for name, each in zip(("p50", "p90", "p99"), figures[1:])}
-    doubts = out_of_order({name: tails[name] for name in ("p90", "p99")}, "a layer")
-    return {"latency": replace(latency, unsupported=None if ours else list(tails), **tails)}, doubts
+        for name, microseconds in zip(PASS_METRICS, other_figures):
+            metrics[name] = importer.parse_metric(microseconds, "s", 1e-6, statistic="mean")
+    return metrics, []

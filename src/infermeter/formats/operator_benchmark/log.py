@@ -1,118 +1,144 @@
-"""operator_benchmark's console log, amid whatever else the terminal showed."""
+"""Reading operator_benchmark's console log, amid whatever else the terminal showed."""
 
 from __future__ import annotations
 
 import json
 import re
-from contextlib import suppress
 from typing import Any
 
-from infermeter.core.spec.record import Error, Record
-from infermeter.formats import operator_benchmark as common
-from infermeter.formats.operator_benchmark import FORMAT, check, losses
-from infermeter.formats.reading.imported import Imported, as_list, as_object, failure, without
+from infermeter.core.spec.record import Error
+from infermeter.formats.operator_benchmark import FORMAT, LOG_BANNER
+from infermeter.formats.operator_benchmark.entries import add_entry
+from infermeter.formats.reading.importer import Importer
+from infermeter.formats.reading.record_parts import error_from_message
+from infermeter.formats.reading.values import as_object, without
 
-__all__ = ["check", "losses", "read_text", "write"]
-
-_BANNER = ["# " + "-" * 40, "# PyTorch/Caffe2 Operator Micro-benchmarks", "# " + "-" * 40]
-_FIELD = re.compile(r"# ?(tag|benchmarking (\w+)|mode|name|input) ?:(.*)", re.IGNORECASE)
-_FIGURE = re.compile(
-    r"(?:(forward|backward) execution time \(us\)|peak (memory) \(kb\)|memory (bandwidth) \(gb/s\))\s*:(.*)", re.I
+_ANY_CASE = re.compile(r"Execution Time \(us\)|# ?Benchmarking \w+ ?:|Observer \{", re.IGNORECASE)
+_FIELD_LINE = re.compile(r"# ?(?P<label>tag|benchmarking (?P<framework>\w+)|mode|name|input) ?:(?P<value>.*)", re.IGNORECASE)
+_FIGURE_LINE = re.compile(
+    r"(?:(?P<direction>forward|backward) execution time \(us\)|peak (?P<memory>memory) \(kb\)"
+    r"|memory bandwidth \(gb/s\))\s*:(?P<value>.*)",
+    re.IGNORECASE,
 )
-_FAULT = re.compile(r"^(?:[\w.]{0,200}(?:Error|Exception)\b|Segmentation fault|Killed|Aborted).*")
-_OBSERVER = re.compile(r"(?:PyTorch|Caffe2)Observer (\{.*)")
+_FAILURE_LINE = re.compile(r"[\w.]{0,200}(?:Error|Exception)\b|Segmentation fault|Killed|Aborted")
+_OBSERVER_LINE = re.compile(r"(?:PyTorch|Caffe2)Observer (\{.*)")
+_MAX_FAILURE_CHARACTERS = 500
 
 
-def read_text(text: str, into: Imported) -> set[int]:
-    if not re.search(r"Execution Time \(us\)|# ?Benchmarking \w+ ?:|Observer \{", text, re.IGNORECASE):
+def read_text(text: str, importer: Importer) -> set[int]:
+    """Import each case in a log, and return the numbers of the lines that they account for."""
+    if not _ANY_CASE.search(text):
         return set()
-    cases: list[tuple[int, dict[str, Any]]] = []
-    told: dict[str, Any] = {}
-    lines, tag, taken = text.split("\n"), None, set()
-    for into.line, line in enumerate(map(str.strip, lines), 1):
-        taken.add(into.line)
-        if found := _FIELD.search(line):
-            key, value = "operator" if found[2] else found[1].lower(), found[3].strip()
-            if key == "tag":
-                tag = None if value == "None" else value
-                continue
-            if not told or key == "operator" or key in told or "times" in told:
-                # With several runs or directions, one heading stands above several names.
-                inherited: dict[str, Any] = {
-                    name: told[name] for name in ("operator", "framework") if name in told and key != "operator"
-                }
-                cases.append((into.line, told := {"tag": tag, **inherited}))
-            told.update({key: value, **({"framework": found[2]} if found[2] else {})})
-        elif found := _FIGURE.search(line):
-            if found[1] and "times" in told and told.get("backward") != (found[1].lower() == "backward"):
-                cases.append((into.line, told := without(told, "times", "memory", "bandwidth")))
-            _figure(found, told, into.line == len(lines), into)
-        elif found := _OBSERVER.search(line):
-            with suppress(ValueError, RecursionError):
-                seen = as_object(json.loads(found[1]))
-                micros = into.number(seen.get("value"), "the time", 1e3 if seen.get("unit") == "ms" else 1.0)
-                if not told or told.get("name", seen.get("type")) != seen.get("type"):
-                    cases.append((into.line, told := {"tag": tag, **{k: told[k] for k in ["operator"] if k in told}}))
-                told.update(name=str(seen.get("type")), times=[*told.get("times", ()), micros])
-                continue
-            into.warn("skipped", "this line's JSON is damaged, and was skipped. Mend it.")
-        elif told and "times" not in told and (found := _FAULT.search(line)):
-            told["fault"] = found[0][:500]
-        elif line not in _BANNER:
-            taken.remove(into.line)
-    for into.line, told in cases:
-        into.run(FORMAT)
-        _add(told, told is cases[-1][1], not lines[-1].strip(), into)
-    return taken
+    parser = _LogParser(importer)
+    lines = text.split("\n")
+    lines_read = set()
+    for number, line in enumerate(map(str.strip, lines), 1):
+        importer.line = number
+        if parser.read_line(line, has_line_end=number < len(lines)):
+            lines_read.add(number)
+    for index, (number, entry) in enumerate(parser.entries, 1):
+        importer.line = number
+        importer.enter_run(FORMAT)
+        _add_case(entry, importer, is_last=index == len(parser.entries), log_has_line_end=not lines[-1].strip())
+    return lines_read
 
 
-def _figure(found: re.Match[str], told: dict[str, Any], unended: bool, into: Imported) -> None:
-    figure = re.sub(r"^(\d+),(\d+)$", r"\1.\2", found[4].strip())
-    if unended and not re.fullmatch(r"\d+\.\d{3,}" if found[1] else r"\d+\.\d+", figure):
-        told["cut"] = True
-    elif "name" not in told or (found[1] and "times" in told and "run:" not in found.string.lower()):
-        into.warn("skipped", "this figure has no # Name above it, and was skipped. Restore the lines above.")
-    elif found[1]:
-        told.update(backward=found[1].lower() == "backward", times=[*told.get("times", ()), figure])
-    else:
-        told[(found[2] or found[3]).lower()] = figure
+class _LogParser:
+    """Collects the entries in a log, a line at a time.
+
+    An entry gets two more keys here: `fault` is the message of a failure, and `cut` marks a figure that lost digits.
+    """
+
+    def __init__(self, importer: Importer) -> None:
+        #: Each entry, after the number of its first line.
+        self.entries: list[tuple[int, dict[str, Any]]] = []
+        self._importer = importer
+        #: The entry being read. It is empty before the first one.
+        self._entry: dict[str, Any] = {}
+        self._tag: str | None = None
+
+    def read_line(self, line: str, has_line_end: bool) -> bool:
+        """Read a line, and return whether it is part of the tool's log."""
+        if match := _FIELD_LINE.search(line):
+            self._read_field(match)
+        elif match := _FIGURE_LINE.search(line):
+            self._read_figure(match, has_line_end)
+        elif match := _OBSERVER_LINE.search(line):
+            self._read_observation(match[1])
+        elif self._entry and "times" not in self._entry and _FAILURE_LINE.match(line):
+            self._entry["fault"] = line[:_MAX_FAILURE_CHARACTERS]
+        else:
+            return line in LOG_BANNER
+        return True
+
+    def _begin_entry(self, entry: dict[str, Any]) -> None:
+        """Begin an entry at the current line, with these keys."""
+        self._entry = entry
+        self.entries.append((self._importer.line, entry))
+
+    def _begin_entry_keeping(self, *keys: str) -> None:
+        """Begin an entry with the current tag, and with these keys of the previous entry."""
+        kept = {key: self._entry[key] for key in keys if key in self._entry}
+        self._begin_entry({"tag": self._tag, **kept})
+
+    def _read_field(self, match: re.Match[str]) -> None:
+        """Read a line such as `# Name: add_M8`, which may begin another entry."""
+        key = match["label"].lower()
+        value = match["value"].strip()
+        if key == "tag":
+            self._tag = None if value == "None" else value
+        elif match["framework"]:
+            self._begin_entry({"tag": self._tag, "operator": value, "framework": match["framework"]})
+        else:
+            # With several runs or directions, one heading stands above several names.
+            if not self._entry or key in self._entry or "times" in self._entry:
+                self._begin_entry_keeping("operator", "framework")
+            self._entry[key] = value
+
+    def _read_figure(self, match: re.Match[str], has_line_end: bool) -> None:
+        """Read a line with a time, a peak memory or a bandwidth. A time in the other direction begins an entry."""
+        is_time = bool(match["direction"])
+        is_backward = is_time and match["direction"].lower() == "backward"
+        if is_time and "times" in self._entry and self._entry.get("backward") != is_backward:
+            self._begin_entry(without(self._entry, "times", "memory", "bandwidth"))
+        entry = self._entry
+        figure = re.sub(r"^(\d+),(\d+)$", r"\1.\2", match["value"].strip())
+        has_all_digits = has_line_end or re.fullmatch(r"\d+\.\d{3,}" if is_time else r"\d+\.\d+", figure)
+        # Several times belong to one name only if each is numbered, as in `Run: 1, Forward Execution Time`.
+        is_stray_time = is_time and "times" in entry and "run:" not in match.string.lower()
+        if not has_all_digits:
+            entry["cut"] = True
+        elif "name" not in entry or is_stray_time:
+            self._importer.warn("skipped", "this figure has no # Name above it, and was skipped. Restore the lines above.")
+        elif is_time:
+            entry.update(backward=is_backward, times=[*entry.get("times", ()), figure])
+        else:
+            entry["memory" if match["memory"] else "bandwidth"] = figure
+
+    def _read_observation(self, text: str) -> None:
+        """Read the JSON of a `PyTorchObserver` line, which holds a case's name and one time."""
+        try:
+            observation = as_object(json.loads(text))
+        except (ValueError, RecursionError):
+            self._importer.warn("skipped", "this line's JSON is damaged, and was skipped. Mend it.")
+            return
+        scale = 1e3 if observation.get("unit") == "ms" else 1.0
+        microseconds = self._importer.parse_number(observation.get("value"), "the time", scale)
+        name = observation.get("type")
+        if not self._entry or self._entry.get("name", name) != name:
+            self._begin_entry_keeping("operator")
+        self._entry.update(name=str(name), times=[*self._entry.get("times", ()), microseconds])
 
 
-def _add(told: dict[str, Any], is_last: bool, has_line_end: bool, into: Imported) -> None:
-    cut = told.pop("cut", False) or (is_last and not has_line_end and "times" not in told)
-    if cut or (is_last and "times" not in told and "fault" not in told):
-        into.warn("truncated", "the log stops within this case. Restore the rest, or see why the run ended.")
-    if "times" in told:
-        common.add(into, told)
-    elif "fault" in told or not cut:
-        stops = Error("unknown", "the log has no time for it, and gives no reason")
-        common.add(into, told, failure(told["fault"]) if "fault" in told else stops)
-
-
-def _figure_text(value: Any, places: int = 3) -> str:
-    return f"{value:.{places}f}" if isinstance(value, float) else str(value)
-
-
-def write(record: Record) -> str:
-    labels = {run.id: run.label for run in record.runs}
-    lines: list[str] = []
-    heading = None
-    for result in common.timed(record):
-        told = common.words_of(result)
-        if (this := (result.run, told.get("tag"))) != heading:
-            label = labels.get(result.run or "") if not heading or heading[0] != result.run else None
-            lines += [*([f"# {label}"] if label else []), *_BANNER, f"# Tag : {told.get('tag')}", ""]
-            heading = this
-        lines.append(f"# Benchmarking {told.get('framework') or 'PyTorch'}: {told.get('operator')}")
-        words = {**told, "name": str(told.get("name")).removesuffix("_BACKWARD")}
-        lines += [f"# {key.title()}: {words[key]}" for key in ("mode", "name", "input") if words.get(key) is not None]
-        times, way = as_list(told.get("times")), "Backward" if told.get("backward") else "Forward"
-        for number, each in enumerate(times):
-            micros = _figure_text(
-                each if re.fullmatch(r"\d+\.\d{3,}", str(each)) and isinstance(each, str) else float(each)
-            )
-            lines.append(f"{f'Run: {number}, ' if times[1:] else ''}{way} Execution Time (us) : {micros}")
-        for key, title in (("memory", "Peak Memory (KB)"), ("bandwidth", "Memory Bandwidth (GB/s)")):
-            lines += [f"{title} : {_figure_text(told[key], 2)}"] if told.get(key) not in (None, "") else []
-        lines.append("")
-    return "".join(" ".join(line.splitlines()) + "\n" for line in lines)
+def _add_case(entry: dict[str, Any], importer: Importer, is_last: bool, log_has_line_end: bool) -> None:
+    """Add an entry's result. One without a time has failed, unless the log was cut off before that time."""
+    ends_without_time = is_last and "times" not in entry
+    is_cut = entry.pop("cut", False) or (ends_without_time and not log_has_line_end)
+    if is_cut or (ends_without_time and "fault" not in entry):
+        importer.warn("truncated", "the log stops within this case. Restore the rest, or see why the run ended.")
+    if "times" in entry:
+        add_entry(entry, importer)
+    elif "fault" in entry:
+        add_entry(entry, importer, error_from_message(entry["fault"]))
+    elif not is_cut:
+        add_entry(entry, importer, Error("unknown", "the log has no time for it, and gives no reason"))
