@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, cast
 
 from infermeter.core.spec.plugins import plugged_in
 from infermeter.core.spec.record import Record
@@ -64,11 +64,6 @@ def case_completer(name: str) -> Callable[[Case], Case] | None:
     """Return the function that turns on the options that the named format needs in a case, or None if it needs none."""
     format = load_format(name)
     return format.complete_case if format else None
-
-
-def feature(name: str, function: Literal["completed"]) -> Callable[[Case], Case] | None:
-    """Return `case_completer(name)`."""
-    return case_completer(name)
 
 
 def choose_format(name: str | None, path: Path | None) -> str:

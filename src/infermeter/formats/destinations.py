@@ -22,6 +22,7 @@ _INPUT_EXTENSIONS = (".txt", ".png")
 
 class Input(NamedTuple):
     """A file or folder that a command reads."""
+
     #: How messages refer to it, such as `--data`.
     role: str
     path: Path

@@ -40,7 +40,9 @@ def read_json(value: dict[str, Any], importer: Importer) -> bool:
 def is_header(names: list[str]) -> bool:
     """Return whether a line is the header of the plain CSV, or the first line of the transposed one."""
     is_transposed = names[0] == "batch size" and any(name[0].isdigit() for name in names[1:])
-    return is_transposed or any(_normalise_key(name).startswith(("token_generation_", "tokenization_")) for name in names)
+    return is_transposed or any(
+        _normalise_key(name).startswith(("token_generation_", "tokenization_")) for name in names
+    )
 
 
 def read_table(table: Table, importer: Importer) -> None:
@@ -62,7 +64,9 @@ def _add_run(fields: dict[str, Any], entry: Any, importer: Importer) -> None:
     """Add the result of one run of the tool, whose fields are under normalised keys."""
     package = as_text(fields.get("package_name"))
     packages = {package: fields.get("package_version")} if package else None
-    importer.enter_run(FORMAT, build_environment(packages=packages), started=parse_timestamp(fields.get("trigger_date")))
+    importer.enter_run(
+        FORMAT, build_environment(packages=packages), started=parse_timestamp(fields.get("trigger_date"))
+    )
     prompt_tokens = importer.parse_count(fields.get("prompt_length"), "the prompt length")
     case = {
         "model": as_text(fields.get("full_name")),
@@ -75,8 +79,12 @@ def _add_run(fields: dict[str, Any], entry: Any, importer: Importer) -> None:
     }
     metrics = _metrics(fields, prompt_tokens, importer)
     name = f"{case['model'] or 'generation'} batch={case['batch']} prompt_tokens={prompt_tokens}"
-    custom = {key: value for key, value in fields.items() if key not in _CASE_AND_RUN_KEYS and not _FIGURE_KEY.fullmatch(key)}
-    importer.add_result("model", name, case, entry, with_custom_fields(custom), metrics=metrics, findings=[_OTHER_MEANING])
+    custom = {
+        key: value for key, value in fields.items() if key not in _CASE_AND_RUN_KEYS and not _FIGURE_KEY.fullmatch(key)
+    }
+    importer.add_result(
+        "model", name, case, entry, with_custom_fields(custom), metrics=metrics, findings=[_OTHER_MEANING]
+    )
 
 
 def _metrics(fields: dict[str, Any], prompt_tokens: int | None, importer: Importer) -> dict[str, Metric]:

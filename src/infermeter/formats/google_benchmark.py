@@ -105,7 +105,9 @@ def _add_benchmark(name: str, rows: list[_Row], importer: Importer) -> None:
     )
 
 
-def _timing(name: str, rows: list[_Row], key: str, findings: list[Finding], importer: Importer) -> tuple[Metric, list[float]]:
+def _timing(
+    name: str, rows: list[_Row], key: str, findings: list[Finding], importer: Importer
+) -> tuple[Metric, list[float]]:
     """Return a benchmark's `real_time` or `cpu_time` as a metric and its samples. Append any doubts to `findings`."""
     repetitions = [_seconds(name, row, key, importer) for row in rows if not _aggregate_name(row)]
     samples = importer.parse_samples([seconds for seconds in repetitions if seconds])

@@ -139,7 +139,12 @@ def _settings_and_remarks(fields: dict[str, Any]) -> tuple[dict[str, Any], dict[
 
 
 def _metrics(
-    fields: dict[str, Any], samples: list[float], prompt_tokens: int, new_tokens: int, findings: list[Finding], importer: Importer
+    fields: dict[str, Any],
+    samples: list[float],
+    prompt_tokens: int,
+    new_tokens: int,
+    findings: list[Finding],
+    importer: Importer,
 ) -> dict[str, Metric]:
     """Return a test's metrics, named for the phase that it ran. Append any doubts about them to `findings`."""
     rate = importer.parse_metric(fields.get("avg_ts"), "tokens/s", label="t/s")

@@ -33,7 +33,12 @@ from infermeter.workloads.layers.scaling import scalings
 #: This gives the class of each type of line, in the order of writing. Comparisons come before their results, so that
 #: a group's last result shows that all of the group was written.
 _LINE_CLASSES: dict[str, type] = {
-    "run": Run, "finding": Finding, "comparison": Comparison, "result": Result, "bisection": Bisection, "tuning": Tuning,
+    "run": Run,
+    "finding": Finding,
+    "comparison": Comparison,
+    "result": Result,
+    "bisection": Bisection,
+    "tuning": Tuning,
 }
 #: A document holds only the latest item of these types, under the name of the type.
 _LATEST_ONLY_TYPES = ("bisection", "tuning")
@@ -47,8 +52,12 @@ _MAX_TORN_LINES_REPORTED = 20
 def _lists_by_line_type(record: Record) -> dict[str, list[Any]]:
     """Return the record's own lists, each under the type of line that it holds."""
     return {
-        "run": record.runs, "finding": record.findings, "comparison": record.comparisons, "result": record.results,
-        "bisection": record.bisections, "tuning": record.tunings,
+        "run": record.runs,
+        "finding": record.findings,
+        "comparison": record.comparisons,
+        "result": record.results,
+        "bisection": record.bisections,
+        "tuning": record.tunings,
     }
 
 

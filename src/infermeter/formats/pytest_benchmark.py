@@ -22,7 +22,9 @@ def read_json(value: dict[str, Any], importer: Importer) -> bool:
     entries = list(map(as_object, as_list(value.get("benchmarks"))))
     if "machine_info" not in value and not any("stats" in entry for entry in entries):
         return False
-    importer.enter_run(FORMAT, _environment(value), without(value, "benchmarks"), parse_timestamp(value.get("datetime")))
+    importer.enter_run(
+        FORMAT, _environment(value), without(value, "benchmarks"), parse_timestamp(value.get("datetime"))
+    )
     for entry in entries:
         _add_test(entry, importer)
     return True

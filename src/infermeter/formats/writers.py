@@ -115,8 +115,18 @@ def _load_optimum(form: str) -> Format:
     """Load one of optimum-benchmark's forms: `json`, `report`, `flat` or `csv`."""
     from infermeter.formats.optimum import writing
 
-    writers = {"json": writing.write_json, "report": writing.write_report, "flat": writing.write_flat, "csv": writing.write_csv}
-    return Format(_from_record(writers[form]), losses=writing.losses, check_cases=writing.check_cases, folder_files=writing.folder_files)
+    writers = {
+        "json": writing.write_json,
+        "report": writing.write_report,
+        "flat": writing.write_flat,
+        "csv": writing.write_csv,
+    }
+    return Format(
+        _from_record(writers[form]),
+        losses=writing.losses,
+        check_cases=writing.check_cases,
+        folder_files=writing.folder_files,
+    )
 
 
 def _load_openxla(new_layout: bool) -> Format:
@@ -161,7 +171,11 @@ def _load_dashboard(form: str) -> Format:
     """Load a dashboard's format: github-action-benchmark's `smaller` or `bigger`, or `bencher`."""
     from infermeter.formats import dashboards
 
-    writers = {"smaller": dashboards.write_smaller, "bigger": dashboards.write_bigger, "bencher": dashboards.write_bencher}
+    writers = {
+        "smaller": dashboards.write_smaller,
+        "bigger": dashboards.write_bigger,
+        "bencher": dashboards.write_bencher,
+    }
     return Format(_from_record(writers[form]), losses=dashboards.losses)
 
 
@@ -199,7 +213,7 @@ LOADERS: dict[str, Callable[[], Format]] = {
 FORMAT_BY_EXTENSION = {
     ".txt": "table", ".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".md": "markdown", ".markdown": "markdown",
     ".html": "html", ".htm": "html", ".svg": "svg", ".png": "png", ".prof": "deeppool-d",
-}
+}  # fmt: skip
 
 
 def load_format(name: str) -> Format | None:

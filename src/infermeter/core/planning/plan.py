@@ -143,7 +143,7 @@ def plan_of(
 
 def for_format(plan: Plan, format: str) -> Plan:
     """Return the plan with whatever more an output format needs measured, such as the backward pass for DeepPool."""
-    complete_case = formats.feature(format, "completed")
+    complete_case = formats.case_completer(format)
     if not complete_case:
         return plan
     groups = [replace(group, cases=tuple(map(complete_case, group.cases))) for group in plan.groups]

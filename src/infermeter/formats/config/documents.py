@@ -1,4 +1,4 @@
-"""Config files as plain data. Nothing in one is ever imported or evaluated."""
+"""Reading YAML and TOML configs as plain data. Nothing in one is ever imported or evaluated."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-LARGEST_CONFIG = 1 << 20
-_MOST_VALUES, _DEEPEST = 200_000, 32
+_MAX_CONFIG_BYTES = 1 << 20
+_MAX_VALUES = 200_000
+_MAX_DEPTH = 32
+_MAX_CAUSE_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One command's worth of options."""
+    """A named part of a config, which holds as much as one command line does."""
 
     name: str
     command: str
@@ -35,45 +37,70 @@ class Entry:
     vs: Sequence[Any] = ()
 
 
-def read_document(path: Path) -> dict[str, Any] | None:
-    """None for a file that is neither YAML nor TOML by its name, and so may be a result."""
-    if path.suffix.lower() not in (".yaml", ".yml", ".toml"):
-        return None
-    if path.is_file() and path.stat().st_size > LARGEST_CONFIG:
-        raise UsageError(f"{path} is over the limit of {LARGEST_CONFIG >> 20} MiB for a config. Split it.")
+def is_config_file(path: Path) -> bool:
+    """Return whether a file is YAML or TOML by its name. Any other may be a file of results."""
+    return path.suffix.lower() in (".yaml", ".yml", ".toml")
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """Return the keys and values of a YAML or TOML file. Raise `UsageError` if it is malformed or too large."""
+    if path.is_file() and path.stat().st_size > _MAX_CONFIG_BYTES:
+        raise UsageError(f"{path} is over the limit of {_MAX_CONFIG_BYTES >> 20} MiB for a config. Split it.")
     text = decoded(read_bytes(path))
-    _check_before_parsing(text, path)
+    is_toml = path.suffix.lower() == ".toml"
+    if _is_far_past_limits(text, is_toml):
+        raise _too_large_error(path)
     try:
-        document = tomllib.loads(text) if path.suffix.lower() == ".toml" else yaml.safe_load(text)
+        document = tomllib.loads(text) if is_toml else yaml.safe_load(text)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
-        raise UsageError(f"{path}{f', line {mark.line + 1}' if mark else ''}: {cause}. Fix the file.") from None
-    if not isinstance(document, (dict, type(None))):
+        raise _syntax_error(path, error) from None
+    if document is None:
+        return {}
+    if not isinstance(document, dict):
         raise UsageError(f"{path} must hold keys with values, such as model: NAME. Fix the file.")
     check_size(document, path)
-    return {str(key): value for key, value in (document or {}).items()}
+    return {str(key): value for key, value in document.items()}
 
 
-def _too_large(path: Path) -> UsageError:
-    return UsageError(f"{path} is over the limit of {_MOST_VALUES:,} values or {_DEEPEST} levels. Simplify it.")
+def _syntax_error(path: Path, error: Exception) -> UsageError:
+    """Return a parser's error as a message of one line, with the line's number where YAML gives it apart."""
+    location = str(path)
+    cause = str(error)
+    if isinstance(error, yaml.MarkedYAMLError):
+        cause = error.problem or cause
+        if error.problem_mark:
+            location += f", line {error.problem_mark.line + 1}"
+    cause = " ".join(cause.split())[:_MAX_CAUSE_CHARACTERS]
+    return UsageError(f"{location}: {cause}. Fix the file.")
 
 
-def _check_before_parsing(text: str, path: Path) -> None:
-    """The parsers take minutes over some texts that are far past the limits, such as one dotted key of a megabyte."""
-    pieces = re.split(r"[,=\n]", text)
-    is_deep = path.suffix.lower() == ".toml" and any(piece.count(".") > 4 * _DEEPEST for piece in pieces)
-    if is_deep or max(text.count(","), text.count("- ")) > _MOST_VALUES:
-        raise _too_large(path)
+def _too_large_error(path: Path) -> UsageError:
+    """Return the error for a config with too many values or levels."""
+    return UsageError(f"{path} is over the limit of {_MAX_VALUES:,} values or {_MAX_DEPTH} levels. Simplify it.")
+
+
+def _is_far_past_limits(text: str, is_toml: bool) -> bool:
+    """Return whether a text is plainly too large, without parsing it.
+
+    The parsers take minutes over some such texts, such as one dotted key of a megabyte.
+    """
+    if max(text.count(","), text.count("- ")) > _MAX_VALUES:
+        return True
+    return is_toml and any(piece.count(".") > 4 * _MAX_DEPTH for piece in re.split(r"[,=\n]", text))
 
 
 def check_size(document: Any, path: Path) -> None:
-    """A few aliases can stand for billions of values."""
-    level, count = [document], 0
-    for _ in range(_DEEPEST):
-        nested = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, (dict, list))]
-        if (count := count + sum(map(len, nested))) > _MOST_VALUES:
+    """Raise `UsageError` if parsed data has too many values or levels. A few aliases can stand for billions."""
+    level = [document]
+    value_count = 0
+    for _ in range(_MAX_DEPTH):
+        containers = [value for value in level if isinstance(value, (dict, list))]
+        value_count += sum(map(len, containers))
+        if value_count > _MAX_VALUES:
             break
-        if not (level := [child for each in nested for child in each]):
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
+        if not level:
             return
-    raise _too_large(path)
+    raise _too_large_error(path)

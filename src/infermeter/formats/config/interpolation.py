@@ -1,4 +1,4 @@
-"""Merging and `${...}`, through OmegaConf. No resolver but the environment's is ever called."""
+"""Merging configs and resolving `${...}` through OmegaConf. No resolver but the environment's is ever called."""
 
 from __future__ import annotations
 
@@ -11,78 +11,111 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from infermeter.errors import UsageError
+from infermeter.formats.reading.values import as_object
 
-_Tree = dict[str, Any]
-_COUNTED = "infermeter.counted"
-# A few references can stand for billions of values, so each is charged for what it brings in.
-_MOST_CHARACTERS, _A_REFERENCE = 100_000, 50
-_ENDLESS = "An interpolation refers to itself, or grows without end. Check each ${...}."
-
-
-def _texts(value: Any, change: Callable[[str], str]) -> Any:
-    """Also as the plain types that OmegaConf holds: YAML has dates too."""
-    if isinstance(value, dict):
-        return {str(key): _texts(each, change) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_texts(each, change) for each in value]
-    return value if value is None or isinstance(value, (int, float)) else change(str(value))
+_Config = dict[str, Any]
+#: A few references can stand for billions of values, so each passes through this resolver, which charges for it.
+_COUNTING_RESOLVER = "infermeter.counted"
+#: No resolver has this name, so OmegaConf refuses a reference to it.
+_REFUSED_RESOLVER = "infermeter.refused"
+_MAX_RESOLVED_CHARACTERS = 100_000
+#: A reference is charged this much on top of the text that it brings in.
+_CHARACTERS_PER_REFERENCE = 50
+_ENDLESS_MESSAGE = "An interpolation refers to itself, or grows without end. Check each ${...}."
+#: This matches the start of a reference, with its resolver's name if it has one, or the end of one.
+_REFERENCE_BOUNDARY = re.compile(r"\$\{(?:\s*(?P<resolver>[^:{}]+?)\s*:)?|\}:?")
 
 
-def _plain(make: Callable[[], Any], resolve: bool = False) -> Any:
-    try:
-        return OmegaConf.to_container(make(), resolve=resolve)
-    except (OmegaConfBaseException, RecursionError, TypeError) as error:
-        cause = str(error).partition("\n")[0].rpartition("interpolation: ")[2].strip('"').rstrip(".")
-        if re.search("[Rr]ecursi|parent node|without end", str(error)):
-            raise UsageError(_ENDLESS) from None
-        raise UsageError(f"The config cannot be put together: {cause}. Set that, or write the value itself.") from None
+def merge_configs(base: _Config, override: _Config) -> _Config:
+    """Return two configs merged. References are hidden meanwhile, because merging into one would follow it."""
+    hidden = _map_strings([base, override], lambda text: text.replace("$", "\0"))
+    merged = _to_plain(lambda: OmegaConf.merge(*hidden))
+    restored: _Config = _map_strings(merged, lambda text: text.replace("\0", "$"))
+    return restored
 
 
-def merged(earlier: _Tree, later: _Tree) -> _Tree:
-    """References are hidden meanwhile, as merging into one would follow it."""
-    hidden = _texts([earlier, later], lambda text: text.replace("$", "\0"))
-    found: _Tree = _texts(_plain(lambda: OmegaConf.merge(*hidden)), lambda text: text.replace("\0", "$"))
-    return found
+def resolve_config(config: _Config) -> _Config:
+    """Return the config with its references resolved.
+
+    Of Hydra's own settings only `job.env_set` is resolved, because the rest may refer to things that only Hydra has.
+    """
+    _register_counting_resolver()
+    hydra = config.get("hydra")
+    job = as_object(hydra).get("job")
+    to_resolve = {**config, "hydra": as_object(job).get("env_set")}
+    resolved: _Config = _to_plain(lambda: DictConfig(_map_strings(to_resolve, _wrap_references)), resolve=True)
+    variables = resolved.pop("hydra")
+    if isinstance(hydra, dict):
+        resolved["hydra"] = dict(hydra)
+    if isinstance(job, dict):
+        resolved["hydra"]["job"] = {**job, "env_set": variables}
+    return resolved
 
 
-def _counted(text: str) -> str:
-    """With each reference passed through our own resolver. That of the environment has an older name too."""
-    depth = 0
+def _register_counting_resolver() -> None:
+    """Register, with a fresh budget, the resolver that returns its argument and charges for its length."""
+    characters_left = _MAX_RESOLVED_CHARACTERS
 
-    def wrap(found: re.Match[str]) -> str:
-        nonlocal depth
-        if found[0][0] == "}":
-            if found[0] == "}:" and depth > 1:
-                raise UsageError(f"{text[:60]} picks a resolver by a reference. Write the value itself.")
-            closes, depth = depth > 0, max(0, depth - 1)
-            return "}" * closes + found[0]
-        depth += 1
-        if found[1] not in (None, "env", "oc.env"):  # a program may have registered one that runs code
-            return "${" + _COUNTED + ":${infermeter.refused:"
-        return "${" + _COUNTED + ":${" + ("oc.env:" if found[1] else "")
-
-    return re.sub(r"\$\{(?:\s*([^:{}]+?)\s*:)?|\}:?", wrap, text)
-
-
-def resolved(config: _Tree) -> _Tree:
-    """Of Hydra's own settings only the environment matters here. The rest may refer to things that only Hydra has."""
-    left = _MOST_CHARACTERS
-
-    def count(value: Any) -> Any:
-        nonlocal left
-        value = OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-        if (left := left - _A_REFERENCE - len(str(value))) < 0:
-            raise RecursionError(_ENDLESS)
+    def charge(value: Any) -> Any:
+        nonlocal characters_left
+        if OmegaConf.is_config(value):
+            value = OmegaConf.to_container(value, resolve=True)
+        characters_left -= _CHARACTERS_PER_REFERENCE + len(str(value))
+        if characters_left < 0:
+            raise RecursionError(_ENDLESS_MESSAGE)
         return value
 
-    with warnings.catch_warnings():  # its newer name is not in the release that Hydra asks for
+    with warnings.catch_warnings():  # this function's newer name is not in the release that Hydra asks for
         warnings.simplefilter("ignore")
-        OmegaConf.register_new_resolver(_COUNTED, count, replace=True)
-    hydra = config.get("hydra")
-    job = hydra.get("job") if isinstance(hydra, dict) else None
-    wanted = {**config, "hydra": job.get("env_set") if isinstance(job, dict) else None}
-    found: _Tree = _plain(lambda: DictConfig(_texts(wanted, _counted)), resolve=True)
-    variables = found.pop("hydra")
-    if isinstance(hydra, dict):
-        found["hydra"] = {**hydra, **({"job": {**job, "env_set": variables}} if isinstance(job, dict) else {})}
-    return found
+        OmegaConf.register_new_resolver(_COUNTING_RESOLVER, charge, replace=True)
+
+
+def _wrap_references(text: str) -> str:
+    """Return the text with each reference wrapped in the counting resolver, and with only `oc.env` left callable."""
+    depth = 0
+
+    def rewrite(boundary: re.Match[str]) -> str:
+        nonlocal depth
+        if boundary[0].startswith("$"):
+            depth += 1
+            return "${" + _COUNTING_RESOLVER + ":${" + _allowed_resolver_prefix(boundary["resolver"])
+        if depth == 0:
+            return boundary[0]
+        if boundary[0] == "}:" and depth > 1:
+            raise UsageError(f"{text[:60]} picks a resolver by a reference. Write the value itself.")
+        depth -= 1
+        return "}" + boundary[0]
+
+    return _REFERENCE_BOUNDARY.sub(rewrite, text)
+
+
+def _allowed_resolver_prefix(resolver: str | None) -> str:
+    """Return what replaces `resolver:` in a reference. Any but the environment's is refused, as it could run code."""
+    if resolver is None:
+        return ""
+    if resolver in ("oc.env", "env"):  # the second is its older name
+        return "oc.env:"
+    return f"{_REFUSED_RESOLVER}:"
+
+
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply a function to each string in nested data. A type that OmegaConf cannot hold, such as a date, is a string."""
+    if isinstance(value, dict):
+        return {str(key): _map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_strings(item, change) for item in value]
+    if value is None or isinstance(value, (int, float)):
+        return value
+    return change(str(value))
+
+
+def _to_plain(build: Callable[[], Any], resolve: bool = False) -> Any:
+    """Build an OmegaConf config and return it as plain data. Raise `UsageError` if either step fails."""
+    try:
+        return OmegaConf.to_container(build(), resolve=resolve)
+    except (OmegaConfBaseException, RecursionError, TypeError) as error:
+        if re.search("[Rr]ecursi|parent node|without end", str(error)):
+            raise UsageError(_ENDLESS_MESSAGE) from None
+        first_line = str(error).partition("\n")[0]
+        cause = first_line.rpartition("interpolation: ")[2].strip('"').rstrip(".")
+        raise UsageError(f"The config cannot be put together: {cause}. Set that, or write the value itself.") from None

@@ -1,4 +1,4 @@
-"""An optimum-benchmark config as one case of ours, with each key honoured, noted or refused."""
+"""Translating an optimum-benchmark config into one entry of ours. Each key is honoured, noted or refused."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from typing import Any
 
 from infermeter.errors import UsageError, suggestion
 from infermeter.formats.config.documents import Entry
-from infermeter.formats.config.optimum_keys import KEYS, Config, NoEffect, Options, Refused, generation
+from infermeter.formats.config.optimum_keys import KEYS
+from infermeter.formats.config.optimum_options import FlatConfig, NoEffect, Options, Refused, generation_options
 
-_MAPPINGS = ("_kwargs", "_shapes", "_config", "_options", "_arguments")
-# What release 0.0.1 called them.
-_RENAMED = {
+#: A key that ends in one of these must hold a dict.
+_MAPPING_SUFFIXES = ("_kwargs", "_shapes", "_config", "_options", "_arguments")
+#: This gives the present name for each key of release 0.0.1.
+_LEGACY_KEYS = {
     "experiment_name": "name",
     **{name: f"backend.{name}" for name in ("model", "device", "task", "library", "hub_kwargs")},
     "backend.bettertransformer": "backend.to_bettertransformer",
@@ -23,47 +25,81 @@ _RENAMED = {
     "scenario.benchmark_duration": "scenario.duration",
 }
 _DEFAULTS = {"backend.name": "pytorch", "backend.seed": 42, "scenario.name": "inference", "launcher.name": "process"}
-_BRANCHES = ("backend", "scenario", "launcher", "hydra", "hydra.job")
+#: These are flattened into dotted keys. Any other dict is one key's value.
+_SECTIONS = ("backend", "scenario", "launcher", "hydra", "hydra.job")
 
 
-def _keys(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in tree.items():
-        key = "scenario" if f"{prefix}{name}" == "benchmark" else f"{prefix}{name}"
-        if key in _BRANCHES and isinstance(value, dict):
-            yield from _keys(value, f"{key}.")
-        elif key.startswith("hydra.") and key not in KEYS:
-            yield "hydra.*", value
-        elif value not in (None, {}, []):
-            yield _RENAMED.get(key, key), value
-
-
-def entry(tree: dict[str, Any], path: Path, notes: list[str]) -> Entry:
-    given = dict(_keys(tree))
-    config = Config({**_DEFAULTS, **given})
-    options: Options = {"batch": 2, **(generation(None, config) if config.generates and not config.arguments else {})}
-    refused, idle = [], []
-    for key, value in sorted(config.values.items(), key=lambda pair: [*KEYS, pair[0]].index(pair[0])):
-        try:
-            if key not in KEYS:
-                near = suggestion(key, KEYS)
-                raise Refused(f"it is not known here{'. ' + near[:-1] if near.endswith('?') else ''}")
-            for name, each in KEYS[key].apply(value, config).items():
-                both = isinstance(each, dict) and isinstance(options.get(name), dict)
-                options[name] = {**options[name], **each} if both else each
-            if key.endswith(_MAPPINGS) and not isinstance(value, dict):
-                raise Refused("it must hold names and values")
-        except Refused as reason:
-            refused.append(f"{key} ({reason})")
-        except NoEffect:
-            idle.append(key)
-    if refused:
-        raise UsageError(f"{path} has keys that cannot be honoured: {'; '.join(refused)}. Remove them, or give ~KEY.")
-    if not isinstance(config["backend.model"], str):
+def to_entry(tree: dict[str, Any], path: Path, notes: list[str]) -> Entry:
+    """Return the entry that measures what a resolved config describes, and append remarks for the user to `notes`."""
+    config = FlatConfig({**_DEFAULTS, **dict(_dotted_items(tree))})
+    options, keys_without_effect = _translate(config, path)
+    model = config["backend.model"]
+    if not isinstance(model, str):
         raise UsageError(f"{path} names no model. Add backend.model=NAME.")
-    notes += [f"These keys of {path} have no effect here: {', '.join(idle)}."] * bool(idle)
+    if keys_without_effect:
+        notes.append(f"These keys of {path} have no effect here: {', '.join(keys_without_effect)}.")
     if not config["backend.task"] and not config.generates and not options.get("train"):
         notes.append(
             "backend.task is not set, so one forward call is timed. For a generation, add backend.task=text-generation."
         )
-    options = {name: each for name, each in options.items() if each not in (None, {}) and each is not False}
-    return Entry(str(config["name"] or config["backend.model"]), config.command, config["backend.model"], options)
+    set_options = {name: value for name, value in options.items() if value not in (None, {}) and value is not False}
+    return Entry(str(config["name"] or model), config.command, model, set_options)
+
+
+def _dotted_items(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each key that is set, under its name in `KEYS`, with its value."""
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        if key == "benchmark":  # the scenario's older name
+            key = "scenario"
+        if key in _SECTIONS and isinstance(value, dict):
+            yield from _dotted_items(value, f"{key}.")
+        elif key.startswith("hydra.") and key not in KEYS:
+            yield "hydra.*", value
+        elif value not in (None, {}, []):
+            yield _LEGACY_KEYS.get(key, key), value
+
+
+def _translate(config: FlatConfig, path: Path) -> tuple[Options, list[str]]:
+    """Return a config's options, and its keys that have no effect. Raise `UsageError` naming each key that is refused.
+
+    Keys are applied in the order of `KEYS`, so a later one there overrides the options of an earlier one.
+    """
+    options: Options = {"batch": 2}
+    if config.generates and not config.generate_arguments:
+        options.update(generation_options(None, config))
+    known_keys = [key for key in KEYS if key in config.values]
+    unknown_keys = [key for key in config.values if key not in KEYS]
+    refusals = []
+    keys_without_effect = []
+    for key in known_keys + unknown_keys:
+        try:
+            _merge_into(options, _key_options(key, config))
+        except Refused as reason:
+            refusals.append(f"{key} ({reason})")
+        except NoEffect:
+            keys_without_effect.append(key)
+    if refusals:
+        raise UsageError(f"{path} has keys that cannot be honoured: {'; '.join(refusals)}. Remove them, or give ~KEY.")
+    return options, keys_without_effect
+
+
+def _key_options(key: str, config: FlatConfig) -> Options:
+    """Return the options that one key stands for, or raise `Refused` or `NoEffect`."""
+    if key not in KEYS:
+        hint = suggestion(key, KEYS)
+        if hint.endswith("?"):  # a near name is worth giving, but not a list of all
+            raise Refused(f"it is not known here. {hint[:-1]}")
+        raise Refused("it is not known here")
+    options = KEYS[key].translate(config[key], config)
+    if key.endswith(_MAPPING_SUFFIXES) and not isinstance(config[key], dict):
+        raise Refused("it must hold names and values")
+    return options
+
+
+def _merge_into(options: Options, more_options: Options) -> None:
+    """Update the options in place. Where both have pairs, as in `env`, those are merged."""
+    for name, value in more_options.items():
+        if isinstance(value, dict) and isinstance(options.get(name), dict):
+            value = {**options[name], **value}
+        options[name] = value

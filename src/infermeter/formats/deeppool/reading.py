@@ -84,7 +84,9 @@ def _add_section(section: Section, model: str | None, importer: Importer) -> Non
     rows_seconds = sum(float(row.figures[0]) for row in section.rows) / 1e3
     total = _total_metric(section, rows_seconds, findings, importer)
     entry = {"layout": layout, "above": section.lines_above, "total": section.total}
-    parent = importer.add_result("model", name, case, entry, metrics={"latency": total}, findings=findings, rows=len(section.rows))
+    parent = importer.add_result(
+        "model", name, case, entry, metrics={"latency": total}, findings=findings, rows=len(section.rows)
+    )
     calls_by_type: Counter[str] = Counter()
     for row in section.rows:
         importer.line = row.line

@@ -177,7 +177,9 @@ def _format_figures(times: _Times, layout: str, layer_name: str) -> list[str]:
         return [mean] * 4
     if layout == "D":
         if not times.passes:
-            raise UsageError(f"Layout D needs forward and backward apart, which {layer_name} lacks. Use --format deeppool-c.")
+            raise UsageError(
+                f"Layout D needs forward and backward apart, which {layer_name} lacks. Use --format deeppool-c."
+            )
         return [mean, *(str(round(seconds * 1e6)) for seconds in times.passes)]
     return [mean]
 

@@ -11,7 +11,13 @@ from infermeter.formats.openxla import FORMAT, RUNTIMES, STATISTICS
 from infermeter.formats.reading.cases import ExtraFields, with_custom_fields
 from infermeter.formats.reading.figures import SINGLE_SAMPLE, single_sample_findings, timing_metric
 from infermeter.formats.reading.importer import Importer
-from infermeter.formats.reading.record_parts import build_environment, error_from_message, is_false_zero, stated_metrics, with_stored_case
+from infermeter.formats.reading.record_parts import (
+    build_environment,
+    error_from_message,
+    is_false_zero,
+    stated_metrics,
+    with_stored_case,
+)
 from infermeter.formats.reading.values import as_list, as_object, as_text, parse_dtype, parse_timestamp, without
 
 _DTYPE_IN_NAME = re.compile(r"_(?:FP\d\d|BF16|U?INT\d+|DYNAMIC_RANGE_QUANT)(?:_|$)")
@@ -140,7 +146,9 @@ def _metrics(
         "throughput": importer.parse_metric(throughput, "samples/s", statistic=latency.statistic),
         "warmup": timing("warmup_latency", "warmup_iterations"),
         **_compile_metrics(figures, case, framework, importer),
-        "input_transfer": importer.parse_metric(figures.get("input_data_transfer_ms"), "s", 1e-3, source="not waited for"),
+        "input_transfer": importer.parse_metric(
+            figures.get("input_data_transfer_ms"), "s", 1e-3, source="not waited for"
+        ),
         "output_transfer": importer.parse_metric(figures.get("output_data_transfer_ms"), "s", 1e-3),
         "peak_device_memory": importer.parse_metric(figures.get("device_memory_peak_mb"), "B", 1e6),
         "peak_memory": importer.parse_metric(figures.get("system_memory_vmhwm_mb"), "B", 1e6),
@@ -154,7 +162,9 @@ def _metrics(
     return stated_metrics(metrics)
 
 
-def _compile_metrics(figures: dict[str, Any], case: dict[str, Any], framework: str, importer: Importer) -> dict[str, Metric]:
+def _compile_metrics(
+    figures: dict[str, Any], case: dict[str, Any], framework: str, importer: Importer
+) -> dict[str, Metric]:
     """Return the file's compile time as the metric that it really is, which depends on who measured it."""
     key, scale = ("compile_time_s", 1.0) if "compile_time_s" in figures else ("compile_time_ms", 1e-3)
     metric = importer.parse_metric(figures.get(key), "s", scale, key)

@@ -30,7 +30,9 @@ def check_cases(cases: list[Case]) -> None:
 
 def losses(record: Record, name: str) -> list[str]:
     """Return a warning for each result that is left out, and for each failure whose reason is lost."""
-    messages = [f"{result.name} is left out: the format holds single calls." for result in record.results if not _fits(result)]
+    messages = [
+        f"{result.name} is left out: the format holds single calls." for result in record.results if not _fits(result)
+    ]
     if name == FORMAT:
         for result in filter(_fits, record.results):
             if result.error and not source_entry(result, FORMAT):

@@ -41,7 +41,9 @@ def add_entry(
     samples = importer.parse_samples(microseconds, 1e-6)
     if error or not samples:
         error = error or Error("unknown", "the file has no time for it")
-        importer.add_result("operator", title, case, entry, extra_fields, metrics=stated_metrics({}), error=error, setup=setup)
+        importer.add_result(
+            "operator", title, case, entry, extra_fields, metrics=stated_metrics({}), error=error, setup=setup
+        )
         return
     findings: list[Finding] = []
     latency = timing_metric(importer, findings, "the time", 1.0, samples)

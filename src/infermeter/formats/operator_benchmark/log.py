@@ -14,7 +14,9 @@ from infermeter.formats.reading.record_parts import error_from_message
 from infermeter.formats.reading.values import as_object, without
 
 _ANY_CASE = re.compile(r"Execution Time \(us\)|# ?Benchmarking \w+ ?:|Observer \{", re.IGNORECASE)
-_FIELD_LINE = re.compile(r"# ?(?P<label>tag|benchmarking (?P<framework>\w+)|mode|name|input) ?:(?P<value>.*)", re.IGNORECASE)
+_FIELD_LINE = re.compile(
+    r"# ?(?P<label>tag|benchmarking (?P<framework>\w+)|mode|name|input) ?:(?P<value>.*)", re.IGNORECASE
+)
 _FIGURE_LINE = re.compile(
     r"(?:(?P<direction>forward|backward) execution time \(us\)|peak (?P<memory>memory) \(kb\)"
     r"|memory bandwidth \(gb/s\))\s*:(?P<value>.*)",
@@ -109,7 +111,9 @@ class _LogParser:
         if not has_all_digits:
             entry["cut"] = True
         elif "name" not in entry or is_stray_time:
-            self._importer.warn("skipped", "this figure has no # Name above it, and was skipped. Restore the lines above.")
+            self._importer.warn(
+                "skipped", "this figure has no # Name above it, and was skipped. Restore the lines above."
+            )
         elif is_time:
             entry.update(backward=is_backward, times=[*entry.get("times", ()), figure])
         else:

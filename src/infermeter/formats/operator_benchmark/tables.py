@@ -84,7 +84,10 @@ def _read_dashboard_record(value: dict[str, Any], importer: Importer) -> bool:
     extra_info = as_object(benchmark.get("extra_info"))
     metric = as_object(value.get("metric"))
     name = str(value["model"].get("name"))
-    custom = {"precision": benchmark.get("dtype"), **without(extra_info, "operator_name", "use_compile", "input_config")}
+    custom = {
+        "precision": benchmark.get("dtype"),
+        **without(extra_info, "operator_name", "use_compile", "input_config"),
+    }
     importer.enter_run(FORMAT)
     if metric.get("name") == "latency":
         entry = {
@@ -93,7 +96,9 @@ def _read_dashboard_record(value: dict[str, Any], importer: Importer) -> bool:
             "mode": "Compile" if extra_info.get("use_compile") else "Eager",
             "input": str(extra_info.get("input_config") or ""),
             "backward": benchmark.get("mode") == "training",
-            "times": [_microseconds(time, metric.get("unit"), importer) for time in as_list(metric.get("benchmark_values"))],
+            "times": [
+                _microseconds(time, metric.get("unit"), importer) for time in as_list(metric.get("benchmark_values"))
+            ],
             "json": [value],
         }
         add_entry(entry, importer, custom_fields=custom)

@@ -109,7 +109,9 @@ def build_report(result: Result) -> dict[str, Any]:
 def _target(result: Result, metric_name: str, volume: Any = None, unit: str = "samples/s") -> dict[str, Any]:
     """Return a target with one metric as its latency. `volume` is what one call processes, for its throughput."""
     blocks = series_of(result.samples).get(metric_name, ())
-    latency = _latency_section(metric_or_empty(result, metric_name), [value for block in blocks for value in block.values])
+    latency = _latency_section(
+        metric_or_empty(result, metric_name), [value for block in blocks for value in block.values]
+    )
     target: dict[str, Any] = {**dict.fromkeys(TARGET_SECTIONS), "latency": latency}
     if volume and latency and latency["mean"]:
         target["throughput"] = {"unit": unit, "value": volume / latency["mean"]}

@@ -33,7 +33,9 @@ _OPTION_BY_BACKEND_KEY = {
 }
 _TASK_WITHOUT_TEXT = re.compile(r"image-(?!text)|audio|object|semantic|automatic")
 #: These keys of a config change from run to run, or only say what is printed.
-_IGNORED_KEY = re.compile(r"^hydra\.|_report$|_target_$|rdzv_|_dir$|\.ports\.|^unnamed|^(?:date|time|timestamp|run|index)$")
+_IGNORED_KEY = re.compile(
+    r"^hydra\.|_report$|_target_$|rdzv_|_dir$|\.ports\.|^unnamed|^(?:date|time|timestamp|run|index)$"
+)
 #: These keys are read by `_case`, follow from one that is, or only say for how long the case was measured.
 _LABEL_KEY = re.compile(
     rf"^(?:backend\.)?(?:{'|'.join(_OPTION_BY_BACKEND_KEY)}|name|version|model|device|task|seed|no_weights"
@@ -74,7 +76,9 @@ def _add_benchmark(document: dict[str, Any], entry: dict[str, Any], importer: Im
     stated_environment = as_object(config.get("environment"))
     if not any(report.values()):
         importer.enter_run(FORMAT, _environment(stated_environment), entry)
-        importer.warn("no_report", "this is a config without a report, as a failed run leaves. run --config measures it.")
+        importer.warn(
+            "no_report", "this is a config without a report, as a failed run leaves. run --config measures it."
+        )
         return
     importer.enter_run(FORMAT, _environment(stated_environment))
     case = with_stored_case(_case(config, report, importer), stated_environment.get("infermeter"))
@@ -88,7 +92,14 @@ def _add_benchmark(document: dict[str, Any], entry: dict[str, Any], importer: Im
     converter = ReportConverter(report, case, str(as_object(config.get("backend")).get("version")), importer)
     metrics = converter.metrics()
     importer.add_result(
-        "model", name, case, entry, extra_fields, metrics=metrics, findings=converter.findings, samples=converter.samples
+        "model",
+        name,
+        case,
+        entry,
+        extra_fields,
+        metrics=metrics,
+        findings=converter.findings,
+        samples=converter.samples,
     )
 
 
@@ -102,7 +113,10 @@ def _environment(stated: dict[str, Any]) -> dict[str, Any]:
         elif value:
             packages[key.removesuffix("_version")] = value
     gpus = stated.get("gpu") or stated.get("gpus")
-    return {**others, **build_environment(stated.get("cpu"), stated.get("cpu_count"), as_list(gpus) or [gpus], packages)}
+    return {
+        **others,
+        **build_environment(stated.get("cpu"), stated.get("cpu_count"), as_list(gpus) or [gpus], packages),
+    }
 
 
 def _case(config: dict[str, Any], report: dict[str, Any], importer: Importer) -> dict[str, Any]:

@@ -84,7 +84,9 @@ class ReportConverter:
         """Return a target's throughput or efficiency as the file states it."""
         section = self._section(target, section_name)
         unit = (as_text(section.get("unit")) or "samples/s").replace("/kWh", "/J")
-        return self._importer.parse_metric(section.get("value"), unit, scale, f"{target}.{section_name}", statistic="mean")
+        return self._importer.parse_metric(
+            section.get("value"), unit, scale, f"{target}.{section_name}", statistic="mean"
+        )
 
     def _latency(self) -> Metric:
         """Return the whole call's latency, and keep its samples. Some reports have only its prefill and its decode."""
@@ -129,7 +131,9 @@ class ReportConverter:
             corrected = replace(stated, value=stated.value / steps)
         else:
             return stated
-        message = f"The file's {self._main_target} throughput, {number(stated.value)} samples/s, is {cause}, and is not used."
+        message = (
+            f"The file's {self._main_target} throughput, {number(stated.value)} samples/s, is {cause}, and is not used."
+        )
         self.findings.append(Finding("inflated_throughput", message))
         return corrected
 
@@ -152,7 +156,11 @@ class ReportConverter:
             tokens = (self._case.get("batch") or 0) * (self._case.get("prompt_tokens") or 0)
             tokens_per_second = tokens / prefill.mean if tokens and prefill.mean else None
             prefill_rate = self._importer.parse_metric(tokens_per_second, "tokens/s", statistic="mean")
-        metrics = {"prefill_throughput": prefill_rate, "decode_throughput": self._rate("decode"), "decode_step": self._decode_step()}
+        metrics = {
+            "prefill_throughput": prefill_rate,
+            "decode_throughput": self._rate("decode"),
+            "decode_step": self._decode_step(),
+        }
         if overall_rate.unit == "tokens/s":
             metrics["output_throughput"] = overall_rate
         return metrics
@@ -201,5 +209,7 @@ class ReportConverter:
         for key, name in ENERGY_METRICS.items():
             parts = [self._importer.parse_number(self._section(target, "energy").get(key), key) for target in targets]
             total = None if None in parts else sum(filter(None, parts))
-            metrics[name] = self._importer.parse_metric(total, "J", JOULES_IN_KWH, basis="estimated", source="CodeCarbon")
+            metrics[name] = self._importer.parse_metric(
+                total, "J", JOULES_IN_KWH, basis="estimated", source="CodeCarbon"
+            )
         return metrics

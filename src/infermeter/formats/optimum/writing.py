@@ -40,9 +40,13 @@ def check_cases(cases: list[Case]) -> None:
 
 def losses(record: Record, name: str) -> list[str]:
     """Return a warning for each result that is left out, and one if the tool could not open the file."""
-    messages = [f"{result.name} is left out: the format holds whole models." for result in record.results if not _fits(result)]
+    messages = [
+        f"{result.name} is left out: the format holds whole models." for result in record.results if not _fits(result)
+    ]
     if sum(map(_fits, record.results)) > 1 and not name.endswith("csv"):
-        messages.append("optimum-benchmark's loader opens one benchmark, and here is a list. -o FOLDER writes a file each.")
+        messages.append(
+            "optimum-benchmark's loader opens one benchmark, and here is a list. -o FOLDER writes a file each."
+        )
     return messages
 
 
@@ -109,4 +113,7 @@ def _to_json(documents: list[Any]) -> str:
 
 def _to_row(document: dict[str, Any]) -> dict[str, Any]:
     """Return a document as a CSV row, in which lists and bools are spelt as Python spells them."""
-    return {key: value if value is None or type(value) in (int, float) else str(value) for key, value in flatten(document).items()}
+    return {
+        key: value if value is None or type(value) in (int, float) else str(value)
+        for key, value in flatten(document).items()
+    }

@@ -17,11 +17,17 @@ from infermeter.formats.reading.values import parse_dtype
 
 HEADER_PATTERN = re.compile(r"first (\d{1,9}) tokens generated", re.IGNORECASE)
 #: A published table has a heading such as `LLaMA-2 7B FP16 CUDA (1 A100 80GB)`.
-_HEADING = re.compile(r"(?P<model>.{1,200}?) (?P<dtype>FP\d\d|BF16|INT\d) (?P<device>\w+)\b(?P<hardware>.*)", re.IGNORECASE)
+_HEADING = re.compile(
+    r"(?P<model>.{1,200}?) (?P<dtype>FP\d\d|BF16|INT\d) (?P<device>\w+)\b(?P<hardware>.*)", re.IGNORECASE
+)
 _RUNTIME_BY_ENGINE = {"pytorch-eager": "torch", "pytorch-compile": "torch-compile", "ort": "onnxruntime"}
 _CASE_COLUMNS = ("engine", "batch size", "prompt length")
 _PHASE_BY_PREFIX = {"prompt": "prefill", "sampling": "sampling", "first token": "first_decode_step", "wall": "latency"}
-_THROUGHPUT_BY_PHASE = {"prefill": "prefill_throughput", "decode_step": "decode_throughput", "latency": "total_throughput"}
+_THROUGHPUT_BY_PHASE = {
+    "prefill": "prefill_throughput",
+    "decode_step": "decode_throughput",
+    "latency": "total_throughput",
+}
 #: A throughput may differ by this share from what its time implies, because published tables round.
 _THROUGHPUT_TOLERANCE = 0.02
 _SINGLE_GENERATION = Finding(
@@ -76,7 +82,9 @@ def read_table(table: Table, importer: Importer) -> None:
             continue
         metrics = _metrics({columns[column]: cell for column, cell in row.items()}, importer)
         findings = [_SINGLE_GENERATION, *_throughput_findings(metrics, case)]
-        importer.add_result("model", name, case, original_row, extra_fields, metrics=stated_metrics(metrics), findings=findings)
+        importer.add_result(
+            "model", name, case, original_row, extra_fields, metrics=stated_metrics(metrics), findings=findings
+        )
 
 
 def _parse_heading(heading: str) -> dict[str, str | None]:

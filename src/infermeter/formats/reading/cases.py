@@ -17,7 +17,9 @@ from infermeter.core.text.secrets import redact
 from infermeter.formats.reading.values import as_list, as_object
 
 #: These fields say which repetition a result is, and not what was measured.
-_REPETITION_FIELD = re.compile(r"(?i)(?:.*[ _.])?(?:date|time|timestamp|run|trial|repeat|repetition|index)|id|unnamed.*")
+_REPETITION_FIELD = re.compile(
+    r"(?i)(?:.*[ _.])?(?:date|time|timestamp|run|trial|repeat|repetition|index)|id|unnamed.*"
+)
 _REMARK_FIELD = re.compile(r"(?i)note|comment|remark|description|status")
 _SWEPT_OPTIONS = {*SIZES, "new_tokens", "context_depth", "concurrency", "rate", "params"}
 

@@ -10,7 +10,9 @@ Rows = list[tuple[int, list[str]]]
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,' \u202f]{0,40}(?:[eE][-+]?\d{1,3})?")
 _UNIT = re.compile(r"|\[.*\]|\(.*\)|[mun\xb5]?s|tps|\w+/s|[KMG]i?B|-")
-_SUMMARY_WORD = re.compile(r"(?:grand |sub-?)?(?:totals?|sum|averages?|avg|mean|median|geomean|min|max)\W*", re.IGNORECASE)
+_SUMMARY_WORD = re.compile(
+    r"(?:grand |sub-?)?(?:totals?|sum|averages?|avg|mean|median|geomean|min|max)\W*", re.IGNORECASE
+)
 #: For each decimal mark, this matches a number's whole part with any thousands marks, its fraction and its exponent.
 _NUMBER_BY_DECIMAL_MARK = {
     mark: re.compile(rf"([-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{thousands}' \u202f]\d{{3}})+))(?:[{mark}](\d+))?([eE].*)?")

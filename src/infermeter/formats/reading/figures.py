@@ -15,10 +15,14 @@ _ASCENDING_STATISTICS = ("min", "p50", "p90", "p95", "p99", "max")
 #: A stated statistic may differ from the samples' by this share, as files round, and estimate percentiles differently.
 _RELATIVE_TOLERANCE = {"mean": 0.005, "min": 0.005, "max": 0.005, "p50": 0.02, "stdev": 0.02}
 
-SINGLE_SAMPLE = Finding("single_sample", "It rests on one number, so its spread is unknown. Measure it again to compare.")
+SINGLE_SAMPLE = Finding(
+    "single_sample", "It rests on one number, so its spread is unknown. Measure it again to compare."
+)
 
 
-def timing_metric(importer: Importer, findings: list[Finding], label: str, scale: float, samples: list[float], **stated: Any) -> Metric:
+def timing_metric(
+    importer: Importer, findings: list[Finding], label: str, scale: float, samples: list[float], **stated: Any
+) -> Metric:
     """Return a metric in seconds from a file's samples and statistics, and append any doubts to `findings`.
 
     `stated` holds the file's statistics under the names of `Metric`'s fields, and `scale` converts them to seconds.
@@ -33,7 +37,9 @@ def timing_metric(importer: Importer, findings: list[Finding], label: str, scale
     if samples:
         are_samples_missing = count is not None and len(samples) < count
         if are_samples_missing:
-            message = f"Only {len(samples)} of the {count} samples of {label} are in the file, so its statistics are used."
+            message = (
+                f"Only {len(samples)} of the {count} samples of {label} are in the file, so its statistics are used."
+            )
             findings.append(Finding("samples_missing", message))
         if not are_samples_missing or not statistics:
             statistics = _reconcile_with_samples(statistics, samples, label, findings)
@@ -58,10 +64,14 @@ def _unsupported_percentiles(statistics: dict[str, float], count: int | None) ->
     """Return the percentiles in `statistics` that need more than `count` samples, or none if the count is unknown."""
     if not count:
         return []
-    return [f"p{rank}" for rank, needed in SAMPLES_FOR_PERCENTILE.items() if f"p{rank}" in statistics and count < needed]
+    return [
+        f"p{rank}" for rank, needed in SAMPLES_FOR_PERCENTILE.items() if f"p{rank}" in statistics and count < needed
+    ]
 
 
-def _reconcile_with_samples(stated: dict[str, float], samples: list[float], label: str, findings: list[Finding]) -> dict[str, float]:
+def _reconcile_with_samples(
+    stated: dict[str, float], samples: list[float], label: str, findings: list[Finding]
+) -> dict[str, float]:
     """Return the file's statistics, completed from its samples.
 
     If one of them contradicts the samples, append a finding and return only the samples' statistics.

@@ -126,7 +126,13 @@ class Importer:
         self._record.runs.append(self._run)
 
     def add_result(
-        self, kind: Any, name: str, case: dict[str, Any], entry: Any, extra_fields: ExtraFields | None = None, **result_fields: Any
+        self,
+        kind: Any,
+        name: str,
+        case: dict[str, Any],
+        entry: Any,
+        extra_fields: ExtraFields | None = None,
+        **result_fields: Any,
     ) -> Result:
         """Add a result to the current run, and return it. A result without any measured number has failed.
 
@@ -162,7 +168,9 @@ class Importer:
         """Count an entry that has no number. Refuse the file once they are over the limit and over half of all."""
         self._results_without_number += 1
         if self._results_without_number > max(_MAX_RESULTS_WITHOUT_NUMBER, len(self._record.results) // 2):
-            raise UsageError(f"{self.location}: over {_MAX_RESULTS_WITHOUT_NUMBER:,} entries have no number. Check the file.")
+            raise UsageError(
+                f"{self.location}: over {_MAX_RESULTS_WITHOUT_NUMBER:,} entries have no number. Check the file."
+            )
 
     def include(self, record: Record) -> None:
         """Add a record in our own format that stands in this file, unchanged."""
@@ -216,12 +224,16 @@ class Importer:
     def parse_samples(self, values: Any, scale: float = 1.0) -> list[float]:
         """Return a file's list of times, each multiplied by `scale`. Impossible ones are dropped, with a warning."""
         listed = as_list(values)
-        times = [value * scale for value in listed if type(value) in (int, float) and _MIN_MAGNITUDE < value < _MAX_MAGNITUDE]
+        times = [
+            value * scale for value in listed if type(value) in (int, float) and _MIN_MAGNITUDE < value < _MAX_MAGNITUDE
+        ]
         if dropped := len(listed) - len(times):
             self.warn("not_a_number", f"{dropped} of {len(listed)} samples are no times, and were left out.")
         return times
 
-    def parse_metric(self, value: Any, unit: str, scale: float = 1.0, label: str = "a value", **metric_fields: Any) -> Metric:
+    def parse_metric(
+        self, value: Any, unit: str, scale: float = 1.0, label: str = "a value", **metric_fields: Any
+    ) -> Metric:
         """Return a file's value, multiplied by `scale`, as a metric in `unit`.
 
         No time, size or rate is 0 or less, so such a value means that it was not measured, and the metric has none.

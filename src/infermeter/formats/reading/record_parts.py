@@ -46,7 +46,9 @@ def error_from_message(message: str) -> Error:
     return Error("exception", message)
 
 
-def build_environment(cpu: Any = None, cores: Any = None, gpus: Iterable[Any] = (), packages: Any = None) -> dict[str, Any]:
+def build_environment(
+    cpu: Any = None, cores: Any = None, gpus: Iterable[Any] = (), packages: Any = None
+) -> dict[str, Any]:
     """Return a machine's description in the shape of a run's environment, without the parts that are unknown."""
     environment: dict[str, Any] = {}
     if cpu or cores:

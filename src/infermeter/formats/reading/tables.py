@@ -9,7 +9,14 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from infermeter.formats.csv import as_it_was
-from infermeter.formats.reading.cells import Rows, has_lost_digits, is_number, is_summary_row, is_units_row, normalise_numbers
+from infermeter.formats.reading.cells import (
+    Rows,
+    has_lost_digits,
+    is_number,
+    is_summary_row,
+    is_units_row,
+    normalise_numbers,
+)
 from infermeter.formats.reading.importer import Importer
 
 _MAX_CELL_CHARACTERS = 2**31 - 1
@@ -176,7 +183,11 @@ def _build_table(rows: Rows, delimiter: str, heading: str, has_line_end: bool, i
         has_line_end = True
     body = _valid_rows(rows[1:], names, delimiter == "|", has_line_end, importer)
     # A column without a name holds row numbers, unless it has words.
-    columns = [index for index, name in enumerate(names) if name or any(re.search(r"[^\d.]", cells[index]) for _, cells in body)]
+    columns = [
+        index
+        for index, name in enumerate(names)
+        if name or any(re.search(r"[^\d.]", cells[index]) for _, cells in body)
+    ]
     header = [names[index] or f"column {index + 1}" for index in columns]
     if len(set(header)) < len(header):
         importer.line = header_line

@@ -55,7 +55,7 @@ _TOOL_PATTERNS = {
     "Locust": (r"Request Count\WFailure Count",),
     "Google Benchmark": (r"Time +CPU +Iterations", r"name\Witerations\Wreal_time\Wcpu_time"),
     "pytest-benchmark": (r"Name \(time in \w?s\) +Min",),
-}
+}  # fmt: skip
 #: We read these tools' JSON, which each writes under this flag.
 _FLAGS_FOR_JSON = {"Google Benchmark": "--benchmark_out", "pytest-benchmark": "--benchmark-json"}
 #: These patterns match a line of a result in a supported format.

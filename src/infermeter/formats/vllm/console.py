@@ -109,7 +109,11 @@ class _ConsoleParser:
     def read_line(self, line: str, has_line_end: bool) -> bool:
         """Read a line, and return whether it is part of a summary. With no line end, it may have lost digits."""
         self._read_arguments(line)
-        return self._read_throughput(line, has_line_end) or self._read_latency(line) or self._read_serving(line, has_line_end)
+        return (
+            self._read_throughput(line, has_line_end)
+            or self._read_latency(line)
+            or self._read_serving(line, has_line_end)
+        )
 
     def _begin_summary(self, benchmark: _Benchmark) -> _Summary:
         """Begin a summary at the current line, with what was printed about it before, and return it."""

@@ -161,7 +161,9 @@ def _serving_metrics(
     return stated_metrics(metrics)
 
 
-def _serving_times(entry: dict[str, Any], completed: int | None, findings: list[Finding], importer: Importer) -> dict[str, Metric]:
+def _serving_times(
+    entry: dict[str, Any], completed: int | None, findings: list[Finding], importer: Importer
+) -> dict[str, Metric]:
     """Return a metric for each of the times that `bench serve` reports, and append any doubts to `findings`."""
     gaps = [gap for request_gaps in as_list(entry.get("itls")) for gap in as_list(request_gaps)]
     raw_samples = {"ttft": as_list(entry.get("ttfts")), "itl": gaps}
