@@ -1,4 +1,4 @@
-"""Reading each form that onnxruntime-genai's `benchmark_e2e.py` has written: a transposed CSV, a plain one, and JSON."""
+"""Reading each form that onnxruntime-genai's `benchmark_e2e.py` has had: a transposed CSV, a plain one, and JSON."""
 
 from __future__ import annotations
 

@@ -99,7 +99,7 @@ def _allowed_resolver_prefix(resolver: str | None) -> str:
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """Apply a function to each string in nested data. A type that OmegaConf cannot hold, such as a date, is a string."""
+    """Apply a function to each string in nested data. What OmegaConf cannot hold, such as a date, becomes text."""
     if isinstance(value, dict):
         return {str(key): _map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list):

@@ -269,7 +269,7 @@ def duration_options(seconds: Any, config: FlatConfig) -> Options:
 
 
 def iteration_options(iterations: Any, config: FlatConfig) -> Options:
-    """Translate a count into `--iterations` if there is no duration. The tool runs until both are met, and we do not."""
+    """Translate a count into `--iterations` if there is no duration. The tool meets both limits, and we use one."""
     if config["scenario.duration"]:
         raise NoEffect
     return {"iterations": iterations}

@@ -113,7 +113,7 @@ class ReportConverter:
         return {name: timings[name] for name in sorted(timings)}
 
     def _throughput(self, latency: Metric) -> Metric:
-        """Return the throughput in samples. The file's is replaced, with a finding, where it is known to be inflated."""
+        """Return the throughput in samples. Where the file's is known to be inflated, correct it with a finding."""
         stated = self._rate(self._main_target)
         batch = self._case.get("batch")
         derived = Metric(batch / latency.mean, "samples/s", statistic="mean") if batch and latency.mean else None
