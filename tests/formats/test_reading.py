@@ -4,12 +4,14 @@ import csv
 import gzip
 import io
 import json
+import zipfile
 
 import pytest
+import records
 from foreign import FILES, operator_log, parsed
 
 import infermeter
-from infermeter.formats.reading import packed
+from infermeter.formats import files
 
 
 def gist(record):
@@ -66,9 +68,44 @@ def test_an_ambiguous_number_is_refused_with_its_line_and_a_bad_cell_is_told():
     assert "line 2" in record.findings[0].message
 
 
-@pytest.mark.parametrize(
-    "format", ["openxla", "deeppool", "deeppool-d", "operator-benchmark", "operator-benchmark-csv"]
-)
+@pytest.mark.parametrize("format", ["openxla", "optimum-benchmark", "operator-benchmark-json"])
+def test_a_json_document_cut_anywhere_is_refused_with_a_remedy(format):
+    text = FILES[format].rstrip()
+    for length in range(1, len(text)):
+        with pytest.raises(infermeter.UsageError, match=r"Restore the file|Give a file of"):
+            parsed(text[:length])
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_cut_json_document_gets_one_message_with_its_line(cli, folder, indent):
+    text = json.dumps(json.loads(FILES["openxla"]), indent=indent)[:900]
+    (folder / "cut.json").write_text(text)
+    message = cli.refusal("show cut.json")
+    assert f"cut.json, line {len(text.splitlines())}: the JSON" in message
+    assert "cut short or damaged" in message and "Restore the file" in message
+
+
+def test_a_damaged_json_line_is_skipped_and_the_others_are_read():
+    line = json.dumps(json.loads(FILES["optimum-benchmark"]))
+    record = parsed(f"{line}\n{line[:200]}\n{line}\n")
+    assert gist(record) == gist(parsed(line)) * 2
+    assert [finding.code for finding in record.findings] == ["truncated"]
+    assert "line 2: the JSON is cut short or damaged" in record.findings[0].message
+
+
+def test_our_own_lines_are_read_after_a_byte_order_mark():
+    text = records.report(records.result(0.01)).render("jsonl")
+    assert parsed(text.encode("utf-8-sig")) == parsed(text)
+
+
+def test_a_workbook_is_refused_with_a_remedy(tmp_path):
+    with zipfile.ZipFile(tmp_path / "results.xlsx", "w") as workbook:
+        workbook.writestr(zipfile.ZipInfo("xl/workbook.xml"), "<workbook/>")
+    with pytest.raises(infermeter.UsageError, match=r"is a binary file.*save a workbook as CSV"):
+        infermeter.load(tmp_path / "results.xlsx")
+
+
+@pytest.mark.parametrize("format", ["deeppool", "deeppool-d", "operator-benchmark", "operator-benchmark-csv"])
 def test_a_file_cut_anywhere_gives_no_wrong_time(format):
     whole = [each.metrics["latency"].value for each in parsed(FILES[format]).results if each.metrics]
     warned = 0
@@ -103,15 +140,19 @@ def test_gzip_and_a_folder_of_runs(tmp_path):
     assert "notes.txt" in found.findings[0].message
     (run / "benchmark.json").write_text(FILES["optimum-benchmark"])
     assert len(infermeter.load(tmp_path).results) == 3
+
+
+def test_a_cut_gzip_is_refused_with_a_remedy(tmp_path):
     (tmp_path / "cut").write_bytes(gzip.compress(operator_log(*range(1, 400)).encode())[:-200])
-    assert "gzip" in infermeter.load(tmp_path / "cut").findings[-1].message
+    with pytest.raises(infermeter.UsageError, match=r"is a damaged gzip file \(.*ended before.*\)\. Restore it"):
+        infermeter.load(tmp_path / "cut")
 
 
 def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
     for depth in (100, 100_000):
         with pytest.raises(infermeter.UsageError, match="nests deeper"):
             parsed('{"a":' * depth + "1" + "}" * depth)
-    monkeypatch.setattr(packed, "LARGEST_UNPACKED", 1000)
+    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 1000)
     (tmp_path / "bomb").write_bytes(gzip.compress(bytes(10_000)))
     with pytest.raises(infermeter.UsageError, match="over the limit"):
         infermeter.load(tmp_path / "bomb")

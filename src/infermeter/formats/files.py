@@ -86,7 +86,13 @@ def _read_file(path: Path, extra_fields: dict[str, ExtraFields], content: bytes 
     name = "standard input" if str(path) == "-" else str(path)
     if data.startswith(_GZIP_MAGIC):
         data = _gunzip(data, name)
-    return read(data, name, os.path.realpath(path), extra_fields)
+    try:
+        return read(data, name, os.path.realpath(path), extra_fields)
+    except NoResultsError:
+        if path.is_file() and _is_binary(path):
+            message = f"{name} is a binary file, and results are text. Unpack an archive, or save a workbook as CSV."
+            raise NoResultsError(message) from None
+        raise
 
 
 def _gunzip(data: bytes, name: str) -> bytes:
@@ -131,7 +137,7 @@ def _report_with_config(path: Path) -> bytes | None:
 
 
 def _is_binary(path: Path) -> bool:
-    """Return whether a file is binary and not gzip. Weights may lie beside results, and are not worth reading."""
+    """Return whether a file is binary and not gzip."""
     with suppress(OSError), path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
         return b"\0\0\0\0" in head and not head.startswith(_GZIP_MAGIC)
@@ -147,7 +153,7 @@ def _read_folder(folder: Path, extra_fields: dict[str, ExtraFields]) -> list[Rec
     unrelated: list[Path] = []
     findings: list[Finding] = []
     for file in sorted(files, key=lambda path: (path.stat().st_mtime, path)):
-        if not file.stat().st_size or _is_binary(file):
+        if not file.stat().st_size or _is_binary(file):  # weights may lie here, and are not worth reading
             unrelated.append(file)
             continue
         try:

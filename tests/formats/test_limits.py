@@ -1,4 +1,4 @@
-"""Commands under a cap on address space, as a cluster's scheduler sets one."""
+"""Input past a limit, and commands under a cap on address space, as a cluster's scheduler sets one."""
 
 import gzip
 import json
@@ -11,7 +11,6 @@ from foreign import FILES, parsed
 from records import report, result
 
 import infermeter
-from infermeter.formats.reading import detection, junk
 
 
 def capped(size):
@@ -57,15 +56,9 @@ def test_a_small_gzip_of_nothing_useful_is_refused_within_seconds(cli, folder, n
     assert time.monotonic() - start < 20
 
 
-def test_large_junk_is_refused_without_being_parsed(monkeypatch):
-    monkeypatch.delattr(detection, "_read_mixed")
-    with pytest.raises(infermeter.UsageError, match="holds no result"):
-        parsed("[" + "[]," * 1_000_000)
-
-
-@pytest.mark.parametrize("name", FILES)
-def test_no_readers_file_would_pass_for_junk(name):
-    assert all(junk.has_known_word(FILES[name].encode(encoding)) for encoding in ("utf-8", "utf-16"))
+def test_a_large_file_without_results_is_refused():
+    with pytest.raises(infermeter.UsageError, match=r"holds no result that can be read\. Give a file of"):
+        parsed("nothing of use stands on this line\n" * 40_000)
 
 
 def test_results_that_pack_well_are_still_read(tmp_path):
