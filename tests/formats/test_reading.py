@@ -87,10 +87,10 @@ def test_a_cut_json_document_gets_one_message_with_its_line(cli, folder, indent)
 
 def test_a_damaged_json_line_is_skipped_and_the_others_are_read():
     line = json.dumps(json.loads(FILES["optimum-benchmark"]))
-    record = parsed(f"{line}\n{line[:200]}\n{line}\n")
-    assert gist(record) == gist(parsed(line)) * 2
-    assert [finding.code for finding in record.findings] == ["truncated"]
-    assert "line 2: the JSON is cut short or damaged" in record.findings[0].message
+    for length in range(2, len(line)):
+        record = parsed(f"{line}\n{line[:length]}\n{line}\n")
+        assert gist(record) == gist(parsed(line)) * 2, length
+        assert "line 2: the JSON is cut short or damaged" in record.findings[0].message, length
 
 
 def test_our_own_lines_are_read_after_a_byte_order_mark():

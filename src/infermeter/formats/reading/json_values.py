@@ -89,8 +89,7 @@ def _report_damage(text: str, start: int, error: ValueError, importer: Importer)
         stop = start
         cause = "a number is too long"
     valid_part = text[start:stop]
-    # Without a quote it is more likely an array or a Python object that a program printed.
-    if "\n" in valid_part.strip() and '"' in valid_part:
+    if _is_start_of_document(valid_part):
         first_line = importer.line_offset + importer.line
         importer.line += valid_part.count("\n")
         raise UsageError(
@@ -98,6 +97,15 @@ def _report_damage(text: str, start: int, error: ValueError, importer: Importer)
             "Restore the file, or remove that JSON from it."
         ) from None
     importer.warn("truncated", f"the JSON is cut short or damaged ({cause}). This line was skipped; restore it.")
+
+
+def _is_start_of_document(text: str) -> bool:
+    """Return whether the valid start of some damaged JSON is that of a document of several lines."""
+    first_line, _, rest = text.strip().partition("\n")
+    if first_line.startswith('{"') and rest.startswith('{"'):  # in JSON Lines, a line cut after a colon takes the next
+        return False
+    # Without a quote it is more likely an array or a Python object that a program printed.
+    return bool(rest) and '"' in text
 
 
 def _too_deep_error(name: str) -> UsageError:
