@@ -9,6 +9,7 @@ from records import report, result
 from simulation import Machine, Virtual, experiment
 
 from infermeter import Report, UsageError, load
+from infermeter.core.analysis.correctness import with_correctness
 from infermeter.core.spec.record import Run
 from infermeter.core.spec.settings import View
 from infermeter.core.text.digits import quantity, ratio_texts
@@ -19,7 +20,7 @@ NASTY = "</td><img onerror=x>|[a](b)\x1b[31m\n=1"
 
 
 def compared():
-    record = experiment(Virtual(Machine(), 0), [1, 1.3, 1])
+    record = with_correctness(experiment(Virtual(Machine(), 0), [1, 1.3, 1]))
     return Report([Run("run", {"cpu": {"name": "virtual"}})], record.results, record.comparisons)
 
 

@@ -58,7 +58,10 @@ def test_a_conversion_can_be_made_again_when_its_input_has_grown(cli, folder, ou
         report(result(0.02, batch=2)).save("a.jsonl")
     cli(f"show a.jsonl -o {output}")
     assert len((folder / output.split()[0]).read_text()) > len(first)
-    assert not (folder / ".infermeter-replaced").exists()
+    if output == "out.md":  # nothing in Markdown shows that we wrote it, so it is kept like any other file
+        assert [copy.read_text() for copy in (folder / ".infermeter-replaced").glob("*.md")] == [first]
+    else:
+        assert not (folder / ".infermeter-replaced").exists()
 
 
 def test_a_run_replaces_its_output_and_keeps_what_was_there(cli, folder):

@@ -41,6 +41,7 @@ def read(data: bytes, name: str, identity: str = "", extra_fields: dict[str, Ext
     `identity` distinguishes this file from a copy of it, so that the results of each get their own ids.
     `extra_fields` is filled with what else the file says of each result, by the result's id.
     """
+    data = decoded(data).encode()  # from here on it is plain UTF-8, as our own lines are read as bytes
     importer = Importer(name, identity.encode(errors="replace") + data, extra_fields)
     if not native.is_native_jsonl(data):
         return _read_mixed(data, importer)
@@ -56,7 +57,7 @@ def read(data: bytes, name: str, identity: str = "", extra_fields: dict[str, Ext
 def _read_mixed(data: bytes, importer: Importer) -> Record:
     """Run every reader over each labelled part of a file, and return the record. Refuse a file with no results."""
     max_parts = _MAX_LABELS + 1
-    parts = list(islice(split_at_labels(clean_text(decoded(data))), max_parts + 1))
+    parts = list(islice(split_at_labels(clean_text(data.decode())), max_parts + 1))
     if len(parts) > max_parts:
         raise UsageError(f"{importer.name} has over the limit of {_MAX_LABELS:,} lines such as # before. Split it.")
     unsupported_tools: list[str] = []
