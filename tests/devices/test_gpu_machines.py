@@ -13,6 +13,7 @@ from infermeter.core.processes import environments
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.setup import Setup
 from infermeter.devices.cpu import host
+from infermeter.devices.cuda import visibility
 from infermeter.devices.torch_devices import place_in_use
 from infermeter.errors import Unsupported
 from infermeter.runtimes.runner import Runner
@@ -41,7 +42,7 @@ def test_a_gpu_that_an_import_opened_is_not_where_a_callable_runs(monkeypatch, p
     ("case", "visible"), [(Case("acme/model"), ""), (Case("acme/model", device="cuda"), None), (Case("f.py:nap"), None)]
 )
 def test_a_model_that_we_load_for_the_cpu_sees_no_gpu(folder, monkeypatch, case, visible):
-    monkeypatch.setattr(environments, "_NVIDIA", folder)
+    monkeypatch.setattr(visibility, "_DRIVER_NODE", folder)
     environment, _ = environments.Environments(folder, folder).locate(case)
     assert dict(environment.variables).get("CUDA_VISIBLE_DEVICES") == visible
 

@@ -26,8 +26,8 @@ def test_a_sweep_survives_a_lost_worker_and_has_each_case_once(cli, folder):
         running = cli.start(words)
         wait_until(lambda: (folder / "r.jsonl").exists() and (folder / "r.jsonl").read_text().count('"result"') >= 4)
         workers[0].kill()
-        _, told = running.communicate(timeout=300)
-        assert running.returncode == 0, told
+        _, stderr = running.communicate(timeout=300)
+        assert running.returncode == 0, stderr
         document = cli.json("show r.jsonl")
         assert sorted(each["case"]["params"]["n"] for each in document["results"]) == sorted([*range(6)] * 2)
         assert "shared_machine" in codes(document["results"][0])
@@ -70,7 +70,7 @@ def test_a_worker_as_the_docs_start_it_measures_as_a_local_run_does(cli, folder,
 
 def test_a_file_too_large_to_send_is_left_for_the_workers_to_find(folder, monkeypatch):
     running = pytest.importorskip("infermeter.core.running.cluster")
-    monkeypatch.setattr(running, "_MOST_SHIPPED", 10)
+    monkeypatch.setattr(running, "_MAX_SHIPPED_BYTES", 10)
     (folder / "small.txt").write_text("a\n")
     (folder / "large.txt").write_text("a\n" * 10)
     plan = make_plan("f.py:nap", {"data": "small.txt"}, ["data=large.txt"])

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import device_check
 import pytest
 
-from infermeter.core.running import device_checks as proof
+from infermeter.core.running import device_checks
 
 BLIND_CLOCK = """
 import time
@@ -27,8 +27,8 @@ for name in ("perf_counter", "perf_counter_ns"):
     ],
 )
 def test_only_a_sure_and_wrong_comparison_fails(truth, read, state):
-    found = SimpleNamespace(ratio=read[0], low=read[0], high=read[1], verdict=read[2])
-    assert proof.judged("check", found, truth, "same" if truth == 1 else "slower").state == state
+    comparison = SimpleNamespace(ratio=read[0], low=read[0], high=read[1], verdict=read[2])
+    assert device_checks.judge_comparison("check", comparison, truth, "same" if truth == 1 else "slower").state == state
 
 
 @pytest.mark.slow
@@ -44,7 +44,7 @@ def test_a_device_without_checks_is_refused(cli):
 
 
 @pytest.mark.parametrize(
-    ("change", "told"),
+    ("change", "problem"),
     [
         ({}, ""),
         ({"case": {"device": "cpu"}}, "it ran on cpu"),
@@ -53,8 +53,8 @@ def test_a_device_without_checks_is_refused(cli):
         ({"status": "skipped", "error": {"message": "no GPU"}}, "skipped: no GPU"),
     ],
 )
-def test_a_step_that_exits_well_still_fails_if_it_measured_something_else(change, told):
+def test_a_step_that_exits_well_still_fails_if_it_measured_something_else(change, problem):
     metrics = {name: {"value": 1} for name in ("latency", "device_time")}
     out = json.dumps({"results": [{"status": "ok", "case": {"device": "cuda:0"}, "metrics": metrics, **change}]})
     step = device_check.Step("ops", "", on_gpu=("device_time",))
-    assert device_check.judge(step, "cuda", 0, out, "") == ("failed" if told else "passed", told)
+    assert device_check.judge(step, "cuda", 0, out, "") == ("failed" if problem else "passed", problem)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from infermeter.core.analysis.array_errors import MIN_MASK_MAGNITUDE, Difference, integers_differ, measure_difference
 from infermeter.core.analysis.output_files import TOLERANCES, SavedArray, saved_arrays
-from infermeter.core.exchange.tensors import EXACT, LAYOUT, UNREAD, WHOLE
+from infermeter.core.exchange.tensors import EXACT_VALUES_ENTRY, INTEGER_MASK_SUFFIX, LAYOUT_ENTRY, UNREAD_TYPES_ENTRY
 from infermeter.core.spec.record import OutputCheck, Outputs
 
 #: The name for the arithmetic of a quantised side.
@@ -79,7 +79,7 @@ def compare_outputs(baseline: Path, candidate: Path, allowed: Allowed) -> tuple[
     if not expected:
         return "unchecked", OutputCheck("the baseline returns nothing that can be compared", nothing_to_check=True)
     doubt = _why_agreement_proves_little(expected)
-    if expected.keys() == {UNREAD}:
+    if expected.keys() == {UNREAD_TYPES_ENTRY}:
         return "unchecked", OutputCheck(doubt)
 
     difference = _find_difference(expected, saved_arrays(candidate), allowed)
@@ -115,8 +115,8 @@ def norms_of_small_outputs(paths: Iterable[Path]) -> dict[str, float]:
 
 def _why_agreement_proves_little(baseline_arrays: _Arrays) -> str:
     """Return why agreeing with this output of the baseline's shows little, or an empty string."""
-    if UNREAD in baseline_arrays:
-        types = b"".join(baseline_arrays[UNREAD].byte_chunks()).decode().replace("\n", " and a ")
+    if UNREAD_TYPES_ENTRY in baseline_arrays:
+        types = b"".join(baseline_arrays[UNREAD_TYPES_ENTRY].byte_chunks()).decode().replace("\n", " and a ")
         return f"the baseline returns a {types}, which cannot be compared. Return arrays, numbers or text"
     for name, array in baseline_arrays.items():
         if array.is_float and array.size and _is_mostly_not_finite(array):
@@ -139,7 +139,7 @@ def _find_difference(expected: _Arrays, actual: _Arrays, allowed: Allowed) -> Di
     """Return the first disagreement between two outputs. If there is none, return their largest harmless error."""
     expected, actual = _comparable_entries(expected, actual, allowed)
     expected_marks, actual_marks = _pop_integer_marks(expected), _pop_integer_marks(actual)
-    expected_layout, actual_layout = expected.pop(LAYOUT, None), actual.pop(LAYOUT, None)
+    expected_layout, actual_layout = expected.pop(LAYOUT_ENTRY, None), actual.pop(LAYOUT_ENTRY, None)
     if expected_layout and actual_layout and list(expected_layout.byte_chunks()) != list(actual_layout.byte_chunks()):
         return Difference(_OTHER_LAYOUT)
     if len(expected) != len(actual):
@@ -161,12 +161,12 @@ def _find_difference(expected: _Arrays, actual: _Arrays, allowed: Allowed) -> Di
 
 def _comparable_entries(expected: _Arrays, actual: _Arrays, allowed: Allowed) -> tuple[_Arrays, _Arrays]:
     """Return copies of two outputs with only the entries that both sides can be expected to give."""
-    expected = {name: array for name, array in expected.items() if name != UNREAD}
-    actual = {name: array for name, array in actual.items() if name != UNREAD}
+    expected = {name: array for name, array in expected.items() if name != UNREAD_TYPES_ENTRY}
+    actual = {name: array for name, array in actual.items() if name != UNREAD_TYPES_ENTRY}
     expected_tensors, actual_tensors = _without_plain_values(expected), _without_plain_values(actual)
     if allowed.in_common and expected_tensors and actual_tensors:
         return _tensors_in_common(expected_tensors, actual_tensors)
-    one_has_plain_values = (LAYOUT in expected) != (LAYOUT in actual)
+    one_has_plain_values = (LAYOUT_ENTRY in expected) != (LAYOUT_ENTRY in actual)
     if allowed.is_exported and one_has_plain_values and len(expected_tensors) == len(actual_tensors):
         return expected_tensors, actual_tensors
     return expected, actual
@@ -174,7 +174,7 @@ def _comparable_entries(expected: _Arrays, actual: _Arrays, allowed: Allowed) ->
 
 def _without_plain_values(arrays: _Arrays) -> _Arrays:
     """Return only an output's tensors. Its layout and its plain Python values are stored after them."""
-    return {name: arrays[name] for name in takewhile(lambda name: name != LAYOUT, arrays)}
+    return {name: arrays[name] for name in takewhile(lambda name: name != LAYOUT_ENTRY, arrays)}
 
 
 def _tensors_in_common(expected: _Arrays, actual: _Arrays) -> tuple[_Arrays, _Arrays]:
@@ -188,7 +188,11 @@ def _tensors_in_common(expected: _Arrays, actual: _Arrays) -> tuple[_Arrays, _Ar
 
 def _pop_integer_marks(arrays: _Arrays) -> _Arrays:
     """Remove the entries that mark the integers in a list of numbers, and return them by the name of that list."""
-    return {name.removesuffix(WHOLE): arrays.pop(name) for name in list(arrays) if name.endswith(WHOLE)}
+    return {
+        name.removesuffix(INTEGER_MASK_SUFFIX): arrays.pop(name)
+        for name in list(arrays)
+        if name.endswith(INTEGER_MASK_SUFFIX)
+    }
 
 
 def _has_moved_array(expected: _Arrays, actual: _Arrays) -> bool:
@@ -220,12 +224,12 @@ def _compare_arrays(
     """Return how one array of the candidate's differs from the baseline's, in its shape or in its values."""
     are_scalars = expected.size == actual.size == 1
     if expected.shape != actual.shape and not are_scalars:
-        if name == EXACT:
+        if name == EXACT_VALUES_ENTRY:
             return Difference(_OTHER_VALUES)
         return Difference(f"{name} has shape {list(actual.shape)}, not {list(expected.shape)}")
     if expected.is_identical_to(actual):
         return Difference()
-    if name == EXACT:
+    if name == EXACT_VALUES_ENTRY:
         return Difference(_OTHER_VALUES)
 
     tolerance = allowed.error(expected.dtype, actual.dtype)

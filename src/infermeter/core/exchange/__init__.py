@@ -1,1 +1,1 @@
-"""How data passes between processes: the protocol for messages, tensor files, and the cache."""
+"""Passes data between processes, with the protocol for messages, tensor files, and the cache."""

@@ -1,4 +1,4 @@
-"""What the working tree's own build left in a checkout, and whether the measured code has used it.
+"""Lists what the working tree's own build left in a checkout, and tells whether the measured code has used it.
 
 A revision that runs such a file is not measured at all. The controller lists the files beside the checkout, and a
 worker tells from their access times which have been read, by whatever process.
@@ -19,6 +19,7 @@ _DEPENDENCY_FOLDERS = {"node_modules", "site-packages"}
 
 
 def _header(file: Path) -> bytes:
+    """Return a file's first four bytes, or none if it cannot be read."""
     try:
         with file.open("rb") as stream:
             return stream.read(4)
@@ -28,7 +29,9 @@ def _header(file: Path) -> bytes:
 
 def is_build_product(file: Path, is_ignored: bool) -> bool:
     """Return whether an untracked file is compiled code, or a program that git is told to ignore."""
-    if file.is_symlink() or not file.is_file() or file.suffix == ".py" or _DEPENDENCY_FOLDERS & set(file.parts):
+    if file.is_symlink() or not file.is_file():
+        return False
+    if file.suffix == ".py" or _DEPENDENCY_FOLDERS.intersection(file.parts):
         return False
     header = _header(file)
     if file.suffix in _COMPILED_SUFFIXES or header in _EXECUTABLE_HEADERS:
@@ -57,9 +60,11 @@ class BuildProducts:
     @classmethod
     def of(cls, products: Iterable[Path], scripts: Collection[Path], revision_files: Iterable[Path]) -> BuildProducts:
         """Mark the files as unread, and note their modification times."""
-        return cls(_mark_unread(products), _mark_unread(scripts), list(map(str, revision_files)) if scripts else [])
+        revision_paths = [str(file) for file in revision_files] if scripts else []  # they serve only to judge scripts
+        return cls(_mark_unread(products), _mark_unread(scripts), revision_paths)
 
     def save(self, checkout: Path) -> None:
+        """Write the lists to a file beside the checkout's folder."""
         Path(f"{checkout}.json").write_text(json.dumps(asdict(self)))
 
     @classmethod
@@ -91,6 +96,7 @@ def _mark_unread(files: Iterable[Path]) -> dict[str, int]:
 
 
 def _unchanged(files: dict[str, int]) -> list[str]:
+    """Return those of the files that still exist, with the modification time that was noted."""
     return [path for path, modified in files.items() if os.path.isfile(path) and os.stat(path).st_mtime_ns == modified]
 
 

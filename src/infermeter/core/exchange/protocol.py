@@ -1,4 +1,4 @@
-"""Messages between the controller and a worker, as length-prefixed JSON on a socket of their own."""
+"""Sends messages between the controller and a worker, as length-prefixed JSON on a socket of their own."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from infermeter.core.spec import messages
 from infermeter.core.spec.case import Case
 
 # The key under which an object names its type. No option or fact can have it.
-_TYPE = "\0"
+_TYPE_KEY = "\0"
 _LENGTH_BYTES = 4
-_MOST_DESCRIPTORS = 2
+_MAX_DESCRIPTORS = 2
+_MAX_READ_BYTES = 1 << 20
 
-# How allocators and loaders say it, in exceptions and in a dying process's last words.
+# How allocators and loaders say that memory ran out, in exceptions and in what a dying process prints.
 OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOfMemory|MemoryError|bad_alloc|RESOURCE_EXHAUSTED|_ALLOC_FAILED"
     r"|(can't|cannot|failed to|unable to|could not) allocate|not enough memory|memory allocation .*failed"
@@ -26,22 +27,29 @@ OUT_OF_MEMORY = re.compile(
 
 
 def _encoded(value: object) -> object:
-    """What is no message, such as an odd fact from a runtime, goes as its text."""
+    """Return a case or a message as a dict that names its type. Anything else, such as an odd fact, goes as text."""
     if isinstance(value, Case):
-        return {_TYPE: "Case", **value.given()}
+        return {_TYPE_KEY: "Case", **value.given()}
     name = type(value).__name__
     is_message = vars(messages).get(name) is type(value)
-    return {_TYPE: name, **vars(value)} if is_message else repr(value)
+    if is_message:
+        return {_TYPE_KEY: name, **vars(value)}
+    return repr(value)
 
 
 def _decoded(fields: dict[str, Any]) -> object:
-    if _TYPE not in fields:
+    """Return the case or the message that a dict names as its type. Any other dict stays as it is."""
+    if _TYPE_KEY not in fields:
         return fields
-    name = fields.pop(_TYPE)
-    return Case.of(**fields) if name == "Case" else getattr(messages, name)(**fields)
+    name = fields.pop(_TYPE_KEY)
+    if name == "Case":
+        return Case.of(**fields)
+    message_type = getattr(messages, name)
+    return message_type(**fields)
 
 
 def send(channel: socket.socket, message: object, descriptors: Sequence[int] = ()) -> None:
+    """Send a message, and with it any open file descriptors."""
     body = json.dumps(message, default=_encoded).encode()
     header = len(body).to_bytes(_LENGTH_BYTES, "little")
     if descriptors:
@@ -52,16 +60,18 @@ def send(channel: socket.socket, message: object, descriptors: Sequence[int] = (
 
 
 def receive(channel: socket.socket) -> tuple[Any, list[int]]:
-    """The next message, and the descriptors that came with it. Raises `EOFError` if the peer is gone."""
-    start, descriptors, _, _ = socket.recv_fds(channel, _LENGTH_BYTES, _MOST_DESCRIPTORS)
-    length = int.from_bytes(start + _exactly(channel, _LENGTH_BYTES - len(start)), "little")
-    return json.loads(_exactly(channel, length), object_hook=_decoded), descriptors
+    """Return the next message, and the descriptors that came with it. Raise `EOFError` if the peer is gone."""
+    header, descriptors, _, _ = socket.recv_fds(channel, _LENGTH_BYTES, _MAX_DESCRIPTORS)
+    header += _read_exactly(channel, _LENGTH_BYTES - len(header))
+    body = _read_exactly(channel, int.from_bytes(header, "little"))
+    return json.loads(body, object_hook=_decoded), descriptors
 
 
-def _exactly(channel: socket.socket, size: int) -> bytes:
+def _read_exactly(channel: socket.socket, size: int) -> bytes:
+    """Return the next `size` bytes, or raise `EOFError` if the peer closes before them."""
     data = bytearray()
     while len(data) < size:
-        part = channel.recv(min(size - len(data), 1 << 20))
+        part = channel.recv(min(size - len(data), _MAX_READ_BYTES))
         if not part:
             raise EOFError
         data += part

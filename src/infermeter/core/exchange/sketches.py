@@ -1,4 +1,4 @@
-"""A call's output in brief, to tell whether later calls on the same input still give it."""
+"""Takes a small sample of a call's output, to tell whether later calls on the same input still give it."""
 
 from __future__ import annotations
 
@@ -10,14 +10,19 @@ from infermeter.core.exchange.tensors import is_tensor, is_torch_tensor, output_
 from infermeter.core.spec.messages import UNLIKE
 
 #: Between timed calls only this many elements of each array are read, so that the caches stay as they were.
-BRIEF = 2048
+MAX_ELEMENTS_BETWEEN_CALLS = 2048
 #: As in the comparison of two sides, a single element may be off by this many times the tolerance.
-_ELEMENT_SLACK = 10
-_LEAST_MASK = 8192
+_ELEMENT_TOLERANCE_FACTOR = 10
+#: A value that is this far below zero in both outputs is taken for a mask.
+_MIN_MASK_MAGNITUDE = 8192
+#: NumPy's kinds of objects, texts and times, which are compared exactly.
+_NON_NUMERIC_KINDS = "OUSMm"
 
 
 @dataclass(frozen=True)
 class Sketch:
+    """A sample of an output that is small enough to keep, and to compare with the sample of another."""
+
     #: The paths and shapes of the output's parts, with its texts and integers.
     exact: list[Any]
     #: Python's own floats, and evenly spaced elements of each array.
@@ -25,20 +30,24 @@ class Sketch:
     arrays: list[Any]
 
     @classmethod
-    def of(cls, output: Any, most_elements: int = BRIEF) -> Sketch:
+    def of(cls, output: Any, max_elements: int = MAX_ELEMENTS_BETWEEN_CALLS) -> Sketch:
+        """Return the sketch of an output, with at most `max_elements` of each of its arrays."""
         exact: list[Any] = []
-        floats, arrays = [], []
+        floats = []
+        arrays = []
         for path, value in sorted(output_parts(output), key=lambda part: part[0]):
-            if is_tensor(value) and getattr(value.dtype, "kind", "f") not in "OUSMm":
+            if is_tensor(value) and getattr(value.dtype, "kind", "f") not in _NON_NUMERIC_KINDS:
                 exact.append((path, tuple(value.shape)))
-                arrays.append(_thinned(value, most_elements))
+                arrays.append(_thinned(value, max_elements))
             elif isinstance(value, (float, complex)):
                 exact.append(path)
                 floats += [value.real, value.imag]
             elif is_tensor(value):
                 exact.append((path, repr(value.tolist())))
-            elif isinstance(value, (int, str, bytes, bytearray, set, frozenset)):
-                exact.append((path, value.copy() if isinstance(value, (set, bytearray)) else value))
+            elif isinstance(value, (set, bytearray)):
+                exact.append((path, value.copy()))  # a later call may change it
+            elif isinstance(value, (int, str, bytes, frozenset)):
+                exact.append((path, value))
         return cls(exact, floats, arrays)
 
     def count_non_finite(self) -> int:
@@ -59,59 +68,82 @@ class Sketch:
         return min(max(distances), UNLIKE)
 
 
-def _thinned(value: Any, most_elements: int) -> Any:
+def _thinned(value: Any, max_elements: int) -> Any:
     """Return a copy of evenly spaced elements. The whole is never copied, which would raise the peak of memory."""
     import numpy
 
     if is_torch_tensor(value):
-        value = value.detach().dequantize() if value.is_quantized else value.detach().to_dense()
+        value = value.detach()
+        value = value.dequantize() if value.is_quantized else value.to_dense()
     else:
         value = numpy.asarray(value)
-    steps, sizes = [1] * len(value.shape), list(value.shape)
-    while math.prod(sizes) > most_elements:
-        longest = sizes.index(max(sizes))
-        steps[longest] *= 3
-        sizes[longest] = math.ceil(value.shape[longest] / steps[longest])
+    steps = _steps_to_fit(value.shape, max_elements)
     if any(step > 1 for step in steps):
         value = value[tuple(slice(None, None, step) for step in steps)]
     if is_torch_tensor(value):
-        is_narrow_float = value.is_floating_point() and value.element_size() < 4
-        value = (value.float() if is_narrow_float else value).cpu().resolve_conj().resolve_neg().numpy()
-    return numpy.array(value, "float32" if value.dtype.name in ("bfloat16", "float16") else None)
+        if value.is_floating_point() and value.element_size() < 4:
+            value = value.float()
+        value = value.cpu().resolve_conj().resolve_neg().numpy()
+    is_half_precision = value.dtype.name in ("bfloat16", "float16")
+    return numpy.array(value, "float32" if is_half_precision else None)
 
 
-def _distance_of_floats(ours: list[float], theirs: list[float]) -> float:
-    if ours == theirs:
+def _steps_to_fit(shape: tuple[int, ...], max_elements: int) -> list[int]:
+    """Return a step for each axis, so that slicing with them leaves at most `max_elements`."""
+    steps = [1] * len(shape)
+    lengths = list(shape)
+    while math.prod(lengths) > max_elements:
+        longest = lengths.index(max(lengths))
+        steps[longest] *= 3
+        lengths[longest] = math.ceil(shape[longest] / steps[longest])
+    return steps
+
+
+def _distance_of_floats(expected: list[float], actual: list[float]) -> float:
+    """Return the largest relative error between two lists of floats. An error near zero is relative to their median."""
+    if expected == actual:
         return 0.0
-    sizes = sorted(abs(value) for value in ours if value and math.isfinite(value))
-    typical = min(1.0, sizes[len(sizes) // 2]) if sizes else 1.0
+    magnitudes = sorted(abs(value) for value in expected if value and math.isfinite(value))
+    min_scale = min(1.0, magnitudes[len(magnitudes) // 2]) if magnitudes else 1.0
     distance = 0.0
-    for first, second in zip(ours, theirs):
-        if math.isfinite(first) and math.isfinite(second):
-            distance = max(distance, abs(first - second) / max(abs(first), typical))
-        elif repr(first) != repr(second):
+    for expected_value, actual_value in zip(expected, actual):
+        if math.isfinite(expected_value) and math.isfinite(actual_value):
+            scale = max(abs(expected_value), min_scale)
+            distance = max(distance, abs(expected_value - actual_value) / scale)
+        elif repr(expected_value) != repr(actual_value):
             return UNLIKE
     return distance
 
 
-def _distance_of_arrays(ours: Any, theirs: Any) -> float:
+def _distance_of_arrays(expected: Any, actual: Any) -> float:
+    """Return the relative error between two arrays of one shape. Other integers, NaNs or infinities are `UNLIKE`."""
     import numpy
 
-    if ours.tobytes() == theirs.tobytes():
+    if expected.tobytes() == actual.tobytes():
         return 0.0
-    if ours.dtype.kind not in "fc":
-        return 0.0 if numpy.array_equal(ours, theirs) else UNLIKE
-    finite = numpy.isfinite(ours) & numpy.isfinite(theirs)
-    if not numpy.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+    if expected.dtype.kind not in "fc":
+        return 0.0 if numpy.array_equal(expected, actual) else UNLIKE
+    is_finite = numpy.isfinite(expected) & numpy.isfinite(actual)
+    if not numpy.array_equal(expected[~is_finite], actual[~is_finite], equal_nan=True):
         return UNLIKE
     # One mask, such as -1e9 among logits, would outweigh any error in the rest.
-    compared = finite & ~((ours == theirs) & (ours.real <= -_LEAST_MASK))
-    wide = numpy.result_type(ours, "float64")
+    is_mask = (expected == actual) & (expected.real <= -_MIN_MASK_MAGNITUDE)
+    is_compared = is_finite & ~is_mask
+    return _relative_error(expected[is_compared], actual[is_compared])
+
+
+def _relative_error(expected: Any, actual: Any) -> float:
+    """Return the relative error of two finite arrays: that of the whole, or a share of the worst element's if more."""
+    import numpy
+
     with numpy.errstate(all="ignore"):
-        sizes = numpy.abs(ours[compared].astype(wide))
-        misses = numpy.abs(ours[compared].astype(wide) - theirs[compared])
-        norm, error = math.sqrt((sizes**2).sum()), math.sqrt((misses**2).sum())
-        if not norm or not math.isfinite(norm + error):
-            return error if math.isfinite(error) else UNLIKE
-        worst_element = (misses / (sizes + norm / math.sqrt(sizes.size))).max()
-    return float(max(error / norm, worst_element / _ELEMENT_SLACK))
+        expected = expected.astype(numpy.result_type(expected, "float64"))
+        magnitudes = numpy.abs(expected)
+        errors = numpy.abs(expected - actual)
+        norm = math.sqrt((magnitudes**2).sum())
+        error_norm = math.sqrt((errors**2).sum())
+        if not norm or not math.isfinite(norm + error_norm):
+            return error_norm if math.isfinite(error_norm) else UNLIKE
+        root_mean_square = norm / math.sqrt(magnitudes.size)
+        worst_element = (errors / (magnitudes + root_mean_square)).max()
+    return float(max(error_norm / norm, worst_element / _ELEMENT_TOLERANCE_FACTOR))

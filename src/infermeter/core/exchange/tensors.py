@@ -1,4 +1,4 @@
-"""Tensors as plain bytes, so that processes with different frameworks can exchange and compare them.
+"""Turns tensors into plain bytes, so that processes with different frameworks can exchange and compare them.
 
 A tensor file is the data, each tensor aligned to 64 bytes, then a JSON index, then the index's length.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import mmap
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -14,15 +15,16 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-_ALIGNMENT = 64
+_ALIGNMENT_BYTES = 64
 _LENGTH_BYTES = 8
-#: In a saved output that has plain Python values: the text among them; and the paths of all its parts, which lie
-#: between its arrays and those values.
-EXACT, LAYOUT = "exact values", "layout"
-#: In a saved output: the types of the objects in it that could not be read.
-UNREAD = "unread types"
+#: In a saved output that has plain Python values, the entry for the text among them.
+EXACT_VALUES_ENTRY = "exact values"
+#: In such an output, the entry for the paths of all its parts. It lies between its arrays and those values.
+LAYOUT_ENTRY = "layout"
+#: In a saved output, the entry for the types of the objects in it that could not be read.
+UNREAD_TYPES_ENTRY = "unread types"
 #: Follows the name of a list of numbers, for the entry that says which of them are integers.
-WHOLE = " (integers)"
+INTEGER_MASK_SUFFIX = " (integers)"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Tensor:
     data: memoryview
 
     def numpy(self) -> Any:
-        """A view of the same bytes. It is read-only where they come from a file."""
+        """Return a NumPy view of the same bytes. It is read-only where they come from a file."""
         import numpy
 
         if self.dtype == "bfloat16":
@@ -45,12 +47,13 @@ class Tensor:
 
 
 def is_torch_tensor(value: object) -> bool:
+    """Return whether a value is a torch tensor, without importing torch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
 def is_tensor(value: object) -> bool:
-    """Whether this is an array of torch, NumPy, JAX or a library like them."""
+    """Return whether a value is an array of torch, NumPy, JAX or a library like them."""
     return hasattr(value, "__array__") and hasattr(value, "dtype") and not isinstance(value, type)
 
 
@@ -67,7 +70,9 @@ def as_tensor(value: Any) -> Tensor:
             value = value.dequantize()
         value = value.to_dense().cpu().resolve_conj().resolve_neg().contiguous()
         name = str(value.dtype).removeprefix("torch.")
-        array = (value.view(torch.int16) if name == "bfloat16" else value).numpy()
+        if name == "bfloat16":  # NumPy lacks that type, and only the bytes are wanted
+            value = value.view(torch.int16)
+        array = value.numpy()
     else:
         array = numpy.asarray(value, order="C")
         name = array.dtype.name
@@ -75,14 +80,14 @@ def as_tensor(value: Any) -> Tensor:
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """What nested lists, tuples, mappings and dataclasses hold, in order, with its path. None is left out."""
+    """Yield what nested lists, tuples, mappings and dataclasses hold, in order, with its path. None is left out."""
     children: Iterable[tuple[Any, Any]]
     if isinstance(value, Mapping):
         children = value.items()
     elif isinstance(value, (list, tuple)):
         children = enumerate(value)
     elif is_dataclass(value) and not isinstance(value, (type, Tensor)):
-        children = ((f.name, getattr(value, f.name)) for f in fields(value))
+        children = ((field.name, getattr(value, field.name)) for field in fields(value))
     else:
         if value is not None:
             yield path, value
@@ -95,18 +100,32 @@ def output_parts(result: Any) -> Iterator[tuple[str, Any]]:
     """Yield an output's parts with their paths. An image, a data frame or the like comes as an array."""
     for path, value in leaves(result):
         if isinstance(value, SimpleNamespace):
-            yield from ((f"{path}.{name}".lstrip("."), part) for name, part in output_parts(vars(value)))
-        elif "numpy.ma" in sys.modules and isinstance(value, sys.modules["numpy.ma"].MaskedArray):
+            for name, part in output_parts(vars(value)):
+                yield f"{path}.{name}".lstrip("."), part
+        elif _is_masked_array(value):
             yield path, value.filled(0)
             yield f"{path}.mask".lstrip("."), sys.modules["numpy.ma"].getmaskarray(value)
-        elif not is_tensor(value) and (hasattr(type(value), "__array__") or hasattr(value, "__array_interface__")):
-            yield path, sys.modules["numpy"].asarray(value) if "numpy" in sys.modules else value
+        elif _converts_to_array(value) and "numpy" in sys.modules:
+            yield path, sys.modules["numpy"].asarray(value)
         else:
             yield path, value
 
 
+def _is_masked_array(value: object) -> bool:
+    """Return whether a value is one of NumPy's masked arrays, without importing NumPy."""
+    masked_arrays = sys.modules.get("numpy.ma")
+    return masked_arrays is not None and isinstance(value, masked_arrays.MaskedArray)
+
+
+def _converts_to_array(value: object) -> bool:
+    """Return whether a value is no array itself, but one that NumPy can read as an array."""
+    if is_tensor(value):
+        return False
+    return hasattr(type(value), "__array__") or hasattr(value, "__array_interface__")
+
+
 def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
-    """The same nesting with each array changed, in the order of `leaves`."""
+    """Return a nested value with `change` applied to each of its arrays, in the order of `leaves`."""
     if is_tensor(value):
         return change(value)
     if not any(is_tensor(leaf) for _, leaf in leaves(value)):
@@ -115,12 +134,14 @@ def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
         return {key: map_tensors(child, change) for key, child in value.items()}
     if isinstance(value, (list, tuple)):
         children = [map_tensors(child, change) for child in value]
-        return type(value)(*children) if hasattr(value, "_fields") else type(value)(children)
-    return replace(value, **{f.name: map_tensors(getattr(value, f.name), change) for f in fields(value)})
+        is_named_tuple = hasattr(value, "_fields")
+        return type(value)(*children) if is_named_tuple else type(value)(children)
+    changed_fields = {field.name: map_tensors(getattr(value, field.name), change) for field in fields(value)}
+    return replace(value, **changed_fields)
 
 
 def digest(values: Iterable[Any]) -> str:
-    """A hash of these arrays' types, shapes and bytes."""
+    """Return a hash of these arrays' types, shapes and bytes."""
     import hashlib  # it loads OpenSSL, which most workers never need
 
     state = hashlib.sha256()
@@ -132,11 +153,13 @@ def digest(values: Iterable[Any]) -> str:
 
 
 def write_tensors(path: str | Path, values: Mapping[str, Any]) -> None:
+    """Write arrays to a tensor file, each under its name."""
     index = {}
     with open(path, "wb") as file:
         for name, value in values.items():
             tensor = as_tensor(value)
-            file.write(bytes(-file.tell() % _ALIGNMENT))
+            padding = bytes(-file.tell() % _ALIGNMENT_BYTES)
+            file.write(padding)
             index[name] = [tensor.dtype, tensor.shape, file.tell(), tensor.data.nbytes]
             file.write(tensor.data)
         text = json.dumps(index).encode()
@@ -144,19 +167,20 @@ def write_tensors(path: str | Path, values: Mapping[str, Any]) -> None:
 
 
 def read_index(path: str | Path) -> dict[str, tuple[str, tuple[int, ...], int, int]]:
-    """Each tensor's type, shape, offset and size in bytes."""
+    """Return the type, shape, offset and size in bytes of each tensor in a file, by its name."""
     with open(path, "rb") as file:
-        file.seek(-_LENGTH_BYTES, 2)
+        file.seek(-_LENGTH_BYTES, os.SEEK_END)
         length = int.from_bytes(file.read(), "little")
-        file.seek(-_LENGTH_BYTES - length, 2)
+        file.seek(-_LENGTH_BYTES - length, os.SEEK_END)
         index = json.loads(file.read(length))
-    return {name: (dtype, tuple(shape), at, size) for name, (dtype, shape, at, size) in index.items()}
+    return {name: (dtype, tuple(shape), offset, size) for name, (dtype, shape, offset, size) in index.items()}
 
 
 def read_tensors(path: str | Path) -> dict[str, Tensor]:
-    """Map a tensor file. Nothing is read until it is touched."""
+    """Map a tensor file into memory, and return its tensors by name. Nothing is read until it is touched."""
     with open(path, "rb") as file:
         view = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    return {
-        name: Tensor(dtype, shape, view[at : at + size]) for name, (dtype, shape, at, size) in read_index(path).items()
-    }
+    tensors = {}
+    for name, (dtype, shape, offset, size) in read_index(path).items():
+        tensors[name] = Tensor(dtype, shape, view[offset : offset + size])
+    return tensors

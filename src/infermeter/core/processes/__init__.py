@@ -1,1 +1,1 @@
-"""Worker processes: where they run, how they are made cheaply, and how they end."""
+"""Decides where worker processes run, makes them cheaply, and sees to it that they end."""

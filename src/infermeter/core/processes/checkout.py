@@ -1,4 +1,4 @@
-"""A git revision in a temporary folder. Nothing is written to the user's tree or repository."""
+"""Puts a git revision into a temporary folder. Nothing is written to the user's tree or repository."""
 
 from __future__ import annotations
 
@@ -19,53 +19,53 @@ from infermeter.errors import UsageError
 WORKING_TREE = "."
 _SUBMODULE_MODE = "160000"
 _HOME_VARIABLE = r"\$HOME\b|\$\{HOME\}"
+#: In a git hook these would point every command at the user's own index.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
 class _GitError(Exception):
-    pass
+    """A git command failed, or git could not be run."""
 
 
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
-    # In a git hook these would point every command at the user's own index.
-    environment = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")}
-    environment.update({"GIT_OPTIONAL_LOCKS": "0", **({"GIT_INDEX_FILE": str(index)} if index else {})})
-    command = [
-        "git",
-        "-C",
-        str(folder),
-        "-c",
-        "core.sparseCheckout=false",
-        "-c",
-        "core.splitIndex=false",
-        *arguments,
-    ]
+    """Run git in a folder and return its output. `index` is an index file to use in place of the repository's."""
+    environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    environment["GIT_OPTIONAL_LOCKS"] = "0"
+    if index:
+        environment["GIT_INDEX_FILE"] = str(index)
+    command = ["git", "-C", str(folder), "-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", *arguments]
     try:
-        done = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL, check=False)
+        result = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL, check=False)
     except OSError as error:
         raise _GitError(f"git cannot be run: {error.strerror}") from None
-    if done.returncode:
-        lines = os.fsdecode(done.stderr).strip().split("\n")
-        raise _GitError(next((line for line in lines if line.startswith("fatal:")), lines[-1]))
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    if result.returncode:
+        lines = os.fsdecode(result.stderr).strip().split("\n")
+        fatal_lines = [line for line in lines if line.startswith("fatal:")]
+        raise _GitError(fatal_lines[0] if fatal_lines else lines[-1])
+    return os.fsdecode(result.stdout).removesuffix("\n")
 
 
 def describe_tree(folder: Path) -> dict[str, Any] | None:
-    """The commit that a folder's repository is at, and whether tracked files differ from it."""
+    """Return the commit and branch of a folder's repository and whether tracked files differ, or None outside one."""
     try:
         lines = _git(folder, "status", "--porcelain=v2", "--branch", "--untracked-files=no").splitlines()
     except _GitError:
         return None
-    head = dict(line.split(" ", 2)[1:] for line in lines if line.startswith("# "))
-    return {"commit": head["branch.oid"], "branch": head["branch.head"], "dirty": len(head) < len(lines)}
+    # A header is `# NAME VALUE`, and any other line is a changed file.
+    headers = dict(line.split(" ", 2)[1:] for line in lines if line.startswith("# "))
+    is_dirty = len(headers) < len(lines)
+    return {"commit": headers["branch.oid"], "branch": headers["branch.head"], "dirty": is_dirty}
 
 
 @dataclass(frozen=True)
 class Checkout:
     """A revision, or a copy of the working tree, in a temporary folder."""
 
+    #: The user's working tree, and the folder that stands in for it.
     tree: Path
     root: Path
-    described: dict[str, Any] | None
+    #: The commit, as the record stores it.
+    description: dict[str, Any] | None
     #: Our own folders, which are neither copied nor redirected where they lie in the working tree.
     excluded: tuple[Path, ...] = ()
 
@@ -101,14 +101,19 @@ class Checkout:
         return original
 
     def _comes_from_build(self, file: Path) -> bool:
-        return is_configured_for(self.tree, file) or is_build_product(file, file not in _unignored_files(self.tree))
+        """Return whether a file of the working tree was written by its build, and so belongs to no other revision."""
+        if is_configured_for(self.tree, file):
+            return True
+        is_ignored = file not in _unignored_files(self.tree)
+        return is_build_product(file, is_ignored)
 
     def redirect_path(self, text: str) -> str:
         """Return the checkout's twin of a text that is a path into the working tree, and any other text as it is."""
         path = Path(os.path.expanduser(text))
         if not path.is_absolute() or self._in_tree(path) is None:
             return text
-        return f"{self.twin(path)}/" if text.endswith("/") else str(self.twin(path))
+        twin = self.twin(path)
+        return f"{twin}/" if text.endswith("/") else str(twin)
 
     def redirect_line(self, line: str) -> str:
         """Return a command line in which each absolute path into the working tree leads into the checkout."""
@@ -130,11 +135,12 @@ class Checkout:
             Copier(self.tree, self.root).copy(inputs)
 
     def remove(self) -> None:
+        """Delete the checkout's folder."""
         shutil.rmtree(self.root, ignore_errors=True)
 
 
 def repository(near: list[Path]) -> Path:
-    """`near` are the folders whose repository may be meant, the likeliest first."""
+    """Return the root of the working tree around the first of the folders `near` that lies in a git repository."""
     causes = []
     for folder in near:
         try:
@@ -145,6 +151,7 @@ def repository(near: list[Path]) -> Path:
 
 
 def commit_of(tree: Path, revision: str) -> str:
+    """Return the hash of the commit that a revision names, or raise `UsageError`."""
     try:
         return _git(tree, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except _GitError:
@@ -163,15 +170,23 @@ def changes_since_head(tree: Path) -> str:
 
 def files_in_commit(tree: Path, commit: str) -> set[Path]:
     """Return where the files of a commit would lie in the working tree."""
-    return {tree / name for name in _git(tree, "ls-tree", "-r", "-z", "--name-only", commit).split("\0") if name}
+    names = _git(tree, "ls-tree", "-r", "-z", "--name-only", commit).split("\0")
+    return {tree / name for name in names if name}
 
 
 def commits_between(tree: Path, good: str, bad: str) -> dict[str, str]:
-    """Those after `good` up to `bad`, the oldest first, each with its subject. A merged branch is its merge commit."""
+    """Return the subject of each commit after `good` up to `bad`, by its hash, the oldest first.
+
+    A merged branch counts as its merge commit. There are none unless `good` is an ancestor of `bad`.
+    """
     if _git(tree, "rev-list", "-1", good, f"^{bad}"):
         return {}
     lines = _git(tree, "rev-list", "--first-parent", "--reverse", "--format=oneline", f"{good}..{bad}").split("\n")
-    return {line.partition(" ")[0]: line.partition(" ")[2] for line in lines if line}
+    subjects = {}
+    for line in filter(None, lines):
+        commit, _, subject = line.partition(" ")
+        subjects[commit] = subject
+    return subjects
 
 
 def check_out(
@@ -179,31 +194,43 @@ def check_out(
 ) -> Checkout:
     """Put a revision into the folder `target`. A checkout `for_building` holds no file that git ignores."""
     tree = repository(near)
-    copier = Copier(tree, target)
     with _reporting_errors():
         target.mkdir(parents=True)
         if revision == WORKING_TREE:
             checkout = Checkout(tree, target, describe_tree(tree), excluded)
-            copier.copy(filter(os.path.lexists, _tracked_files(tree)))
-            unignored = _unignored_files(tree)
-            copier.copy(path for path in _untracked_paths(checkout) if path in unignored or not for_building)
-            return checkout
-        commit = commit_of(tree, revision)
-        checkout = Checkout(tree, target, {"commit": commit, "dirty": False}, excluded)
-        revision_files = _extract(tree, commit, target)
-        for link in filter(Path.is_symlink, revision_files):
-            copier.repair_link(link)
-        if for_building:
-            unignored = _unignored_files(tree)
-            copier.copy(path for path in _untracked_paths(checkout) if path in unignored and path.suffix == ".py")
+            _fill_from_working_tree(checkout, for_building)
         else:
-            copied = copier.copy(_untracked_paths(checkout))
-            _list_build_products(checkout, copied, revision_files)
-        return checkout
+            commit = commit_of(tree, revision)
+            checkout = Checkout(tree, target, {"commit": commit, "dirty": False}, excluded)
+            _fill_from_commit(checkout, commit, for_building)
+    return checkout
+
+
+def _fill_from_working_tree(checkout: Checkout, for_building: bool) -> None:
+    """Copy the working tree into an empty checkout. With `for_building`, leave out the files that git ignores."""
+    copier = Copier(checkout.tree, checkout.root)
+    copier.copy(filter(os.path.lexists, _tracked_files(checkout.tree)))
+    unignored = _unignored_files(checkout.tree)
+    copier.copy(path for path in _untracked_paths(checkout) if path in unignored or not for_building)
+
+
+def _fill_from_commit(checkout: Checkout, commit: str, for_building: bool) -> None:
+    """Write a commit into an empty checkout, and add the untracked files. With `for_building`, add only new Python."""
+    copier = Copier(checkout.tree, checkout.root)
+    revision_files = _extract(checkout.tree, commit, checkout.root)
+    for link in filter(Path.is_symlink, revision_files):
+        copier.repair_link(link)
+    if for_building:
+        unignored = _unignored_files(checkout.tree)
+        copier.copy(path for path in _untracked_paths(checkout) if path in unignored and path.suffix == ".py")
+    else:
+        copied = copier.copy(_untracked_paths(checkout))
+        _list_build_products(checkout, copied, revision_files)
 
 
 @contextmanager
 def _reporting_errors() -> Iterator[None]:
+    """Turn a failure of git or of the disk into a `UsageError`."""
     try:
         yield
     except (_GitError, OSError) as error:
@@ -227,21 +254,26 @@ def _extract(tree: Path, commit: str, target: Path) -> list[Path]:
         if not details.startswith(_SUBMODULE_MODE):
             files.append(target / path)
         elif (tree / path / ".git").exists():
-            files += _extract(tree / path, details.split()[1], target / path)
+            submodule_commit = details.split()[1]
+            files += _extract(tree / path, submodule_commit, target / path)
     return files
 
 
-def _listed(tree: Path, *which: str) -> list[Path]:
-    return [tree / name for name in _git(tree, "ls-files", "-z", *which).split("\0") if name]
+def _list_files(tree: Path, *flags: str) -> list[Path]:
+    """Return the absolute paths that `git ls-files` gives with these flags."""
+    names = _git(tree, "ls-files", "-z", *flags).split("\0")
+    return [tree / name for name in names if name]
 
 
 def _tracked_files(tree: Path) -> list[Path]:
-    return list(dict.fromkeys(_listed(tree, "--cached", "--recurse-submodules")))  # a conflict is listed three times
+    """Return the files that git tracks, with those of submodules, each once."""
+    files = _list_files(tree, "--cached", "--recurse-submodules")
+    return list(dict.fromkeys(files))  # a conflict is listed three times
 
 
 def _unignored_files(tree: Path) -> set[Path]:
     """Return the files that git tracks, or would track once they are added."""
-    return {*_tracked_files(tree), *_listed(tree, "--others", "--exclude-standard")}
+    return {*_tracked_files(tree), *_list_files(tree, "--others", "--exclude-standard")}
 
 
 def _untracked_paths(checkout: Checkout) -> list[Path]:
@@ -259,9 +291,11 @@ def _list_build_products(checkout: Checkout, copied: list[Path], revision_files:
         twin = checkout.root / original.relative_to(checkout.tree)
         # A link to a folder outside the repository has been replaced by a copy of that folder.
         is_copied_folder = original.is_symlink() and twin.is_dir() and not twin.is_symlink()
-        for file in list_contents(twin) if is_copied_folder else [twin]:
-            if is_build_product(file, original not in unignored):
+        files = list_contents(twin) if is_copied_folder else [twin]
+        is_ignored = original not in unignored
+        for file in files:
+            if is_build_product(file, is_ignored):
                 products.append(file)
-            elif may_be_generated(file, original not in unignored):
+            elif may_be_generated(file, is_ignored):
                 scripts.append(file)
     BuildProducts.of(products, scripts, revision_files).save(checkout.root)

@@ -78,7 +78,8 @@ class Copier:
     def repair_link(self, link: Path) -> None:
         """Make a link in the checkout lead to the checkout's own copy of what it leads to in the working tree."""
         text = link.readlink()
-        if not text.is_absolute() and Path(os.path.normpath(link.parent / text)).is_relative_to(self._root):
+        stays_in_checkout = Path(os.path.normpath(link.parent / text)).is_relative_to(self._root)
+        if not text.is_absolute() and stays_in_checkout:
             return
         destination = Path(os.path.realpath(self._tree / link.parent.relative_to(self._root) / text))
         link.unlink()
@@ -91,6 +92,7 @@ class Copier:
                 _copy_entry(source, link / source.relative_to(destination))
 
     def _target(self, source: Path) -> Path:
+        """Return the place in the checkout for a path of the working tree."""
         return self._root / source.relative_to(self._tree)
 
     def _has_place_for(self, source: Path) -> bool:
@@ -102,15 +104,17 @@ class Copier:
         return nearest.is_dir() and nearest.resolve() == nearest
 
     def _check_space(self, sources: list[Path]) -> None:
+        """Raise `UsageError` if the copies would exceed the limit or half the free space, naming the largest part."""
         sizes: Counter[str] = Counter()
         for source in sources:
             if not _is_large_and_read_only(source):
-                sizes[source.relative_to(self._tree).parts[0]] += _bytes_on_disk(source)
+                top_level_name = source.relative_to(self._tree).parts[0]
+                sizes[top_level_name] += _bytes_on_disk(source)
         total = sum(sizes.values())
         limit = min(MAX_COPIED_BYTES, shutil.disk_usage(self._root).free // 2)
         if total <= limit:
             return
-        ((name, size),) = sizes.most_common(1)
+        name, size = sizes.most_common(1)[0]
         other_remedy = ", or set TMPDIR to a larger disk" if total <= MAX_COPIED_BYTES else ""
         raise UsageError(
             f"Each revision runs on its own copy of the working tree's files, and those take {quantity(total, 'B')}, "
@@ -120,6 +124,7 @@ class Copier:
 
 
 def _bytes_on_disk(path: Path) -> int:
+    """Return the space that a file takes, without its holes, or 0 if it cannot be looked at."""
     try:
         return path.lstat().st_blocks * 512
     except OSError:
@@ -131,6 +136,7 @@ def _is_large_and_read_only(path: Path) -> bool:
 
 
 def _files_at(path: Path) -> Iterable[Path]:
+    """Return the contents of a folder, or else the path itself."""
     return list_contents(path) if path.is_dir() else [path]
 
 
@@ -157,8 +163,16 @@ def _copy_entry(source: Path, target: Path) -> None:
         target.mkdir(exist_ok=True)
     elif not source.is_file() or _is_large_and_read_only(source):
         target.symlink_to(source)
-    elif source.stat().st_size <= LARGE_BYTES or not _clone(source, target):
-        shutil.copy2(source, target)
+    else:
+        _copy_file(source, target)
+
+
+def _copy_file(source: Path, target: Path) -> None:
+    """Copy a regular file. A large one is cloned if that is possible."""
+    is_large = source.stat().st_size > LARGE_BYTES
+    if is_large and _clone(source, target):
+        return
+    shutil.copy2(source, target)
 
 
 def _clone(source: Path, target: Path) -> bool:

@@ -1,27 +1,37 @@
-"""What a worker printed last, parted from the stacks that Python's fault handler prints after it."""
+"""Splits the end of a worker's log into what it printed last, and the stacks that Python's fault handler added."""
 
 from __future__ import annotations
 
 import re
 from pathlib import Path
 
-_MOST_LINES, _MOST_FRAMES, _LONGEST = 20, 8, 300
-_DUMP = "Fatal Python error: "
+_MAX_LINES = 20
+_MAX_LINE_CHARACTERS = 300
+_MAX_FRAMES = 8
+_DUMP_HEADER = "Fatal Python error: "
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
-_OURS = str(Path(__file__).parents[2])
+_PACKAGE_FOLDER = str(Path(__file__).parents[2])
 
 
-def said(tail: bytes) -> list[str]:
-    text = tail.decode(errors="replace")
-    before, found, _ = text.rpartition(_DUMP)
-    # Where the interpreter itself gives up, the line tells why. For a signal it only names that.
-    cause = re.findall(rf"{_DUMP}\w+: .*", text)[-1:]
-    lines = [*(before if found else text).splitlines(), *cause]
-    return [line[:_LONGEST] for line in lines if line.strip()][-_MOST_LINES:]
+def last_lines(log_tail: bytes) -> list[str]:
+    """Return the last lines that a worker printed, without blank ones and without the fault handler's stacks."""
+    text = log_tail.decode(errors="replace")
+    before_dump, header, _ = text.rpartition(_DUMP_HEADER)
+    printed = before_dump if header else text
+    # Where the interpreter itself gives up, the header tells why. For a signal it only names that.
+    causes = re.findall(rf"{_DUMP_HEADER}\w+: .*", text)
+    lines = [*printed.splitlines(), *causes[-1:]]
+    shortened = [line[:_MAX_LINE_CHARACTERS] for line in lines if line.strip()]
+    return shortened[-_MAX_LINES:]
 
 
-def frames(tail: bytes) -> list[str]:
-    """Of the thread that died, innermost last, without our own."""
-    stack = tail.decode(errors="replace").rpartition(_DUMP)[2].partition("Current thread")[2].partition("\n\n")[0]
-    found = [each for each in _FRAME.findall(stack) if not each[0].startswith((_OURS, "<frozen"))]
-    return [f"{file}:{line} in {name}" for file, line, name in reversed(found[:_MOST_FRAMES])]
+def frames(log_tail: bytes) -> list[str]:
+    """Return the stack frames of the thread that died, the innermost last, without infermeter's own."""
+    _, _, dump = log_tail.decode(errors="replace").rpartition(_DUMP_HEADER)
+    _, _, from_current_thread = dump.partition("Current thread")
+    stack, _, _ = from_current_thread.partition("\n\n")
+    innermost_first = []
+    for file, line, function in _FRAME.findall(stack):
+        if not file.startswith((_PACKAGE_FOLDER, "<frozen")):
+            innermost_first.append(f"{file}:{line} in {function}")
+    return list(reversed(innermost_first[:_MAX_FRAMES]))

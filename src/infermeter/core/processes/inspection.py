@@ -1,4 +1,4 @@
-"""What workers are asked before anything is measured: whether cases can be right, and which operators there are."""
+"""Has workers check the cases before anything is measured, and download the weights that those need."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from infermeter.core.processes.downloads import download
 from infermeter.core.processes.environments import Environment
 from infermeter.core.processes.forking import Recipe, Step
 from infermeter.core.processes.pool import Pool
+from infermeter.core.processes.process import Process
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import MAX_BATCH, Case
 from infermeter.core.spec.messages import Check, Describe, PreloadRuntime, Task
@@ -21,13 +22,13 @@ from infermeter.errors import UsageError
 
 
 def check_cases(pool: Pool, cases: list[Case]) -> dict[int, Error]:
-    """Raise `UsageError` for any case that cannot be right.
+    """Raise `UsageError` for any case that cannot be right. Return, by index, the errors of those that cannot run.
 
-    It gives, by index, the cases that cannot fit in memory. If a worker fails over the check, the error
+    A case cannot run if its build fails, or if it cannot fit in memory. If a worker fails over the check, the error
     goes to the first case that it was checking.
     """
-    models: dict[Hashable, dict[int, Recipe]] = {}
     errors = {}
+    recipes_by_model: dict[Hashable, dict[int, Recipe]] = {}
     for index, case in enumerate(cases):
         try:
             pool.build(case)
@@ -35,49 +36,72 @@ def check_cases(pool: Pool, cases: list[Case]) -> dict[int, Error]:
             errors[index] = failure.error
             continue
         recipe = pool.recipe(replace(case, batch=1) if case.batch == MAX_BATCH else case)
-        models.setdefault((recipe.environment, recipe.task.source, recipe.task.case.model), {})[index] = recipe
-    pool.forks.start_servers([recipe for recipes in models.values() for recipe in recipes.values()])
-    for recipes in models.values():
+        model_key = (recipe.environment, recipe.task.source, recipe.task.case.model)
+        recipes_by_model.setdefault(model_key, {})[index] = recipe
+    pool.forks.start_servers([recipe for recipes in recipes_by_model.values() for recipe in recipes.values()])
+    for recipes in recipes_by_model.values():
+        indices = list(recipes)
         try:
-            shortages = zip(recipes, _check_model(pool, list(recipes.values())))
-            errors.update({index: Error("out_of_memory", text, "check") for index, text in shortages if text})
+            shortages = _check_model(pool, list(recipes.values()))
         except Failure as failure:
-            errors[next(iter(recipes))] = failure.error
+            errors[indices[0]] = failure.error
+            continue
+        for index, shortage in zip(indices, shortages):
+            if shortage:
+                errors[index] = Error("out_of_memory", shortage, "check")
     return errors
 
 
 def _check_model(pool: Pool, recipes: list[Recipe]) -> list[str | None]:
-    first, forks = recipes[0], pool.forks
-    describe_interpreter(pool, first.environment, forks.running(first.imports()))
-    forks.keep([first], templates=False)
-    for step in first.imports() if registry.source(first.task.source).shares_load else ():
-        forks.repeat(step)
-    check = Check(first.task.source, [each.task.case for each in recipes], host.free_memory())
-    with closing(forks.fresh(first.environment, first.imports())) as process:
-        shortages = process.ask(check)
+    """Check the cases of one model and download its weights. Return, for each, why it cannot fit in memory, or None."""
+    first = recipes[0]
+    describe_interpreter(pool, first.environment, pool.forks.with_parent(first.imports()))
+    pool.forks.keep([first], end_templates=False)
+    if registry.source(first.task.source).shares_load:
+        for step in first.imports():
+            pool.forks.repeat(step)
+    request = Check(first.task.source, [recipe.task.case for recipe in recipes], host.free_memory())
+    with closing(pool.forks.fresh(first.environment, first.imports())) as process:
+        shortages = process.ask(request)
         _check_runtimes(pool, recipes)
-        fitting = (each.task for each, shortage in zip(recipes, shortages) if not shortage)
-        for task in {task.case.revision: task for task in fitting if _may_download(task)}.values():
-            download(process, task)
+        fitting_tasks = [recipe.task for recipe, shortage in zip(recipes, shortages) if not shortage]
+        _download_weights(process, fitting_tasks)
     return shortages
 
 
-def _may_download(task: Task) -> bool:
-    return registry.source(task.source).shares_load and not task.case.random_weights
+def _download_weights(process: Process, tasks: list[Task]) -> None:
+    """Download each revision of one model's weights that these tasks will load."""
+    task_by_revision = {}
+    for task in tasks:
+        if registry.source(task.source).shares_load and not task.case.random_weights:
+            task_by_revision[task.case.revision] = task
+    for task in task_by_revision.values():
+        download(process, task)
 
 
 def _check_runtimes(pool: Pool, recipes: list[Recipe]) -> None:
-    unsized = {json.dumps(replace(each.task.case, batch=None, seq=None, params={}).given()): each for each in recipes}
-    for recipe in (each for each in unsized.values() if each.task.case.runtime):
-        pool.forks.ask_once(recipe.environment, recipe.runtime(), PreloadRuntime(recipe.task.case))
+    """Have each case's runtime import itself and check the options. Cases that differ only in size count as one."""
+    distinct_recipes = {}
+    for recipe in recipes:
+        unsized = replace(recipe.task.case, batch=None, seq=None, params={})
+        distinct_recipes[json.dumps(unsized.given())] = recipe
+    for recipe in distinct_recipes.values():
+        if recipe.task.case.runtime:
+            pool.forks.ask_once(recipe.environment, recipe.runtime(), PreloadRuntime(recipe.task.case))
 
 
-def describe_interpreter(pool: Pool, environment: Environment, taken: list[Step]) -> None:
-    if environment not in pool.interpreters:
-        try:
-            pool.interpreters[environment] = pool.forks.ask_once(environment, taken, Describe())
-        except Failure as failure:
-            if failure.error.message.startswith("the worker was killed"):
-                raise
-            said = (failure.error.stderr or [failure.error.message])[-1]
-            raise UsageError(f"{environment.python} cannot run a worker: {said}. Check --python and --env.") from None
+def describe_interpreter(pool: Pool, environment: Environment, steps: list[Step]) -> None:
+    """Have an environment's interpreter describe itself once, into `pool.interpreters`, after taking these steps.
+
+    Raise `UsageError` if it cannot run a worker at all.
+    """
+    if environment in pool.interpreters:
+        return
+    try:
+        pool.interpreters[environment] = pool.forks.ask_once(environment, steps, Describe())
+    except Failure as failure:
+        error = failure.error
+        if error.message.startswith("the worker was killed"):
+            raise
+        cause = error.stderr[-1] if error.stderr else error.message
+        raise UsageError(f"{environment.python} cannot run a worker: {cause}. Check --python and --env.") from None

@@ -1,4 +1,4 @@
-"""What a workload's `Control` is given to get a worker with."""
+"""Defines what a workload's `Control` is given to start a worker with, and what it must return."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class PoolWorker(Worker, Protocol):
 
     @property
     def server(self) -> int | None:
-        """The fork server that it came from, or None if it started cold."""
+        """Return the id of the fork server that it came from, or None if it started cold."""
 
 
 @dataclass(frozen=True)

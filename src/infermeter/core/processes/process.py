@@ -1,4 +1,4 @@
-"""One worker process: requests, pausing, and the diagnosis when it dies or hangs."""
+"""Controls one worker process: sends it requests, pauses it, and says why when it dies or hangs."""
 
 from __future__ import annotations
 
@@ -21,33 +21,41 @@ import psutil
 
 from infermeter.core.exchange import protocol
 from infermeter.core.measuring.workers import Failure, unwrap
-from infermeter.core.processes import crash_log as last_words
+from infermeter.core.processes import crash_log
 from infermeter.core.processes.janitor import Janitor
 from infermeter.core.spec.messages import Fault, Fork, Phase, Reap, Reply, Request, TakeBlock, TakeTurn
 from infermeter.core.spec.record import Error, ErrorKind
 from infermeter.devices.cpu import host
 
-_BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
+_BOOT_SCRIPT = Path(__file__).parents[1] / "worker" / "boot.py"
 # Room for the fault handler's stacks of many threads, and for what came before them.
-_TAIL_BYTES = 1 << 17
-# How often a waiting controller looks up. Memory is watched only while nothing is timed.
-_WATCH_SECONDS = 0.1
-_IDLE_SECONDS = 1.0
+_LOG_TAIL_BYTES = 1 << 17
+# How often a waiting controller looks at the worker. Memory is watched only while nothing is timed.
+_UNTIMED_POLL_SECONDS = 0.1
+_TIMED_POLL_SECONDS = 1.0
+# A process's socket closes just before it ends. This is how long to wait for its end, and how often to look.
+_EXIT_WAIT_SECONDS = 1.0
+_EXIT_POLL_SECONDS = 0.005
 
 
 @dataclass
-class Oversight:
-    """What all the processes of a run share."""
+class Supervision:
+    """The janitor and the limits that all the processes of a run share."""
 
     janitor: Janitor
+    #: The seconds that any one phase may take.
     timeout: float
+    #: Whether what workers print is passed on to stderr.
     verbose: bool
     #: A worker that leaves the machine fewer free bytes than this is stopped.
-    reserve: int
+    reserved_bytes: int
 
 
 def _open_log() -> IO[bytes]:
-    """A file rather than a pipe, which the controller would have to drain while the worker is timed."""
+    """Return a nameless file for a worker's stdout and stderr.
+
+    It is not a pipe, which the controller would have to drain while the worker is timed.
+    """
     log: IO[bytes]
     if hasattr(os, "memfd_create"):  # so that a full disk cannot fail a print
         log = os.fdopen(os.memfd_create("log"), "r+b", buffering=0)
@@ -57,8 +65,23 @@ def _open_log() -> IO[bytes]:
     return log
 
 
+def _describe_exit(status: int | None) -> str:
+    """Return words such as "exited with status 1" for an exit status. A negative one is a signal, and None unknown."""
+    if status is None:
+        return "ended"
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        return f"was killed by {signal.Signals(-status).name}"
+    except ValueError:  # a signal without a name
+        return f"was killed by {-status}"
+
+
 class Process:
-    """It leads a process group, so pausing or ending it reaches whatever the model has started too."""
+    """The controller's handle on a worker process.
+
+    The worker leads a process group, so pausing or ending it reaches whatever the model has started too.
+    """
 
     def __init__(
         self,
@@ -66,177 +89,221 @@ class Process:
         channel: socket.socket,
         log: IO[bytes],
         parent: Process | subprocess.Popen[bytes] | None,
-        over: Oversight,
+        supervision: Supervision,
     ) -> None:
         self.pid = pid
-        self._channel, self._log, self._parent, self._over = channel, log, parent, over
-        self._tail = b""
-        self._oom_kills = host.oom_kills()
-        self._closed = False
-        self._status: int | None = None
-        over.janitor.watch(pid)
+        self._channel = channel
+        self._log = log
+        #: What can collect the exit status: the process that it was forked from, or the `Popen` that started it.
+        self._parent = parent
+        self._supervision = supervision
+        self._log_tail = b""
+        self._oom_kills_at_start = host.oom_kills()
+        self._is_closed = False
+        self._exit_status: int | None = None
+        supervision.janitor.watch(pid)
 
     @classmethod
-    def spawn(cls, python: str, environment: dict[str, str], folder: Path | None, over: Oversight) -> Process:
-        ours, theirs = socket.socketpair()
+    def spawn(cls, python: str, variables: dict[str, str], folder: Path | None, supervision: Supervision) -> Process:
+        """Start a cold worker with this interpreter, these environment variables and this working folder."""
+        controller_end, worker_end = socket.socketpair()
         log = _open_log()
-        with theirs:
+        with worker_end:
             try:
                 child = subprocess.Popen(
-                    [python, str(_BOOT), str(theirs.fileno())],
+                    [python, str(_BOOT_SCRIPT), str(worker_end.fileno())],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    pass_fds=[theirs.fileno()],
-                    env=environment,
+                    pass_fds=[worker_end.fileno()],
+                    env=variables,
                     cwd=folder,
                     start_new_session=True,
                 )
             except OSError as error:
-                ours.close()
+                controller_end.close()
                 log.close()
                 raise Failure(Error("crash", f"cannot start {python}: {error.strerror}", "start")) from None
-        return cls(child.pid, ours, log, child, over)
+        return cls(child.pid, controller_end, log, child, supervision)
 
     @classmethod
-    def adopt(cls, pid: int, channel: socket.socket, over: Oversight) -> Process:
-        """One that another program started, and that waits to be given its log."""
+    def adopt(cls, pid: int, channel: socket.socket, supervision: Supervision) -> Process:
+        """Take charge of a worker that another program started, and send it the log that it is waiting for."""
         log = _open_log()
         protocol.send(channel, None, [log.fileno()])
-        return cls(pid, channel, log, None, over)
+        return cls(pid, channel, log, None, supervision)
 
     def fileno(self) -> int:
+        """Return the descriptor that replies arrive on, so that a selector can wait for this process."""
         return self._channel.fileno()
 
     def fork(self) -> Process:
-        ours, theirs = socket.socketpair()
+        """Have the process fork, and return its child, which has a socket and a log of its own."""
+        controller_end, worker_end = socket.socketpair()
         log = _open_log()
         try:
-            with theirs:
-                self.send(Fork(), [theirs.fileno(), log.fileno()])
-            return Process(self.wait(Fork()), ours, log, self, self._over)
+            with worker_end:
+                self.send(Fork(), [worker_end.fileno(), log.fileno()])
+            child_pid = self.wait(Fork())
+            return Process(child_pid, controller_end, log, self, self._supervision)
         except BaseException:
-            ours.close()
+            controller_end.close()
             log.close()
             raise
 
     def ask(self, request: Request[Reply], expect: float = 0.0) -> Reply:
+        """Send a request that should take about `expect` seconds. Return its reply, or raise `Failure`."""
         self.send(request)
         return self.wait(request, expect)
 
     def send(self, request: Request[Any], descriptors: Sequence[int] = ()) -> None:
+        """Send a request, with any file descriptors, without waiting for its reply."""
         with suppress(OSError):  # `wait` finds out why
             protocol.send(self._channel, request, descriptors)
 
     def has_replied(self, within: float) -> bool:
-        """Or has ended. It waits up to this many seconds."""
+        """Wait for up to `within` seconds, and return whether the process has replied or ended."""
         with PollSelector() as selector:
             selector.register(self._channel, EVENT_READ)
             return bool(selector.select(within))
 
     def wait(self, request: Request[Reply], expect: float = 0.0) -> Reply:
-        """For the reply to a request that was sent."""
-        phase, watch = request.phase, not isinstance(request, (TakeBlock, TakeTurn))
-        deadline = time.monotonic() + self._over.timeout + expect
+        """Return the reply to a request that was sent, and should take about `expect` seconds.
+
+        If the process dies, hangs or uses up the memory, end it and raise `Failure`. Each phase that it announces
+        gets the whole timeout anew.
+        """
+        phase = request.phase
+        is_timed = isinstance(request, (TakeBlock, TakeTurn))
+        poll_seconds = _TIMED_POLL_SECONDS if is_timed else _UNTIMED_POLL_SECONDS
+        deadline = time.monotonic() + self._supervision.timeout + expect
         with PollSelector() as selector:
             selector.register(self._channel, EVENT_READ)
             while True:
-                if selector.select(min(_WATCH_SECONDS if watch else _IDLE_SECONDS, deadline - time.monotonic())):
-                    try:
-                        reply, _ = protocol.receive(self._channel)
-                    except (EOFError, OSError, ValueError):
-                        self._died(phase)
-                    if not isinstance(reply, Phase):
-                        self._read_log()
-                        answer: Reply = unwrap(reply, phase, self._last_lines() if isinstance(reply, Fault) else None)
-                        return answer
-                    phase, deadline = reply.name, time.monotonic() + self._over.timeout
-                elif not self.alive():  # a child of the model may hold the socket open
-                    self._died(phase)
-                elif time.monotonic() >= deadline:
-                    late = f"no answer within {self._over.timeout:g} s. If it is only slow, raise --timeout."
-                    self._fail("timeout", late, phase)
-                elif watch and host.free_memory() < self._over.reserve < self._resident():
-                    short = f"stopped at {self._resident() / 1e9:.1f} GB, as the machine was running out of memory"
-                    self._fail("out_of_memory", short, phase)
-                else:
+                if not selector.select(min(poll_seconds, deadline - time.monotonic())):
+                    self._check_health(phase, deadline, watch_memory=not is_timed)
                     self._read_log()
+                    continue
+                message = self._receive(phase)
+                if not isinstance(message, Phase):
+                    break
+                phase = message.name
+                deadline = time.monotonic() + self._supervision.timeout
+        self._read_log()
+        stderr = self._last_lines() if isinstance(message, Fault) else None
+        reply: Reply = unwrap(message, phase, stderr)
+        return reply
+
+    def _receive(self, phase: str) -> Any:
+        """Return the next message, or raise `Failure` if the process has died instead."""
+        try:
+            message, _ = protocol.receive(self._channel)
+        except (EOFError, OSError, ValueError):
+            self._report_death(phase)
+        return message
+
+    def _check_health(self, phase: str, deadline: float, watch_memory: bool) -> None:
+        """Raise `Failure` if a silent process has died, is past its deadline, or is using up the machine's memory."""
+        if not self.alive():  # a child of the model may hold the socket open
+            self._report_death(phase)
+        if time.monotonic() >= deadline:
+            message = f"no answer within {self._supervision.timeout:g} s. If it is only slow, raise --timeout."
+            self._fail("timeout", message, phase)
+        if watch_memory and self._is_exhausting_memory():
+            message = f"stopped at {self._resident_bytes() / 1e9:.1f} GB, as the machine was running out of memory"
+            self._fail("out_of_memory", message, phase)
+
+    def _is_exhausting_memory(self) -> bool:
+        """Return whether less than the reserve is free, and this process is large enough to be the cause."""
+        reserved_bytes = self._supervision.reserved_bytes
+        return host.free_memory() < reserved_bytes and self._resident_bytes() > reserved_bytes
 
     @property
     def server(self) -> int | None:
-        """The process whose imports this one inherited, unless it started cold."""
-        return (self._parent.server or self._parent.pid) if isinstance(self._parent, Process) else None
+        """Return the id of the process whose imports this one inherited, or None if it started cold."""
+        if not isinstance(self._parent, Process):
+            return None
+        return self._parent.server or self._parent.pid
 
     def alive(self) -> bool:
-        with suppress(psutil.Error):
-            return not self._closed and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
-        return False
+        """Return whether the process still exists. A paused one does."""
+        if self._is_closed:
+            return False
+        try:
+            return bool(psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE)
+        except psutil.Error:
+            return False
 
-    def _resident(self) -> int:
-        with suppress(psutil.Error):
+    def _resident_bytes(self) -> int:
+        """Return the memory that the process holds, or 0 if it is gone."""
+        try:
             return int(psutil.Process(self.pid).memory_info().rss)
-        return 0
+        except psutil.Error:
+            return 0
 
     def _read_log(self) -> None:
-        """Keep only the end of what a talkative model prints."""
+        """Empty the log, and keep only its end, as a model may print without limit. If verbose, print all of it."""
         size = os.fstat(self._log.fileno()).st_size
-        if size:
-            start = 0 if self._over.verbose else max(0, size - _TAIL_BYTES)
-            text = os.pread(self._log.fileno(), size - start, start)
-            self._log.truncate(0)
-            self._tail = (self._tail + text)[-_TAIL_BYTES:]
-            if self._over.verbose:
-                print(text.decode(errors="replace"), end="", file=sys.stderr, flush=True)
+        if not size:
+            return
+        start = 0 if self._supervision.verbose else max(0, size - _LOG_TAIL_BYTES)
+        output = os.pread(self._log.fileno(), size - start, start)
+        self._log.truncate(0)
+        self._log_tail = (self._log_tail + output)[-_LOG_TAIL_BYTES:]
+        if self._supervision.verbose:
+            print(output.decode(errors="replace"), end="", file=sys.stderr, flush=True)
 
     def _last_lines(self) -> list[str]:
-        return last_words.said(self._tail)
+        return crash_log.last_lines(self._log_tail)
 
     def _fail(self, kind: ErrorKind, message: str, phase: str) -> NoReturn:
+        """End the process, and raise `Failure` with its stack and the last lines that it printed."""
         self.close()
-        raise Failure(Error(kind, message, phase, last_words.frames(self._tail) or None, self._last_lines() or None))
+        frames = crash_log.frames(self._log_tail)
+        raise Failure(Error(kind, message, phase, frames or None, self._last_lines() or None))
 
-    def _died(self, phase: str) -> NoReturn:
-        patience = time.monotonic() + _IDLE_SECONDS
-        while self.alive() and time.monotonic() < patience:  # its socket closes just before it ends
-            time.sleep(0.005)
+    def _report_death(self, phase: str) -> NoReturn:
+        """Raise a `Failure` that says how the process ended, and whether that was for lack of memory."""
+        deadline = time.monotonic() + _EXIT_WAIT_SECONDS
+        while self.alive() and time.monotonic() < deadline:
+            time.sleep(_EXIT_POLL_SECONDS)
         self.close()
-        status = self._status
-        if status in (None, -signal.SIGKILL) and host.oom_kills() > self._oom_kills:
+        status = self._exit_status
+        if status in (None, -signal.SIGKILL) and host.oom_kills() > self._oom_kills_at_start:
             self._fail("out_of_memory", "the kernel killed the worker for want of memory", phase)
-        if status is None:
-            how = "ended"
-        elif status < 0:
-            how = f"was killed by {next((each.name for each in signal.Signals if each == -status), -status)}"
-        else:
-            how = f"exited with status {status}"
-        said = protocol.OUT_OF_MEMORY.search("\n".join(self._last_lines())) if status != -signal.SIGKILL else None
-        if said:
-            self._fail("out_of_memory", f"the worker {how}, after saying: {said[0]}", phase)
-        self._fail("crash", f"the worker {how}", phase)
+        ending = _describe_exit(status)
+        if status != -signal.SIGKILL:
+            complaint = protocol.OUT_OF_MEMORY.search("\n".join(self._last_lines()))
+            if complaint:
+                self._fail("out_of_memory", f"the worker {ending}, after saying: {complaint[0]}", phase)
+        self._fail("crash", f"the worker {ending}", phase)
 
-    def _signal(self, number: int) -> None:
-        if not self._closed:
+    def _signal_group(self, signal_number: int) -> None:
+        """Send a signal to the process and all that it has started, unless it has been closed."""
+        if not self._is_closed:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, number)
+                os.killpg(self.pid, signal_number)
 
     def pause(self) -> None:
-        self._signal(signal.SIGSTOP)
+        """Stop the process and all that it has started."""
+        self._signal_group(signal.SIGSTOP)
 
     def resume(self) -> None:
-        self._signal(signal.SIGCONT)
+        """Let a paused process go on."""
+        self._signal_group(signal.SIGCONT)
 
     def close(self) -> None:
-        """End it, and wait until it is gone: freeing its memory would disturb the next worker."""
-        if self._closed:
+        """Kill the process, and wait until it is gone: freeing its memory would disturb the next worker."""
+        if self._is_closed:
             return
-        self._signal(signal.SIGKILL)
-        self._closed = True
-        self._over.janitor.forget(self.pid)
+        self._signal_group(signal.SIGKILL)
+        self._is_closed = True
+        self._supervision.janitor.forget(self.pid)
         if isinstance(self._parent, subprocess.Popen):
-            self._status = self._parent.wait()
+            self._exit_status = self._parent.wait()
         elif self._parent and self._parent.alive():
             with suppress(Failure):
-                self._status = self._parent.ask(Reap(self.pid))
+                self._exit_status = self._parent.ask(Reap(self.pid))
         self._read_log()
         self._channel.close()
         self._log.close()

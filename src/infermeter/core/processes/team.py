@@ -1,4 +1,4 @@
-"""Several processes that are asked together."""
+"""Sends a request to several processes at once, and waits for all their replies."""
 
 from __future__ import annotations
 
@@ -12,39 +12,48 @@ from infermeter.core.processes.process import Process
 from infermeter.core.spec.messages import Reply, Request
 from infermeter.core.spec.record import Error
 
-_LOOK_UP = 1.0
+_POLL_SECONDS = 1.0
 
 
 def ask_all(
-    team: Sequence[Process], noun: str, request_of: Callable[[int], Request[Reply]], seconds: float
+    processes: Sequence[Process], noun: str, request_of: Callable[[int], Request[Reply]], seconds: float
 ) -> list[Reply]:
-    """Whichever fails first ends the wait, as the others may be waiting for it. `noun` is what one is called."""
+    """Send each process the request that `request_of` makes from its index, and return the replies in order.
+
+    Whichever fails first ends the wait, as the others may be waiting for it. `noun` is what an error calls one
+    process, such as "rank".
+    """
     replies: dict[int, Reply] = {}
     deadline = time.monotonic() + seconds
     with PollSelector() as selector:
-        for place, process in enumerate(team):
-            process.send(request := request_of(place))
-            selector.register(process, EVENT_READ, place)
-        while waiting := [place for place in range(len(team)) if place not in replies]:
-            ready = [key.data for key, _ in selector.select(min(_LOOK_UP, deadline - time.monotonic()))]
-            # A child of the model may hold a dead process's socket open.
-            ready = ready or [place for place in waiting if not team[place].alive()]
-            if not ready and time.monotonic() >= deadline:
-                late = f"{noun} {waiting[0]} gave no answer in time. If it is only slow, raise --timeout."
-                raise Failure(Error("timeout", late, request.phase))
-            for place in ready:
-                selector.unregister(team[place])
-                replies[place] = _answer(team, noun, place, request)
-    return [replies[place] for place in sorted(replies)]
+        for index, process in enumerate(processes):
+            request = request_of(index)
+            process.send(request)
+            selector.register(process, EVENT_READ, index)
+        while len(replies) < len(processes):
+            pending = [index for index in range(len(processes)) if index not in replies]
+            events = selector.select(min(_POLL_SECONDS, deadline - time.monotonic()))
+            finished = [key.data for key, _ in events]
+            if not finished:
+                # A child of the model may hold a dead process's socket open.
+                finished = [index for index in pending if not processes[index].alive()]
+            if not finished and time.monotonic() >= deadline:
+                message = f"{noun} {pending[0]} gave no answer in time. If it is only slow, raise --timeout."
+                raise Failure(Error("timeout", message, request.phase))
+            for index in finished:
+                selector.unregister(processes[index])
+                replies[index] = _read_reply(processes, noun, index, request)
+    return [replies[index] for index in sorted(replies)]
 
 
-def _answer(team: Sequence[Process], noun: str, place: int, request: Request[Reply]) -> Reply:
+def _read_reply(processes: Sequence[Process], noun: str, index: int, request: Request[Reply]) -> Reply:
+    """Return one process's reply, or raise a `Failure` that names the process that is to blame."""
     try:
-        return team[place].wait(request)
+        return processes[index].wait(request)
     except Failure as failure:
         error = failure.error
     # One that loses its peer complains at once, but it is the peer that matters.
-    dead = next((other for other, process in enumerate(team) if not process.alive()), place)
-    if dead != place and error.kind == "exception":
-        return _answer(team, noun, dead, request)
-    raise Failure(replace(error, message=f"{noun} {place}: {error.message}"))
+    dead = [other for other, process in enumerate(processes) if not process.alive()]
+    if error.kind == "exception" and dead and dead[0] != index:
+        return _read_reply(processes, noun, dead[0], request)
+    raise Failure(replace(error, message=f"{noun} {index}: {error.message}"))

@@ -1,4 +1,4 @@
-"""The folders of a run, and the janitor that removes them."""
+"""Makes the folders of a run, and starts the janitor that removes them."""
 
 from __future__ import annotations
 
@@ -17,21 +17,34 @@ from infermeter.errors import UsageError
 
 
 def cache_folder() -> Path:
+    """Return the folder for exports and compiled models, which lasts from run to run."""
     return Path(os.environ.get("INFERMETER_CACHE") or platformdirs.user_cache_dir("infermeter")).absolute()
 
 
+def _temporary_root() -> str:
+    """Return the system's folder for temporary files."""
+    try:
+        return tempfile.gettempdir()
+    except FileNotFoundError:  # it tests folders by writing to them, which fails on a full disk
+        return "/dev/shm"
+
+
+def _can_write_or_create(folder: Path) -> bool:
+    """Return whether a folder, or else the nearest of its parents that exists, is writable."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    return os.access(nearest, os.W_OK)
+
+
 class Workspace:
+    """The scratch, cache and staging folders of one run. All but the cache are removed however the run ends."""
+
     def __init__(self) -> None:
         if os.name != "posix":
             raise UsageError("Measuring needs Linux or macOS. On Windows, use WSL.")
         name = f"infermeter-{os.urandom(6).hex()}"
-        try:
-            parent = tempfile.gettempdir()
-        except FileNotFoundError:  # it tests folders by writing to them, which fails on a full disk
-            parent = "/dev/shm"
-        self.scratch = Path(parent, name).resolve()
+        self.scratch = Path(_temporary_root(), name).resolve()
         self.cache = cache_folder()
-        if not os.access(next(filter(os.path.exists, (self.cache, *self.cache.parents))), os.W_OK):
+        if not _can_write_or_create(self.cache):
             self.cache = self.scratch / "cache"  # a read-only home: it then serves this run alone
         #: Where cache entries are built. It is made on first use.
         self.staging = self.cache / f"staging.{name}"
@@ -44,7 +57,9 @@ class Workspace:
             raise UsageError(f"No temporary folder can be made: {error}. Set TMPDIR to one with space.") from None
 
     def task(self, source: str, case: Case, timeout: float) -> Task:
+        """Return what a worker needs to know to work on a case: the case itself, and this run's folders and limits."""
         return Task(source, for_a_worker(case), host.default_threads(), str(self.cache), str(self.staging), timeout)
 
     def close(self) -> None:
+        """Kill any workers that are left, and remove the temporary folders."""
         self.janitor.close()

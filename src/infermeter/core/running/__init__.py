@@ -1,1 +1,1 @@
-"""A plan is carried out, here or on a cluster, and each result is kept as it comes."""
+"""Carries out a plan, here or on a cluster, and keeps each result as it comes."""

@@ -1,4 +1,4 @@
-"""One place that measures a plan's groups, one at a time: this process, or a worker of a cluster."""
+"""Measures and analyses a plan's groups in one place: this process, one GPU's thread, or a worker of a cluster."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from infermeter.core.running.largest_batch import measure_largest
 from infermeter.core.running.machine import describe_machine
 from infermeter.core.running.real_inputs import read_data
 from infermeter.core.running.same_inputs import share_inputs
-from infermeter.core.running.shapes import in_turns, take_turns
+from infermeter.core.running.shape_turns import split_into_turn_takers, take_turns
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import MAX_BATCH, Case
 from infermeter.core.spec.load import searched
@@ -41,124 +41,175 @@ from infermeter.search.capacity.search import CapacityLoop, check_search
 
 
 def secrets_of(plan: Plan) -> list[str]:
+    """Return the texts that must be redacted from a plan's results: secrets in the environment and in its cases."""
     cases = [case for group in plan.groups for case in group.cases]
-    keys = ({"api_key": {**os.environ, **case.env}.get(case.key_from)} for case in cases if case.key_from)
-    return secret_values(os.environ, *keys, *(case.given() for case in cases))
+    api_keys = []
+    for case in cases:
+        if case.key_from:
+            variables = {**os.environ, **case.env}
+            api_keys.append({"api_key": variables.get(case.key_from)})
+    return secret_values(os.environ, *api_keys, *(case.given() for case in cases))
 
 
 def context_of(plan: Plan, group: Group, run: Run, secrets: list[str]) -> Context:
-    about = (group.changes, group.swept, *plan.settings(group), secrets, group.known, group.also_changed)
-    return Context(run, plan.key(group), *about)
+    """Return what the analysis needs to know about one of a plan's groups."""
+    effort, rules = plan.settings(group)
+    return Context(
+        run=run,
+        group=plan.key(group),
+        changes=group.changes,
+        swept=group.swept,
+        effort=effort,
+        rules=rules,
+        secrets=secrets,
+        known=group.known,
+        also_changed=group.also_changed,
+    )
 
 
 @dataclass
-class Bench:
+class GroupRunner:
+    """Turns a plan's groups into records, with the workers of one pool. Call `start` before measuring."""
+
     plan: Plan
     pool: Pool | LivePool
+    #: The command line, for the record.
     command: list[str] | None = None
     #: Where a sweep is spread over GPUs, the one that stands for `cuda` here.
     gpu: int | None = None
 
-    def _placed(self, case: Case) -> Case:
-        return case if self.gpu is None or case.device != "cuda" else replace(case, device=f"cuda:{self.gpu}")
-
-    def start(self, groups: Sequence[Group]) -> Run:
-        """Check every case, so that bad input is told before anything is measured."""
-        cases = [case for group in groups for case in group.cases]
+    def start(self, groups: Sequence[Group]) -> None:
+        """Check every case and read its data, so that bad input is reported before anything is measured."""
         for group in groups:
-            check_search(group.cases, self.plan.settings(group)[0])
-            if self.plan.settings(group)[0].explain:
+            effort, _ = self.plan.settings(group)
+            check_search(group.cases, effort)
+            if effort.explain:
                 check_explaining(group.cases)
-        found: dict[int, Error] = {}
-        if isinstance(self.pool, Pool):
-            found = check_cases(self.pool, list(map(self._placed, cases)))
-        else:
-            self.pool.check(cases)
+        self._errors_by_case_id = self._check_cases([case for group in groups for case in group.cases])
         read_data(self.plan, list(groups), self.pool)
         share_inputs(self.plan, list(groups), self.pool)
-        self._errors: dict[int, Error] = {id(cases[index]): error for index, error in found.items()}
-        self._secrets, (effort, rules) = secrets_of(self.plan), self.plan.settings(groups[0])
-        budget = effort.time or registry.workload(cases[0].workload).pace(cases[0], len(groups[0].cases) > 1).budget
-        self._run = Run(
+        self._secrets = secrets_of(self.plan)
+        self._run = self._describe_run(groups[0])
+
+    def _check_cases(self, cases: list[Case]) -> dict[int, Error]:
+        """Raise `UsageError` for a case that cannot be right. Return the errors of those that cannot run, by `id`."""
+        if not isinstance(self.pool, Pool):
+            self.pool.check(cases)
+            return {}
+        errors = check_cases(self.pool, [self._on_own_gpu(case) for case in cases])
+        return {id(cases[index]): error for index, error in errors.items()}
+
+    def _describe_run(self, first_group: Group) -> Run:
+        """Return the record's entry for this run: the machine, the time, the command and the settings."""
+        effort, rules = self.plan.settings(first_group)
+        case = first_group.cases[0]
+        is_compared = len(first_group.cases) > 1
+        budget = effort.time or registry.workload(case.workload).pace(case, is_compared).budget
+        settings = redact({**vars(effort), "time": budget, **vars(rules)})
+        return Run(
             os.urandom(8).hex(),
-            redact({**describe_machine(), **self.pool.environment(cases[0])}),
+            redact({**describe_machine(), **self.pool.environment(case)}),
             datetime.now(timezone.utc).isoformat(timespec="seconds"),
             redact(self.command, self._secrets),
-            json.loads(json.dumps(redact({**vars(effort), "time": budget, **vars(rules)}))),  # as it will be read
+            json.loads(json.dumps(settings)),  # as they will be when they are read from a file
         )
-        return self._run
+
+    def _on_own_gpu(self, case: Case) -> Case:
+        """Return the case with this runner's GPU, if it has one, in place of a plain `cuda`."""
+        if self.gpu is None or case.device != "cuda":
+            return case
+        return replace(case, device=f"cuda:{self.gpu}")
 
     def measure_all(
-        self, groups: Sequence[Group], progress: Callable[[Group], Progress]
+        self, groups: Sequence[Group], progress_of: Callable[[Group], Progress]
     ) -> Iterator[tuple[Group, Record]]:
-        """Each group as it ends. The shapes of a sweep take turns."""
-        pool = self.pool
-        for together in in_turns(self.plan, groups):
-            if not (together[1:] and isinstance(pool, Pool)):
-                yield from ((group, self.measure(group, progress(group))) for group in together)
-                continue
-            cases, name = [self._placed(group.cases[0]) for group in together], os.urandom(4).hex()
-            pool.keep(cases)
-            loops = [self._loop(group, [case], progress(group)) for group, case in zip(together, cases)]
-            with closing(take_turns(loops, pool)) as ended:
-                for place, outcome in ended:
-                    outcome.traces[0].facts[TURNS_WITH] = name
-                    group = together[place]
-                    yield group, self._analysed(group, [cases[place]], outcome, progress(group))
-            pool.forget()
+        """Measure the groups, and yield each with its record as it ends. The shapes of a sweep take turns."""
+        for turn_takers in split_into_turn_takers(self.plan, groups):
+            if len(turn_takers) > 1 and isinstance(self.pool, Pool):
+                yield from self._measure_in_turns(turn_takers, self.pool, progress_of)
+            else:
+                for group in turn_takers:
+                    yield group, self.measure(group, progress_of(group))
 
-    def _loop(self, group: Group, cases: list[Case], progress: Progress) -> Loop:
-        effort, rules = self.plan.settings(group)
-        if isinstance(self.pool, Pool):
-            self.pool.repeated = dict(rules.fail_if_worse)
-        loop = (CapacityLoop if searched(cases[0].given()) else Loop)(
-            cases, self.pool, effort, rules, self.plan.share(rules), progress
-        )
-        for side, asked in zip(loop.sides, group.cases):
-            side.trace.error = self._errors.get(id(asked))
-        return loop
+    def _measure_in_turns(
+        self, groups: list[Group], pool: Pool, progress_of: Callable[[Group], Progress]
+    ) -> Iterator[tuple[Group, Record]]:
+        """Measure groups of one side each, round by round in turn, and yield each with its record as it ends."""
+        cases = [self._on_own_gpu(group.cases[0]) for group in groups]
+        turns_id = os.urandom(4).hex()
+        pool.keep(cases)
+        loops = [self._make_loop(group, [case], progress_of(group)) for group, case in zip(groups, cases)]
+        with closing(take_turns(loops, pool)) as outcomes:
+            for index, outcome in outcomes:
+                outcome.traces[0].facts[TURNS_WITH] = turns_id
+                group = groups[index]
+                yield group, self._analyse(group, [cases[index]], outcome, progress_of(group))
+        pool.forget()
 
     def measure(self, group: Group, progress: Progress) -> Record:
-        def measure(cases: list[Case]) -> Outcome:
+        """Measure one group, and return its record."""
+
+        def run_loop(cases: list[Case]) -> Outcome:
             self.pool.keep(cases)
-            return self._loop(group, cases, progress).run()
+            return self._make_loop(group, cases, progress).run()
 
-        cases = list(map(self._placed, group.cases))
+        cases = [self._on_own_gpu(case) for case in group.cases]
         if isinstance(self.pool, Pool) and any(case.batch == MAX_BATCH for case in cases):
-            cases, outcome = measure_largest(cases, self.pool, progress, measure)
+            cases, outcome = measure_largest(cases, self.pool, progress, run_loop)
         else:
-            outcome = measure(cases)
-        part = self._analysed(group, cases, outcome, progress)
+            outcome = run_loop(cases)
+        record = self._analyse(group, cases, outcome, progress)
         self.pool.forget()
-        return part
+        return record
 
-    def _analysed(self, group: Group, cases: list[Case], outcome: Outcome, progress: Progress) -> Record:
-        pool, (effort, rules) = self.pool, self.plan.settings(group)
-        control_of(cases[0].workload).after_timing(pool, cases, outcome.traces)
+    def _make_loop(self, group: Group, cases: list[Case], progress: Progress) -> Loop:
+        """Return the measuring loop for a group's cases. A side that failed its check starts out with that error."""
+        effort, rules = self.plan.settings(group)
+        if isinstance(self.pool, Pool):
+            self.pool.gated_metrics = dict(rules.fail_if_worse)
+        loop_type = CapacityLoop if searched(cases[0].given()) else Loop
+        loop = loop_type(cases, self.pool, effort, rules, self.plan.share(rules), progress)
+        for side, planned_case in zip(loop.sides, group.cases):
+            side.trace.error = self._errors_by_case_id.get(id(planned_case))
+        return loop
+
+    def _analyse(self, group: Group, cases: list[Case], outcome: Outcome, progress: Progress) -> Record:
+        """Run the untimed passes over a group that has been timed, and return its record."""
+        effort, rules = self.plan.settings(group)
+        control_of(cases[0].workload).after_timing(self.pool, cases, outcome.traces)
         self._check_outputs(cases, outcome, effort, progress)
         scores = {}
         if self.plan.judges_quality:
             alpha = self.plan.error_share * (1 - rules.confidence)
-            scores = QualityPass(cases, outcome, pool, progress).run(effort, rules, alpha, self.plan.runs_every_input)
-        environments = [redact(pool.environment(case)) for case in cases]
-        part = analyse_group(cases, environments, outcome, context_of(self.plan, group, self._run, self._secrets))
-        part = with_real_inputs(part, scores, Judging(effort, rules, self._secrets, self.plan.accepts_equal_outputs))
-        part = with_correctness(part)
+            quality_pass = QualityPass(cases, outcome, self.pool, progress)
+            scores = quality_pass.run(effort, rules, alpha, self.plan.runs_every_input)
+        environments = [redact(self.pool.environment(case)) for case in cases]
+        context = context_of(self.plan, group, self._run, self._secrets)
+        record = analyse_group(cases, environments, outcome, context)
+        judging = Judging(effort, rules, self._secrets, self.plan.accepts_equal_outputs)
+        record = with_real_inputs(record, scores, judging)
+        record = with_correctness(record)
         if effort.explain:
-            part = with_explanations(part, profiles(cases, outcome, pool, progress), self._secrets)
+            record = with_explanations(record, profiles(cases, outcome, self.pool, progress), self._secrets)
         for trace in outcome.traces:
             for file in trace.outputs.values():
                 file.unlink(missing_ok=True)
-        return replace(part, runs=[self._run])
+        return replace(record, runs=[self._run])
 
     def _check_outputs(self, cases: list[Case], outcome: Outcome, effort: SamplingSettings, progress: Progress) -> None:
         """Run the pass on fresh inputs for each candidate that should give the baseline's outputs."""
         alive = [side for side, trace in enumerate(outcome.traces) if not trace.error]
-        if not alive[1:] or not analysis_of(cases[alive[0]].workload).compares_fresh_inputs():
+        if len(alive) < 2:
             return
-        used = {side: (cases[side], case_as_used(cases[side], outcome.traces[side])) for side in alive}
+        baseline, *others = alive
+        if not analysis_of(cases[baseline].workload).compares_fresh_inputs():
+            return
+        asked_and_used = {side: (cases[side], case_as_used(cases[side], outcome.traces[side])) for side in alive}
         is_live = not self.pool.isolated
-        candidates = [side for side in alive[1:] if not why_incomparable(used[alive[0]], used[side], effort, is_live)]
+        candidates = []
+        for side in others:
+            if not why_incomparable(asked_and_used[baseline], asked_and_used[side], effort, is_live):
+                candidates.append(side)
         if candidates:
             output_pass = OutputPass(cases, outcome, self.pool, progress)
-            output_pass.run(alive[0], candidates, self.plan.judges_quality, self.plan.runs_every_input)
+            output_pass.run(baseline, candidates, self.plan.judges_quality, self.plan.runs_every_input)

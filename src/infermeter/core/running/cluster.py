@@ -1,28 +1,25 @@
-"""A sweep on Dask distributed. Each Dask worker is a machine or a device, and measures one group at a time."""
+"""Spreads a sweep over a Dask cluster. Each Dask worker is a machine or a device, and measures one group at a time."""
 
 from __future__ import annotations
 
 import asyncio
 import os
-import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import dask
-import psutil
-from distributed import Client, KilledWorker, WorkerPlugin, get_worker, wait
+from distributed import Client, KilledWorker, wait
 
-from infermeter import __version__
 from infermeter.core.analysis.group import analyse_group
 from infermeter.core.planning.plan import Group, Plan
 from infermeter.core.processes.environments import files_of
-from infermeter.core.processes.pool import open_pool
-from infermeter.core.running.bench import Bench, context_of, secrets_of
+from infermeter.core.running.bench import context_of, secrets_of
+from infermeter.core.running.cluster_worker import RESOURCE, Hardware, SweepPlugin, identify_hardware, measure_group
+from infermeter.core.spec.case import Case
 from infermeter.core.spec.record import Error, Finding, Record, Run
 from infermeter.core.spec.trace import Outcome, Trace
 from infermeter.core.text.secrets import redact_text
@@ -31,193 +28,171 @@ from infermeter.formats import native
 from infermeter.sources.declarations import is_script
 from infermeter.sources.frameworks import local_files
 
-_RESOURCE = "infermeter"
-_MOST_SHIPPED = 64 << 20
-_CONNECT_SECONDS, _LOOK_SECONDS = 10, 5
-_SHARED = Finding(
+_MAX_SHIPPED_BYTES = 64 << 20
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 5
+_SHARED_MACHINE = Finding(
     "shared_machine",
     "Several of the cluster's workers are on this machine or device, so cases ran at the same time and may have "
     "slowed each other. Start one worker for each.",
 )
 
 
-class _SweepPlugin(WorkerPlugin):  # type: ignore[misc]
-    """A sweep's part on each worker, those that join later too."""
-
-    def __init__(
-        self, plan: Plan, groups: Sequence[Group], command: list[str] | None, shipped_files: dict[str, bytes]
-    ) -> None:
-        self._plan, self._groups, self._command, self._shipped_files = plan, groups, command, shipped_files
-        self._home, self._version = os.getcwd(), __version__
-
-    async def setup(self, worker: Any) -> None:
-        if self._version != __version__:
-            raise UsageError(f"A worker has infermeter {__version__}, and this is {self._version}. Install the same.")
-        self._stack, self._bench, self._is_over = ExitStack(), None, False
-        self._is_busy = False
-        await worker.set_resources(**{_RESOURCE: 1})
-
-    def teardown(self, worker: Any) -> None:
-        self._is_over = True
-        if not self._is_busy:
-            self._stack.close()
-
-    def _start(self) -> Bench:
-        if get_worker().nanny:
-            self._stack.enter_context(_without_nannys_variables())
-        pool = self._stack.enter_context(open_pool(self._plan.effort.timeout))
-        root = pool.scratch / "shipped"
-        for path, content in (each for each in self._shipped_files.items() if not _is_here_too(*each)):
-            (root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
-            (root / path.lstrip("/")).write_bytes(content)
-        pool.environments.shipped_files = root, Path(self._home)
-        bench = Bench(self._plan, pool, self._command)
-        bench.start(self._groups)
-        return bench
-
-    def _heed(self, doing: str, share: float) -> None:
-        if self._is_over:
-            raise InterruptedError("the sweep was stopped")
-
-    def measure(self, index: int) -> str:
-        self._is_busy = True
-        try:
-            self._bench = self._bench or self._start()  # type: ignore[assignment]
-            return native.write_jsonl(self._bench.measure(self._groups[index], self._heed))  # type: ignore[attr-defined]
-        finally:
-            self._is_busy = False
-            if self._is_over:
-                self._stack.close()
-
-
-@contextmanager
-def _without_nannys_variables() -> Iterator[None]:
-    """A nanny gives its worker one thread, an eager `free` and a fixed hash seed. What it was itself given stays."""
-    settings = [dask.config.get(f"distributed.nanny.{key}", {}) for key in ("environ", "pre-spawn-environ")]
-    names, given = {"PYTHONHASHSEED", *settings[0], *settings[1]}, {}
-    with suppress(psutil.Error):
-        given = psutil.Process(os.getppid()).environ()  # as it was at its start
-    taken = {name: os.environ.pop(name) for name in names if name in os.environ}
-    os.environ.update({name: given[name] for name in taken if name in given})
-    try:
-        yield
-    finally:
-        os.environ.update(taken)
-
-
-def _measure(plugin: str, index: int) -> tuple[str, str]:
-    worker = get_worker()
-    return worker.address, worker.plugins[plugin].measure(index)
-
-
-def _place() -> tuple[str, str]:
-    """This worker's machine, and its devices. It is compared, and never stored."""
-    boot = Path("/proc/sys/kernel/random/boot_id")
-    return boot.read_text() if boot.exists() else socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
-
-
-def _shipped_files(groups: Sequence[Group]) -> dict[str, bytes]:
-    """Factories with the local files that they import, and the files of options that fit, by their paths here."""
-    cases = [case for group in groups for case in group.cases]
-    if any(case.git for case in cases):
-        raise UsageError("--git needs this machine's repository, which a cluster lacks. Leave one of them out.")
-    models = {case.model for case in cases if is_script(case.model)}
-    code = {path for model in models for path in local_files(model)}
-    for path in (path for path in code if not path.is_file()):
-        raise UsageError(f"There is no file {path}. Check the path.")
-    named = {Path(path).expanduser() for case in cases for path in files_of(case).values()}
-    sizes = sorted((path.stat().st_size, path) for path in named if path.is_file())
-    totals = accumulate(size for size, _ in sizes)
-    fitting = [path for (_, path), total in zip(sizes, totals) if total <= _MOST_SHIPPED]
-    return {os.path.abspath(path): path.read_bytes() for path in (*code, *fitting)}
-
-
-def _is_here_too(path: str, content: bytes) -> bool:
-    """Such a table of data is read in place, as it may name files that lie beside it."""
-    return not path.endswith(".py") and os.path.isfile(path) and Path(path).read_bytes() == content
-
-
-def _machine(run: Run) -> str:
-    """Alike machines have the same words, and only their results are taken together."""
-    cpu, cards = run.environment.get("cpu", {}), Counter(each["name"] for each in run.environment.get("gpus", ()))
-    return ", ".join([f"{cpu.get('name')} x{cpu.get('usable_cores')}", *(f"{name} x{n}" for name, n in cards.items())])
-
-
-def _lost(plan: Plan, group: Group) -> Record:
-    run, error = Run(os.urandom(8).hex(), {}), Error("crash", "each of the cluster's workers that took it was lost")
-    about = context_of(plan, group, run, secrets_of(plan))
-    outcome = Outcome([Trace(error=error) for _ in group.cases], "interleaved", 0.0)
-    return replace(analyse_group(list(group.cases), [{}] * len(group.cases), outcome, about), runs=[run])
-
-
-class _Dispatch:
-    def __init__(self, client: Any, plan: Plan, groups: Sequence[Group], plugin: str) -> None:
-        self._client, self._plan, self._groups, self._plugin = client, plan, groups, plugin
-        self._places: dict[str, tuple[str, str]] = {}
-        self._idle_for = 0.0
-
-    def _count_workers(self) -> int:
-        addresses = self._client.nthreads().keys()
-        if addresses != self._places.keys():
-            told = self._client.run(_place, on_error="ignore")
-            self._places = {address: told.get(address, (address, "")) for address in addresses}
-        return len(addresses)
-
-    def results(self) -> Iterator[tuple[Group, Record]]:
-        """Only as many groups are handed in as there are workers, so none waits behind a slow one."""
-        waiting, running = iter(range(len(self._groups))), dict[Any, int]()
-        while True:
-            workers = self._count_workers()
-            for index in islice(waiting, max(0, max(1, workers) - len(running))):
-                key = f"{self._plugin}-{index}"
-                running[self._client.submit(_measure, self._plugin, index, key=key, resources={_RESOURCE: 1})] = index
-            if not running:
-                return
-            try:
-                finished = wait(list(running), _LOOK_SECONDS, "FIRST_COMPLETED").done
-            except asyncio.TimeoutError:  # before Python 3.11 it is not the built-in one
-                self._idle_for = 0.0 if workers else self._idle_for + _LOOK_SECONDS
-                if self._idle_for >= self._plan.effort.timeout:
-                    raise ConnectionError("it has had no worker for as long as --timeout") from None
-                continue
-            for future in finished:
-                group = self._groups[running.pop(future)]
-                yield group, self._record(future, group)
-
-    def _record(self, future: Any, group: Group) -> Record:
-        try:
-            address, lines = future.result()
-        except KilledWorker:
-            return _lost(self._plan, group)
-        except UsageError as error:
-            raise UsageError(f"On a worker of the cluster: {error}") from None
-        record = native.read_lines(lines.encode(), address)
-        machine, here = _machine(record.runs[0]), self._places.get(address, ("", ""))
-        on_gpu = any(str(case.device).startswith("cuda") for case in group.cases)
-        shared = sum(place == here if on_gpu else place[0] == here[0] for place in self._places.values()) > 1
-        for case in (*(each.case for each in record.results), *(each.case for each in record.comparisons)):
-            case["machine"] = machine
-        for result in (each for each in record.results if shared and not each.parent):
-            result.findings.append(_SHARED)
-        return record
-
-
 def on_cluster(plan: Plan, groups: Sequence[Group], command: list[str] | None) -> Iterator[tuple[Group, Record]]:
-    address, name = str(plan.effort.cluster), f"infermeter-{os.urandom(6).hex()}"
-    plugin, spelt = _SweepPlugin(plan, groups, command, _shipped_files(groups)), redact_text(address)
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise UsageError(
-            f"No Dask scheduler answers at {spelt}: {error}. Check the address, and that it runs."
-        ) from None
+    """Measure groups on the plan's cluster, and yield each with its record as it ends."""
+    plugin_name = f"infermeter-{os.urandom(6).hex()}"
+    plugin = SweepPlugin(plan, groups, command, _shipped_files(groups))
+    client = _connect(str(plan.effort.cluster))
     try:
         with client.as_current():
-            client.register_plugin(plugin, name)
-            yield from _Dispatch(client, plan, groups, name).results()
+            client.register_plugin(plugin, plugin_name)
+            yield from _Dispatcher(client, plan, groups, plugin_name).results()
     except ModuleNotFoundError as error:
         raise UsageError(f"The cluster lacks {error.name}. Install infermeter on its scheduler and workers.") from None
     finally:
         with suppress(Exception):  # the scheduler may be gone
-            client.unregister_worker_plugin(name)
+            client.unregister_worker_plugin(plugin_name)
         client.close()
+
+
+def _connect(address: str) -> Any:
+    """Return a client of the Dask scheduler at this address."""
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise UsageError(
+            f"No Dask scheduler answers at {redact_text(address)}: {error}. Check the address, and that it runs."
+        ) from None
+
+
+def _shipped_files(groups: Sequence[Group]) -> dict[str, bytes]:
+    """Return the contents of the files to send to the workers, by their absolute paths here."""
+    cases = [case for group in groups for case in group.cases]
+    if any(case.git for case in cases):
+        raise UsageError("--git needs this machine's repository, which a cluster lacks. Leave one of them out.")
+    paths = [*_code_files(cases), *_small_option_files(cases)]
+    return {os.path.abspath(path): path.read_bytes() for path in paths}
+
+
+def _code_files(cases: list[Case]) -> set[Path]:
+    """Return the files of the cases' factories, with the local files that those import."""
+    scripts = {case.model for case in cases if is_script(case.model)}
+    paths = {path for script in scripts for path in local_files(script)}
+    for path in paths:
+        if not path.is_file():
+            raise UsageError(f"There is no file {path}. Check the path.")
+    return paths
+
+
+def _small_option_files(cases: list[Case]) -> list[Path]:
+    """Return the files that the cases' options name, the smallest first, as far as they fit the limit together."""
+    paths = {Path(path).expanduser() for case in cases for path in files_of(case).values()}
+    sizes_and_paths = sorted((path.stat().st_size, path) for path in paths if path.is_file())
+    fitting = []
+    total_bytes = 0
+    for size, path in sizes_and_paths:
+        total_bytes += size
+        if total_bytes > _MAX_SHIPPED_BYTES:
+            break
+        fitting.append(path)
+    return fitting
+
+
+class _Dispatcher:
+    """Hands groups to a cluster's workers, and collects their records."""
+
+    def __init__(self, client: Any, plan: Plan, groups: Sequence[Group], plugin_name: str) -> None:
+        self._client = client
+        self._plan = plan
+        self._groups = groups
+        self._plugin_name = plugin_name
+        self._hardware_by_address: dict[str, Hardware] = {}
+        self._seconds_without_workers = 0.0
+
+    def results(self) -> Iterator[tuple[Group, Record]]:
+        """Yield each group with its record as it ends."""
+        waiting = iter(range(len(self._groups)))
+        index_by_future: dict[Any, int] = {}
+        while True:
+            worker_count = self._refresh_workers()
+            # Only as many groups are handed in as there are workers, so none waits behind a slow one.
+            free_slots = max(1, worker_count) - len(index_by_future)
+            for index in islice(waiting, max(0, free_slots)):
+                index_by_future[self._submit(index)] = index
+            if not index_by_future:
+                return
+            for future in self._wait_for_any(list(index_by_future), worker_count):
+                group = self._groups[index_by_future.pop(future)]
+                yield group, self._record(future, group)
+
+    def _refresh_workers(self) -> int:
+        """Return how many workers there are. If any has joined or left, ask all of them what they run on."""
+        addresses = self._client.nthreads().keys()
+        if addresses != self._hardware_by_address.keys():
+            replies = self._client.run(identify_hardware, on_error="ignore")
+            self._hardware_by_address = {address: replies.get(address, Hardware(address)) for address in addresses}
+        return len(addresses)
+
+    def _submit(self, index: int) -> Any:
+        """Hand in the group with this index, and return its future."""
+        key = f"{self._plugin_name}-{index}"
+        return self._client.submit(measure_group, self._plugin_name, index, key=key, resources={RESOURCE: 1})
+
+    def _wait_for_any(self, futures: list[Any], worker_count: int) -> list[Any]:
+        """Wait a few seconds, and return the futures that have ended. Give up on a cluster that stays empty."""
+        try:
+            return list(wait(futures, _POLL_SECONDS, "FIRST_COMPLETED").done)
+        except asyncio.TimeoutError:  # before Python 3.11 it is not the built-in one
+            if worker_count:
+                self._seconds_without_workers = 0.0
+            else:
+                self._seconds_without_workers += _POLL_SECONDS
+            if self._seconds_without_workers >= self._plan.effort.timeout:
+                raise ConnectionError("it has had no worker for as long as --timeout") from None
+            return []
+
+    def _record(self, future: Any, group: Group) -> Record:
+        """Return the record of a future that has ended, with each case marked with the machine that measured it."""
+        try:
+            address, lines = future.result()
+        except KilledWorker:
+            return _record_of_lost_group(self._plan, group)
+        except UsageError as error:
+            raise UsageError(f"On a worker of the cluster: {error}") from None
+        record = native.read_lines(lines.encode(), address)
+        machine = _machine_label(record.runs[0])
+        shares_hardware = self._shares_hardware(address, group)
+        for result in record.results:
+            result.case["machine"] = machine
+            if shares_hardware and not result.parent:
+                result.findings.append(_SHARED_MACHINE)
+        for comparison in record.comparisons:
+            comparison.case["machine"] = machine
+        return record
+
+    def _shares_hardware(self, address: str, group: Group) -> bool:
+        """Return whether another worker is on this one's machine or, for a group that uses a GPU, on its GPUs."""
+        hardware = self._hardware_by_address.get(address, Hardware(""))
+        workers = [other for other in self._hardware_by_address.values() if other.machine == hardware.machine]
+        if any(str(case.device).startswith("cuda") for case in group.cases):
+            workers = [other for other in workers if other.gpus == hardware.gpus]
+        return len(workers) > 1
+
+
+def _machine_label(run: Run) -> str:
+    """Return a text for a run's processor and GPUs. Only results with the same text are taken together."""
+    cpu = run.environment.get("cpu", {})
+    gpu_counts = Counter(gpu["name"] for gpu in run.environment.get("gpus", ()))
+    parts = [f"{cpu.get('name')} x{cpu.get('usable_cores')}"]
+    parts += [f"{name} x{count}" for name, count in gpu_counts.items()]
+    return ", ".join(parts)
+
+
+def _record_of_lost_group(plan: Plan, group: Group) -> Record:
+    """Return a record in which every side has failed, for a group that outlasted each worker that took it."""
+    run = Run(os.urandom(8).hex(), {})
+    error = Error("crash", "each of the cluster's workers that took it was lost")
+    context = context_of(plan, group, run, secrets_of(plan))
+    outcome = Outcome([Trace(error=error) for _ in group.cases], "interleaved", 0.0)
+    record = analyse_group(list(group.cases), [{} for _ in group.cases], outcome, context)
+    return replace(record, runs=[run])

@@ -1,4 +1,4 @@
-"""Whether the files that a case reads are still those that a stored result was measured with."""
+"""Tells whether the files that a case reads are still those that a stored result was measured with."""
 
 from __future__ import annotations
 
@@ -19,22 +19,67 @@ from infermeter.sources.declarations import is_code
 from infermeter.sources.frameworks import local_files
 from infermeter.workloads.command.files import command_lines, files_of_command
 
-_KEY = "files_digest"
+#: The field of a group's first `setup` that stores the hash of its files.
+_DIGEST_FIELD = "files_digest"
 # A larger file is known by its size and its time.
-_LARGEST_READ = 8 << 20
+_MAX_READ_BYTES = 8 << 20
 
 
-def _files(case: Case) -> Iterator[Path]:
-    paths = list(files_of(case).values())
-    if case.url or not is_code(case.model):
-        paths += [] if case.url else [case.model, *[f"{case.model}/{case.file}"] * bool(case.file)]
-    else:
-        yield from local_files(case.model)
-    for line in command_lines(case):
-        yield from files_of_command(line)
-    for path in (Path(each).expanduser() for each in paths):
-        # Results may be kept in a model's folder.
-        yield from (each for each in sorted(path.iterdir()) if each.suffix != ".jsonl") if path.is_dir() else [path]
+class Edits:
+    """Hashes the files of each group, so that `--resume` can measure a group again once its files are edited.
+
+    It is made before anything is measured, so that an edit during the sweep shows too.
+    """
+
+    def __init__(self, groups_by_key: Mapping[str, Group]) -> None:
+        self._digests: dict[str, str] = {}
+        self._edited_count = 0
+        digests_by_files: dict[str, str] = {}  # the groups of a sweep mostly read the same files
+        for key, group in groups_by_key.items():
+            files = repr([(case.model, case.git, files_of(case), command_lines(case)) for case in group.cases])
+            if files not in digests_by_files:
+                digests_by_files[files] = _digest(group.cases)
+            self._digests[key] = digests_by_files[files]
+
+    def stamped(self, key: str, record: Record) -> Record:
+        """Return the record of the group with this key, with the hash of its files stored in its first result."""
+        first, *others = record.results
+        setup = {**(first.setup or {}), _DIGEST_FIELD: self._digests[key]}
+        return replace(record, results=[replace(first, setup=setup), *others])
+
+    def unedited(self, records_by_key: dict[str, Record]) -> dict[str, Record]:
+        """Return the stored records whose files are unchanged, or that have no hash. The rest are counted."""
+        unedited = {}
+        for key, record in records_by_key.items():
+            stored_digest = (record.results[0].setup or {}).get(_DIGEST_FIELD)
+            if stored_digest in (None, self._digests[key]):
+                unedited[key] = record
+        self._edited_count = len(records_by_key) - len(unedited)
+        return unedited
+
+    def findings(self) -> list[Finding]:
+        """Return a finding that says how many stored groups were measured again, if any were."""
+        if not self._edited_count:
+            return []
+        message = (
+            f"The model's code or files were edited after {self._edited_count} stored case(s) had been measured, so "
+            "--resume measured those again. The file keeps the older rows too."
+        )
+        return [Finding("edited", message)]
+
+
+def _digest(cases: Sequence[Case]) -> str:
+    """Return a hash of the revisions and the files that these cases read."""
+    state = hashlib.sha256()
+    for case in cases:
+        revision, replaced_files = _revision(case)
+        state.update(os.fsencode(revision))
+        option_files = files_of(case).values()  # these are read from the working tree, whatever the revision
+        with suppress(OSError):
+            for path in _files_read(case):
+                if path.resolve() not in replaced_files or str(path) in option_files:
+                    state.update(_fingerprint(path))
+    return state.hexdigest()[:16]
 
 
 def _revision(case: Case) -> tuple[str, set[Path]]:
@@ -51,53 +96,35 @@ def _revision(case: Case) -> tuple[str, set[Path]]:
     return commit, files_in_commit(tree, commit)
 
 
+def _files_read(case: Case) -> Iterator[Path]:
+    """Yield the files that a case may read: its code, those of its commands and options, and its saved model."""
+    paths = list(files_of(case).values())
+    if not case.url:
+        if is_code(case.model):
+            yield from local_files(case.model)
+        else:
+            paths.append(case.model)
+            if case.file:
+                paths.append(f"{case.model}/{case.file}")
+    for line in command_lines(case):
+        yield from files_of_command(line)
+    for path in paths:
+        yield from _files_at(Path(path).expanduser())
+
+
+def _files_at(path: Path) -> list[Path]:
+    """Return what lies directly in a folder, or else the path itself."""
+    if not path.is_dir():
+        return [path]
+    # Results may be kept in a model's folder.
+    return [child for child in sorted(path.iterdir()) if child.suffix != ".jsonl"]
+
+
 def _fingerprint(path: Path) -> bytes:
     """Return bytes that change when a file does. They are empty for anything but a readable file."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return b""
     status = path.stat()
-    if status.st_size > _LARGEST_READ:
+    if status.st_size > _MAX_READ_BYTES:
         return b"%d %d" % (status.st_size, status.st_mtime_ns)
     return path.read_bytes()
-
-
-def _digest(cases: Sequence[Case]) -> str:
-    state = hashlib.sha256()
-    for case in cases:
-        revision, replaced = _revision(case)
-        state.update(os.fsencode(revision))
-        options = files_of(case).values()  # these are read from the working tree, whatever the revision
-        with suppress(OSError):
-            for path in _files(case):
-                if path.resolve() not in replaced or str(path) in options:
-                    state.update(_fingerprint(path))
-    return state.hexdigest()[:16]
-
-
-class Edits:
-    """It is made before anything is measured, so that an edit during the sweep shows too."""
-
-    def __init__(self, groups: Mapping[str, Group]) -> None:
-        digests: dict[str, str] = {}
-        self._now = {}
-        for key, group in groups.items():
-            files = repr([(case.model, case.git, files_of(case), command_lines(case)) for case in group.cases])
-            digests[files] = self._now[key] = digests.get(files) or _digest(group.cases)
-        self._stale = 0
-
-    def stamped(self, key: str, part: Record) -> Record:
-        first = replace(part.results[0], setup={**(part.results[0].setup or {}), _KEY: self._now[key]})
-        return replace(part, results=[first, *part.results[1:]])
-
-    def unedited(self, done: dict[str, Record]) -> dict[str, Record]:
-        then = {key: (part.results[0].setup or {}).get(_KEY) for key, part in done.items()}
-        kept = {key: part for key, part in done.items() if then[key] in (None, self._now[key])}
-        self._stale = len(done) - len(kept)
-        return kept
-
-    def findings(self) -> list[Finding]:
-        message = (
-            f"The model's code or files were edited after {self._stale} stored case(s) had been measured, so --resume "
-            "measured those again. The file keeps the older rows too."
-        )
-        return [Finding("edited", message)] if self._stale else []

@@ -1,4 +1,4 @@
-"""Has each case's `--data` read before anything is measured, so that a fault in it is told first."""
+"""Has each case's `--data` read before anything is measured, so that a fault in it is reported first."""
 
 from __future__ import annotations
 
@@ -20,26 +20,33 @@ from infermeter.errors import UsageError
 
 def read_data(plan: Plan, groups: list[Group], pool: Pool | LivePool) -> None:
     """Prepare each case's real inputs, and refuse those that could not be measured or judged."""
-    needs_a_call: dict[str, bool] = {}
-    checked = set()
+    # This has a key for all data that has been read. It says whether the labels still have to be checked.
+    needs_label_check: dict[str, bool] = {}
     for group in groups:
-        _check_rules(plan, group)
+        _check_quality_options(plan, group)
         for case in group.cases:
-            if case.data and _key(case) not in needs_a_call:
-                needs_a_call[_key(case)] = _read(case, pool)
+            if case.data and _data_key(case) not in needs_label_check:
+                needs_label_check[_data_key(case)] = _read_case_data(case, pool)
         baseline = group.cases[0]
-        is_judged = plan.stage == "baseline" or (len(group.cases) > 1 and not plan.stage)
-        if is_judged and needs_a_call.get(_key(baseline)) and _key(baseline) not in checked:
-            checked.add(_key(baseline))
+        if _judges_baseline(plan, group) and needs_label_check.get(_data_key(baseline)):
             _check_labels(baseline, pool)
+            needs_label_check[_data_key(baseline)] = False
 
 
-def _key(case: Case) -> str:
+def _data_key(case: Case) -> str:
+    """Return a text that is equal for cases whose real inputs are prepared alike."""
     return json.dumps(replace(case, runtime=None, dtype=None, threads=None, device=None).given(), sort_keys=True)
 
 
-def _read(case: Case, pool: Pool | LivePool) -> bool:
-    """Return whether only a call of the model can show that its labels or its metric are of use."""
+def _judges_baseline(plan: Plan, group: Group) -> bool:
+    """Return whether a group's baseline is first judged here: in a comparison, or in a search's first step."""
+    if plan.stage:
+        return plan.stage == "baseline"
+    return len(group.cases) > 1
+
+
+def _read_case_data(case: Case, pool: Pool | LivePool) -> bool:
+    """Read a case's data. Return whether only a call of the model can show that its labels or metric are of use."""
     try:
         if isinstance(pool, LivePool):
             return pool.read_data(case)
@@ -50,23 +57,38 @@ def _read(case: Case, pool: Pool | LivePool) -> bool:
 
 
 def _check_labels(case: Case, pool: Pool | LivePool) -> None:
-    with suppress(Failure), closing(pool.open(registry.as_plain_calls(case), fingerprint=False).worker) as worker:
-        worker.ask(CheckLabels())
+    """Have a worker call the model, and raise `UsageError` if the labels or the metric do not suit its answers."""
+    with suppress(Failure):
+        opened = pool.open(registry.as_plain_calls(case), fingerprint=False)
+        with closing(opened.worker) as worker:
+            worker.ask(CheckLabels())
 
 
-def _check_rules(plan: Plan, group: Group) -> None:
-    effort, rules = plan.settings(group)
+def _check_quality_options(plan: Plan, group: Group) -> None:
+    """Raise `UsageError` for an option about quality that could have no effect on a group."""
     if plan.stage:  # its search has checked them
         return
-    asked = [name for name in QUALITY_RULES if getattr(rules, name)]
-    if asked and any(case.random_weights for case in group.cases):
-        raise UsageError(f"{flag(asked[0])} cannot judge random weights. Leave it or --random-weights out.")
-    for name in asked + [name for name in ("all_inputs", "keep_inputs") if getattr(effort, name)]:
-        if not any(case.data for case in group.cases):
-            raise UsageError(f"{flag(name)} needs real inputs to judge. Add --data.")
-        if reason := registry.workload(group.cases[0].workload).unchecked:
-            raise UsageError(f"{flag(name)} has no answers to judge, as {reason}. Leave it out.")
-        if not group.cases[1:]:
-            raise UsageError(f"{flag(name)} has nothing to compare. Add --vs.")
+    effort, rules = plan.settings(group)
+    rule_names = [name for name in QUALITY_RULES if getattr(rules, name)]
+    if rule_names and any(case.random_weights for case in group.cases):
+        raise UsageError(f"{flag(rule_names[0])} cannot judge random weights. Leave it or --random-weights out.")
+    option_names = list(rule_names)
+    if effort.all_inputs:
+        option_names.append("all_inputs")
+    if effort.keep_inputs:
+        option_names.append("keep_inputs")
+    if option_names:
+        _check_can_be_judged(group, flag(option_names[0]))
     if (rules.min_agreement or 0) >= 1:
         raise UsageError("No sample can show that every answer is the same. Give a --min-agreement under 100%.")
+
+
+def _check_can_be_judged(group: Group, option_flag: str) -> None:
+    """Raise `UsageError`, naming the flag that asks for it, if a group has no answers on real inputs to compare."""
+    if not any(case.data for case in group.cases):
+        raise UsageError(f"{option_flag} needs real inputs to judge. Add --data.")
+    reason = registry.workload(group.cases[0].workload).unchecked
+    if reason:
+        raise UsageError(f"{option_flag} has no answers to judge, as {reason}. Leave it out.")
+    if len(group.cases) < 2:
+        raise UsageError(f"{option_flag} has nothing to compare. Add --vs.")

@@ -1,4 +1,4 @@
-"""`--save`: each measured side as a folder that works without infermeter.
+"""Carries out `--save`: writes each measured side as a folder that works without infermeter.
 
 A worker writes and checks a draft. Only then is it moved into place, and never over a file that is there.
 """
@@ -33,22 +33,32 @@ from infermeter.errors import UsageError
 from infermeter.report.saving import readme
 from infermeter.sources.declarations import LIVE
 
-_MOST_SIDES = 32
-_LONGEST_NAME = 100
+_MAX_SAVED_SIDES = 32
+_MAX_NAME_CHARACTERS = 100
 
 
 def check_folder(plan: Plan, folder: Path, live: Collection[str]) -> None:
-    """Refuse what cannot be saved, without starting a worker."""
+    """Raise `UsageError` if a plan's sides cannot be saved in a folder, as far as that shows without a worker."""
     cases = [case for group in plan.groups for case in group.cases]
     for case in cases:
-        if refusal := objection(case, LIVE if case.model in live else registry.source_of(case)):
+        source = LIVE if case.model in live else registry.source_of(case)
+        refusal = objection(case, source)
+        if refusal:
             raise UsageError(refusal)
-    if len(cases) > _MOST_SIDES:
-        raise UsageError(f"--save would write {len(cases)} models, and its limit is {_MOST_SIDES}. Shorten a list.")
+    if len(cases) > _MAX_SAVED_SIDES:
+        raise UsageError(
+            f"--save would write {len(cases)} models, and its limit is {_MAX_SAVED_SIDES}. Shorten a list."
+        )
     if plan.effort.cluster:
         raise UsageError("--save checks the model on the machine that measured it. Leave --cluster out.")
+    _check_is_new_or_empty(folder)
+
+
+def _check_is_new_or_empty(folder: Path) -> None:
+    """Raise `UsageError` unless a folder is empty and writable, or can be made."""
     try:
-        nearest = next(filter(os.path.lexists, (folder.absolute(), *folder.absolute().parents)))
+        absolute = folder.absolute()
+        nearest = next(path for path in (absolute, *absolute.parents) if os.path.lexists(path))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise UsageError(f"--save cannot write into {nearest}. Give a new folder where you may write.")
         if folder.is_dir() and any(folder.iterdir()):
@@ -58,61 +68,59 @@ def check_folder(plan: Plan, folder: Path, live: Collection[str]) -> None:
 
 
 def check_models(pool: Pool | LivePool, groups: Sequence[Group]) -> dict[str, str]:
-    """Refuse what only a model itself shows, and give hashes of the weights for `save_side`.
+    """Refuse a model that only shows once loaded that it cannot be saved. Return hashes of weights for `save_side`.
 
     A model that fails to load is left for measuring to report.
     """
-    weights = {}
-    for case in (case for group in groups for case in group.cases):
+    cases = [case for group in groups for case in group.cases]
+    weight_hashes = {}
+    for case in cases:
         if isinstance(pool, LivePool) or not registry.source_of(case).shares_load:
+            sized_case = replace(case, batch=1) if case.batch == MAX_BATCH else case
             with suppress(Failure):
-                sized = replace(case, batch=1) if case.batch == MAX_BATCH else case
-                weights[repr(sized)] = pool.ask_untimed(registry.as_plain_calls(sized), CheckSaving)
-    return weights
+                weight_hashes[repr(sized_case)] = pool.ask_untimed(registry.as_plain_calls(sized_case), CheckSaving)
+    return weight_hashes
 
 
-def save_side(
+def save_sides(
     pool: Pool | LivePool,
-    case: Case,
+    plan: Plan,
+    record: Record,
     folder: Path,
-    describe: Callable[[Saved], str],
-    weights: Mapping[str, str],
-    is_timed: bool = False,
-) -> Saved:
-    """`describe` gives the text of its README. Raises `Failure`, `UsageError` or `OSError`, and leaves nothing then."""
-    known, case = weights.get(repr(case), ""), registry.as_plain_calls(case)
-    pool.keep([case])
-    pool.staging.mkdir(parents=True, exist_ok=True)  # on a disk, which the temporary folder may not be
-    with tempfile.TemporaryDirectory(dir=pool.staging) as draft:
-        saved = pool.ask_untimed(case, partial(Save, folder=draft, weights=known, is_timed=is_timed))
-        Path(draft, "README.md").write_text(describe(saved), encoding="utf-8", errors="backslashreplace")
-        _move(Path(draft), folder)
-    return saved
+    weight_hashes: Mapping[str, str],
+    announce: Callable[[str], None],
+) -> None:
+    """Save each side that is fit to ship, and note in the record what became of it.
 
-
-def _move(draft: Path, folder: Path) -> None:
-    """The script goes last, so a folder that has one is whole."""
-    entries = sorted(draft.iterdir(), key=lambda each: each.name == SCRIPT)
-    for taken in filter(os.path.lexists, (folder / each.name for each in entries)):
-        raise UsageError(f"{taken} has appeared since the run began, and is not overwritten.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        for each in entries:
-            shutil.move(each, folder / each.name)
-    except BaseException:
-        for ours in (folder / each.name for each in entries):
-            shutil.rmtree(ours, ignore_errors=True) if ours.is_dir() else ours.unlink(missing_ok=True)
-        raise
-
-
-def _name(group: Group, result: Result, taken: Collection[str]) -> str:
-    """Of a side's own folder. A shell takes it unquoted."""
-    values = {**result.case.get("dim", {}), **result.case.get("params", {}), **result.case}
-    words = [f"{name}={setting(values[name])}" for name in group.swept if name in values]
-    words += (result.change or "baseline" * (not words or len(group.cases) > 1)).split()
-    stem = "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", word).strip("-.") for word in words)[:_LONGEST_NAME] or "side"
-    names = (stem + f"_{number}" * (number > 1) for number in range(1, _MOST_SIDES + 2))
-    return next(name for name in names if name.lower() not in taken)
+    A lone side goes into the folder itself, and several into a folder each. `announce` gets each one's name first.
+    """
+    groups_by_key = {plan.key(group): group for group in plan.groups}
+    has_several_sides = sum(len(group.cases) for group in plan.groups) > 1
+    secrets = secrets_of(plan)
+    used_names: set[str] = set()
+    for index, result in enumerate(record.results):
+        group = groups_by_key.get(str(result.group))
+        if result.status != "ok" or result.side is None or not group:
+            continue
+        name = _unused_name(_folder_name(group, result), used_names)
+        used_names.add(name.lower())
+        case = group.cases[result.side]
+        if case.batch == MAX_BATCH:
+            case = replace(case, batch=result.case["batch"])
+        target = folder / name if has_several_sides else folder
+        reason = why_unfit_to_ship(record, result)
+        if reason:
+            record.findings.append(Finding("model_not_saved", f"{result.name} was not saved. {reason}"))
+            continue
+        announce(name)
+        try:
+            saved = save_side(pool, case, target, partial(readme, record, result), weight_hashes)
+        except (Failure, UsageError, OSError) as error:
+            message = f"{result.name} was measured, but not saved in {target}: {error}"
+            record.findings.append(Finding("model_not_saved", redact_text(message, secrets)))
+        else:
+            facts = redact({"folder": str(target), **vars(saved)}, secrets)
+            record.results[index] = replace(result, setup={**(result.setup or {}), "saved": facts})
 
 
 def why_unfit_to_ship(record: Record, result: Result) -> str | None:
@@ -124,33 +132,67 @@ def why_unfit_to_ship(record: Record, result: Result) -> str | None:
     return next((finding.message for finding in result.findings if finding.code == BASELINE_FAULT), None)
 
 
-def save_sides(
+def save_side(
     pool: Pool | LivePool,
-    plan: Plan,
-    record: Record,
+    case: Case,
     folder: Path,
-    weights: Mapping[str, str],
-    tell: Callable[[str], None],
-) -> None:
-    """One side goes into the folder itself, and several into a folder each. The record is told what became of them."""
-    groups, taken = {plan.key(group): group for group in plan.groups}, set[str]()
-    several, secrets = sum(len(group.cases) for group in plan.groups) > 1, secrets_of(plan)
-    for place, result in enumerate(record.results):
-        if result.status != "ok" or result.side is None or not (group := groups.get(str(result.group))):
-            continue
-        name, case = _name(group, result, taken), group.cases[result.side]
-        taken.add(name.lower())
-        case = replace(case, batch=result.case["batch"]) if case.batch == MAX_BATCH else case
-        target = folder / name if several else folder
-        if reason := why_unfit_to_ship(record, result):
-            record.findings.append(Finding("model_not_saved", f"{result.name} was not saved. {reason}"))
-            continue
-        tell(name)
-        try:
-            saved = save_side(pool, case, target, partial(readme, record, result), weights)
-        except (Failure, UsageError, OSError) as error:
-            message = f"{result.name} was measured, but not saved in {target}: {error}"
-            record.findings.append(Finding("model_not_saved", redact_text(message, secrets)))
-        else:
-            told = redact({"folder": str(target), **vars(saved)}, secrets)
-            record.results[place] = replace(result, setup={**(result.setup or {}), "saved": told})
+    describe: Callable[[Saved], str],
+    weight_hashes: Mapping[str, str],
+    is_timed: bool = False,
+) -> Saved:
+    """Save one case's model in a folder, with the README that `describe` returns, and return the worker's report.
+
+    It may raise `Failure`, `UsageError` or `OSError`, and then leaves no file behind.
+    """
+    weight_hash = weight_hashes.get(repr(case), "")
+    case = registry.as_plain_calls(case)
+    pool.keep([case])
+    pool.staging.mkdir(parents=True, exist_ok=True)  # on a disk, which the temporary folder may not be
+    with tempfile.TemporaryDirectory(dir=pool.staging) as draft:
+        saved = pool.ask_untimed(case, partial(Save, folder=draft, weights=weight_hash, is_timed=is_timed))
+        Path(draft, "README.md").write_text(describe(saved), encoding="utf-8", errors="backslashreplace")
+        _move_into_place(Path(draft), folder)
+    return saved
+
+
+def _move_into_place(draft: Path, folder: Path) -> None:
+    """Move all of a draft's files into a folder, or none. It overwrites nothing."""
+    # The script goes last, so a folder that has one is whole.
+    sources = sorted(draft.iterdir(), key=lambda source: source.name == SCRIPT)
+    targets = [folder / source.name for source in sources]
+    for target in targets:
+        if os.path.lexists(target):
+            raise UsageError(f"{target} has appeared since the run began, and is not overwritten.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        for source, target in zip(sources, targets):
+            shutil.move(source, target)
+    except BaseException:
+        for target in targets:
+            if target.is_dir():
+                shutil.rmtree(target, ignore_errors=True)
+            else:
+                target.unlink(missing_ok=True)
+        raise
+
+
+def _folder_name(group: Group, result: Result) -> str:
+    """Return a name for a side's own folder, from its swept values and its change. A shell takes it unquoted."""
+    values = {**result.case.get("dim", {}), **result.case.get("params", {}), **result.case}
+    words = [f"{name}={setting(values[name])}" for name in group.swept if name in values]
+    if result.change:
+        words += result.change.split()
+    elif not words or len(group.cases) > 1:
+        words.append("baseline")
+    safe_words = [re.sub(r"[^A-Za-z0-9.]+", "-", word).strip("-.") for word in words]
+    return "_".join(safe_words)[:_MAX_NAME_CHARACTERS] or "side"
+
+
+def _unused_name(stem: str, used_names: Collection[str]) -> str:
+    """Return `stem`, or else `stem_2`, `stem_3` and so on: the first whose lower case is not among `used_names`."""
+    name = stem
+    number = 1
+    while name.lower() in used_names:
+        number += 1
+        name = f"{stem}_{number}"
+    return name

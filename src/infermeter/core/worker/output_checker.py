@@ -9,7 +9,7 @@ from itertools import cycle, islice
 from typing import Any
 
 from infermeter.core.exchange import protocol
-from infermeter.core.exchange.sketches import BRIEF, Sketch
+from infermeter.core.exchange.sketches import MAX_ELEMENTS_BETWEEN_CALLS, Sketch
 from infermeter.core.spec import messages as m
 from infermeter.core.text.private import without_words_of
 from infermeter.core.worker import fresh_inputs, fresh_values
@@ -74,7 +74,7 @@ class OutputChecker:
         self._seed = seed
         self._request = request
         self._buffers = fresh_inputs.InputBuffers()
-        self._max_elements = _ELEMENTS_FOR_REPEATS if request.repeats else BRIEF
+        self._max_elements = _ELEMENTS_FOR_REPEATS if request.repeats else MAX_ELEMENTS_BETWEEN_CALLS
         self._trials: list[_Trial] = []
 
     def run(self) -> m.CheckedOutputs:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.core.exchange.tensors import (
-    EXACT,
-    LAYOUT,
-    UNREAD,
-    WHOLE,
+    EXACT_VALUES_ENTRY,
+    INTEGER_MASK_SUFFIX,
+    LAYOUT_ENTRY,
+    UNREAD_TYPES_ENTRY,
     Tensor,
     as_tensor,
     is_tensor,
@@ -56,7 +56,7 @@ def inspect_output(result: Any, path: str | None, private_inputs: Any = None) ->
 def _output_tensors(result: Any, private_inputs: Any) -> dict[str, Any]:
     """Return any output as tensors by name. Arrays keep their path, and plain values are packed into a few more.
 
-    Objects of a type that is not known here are left out, and their types are named under `UNREAD`.
+    Objects of a type that is not known here are left out, and their types are named under `UNREAD_TYPES_ENTRY`.
     """
     hide_words = word_hider(private_inputs)
     parts = [(hide_words(path), value) for path, value in output_parts(result)]
@@ -65,10 +65,12 @@ def _output_tensors(result: Any, private_inputs: Any) -> dict[str, Any]:
         # A mapping's order is no part of its value, and a list's tenth item comes after its ninth.
         plain_values.sort(key=lambda part: (len(part[0]), part[0]))
         named_values = [*tensors.items(), *((_output_name(path), value) for path, value in plain_values)]
-        tensors[LAYOUT] = _text_tensor(sorted(f"{name} {_layout_kind(name, value)}" for name, value in named_values))
+        tensors[LAYOUT_ENTRY] = _text_tensor(
+            sorted(f"{name} {_layout_kind(name, value)}" for name, value in named_values)
+        )
         tensors.update(_pack_plain_values(plain_values))
     if unread_types := sorted({type(value).__name__ for _, value in parts if _is_unreadable(value)}):
-        tensors[UNREAD] = _text_tensor(unread_types)
+        tensors[UNREAD_TYPES_ENTRY] = _text_tensor(unread_types)
     return tensors
 
 
@@ -137,9 +139,9 @@ def _pack_plain_values(plain_values: list[tuple[str, Any]]) -> dict[str, Tensor]
         dtype, type_code = ("int64", "q") if all(is_integer) else ("float", "d")
         tensors[name] = Tensor(dtype, (len(vector),), memoryview(array(type_code, vector)).cast("B"))
         if any(is_integer) and not all(is_integer):
-            tensors[name + WHOLE] = Tensor("bool", (len(is_integer),), memoryview(is_integer))
+            tensors[name + INTEGER_MASK_SUFFIX] = Tensor("bool", (len(is_integer),), memoryview(is_integer))
     if exact_texts:
-        tensors[EXACT] = _text_tensor(exact_texts)
+        tensors[EXACT_VALUES_ENTRY] = _text_tensor(exact_texts)
     return tensors
 
 

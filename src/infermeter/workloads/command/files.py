@@ -1,4 +1,4 @@
-"""The files that a command depends on, as far as its words and those of its scripts show."""
+"""Finds the files that a command depends on, as far as its words and those of its scripts show."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from infermeter.core.text.digits import setting
 from infermeter.sources.declarations import is_dotted
 from infermeter.sources.frameworks import local_files
 
-_MOST_FILES = 200
-_LARGEST_SCRIPT_BYTES = 1 << 16
+_MAX_FILES = 200
+_MAX_SCRIPT_BYTES = 1 << 16
 _SHELL_HEADER = re.compile(rb"#![^\n]*sh\b")
 #: A file that the command writes is no input of it.
 _OUTPUT_REDIRECTION = re.compile(r">>?\s*[^\s;&|()]+")
@@ -36,7 +36,7 @@ def files_of_command(line: str) -> list[Path]:
     files = list(dict.fromkeys(_named_files(line, [Path.cwd()])))
     for file in files:  # it grows as scripts are read
         for dependency in _dependencies(file):
-            if dependency not in files and len(files) < _MOST_FILES:
+            if dependency not in files and len(files) < _MAX_FILES:
                 files.append(dependency)
     return files
 
@@ -51,6 +51,7 @@ def _words(text: str) -> list[str]:
 
 
 def _named_files(text: str, folders: list[Path]) -> Iterator[Path]:
+    """Yield the programs, modules and files that a shell text names. Files are looked for in `folders`."""
     words = _words(text)
     for previous, word in zip(["", *words], words):
         if previous in ("cd", "-C"):
@@ -58,14 +59,23 @@ def _named_files(text: str, folders: list[Path]) -> Iterator[Path]:
         if previous == "-m" and is_dotted(f"{word}:main"):
             yield from local_files(f"{word}:main")
             yield from local_files(f"{word}.__main__:main")
-        if program := shutil.which(word):
+        program = shutil.which(word)
+        if program:
             yield Path(program).absolute()
-    for word in [*words, "Makefile"] if "make" in words else words:
-        for folder in folders:
-            # A script names its neighbours as "$(dirname "$0")/other.sh" or as "$HERE/other.sh".
-            for name in (os.path.expanduser(word), re.sub(r"^(\$[\w{}]+)?/", "", word)):
-                if os.path.isfile(folder / name):
-                    yield Path(os.path.normpath(folder / name))
+    if "make" in words:
+        words.append("Makefile")
+    for word in words:
+        yield from _existing_files(word, folders)
+
+
+def _existing_files(word: str, folders: list[Path]) -> Iterator[Path]:
+    """Yield each file that a word could name, relative to any of these folders."""
+    # A script names its neighbours as "$(dirname "$0")/other.sh" or as "$HERE/other.sh".
+    neighbour_name = re.sub(r"^(\$[\w{}]+)?/", "", word)
+    for folder in folders:
+        for name in (os.path.expanduser(word), neighbour_name):
+            if os.path.isfile(folder / name):
+                yield Path(os.path.normpath(folder / name))
 
 
 def _dependencies(file: Path) -> list[Path]:
@@ -74,7 +84,7 @@ def _dependencies(file: Path) -> list[Path]:
         return local_files(f"{file}:main")
     try:
         with file.open("rb") as stream:
-            content = stream.read(_LARGEST_SCRIPT_BYTES)
+            content = stream.read(_MAX_SCRIPT_BYTES)
     except OSError:
         return []
     is_script = file.suffix in (".sh", ".bash") or file.name == "Makefile" or _SHELL_HEADER.match(content)
