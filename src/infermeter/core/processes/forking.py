@@ -60,10 +60,8 @@ class Recipe:
         """Return the steps for a process that has imported what the model needs. With none, it starts cold."""
         source = registry.source(self.task.source)
         model = self.task.case.model
-        if is_code(model) and not source.external:
-            needed_imports = frameworks(model)
-        else:
-            needed_imports = (source.name,)
+        is_users_code = is_code(model) and not source.external
+        needed_imports = frameworks(model) if is_users_code else (source.name,)
         if source.module and (needed_imports or self.sides_share_environment):
             return [self._step(needed_imports, Preload(self.task))]
         return []

@@ -189,7 +189,7 @@ def _machine_label(run: Run) -> str:
 
 
 def _record_of_lost_group(plan: Plan, group: Group) -> Record:
-    """Return a record in which every side has failed, for a group that outlasted each worker that took it."""
+    """Return a record in which every side has failed, for a group whose workers were all lost while on it."""
     run = Run(os.urandom(8).hex(), {})
     error = Error("crash", "each of the cluster's workers that took it was lost")
     context = context_of(plan, group, run, secrets_of(plan))

@@ -54,10 +54,7 @@ def search(attempt: Callable[[int], Error | None]) -> Limit:
         else:
             break
         error = attempt(batch)
-        if error:
-            limit = replace(limit, failed=batch, error=error)
-        else:
-            limit = replace(limit, batch=batch)
+        limit = replace(limit, failed=batch, error=error) if error else replace(limit, batch=batch)
     return limit
 
 
