@@ -72,7 +72,8 @@ def build(job: Job, fingerprint: bool, make: _MakeProgram | None = None) -> Buil
     if not job.live:
         _configure_process(case, threads)
     loaded = job.loaded or source.load(case)
-    program = _with_method(case, (make or source.build)(case, loaded))
+    make_program = make or source.build
+    program = _with_method(case, make_program(case, loaded))
 
     if case.inputs_from:
         from infermeter.core.building.same_inputs import with_inputs_from
@@ -250,7 +251,8 @@ def write_inputs(job: Job, path: Path, make: _MakeProgram | None = None) -> None
     """Write the input tensors that a job's source, or else `make`, gives its model to a file, for other sides."""
     source = load_source(job.source)
     loaded = job.loaded or source.load(job.case)
-    program = (make or source.build)(job.case, loaded)
+    make_program = make or source.build
+    program = make_program(job.case, loaded)
     write_tensors(path, tensor_inputs(program))
 
 

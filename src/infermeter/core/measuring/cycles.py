@@ -33,12 +33,14 @@ def turn_taking_mode(sides: list[Side]) -> str | None:
 
 
 class Cycles:
-    """Takes the cycles of each round, with the sides in a new random order in every cycle."""
+    """Takes the cycles of each round, with the sides in a new random order in every cycle.
+
+    `turn` gives a context in which one side may run, and which deals with that side's failure.
+    """
 
     def __init__(
         self, seed: int, order_random: random.Random, turn: Callable[[Side], AbstractContextManager[None]]
     ) -> None:
-        """`turn` lets one side run, and deals with its failure."""
         self._order_random = order_random
         self._jitter_random = random.Random(seed)
         self._turn = turn

@@ -53,7 +53,10 @@ class _CannotRunTogether(Exception):
 
 
 class Loop:
-    """Measures the sides of one group, round by round, until every verdict is known or the time is spent."""
+    """Measures the sides of one group, round by round, until every verdict is known or the time is spent.
+
+    The first case is the baseline. `alpha` is the chance with which each verdict may be wrong.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,6 @@ class Loop:
         alpha: float,
         progress: Progress = lambda activity, share: None,
     ) -> None:
-        """The first case is the baseline. `alpha` is the chance with which each verdict may be wrong."""
         is_compared = len(cases) > 1
         self.sides = [Side(index, case, workers, effort, rules, is_compared) for index, case in enumerate(cases)]
         self._workers = workers

@@ -42,7 +42,8 @@ class PauseCheck:
             return None
         latest = [block for block in blocks if block.round == blocks[-1].round]
         timed = [block for block in latest if block.phase == "timed"]
-        if not (timed and self._warmup.was_watched and self._warmup.steady) or _is_unlike_warmup(timed[0]):
+        has_reference = self._warmup.was_watched and self._warmup.steady
+        if not timed or not has_reference or _is_unlike_warmup(timed[0]):
             self._is_cleared = True
             return None
         if not was_paused:  # it was warmed up last and timed first, which proves nothing either way

@@ -1,4 +1,4 @@
-"""How a time budget is cut into rounds, cycles and blocks. It is fixed before the first timed call."""
+"""Cuts a time budget into rounds, cycles and blocks. That is fixed before the first timed call."""
 
 from __future__ import annotations
 

@@ -46,12 +46,14 @@ _MIN_CALL_SECONDS = 2e-8
 
 
 class Side:
-    """One case of a group, with its present worker and the trace of all its workers."""
+    """One case of a group, with its present worker and the trace of all its workers.
+
+    `index` is 0 for the baseline. `compared` says whether the group has other sides.
+    """
 
     def __init__(
         self, index: int, case: Case, workers: Workers, effort: SamplingSettings, rules: Rules, compared: bool
     ) -> None:
-        """`index` is 0 for the baseline. `compared` says whether the group has other sides."""
         self.index = index
         self.case = case
         self.trace = Trace()
@@ -114,7 +116,8 @@ class Side:
         opened = self._start_worker()
         opening_seconds = self._workers.clock() - began
         self._make_first_call()
-        if (gpus := gpus_of(self.trace, self.device_uuid)) != self._metering.gpus:
+        gpus = gpus_of(self.trace, self.device_uuid)
+        if gpus != self._metering.gpus:
             self._metering = Metering(gpus)
         self.overhead = self._recurring_startup_seconds(opened, opening_seconds, self._workers.clock() - began)
         if self._settings.warmup:
@@ -202,8 +205,11 @@ class Side:
         self.call = self.warmup.run(self.call) or self.call
         if self.warmup.unsettled_message:
             self.trace.findings["never_settled"] = self.warmup.unsettled_message
+        if not self.warmup.stall_period:
+            return
         # Stalls that come by count would otherwise fall on the same calls of every round.
-        if self.warmup.stall_period and (offset := self._offset_random.randrange(round(self.warmup.stall_period))):
+        offset = self._offset_random.randrange(round(self.warmup.stall_period))
+        if offset:
             steady_seconds = self.call
             self._take_block("warmup", offset, self.warmup.stall_span)
             self.call = steady_seconds
@@ -267,7 +273,8 @@ class Side:
         is_short = is_short_call(self.call) and not self.pace.wave
         needs_lead_in = samples and is_short and self._settings.warmup != 0 and not self.case.ranks
         drops_first_sample = after is not None and is_short
-        if seconds and self.warmup.stall_period and is_short and not (samples or inputs):
+        has_fixed_count = samples or inputs
+        if seconds and not has_fixed_count and is_short and self.warmup.stall_period:
             # A block that ends by the clock mostly ends on a stall, so that a round would hold too many of them.
             samples = max(1, self.warmup.samples_in(seconds) - int(drops_first_sample))
             seconds = None
@@ -409,8 +416,10 @@ class Side:
         assert self.worker
         is_first_worker = not self._finished_workers
         self._metering.add_to(self.trace, self.worker.pid, our_processes_on_gpu)
-        if self._settings.gpu_sharing == "stop" and (message := self.trace.findings.pop("gpu_shared", None)):
-            raise Failure(Error("unsupported", message, "timed"))
+        if self._settings.gpu_sharing == "stop":
+            message = self.trace.findings.pop("gpu_shared", None)
+            if message:
+                raise Failure(Error("unsupported", message, "timed"))
         reply = self.worker.ask(Finish(is_first_worker, self._output_file("late") if is_first_worker else None))
         self._add_setup(reply.setup)
         self.trace.consistency = self.trace.consistency.joined(reply.consistency)

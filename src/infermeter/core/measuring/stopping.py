@@ -21,12 +21,14 @@ _ROUNDS_FOR_LARGE_EXCESS = 15
 
 
 class StoppingRule:
-    """Decides when sampling ends, and shares the error rate among the looks that are taken until then."""
+    """Decides when sampling ends, and shares the error rate among the looks that are taken until then.
+
+    `min_rounds` are taken even if they exceed the time budget, unless the user fixed the sample count.
+    """
 
     def __init__(
         self, schedule: Schedule, settings: SamplingSettings, rules: Rules, alpha: float, min_rounds: int
     ) -> None:
-        """`min_rounds` are taken even if they exceed the time budget, unless the user fixed the sample count."""
         self._schedule = schedule
         self._settings = settings
         self._rules = rules
@@ -102,5 +104,6 @@ class StoppingRule:
             return False  # among so few calls, one disturbed pair makes an interval that wide
         rounds = self._schedule.rounds
         outlook = forecast(metric, pair, self._rules) if pair.replicates == pair.rounds else None
-        final_alpha = pair.alpha / alpha * (self._looks.spend(rounds, True) or alpha)
+        last_look_alpha = self._looks.spend(rounds, True) or alpha
+        final_alpha = pair.alpha / alpha * last_look_alpha
         return outlook is not None and outlook.going_on(max(rounds, rounds_done), final_alpha) < _MIN_CHANCE_TO_SETTLE

@@ -31,7 +31,10 @@ _GIVE_UP_FACTOR = 5
 
 
 class Warmup:
-    """Warms up each of a side's workers, and remembers what the first one showed about its calls."""
+    """Warms up each of a side's workers, and remembers what the first one showed about its calls.
+
+    `take_block` takes a block, given its limits in samples and in seconds. `is_gated` says that stalls are gated.
+    """
 
     def __init__(
         self,
@@ -40,7 +43,6 @@ class Warmup:
         take_block: Callable[[int, float | None], Block],
         is_gated: bool,
     ) -> None:
-        """`take_block` takes up to so many samples, within so many seconds. `is_gated` says that stalls are gated."""
         self._defaults = defaults
         self._budget_seconds = settings.time or defaults.budget
         self._take_block = take_block

@@ -1,4 +1,4 @@
-"""What the measuring loop needs of workers, be they processes, live objects or a simulation."""
+"""Defines what the measuring loop needs of workers, be they processes, live objects or a simulation."""
 
 from __future__ import annotations
 

@@ -99,8 +99,10 @@ def _parse_sampling_and_rules(
         raise UsageError(f"{gate} has nothing to compare. Add --vs, or use infermeter compare.")
     if sampling.watts or rules.gates("energy"):
         sampling = replace(sampling, energy=True)
-    if sampling.energy and (refusal := control.why_no_energy()):
-        raise UsageError(refusal)
+    if sampling.energy:
+        refusal = control.why_no_energy()
+        if refusal:
+            raise UsageError(refusal)
     return sampling, rules
 
 
@@ -169,9 +171,9 @@ def _is_unquoted_command(change: str, field_names: dict[str, str]) -> bool:
 
     The shell has taken the quotes from `--vs command='a b'`, so such a command is all the rest of the text.
     """
-    name, _, rest = change.partition("=")
+    name, _, value = change.partition("=")
     option = registry.options().get(field_names.get(name.lstrip("-"), ""))
-    return option is not None and option.kind == "line" and not rest.startswith(("'", '"'))
+    return option is not None and option.kind == "line" and not value.startswith(("'", '"'))
 
 
 def _split_subjects(value: Any) -> list[str]:

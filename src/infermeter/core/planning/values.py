@@ -202,7 +202,9 @@ def _parse_url(value: Any) -> str:
         raise UsageError("--url takes no login and no query, as it is stored. Put the key in OPENAI_API_KEY.")
     with suppress(ValueError):
         parts = urlsplit(text)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and re.fullmatch(r"[!-~]+", text):
+        is_http_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_visible_ascii = re.fullmatch(r"[!-~]+", text)
+        if is_http_address and is_visible_ascii:
             return text
     raise _InvalidValue("an address such as http://127.0.0.1:8000/v1")
 

@@ -51,10 +51,10 @@ def _significant_split(logs: list[float]) -> int | None:
     # Steps between neighbours show the noise, whatever other levels lie on either side.
     # The largest steps are left out, as they are changes of level.
     squared_steps = sorted((later - earlier) ** 2 for earlier, later in zip(logs, logs[1:]))
-    kept = squared_steps[: len(squared_steps) - 1 - len(squared_steps) // 10]
-    noise = math.sqrt(sum(kept) / len(kept))  # not halved, which makes up for those that were left out
+    noise_steps = squared_steps[: len(squared_steps) - 1 - len(squared_steps) // 10]
+    noise = math.sqrt(sum(noise_steps) / len(noise_steps))  # not halved, which makes up for those that were left out
     has_moved = abs(median(logs[best:]) - median(logs[:best])) >= math.log1p(_MIN_CHANGE)
-    critical = critical_t(_ALPHA / len(splits), max(2, 2 * len(kept) // 3))
+    critical = critical_t(_ALPHA / len(splits), max(2, 2 * len(noise_steps) // 3))
     if has_moved and contrast(best) > critical * noise:
         return best
     return None

@@ -32,10 +32,10 @@ def trimmed_mean(values: Sequence[float]) -> tuple[float, float, int]:
     """
     count = len(values)
     cut = count // 5 if count >= _MIN_VALUES_TO_TRIM else 0
-    kept = sorted(values)[cut : count - cut]
-    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
-    error = deviation(winsorised) * math.sqrt((count - 1) / (len(kept) * (len(kept) - 1)))
-    return fmean(kept), error, len(kept) - 1
+    trimmed = sorted(values)[cut : count - cut]
+    winsorised = [trimmed[0]] * cut + trimmed + [trimmed[-1]] * cut
+    error = deviation(winsorised) * math.sqrt((count - 1) / (len(trimmed) * (len(trimmed) - 1)))
+    return fmean(trimmed), error, len(trimmed) - 1
 
 
 def midmean(values: Sequence[float]) -> float:

@@ -41,10 +41,12 @@ class Tally:
 
 
 class CallChecker:
-    """Compares the outputs of timed calls with the first output of the side's first process, outside the timing."""
+    """Compares the outputs of timed calls with the first output of the side's first process, outside the timing.
+
+    The side's first process writes its sketch to `file`, and later ones are held to that.
+    """
 
     def __init__(self, first_output: Sketch, file: Path, to_host: Callable[[Any], Any]) -> None:
-        """The side's first process writes its sketch to the file, and later ones are held to that."""
         self._expected = first_output
         self._to_host = to_host
         self._seconds_in_calls = self._seconds_checking = 0.0

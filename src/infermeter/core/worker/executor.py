@@ -47,10 +47,12 @@ _RETURNS_A_MODEL = (
 
 
 class CallExecutor:
-    """Takes one prepared case through its calls. The workload's sampler decides how a block is timed."""
+    """Takes one prepared case through its calls. The workload's sampler decides how a block is timed.
+
+    `barrier` is given only to a rank, and waits for the other ranks.
+    """
 
     def __init__(self, prepared: Prepared, seed: int, is_live: bool, barrier: Callable[[], Any] | None) -> None:
-        """`barrier` is given to a rank, and waits for the other ranks."""
         self._prepared = prepared
         self._sampler = prepared.sampler
         self._process = prepared.process

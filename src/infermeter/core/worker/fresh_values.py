@@ -117,9 +117,13 @@ def _vary_sentence(value: Any, trial: int) -> Any:
 
 def _vary_text(value: Any, trial: int) -> Any:
     """Return a text with a phrase added, or in later trials the phrase alone. Leave paths and all else alone."""
-    if type(value) is not str or "\0" in value or _is_path(value) or (" " not in value and "/" in value):
+    if type(value) is not str or "\0" in value:
         return value
-    return f"{value} {_WORDS[trial - 1]}" if trial <= LAST_GENTLE_TRIAL else _WORDS[trial - 1]
+    is_one_word_with_slash = "/" in value and " " not in value
+    if _is_path(value) or is_one_word_with_slash:
+        return value
+    phrase = _WORDS[trial - 1]
+    return f"{value} {phrase}" if trial <= LAST_GENTLE_TRIAL else phrase
 
 
 def _vary_bytes(value: Any, trial: int) -> Any:

@@ -65,10 +65,12 @@ def _output_of(runner: Runner, next_call: Callable[[], Call]) -> Iterator[Any]:
 
 
 class OutputChecker:
-    """Answers one `CheckOutputs`, after the worker's first call."""
+    """Answers one `CheckOutputs`, after the worker's first call.
+
+    `seed` is None for a live object, whose process keeps the user's own random state.
+    """
 
     def __init__(self, executor: CallExecutor, prepared: Prepared, seed: int | None, request: m.CheckOutputs) -> None:
-        """`seed` is None for a live object, whose process keeps the user's own random state."""
         self._executor = executor
         self._prepared = prepared
         self._seed = seed

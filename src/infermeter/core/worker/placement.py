@@ -1,4 +1,4 @@
-"""Which core a block runs on.
+"""Reads and sets the core that a block runs on.
 
 Cores differ in speed, above all in a virtual machine, and a process tends to stay on its own. Two
 sides on two cores would keep that difference for a whole round. So each block starts on the core where

@@ -1,4 +1,4 @@
-"""What a worker can be asked, and how it answers."""
+"""Answers each request that a worker can be sent."""
 
 from __future__ import annotations
 
@@ -120,7 +120,8 @@ class Session:
 
         if self._torchrun is None:
             self._torchrun = ranks.launch(request.count, request.address, request.folder)
-        if (status := self._torchrun.poll()) is not None:
+        status = self._torchrun.poll()
+        if status is not None:
             raise RuntimeError(f"torchrun ended with status {status}, before every rank had started")
 
     @_answers(m.Join)
@@ -153,7 +154,8 @@ class Session:
     @_answers(m.Preload)
     def _preload(self, request: m.Preload) -> None:
         """Import what a task's source and workload need, so that later forks need not."""
-        if isinstance(source := load_source(request.task.source), HostsWorker):
+        source = load_source(request.task.source)
+        if isinstance(source, HostsWorker):
             source.within(lambda: self.converse(None, None))
         gc.disable()  # importing makes little garbage, and looking for it takes a third of the time
         try:
@@ -166,7 +168,8 @@ class Session:
     @_answers(m.PreloadRuntime)
     def _preload_runtime(self, request: m.PreloadRuntime) -> None:
         """Import a case's runtime, and let it refuse the case."""
-        if isinstance(runtime := runtime_of(request.case), Checks):
+        runtime = runtime_of(request.case)
+        if isinstance(runtime, Checks):
             runtime.check(request.case)
 
     @_answers(m.Check)
