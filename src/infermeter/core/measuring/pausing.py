@@ -42,15 +42,15 @@ class PauseCheck:
             return None
         latest = [block for block in blocks if block.round == blocks[-1].round]
         timed = [block for block in latest if block.phase == "timed"]
-        has_reference = self._warmup.was_watched and self._warmup.steady
-        if not timed or not has_reference or _is_unlike_warmup(timed[0]):
+        steady_seconds = self._warmup.steady if self._warmup.was_watched else None
+        if not timed or not steady_seconds or _is_unlike_warmup(timed[0]):
             self._is_cleared = True
             return None
         if not was_paused:  # it was warmed up last and timed first, which proves nothing either way
             if self._processes:
                 self._watch_next_warmup()
             return None
-        self._processes.append(self._call_seconds(latest, self._warmup.steady))
+        self._processes.append(self._call_seconds(latest, steady_seconds))
         ratios = [process.paused / process.unpaused for process in self._processes]
         is_always_changed = min(ratios) > _CHANGE_FACTOR or max(ratios) < 1 / _CHANGE_FACTOR
         if not is_always_changed:
