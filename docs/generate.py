@@ -9,7 +9,7 @@ from infermeter.core.spec import registry
 from infermeter.core.spec.findings import FINDINGS
 from infermeter.core.spec.options import MAPPINGS, declared
 from infermeter.core.spec.registry import flag, options_of
-from infermeter.core.spec.settings import Aim, Matching, Rules, SamplingSettings, View
+from infermeter.core.spec.settings import Matching, Rules, SamplingSettings, TuneSettings, View
 from infermeter.formats.config.optimum_keys import KEYS
 from infermeter.formats.native import json_schema
 
@@ -59,7 +59,7 @@ SECTIONS = {
     "Effort, for the measuring commands": declared(SamplingSettings),
     "Verdicts, for those and `compare`": declared(Rules),
     "Saved results, for `compare`": declared(Matching),
-    "Goal and budget, for `tune`": declared(Aim),
+    "Goal and budget, for `tune`": declared(TuneSettings),
     "Views: `--details` for all, the others for `layers`, `show` and `compare`": declared(View),
 }
 

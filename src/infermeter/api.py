@@ -146,10 +146,10 @@ def run(
         return _measure_model("run", model, vs, inputs, dict(options), delivery)
     if model is not None or config is None:
         raise UsageError("run takes a model, or a config with its name and overrides. Give one of them.")
-    from infermeter.formats.config import Configured, plan_config
+    from infermeter.formats.config import ConfigRequest, plan_config
 
     changes = _resolve_sides("", vs, inputs, delivery).changes
-    plan = plan_config(Configured(Path(config), overrides, name, dict(options), changes))
+    plan = plan_config(ConfigRequest(Path(config), overrides, name, dict(options), changes))
     return _measure(plan, {}, replace(delivery, config=Path(config)))
 
 
@@ -251,7 +251,7 @@ def ops(
     """
     from infermeter.core.planning.request import parse_request
     from infermeter.core.processes.pool import open_pool
-    from infermeter.workloads.op.decorator import listed
+    from infermeter.workloads.op.decorator import case_entries
     from infermeter.workloads.op.listing import list_operators
     from infermeter.workloads.op.planning import Selection, plan_operators
 
@@ -262,7 +262,7 @@ def ops(
     if sides.live:
         if suite or from_model:
             raise UsageError("A live operator comes from no suite and no model. Leave suite and from_model out.")
-        entries = listed({sides.model: sides.live[sides.model].function})
+        entries = case_entries({sides.model: sides.live[sides.model].function})
         plan = plan_operators(Selection(tags=tags, live=True), request, lambda _: entries)
         return _measure(plan, sides.live, delivery)
     selection = Selection(sides.model, os.fspath(suite or ""), tags, os.fspath(from_model or ""))

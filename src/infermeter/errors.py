@@ -59,7 +59,7 @@ def install_line(extra: str) -> str:
     return f"pip install {' '.join(dict.fromkeys(packages))}"
 
 
-def needed(name: str, extra: str = "optimize") -> Any:
+def import_optional(name: str, extra: str = "optimize") -> Any:
     """Import and return a module that only some option needs. If it is missing, raise `Unsupported` with the remedy."""
     try:
         return importlib.import_module(name)

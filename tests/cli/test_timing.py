@@ -16,7 +16,7 @@ from command import QUICK, codes, of_metric, slow_but
 import infermeter
 from infermeter.core.measuring.turns import SlicedBlock
 from infermeter.core.spec import messages as m
-from infermeter.core.worker.pending import is_pending, settled
+from infermeter.core.worker.pending import is_pending, wait_for_result
 from infermeter.core.worker.repeating import detect_answer_cache
 from infermeter.errors import Unsupported
 
@@ -118,7 +118,7 @@ def test_pending_work_is_found_in_any_container(wrap):
             result.inside = future
         assert is_pending(result)
         go.set()
-        settled(result)
+        wait_for_result(result)
         assert future.done()
 
 
@@ -137,7 +137,7 @@ def test_a_generator_is_refused_in_any_holder_of_data(wrap):
 def test_a_process_that_a_call_started_is_waited_for():
     child = subprocess.Popen(["sleep", "0.05"])
     assert is_pending(Answer(child))
-    settled(Answer(child))
+    wait_for_result(Answer(child))
     assert child.returncode == 0
 
 

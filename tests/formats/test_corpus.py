@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import infermeter
-from infermeter.formats.config import Configured, optimum_keys, plan_config
+from infermeter.formats.config import ConfigRequest, optimum_keys, plan_config
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 pytestmark = [
@@ -79,7 +79,7 @@ def test_a_real_file_gives_its_known_values_and_is_written_back_whole(name):
     ],
 )
 def test_a_real_config_is_taken_unchanged(name, count, expected):
-    plan = plan_config(Configured(SAMPLES / "optimum-benchmark-config" / name))
+    plan = plan_config(ConfigRequest(SAMPLES / "optimum-benchmark-config" / name))
     assert len(plan.groups) == count
     assert expected.items() <= plan.groups[0].cases[0].given().items()
 

@@ -6,7 +6,7 @@ import pytest
 import records
 
 from infermeter.core.spec import registry
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.report.columns import metric_column
 from infermeter.report.workload import WorkloadReport, workload_reports
 
@@ -34,7 +34,7 @@ def add_workload(monkeypatch):
 
 @pytest.mark.parametrize("name", registry.workloads())
 def test_each_workload_names_a_report_that_exists(name):
-    assert issubclass(imported(registry.workload(name).report), WorkloadReport)
+    assert issubclass(import_named(registry.workload(name).report), WorkloadReport)
 
 
 def test_a_new_workload_gets_its_own_table_and_leaves_the_others_alone(add_workload):

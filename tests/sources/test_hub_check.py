@@ -17,7 +17,7 @@ transformers = pytest.importorskip("transformers")
 from huggingface_hub import constants  # noqa: E402
 from tiny_models import save  # noqa: E402
 
-from infermeter.core.planning.sides import settle  # noqa: E402
+from infermeter.core.planning.sides import assign_parts  # noqa: E402
 from infermeter.core.spec.case import Case  # noqa: E402
 from infermeter.errors import UsageError  # noqa: E402
 from infermeter.sources import hub  # noqa: E402
@@ -30,7 +30,7 @@ def refusal(model, random_weights=True, **options):
     case = Case(str(model), random_weights=random_weights, **options)
     hub.preload(case)
     with pytest.raises(UsageError) as caught:
-        settle([[case]], (), ())
+        assign_parts([[case]], (), ())
         hub.check(case)
     assert "\n" not in str(caught.value)
     return str(caught.value)

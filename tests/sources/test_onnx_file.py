@@ -7,7 +7,7 @@ onnx = pytest.importorskip("onnx")
 
 from onnx_graphs import FLOAT, INT64, TABLE, WEIGHT, encoder, linear, program_of, save, unary  # noqa: E402
 
-from infermeter.core.planning.sides import settle  # noqa: E402
+from infermeter.core.planning.sides import assign_parts  # noqa: E402
 from infermeter.core.spec.case import Case  # noqa: E402
 from infermeter.errors import UsageError  # noqa: E402
 from infermeter.sources.onnx import file as onnx_file  # noqa: E402
@@ -16,7 +16,7 @@ from infermeter.sources.onnx import graph as onnx_graph  # noqa: E402
 
 def refusal(model, **options):
     with pytest.raises(UsageError) as caught:
-        settle([[Case(str(model), **options)]], (), ())
+        assign_parts([[Case(str(model), **options)]], (), ())
         onnx_file.check(Case(str(model), **options))
     assert "\n" not in str(caught.value)
     return str(caught.value)

@@ -12,7 +12,7 @@ from command import QUICK, of_metric
 from infermeter.core.building.same_inputs import with_inputs_from
 from infermeter.core.exchange.tensors import write_tensors
 from infermeter.core.planning.plan import make_plan
-from infermeter.core.running.completing import completed
+from infermeter.core.running.file_options import with_options_from_files
 from infermeter.errors import UsageError
 from infermeter.sources import torch_file
 from infermeter.sources.onnx import repository as onnx_repository
@@ -22,7 +22,7 @@ from infermeter.workloads.interface import Job
 
 
 def case_of(model, **options):
-    return completed(make_plan(model, options, []), ()).groups[0].cases[0]
+    return with_options_from_files(make_plan(model, options, []), ()).groups[0].cases[0]
 
 
 @pytest.fixture(scope="module")

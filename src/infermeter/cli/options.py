@@ -16,10 +16,10 @@ from infermeter.core.spec.options import MAPPINGS, Option, declared
 from infermeter.core.spec.settings import (
     NOT_FOR_TUNE,
     QUALITY_RULES,
-    Aim,
     Matching,
     Rules,
     SamplingSettings,
+    TuneSettings,
     View,
 )
 
@@ -71,7 +71,7 @@ def options_of(command: str) -> dict[str, Option]:
     from infermeter.core.spec import registry
 
     if command == "tune":
-        return _without({**declared(Aim), **options_of("run"), **options_of("generate")}, NOT_FOR_TUNE)
+        return _without({**declared(TuneSettings), **options_of("run"), **options_of("generate")}, NOT_FOR_TUNE)
     if command == "bisect":
         return _without(options_of("run"), _NOT_FOR_BISECT)
     if registry.workloads_of(command):

@@ -63,9 +63,9 @@ def run(
 
     config = _config_path(config, config_dir, config_name)
     if config:
-        from infermeter.formats.config import Configured, plan_config
+        from infermeter.formats.config import ConfigRequest, plan_config
 
-        plan = plan_config(Configured(config, words or (), name, api_options(options), vs or ()))
+        plan = plan_config(ConfigRequest(config, words or (), name, api_options(options), vs or ()))
     else:
         model = _model_argument(words or [], has_command=bool(options["command"]), has_name=bool(name))
         plan = make_plan(model, api_options(options), vs or [])

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.devices.meter import Meter
 
 _METERS = (
@@ -15,4 +15,4 @@ _METERS = (
 @cache
 def meter_types() -> list[type[Meter]]:
     """Return the class of each meter."""
-    return [imported(name) for name in _METERS]
+    return [import_named(name) for name in _METERS]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from infermeter.core.spec.record import Comparison, Metric, Record, Result, flat_case
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 
 _LATENCY_STATISTICS = ("low", "high", "mean", "stdev", "min", "max", "p50", "p90", "p95", "p99")
 _LAYER_SETUP_KEYS = ("type", "arguments", "input_shapes", "output_shapes", "bound")
@@ -100,7 +100,7 @@ def _safe_cell(value: Any) -> Any:
     """Return a value for a CSV cell. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if value is None or type(value) in (int, float):
         return value
-    text = setting(value).replace("\0", "")
+    text = option_value_text(value).replace("\0", "")
     if _looks_like_formula(text) and not _NEGATIVE_NUMBER.fullmatch(text):
         return _TEXT_MARK + text
     return text

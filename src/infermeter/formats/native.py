@@ -21,7 +21,7 @@ from infermeter.core.spec.record import (
     Result,
     Run,
     Tuning,
-    plain,
+    to_json_data,
 )
 from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.errors import UsageError
@@ -66,17 +66,17 @@ def as_document(record: Record, view: View = PLAIN_VIEW) -> dict[str, Any]:
     document = {
         **_HEADER,
         "environment": record.environment,
-        "results": plain(record.results),
-        "comparisons": plain(record.comparisons),
-        "findings": plain(record.findings),
-        "runs": plain(record.runs),
+        "results": to_json_data(record.results),
+        "comparisons": to_json_data(record.comparisons),
+        "findings": to_json_data(record.findings),
+        "runs": to_json_data(record.runs),
     }
     if record.bisection:
-        document["bisection"] = plain(record.bisection)
+        document["bisection"] = to_json_data(record.bisection)
     if record.tuning:
-        document["tuning"] = plain(record.tuning)
+        document["tuning"] = to_json_data(record.tuning)
     document["summaries"] = [_plain_summary(comparisons) for comparisons in by_candidate(record)]
-    document["scaling"] = [scaling.plain(view.predict) for scaling in scalings(record)]
+    document["scaling"] = [scaling.to_dict(view.predict) for scaling in scalings(record)]
     return document
 
 
@@ -100,7 +100,7 @@ def write_jsonl(record: Record) -> str:
     """Return the record as JSON Lines, with one line for each run, finding, comparison, result and search."""
     lists = _lists_by_line_type(record)
     return "".join(
-        json.dumps({**_HEADER, "type": line_type, **plain(item)}) + "\n"
+        json.dumps({**_HEADER, "type": line_type, **to_json_data(item)}) + "\n"
         for line_type in _LINE_CLASSES
         for item in lists[line_type]
     )

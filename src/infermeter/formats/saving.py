@@ -8,7 +8,7 @@ from pathlib import Path
 
 from infermeter.core.spec.record import Record
 from infermeter.core.spec.settings import View
-from infermeter.core.text.decoding import decoded
+from infermeter.core.text.decoding import decode_text
 from infermeter.errors import UsageError
 from infermeter.formats import losses, native, stored, writer
 from infermeter.formats.writers import load_format
@@ -66,7 +66,7 @@ def _render_files(record: Record, format: str, path: Path, view: View) -> dict[P
     """Return the bytes to write to each file: the path itself, or the format's files if the path is a folder."""
 
     def read_existing() -> str:
-        return decoded(path.read_bytes()) if path.is_file() else ""
+        return decode_text(path.read_bytes()) if path.is_file() else ""
 
     built_in = load_format(format)
     if built_in and built_in.folder_files and os.path.isdir(path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from infermeter.core.analysis.problems import problems_of, unwritten
+from infermeter.core.analysis.problems import problems_of, write_problems
 from infermeter.core.spec.record import Comparison, Record, Result, Tried, Tuning
 from infermeter.report.answer import answer_of, winner_of
 from infermeter.report.comparisons import lead_comparisons
@@ -22,7 +22,7 @@ _SideEntry = dict[str, Any]
 
 def write(record: Record) -> str:
     """Return a record's summary: its status, its answer with the first few problems, the winner, and each side."""
-    problems = [*problems_of(record), *unwritten(record)]
+    problems = [*problems_of(record), *write_problems(record)]
     sentences = [answer_of(record), *(problem.sentence for problem in problems[:_MAX_PROBLEMS])]
     status = problems[0].status if problems else "ok"
     if record.tuning:

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from infermeter.core.processes.checkout import commit_of, repository
+from infermeter.core.processes.checkout import commit_of, repository_root
 from infermeter.core.processes.pool import open_pool
 from infermeter.core.running.execution import Delivery, Execution, execute
 from infermeter.core.spec.record import Finding, Record
@@ -51,7 +51,7 @@ class GatePlugin(FixturePlugin):
         self._output = Path(output).absolute() if output else None
         self._build_command = settings.pop("build", None)
         try:
-            self._working_tree = repository([config.invocation_params.dir])
+            self._working_tree = repository_root([config.invocation_params.dir])
             commit_of(self._working_tree, self._revision)
             self._request = request_for_tests(settings)
             if self._output:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from infermeter.core.analysis.summary import achieved
+from infermeter.core.analysis.summary import achieved_rate
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Metric, Result
-from infermeter.core.text.digits import half_width, number, quantity, rough_percent, supported_digits, unscaled
+from infermeter.core.text.digits import half_width, number, parse_quantity, quantity, rough_percent, supported_digits
 
 Column = Callable[[Result], str]
 #: The columns of one table, by their headers.
@@ -69,7 +69,7 @@ def percentile_column(name: str, percentile: str) -> Column:
         text = quantity(seconds, "s", 2 if has_too_few_samples else 3)
         if timing.value and seconds >= timing.value:
             # Rounding must not put the percentile under the median beside it.
-            text = max(text, format_metric(timing), key=lambda shown: unscaled(shown) or 0.0)
+            text = max(text, format_metric(timing), key=lambda shown: parse_quantity(shown) or 0.0)
         return text + TOO_FEW_SAMPLES_MARK if has_too_few_samples else text
 
     return cell
@@ -79,7 +79,7 @@ def rate_column(name: str, unit: str, scale: float = 1.0, digits: int = 0) -> Co
     """Return a column that shows a rate times `scale`, as a bare number. It is empty for a rate in another unit."""
 
     def cell(result: Result) -> str:
-        rate = achieved(result, name)
+        rate = achieved_rate(result, name)
         if rate.value is None or rate.unit != unit:
             return ""
         text = number(rate.value * scale, digits or supported_digits(rate))

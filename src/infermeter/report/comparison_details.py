@@ -10,7 +10,7 @@ from statistics import median
 from infermeter.core.analysis.reconciling import is_uneven
 from infermeter.core.analysis.summary import by_candidate, summarise
 from infermeter.core.spec import registry
-from infermeter.core.spec.load import searched
+from infermeter.core.spec.load import searched_load_option
 from infermeter.core.spec.metrics import CAPACITY, MEAN
 from infermeter.core.spec.record import Comparison, Record
 from infermeter.core.text.digits import number
@@ -35,7 +35,7 @@ def comparison_sections(record: Record, index: ComparisonIndex) -> list[Section]
 def verdict_line(lead: Comparison, index: ComparisonIndex) -> Line:
     """Return the line that names two sides and gives their verdict: on capacity if that was searched, else on time."""
     title = _comparison_title(lead, index)
-    if searched(lead.case):
+    if searched_load_option(lead.case):
         capacity = index.on_metric(lead, CAPACITY)
         return Line(f"{title}: capacity {verdict_text(capacity) if capacity else 'not compared'}", "title")
     verdict, tone = index.verdict(lead)
@@ -60,7 +60,7 @@ def _comparison_title(lead: Comparison, index: ComparisonIndex) -> str:
 
 def _one_case_section(lead: Comparison, index: ComparisonIndex) -> Section:
     """Return the section of a candidate that has one case: the verdict, the other metrics, quality and the notes."""
-    is_capacity_search = bool(searched(lead.case))
+    is_capacity_search = bool(searched_load_option(lead.case))
     before, after = index.latencies(lead)
     if is_capacity_search:
         verdict, _ = index.verdict(lead)
@@ -88,7 +88,7 @@ def _many_cases_section(leads: list[Comparison], index: ComparisonIndex) -> Sect
     has_many_cases = len(leads) > _MAX_LISTED_CASES
 
     section: Section = [Line(_comparison_title(leads[0], index), "title")]
-    if searched(worst.case):
+    if searched_load_option(worst.case):
         section.append(Line("The times are those of one request at a time.", "aside", 1))
     section.append(_verdict_table(leads, index, NON_TIME_LABELS))
     section += _phase_tables(leads, index)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from infermeter.core.spec.record import Record
-from infermeter.core.text.digits import quantity, setting
+from infermeter.core.text.digits import option_value_text, quantity
 from infermeter.report.labels import Labels, short_key
 from infermeter.report.page import Line, Section
 from infermeter.report.phrases import MAX_NAMED, join_nonempty, list_first, plural
@@ -56,7 +56,7 @@ def heading_of(record: Record, labels: Labels) -> Heading:
     if not record.results:
         return Heading(Line("No results."))
     shared = _shared_options(record, labels)
-    names = [setting(shared.pop(key)) for key in _TITLE_OPTIONS if key in shared]
+    names = [option_value_text(shared.pop(key)) for key in _TITLE_OPTIONS if key in shared]
     sources = [run.source for run in record.runs if run.source]
     files = list(dict.fromkeys(f"{source.get('file')} ({source.get('format')})" for source in sources))
     read_from = ""
@@ -95,9 +95,9 @@ def _describe_option(key: str, value: Any) -> str:
     if key == "runtime" and value == "python":
         return "a plain callable"
     if key == "direction":
-        return "forward and backward" if value == "both" else setting(value)
+        return "forward and backward" if value == "both" else option_value_text(value)
     if key in _SELF_EXPLAINING_OPTIONS:
-        return setting(value)
+        return option_value_text(value)
     if key.startswith("limit."):
         return f"{key.removeprefix('limit.')}={quantity(value, 's', 3)}"
     if key == "data":
@@ -106,7 +106,7 @@ def _describe_option(key: str, value: Any) -> str:
         return f"{value} {plural('thread', value)}"
     if value is True and "." not in key:
         return key.replace("_", " ")
-    return f"{short_key(key)}={setting(value)}"
+    return f"{short_key(key)}={option_value_text(value)}"
 
 
 def _describe_machine(environment: dict[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from infermeter.core.analysis.summary import achieved, what_is_timed
+from infermeter.core.analysis.summary import achieved_rate, what_is_timed
 from infermeter.core.spec.record import Metric, Result
 from infermeter.core.text.digits import number, quantity
 from infermeter.report.columns import format_metric
@@ -40,7 +40,7 @@ def _speed_clause(results: list[Result]) -> str | None:
     clause = latency_clause(results)
     if not clause:
         return None
-    has_one_unit = len({achieved(result, "throughput").unit for result in results}) == 1
+    has_one_unit = len({achieved_rate(result, "throughput").unit for result in results}) == 1
     if has_one_unit and (throughput := format_range(results, "throughput")):
         clause += f", for {throughput}"
     return clause
@@ -58,7 +58,7 @@ def latency_clause(results: list[Result]) -> str | None:
 
 def format_range(results: list[Result], name: str) -> str:
     """Format a metric over the results that have it: its lowest to its highest value, or a single one's value."""
-    metrics = [metric for result in results if (metric := achieved(result, name)).value]
+    metrics = [metric for result in results if (metric := achieved_rate(result, name)).value]
     if not metrics:
         return ""
     metrics.sort(key=lambda metric: metric.value or 0)

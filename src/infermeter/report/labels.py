@@ -9,7 +9,7 @@ from typing import Any
 from infermeter.core.spec.case import SIZES
 from infermeter.core.spec.record import Record, Result
 from infermeter.core.spec.registry import flag, options
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 from infermeter.report.clipping import clip_distinctly
 from infermeter.report.phrases import join_nonempty
 from infermeter.report.workload import report_for
@@ -52,7 +52,7 @@ class Labels:
 
     def _clip_values(self, key: str) -> dict[str, str]:
         """Map each value that an option has in any case to the form that is shown."""
-        values = [setting(case[key]) for case in self._cases.values() if key in case]
+        values = [option_value_text(case[key]) for case in self._cases.values() if key in case]
         return clip_distinctly(values, _MAX_VALUE_LENGTH)
 
     @property
@@ -74,7 +74,9 @@ class Labels:
         """Return a result's cells under `case_header`."""
         if result.id not in self._cached_case_cells:
             case = self._cases[result.id]
-            cells = [self._clipped_values[key][setting(case[key])] if key in case else "" for key in self.keys]
+            cells = [
+                self._clipped_values[key][option_value_text(case[key])] if key in case else "" for key in self.keys
+            ]
             self._cached_case_cells[result.id] = cells
         return self._cached_case_cells[result.id]
 
@@ -198,9 +200,9 @@ def _baseline_values(baseline: Result, candidate: Result, name: str) -> list[tup
     if isinstance(candidate_value, dict):
         entries = baseline_value or {}
         changed_keys = [key for key in candidate_value if entries.get(key) != candidate_value[key]]
-        return [(f"{key}={setting(entries.get(key, 'default'))}", key in entries) for key in changed_keys]
+        return [(f"{key}={option_value_text(entries.get(key, 'default'))}", key in entries) for key in changed_keys]
     if baseline_value is not None:
-        return [(Path(baseline_value).name if name == "model" else setting(baseline_value), True)]
+        return [(Path(baseline_value).name if name == "model" else option_value_text(baseline_value), True)]
     if option := options().get(name):
         default = "false" if option.kind == "flag" else "default"
         return [(f"{option.off or default}", False)]

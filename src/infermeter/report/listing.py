@@ -10,9 +10,9 @@ from infermeter.core.analysis.workload import analysis_of
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.record import flat_case
-from infermeter.core.text.digits import rough_percent, setting
+from infermeter.core.text.digits import option_value_text, rough_percent
+from infermeter.core.text.operator_params import operator_words
 from infermeter.core.text.secrets import redact
-from infermeter.core.text.spelling import operator_words
 from infermeter.report.labels import short_key
 from infermeter.report.page import Line, Page, Table, plain_tones
 from infermeter.report.phrases import plural
@@ -57,7 +57,7 @@ def _cells_by_column(case: Case, facts: dict[str, Any], changes: Sequence[str]) 
     return {
         "name": facts.get("name", ""),
         **subject,
-        **{short_key(key).replace("_", "-"): setting(value) for key, value in flat_case(options).items()},
+        **{short_key(key).replace("_", "-"): option_value_text(value) for key, value in flat_case(options).items()},
         "tags": " ".join(facts.get("tags", ())),
         "calls": str(facts.get("calls", "")),
         "share": rough_percent(facts["share"]) if "share" in facts else "",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from infermeter.core.analysis.correctness import loses_quality, may_win, measure_name
 from infermeter.core.analysis.reconciling import MOSTLY, failing_share
-from infermeter.core.analysis.summary import achieved, by_candidate
+from infermeter.core.analysis.summary import achieved_rate, by_candidate
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.core.text.digits import number, percent, ratio_texts
@@ -264,7 +264,7 @@ class Ranking:
         """Return a side's latency, or for a generation its time to the first token and its tokens a second."""
         if not self._is_generation:
             return [self._time_cell(side, self._first_lead.metric)]
-        decode_rate = format_metric(achieved(side.result, "decode_throughput"))
+        decode_rate = format_metric(achieved_rate(side.result, "decode_throughput"))
         return [self._time_cell(side, "ttft"), decode_rate.partition(" ")[0]]
 
     def _time_cell(self, side: _Side, metric: str) -> str:

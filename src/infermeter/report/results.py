@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from infermeter.core.analysis.summary import BestBatch, achieved, best_batches
+from infermeter.core.analysis.summary import BestBatch, achieved_rate, best_batches
 from infermeter.core.spec import registry
-from infermeter.core.spec.load import searched
+from infermeter.core.spec.load import searched_load_option
 from infermeter.core.spec.metrics import TRAINING
 from infermeter.core.spec.record import Record, Result
 from infermeter.report.columns import (
@@ -149,7 +149,7 @@ def _results_by_report(record: Record) -> dict[WorkloadReport, list[Result]]:
     """Group the results by the report whose tables show them, in page order. Reports without any are left out."""
     grouped: dict[WorkloadReport, list[Result]] = {report: [] for report in workload_reports()}
     for result in record.results:
-        if not searched(result.case):  # A search for capacity has a table of its own.
+        if not searched_load_option(result.case):  # A search for capacity has a table of its own.
             grouped[report_for(result)].append(result)
     return {report: results for report, results in grouped.items() if results}
 
@@ -194,13 +194,13 @@ def _best_batch_line(best: BestBatch, labels: Labels) -> Line:
     batch = best.result.case["batch"]
     if best.rivals:
         return Line(f"No batch is surely the best in {subject}: {batch} is tied with {_list_rivals(best)}.")
-    return Line(f"Best {subject}: batch {batch}, {format_metric(achieved(best.result, best.metric))}.")
+    return Line(f"Best {subject}: batch {batch}, {format_metric(achieved_rate(best.result, best.metric))}.")
 
 
 def _best_batch_table(bests: list[BestBatch], labels: Labels) -> Section:
     """Return a titled table with a row for the best batch of each sweep."""
     rows = [
-        [*labels.cells(best.result), format_metric(achieved(best.result, best.metric)), _list_rivals(best)]
+        [*labels.cells(best.result), format_metric(achieved_rate(best.result, best.metric)), _list_rivals(best)]
         for best in bests
     ]
     table = Table([*labels.header, "throughput", "may be as good"], rows, plain_tones(rows), keys=len(labels.header))

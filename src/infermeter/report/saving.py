@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from infermeter.core.spec.messages import Saved
 from infermeter.core.spec.record import Comparison, Record, Result, flat_case
-from infermeter.core.text.digits import quantity, setting
+from infermeter.core.text.digits import option_value_text, quantity
 from infermeter.report.columns import format_metric
 from infermeter.report.page import Line, Section, printable
 from infermeter.report.phrases import plural
@@ -65,7 +65,7 @@ def _measurement_facts(record: Record, result: Result) -> list[str]:
     environment = next((run.environment for run in record.runs if run.id == result.run), {})
     hardware = [environment.get("cpu", {}).get("name"), *(gpu.get("name") for gpu in environment.get("gpus") or ())]
     facts = [record.tuning.sentence, ""] if record.tuning else []
-    facts += [f"{name}: {setting(value)}" for name, value in flat_case(result.case).items()]
+    facts += [f"{name}: {option_value_text(value)}" for name, value in flat_case(result.case).items()]
     facts.append(f"machine: {', '.join(dict.fromkeys(filter(None, hardware)))}")
     facts.append(f"latency: {format_metric(result.metrics.get('latency'))}")
     for comparison in _latency_comparisons(record, result):

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from infermeter.core.spec.record import Bisection, Record, Result, Run, Tuning
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 
 
 def split_into_chapters(record: Record) -> list[Record]:
@@ -42,7 +42,7 @@ def _results_by_question(record: Record, runs: dict[str, Run]) -> list[list[Resu
     for run_id, results in results_by_run.items():
         source = (runs[run_id].source or {}) if run_id in runs else {}
         changes = frozenset(result.change for result in results)
-        question = (setting(_subject(results, source)), source.get("format"), changes)
+        question = (option_value_text(_subject(results, source)), source.get("format"), changes)
         results_by_question.setdefault(question, []).extend(results)
     return list(results_by_question.values())
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from infermeter.core.spec import registry
 from infermeter.core.spec.built_in import WORKLOAD_FOLDERS
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.core.spec.record import Record, Result, flat_case
 from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.report.columns import (
@@ -142,7 +142,7 @@ def workload_reports() -> tuple[WorkloadReport, ...]:
     reports: dict[type, WorkloadReport] = {}
     for workload in registry.workloads().values():
         try:
-            report: WorkloadReport = imported(workload.report)()
+            report: WorkloadReport = import_named(workload.report)()
         except Exception as error:
             if workload.name in WORKLOAD_FOLDERS:
                 raise

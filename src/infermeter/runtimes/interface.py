@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Artifact
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.errors import UsageError, install_line
 from infermeter.sources.program import Program
 
@@ -88,10 +88,10 @@ def runtime_of(case: Case) -> Any:
     """Import and return the module of the case's runtime. If a package is missing, say how to install it."""
     runtime = registry.runtime(str(case.runtime))
     try:
-        module = imported(runtime.module)
+        module = import_named(runtime.module)
         if isinstance(module, NamesImports):
             for dependency in module.IMPORTS:
-                imported(dependency)
+                import_named(dependency)
     except ModuleNotFoundError as error:
         remedy = install_line(runtime.extra) if runtime.extra else "install it"
         raise UsageError(f"The {runtime.name} runtime needs {error.name}: {remedy}") from None

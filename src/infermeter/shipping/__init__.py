@@ -17,7 +17,7 @@ from infermeter.core.building.program import Built, build
 from infermeter.core.exchange.tensors import as_tensor, is_tensor, leaves
 from infermeter.core.spec import registry
 from infermeter.core.spec.messages import Saved
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.errors import Unsupported, UsageError
 from infermeter.runtimes.interface import is_native, runtime_of
 from infermeter.runtimes.runner import on_inputs, tensor_inputs
@@ -115,7 +115,7 @@ def save(job: Job, folder: Path, weights: str, is_timed: bool) -> Saved:
         outputs = output_names(built)
         expected = _measured_outputs(job, built, [inputs for _, inputs in front.trials], Path(scratch))
         job.announce("save")
-        saver = imported(registry.runtime(str(built.case.runtime)).saver)
+        saver = import_named(registry.runtime(str(built.case.runtime)).saver)
         pieces = [*front.pieces, *saver.write(job, replace(built, program=front.program), folder, outputs)]
         script.write(folder, front.takes, [*pieces, script.in_turn(job.case.instances or 1)])
         job.announce("trial")

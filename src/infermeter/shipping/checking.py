@@ -15,7 +15,7 @@ import numpy
 
 from infermeter.core.spec.case import Case
 from infermeter.errors import Unsupported
-from infermeter.workloads.layers.worker.errors import relative_error
+from infermeter.workloads.layers.worker.layer_errors import relative_error
 
 # Kernels for any size may add in another order than those for one. Rounding to few bits magnifies that.
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 3e-2, "int8": 5e-2, "tf32": 1e-2}

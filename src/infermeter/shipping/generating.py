@@ -110,7 +110,7 @@ def save(job: Job, folder: Path, is_timed: bool) -> Saved:
         assert prepared.evidence
         with prepared.runner.context():
             tokens = prepared.evidence()["tokens"][:, 0, 0].tolist()
-        built = build(job, False, prompts.Maker(job))
+        built = build(job, False, prompts.PromptMaker(job))
     if "decoder_input_ids" in built.program.kwargs or "pixel_values" in built.program.kwargs:
         raise Unsupported("Only a decoder of text can be saved for generating. Save it with infermeter run.")
     job.announce("save")

@@ -66,7 +66,7 @@ def exported(job: Job, built: Built) -> Exported:
     is_free = isinstance(program.function, Path) or program.dynamic_axes
     for wider in () if is_free else (each for each in widest_first(program) if each.dynamic_axes):
         with suppress(Unsupported):
-            if guards.hold((found := export(wider, True)).assumed, input_shapes(program)):
+            if guards.assumptions_hold((found := export(wider, True)).assumed, input_shapes(program)):
                 return found
     return export(program, False)
 
@@ -147,7 +147,9 @@ def _can_fail(guard: Any) -> bool:
     named = (int(each) + step for each in re.findall(r"(?<!\w)\d+", str(guard)) for step in (-1, 0, 1))
     sizes = {*_TRIED_SIZES, *(size for size in named if 0 < size < 2**31)}
     assumed = {"shapes": [symbols], "guards": [guard]}
-    return len(symbols) > 3 or not all(guards.hold(assumed, [s]) for s in itertools.product(sizes, repeat=len(symbols)))
+    return len(symbols) > 3 or not all(
+        guards.assumptions_hold(assumed, [s]) for s in itertools.product(sizes, repeat=len(symbols))
+    )
 
 
 def _simplified(guard: Any) -> Any:

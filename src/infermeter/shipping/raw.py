@@ -109,7 +109,7 @@ def front(job: Job, built: Built, folder: Path, scratch: Path) -> Front | None:
     saved = _with_pairs(program, batches.index.names)
     types = {name: each.dtype.name for name, each in arrays_of(saved).items()}
     takes, pieces = preparing.pieces(case, encoder, batches, types, folder)
-    fit = feeding.fitter((program.args, program.kwargs), batches.layout.torch, True)
+    fit = feeding.input_converter((program.args, program.kwargs), batches.layout.torch, True)
     start = next((piece.constants["START"] for piece in pieces if "START" in piece.constants), None)
 
     def inputs(rows: list[int]) -> Inputs:

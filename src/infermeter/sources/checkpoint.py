@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from infermeter.errors import UsageError, needed
+from infermeter.errors import UsageError, import_optional
 from infermeter.sources.program import is_module
 
 #: The keys under which training scripts keep the weights, the likeliest first.
@@ -55,7 +55,7 @@ def _read_file(path: Path) -> Any:
 
     try:
         if path.suffix == ".safetensors":
-            return needed("safetensors.torch", "torch").load_file(path)
+            return import_optional("safetensors.torch", "torch").load_file(path)
         return torch.load(path, map_location="cpu", weights_only=True)
     except MemoryError:
         raise

@@ -7,7 +7,7 @@ from typing import Any, Protocol, cast, runtime_checkable
 
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.errors import UsageError, install_line
 from infermeter.sources.program import Loaded, Program
 
@@ -72,6 +72,6 @@ def load_source(name: str) -> Source:
     """Import the code of the source with this name."""
     declaration = registry.source(name)
     try:
-        return cast(Source, imported(declaration.module))
+        return cast(Source, import_named(declaration.module))
     except ModuleNotFoundError as error:
         raise UsageError(f"This kind of model needs {error.name}: {install_line(declaration.extra)}") from None

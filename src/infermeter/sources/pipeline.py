@@ -20,7 +20,7 @@ from infermeter.core.spec.case import DEFAULT_BATCH, DEFAULT_SEED, Case
 from infermeter.errors import UsageError, suggestion
 from infermeter.sources.declarations import PIPELINE_INDEX
 from infermeter.sources.hub.draws import seeded_draws
-from infermeter.sources.hub.quiet import gist, quietly
+from infermeter.sources.hub.quiet import quietly, short_message
 from infermeter.sources.hub.retries import with_retries
 from infermeter.sources.program import Loaded, Program
 
@@ -95,7 +95,9 @@ def _folder_and_index(model: str, revision: str | None) -> tuple[Path, dict[str,
             folder = Path(snapshot)
         index = dict(json.loads((folder / PIPELINE_INDEX).read_bytes()))
     except Exception as error:  # The Hub client's errors differ between its versions.
-        raise UsageError(f"{model} gives no {PIPELINE_INDEX}: {gist(error)} Check the name, and --library.") from None
+        raise UsageError(
+            f"{model} gives no {PIPELINE_INDEX}: {short_message(error)} Check the name, and --library."
+        ) from None
     return folder, index
 
 

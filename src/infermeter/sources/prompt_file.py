@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from infermeter.core.text.decoding import decoded
+from infermeter.core.text.decoding import decode_text
 from infermeter.errors import UsageError
 
 _MAX_FILE_BYTES = 64 << 20
@@ -58,7 +58,7 @@ def _read_text(path: Path) -> str:
         raise UsageError(f"--prompts {path} cannot be read: {error.strerror}. Check the path.") from None
     if len(data) > _MAX_FILE_BYTES:
         raise UsageError(f"{path} is over the limit of {_MAX_FILE_BYTES >> 20} MiB. Keep fewer prompts.")
-    text = decoded(data)
+    text = decode_text(data)
     # Decoding turns each invalid byte into a replacement character, but the file may hold some of its own.
     if text.count(_REPLACEMENT_CHARACTER) > data.count(_REPLACEMENT_CHARACTER.encode()):
         line = text.count("\n", 0, text.index(_REPLACEMENT_CHARACTER)) + 1

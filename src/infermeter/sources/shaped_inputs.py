@@ -11,7 +11,7 @@ from typing import Any
 
 from infermeter.core.spec.case import DEFAULT_SEED, Case
 from infermeter.core.spec.shapes import Shape, parse_shapes
-from infermeter.errors import UsageError, needed
+from infermeter.errors import UsageError, import_optional
 from infermeter.sources.methods import entry_point
 from infermeter.sources.program import Program, is_module
 
@@ -61,7 +61,7 @@ def with_inputs(case: Case, program: Program) -> Program:
         shapes = [shape._replace(sizes=(case.batch, *shape.sizes[1:])) for shape in shapes]
     signature = _signature(entry_point(program))
     parameter_names = iter(signature.parameters if signature else ())
-    generator = needed("numpy", "").random.default_rng(case.seed or DEFAULT_SEED)
+    generator = import_optional("numpy", "").random.default_rng(case.seed or DEFAULT_SEED)
     id_limit = _smallest_embedding_size(program.function)
     sequence_length = next((shape.sizes[-1] for shape in shapes if len(shape.sizes) > 1), 1)
 
@@ -135,5 +135,5 @@ def _as_tensor(values: Any, dtype: str) -> Any:
     if torch:
         return torch.from_numpy(values.copy()).to(getattr(torch, dtype))
     if dtype == "bfloat16":
-        needed("ml_dtypes", "")  # Importing it teaches NumPy the name.
+        import_optional("ml_dtypes", "")  # Importing it teaches NumPy the name.
     return values.astype(dtype)

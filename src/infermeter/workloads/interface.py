@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Conversion, Task
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.core.spec.setup import Setup
 from infermeter.core.worker.sampler import CallSampler, Sampler
 from infermeter.core.worker.work_process import WorkProcess
@@ -120,4 +120,4 @@ class Releases(Protocol):
 
 def workload(name: str) -> Workload:
     """Import the worker's side of the workload with this name."""
-    return cast(Workload, imported(registry.workload(name).module))
+    return cast(Workload, import_named(registry.workload(name).module))

@@ -2,7 +2,7 @@ import numpy
 import pytest
 import torch
 
-from infermeter.core.analysis.outputs import Allowed, compare_outputs
+from infermeter.core.analysis.outputs import AllowedDifference, compare_outputs
 from infermeter.core.worker.outputs import inspect_output
 
 VALUES = torch.randn(600, 500, generator=torch.Generator().manual_seed(0))
@@ -25,7 +25,7 @@ def check(tmp_path):
     def run(first, second, arithmetic=(), **more):
         for name, value in (("a", first), ("b", second)):
             assert "outputs_unread" not in inspect_output(value, str(tmp_path / name))
-        return compare_outputs(tmp_path / "a", tmp_path / "b", Allowed(frozenset(arithmetic), **more))
+        return compare_outputs(tmp_path / "a", tmp_path / "b", AllowedDifference(frozenset(arithmetic), **more))
 
     return run
 

@@ -6,7 +6,7 @@ import yaml
 from command import of_metric
 
 from infermeter import UsageError
-from infermeter.formats.config import Configured, optimum_keys, plan_config
+from infermeter.formats.config import ConfigRequest, optimum_keys, plan_config
 
 SUITE = """
 iterations: 5
@@ -19,7 +19,7 @@ cases:
 
 
 def cases(path, *overrides):
-    return [group.cases[0].given() for group in plan_config(Configured(path, overrides)).groups]
+    return [group.cases[0].given() for group in plan_config(ConfigRequest(path, overrides)).groups]
 
 
 @pytest.mark.slow
@@ -94,7 +94,7 @@ def test_hydras_defaults_includes_interpolation_overrides_and_sweeps(tmp_path):
         (None, 8),
     ]
     assert {"model": "acme/other", "runtime": "onnxruntime", "device": "cpu", "seed": 1}.items() <= found[0].items()
-    assert "backend._target_" in plan_config(Configured(tmp_path / "c.yaml")).notes[0]
+    assert "backend._target_" in plan_config(ConfigRequest(tmp_path / "c.yaml")).notes[0]
 
 
 COMPILED, GENERATING = "backend.torch_compile=true", "backend.task=text-generation"
@@ -171,7 +171,7 @@ TABLE = {
 @pytest.mark.parametrize("overrides", TABLE)
 def test_each_key_is_honoured_or_refused_with_its_equivalent(tmp_path, overrides):
     (tmp_path / "c.yaml").write_text("backend: {model: m}")
-    asked = Configured(tmp_path / "c.yaml", overrides.split())
+    asked = ConfigRequest(tmp_path / "c.yaml", overrides.split())
     if isinstance(TABLE[overrides], str):
         with pytest.raises(UsageError, match=TABLE[overrides]):
             plan_config(asked)
@@ -186,7 +186,7 @@ def test_a_key_without_effect_is_named(tmp_path, key):
     for step in reversed(key.split(".")):
         tree = {step: tree}
     (tmp_path / "c.yaml").write_text(yaml.dump({**tree, "backend": {"model": "m", **tree.get("backend", {})}}))
-    assert key in plan_config(Configured(tmp_path / "c.yaml")).notes[0]
+    assert key in plan_config(ConfigRequest(tmp_path / "c.yaml")).notes[0]
 
 
 def test_config_dir_and_name_are_taken_as_that_tool_takes_them(cli, folder):
@@ -201,15 +201,15 @@ def test_a_suites_names_and_paths(tmp_path):
     (tmp_path / "s.yaml").write_text(
         "cases: {bert: {model: a, vs: 'model=h.py:f seed=2'}, roberta: {model: b}, again: {model: b, iterations: 4}}"
     )
-    (group,) = plan_config(Configured(tmp_path / "s.yaml", names="bert")).groups
+    (group,) = plan_config(ConfigRequest(tmp_path / "s.yaml", names="bert")).groups
     assert (group.cases[1].model, group.cases[1].seed) == (f"{tmp_path}/h.py:f", 2)
-    assert "again repeats a case of roberta" in plan_config(Configured(tmp_path / "s.yaml")).notes[0]
+    assert "again repeats a case of roberta" in plan_config(ConfigRequest(tmp_path / "s.yaml")).notes[0]
 
 
 def test_a_swept_key_that_is_a_number_is_refused_by_name(tmp_path):
     (tmp_path / "c.yaml").write_text("backend: {model: m}\nhydra: {sweeper: {params: {7: '1,2'}}}")
     with pytest.raises(UsageError, match=r"7 \(it is not known"):
-        plan_config(Configured(tmp_path / "c.yaml"))
+        plan_config(ConfigRequest(tmp_path / "c.yaml"))
 
 
 def test_the_environment_is_the_only_resolver_even_where_a_program_has_registered_more(tmp_path, monkeypatch):

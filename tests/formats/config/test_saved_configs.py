@@ -3,7 +3,7 @@
 import pytest
 
 from infermeter import UsageError
-from infermeter.formats.config import Configured, plan_config
+from infermeter.formats.config import ConfigRequest, plan_config
 
 SAVED = """experiment_name: old
 model: acme/decoder
@@ -16,7 +16,7 @@ benchmark: {name: inference, can_generate: true, new_tokens: 8}
 
 def case_of(tmp_path, *overrides):
     (tmp_path / "c.yaml").write_text(SAVED)
-    (group,) = plan_config(Configured(tmp_path / "c.yaml", overrides)).groups
+    (group,) = plan_config(ConfigRequest(tmp_path / "c.yaml", overrides)).groups
     return group.cases[0]
 
 

@@ -153,9 +153,9 @@ def test_running_out_of_memory_is_not_remembered(tmp_path):
 
 def test_a_guard_that_cannot_be_worked_out_does_not_hold():
     assumed = {"shapes": [["n", ["Mul", 2, "n"]]], "guards": []}
-    assert onnx_guards.hold(assumed, [[3, 6]])
-    assert not onnx_guards.hold(assumed, [[3, 7]])
-    assert not onnx_guards.hold({**assumed, "guards": [["Unknown", "n"]]}, [[3, 6]])
+    assert onnx_guards.assumptions_hold(assumed, [[3, 6]])
+    assert not onnx_guards.assumptions_hold(assumed, [[3, 7]])
+    assert not onnx_guards.assumptions_hold({**assumed, "guards": [["Unknown", "n"]]}, [[3, 6]])
 
 
 class Counting(Net):

@@ -89,6 +89,6 @@ def test_blocks_in_cuda_graphs_share_one_step(monkeypatch):
     monkeypatch.setattr(torch.compiler, "cudagraph_mark_step_begin", lambda: events.append("step"))
     monkeypatch.setattr(compiled, "compiler", lambda *_: lambda forward: lambda x: events.append("block"))
     case = Case("m", runtime="torch-compile", compile_mode="reduce-overhead", compile_target="blocks")
-    model = compiled.targeted(case)(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.ReLU()))
+    model = compiled.target_compiler(case)(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.ReLU()))
     model(model(None))
     assert events == ["step", "block", "block"] * 2

@@ -219,7 +219,7 @@ def test_the_options_that_it_tries_can_be_saved(cli, more):
 def test_a_wrong_candidate_is_wrong_at_every_batch(cli):
     words = "m.py:batched --set way=right,wrong --batch 1,8 --goal throughput --instances 1 --threads 1 --time 0.3s"
     tuning = cli.json(f"tune {words}")["tuning"]
-    assert tuning["change"] == "batch=8" and "outputs not compared" in tuning["sentence"]
+    assert tuning["change"] == "batch=8" and "not known to be correct" in tuning["sentence"]
 
 
 @pytest.mark.slow

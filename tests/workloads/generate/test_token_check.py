@@ -1,7 +1,7 @@
 import numpy
 import pytest
 
-from infermeter.core.analysis.outputs import Allowed
+from infermeter.core.analysis.outputs import AllowedDifference
 from infermeter.core.exchange.tensors import write_tensors
 from infermeter.core.spec.trace import Trace
 from infermeter.workloads.generate.token_check import check_tokens
@@ -24,7 +24,7 @@ def compared(folder, baseline, candidate, arithmetic="float32"):
     for name, evidence in (("baseline", baseline), ("candidate", candidate)):
         write_tensors(folder / name, evidence)
         sides.append(Trace(outputs={"late": folder / name}))
-    return check_tokens(*sides, Allowed(frozenset([arithmetic])))
+    return check_tokens(*sides, AllowedDifference(frozenset([arithmetic])))
 
 
 def checked(folder, steps):

@@ -11,7 +11,7 @@ from command import QUICK, codes, of_metric
 import infermeter
 from infermeter.core.spec.case import Case
 from infermeter.core.text.secrets import redact
-from infermeter.workloads.op.decorator import listed
+from infermeter.workloads.op.decorator import case_entries
 from infermeter.workloads.op.worker import source as suite
 from infermeter.workloads.op.worker.collecting import collect_operators
 from infermeter.workloads.op.worker.replaying import replay
@@ -125,7 +125,7 @@ def test_a_wrong_declaration_is_refused_where_it_stands():
 
 
 def test_every_short_built_in_case_runs_on_finite_inputs_that_are_not_zeros():
-    entries = [each for each in listed(OPERATORS) if each["params"]["device"] == "cpu"]
+    entries = [each for each in case_entries(OPERATORS) if each["params"]["device"] == "cpu"]
     smallest = {}
     for entry in entries:
         size = numpy.prod([float(value) for value in entry["params"].values() if isinstance(value, int)])

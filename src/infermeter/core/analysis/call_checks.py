@@ -7,7 +7,13 @@ from dataclasses import replace
 from statistics import median
 
 from infermeter.core.analysis.output_files import TOLERANCES, float_dtypes
-from infermeter.core.analysis.outputs import DATA_ADVICE, QUANTIZED, Allowed, compare_outputs, norms_of_small_outputs
+from infermeter.core.analysis.outputs import (
+    DATA_ADVICE,
+    QUANTIZED,
+    AllowedDifference,
+    compare_outputs,
+    norms_of_small_outputs,
+)
 from infermeter.core.spec.messages import UNLIKE, ArrayVariation, CheckedOutputs, Consistency
 from infermeter.core.spec.record import OutputCheck, Outputs
 from infermeter.core.spec.trace import Trace
@@ -34,7 +40,7 @@ _BASELINE_VARIES = (
 )
 
 
-def check_calls(baseline: Trace, candidate: Trace, allowed: Allowed) -> _Verdict:
+def check_calls(baseline: Trace, candidate: Trace, allowed: AllowedDifference) -> _Verdict:
     """Return whether the candidate's outputs match the baseline's, with what was checked or what failed."""
     fresh_names = [name for name in baseline.outputs if name.startswith("fresh") and name in candidate.outputs]
     allowed = _adjust_to_baseline(allowed, baseline, fresh_names)
@@ -64,7 +70,7 @@ def check_calls(baseline: Trace, candidate: Trace, allowed: Allowed) -> _Verdict
     return _summarise_agreement(baseline, candidate, verdicts, tolerance)
 
 
-def _adjust_to_baseline(allowed: Allowed, baseline: Trace, fresh_names: list[str]) -> Allowed:
+def _adjust_to_baseline(allowed: AllowedDifference, baseline: Trace, fresh_names: list[str]) -> AllowedDifference:
     """Return the tolerances, adjusted to the usual size of the baseline's outputs and the precision of its inputs."""
     paths = [baseline.outputs[name] for name in ("first", *fresh_names)]
     allowed = replace(allowed, usual_norms=norms_of_small_outputs(paths) if fresh_names else {})
@@ -74,7 +80,7 @@ def _adjust_to_baseline(allowed: Allowed, baseline: Trace, fresh_names: list[str
     return allowed
 
 
-def _compare_on_fresh_input(baseline: Trace, candidate: Trace, name: str, allowed: Allowed) -> _Verdict:
+def _compare_on_fresh_input(baseline: Trace, candidate: Trace, name: str, allowed: AllowedDifference) -> _Verdict:
     """Compare the outputs that both sides saved under `name`, and say in any difference that the input was new."""
     outputs, check = compare_outputs(baseline.outputs[name], candidate.outputs[name], allowed)
     if outputs == "differ":
@@ -115,7 +121,7 @@ def _count_deviating_calls(side: Trace, tolerance: float) -> int:
     return sum(distance > tolerance for distance in _all_repeated_calls(side).distances)
 
 
-def _describe_late_difference(side: Trace, allowed: Allowed) -> str | None:
+def _describe_late_difference(side: Trace, allowed: AllowedDifference) -> str | None:
     """Return how the whole output of a call after the timing differs from the side's first, if it does."""
     if "late" not in side.outputs:
         return None
@@ -137,7 +143,7 @@ def _describe_fault(baseline: Trace, candidate: Trace) -> str | None:
     return None
 
 
-def _describe_inconsistency(candidate: Trace, allowed: Allowed, tolerance: float) -> str | None:
+def _describe_inconsistency(candidate: Trace, allowed: AllowedDifference, tolerance: float) -> str | None:
     """Return how the candidate strays from its own first answer, or None. A compiler or a cache may take over late."""
     if deviating := _count_deviating_calls(candidate, tolerance):
         calls = count_calls(_all_repeated_calls(candidate).calls)
@@ -147,7 +153,7 @@ def _describe_inconsistency(candidate: Trace, allowed: Allowed, tolerance: float
 
 
 def _judge_against_varying_baseline(
-    baseline: Trace, candidate: Trace, verdicts: list[_Verdict], allowed: Allowed, tolerance: float
+    baseline: Trace, candidate: Trace, verdicts: list[_Verdict], allowed: AllowedDifference, tolerance: float
 ) -> _Verdict:
     """Return the verdict on a candidate where the baseline's own output changes from call to call.
 

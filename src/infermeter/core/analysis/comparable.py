@@ -21,7 +21,7 @@ def flag_changing_question(baseline: UsedCase, candidate: UsedCase, ignored: Col
     """Return the flag of an option that gives the sides different inputs or weights, if there is one."""
     baseline_case, baseline_used = baseline
     candidate_case, candidate_used = candidate
-    for name in registry.changing("question"):
+    for name in registry.options_changing("question"):
         was_changed = in_effect(baseline_case).get(name) != in_effect(candidate_case).get(name)
         if was_changed and name not in ignored and baseline_used.get(name) != candidate_used.get(name):
             return registry.flag(name)

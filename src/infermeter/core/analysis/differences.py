@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from infermeter.core.spec.record import Finding, Record, Result, flat_case
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 
 _MAX_PACKAGES_LISTED = 8
 _PACKAGE_PREFIX = "packages."
@@ -64,7 +64,7 @@ def _describe_environment_changes(base: dict[str, Any], new: dict[str, Any]) -> 
 def _describe_changes(base: dict[str, Any], new: dict[str, Any], skipped: Collection[str] = ()) -> list[str]:
     """Return a phrase such as `threads 2 -> 4` for each key whose value differs between two mappings."""
     return [
-        f"{key} {setting(base.get(key))} -> {setting(new.get(key))}"
+        f"{key} {option_value_text(base.get(key))} -> {option_value_text(new.get(key))}"
         for key in {**base, **new}
         if key not in skipped and base.get(key) != new.get(key)
     ]

@@ -18,7 +18,7 @@ from infermeter.core.spec.quality import DATA
 from infermeter.core.spec.record import Comparison, Error, Finding, Record, Result
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.core.spec.trace import Outcome, Trace
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 from infermeter.core.text.secrets import redact, redact_text
 
 #: The caveat that each result gets if it was measured by one of these methods.
@@ -161,7 +161,7 @@ def _result_name(case: dict[str, Any], swept: Sequence[str], change: str, title:
     values = {**case.get("dim", {}), **case["params"], **case}
     changed_names = {word.partition("=")[0] for word in change.split()}
     options = [
-        f"{name}={setting(values[name])}"
+        f"{name}={option_value_text(values[name])}"
         for name in dict.fromkeys((*SIZES, *swept))
         if name in values and name not in changed_names
     ]

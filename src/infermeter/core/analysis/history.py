@@ -105,7 +105,7 @@ def _group_into_series(points: list[_Point]) -> list[list[_Point]]:
     for run, result in points:
         latency = result.metrics.get("latency")
         if latency and (latency.value or 0) > 0:
-            key = _series_key(run, result, ignored_options=tuple(registry.changing("code")))
+            key = _series_key(run, result, ignored_options=tuple(registry.options_changing("code")))
             series.setdefault(key, []).append((run, result))
     mixed_keys = [key for key, members in series.items() if len({run.id for run, _ in members}) < len(members)]
     for key in mixed_keys:

@@ -11,7 +11,7 @@ from typing import Any
 from infermeter.core.analysis.summary import what_is_timed
 from infermeter.core.spec import registry
 from infermeter.core.spec.record import SUITE, Finding, Result, flat_case
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 from infermeter.errors import UsageError, suggestion
 
 #: A case with dotted keys, in the form in which it is matched.
@@ -22,7 +22,7 @@ _RunCases = list[tuple[Result, _FlatCase]]
 _ResultsByCase = dict[str, Result]
 
 #: These say how a case ran, and not what it computed. Files that differ in one throughout are still compared.
-_EXECUTION_KEYS = {*registry.options()} - {*registry.changing("question"), *registry.changing("work")}
+_EXECUTION_KEYS = {*registry.options()} - {*registry.options_changing("question"), *registry.options_changing("work")}
 _EXECUTION_KEYS |= {"random_weights", SUITE, "compiler", "machine"}
 #: The key under which a flat case says what was timed.
 _KIND_KEY = "kind"
@@ -80,7 +80,7 @@ def test_name(result: Result) -> str:
     words = [str(case.get("operator") or result.name)]
     params = case.get("params")
     if isinstance(params, dict):
-        words += [f"{key}{setting(value)}" for key, value in params.items()]
+        words += [f"{key}{option_value_text(value)}" for key, value in params.items()]
     words.append(str(case.get("device") or "").partition(":")[0])
     if case.get("dtype") not in (None, "float32"):
         words.append(f"dtypetorch.{case['dtype']}")
@@ -214,7 +214,7 @@ def _why_nothing_matches(base: _ResultsByCase, new: _ResultsByCase) -> str:
     differing = [key for key in {**base_case, **new_case} if base_case.get(key, ...) != new_case.get(key, ...)]
     key = next((key for key in differing if "." in key or (key in base_case and key in new_case)), differing[0])
     name = key.rpartition(".")[2]
-    values = f"{setting(base_case.get(key))} in base and {setting(new_case.get(key))} in new"
+    values = f"{option_value_text(base_case.get(key))} in base and {option_value_text(new_case.get(key))} in new"
     return f"The two have no case in common: {name} is {values}. If that is meant, add --ignore {name}."
 
 

@@ -29,7 +29,7 @@ _ENERGY_PARTS = ("cpu", "ram", "gpu")
 
 def trace_metrics(trace: Trace, batch: int | None, effort: SamplingSettings, confidence: float) -> dict[str, Metric]:
     """Return the metrics that every side has: times, throughput, memory and energy. A call handles `batch` samples."""
-    latency = timing(trace.blocks, confidence)
+    latency = timing_metric(trace.blocks, confidence)
     mean = mean_latency(trace.blocks, confidence)
     # A rate from the typical call would be one that uneven calls never reach.
     is_uneven = uneven_calls_finding(trace.blocks, mean) or any(block.inputs for block in trace.blocks)
@@ -37,7 +37,7 @@ def trace_metrics(trace: Trace, batch: int | None, effort: SamplingSettings, con
     metrics = {
         "latency": latency,
         MEAN: mean,
-        "throughput": per(mean if is_uneven else latency, batch or 1, f"{counted}/s"),
+        "throughput": rate_metric(mean if is_uneven else latency, batch or 1, f"{counted}/s"),
         "warmup": _warmup_metric(trace.blocks),
     }
     for name, values in trace.readings.items():
@@ -59,7 +59,7 @@ def trace_metrics(trace: Trace, batch: int | None, effort: SamplingSettings, con
     assert latency.mean
     metrics["energy"] = _energy_metric(trace, effort, latency.mean, confidence)
     if effort.energy:
-        metrics["efficiency"] = per(metrics["energy"], batch or 1, f"{counted}/J")
+        metrics["efficiency"] = rate_metric(metrics["energy"], batch or 1, f"{counted}/J")
     return metrics
 
 
@@ -107,7 +107,7 @@ def mean_latency(blocks: list[Block], confidence: float) -> Metric:
     )
 
 
-def timing(blocks: list[Block], confidence: float) -> Metric:
+def timing_metric(blocks: list[Block], confidence: float) -> Metric:
     """Return the median of the timed samples as a metric, with its interval and their percentiles."""
     ordered = sorted(value for values in by_round(blocks).values() for value in values)
     estimate = latency_estimate(blocks, confidence)
@@ -126,7 +126,7 @@ def timing(blocks: list[Block], confidence: float) -> Metric:
     )
 
 
-def per(cost: Metric, amount: float, unit: str) -> Metric:
+def rate_metric(cost: Metric, amount: float, unit: str) -> Metric:
     """Return an amount divided by a cost as a metric with an interval, such as samples a second or samples a joule."""
 
     def rate(value: float | None) -> float | None:

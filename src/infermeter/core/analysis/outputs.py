@@ -31,7 +31,7 @@ _Arrays = dict[str, SavedArray]
 
 
 @dataclass(frozen=True)
-class Allowed:
+class AllowedDifference:
     """How much, and in what ways, two sides' outputs may differ."""
 
     #: The dtypes that the sides compute in.
@@ -66,12 +66,12 @@ class Allowed:
         return max((TOLERANCES.get(dtype, 0.0) for dtype in (*self.arithmetic, *dtypes)), default=0.0)
 
 
-def unproven(check: OutputCheck) -> tuple[Outputs, OutputCheck]:
+def unchecked_quantized(check: OutputCheck) -> tuple[Outputs, OutputCheck]:
     """Return the verdict on a quantised side that is not plainly broken: unchecked, with advice to give real inputs."""
     return "unchecked", replace(check, message=f"{check.message}{DATA_ADVICE}", tolerance=None)
 
 
-def compare_outputs(baseline: Path, candidate: Path, allowed: Allowed) -> tuple[Outputs, OutputCheck]:
+def compare_outputs(baseline: Path, candidate: Path, allowed: AllowedDifference) -> tuple[Outputs, OutputCheck]:
     """Return whether the outputs that two calls saved in these files agree, with the evidence."""
     if not baseline.exists() or not candidate.exists():
         return "unchecked", OutputCheck("they could not be saved")
@@ -84,7 +84,7 @@ def compare_outputs(baseline: Path, candidate: Path, allowed: Allowed) -> tuple[
 
     difference = _find_difference(expected, saved_arrays(candidate), allowed)
     if difference.cause == _OTHER_VALUES and allowed.only_if_broken:
-        return unproven(OutputCheck("their texts differ"))
+        return unchecked_quantized(OutputCheck("their texts differ"))
     if difference.cause:
         return "differ", OutputCheck(
             difference.cause, difference.relative_error, difference.absolute_error, difference.tolerance
@@ -96,7 +96,7 @@ def compare_outputs(baseline: Path, candidate: Path, allowed: Allowed) -> tuple[
         tolerance=difference.tolerance,
         doubt=doubt or None,
     )
-    return unproven(check) if allowed.is_quantized else ("match", check)
+    return unchecked_quantized(check) if allowed.is_quantized else ("match", check)
 
 
 def norms_of_small_outputs(paths: Iterable[Path]) -> dict[str, float]:
@@ -135,7 +135,7 @@ def _is_mostly_not_finite(array: SavedArray) -> bool:
     return not finite_count or 2 * nan_count > array.size
 
 
-def _find_difference(expected: _Arrays, actual: _Arrays, allowed: Allowed) -> Difference:
+def _find_difference(expected: _Arrays, actual: _Arrays, allowed: AllowedDifference) -> Difference:
     """Return the first disagreement between two outputs. If there is none, return their largest harmless error."""
     expected, actual = _comparable_entries(expected, actual, allowed)
     expected_marks, actual_marks = _pop_integer_marks(expected), _pop_integer_marks(actual)
@@ -159,7 +159,7 @@ def _find_difference(expected: _Arrays, actual: _Arrays, allowed: Allowed) -> Di
     return largest
 
 
-def _comparable_entries(expected: _Arrays, actual: _Arrays, allowed: Allowed) -> tuple[_Arrays, _Arrays]:
+def _comparable_entries(expected: _Arrays, actual: _Arrays, allowed: AllowedDifference) -> tuple[_Arrays, _Arrays]:
     """Return copies of two outputs with only the entries that both sides can be expected to give."""
     expected = {name: array for name, array in expected.items() if name != UNREAD_TYPES_ENTRY}
     actual = {name: array for name, array in actual.items() if name != UNREAD_TYPES_ENTRY}
@@ -219,7 +219,7 @@ def _compare_arrays(
     expected: SavedArray,
     actual: SavedArray,
     integer_marks: tuple[SavedArray | None, SavedArray | None],
-    allowed: Allowed,
+    allowed: AllowedDifference,
 ) -> Difference:
     """Return how one array of the candidate's differs from the baseline's, in its shape or in its values."""
     are_scalars = expected.size == actual.size == 1

@@ -9,7 +9,7 @@ from typing import Any
 
 from infermeter.core.analysis.comparable import UsedCase, are_two_models, flag_changing_question, why_incomparable
 from infermeter.core.analysis.measured import Measured
-from infermeter.core.analysis.outputs import QUANTIZED, Allowed
+from infermeter.core.analysis.outputs import QUANTIZED, AllowedDifference
 from infermeter.core.analysis.pairing import Pair, pair_up
 from infermeter.core.analysis.reconciling import reconcile
 from infermeter.core.analysis.settling import forecast
@@ -18,7 +18,7 @@ from infermeter.core.analysis.workload import analysis_of
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import FAIR
 from infermeter.core.spec.findings import SHARED_INPUTS_CHANGED
-from infermeter.core.spec.load import searched
+from infermeter.core.spec.load import searched_load_option
 from infermeter.core.spec.quality import SAME_INPUTS
 from infermeter.core.spec.record import Comparison, Finding, OutputCheck, Outputs, Result
 from infermeter.core.spec.settings import Rules, SamplingSettings
@@ -39,7 +39,7 @@ def compare_sides(
 ) -> list[Comparison]:
     """Return a candidate's comparisons with the baseline: one for each metric, and then one for each layer's row."""
     outputs, check = _check_outputs(baseline, candidate, effort, is_live=outcome.method == "in-process")
-    is_capacity_search = bool(searched(baseline.case.given()))
+    is_capacity_search = bool(searched_load_option(baseline.case.given()))
     shared_fields = {"change": candidate.result.change, "method": outcome.method}
     of_model = []
     of_rows = []
@@ -116,7 +116,7 @@ def _compare_saved_outputs(
     return analysis_of(baseline.case.workload).compare_outputs(traces[0], traces[1], allowed)
 
 
-def _allowed_difference(baseline: Measured, candidate: Measured, effort: SamplingSettings) -> Allowed:
+def _allowed_difference(baseline: Measured, candidate: Measured, effort: SamplingSettings) -> AllowedDifference:
     """Return how far two sides' outputs may differ, from their precisions, their runtimes and the user's settings."""
     options = registry.options()
     arithmetic = set()
@@ -128,7 +128,7 @@ def _allowed_difference(baseline: Measured, candidate: Measured, effort: Samplin
         if effort.same_model and side.trace.facts.get("stored_dtype"):
             arithmetic.add(QUANTIZED)
     runtimes = {side.result.case.get("runtime") for side in (baseline, candidate)}
-    return Allowed(
+    return AllowedDifference(
         arithmetic=frozenset(arithmetic),
         tolerance=effort.tolerance,
         is_exported=any(registry.runtime(name).converts for name in runtimes if name),

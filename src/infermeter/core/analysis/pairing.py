@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from infermeter.core.analysis.metrics import by_round, measured_joules
-from infermeter.core.analysis.series import compared_metrics, judged, series_of
+from infermeter.core.analysis.series import compared_metrics, judged_series, series_of
 from infermeter.core.analysis.totals import totals_by_round
 from infermeter.core.spec.metrics import MEAN, PERCENTILES
 from infermeter.core.spec.record import Block, Result
@@ -54,7 +54,7 @@ def pair_up(baseline: Trace, candidate: Trace, alpha: float, rules: Rules | None
     baseline_series, candidate_series = series_of(baseline.blocks), series_of(candidate.blocks)
     shared_series = [name for name in baseline_series if name in candidate_series]
     gated = [name for name, _ in (rules or Rules()).fail_if_worse]
-    timings = list(dict.fromkeys([*judged(shared_series), *(name for name in gated if name in shared_series)]))
+    timings = list(dict.fromkeys([*judged_series(shared_series), *(name for name in gated if name in shared_series)]))
     other_gated = [name for name in gated if name not in (*timings, MEAN)]
     metric_alpha = alpha / (len(timings) + len(other_gated) + _WEIGHT_OF_MEAN)
     servers = _server_pairs(baseline, candidate)

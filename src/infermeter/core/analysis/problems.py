@@ -58,7 +58,7 @@ def exit_status(record: Record) -> int:
     return next((status for status in _EXIT_STATUSES_WORST_FIRST if status in statuses), _EXIT_OK)
 
 
-def unwritten(record: Record) -> list[Problem]:
+def write_problems(record: Record) -> list[Problem]:
     """Return a problem for each result or model that could not be written, for which a command exits with 2."""
     return [
         Problem("failed", _EXIT_COULD_NOT_RUN, finding.message)

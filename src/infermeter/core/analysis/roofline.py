@@ -27,7 +27,7 @@ class Work:
     doubt: str | None = None
 
 
-def uncounted(kernel: str | None) -> str | None:
+def why_flops_are_unknown(kernel: str | None) -> str | None:
     """Return words which say that this kernel's FLOPs cannot be counted, or None if there is no such kernel."""
     return f"the FLOPs of its {kernel} cannot be counted" if kernel else None
 

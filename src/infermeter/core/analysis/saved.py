@@ -12,7 +12,7 @@ from infermeter.core.analysis.matching import MatchedResults, match_results
 from infermeter.core.analysis.problems import nothing_compared
 from infermeter.core.analysis.reconciling import reconcile
 from infermeter.core.analysis.rejudging import rejudge_record
-from infermeter.core.analysis.series import judged
+from infermeter.core.analysis.series import judged_series
 from infermeter.core.analysis.unpaired import compare_results
 from infermeter.core.analysis.verdicts import rank_rows
 from infermeter.core.spec.metrics import MEAN
@@ -122,7 +122,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
 
 def _count_verdicts(result: Result, rules: Rules) -> int:
     """Return how many of a result's metrics share the error rate: its timings, its mean and any that are gated."""
-    names = set(judged(result.metrics))
+    names = set(judged_series(result.metrics))
     if MEAN in result.metrics:
         names.add(MEAN)
     if not result.parent:

@@ -145,7 +145,7 @@ def compared_metrics(names: Collection[str]) -> list[str]:
     ]
 
 
-def judged(names: Collection[str]) -> list[str]:
+def judged_series(names: Collection[str]) -> list[str]:
     """Return those of a side's timings that get a verdict, and then its rows. The mean is no timing of its own."""
     timings = [name for name in compared_metrics(names) if is_time(name) and name != MEAN]
     return timings + [name for name in names if is_row(name)]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from infermeter.core.analysis.pairing import Pair
-from infermeter.core.analysis.series import judged
+from infermeter.core.analysis.series import judged_series
 from infermeter.core.spec.gates import threshold_of
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.settings import Rules
@@ -36,7 +36,7 @@ def open_pairs(pairs: Mapping[str, Pair], rules: Rules, uncertainty: float | Non
         if name == MEAN:
             gap = abs(math.log(ratio.value / pairs["latency"].ratio.value))
             return gap > _MAX_MEAN_MEDIAN_GAP and _lacks_verdict(ratio, rules, None)
-        if not judged([name]):
+        if not judged_series([name]):
             return False
         return is_blunt(ratio) or _lacks_verdict(ratio, rules, uncertainty)
 
@@ -69,7 +69,7 @@ def forecast(name: str, pair: Pair, rules: Rules) -> Forecast | None:
     ratio = pair.ratio
     if not ratio.low or not ratio.high:
         return None
-    is_verdict_undecided = direction(ratio, rules.margin) == "open" and judged([name])
+    is_verdict_undecided = direction(ratio, rules.margin) == "open" and judged_series([name])
     margin = rules.margin if is_verdict_undecided else None
     threshold = None if is_row(name) else threshold_of(name, rules)
     if threshold is not None and gate_state(ratio, threshold) != "undecided":

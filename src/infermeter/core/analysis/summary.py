@@ -10,7 +10,7 @@ from infermeter.core.analysis.pairing import mean_log_ratios
 from infermeter.core.analysis.runs import but_for_batch, sweeps_of
 from infermeter.core.analysis.series import is_time
 from infermeter.core.analysis.verdicts import estimate_of, sentence, verdict_of
-from infermeter.core.spec.load import searched
+from infermeter.core.spec.load import searched_load_option
 from infermeter.core.spec.parts import Workload
 from infermeter.core.spec.record import TURNS_WITH, Comparison, Correct, Metric, Record, Result, Verdict
 from infermeter.core.spec.registry import timed_by
@@ -112,7 +112,7 @@ def best_batches(record: Record) -> list[BestBatch]:
 
 def _competes_by_batch(result: Result) -> bool:
     """Return whether a top-level result has a batch size, and a throughput that no chosen or searched load has set."""
-    if "batch" not in result.case or result.parent or "rate" in result.case or searched(result.case):
+    if "batch" not in result.case or result.parent or "rate" in result.case or searched_load_option(result.case):
         return False
     throughput = result.metrics.get(_throughput_metric(result))
     return bool(throughput and throughput.value)
@@ -121,7 +121,7 @@ def _competes_by_batch(result: Result) -> bool:
 def _best_of_sweep(results: list[Result]) -> BestBatch:
     """Return the result of a sweep with the highest throughput, and the batch sizes that may be as good."""
     metric = _throughput_metric(results[0])
-    best = max(results, key=lambda result: achieved(result, metric).value or 0.0)
+    best = max(results, key=lambda result: achieved_rate(result, metric).value or 0.0)
     others = [result for result in results if result is not best]
     rivals = [result.case["batch"] for result in others if _may_be_as_good(result, best, metric, len(others))]
     return BestBatch(best, metric, rivals)
@@ -141,10 +141,10 @@ def _may_be_as_good(rival: Result, best: Result, metric: str, rival_count: int) 
         return max_time_ratio >= float(best.case["batch"] / rival.case["batch"])
     if not best_rate.low:
         return not best.source
-    return (rival_rate.high or best_rate.low) >= min(best_rate.low, achieved(best, metric).value or math.inf)
+    return (rival_rate.high or best_rate.low) >= min(best_rate.low, achieved_rate(best, metric).value or math.inf)
 
 
-def achieved(result: Result, rate: str) -> Metric:
+def achieved_rate(result: Result, rate: str) -> Metric:
     """Return a result's metric named `rate`, lowered to its mean if the calls fell short of the median call's rate."""
     metric = result.metrics.get(rate, Metric(None, ""))
     is_flattering = metric.statistic == "median" and metric.value and metric.mean and metric.mean < metric.value

@@ -6,12 +6,12 @@ from functools import cache
 
 from infermeter.core.analysis.call_checks import check_calls
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.analysis.metrics import count_samples_per_call, per, timing
-from infermeter.core.analysis.outputs import Allowed
+from infermeter.core.analysis.metrics import count_samples_per_call, rate_metric, timing_metric
+from infermeter.core.analysis.outputs import AllowedDifference
 from infermeter.core.analysis.series import series_of
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.core.spec.record import OutputCheck, Outputs
 from infermeter.core.spec.trace import Trace
 
@@ -23,14 +23,14 @@ class Analysis:
         """Add the workload's own metrics and findings to a side. By default, each timed part becomes a metric."""
         samples_per_call = count_samples_per_call(side.result.case)
         timings = {
-            part: timing(blocks, context.rules.confidence)
+            part: timing_metric(blocks, context.rules.confidence)
             for part, blocks in series_of(side.trace.blocks).items()
             if part != "latency"
         }
         rates = {}
         for part, part_timing in timings.items():
             if samples_per_call and f"{part}_throughput" in registry.metrics():
-                rates[f"{part}_throughput"] = per(part_timing, samples_per_call, "samples/s")
+                rates[f"{part}_throughput"] = rate_metric(part_timing, samples_per_call, "samples/s")
         return side.with_more({**timings, **rates})
 
     def describe_failure(self, side: Measured, context: Context) -> Measured:
@@ -49,7 +49,9 @@ class Analysis:
         """Return whether `compare_outputs` needs the pass in which both sides answer fresh inputs."""
         return True
 
-    def compare_outputs(self, baseline: Trace, candidate: Trace, allowed: Allowed) -> tuple[Outputs, OutputCheck]:
+    def compare_outputs(
+        self, baseline: Trace, candidate: Trace, allowed: AllowedDifference
+    ) -> tuple[Outputs, OutputCheck]:
         """Return whether the two sides' saved outputs agree, with the evidence."""
         return check_calls(baseline, candidate, allowed)
 
@@ -57,5 +59,5 @@ class Analysis:
 @cache
 def analysis_of(workload: str) -> Analysis:
     """Return the analysis of the workload with this name."""
-    analysis: Analysis = imported(registry.workload(workload).analysis)()
+    analysis: Analysis = import_named(registry.workload(workload).analysis)()
     return analysis

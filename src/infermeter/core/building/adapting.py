@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.core.spec.case import DEFAULT_NEW_TOKENS, Case
-from infermeter.errors import Unsupported, UsageError, needed, suggestion
+from infermeter.errors import Unsupported, UsageError, import_optional, suggestion
 from infermeter.runtimes.interface import is_native
 from infermeter.sources.methods import entry_point
 from infermeter.sources.program import Program
@@ -54,7 +54,7 @@ def _use_channels_last(case: Case, program: Program) -> Program:
 
 def _add_peft_adapter(case: Case, program: Program) -> Program:
     """Add a new PEFT adapter of the kind that `--peft` names to a model, and record how many parameters it has."""
-    peft = needed("peft")
+    peft = import_optional("peft")
     peft_type = str(case.peft).upper().replace("-", "_")
     peft_types = [member.name for member in peft.PeftType]
     if peft_type not in peft_types:
@@ -156,7 +156,7 @@ def _dispatch_to_devices(case: Case, program: Program) -> Program:
 
     from infermeter.runtimes.torch.running import move
 
-    accelerate = needed("accelerate")
+    accelerate = import_optional("accelerate")
     device_map = _resolve_device_map(accelerate, program.function, str(case.device_map))
     if "disk" in device_map.values():
         raise Unsupported("The model does not fit on this machine's devices, and would be timed from disk.")
@@ -194,7 +194,9 @@ def _split_over_ranks(case: Case, program: Program) -> Program:
     if case.parallel == "deepspeed":
         options = {"dtype": next(model.parameters()).dtype, "tensor_parallel": {"tp_size": case.ranks}}
         total_elements = _local_elements(model)
-        model = needed("deepspeed", "").init_inference(model, config={**options, **case.deepspeed_option}).module
+        model = (
+            import_optional("deepspeed", "").init_inference(model, config={**options, **case.deepspeed_option}).module
+        )
     elif case.parallel == "tensor":  # The source has split the weights while loading them.
         total_elements = program.facts.get("elements", 0)
     else:

@@ -15,7 +15,7 @@ from infermeter.data.store import Store
 _MAX_PADDING_SHARE = 0.25
 
 
-def described(case: Case, batches: Batches) -> Setup:
+def describe_data(case: Case, batches: Batches) -> Setup:
     """Return the facts, readings and findings that describe a case's real inputs."""
     index = batches.index
     layout = batches.layout

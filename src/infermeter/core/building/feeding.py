@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.core.building.data_facts import described as described
+from infermeter.core.building.data_facts import describe_data as describe_data
 from infermeter.core.building.shape_warmup import warming_shapes as warming_shapes
 from infermeter.core.exchange.tensors import is_tensor, is_torch_tensor, map_tensors
 from infermeter.core.spec import registry
@@ -171,7 +171,7 @@ def _convert_like(example: Any, array: Any, as_torch: bool) -> Any:
     return array.astype(example.dtype, copy=False)
 
 
-def fitter(example: Inputs, as_torch: bool, only_its_own: bool) -> Callable[[Inputs], Inputs]:
+def input_converter(example: Inputs, as_torch: bool, only_its_own: bool) -> Callable[[Inputs], Inputs]:
     """Return a function that converts a batch of real inputs to the libraries and dtypes of a program's example ones.
 
     The example's keyword arguments that are not tensors are kept. A real input that the example lacks is dropped if

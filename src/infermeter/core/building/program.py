@@ -94,7 +94,7 @@ def build(job: Job, fingerprint: bool, make: _MakeProgram | None = None) -> Buil
     feed = None
     if batches:
         program, feed = real_inputs.with_sequence(case, program, batches)
-        setup = setup.merged(data_facts.described(case, batches))
+        setup = setup.merged(data_facts.describe_data(case, batches))
     if case.instances and (case.batch or 1) > 1:
         program = _allow_smaller_batches(case, program)
     if not case.data and not make and isinstance(source, MakesSyntheticInputs):
@@ -256,7 +256,7 @@ def write_inputs(job: Job, path: Path, make: _MakeProgram | None = None) -> None
     write_tensors(path, tensor_inputs(program))
 
 
-def quantization(job: Job, make: _MakeProgram | None = None, for_later: Path | None = None) -> Setup:
+def survey_quantization(job: Job, make: _MakeProgram | None = None, for_later: Path | None = None) -> Setup:
     """Return what quantising does to a module that runs on torch, by building it both with and without.
 
     The setup is empty for a case that is not quantised, or that runs as an export.
@@ -287,7 +287,7 @@ def on_host(program: Program) -> Program:
     return replace(program, function=program.function.cpu(), args=args, kwargs=kwargs)
 
 
-def converted(built: Built, setup: Setup) -> Setup:
+def setup_with_export(built: Built, setup: Setup) -> Setup:
     """Return a built case's setup merged with its export's, without the load time: its workers load only the export."""
     reasons = {"load": "this runtime loads its export, as part of compile"}
     return replace(built.setup, phases={}, reasons=reasons).merged(setup)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from infermeter.core.building.feeding import Feed, batches_of, fitter, longest_transcript, with_decoder_length
+from infermeter.core.building.feeding import Feed, batches_of, input_converter, longest_transcript, with_decoder_length
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.data.batches import Batches, Calls
@@ -24,7 +24,7 @@ def with_typical_inputs(job: Job, source: Source, program: Program) -> tuple[Pro
     batches = batches_of(job, lambda: program)
     if batches.layout.torch:
         import torch  # noqa: F401 - the data's own code may be all that uses it
-    fit = fitter((program.args, program.kwargs), as_torch=batches.layout.torch, only_its_own=False)
+    fit = input_converter((program.args, program.kwargs), as_torch=batches.layout.torch, only_its_own=False)
     fed_program = on_inputs(program, fit(batches.inputs(batches.typical())))
     facts = _facts_for_real_inputs(job.case, source, fed_program, batches)
 
@@ -67,7 +67,7 @@ def with_sequence(case: Case, program: Program, batches: Batches) -> tuple[Progr
 
     Real inputs are cast to the dtypes of the program's own, so call this once those are final.
     """
-    fit = fitter((program.args, program.kwargs), as_torch=batches.layout.torch, only_its_own=True)
+    fit = input_converter((program.args, program.kwargs), as_torch=batches.layout.torch, only_its_own=True)
     feed = Feed(batches, fit)
     input_names = list(arrays_of((program.args, program.kwargs)))
     shapes = _inputs_by_shape(feed, _possible_batches(case, batches), input_names)

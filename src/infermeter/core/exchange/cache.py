@@ -57,7 +57,7 @@ def versions(*distributions: str) -> dict[str, str | None]:
     return installed
 
 
-def processor() -> str:
+def processor_features() -> str:
     """Return the processor's model and features, for use in a key, as unlike machines may share a cache."""
     import platform
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from infermeter.core.analysis.metrics import latency_estimate
 from infermeter.core.analysis.pairing import Pair, pair_up
-from infermeter.core.analysis.series import judged, series_of
+from infermeter.core.analysis.series import judged_series, series_of
 from infermeter.core.analysis.settling import forecast, is_blunt, open_pairs
 from infermeter.core.analysis.totals import calls_timed
 from infermeter.core.measuring.schedule import Schedule
@@ -75,7 +75,7 @@ class StoppingRule:
             return False
         series = series_of(trace.blocks)
         max_half_width = self._settings.uncertainty or DEFAULT_UNCERTAINTY
-        estimates = (latency_estimate(series[metric], self._rules.confidence) for metric in judged(series))
+        estimates = (latency_estimate(series[metric], self._rules.confidence) for metric in judged_series(series))
         return all(estimate.half_width <= max_half_width for estimate in estimates)
 
     def mark_decided(self, baseline: Trace, candidates: list[Trace], rounds_done: int, is_last: bool) -> None:

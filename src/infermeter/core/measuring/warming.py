@@ -97,7 +97,7 @@ class Warmup:
             if is_flat and not is_short_call(steady_seconds):
                 self._is_warm_at_once = True
                 return
-            if warmup.level(block.values) < steady_seconds * (1 + _WARM_TOLERANCE):
+            if warmup.final_level(block.values) < steady_seconds * (1 + _WARM_TOLERANCE):
                 # If it got there this soon, what held the first process back was noise.
                 self._seconds_to_settle = min(self._seconds_to_settle, 1.5 * spent)
                 return
@@ -129,7 +129,7 @@ class Warmup:
                 self._note_steady_state(call_seconds, sample_seconds)
                 return
             if spent >= _GIVE_UP_FACTOR * watch_seconds and len(call_seconds) >= _MIN_SAMPLES_TO_JUDGE:
-                self.steady = warmup.level(call_seconds)
+                self.steady = warmup.final_level(call_seconds)
                 self._seconds_to_settle = watch_seconds
                 self.unsettled_message = (
                     f"Calls were still changing speed after {spent:.1f} s of warm-up. Look for state that grows "
@@ -150,7 +150,7 @@ class Warmup:
         """Remember a settled process's speed, how long it took to get there, and how often it stalls."""
         cold_samples = warmup.settled_after(call_seconds)
         warm_calls = call_seconds[cold_samples:] or call_seconds
-        self.steady = warmup.level(call_seconds)
+        self.steady = warmup.final_level(call_seconds)
         self.mean_seconds = fmean(warm_calls)
         self._seconds_to_settle = sum(sample_seconds[:cold_samples])
         # A long call whose second run was at level is warmed by its first.

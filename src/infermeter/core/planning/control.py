@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.core.spec.settings import WITHOUT_ROWS
 
 if TYPE_CHECKING:
@@ -66,5 +66,5 @@ class Control:
 @cache
 def control_of(workload: str) -> Control:
     """Return the control of the workload with this name."""
-    control: Control = imported(registry.workload(workload).control)()
+    control: Control = import_named(registry.workload(workload).control)()
     return control

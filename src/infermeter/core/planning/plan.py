@@ -12,8 +12,8 @@ from typing import Any
 
 from infermeter import formats
 from infermeter.core.planning.control import control_of
-from infermeter.core.planning.request import Point, Request, applied, check_case_count, parse_request, spelt
-from infermeter.core.planning.sides import implied_changes, settle
+from infermeter.core.planning.request import Point, Request, case_at_point, check_case_count, parse_request, point_text
+from infermeter.core.planning.sides import assign_parts, implied_changes
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.settings import Rules, SamplingSettings, View
@@ -110,8 +110,8 @@ def make_plan(
     request = parse_request(options, vs, command)
     sides = []
     for point in request.points:
-        baseline = applied(Case(model, request.workload.name), point)
-        candidates = [applied(baseline, change) for change in request.candidates]
+        baseline = case_at_point(Case(model, request.workload.name), point)
+        candidates = [case_at_point(baseline, change) for change in request.candidates]
         sides.append([baseline, *candidates])
     return plan_of(request, sides, live)
 
@@ -125,9 +125,9 @@ def plan_of(
     """
     check_case_count(len(sides) * len(sides[0]))
     completed = [_completed_by_workloads(_all_from_git(cases)) for cases in sides]
-    settled, notes = settle(completed, request.candidates, live)
+    settled, notes = assign_parts(completed, request.candidates, live)
     changes: list[Point] = [{}, *request.candidates]
-    change_texts = tuple(spelt(change) for change in changes)
+    change_texts = tuple(point_text(change) for change in changes)
     groups: dict[str, Group] = {}
     for cases, facts in itertools.zip_longest(settled, known):
         group = Group(

@@ -18,11 +18,11 @@ from infermeter.core.spec.options import MAPPINGS, declared
 from infermeter.core.spec.parts import Workload
 from infermeter.core.spec.registry import flag
 from infermeter.core.spec.settings import Rules, SamplingSettings, View
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 from infermeter.core.text.secrets import redact
 from infermeter.errors import UsageError, suggestion
 
-MOST_CASES = 100_000
+MAX_CASES = 100_000
 #: What a sweep can vary: a field of `Case`, with the key inside it where the field is a mapping.
 _Axis = tuple[str, "str | None"]
 #: The values that each axis takes.
@@ -50,8 +50,8 @@ class Request:
 
 def check_case_count(cases: int) -> None:
     """Raise `UsageError` if a sweep has too many cases."""
-    if cases > MOST_CASES:
-        raise UsageError(f"This sweep has over {MOST_CASES:,} cases. Shorten a list, or split the run.")
+    if cases > MAX_CASES:
+        raise UsageError(f"This sweep has over {MAX_CASES:,} cases. Shorten a list, or split the run.")
 
 
 def parse_request(options: Mapping[str, Any], vs: Sequence[str | Mapping[str, Any]], command: str) -> Request:
@@ -197,7 +197,7 @@ def _points(axes: _Axes) -> Iterator[Point]:
         yield dict(zip(axes, values))
 
 
-def applied(case: Case, point: Point) -> Case:
+def case_at_point(case: Case, point: Point) -> Case:
     """Return a copy of the case with a point's values. A key of a mapping option joins the keys that it has."""
     values: dict[str, Any] = {}
     for (name, key), value in point.items():
@@ -209,7 +209,7 @@ def applied(case: Case, point: Point) -> Case:
     return case.changed(values)
 
 
-def spelt(point: Point) -> str:
+def point_text(point: Point) -> str:
     """Return a point as the text of a `--vs`, such as `dtype=float16 set=width=3`, with any secrets redacted."""
     words = []
     for (name, key), value in point.items():
@@ -217,5 +217,5 @@ def spelt(point: Point) -> str:
         prefix = flag(name).removeprefix("--")
         if key is not None:
             prefix += f"={key}"
-        words.append(f"{prefix}={setting(redacted)}")
+        words.append(f"{prefix}={option_value_text(redacted)}")
     return " ".join(words)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from infermeter.core.planning.request import Point, spelt
+from infermeter.core.planning.request import Point, point_text
 from infermeter.core.spec import applicability, registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.parts import Source
@@ -49,7 +49,7 @@ class _OptionFilter:
         return tuple(note for name, note in self._notes.items() if name not in self._applied)
 
 
-def settle(
+def assign_parts(
     groups: list[list[Case]], changes: Sequence[Point], live: Collection[str]
 ) -> tuple[list[list[Case]], tuple[str, ...]]:
     """Give each case its workload and runtime, and remove the options that do not apply to it.
@@ -90,5 +90,5 @@ def implied_changes(baseline: Case, candidate: Case, change: Point) -> list[str]
         entries = value if isinstance(value, dict) else {None: value}
         point: Point = {(name, key): entry for key, entry in entries.items()}
         preposition = "with" if name in candidate_values else "without"
-        phrases.append(f"{preposition} {spelt(point).removesuffix('=true')}")
+        phrases.append(f"{preposition} {point_text(point).removesuffix('=true')}")
     return phrases

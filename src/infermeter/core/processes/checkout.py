@@ -139,7 +139,7 @@ class Checkout:
         shutil.rmtree(self.root, ignore_errors=True)
 
 
-def repository(near: list[Path]) -> Path:
+def repository_root(near: list[Path]) -> Path:
     """Return the root of the working tree around the first of the folders `near` that lies in a git repository."""
     causes = []
     for folder in near:
@@ -193,7 +193,7 @@ def check_out(
     revision: str, near: list[Path], target: Path, for_building: bool, excluded: tuple[Path, ...]
 ) -> Checkout:
     """Put a revision into the folder `target`. A checkout `for_building` holds no file that git ignores."""
-    tree = repository(near)
+    tree = repository_root(near)
     with _reporting_errors():
         target.mkdir(parents=True)
         if revision == WORKING_TREE:

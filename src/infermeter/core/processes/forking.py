@@ -90,7 +90,7 @@ class Recipe:
         """Return, as JSON, the model's name and the options that change how it is loaded."""
         given = self.task.case.given()
         names = ["model"]
-        for name in registry.changing("loading"):
+        for name in registry.options_changing("loading"):
             if name in given:
                 names += [name, *registry.options()[name].loads_with]
         return json.dumps({name: given.get(name) for name in names}, sort_keys=True)
@@ -110,7 +110,7 @@ class Forks:
         """Start a cold process, bound to its cores and redirected to its checkout."""
         variables = self._environments.variables(environment)
         process = Process.spawn(environment.python, variables, environment.folder, self._supervision)
-        with ended_on_error(process):
+        with closed_on_error(process):
             if environment.binding != (None, None) or environment.redirect:
                 process.ask(Enter(*environment.binding, environment.redirect))
         return process
@@ -153,7 +153,7 @@ class Forks:
 
     def _take_step(self, step: Step, process: Process) -> None:
         """Have a process take a step, and keep it as that step's parent if it can still fork."""
-        with ended_on_error(process):
+        with closed_on_error(process):
             process.ask(step.request)
             self._register_parent(step, process)
 
@@ -222,7 +222,7 @@ class _Closable(Protocol):
 
 
 @contextmanager
-def ended_on_error(process: _Closable) -> Iterator[None]:
+def closed_on_error(process: _Closable) -> Iterator[None]:
     """Close a process or a worker if the block raises anything, and leave it running otherwise."""
     try:
         yield

@@ -109,7 +109,7 @@ class Janitor:
         """Stop watching a process group that has been killed, and kill any process that had left it."""
         if group in self._groups:
             # These cannot wait until the run ends, or they would run beside the next worker.
-            self._child_processes.end({self._series + group})
+            self._child_processes.kill_marked({self._series + group})
         self._groups.discard(group)
         self._send(f"-{group}\n")
 

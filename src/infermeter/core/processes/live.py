@@ -18,7 +18,7 @@ from infermeter.core.processes.checkout import describe_tree
 from infermeter.core.processes.telemetry import TELEMETRY_OFF
 from infermeter.core.processes.workspace import Workspace
 from infermeter.core.spec import registry
-from infermeter.core.spec.applicability import reaches
+from infermeter.core.spec.applicability import option_applies
 from infermeter.core.spec.case import MAX_BATCH, Case
 from infermeter.core.spec.findings import SHARED_INPUTS_CHANGED
 from infermeter.core.spec.messages import Called, Convert, PreloadRuntime, Prepare, ReadData, Reply, Request, Task
@@ -103,7 +103,7 @@ class LivePool:
                 raise UsageError(f"{case.model} and a live object cannot be compared. Make both file.py:factory.")
         batches = {case.batch for case in cases}
         # Where the seed reaches a live object, its inputs are ours to make.
-        inputs_are_generated = reaches(registry.options()["seed"], LIVE, cases[0].workload)
+        inputs_are_generated = option_applies(registry.options()["seed"], LIVE, cases[0].workload)
         if MAX_BATCH in batches or (len(batches) > 1 and not inputs_are_generated):
             raise UsageError("batch only says how many samples a live object's inputs hold. Give one number.")
 

@@ -14,7 +14,7 @@ from typing import Any
 from infermeter.core.measuring.workers import Failure, Opened, is_converted, unless_skipped
 from infermeter.core.planning.control import control_of
 from infermeter.core.processes.environments import Environment, Environments
-from infermeter.core.processes.forking import Forks, Recipe, Step, ended_on_error
+from infermeter.core.processes.forking import Forks, Recipe, Step, closed_on_error
 from infermeter.core.processes.launcher import Launcher, PoolWorker
 from infermeter.core.processes.process import Supervision
 from infermeter.core.processes.ranks import Ranks
@@ -111,7 +111,7 @@ class Pool:
             worker = self._shared_worker(recipe)
         else:
             worker = self._worker(recipe, self._inherited_steps(recipe), is_timed=True)
-        with ended_on_error(worker):
+        with closed_on_error(worker):
             ready = worker.ask(Prepare(recipe.task, conversion, fingerprint))
         return Opened(worker, ready, worker.server, conversion_seconds, self._is_sharing)
 
@@ -181,7 +181,7 @@ class Pool:
     def _start_ranks(self, recipe: Recipe) -> Ranks:
         """Start a case's ranks, which are always cold processes, and return them as one worker."""
         ranks = Ranks(self.forks.spawn(recipe.environment), recipe.task.case, self.scratch, self._supervision)
-        with ended_on_error(ranks):
+        with closed_on_error(ranks):
             ranks.start(recipe.environment.redirect)
         return ranks
 
@@ -235,7 +235,7 @@ class Pool:
             self._supervision.reserved_bytes = usual_bytes
 
     @contextmanager
-    def limiting(self, seconds: float) -> Iterator[None]:
+    def with_timeout(self, seconds: float) -> Iterator[None]:
         """In this block, stop any worker that spends longer than this on one phase."""
         usual_timeout = self._supervision.timeout
         self._supervision.timeout = min(usual_timeout, seconds)

@@ -15,8 +15,8 @@ from typing import Any, cast
 
 from infermeter.core.exchange import protocol
 from infermeter.core.measuring.workers import Failure
+from infermeter.core.processes.broadcast import ask_all
 from infermeter.core.processes.process import Process, Supervision
-from infermeter.core.processes.team import ask_all
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import (
     CheckOutputs,

@@ -17,8 +17,8 @@ from distributed import Client, KilledWorker, wait
 from infermeter.core.analysis.group import analyse_group
 from infermeter.core.planning.plan import Group, Plan
 from infermeter.core.processes.environments import files_of
-from infermeter.core.running.bench import context_of, secrets_of
 from infermeter.core.running.cluster_worker import RESOURCE, Hardware, SweepPlugin, identify_hardware, measure_group
+from infermeter.core.running.group_runner import context_of, secrets_of
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.record import Error, Finding, Record, Run
 from infermeter.core.spec.trace import Outcome, Trace

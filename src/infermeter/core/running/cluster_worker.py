@@ -16,7 +16,7 @@ from distributed import WorkerPlugin, get_worker
 from infermeter import __version__
 from infermeter.core.planning.plan import Group, Plan
 from infermeter.core.processes.pool import open_pool
-from infermeter.core.running.bench import GroupRunner
+from infermeter.core.running.group_runner import GroupRunner
 from infermeter.devices.cuda.visibility import VISIBLE_DEVICES
 from infermeter.errors import UsageError
 from infermeter.formats import native

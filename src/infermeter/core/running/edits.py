@@ -10,7 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from infermeter.core.planning.plan import Group
-from infermeter.core.processes.checkout import WORKING_TREE, changes_since_head, commit_of, files_in_commit, repository
+from infermeter.core.processes.checkout import (
+    WORKING_TREE,
+    changes_since_head,
+    commit_of,
+    files_in_commit,
+    repository_root,
+)
 from infermeter.core.processes.environments import files_of, model_folder
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.record import Finding, Record
@@ -87,7 +93,7 @@ def _revision(case: Case) -> tuple[str, set[Path]]:
     if case.git is None:
         return "", set()
     try:
-        tree = repository([model_folder(case), Path.cwd()])
+        tree = repository_root([model_folder(case), Path.cwd()])
         if case.git == WORKING_TREE:
             return commit_of(tree, "HEAD") + changes_since_head(tree), set()
         commit = commit_of(tree, case.git)

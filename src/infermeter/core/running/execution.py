@@ -16,10 +16,10 @@ from infermeter.core.processes.live import LivePool
 from infermeter.core.processes.pool import Pool, open_pool
 from infermeter.core.processes.workspace import Workspace
 from infermeter.core.running import save_pass
-from infermeter.core.running.bench import GroupRunner
-from infermeter.core.running.completing import completed
 from infermeter.core.running.edits import Edits
+from infermeter.core.running.file_options import with_options_from_files
 from infermeter.core.running.gpu_sweep import over_gpus
+from infermeter.core.running.group_runner import GroupRunner
 from infermeter.core.running.journal import Journal, choose_path, latest_by_group
 from infermeter.core.spec.record import Finding, Record, Run
 from infermeter.errors import UsageError, install_line
@@ -88,7 +88,7 @@ def execute(
     `live` holds any objects behind the models' names. A `pool` stays open, so the next plan finds it warm.
     """
     delivery = delivery or Delivery()
-    plan = completed(plan, live or ())
+    plan = with_options_from_files(plan, live or ())
     plan = for_format(plan, choose_format(delivery.format, delivery.output))
     if delivery.save:
         plan = replace(plan, runs_every_input=True)

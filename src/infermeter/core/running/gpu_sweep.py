@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 
 from infermeter.core.planning.plan import Group, Plan
 from infermeter.core.processes.pool import open_pool
-from infermeter.core.running.bench import GroupRunner
+from infermeter.core.running.group_runner import GroupRunner
 from infermeter.core.spec.record import Record
 from infermeter.errors import UsageError
 

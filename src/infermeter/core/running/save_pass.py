@@ -20,14 +20,14 @@ from infermeter.core.measuring.workers import Failure
 from infermeter.core.planning.plan import Group, Plan
 from infermeter.core.processes.live import LivePool
 from infermeter.core.processes.pool import Pool
-from infermeter.core.running.bench import secrets_of
+from infermeter.core.running.group_runner import secrets_of
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import MAX_BATCH, Case
 from infermeter.core.spec.findings import BASELINE_FAULT
 from infermeter.core.spec.messages import CheckSaving, Save, Saved
 from infermeter.core.spec.record import Finding, Record, Result
 from infermeter.core.spec.saving import SCRIPT, objection
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 from infermeter.core.text.secrets import redact, redact_text
 from infermeter.errors import UsageError
 from infermeter.report.saving import readme
@@ -179,7 +179,7 @@ def _move_into_place(draft: Path, folder: Path) -> None:
 def _folder_name(group: Group, result: Result) -> str:
     """Return a name for a side's own folder, from its swept values and its change. A shell takes it unquoted."""
     values = {**result.case.get("dim", {}), **result.case.get("params", {}), **result.case}
-    words = [f"{name}={setting(values[name])}" for name in group.swept if name in values]
+    words = [f"{name}={option_value_text(values[name])}" for name in group.swept if name in values]
     if result.change:
         words += result.change.split()
     elif not words or len(group.cases) > 1:

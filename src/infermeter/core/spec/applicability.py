@@ -64,7 +64,7 @@ def _choose_workload(case: Case, source: Source) -> str:
     return case.workload
 
 
-def reaches(option: Option, source: Source, workload: str) -> bool:
+def option_applies(option: Option, source: Source, workload: str) -> bool:
     """Return whether an option applies to models from this source, under the workload with this name."""
     if not option.sources:
         return True
@@ -87,9 +87,9 @@ def _why_inapplicable(name: str, option: Option, value: Any, case: Case, source:
     workload = registry.workload(case.workload)
     runtimes = _runtimes_for(option, value)
     # A source without worker code, such as a server or a command, runs on none of the runtimes.
-    if not registry.takes(workload, option) or (runtimes and not source.module):
+    if not registry.workload_takes(workload, option) or (runtimes and not source.module):
         return _wrong_workload_message(name, option, workload, case)
-    if not reaches(option, source, workload.like or workload.name):
+    if not option_applies(option, source, workload.like or workload.name):
         return _part_refusal(source, name, case)
     if runtimes and (case.runtime or USUAL_RUNTIME) not in runtimes:
         spelling = flag(name) if runtimes == option.runtimes else f"{flag(name)} {value}"

@@ -72,7 +72,7 @@ def limits_of(seconds_by_name: Mapping[str, float]) -> list[Limit]:
     return limits
 
 
-def searched(case: Mapping[str, Any]) -> str | None:
+def searched_load_option(case: Mapping[str, Any]) -> str | None:
     """Return `rate` or `concurrency` if a case sets that option to `max`, and None if it searches neither."""
     return next((name for name in ("rate", "concurrency") if case.get(name) == MOST), None)
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from infermeter.core.spec.case import Case
 
 
-def imported(name: str) -> Any:
+def import_named(name: str) -> Any:
     """Import and return the module or the object that `module` or `module:attribute` names."""
     module_name, _, attribute = name.partition(":")
     module = importlib.import_module(module_name)

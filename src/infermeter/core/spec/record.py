@@ -435,7 +435,7 @@ _ALWAYS_WRITTEN: dict[object, tuple[str, ...]] = {
 }
 
 
-def plain(value: Any) -> Any:
+def to_json_data(value: Any) -> Any:
     """Return a part of the record as JSON data. A None is left out, unless the file format promises its key."""
     if isinstance(value, Block):  # its many samples are plain already, and are not walked through
         return {key: item for key, item in vars(value).items() if item is not None}
@@ -443,11 +443,13 @@ def plain(value: Any) -> Any:
         return value
     if is_dataclass(value):
         promised_keys = _ALWAYS_WRITTEN.get(type(value), ())
-        return {key: plain(item) for key, item in vars(value).items() if item is not None or key in promised_keys}
+        return {
+            key: to_json_data(item) for key, item in vars(value).items() if item is not None or key in promised_keys
+        }
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: to_json_data(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [plain(item) for item in value]
+        return [to_json_data(item) for item in value]
     return value
 
 

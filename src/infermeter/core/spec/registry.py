@@ -11,7 +11,7 @@ from infermeter.core.spec.built_in import RUNTIME_FOLDERS, WORKLOAD_FOLDERS
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.metrics import METRICS, MetricKind
 from infermeter.core.spec.options import Change, Option, declared
-from infermeter.core.spec.parts import Runtime, Source, Workload, imported
+from infermeter.core.spec.parts import Runtime, Source, Workload, import_named
 from infermeter.core.spec.plugins import plugged_in
 from infermeter.devices.meters import meter_types
 from infermeter.errors import UsageError, suggestion
@@ -35,8 +35,10 @@ class _Registry:
         #: Why a plug-in could not be added, by its name. That is reported only to a user who asks for the plug-in.
         self.faults: dict[str, str] = {}
         built_in = {
-            "runtimes": [imported(f"infermeter.runtimes.{name}.declaration:RUNTIME") for name in RUNTIME_FOLDERS],
-            "workloads": [imported(f"infermeter.workloads.{name}.declaration:WORKLOAD") for name in WORKLOAD_FOLDERS],
+            "runtimes": [import_named(f"infermeter.runtimes.{name}.declaration:RUNTIME") for name in RUNTIME_FOLDERS],
+            "workloads": [
+                import_named(f"infermeter.workloads.{name}.declaration:WORKLOAD") for name in WORKLOAD_FOLDERS
+            ],
         }
         for group, parts in built_in.items():
             for part in parts:
@@ -159,7 +161,7 @@ def workloads_of(command: str) -> list[Workload]:
     return [workload for workload in workloads().values() if workload.command == command]
 
 
-def takes(workload: Workload, option: Option) -> bool:
+def workload_takes(workload: Workload, option: Option) -> bool:
     """Return whether an option applies to a workload, directly or through the workload that this one is like."""
     return not option.workloads or workload.name in option.workloads or workload.like in option.workloads
 
@@ -170,11 +172,11 @@ def options_of(command: str) -> dict[str, Option]:
     return {
         name: option
         for name, option in options().items()
-        if any(takes(workload, option) for workload in command_workloads)
+        if any(workload_takes(workload, option) for workload in command_workloads)
     }
 
 
-def changing(change: Change) -> list[str]:
+def options_changing(change: Change) -> list[str]:
     """Return the names of the options that make this kind of change, such as `loading`."""
     return [name for name, option in options().items() if change in option.changes]
 

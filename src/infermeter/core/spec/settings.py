@@ -89,7 +89,7 @@ QUALITY_RULES = ("max_drop", "min_agreement")
 
 
 @dataclass(frozen=True)
-class Aim:
+class TuneSettings:
     """The settings of `tune`: what it optimises, and for how long."""
 
     goal: str = choice(

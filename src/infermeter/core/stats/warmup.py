@@ -12,7 +12,7 @@ _MIN_TOLERANCE = 0.05
 _MIN_CALLS_FOR_THIRDS = 6
 
 
-def level(times: Sequence[float]) -> float:
+def final_level(times: Sequence[float]) -> float:
     """Return the level at which a series of call times ends: the median of its last third."""
     return median(times[-max(1, len(times) // 3) :])
 
@@ -33,7 +33,7 @@ def is_steady(times: Sequence[float]) -> bool:
     if len(times) < _MIN_CALLS_FOR_THIRDS:
         return times[-1] > times[-2] * (1 - 2 * _MIN_TOLERANCE)
     third = len(times) // 3
-    last_median = level(times)
+    last_median = final_level(times)
     middle_median = median(times[-2 * third : -third])
     tolerance = _tolerance(times)
     if abs(math.log(last_median / middle_median)) > tolerance:
@@ -47,7 +47,7 @@ def settled_after(times: Sequence[float]) -> int:
     """Return how many calls went by before a series of call times first ran at its final level."""
     if len(times) < _MIN_CALLS_FOR_THIRDS:
         return next(index for index, seconds in enumerate(times) if seconds <= times[-1] * (1 + 3 * _MIN_TOLERANCE))
-    final = level(times)
+    final = final_level(times)
     tolerance = _tolerance(times)
     window = max(3, len(times) // 20)
     for start in range(0, len(times) - window, max(1, window // 4)):

@@ -3,6 +3,6 @@
 import json
 
 
-def decoded(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     """Return bytes as text, in whichever of UTF-8, UTF-16 and UTF-32 they are. Invalid bytes become U+FFFD."""
     return data.decode(json.detect_encoding(data), errors="replace")

@@ -50,7 +50,7 @@ def prefix_for(size: float, unit: str) -> tuple[float, str]:
     return prefixes[-1]
 
 
-def unscaled(text: str) -> float | None:
+def parse_quantity(text: str) -> float | None:
     """Return the figure that a text begins with, in base units, or None if it begins with none. `2 ms` gives 0.002."""
     match = _LEADING_QUANTITY.match(text)
     if not match:
@@ -136,7 +136,7 @@ def _ratio_decimals(value: float, low: float, high: float, sided: bool) -> int:
     return decimals
 
 
-def setting(value: Any) -> str:
+def option_value_text(value: Any) -> str:
     """Return an option's value as the user would type it."""
     if type(value) in (str, int):
         return str(value)

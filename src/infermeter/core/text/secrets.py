@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
-from infermeter.core.text.spelling import SPELT_TENSOR
+from infermeter.core.text.operator_params import TENSOR_PATTERN
 
 HIDDEN = "<redacted>"
 
@@ -199,7 +199,7 @@ def _is_secret(name: str, value: object) -> bool:
         return not is_package_version
     if len(text) < _MIN_SECRET_LENGTH:
         return False
-    if any(pattern.fullmatch(text) for pattern in (_HARMLESS_VALUE, _VERSION, SPELT_TENSOR)):
+    if any(pattern.fullmatch(text) for pattern in (_HARMLESS_VALUE, _VERSION, TENSOR_PATTERN)):
         return False
     if name == "key" and _INPUT_OR_LAYER_NAME.fullmatch(text):
         return False

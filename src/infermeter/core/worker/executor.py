@@ -20,7 +20,7 @@ from infermeter.core.spec.setup import Setup
 from infermeter.core.worker.calls import Call, Calls
 from infermeter.core.worker.consistency import CallChecker
 from infermeter.core.worker.outputs import inspect_output
-from infermeter.core.worker.pending import is_pending, settled
+from infermeter.core.worker.pending import is_pending, wait_for_result
 from infermeter.core.worker.placement import move_to
 from infermeter.core.worker.repeating import Snapshot, detect_answer_cache
 from infermeter.devices.cpu import activity
@@ -123,7 +123,7 @@ class CallExecutor:
             result, whole_seconds = first.result, first.whole_seconds
             must_wait = is_pending(result)
             if must_wait:
-                result = settled(result)
+                result = wait_for_result(result)
                 end = time.perf_counter()
             self._first_call_seconds = end - start
             self._first_call_peak = self._process.peak_memory()
@@ -327,7 +327,7 @@ def _settling_results(runner: Runner) -> Runner:
     """Return a runner whose calls wait for the futures, generators or coroutines that they return."""
 
     def settling(call: Call) -> Call:
-        return lambda: settled(call())
+        return lambda: wait_for_result(call())
 
     call_on = runner.call_on
     if call_on is None:

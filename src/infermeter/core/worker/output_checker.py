@@ -18,7 +18,7 @@ from infermeter.core.worker.consistency import Tally
 from infermeter.core.worker.executor import CallExecutor
 from infermeter.core.worker.fresh_trials import LAST_TRIAL
 from infermeter.core.worker.outputs import inspect_output
-from infermeter.core.worker.pending import is_pending, settled
+from infermeter.core.worker.pending import is_pending, wait_for_result
 from infermeter.runtimes.runner import Runner
 from infermeter.sources.program import Inputs
 from infermeter.sources.seeding import seed_everything
@@ -55,7 +55,7 @@ def _output_of(runner: Runner, next_call: Callable[[], Call]) -> Iterator[Any]:
         call = next_call()
         try:
             result = call()
-            output = runner.to_host(settled(result) if is_pending(result) else result)
+            output = runner.to_host(wait_for_result(result) if is_pending(result) else result)
         except (Exception, SystemExit) as error:
             message = f"{type(error).__name__}: {error}".strip(": ")
             if protocol.OUT_OF_MEMORY.search(message):  # our copies of the inputs may have taken the room

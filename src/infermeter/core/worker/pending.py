@@ -113,15 +113,15 @@ def is_pending(result: Any) -> bool:
     return has_pending_work
 
 
-def settled(result: Any) -> Any:
+def wait_for_result(result: Any) -> Any:
     """Wait for all the work in a result, and return it. In lists, tuples and dicts, a future gives way to its value."""
     if type(result) in (list, tuple):
-        return type(result)(map(settled, result))
+        return type(result)(map(wait_for_result, result))
     if type(result) is dict:
-        return {key: settled(value) for key, value in result.items()}
+        return {key: wait_for_result(value) for key, value in result.items()}
     if wait := _wait_method(result):
         value = wait()
-        return result if value is result or hasattr(type(result), "shape") else settled(value)
+        return result if value is result or hasattr(type(result), "shape") else wait_for_result(value)
     for value, _ in _walk(result):
         if wait := _wait_method(value):
             wait()

@@ -144,7 +144,7 @@ class Session:
         """Run each benchmark of the test suite once. Return their ids, each with why it cannot be measured, if so."""
         from infermeter.workloads.pytest_suite.worker import suite
 
-        return suite.collected().try_all()
+        return suite.collected_suite().try_all()
 
     @_answers(m.Describe)
     def _describe(self, request: m.Describe) -> dict[str, Any]:
@@ -227,16 +227,16 @@ class Session:
     @_answers(m.RecordLayers)
     def _record_layers(self, request: m.RecordLayers) -> None:
         """Save what the baseline's layers take and give, for a candidate to be compared with."""
-        from infermeter.workloads.layers.worker import errors
+        from infermeter.workloads.layers.worker import layer_errors
 
-        errors.record(self._job(request.task), request.rows, request.runtime, Path(request.folder))
+        layer_errors.record(self._job(request.task), request.rows, request.runtime, Path(request.folder))
 
     @_answers(m.CompareLayers)
     def _compare_layers(self, request: m.CompareLayers) -> m.LayerErrors:
         """Return the error of each of a candidate's layers, against what the baseline saved."""
-        from infermeter.workloads.layers.worker import errors
+        from infermeter.workloads.layers.worker import layer_errors
 
-        return errors.compare(self._job(request.task), request.rows, Path(request.folder))
+        return layer_errors.compare(self._job(request.task), request.rows, Path(request.folder))
 
     @_answers(m.CheckSaving)
     def _check_saving(self, request: m.CheckSaving) -> str:

@@ -18,7 +18,7 @@ from infermeter.data.store import Encoded, Layout
 from infermeter.errors import UsageError
 from infermeter.sources.hub import inputs, sizes
 from infermeter.sources.hub.architecture import Architecture, last_id
-from infermeter.sources.hub.quiet import gist, quietly
+from infermeter.sources.hub.quiet import quietly, short_message
 
 _KINDS = {
     **dict.fromkeys(("text-classification", "image-classification", "audio-classification"), "classes"),
@@ -87,7 +87,7 @@ class _Encoder:
                 )
         except Exception as error:  # of a missing file, a missing package or the network
             raise UsageError(
-                f"--data needs the {what} of {self._case.model}, which does not load: {gist(error)}"
+                f"--data needs the {what} of {self._case.model}, which does not load: {short_message(error)}"
             ) from None
 
     def _tokenizer(self) -> Any:

@@ -37,17 +37,17 @@ def mark_of(pid: int) -> int | None:
     return number if _MIN_MARK <= number < 2 * _MIN_MARK else None
 
 
-def marked(numbers: set[int]) -> set[int]:
+def marked_pids(numbers: set[int]) -> set[int]:
     """Return the id of each process that is marked with one of these numbers."""
     if not numbers or not hasattr(resource, "prlimit"):
         return set()
     return {int(name) for name in os.listdir("/proc") if name.isdigit() and mark_of(int(name)) in numbers}
 
 
-def end(numbers: set[int]) -> None:
+def kill_marked(numbers: set[int]) -> None:
     """Kill every process that is marked with one of these numbers, and any that they start meanwhile."""
     killed: set[int] = set()
-    while survivors := marked(numbers) - killed:
+    while survivors := marked_pids(numbers) - killed:
         killed |= survivors
         for pid in survivors:
             try:  # noqa: SIM105

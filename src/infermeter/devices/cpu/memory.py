@@ -39,7 +39,7 @@ def _descendants() -> set[int]:
     mark = child_processes.mark_of(os.getpid())
     if not mark:
         return set()
-    return child_processes.marked({mark}) - {os.getpid()}
+    return child_processes.marked_pids({mark}) - {os.getpid()}
 
 
 def _faults_of_ended_children() -> int:

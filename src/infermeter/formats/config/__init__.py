@@ -20,7 +20,7 @@ _MAX_SUGGESTION_CANDIDATES = 200
 
 
 @dataclass(frozen=True)
-class Configured:
+class ConfigRequest:
     """A config file, and what the command line adds to it."""
 
     path: Path
@@ -33,7 +33,7 @@ class Configured:
     vs: Sequence[Any] = ()
 
 
-def plan_config(request: Configured) -> Plan:
+def plan_config(request: ConfigRequest) -> Plan:
     """Return one plan for all the chosen entries of a config file. A case that two entries share is measured once."""
     notes: list[str] = []
     entries = _read_entries(request, notes)
@@ -56,7 +56,7 @@ def plan_config(request: Configured) -> Plan:
     return replace(plans[0], groups=list(groups.values()), notes=tuple(dict.fromkeys(notes)))
 
 
-def _plan_entry(entry: Entry, request: Configured) -> Plan:
+def _plan_entry(entry: Entry, request: ConfigRequest) -> Plan:
     """Return the plan of one entry with the command line's options. Any error names the file and the entry."""
     try:
         return make_plan(
@@ -95,7 +95,7 @@ def _merge_options(from_file: Mapping[str, Any], from_command_line: Mapping[str,
     return merged
 
 
-def _read_entries(request: Configured, notes: list[str]) -> list[Entry]:
+def _read_entries(request: ConfigRequest, notes: list[str]) -> list[Entry]:
     """Return the entries of a config or of a file of results, and append any remarks for the user to `notes`."""
     if not is_config_file(request.path):
         return _entries_from_results(request, notes)
@@ -109,7 +109,7 @@ def _read_entries(request: Configured, notes: list[str]) -> list[Entry]:
     return [optimum.to_entry(config, request.path, notes) for config in configs]
 
 
-def _entries_from_results(request: Configured, notes: list[str]) -> list[Entry]:
+def _entries_from_results(request: ConfigRequest, notes: list[str]) -> list[Entry]:
     """Return the entries that measure again what a file of results did, whether ours or optimum-benchmark's."""
     entries, configs = rerun.read_measured_cases(request.path)
     if entries:
@@ -122,7 +122,7 @@ def _entries_from_results(request: Configured, notes: list[str]) -> list[Entry]:
     return entries + [optimum.to_entry(job, request.path, notes) for job in jobs]
 
 
-def _refuse_overrides(request: Configured) -> None:
+def _refuse_overrides(request: ConfigRequest) -> None:
     """Raise `UsageError` if there is any override, for a file that is not optimum-benchmark's."""
     if request.overrides:
         raise UsageError(f"{request.overrides[0]} is an override for optimum-benchmark's configs. Give an option.")

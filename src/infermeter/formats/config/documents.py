@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from infermeter.core.text.decoding import decoded
+from infermeter.core.text.decoding import decode_text
 from infermeter.errors import UsageError
 from infermeter.formats.files import read_bytes
 
@@ -46,7 +46,7 @@ def read_document(path: Path) -> dict[str, Any]:
     """Return the keys and values of a YAML or TOML file. Raise `UsageError` if it is malformed or too large."""
     if path.is_file() and path.stat().st_size > _MAX_CONFIG_BYTES:
         raise UsageError(f"{path} is over the limit of {_MAX_CONFIG_BYTES >> 20} MiB for a config. Split it.")
-    text = decoded(read_bytes(path))
+    text = decode_text(read_bytes(path))
     is_toml = path.suffix.lower() == ".toml"
     if _is_far_past_limits(text, is_toml):
         raise _too_large_error(path)

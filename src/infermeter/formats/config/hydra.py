@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from infermeter.core.planning.request import MOST_CASES
+from infermeter.core.planning.request import MAX_CASES
 from infermeter.core.planning.values import split_commas
 from infermeter.errors import UsageError, suggestion
 from infermeter.formats.config.documents import check_size, read_document
@@ -108,8 +108,8 @@ def _group_config(folder: Path, group: str, choice: str) -> _Config:
 def expand_sweep(config: _Config, overrides: Sequence[str]) -> list[_Config]:
     """Return one resolved config for each combination of the values in the sweeper's `params` and the overrides."""
     axes = _sweep_axes(config, overrides)
-    if math.prod(map(len, axes.values())) > MOST_CASES:
-        raise UsageError(f"This sweep has over {MOST_CASES:,} cases. Shorten a list, or split the run.")
+    if math.prod(map(len, axes.values())) > MAX_CASES:
+        raise UsageError(f"This sweep has over {MAX_CASES:,} cases. Shorten a list, or split the run.")
     jobs = []
     for values in itertools.product(*axes.values()):
         job = config
@@ -141,7 +141,7 @@ def _parse_values(text: Any) -> list[Any]:
         return [text]
     if match := _RANGE.fullmatch(text):
         numbers = range(int(match["start"]), int(match["stop"]), int(match["step"] or 1))
-        return list(numbers[: MOST_CASES + 1])  # one too many is enough to be refused
+        return list(numbers[: MAX_CASES + 1])  # one too many is enough to be refused
     try:
         pieces = split_commas(re.sub(r"^choice\((.*)\)$", r"\1", text))
         values = [piece if "${" in piece else yaml.safe_load(piece) for piece in pieces]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.core.spec.record import Record, Run, flat_case
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 from infermeter.formats import csv, native
 from infermeter.formats.html.tables import aside_html, escape_text, section_html
 from infermeter.report.page import Line, Table, plain_tones
@@ -58,7 +58,11 @@ def _distinct_environments(record: Record) -> dict[str, dict[str, str]]:
     distinct: dict[str, dict[str, str]] = {}
     seen = set()
     for name, environment in _environments_by_name(record).items():
-        facts = {key: setting(value) for key, value in flat_case(environment).items() if value not in (None, [], "")}
+        facts = {
+            key: option_value_text(value)
+            for key, value in flat_case(environment).items()
+            if value not in (None, [], "")
+        }
         if repr(facts) not in seen:
             seen.add(repr(facts))
             distinct[name] = facts

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from html import escape
 
-from infermeter.core.text.digits import unscaled
+from infermeter.core.text.digits import parse_quantity
 from infermeter.report.charts.chart import Chart
 from infermeter.report.page import Line, Section, Table, printable
 
@@ -105,7 +105,7 @@ def _column_class_attributes(table: Table) -> list[str]:
 
 def _sort_attribute(cell: str, is_numeric: bool) -> str:
     """Return a `data-v` attribute with the number that a cell is sorted by, or nothing if it is sorted by its text."""
-    value = unscaled(cell) if is_numeric else _ratio_in_verdict(cell)
+    value = parse_quantity(cell) if is_numeric else _ratio_in_verdict(cell)
     return "" if value is None else f' data-v="{value:.6g}"'
 
 
@@ -114,7 +114,7 @@ def _ratio_in_verdict(text: str) -> float | None:
     match = _VERDICT_PATTERN.search(text)
     if not match:
         return None
-    value = unscaled(match["factor"] or match["ratio"])
+    value = parse_quantity(match["factor"] or match["ratio"])
     if not value:
         return None
     return 1 / value if match["way"] in ("faster", "smaller") else value

@@ -9,7 +9,7 @@ from typing import Any
 
 from infermeter.core.analysis.matching import test_name
 from infermeter.core.spec.record import Error, Finding, Metric, Result
-from infermeter.core.text.spelling import operator_words
+from infermeter.core.text.operator_params import operator_words
 from infermeter.formats.operator_benchmark import FORMAT, MODE_BY_RUNTIME
 from infermeter.formats.reading.cases import ExtraFields, with_custom_fields
 from infermeter.formats.reading.figures import SINGLE_SAMPLE, timing_metric

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any
 
 from infermeter.core.spec.record import Finding, Record
-from infermeter.core.text.decoding import decoded
+from infermeter.core.text.decoding import decode_text
 from infermeter.errors import UsageError
 from infermeter.formats import native
 from infermeter.formats.reading.cases import ExtraFields
@@ -41,7 +41,7 @@ def read(data: bytes, name: str, identity: str = "", extra_fields: dict[str, Ext
     `identity` distinguishes this file from a copy of it, so that the results of each get their own ids.
     `extra_fields` is filled with what else the file says of each result, by the result's id.
     """
-    data = decoded(data).encode()  # from here on it is plain UTF-8, as our own lines are read as bytes
+    data = decode_text(data).encode()  # from here on it is plain UTF-8, as our own lines are read as bytes
     importer = Importer(name, identity.encode(errors="replace") + data, extra_fields)
     if not native.is_native_jsonl(data):
         return _read_mixed(data, importer)

@@ -12,7 +12,7 @@ from typing import Any
 
 from iree.compiler import tools
 
-from infermeter.core.exchange.cache import Cache, Entry, processor, versions
+from infermeter.core.exchange.cache import Cache, Entry, processor_features, versions
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Artifact
 from infermeter.devices.cuda.driver import describe_gpu, gpu_index
@@ -104,7 +104,7 @@ def _compile_into_cache(case: Case, source: bytes, flags: list[str], cache: Cach
     key = {
         "program": hashlib.sha256(source).hexdigest(),
         "flags": flags,
-        "processor": processor(),
+        "processor": processor_features(),
         "versions": versions("iree-base-compiler", "iree-base-runtime"),
     }
     return cache.obtain("iree", key, f"{case.model}, compiled for {case.device or 'cpu'}", build)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from infermeter.core.exchange.cache import Cache, processor, versions
+from infermeter.core.exchange.cache import Cache, processor_features, versions
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.setup import Setup
 from infermeter.devices.cpu.threads import threads_named
@@ -97,7 +97,7 @@ def _cache_key(case: Case, lowered: Any, device: Any) -> dict[str, Any]:
     """Return everything that decides which machine code XLA makes from a lowered program."""
     return {
         "program": hashlib.sha256(lowered.as_text().encode()).hexdigest(),
-        "processor": processor(),
+        "processor": processor_features(),
         "device": [device_name(device), device.device_kind, device.client.platform_version],
         "threads": thread_pool_size() or case.threads,
         "flags": os.environ.get("XLA_FLAGS"),

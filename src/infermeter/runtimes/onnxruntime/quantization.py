@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from infermeter.core.exchange.cache import Cache, processor, versions
+from infermeter.core.exchange.cache import Cache, processor_features, versions
 from infermeter.core.exchange.tensors import digest
 from infermeter.core.spec.case import DTYPES, Case
 from infermeter.core.spec.setup import Setup
@@ -81,7 +81,7 @@ def saturates() -> bool:
 
     Without VNNI, an x86 processor adds pairs of products in 16 bits.
     """
-    features = processor()
+    features = processor_features()
     return "avx2" in features and "vnni" not in features
 
 

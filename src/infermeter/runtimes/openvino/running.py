@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from infermeter.core.exchange.cache import Cache, processor, versions
+from infermeter.core.exchange.cache import Cache, processor_features, versions
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Artifact
 from infermeter.core.spec.setup import Setup
@@ -51,7 +51,13 @@ def convert(case: Case, program: Program, cache: Cache, counted: bool = False, a
 
     shapes = compiling.input_shapes(case, model, program)
     config = compiling.compile_config(case, dtype, time_nodes=counted)
-    key = {"model": model.key(), "shapes": shapes, "config": config, "cpu": processor(), **versions("openvino")}
+    key = {
+        "model": model.key(),
+        "shapes": shapes,
+        "config": config,
+        "cpu": processor_features(),
+        **versions("openvino"),
+    }
     label = f"{case.model} compiled by OpenVINO, for inputs of {list(shapes.values())}"
     entry = cache.obtain(
         "openvino",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 
 if TYPE_CHECKING:
     from infermeter.core.spec.case import Case
@@ -15,5 +15,5 @@ if TYPE_CHECKING:
 def start(case: Case, program: Program) -> Runner:
     """Return a runner that calls the program on the case's device, with its threads and precision."""
     # The controller reads this package's declaration, so torch must not be imported before a worker needs it.
-    runner: Runner = imported("infermeter.runtimes.torch.running:start")(case, program)
+    runner: Runner = import_named("infermeter.runtimes.torch.running:start")(case, program)
     return runner

@@ -12,7 +12,7 @@ import torch
 from infermeter.core.exchange.tensors import is_torch_tensor, leaves
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.setup import Setup
-from infermeter.errors import Unsupported, needed
+from infermeter.errors import Unsupported, import_optional
 from infermeter.runtimes.quantization import nothing_left_to_quantize, report_quantized_share
 from infermeter.runtimes.runner import Runner
 from infermeter.runtimes.torch import running as eager
@@ -50,13 +50,13 @@ def _check_int4_support(case: Case, module: Any) -> None:
 
 def quantize(case: Case, module: Any) -> None:
     """Quantise the module's linear layers in place, but for those that `--keep-float` names."""
-    torchao = needed("torchao.quantization")
+    torchao = import_optional("torchao.quantization")
     if case.quantize == "weight-int4":
         _check_int4_support(case, module)
     class_name, arguments = torchao_config(str(case.quantize))
     kept_paths = kept_in_float(case.keep_float, modules_in(module)) if case.keep_float else ()
     kept_ids = {id(module.get_submodule(path)) for path in kept_paths}  # one module may have several paths
-    is_linear = needed("torchao.quantization.quant_api")._is_linear
+    is_linear = import_optional("torchao.quantization.quant_api")._is_linear
 
     def should_quantize(layer: Any, path: str) -> bool:
         return is_linear(layer, path) and id(layer) not in kept_ids

@@ -29,6 +29,6 @@ def start(case: Case, program: Program) -> Decoder:
     encoder_length_varies = steps.has_encoder and len(program.shapes) > 1
     has_fixed_shapes = has_fixed_cache and not encoder_length_varies
     steps.decode = running.compiler(case, dynamic=False if has_fixed_shapes else None)(steps.decode)
-    runner = running.watched(case, runner)
+    runner = running.with_compile_review(case, runner)
     setup = runner.setup.merged(Setup({"compiled": "decode steps; prefill is eager"}))
     return eager.as_decoder(steps, replace(runner, setup=setup))

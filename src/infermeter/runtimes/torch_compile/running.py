@@ -55,8 +55,8 @@ def _check_backend_options(case: Case) -> None:
 def start(case: Case, program: Program) -> Runner:
     """Return a runner whose first call compiles the program. Shapes are dynamic only if its real inputs vary."""
     shapes_vary = len(program.shapes) > 1
-    runner = eager.start(case, program, transform=targeted(case, dynamic=shapes_vary))
-    return watched(case, runner)
+    runner = eager.start(case, program, transform=target_compiler(case, dynamic=shapes_vary))
+    return with_compile_review(case, runner)
 
 
 def compiler(case: Case, dynamic: bool | None = False) -> Callable[[Any], Any]:
@@ -74,7 +74,7 @@ def compiler(case: Case, dynamic: bool | None = False) -> Callable[[Any], Any]:
     )
 
 
-def targeted(case: Case, dynamic: bool = False) -> Callable[[Any], Any]:
+def target_compiler(case: Case, dynamic: bool = False) -> Callable[[Any], Any]:
     """Return a function that takes a model, and compiles the part of it that `--compile-target` names."""
     return partial(_compile_target, case, dynamic)
 
@@ -114,7 +114,7 @@ def _repeated_blocks(networks: list[Any]) -> list[Any]:
     return [block for block in blocks if not is_inside_another(block)]
 
 
-def watched(case: Case, runner: Runner) -> Runner:
+def with_compile_review(case: Case, runner: Runner) -> Runner:
     """Return a runner of compiled code with a `review` that reports compile time, recompilations and fallbacks."""
     previous_totals = _dynamo_totals()
     initial_fallback_counts = fallbacks.running_totals()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.core.planning.plan import make_plan
-from infermeter.core.processes.checkout import commit_of, commits_between, repository
+from infermeter.core.processes.checkout import commit_of, commits_between, repository_root
 from infermeter.core.processes.environments import model_folder
 from infermeter.core.processes.pool import open_pool
 from infermeter.core.running.execution import Delivery, Execution, execution_for
@@ -27,7 +27,7 @@ def search(model: str, options: Mapping[str, Any], good: str, bad: str, delivery
     plan = make_plan(model, {**options, "git": [good]}, [{"git": [bad]}])
     if len(plan.groups) > 1:
         raise UsageError("bisect follows one case, and a list makes several. Give each option one value.")
-    tree = repository([model_folder(plan.groups[0].cases[0])])
+    tree = repository_root([model_folder(plan.groups[0].cases[0])])
     good_commit, bad_commit = commit_of(tree, good), commit_of(tree, bad)
     subjects = commits_between(tree, good_commit, bad_commit)
     if not subjects:

@@ -9,11 +9,11 @@ from statistics import fmean, median
 from typing import Any
 
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.analysis.metrics import per
+from infermeter.core.analysis.metrics import rate_metric
 from infermeter.core.analysis.series import throughput_of
 from infermeter.core.analysis.verdicts import build_comparison
 from infermeter.core.spec.gates import threshold_of
-from infermeter.core.spec.load import SEARCH, Limit, limits_of, searched
+from infermeter.core.spec.load import SEARCH, Limit, limits_of, searched_load_option
 from infermeter.core.spec.metrics import CAPACITY, REQUEST_RATE
 from infermeter.core.spec.record import Block, Comparison, Finding, Metric
 from infermeter.core.spec.settings import Rules
@@ -37,7 +37,7 @@ def with_load(side: Measured, context: Context) -> Measured:
     side = _with_energy_per_request(side)
     alpha = 1 - context.rules.confidence
     limits = limits_of(side.case.limit)
-    if searched(side.case.given()):
+    if searched_load_option(side.case.given()):
         return _with_capacity(side, limits, alpha)
     if limits:
         return _with_limits_checked(side, limits, alpha)
@@ -61,7 +61,9 @@ def compare_capacities(
 
 def _capacity_of_side(side: Measured, alpha: float) -> Capacity:
     """Return the capacity that a side's search found under the limits of its case."""
-    return estimate_capacity(side.trace.blocks, searched(side.case.given()) or "", limits_of(side.case.limit), alpha)
+    return estimate_capacity(
+        side.trace.blocks, searched_load_option(side.case.given()) or "", limits_of(side.case.limit), alpha
+    )
 
 
 def _with_setup(side: Measured, **facts: Any) -> Measured:
@@ -79,7 +81,7 @@ def _with_energy_per_request(side: Measured) -> Measured:
     watts = energy.value / metrics["latency"].mean
     source = str(energy.source).replace("x mean latency", "over requests a second")
     energy = replace(energy, value=watts / metrics["throughput"].value, source=source)
-    return side.with_more({"energy": energy, "efficiency": per(energy, 1, "calls/J")})
+    return side.with_more({"energy": energy, "efficiency": rate_metric(energy, 1, "calls/J")})
 
 
 def _with_limits_checked(side: Measured, limits: list[Limit], alpha: float) -> Measured:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from infermeter.core.spec.load import searched
+from infermeter.core.spec.load import searched_load_option
 from infermeter.core.spec.record import Record, Result
 from infermeter.core.text.digits import number, quantity
 from infermeter.report.charts import vega
@@ -38,7 +38,7 @@ def capacity_charts(record: Record, labels: Labels) -> Iterator[Chart]:
 def _curve_rows(result: Result, series: str, limit_name: str, scale: float) -> Iterator[vega.Datum]:
     """Yield a datum for each load of the kind that was searched at which the limited time could be measured."""
     for point in (result.setup or {})["curve"]:
-        if searched(result.case) not in point:
+        if searched_load_option(result.case) not in point:
             continue
         seconds = point["limits"].get(limit_name, {}).get("value")
         if not seconds:

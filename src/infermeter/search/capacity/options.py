@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from infermeter.core.spec.load import MOST, limits_of, searched
+from infermeter.core.spec.load import MOST, limits_of, searched_load_option
 from infermeter.core.spec.options import WORKER_SOURCES, option
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def wave_size(case: Case) -> int:
 
 def load_options_error(case: Case) -> str | None:
     """Return what is wrong with a case's `--rate`, `--concurrency` or `--limit`, with the remedy; or None."""
-    searched_option = searched(case.given())
+    searched_option = searched_load_option(case.given())
     if searched_option and not case.limit:
         return f"--{searched_option} max needs a limit to keep to. Add one, such as --limit p95=100ms."
     if case.rate and case.concurrency == MOST:

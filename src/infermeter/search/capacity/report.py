@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from infermeter.core.spec.load import searched
+from infermeter.core.spec.load import searched_load_option
 from infermeter.core.spec.metrics import CAPACITY
 from infermeter.core.spec.record import Metric, Record, Result
 from infermeter.core.text.digits import number, quantity, ratio_texts
@@ -59,7 +59,7 @@ def _format_limited_time(outcome: dict[str, Any]) -> str:
 
 def capacity_section(record: Record, labels: Labels) -> Section:
     """Return the answer of a search for capacity, its table and a legend, or nothing if the record has no search."""
-    results = [result for result in record.results if searched(result.case) and "limit" in result.case]
+    results = [result for result in record.results if searched_load_option(result.case) and "limit" in result.case]
     if not any(CAPACITY in result.metrics for result in results):
         return []
     rows = []

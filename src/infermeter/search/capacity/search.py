@@ -9,7 +9,7 @@ from infermeter.core.measuring.loop import Loop, Progress
 from infermeter.core.measuring.side import Side
 from infermeter.core.measuring.workers import Workers
 from infermeter.core.spec.case import Case
-from infermeter.core.spec.load import searched
+from infermeter.core.spec.load import searched_load_option
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.core.spec.trace import Outcome
 from infermeter.errors import UsageError
@@ -38,7 +38,7 @@ _MIN_NEAR_CAPACITY_REQUESTS = 32
 
 def check_search(cases: Sequence[Case], sampling: SamplingSettings) -> None:
     """Refuse a search for capacity that not all sides share, or that comes with `--iterations` or `--energy`."""
-    searched_options = {searched(case.given()) for case in cases}
+    searched_options = {searched_load_option(case.given()) for case in cases}
     if len(searched_options) > 1:
         raise UsageError("A capacity is compared only with another. Give all sides the same --rate or --concurrency.")
     if searched_options != {None} and (sampling.iterations or sampling.energy):

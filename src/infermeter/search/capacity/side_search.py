@@ -7,7 +7,7 @@ import math
 from infermeter.core.analysis.series import throughput_of
 from infermeter.core.measuring.side import Side
 from infermeter.core.spec.case import MOST_STREAMS
-from infermeter.core.spec.load import SEARCH, limits_of, searched
+from infermeter.core.spec.load import SEARCH, limits_of, searched_load_option
 from infermeter.core.spec.record import Block
 from infermeter.core.stats.crossing import crossing
 from infermeter.core.stats.describe import deviation
@@ -49,7 +49,7 @@ class SideSearch:
         self.side = side
         self.limits = limits_of(side.case.limit)
         #: Whether it searches for a rate of arrivals, and not for a number of streams.
-        self.searches_rate = searched(side.case.given()) == "rate"
+        self.searches_rate = searched_load_option(side.case.given()) == "rate"
         self._alpha = alpha
         #: By round: the rate that was tried, and the capacity that it pointed to.
         self._trials: dict[int, tuple[float, float]] = {}

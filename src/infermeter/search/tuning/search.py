@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from infermeter.core.planning.request import applied, parse_request, parse_settings
+from infermeter.core.planning.request import case_at_point, parse_request, parse_settings
 from infermeter.core.processes.live import LivePool
 from infermeter.core.processes.pool import Pool, open_pool
 from infermeter.core.processes.workspace import Workspace
@@ -19,7 +19,7 @@ from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.options import declared
 from infermeter.core.spec.record import Finding, Record, Tuning
-from infermeter.core.spec.settings import NOT_FOR_TUNE, QUALITY_RULES, Aim, SamplingSettings
+from infermeter.core.spec.settings import NOT_FOR_TUNE, QUALITY_RULES, SamplingSettings, TuneSettings
 from infermeter.errors import UsageError
 from infermeter.formats.destinations import Input, check_destinations, inputs_of_case
 from infermeter.search.tuning.report import sentence
@@ -45,7 +45,7 @@ def search(
 
     `log` gets a line for each candidate as it is measured or judged. Ctrl-C gives the best candidate so far.
     """
-    budget_seconds = parse_settings(Aim, options).budget
+    budget_seconds = parse_settings(TuneSettings, options).budget
     deadline = time.monotonic() + budget_seconds
     with _open_space(model, options, delivery, live) as (space, pool):
         execution = _checked_execution(space, delivery, live)
@@ -111,7 +111,7 @@ def _open_space(
 ) -> Iterator[tuple[Space, Pool | LivePool]]:
     """Check the options, start a pool of workers, load the model once, and yield the search space with that pool."""
     given = _measuring_options(options)
-    goal = parse_settings(Aim, options).goal
+    goal = parse_settings(TuneSettings, options).goal
     if goal == "memory" and live:
         raise UsageError("A live object shares its process, so its memory cannot be measured. Pass file.py:factory.")
     generation_options = _generation_options(given)
@@ -123,7 +123,7 @@ def _open_space(
             pool = LivePool(stack.enter_context(closing(Workspace())), live)
         else:
             pool = stack.enter_context(open_pool(parse_settings(SamplingSettings, given).timeout, delivery.verbose))
-        inspection = inspect_model(pool, applied(Case(model), first_point), goal)
+        inspection = inspect_model(pool, case_at_point(Case(model), first_point), goal)
 
         # A language model is tuned on generating, unless `--seq` asks for its forward pass.
         generates = bool(generation_options) or (inspection.situation.generates and "seq" not in given)
@@ -131,7 +131,7 @@ def _open_space(
         point_count = len(request.points)
         if point_count > _MAX_LISTED_CANDIDATES:
             raise UsageError(f"These lists give {point_count:,} candidates, and tune takes {_MAX_LISTED_CANDIDATES}.")
-        baseline_case = applied(Case(model, request.workload.name), request.points[0])
+        baseline_case = case_at_point(Case(model, request.workload.name), request.points[0])
         if goal == "throughput" and not live and not generates:  # throughput is measured behind a queue
             baseline_case = replace(baseline_case, instances=baseline_case.instances or 1)
         space = Space(
@@ -148,7 +148,7 @@ def _open_space(
 
 def _measuring_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options that were given, without the goal and the budget. Refuse any that `tune` does not take."""
-    given = {name: value for name, value in options.items() if value is not None and name not in declared(Aim)}
+    given = {name: value for name, value in options.items() if value is not None and name not in declared(TuneSettings)}
     for name in given:
         if name in NOT_FOR_TUNE or name == "vs":
             raise UsageError(f"tune takes no {registry.flag(name)}. Use infermeter run for that.")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from infermeter.core.measuring.workers import Failure
 from infermeter.core.planning.plan import Group, Plan
-from infermeter.core.planning.sides import settle
+from infermeter.core.planning.sides import assign_parts
 from infermeter.core.processes.live import LivePool
 from infermeter.core.processes.pool import Pool
-from infermeter.core.running.completing import completed
+from infermeter.core.running.file_options import with_options_from_files
 from infermeter.core.spec import registry
 from infermeter.core.spec.candidates import Situation
 from infermeter.core.spec.case import Case
@@ -79,9 +79,9 @@ def _case_for_loading(case: Case, live_names: list[str]) -> Case:
         instances=None,
         batch_wait=None,
     )
-    settled_groups, _ = settle([[case]], [], live_names)
+    settled_groups, _ = assign_parts([[case]], [], live_names)
     group = Group(cases=(settled_groups[0][0],), changes=("",), also_changed=([],))
-    plan = completed(Plan([group], SamplingSettings(), Rules(), View()), live_names)
+    plan = with_options_from_files(Plan([group], SamplingSettings(), Rules(), View()), live_names)
     return plan.groups[0].cases[0]
 
 

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from infermeter.core.planning.plan import Plan, plan_of
-from infermeter.core.planning.request import Point, Request, applied, parse_request, spelt
+from infermeter.core.planning.request import Point, Request, case_at_point, parse_request, point_text
 from infermeter.core.spec import applicability, registry, saving
 from infermeter.core.spec.built_in import USUAL_RUNTIME
 from infermeter.core.spec.candidates import Candidate, Situation
@@ -48,7 +48,7 @@ class Proposal:
     @property
     def change(self) -> str:
         """Return what it changes of the baseline, in the words of `--vs`."""
-        return spelt(self.point)
+        return point_text(self.point)
 
 
 def changes_inputs(option_name: str) -> bool:
@@ -72,7 +72,7 @@ class Space:
 
     def case(self, point: Point) -> Case:
         """Return the baseline's case with the changes of this point."""
-        return applied(self.baseline_case, point)
+        return case_at_point(self.baseline_case, point)
 
     def plan(self, reference: Point, *candidates: Point) -> Plan:
         """Return a plan of one group, which compares the candidates with the reference."""

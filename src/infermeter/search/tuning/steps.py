@@ -171,7 +171,7 @@ class Steps:
         delivery = replace(self._delivery, note=f"{max(0.0, self.seconds_left):.0f} s left. {self.progress_note}")
         with ExitStack() as stack:
             if self._pool and time_limit is not None:
-                stack.enter_context(self._pool.limiting(max(time_limit, _MIN_TIMEOUT_SECONDS)))
+                stack.enter_context(self._pool.with_timeout(max(time_limit, _MIN_TIMEOUT_SECONDS)))
             step = execute(plan, delivery, self._live, self._pool)
         self._execution.add(step)
         return step.record

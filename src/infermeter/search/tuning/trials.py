@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from infermeter.core.analysis.correctness import loses_quality, may_win, skips_work
-from infermeter.core.planning.request import Point, spelt
+from infermeter.core.planning.request import Point, point_text
 from infermeter.core.spec.record import Comparison, Correct, Quality, Result, Tried, TriedState
 from infermeter.core.stats.intervals import Estimate
 from infermeter.report.ranking import as_clause
@@ -53,7 +53,7 @@ class Trial:
     @property
     def change(self) -> str:
         """Return what it changes of the baseline, in the words of `--vs`."""
-        return spelt(self.point)
+        return point_text(self.point)
 
     @property
     def may_win(self) -> bool:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.core.measuring.workers import Failure
-from infermeter.core.planning.request import Point, spelt
+from infermeter.core.planning.request import Point, point_text
 from infermeter.core.processes.live import LivePool
 from infermeter.core.processes.pool import Pool
-from infermeter.core.running.bench import secrets_of
+from infermeter.core.running.group_runner import secrets_of
 from infermeter.core.running.save_pass import save_side
 from infermeter.core.spec import registry
 from infermeter.core.spec.record import Finding, Record
-from infermeter.core.text.digits import percent, setting
+from infermeter.core.text.digits import option_value_text, percent
 from infermeter.core.text.secrets import redact, redact_text
 from infermeter.errors import UsageError
 from infermeter.report.saving import readme
@@ -69,10 +69,10 @@ def _option_words(name: str, value: Any) -> list[str]:
     if value is True:
         return [flag]
     if not isinstance(value, dict):
-        return [flag, setting(value)]
+        return [flag, option_value_text(value)]
     words = []
     for key, item in value.items():
-        words += [flag, f"{key}={setting(item)}"]
+        words += [flag, f"{key}={option_value_text(item)}"]
     return words
 
 
@@ -91,5 +91,5 @@ def _correctness_words(space: Space) -> list[str]:
 
 def _vs_argument(point: Point) -> str:
     """Return a point as one argument of `--vs`, with quotes around any change that holds a space."""
-    changes = [spelt({axis: value}) for axis, value in point.items()]
+    changes = [point_text({axis: value}) for axis, value in point.items()]
     return " ".join(f'"{change}"' if " " in change else change for change in changes)

@@ -20,7 +20,7 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from infermeter.core.spec.case import Case
 from infermeter.errors import UsageError, suggestion
 from infermeter.sources.hub import files, tasks
-from infermeter.sources.hub.quiet import gist, quietly
+from infermeter.sources.hub.quiet import quietly, short_message
 
 _AUDIO_INPUTS = ("input_values", "input_features")
 #: For these tasks, a seq2seq model's head derives the decoder's input from the encoder's.
@@ -95,7 +95,7 @@ def _build_architecture(
     # A config can be wrong in as many ways as there are architectures.
     except Exception as error:
         raise UsageError(
-            f"transformers {transformers.__version__} cannot build {model}: {gist(error)} "
+            f"transformers {transformers.__version__} cannot build {model}: {short_message(error)} "
             "Check its config.json, or try another version of transformers."
         ) from error
     parameters = frozenset(inspect.signature(skeleton.forward).parameters)
@@ -247,4 +247,4 @@ def _missing_package_message(model: str, error: ImportError) -> str:
     package = pip_advice.group(1) if pip_advice else (error.name or "").partition(".")[0]
     if package and package != "transformers":
         return f"{model} needs {package}, which is missing or does not import. Install it: pip install {package}"
-    return f"{model} needs code that does not import: {gist(error)} Install what it names."
+    return f"{model} needs code that does not import: {short_message(error)} Install what it names."

@@ -18,7 +18,7 @@ from huggingface_hub import constants, errors
 
 from infermeter.core.text.digits import quantity
 from infermeter.errors import UsageError
-from infermeter.sources.hub.quiet import gist, quietly
+from infermeter.sources.hub.quiet import quietly, short_message
 from infermeter.sources.hub.retries import http_status, with_retries
 from infermeter.sources.hub.similar_names import did_you_mean
 
@@ -75,7 +75,7 @@ def read_config(location: Location) -> dict[str, Any]:
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read {path}: {gist(error)} Repair it or fetch it again.") from error
+        raise UsageError(f"Cannot read {path}: {short_message(error)} Repair it or fetch it again.") from error
     if not isinstance(config, dict):
         raise UsageError(f"{path} is not a JSON object. Repair it or fetch it again.")
     return config
@@ -198,7 +198,7 @@ def _download(model: str, name: str, revision: str | None, allow_xet: bool) -> P
             return Path(with_retries(download, retry_connection_errors=True))
     except Exception as error:
         raise UsageError(
-            f"Cannot download {name} of {model}: {gist(error.__cause__ or error)} "
+            f"Cannot download {name} of {model}: {short_message(error.__cause__ or error)} "
             f"Check the connection and the space in {constants.HF_HUB_CACHE}."
         ) from error
 

@@ -11,7 +11,7 @@ import transformers
 from infermeter.core.spec.case import Case
 from infermeter.errors import UsageError, suggestion
 from infermeter.sources.hub.architecture import Architecture, load_with_remote_code
-from infermeter.sources.hub.quiet import gist, quietly
+from infermeter.sources.hub.quiet import quietly, short_message
 
 
 def _load_processor(case: Case, architecture: Architecture) -> Any:
@@ -25,7 +25,7 @@ def _load_processor(case: Case, architecture: Architecture) -> Any:
             )
     except (OSError, ValueError, ImportError) as error:
         raise UsageError(
-            f"The processor of {case.model} cannot be loaded: {gist(error)} Install what it names."
+            f"The processor of {case.model} cannot be loaded: {short_message(error)} Install what it names."
         ) from None
     parts = [processor, getattr(processor, "image_processor", None)]
     for name, value in case.processor_arg.items():

@@ -50,7 +50,7 @@ def quietly(xet: bool = False) -> Iterator[None]:
                 logger.set_verbosity(level)
 
 
-def gist(error: BaseException, sentences: int = 1) -> str:
+def short_message(error: BaseException, sentences: int = 1) -> str:
     """Return the first sentences of a library's error message, on one line and cut short enough to quote."""
     text = " ".join(str(error).split()) or type(error).__name__
     summary = ". ".join(text.split(". ")[:sentences])

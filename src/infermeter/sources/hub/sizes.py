@@ -14,7 +14,7 @@ from infermeter.errors import UsageError
 from infermeter.sources.hub import inputs
 from infermeter.sources.hub.architecture import Architecture
 from infermeter.sources.hub.inputs import Sizes
-from infermeter.sources.hub.quiet import gist, quietly
+from infermeter.sources.hub.quiet import quietly, short_message
 from infermeter.sources.hub.tasks import IMAGE_TEXT
 
 _DEFAULT_CHOICES = 2
@@ -97,7 +97,7 @@ def _meta_forward_error(architecture: Architecture, sizes: Sizes) -> str | None:
     except NotImplementedError:
         return None
     except Exception as error:
-        return None if "meta" in str(error).lower() else gist(error, sentences=3)
+        return None if "meta" in str(error).lower() else short_message(error, sentences=3)
     return None
 
 

@@ -21,7 +21,7 @@ from infermeter.errors import UsageError
 from infermeter.sources.hub import files, quantized
 from infermeter.sources.hub.architecture import Architecture
 from infermeter.sources.hub.draws import seeded_draws
-from infermeter.sources.hub.quiet import gist, quietly
+from infermeter.sources.hub.quiet import quietly, short_message
 from infermeter.sources.program import module_weights
 
 _BATCH_NORM_BIAS_STD = 0.02
@@ -95,7 +95,7 @@ def load_pretrained(case: Case, architecture: Architecture, folder: Path) -> tup
         ) from error
     except SafetensorError as error:
         raise UsageError(
-            f"The checkpoint in {folder} is damaged: {gist(error)} Fetch it again, or add --random-weights."
+            f"The checkpoint in {folder} is damaged: {short_message(error)} Fetch it again, or add --random-weights."
         ) from error
     _check_checkpoint_fits(case, model, loading_info, has_other_head)
     return model.eval(), seconds
@@ -126,7 +126,9 @@ def _parse_quantization_config(settings: dict[str, Any]) -> Any:
             return _torchao_config(settings)
         return AutoQuantizationConfig.from_dict(dict(settings))
     except (TypeError, ValueError, ImportError) as error:
-        raise UsageError(f"--quantization-config is refused: {gist(error)} Check it, and its quant_method.") from None
+        raise UsageError(
+            f"--quantization-config is refused: {short_message(error)} Check it, and its quant_method."
+        ) from None
 
 
 def _torchao_config(settings: dict[str, Any]) -> Any:

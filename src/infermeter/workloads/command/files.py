@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from infermeter.core.spec.case import Case
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 from infermeter.sources.declarations import is_dotted
 from infermeter.sources.frameworks import local_files
 
@@ -26,7 +26,7 @@ def command_lines(case: Case) -> list[str]:
     """Return the command lines that a case runs, with the values of `--set` filled in."""
     lines = [line for line in (case.command, case.prepare, case.build, case.serve) if line]
     for name, value in case.params.items():
-        text = shlex.quote(value if isinstance(value, str) else setting(value))
+        text = shlex.quote(value if isinstance(value, str) else option_value_text(value))
         lines = [line.replace(f"{{{name}}}", text) for line in lines]
     return lines
 

@@ -16,7 +16,7 @@ from typing import Any
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Conversion
 from infermeter.core.spec.setup import Setup
-from infermeter.core.text.digits import setting
+from infermeter.core.text.digits import option_value_text
 from infermeter.core.worker.sampler import (
     CallSampler,
     PreparedCallSampler,
@@ -120,7 +120,7 @@ class _Placeholders:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._texts = {}
         for name, value in values.items():
-            self._texts["{" + name + "}"] = value if isinstance(value, str) else setting(value)
+            self._texts["{" + name + "}"] = value if isinstance(value, str) else option_value_text(value)
         alternatives = "|".join(re.escape(placeholder) for placeholder in self._texts)
         self._pattern = alternatives or "(?!)"  # without values, it matches nothing
 

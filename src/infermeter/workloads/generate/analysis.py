@@ -8,8 +8,8 @@ from typing import Any
 
 from infermeter.core.analysis.findings import few_samples
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.analysis.metrics import per, timing
-from infermeter.core.analysis.outputs import Allowed
+from infermeter.core.analysis.metrics import rate_metric, timing_metric
+from infermeter.core.analysis.outputs import AllowedDifference
 from infermeter.core.analysis.series import samples_in, series_of, token_gaps
 from infermeter.core.analysis.workload import Analysis
 from infermeter.core.spec.case import replicas
@@ -59,7 +59,7 @@ class GenerateAnalysis(Analysis):
         samples = [sample for block in series.pop("latency") for sample in samples_in(block)]
         is_engine = any("chunks" in sample for sample in samples)
 
-        metrics = {name: timing(blocks, confidence) for name, blocks in series.items()}
+        metrics = {name: timing_metric(blocks, confidence) for name, blocks in series.items()}
         findings = []
         if is_engine:
             metrics.update(_HIDDEN_BY_ENGINE)
@@ -69,12 +69,12 @@ class GenerateAnalysis(Analysis):
             metrics.update(dict.fromkeys(_STEP_METRICS, _NOT_STREAMED))
             findings.append(Finding("bundled_tokens", _NOT_STREAMED_MESSAGE))
         elif is_engine:
-            metrics["decode"] = timing(_engine_decode_blocks(series["decode_step"], step_count), confidence)
+            metrics["decode"] = timing_metric(_engine_decode_blocks(series["decode_step"], step_count), confidence)
             metrics["decode_step"] = _with_positions(metrics["decode_step"], list(map(token_gaps, samples)))
         else:
             metrics["decode_step"] = _with_positions(metrics["decode_step"], [sample["steps"] for sample in samples])
         metrics["prefill_throughput"] = _prefill_throughput(case, metrics["prefill"], batch)
-        metrics["decode_throughput"] = per(metrics["decode"], batch * step_count, TOKEN_RATE)
+        metrics["decode_throughput"] = rate_metric(metrics["decode"], batch * step_count, TOKEN_RATE)
         metrics["token_energy"] = energy_per_token(side.result.metrics["energy"], batch * case["new_tokens"])
         # An engine's `decode_step` has one value for each generation: the mean of its gaps.
         steps_per_sample = 1 if is_engine else max(1, step_count)
@@ -85,7 +85,9 @@ class GenerateAnalysis(Analysis):
         """Return False, as generations are compared on their own prompt."""
         return False
 
-    def compare_outputs(self, baseline: Trace, candidate: Trace, allowed: Allowed) -> tuple[Outputs, OutputCheck]:
+    def compare_outputs(
+        self, baseline: Trace, candidate: Trace, allowed: AllowedDifference
+    ) -> tuple[Outputs, OutputCheck]:
         """Return whether the two sides generate the same greedy tokens, with the evidence."""
         return check_tokens(baseline, candidate, allowed)
 
@@ -105,4 +107,4 @@ def _prefill_throughput(case: dict[str, Any], prefill: Metric, batch: int) -> Me
     """Return the prompt tokens that are read in a second, or why there is no such rate."""
     if "prompt_tokens" not in case:
         return Metric(None, TOKEN_RATE, "this model's input is not text")
-    return per(prefill, batch * case["prompt_tokens"], TOKEN_RATE)
+    return rate_metric(prefill, batch * case["prompt_tokens"], TOKEN_RATE)

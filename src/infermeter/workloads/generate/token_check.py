@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.core.analysis.outputs import Allowed, unproven
+from infermeter.core.analysis.outputs import AllowedDifference, unchecked_quantized
 from infermeter.core.exchange.tensors import read_tensors
 from infermeter.core.spec.record import OutputCheck, Outputs
 from infermeter.core.spec.trace import Trace
@@ -80,7 +80,7 @@ class _Parting:
         return f"{_describe_place(self.step, self.sequence)}, by a logit margin of {over}{number(self.margin, 2)}"
 
 
-def check_tokens(baseline: Trace, candidate: Trace, limits: Allowed) -> _Verdict:
+def check_tokens(baseline: Trace, candidate: Trace, limits: AllowedDifference) -> _Verdict:
     """Return whether the two sides' saved greedy generations agree, with the evidence."""
     baseline_file = baseline.outputs.get("late")
     candidate_file = candidate.outputs.get("late")
@@ -93,7 +93,7 @@ def check_tokens(baseline: Trace, candidate: Trace, limits: Allowed) -> _Verdict
     return _check_tokens_alone(expected, actual, limits)
 
 
-def _check_with_logits(baseline: _Generation, candidate: _Generation, limits: Allowed) -> _Verdict:
+def _check_with_logits(baseline: _Generation, candidate: _Generation, limits: AllowedDifference) -> _Verdict:
     """Compare two generations that both show their logits. Tokens that part at a near tie still match."""
     import numpy
 
@@ -140,7 +140,7 @@ def _check_with_logits(baseline: _Generation, candidate: _Generation, limits: Al
     return "differ", check
 
 
-def _check_tokens_alone(baseline: _Generation, candidate: _Generation, limits: Allowed) -> _Verdict:
+def _check_tokens_alone(baseline: _Generation, candidate: _Generation, limits: AllowedDifference) -> _Verdict:
     """Compare two generations of which at least one is an engine's. Only equal tokens match."""
     if baseline.picked.shape != candidate.picked.shape:
         return "differ", OutputCheck("the sides generate different numbers of tokens")
@@ -175,9 +175,11 @@ def _check_tokens_alone(baseline: _Generation, candidate: _Generation, limits: A
 def _quantized_verdict(is_same: Any, logits_text: str, error: float | None) -> _Verdict:
     """Return `unchecked` for a quantised side that is not plainly broken, and say where its tokens part."""
     if is_same.all():
-        return unproven(OutputCheck(f"the same greedy tokens; {logits_text}", error))
+        return unchecked_quantized(OutputCheck(f"the same greedy tokens; {logits_text}", error))
     step, _ = _parting_places(is_same)[0]
-    return unproven(OutputCheck(f"greedy tokens part at token {step + 1}; {logits_text}", error, parted_at=step))
+    return unchecked_quantized(
+        OutputCheck(f"greedy tokens part at token {step + 1}; {logits_text}", error, parted_at=step)
+    )
 
 
 def _has_same_history(is_same: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.analysis.metrics import timing
+from infermeter.core.analysis.metrics import timing_metric
 from infermeter.core.analysis.roofline import against_ceilings
 from infermeter.core.analysis.series import series_of
 from infermeter.core.analysis.workload import Analysis
@@ -16,7 +16,7 @@ from infermeter.core.text.digits import rough_percent
 from infermeter.workloads.layers.layer_metrics import error_metrics, size_metrics, was_surveyed, work_of
 from infermeter.workloads.layers.rows import (
     ERRORS_FACT,
-    FUSED,
+    FUSED_SEPARATOR,
     LAYERS_FACT,
     METHOD_FACT,
     TIMED_ALONE,
@@ -87,7 +87,7 @@ class _LayerTable:
         for name in self._blocks_by_row:
             direction, kind, joined_paths = split_row(name)
             if kind == "unmapped" and joined_paths:
-                paths = joined_paths.split(FUSED)
+                paths = joined_paths.split(FUSED_SEPARATOR)
                 self._fused_rows.setdefault((direction, paths[0]), []).append(name)
                 self._fused_paths.update(paths)
 
@@ -161,7 +161,7 @@ class _LayerTable:
 
     def _latency(self, blocks: list[Block]) -> Metric:
         """Return a row's latency. Counters give only a mean for each process, so it then has no percentiles."""
-        metric = timing(blocks, self._confidence)
+        metric = timing_metric(blocks, self._confidence)
         if self._method == TIMED_BY_COUNTERS:
             return replace(metric, statistic="median of means", p90=None, p95=None, p99=None, unsupported=None)
         return metric

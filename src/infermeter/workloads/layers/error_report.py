@@ -12,7 +12,7 @@ from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.report.phrases import MAX_NAMED, title_at
 from infermeter.report.workload import ChapterData
 from infermeter.workloads.layers.folding import label_of
-from infermeter.workloads.layers.rows import NOT_FINITE
+from infermeter.workloads.layers.rows import NOT_FINITE_REASON
 
 _MAX_ROWS = 30
 #: Float32 results differ by this relative error with the order of their sums.
@@ -44,7 +44,7 @@ def error_sections(data: ChapterData) -> list[Section]:
 def _error_of(row: Result, metric_name: str = "own_error") -> float | None:
     """Return a layer's relative error. It is infinite if the output was not finite, and None if it was not measured."""
     metric = metric_of(row, metric_name)
-    return math.inf if metric.reason == NOT_FINITE else metric.value
+    return math.inf if metric.reason == NOT_FINITE_REASON else metric.value
 
 
 def _largest_error_first(rows: list[Result]) -> list[Result]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from infermeter.core.spec.record import Record, Result, rows_by_parent
-from infermeter.workloads.layers.rows import FUSED
+from infermeter.workloads.layers.rows import FUSED_SEPARATOR
 
 #: A block that is slower or faster than its repeats by over this factor keeps a line of its own.
 _OUTLIER_RATIO = 1.25
@@ -25,11 +25,11 @@ def label_of(row: Result) -> str:
         return "(between layers)"
     if "fused" not in row.case:
         return "(unmapped)"
-    paths = str(row.case["fused"]).split(FUSED)
+    paths = str(row.case["fused"]).split(FUSED_SEPARATOR)
     parent = _common_parent(paths)
     if not parent:
-        return f"(fused: {FUSED.join(paths)})"
-    return f"(fused: {parent}: {FUSED.join(path.removeprefix(f'{parent}.') for path in paths)})"
+        return f"(fused: {FUSED_SEPARATOR.join(paths)})"
+    return f"(fused: {parent}: {FUSED_SEPARATOR.join(path.removeprefix(f'{parent}.') for path in paths)})"
 
 
 def _common_parent(paths: list[str]) -> str:

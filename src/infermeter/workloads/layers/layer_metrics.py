@@ -7,12 +7,12 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from infermeter.core.analysis.roofline import Work, uncounted
+from infermeter.core.analysis.roofline import Work, why_flops_are_unknown
 from infermeter.core.spec import registry
 from infermeter.core.spec.record import Metric, Result
 from infermeter.core.stats.describe import deviation
 from infermeter.core.stats.student import critical_t
-from infermeter.workloads.layers.rows import NOT_FINITE
+from infermeter.workloads.layers.rows import NOT_FINITE_REASON
 
 _SIZE_METRIC_UNITS = {"calls": "calls", "parameters": "", "activation_bytes": "B", "flops": "FLOP", "bytes_moved": "B"}
 
@@ -27,7 +27,7 @@ def size_metrics(layer: dict[str, Any], model: Result) -> dict[str, Metric]:
     if not was_surveyed(layer):
         reason = "an .onnx file does not show its modules"
         return {name: Metric(None, unit, reason) for name, unit in _SIZE_METRIC_UNITS.items()}
-    why_no_flops = uncounted(layer.get("uncounted"))
+    why_no_flops = why_flops_are_unknown(layer.get("uncounted"))
     why_no_bytes = _why_no_bytes(model)
     return {
         "calls": Metric(layer["calls"], "calls"),
@@ -40,7 +40,7 @@ def size_metrics(layer: dict[str, Any], model: Result) -> dict[str, Metric]:
 
 def work_of(layer: dict[str, Any], model: Result, is_eager: bool) -> Work:
     """Return the arithmetic and the memory traffic of a surveyed layer, to compare with the machine's ceilings."""
-    why_no_flops = uncounted(layer.get("uncounted"))
+    why_no_flops = why_flops_are_unknown(layer.get("uncounted"))
     why_no_bytes = _why_no_bytes(model)
     streams = []
     if not why_no_bytes:
@@ -83,7 +83,7 @@ def _mean_error(errors: list[float], why_missing: str, confidence: float) -> Met
     if not errors:
         return Metric(None, "", why_missing)
     if math.inf in errors:
-        return Metric(None, "", NOT_FINITE)
+        return Metric(None, "", NOT_FINITE_REASON)
     mean = fmean(errors)
     count = len(errors)
     metric = Metric(mean, "", statistic="mean", count=count, values=errors)

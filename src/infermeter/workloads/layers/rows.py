@@ -8,9 +8,9 @@ belong to no single layer.
 from __future__ import annotations
 
 #: Joins the paths of layers that a runtime has fused.
-FUSED = " + "
+FUSED_SEPARATOR = " + "
 #: The reason that is stored in place of a layer's error when that error is infinite.
-NOT_FINITE = "its output holds NaN or infinity, and the baseline's does not"
+NOT_FINITE_REASON = "its output holds NaN or infinity, and the baseline's does not"
 
 #: The fact that describes each layer.
 LAYERS_FACT = "layers"

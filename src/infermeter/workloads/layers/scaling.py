@@ -81,7 +81,7 @@ class Scaling:
         # One slope is noisy, so the growth must also hold from here to the largest batch.
         return min(_slope(points[index], points[index + 1]), _slope(points[index], points[-1]))
 
-    def between(self) -> list[int]:
+    def batches_to_predict(self) -> list[int]:
         """Return the batches to predict: those that were left out, or the middles of the gaps if there are many."""
         batches = [batch for batch, _ in self.points]
         unmeasured_count = batches[-1] - batches[0] + 1 - len(batches)
@@ -91,7 +91,7 @@ class Scaling:
         step = math.ceil(len(middles) / _MAX_PREDICTED_BATCHES)
         return middles[::step]
 
-    def plain(self, batches: Sequence[int] = ()) -> dict[str, Any]:
+    def to_dict(self, batches: Sequence[int] = ()) -> dict[str, Any]:
         """Return the scaling as JSON data, with predictions at these batches, or else between the measured ones."""
         return {
             "results": [result.id for result in self.results],
@@ -99,7 +99,9 @@ class Scaling:
             "case": {key: value for key, value in self.results[0].case.items() if key != "batch"},
             "knee": self.knee,
             "leave_one_out_error": self.error,
-            "predicted": [{"batch": batch, "latency": self.predict(batch)} for batch in batches or self.between()],
+            "predicted": [
+                {"batch": batch, "latency": self.predict(batch)} for batch in batches or self.batches_to_predict()
+            ],
         }
 
 

@@ -39,7 +39,7 @@ def scaling_sections(data: ChapterData) -> list[Section]:
             and row.case.get("direction") == model.case.get("direction")
         ]
         folds = [Fold([row]) for row in layers] if data.view.unfold else fold_repeats(layers, by_time=False)
-        batches = list(data.view.predict) or scaling.between()
+        batches = list(data.view.predict) or scaling.batches_to_predict()
         rows = [
             _scaling_row(fold.label, [scaling_by_first_result[row.id] for row in fold.rows], batches) for fold in folds
         ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from infermeter.core.spec.record import Result, rows_by_parent
 from infermeter.core.spec.settings import View
-from infermeter.core.text.digits import quantity, rough_percent, setting
+from infermeter.core.text.digits import option_value_text, quantity, rough_percent
 from infermeter.report.ceilings import bound_cell, ceilings_lines
 from infermeter.report.columns import Columns, format_metric, metric_of, percentile_column, uncertainty_column
 from infermeter.report.page import Line, Section, Table, Tone, plain_tones
@@ -178,5 +178,5 @@ def _shape_cell(layer: Result, setup_key: str) -> str:
     shapes = (layer.setup or {}).get(setup_key)
     if not isinstance(shapes, list) or not shapes or not isinstance(shapes[0], list):
         return ""
-    first_shape = "x".join(map(setting, shapes[0])) or "scalar"
+    first_shape = "x".join(map(option_value_text, shapes[0])) or "scalar"
     return f"{first_shape} +{len(shapes) - 1}" if len(shapes) > 1 else first_shape

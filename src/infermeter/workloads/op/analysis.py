@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.analysis.metrics import per
-from infermeter.core.analysis.roofline import Work, against_ceilings, uncounted
+from infermeter.core.analysis.metrics import rate_metric
+from infermeter.core.analysis.roofline import Work, against_ceilings, why_flops_are_unknown
 from infermeter.core.analysis.workload import Analysis
 from infermeter.core.spec.record import SUITE, Finding, Metric, Result
 from infermeter.core.text.digits import rough_percent
-from infermeter.core.text.spelling import operator_words
+from infermeter.core.text.operator_params import operator_words
 
 #: The timing loop's own cost is a finding when it is more than this share of the latency.
 _MAX_LOOP_OVERHEAD_SHARE = 0.25
@@ -74,7 +74,7 @@ def _with_listing_facts(result: Result, listing_facts: dict[str, Any]) -> Result
 def _with_call_metrics(result: Result, listing_facts: dict[str, Any]) -> Result:
     """Drop the metrics that an operator cannot have. Add its calls a second, and its part in a model if it has one."""
     metrics = {name: metric for name, metric in result.metrics.items() if name not in _INAPPLICABLE_METRICS}
-    metrics["throughput"] = per(metrics["latency"], 1, "calls/s")
+    metrics["throughput"] = rate_metric(metrics["latency"], 1, "calls/s")
     if "share" in listing_facts and not result.side:
         metrics["calls"] = Metric(listing_facts["calls"], "calls")
         metrics["share"] = Metric(listing_facts["share"], "")
@@ -88,7 +88,7 @@ def _with_work_and_rates(result: Result) -> Result:
     metrics = dict(result.metrics)
     metrics["flops"] = _count_metric(counts, "flops", "FLOP")
     metrics["bytes_moved"] = _count_metric(counts, "bytes", "B")
-    why_no_flops = None if "flops" in counts else uncounted(counts.get("uncounted"))
+    why_no_flops = None if "flops" in counts else why_flops_are_unknown(counts.get("uncounted"))
     if why_no_flops:
         metrics["flops"] = Metric(None, "FLOP", f"{why_no_flops}; declare them in flops=")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from infermeter.core.planning.control import Control
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
-from infermeter.core.text.spelling import operator_words
+from infermeter.core.text.operator_params import operator_words
 from infermeter.workloads.op.declaration import SUITE_SOURCE, WORKLOAD
 
 if TYPE_CHECKING:

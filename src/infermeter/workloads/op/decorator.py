@@ -159,7 +159,7 @@ def parameters_of(function: Any) -> tuple[dict[str, Any], bool]:
     return defaults, takes_any_keyword
 
 
-def listed(operators: Mapping[str, Any]) -> list[dict[str, Any]]:
+def case_entries(operators: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return an entry of plain data for each case of these operators. A function that declares none is one case.
 
     An entry has the operator's `name`, the case's `params`, the names of the parameters that the operator `takes`

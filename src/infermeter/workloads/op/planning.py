@@ -9,13 +9,13 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from infermeter.core.planning.plan import Plan, plan_of
-from infermeter.core.planning.request import Point, Request, applied
-from infermeter.core.planning.sides import settle
+from infermeter.core.planning.request import Point, Request, case_at_point
+from infermeter.core.planning.sides import assign_parts
 from infermeter.core.planning.values import split_commas
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.registry import flag
-from infermeter.core.text.spelling import operator_words
+from infermeter.core.text.operator_params import operator_words
 from infermeter.errors import UsageError, suggestion
 from infermeter.workloads.op.declaration import SUITE_SOURCE
 
@@ -153,12 +153,12 @@ def _candidate_of(baseline: Case, change: Point) -> Case:
             other_suite, _, operator = str(value).rpartition(":")
             suite = other_suite or suite
     model = f"{suite}:{operator}" if suite else operator
-    return applied(replace(baseline, model=model), _with_sizes_as_params(options))
+    return case_at_point(replace(baseline, model=model), _with_sizes_as_params(options))
 
 
 def _process_options() -> list[str]:
     """Return the names of the options that set up a worker's process, and so apply to the one that lists too."""
-    return [*registry.changing("process"), "threads", "seed"]
+    return [*registry.options_changing("process"), "threads", "seed"]
 
 
 def _restricted_to(point: Point, options: Sequence[str]) -> Point:
@@ -171,7 +171,7 @@ def _baselines_of_suite(selection: Selection, request: Request, lister: Lister) 
     prefix = f"{selection.suite}:" if selection.suite else ""
     points = [_with_sizes_as_params(point) for point in request.points]
     suite_case = Case(prefix + SUITE_SOURCE, request.workload.name)
-    entries = lister(applied(suite_case, _restricted_to(points[0], _process_options())))
+    entries = lister(case_at_point(suite_case, _restricted_to(points[0], _process_options())))
     if not entries:
         raise UsageError(f"{selection.suite} declares no operator. Put @infermeter.op(...) above its factories.")
     _check_parameters_exist(points[0], entries)
@@ -180,7 +180,7 @@ def _baselines_of_suite(selection: Selection, request: Request, lister: Lister) 
     for entry in _select_by_tag(entries, selection):
         declared = _declared_case(entry, prefix, request.workload.name)
         for point in points:
-            case = applied(declared, _without_foreign_params(point, entry))
+            case = case_at_point(declared, _without_foreign_params(point, entry))
             if _keeps_device_and_direction(declared, case):
                 baselines.append(_Baseline(case, entry["known"]))
     return baselines
@@ -277,7 +277,7 @@ def _model_case(model: str, request: Request) -> tuple[Case, Sequence[str]]:
     if first_point.get(("direction", None), "forward") != "forward":
         raise UsageError("--from collects a forward pass. Leave --direction out.")
     options = _restricted_to(first_point, (*building_options, *_process_options(), "device"))
-    groups, notes = settle([[applied(Case(model), options)]], (), ())
+    groups, notes = assign_parts([[case_at_point(Case(model), options)]], (), ())
     return groups[0][0], notes
 
 
@@ -292,5 +292,5 @@ def _baselines_of_model(model: Case, request: Request, lister: Lister) -> list[_
         case = Case(entry["name"], request.workload.name, params=entry["params"], direction="forward")
         for point in request.points:
             timing_options = {axis: value for axis, value in point.items() if axis[0] not in building_options}
-            baselines.append(_Baseline(applied(case, timing_options), {**entry["known"], "from": model.model}))
+            baselines.append(_Baseline(case_at_point(case, timing_options), {**entry["known"], "from": model.model}))
     return baselines

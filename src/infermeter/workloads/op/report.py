@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from infermeter.core.spec.record import Result, flat_case
-from infermeter.core.text.digits import quantity, setting
-from infermeter.core.text.spelling import SPELT_TENSOR, operator_words
+from infermeter.core.text.digits import option_value_text, quantity
+from infermeter.core.text.operator_params import TENSOR_PATTERN, operator_words
 from infermeter.report.ceilings import bound_cell, ceilings_lines
 from infermeter.report.columns import (
     Columns,
@@ -52,14 +52,14 @@ class OperatorReport(WorkloadReport):
         case = dict(result.case)
         if not isinstance(case.get("params"), dict):
             return flat_case(case)
-        operator = setting(case.pop("operator", ""))
+        operator = option_value_text(case.pop("operator", ""))
         if case.pop("direction", None) == "backward":
             operator += " backward"
         parameters = operator_words(case.pop("params"))
         source_model = (result.setup or {}).get("from")
         if source_model:
             shorten = partial(_short_tensor, case.get("dtype"))
-            parameters = re.sub(rf"(?:\w+=)?{SPELT_TENSOR.pattern}", shorten, parameters)
+            parameters = re.sub(rf"(?:\w+=)?{TENSOR_PATTERN.pattern}", shorten, parameters)
         displayed = {"operator": operator, "parameters": parameters, **flat_case(case)}
         if source_model:
             displayed["model"] = source_model

@@ -7,11 +7,11 @@ import math
 from infermeter.core.analysis.problems import fails_gate
 from infermeter.core.spec import registry
 from infermeter.core.spec.record import Comparison, Record, Result
+from infermeter.core.spec.used_up_state import STOPPED_WORK_SPEEDUP, USES_UP_STATE
 from infermeter.core.stats.intervals import from_rounds
 from infermeter.core.stats.sequential import FIRST_LOOK, gate_state
 from infermeter.core.text.digits import number, quantity
 from infermeter.workloads.pytest_suite.declaration import STOPPED_WORK_REMEDY
-from infermeter.workloads.pytest_suite.marks import STOPPED_WORK_SPEEDUP, USES_UP_STATE
 
 #: First calls are noisy, so their interval may stay wide. Being this many times over the gate in every round is proof
 #: of a slowdown too.

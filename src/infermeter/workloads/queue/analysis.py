@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.analysis.metrics import timing
+from infermeter.core.analysis.metrics import timing_metric
 from infermeter.core.analysis.series import series_of, throughput_of
 from infermeter.core.analysis.workload import Analysis
 from infermeter.core.spec.metrics import REQUEST_RATE
@@ -32,7 +32,7 @@ class QueueAnalysis(Analysis):
         confidence = context.rules.confidence
         series = series_of(side.trace.blocks)
         waves = series.pop("latency")
-        metrics = {name: timing(blocks, confidence) for name, blocks in series.items()}
+        metrics = {name: timing_metric(blocks, confidence) for name, blocks in series.items()}
         requests_served = [throughput_of(wave) * (wave.seconds or 0.0) for wave in waves]
         metrics["throughput"] = rate_of(waves, requests_served, REQUEST_RATE, confidence)
         # Each request has the size of the batch that it was in, so a batch of n is listed n times.

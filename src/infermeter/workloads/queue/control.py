@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from infermeter.core.planning.control import Control
-from infermeter.core.processes.forking import ended_on_error
+from infermeter.core.processes.forking import closed_on_error
 from infermeter.core.spec.case import Case
 from infermeter.workloads.queue.declaration import WORKLOAD
 from infermeter.workloads.queue.instances import Instances
@@ -29,7 +29,7 @@ class QueueControl(Control):
         if not is_timed:
             return launcher.fresh()
         instances = Instances(case, launcher.scratch, launcher.timeout)
-        with ended_on_error(instances):
+        with closed_on_error(instances):
             for _ in range(case.instances or 1):
                 instances.add(launcher.fresh())
         return instances

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+from infermeter.core.processes.broadcast import ask_all
 from infermeter.core.processes.process import Process
-from infermeter.core.processes.team import ask_all
 from infermeter.core.spec import messages as m
 from infermeter.core.spec.case import Case
 from infermeter.devices.cpu.memory import shared_pages

@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import fmean, median
 
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.analysis.metrics import per, timing
+from infermeter.core.analysis.metrics import rate_metric, timing_metric
 from infermeter.core.analysis.series import samples_in, series_of, token_gaps
 from infermeter.core.analysis.workload import Analysis
 from infermeter.core.spec.load import SEARCH, limits_of
@@ -45,12 +45,12 @@ class ServeAnalysis(Analysis):
 
         no_gaps = Metric(None, "s", output_tokens.reason or "no answer had a second chunk")
         metrics = {"decode_step": no_gaps, "token_gap": no_gaps}
-        metrics.update({name: timing(blocks, confidence) for name, blocks in series.items()})
+        metrics.update({name: timing_metric(blocks, confidence) for name, blocks in series.items()})
         metrics.update(
             prefill=Metric(None, "s", "a client cannot tell it from queueing; see ttft"),
             sampling=Metric(None, "s", "a client cannot tell it from the step"),
             throughput=rate_of(waves, [len(samples_in(wave)) for wave in waves], REQUEST_RATE, confidence),
-            decode_throughput=per(metrics["decode_step"], 1, TOKEN_RATE),
+            decode_throughput=rate_metric(metrics["decode_step"], 1, TOKEN_RATE),
             output_throughput=Metric(None, TOKEN_RATE, output_tokens.reason),
             total_throughput=Metric(None, TOKEN_RATE, _NO_USAGE),
             goodput=_goodput(waves, case.get("goodput"), output_tokens, confidence),

@@ -52,8 +52,8 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     if case.ranks:
         model = torch.nn.parallel.DistributedDataParallel(model, static_graph=True)
     if case.runtime == "torch-compile":
-        model = torch_compile.targeted(case)(model)
-        runner = torch_compile.watched(case, runner)
+        model = torch_compile.target_compiler(case)(model)
+        runner = torch_compile.with_compile_review(case, runner)
     args, kwargs = eager.move((program.args, program.kwargs), device)
     forward = Program(model, args, kwargs).bound()
     wait = runner.device.wait

@@ -131,14 +131,14 @@ def _usable_dynamic_export(
         return None
     if shapes_vary:
         for shapes in program.shapes:
-            if entry is None or not guards.hold(entry.data["assumed"], shapes):
+            if entry is None or not guards.assumptions_hold(entry.data["assumed"], shapes):
                 raise Unsupported(
                     "this module's export holds only for some sizes, and not for inputs of "
                     f"{list(map(list, shapes))}. Give inputs of one shape, or use --runtime torch."
                 )
     if entry is None:
         return None
-    if any_size or guards.hold(entry.data["assumed"], input_shapes(program)):
+    if any_size or guards.assumptions_hold(entry.data["assumed"], input_shapes(program)):
         return entry
     return None
 

@@ -66,7 +66,7 @@ def _guards_on(symbolic_sizes: list[Any]) -> list[Any]:
     return [_as_term(condition) for condition in conditions if condition.free_symbols <= input_symbols]
 
 
-def hold(assumed: dict[str, Any], shapes: Sequence[Sequence[int]]) -> bool:
+def assumptions_hold(assumed: dict[str, Any], shapes: Sequence[Sequence[int]]) -> bool:
     """Return whether these input shapes meet a trace's `shape_assumptions`. What cannot be worked out does not hold."""
     if [len(shape) for shape in shapes] != [len(terms) for terms in assumed["shapes"]]:
         return False

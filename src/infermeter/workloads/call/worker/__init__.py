@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from infermeter.core.building.program import Built, build, quantization
+from infermeter.core.building.program import Built, build, survey_quantization
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Conversion
 from infermeter.runtimes.interface import Exports, is_native, runtime_of
@@ -20,9 +20,9 @@ from infermeter.workloads.call.worker.exporting import start_exported as start_e
 from infermeter.workloads.call.worker.exporting import unpack as unpack
 from infermeter.workloads.call.worker.memory_check import memory_shortage
 from infermeter.workloads.call.worker.pipeline_steps import PipelineSampler
-from infermeter.workloads.call.worker.runners import fed as fed
 from infermeter.workloads.call.worker.runners import setup_of as setup_of
 from infermeter.workloads.call.worker.runners import start as start
+from infermeter.workloads.call.worker.runners import with_real_inputs as with_real_inputs
 from infermeter.workloads.call.worker.used_up_state import StateWatch
 from infermeter.workloads.interface import Job, Prepared
 
@@ -38,7 +38,7 @@ def check(source: str, case: Case, free: int) -> str | None:
 def convert(job: Job, inputs: Path) -> Conversion:
     """Export the model if its runtime needs that. Otherwise only find out what quantising does to it, if asked."""
     if is_native(job.case) or not isinstance(runtime_of(job.case), Exports):
-        return Conversion(quantization(job, for_later=_float_output_file(job)))
+        return Conversion(survey_quantization(job, for_later=_float_output_file(job)))
     return Conversion(export=exporting.export(job, build(job, fingerprint=True), inputs))
 
 
@@ -77,7 +77,7 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     )
     if program.marks is not None:
         prepared = replace(prepared, sampler=PipelineSampler(program.marks))
-    return runners.fed(job, prepared, built.feed)
+    return runners.with_real_inputs(job, prepared, built.feed)
 
 
 def _float_output_file(job: Job) -> Path | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.core.building.program import Built, converted, on_host
+from infermeter.core.building.program import Built, on_host, setup_with_export
 from infermeter.core.exchange.tensors import read_tensors, write_tensors
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Artifact, Export
@@ -29,7 +29,9 @@ def export(job: Job, built: Built, inputs: Path) -> Export | None:
         return None
     write_tensors(inputs, tensor_inputs(program))
     batching = built.feed.batches.batching if built.feed else None
-    return Export(Artifact(artifact.data, converted(built, artifact.setup)), str(inputs), built.case.threads, batching)
+    return Export(
+        Artifact(artifact.data, setup_with_export(built, artifact.setup)), str(inputs), built.case.threads, batching
+    )
 
 
 def unpack(case: Case, export: Export) -> tuple[Case, Artifact, dict[str, Any]]:
@@ -53,4 +55,4 @@ def start_exported(job: Job, export: Export) -> Prepared:
         return prepared
     from infermeter.core.building.feeding import exported_feed
 
-    return runners.fed(job, prepared, exported_feed(export.batching, inputs))
+    return runners.with_real_inputs(job, prepared, exported_feed(export.batching, inputs))

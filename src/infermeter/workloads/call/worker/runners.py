@@ -40,7 +40,7 @@ def setup_of(built: Built, runner: Runner, conversion: Conversion | None) -> Set
     return built.setup.merged(runner.setup).merged(conversion.setup if conversion else Setup())
 
 
-def fed(job: Job, prepared: Prepared, feed: Feed | None) -> Prepared:
+def with_real_inputs(job: Job, prepared: Prepared, feed: Feed | None) -> Prepared:
     """Return the prepared case set up to time and judge the real inputs of `feed`, or unchanged if there are none."""
     if not feed:
         return prepared

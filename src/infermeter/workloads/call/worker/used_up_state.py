@@ -20,11 +20,11 @@ from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 from infermeter.core.spec.setup import Setup
+from infermeter.core.spec.used_up_state import STOPPED_WORK_SPEEDUP, USES_UP_STATE
 from infermeter.core.text.digits import quantity
 from infermeter.errors import Unsupported
 from infermeter.runtimes.runner import Runner
 from infermeter.sources.program import Program
-from infermeter.workloads.pytest_suite.marks import STOPPED_WORK_SPEEDUP, USES_UP_STATE
 
 _COLLECTIONS = (list, dict, set, deque, bytearray)
 _EMPTY_ITERABLES: tuple[Any, ...] = ([], (), range(0), {}, {}.items(), {}.values(), set())

@@ -39,8 +39,8 @@ def convert(job: Job, inputs: Path) -> Conversion:
     job = replace(job, case=_with_default_length(job.case))
     module = starting.decoder_module(job)
     needs_export = not isinstance(module, Starts)
-    maker = prompts.Maker(job)
-    quantization_setup = building.quantization(job, maker)
+    maker = prompts.PromptMaker(job)
+    quantization_setup = building.survey_quantization(job, maker)
     case_to_build = job.case
     if quantization_setup.readings:  # it has been quantised already, and only its prompt is still needed
         case_to_build = replace(job.case, quantize=None, peft=None)
@@ -53,14 +53,14 @@ def convert(job: Job, inputs: Path) -> Conversion:
         return Conversion(setup, inputs=str(inputs))
     job.announce("export")
     artifact = module.convert(built.case, building.on_host(built.program), job.open_cache())
-    setup = building.converted(built, artifact.setup).merged(maker.setup)
+    setup = building.setup_with_export(built, artifact.setup).merged(maker.setup)
     return Conversion(setup, Export(artifact, str(inputs), built.case.threads))
 
 
 def write_inputs(job: Job, path: Path) -> None:
     """Write the case's prompt to a file, for other sides to use."""
     job = replace(job, case=_with_default_length(job.case))
-    building.write_inputs(job, path, prompts.Maker(job))
+    building.write_inputs(job, path, prompts.PromptMaker(job))
 
 
 def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepared:

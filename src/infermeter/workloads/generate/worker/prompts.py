@@ -86,7 +86,7 @@ def real_shapes(job: Job) -> dict[Shapes, Callable[[], Inputs]]:
     return real_prompts.prompt_shapes(job)
 
 
-class Maker:
+class PromptMaker:
     """Gives a loaded model its prompt. `setup` then holds what else was learnt, such as the time to tokenise."""
 
     def __init__(self, job: Job) -> None:

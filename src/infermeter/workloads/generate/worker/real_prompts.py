@@ -78,7 +78,7 @@ def prompt_shapes(job: Job) -> dict[Shapes, Callable[[], Inputs]]:
 
 def describe_prompts(case: Case, batches: Batches) -> Setup:
     """Return the facts and findings about the real inputs, with the lengths that they have as prompts."""
-    setup = feeding.described(case, batches)
+    setup = feeding.describe_data(case, batches)
     if batches.layout.kind == "transcripts":
         setup.findings.update(_fixed_tokens_finding(case, batches.index))
     if batches.layout.unit != "tokens":

@@ -12,7 +12,7 @@ from infermeter.core.spec import registry
 from infermeter.core.spec.built_in import USUAL_RUNTIME
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Conversion
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.core.spec.setup import Setup
 from infermeter.errors import Unsupported
 from infermeter.runtimes.decoder import Decoder, Engine
@@ -42,7 +42,7 @@ def decoder_module(job: Job) -> Any:
     if not module_name:
         generating_runtimes = ", ".join(other.name for other in registry.runtimes().values() if other.decoder)
         raise Unsupported(f"The {job.case.runtime} runtime cannot generate. Use one of: {generating_runtimes}.")
-    return imported(module_name)
+    return import_named(module_name)
 
 
 def start(job: Job, conversion: Conversion, fingerprint: bool) -> Started:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from infermeter.core.building.program import Built, build, quantization
+from infermeter.core.building.program import Built, build, survey_quantization
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Conversion
@@ -44,7 +44,7 @@ def convert(job: Job, inputs: Path) -> Conversion:
     """Find a model's layers, export it if its runtime needs that, and measure the device's ceilings."""
     if job.case.backward and job.case.is_quantized:
         raise Unsupported("A quantised model has no backward pass. Leave --backward out.")
-    quantization_setup = quantization(job)
+    quantization_setup = survey_quantization(job)
     # Quantising changes the loaded model, which must not happen twice.
     must_reload = bool(quantization_setup.readings) and not job.live
     runs_natively = is_native(job.case)

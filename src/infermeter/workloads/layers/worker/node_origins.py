@@ -14,7 +14,7 @@ from infermeter.runtimes.converters.onnx.export import onnx_model
 from infermeter.sources.layer_names import lineage, path_of_node, scope_of
 from infermeter.sources.onnx import graph as onnx_graph
 from infermeter.workloads.interface import Job
-from infermeter.workloads.layers.rows import FUSED, GAP_ROW, LAYERS_FACT, UNMAPPED_ROW, row_name
+from infermeter.workloads.layers.rows import FUSED_SEPARATOR, GAP_ROW, LAYERS_FACT, UNMAPPED_ROW, row_name
 from infermeter.workloads.layers.worker.selection import ModelPart, build_tree, select_layers
 from infermeter.workloads.layers.worker.timing import ExportedModel
 
@@ -130,7 +130,7 @@ class NodeOrigins:
         if len(paths) == 1:
             return row_name("forward", "layer", paths[0])
         paths.sort(key=lambda path: self._layer_positions[path])
-        return row_name("forward", "unmapped", FUSED.join(paths))
+        return row_name("forward", "unmapped", FUSED_SEPARATOR.join(paths))
 
     def rows_of_optimised(self, optimised_graph: Any) -> dict[str, str]:
         """Return the row of each node of the optimised graph, by its name.

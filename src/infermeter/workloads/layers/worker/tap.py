@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 from infermeter.core.building.program import Built
 from infermeter.core.exchange.tensors import as_tensor
 from infermeter.core.spec import registry
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.errors import Unsupported
 from infermeter.runtimes.runner import tensor_inputs
 from infermeter.sources.program import Inputs, Program
@@ -46,7 +46,7 @@ def layer_tap_of(runtime: str) -> TapsLayers:
     module_name = registry.runtime(runtime).layer_tap
     if not module_name:
         raise Unsupported(f"{runtime} does not show what its layers give. Use torch or onnxruntime.")
-    return cast(TapsLayers, imported(module_name))
+    return cast(TapsLayers, import_named(module_name))
 
 
 def input_arrays(inputs: Inputs) -> list[Any]:

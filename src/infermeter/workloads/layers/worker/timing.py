@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 from infermeter.core.building.program import Built
 from infermeter.core.spec import registry
 from infermeter.core.spec.messages import Export, Layers
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.workloads.interface import Job, Prepared
 
 if TYPE_CHECKING:
@@ -58,4 +58,4 @@ class TimesExports(Protocol):
 
 def layer_timing_of(runtime: str) -> LayerTiming:
     """Import the module that times layers on the runtime with this name."""
-    return cast(LayerTiming, imported(registry.runtime(runtime).layer_timing))
+    return cast(LayerTiming, import_named(registry.runtime(runtime).layer_timing))

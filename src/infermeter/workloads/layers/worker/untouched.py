@@ -11,5 +11,5 @@ from infermeter.workloads.interface import Job, Prepared
 def start_untouched(job: Job, built: Built) -> Prepared:
     """Start a module in this process, ready to go through its real inputs if it has any."""
     started = Prepared(call.start(job, built), Setup())
-    runner = call.fed(job, started, built.feed).runner
+    runner = call.with_real_inputs(job, started, built.feed).runner
     return Prepared(runner, runner.setup, sequence=built.program.sequence)

@@ -8,14 +8,14 @@ from infermeter.core.building.program import build
 from infermeter.errors import UsageError
 from infermeter.workloads.interface import Job
 from infermeter.workloads.op.declaration import WORKLOAD
-from infermeter.workloads.op.decorator import listed
+from infermeter.workloads.op.decorator import case_entries
 from infermeter.workloads.op.worker import source
 
 
 def entries(job: Job) -> list[dict[str, Any]]:
     """Return an entry for each case of the job's suite. If the job is a model, list the operator calls it makes."""
     if job.case.workload == WORKLOAD.name:
-        return listed(source.suite_operators(job.case))
+        return case_entries(source.suite_operators(job.case))
     return _entries_of_model(job)
 
 

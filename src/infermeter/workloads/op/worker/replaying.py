@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from infermeter.core.text.spelling import SPELT_TENSOR
+from infermeter.core.text.operator_params import TENSOR_PATTERN
 from infermeter.errors import Unsupported
 
 #: Stands for any `torch.device`, as the call is made again on the case's own device.
@@ -77,7 +77,7 @@ class _TensorDescription:
 
 def _parse_tensor(text: str) -> _TensorDescription | None:
     """Return the description in an encoded tensor, or None if the text is something else."""
-    match = SPELT_TENSOR.fullmatch(text)
+    match = TENSOR_PATTERN.fullmatch(text)
     if not match:
         return None
     dtype, shape, strides, smallest, largest, plus_sign = match.groups()

@@ -13,7 +13,7 @@ from infermeter.core.building.program import Built
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Probe
-from infermeter.core.spec.parts import imported
+from infermeter.core.spec.parts import import_named
 from infermeter.core.spec.setup import Setup
 from infermeter.devices.device import HOST, Device
 from infermeter.runtimes.interface import CompilesInTorch, is_native
@@ -79,7 +79,7 @@ def _compiling_runtime(case: Case) -> CompilesInTorch | None:
     module_name = registry.runtime(str(case.runtime)).function_compiler
     if not module_name:
         return None
-    return cast(CompilesInTorch, imported(module_name))
+    return cast(CompilesInTorch, import_named(module_name))
 
 
 def _waiting_for_jax(program: Program) -> Program:

@@ -18,7 +18,7 @@ from infermeter.workloads.call.worker.used_up_state import StateWatch
 from infermeter.workloads.interface import Job, Prepared
 from infermeter.workloads.pytest_suite.declaration import STOPPED_WORK_REMEDY
 from infermeter.workloads.pytest_suite.worker.fixture import Target
-from infermeter.workloads.pytest_suite.worker.suite import collected
+from infermeter.workloads.pytest_suite.worker.suite import collected_suite
 
 
 def check(source: str, case: Case, free: int) -> str | None:
@@ -38,7 +38,7 @@ def drive(job: Job, measure: Callable[[Prepared], None]) -> None:
         prepare_target = _prepare_with_setup if target.setup or target.teardown else _prepare_plain
         measure(prepare_target(job.case, target))
 
-    collected().measure(job.case.params["test"], measure_target)
+    collected_suite().measure(job.case.params["test"], measure_target)
 
 
 def _prepare_plain(case: Case, target: Target) -> Prepared:

@@ -70,7 +70,7 @@ def exposed_listeners() -> set[Listener]:
 def _started_processes() -> set[int]:
     """Return the processes that this worker has started, directly or not, with those that became daemons."""
     mark = child_processes.mark_of(os.getpid())
-    processes = child_processes.marked({mark}) if mark else set()
+    processes = child_processes.marked_pids({mark}) if mark else set()
     # Where the system does not let a worker be marked, its process group still tells most of them.
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):

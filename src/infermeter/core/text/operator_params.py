@@ -8,7 +8,7 @@ from typing import Any
 
 #: Matches a tensor among an operator's parameters, as `workloads/op/worker/dispatched.py` writes it. The groups are
 #: the dtype, the shape, any strides, and either the two ends of its values' range or a `+` for positive values.
-SPELT_TENSOR = re.compile(r"(\w+)(\[[\d,]*\])(?:/(\[[\d,]*\]))?(?:=(-?\d+)\.\.(-?\d+)|(\+))?")
+TENSOR_PATTERN = re.compile(r"(\w+)(\[[\d,]*\])(?:/(\[[\d,]*\]))?(?:=(-?\d+)\.\.(-?\d+)|(\+))?")
 
 
 def operator_words(params: dict[str, Any]) -> str:

@@ -32,7 +32,7 @@ from infermeter.core.running.same_inputs import share_inputs
 from infermeter.core.running.shape_turns import split_into_turn_takers, take_turns
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import MAX_BATCH, Case
-from infermeter.core.spec.load import searched
+from infermeter.core.spec.load import searched_load_option
 from infermeter.core.spec.record import TURNS_WITH, Error, Record, Run
 from infermeter.core.spec.settings import SamplingSettings
 from infermeter.core.spec.trace import Outcome
@@ -167,7 +167,7 @@ class GroupRunner:
         effort, rules = self.plan.settings(group)
         if isinstance(self.pool, Pool):
             self.pool.gated_metrics = dict(rules.fail_if_worse)
-        loop_type = CapacityLoop if searched(cases[0].given()) else Loop
+        loop_type = CapacityLoop if searched_load_option(cases[0].given()) else Loop
         loop = loop_type(cases, self.pool, effort, rules, self.plan.share(rules), progress)
         for side, planned_case in zip(loop.sides, group.cases):
             side.trace.error = self._errors_by_case_id.get(id(planned_case))

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from infermeter.core.planning.plan import Plan
-from infermeter.core.planning.sides import settle
+from infermeter.core.planning.sides import assign_parts
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 
 
-def completed(plan: Plan, live: Collection[str]) -> Plan:
+def with_options_from_files(plan: Plan, live: Collection[str]) -> Plan:
     """Return the plan with the options that each model's files imply. `live` names the models that have no files."""
     options_by_model: dict[str, dict[str, str]] = {}
 
@@ -29,6 +29,6 @@ def completed(plan: Plan, live: Collection[str]) -> Plan:
     if not any(options_by_model.values()):
         return plan
     side_count = max(len(cases) for cases in sides)
-    settled, notes = settle(sides, [{}] * side_count, live)
+    settled, notes = assign_parts(sides, [{}] * side_count, live)
     groups = [replace(group, cases=tuple(cases)) for group, cases in zip(plan.groups, settled)]
     return replace(plan, groups=groups, notes=(*plan.notes, *notes))
