@@ -15,7 +15,7 @@ from pathlib import Path
 
 import infermeter
 from infermeter.formats import NAMES
-from infermeter.formats.config import Configured, plan_config
+from infermeter.formats.config import ConfigRequest, plan_config
 from infermeter.report.charts import charts_by_chapter
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
@@ -107,7 +107,7 @@ def fuzz(seconds, folders):
             (suffix, text), count = chance.choice(seeds), count + 1
             text = text if len(text) < 3000 or text[0] in "[{" else text[:3000]
             (path := Path(folder, f"file{suffix}")).write_bytes(mutated(text, chance).encode(errors="replace"))
-            survives(plan_config, Configured(path))
+            survives(plan_config, ConfigRequest(path))
             if suffix != ".yaml" and (report := survives(infermeter.load, path)):
                 for format in chance.sample([name for name in NAMES if name not in ("html", "svg", "png")], 5):
                     survives(report.render, format)

@@ -75,7 +75,7 @@ class CompilesInTorch(Protocol):
     def compiler(self, case: Case) -> Callable[[Any], Any]:
         """Return a function that takes a callable, and returns it compiled with the case's options."""
 
-    def watched(self, case: Case, runner: Runner) -> Runner:
+    def with_compile_review(self, case: Case, runner: Runner) -> Runner:
         """Return the runner of compiled code with a `review` that reports what the compiler did."""
 
 

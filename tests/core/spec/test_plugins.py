@@ -24,27 +24,6 @@ def start(case, program):
     clashing = {"batch": 99, "seed": 7, "cache": "warm", "runtime": "other", "threads": 5}
     return Runner(lambda: time.sleep(pad / 1e3) or call(), Setup(clashing, readings={"scratch": 1000 * pad}))
 """
-WORKLOAD = """
-from dataclasses import replace
-from time import perf_counter
-from infermeter.plugin import MetricKind, Option, Sampler, Samples, Workload
-from infermeter.workloads.call import worker as plain_call
-
-WORKLOAD = Workload(
-    "twice", __name__, chosen_by="twice", like="call", options={"twice": Option("flag", "Call twice.")},
-    metrics={"second_call": MetricKind("s", "second call", compared=True, column=True)},
-)
-
-class Twice(Sampler):
-    def sample(self, calls, wanted):
-        marks = [perf_counter(), *(calls.runner.call() and perf_counter() for _ in range(2))]
-        return Samples([marks[2] - marks[0]], {"second_call": [[marks[2] - marks[1]]]})
-
-check, convert = plain_call.check, plain_call.convert
-
-def prepare(job, conversion, fingerprint):
-    return replace(plain_call.prepare(job, conversion, fingerprint), sampler=Twice())
-"""
 ENGINE = """
 import queue, threading, time
 from infermeter.plugin import Engine, Option, Runtime
@@ -84,10 +63,21 @@ twice = "twice:WORKLOAD"
 """
 
 
+def example_under(heading):
+    """Return the first block of Python under a heading of the guide to plug-ins."""
+    section = (ROOT / "docs" / "extending.md").read_text().split(f"## {heading}\n")[1]
+    return section.split("```python\n")[1].split("```")[0]
+
+
 @pytest.fixture
 def plugged(cli, folder, monkeypatch):
     (project := folder.parent / "project").mkdir()
-    files = {"padded.py": RUNTIME, "threaded.py": ENGINE, "twice.py": WORKLOAD, "pyproject.toml": POINTS}
+    files = {
+        "padded.py": RUNTIME,
+        "threaded.py": ENGINE,
+        "twice.py": example_under("A workload"),
+        "pyproject.toml": POINTS,
+    }
     for name, text in files.items():
         (project / name).write_text(text)
     install(project, folder, monkeypatch)

@@ -130,7 +130,9 @@ def _configure_process(case: Case, threads: int) -> None:
 
 def _runs_as_module(case: Case, program: Program) -> bool:
     """Return whether a program's model is treated as a torch module. The python runtime only calls it."""
-    return is_module(program.function) and case.runtime != "python"
+    if case.runtime and not registry.runtime(case.runtime).runs_modules:
+        return False
+    return is_module(program.function)
 
 
 def _with_method(case: Case, program: Program) -> Program:

@@ -22,7 +22,6 @@ from infermeter.workloads.call.worker.memory_check import memory_shortage
 from infermeter.workloads.call.worker.pipeline_steps import PipelineSampler
 from infermeter.workloads.call.worker.runners import setup_of as setup_of
 from infermeter.workloads.call.worker.runners import start as start
-from infermeter.workloads.call.worker.runners import with_real_inputs as with_real_inputs
 from infermeter.workloads.call.worker.used_up_state import StateWatch
 from infermeter.workloads.interface import Job, Prepared
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from infermeter.core.building.program import Built
 from infermeter.core.spec.setup import Setup
-from infermeter.workloads.call import worker as call
+from infermeter.workloads.call.worker import runners
 from infermeter.workloads.interface import Job, Prepared
 
 
 def start_untouched(job: Job, built: Built) -> Prepared:
     """Start a module in this process, ready to go through its real inputs if it has any."""
-    started = Prepared(call.start(job, built), Setup())
-    runner = call.with_real_inputs(job, started, built.feed).runner
+    started = Prepared(runners.start(job, built), Setup())
+    runner = runners.with_real_inputs(job, started, built.feed).runner
     return Prepared(runner, runner.setup, sequence=built.program.sequence)

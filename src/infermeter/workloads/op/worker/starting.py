@@ -65,7 +65,7 @@ def _start(job: Job, built: Built, probe: Probe) -> _StartedOperator:
 
     runner = _start_in_torch(job, built, probe)
     if compiling_runtime:
-        runner = compiling_runtime.watched(case, runner)
+        runner = compiling_runtime.with_compile_review(case, runner)
     device_kind = probe.device.partition(":")[0]
     if device_kind == "cuda":
         return _StartedOperator(runner, program, runner.device)

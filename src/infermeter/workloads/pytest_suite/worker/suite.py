@@ -117,7 +117,7 @@ class _LateRegistration:
         config.pluginmanager.register(self._suite)
 
 
-def serve_inside_pytest(serve: Callable[[], None]) -> None:
+def within(serve: Callable[[], None]) -> None:
     """Start pytest, and call `serve` from inside it once the tests are collected. Raise an error if pytest ends."""
     arguments = [*json.loads(os.environ[ARGUMENTS_VARIABLE]), "--capture=no"]
     status = pytest.main(arguments, plugins=[_LateRegistration(Suite(serve))])
