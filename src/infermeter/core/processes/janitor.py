@@ -48,7 +48,7 @@ def _kill_groups(groups: set[int], series: int) -> None:
     # This process runs without the package, so the module is loaded by its path.
     path = os.path.join(os.path.dirname(__file__), "..", "..", "devices", "cpu", "child_processes.py")
     child_processes = runpy.run_path(path)
-    child_processes["end"]({series + group for group in groups})
+    child_processes["kill_marked"]({series + group for group in groups})
 
 
 def _remove_folders(folders: list[str]) -> None:
