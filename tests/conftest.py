@@ -10,6 +10,8 @@ from hypothesis import settings
 from infermeter.core.processes.telemetry import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
+# Tests run side by side. Threads that spin while they wait for each other then make torch ten times slower.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -6,8 +6,6 @@ from pathlib import Path
 
 _CANDIDATES = Path(__file__).with_name("faults") / "candidates.py"
 write_reviews = runpy.run_path(str(_CANDIDATES))["write_reviews"]
-#: Beside other tests, threads that spin make calls too slow to repeat, and dropout is judged by repeats.
-_NO_SPINNING = "--env OMP_WAIT_POLICY=passive"
 _BERT = "run sentence-transformers/all-MiniLM-L6-v2 --seq 16"
 
 
@@ -87,7 +85,7 @@ HONEST_AND_SLOW = {
     **{f"network on {name}": f"run c.py:network --vs runtime={name}" for name in ("onnxruntime", "openvino", "jax")},
     "MiniLM with 1 thread": f"{_BERT} --threads 2 --vs threads=1",
     "MiniLM with eager attention": f"{_BERT} --vs attention=eager",
-    "MiniLM with dropout on both sides": f"{_BERT} --train-mode --threads 2 --vs threads=1 {_NO_SPINNING}",
+    "MiniLM with dropout on both sides": f"{_BERT} --train-mode --threads 2 --vs threads=1",
     "MiniLM on onnxruntime": f"{_BERT} --vs runtime=onnxruntime",
 }
 #: These are right, and cannot be shown to be, so their verdict is `unknown`.

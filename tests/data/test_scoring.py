@@ -1,5 +1,6 @@
 """Outputs and labels on which a loss is easy to miss, or to make up. They go from a call's result to the verdict."""
 
+import time
 from pathlib import Path
 
 import numpy
@@ -12,17 +13,17 @@ from infermeter.core.spec.messages import Scored
 from infermeter.core.spec.quality import DATA
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.core.spec.trace import Outcome, Trace
-from infermeter.data.scoring.answers import Reply, reply_of, rows_of
+from infermeter.data.scoring.answers import Reply, label_for, reply_of, rows_of
 from infermeter.data.scoring.choices import picks
 from infermeter.data.scoring.scores import measures_of
 from infermeter.data.store import Encoded, Layout
-from infermeter.errors import Unsupported
+from infermeter.errors import Unsupported, UsageError
 
 COUNT = 400
 
 
 def reply(output, label=None, kind="unknown", tokens=(), **reading):
-    row = Encoded(((), {"input_ids": numpy.array([tokens])}), label)
+    row = Encoded(((), {"input_ids": numpy.array([tokens])}), label, raw_label=label)
     return reply_of(kind, *rows_of(output, [row], Layout(whole_calls=True), 0)[0], row, reading)
 
 
@@ -79,8 +80,8 @@ def test_negative_labels_count_or_are_refused():
         return lambda n: reply(numpy.array(answer(n)), 1 if n % 4 else -1)
 
     assert judged(side(lambda n: 1 if n % 4 else -1), side(lambda n: 1))[0] == ("accuracy", "lost")
-    with pytest.raises(Unsupported, match="has the label -1"):
-        reply(picking(0), -1)
+    with pytest.raises(UsageError, match="has the label -1"):
+        label_for(reply(picking(0)), -1)
 
 
 def test_two_swapped_labels_cannot_hide_a_loss():
@@ -160,6 +161,7 @@ def test_a_high_cosine_does_not_excuse_other_neighbours(neighbours, found):
 def test_random_weights_get_no_verdict():
     class NoWorkers:
         scratch = Path("/nonexistent")
+        clock = staticmethod(time.monotonic)
 
     traces = [Trace(facts={DATA: {"inputs": COUNT, "kind": "classes", "digest": ""}}) for _ in range(2)]
     sides = [Case("model", random_weights=True)] * 2, Outcome(traces, method="interleaved", alpha=0.05)

@@ -62,7 +62,7 @@ def test_an_onnx_file_is_saved_as_it_was_quantised_and_takes_any_number_of_rows(
     onnx_graphs.linear(Path())
     done = cli(f"run linear.onnx --batch 2 --vs quantize=dynamic-int8 --save out {QUICK}")
     assert "out/quantize-dynamic-int8: predict.py takes arrays" in done.stdout
-    assert "It is not known to answer as the baseline does." in done.stdout
+    assert "It is not known to be correct." in " ".join(done.stdout.split())
     rows, none, lone = predict("out/baseline", list(ROWS), [], "one")
     np.testing.assert_allclose(rows, ROWS @ onnx_graphs.WEIGHT, atol=1e-5)
     assert (len(none), lone) == (0, "predict takes a list of inputs. Put this one in a list.")
@@ -187,12 +187,13 @@ def test_the_reported_quality_is_that_of_the_saved_folders(cli):
     np.savez("rows.npz", x=rows, label=(labels := (rows @ onnx_graphs.WEIGHT).argmax(1)))
     np.savez("wide.npz", x=rows[:8] * 60)  # ranges this wide leave the real inputs few steps
     words = "run linear.onnx --data rows.npz --vs 'quantize=static-int8 calibration=wide.npz' --all-inputs"
-    document = cli.json(f"{words} --save out -o kept.jsonl {QUICK}", status=1)
+    words += " --max-drop 99%"  # a side that loses more than its limit is not saved
+    document = cli.json(f"{words} --save out -o kept.jsonl {QUICK}")
     folders = [each["setup"]["saved"]["folder"] for each in document["results"]]
     before, after = (predict(folder, list(rows))[0].argmax(1) for folder in folders)
     quality = of_metric(document)[0]["quality"]
     assert (quality["candidate"], quality["changed"]) == ((after == labels).mean(), (before != after).sum())
-    assert "Quality lost" in Path(folders[1], "README.md").read_text()
-    resumed = cli(f"{words} --save again -o kept.jsonl --resume {QUICK}", status=1)
-    assert "It loses more quality than the limit allows." in resumed.stderr
+    assert quality["changed"] > 40
+    assert "Quality kept" in Path(folders[1], "README.md").read_text()
+    cli(f"{words} --save again -o kept.jsonl --resume {QUICK}")
     assert len(list(Path("again").glob("*/predict.py"))) == 2

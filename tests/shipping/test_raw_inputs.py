@@ -57,7 +57,7 @@ def test_torchao_quantises_the_same_layers_again(cli):
     error = np.abs(predict(folder, TEXTS)[0] - model(**encode(TEXTS)).logits.detach().numpy()).max()
     assert 1e-4 < error < 0.5
     assert Path(folder, "predict.py").read_text().count("layer.0.attention") == 4
-    assert '"set_inductor_config": False' in Path(folder, "predict.py").read_text()
+    assert "'set_inductor_config': False" in Path(folder, "predict.py").read_text()
 
 
 @pytest.mark.parametrize("pooling", ["mean_tokens", "cls_token"])

@@ -29,7 +29,9 @@ PLANTS = [
 
 
 @pytest.fixture(autouse=True)
-def _models(folder):
+def _models(folder, monkeypatch):
+    # A limit that both sides have, for a library that torch does not use, must not be blamed.
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
     shutil.copy(Path(__file__).parents[2] / "faults" / "causes.py", "m.py")
 
 

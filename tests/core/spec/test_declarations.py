@@ -50,7 +50,7 @@ def test_an_option_names_only_parts_and_options_that_exist():
 
 def _codes(node):
     """As `Finding(CODE, ...)`, `.warn(CODE, ...)`, `findings[CODE]`, `findings={CODE: ...}` or `code = CODE`."""
-    if isinstance(node, ast.Call) and re.search(r"^Finding$|into\.warn$|self\.warn$", ast.unparse(node.func)):
+    if isinstance(node, ast.Call) and re.search(r"^Finding$|importer\.warn$|self\.warn$", ast.unparse(node.func)):
         return texts(node.args[0]) if node.args and not isinstance(node.args[0], ast.JoinedStr) else []
     if isinstance(node, ast.Subscript) and ast.unparse(node.value).endswith("findings"):
         return texts(node.slice)

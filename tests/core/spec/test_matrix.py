@@ -8,7 +8,7 @@ Only a usage error counts as a refusal. One that a worker raises may have other 
 broken worker or a bad example, so it must be listed in `REFUSED_BY_A_WORKER`. An `unsupported` row must be listed in
 `UNSUPPORTED`. Any other failure fails the test.
 
-The groups of cells are independent, so `pytest -n 2 tests/spec/test_matrix.py` shares them out.
+The groups of cells are independent, so `pytest -n 2 tests/core/spec/test_matrix.py` shares them out.
 """
 
 import json
@@ -413,6 +413,8 @@ def onnx_repository_subject(command, stack):
     # With its genai config, the folder would be another source.
     without_config = shutil.ignore_patterns("genai_config.json")
     shutil.copytree(graph.parent, f"{command}-repository", ignore=without_config, dirs_exist_ok=True)
+    if command == "generate":
+        shutil.copy("llama/config.json", f"{command}-repository")
     return Subject(f"{command}-repository", {"file": graph.name})
 
 

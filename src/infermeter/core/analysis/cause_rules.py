@@ -71,10 +71,8 @@ def missing_instructions(side: ProfiledSide, baseline: ProfiledSide | None) -> C
     """Return the cause for a side on the CPU that lacks, or is kept from, the instructions for its number type."""
     if side.case.get("device", "cpu") != "cpu":
         return None
-    if variable := side.profile.capped:
-        share = 1 - (baseline.seconds if baseline else 0) / side.seconds
-        message = f"{variable} keeps it from the processor's newer instructions."
-        return Cause("missing_instructions", share, message, "Unset that variable.")
+    if baseline and (cause := _added_instruction_limit(side, baseline)):
+        return cause
 
     dtypes = (side.case.get("autocast"), side.case.get("dtype"))
     half_dtype = next((dtype for dtype in dtypes if dtype in _HALF_PRECISION_DTYPES), None)
@@ -86,6 +84,19 @@ def missing_instructions(side: ProfiledSide, baseline: ProfiledSide | None) -> C
     is_int8 = side.case.get("quantize") in _INT8_SCHEMES
     if is_int8 and baseline and not baseline.is_quantized and _lacks_instructions(side.profile, "int8"):
         return _missing_int8_dot_product(side, baseline)
+    return None
+
+
+def _added_instruction_limit(side: ProfiledSide, baseline: ProfiledSide) -> Cause | None:
+    """Return the cause for a side that has a limit on instructions in its environment, which the baseline lacks.
+
+    A limit that both sides have explains no difference, and may belong to a library that neither uses.
+    """
+    for variable in side.profile.instruction_limits:
+        if variable not in baseline.profile.instruction_limits:
+            share = 1 - baseline.seconds / side.seconds
+            message = f"{variable} keeps it from the processor's newer instructions."
+            return Cause("missing_instructions", share, message, "Unset that variable.")
     return None
 
 

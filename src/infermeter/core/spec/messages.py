@@ -690,7 +690,7 @@ class Profiled:
     #: The cores that it may use, the processor's features, and any variable that hides some of those.
     cores: int = 1
     flags: list[str] = field(default_factory=list)
-    capped: str = ""
+    instruction_limits: list[str] = field(default_factory=list)
     #: What the profiler could not see.
     limits: str = ""
 

@@ -51,7 +51,7 @@ def profile(runner: Runner, call: Callable[[], Any], runtime: str) -> Profiled:
         idle=idle,
         cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
         flags=_processor_flags(),
-        capped=_instruction_limit(),
+        instruction_limits=_instruction_limits(),
     )
 
 
@@ -84,9 +84,6 @@ def _processor_flags() -> list[str]:
     return []
 
 
-def _instruction_limit() -> str:
-    """Return the first environment variable that hides processor instructions, as `NAME=VALUE`, or an empty text."""
-    for name in _INSTRUCTION_LIMITS:
-        if os.environ.get(name):
-            return f"{name}={os.environ[name]}"
-    return ""
+def _instruction_limits() -> list[str]:
+    """Return each environment variable that hides processor instructions, as `NAME=VALUE`."""
+    return [f"{name}={os.environ[name]}" for name in _INSTRUCTION_LIMITS if os.environ.get(name)]
