@@ -231,7 +231,8 @@ REFUSED_BY_A_WORKER = {
     ("*-onnx_repository *-hub", "library"): "gives no model_index.json",
     ("*-torch_file", "method"): "without methods",
     ("*-pipeline", "image_size"): "takes no height",
-    ("*-hub generate-onnx_repository", "file"): "ONNX file",
+    ("*-hub", "file"): "ONNX file",
+    ("generate-onnx_repository", "file"): "has no file small.onnx",  # the cells of run and layers have a second file
     ("generate-hub", "task"): "does not generate",
     ("generate-* layers-hub", "decoder_seq choices image_size audio_seconds"): "does not apply to",
     ("generate-hub layers-hub", "processor_arg"): "made without a processor",

@@ -248,8 +248,9 @@ def test_the_layer_that_spoils_a_quantised_candidate_is_kept_in_float(cli):
     )
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), "chain.onnx")
     numpy.savez("rows.npz", x=chance.standard_normal((600, width), "float32"))
-    words = "--runtime onnxruntime --data rows.npz --max-drop 10% --iterations 100 --warmup 5 --threads 1"
-    # On some processors static int8 is faster, and would win before dynamic int8 is judged.
-    found = states(cli.json(f"tune chain.onnx {words} --quantize none,dynamic-int8"))
+    # Quantising every layer loses about 8% with 8-bit weights, and twice that on a processor that needs 7-bit ones.
+    words = "--runtime onnxruntime --data rows.npz --max-drop 7% --iterations 100 --warmup 5 --threads 1"
+    found = states(cli.json(f"tune chain.onnx {words}"))
     assert found["quantize=dynamic-int8"] == "lost"
-    assert any("keep-float=c" in change and state == "right" for change, state in found.items())
+    (repaired,) = (change for change, state in found.items() if "keep-float=" in change and state == "right")
+    assert "c" in repaired.partition("keep-float=")[2].split("|")
