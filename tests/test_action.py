@@ -54,6 +54,7 @@ def act(folder, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("event", "inputs"),
     [
@@ -68,6 +69,7 @@ def test_a_change_is_judged_against_its_merge_base(act, event, inputs):
     assert {each.name for each in Path(outputs["folder"]).iterdir()} == {"record.jsonl", "report.html"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "status", "state"), [("warn", 0, "undecided"), ("fail", 1, "failed")])
 def test_an_undecided_gate_follows_the_rule(act, rule, status, state):
     out, _, outputs = act(PULL_REQUEST, status, run="run bench.py:bench --iterations 1 --warmup 0", undecided=rule)
@@ -88,6 +90,7 @@ def test_a_commit_is_never_compared_with_itself(act, event_name):
     assert outputs["state"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_scheduled_run_takes_an_older_base_in_a_shallow_clone(act):
     check_out_main()
     assert "x slower" in act({"schedule": "0 0 * * *"}, 1, "schedule", run=RUN, base="HEAD~1")[1]
@@ -108,6 +111,7 @@ def test_a_step_that_compared_nothing_fails(act, inputs):
     assert outputs["state"] == "failed"
 
 
+@pytest.mark.slow
 def test_an_uncompared_test_leaves_the_step_undecided(act):
     write({"bench.py": BENCH.format(0.0001) + "\ndef test_new(benchmark):\n    benchmark(int)\n"})
     _, summary, outputs = act(PULL_REQUEST, 0, pytest="bench.py --infermeter-time=0.1s", fail_if_slower="1000%")

@@ -22,6 +22,7 @@ def test_a_swept_value_stays_text_in_a_shell(cli, folder):
     assert (folder / "said").read_text() == " ".join(["a; touch $HOME b"] * 3) + "\n"
 
 
+@pytest.mark.slow
 def test_the_preparing_step_comes_before_each_run_and_is_not_timed(cli):
     document = cli.json(f"run --command 'rm marker' --prepare 'sleep 0.15; touch marker' {FEW}")
     assert document["results"][0]["metrics"]["latency"]["value"] < 0.1
@@ -34,6 +35,7 @@ def test_the_memory_is_that_of_the_whole_tree(cli):
     assert 200e6 < document["results"][0]["metrics"]["peak_memory"]["value"] < 260e6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -55,6 +57,7 @@ def test_the_memory_of_background_work_counts(cli):
     assert document["results"][0]["metrics"]["peak_memory"]["value"] > 100e6
 
 
+@pytest.mark.slow
 def test_a_command_that_leaves_a_daemon_is_never_timed_as_done(cli):
     (result,) = cli.json(f"run --command 'sleep 600 &' {FEW}", 3)["results"]
     assert "was still running" in result["error"]["message"]

@@ -56,6 +56,7 @@ def measured(folder):
     return [line.split()[0] for line in (folder / "pids.txt").read_text().splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_ending_the_controller_leaves_nothing_and_resume_goes_on(cli, folder, number, status):
     words = f"run f.py:marked --set name=a,b,c --set stall=b --vs set=stall=none {QUICK}"

@@ -21,6 +21,7 @@ def test_a_hub_model_is_downloaded_and_then_works_offline(cli, folder, monkeypat
     assert "512" in cli.refusal(words.replace("--seq 8", "--seq 8,600"))
 
 
+@pytest.mark.slow
 def test_a_folder_is_loaded_once_for_a_sweep_and_options_take_effect(cli, folder):
     model = tiny_models.save("bert", folder / "bert", weights=True)
     document = cli.json(f"run {model} --batch 1,2 --seq 8 --threads 2 --vs 'dtype=bfloat16 threads=1' {QUICK}")

@@ -38,6 +38,7 @@ def built(folder):
     return lambda: set((folder.parent / "log").read_text().split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [
@@ -62,6 +63,7 @@ def test_a_build_folder_that_links_out_of_the_repository_stays_too(cli, folder, 
     assert "new" in Path("build/app").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["build/app", "sh run.sh", "cd build && ./app"])
 def test_a_revision_that_runs_the_working_trees_build_fails(cli, built, command):
     document = cli.json(f"run --command '{command}' {BOTH}", 3)

@@ -27,6 +27,7 @@ def faults(folder):
         shutil.copy(Path(__file__).parents[1] / "faults" / name, folder)
 
 
+@pytest.mark.slow
 def test_a_candidate_that_is_quicker_on_most_calls_and_slower_in_all_trips_the_gate(cli):
     record = cli.json("run timing.py:flushes --vs set=fast=true --fail-if-slower 3% --time 2s", 1)
     (typical,), (total,), metrics = (
@@ -52,12 +53,14 @@ def test_a_leak_is_found_with_its_bytes_a_call(cli):
     assert leaking["metrics"]["memory_growth"]["value"] == pytest.approx(256 << 10, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("change", "metric"), [("mb=60", "peak_memory"), ("start_ms=200", "load")])
 def test_memory_and_start_up_can_be_gated(cli, change, metric):
     words = f"run timing.py:holds --set mb=10 --vs set={change} {QUICK} --fail-if-worse {metric}=10%"
     assert of_metric(cli.json(words, 1), metric)[0]["gate"] == {"threshold": 0.1, "state": "tripped"}
 
 
+@pytest.mark.slow
 def test_a_call_that_sorts_its_input_gets_an_unsorted_one_each_time(cli):
     record = cli.json(f"run timing.py:sorts --vs set=in_place=true {QUICK}")
     assert of_metric(record)[0]["ratio"] > 0.3
@@ -154,6 +157,7 @@ def test_a_fixed_number_of_samples_does_not_begin_cold(cli, warmup, led_in):
     assert [phases[at - 1] == "switch" for at, phase in enumerate(phases) if phase == "timed"] == [led_in] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", ["limited --vs set=rate=250", "windowed --vs set=rate=300"])
 def test_a_side_that_pausing_speeds_up_is_measured_without_pauses(cli, side):
     record = cli.json(f"run timing.py:{side} --time 1s")

@@ -25,18 +25,21 @@ def test_memory_is_compared_too(cli):
     assert len({result["setup"]["server"] for result in document["results"]}) == 1
 
 
+@pytest.mark.slow
 def test_the_idle_side_is_paused(cli, folder):
     cli(f"run f.py:watched --vs set=name=b {QUICK}")
     assert all((folder / name).stat().st_size for name in ("beat-a", "beat-b"))
     assert set((folder / "overlaps.txt").read_text().split()) == {"0"}
 
 
+@pytest.mark.slow
 def test_the_gate(cli):
     assert "Gate tripped" in cli(f"run f.py:nap --vs set=ms=20 --fail-if-slower 3% {QUICK}", 1).stdout
     assert "Gate passed" in cli(f"run f.py:nap --set ms=20 --vs set=ms=1 --fail-if-slower 3% {QUICK}").stdout
     assert "Gate undecided" in cli("run f.py:nap --vs set=ms=20 --fail-if-slower 3% --iterations 1").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "outputs", "status"),
     [
@@ -57,6 +60,7 @@ def test_outputs_are_checked(cli, words, outputs, status):
     assert of_metric(cli.json(f"run f.py:{words} {QUICK}", status))[0]["outputs"] == outputs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["segfault", "memory"])
 def test_a_side_that_fails_leaves_the_others_compared(cli, how):
     document = cli.json(f"run f.py:fragile --set at=2 --vs set=how={how} --vs env=A=1 {QUICK}", 3)
@@ -75,12 +79,14 @@ def test_if_the_baseline_fails_the_candidates_are_compared_with_each_other(cli):
     assert "baseline_failed" in codes(comparison)
 
 
+@pytest.mark.slow
 def test_sides_that_run_out_of_memory_together_alternate(cli):
     document = cli.json(f"run f.py:exclusive --vs set=name=b {QUICK}")
     assert [(each["method"], each["verdict"]) for each in of_metric(document)] == [("alternating", "slower")]
     assert document["results"][0]["metrics"]["latency"]["count"] == 10
 
 
+@pytest.mark.slow
 def test_a_side_can_differ_in_a_variable(cli):
     document = cli.json(f"run f.py:from_environment --vs env=NAP=20 {QUICK}")
     assert of_metric(document)[0]["verdict"] == "slower"
@@ -116,6 +122,7 @@ def bench():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("install", ["path", "finder", "copy"])
 def test_a_revision_is_what_gets_imported_and_the_tree_is_untouched(cli, folder, install):
     package = folder / ("src" if install == "copy" else "python") / "kernel"

@@ -162,6 +162,7 @@ def test_bad_data_is_refused_before_measuring(options, message):
         compared(biased(0), **options)
 
 
+@pytest.mark.slow
 def test_the_command_exits_1_for_a_loss_and_its_record_shows_again(cli):
     numpy.savez("rows.npz", x=X, label=LABELS)
     words = "run m.py:model --data rows.npz --max-drop 5% --iterations 3 --warmup 1 --vs set=bias=0.001,9 -o out.jsonl"

@@ -127,6 +127,7 @@ def test_deeppools_rows_are_told_apart_by_position_and_include_backward():
     assert "disagrees" in codes(parsed(FILES["deeppool"].replace("2.000", "3.000")).results[0])
 
 
+@pytest.mark.slow
 def test_our_layers_get_deeppools_own_keys_and_say_when_they_lack_backward(folder):
     nn = torch.nn
     model = nn.Sequential(

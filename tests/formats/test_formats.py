@@ -31,6 +31,7 @@ def test_a_record_survives_a_round_trip(tmp_path, name):
     assert load(tmp_path / name).to_dict() == original.to_dict()
 
 
+@pytest.mark.slow
 @given(st.text(), st.floats(1e-9, 1e6), st.dictionaries(st.text(), st.none() | st.integers() | st.text(), max_size=3))
 def test_any_name_and_value_survive_and_print(name, seconds, params):
     original = report(result(seconds, name=name, params=params), result(None, name=name))

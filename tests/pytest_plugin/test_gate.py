@@ -132,6 +132,7 @@ def failures(text):
     return dict(re.findall(r"FAILED \S+::(\S+) - (.*?)(?= FAILED |$)", section))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "suite",
     [
@@ -146,6 +147,7 @@ def test_a_gate_that_compared_nothing_fails(cli, suite):
     assert "nothing was compared" in run(GATE, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "status"), [("", 0), ("--infermeter-fail-if-undecided", 1)])
 def test_a_renamed_test_is_undecided(cli, flag, status):
     suite = "import time\ndef test_a(benchmark): benchmark(time.sleep, 0.001)\ndef test_{}(benchmark): benchmark(int)\n"
@@ -176,6 +178,7 @@ def test_at_run_time(request):
 """
 
 
+@pytest.mark.slow
 def test_codspeeds_names_are_gated_and_no_benchmark_goes_unlisted(cli):
     project(CODSPEED)
     write({"src/library.py": LIBRARY.format(0.04)})
@@ -185,6 +188,7 @@ def test_codspeeds_names_are_gated_and_no_benchmark_goes_unlisted(cli):
     assert "test_at_run_time is not compared" in text
 
 
+@pytest.mark.slow
 def test_a_benchmark_that_breaks_only_when_it_is_repeated_fails_beside_uncompared_ones(cli):
     bodies = {"a": "benchmark(library.nap)", "b": "benchmark(int)", "c": "pytest.skip()"}
     tests = [f"def test_{name}(benchmark): {body}" for name, body in bodies.items()]
@@ -230,6 +234,7 @@ def test_cache(benchmark):
 """
 
 
+@pytest.mark.slow
 def test_calls_that_stop_doing_the_work_fail_though_nothing_has_changed(cli):
     project(USED_UP)
     reasons = failures(run(GATE, 1))
@@ -254,6 +259,7 @@ def test_it(benchmark, tmp_path):
 """
 
 
+@pytest.mark.slow
 def test_a_slowdown_that_only_the_first_call_shows_fails(cli):
     project(ON_DISK)
     write({"src/library.py": LIBRARY.format(0.02)})
@@ -283,6 +289,7 @@ def test_one_item_a_call(benchmark):
 """
 
 
+@pytest.mark.slow
 def test_a_slow_first_call_or_a_shrinking_list_alone_is_no_failure(cli):
     project(HONEST)
     run(GATE)

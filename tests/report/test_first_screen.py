@@ -27,6 +27,7 @@ def _models(folder):
     Path("m.py").write_text(MODELS)
 
 
+@pytest.mark.slow
 def test_failures_lead_then_the_fastest_that_is_right_then_one_ranked_table(cli):
     shown = cli(f"run m.py:way --set name=usual --vs set=name=slow,wrong,broken,quick {QUICK}", status=3).stdout
     text = " ".join(shown.split())
@@ -42,11 +43,13 @@ def test_failures_lead_then_the_fastest_that_is_right_then_one_ranked_table(cli)
     assert "The fastest that is still right" in cli("show .infermeter --format markdown").stdout.partition("|")[0]
 
 
+@pytest.mark.slow
 def test_a_tripped_gate_is_the_first_line(cli):
     shown = cli(f"run m.py:way --vs set=name=slow --fail-if-slower 5% {QUICK}", status=1).stdout
     assert "Gate tripped" in shown.splitlines()[0]
 
 
+@pytest.mark.slow
 def test_an_ordinary_run_fits_a_screen(cli):
     lines = cli("run m.py:way --vs set=name=quick --time 0.5s").stdout.splitlines()
     assert lines[0].startswith("name=quick is ") and "few_samples" not in " ".join(lines)

@@ -116,6 +116,7 @@ def axis_titles(spec):
     return {each["title"] for each in channels if each and each["type"] == "quantitative" and each.get("axis")}
 
 
+@pytest.mark.slow
 def test_charts_follow_the_data_and_every_axis_has_its_unit(folder):
     model, other = (torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU()) for _ in range(2))
     layers = infermeter.layers(model, vs=other, inputs=torch.ones(2, 8), iterations=30, warmup=1)

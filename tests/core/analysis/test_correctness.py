@@ -10,7 +10,7 @@ from pathlib import Path
 
 import correctness_cases as cases
 import pytest
-from command import of_metric
+from command import of_metric, slow_but
 
 import infermeter
 from infermeter.errors import UsageError
@@ -31,7 +31,7 @@ def summary_of(cli, words, *statuses):
     return json.loads(out)
 
 
-@pytest.mark.parametrize("name", cases.MISTAKES)
+@pytest.mark.parametrize("name", slow_but(cases.MISTAKES, "matrix cached_by_shape", "matrix zeros_1_in_50"))
 def test_a_planted_mistake_is_incorrect(cli, name):
     # One that raises may do so while it is timed, and is then a failed case.
     summary = summary_of(cli, cases.MISTAKES[name], *((1, 3) if "raises" in name or "exits" in name else (1,)))
@@ -40,9 +40,7 @@ def test_a_planted_mistake_is_incorrect(cli, name):
     assert summary["status"] in ("wrong", "failed")
 
 
-@pytest.mark.parametrize(
-    "name", [*cases.HONEST, *(pytest.param(n, marks=pytest.mark.slow) for n in cases.HONEST_AND_SLOW)]
-)
+@pytest.mark.parametrize("name", slow_but([*cases.HONEST, *cases.HONEST_AND_SLOW], "network with 1 thread"))
 def test_an_honest_change_is_correct(cli, name):
     summary = summary_of(cli, {**cases.HONEST, **cases.HONEST_AND_SLOW}[name])
     candidate = summary["sides"][1]
@@ -50,7 +48,7 @@ def test_an_honest_change_is_correct(cli, name):
     assert re.search(r"on [\d,]+ (synthetic|real) inputs", candidate["reason"])
 
 
-@pytest.mark.parametrize("name", [*cases.UNPROVABLE, *cases.HONEST_BUT_UNPROVABLE])
+@pytest.mark.parametrize("name", slow_but([*cases.UNPROVABLE, *cases.HONEST_BUT_UNPROVABLE], "noisy unseeded"))
 def test_what_cannot_be_shown_is_unknown(cli, name):
     summary = summary_of(cli, {**cases.UNPROVABLE, **cases.HONEST_BUT_UNPROVABLE}[name])
     assert (summary["status"], summary["sides"][1]["correct"]) == ("undecided", "unknown")
@@ -72,6 +70,7 @@ def other():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rival", "status"), [("set=form=wrong", 1), ("model=r.py:other", 0), ("set=form=remembers", 0)]
 )
@@ -82,6 +81,7 @@ def test_the_winner_is_the_fastest_that_is_correct_and_does_the_work(cli, rival,
     assert summary["winner"] == "r.py:model set=form=honest"
 
 
+@pytest.mark.slow
 def test_a_gate_on_a_cache_fails(cli):
     Path("r.py").write_text(RIVALS)
     assert "skip the work" in cli("run r.py:model --vs set=form=remembers --fail-if-slower 5%", status=1).stdout
@@ -115,6 +115,7 @@ def test_a_library_that_drops_its_hooks_in_the_first_call_has_not_used_up_its_st
     assert result["metrics"]["latency"]["value"] > 0
 
 
+@pytest.mark.slow
 def test_a_fault_that_strikes_only_a_timed_call_is_found(cli):
     Path("late.py").write_text(
         "import itertools, time\n"
@@ -126,6 +127,7 @@ def test_a_fault_that_strikes_only_a_timed_call_is_found(cli):
     assert (lead["correct"], lead["output_check"]["is_fault"]) == ("no", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "status"),
     [
@@ -168,6 +170,7 @@ def test_under_summary_an_error_is_json_too(cli, words):
     assert summary["sentence"]
 
 
+@pytest.mark.slow
 def test_a_summary_gives_the_speed_up_with_its_interval(cli):
     summary = json.loads(cli("run f.py:nap --set ms=2 --vs set=ms=20 --fail-if-slower 5% --format summary", 1).stdout)
     baseline, candidate = summary["sides"]
@@ -181,6 +184,7 @@ def test_a_gate_that_compared_nothing_fails(cli):
     assert "compared nothing" in cli(f"run f.py:nap --vs set=ms=1.1 {BRIEF} --fail-if-worse ttft=5%", status=1).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", [bool, float, ["No", "YES"].__getitem__, ["f", "t"].__getitem__])
 @pytest.mark.parametrize("factory", ["classifier", "one_score"])
 def test_labels_count_as_people_write_them(spelling, factory):
@@ -208,6 +212,7 @@ def test_labels_that_cannot_be_used_are_refused_before_measuring(spelling, messa
     assert not list(Path(".infermeter").glob("*.jsonl"))
 
 
+@pytest.mark.slow
 def test_a_damaged_class_is_named(cli):
     reason = summary_of(cli, cases.MISTAKES["classifier always_0, with a rare class"], 1)["sides"][1]["reason"]
     assert "class 1 falls from 12 of 12 to 0 of 12" in reason
@@ -219,6 +224,7 @@ def test_a_class_that_is_too_small_to_be_sure_of_leaves_the_verdict_unknown(cli)
     assert (side["correct"], "4 of 4 to 0 of 4" in side["reason"]) == ("unknown", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["tenth", "raises_on_long"])
 def test_real_inputs_are_stored_only_on_request(cli, form):
     words = f"run c.py:classifier --data some_long.csv --vs set=form={form} --iterations 1 --warmup 0"
@@ -254,6 +260,7 @@ def metric(output, label):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "status"),
     [("--vs set=form=late", 1), ("--vs set=form=keys", 1), ("--vs set=form=same --metric q.py:metric", 2)],
@@ -286,6 +293,7 @@ def model(form="usual"):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["raises_on_long", "nan_on_long"])
 def test_tune_runs_its_winner_on_every_input(form):
     Path("tuned.py").write_text(TUNED)
@@ -306,6 +314,7 @@ def test_a_search_that_runs_out_of_time_says_so_first():
     assert "--budget" in tuning.sentence and "set=form=split_sum" in tuning.untried
 
 
+@pytest.mark.slow
 def test_an_incorrect_side_is_not_saved(cli):
     done = cli(f"run c.py:network --vs set=form=relu {BRIEF} --save out", status=1)
     assert "was not saved. Its outputs differ" in done.stdout

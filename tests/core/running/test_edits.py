@@ -30,6 +30,7 @@ def test_an_edited_script_is_measured_again(cli):
     assert is_measured_again(cli, words, lambda: write({"job.sh": "true"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("revision", "edit", "expected"),
     [("HEAD", commit, True), ("HEAD", write, False), (".", write, True)],

@@ -721,7 +721,7 @@ def test_every_example_has_to_run_in_some_cell(matrix_folder):
 
 def groups_of_cells():
     """Return the parameters of the matrix. A source's cells go together, as they share their fork servers."""
-    quick = [("shell", ["run"]), ("url", ["generate"]), ("onnx_file", ["run", "layers"])]
+    quick = [("shell", ["run"]), ("onnx_file", ["run", "layers"])]
     groups = [pytest.param(source, commands, id=f"{'+'.join(commands)}-{source}") for source, commands in quick]
     for source, (_, commands) in SUBJECTS.items():
         rest = [command for command in commands if command not in dict(quick).get(source, [])]

@@ -84,6 +84,7 @@ def plugged(cli, folder, monkeypatch):
     return cli
 
 
+@pytest.mark.slow
 def test_a_runtime_brings_an_option_and_a_metric_and_cannot_overwrite_the_case(plugged):
     assert "padded: Wait this long." in plugged("run --help").stdout
     document = plugged.json(f"run f.py:nap --runtime padded --pad-ms 1 --vs pad-ms=20 {QUICK} -o out.jsonl")
@@ -97,12 +98,14 @@ def test_a_runtime_brings_an_option_and_a_metric_and_cannot_overwrite_the_case(p
     assert "plug-in broken cannot be used" in plugged.refusal("run f.py:nap --runtime broken")
 
 
+@pytest.mark.slow
 def test_a_workload_gets_sweeps_verdicts_and_a_column(plugged):
     document = plugged.json(f"run f.py:nap --twice --set answer=1,2 --vs set=ms=9 {QUICK} -o out.jsonl")
     assert [each["verdict"] for each in of_metric(document, "second_call")] == ["slower"] * 2
     assert "second call" in plugged("show out.jsonl --details").stdout
 
 
+@pytest.mark.slow
 def test_an_engine_with_its_own_thread_is_timed_and_judged_by_its_tokens(plugged, folder):
     model = language_models.save_with_tokenizer(folder / "llama")
     sides = "--vs runtime=threaded --vs 'runtime=threaded flaw=wrong' --vs 'runtime=threaded flaw=short'"
@@ -123,6 +126,7 @@ def test_an_engine_with_its_own_thread_is_timed_and_judged_by_its_tokens(plugged
         assert value[name] is None and "engine" in metrics[name]["reason"]
 
 
+@pytest.mark.slow
 def test_an_engine_that_does_not_stream_gets_no_verdict_on_its_steps(plugged, folder):
     model = language_models.save_with_tokenizer(folder / "llama")
     words = f"generate {model} --prompt-tokens 5 --new-tokens 24 --runtime threaded --vs flaw=unstreamed {ONCE}"
@@ -147,6 +151,7 @@ def test_an_engine_refuses_real_inputs(plugged, folder):
     assert result["error"]["kind"] == "unsupported" and "Leave --data out" in result["error"]["message"]
 
 
+@pytest.mark.slow
 def test_the_example_brings_an_option_and_a_decoder(cli, folder, monkeypatch):
     install(ROOT / "examples" / "plugin", folder, monkeypatch)
     document = cli.json(f"run {ROOT}/examples/bench.py:classifier --runtime torchscript --vs freeze {ONCE}")

@@ -47,6 +47,7 @@ def assert_matches_torch(program):
         numpy.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-4, atol=2e-5, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["roberta", "gpt2", "llama", "t5", "vit", "resnet", "whisper", "wav2vec2"])
 def test_architecture_matches_torch(name, tmp_path):
     case = Case(tiny_models.save(name, tmp_path), batch=2, random_weights=True)

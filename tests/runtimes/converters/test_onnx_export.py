@@ -77,6 +77,7 @@ def test_a_transformer_is_exported_once(tmp_path):
     assert hits == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("condition", "alike", "unlike"),
     [

@@ -78,6 +78,7 @@ class Attention(nn.Module):
         return nn.functional.scaled_dot_product_attention(x, x, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "shape", "flops"),
     [
@@ -106,6 +107,7 @@ def test_backward_time_goes_to_its_own_layer_and_not_to_the_activation_after_it(
     assert all(each.grad is None for each in model.parameters())
 
 
+@pytest.mark.slow
 def test_the_layer_that_changed_is_ranked_first_and_a_gate_is_for_the_whole(folder):
     before, after = (nn.Sequential(Nap(1), Nap(middle), Nap(1)) for middle in (1, 20))
     report = infermeter.layers(before, vs=after, inputs=torch.ones(1), iterations=30, warmup=1, fail_if_slower="5%")
@@ -208,6 +210,7 @@ def test_a_layer_whose_work_cannot_be_counted_has_no_flops_and_no_bound(folder):
     assert (value(layer, "flops"), layer.setup["bound"]) == (None, None)
 
 
+@pytest.mark.slow
 def test_a_layer_that_only_one_side_has_is_named_and_takes_its_part(folder):
     before, after = nn.Sequential(Nap(1), Nap(1)), nn.Sequential(Nap(1), Nap(1), Nap(50))
     report = infermeter.layers(before, vs=after, inputs=torch.ones(1), **FAST)

@@ -72,6 +72,7 @@ def test_errors_and_cut_streams_are_counted(cli):
     assert all(text in faults for text in ("HTTP 500: scripted failure", "engine died", "not a stream", "nothing came"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["", "--concurrency 1"])
 def test_a_request_is_timed_from_when_it_was_due(cli, limit):
     with serving(serial=True, first=0.04) as url:
