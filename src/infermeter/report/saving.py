@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from infermeter.core.spec.messages import Saved
 from infermeter.core.spec.record import Comparison, Record, Result, flat_case
+from infermeter.core.spec.saved import Saved
 from infermeter.core.text.digits import option_value_text, quantity
 from infermeter.report.columns import format_metric
 from infermeter.report.page import Line, Section, printable

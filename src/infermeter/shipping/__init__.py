@@ -16,8 +16,8 @@ from typing import Any
 from infermeter.core.building.program import Built, build
 from infermeter.core.exchange.tensors import as_tensor, is_tensor, leaves
 from infermeter.core.spec import registry
-from infermeter.core.spec.messages import Saved
 from infermeter.core.spec.parts import import_named
+from infermeter.core.spec.saved import Saved
 from infermeter.errors import Unsupported, UsageError
 from infermeter.runtimes.interface import is_native, runtime_of
 from infermeter.runtimes.runner import on_inputs, tensor_inputs

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from infermeter.core.building.program import Built, build, threads_of
 from infermeter.core.spec.case import DEFAULT_NEW_TOKENS
-from infermeter.core.spec.messages import Export, Saved
+from infermeter.core.spec.messages import Export
+from infermeter.core.spec.saved import Saved
 from infermeter.errors import Unsupported
 from infermeter.runtimes.interface import is_native
 from infermeter.shipping import checking, script

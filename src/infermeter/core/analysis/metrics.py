@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from statistics import fmean, median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infermeter.core.analysis.leaks import growth
 from infermeter.core.analysis.totals import totals_by_round
@@ -15,11 +15,13 @@ from infermeter.core.spec.case import replicas
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Block, Metric
 from infermeter.core.spec.settings import SamplingSettings
-from infermeter.core.spec.trace import Trace
 from infermeter.core.stats import quantiles
 from infermeter.core.stats.describe import SAMPLES_FOR_PERCENTILE, deviation, percentile
 from infermeter.core.stats.intervals import Estimate, across_processes, from_logs
 from infermeter.core.stats.totals import log_means, mean_of
+
+if TYPE_CHECKING:  # `show` needs this module, and is quicker without the messages that a trace imports.
+    from infermeter.core.spec.trace import Trace
 
 #: Stopping when the interval is narrow favours runs whose spread is small by luck. Computing the interval with this
 #: share of the error rate makes up for that.

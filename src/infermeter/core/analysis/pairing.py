@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
+from typing import TYPE_CHECKING
 
 from infermeter.core.analysis.metrics import by_round, measured_joules
 from infermeter.core.analysis.series import compared_metrics, judged_series, series_of
@@ -13,11 +14,13 @@ from infermeter.core.analysis.totals import totals_by_round
 from infermeter.core.spec.metrics import MEAN, PERCENTILES
 from infermeter.core.spec.record import Block, Result
 from infermeter.core.spec.settings import Rules
-from infermeter.core.spec.trace import Trace
 from infermeter.core.stats import quantiles
 from infermeter.core.stats.describe import midmean
 from infermeter.core.stats.intervals import Estimate, from_logs, from_rounds
 from infermeter.core.stats.totals import log_means
+
+if TYPE_CHECKING:  # `show` needs this module, and is quicker without the messages that a trace imports.
+    from infermeter.core.spec.trace import Trace
 
 # Forks keep what their server fixed, such as where its libraries lie, and no number of rounds averages that out. So
 # pairs of servers are the unit of replication. Until there are enough of them, this deviation stands in for theirs.

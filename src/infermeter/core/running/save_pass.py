@@ -24,8 +24,9 @@ from infermeter.core.running.group_runner import secrets_of
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import MAX_BATCH, Case
 from infermeter.core.spec.findings import BASELINE_FAULT
-from infermeter.core.spec.messages import CheckSaving, Save, Saved
+from infermeter.core.spec.messages import CheckSaving, Save
 from infermeter.core.spec.record import Finding, Record, Result
+from infermeter.core.spec.saved import Saved
 from infermeter.core.spec.saving import SCRIPT, objection
 from infermeter.core.text.digits import option_value_text
 from infermeter.core.text.secrets import redact, redact_text

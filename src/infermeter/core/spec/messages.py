@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Optional, TypeVar
 
 from infermeter.core.spec.case import Case
+from infermeter.core.spec.saved import Saved
 from infermeter.core.spec.setup import Setup
 
 Reply = TypeVar("Reply")
@@ -520,20 +521,6 @@ class CheckSaving(Request[str]):
 
     task: Task
     phase = "load"
-
-
-@dataclass(frozen=True)
-class Saved:
-    """The reply to `Save`: what the check of the saved folder showed."""
-
-    #: The kind of input that `predict.py` takes, such as `texts`.
-    takes: str
-    #: How many inputs it ran on, and its largest relative error on them.
-    inputs: int
-    error: float
-    notes: list[str]
-    #: The seconds that it took for an input, preparing included, if it was timed.
-    seconds: float | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from infermeter.core.spec import messages as m
 from infermeter.core.spec.case import Case
+from infermeter.core.spec.saved import Saved
 from infermeter.core.spec.setup import Setup
 from infermeter.core.text.private import without_words_of
 from infermeter.core.worker import binding
@@ -246,7 +247,7 @@ class Session:
         return shipping.check(self._job(request.task))
 
     @_answers(m.Save)
-    def _save(self, request: m.Save) -> m.Saved:
+    def _save(self, request: m.Save) -> Saved:
         """Write the model into a folder with a `predict.py`, and return what checking that folder showed."""
         from infermeter import shipping
 
