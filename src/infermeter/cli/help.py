@@ -6,7 +6,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from infermeter.core.spec.options import Option, declared
+from infermeter.core.spec.options import CHANGES_QUESTION, Option, declared
 from infermeter.core.spec.settings import QUALITY_RULES, Matching, Rules, SamplingSettings
 
 #: The options that come first, in this order, for the commands that take them.
@@ -69,7 +69,8 @@ def _section_by_flag() -> dict[str, str]:
 
 def _section_of_case_option(name: str, option: Option) -> str:
     """Return the title of the section for a case option, going by what it declares."""
-    is_input_size = option.changes == ("question",) and (option.shareable or name == "prompts")
+    # An option such as --batch changes the outputs, and yet leaves the loaded model as it is.
+    is_input_size = option.changes == CHANGES_QUESTION and (option.shareable or name == "prompts")
     if option.needs == "data" or name == "calibration" or is_input_size:
         return _INPUTS
     if option.workloads and set(option.workloads) <= {"queue", "serve"}:

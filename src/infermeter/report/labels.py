@@ -175,13 +175,14 @@ def _baseline_names(results: list[Result]) -> dict[tuple[str | None, str | None]
 def _baseline_name(sides: list[Result], option_by_flag: dict[str, str]) -> str:
     """Name a group's baseline by its values of the options that the candidates change, or else by their defaults."""
     baseline = sides[0]
+    # A side's `change` is its --vs text, such as "dtype=float16 threads=1". A true baseline has none.
     candidates = [] if baseline.change else [side for side in sides if side.change]
     set_options: list[str] = []
     unset_options: list[str] = []
     for candidate in candidates:
         for changed_flag in re.findall(r"(?<!\S)([a-z-]+)=", candidate.change or ""):
-            name = option_by_flag.get(changed_flag, changed_flag)
-            for text, is_set in _baseline_values(baseline, candidate, name):
+            option_name = option_by_flag.get(changed_flag, changed_flag)
+            for text, is_set in _baseline_values(baseline, candidate, option_name):
                 (set_options if is_set else unset_options).append(f"{changed_flag}={text}")
     distinct_options = list(dict.fromkeys(set_options or unset_options))
     name = " ".join(distinct_options[:_MAX_BASELINE_OPTIONS])

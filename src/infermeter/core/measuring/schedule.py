@@ -76,6 +76,7 @@ def make_schedule(
 ) -> Schedule:
     """Return the schedule for the user's number of samples, or else for the time budget.
 
+    A round gives each side a process. In each of its cycles, each side takes one turn, whose calls are a block.
     `interleaved` says that several sides share each round, and `isolated` that each round has fresh processes.
     """
     has_cycles = interleaved and not pace.wave
@@ -91,6 +92,7 @@ def make_schedule(
         round_seconds = call_seconds * max(1, round(round_seconds / call_seconds - 0.25))
     # After a switch of sides, a short call is made twice for one sample, as the first is dropped.
     one_sample_seconds = 2 * call_seconds if has_cycles and not has_long_calls else call_seconds
+    # The budget is divided evenly over as many such rounds as fit, and at least enough for a first interval.
     wanted_rounds = max(FIRST_LOOK, _how_many_fit(round_seconds, budget))
     rounds = max(1, min(wanted_rounds, _how_many_fit(one_sample_seconds, budget)))
     cycles = max(1, _how_many_fit(min_block_seconds, budget / rounds)) if has_cycles else 1

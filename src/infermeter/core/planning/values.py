@@ -257,7 +257,7 @@ def _parse_gates(value: Any) -> tuple[tuple[str, float], ...]:
 def _advice_for_gate(name: str, valid_names: list[str]) -> str:
     """Return what to tell a user who asked for a gate on a name that cannot have one."""
     if "throughput" in name or (name in registry.metrics() and registry.metric(name).better != "lower"):
-        return "A gate needs a metric of which less is better. Gate mean, the time a call."
+        return "A gate needs a metric of which less is better. Gate mean instead, which is the mean time of a call."
     return suggestion(name, valid_names)
 
 

@@ -333,7 +333,11 @@ class _CallResponder:
         return replies, outputs
 
     def _transcribe(self, inputs: Any, rows: list[Encoded], baselines: list[Reply | None]) -> list[Reply]:
-        """Transcribe a batch of speech by whole passes, starting from the baseline's transcript or else the label."""
+        """Return the greedy transcript of each clip in a batch, using only the model's forward pass.
+
+        One pass confirms a guessed transcript as far as it is right, so a good guess saves most passes. The guess is
+        the baseline's transcript, or else the label.
+        """
         encoder_cache: dict[str, Any] = {}
 
         def forward(tokens: list[list[int]]) -> Any:

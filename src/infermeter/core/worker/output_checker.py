@@ -76,6 +76,7 @@ class OutputChecker:
         self._seed = seed
         self._request = request
         self._buffers = fresh_inputs.InputBuffers()
+        #: How many elements of each output are compared. Untimed repeats can afford more than timed calls.
         self._max_elements = _ELEMENTS_FOR_REPEATS if request.repeats else MAX_ELEMENTS_BETWEEN_CALLS
         self._trials: list[_Trial] = []
 

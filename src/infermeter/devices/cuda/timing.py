@@ -53,9 +53,11 @@ class GpuBatchTimer(BatchTimer):
     def __init__(self, make_calls: MakeCalls, as_graph: bool) -> None:
         super().__init__(make_calls)
         self._as_graph = as_graph
+        #: The captured graphs, by the number of calls that each holds.
         self._graphs: dict[int, Any] = {}
         self._start = torch.cuda.Event(enable_timing=True)
         self._end = torch.cuda.Event(enable_timing=True)
+        #: How many calls are timed together, or 0 until that has been measured.
         self._batch_size = 0
         self._uses_other_streams: bool | None = None
         # The default stream cannot be captured, and a backward pass runs on the stream of its forward pass.

@@ -157,7 +157,10 @@ class SideSearch:
         return (best + first_broken) // 2
 
     def is_settled(self, rounds: int, uncertainty: float) -> bool:
-        """Return whether the search may end: no load keeps to the limits, or the capacity is within `uncertainty`."""
+        """Return whether the search may end: no load keeps to the limits, or the capacity is within `uncertainty`.
+
+        The capacity is where latency crosses the limit: a rate of requests, or else a number of concurrent streams.
+        """
         if why_no_load_keeps(self._waves, self.limits, self._alpha):
             return True
         if rounds < MIN_ROUNDS:

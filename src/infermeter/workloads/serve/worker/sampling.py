@@ -126,7 +126,10 @@ class WaveSampler(Sampler):
         return parts
 
     def _shortest_wave_seconds(self, latencies: list[float]) -> float:
-        """Return how long the shortest useful wave takes: its arrivals at the case's rate, or two mean requests."""
+        """Return the seconds of the shortest useful wave, which is one block of requests.
+
+        At a fixed rate, that is how long its requests take to arrive. Otherwise it is twice the mean latency.
+        """
         rate = self._case.rate
         if rate and rate != MOST:
             return wave_size(self._case) / rate
