@@ -96,9 +96,9 @@ def told(record):
 
 
 def through_the_loop(row, cases, pool):
-    effort, rules = SamplingSettings(time=row.seconds / 2), Rules(margin=row.margin)
-    outcome = Loop(cases, pool, effort, rules, alpha=0.05).run()
-    context = Context(Run("", {}), "", ("", "candidate"), (), effort, rules, [])
+    sampling_settings, rules = SamplingSettings(time=row.seconds / 2), Rules(margin=row.margin)
+    outcome = Loop(cases, pool, sampling_settings, rules, alpha=0.05).run()
+    context = Context(Run("", {}), "", ("", "candidate"), (), sampling_settings, rules, [])
     return told(analyse_group(cases, [{}, {}], outcome, context))
 
 

@@ -15,10 +15,10 @@ import tempfile
 
 from side_by_side import HERE, SUBJECTS, main, new_pool, ratio
 
-from infermeter.core.measuring.schedule import make_schedule
+from infermeter.core.measuring.schedule import Costs, make_schedule
 from infermeter.core.measuring.side import Side
 from infermeter.core.spec.case import Case
-from infermeter.core.spec.settings import SamplingSettings
+from infermeter.core.spec.settings import Rules, SamplingSettings
 
 ROBERTA = Case("FacebookAI/roberta-base", task="text-classification", seq=16, random_weights=True)
 CASES = {
@@ -32,7 +32,7 @@ PROCESSES = 5
 
 @contextlib.contextmanager
 def warm_side(case, pool):
-    side = Side(0, case, pool, SamplingSettings(warmup=5), compared=False)
+    side = Side(0, case, pool, SamplingSettings(warmup=5), Rules(), compared=False)
     with contextlib.closing(side):
         side.open(0)
         side.worker.pause()
@@ -91,7 +91,11 @@ def runtimes():
 def against_alone(case, other, pool):
     with warm_side(case, pool) as side, warm_side(other, pool) as rival:
         block = make_schedule(
-            SamplingSettings(), max(side.call, rival.call), 0, interleaved=True, isolated=True, pace=side.pace
+            SamplingSettings(),
+            Costs(max(side.call, rival.call), 0),
+            interleaved=True,
+            isolated=True,
+            sampling_defaults=side.sampling_defaults,
         ).seconds
 
         def interleaved():

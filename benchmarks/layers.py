@@ -28,7 +28,7 @@ def sums():
     """Of medians, and of means. Four seeds make four runs."""
     for name, words in MODELS.items():
         for depth in ((), ("--depth", "all")):
-            effort = (
+            sampling_settings = (
                 "--seed",
                 "0,1,2,3",
                 "--warmup",
@@ -38,7 +38,7 @@ def sums():
                 "--uncertainty",
                 "0.01%",
             )
-            results = layers(*words, "--random-weights", *depth, *effort)[1]["results"]
+            results = layers(*words, "--random-weights", *depth, *sampling_settings)[1]["results"]
             wholes = [each for each in results if each["kind"] == "model"]
             pairs = [(each["metrics"]["layer_sum"], each["metrics"]["latency"]) for each in wholes]
             found = (ratio([rows[key] / whole[key] for rows, whole in pairs]) for key in ("value", "mean"))
@@ -91,9 +91,9 @@ def prediction():
     ):
         errors = []
         for name, words in MODELS.items():
-            effort = ("--time", "2s") if name == "MiniLM" else ("--iterations", 3, "--warmup", 0)
+            sampling_settings = ("--time", "2s") if name == "MiniLM" else ("--iterations", 3, "--warmup", 0)
             times = {}
-            for each in layers(*words, "--random-weights", *batches, *effort)[1]["results"]:
+            for each in layers(*words, "--random-weights", *batches, *sampling_settings)[1]["results"]:
                 if each["kind"] == "layer":
                     times.setdefault(each["case"]["layer"], {})[each["case"]["batch"]] = each["metrics"]["latency"]
             own = [

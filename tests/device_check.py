@@ -60,7 +60,7 @@ def steps_for(device):
     ]
     files = [file for file in sorted(TESTS.rglob("test_*.py")) if "mark.gpu" in file.read_text()]
     # Without a GPU they are all skipped, which one file shows as well as many.
-    files = files if gpu else [TESTS / "runtimes" / "test_torch.py"]
+    files = files if gpu else [TESTS / "runtimes" / "torch" / "test_running.py"]
     tests = [
         Step(f"gpu tests: {file.stem}", f"-m gpu {shlex.quote(str(file))}", "pytest", needs="pytest") for file in files
     ]

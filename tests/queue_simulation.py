@@ -116,12 +116,12 @@ class _Instances:
 
 def search(seed, limit, *sides, noise=0.0, load="rate", rules=None, time=None):
     """Each side is its instances, its kind of service, and how many times as long that takes."""
-    effort, rules = SamplingSettings(warmup=1, time=time), rules or Rules()
+    sampling_settings, rules = SamplingSettings(warmup=1, time=time), rules or Rules()
     cases = [
         Case("virtual", "queue", seed=seed, instances=count, limit=limit, params={"service": kind, "factor": factor})
         .changed({load: "max"})
         for count, kind, factor in sides
     ]  # fmt: skip
-    outcome = CapacityLoop(cases, Queues(seed, noise), effort, rules, 0.05, lambda *_: None).run()
-    context = Context(Run("run", {}), "group", ["", *map(str, sides[1:])], (), effort, rules, [])
+    outcome = CapacityLoop(cases, Queues(seed, noise), sampling_settings, rules, 0.05, lambda *_: None).run()
+    context = Context(Run("run", {}), "group", ["", *map(str, sides[1:])], (), sampling_settings, rules, [])
     return analyse_group(cases, [{}] * len(cases), outcome, context)

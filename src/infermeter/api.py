@@ -266,7 +266,7 @@ def ops(
         plan = plan_operators(Selection(tags=tags, live=True), request, lambda _: entries)
         return _measure(plan, sides.live, delivery)
     selection = Selection(sides.model, os.fspath(suite or ""), tags, os.fspath(from_model or ""))
-    with open_pool(request.effort.timeout, verbose) as pool:
+    with open_pool(request.sampling_settings.timeout, verbose) as pool:
         plan = plan_operators(selection, request, partial(list_operators, pool))
         return _measure(plan, {}, delivery, pool)
 

@@ -39,8 +39,8 @@ class SlowedByPauses(Virtual):
         return super().slowness()
 
 
-def latency_comparisons(world, factor, effort, rules, alpha=0.05, trials=40):
-    records = (experiment(world(NOISY, seed), [1, factor], effort, rules, alpha) for seed in range(trials))
+def latency_comparisons(world, factor, sampling_settings, rules, alpha=0.05, trials=40):
+    records = (experiment(world(NOISY, seed), [1, factor], sampling_settings, rules, alpha) for seed in range(trials))
     return [record.comparisons[0] for record in records]
 
 
@@ -53,10 +53,10 @@ def test_sides_that_are_measured_again_without_pauses_get_enough_rounds(rules):
     assert {comparison.verdict for comparison in restarted} == {"slower"}
 
 
-@pytest.mark.parametrize("effort", [SamplingSettings(), SamplingSettings(time=1.5)])
+@pytest.mark.parametrize("sampling_settings", [SamplingSettings(), SamplingSettings(time=1.5)])
 @pytest.mark.parametrize("alpha", [0.05, 0.0002])
-def test_a_large_slowdown_trips_the_gate_however_soon_the_time_is_spent(effort, alpha):
-    comparisons = latency_comparisons(Overloaded, 38, effort, GATE, alpha)
+def test_a_large_slowdown_trips_the_gate_however_soon_the_time_is_spent(sampling_settings, alpha):
+    comparisons = latency_comparisons(Overloaded, 38, sampling_settings, GATE, alpha)
     assert {comparison.gate.state for comparison in comparisons} == {"tripped"}
 
 

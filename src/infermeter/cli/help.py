@@ -20,12 +20,12 @@ _EVERYDAY = "Everyday options"
 _MODEL = "The model"
 _INPUTS = "Inputs and quality"
 _VERDICTS = "Verdicts and gates"
-_EFFORT = "Effort"
+_SAMPLING = "Effort"
 _LOAD = "Load and servers"
 _RUNTIMES = "Options of a runtime"
 _PROCESS = "Code and processes"
 _REST = "Output, and the rest"
-_SECTION_ORDER = (_ARGUMENTS, _EVERYDAY, _MODEL, _INPUTS, _VERDICTS, _EFFORT, _LOAD, _RUNTIMES, _PROCESS, _REST)
+_SECTION_ORDER = (_ARGUMENTS, _EVERYDAY, _MODEL, _INPUTS, _VERDICTS, _SAMPLING, _LOAD, _RUNTIMES, _PROCESS, _REST)
 _FLAG_COLUMN_WIDTH = 24
 
 
@@ -58,7 +58,7 @@ def _section_by_flag() -> dict[str, str]:
     from infermeter.core.spec import registry
 
     section_by_name = dict.fromkeys([*declared(Rules), *declared(Matching)], _VERDICTS)
-    section_by_name.update(dict.fromkeys(declared(SamplingSettings), _EFFORT))
+    section_by_name.update(dict.fromkeys(declared(SamplingSettings), _SAMPLING))
     section_by_name.update(dict.fromkeys([*QUALITY_RULES, "all_inputs"], _INPUTS))
     for name, option in registry.options().items():
         section_by_name[name] = _section_of_case_option(name, option)

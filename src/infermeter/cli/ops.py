@@ -52,7 +52,7 @@ def ops(
     request = parse_request(api_options(options), vs or [], "ops")
     choose_format(format, output)  # this refuses a bad format before any worker starts
     selection = Selection(pattern, suite, tag or (), from_model)
-    with open_pool(request.effort.timeout, verbose) as pool:
+    with open_pool(request.sampling_settings.timeout, verbose) as pool:
         plan = plan_operators(selection, request, partial(list_operators, pool))
         if listing:
             list_cases(plan, format, output)

@@ -139,7 +139,7 @@ class GatePlugin(FixturePlugin):
     def _measure(self, obstacles_now: dict[str, str]) -> None:
         """Measure the benchmarks that run at both revisions, and keep the record with a finding for each other one."""
         os.chdir(self._config.invocation_params.dir)
-        with open_pool(self._request.effort.timeout) as pool:
+        with open_pool(self._request.sampling_settings.timeout) as pool:
             obstacles_before = try_tests(pool, self._revision, self._build_command)
             uncompared = list(_uncompared_findings(obstacles_before, obstacles_now, self._revision))
             labels = {}

@@ -58,7 +58,7 @@ def test_the_gate_rarely_trips_at_its_threshold_and_trips_beyond_it():
 @pytest.mark.parametrize(("factor", "margin", "seconds", "wanted"), [(1.03, 0.02, 2.5, 0.9), (1.01, 0.005, 10, 0.8)])
 def test_a_planted_difference_is_found(factor, margin, seconds, wanted):
     # 1.6% between the two processes of a pair.
-    settings = {"effort": SamplingSettings(time=seconds, warmup=1), "rules": Rules(margin=margin)}
+    settings = {"sampling_settings": SamplingSettings(time=seconds, warmup=1), "rules": Rules(margin=margin)}
     found = comparisons(Machine(per_process=0.016 / 2**0.5), factor, 100, **settings)
     assert share(found, lambda c: c.verdict == "slower") >= wanted
 
@@ -66,7 +66,7 @@ def test_a_planted_difference_is_found(factor, margin, seconds, wanted):
 @pytest.mark.slow
 def test_many_cases_and_candidates_share_one_error_rate():
     plan = make_plan("virtual", {"batch": "1,2,3,4,5"}, ["seed=1", "seed=2"])
-    settings = {"effort": SamplingSettings(time=0.6, warmup=1), "rules": Rules(margin=0)}
+    settings = {"sampling_settings": SamplingSettings(time=0.6, warmup=1), "rules": Rules(margin=0)}
 
     def family_errs(family, alpha):
         records = [experiment(Virtual(Machine(), 5 * family + i), [1, 1, 1], alpha=alpha, **settings) for i in range(5)]
@@ -78,8 +78,10 @@ def test_many_cases_and_candidates_share_one_error_rate():
 
 @pytest.mark.parametrize("machine", [Machine(), Machine(per_process=0.03), Machine(noise=0.1, per_process=0.01)])
 def test_one_sides_interval_covers_its_median_although_it_stops_when_narrow(machine):
-    effort = SamplingSettings(time=4, warmup=1)
-    found = [experiment(Virtual(machine, seed), [1], effort).results[0].metrics["latency"] for seed in range(400)]
+    sampling_settings = SamplingSettings(time=4, warmup=1)
+    found = [
+        experiment(Virtual(machine, seed), [1], sampling_settings).results[0].metrics["latency"] for seed in range(400)
+    ]
     assert share(found, lambda latency: latency.low <= CALL <= latency.high) >= 0.93
 
 

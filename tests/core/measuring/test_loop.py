@@ -14,8 +14,8 @@ def values(result, phase):
     return [value for block in result.samples if block.phase == phase for value in block.values]
 
 
-def alone(machine=STEADY, shape=lambda n: 1.0, factor=1, **effort):
-    return experiment(Virtual(machine, 0, shape), [factor], SamplingSettings(**effort)).results[0]
+def alone(machine=STEADY, shape=lambda n: 1.0, factor=1, **sampling_settings):
+    return experiment(Virtual(machine, 0, shape), [factor], SamplingSettings(**sampling_settings)).results[0]
 
 
 def codes(result):
@@ -139,8 +139,8 @@ def test_a_candidate_that_is_decided_stops_being_sampled():
 
 
 def test_sampling_stops_when_the_rest_of_the_default_time_would_not_help():
-    def rounds(effort):
-        found = (experiment(Virtual(Machine(per_process=0.15), seed), [1, 1], effort) for seed in range(12))
+    def rounds(sampling_settings):
+        found = (experiment(Virtual(Machine(per_process=0.15), seed), [1, 1], sampling_settings) for seed in range(12))
         return sum(record.comparisons[0].rounds for record in found)
 
     assert rounds(SamplingSettings(warmup=1)) < 0.9 * rounds(SamplingSettings(time=5, warmup=1))
@@ -176,8 +176,8 @@ def test_a_stall_that_comes_by_count_trips_the_gate_on_longer_calls_too(rules):
 
 
 def test_no_gate_passes_on_fewer_calls_than_lay_between_the_stalls_of_the_warmup():
-    effort, rules = SamplingSettings(iterations=5), Rules(fail_if_slower=0.1)
-    records = [experiment(stalling_world(seed, 50, 15), [1, "stalls"], effort, rules) for seed in range(8)]
+    sampling_settings, rules = SamplingSettings(iterations=5), Rules(fail_if_slower=0.1)
+    records = [experiment(stalling_world(seed, 50, 15), [1, "stalls"], sampling_settings, rules) for seed in range(8)]
     assert {each.comparisons[1].gate.state for each in records} == {"undecided"}
     assert any("stalls_untimed" in codes(each.comparisons[0]) for each in records)
 
@@ -204,8 +204,10 @@ class SlowToMove(Virtual):
         return opened
 
 
-@pytest.mark.parametrize("effort", [SamplingSettings(time=10, warmup=1), SamplingSettings(iterations=1000, warmup=1)])
-def test_a_large_model_is_moved_no_more_often_than_an_interval_needs(effort):
+@pytest.mark.parametrize(
+    "sampling_settings", [SamplingSettings(time=10, warmup=1), SamplingSettings(iterations=1000, warmup=1)]
+)
+def test_a_large_model_is_moved_no_more_often_than_an_interval_needs(sampling_settings):
     world = SlowToMove(Machine(per_process=0.2), 0)
-    experiment(world, [1, 1], effort)
+    experiment(world, [1, 1], sampling_settings)
     assert len(world.workers) == 2 * 5

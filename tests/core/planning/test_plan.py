@@ -86,7 +86,11 @@ def test_a_runtimes_option_reaches_only_that_runtime():
 
 def test_settings_take_units():
     plan = make_plan("m", {"time": "500ms", "timeout": "2m", "margin": "0.5%", "confidence": 0.99, "watts": "65"}, [])
-    assert (plan.effort.time, plan.effort.timeout, plan.effort.energy) == (0.5, 120, True)
+    assert (plan.sampling_settings.time, plan.sampling_settings.timeout, plan.sampling_settings.energy) == (
+        0.5,
+        120,
+        True,
+    )
     assert (plan.rules.margin, plan.rules.confidence) == (0.005, 0.99)
 
 

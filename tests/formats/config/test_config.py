@@ -177,7 +177,7 @@ def test_each_key_is_honoured_or_refused_with_its_equivalent(tmp_path, overrides
             plan_config(asked)
         return
     (group,) = plan_config(asked).groups
-    assert TABLE[overrides].items() <= {**vars(group.effort), **group.cases[0].given()}.items()
+    assert TABLE[overrides].items() <= {**vars(group.sampling_settings), **group.cases[0].given()}.items()
 
 
 @pytest.mark.parametrize("key", [key for key, row in optimum_keys.KEYS.items() if row.meaning.startswith("No effect")])

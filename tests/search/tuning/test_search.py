@@ -74,7 +74,7 @@ class SimulatedExecutor:
         truths = [self.model(case, plan.stage) for case in group.cases]
         self.world.now += sum(truth.build_seconds for truth in truths)
         self.world.factors = {f"side {side}": truth.time_factor for side, truth in enumerate(truths)}
-        sampling = replace(plan.effort, warmup=1)
+        sampling = replace(plan.sampling_settings, warmup=1)
         timed = experiment(self.world, list(self.world.factors), sampling, plan.rules, plan.share(plan.rules))
 
         results = []

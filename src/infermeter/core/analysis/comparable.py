@@ -28,14 +28,16 @@ def flag_changing_question(baseline: UsedCase, candidate: UsedCase, ignored: Col
     return None
 
 
-def are_two_models(baseline: Case, candidate: Case, effort: SamplingSettings, is_live: bool) -> bool:
+def are_two_models(baseline: Case, candidate: Case, sampling_settings: SamplingSettings, is_live: bool) -> bool:
     """Return whether the sides name different models, and the user has not said that they are one."""
-    return baseline.model != candidate.model and not is_live and not effort.same_model
+    return baseline.model != candidate.model and not is_live and not sampling_settings.same_model
 
 
-def why_incomparable(baseline: UsedCase, candidate: UsedCase, effort: SamplingSettings, is_live: bool) -> str | None:
+def why_incomparable(
+    baseline: UsedCase, candidate: UsedCase, sampling_settings: SamplingSettings, is_live: bool
+) -> str | None:
     """Return why the sides' outputs are not compared, or None if they are."""
-    ignored = _MODEL_FORM_OPTIONS if effort.same_model else ()
+    ignored = _MODEL_FORM_OPTIONS if sampling_settings.same_model else ()
     if flag := flag_changing_question(baseline, candidate, ignored):
         return f"the sides differ in {flag}"
     cases = baseline[0], candidate[0]
@@ -43,6 +45,6 @@ def why_incomparable(baseline: UsedCase, candidate: UsedCase, effort: SamplingSe
         if reason := registry.workload(case.workload).unchecked:
             return reason
     # Two factories may well be two ways to compute one thing, so they are still checked.
-    if are_two_models(*cases, effort, is_live) and not all(is_code(case.model) for case in cases):
+    if are_two_models(*cases, sampling_settings, is_live) and not all(is_code(case.model) for case in cases):
         return "the sides are different models. If they are one, add --same-model"
     return None

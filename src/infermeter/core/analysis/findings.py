@@ -39,7 +39,7 @@ def is_busy(neighbours: float, cores: int) -> bool:
 
 
 def side_findings(
-    case: Case, trace: Trace, metrics: dict[str, Metric], outcome: Outcome, effort: SamplingSettings
+    case: Case, trace: Trace, metrics: dict[str, Metric], outcome: Outcome, sampling_settings: SamplingSettings
 ) -> Iterator[Finding]:
     """Yield every general warning about one side's measurement, each with its remedy."""
     yield from _unapplied_options(case, trace)
@@ -60,9 +60,9 @@ def side_findings(
         )
     yield from _cached_repeats(trace.blocks)
     yield from _drift(trace.blocks)
-    yield from _imprecise_interval(metrics["latency"], outcome, effort)
+    yield from _imprecise_interval(metrics["latency"], outcome, sampling_settings)
     # Most runs by time are too short for p99, so there only the metric's `unsupported` says so.
-    if effort.iterations:
+    if sampling_settings.iterations:
         yield from few_samples(metrics["latency"])
     if any(block.calls > 1 and block.phase == "timed" for block in trace.blocks):
         yield Finding(
@@ -84,13 +84,13 @@ def few_samples(metric: Metric, per_iteration: int = 1) -> Iterator[Finding]:
     )
 
 
-def _imprecise_interval(latency: Metric, outcome: Outcome, effort: SamplingSettings) -> Iterator[Finding]:
+def _imprecise_interval(latency: Metric, outcome: Outcome, sampling_settings: SamplingSettings) -> Iterator[Finding]:
     """Yield a finding if the latency has no interval, or if a lone side's is wider than the user wants."""
     width = half_width(latency)
-    max_width = effort.uncertainty or _DEFAULT_MAX_HALF_WIDTH
+    max_width = sampling_settings.uncertainty or _DEFAULT_MAX_HALF_WIDTH
     if width is None:
         yield Finding("one_round", "There was time for one round only, so there is no interval. Give a longer --time.")
-    elif width > max_width and len(outcome.traces) == 1 and not effort.iterations:
+    elif width > max_width and len(outcome.traces) == 1 and not sampling_settings.iterations:
         yield Finding(
             "imprecise",
             f"The time ran out before the interval was within {percent(max_width)}. Give a longer --time; "

@@ -76,7 +76,7 @@ def _compare_with_baseline(sides: list[Measured], outcome: Outcome, context: Con
     working = [side for side in sides if not side.trace.error]
     comparisons = []
     for candidate in working[1:]:
-        comparisons += compare_sides(working[0], candidate, outcome, context.effort, context.rules)
+        comparisons += compare_sides(working[0], candidate, outcome, context.sampling_settings, context.rules)
     if sides[0].trace.error:
         for comparison in comparisons:
             if comparison.metric == "latency" and comparison.difference is None:
@@ -93,13 +93,15 @@ def _build_result(index: int, case: Case, environment: dict[str, Any], outcome: 
         error = Error(**redact(vars(trace.error), context.secrets))
         # The user's own code gets raw inputs, and may print them.
         gets_raw_inputs = case.data and trace.facts.get(DATA, {}).get("kind") == "unknown"
-        if gets_raw_inputs and not context.effort.keep_inputs:
+        if gets_raw_inputs and not context.sampling_settings.keep_inputs:
             error = replace(error, stderr=None)
         return replace(result, status="failed", error=error)
 
-    metrics = trace_metrics(trace, count_samples_per_call(result.case), context.effort, context.rules.confidence)
+    metrics = trace_metrics(
+        trace, count_samples_per_call(result.case), context.sampling_settings, context.rules.confidence
+    )
     suppressed_codes = registry.workload(case.workload).without_findings
-    for finding in side_findings(case, trace, metrics, outcome, context.effort):
+    for finding in side_findings(case, trace, metrics, outcome, context.sampling_settings):
         if finding.code not in suppressed_codes:
             result.findings.append(finding)
     if outcome.method in _METHOD_FINDINGS:
@@ -145,7 +147,7 @@ def _result_without_metrics(
 def _non_default_settings(context: Context) -> dict[str, Any]:
     """Return the sampling settings and the rules that differ from their defaults."""
     defaults = {**vars(SamplingSettings()), **vars(Rules())}
-    settings = {**vars(context.effort), **vars(context.rules)}
+    settings = {**vars(context.sampling_settings), **vars(context.rules)}
     return {
         name: value for name, value in settings.items() if value != defaults[name] and name not in _PLACEMENT_SETTINGS
     }

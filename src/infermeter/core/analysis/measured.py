@@ -22,7 +22,7 @@ class Context:
     changes: Sequence[str]
     #: The options that the command sweeps over.
     swept: Sequence[str]
-    effort: SamplingSettings
+    sampling_settings: SamplingSettings
     rules: Rules
     #: The texts that must be redacted from whatever is stored.
     secrets: list[str]

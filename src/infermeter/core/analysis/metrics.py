@@ -29,7 +29,9 @@ _ALPHA_SHARE_AFTER_STOPPING = 0.5
 _ENERGY_PARTS = ("cpu", "ram", "gpu")
 
 
-def trace_metrics(trace: Trace, batch: int | None, effort: SamplingSettings, confidence: float) -> dict[str, Metric]:
+def trace_metrics(
+    trace: Trace, batch: int | None, sampling_settings: SamplingSettings, confidence: float
+) -> dict[str, Metric]:
     """Return the metrics that every side has: times, throughput, memory and energy. A call handles `batch` samples."""
     latency = timing_metric(trace.blocks, confidence)
     mean = mean_latency(trace.blocks, confidence)
@@ -59,8 +61,8 @@ def trace_metrics(trace: Trace, batch: int | None, effort: SamplingSettings, con
     metrics["rest_memory"] = _memory_beside_weights(metrics, is_on_device)
 
     assert latency.mean
-    metrics["energy"] = _energy_metric(trace, effort, latency.mean, confidence)
-    if effort.energy:
+    metrics["energy"] = _energy_metric(trace, sampling_settings, latency.mean, confidence)
+    if sampling_settings.energy:
         metrics["efficiency"] = rate_metric(metrics["energy"], batch or 1, f"{counted}/J")
     return metrics
 
@@ -212,14 +214,19 @@ def measured_joules(trace: Trace) -> list[float]:
     return [sum(joules) for joules in zip(*(trace.readings[f"{part}_energy"] for part in parts))]
 
 
-def _energy_metric(trace: Trace, effort: SamplingSettings, mean_seconds: float, confidence: float) -> Metric:
+def _energy_metric(trace: Trace, sampling_settings: SamplingSettings, mean_seconds: float, confidence: float) -> Metric:
     """Return the energy of a call: as measured, or else estimated from `--watts`, or else with a reason for none."""
-    if not effort.energy:
+    if not sampling_settings.energy:
         return Metric(None, "J", reason="not asked for; add --energy")
     if joules := measured_joules(trace):
         metric = _metric_of_readings(joules, "J", confidence)
         return replace(metric, basis="measured", source="+".join(_metered_parts(trace)))
-    if effort.watts:
-        return Metric(effort.watts * mean_seconds, "J", basis="estimated", source=f"{effort.watts:g} W x mean latency")
+    if sampling_settings.watts:
+        return Metric(
+            sampling_settings.watts * mean_seconds,
+            "J",
+            basis="estimated",
+            source=f"{sampling_settings.watts:g} W x mean latency",
+        )
     reason = trace.reasons[f"{_computing_part(trace)}_energy"]
     return Metric(None, "J", reason=f"{reason}; --watts gives an estimate")

@@ -35,10 +35,10 @@ _CONVERSION_PHASES = ("export", "quantize")
 
 
 def compare_sides(
-    baseline: Measured, candidate: Measured, outcome: Outcome, effort: SamplingSettings, rules: Rules
+    baseline: Measured, candidate: Measured, outcome: Outcome, sampling_settings: SamplingSettings, rules: Rules
 ) -> list[Comparison]:
     """Return a candidate's comparisons with the baseline: one for each metric, and then one for each layer's row."""
-    outputs, check = _check_outputs(baseline, candidate, effort, is_live=outcome.method == "in-process")
+    outputs, check = _check_outputs(baseline, candidate, sampling_settings, is_live=outcome.method == "in-process")
     is_capacity_search = bool(searched_load_option(baseline.case.given()))
     shared_fields = {"change": candidate.result.change, "method": outcome.method}
     of_model = []
@@ -88,20 +88,20 @@ def _used_case(side: Measured) -> UsedCase:
 
 
 def _check_outputs(
-    baseline: Measured, candidate: Measured, effort: SamplingSettings, is_live: bool
+    baseline: Measured, candidate: Measured, sampling_settings: SamplingSettings, is_live: bool
 ) -> tuple[Outputs, OutputCheck]:
     """Return whether the sides' outputs match, with the evidence and whether a difference is allowed."""
-    if reason := why_incomparable(_used_case(baseline), _used_case(candidate), effort, is_live):
+    if reason := why_incomparable(_used_case(baseline), _used_case(candidate), sampling_settings, is_live):
         return "unchecked", OutputCheck(reason, allowed=True)
-    outputs, check = _compare_saved_outputs(baseline, candidate, effort, is_live)
-    two_models = are_two_models(baseline.case, candidate.case, effort, is_live)
-    if two_models and outputs == "differ" and not effort.allow_different_outputs:
+    outputs, check = _compare_saved_outputs(baseline, candidate, sampling_settings, is_live)
+    two_models = are_two_models(baseline.case, candidate.case, sampling_settings, is_live)
+    if two_models and outputs == "differ" and not sampling_settings.allow_different_outputs:
         check = replace(check, message=check.message + SAME_MODEL_ADVICE)
-    return outputs, replace(check, allowed=effort.allow_different_outputs or two_models)
+    return outputs, replace(check, allowed=sampling_settings.allow_different_outputs or two_models)
 
 
 def _compare_saved_outputs(
-    baseline: Measured, candidate: Measured, effort: SamplingSettings, is_live: bool
+    baseline: Measured, candidate: Measured, sampling_settings: SamplingSettings, is_live: bool
 ) -> tuple[Outputs, OutputCheck]:
     """Have the workload compare the outputs that the sides saved, unless they did not get the same inputs."""
     traces = [baseline.trace, candidate.trace]
@@ -112,11 +112,13 @@ def _compare_saved_outputs(
         return "unchecked", OutputCheck("the baseline's inputs do not fit the candidate. Give both the same sizes")
     if any(input_changes):  # a live side gets no copies of its inputs, so only its first call saw them unchanged
         traces = [Trace(outputs={"first": trace.outputs["first"]}) for trace in traces]
-    allowed = _allowed_difference(baseline, candidate, effort)
+    allowed = _allowed_difference(baseline, candidate, sampling_settings)
     return analysis_of(baseline.case.workload).compare_outputs(traces[0], traces[1], allowed)
 
 
-def _allowed_difference(baseline: Measured, candidate: Measured, effort: SamplingSettings) -> AllowedDifference:
+def _allowed_difference(
+    baseline: Measured, candidate: Measured, sampling_settings: SamplingSettings
+) -> AllowedDifference:
     """Return how far two sides' outputs may differ, from their precisions, their runtimes and the user's settings."""
     options = registry.options()
     arithmetic = set()
@@ -125,14 +127,14 @@ def _allowed_difference(baseline: Measured, candidate: Measured, effort: Samplin
             option = options.get(name)
             if option and option.precision and value != option.off:
                 arithmetic.add(option.precision(value))
-        if effort.same_model and side.trace.facts.get("stored_dtype"):
+        if sampling_settings.same_model and side.trace.facts.get("stored_dtype"):
             arithmetic.add(QUANTIZED)
     runtimes = {side.result.case.get("runtime") for side in (baseline, candidate)}
     return AllowedDifference(
         arithmetic=frozenset(arithmetic),
-        tolerance=effort.tolerance,
+        tolerance=sampling_settings.tolerance,
         is_exported=any(registry.runtime(name).converts for name in runtimes if name),
-        in_common=effort.same_model and baseline.case.model != candidate.case.model,
+        in_common=sampling_settings.same_model and baseline.case.model != candidate.case.model,
         may_rename=len(runtimes) > 1,
     )
 

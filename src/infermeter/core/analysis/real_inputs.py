@@ -24,7 +24,7 @@ _FULL_PRECISION = ("", "float32", "float64")
 class Judging:
     """The settings by which the scores of real inputs become evidence."""
 
-    effort: SamplingSettings
+    sampling_settings: SamplingSettings
     rules: Rules
     secrets: list[str]
     #: Whether numerically equal outputs are enough, even on too few inputs to bound a loss.
@@ -55,7 +55,7 @@ def _with_quality(
     comparison: Comparison, baseline: Result, candidate: Result, scores: Scores, judging: Judging
 ) -> Comparison:
     """Return a candidate's leading comparison with its verdict on quality, and its output check revised by that."""
-    effort, rules, secrets = judging.effort, judging.rules, judging.secrets
+    sampling_settings, rules, secrets = judging.sampling_settings, judging.rules, judging.secrets
     quality, quality_findings = quality_of(scores, rules)
     findings = list(comparison.findings)
     findings += [Finding(finding.code, redact_text(finding.message, secrets)) for finding in quality_findings]
@@ -73,18 +73,18 @@ def _with_quality(
         fault = redact_text(describe_fault(scores, rules) or "", secrets)
         outputs = "differ"
         check = OutputCheck(fault[0].lower() + fault[1:].rstrip("."), is_fault=True)
-    elif quality and _quality_overrules(outputs, check, scores, expects_error, effort):
+    elif quality and _quality_overrules(outputs, check, scores, expects_error, sampling_settings):
         outputs, check = _outputs_by_quality(outputs, check, quality)
 
     if quality and outputs != "differ" and quality.verdict != "lost":
-        difference, is_fault = _difference_beyond_quality(scores, effort, expects_error)
+        difference, is_fault = _difference_beyond_quality(scores, sampling_settings, expects_error)
         if is_fault and baseline.case.get("model") == candidate.case.get("model"):
             outputs = "differ"
             check = OutputCheck(difference)
         elif difference and not quality.doubt:
             quality = replace(quality, doubt=f"{difference}. Give a --metric, or a wider --tolerance")
 
-    if quality and _are_numerically_equal(scores, effort) and not quality.changed:
+    if quality and _are_numerically_equal(scores, sampling_settings) and not quality.changed:
         check = replace(check, equal_real_inputs=scores.inputs_run)
         if judging.accepts_equal_outputs and quality.verdict == "inconclusive":
             quality = None
@@ -96,7 +96,7 @@ def _with_quality(
         findings=findings,
         quality=_safe_to_store(quality, judging) if quality else None,
         outputs=outputs,
-        output_check=replace(check, allowed=effort.allow_different_outputs and not rules.limits_quality),
+        output_check=replace(check, allowed=sampling_settings.allow_different_outputs and not rules.limits_quality),
     )
 
 
@@ -120,7 +120,7 @@ def _is_about_different_inputs(finding: Finding) -> bool:
 
 def _expects_numerical_error(baseline: Result, candidate: Result, judging: Judging) -> bool:
     """Return whether outputs may lie apart, because the user allows it or a side has less than full precision."""
-    is_allowed = judging.rules.limits_quality or judging.effort.allow_different_outputs
+    is_allowed = judging.rules.limits_quality or judging.sampling_settings.allow_different_outputs
     return is_allowed or _has_reduced_precision(baseline) or _has_reduced_precision(candidate)
 
 
@@ -135,14 +135,14 @@ def _has_reduced_precision(result: Result) -> bool:
 
 
 def _quality_overrules(
-    outputs: Outputs, check: OutputCheck, scores: Scores, expects_error: bool, effort: SamplingSettings
+    outputs: Outputs, check: OutputCheck, scores: Scores, expects_error: bool, sampling_settings: SamplingSettings
 ) -> bool:
     """Return whether the verdict on quality over all inputs takes the place of the check of one input's outputs."""
     if outputs == "unchecked":
         return not scores.two_models
     if outputs != "differ":
         return True
-    if check.is_fault or effort.tolerance:
+    if check.is_fault or sampling_settings.tolerance:
         return False
     # Live callables have different names too, but they were asked for the same answers.
     if scores.two_models and check.allowed:
@@ -166,20 +166,22 @@ def _outputs_by_quality(outputs: Outputs, check: OutputCheck, quality: Quality) 
     return "unchecked", replace(check, message="the verdict on quality is undecided")
 
 
-def _raw_tolerance(effort: SamplingSettings) -> float:
+def _raw_tolerance(sampling_settings: SamplingSettings) -> float:
     """Return the relative error up to which two raw outputs count as equal: the user's, or that of float32."""
-    return effort.tolerance or TOLERANCES["float32"]
+    return sampling_settings.tolerance or TOLERANCES["float32"]
 
 
-def _are_numerically_equal(scores: Scores, effort: SamplingSettings) -> bool:
+def _are_numerically_equal(scores: Scores, sampling_settings: SamplingSettings) -> bool:
     """Return whether the sides' raw outputs were compared, and lay within the tolerance on every real input."""
-    return len(scores.distances) > 0 and scores.distances.largest <= _raw_tolerance(effort)
+    return len(scores.distances) > 0 and scores.distances.largest <= _raw_tolerance(sampling_settings)
 
 
-def _difference_beyond_quality(scores: Scores, effort: SamplingSettings, expects_error: bool) -> tuple[str, bool]:
+def _difference_beyond_quality(
+    scores: Scores, sampling_settings: SamplingSettings, expects_error: bool
+) -> tuple[str, bool]:
     """Return words on a difference that the verdict on quality does not cover, and whether it is surely a fault."""
-    tolerance = _raw_tolerance(effort)
-    if effort.tolerance and scores.distances.largest > tolerance:
+    tolerance = _raw_tolerance(sampling_settings)
+    if sampling_settings.tolerance and scores.distances.largest > tolerance:
         words = f"the outputs lie apart {scores.distances.describe(tolerance)}"
         return words, scores.distances.are_often_above(tolerance)
     unscored = scores.unscored_distances
@@ -193,6 +195,6 @@ def _safe_to_store(quality: Quality, judging: Judging) -> Quality:
     """Return the verdict with secrets redacted. Without `--keep-inputs`, only the worst inputs' places are stored."""
     secrets = judging.secrets
     worst = redact(quality.worst, secrets)
-    if not judging.effort.keep_inputs:
+    if not judging.sampling_settings.keep_inputs:
         worst = [WorstInput({"place": row.get("place"), "drop": row["drop"]}, row) for row in worst]
     return replace(quality, worst=worst, fault=redact(quality.fault, secrets), doubt=redact(quality.doubt, secrets))

@@ -62,15 +62,17 @@ class Loop:
         self,
         cases: Sequence[Case],
         workers: Workers,
-        effort: SamplingSettings,
+        sampling_settings: SamplingSettings,
         rules: Rules,
         alpha: float,
         progress: Progress = lambda activity, share: None,
     ) -> None:
         is_compared = len(cases) > 1
-        self.sides = [Side(index, case, workers, effort, rules, is_compared) for index, case in enumerate(cases)]
+        self.sides = [
+            Side(index, case, workers, sampling_settings, rules, is_compared) for index, case in enumerate(cases)
+        ]
         self._workers = workers
-        self._effort = effort
+        self._sampling_settings = sampling_settings
         self._rules = rules
         self._alpha = alpha
         self._progress = progress
@@ -78,7 +80,7 @@ class Loop:
         self._order_random = random.Random(seed)
         self._cycles = Cycles(seed, self._order_random, self._turn)
         #: Whether only one side's worker may be alive at a time, so that none is ever paused.
-        self._must_alternate = effort.alternate and is_compared and workers.isolated
+        self._must_alternate = sampling_settings.alternate and is_compared and workers.isolated
         #: Sides that failed after a pause. While one of them goes on working without, no side is paused.
         self._failed_after_pause: dict[Side, Error] = {}
         self._pause_checks = {side: PauseCheck(side.warmup) for side in self.sides}
@@ -90,8 +92,8 @@ class Loop:
         #: How many rounds have begun, and how many count.
         self._started = 0
         self._done = 0
-        self._renews_servers_each_round = self.sides[0].pace.rotates_servers
-        self._next_renewal_round = 1 if effort.iterations else FIRST_LOOK
+        self._renews_servers_each_round = self.sides[0].sampling_defaults.rotates_servers
+        self._next_renewal_round = 1 if sampling_settings.iterations else FIRST_LOOK
         self._slowest_sample_seconds = 0.0
         #: The seconds spent in cycles, and the CPU seconds that anyone but the controller used meanwhile.
         self._timing_seconds = 0.0
@@ -141,7 +143,7 @@ class Loop:
                     f"It failed after it had been paused ({error.message}), and worked without pauses. "
                     "Give --alternate to start that way."
                 )
-        if self._effort.energy:
+        if self._sampling_settings.energy:
             self._measure_energy()
         return self.outcome()
 
@@ -246,12 +248,14 @@ class Loop:
             gate_span=gate_span,
             takes_turns=bool(turn_taking_mode(sides)),
         )
-        pace = max((side.pace for side in sides), key=lambda defaults: defaults.wave or 0)
-        self._schedule = make_schedule(self._effort, costs, len(sides) > 1, self._workers.isolated, pace)
+        sampling_defaults = max((side.sampling_defaults for side in sides), key=lambda defaults: defaults.wave or 0)
+        self._schedule = make_schedule(
+            self._sampling_settings, costs, len(sides) > 1, self._workers.isolated, sampling_defaults
+        )
         # Fewer rounds give an interval too wide to trip any gate. After a restart they would replace a usable one.
         needs_interval = len(self._alive()) > 1 and (self._rules.has_gate or self._has_restarted)
         min_rounds = FIRST_LOOK if needs_interval else 1
-        self._stopping = StoppingRule(self._schedule, self._effort, self._rules, self._alpha, min_rounds)
+        self._stopping = StoppingRule(self._schedule, self._sampling_settings, self._rules, self._alpha, min_rounds)
         return self._schedule
 
     def _finish(self, sides: list[Side]) -> None:

@@ -62,7 +62,7 @@ class OutputPass:
     def _affordable_repeats(self, side: int, is_extended: bool) -> int:
         """Return how many calls to repeat: enough to reach a fault on every 50th, or 0 if those take too long."""
         case = self._cases[side]
-        budget_seconds = _REPEATS_BUDGET_SHARE * registry.workload(case.workload).pace(case, True).budget
+        budget_seconds = _REPEATS_BUDGET_SHARE * registry.workload(case.workload).sampling_defaults(case, True).budget
         if is_extended:
             budget_seconds *= _EXTENDED_BUDGET_FACTOR
         calls_in_budget = int(budget_seconds / _seconds_per_call(self._traces[side]))

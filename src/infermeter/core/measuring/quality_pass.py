@@ -43,7 +43,9 @@ class QualityPass:
         self._open_workers: dict[int, Worker] = {}
         self._answers_file = workers.scratch / "answers"
 
-    def run(self, effort: SamplingSettings, rules: Rules, alpha: float, every_input: bool = False) -> dict[int, Scores]:
+    def run(
+        self, sampling_settings: SamplingSettings, rules: Rules, alpha: float, every_input: bool = False
+    ) -> dict[int, Scores]:
         """Return each candidate's scores, by side. `alpha` is the chance with which each verdict may be wrong.
 
         With `every_input`, a side that may still be correct is run on all the inputs, even once its verdict is known.
@@ -55,10 +57,16 @@ class QualityPass:
         if not baseline_data:
             return {}
         scores = {
-            side: self._empty_scores(baseline, side, effort.same_model) for side in candidates if self._data_facts[side]
+            side: self._empty_scores(baseline, side, sampling_settings.same_model)
+            for side in candidates
+            if self._data_facts[side]
         }
         input_count = min(facts["inputs"] for facts in self._data_facts.values() if facts)
-        looks = [(input_count, alpha)] if effort.all_inputs else _plan_looks(baseline_data["kind"], input_count, alpha)
+        looks = (
+            [(input_count, alpha)]
+            if sampling_settings.all_inputs
+            else _plan_looks(baseline_data["kind"], input_count, alpha)
+        )
         undecided = {side: side_scores for side, side_scores in scores.items() if not side_scores.reason}
         start = 0
         began = self._workers.clock()

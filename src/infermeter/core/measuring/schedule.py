@@ -72,21 +72,29 @@ def is_short_call(call_seconds: float) -> bool:
 
 
 def make_schedule(
-    effort: SamplingSettings, costs: Costs, interleaved: bool, isolated: bool, pace: SamplingDefaults
+    sampling_settings: SamplingSettings,
+    costs: Costs,
+    interleaved: bool,
+    isolated: bool,
+    sampling_defaults: SamplingDefaults,
 ) -> Schedule:
     """Return the schedule for the user's number of samples, or else for the time budget.
 
     A round gives each side a process. In each of its cycles, each side takes one turn, whose calls are a block.
     `interleaved` says that several sides share each round, and `isolated` that each round has fresh processes.
     """
-    has_cycles = interleaved and not pace.wave
-    if effort.iterations:
-        rounds, cycles = _split_iterations(effort.iterations, costs, has_cycles, pace)
-        return Schedule(effort.time or pace.budget, rounds, cycles, samples=effort.iterations)
+    has_cycles = interleaved and not sampling_defaults.wave
+    if sampling_settings.iterations:
+        rounds, cycles = _split_iterations(sampling_settings.iterations, costs, has_cycles, sampling_defaults)
+        return Schedule(
+            sampling_settings.time or sampling_defaults.budget, rounds, cycles, samples=sampling_settings.iterations
+        )
     call_seconds = costs.sample_seconds
-    budget = effort.time or _default_budget(costs, isolated, pace)
-    min_block_seconds = call_seconds if pace.wave or costs.takes_turns else _min_block_seconds(call_seconds, isolated)
-    round_seconds = max(min_block_seconds, _min_round_seconds(budget, costs, interleaved, isolated, pace))
+    budget = sampling_settings.time or _default_budget(costs, isolated, sampling_defaults)
+    min_block_seconds = (
+        call_seconds if sampling_defaults.wave or costs.takes_turns else _min_block_seconds(call_seconds, isolated)
+    )
+    round_seconds = max(min_block_seconds, _min_round_seconds(budget, costs, interleaved, isolated, sampling_defaults))
     has_long_calls = has_cycles and (costs.takes_turns or not is_short_call(call_seconds))
     if has_long_calls:  # a round is a whole number of calls, and leans towards fewer
         round_seconds = call_seconds * max(1, round(round_seconds / call_seconds - 0.25))
@@ -108,37 +116,41 @@ def make_schedule(
     )
 
 
-def _split_iterations(iterations: int, costs: Costs, has_cycles: bool, pace: SamplingDefaults) -> tuple[int, int]:
+def _split_iterations(
+    iterations: int, costs: Costs, has_cycles: bool, sampling_defaults: SamplingDefaults
+) -> tuple[int, int]:
     """Return the rounds, and the cycles in each, over which to spread a fixed number of samples."""
     wants_few_rounds = iterations < _FEW_ITERATIONS or costs.startup_seconds > _SLOW_STARTUP_SECONDS
     max_rounds = FIRST_LOOK if wants_few_rounds else 2 * FIRST_LOOK
-    rounds = min(max(1, iterations // (pace.wave or 1)), max_rounds)
+    rounds = min(max(1, iterations // (sampling_defaults.wave or 1)), max_rounds)
     if not has_cycles:
         return rounds, 1
     max_cycles = iterations if costs.takes_turns else _MAX_FIXED_CYCLES
     return rounds, min(max_cycles, iterations // rounds)
 
 
-def _default_budget(costs: Costs, isolated: bool, pace: SamplingDefaults) -> float:
+def _default_budget(costs: Costs, isolated: bool, sampling_defaults: SamplingDefaults) -> float:
     """Return the seconds for each side without `--time`. Slow calls, and stalls under a gate, get what they need."""
-    budget = max(pace.budget, pace.least_calls * costs.sample_seconds)
+    budget = max(sampling_defaults.budget, sampling_defaults.least_calls * costs.sample_seconds)
     if costs.gate_span and isolated:
         budget = max(budget, _MIN_ROUNDS_WITH_STALLS * costs.stall_span)
     return min(budget, _MAX_DEFAULT_BUDGET_SECONDS)
 
 
-def _min_round_seconds(budget: float, costs: Costs, interleaved: bool, isolated: bool, pace: SamplingDefaults) -> float:
+def _min_round_seconds(
+    budget: float, costs: Costs, interleaved: bool, isolated: bool, sampling_defaults: SamplingDefaults
+) -> float:
     """Return the least seconds that a round should give a side, to be worth its worker and to hold some stalls."""
     # More time buys more processes, as longer rounds would not average out each one's own speed.
-    max_rounds = pace.most_rounds * min(max(1.0, budget / pace.budget), _MAX_ROUNDS_GROWTH)
+    max_rounds = sampling_defaults.most_rounds * min(max(1.0, budget / sampling_defaults.budget), _MAX_ROUNDS_GROWTH)
     if not isolated:
-        return max(_MIN_LIVE_ROUND_SECONDS if interleaved else pace.round, budget / max_rounds)
+        return max(_MIN_LIVE_ROUND_SECONDS if interleaved else sampling_defaults.round, budget / max_rounds)
     return max(
-        pace.round,
+        sampling_defaults.round,
         budget / max_rounds,
         min(costs.stall_span, budget / _MIN_ROUNDS_WITH_STALLS),
         min(costs.gate_span, budget / _MIN_ROUNDS_FOR_STALL_GATE),
-        costs.startup_seconds / pace.patience,
+        costs.startup_seconds / sampling_defaults.patience,
     )
 
 

@@ -52,14 +52,22 @@ class Side:
     """
 
     def __init__(
-        self, index: int, case: Case, workers: Workers, effort: SamplingSettings, rules: Rules, compared: bool
+        self,
+        index: int,
+        case: Case,
+        workers: Workers,
+        sampling_settings: SamplingSettings,
+        rules: Rules,
+        compared: bool,
     ) -> None:
         self.index = index
         self.case = case
         self.trace = Trace()
         self.worker: Worker | None = None
-        self.pace = registry.workload(case.workload).pace(case, compared)
-        self.warmup = Warmup(self.pace, effort, self._take_warmup_block, index > 0 and gates_stalls(rules))
+        self.sampling_defaults = registry.workload(case.workload).sampling_defaults(case, compared)
+        self.warmup = Warmup(
+            self.sampling_defaults, sampling_settings, self._take_warmup_block, index > 0 and gates_stalls(rules)
+        )
         #: As last seen: the seconds of a call, the seconds to get a fresh worker ready, and a worker's peak memory.
         self.call = 0.0
         self.overhead = 0.0
@@ -79,7 +87,7 @@ class Side:
         #: Whether a timed block of the latest worker came after a pause that was longer than a call.
         self.was_paused = False
         self._workers = workers
-        self._settings = effort
+        self._settings = sampling_settings
         self._rules = rules
         self._is_compared = compared
         self._began = workers.clock()
@@ -270,7 +278,7 @@ class Side:
         inputs: list[int] | None = None,
     ) -> None:
         """Take a timed block of `samples` or `seconds`. `after` is the side that ran last, if they interleave."""
-        is_short = is_short_call(self.call) and not self.pace.wave
+        is_short = is_short_call(self.call) and not self.sampling_defaults.wave
         needs_lead_in = samples and is_short and self._settings.warmup != 0 and not self.case.ranks
         drops_first_sample = after is not None and is_short
         has_fixed_count = samples or inputs
@@ -330,9 +338,9 @@ class Side:
 
     def _calls_per_sample(self) -> int:
         """Return how many calls to time together, so that reading the clock hardly counts."""
-        if 2 * self.call >= self.pace.sample:
+        if 2 * self.call >= self.sampling_defaults.sample:
             return 1
-        return math.ceil(self.pace.sample / max(self.call, _MIN_CALL_SECONDS))
+        return math.ceil(self.sampling_defaults.sample / max(self.call, _MIN_CALL_SECONDS))
 
     def _take_block(
         self,
@@ -352,7 +360,7 @@ class Side:
         start = self.now()
         expected_seconds = seconds if seconds is not None else 2 * max_samples * calls * self.sample_seconds
         # Under an energy counter nothing may run but the calls. A server's load is then that of the timed waves.
-        is_like_timed = phase == "timed" or (phase == "energy" and bool(self.pace.wave))
+        is_like_timed = phase == "timed" or (phase == "energy" and bool(self.sampling_defaults.wave))
         wanted = Wanted(max_samples, seconds, calls, self._round, is_like_timed, inputs)
         with self._metering.around_block() if phase == "timed" else nullcontext():
             reply = self.worker.ask(TakeBlock(wanted, phase, watch=probe, probe=probe, **options), expected_seconds)

@@ -48,7 +48,7 @@ class Control:
 
     def takes_turns_with_other_shapes(self, case: Case) -> bool:
         """Return whether the case may be timed round by round with the other shapes of its sweep."""
-        defaults = registry.workload(case.workload).pace(case, False)
+        defaults = registry.workload(case.workload).sampling_defaults(case, False)
         return not defaults.wave
 
     def shares_worker_with_other_shapes(self) -> bool:

@@ -36,7 +36,7 @@ class Group:
     #: Further facts about the baseline, such as an operator's tags. They are not part of the group's key.
     known: dict[str, Any] = field(default_factory=dict)
     #: The group's own settings, where a config gives it others than the plan's.
-    effort: SamplingSettings | None = None
+    sampling_settings: SamplingSettings | None = None
     rules: Rules | None = None
 
     def key(self, *settings: object) -> str:
@@ -50,7 +50,7 @@ class Plan:
     """Everything that a command will measure, with its settings for sampling, verdicts and display."""
 
     groups: list[Group]
-    effort: SamplingSettings
+    sampling_settings: SamplingSettings
     rules: Rules
     view: View
     #: Notes for the user on options that have no effect.
@@ -77,7 +77,7 @@ class Plan:
 
     def settings(self, group: Group) -> tuple[SamplingSettings, Rules]:
         """Return the sampling settings and the rules for a group: its own, or else the plan's."""
-        return group.effort or self.effort, group.rules or self.rules
+        return group.sampling_settings or self.sampling_settings, group.rules or self.rules
 
     def key(self, group: Group) -> str:
         """Return the hash by which `--resume` recognises a group. It covers what is asked, but not the time spent."""
@@ -138,7 +138,7 @@ def plan_of(
             known=facts or {},
         )
         groups.setdefault(group.key(), group)
-    return Plan(list(groups.values()), request.effort, request.rules, request.view, notes)
+    return Plan(list(groups.values()), request.sampling_settings, request.rules, request.view, notes)
 
 
 def for_format(plan: Plan, format: str) -> Plan:

@@ -43,7 +43,7 @@ class Request:
     candidates: list[Point]
     #: The names of the options that take several values.
     swept: tuple[str, ...]
-    effort: SamplingSettings
+    sampling_settings: SamplingSettings
     rules: Rules
     view: View
 
@@ -79,7 +79,7 @@ def parse_request(options: Mapping[str, Any], vs: Sequence[str | Mapping[str, An
         points=list(_points(sweep)),
         candidates=candidates,
         swept=tuple(key or name for (name, key), values in sweep.items() if len(values) > 1),
-        effort=sampling,
+        sampling_settings=sampling,
         rules=rules,
         view=parse_settings(View, options),
     )

@@ -42,7 +42,7 @@ def on_cluster(plan: Plan, groups: Sequence[Group], command: list[str] | None) -
     """Measure groups on the plan's cluster, and yield each with its record as it ends."""
     plugin_name = f"infermeter-{os.urandom(6).hex()}"
     plugin = SweepPlugin(plan, groups, command, _shipped_files(groups))
-    client = _connect(str(plan.effort.cluster))
+    client = _connect(str(plan.sampling_settings.cluster))
     try:
         with client.as_current():
             client.register_plugin(plugin, plugin_name)
@@ -147,7 +147,7 @@ class _Dispatcher:
                 self._seconds_without_workers = 0.0
             else:
                 self._seconds_without_workers += _POLL_SECONDS
-            if self._seconds_without_workers >= self._plan.effort.timeout:
+            if self._seconds_without_workers >= self._plan.sampling_settings.timeout:
                 raise ConnectionError("it has had no worker for as long as --timeout") from None
             return []
 

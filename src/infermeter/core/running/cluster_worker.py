@@ -80,7 +80,7 @@ class SweepPlugin(WorkerPlugin):  # type: ignore[misc]
         """Open a pool that lasts until the sweep ends, unpack the files into it, and check all the cases."""
         if get_worker().nanny:
             self._stack.enter_context(_without_nannys_variables())
-        pool = self._stack.enter_context(open_pool(self._plan.effort.timeout))
+        pool = self._stack.enter_context(open_pool(self._plan.sampling_settings.timeout))
         shipped_root = pool.scratch / "shipped"
         _unpack(self._shipped_files, shipped_root)
         pool.environments.shipped_files = shipped_root, Path(self._user_folder)

@@ -192,18 +192,18 @@ class _Sweep:
             return LivePool(workspace, self._live)
         if self._callers_pool:
             return self._callers_pool
-        return self._stack.enter_context(open_pool(self._plan.effort.timeout, self._delivery.verbose))
+        return self._stack.enter_context(open_pool(self._plan.sampling_settings.timeout, self._delivery.verbose))
 
     def _measure(self, groups: list[Group]) -> _MeasuredGroups:
         """Measure groups on a cluster, on several GPUs or here, and yield each with its record as it ends."""
-        effort = self._plan.effort
-        chosen = [choice for choice in (effort.cluster, effort.gpus, self._live) if choice]
+        sampling_settings = self._plan.sampling_settings
+        chosen = [choice for choice in (sampling_settings.cluster, sampling_settings.gpus, self._live) if choice]
         if len(chosen) > 1:
             raise UsageError("cluster and gpus go neither together nor with a live object. Use one, and a factory.")
         self._show_progress(_title(groups[0]), "importing")
-        if effort.cluster:
+        if sampling_settings.cluster:
             yield from self._measure_on_cluster(groups)
-        elif effort.gpus:
+        elif sampling_settings.gpus:
             yield from over_gpus(self._plan, groups, self._delivery.command, self._delivery.verbose)
         else:
             runner = GroupRunner(self._plan, self._pool, self._delivery.command)

@@ -41,7 +41,7 @@ def over_gpus(
     def measure_on(gpu: int) -> None:
         """Measure waiting groups on one GPU until there are none. Pass any error on to the main thread."""
         try:
-            with open_pool(plan.effort.timeout, verbose) as pool, suppress(Empty, _Abandoned):
+            with open_pool(plan.sampling_settings.timeout, verbose) as pool, suppress(Empty, _Abandoned):
                 runner = GroupRunner(plan, pool, command, gpu)
                 runner.start(groups)
                 while not stop.is_set():
@@ -50,7 +50,7 @@ def over_gpus(
         except BaseException as error:
             finished.put(error)
 
-    gpus = plan.effort.gpus[: len(groups)]
+    gpus = plan.sampling_settings.gpus[: len(groups)]
     threads = [threading.Thread(target=measure_on, args=[gpu], daemon=True) for gpu in gpus]
     for thread in threads:
         thread.start()

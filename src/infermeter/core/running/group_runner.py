@@ -53,13 +53,13 @@ def secrets_of(plan: Plan) -> list[str]:
 
 def context_of(plan: Plan, group: Group, run: Run, secrets: list[str]) -> Context:
     """Return what the analysis needs to know about one of a plan's groups."""
-    effort, rules = plan.settings(group)
+    sampling_settings, rules = plan.settings(group)
     return Context(
         run=run,
         group=plan.key(group),
         changes=group.changes,
         swept=group.swept,
-        effort=effort,
+        sampling_settings=sampling_settings,
         rules=rules,
         secrets=secrets,
         known=group.known,
@@ -81,9 +81,9 @@ class GroupRunner:
     def start(self, groups: Sequence[Group]) -> None:
         """Check every case and read its data, so that bad input is reported before anything is measured."""
         for group in groups:
-            effort, _ = self.plan.settings(group)
-            check_search(group.cases, effort)
-            if effort.explain:
+            sampling_settings, _ = self.plan.settings(group)
+            check_search(group.cases, sampling_settings)
+            if sampling_settings.explain:
                 check_explaining(group.cases)
         self._errors_by_case_id = self._check_cases([case for group in groups for case in group.cases])
         read_data(self.plan, list(groups), self.pool)
@@ -101,11 +101,11 @@ class GroupRunner:
 
     def _describe_run(self, first_group: Group) -> Run:
         """Return the record's entry for this run: the machine, the time, the command and the settings."""
-        effort, rules = self.plan.settings(first_group)
+        sampling_settings, rules = self.plan.settings(first_group)
         case = first_group.cases[0]
         is_compared = len(first_group.cases) > 1
-        budget = effort.time or registry.workload(case.workload).pace(case, is_compared).budget
-        settings = redact({**vars(effort), "time": budget, **vars(rules)})
+        budget = sampling_settings.time or registry.workload(case.workload).sampling_defaults(case, is_compared).budget
+        settings = redact({**vars(sampling_settings), "time": budget, **vars(rules)})
         return Run(
             os.urandom(8).hex(),
             redact({**describe_machine(), **self.pool.environment(case)}),
@@ -164,39 +164,41 @@ class GroupRunner:
 
     def _make_loop(self, group: Group, cases: list[Case], progress: Progress) -> Loop:
         """Return the measuring loop for a group's cases. A side that failed its check starts out with that error."""
-        effort, rules = self.plan.settings(group)
+        sampling_settings, rules = self.plan.settings(group)
         if isinstance(self.pool, Pool):
             self.pool.gated_metrics = dict(rules.fail_if_worse)
         loop_type = CapacityLoop if searched_load_option(cases[0].given()) else Loop
-        loop = loop_type(cases, self.pool, effort, rules, self.plan.share(rules), progress)
+        loop = loop_type(cases, self.pool, sampling_settings, rules, self.plan.share(rules), progress)
         for side, planned_case in zip(loop.sides, group.cases):
             side.trace.error = self._errors_by_case_id.get(id(planned_case))
         return loop
 
     def _analyse(self, group: Group, cases: list[Case], outcome: Outcome, progress: Progress) -> Record:
         """Run the untimed passes over a group that has been timed, and return its record."""
-        effort, rules = self.plan.settings(group)
+        sampling_settings, rules = self.plan.settings(group)
         control_of(cases[0].workload).after_timing(self.pool, cases, outcome.traces)
-        self._check_outputs(cases, outcome, effort, progress)
+        self._check_outputs(cases, outcome, sampling_settings, progress)
         scores = {}
         if self.plan.judges_quality:
             alpha = self.plan.error_share * (1 - rules.confidence)
             quality_pass = QualityPass(cases, outcome, self.pool, progress)
-            scores = quality_pass.run(effort, rules, alpha, self.plan.runs_every_input)
+            scores = quality_pass.run(sampling_settings, rules, alpha, self.plan.runs_every_input)
         environments = [redact(self.pool.environment(case)) for case in cases]
         context = context_of(self.plan, group, self._run, self._secrets)
         record = analyse_group(cases, environments, outcome, context)
-        judging = Judging(effort, rules, self._secrets, self.plan.accepts_equal_outputs)
+        judging = Judging(sampling_settings, rules, self._secrets, self.plan.accepts_equal_outputs)
         record = with_real_inputs(record, scores, judging)
         record = with_correctness(record)
-        if effort.explain:
+        if sampling_settings.explain:
             record = with_explanations(record, profiles(cases, outcome, self.pool, progress), self._secrets)
         for trace in outcome.traces:
             for file in trace.outputs.values():
                 file.unlink(missing_ok=True)
         return replace(record, runs=[self._run])
 
-    def _check_outputs(self, cases: list[Case], outcome: Outcome, effort: SamplingSettings, progress: Progress) -> None:
+    def _check_outputs(
+        self, cases: list[Case], outcome: Outcome, sampling_settings: SamplingSettings, progress: Progress
+    ) -> None:
         """Run the pass on fresh inputs for each candidate that should give the baseline's outputs."""
         alive = [side for side, trace in enumerate(outcome.traces) if not trace.error]
         if len(alive) < 2:
@@ -208,7 +210,7 @@ class GroupRunner:
         is_live = not self.pool.isolated
         candidates = []
         for side in others:
-            if not why_incomparable(asked_and_used[baseline], asked_and_used[side], effort, is_live):
+            if not why_incomparable(asked_and_used[baseline], asked_and_used[side], sampling_settings, is_live):
                 candidates.append(side)
         if candidates:
             output_pass = OutputPass(cases, outcome, self.pool, progress)

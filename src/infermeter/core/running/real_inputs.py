@@ -68,14 +68,14 @@ def _check_quality_options(plan: Plan, group: Group) -> None:
     """Raise `UsageError` for an option about quality that could have no effect on a group."""
     if plan.stage:  # its search has checked them
         return
-    effort, rules = plan.settings(group)
+    sampling_settings, rules = plan.settings(group)
     rule_names = [name for name in QUALITY_RULES if getattr(rules, name)]
     if rule_names and any(case.random_weights for case in group.cases):
         raise UsageError(f"{flag(rule_names[0])} cannot judge random weights. Leave it or --random-weights out.")
     option_names = list(rule_names)
-    if effort.all_inputs:
+    if sampling_settings.all_inputs:
         option_names.append("all_inputs")
-    if effort.keep_inputs:
+    if sampling_settings.keep_inputs:
         option_names.append("keep_inputs")
     if option_names:
         _check_can_be_judged(group, flag(option_names[0]))

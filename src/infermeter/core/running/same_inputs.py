@@ -20,8 +20,8 @@ def share_inputs(plan: Plan, groups: list[Group], pool: Pool | LivePool) -> None
     if isinstance(pool, Pool):
         pool.inputs_from.clear()
     for index, group in enumerate(groups):
-        effort, _ = plan.settings(group)
-        if not effort.same_model:
+        sampling_settings, _ = plan.settings(group)
+        if not sampling_settings.same_model:
             continue
         _check_has_outputs_to_compare(group)
         if isinstance(pool, Pool):

@@ -50,7 +50,7 @@ def check_folder(plan: Plan, folder: Path, live: Collection[str]) -> None:
         raise UsageError(
             f"--save would write {len(cases)} models, and its limit is {_MAX_SAVED_SIDES}. Shorten a list."
         )
-    if plan.effort.cluster:
+    if plan.sampling_settings.cluster:
         raise UsageError("--save checks the model on the machine that measured it. Leave --cluster out.")
     _check_is_new_or_empty(folder)
 

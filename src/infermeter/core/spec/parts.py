@@ -123,7 +123,7 @@ class Workload(Part):
     #: What one sample is called in a sentence.
     timed: str = "call"
     #: Returns its sampling defaults, given a case and whether that is compared with another.
-    pace: Callable[[Case, bool], SamplingDefaults] = default_sampling
+    sampling_defaults: Callable[[Case, bool], SamplingDefaults] = default_sampling
     #: Its classes in the controller, as `module:Class`: subclasses of `Control`, `Analysis` and `WorkloadReport`.
     control: str = "infermeter.core.planning.control:Control"
     analysis: str = "infermeter.core.analysis.workload:Analysis"

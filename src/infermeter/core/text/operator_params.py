@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-#: Matches a tensor among an operator's parameters, as `workloads/op/worker/dispatched.py` writes it. The groups are
+#: Matches a tensor among an operator's parameters, as `workloads/op/worker/replaying.py` writes it. The groups are
 #: the dtype, the shape, any strides, and either the two ends of its values' range or a `+` for positive values.
 TENSOR_PATTERN = re.compile(r"(\w+)(\[[\d,]*\])(?:/(\[[\d,]*\]))?(?:=(-?\d+)\.\.(-?\d+)|(\+))?")
 

@@ -48,7 +48,9 @@ def plan_config(request: ConfigRequest) -> Plan:
         plans.append(plan)
         notes += plan.notes
         for group in plan.groups:
-            named_group = replace(group, known={"name": entry.name}, effort=plan.effort, rules=plan.rules)
+            named_group = replace(
+                group, known={"name": entry.name}, sampling_settings=plan.sampling_settings, rules=plan.rules
+            )
             kept_group = groups.setdefault(plan.key(named_group), named_group)
             kept_name = kept_group.known["name"]
             if kept_name != entry.name:

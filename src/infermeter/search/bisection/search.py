@@ -37,7 +37,7 @@ def search(model: str, options: Mapping[str, Any], good: str, bad: str, delivery
     ends_plan = make_plan(model, {**options, "git": good_commit}, [{"git": bad_commit}])
     execution = execution_for(replace(ends_plan, error_share=ENDS_ERROR_SHARE), delivery)
     step_delivery = replace(delivery, output=execution.journal, format="jsonl")
-    with open_pool(ends_plan.effort.timeout, delivery.verbose) as pool:
+    with open_pool(ends_plan.sampling_settings.timeout, delivery.verbose) as pool:
         steps = Steps(model, options, step_delivery, pool, execution)
         try:
             bisection = Bisector(steps, good_commit, subjects, ends_plan.rules).run()

@@ -140,5 +140,5 @@ class CapacityLoop(Loop):
         spent_after_next_round = max(2 * side.trace.spent - before[side.index] for side in alive)
         if spent_after_next_round > self._search_budget_seconds or self._done >= _MAX_ROUNDS:
             return True
-        uncertainty = self._effort.uncertainty or _DEFAULT_UNCERTAINTY
+        uncertainty = self._sampling_settings.uncertainty or _DEFAULT_UNCERTAINTY
         return all(self._searches[side].is_settled(self._done, uncertainty) for side in alive)

@@ -48,7 +48,7 @@ def describe_broken_limit(space: Space, result: Result) -> str:
 def _screen_on_real_inputs(space: Space, trial: Trial, reference: Trial, outcome: Outcome, is_setting: bool) -> None:
     """Rule a trial out for a fault or an unexpected error. A screening runs too few inputs to judge its quality."""
     lead, request = outcome.lead, space.request
-    expects_error = trial.is_lossy or request.rules.limits_quality or request.effort.allow_different_outputs
+    expects_error = trial.is_lossy or request.rules.limits_quality or request.sampling_settings.allow_different_outputs
     has_fault = lead.output_check and lead.output_check.is_fault
     if has_fault or (lead.correct == "no" and not expects_error):
         trial.take_verdict(outcome)
@@ -71,7 +71,7 @@ def _screen_at_other_batch_size(
     twin = next((earlier for earlier in earlier_trials if earlier.point == twin_point), None)
     if twin:
         trial.inherit_verdict(twin)
-    elif not space.request.effort.allow_different_outputs:
+    elif not space.request.sampling_settings.allow_different_outputs:
         trial.set_state("open", "its outputs were not compared at this batch size")
 
 

@@ -169,7 +169,7 @@ def _checked_execution(space: Space, delivery: Delivery, live: Mapping[str, Prog
         if getattr(plan.rules, name) and not space.baseline_case.data:
             raise UsageError(f"{registry.flag(name)} needs real inputs to judge. Add --data.")
     check_destinations(_files_read_by(space, listed), delivery.output, delivery.save)
-    local_plan = replace(plan, effort=replace(plan.effort, cluster=None), stage="baseline")
+    local_plan = replace(plan, sampling_settings=replace(plan.sampling_settings, cluster=None), stage="baseline")
     return execution_for(local_plan, delivery, live)
 
 

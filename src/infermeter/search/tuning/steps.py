@@ -69,8 +69,8 @@ class Steps:
         """Time one call of the baseline, and return its result. Bad input raises `UsageError` here."""
         plan = self._space.plan({})
         rules = replace(plan.rules, max_drop=None, min_agreement=None)
-        sampling = replace(plan.effort, iterations=1, warmup=1, time=None, all_inputs=False)
-        (result,) = self._execute(replace(plan, effort=sampling, rules=rules, stage="baseline")).results
+        sampling = replace(plan.sampling_settings, iterations=1, warmup=1, time=None, all_inputs=False)
+        (result,) = self._execute(replace(plan, sampling_settings=sampling, rules=rules, stage="baseline")).results
         if not result.error:
             self._baseline_call_seconds = result.metrics["latency"].value or 0.0
         return result
@@ -89,21 +89,23 @@ class Steps:
     def judge(self, reference: Point, candidate: Point, error_share: float) -> Outcome:
         """Compare a candidate's quality with the reference's on the real inputs, with next to no timing."""
         plan = self._space.plan(reference, candidate)
-        sampling = _one_sample(plan.effort)
-        plan = replace(plan, effort=sampling, stage="judge", error_share=error_share, accepts_equal_outputs=True)
+        sampling = _one_sample(plan.sampling_settings)
+        plan = replace(
+            plan, sampling_settings=sampling, stage="judge", error_share=error_share, accepts_equal_outputs=True
+        )
         return self._compare(plan)[0]
 
     def confirm(self, candidate: Point, error_share: float) -> Outcome:
         """Compare a candidate with the baseline in full: at the user's confidence, and on every real input."""
         plan = self._space.plan({}, candidate)
-        sampling = plan.effort
+        sampling = plan.sampling_settings
         if self._space.saves_winner:  # the winner is saved from this machine, so it is measured here too
             sampling = replace(sampling, cluster=None)
         if not (sampling.uncertainty or sampling.iterations):  # or it would stop as soon as it knew the direction
             sampling = replace(sampling, uncertainty=_CONFIRMATION_UNCERTAINTY)
         plan = replace(
             plan,
-            effort=sampling,
+            sampling_settings=sampling,
             stage="confirm",
             error_share=error_share,
             runs_every_input=True,
@@ -114,8 +116,10 @@ class Steps:
     def run_baseline_on_every_input(self) -> Result:
         """Run the baseline on all the real inputs, as must be done before it is saved, and return its result."""
         plan = self._space.plan({})
-        sampling = replace(_one_sample(plan.effort), cluster=None)
-        return self._execute(replace(plan, effort=sampling, stage="every input", runs_every_input=True)).results[0]
+        sampling = replace(_one_sample(plan.sampling_settings), cluster=None)
+        return self._execute(
+            replace(plan, sampling_settings=sampling, stage="every input", runs_every_input=True)
+        ).results[0]
 
     def layers_by_error(self, quantized: Point) -> list[str]:
         """Return the paths of the layers whose outputs a quantised point changes, the largest error first."""
@@ -142,11 +146,13 @@ class Steps:
         )
         candidate = {(name, key): value for (name, key), value in quantized.items() if name not in unset}
         plan = replace(space, baseline_case=baseline_case).plan({}, candidate)
-        return replace(plan, effort=_one_sample(plan.effort), stage="layers", judges_quality=False)
+        return replace(
+            plan, sampling_settings=_one_sample(plan.sampling_settings), stage="layers", judges_quality=False
+        )
 
     def _rough_plan(self, plan: Plan, stage: str, seconds: float) -> Plan:
         """Return the plan cut down to about `seconds` for each side, at low confidence and without judging quality."""
-        sampling = plan.effort
+        sampling = plan.sampling_settings
         if not (sampling.time or sampling.iterations):
             is_slow = self._baseline_call_seconds / seconds > _SLOW_CALL_SHARE
             if is_slow and not plan.groups[0].cases[0].instances:
@@ -154,7 +160,7 @@ class Steps:
             else:
                 sampling = replace(sampling, time=seconds)
         rules = replace(plan.rules, confidence=_ROUGH_CONFIDENCE)
-        return replace(plan, effort=sampling, rules=rules, stage=stage, judges_quality=False)
+        return replace(plan, sampling_settings=sampling, rules=rules, stage=stage, judges_quality=False)
 
     def _compare(self, plan: Plan, time_limit: float | None = None) -> list[Outcome]:
         """Carry out a plan, and return each candidate's outcome. If the plan is refused, they all fail."""
@@ -163,7 +169,7 @@ class Steps:
         except UsageError as refusal:
             candidate_count = sum(len(group.cases) - 1 for group in plan.groups)
             return [Outcome(failure=str(refusal))] * candidate_count
-        is_time_limited = time_limit is not None and time_limit < plan.effort.timeout
+        is_time_limited = time_limit is not None and time_limit < plan.sampling_settings.timeout
         return outcomes_of(plan, record, is_time_limited)
 
     def _execute(self, plan: Plan, time_limit: float | None = None) -> Record:

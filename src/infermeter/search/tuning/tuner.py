@@ -118,7 +118,7 @@ class Tuner:
         """Screen each runtime in each precision, unless earlier results leave it no hope."""
         proposals = self._space.runtime_proposals(self._start.point)
         error_shares = self._divide_error_rate(proposals)
-        if self._space.request.effort.cluster:
+        if self._space.request.sampling_settings.cluster:
             # The quick builds run side by side, and their results decide which slow ones are worth it.
             by_speed = groupby(proposals, lambda proposal: proposal.build_seconds > _SLOW_BUILD_SECONDS)
             waves = [list(wave) for _, wave in by_speed]
@@ -175,7 +175,7 @@ class Tuner:
             return []
         default_share = reference.error_share if is_setting else 1 / len(proposals)
         error_shares = error_shares or {}
-        waves = [proposals] if self._space.request.effort.cluster else [[proposal] for proposal in proposals]
+        waves = [proposals] if self._space.request.sampling_settings.cluster else [[proposal] for proposal in proposals]
         measured = []
         for wave in waves:
             for proposal, outcome in self._measure_wave(reference, wave, is_setting):

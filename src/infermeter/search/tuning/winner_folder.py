@@ -84,7 +84,7 @@ def _correctness_words(space: Space) -> list[str]:
         words += ["--max-drop", percent(rules.max_drop)]
     if rules.min_agreement:
         words += ["--min-agreement", percent(rules.min_agreement)]
-    if space.request.effort.allow_different_outputs:
+    if space.request.sampling_settings.allow_different_outputs:
         words.append("--allow-different-outputs")
     return words
 

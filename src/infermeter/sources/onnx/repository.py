@@ -8,10 +8,12 @@ import re
 import sys
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from infermeter.core.spec.case import Case
 from infermeter.errors import UsageError, install_line, suggestion
+
+if TYPE_CHECKING:
+    from infermeter.core.spec.case import Case
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _TORCH_WEIGHTS = re.compile(r"(model.*\.safetensors|pytorch_model.*\.bin)(\.index\.json)?|model_index\.json")

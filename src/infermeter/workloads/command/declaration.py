@@ -52,7 +52,7 @@ WORKLOAD = Workload(
     objection=_command_error,
     refusal="{flag} does not go with --command.",
     remedy="Put it into the command.",
-    pace=_sampling_defaults,
+    sampling_defaults=_sampling_defaults,
     unchecked="what a command prints is not compared",
     without_findings=("memory_grows",),
 )

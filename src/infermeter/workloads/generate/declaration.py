@@ -49,6 +49,6 @@ WORKLOAD = Workload(
     timed="generation",
     converts=True,
     can_explain=True,
-    pace=_sampling_defaults,
+    sampling_defaults=_sampling_defaults,
     without_findings=("few_samples",),  # it is the tail of the steps that is shown
 )

@@ -50,7 +50,7 @@ WORKLOAD = Workload(
     report="infermeter.workloads.op.report:OperatorReport",
     options=declared(OperatorOptions),
     command="ops",
-    pace=_sampling_defaults,
+    sampling_defaults=_sampling_defaults,
     converts=True,
     without_findings=("few_samples", "averaged_samples"),  # the tails of a kernel are not shown
 )

@@ -19,7 +19,7 @@ WORKLOAD = Workload(
     "infermeter.workloads.pytest_suite.worker",
     command=TESTS,
     unchecked="each test's own assertions check them",
-    pace=lambda case, compared: SamplingDefaults(
+    sampling_defaults=lambda case, compared: SamplingDefaults(
         budget=1.5, round=0.06, watch=0.15, most_rounds=20, rotates_servers=True
     ),
     without_findings=("few_samples", "averaged_samples"),

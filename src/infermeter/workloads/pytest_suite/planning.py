@@ -47,7 +47,7 @@ def plan_tests(
         )
         groups.append(group)
     groups.sort(key=lambda group: group.cases[0].params.get("group", ""))
-    return Plan(groups, request.effort, request.rules, request.view)
+    return Plan(groups, request.sampling_settings, request.rules, request.view)
 
 
 def try_tests(pool: Pool, revision: str, build: str | None) -> dict[str, str]:

@@ -83,6 +83,6 @@ WORKLOAD = Workload(
     objection=_queue_error,
     refusal="{flag} does not go with load.",
     timed="request",
-    pace=_sampling_defaults,
+    sampling_defaults=_sampling_defaults,
     without_findings=("drift", "uneven_calls", "imprecise"),  # within a wave, requests wait for each other
 )

@@ -87,7 +87,7 @@ WORKLOAD = _ServeWorkload(
     objection=_server_error,
     refusal="{flag} cannot reach a server.",
     remedies={"batch": "Use --concurrency."},
-    pace=_sampling_defaults,
+    sampling_defaults=_sampling_defaults,
     unchecked="a server gets a fresh prompt for each request",
     without_findings=("drift", "uneven_calls", "memory_grows"),  # within a wave, requests wait for each other
 )
