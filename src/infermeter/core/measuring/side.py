@@ -99,8 +99,9 @@ class Side:
         #: Whether a call has been watched, to see if it can be sliced.
         self._is_probed = False
         self._changes_inputs = False
-        #: Of the present worker: whether it cut its first call short, and whether it serves other cases too.
+        #: Whether the current worker cut its first call short.
         self._first_call_was_brief = False
+        #: Whether the current worker also serves other cases.
         self._worker_is_shared = False
         self._blocks_before_worker = 0
         self._offset_random = random.Random(index)
