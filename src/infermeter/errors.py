@@ -20,7 +20,7 @@ EXTRAS = {
     "report": "vl-convert-python pandas",
     "optimize": "accelerate peft torchao",
     "diffusers": "diffusers pillow",
-    "data": "pillow pyarrow soundfile",
+    "data": "jiwer pillow pyarrow pycocotools sacrebleu scikit-learn soundfile soxr",
     "cluster": "distributed",
 }
 

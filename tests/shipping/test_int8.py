@@ -32,7 +32,7 @@ def test_weights_of_8_bits_do_not_overflow_in_a_saved_session(tmp_path, monkeypa
     x = program.kwargs["x"] = np.random.default_rng(0).uniform(0.8, 1, (8, 64)).astype(np.float32)
     quantized = onnxruntime.convert(case, program, onnx_graphs.cache_in(tmp_path)).data["path"]
 
-    piece = saver.session_piece(Built(case, program, Setup()), "float32", saver._SOURCE, check="")
-    script = {**piece.constants, "np": np, "HERE": Path(quantized).parent}
-    exec("\n".join([*piece.imports, piece.source]), script)
+    snippet = saver.session_snippet(Built(case, program, Setup()), "float32", saver._SOURCE, check="")
+    script = {**snippet.constants, "np": np, "HERE": Path(quantized).parent}
+    exec("\n".join([*snippet.imports, snippet.source]), script)
     np.testing.assert_allclose(script["load_model"]()({"x": x})["y"], x @ weight, rtol=0.02)

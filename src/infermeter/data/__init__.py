@@ -1,5 +1,5 @@
-"""Real inputs, from the rows that `sources.data` has sampled to the scores of a model's answers.
+"""Real inputs, from the rows that `sources.data` has sampled to the batches that a model is called on.
 
-`encoding` prepares the rows for a model, `store` keeps them on disk, `batches` makes calls of them, and `scoring`
-compares what two sides answer.
+`choosing` finds the model's task, `rows` finds the input and the label in each row, `encoding` has the task prepare
+them, `store` keeps them on disk, and `batches` makes calls of them.
 """

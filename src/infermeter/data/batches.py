@@ -13,6 +13,7 @@ from infermeter.core.spec.messages import Batching
 from infermeter.data.store import Encoded, Store, arrays_of
 from infermeter.errors import UsageError
 from infermeter.sources.program import Inputs, Shapes
+from infermeter.tasks.common.batching import stack
 
 #: This value of `Batching.multiple` pads lengths to a power of two.
 POWER_OF_TWO_PADDING = 0
@@ -127,22 +128,11 @@ class Batches:
             if name in self.layout.shared:
                 batch_arrays.append(first_array)
             else:
-                batch_arrays.append(self._stack(name, [arrays[name] for arrays in arrays_by_row], shape))
+                row_arrays = [arrays[name] for arrays in arrays_by_row]
+                batch_arrays.append(stack(row_arrays, shape, self.layout.pads.get(name, 0), self.layout.pad_left))
         arrays_in_order = iter(batch_arrays)
         inputs: Inputs = map_tensors(rows[0].inputs, lambda _: next(arrays_in_order))
         return inputs
-
-    def _stack(self, name: str, arrays: list[Any], shape: tuple[int, ...]) -> Any:
-        """Stack one input's arrays, which each have a batch axis of size 1, into a padded array of this shape."""
-        import numpy
-
-        batch = numpy.full(shape, self.layout.pads.get(name, 0), arrays[0].dtype)
-        for position, array in enumerate(arrays):
-            region: list[Any] = [position]
-            for size in array.shape[1:]:
-                region.append(slice(-size, None) if self.layout.pad_left else slice(size))
-            batch[tuple(region)] = array[0]
-        return batch
 
 
 class Calls(Sequence[Inputs]):

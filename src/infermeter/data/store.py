@@ -1,7 +1,7 @@
 """Keeps prepared inputs in a file, in a run's private folder.
 
 A worker reads a row at a time, so the inputs add nothing to its peak memory. The file holds the pickled rows, then
-what turns outputs into answers, then the index, and last the index's offset.
+the task, then the index, and last the index's offset.
 """
 
 from __future__ import annotations
@@ -12,32 +12,30 @@ from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infermeter.core.exchange.tensors import is_tensor, leaves
 from infermeter.sources.program import Inputs, Shapes
+
+if TYPE_CHECKING:
+    from infermeter.tasks.interface import Task
 
 _MAX_STORE_BYTES = 4 << 30
 _INDEX_OFFSET_BYTES = 8
 
 
 @dataclass
-class Encoded:
-    """One input, ready for the model. Its arrays are NumPy's, and have their batch axis."""
+class Example:
+    """What belongs to a whole input, and not to one of its pieces."""
 
-    inputs: Inputs
-    #: The label in the form that scoring needs.
+    #: The label in the form that its task scores.
     label: Any = None
     #: The label as the user gave it.
     raw_label: Any = None
-    #: The number of its tokens or audio samples.
-    length: int = 0
-    #: The duration of an audio clip.
-    seconds: float = 0.0
-    #: Whether it was truncated to fit the model.
+    #: These are the fields of the task's `Prepared`.
+    context: Any = None
     was_cut: bool = False
-    #: For a language model's text, this holds the character at which each token ends.
-    ends: list[int] | None = None
+    is_decoded: bool = False
     #: Where the user finds it in the data, such as `line 12`.
     place: str = ""
     #: The text that stands for it in a report.
@@ -45,10 +43,26 @@ class Encoded:
 
 
 @dataclass
+class Encoded:
+    """One row of a batch, ready for the model. Its arrays are NumPy's, and have their batch axis.
+
+    Most inputs are one row. A long text or clip, or a query with its passages, is several in a run.
+    """
+
+    inputs: Inputs
+    #: The number of its tokens or audio samples.
+    length: int = 0
+    #: The duration of a piece of sound.
+    seconds: float = 0.0
+    #: Only the first row of an input has this.
+    example: Example | None = None
+
+
+@dataclass
 class Layout:
     """What holds for all the rows of a store: what they are for, and how they are batched and padded."""
 
-    #: What the model's outputs are: `classes`, `embeddings` and so on, or `unknown` where only they can tell.
+    #: The name of the model's task, or `unknown` for the user's own code, which gets the inputs as they are.
     kind: str = "unknown"
     #: Maps each input that may be padded to the value that pads it.
     pads: dict[str, float] = field(default_factory=dict)
@@ -66,6 +80,8 @@ class Layout:
     unit: str = ""
     #: Whether any runtime that takes these inputs gets them as torch tensors.
     torch: bool = False
+    #: The most tokens that the decoder is fed while an answer is judged. It is 0 where no answer is decoded.
+    max_decoded: int = 0
 
 
 @dataclass
@@ -78,9 +94,14 @@ class Index:
     #: A hash of the sampled rows.
     digest: str = ""
     labelled: bool = False
+    #: Maps each role, such as `label`, to the column that was used for it.
+    columns: dict[str, str] = field(default_factory=dict)
+    unused_columns: list[str] = field(default_factory=list)
+    #: The name of a plug-in task's own measure.
+    metric: str = ""
     #: Maps the text of each distinct label to its value, the place of its first row, and how many rows have it.
     labels: dict[str, tuple[Any, str, int]] = field(default_factory=dict)
-    #: How many rows were truncated.
+    #: How many inputs were truncated.
     cut: int = 0
     #: The mean seconds that preparing one input took.
     seconds: float = 0.0
@@ -88,11 +109,13 @@ class Index:
     names: list[str] = field(default_factory=list)
     #: The distinct sets of shapes that rows have.
     shapes: list[Shapes] = field(default_factory=list)
-    #: Where each row begins in the file. One more offset follows them: that of what `Store.reading` returns.
+    #: Where each row begins in the file. One more offset follows them: that of the task.
     offsets: array[int] = field(default_factory=lambda: array("q", [0]))
     #: The position of each row's shapes in `shapes`.
     shape_of: array[int] = field(default_factory=lambda: array("l"))
-    #: These hold each row's length, its seconds of audio and its hash.
+    #: The number of each input's first row.
+    first_rows: array[int] = field(default_factory=lambda: array("q"))
+    #: These hold each row's length, its seconds of audio and the hash of its input.
     lengths: array[int] = field(default_factory=lambda: array("q"))
     durations: array[float] = field(default_factory=lambda: array("d"))
     hashes: array[int] = field(default_factory=lambda: array("Q"))
@@ -110,28 +133,28 @@ def shapes_of(inputs: Inputs) -> Shapes:
     return tuple(tuple(tensor.shape) for tensor in arrays_of(inputs).values())
 
 
-def write_store(path: Path, rows: Iterable[Encoded], index: Index, reading: dict[str, Any]) -> None:
-    """Write rows to a new store, and complete its index. Rows past the limit on a store's size are left out.
+def write_store(path: Path, inputs: Iterable[tuple[int, list[Encoded]]], index: Index, task: Task) -> None:
+    """Write a new store, and complete its index. Inputs past the limit on a store's size are left out.
 
-    `rows` may fill in `index` and `reading` as it is consumed, because those are written last.
+    `inputs` gives each one's hash and rows. It may fill in `index` as it is consumed, because that is written last.
     """
     draft = path.with_suffix(f".{os.urandom(4).hex()}")
     shape_ids: dict[Shapes, int] = {}
     with draft.open("wb") as file:
-        for row in rows:
-            pickle.dump(row, file, protocol=4)
-            index.names = list(arrays_of(row.inputs))
-            index.offsets.append(file.tell())
-            shape_id = shape_ids.setdefault(shapes_of(row.inputs), len(shape_ids))
-            index.shape_of.append(shape_id)
-            index.lengths.append(row.length)
-            index.durations.append(row.seconds)
-            if row.was_cut:
-                index.cut += 1
+        for input_hash, rows in inputs:
+            index.first_rows.append(len(index.lengths))
+            for row in rows:
+                pickle.dump(row, file, protocol=4)
+                index.names = list(arrays_of(row.inputs))
+                index.offsets.append(file.tell())
+                index.shape_of.append(shape_ids.setdefault(shapes_of(row.inputs), len(shape_ids)))
+                index.lengths.append(row.length)
+                index.durations.append(row.seconds)
+                index.hashes.append(input_hash)
             if file.tell() > _MAX_STORE_BYTES:
                 break
         index.shapes = list(shape_ids)
-        pickle.dump(reading, file, protocol=4)
+        pickle.dump(task, file, protocol=4)
         index_offset = file.tell()
         pickle.dump(index, file, protocol=4)
         file.write(index_offset.to_bytes(_INDEX_OFFSET_BYTES, "little"))
@@ -152,6 +175,17 @@ class Store:
         """Return the number of rows."""
         return len(self.index.lengths)
 
+    @property
+    def input_count(self) -> int:
+        """The number of inputs, each of which is one row or more."""
+        return len(self.index.first_rows)
+
+    def rows_of(self, input_number: int) -> range:
+        """Return the numbers of an input's rows."""
+        first_rows = self.index.first_rows
+        is_last = input_number + 1 == len(first_rows)
+        return range(first_rows[input_number], len(self) if is_last else first_rows[input_number + 1])
+
     def _unpickle_at(self, offset: int) -> Any:
         """Return the object that is pickled at this offset in the store's file."""
         with open(self._path, "rb") as file:
@@ -159,11 +193,11 @@ class Store:
             return pickle.load(file)
 
     def row(self, number: int) -> Encoded:
-        """Read one prepared input from disk."""
+        """Read one prepared row from disk."""
         row: Encoded = self._unpickle_at(self.index.offsets[number])
         return row
 
-    def reading(self) -> dict[str, Any]:
-        """Return what turns a model's outputs into answers, such as the classes' names or a vocabulary."""
-        answer_settings: dict[str, Any] = self._unpickle_at(self.index.offsets[-1])
-        return answer_settings
+    def task(self) -> Task:
+        """Return the task that prepared the rows, and that turns the model's outputs into answers."""
+        task: Task = self._unpickle_at(self.index.offsets[-1])
+        return task

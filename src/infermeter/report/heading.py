@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from infermeter.core.spec.quality import DATA
 from infermeter.core.spec.record import Record
 from infermeter.core.text.digits import option_value_text, quantity
 from infermeter.report.labels import Labels, short_key
@@ -40,10 +41,16 @@ class Heading:
     machines: tuple[str, ...] = ()
     #: This names the other tools' files that the results were read from.
     files: str = ""
+    #: This says which columns of `--data` were used.
+    columns: str = ""
+
+    def column_lines(self) -> Section:
+        """Return the line on the data's columns, if the data has any."""
+        return [Line(self.columns, "aside")] if self.columns else []
 
     def asides(self) -> Section:
         """Return the lines that stand under the title."""
-        return [Line(text, "aside") for text in (self.settings, *self.machines, self.files) if text]
+        return [Line(text, "aside") for text in (self.settings, self.columns, *self.machines, self.files) if text]
 
     def one_line(self) -> Line:
         """Return the heading as the first screen shows it: on one line, and without the machines."""
@@ -74,7 +81,24 @@ def heading_of(record: Record, labels: Labels) -> Heading:
         settings=list_first(settings, _MAX_FOREIGN_SETTINGS if files else len(settings)),
         machines=tuple(machines[:MAX_NAMED]),
         files=read_from,
+        columns=_describe_columns(record),
     )
+
+
+def _describe_columns(record: Record) -> str:
+    """Return which column of the data played which role, and which were not used. Cases may differ in that."""
+    descriptions = []
+    for result in record.results:
+        facts = (result.setup or {}).get(DATA)
+        if not isinstance(facts, dict) or not isinstance(facts.get("columns"), dict):
+            continue
+        description = ", ".join(f"{role}={column}" for role, column in facts["columns"].items())
+        if "label" not in facts["columns"]:
+            description += ", no label"
+        if facts.get("unused_columns"):
+            description += f"; not used: {', '.join(map(str, facts['unused_columns']))}"
+        descriptions.append(f"Columns: {description}.")
+    return " ".join(list(dict.fromkeys(descriptions))[:MAX_NAMED])
 
 
 def _shared_options(record: Record, labels: Labels) -> dict[str, Any]:

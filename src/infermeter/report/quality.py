@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from infermeter.core.spec.quality import DATA, MEASURES
+from infermeter.core.spec.quality import DATA, KEYS_BY_STORED_NAME, MEASURES, OWN, measure_key
 from infermeter.core.spec.record import Comparison, Quality, Record, Result
 from infermeter.core.text.digits import number, percent, quantity
 from infermeter.report.labels import Labels
@@ -13,9 +13,9 @@ from infermeter.report.page import Line, Section, Table, Tone, plain_tones
 
 _VERDICT_TONES: dict[str, Tone] = {"kept": "good", "lost": "bad", "inconclusive": "doubt"}
 #: These measures are shares, so a change in them is given in percentage points.
-_MEASURES_IN_POINTS = ("accuracy", "agreement", "neighbours", "word_error_rate", "word_changes")
+_MEASURES_IN_POINTS = tuple(name for name, measure in MEASURES.items() if measure.is_share)
 #: These measures are distances from the baseline, so their value is itself the drop.
-_DISTANCE_MEASURES = ("relative_error", "kl_divergence")
+_DISTANCE_MEASURES = ("relative_error", "kl")
 #: A smaller relative error than this is shown as a number, as a percentage would round it away.
 _MIN_ERROR_AS_PERCENT = 1e-3
 _WORST_INPUT_TEXT_KEYS = ("place", "input", "label", "baseline", "candidate")
@@ -38,6 +38,11 @@ def first_screen_quality_lines(comparison: Comparison, is_only_candidate: bool) 
     return [_verdict_line(quality), *_advice_lines(quality)]
 
 
+def _key(quality: Quality) -> str:
+    """Return the key in `MEASURES` of the measure that a verdict rests on."""
+    return measure_key(quality.metric, quality.measure)
+
+
 def _mean_would_mislead(quality: Quality) -> bool:
     """Return whether a fault or a doubt overrides the mean drop. The verdict on correctness then says what matters."""
     return bool(quality.fault or quality.doubt)
@@ -45,11 +50,11 @@ def _mean_would_mislead(quality: Quality) -> bool:
 
 def _verdict_line(quality: Quality) -> Line:
     """Return the line that gives both sides' scores, the drop with its interval, and the verdict against the limit."""
-    scores = _format_scores(quality.metric, quality.baseline, quality.candidate)
-    if quality.metric in _DISTANCE_MEASURES:
+    scores = _format_verdict_scores(quality)
+    if _key(quality) in _DISTANCE_MEASURES:
         scores += _format_interval(quality)
     else:
-        is_lower_better = quality.metric in MEASURES and not MEASURES[quality.metric].rises
+        is_lower_better = not MEASURES[_key(quality)].rises
         scores += f", a {'rise' if is_lower_better else 'drop'} of {_format_drop_with_interval(quality)}"
     if _mean_would_mislead(quality):
         return Line(f"On average: {scores}.", depth=1)
@@ -83,16 +88,18 @@ def _advice_lines(quality: Quality) -> list[Line]:
 
 def _secondary_measures(quality: Quality) -> Iterator[str]:
     """Yield a phrase for each measure that was taken beside the one which decides the verdict."""
-    details = quality.details or {}
+    details = {KEYS_BY_STORED_NAME.get(name, name): values for name, values in (quality.details or {}).items()}
     for measure, values in details.items():
         if measure == "relative_error":
             median, p95, worst = (_format_score(measure, values[key]) for key in ("p50", "p95", "max"))
             yield f"relative error: median {median}, p95 {p95}, worst {worst}"
-        elif measure == "agreement" and "kl_divergence" in details:
+        elif measure == "agreement" and "kl" in details:
             yield f"the same top token {_format_score(measure, values['candidate'])}"
+        elif measure == "agreement" and "ndcg" in details:
+            yield f"the same top result {quality.inputs - (quality.changed or 0):,} times in {quality.inputs:,}"
         elif measure == "agreement":
             yield f"answers changed on {quality.changed or 0:,}"
-        elif measure != quality.metric:
+        elif measure != KEYS_BY_STORED_NAME.get(quality.metric, quality.metric):
             yield _format_scores(measure, values["baseline"], values["candidate"])
 
 
@@ -102,9 +109,9 @@ def _format_score(measure: str, score: float) -> str:
         return f"{score:.2%}"
     if measure == "relative_error":
         return f"{score:.2%}" if score >= _MIN_ERROR_AS_PERCENT else number(score, 2)
-    if measure == "cosine":
+    if measure in ("cosine", "correlation", "concordance"):
         return f"{score:.4f}"
-    return number(score, 2 if measure == "kl_divergence" else 4)
+    return number(score, 2 if measure == "kl" else 4)
 
 
 def _format_scores(measure: str, baseline: float, candidate: float) -> str:
@@ -113,6 +120,13 @@ def _format_scores(measure: str, baseline: float, candidate: float) -> str:
     if measure in MEASURES and MEASURES[measure].relative:
         return f"{label} {_format_score(measure, candidate)}"
     return f"{label} {_format_score(measure, baseline)} -> {_format_score(measure, candidate)}"
+
+
+def _format_verdict_scores(quality: Quality) -> str:
+    """Format the scores that a verdict rests on. The user's own metric goes by its name."""
+    if _key(quality) == OWN:
+        return f"{quality.metric} {number(quality.baseline, 4)} -> {number(quality.candidate, 4)}"
+    return _format_scores(_key(quality), quality.baseline, quality.candidate)
 
 
 def _format_drop(measure: str, drop: float) -> str:
@@ -128,21 +142,21 @@ def _format_interval(quality: Quality) -> str:
     """Format the interval of the drop in brackets, after a space, or return an empty string if there is none."""
     if quality.low is None or quality.high is None:
         return ""
-    return f" ({_format_drop(quality.metric, quality.low)} to {_format_drop(quality.metric, quality.high)})"
+    return f" ({_format_drop(_key(quality), quality.low)} to {_format_drop(_key(quality), quality.high)})"
 
 
 def _format_drop_with_interval(quality: Quality) -> str:
     """Format the drop in quality with its unit and its interval, as in `0.40 points (0.10 to 0.70)`."""
-    unit = " points" if quality.metric in _MEASURES_IN_POINTS else ""
-    return f"{_format_drop(quality.metric, quality.drop)}{unit}{_format_interval(quality)}"
+    unit = " points" if _key(quality) in _MEASURES_IN_POINTS else ""
+    return f"{_format_drop(_key(quality), quality.drop)}{unit}{_format_interval(quality)}"
 
 
 def _format_limit(quality: Quality) -> str:
     """Format the largest drop that was allowed, as in `1 point` or `2%`."""
     limit = quality.limit or 0.0
-    if quality.metric in _MEASURES_IN_POINTS:
+    if _key(quality) in _MEASURES_IN_POINTS:
         return "1 point" if limit == 0.01 else f"{limit * 100:g} points"
-    return percent(limit) if quality.metric in ("perplexity", "relative_error") else f"{limit:g}"
+    return percent(limit) if _key(quality) in ("perplexity", "relative_error") else f"{limit:g}"
 
 
 def quality_table(comparisons: list[Comparison], case_names: list[str]) -> Section:
@@ -154,7 +168,7 @@ def quality_table(comparisons: list[Comparison], case_names: list[str]) -> Secti
         if not quality:
             continue
         verdict = "inconclusive" if quality.doubt else quality.verdict
-        scores = _format_scores(quality.metric, quality.baseline, quality.candidate)
+        scores = _format_verdict_scores(quality)
         drop = _format_drop_with_interval(quality)
         rows.append([case_name, verdict, scores, drop, _format_limit(quality), f"{quality.inputs:,}"])
         tones.append(_VERDICT_TONES[quality.verdict])
@@ -180,7 +194,7 @@ def _worst_inputs_table(quality: Quality) -> Table:
     """Return the table of the inputs on which a candidate loses most. The drop is left out where it is 1 for all."""
 
     def cell(worst_input: dict[str, Any], key: str) -> str:
-        text = _format_drop(quality.metric, worst_input[key]) if key == "drop" else str(worst_input.get(key, ""))
+        text = _format_drop(_key(quality), worst_input[key]) if key == "drop" else str(worst_input.get(key, ""))
         return text if len(text) <= _MAX_CELL_LENGTH else text[: _MAX_CELL_LENGTH - 3] + "..."
 
     keys = list(_WORST_INPUT_TEXT_KEYS)

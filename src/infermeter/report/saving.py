@@ -43,6 +43,7 @@ def readme(record: Record, result: Result, saved: Saved, gate: str = "") -> str:
         "# A model, as infermeter measured it",
         "Install what it needs with `pip install -r requirements.txt`. Then, in this folder:",
         _indented_block(usage),
+        "`load_answers()` gives answers such as a label with its score, and `load_outputs()` the model's own outputs.",
         "## What was measured",
         _indented_block(_measurement_facts(record, result)),
         "## The check",
@@ -79,7 +80,8 @@ def _measurement_facts(record: Record, result: Result) -> list[str]:
 def _describe_check(saved: Saved) -> str:
     """Return the sentences on how closely a saved folder gave the measured model's outputs, and how long it took."""
     closeness = f"within a relative error of {saved.error:.1e}" if saved.error else "exactly"
-    text = f"On {saved.inputs} {plural('input', saved.inputs)} it gave the measured model's outputs {closeness}."
+    checked = "outputs" if saved.takes == "arrays" else "answers"
+    text = f"On {saved.inputs} {plural('input', saved.inputs)} it gave the measured model's {checked} {closeness}."
     if saved.seconds:
         text += f" It took {quantity(saved.seconds, 's')} for an input, preparing included."
     return text

@@ -57,7 +57,12 @@ class Chapter:
 
     def first_screen(self) -> Page:
         """Return what went wrong, the answer, its table, and only the doubts that are unusual."""
-        return [self.alarms, [*self.answer, self.heading.one_line()], *self.figures, self.notes]
+        return [
+            self.alarms,
+            [*self.answer, self.heading.one_line(), *self.heading.column_lines()],
+            *self.figures,
+            self.notes,
+        ]
 
     def details(self) -> Page:
         """Return what went wrong, the answer, all the evidence and all the doubts."""

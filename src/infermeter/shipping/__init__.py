@@ -1,7 +1,7 @@
 """A measured model as a folder that works without infermeter.
 
-A runtime's `saver` writes the model, and gives the piece of `predict.py` that runs it. `raw` or `arrays` gives the
-pieces that prepare its inputs. The folder is then run in another process, against the model as it was measured.
+A runtime's `saver` writes the model, and gives the part of `predict.py` that loads it. The model's task is copied
+beside it. The folder is then run in another process, and must give the answers of the model as it was measured.
 """
 
 from __future__ import annotations
@@ -11,30 +11,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from infermeter.core.building.program import Built, build
-from infermeter.core.exchange.tensors import as_tensor, is_tensor, leaves
 from infermeter.core.spec import registry
+from infermeter.core.spec.findings import WEIGHTS_DRAWN
 from infermeter.core.spec.parts import import_named
 from infermeter.core.spec.saved import Saved
 from infermeter.errors import Unsupported, UsageError
-from infermeter.runtimes.interface import is_native, runtime_of
-from infermeter.runtimes.runner import on_inputs, tensor_inputs
-from infermeter.shipping import arrays, checking, raw, script
+from infermeter.runtimes.interface import is_native
+from infermeter.runtimes.runner import tensor_inputs
+from infermeter.shipping import checking, generating, script
+from infermeter.shipping.folder_inputs import Interface, interface_of
+from infermeter.shipping.measured import measured_results
 from infermeter.shipping.signature import output_names
 from infermeter.sources.onnx import graph as onnx_graph
-from infermeter.sources.program import Inputs, Program, is_module
-from infermeter.workloads.call import worker as call
+from infermeter.sources.program import Program, is_module
+from infermeter.tasks.interface import BadInput, CannotAnswer
 from infermeter.workloads.interface import Job
 
 
 @contextmanager
 def _built(job: Job, fingerprint: bool) -> Iterator[Built]:
-    """Exporting puts a module into eval mode, and a live one is the user's own."""
+    """Build the job's model. Exporting puts a module into eval mode, so a live one gets its modes back afterwards."""
     built = build(job, fingerprint and not job.live)
     function = built.program.function
-    modes = [(each, each.training) for each in function.modules()] if job.live and is_module(function) else []
+    modes = [(module, module.training) for module in function.modules()] if job.live and is_module(function) else []
     try:
         yield built
     finally:
@@ -43,19 +44,18 @@ def _built(job: Job, fingerprint: bool) -> Iterator[Built]:
 
 
 def _weights(built: Built) -> str:
-    """Their hash, where it is known."""
+    """Return the hash of a model's weights, or an empty text where it is not known."""
     function = built.program.function
-    return (
-        onnx_graph.content_digest(function)
-        if isinstance(function, Path)
-        else built.setup.facts.get("weights_digest", "")
-    )
+    if isinstance(function, Path):
+        return onnx_graph.content_digest(function)
+    return str(built.setup.facts.get("weights_digest", ""))
 
 
 def check(job: Job) -> str:
-    """Raise `UsageError` for a model that cannot be saved."""
+    """Raise `UsageError` for a model that cannot be saved, and otherwise return the hash of its weights."""
     with _built(job, True) as built:
-        program, refusal = built.program, f"--save cannot write {Path(job.case.model).name}"
+        program = built.program
+        refusal = f"--save cannot write {Path(job.case.model).name}"
         if isinstance(program.function, Path):
             return _weights(built)
         if not is_module(program.function) or not tensor_inputs(program):
@@ -72,27 +72,8 @@ def check(job: Job) -> str:
         return _weights(built)
 
 
-def _measured_outputs(job: Job, built: Built, calls: list[Inputs], scratch: Path) -> list[list[Any]]:
-    """From a runner that is made as a timed worker's is, and that takes these shapes too."""
-    program = built.program
-    named = [tensor_inputs(on_inputs(program, each)) for each in [(program.args, program.kwargs), *calls]]
-    shapes = {
-        tuple(tuple(value.shape) for value in own.values()): (lambda each=each: each)
-        for own, each in zip(named, [(program.args, program.kwargs), *calls])
-    }
-    built = replace(built, program=replace(program, shapes={**program.shapes, **shapes}))
-    if export := call.export(job, built, scratch / "inputs"):
-        runner = runtime_of(built.case).load(*call.unpack(job.case, export))
-        calls = [((), {name: as_tensor(value).numpy() for name, value in own.items()}) for own in named[1:]]
-    else:
-        runner = call.start(job, built)
-    assert runner.call_on
-    with runner.context():
-        results = (runner.to_host(runner.call_on(each)()) for each in calls)
-        return [[as_tensor(v).numpy().copy() for _, v in leaves(each) if is_tensor(v)] for each in results]
-
-
 def _dtype(program: Program, job: Job) -> str | None:
+    """Return the name of the floating-point type that a model computes in."""
     if not is_module(program.function):
         return program.facts.get("dtype")
     from infermeter.runtimes.torch.running import main_dtype
@@ -101,30 +82,52 @@ def _dtype(program: Program, job: Job) -> str | None:
 
 
 def save(job: Job, folder: Path, weights: str, is_timed: bool) -> Saved:
-    if job.case.workload == "generate":
-        from infermeter.shipping import generating
+    """Write the job's model into an empty folder, and check it. `weights` is its hash when it was measured."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            if job.case.workload == "generate":
+                saved = generating.save(job, folder, Path(scratch), is_timed)
+            else:
+                saved = _save_forward_pass(job, folder, Path(scratch), weights, is_timed)
+        except (BadInput, CannotAnswer) as error:
+            raise Unsupported(f"Its answers cannot be checked, as {str(error).rstrip('.')}.") from None
+    if job.case.env:
+        saved.notes.append(f"It was measured with {', '.join(job.case.env)} set, which predict.py does not set.")
+    if job.case.random_weights:
+        saved.notes.append("Its weights are random, as --random-weights asked, so its answers mean nothing.")
+    return saved
 
-        return generating.save(job, folder, is_timed)
-    with _built(job, bool(weights)) as built, tempfile.TemporaryDirectory() as scratch:
+
+def _save_forward_pass(job: Job, folder: Path, scratch: Path, weights: str, is_timed: bool) -> Saved:
+    """Save a model that was measured by its forward pass."""
+    with _built(job, bool(weights)) as built:
         if weights and weights != _weights(built):
             raise Unsupported(
                 "Its weights are not those that it had when the run began. Seed them, or stop what writes their file."
             )
+        if WEIGHTS_DRAWN in built.setup.findings:
+            raise Unsupported(built.setup.findings[WEIGHTS_DRAWN])
         job.announce("save")
-        front = raw.front(job, built, folder, Path(scratch)) or arrays.front(built)
+        interface = interface_of(job, built, scratch)
         outputs = output_names(built)
-        expected = _measured_outputs(job, built, [inputs for _, inputs in front.trials], Path(scratch))
+        expected = measured_results(job, built, interface, outputs, scratch)
         job.announce("save")
         saver = import_named(registry.runtime(str(built.case.runtime)).saver)
-        pieces = [*front.pieces, *saver.write(job, replace(built, program=front.program), folder, outputs)]
-        script.write(folder, front.takes, [*pieces, script.in_turn(job.case.instances or 1)])
+        snippets = saver.write(job, replace(built, program=interface.program), folder, outputs)
+        script.write(folder, interface.task, interface.takes, interface.batching, job.case.instances or 1, snippets)
         job.announce("trial")
-        trials = [checking.Trial(given, own) for (given, _), own in zip(front.trials, expected)]
-        timed = (front.timed or [each for trial in trials for each in trial.inputs]) * is_timed
-        results, seconds = checking.run(folder, [each.inputs for each in trials], timed)
-        error = checking.largest_error(trials, results, checking.tolerance_of(built.case, _dtype(built.program, job)))
-    notes = [note for piece in pieces for note in piece.notes]
-    notes += [f"It was measured with {', '.join(job.case.env)} set, which predict.py does not set."] * bool(
-        job.case.env
-    )
-    return Saved(front.takes, sum(len(each.inputs) for each in trials), error, notes, seconds)
+        found = checking.run(folder, interface.trials, interface.timed if is_timed else [])
+        error = checking.largest_error(expected, found, checking.tolerance_of(built.case, _dtype(built.program, job)))
+    has_cache = any(snippet.backend for snippet in snippets)
+    notes = [*_notes_on_writing(interface, has_cache), *(note for snippet in snippets for note in snippet.notes)]
+    return Saved(interface.takes, sum(map(len, interface.trials)), error, notes, found.seconds)
+
+
+def _notes_on_writing(interface: Interface, has_cache: bool) -> Iterator[str]:
+    """Yield what the user should know of a model that writes its answers token by token."""
+    if not interface.task.prepare(interface.trials[0][0]).is_decoded:
+        return
+    if not has_cache:
+        yield "It decodes without a cache, as the measured pass has none, so long outputs are slow."
+    if interface.task.settings.generation.get("do_sample"):
+        yield "The model's generation config samples, and predict.py takes the likeliest tokens."

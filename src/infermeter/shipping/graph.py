@@ -17,7 +17,7 @@ from infermeter.core.building.program import Built, on_host
 from infermeter.errors import Unsupported
 from infermeter.runtimes.converters.onnx import guards
 from infermeter.runtimes.converters.onnx.export import FILE, OnnxModel, input_shapes, onnx_model
-from infermeter.shipping.script import Piece, literal
+from infermeter.shipping.script import Snippet, literal
 from infermeter.shipping.signature import fixed_batch, input_names, widest_first
 from infermeter.sources import layer_names
 from infermeter.sources.onnx import graph as onnx_graph
@@ -46,6 +46,8 @@ def check_sizes(arrays):
 
 @dataclass(frozen=True)
 class Exported:
+    """The ONNX export that is saved."""
+
     #: With its free axes. If it has `any_size`, a runtime's `convert` must be told so to find the same export.
     program: Program
     any_size: bool
@@ -55,7 +57,7 @@ class Exported:
 
 
 def exported(job: Job, built: Built) -> Exported:
-    """The export that was measured. Where that was for one shape only, the same module is exported for any."""
+    """Return the export that was measured. If that was for one shape, the same module is exported for any."""
     program, cache = on_host(built.program), job.open_cache()
 
     def export(program: Program, any_size: bool) -> Exported:
@@ -71,8 +73,8 @@ def exported(job: Job, built: Built) -> Exported:
     return export(program, False)
 
 
-def write(source: Path, folder: Path, export: Exported, outputs: list[str]) -> Piece:
-    """`source` is the export, or what was made of it. The piece defines `check_sizes` if it needs one."""
+def write(source: Path, folder: Path, export: Exported, outputs: list[str]) -> Snippet:
+    """Write the graph at `source`, which is the export or was made of it. The snippet defines any `check_sizes`."""
     model, program = onnx.load(source, load_external_data=False), export.program
     graph, names = model.graph, input_names(program)
     stored = (entry for _, tensor in onnx_graph.constants(graph) for entry in tensor.external_data)
@@ -91,11 +93,12 @@ def write(source: Path, folder: Path, export: Exported, outputs: list[str]) -> P
     (folder / FILE).write_bytes(model.SerializeToString())
     shapes: list[Any] = [onnx_graph.declared_shape(value) for value in onnx_graph.fed_inputs(graph)]
     check, limits = _size_check(export, names)
-    return Piece(check, constants=fixed_batch(shapes), notes=limits)
+    imports = ("import numpy as np",) if "np." in check else ()
+    return Snippet(check, imports, constants=fixed_batch(shapes), notes=limits)
 
 
 def _axis_names(export: Exported, names: list[str]) -> dict[str, str]:
-    """The exporter's symbols, such as `s77`. Two get one name only where the model's source says that they are one."""
+    """Map the exporter's symbols, such as `s77`, to names. Two share one only if the model's source says so."""
     found: dict[str, str] = {}
     for name, (own, shape) in zip(names, export.model.inputs.items()):
         for axis, symbol in enumerate(shape):
@@ -107,7 +110,7 @@ def _axis_names(export: Exported, names: list[str]) -> dict[str, str]:
 
 
 def _rename_tensors(graph: Any, names: dict[str, str]) -> None:
-    """A tensor inside the graph that has one of the new names gives it up."""
+    """Rename a graph's tensors. One inside the graph that has one of the new names gives it up."""
     names = {**{new: f"{new}/inner" for new in names.values()}, **names}
     for part in onnx_graph.graphs(graph):
         for value in (*part.input, *part.output, *part.value_info, *part.initializer):
@@ -118,6 +121,7 @@ def _rename_tensors(graph: Any, names: dict[str, str]) -> None:
 
 
 def _rename_axes(graph: Any, names: dict[str, str]) -> None:
+    """Rename the symbols in the sizes of a graph's axes."""
     for part in onnx_graph.graphs(graph):
         for value in (*part.input, *part.output, *part.value_info):
             for axis in (axis for axis in value.type.tensor_type.shape.dim if axis.dim_param):
@@ -125,7 +129,7 @@ def _rename_axes(graph: Any, names: dict[str, str]) -> None:
 
 
 def _drop_notes(model: Any) -> None:
-    """They quote the model's source, with its paths."""
+    """Remove the exporter's notes, which quote the model's source with its paths."""
     for part in onnx_graph.graphs(model.graph):
         for holder in (part, *part.node, *part.input, *part.output, *part.value_info, *part.initializer):
             holder.ClearField("doc_string")
@@ -135,6 +139,7 @@ def _drop_notes(model: Any) -> None:
 
 
 def _symbols(term: Any) -> Iterator[str]:
+    """Yield the symbols in a guard or in a part of one."""
     if isinstance(term, list):
         yield from (symbol for part in term[1:] for symbol in _symbols(part))
     elif isinstance(term, str):
@@ -142,7 +147,7 @@ def _symbols(term: Any) -> Iterator[str]:
 
 
 def _can_fail(guard: Any) -> bool:
-    """Tried at some sizes, and at each number that it names."""
+    """Return whether a guard fails at any of some usual sizes, or next to a number that it names."""
     symbols = sorted(set(_symbols(guard)))
     named = (int(each) + step for each in re.findall(r"(?<!\w)\d+", str(guard)) for step in (-1, 0, 1))
     sizes = {*_TRIED_SIZES, *(size for size in named if 0 < size < 2**31)}
@@ -153,7 +158,7 @@ def _can_fail(guard: Any) -> bool:
 
 
 def _simplified(guard: Any) -> Any:
-    """A slice of a buffer gives `size == min(size, limit)`."""
+    """Turn `size == min(size, limit)`, which a slice of a buffer gives, into `size <= limit`."""
     for size, least in itertools.permutations(guard[1:]) if guard[0] == "Equality" else ():
         if isinstance(least, list) and least[0] == "Min" and len(least) == 3 and size in least[1:]:
             return ["LessThan", size, least[2] if least[1] == size else least[1]]
@@ -161,6 +166,7 @@ def _simplified(guard: Any) -> Any:
 
 
 def _spelt(term: Any, names: dict[str, str]) -> str:
+    """Return a guard as Python source, with these names for its symbols."""
     if not isinstance(term, list):
         return names[term] if isinstance(term, str) else repr(term)
     parts = [f"({_spelt(part, names)})" if isinstance(part, list) else _spelt(part, names) for part in term[1:]]
@@ -168,7 +174,7 @@ def _spelt(term: Any, names: dict[str, str]) -> str:
 
 
 def _size_check(export: Exported, names: list[str]) -> tuple[str, tuple[str, ...]]:
-    """ONNX keeps no guards, so without this check other sizes would give wrong outputs in silence."""
+    """Return the source of `check_sizes` and a note. ONNX keeps no guards, so other sizes would go wrong silently."""
     if not (needed := sorted(map(_simplified, filter(_can_fail, export.assumed.get("guards", ()))), key=str)):
         return "", ()
     places: dict[str, tuple[str, int]] = {}

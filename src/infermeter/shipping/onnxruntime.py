@@ -12,7 +12,7 @@ from infermeter.runtimes.onnxruntime import running as runtime
 from infermeter.runtimes.onnxruntime.declaration import graph_capture_clash, graph_capture_option
 from infermeter.runtimes.onnxruntime.quantization import saturates
 from infermeter.shipping import graph
-from infermeter.shipping.script import Piece, literal
+from infermeter.shipping.script import Snippet, literal
 from infermeter.workloads.interface import Job
 
 _EXACT_INT8 = "session.x64quantprecision"
@@ -32,7 +32,7 @@ def load_model():
 
 
 def _settings(built: Built) -> list[str]:
-    """Read back from the very options that a timed worker makes."""
+    """Return the lines that set a session's options. They are read back from those that a timed worker makes."""
     import onnxruntime
 
     case, lines = built.case, []
@@ -53,7 +53,8 @@ def _settings(built: Built) -> list[str]:
     return [f"    options.{line}" for line in lines]
 
 
-def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piece]:
+def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Snippet]:
+    """Write the measured graph, and return the snippets that run it in a session like the measured one."""
     case = built.case
     if graph_capture_option(case):
         raise Unsupported(graph_capture_clash(case, "the predict.py of --save takes new arrays for each call"))
@@ -64,11 +65,12 @@ def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piec
     sizes = graph.write(Path(data["path"]), folder, export, outputs)
     return [
         sizes,
-        session_piece(built, data["dtype"], _SOURCE, check="\n        check_sizes(arrays)" * bool(sizes.source)),
+        session_snippet(built, data["dtype"], _SOURCE, check="\n        check_sizes(arrays)" * bool(sizes.source)),
     ]
 
 
-def session_piece(built: Built, dtype: str | None, template: str, **more: str) -> Piece:
+def session_snippet(built: Built, dtype: str | None, template: str, **more: str) -> Snippet:
+    """Return a template for `load_model`, filled in with the settings and providers of the measured session."""
     case = built.case
     providers: list[tuple[str, dict[str, Any]]] = options.providers(case)
     settings, (wanted, given) = _settings(built), providers[0]
@@ -78,4 +80,6 @@ def session_piece(built: Built, dtype: str | None, template: str, **more: str) -
     settings += ["    onnxruntime.preload_dlls()"] * (wanted in options.NVIDIA)
     source = template.format(settings="\n".join(settings), **more)
     constants = {"THREADS": case.threads, "PROVIDERS": dict(providers), "QUIET": ["ORT_DISABLE_TELEMETRY"]}
-    return Piece(source, ("import os", "import onnxruntime"), constants, ("onnxruntime", "onnxruntime-gpu"))
+    return Snippet(
+        source, ("import os", "import numpy as np", "import onnxruntime"), constants, ("onnxruntime", "onnxruntime-gpu")
+    )

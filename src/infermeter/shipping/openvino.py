@@ -9,7 +9,7 @@ from typing import Any
 from infermeter.core.building.program import Built
 from infermeter.runtimes.openvino import running as runtime
 from infermeter.shipping import graph
-from infermeter.shipping.script import Piece
+from infermeter.shipping.script import Snippet
 from infermeter.shipping.signature import input_names
 from infermeter.workloads.interface import Job
 
@@ -38,7 +38,8 @@ _IN_STREAMS = """\
 _REQUESTS = '\n    requests = [model.create_infer_request() for _ in range(int(CONFIG["NUM_STREAMS"]))]'
 
 
-def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piece]:
+def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Snippet]:
+    """Write the model that OpenVINO was given, and return the snippets that compile and run it."""
     export = graph.exported(job, built)
     sizes = graph.write(export.model.path, folder, export, outputs)
     data = runtime.convert(built.case, export.program, job.open_cache(), any_size=export.any_size).data
@@ -57,4 +58,7 @@ def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piec
         "ORDER": order,
     }
     constants.update(CONFIG=data["config"], OUTPUTS=outputs, QUIET=["OPENVINO_TELEMETRY_OPTOUT"])
-    return [sizes, Piece(source, ("import os", "import openvino"), constants, ("openvino",))]
+    imports = ["import os", "import openvino"]
+    if built.case.streams:
+        imports.append("import numpy as np")
+    return [sizes, Snippet(source, tuple(imports), constants, ("openvino",))]

@@ -1,4 +1,4 @@
-"""`predict.py` and `requirements.txt`, put together from pieces.
+"""Writes `predict.py` and `requirements.txt`. The script loads the model on its runtime, and hands it to the task.
 
 Whatever comes from a user or a model enters the script as a literal, and never as code or a comment.
 """
@@ -15,56 +15,54 @@ from typing import Any
 
 from infermeter.core.exchange.cache import versions
 from infermeter.core.spec.saving import SCRIPT
-from infermeter.sources.program import Inputs, Program
+from infermeter.shipping.task_files import SETTINGS_FILE, write_task
+from infermeter.tasks.common.predictor import Batching
+from infermeter.tasks.interface import Task
 
 _WIDTH = 110
-_STANDARD = ("collections.abc", "concurrent.futures", "itertools", "os", "pathlib", "queue", "wave")
-_HEAD = '''"""Runs the model in this folder. It needs only what requirements.txt lists.
+_STANDARD_MODULES = ("json", "os", "pathlib", "sys")
+_DOCSTRING = '''"""Runs the model in this folder. It needs only what requirements.txt lists.
 
     predict = load()
     rows = predict(inputs)  # a list of {takes}
+
+The package {package} prepares the inputs and turns the outputs into answers.
 """'''
-_TAIL = '''
-def in_batches(places):
-    """A model that takes only full batches gets its last input again."""
-    for start in range(0, len(places), BATCH):
-        batch = places[start : start + BATCH]
-        yield batch + batch[-1:] * (BATCH - len(batch) if FIXED_BATCH else 0)
+_LOADERS = '''
+def load_predictor():
+    """Load the model with its task."""
+    if str(HERE) not in sys.path:
+        sys.path.append(str(HERE))
+    from {package}.common.predictor import Backend, Batching, Predictor
+    from {package}.common.types import Settings
+    from {package}.{module} import {task_class}
 
-
-def stacked(rows):
-    """Rows of different lengths are filled up with zeros at their ends."""
-    shape = np.max([row.shape for row in rows], axis=0)
-    if all(row.shape == rows[0].shape for row in rows):
-        return np.stack(rows)
-    return np.stack([np.pad(row, [(0, full - own) for full, own in zip(shape, row.shape)]) for row in rows])
+    settings = Settings(**json.loads((HERE / "{settings_file}").read_bytes()))
+    backends = [{backend} for _ in range(INSTANCES)]
+    batching = Batching(DTYPES, BATCH, FIXED_BATCH, SORT_BY_LENGTH, PAD_TO)
+    return Predictor({task_class}(HERE, settings), backends, batching)
 
 
 def load():
-    """Gives a function from a list of inputs to a row for each: an array, or dicts if there are several outputs."""
-    prepare, answers = load_preparation(), load_answering()
+    """Return a function that takes a list of inputs, and gives {gives}."""
+    return load_predictor().predict
 
-    def predict(inputs):
-        if isinstance(inputs, (str, Path, dict)):
-            raise TypeError("predict takes a list of inputs. Put this one in a list.")
-        inputs = list(inputs)
-        rows = [None] * len(inputs)
-        groups = list(batches(inputs))
-        for places, outputs in zip(groups, answers(prepare([inputs[place] for place in own]) for own in groups)):
-            for row, place in enumerate(places):
-                rows[place] = {
-                    name: value[row] if value.shape[:1] == (len(places),) else value for name, value in outputs.items()
-                }
-        if not rows:
-            return np.empty(0)
-        return rows if len(rows[0]) > 1 else stacked([value for row in rows for value in row.values()])
 
-    return predict
+def load_answers():
+    """Return a function that gives a list with the task's answer to each input, such as a label with its score."""
+    return load_predictor().answers
+
+
+def load_outputs():
+    """Return a function that gives the model's own outputs, such as logits."""
+    return load_predictor().outputs
 '''
 
 
 @dataclass(frozen=True)
-class Piece:
+class Snippet:
+    """A part of the script, with what it needs. Together, a runtime's snippets define `load_model`."""
+
     source: str = ""
     imports: tuple[str, ...] = ()
     #: Plain data, by the names that the source uses.
@@ -73,94 +71,69 @@ class Piece:
     packages: tuple[str, ...] = ()
     #: What the user should know of it.
     notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Front:
-    """The part of the script before and after the model: `batches`, `load_preparation` and `answer`."""
-
-    #: What its inputs are, in words.
-    takes: str
-    pieces: list[Piece]
-    #: The program to save.
-    program: Program
-    #: For the check: the inputs of one batch as a user gives them, and as the measured program takes them.
-    trials: list[tuple[list[Any], Inputs]]
-    #: More inputs as a user gives them, to time the script on.
-    timed: list[Any] = field(default_factory=list)
-
-
-OUTPUTS_AS_THEY_ARE = Piece("def answer(run, arrays):\n    return run(arrays)")
-
-
-_ONE_INSTANCE = """
-def load_answering():
-    run = load_model()
-    return lambda prepared: (answer(run, arrays) for arrays in prepared)
-"""
-_INSTANCES = '''
-def load_answering():
-    """Each batch goes to the next instance that is free."""
-    free, threads = SimpleQueue(), ThreadPoolExecutor(INSTANCES)
-    for _ in range(INSTANCES):
-        free.put(load_model())
-
-    def one(arrays):
-        run = free.get()
-        try:
-            return answer(run, arrays)
-        finally:
-            free.put(run)
-
-    return lambda prepared: threads.map(one, prepared)
-'''
-
-
-def in_turn(instances: int) -> Piece:
-    """What takes the prepared batches through the model."""
-    if instances == 1:
-        return Piece(_ONE_INSTANCE)
-    imports = ("from concurrent.futures import ThreadPoolExecutor", "from queue import SimpleQueue")
-    return Piece(_INSTANCES, imports, {"INSTANCES": instances})
+    #: The expression that makes a `Backend`, where `load_model` returns more than a forward pass.
+    backend: str = ""
 
 
 def literal(value: Any, indent: int = 0) -> str:
-    """Through JSON, so that no object's own `repr` gets into the script."""
+    """Return plain data as Python source. It goes through JSON, so that no object's own `repr` gets into the script."""
     plain = json.loads(json.dumps(value, allow_nan=False))
-    return pprint.pformat(plain, width=_WIDTH - indent, compact=True, sort_dicts=False).replace(
-        "\n", "\n" + " " * indent
-    )
+    text = pprint.pformat(plain, width=_WIDTH - indent, compact=True, sort_dicts=False)
+    return text.replace("\n", "\n" + " " * indent)
 
 
-def write(folder: Path, takes: str, pieces: list[Piece], tail: str = _TAIL) -> None:
-    """`takes` are our own words. Together the pieces define what the script's tail calls."""
-    imports = {"from pathlib import Path", "import numpy as np", *(line for each in pieces for line in each.imports)}
-    standard = {line for line in imports if line.split()[1] in _STANDARD}
-    constants = {name: value for each in pieces for name, value in each.constants.items()}
-    constants.update({"FIXED_BATCH": False} if "BATCH" in constants and "FIXED_BATCH" not in constants else {})
-    # Before the imports that read them.
-    quiet = [f'os.environ.setdefault("{name}", "1")' for name in constants.pop("QUIET", ())]
-    top = [
-        _HEAD.format(takes=takes),
-        *("\n".join(lines) for lines in (_in_order(standard), quiet, _in_order(imports - standard)) if lines),
-        "\n".join(
-            ["HERE = Path(__file__).resolve().parent"]
-            + [f"{name} = {literal(value, len(name) + 3)}" for name, value in constants.items()]
-        ),
+def write(folder: Path, task: Task, takes: str, batching: Batching, instances: int, snippets: list[Snippet]) -> None:
+    """Write the script, its task and its requirements. `takes` holds our own words for the inputs."""
+    package, module = write_task(task, folder)
+    constants: dict[str, Any] = {
+        "BATCH": batching.size,
+        "FIXED_BATCH": False,
+        "SORT_BY_LENGTH": batching.sorts_by_length,
+        "PAD_TO": batching.multiple,
+        "INSTANCES": instances,
+        "DTYPES": batching.dtypes,
+    }
+    imports = {"import json", "import sys", "from pathlib import Path"}
+    for snippet in snippets:
+        constants.update(snippet.constants)
+        imports.update(snippet.imports)
+    # A library reads its switch for telemetry when it is imported.
+    switches = [f'os.environ.setdefault("{name}", "1")' for name in constants.pop("QUIET", ())]
+    standard_imports = {line for line in imports if line.split()[1] in _STANDARD_MODULES}
+    assignments = [f"{name} = {literal(value, len(name) + 3)}" for name, value in constants.items()]
+    blocks = [
+        [_DOCSTRING.format(takes=takes, package=package)],
+        _sorted_imports(standard_imports),
+        switches,
+        _sorted_imports(imports - standard_imports),
+        ["HERE = Path(__file__).resolve().parent", *assignments],
     ]
-    bodies = [source.strip("\n") for source in (*(each.source for each in pieces), tail) if source]
-    (folder / SCRIPT).write_text("\n\n\n".join(["\n\n".join(top), *bodies]) + "\n", encoding="utf-8")
-    (folder / "requirements.txt").write_text(_requirements({"numpy", *(p for each in pieces for p in each.packages)}))
+    loaders = _LOADERS.format(
+        package=package,
+        module=module,
+        task_class=type(task).__name__,
+        settings_file=SETTINGS_FILE,
+        backend=next((snippet.backend for snippet in snippets if snippet.backend), "Backend(run=load_model())"),
+        gives="an answer for each" if task.predicts_answers() else "the model's outputs for each",
+    )
+    top = "\n\n".join("\n".join(lines) for lines in blocks if lines)
+    sources = [snippet.source for snippet in snippets if snippet.source]
+    bodies = [source.strip("\n") for source in (*sources, loaders)]
+    (folder / SCRIPT).write_text("\n\n\n".join([top, *bodies]) + "\n", encoding="utf-8")
+    packages = {"numpy", *task.packages(), *(package for snippet in snippets for package in snippet.packages)}
+    (folder / "requirements.txt").write_text(_requirements(packages))
 
 
-def _in_order(imports: set[str]) -> list[str]:
+def _sorted_imports(imports: set[str]) -> list[str]:
+    """Return import statements in the usual order."""
     return sorted(imports, key=lambda line: (line.startswith("from"), line.lower()))
 
 
 def _requirements(packages: set[str]) -> str:
-    """PyPI has no builds such as `2.6.0+cpu`, and a pin without that part accepts them too."""
+    """Return the pins of the installed packages. PyPI has no builds such as `2.6.0+cpu`, so that part is a comment."""
     lines = [f"# Checked with Python {platform.python_version()} on {sys.platform}, {platform.machine()}."]
     for name, version in versions(*sorted(packages)).items():
-        public, _, build = (version or "").partition("+")
-        lines += [f"{name}=={public}" + f"  # the {build} build" * bool(build)] if version else []
+        if version:
+            public_version, _, build = version.partition("+")
+            lines.append(f"{name}=={public_version}  # the {build} build" if build else f"{name}=={public_version}")
     return "\n".join(lines) + "\n"

@@ -15,7 +15,7 @@ from infermeter.sources.program import Program
 
 
 def input_names(program: Program) -> list[str]:
-    """In the order of `tensor_inputs`. Positional ones are named as `forward` names them."""
+    """Return the script's name for each of `tensor_inputs`. Positional ones are named as `forward` names them."""
     own = list(tensor_inputs(program))
     if isinstance(program.function, Path):
         return own
@@ -30,7 +30,7 @@ def input_names(program: Program) -> list[str]:
 
 
 def output_names(built: Built) -> list[str]:
-    """Of the tensors in its output, in their order. It calls the module once."""
+    """Return a name for each tensor in a model's output, in order. It calls the module once."""
     program = built.program
     if isinstance(program.function, Path):
         return [value.name for value in onnx_graph.read_graph(program.function).output]
@@ -44,7 +44,7 @@ def output_names(built: Built) -> list[str]:
 
 
 def widest_first(program: Program) -> Iterator[Program]:
-    """The program with all axes free, then with only the first, then with none. The exporter fixes those it must."""
+    """Yield the program with all axes free, then with only the first, then with none."""
     shapes = {name: value.shape for name, value in tensor_inputs(program).items()}
     # Any other axis of size 1 is more likely a channel than a length.
     every = {name: [axis for axis, size in enumerate(shape) if size > 1 or not axis] for name, shape in shapes.items()}
@@ -54,5 +54,5 @@ def widest_first(program: Program) -> Iterator[Program]:
 
 
 def fixed_batch(shapes: list[list[object]]) -> dict[str, bool]:
-    """As a constant of the script. `shapes` have a number where an axis is fixed."""
+    """Return the script's constant for a fixed batch size. `shapes` have a number where an axis is fixed."""
     return {"FIXED_BATCH": any(isinstance(size, int) for shape in shapes[:1] for size in shape[:1])}

@@ -17,7 +17,7 @@ from infermeter.errors import Unsupported
 from infermeter.runtimes.runner import tensor_inputs
 from infermeter.runtimes.torch import running as eager
 from infermeter.runtimes.torch.quantization import torchao_config
-from infermeter.shipping.script import Piece, literal
+from infermeter.shipping.script import Snippet, literal
 from infermeter.shipping.signature import fixed_batch, input_names, widest_first
 from infermeter.sources.program import Program
 from infermeter.workloads.interface import Job
@@ -27,28 +27,30 @@ def load_model():
     torch.set_num_threads(THREADS)
 {steps}
 
-    def run(arrays):
+    def call_module(arrays, arguments):
         tensors = {{name: torch.tensor(array, device=DEVICE) for name, array in arrays.items()}}
-        tensors.update({{name: tensors[name].to(getattr(torch, dtype)) for name, dtype in CAST.items()}})
+        tensors.update({{name: tensors[name].to(getattr(torch, CAST[name])) for name in CAST.keys() & tensors}})
         with {contexts}:
-            output = {call}
-        found = [each for each in tree_leaves(output) if torch.is_tensor(each)]
+            return {call}
+
+    def run(arrays):
+        found = [each for each in tree_leaves(call_module(arrays, {{}})) if torch.is_tensor(each)]
         found = [each.float() if each.dtype == torch.bfloat16 else each for each in found]  # NumPy has no bfloat16
         return {{name: each.cpu().numpy() for name, each in zip(OUTPUTS, found)}}
 
-    return run
+    return {returned}
 """
 
 
 def _device(built: Built) -> Any:
-    """Where the module has run."""
+    """Return the device on which the module has run."""
     tensors = [*built.program.function.parameters(), *filter(torch.is_tensor, tensor_inputs(built.program).values())]
     placed = next((each.device for each in tensors if each.device.type != "cpu"), torch.device("cpu"))
     return place_named(built.case.device) if built.case.device else placed
 
 
 def trace(built: Built) -> Any:
-    """For as many sizes as the module allows. The exported program checks them itself."""
+    """Export a module for as many sizes as it allows. The exported program checks them itself."""
     device = _device(built)
     args, kwargs = eager.move((built.program.args, built.program.kwargs), device)
     program = replace(built.program, function=built.program.function.to(device), args=args, kwargs=kwargs)
@@ -68,12 +70,14 @@ def trace(built: Built) -> Any:
 
 
 def _trace(program: Program) -> Any:
+    """Trace a program as the ONNX export does, with its dynamic axes left free."""
     from infermeter.runtimes.converters.onnx.export import _trace as traced
 
     return traced(program, {name: list(axes) for name, axes in program.dynamic_axes.items()})
 
 
-def _as_program(built: Built, folder: Path) -> tuple[list[str], str, Piece]:
+def _as_program(built: Built, folder: Path) -> tuple[list[str], str, Snippet]:
+    """Write a module as a `torch.export` program. Return the lines that load it, its call, and what those need."""
     exported = trace(built)
     # These hold the user's data, and lines and paths of their source.
     exported.example_inputs = tuple(map(torch.zeros_like, exported.example_inputs[0])), {}
@@ -88,16 +92,19 @@ def _as_program(built: Built, folder: Path) -> tuple[list[str], str, Piece]:
     given = set(exported.graph_signature.user_inputs)
     shapes = [list(node.meta["val"].shape) for node in exported.graph.nodes if node.name in given]
     quantized = built.case.is_quantized
-    piece = Piece(
+    snippet = Snippet(
         imports=("import torchao.quantization  # it has the types of the weights",) * quantized,
         constants={"ORDER": input_names(built.program), **fixed_batch(shapes)},
         packages=("torchao",) * quantized,
     )
-    return ['model = torch.export.load(HERE / "model.pt2").module()'], "model(*map(tensors.get, ORDER))", piece
+    return ['model = torch.export.load(HERE / "model.pt2").module()'], "model(*map(tensors.get, ORDER))", snippet
 
 
-def as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str, Piece]:
-    """torchao's weights are made again at loading, from the float ones, and come out the same."""
+def as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str, Snippet]:
+    """Write a transformers model's checkpoint. Return the lines that load it, its call, and what those need.
+
+    torchao's weights are made again at loading, from the float ones, and come out the same.
+    """
     from infermeter.sources.hub.quiet import quietly
 
     case, model, remote = built.case, built.program.function, built.case.trust_remote_code
@@ -134,11 +141,14 @@ def as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str,
     imports = ("import transformers", *["from torchao import quantization"] * bool(case.quantize))
     method = case.quantization_config.get("quant_method")
     packages = ("transformers", *["torchao"] * bool(case.quantize), *(("accelerate", str(method)) if method else ()))
-    return steps, "model(**tensors, **ARGUMENTS)", Piece("", imports, constants, packages)
+    return steps, "model(**tensors, **{**ARGUMENTS, **arguments})", Snippet("", imports, constants, packages)
 
 
 def _compiling(case: Case, model: Any) -> tuple[list[str], dict[str, Any]]:
-    """Unlike a measurement on one shape, it lets torch compile for any size once it has seen a second."""
+    """Return the lines and constants that compile the model.
+
+    Unlike a measurement on one shape, they let torch compile for any size once it has seen a second.
+    """
     options = dict(case.compile_option)
     own = {name: options.pop(name) for name in ("fullgraph", "dynamic") if name in options}
     given = {"backend": case.compile_backend, "mode": case.compile_mode, "options": options}
@@ -153,7 +163,8 @@ def _compiling(case: Case, model: Any) -> tuple[list[str], dict[str, Any]]:
     return steps, constants
 
 
-def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piece]:
+def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Snippet]:
+    """Write the model, and return the snippets that load it with the measured settings."""
     case, program, device = built.case, built.program, _device(built)
     steps, call, stored = as_checkpoint(job, built, folder) if job.source == "hub" else _as_program(built, folder)
     if case.inter_op_threads:
@@ -172,6 +183,10 @@ def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Piec
         steps, constants = steps + more, {**constants, **settings}
     autocast = f", torch.autocast(DEVICE, torch.{case.autocast})" if case.autocast else ""
     body = "\n".join(f"    {step}" for step in steps)
-    source = _SOURCE.format(steps=body, contexts=f"torch.inference_mode(){autocast}", call=call)
+    # A transformers model can write its answers with a cache. A compiled one would compile anew for that.
+    has_cache = job.source == "hub" and case.runtime == "torch"
+    returned = "run, call_module" if has_cache else "run"
+    source = _SOURCE.format(steps=body, contexts=f"torch.inference_mode(){autocast}", call=call, returned=returned)
     imports = ("import torch", "from torch.utils._pytree import tree_leaves")
-    return [stored, Piece(source, imports, constants, ("torch",))]
+    backend = "Backend(*load_model())" if has_cache else ""
+    return [stored, Snippet(source, imports, constants, ("torch",), backend=backend)]

@@ -26,6 +26,8 @@ class Loaded:
     reason: str = ""
     #: How long the user's own code took to import, if the model comes from such code.
     import_seconds: float | None = None
+    #: The names of the weights that the checkpoint lacks, and that were drawn at random in their place.
+    drawn_weights: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

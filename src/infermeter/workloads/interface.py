@@ -22,7 +22,7 @@ from infermeter.sources.program import Inputs, Loaded
 
 if TYPE_CHECKING:
     from infermeter.core.exchange.cache import Cache
-    from infermeter.core.worker.judging import Judge
+    from infermeter.core.worker.judging.judge import Judge
 
 
 @dataclass(frozen=True)

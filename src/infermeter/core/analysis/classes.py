@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infermeter.core.spec.quality import LEAST_IN_A_CLASS
-from infermeter.core.stats.drops import chance_of_drop
+from infermeter.core.stats.paired_answers import chance_of_drop
 
 #: A harmless change moves a few answers from one class to another, so a class may lose more than the whole.
 _CLASS_LIMIT_FACTOR = 3

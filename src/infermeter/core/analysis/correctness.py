@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from infermeter.core.spec.quality import MEASURES
+from infermeter.core.spec.quality import MEASURES, OWN, measure_key
 from infermeter.core.spec.record import Comparison, Correct, OutputCheck, Quality, Record
 from infermeter.core.text.digits import count_calls, count_of, number
 
@@ -49,13 +49,14 @@ def decide_correctness(comparison: Comparison) -> tuple[Correct, str]:
 
 def measure_name(quality: Quality) -> str:
     """Return the word for what is kept or lost, such as `accuracy`."""
-    measure = MEASURES.get(quality.metric)
-    return measure.label if measure and not measure.relative else "quality"
+    key = measure_key(quality.metric, quality.measure)
+    return "quality" if key == OWN or MEASURES[key].relative else MEASURES[key].label
 
 
 def _describe_loss(quality: Quality) -> str:
     """Return a sentence on how the measure of quality moved from the baseline to the candidate."""
-    label = MEASURES[quality.metric].label if quality.metric in MEASURES else quality.metric
+    key = measure_key(quality.metric, quality.measure)
+    label = quality.metric if key == OWN else MEASURES[key].label
     levels = f"from {number(quality.baseline, 4)} to {number(quality.candidate, 4)}"
     return f"It loses too much on {count_of(quality.inputs, 'real input')}: {label} goes {levels}."
 
@@ -70,7 +71,9 @@ def _decide_by_quality(quality: Quality, check: OutputCheck) -> tuple[Correct, s
     if quality.verdict == "inconclusive":
         forecast = f" About {quality.more_inputs:,} more would probably settle it." if quality.more_inputs else ""
         return "unknown", f"On {inputs}, it may or may not lose too much {measure_name(quality)}.{forecast}"
-    kept = f"{measure_name(quality).capitalize()} is kept on {inputs}"
+    name = measure_name(quality)
+    is_abbreviation = name[1:2].isupper() or name == "chrF"
+    kept = f"{name if is_abbreviation else name[0].upper() + name[1:]} is kept on {inputs}"
     if quality.inputs_run:
         return "yes", f"{kept}, and it fails on none of {quality.inputs_run:,}."
     if (quality.available or 0) > quality.inputs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,19 +14,17 @@ from infermeter.core.spec.quality import CHANCE, MEASURES, OWN, RESHAPED
 from infermeter.core.spec.record import Finding, Quality
 from infermeter.core.spec.settings import Rules
 from infermeter.core.stats.describe import percentile
-from infermeter.core.stats.drops import verdict_of
+from infermeter.core.stats.drops import more_inputs, verdict_of
 from infermeter.core.text.digits import count_of
 
 _MIN_INPUTS_TO_DOUBT_LABELS = 20
-#: If both sides have a higher word error rate than this, they were not given the right transcripts.
-_MAX_PLAUSIBLE_WORD_ERROR_RATE = 0.8
-#: The share of its neighbours that an input may lose is this many times the cosine that it may lose.
-_NEIGHBOURS_LIMIT_PER_COSINE = 25
 #: A finding is made if more than this share of the inputs are copies of others.
 _MAX_REPEATED_SHARE = 0.1
 _VERDICTS_WORST_FIRST = ("lost", "inconclusive", "kept")
 #: The measures that say how often the sides give the same answer, in order of preference.
 _AGREEMENT_MEASURES = ("agreement", "neighbours")
+#: Where the verdict rests on one of these, each class is judged too.
+_MEASURES_WITH_CLASSES = ("accuracy", "f1", "entity_f1", "f1_to_baseline", "entity_f1_to_baseline", "agreement")
 
 
 def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Finding]]:
@@ -59,7 +58,8 @@ def early_verdict(scores: Scores, rules: Rules) -> str | None:
         return "kept"
     quality = _worst_verdict(scores, rules)
     if not quality:
-        return "unjudged" if scores.inputs else None
+        # A metric of the whole set may fail on few inputs, and work on more.
+        return "unjudged" if scores.inputs and not scores.has_set_metric else None
     if quality.verdict != "kept":
         return "lost" if quality.verdict == "lost" else None
     # Up to 3 in n inputs may fail, where none of n did. A bounded measure's interval allows for that already.
@@ -93,20 +93,19 @@ def has_unfit_labels(scores: Scores) -> bool:
 
 def _why_labels_are_unfit(scores: Scores) -> str:
     """Return why the labels cannot tell the sides apart, with the remedy, or an empty string if they can."""
-    if scores.count_with("word_error_rate"):
-        baseline_errors = scores.mean_score("word_error_rate", BASELINE)
-        if min(baseline_errors, scores.mean_score("word_error_rate", CANDIDATE)) > _MAX_PLAUSIBLE_WORD_ERROR_RATE:
-            return (
-                f"The baseline has a word error rate of {baseline_errors:.0%}. "
-                "Check that the labels are the transcripts."
-            )
-    if scores.count_with(CHANCE) < _MIN_INPUTS_TO_DOUBT_LABELS:
-        return ""
-    if pair := find_misnumbered_pair(scores.by_label):
+    usable = scores.usable_measures()
+    labelled = next((name for name in usable if name != OWN and not MEASURES[name].relative), None)
+    if labelled and (doubt := _why_score_is_implausible(scores, labelled)):
+        return doubt
+    if scores.by_label.total() >= _MIN_INPUTS_TO_DOUBT_LABELS and (pair := find_misnumbered_pair(scores.by_label)):
         return (
             f"Where the label is class {pair[0]}, the baseline mostly answers class {pair[1]}. "
             "Number the labels as the model numbers its classes, or give them as its names."
         )
+    if scores.count_with(CHANCE) < _MIN_INPUTS_TO_DOUBT_LABELS:
+        return ""
+    if labelled == "ndcg":
+        return _why_ranking_is_chance(scores)
     baseline_accuracy = scores.mean_score("accuracy", BASELINE)
     candidate_accuracy = scores.mean_score("accuracy", CANDIDATE)
     answers = scores.total_weight(CHANCE)
@@ -121,11 +120,40 @@ def _why_labels_are_unfit(scores: Scores) -> str:
     return ""
 
 
+def _why_score_is_implausible(scores: Scores, name: str) -> str:
+    """Return a sentence if both sides score so badly in this measure that the labels must be wrong, or else nothing."""
+    measure = MEASURES[name]
+    if measure.plausible is None:
+        return ""
+    baseline, candidate = scores.mean_score(name, BASELINE), scores.mean_score(name, CANDIDATE)
+    if measure.rises:
+        is_implausible = max(baseline, candidate) < measure.plausible
+    else:
+        is_implausible = min(baseline, candidate) > measure.plausible
+    if not is_implausible:
+        return ""
+    score = f"{baseline:.0%}" if measure.is_share else f"{baseline:.2f}"
+    return f"The baseline's {measure.label} is {score}. Check that the labels belong to these inputs and this model."
+
+
+def _why_ranking_is_chance(scores: Scores) -> str:
+    """Return a sentence if both sides rank hardly better than a random order would, or else nothing."""
+    chance = scores.mean_score(CHANCE, BASELINE)
+    best = max(scores.mean_score("ndcg", BASELINE), scores.mean_score("ndcg", CANDIDATE))
+    # A query's nDCG varies far less than a right or wrong answer, by about half as much.
+    if not is_guessing(best, chance, 4 * scores.count_with(CHANCE)):
+        return ""
+    return (
+        f"The baseline's nDCG is {scores.mean_score('ndcg', BASELINE):.0%}, and that of a random order {chance:.0%}. "
+        "Check that higher labels mark the more relevant passages."
+    )
+
+
 def _trustworthy_measures(scores: Scores) -> list[str]:
     """Return the measures that a verdict on these two sides could rest on, in order of preference."""
     unfit = set()
     if _why_labels_are_unfit(scores):
-        unfit |= {"accuracy", "word_error_rate"}
+        unfit |= {name for name, measure in MEASURES.items() if not measure.relative and name != OWN}
     if scores.two_models:  # each model's embeddings have a space of their own
         unfit.add("cosine")
     if not scores.is_steady:
@@ -162,16 +190,16 @@ def _limit_for_classes(scores: Scores, rules: Rules) -> float | None:
     if _why_labels_are_unfit(scores):
         return None
     limits = _drop_limits(scores, rules)
-    return limits.get("accuracy") or limits.get("agreement")
+    return next((limits[name] for name in _MEASURES_WITH_CLASSES if name in limits), None)
 
 
 def _judge_measure(scores: Scores, measure: str, limit: float) -> Quality:
     """Return the candidate's drop in one measure, with its bounds and the verdict against `limit`."""
-    drops = scores.drops(measure)
+    drops = scores.drop(measure)
     bounds = drops.bounds(scores.alpha)
     return Quality(
         metric=measure,
-        inputs=len(drops.losses),
+        inputs=scores.count_with(measure),
         baseline=scores.mean_score(measure, BASELINE),
         candidate=scores.mean_score(measure, CANDIDATE),
         drop=loss_to_drop(measure, drops.mean),
@@ -187,11 +215,14 @@ def _worst_verdict(scores: Scores, rules: Rules) -> Quality | None:
     """Judge each measure that has a limit, and return the one with the worst verdict, or None if there is none."""
     limits = _drop_limits(scores, rules)
     qualities = [_judge_measure(scores, measure, limit) for measure, limit in limits.items()]
-    # Some models' embeddings all point nearly one way, and the cosine then stays high whatever is lost.
-    if "cosine" in limits and "neighbours" in scores.usable_measures():
-        neighbours = _judge_measure(scores, "neighbours", _NEIGHBOURS_LIMIT_PER_COSINE * limits["cosine"])
-        if neighbours.verdict == "lost":
-            qualities.append(neighbours)
+    for measure, limit in limits.items():
+        backstop, factor = MEASURES[measure].backstop or ("", 0.0)
+        # Against labels, another model may well answer otherwise and be as good.
+        may_differ = scores.two_models and not MEASURES[measure].relative
+        if backstop in _trustworthy_measures(scores) and not may_differ:
+            quality = _judge_measure(scores, backstop, factor * limit)
+            if quality.verdict == "lost":
+                qualities.append(quality)
     return min(qualities, key=lambda quality: _VERDICTS_WORST_FIRST.index(quality.verdict), default=None)
 
 
@@ -213,25 +244,32 @@ def _with_supporting_figures(quality: Quality, scores: Scores) -> Quality:
     if "agreement" in usable:
         changed_answers = sum(baseline != candidate for baseline, candidate, _ in scores.per_input("agreement"))
     assert quality.limit
-    more_inputs = None
+    advised_inputs = None
     if quality.verdict == "inconclusive":
-        more_inputs = scores.drops(measure).more_inputs(drop_to_loss(measure, quality.limit), scores.alpha)
+        drop = scores.drop(measure)
+        advised_inputs = more_inputs(drop, drop_to_loss(measure, quality.limit), scores.alpha)
+        if advised_inputs:  # Only some of the inputs may bear on the measure.
+            advised_inputs = math.ceil(advised_inputs * quality.inputs / drop.count)
+    # The stand-in for a measure is reported under that measure's name, where the verdict rests on it.
+    names = {
+        name: scores.own_name if name == OWN else name for name in usable if name == OWN or name != scores.own_name
+    }
+    stands_in_for = MEASURES[measure].stands_in_for
+    if stands_in_for:
+        names.pop(stands_in_for, None)
+        names[measure] = stands_in_for
     ran_beyond_verdict = scores.is_settled and scores.inputs_run > quality.inputs
     return replace(
         quality,
-        metric=_reported_name(scores, measure),
+        metric=names[measure],
+        measure=measure,
         agreement=scores.mean_score(agreement_measure, CANDIDATE) if agreement_measure else None,
         changed=changed_answers,
         inputs_run=scores.inputs_run if ran_beyond_verdict else None,
         available=max(scores.available, quality.inputs),
-        more_inputs=more_inputs,
-        details={_reported_name(scores, name): _measure_details(scores, name) for name in usable},
+        more_inputs=advised_inputs,
+        details={reported: _measure_details(scores, name) for name, reported in names.items()},
     )
-
-
-def _reported_name(scores: Scores, measure: str) -> str:
-    """Return a measure's name in the record. The user's own measure is named after their function."""
-    return scores.own_name if measure == OWN else measure
 
 
 def _measure_details(scores: Scores, measure: str) -> dict[str, float]:
@@ -254,8 +292,8 @@ def _quality_findings(scores: Scores, measure: str) -> Iterator[Finding]:
     """Yield warnings about the labels and the inputs, for a verdict that rests on `measure`."""
     if measure != OWN and (doubt := _why_labels_are_unfit(scores)):
         yield Finding("labels_doubted", f"The sides were compared with each other, and not with the labels. {doubt}")
-    elif scores.is_labelled and MEASURES[measure].relative and "accuracy" not in scores.usable_measures():
-        message = "The labels were not used, as this model's answers are no classes. Give a --metric for them."
+    elif scores.is_labelled and all(MEASURES[name].relative for name in scores.usable_measures()):
+        message = "The labels were not used, as they cannot score this model's answers. Give a --metric for them."
         yield Finding("labels_unused", message)
     if scores.two_models and (pair := find_misnumbered_pair(scores.by_baseline)):
         message = (
@@ -281,7 +319,8 @@ def _why_unproven(scores: Scores, rules: Rules, measure: str) -> str | None:
     """Return why even a small drop in this measure does not show that the candidate is right, with the remedy."""
     if measure != OWN and _why_labels_are_unfit(scores):
         return "the labels do not fit the baseline's answers. Correct them, or give --column label=none"
-    if measure == "relative_error" and not rules.limits_quality:
+    is_unexplained = measure == "relative_error" or (measure == "agreement" and not scores.knows_task)
+    if is_unexplained and not rules.limits_quality:
         return "nothing says how much error these outputs can bear. Give labels, --max-drop or a --metric"
     return None
 

@@ -11,9 +11,11 @@ from typing import Any
 from infermeter.core.analysis.classes import ClassCounts
 from infermeter.core.analysis.distances import Distances
 from infermeter.core.analysis.labels import Confusion
-from infermeter.core.spec.messages import Scored
+from infermeter.core.spec.messages import Scored, SetScores
 from infermeter.core.spec.quality import MEASURES, OWN, RESHAPED
-from infermeter.core.stats.drops import Drops
+from infermeter.core.stats.drops import Drop, Drops
+from infermeter.core.stats.paired_answers import PairedAnswers
+from infermeter.core.stats.resampled import Resampled
 
 #: The positions of an input's three numbers for a measure: each side's sum, and what they are sums over.
 BASELINE, CANDIDATE, _WEIGHT = range(3)
@@ -22,6 +24,8 @@ _NUMBERS_PER_INPUT = 3
 _MAX_EXAMPLES = 5
 #: A larger loss of log perplexity is cut to this, so that its exponential does not overflow.
 _MAX_LOG_LOSS = 100.0
+#: With one answer for each input, these measures can only win or lose whole answers.
+_RIGHT_OR_WRONG_MEASURES = ("accuracy", "agreement", "exact_match")
 
 
 @dataclass
@@ -33,6 +37,11 @@ class Scores:
     repeats: int = 0
     #: By measure: three numbers for each input, as in `Scored`.
     sums: dict[str, array[float]] = field(default_factory=dict)
+    #: By measure of the whole set: what each input adds to it for the baseline, and for the candidate.
+    statistics: dict[str, tuple[list[Sequence[float]], list[Sequence[float]]]] = field(default_factory=dict)
+    #: What the user's metric gives, if that takes the whole set.
+    set_scores: SetScores | None = None
+    has_set_metric: bool = False
     #: By measure: the inputs that lose most.
     worst: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     #: The confusion matrix of the labels against the baseline's choices.
@@ -46,6 +55,8 @@ class Scores:
     alpha: float = 0.05
     #: The name of the user's scoring function, if there is one.
     own_name: str = ""
+    #: Whether a task says what the outputs mean.
+    knows_task: bool = True
     #: Whether the sides are different models, and not two forms of one.
     two_models: bool = False
     #: Whether the baseline gives the same answer twice.
@@ -64,6 +75,8 @@ class Scores:
     by_class: ClassCounts = field(default_factory=ClassCounts)
     #: The error rate that the verdicts on all the classes may have together, at the latest look.
     class_alpha: float = 0.025
+    #: Resampling is slow, so its result is kept for each measure until more inputs are added.
+    _resampled: dict[str, Resampled] = field(default_factory=dict, repr=False)
 
     def add(self, scored: Iterable[Scored]) -> None:
         """Count more inputs. Each is checked for faults, but once the verdict is settled, no more scores are kept."""
@@ -89,9 +102,13 @@ class Scores:
         """Record one input's scores and choices, and keep its texts if it is among those that lose most."""
         self.inputs += 1
         self.repeats += row.is_repeat
-        for label, baseline_choice, candidate_choice, count in row.picks:
-            self.by_label[label, baseline_choice] += count
-            self.by_baseline[baseline_choice, candidate_choice] += count
+        self._resampled.clear()
+        for label, baseline_choice, candidate_choice in row.picks:
+            self.by_label[label, baseline_choice] += 1
+            self.by_baseline[baseline_choice, candidate_choice] += 1
+        for measure, both_sides in row.statistics.items():
+            for kept, numbers in zip(self.statistics.setdefault(measure, ([], [])), both_sides):
+                kept.append(array("d", numbers))
         for measure, sums in row.measures.items():
             self.sums.setdefault(measure, array("d")).extend(sums)
             if measure not in MEASURES:
@@ -116,18 +133,59 @@ class Scores:
 
     def mean_score(self, measure: str, side: int) -> float:
         """Return the score of the `BASELINE` or the `CANDIDATE` in this measure, over all inputs."""
+        if self._is_of_whole_set(measure):
+            resampled = self._resample(measure)
+            return resampled.baseline if side == BASELINE else resampled.candidate
         mean = sum(self._column(measure, side)) / self.total_weight(measure)
         return math.exp(mean) if measure == "perplexity" else mean
 
     def usable_measures(self) -> list[str]:
         """Return the measures that most inputs have, in order of preference. Any other says little of the inputs."""
         measures = [measure for measure in MEASURES if 2 * self.count_with(measure) > self.inputs]
+        if self.has_set_metric and not self.set_scores:
+            return []
         if 2 * self.count_with(RESHAPED) > self.inputs:
             return [measure for measure in measures if measure not in ("relative_error", "agreement")]
         return measures
 
-    def drops(self, measure: str) -> Drops:
-        """Return each input's loss in this measure, with what is needed to bound their mean."""
+    def _is_of_whole_set(self, measure: str) -> bool:
+        """Return whether a measure is computed on the whole set, and is no mean over its inputs."""
+        return measure in self.statistics or (measure == OWN and self.has_set_metric)
+
+    def _resample(self, measure: str) -> Resampled:
+        """Return both sides' scores in a measure of the whole set, with the drops on sets that are drawn from it."""
+        distinct_share = 1 - self.repeats / self.inputs
+        if measure == OWN:
+            own = self.set_scores
+            assert own
+            scale = max(abs(own.baseline), abs(own.candidate)) or 1.0
+            count = self.count_with(OWN)
+            return Resampled(
+                own.baseline, own.candidate, own.resampled_drops, count, own.changed, scale, False, distinct_share
+            )
+        if measure not in self._resampled:
+            from infermeter.core.stats.set_measures import resample  # It needs NumPy, which showing a record does not.
+
+            declaration = MEASURES[measure]
+            ours, theirs = self.statistics[measure]
+            baseline, candidate, drops = resample(declaration.formula, ours, theirs)
+            self._resampled[measure] = Resampled(
+                baseline,
+                candidate,
+                drops,
+                # A sentence without any entity, for one, says nothing about F1.
+                count=sum(any(our_numbers) or any(their_numbers) for our_numbers, their_numbers in zip(ours, theirs)),
+                changed=sum(our_numbers != their_numbers for our_numbers, their_numbers in zip(ours, theirs)),
+                full_loss=max(baseline, candidate, 0.0) or 1.0,
+                one_way=declaration.relative,
+                distinct=distinct_share,
+            )
+        return self._resampled[measure]
+
+    def drop(self, measure: str) -> Drop:
+        """Return the estimate of the drop in this measure, of the kind that suits it."""
+        if self._is_of_whole_set(measure):
+            return self._resample(measure)
         declaration = MEASURES[measure]
         jump = float(declaration.jumps)
         if measure == OWN:  # the scale of the user's function is known only from its values
@@ -136,6 +194,9 @@ class Scores:
         losses = array("d", (_input_loss(measure, sums) for sums in self.per_input(measure)))
         weights = self._column(measure, _WEIGHT)
         distinct_share = 1 - self.repeats / self.inputs
+        is_right_or_wrong = set(weights) == {1} and set(losses) <= {-1, 0, 1}
+        if is_right_or_wrong and measure in _RIGHT_OR_WRONG_MEASURES:
+            return PairedAnswers(losses.count(1), losses.count(-1), len(losses), declaration.relative, distinct_share)
         failure_loss = declaration.failure if declaration.is_bounded else 0.0
         return Drops(losses, weights, jump, declaration.relative, distinct_share, failure_loss)
 

@@ -33,13 +33,13 @@ def describe_data(case: Case, batches: Batches) -> Setup:
             limit = f"{layout.limit} tokens. --seq sets that length."
         else:
             limit = "what the model takes."
-        setup.findings["inputs_cut"] = f"{index.cut} of {len(batches.store)} inputs were cut to {limit}"
+        setup.findings["inputs_cut"] = f"{index.cut} of {batches.store.input_count} inputs were cut to {limit}"
     if case.workload == "generate":
         return setup
     # Under load, a batch is whatever has arrived, so the planned batches say nothing about its padding.
     if not case.rate and not case.concurrency:
         _add_padding(setup, batches)
-    if layout.kind == "transcripts" and "decoder_input_ids" in index.names and not case.generate_arg:
+    if layout.kind == "speech" and "decoder_input_ids" in index.names and not case.generate_arg:
         setup.findings["one_pass"] = (
             "This times one forward pass, and a transcription takes a decoder step for each token. "
             "For its real-time factor, use infermeter generate."
@@ -53,11 +53,18 @@ def _summary(batches: Batches) -> dict[str, Any]:
     batching = batches.batching
     summary: dict[str, Any] = {
         "rows": index.total,
-        "inputs": len(batches.store),
+        "inputs": batches.store.input_count,
         "labelled": index.labelled,
         "kind": batches.layout.kind,
         "digest": index.digest,
     }
+    if index.columns:
+        summary["columns"] = index.columns
+        summary["unused_columns"] = index.unused_columns
+    if index.metric:
+        summary["metric"] = index.metric
+    if len(batches.store) > batches.store.input_count:
+        summary["pieces"] = len(batches.store)
     class_sizes = [row_count for _, _, row_count in index.labels.values() if row_count >= LEAST_IN_A_CLASS]
     if class_sizes:
         summary["rarest_class"] = min(class_sizes)
@@ -66,7 +73,8 @@ def _summary(batches: Batches) -> dict[str, Any]:
         lengths = sorted(index.lengths)
         summary["tokens"] = [lengths[0], lengths[len(lengths) // 2], lengths[-1]]
     if batching.calibration:
-        calibration_count = len(Store(batching.calibration)) - batching.calibrates_from
+        first_rows = Store(batching.calibration).index.first_rows
+        calibration_count = sum(row >= batching.calibrates_from for row in first_rows)
         summary["calibration_inputs"] = calibration_count
         summary["set_aside"] = calibration_count if batching.calibration == batching.store else 0
     return summary

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,11 @@ from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Batching
 from infermeter.data.batches import POWER_OF_TWO_PADDING, Batches, Calls
-from infermeter.data.store import Index, Layout, Store, arrays_of
+from infermeter.data.store import Index, Store, arrays_of
 from infermeter.errors import UsageError
 from infermeter.sources.program import Inputs, Program
+from infermeter.tasks.common.batching import stack
+from infermeter.tasks.common.types import DECODER_INPUT, Piece
 from infermeter.workloads.interface import Job
 
 #: These case fields decide the prepared inputs. Sides that agree on all of them share one store.
@@ -39,12 +41,12 @@ _PREPARATION_FIELDS = (
     "audio_seconds",
     "tokenizer",
     "git",
+    "metric",
 )
 #: At most this many inputs are read from `--calibration`.
 _MAX_CALIBRATION_INPUTS = 128
 #: Without `--calibration`, a quarter of the inputs of `--data` calibrate, but at most this many.
 _MAX_SET_ASIDE_INPUTS = 64
-_MAX_TRANSCRIPT_TOKENS = 224
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,11 @@ def batches_of(job: Job, program: Callable[[], Program]) -> Batches:
     store_path = _prepare_store(job, program, for_calibration=False)
     store = Store(store_path)
     layout = store.index.layout
-    count = len(store)
     batch = 1 if layout.whole_calls else case.batch or layout.batch or 1
-    if batch > count:
-        raise UsageError(f"A batch of {batch} needs as many inputs, and --data has {count}. Give a smaller --batch.")
+    if batch > len(store):
+        raise UsageError(
+            f"A batch of {batch} needs as many inputs, and --data has {len(store)}. Give a smaller --batch."
+        )
     batching = Batching(
         store=store_path,
         batch=batch,
@@ -86,8 +89,9 @@ def batches_of(job: Job, program: Callable[[], Program]) -> Batches:
     if case.calibration:
         batching = replace(batching, calibration=_prepare_store(job, program, for_calibration=True))
     elif case.quantize == "static-int8":
-        set_aside = min(_MAX_SET_ASIDE_INPUTS, max(1, count // 4))
-        batching = replace(batching, calibration=store_path, calibrates_from=count - set_aside)
+        set_aside = min(_MAX_SET_ASIDE_INPUTS, max(1, store.input_count // 4))
+        first_row = store.index.first_rows[-set_aside]
+        batching = replace(batching, calibration=store_path, calibrates_from=first_row)
     return Batches(batching)
 
 
@@ -105,16 +109,17 @@ def _prepare_store(job: Job, program: Callable[[], Program], for_calibration: bo
     if path.exists():
         return str(path)
 
+    from infermeter.data.choosing import open_data
     from infermeter.data.encoding import encode_sample
-    from infermeter.data.encoding.choosing import encoder_for
-    from infermeter.sources.data import read_sample
 
     job.announce("data")
     path.parent.mkdir(parents=True, exist_ok=True)
     if for_calibration:
         case = replace(case, column={**case.column, "label": "none"}, max_inputs=_MAX_CALIBRATION_INPUTS)
-    with closing(read_sample(data, case.column, case.max_inputs, case.seed or 0, path.parent)) as sample:
-        encode_sample(sample, encoder_for(job.source, case, sample, program), path, not for_calibration)
+    # Two workers may prepare the same store at once, so each writes the task's files into a folder of its own.
+    task_folder = Path(tempfile.mkdtemp(prefix="task-", dir=path.parent))
+    with open_data(job.source, case, data, program, task_folder) as (sample, encoder):
+        encode_sample(sample, encoder, path, reads_labels=not for_calibration)
     return str(path)
 
 
@@ -139,7 +144,7 @@ def _padding_multiple(job: Job, index: Index) -> int:
 
 def _has_fixed_length(case: Case) -> bool:
     """Return whether the case's ONNX file has a two-dimensional input whose second size, the length, is fixed."""
-    from infermeter.data.encoding.choosing import declared_inputs
+    from infermeter.data.export_files import declared_inputs
 
     return any(len(shape) == 2 and isinstance(shape[1], int) for shape in declared_inputs(case).values())
 
@@ -152,15 +157,19 @@ def check_data(job: Job, program: Callable[[], Program]) -> bool:
     batches = batches_of(job, program)
     for rows in batches.in_order():
         batches.shapes(rows)  # It refuses rows that cannot be padded to one shape.
+    from infermeter.data.encoding import missing_scoring_modules
+    from infermeter.data.user_metric import UserMetric
+    from infermeter.tasks.raw_outputs import RawOutputs
+
     if job.case.metric:
-        from infermeter.sources.data.items import user_function
-
-        user_function(job.case.metric)
+        UserMetric(job.case.metric)
         return True
-    return batches.index.labelled and batches.layout.kind in ("numbers", "unknown")
+    task = batches.store.task()
+    has_unread_labels = batches.index.labelled and isinstance(task, RawOutputs)
+    return has_unread_labels or bool(missing_scoring_modules(task, batches.index.labelled))
 
 
-def _convert_like(example: Any, array: Any, as_torch: bool) -> Any:
+def convert_like(example: Any, array: Any, as_torch: bool) -> Any:
     """Convert a NumPy array to an example tensor's library and dtype. With no example, `as_torch` picks the library."""
     if example is None:
         return sys.modules["torch"].from_numpy(array) if as_torch else array
@@ -187,7 +196,7 @@ def input_converter(example: Inputs, as_torch: bool, only_its_own: bool) -> Call
         if only_its_own:
             kwargs = {name: value for name, value in kwargs.items() if name in example_kwargs}
         arrays = arrays_of((args, kwargs))
-        tensors = iter([_convert_like(example_tensors.get(name), array, as_torch) for name, array in arrays.items()])
+        tensors = iter([convert_like(example_tensors.get(name), array, as_torch) for name, array in arrays.items()])
         args, kwargs = map_tensors((args, kwargs), lambda _: next(tensors))
         missing_settings = {name: value for name, value in settings.items() if name not in kwargs}
         return args, {**kwargs, **missing_settings}
@@ -206,17 +215,19 @@ def exported_feed(batching: Batching, example: dict[str, Any]) -> Feed:
     return Feed(Batches(batching), fit)
 
 
-def longest_transcript(layout: Layout) -> int:
-    """Return the most tokens that a transcript may have: a fixed cap, or the model's own limit if that is lower."""
-    return min(_MAX_TRANSCRIPT_TOKENS, layout.limit or _MAX_TRANSCRIPT_TOKENS)
+def single_pass_inputs(batches: Batches, piece: Piece) -> Inputs:
+    """Return one piece as the padded inputs of a pass of its own, which an answer needs for each of its tokens.
 
-
-def with_decoder_length(inputs: Inputs, length: int, tokens: Sequence[list[int]] = ()) -> Inputs:
-    """Return the inputs with `decoder_input_ids` of this length: each row's `tokens`, padded with zeros at the end."""
-    import numpy
-
-    args, kwargs = inputs
-    ids = numpy.zeros((len(kwargs["decoder_input_ids"]), length), "int64")
-    for row, row_tokens in zip(ids, tokens):
-        row[: len(row_tokens)] = row_tokens
-    return args, {**kwargs, "decoder_input_ids": ids}
+    A runtime that compiles for each shape always gets the decoder's tokens at their greatest length.
+    """
+    layout = batches.layout
+    decoder_inputs = {DECODER_INPUT} if DECODER_INPUT in piece.arrays else set(piece.arrays)
+    arrays = {}
+    for name, array in piece.arrays.items():
+        shape = list(array.shape)
+        if name in decoder_inputs and batches.batching.multiple == POWER_OF_TWO_PADDING:
+            shape[1] = max(shape[1], layout.max_decoded)
+        elif name in layout.pads and array.ndim == 2 and name not in decoder_inputs:
+            shape[1] = batches.padded(shape[1])
+        arrays[name] = stack([array], shape, layout.pads.get(name, 0))
+    return (), arrays

@@ -17,7 +17,9 @@ from infermeter.core.building.module_setup import refuse_module_options, set_mod
 from infermeter.core.exchange.tensors import digest, map_tensors, write_tensors
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
+from infermeter.core.spec.findings import WEIGHTS_DRAWN
 from infermeter.core.spec.setup import Setup
+from infermeter.core.text.digits import count_of
 from infermeter.runtimes.interface import ConfiguresProcess, is_native, runtime_of
 from infermeter.runtimes.runner import on_inputs, tensor_inputs
 from infermeter.sources.interface import MakesSyntheticInputs, load_source
@@ -90,6 +92,12 @@ def build(job: Job, fingerprint: bool, make: _MakeProgram | None = None) -> Buil
     case = replace(case, threads=threads, runtime=case.runtime or _native_runtime(program))
     program, digests = _apply_options(job, case, program, fingerprint)
     setup = _setup_of(loaded, {**program.facts, "runtime": case.runtime, **digests})
+    if loaded.drawn_weights:
+        setup.findings[WEIGHTS_DRAWN] = (
+            f"The checkpoint lacks {count_of(len(loaded.drawn_weights), 'weight')} of this model, such as "
+            f"{loaded.drawn_weights[0]}, so those are random. Its time is right, but its answers mean nothing. "
+            "Check --task."
+        )
 
     feed = None
     if batches:

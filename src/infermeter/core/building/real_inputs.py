@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from infermeter.core.building.feeding import Feed, batches_of, input_converter, longest_transcript, with_decoder_length
+from infermeter.core.building.feeding import Feed, batches_of, input_converter, single_pass_inputs
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.data.batches import Batches, Calls
@@ -16,6 +16,8 @@ from infermeter.errors import Unsupported, UsageError
 from infermeter.runtimes.runner import on_inputs, size_ranges
 from infermeter.sources.interface import MakesSyntheticInputs, ResizesImages, Source
 from infermeter.sources.program import Inputs, Program, Shapes, is_module
+from infermeter.tasks.common.decoders import with_tokens
+from infermeter.tasks.common.types import DECODER_INPUT, Piece
 from infermeter.workloads.interface import Job
 
 
@@ -78,11 +80,11 @@ def with_sequence(case: Case, program: Program, batches: Batches) -> tuple[Progr
         calibration = calibration_feed.calls(calibration_feed.batches.in_order(batches.batching.calibrates_from))
         for shape, make_inputs in _inputs_by_shape(calibration_feed, calibration.groups, input_names).items():
             shapes.setdefault(shape, make_inputs)
-    if batches.layout.kind == "transcripts" and "decoder_input_ids" in input_names:
-        # The quality pass makes the decoder's input grow, up to the longest transcript.
-        longest = fit(with_decoder_length(batches.inputs(batches.typical()), longest_transcript(batches.layout)))
-        shapes[shapes_of(longest)] = lambda: longest
-    if len(shapes) > 1 and registry.runtime(str(case.runtime)).shapes == "one":
+    takes_one_shape = registry.runtime(str(case.runtime)).shapes == "one"
+    if batches.layout.max_decoded and not case.generate_arg and not takes_one_shape:
+        for shape, make_inputs in _decoding_shapes(feed).items():
+            shapes.setdefault(shape, make_inputs)
+    if len(shapes) > 1 and takes_one_shape:
         raise Unsupported(
             f"{case.runtime} compiles for one shape, and these inputs have {len(shapes)}. Pad them to one."
         )
@@ -99,6 +101,24 @@ def _possible_batches(case: Case, batches: Batches) -> list[list[int]]:
         row_by_length = {length: row for row, length in enumerate(batches.index.lengths)}
         groups += [[row] * batches.batching.batch for row in row_by_length.values()]
     return groups
+
+
+def _decoding_shapes(feed: Feed) -> dict[Shapes, Callable[[], Inputs]]:
+    """Map the shapes of the shortest and the longest passes that decode an answer to makers of such inputs."""
+    batches = feed.batches
+
+    def inputs_of(row: int, token_count: int) -> Inputs:
+        piece = Piece(batches.store.row(row).inputs[1])
+        return feed.fit(single_pass_inputs(batches, with_tokens(piece, [0] * token_count)))
+
+    row_by_shape = {batches.shapes([row]): row for row in range(len(batches.store))}
+    shortest = 1 if DECODER_INPUT in batches.index.names else min(batches.index.lengths)
+    makers = [
+        partial(inputs_of, row, token_count)
+        for row in row_by_shape.values()
+        for token_count in (shortest, batches.layout.max_decoded)
+    ]
+    return {shapes_of(make()): make for make in makers}
 
 
 def _inputs_by_shape(feed: Feed, groups: list[list[int]], input_names: list[str]) -> dict[Shapes, Callable[[], Inputs]]:

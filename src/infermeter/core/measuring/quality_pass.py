@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from infermeter.core.analysis.quality import Scores, early_verdict, has_suspect_class
 from infermeter.core.measuring.workers import Failure, Worker, Workers
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
-from infermeter.core.spec.findings import BASELINE_FAULT
+from infermeter.core.spec.findings import BASELINE_FAULT, WEIGHTS_DRAWN
 from infermeter.core.spec.messages import Answer, Answered, Scored
 from infermeter.core.spec.quality import DATA
 from infermeter.core.spec.settings import Rules, SamplingSettings
@@ -19,7 +20,8 @@ from infermeter.errors import UsageError
 #: The first look at the scores comes after this many inputs, or fewer where each input holds many tokens.
 _INPUTS_BEFORE_FIRST_LOOK = 100
 _LONG_INPUTS_BEFORE_FIRST_LOOK = 25
-_KINDS_WITH_LONG_INPUTS = ("language model", "transcripts")
+_KINDS_WITH_LONG_INPUTS = ("text-generation", "text-to-text", "speech")
+_KINDS_WITHOUT_A_TASK = ("unknown", "raw-outputs")
 _MAX_INPUTS_PER_REQUEST = 1000
 #: After an early verdict, the other inputs are still run if that takes no longer than this.
 _QUICK_REMAINDER_SECONDS = 20.0
@@ -92,8 +94,13 @@ class QualityPass:
         finally:
             for side in list(self._open_workers):
                 self._close_worker(side)
-            self._answers_file.unlink(missing_ok=True)
+            for file in (self._answers_file, *map(self._pairs_file, scores)):
+                file.unlink(missing_ok=True)
         return scores
+
+    def _pairs_file(self, side: int) -> Path:
+        """Return the file in which a candidate keeps the outputs for a metric of the whole set."""
+        return self._workers.scratch / f"pairs-{side}"
 
     def _run_baseline_alone(self, baseline: int, start: int, input_count: int) -> None:
         """Run the baseline on the inputs that no candidate needed, until the end or until it fails on one."""
@@ -112,9 +119,12 @@ class QualityPass:
             reason = "the sides got different inputs. Give both the same --data and --seed"
         elif baseline_case.random_weights or candidate_case.random_weights:
             reason = "random weights say nothing of how the trained model answers. Leave out --random-weights"
+        elif any(WEIGHTS_DRAWN in self._traces[judged].findings for judged in (baseline, side)):
+            reason = "the checkpoint lacks some of the model's weights, so those are random. Check --task"
         return Scores(
             available=min(facts["inputs"] - facts.get("set_aside", 0) for facts in (baseline_data, candidate_data)),
-            own_name=(baseline_case.metric or "").rpartition(":")[2],
+            own_name=(baseline_case.metric or "").rpartition(":")[2] or baseline_data.get("metric", ""),
+            knows_task=baseline_data.get("kind") not in _KINDS_WITHOUT_A_TASK and not baseline_case.generate_arg,
             two_models=baseline_case.model != candidate_case.model and not same_model,
             is_labelled=bool(baseline_data.get("labelled")),
             reason=reason,
@@ -125,6 +135,7 @@ class QualityPass:
 
         Return the first input that was not reached.
         """
+        look = stop
         stop = min(stop, start + _MAX_INPUTS_PER_REQUEST)
         try:
             answered = self._ask(baseline, Answer(start, stop, str(self._answers_file), is_baseline=True))
@@ -139,13 +150,20 @@ class QualityPass:
             self._traces[baseline].findings.setdefault(BASELINE_FAULT, message)
         for side, side_scores in scores.items():
             side_scores.is_steady &= answered.is_steady
-            self._score_candidate(side, side_scores, start, answered.stop)
+            files = {"file": str(self._answers_file), "pairs_file": str(self._pairs_file(side))}
+            ends_at_look = answered.stop == look and not side_scores.is_settled
+            request = Answer(start, answered.stop, is_baseline=False, ends_at_look=ends_at_look, **files)
+            self._score_candidate(side, side_scores, request)
         return answered.stop
 
-    def _score_candidate(self, side: int, scores: Scores, start: int, stop: int) -> None:
+    def _score_candidate(self, side: int, scores: Scores, request: Answer) -> None:
         """Add a candidate's scores on a range of inputs that the baseline has answered, or else why it failed."""
         try:
-            scores.add(self._ask(side, Answer(start, stop, str(self._answers_file), is_baseline=False)).scored)
+            answered = self._ask(side, request)
+            scores.add(answered.scored)
+            scores.has_set_metric = answered.has_set_metric
+            if request.ends_at_look:
+                scores.set_scores = answered.set_scores
         except (Failure, UsageError) as error:
             scores.reason = str(error).rstrip(".")
             if isinstance(error, Failure) and error.error.kind == "crash" and error.error.phase == Answer.phase:
@@ -181,7 +199,7 @@ def _plan_looks(kind: str, input_count: int, alpha: float) -> Sequence[tuple[int
 
 def _judge_so_far(scores: Scores, rules: Rules, alpha: float, is_last_look: bool, wants_all_inputs: bool) -> bool:
     """Judge one candidate on its scores so far, and return whether it needs no more inputs."""
-    # Each end of the interval has half of the error, so the other half of a false `lost` is left for the classes.
+    # The lower bound has half of the error of a false `lost`, so the other half is left for the classes.
     scores.class_alpha = alpha / 2
     if not scores.is_settled:
         scores.alpha = alpha

@@ -23,7 +23,7 @@ from infermeter.core.processes.pool import Pool
 from infermeter.core.running.group_runner import secrets_of
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import MAX_BATCH, Case
-from infermeter.core.spec.findings import BASELINE_FAULT
+from infermeter.core.spec.findings import BASELINE_FAULT, WEIGHTS_DRAWN
 from infermeter.core.spec.messages import CheckSaving, Save
 from infermeter.core.spec.record import Finding, Record, Result
 from infermeter.core.spec.saved import Saved
@@ -125,12 +125,13 @@ def save_sides(
 
 
 def why_unfit_to_ship(record: Record, result: Result) -> str | None:
-    """Return why this side must not be saved: it is incorrect, or it fails on some of the user's own inputs."""
+    """Return why this side must not be saved: it is incorrect, fails on the user's inputs, or has a random head."""
     for comparison in record.comparisons:
         has_fault = comparison.output_check and comparison.output_check.is_fault
         if comparison.candidate == result.id and (is_wrong(comparison) or has_fault):
             return comparison.correct_reason
-    return next((finding.message for finding in result.findings if finding.code == BASELINE_FAULT), None)
+    faults = (finding for finding in result.findings if finding.code in (BASELINE_FAULT, WEIGHTS_DRAWN))
+    return next((finding.message for finding in faults), None)
 
 
 def save_side(

@@ -17,6 +17,8 @@ FINDINGS = {
         "outputs_unread": "The output could not be read",
         "inputs_changed": "A call changes its inputs. Each call then gets a copy, where that can be made",
         "repeat_is_cheap": "A call is far quicker on an input that it has seen, so a cache was timed",
+        "weights_drawn": "The checkpoint lacks some weights, such as the task's head. They are random, so the model's "
+        "answers are neither judged nor saved",
         "autograd_on": "A plain callable runs a torch module with autograd or training mode on",
         "not_applied": "An option such as the dtype or the device had no effect. The row records what was really used",
         "gpu_shared": "Another process was on the GPU. It is never killed",
@@ -45,7 +47,7 @@ FINDINGS = {
         "fixed_tokens": "`generate` decodes each clip for `--new-tokens`, however long its transcript is",
         "inputs_cut": "Some inputs were longer than the model or `--seq` allows, and were cut",
         "labels_doubted": "The labels do not seem to fit a side's answers",
-        "labels_unused": "The data has labels, and the model's answers are no classes or transcripts",
+        "labels_unused": "The data has labels, and the model's task has no use for them",
         "inputs_repeated": "Many inputs are copies of others, and add nothing to the verdict's certainty",
         "outputs_reshaped": "Some outputs have another shape than the baseline's, and count as all wrong",
         "quality_unjudged": "The sides' answers could not be compared",
@@ -142,3 +144,5 @@ SHARED_INPUTS_CHANGED = (
     "A call changed the inputs that the sides share, so they did not all work on the same values. "
     "Give each side its own, as in vs=(function, inputs)."
 )
+#: The code of the finding that some of a side's weights are random, because its checkpoint lacks them.
+WEIGHTS_DRAWN = "weights_drawn"

@@ -299,8 +299,10 @@ class Scored:
     measures: dict[str, list[float]]
     #: The texts to show: the `place`, the `input`, its `label`, and the answers of the `baseline` and the `candidate`.
     shown: dict[str, str]
-    #: Each entry holds a label's class, the baseline's choice, the candidate's, and how often this input has those.
-    picks: list[list[int]] = field(default_factory=list)
+    #: Each entry holds a label's class, the baseline's choice and the candidate's. No class is an empty name.
+    picks: list[list[str]] = field(default_factory=list)
+    #: Maps a measure of the whole set, such as F1, to what this input adds to it on each side.
+    statistics: dict[str, list[list[float]]] = field(default_factory=dict)
     #: Whether an earlier input was the same.
     is_repeat: bool = False
     #: Maps each class of the input to whether the baseline got it right, and whether the candidate did.
@@ -311,6 +313,18 @@ class Scored:
     unscored_distance: float = 0.0
     #: What the candidate did that the baseline did not, such as `gave NaN`.
     fault: str = ""
+
+
+@dataclass(frozen=True)
+class SetScores:
+    """What the user's metric of the whole set gives on all the inputs so far."""
+
+    baseline: float
+    candidate: float
+    #: The drop on each of many sets that were drawn from those inputs.
+    resampled_drops: list[float]
+    #: On how many inputs the sides differ. It is 0 if the metric sees no difference.
+    changed: int
 
 
 @dataclass(frozen=True)
@@ -325,6 +339,9 @@ class Answered:
     is_steady: bool = True
     #: The places of the inputs on which the baseline gave NaN.
     not_numbers: list[str] = field(default_factory=list)
+    #: Whether the user's metric takes the whole set, and its scores if they were asked for and could be computed.
+    has_set_metric: bool = False
+    set_scores: SetScores | None = None
 
 
 class Request(Generic[Reply]):
@@ -639,6 +656,10 @@ class Answer(Request[Answered]):
     stop: int
     file: str
     is_baseline: bool
+    #: Where a candidate keeps the outputs for a metric of the whole set, from one request to the next.
+    pairs_file: str = ""
+    #: Whether a verdict is drawn after these inputs, so that such a metric must be computed.
+    ends_at_look: bool = False
     phase = "quality"
 
 

@@ -221,8 +221,8 @@ class WorstInput(dict[str, Any]):
 class Quality(_Stored):
     """What a candidate loses on real inputs. Shares are from 0 to 1, so a `drop` of 0.01 is one point."""
 
-    #: `accuracy`, `agreement`, `cosine`, `neighbours`, `perplexity`, `word_error_rate`, `word_changes`,
-    #: `relative_error`, or the name of the user's function.
+    #: The task's own measure, such as `accuracy`, `entity_f1`, `answer_f1`, `ndcg`, `wer`, `perplexity` or `kl`; or the
+    #: name of the user's function.
     metric: str
     #: How many inputs were judged.
     inputs: int
@@ -246,7 +246,7 @@ class Quality(_Stored):
     changed: int | None = None
     #: How many more inputs would probably decide an inconclusive verdict.
     more_inputs: int | None = None
-    #: Each measure by name, such as `kl_divergence`, with its `baseline`, `candidate`, `drop`, `low` and `high`.
+    #: Each measure by name, such as `kl`, with its `baseline`, `candidate`, `drop`, `low` and `high`.
     details: dict[str, dict[str, float]] | None = None
     #: Why quality is lost whatever the drop, as by a crash or a damaged class.
     fault: str | None = None
@@ -254,6 +254,9 @@ class Quality(_Stored):
     doubt: str | None = None
     #: How many inputs were run in all, where the verdict came early and the pass went on to look for faults.
     inputs_run: int | None = None
+    #: What `metric` stands for. It is `own` for the user's function, and ends in `_to_baseline` where the baseline's
+    #: answers stood in for labels.
+    measure: str | None = None
 
 
 @dataclass(frozen=True)

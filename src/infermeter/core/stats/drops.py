@@ -5,17 +5,56 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Literal
+from typing import Literal, Optional, Protocol
 
 from infermeter.core.stats.student import critical_t
 
-_MIN_INPUTS_FOR_BOUNDS = 10
+MIN_INPUTS_FOR_BOUNDS = 10
 #: The part of the error rate that all the early looks share.
 _EARLY_ALPHA_SHARE = 0.1
 _MAX_ADVISED_INPUTS = 10_000_000
 #: The factor between the numbers of inputs that are tried for advice.
 _ADVICE_GROWTH = 1.25
+
+#: The lower and the upper bound on a drop, or None where there are too few inputs.
+Bounds = Optional[tuple[float, float]]
+
+
+class Drop(Protocol):
+    """An estimate of the quality that a candidate loses."""
+
+    @property
+    def mean(self) -> float:
+        """The drop on the inputs that were judged."""
+
+    @property
+    def count(self) -> int:
+        """How many inputs it rests on."""
+
+    @property
+    def distinct(self) -> float:
+        """The share of those that are not copies of others."""
+
+    def bounds(self, alpha: float, times: float = 1.0) -> Bounds:
+        """Return bounds on the true drop. `times` supposes that there are that many samples like this one.
+
+        Whether a drop is under its limit is a one-sided question, so the upper bound is too low with a chance of
+        `alpha`. The lower bound is too high with half of that chance.
+        """
+
+
+def unseen_share(count: float, alpha: float) -> float:
+    """Return the exact binomial bound, about 3/n, on the share of a kind of input that was never seen."""
+    return float(1 - alpha ** (1 / count))
+
+
+def skewed_margin(variance: float, third_moment: float, count: float, alpha: float) -> float:
+    """Return Student's one-sided margin for an estimate, widened by the skew's term in the Cornish-Fisher expansion."""
+    if not variance:
+        return 0.0
+    t = critical_t(2 * alpha, int(count) - 1)
+    skew_term = max(0.0, third_moment / variance) * (2 * t * t + 1) / 6
+    return t * math.sqrt(variance * count / (count - 1)) + skew_term
 
 
 @dataclass(frozen=True)
@@ -37,6 +76,11 @@ class Drops:
     def mean(self) -> float:
         """Return the drop in quality: the total loss over the total weight."""
         return sum(self.losses) / sum(self.weights)
+
+    @property
+    def count(self) -> int:
+        """Return the number of inputs."""
+        return len(self.losses)
 
     def _worst_unseen_loss(self, sign: int, mean_weight: float) -> float:
         """Return the largest loss (`sign` 1) or gain (`sign` -1) to allow for in an input that was not sampled."""
@@ -65,58 +109,38 @@ class Drops:
         worst_residual = worst - mean * mean_weight
         squares = times * sum(residual**2 for residual in residuals) + worst_residual**2
         cubes = times * sum(residual**3 for residual in residuals) + worst_residual**3
-        if not squares:
-            return sign * mean
-        t = critical_t(2 * alpha, int(count) - 1)
-        skew_term = max(0.0, cubes / squares) * (2 * t * t + 1) / 6
-        margin = t * math.sqrt(squares * count / (count - 1)) + skew_term
-        return sign * (mean + margin / total_weight)
+        return sign * (mean + skewed_margin(squares, cubes, count, alpha) / total_weight)
 
-    def bounds(self, alpha: float, times: float = 1.0) -> tuple[float, float] | None:
-        """Return bounds that miss the true drop with a chance of about `alpha`, or None for too few inputs.
-
-        `times` supposes that there are that many samples like this one.
-        """
+    def bounds(self, alpha: float, times: float = 1.0) -> Bounds:
+        """Return the bounds on the drop, as `Drop.bounds` describes them."""
         times *= self.distinct
         count = round(len(self.losses) * times, 6)
-        if count < _MIN_INPUTS_FOR_BOUNDS:
+        if count < MIN_INPUTS_FOR_BOUNDS:
             return None
-        # The exact binomial bound, about 3/n, on the share of a kind of input that was never seen.
-        unseen_share = 1 - alpha ** (1 / count)
+        unseen = unseen_share(count, alpha)
         if any(self.losses):
             low = self._one_sided_bound(-1, alpha / 2, times)
-            high = self._one_sided_bound(1, alpha / 2, times)
+            high = self._one_sided_bound(1, alpha, times)
         else:
-            high = self.jump * unseen_share
+            high = self.jump * unseen
             low = -high
-        high = max(high, self.mean + self.failure * unseen_share)
+        high = max(high, self.mean + self.failure * unseen)
         if self.one_way:
             low = max(low, 0.0)
         return min(self.mean, low), max(self.mean, high)
 
-    def more_inputs(self, limit: float, alpha: float) -> int | None:
-        """Return how many more inputs like these would decide the verdict, or None if no practical number would."""
-        times = _ADVICE_GROWTH
-        while times * len(self.losses) < _MAX_ADVISED_INPUTS:
-            if verdict_of(self.bounds(alpha, times), limit) != "inconclusive":
-                return math.ceil((times - 1) * len(self.losses) * self.distinct)
-            times *= _ADVICE_GROWTH
-        return None
+
+def more_inputs(drop: Drop, limit: float, alpha: float) -> int | None:
+    """Return how many more inputs like these would decide the verdict, or None if no practical number would."""
+    times = _ADVICE_GROWTH
+    while 0 < times * drop.count < _MAX_ADVISED_INPUTS:
+        if verdict_of(drop.bounds(alpha, times), limit) != "inconclusive":
+            return math.ceil((times - 1) * drop.count * drop.distinct)
+        times *= _ADVICE_GROWTH
+    return None
 
 
-def chance_of_drop(lost: int, gained: int, inputs: int, limit: float) -> float:
-    """Return the chance of losing this many more answers than were gained, if the true drop were just the limit.
-
-    This is Tango's score test for paired proportions (Statistics in Medicine 17, 1998).
-    """
-    linear = (2 * inputs - lost + gained) * limit - lost - gained
-    constant = -gained * limit * (1 - limit)
-    gain_share = (math.sqrt(linear**2 - 8 * inputs * constant) - linear) / (4 * inputs)
-    variance = inputs * (2 * gain_share + limit * (1 - limit))
-    return NormalDist().cdf((inputs * limit - lost + gained) / math.sqrt(variance))
-
-
-def verdict_of(bounds: tuple[float, float] | None, limit: float) -> Literal["kept", "lost", "inconclusive"]:
+def verdict_of(bounds: Bounds, limit: float) -> Literal["kept", "lost", "inconclusive"]:
     """Return `kept` if the bounds on a drop in quality lie under the limit, and `lost` if they lie over it."""
     if not bounds:
         return "inconclusive"

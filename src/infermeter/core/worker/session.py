@@ -39,7 +39,7 @@ from infermeter.workloads.interface import (
 )
 
 if TYPE_CHECKING:
-    from infermeter.core.worker.judging import Judge
+    from infermeter.core.worker.judging.judge import Judge
 
 _Reply = TypeVar("_Reply")
 _Handler = Callable[[Any, Any], _Reply]

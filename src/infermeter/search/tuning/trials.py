@@ -45,8 +45,8 @@ class Trial:
     is_lossy: bool = False
     #: Whether the budget left no time to measure it.
     is_untried: bool = False
-    #: Its part of the error rate. A setting shares that of the candidate that it adjusts.
-    error_share: float = 0.5
+    #: The part of the error rate that a lossy candidate took when it was judged.
+    error_share: float | None = None
     #: The candidate that it adjusts by a setting, whose verdict on quality holds for it until it is confirmed itself.
     parent: Trial | None = None
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import count, groupby
 
@@ -34,8 +34,10 @@ _MAX_REPAIRABLE_DROP = 8.0
 _MIN_SPEEDUP_TO_REPAIR = 1.15
 #: The shares of its layers that then stay in float, one attempt after the other.
 _FLOAT_LAYER_SHARES = (0.15, 0.4)
-#: The share of the error rate that is kept for repaired candidates.
-_REPAIR_ERROR_SHARE = 0.2
+#: Each lossy candidate that is judged may use this share of the error rate that is still unspent.
+_JUDGING_ERROR_SHARE = 0.8
+#: A candidate at full precision is not expected to lie near the limit, and takes nothing from the others.
+_LOSSLESS_ERROR_SHARE = 0.5
 #: The shares of the budget that are kept back: for confirming; for the settings and the race before that; and at most
 #: for judging quality again in the confirming run.
 _CONFIRMATION_BUDGET_SHARE = 0.15
@@ -63,6 +65,7 @@ class Tuner:
         self.confirmation: Outcome | None = None
         #: The candidate that the runtimes and precisions are applied to, and screened beside.
         self._start = self.baseline
+        self._unspent_error_share = 1.0
         self._longest_judging_seconds = 0.0
 
     def run(self, baseline_result: Result) -> Trial:
@@ -117,7 +120,6 @@ class Tuner:
     def _try_runtimes(self) -> None:
         """Screen each runtime in each precision, unless earlier results leave it no hope."""
         proposals = self._space.runtime_proposals(self._start.point)
-        error_shares = self._divide_error_rate(proposals)
         if self._space.request.sampling_settings.cluster:
             # The quick builds run side by side, and their results decide which slow ones are worth it.
             by_speed = groupby(proposals, lambda proposal: proposal.build_seconds > _SLOW_BUILD_SECONDS)
@@ -126,15 +128,7 @@ class Tuner:
             waves = [[proposal] for proposal in proposals]
         for wave in waves:
             checked = [replace(proposal, obstacle=self._reason_to_skip(proposal)) for proposal in wave]
-            self._screen(self._start, checked, error_shares=error_shares)
-
-    def _divide_error_rate(self, proposals: list[Proposal]) -> dict[str, float]:
-        """Return each lossy proposal's share of the error rate, by its change. The n-th gets 1/n of the first's."""
-        lossy = [proposal for proposal in proposals if self._space.is_lossy(proposal.point) and not proposal.obstacle]
-        total_weight = sum(1 / rank for rank in range(1, len(lossy) + 1))
-        # A false `kept` needs one particular end of the interval to be wrong, which has half its error rate.
-        available = 2 * (1 - _REPAIR_ERROR_SHARE)
-        return {proposal.change: min(1.0, available / total_weight / rank) for rank, proposal in enumerate(lossy, 1)}
+            self._screen(self._start, checked)
 
     def _reason_to_skip(self, proposal: Proposal) -> str:
         """Return why a proposal cannot be tried or is not worth its build time, or else an empty text."""
@@ -158,29 +152,20 @@ class Tuner:
             return 1.0
         return min((trial.ratio.value for trial in self._contenders() if not trial.is_lossy), default=1.0)
 
-    def _screen(
-        self,
-        reference: Trial,
-        proposals: Sequence[Proposal],
-        is_setting: bool = False,
-        error_shares: Mapping[str, float] | None = None,
-    ) -> list[Trial]:
+    def _screen(self, reference: Trial, proposals: Sequence[Proposal], is_setting: bool = False) -> list[Trial]:
         """Measure the proposals that are new beside the reference, add them to the trials, and return those measured.
 
-        `is_setting` says that they only adjust the reference. `error_shares` holds shares of the error rate by change.
+        `is_setting` says that they only adjust the reference.
         """
         known_changes = {trial.change for trial in self.trials}
         proposals = [proposal for proposal in proposals if proposal.change not in known_changes]
         if not proposals:
             return []
-        default_share = reference.error_share if is_setting else 1 / len(proposals)
-        error_shares = error_shares or {}
         waves = [proposals] if self._space.request.sampling_settings.cluster else [[proposal] for proposal in proposals]
         measured = []
         for wave in waves:
             for proposal, outcome in self._measure_wave(reference, wave, is_setting):
-                error_share = error_shares.get(proposal.change, default_share)
-                trial = self._screened_trial(proposal, reference, outcome, is_setting, error_share)
+                trial = self._screened_trial(proposal, reference, outcome, is_setting)
                 self.trials.append(trial)
                 measured.append(trial)
                 description = self._describe(trial)
@@ -204,13 +189,9 @@ class Tuner:
         outcomes = self._steps.screen(reference.point, [proposal.point for proposal in feasible], spare_seconds)
         return list(zip(feasible, outcomes))
 
-    def _screened_trial(
-        self, proposal: Proposal, reference: Trial, outcome: Outcome, is_setting: bool, error_share: float
-    ) -> Trial:
+    def _screened_trial(self, proposal: Proposal, reference: Trial, outcome: Outcome, is_setting: bool) -> Trial:
         """Return a proposal's trial, with the ratio and the state that its screening gives it."""
         trial = Trial(proposal.point, "right", result=outcome.candidate, is_lossy=self._space.is_lossy(proposal.point))
-        if trial.is_lossy:
-            trial.error_share = error_share
         ratio = outcome.ratio(self._goal)
         if not ratio:
             trial.fail(replace(outcome, failure=outcome.failure or f"its {self._goal} could not be measured"))
@@ -254,10 +235,26 @@ class Tuner:
     def _judge(self, trial: Trial) -> None:
         """Judge a candidate's quality on the real inputs, and set its state."""
         seconds_left_before = self._steps.seconds_left
-        trial.take_verdict(self._steps.judge(self._judging_reference().point, trial.point, trial.error_share))
+        trial.take_verdict(self._steps.judge(self._judging_reference().point, trial.point, self._error_share(trial)))
+        # A candidate that is surely lost had next to no chance of being kept, so its share is free again.
+        if trial.is_lossy and trial.state == "lost":
+            self._unspent_error_share += self._error_share(trial)
         judging_seconds = seconds_left_before - self._steps.seconds_left
         self._longest_judging_seconds = max(self._longest_judging_seconds, judging_seconds)
         self._log(f"{in_words(trial.change)}: {as_clause(trial.correct_reason) or trial.reason}")
+
+    def _error_share(self, trial: Trial) -> float:
+        """Return a candidate's share of the error rate. A lossy one takes it when it is first judged.
+
+        The fastest is judged first, and so gets the most. A setting has the share of the candidate that it adjusts.
+        """
+        source = trial.quality_source
+        if not source.is_lossy:
+            return _LOSSLESS_ERROR_SHARE
+        if source.error_share is None:
+            source.error_share = _JUDGING_ERROR_SHARE * self._unspent_error_share
+            self._unspent_error_share -= source.error_share
+        return source.error_share
 
     def _judging_reference(self) -> Trial:
         """Return the fastest candidate that gives the baseline's outputs. It stands in for it until the final run."""
@@ -275,12 +272,11 @@ class Tuner:
         quantized = _fastest(repairable).point
         layer_paths = self._steps.layers_by_error(quantized)
         layer_counts = {math.ceil(share * len(layer_paths)) for share in _FLOAT_LAYER_SHARES}
-        error_share = 2 * _REPAIR_ERROR_SHARE / len(_FLOAT_LAYER_SHARES)
         for layer_count in sorted(layer_counts - {0, len(layer_paths)}):
             proposal = self._space.with_float_layers(quantized, layer_paths[:layer_count])
             if not proposal:
                 continue
-            measured = self._screen(self._start, [proposal], error_shares={proposal.change: error_share})
+            measured = self._screen(self._start, [proposal])
             if not measured or measured[0].ratio.value >= leader_ratio:  # more layers in float would be slower still
                 return
             if self._judged_leader() is measured[0]:
@@ -373,7 +369,7 @@ class Tuner:
     def _confirm(self, trial: Trial) -> bool:
         """Compare a candidate with the baseline in full, and return whether it showed no fault."""
         self._steps.progress_note = f"Confirming {in_words(trial.change)}"
-        outcome = self._steps.confirm(trial.point, trial.error_share)
+        outcome = self._steps.confirm(trial.point, self._error_share(trial))
         self.confirmation = outcome
         # Without real inputs, outputs cannot be compared across batch sizes. The screening's verdict then stands.
         is_comparable = self._space.situation.has_data or not have_different_inputs(trial.point, {})

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 
 from infermeter.errors import UsageError, suggestion
-from infermeter.sources.data import arrays, documents, folders, items, spool, tables
+from infermeter.sources.data import arrays, conll, documents, folders, items, queries, spool, tables
 from infermeter.sources.data.lines import read_lines
 from infermeter.sources.data.sample import DEFAULT_MAX_FILES, DEFAULT_MAX_ROWS, Row, Sample
 from infermeter.sources.declarations import is_script
@@ -17,6 +18,9 @@ _READERS = {
     **dict.fromkeys((".parquet", ".pq"), documents.parquet_rows),
     **dict.fromkeys((".npz", ".npy"), arrays.numpy_rows),
 }
+_SPREADSHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+#: This many lines of a text file show what kind of file it is.
+_LINES_TO_LOOK_AT = 200
 _MAX_NAMES_TO_SUGGEST_FROM = 200
 
 
@@ -26,8 +30,24 @@ def read_sample(data: str, columns: Mapping[str, str], max_rows: int | None, see
     `columns` maps roles to the columns that `--column` names. The sampled rows are kept in the folder `spill`.
     """
     path = Path(data).absolute()
-    if not max_rows:
-        max_rows = DEFAULT_MAX_FILES if path.is_dir() else DEFAULT_MAX_ROWS
+    max_rows = max_rows or (DEFAULT_MAX_FILES if path.is_dir() else DEFAULT_MAX_ROWS)
+    sample = Sample(path, _rows(data, columns, max_rows, seed), max_rows, seed, spill)
+    if not sample.total:
+        raise UsageError(f"{path.name} holds no inputs. Give one that does.")
+    return sample
+
+
+def read_queries(data: str, columns: Mapping[str, str], max_rows: int | None, seed: int, spill: Path) -> Sample | None:
+    """Return a sample of whole queries from data that has a row for each passage, or None for any other data."""
+    max_queries = max_rows or DEFAULT_MAX_ROWS
+    rows = _rows(data, columns, max(max_queries, queries.MAX_PASSAGES), seed)
+    grouped = queries.group_by_query(rows, columns, max_queries, seed)
+    return Sample(Path(data).absolute(), grouped, max_queries, seed, spill) if grouped else None
+
+
+def _rows(data: str, columns: Mapping[str, str], max_rows: int, seed: int) -> Iterator[Row]:
+    """Yield the rows of any kind of data. Of the user's own sequence, at most `max_rows` are read."""
+    path = Path(data).absolute()
     try:
         if spool.is_spooled(data):
             rows = spool.spooled_rows(data)
@@ -37,14 +57,12 @@ def read_sample(data: str, columns: Mapping[str, str], max_rows: int | None, see
             raise _missing_file_error(data, path)
         else:
             rows = _rows_at_path(path, columns)
-        sample = Sample(path, rows, max_rows, seed, spill)
+        for row in rows:
+            yield Row(row.place, queries.with_passage_list(row.item))
     except OSError as error:
         raise UsageError(
             f"{error.filename or data} cannot be read: {error.strerror or error}. Check the path."
         ) from None
-    if not sample.total:
-        raise UsageError(f"{path.name} holds no inputs. Give one that does.")
-    return sample
 
 
 def _missing_file_error(data: str, path: Path) -> UsageError:
@@ -65,6 +83,12 @@ def _rows_at_path(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if suffix in folders.MEDIA_SUFFIXES:
         return iter([Row(path.name, path)])
+    if suffix in _SPREADSHEET_SUFFIXES:
+        raise UsageError(f"{path.name} is a spreadsheet, which infermeter does not read. Save it as CSV in UTF-8.")
+    if suffix in conll.SUFFIXES:
+        return conll.sentence_rows(path)
+    if suffix == ".tsv" and conll.looks_like_conll(_first_lines(path)):
+        return conll.sentence_rows(path)
     if suffix in _TABLE_SUFFIXES:
         return tables.table_rows(path, columns)
     if suffix in _READERS:
@@ -72,12 +96,21 @@ def _rows_at_path(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
     return _text_file_rows(path, columns)
 
 
+def _first_lines(path: Path) -> list[str]:
+    """Return the first lines of a text file, blank ones too."""
+    return list(islice(read_lines(path), _LINES_TO_LOOK_AT))
+
+
 def _text_file_rows(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
-    """Return the rows of a file whose suffix says nothing. Its first line picks JSON Lines, a table or plain text."""
-    first_line = next((line for line in read_lines(path) if line.strip()), "")
-    if documents.is_json_object(first_line):
+    """Return the rows of a file whose suffix says nothing. Its first lines pick JSON Lines, CoNLL, a table or texts."""
+    filled_lines = list(islice((line for line in read_lines(path) if line.strip()), _LINES_TO_LOOK_AT))
+    if not filled_lines:
+        return iter(())
+    if documents.is_json_object(filled_lines[0]):
         return documents.json_rows(path)
+    if conll.looks_like_conll(_first_lines(path)):
+        return conll.sentence_rows(path)
     names_an_input_column = any(role != "label" for role in columns)
-    if names_an_input_column or tables.looks_like_header(first_line, columns):
+    if names_an_input_column or tables.looks_like_table(filled_lines, columns):
         return tables.table_rows(path, columns)
     return (Row(f"line {number}", line.strip()) for number, line in enumerate(read_lines(path), 1) if line.strip())

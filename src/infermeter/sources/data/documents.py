@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError, install_line
+from infermeter.sources.data import annotated
 from infermeter.sources.data.lines import read_lines
 from infermeter.sources.data.sample import Row
 
@@ -38,6 +39,15 @@ def json_rows(path: Path) -> Iterator[Row]:
     if not first_lines:
         return iter(())
     document = _parse_json("".join(read_lines(path, _MAX_JSON_BYTES)), path)
+    return _document_rows(document, path)
+
+
+def _document_rows(document: Any, path: Path) -> Iterator[Row]:
+    """Return the rows of a whole JSON document, which may be in SQuAD's or COCO's form."""
+    if annotated.is_squad(document):
+        return annotated.squad_rows(document, path)
+    if annotated.is_coco(document):
+        return annotated.coco_rows(document, path)
     return (Row(f"item {number}", item) for number, item in enumerate(_items_in_document(document, path), 1))
 
 

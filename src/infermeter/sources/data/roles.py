@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from infermeter.errors import UsageError, suggestion
+from infermeter.tasks.common.types import LABEL_COLUMNS
 
 #: The usual names of two columns that a model reads together. The earlier pair wins.
 _PAIR_COLUMNS = (
@@ -19,14 +20,18 @@ _PAIR_COLUMNS = (
     ("premise", "hypothesis"),
     ("question", "context"),
     ("question", "sentence"),
-    ("question", "passage"),
-    ("query", "passage"),
-    ("query", "document"),
+    *(
+        (query, passage)
+        for query in ("query", "question", "query_text")
+        for passage in ("passages", "passage", "documents", "document", "docs", "doc", "candidates", "passage_text")
+    ),
+    ("query", "text"),
 )
 _FILE_COLUMNS = ("file_name", "filename", "file", "path", "filepath")
 #: The usual column names for each role. The earlier name wins.
 _USUAL_COLUMNS = {
     "text": [
+        "messages",
         "text",
         "sentence",
         "prompt",
@@ -39,16 +44,16 @@ _USUAL_COLUMNS = {
         "query",
         "input",
         "inputs",
+        "article",
+        "source",
+        "src",
     ],
     "image": ["image", "img", "image_path", *_FILE_COLUMNS],
     "audio": ["audio", "audio_path", "audio_filepath", "wav", *_FILE_COLUMNS],
-    "label": ["label", "labels", "gold_label", "target", "class", "category", "sentiment", "ner_tags", "tags", "y"],
 }
-_TRANSCRIPT_COLUMNS = ["transcript", "transcription", "text", "sentence"]
-ROLES = (*_USUAL_COLUMNS, "pair")
-_ALL_USUAL_COLUMNS = {
-    name for names in (*_USUAL_COLUMNS.values(), *_PAIR_COLUMNS, _TRANSCRIPT_COLUMNS) for name in names
-}
+ROLES = (*_USUAL_COLUMNS, "label", "pair")
+_LABEL_NAMES = (*LABEL_COLUMNS, "transcript", "transcription")
+_INPUT_NAMES = {name for names in (*_USUAL_COLUMNS.values(), *_PAIR_COLUMNS) for name in names}
 _MAX_NAMES_IN_MESSAGE = 12
 _MAX_NAME_CHARACTERS_IN_MESSAGE = 30
 
@@ -60,16 +65,20 @@ def _normalized(name: object) -> str:
 
 def is_column_name(name: str, columns: Mapping[str, str]) -> bool:
     """Return whether a cell looks like part of a header: it is a usual column name, or one that `--column` gives."""
-    return _normalized(name) in map(_normalized, (*_ALL_USUAL_COLUMNS, *columns.values()))
+    return is_input_column_name(name, columns) or _normalized(name) in map(_normalized, _LABEL_NAMES)
+
+
+def is_input_column_name(name: str, columns: Mapping[str, str]) -> bool:
+    """Return whether a cell is a usual name for a column of inputs, or a name that `--column` gives."""
+    return _normalized(name) in map(_normalized, (*_INPUT_NAMES, *columns.values()))
 
 
 def roles_of(
-    names: Iterable[str], columns: Mapping[str, str], wanted: str | None, writes: bool = False
+    names: Iterable[str], columns: Mapping[str, str], wanted: str | None, label_columns: Sequence[str] = LABEL_COLUMNS
 ) -> dict[str, str]:
     """Map each role to one of the data's column `names`: the one that `columns` gives, or else a usual one.
 
-    `wanted` is the role that the model cannot do without. `writes` says that the model's answer is text, so that a
-    transcript is preferred as its label.
+    `wanted` is the role that the model cannot do without. `label_columns` are the usual names of its labels.
     """
     names = list(names)
     by_normalized_name = {_normalized(name): name for name in reversed(names)}
@@ -95,24 +104,17 @@ def roles_of(
                 roles["text"], roles["pair"] = pair
                 break
     if wanted and wanted not in roles:
-        matches = unassigned(_USUAL_COLUMNS[wanted])
-        if not matches:
-            raise _unknown_columns_error(names, wanted)
-        roles[wanted] = matches[0]
+        for match in unassigned(_USUAL_COLUMNS[wanted])[:1]:
+            roles[wanted] = match
     if "label" not in columns:
-        matches = unassigned(_label_columns(takes_audio=wanted == "audio", writes_text=writes))
-        if matches:
-            roles["label"] = matches[0]
-    return roles
-
-
-def _label_columns(takes_audio: bool, writes_text: bool) -> list[str]:
-    """Return the names under which a model's label is looked for, the likeliest first."""
-    if not takes_audio:
-        return _USUAL_COLUMNS["label"]
-    if writes_text:
-        return [*_TRANSCRIPT_COLUMNS, *_USUAL_COLUMNS["label"]]
-    return [*_USUAL_COLUMNS["label"], *_TRANSCRIPT_COLUMNS]
+        for match in unassigned(label_columns)[:1]:
+            roles["label"] = match
+    if wanted and wanted not in roles:
+        others = [name for name in names if name not in roles.values()]
+        if len(others) != 1 or "label" not in roles:
+            raise _unknown_columns_error(names, wanted)
+        roles[wanted] = others[0]  # Beside a known column of labels, the only other one holds the inputs.
+    return {role: roles[role] for role in sorted(roles, key=lambda role: (role == "label", role == "pair"))}
 
 
 def _unknown_columns_error(names: list[str], role: str) -> UsageError:

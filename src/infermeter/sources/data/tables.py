@@ -5,13 +5,13 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from infermeter.errors import UsageError
 from infermeter.sources.data.lines import MAX_LINE_CHARACTERS, read_lines
-from infermeter.sources.data.roles import is_column_name
+from infermeter.sources.data.roles import is_column_name, is_input_column_name
 from infermeter.sources.data.sample import Row
 
 #: A title may lie above a table's header, so the header is looked for in this many lines.
@@ -31,9 +31,12 @@ class _Header(NamedTuple):
     names: list[str]
 
 
-def looks_like_header(line: str, columns: Mapping[str, str]) -> bool:
-    """Return whether a line of text, split at its commonest delimiter, holds at least two column names."""
-    cells = max((line.strip().split(delimiter) for delimiter in _DELIMITERS), key=len)
+def looks_like_table(first_lines: list[str], columns: Mapping[str, str]) -> bool:
+    """Return whether a text file's first lines are a table: tabs part each alike, or the first has two column names."""
+    tab_counts = {line.strip().count("\t") for line in first_lines}
+    if len(first_lines) > 1 and len(tab_counts) == 1 and tab_counts != {0}:
+        return True
+    cells = max((first_lines[0].strip().split(delimiter) for delimiter in _DELIMITERS), key=len)
     return sum(is_column_name(cell.strip('"'), columns) for cell in cells) > 1
 
 
@@ -71,24 +74,41 @@ def _find_header(path: Path, columns: Mapping[str, str]) -> _Header:
         return _Header(0, ",", [])
     first_line_number = candidates[0].line_number
     first_line_splits = [candidate for candidate in candidates if candidate.line_number == first_line_number]
-    first_line_widths = {split.delimiter: sum(map(bool, split.names)) for split in first_line_splits}
-
-    def rank(candidate: _Header) -> tuple[int, int, int]:
-        """Rank a possible header: by its known names, up to two, then by how early it is, then by its width."""
-        known_names = min(2, sum(is_column_name(name, columns) for name in candidate.names))
-        # One usual name in a later line that is no wider than the first is more likely a value: `hello,question`.
-        is_no_wider = 1 < len(candidate.names) <= first_line_widths[candidate.delimiter]
-        if known_names == 1 and candidate.line_number > first_line_number and is_no_wider:
-            known_names = 0
-        return known_names, -candidate.line_number, len(candidate.names)
-
-    best = max(candidates, key=rank)
+    best = _best_header(candidates, columns)
     requested = [name for name in columns.values() if name != "none"]
     are_numbered = bool(requested) and all(name.isdecimal() for name in requested)
     if are_numbered and not any(is_column_name(name, {}) for name in best.names):
         widest = max(first_line_splits, key=lambda split: len(split.names))
         return _Header(0, widest.delimiter, [str(number) for number in range(1, len(widest.names) + 1)])
     return best
+
+
+def _best_header(candidates: list[_Header], columns: Mapping[str, str]) -> _Header:
+    """Return the first line as the header, unless it is plainly a title and a later line has the columns' names."""
+
+    def known_names(candidate: _Header) -> int:
+        return sum(is_column_name(name, columns) for name in candidate.names)
+
+    def filled_cells(candidate: _Header) -> int:
+        return sum(map(bool, candidate.names))
+
+    lines = [
+        max(splits, key=lambda split: (min(2, known_names(split)), len(split.names)))
+        for _, splits in groupby(candidates, lambda candidate: candidate.line_number)
+    ]
+    first = lines[0]
+    names_an_input = any(is_input_column_name(name, columns) for name in first.names)
+    # A spreadsheet fills up the row of a title with empty cells.
+    is_lone_first_cell = len(first.names) > 1 and filled_cells(first) == 1 and bool(first.names[0])
+    if known_names(first) > 1 or (names_an_input and not is_lone_first_cell):
+        return first
+    for position, line in enumerate(lines[1:], 1):
+        # One usual name in a line that is no wider than those above it is more likely a value: `hello,question`.
+        is_wider = filled_cells(line) > max(map(filled_cells, lines[:position]))
+        is_as_wide_as_rest = all(len(later.names) > 1 for later in lines[position + 1 :])
+        if is_as_wide_as_rest and (known_names(line) > 1 or (known_names(line) == 1 and is_wider)):
+            return line
+    return first
 
 
 def _header_candidates(path: Path) -> list[_Header]:
@@ -110,14 +130,15 @@ def _lines_after_header(path: Path, header: _Header) -> Iterator[str]:
 
 
 def _is_plain_tsv(path: Path, header: _Header) -> bool:
-    """Return whether a table can be split at every tab, because each line has as many tabs as the header.
+    """Return whether a table can be split at every tab, because each line has as many cells as the header.
 
     Most TSV files quote nothing, and a text in them may open a quotation that it never closes.
     """
     tab_count = len(header.names) - 1
     if header.delimiter != "\t" or (tab_count < 1 and path.suffix.lower() == ".csv"):
         return False
-    return all(line.count("\t") == tab_count for line in _lines_after_header(path, header) if line.strip())
+    lines = (line for line in _lines_after_header(path, header) if line.strip())
+    return all(line.rstrip().count("\t") <= tab_count <= line.count("\t") for line in lines)
 
 
 def _split_rows(path: Path, header: _Header) -> Iterator[tuple[int, list[str]]]:
@@ -131,6 +152,8 @@ def _split_rows(path: Path, header: _Header) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
     try:
         for cells in reader:
+            if header.delimiter == "\t" and any("\t" in cell and "\n" in cell.strip() for cell in cells):
+                raise csv.Error("a quotation that opens there takes in the next row")
             yield row_start, cells
             row_start = header.line_number + reader.line_num + 1
     except csv.Error as error:

@@ -60,8 +60,9 @@ def load(case: Case) -> Loaded:
     architecture = architecture_of(case)
     if not case.random_weights:
         folder = files.fetch_weights(architecture.location)
-        model, seconds = weights.load_pretrained(case, architecture, folder)
-        return Loaded(model, seconds)
+        if architecture.skeleton.can_generate():
+            files.optional_file(architecture.location, "generation_config.json")  # Loading finds it in the folder.
+        return weights.load_pretrained(case, architecture, folder)
     if weights.is_tensor_parallel(case):
         model = _sharded_random_model(case, architecture)
     else:
@@ -75,8 +76,7 @@ def _sharded_random_model(case: Case, architecture: Architecture) -> Any:
         # `save_pretrained` would write on the first rank only.
         torch.save(weights.random_model(case, architecture).state_dict(), Path(folder, "pytorch_model.bin"))
         architecture.config.to_json_file(Path(folder, "config.json"))
-        model, _ = weights.load_pretrained(case, architecture, Path(folder))
-    return model
+        return weights.load_pretrained(case, architecture, Path(folder)).model
 
 
 def build(case: Case, loaded: Loaded) -> Program:

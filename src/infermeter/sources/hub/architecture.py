@@ -25,6 +25,7 @@ from infermeter.sources.hub.quiet import quietly, short_message
 _AUDIO_INPUTS = ("input_values", "input_features")
 #: For these tasks, a seq2seq model's head derives the decoder's input from the encoder's.
 _TASKS_WITHOUT_DECODER_INPUT = ("text-classification", "question-answering")
+_PRETRAINING_TASKS = ("fill-mask", "text-generation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,7 @@ def _build_architecture(
             if not uses_remote_code:
                 _check_built_into_transformers(model, stored_config)
             config = _with_overrides(_load_config(location, uses_remote_code), json.loads(overrides_json))
-            task, class_name = tasks.choose_task_and_class(model, config, task, uses_remote_code)
+            task, class_name = _task_and_class(location, config, task, uses_remote_code)
             skeleton = _build_skeleton(_model_class(location, class_name), config, task)
     except UsageError:
         raise
@@ -108,6 +109,17 @@ def _build_architecture(
         parameters=parameters,
         source_digest=source_digest,
     )
+
+
+def _task_and_class(location: files.Location, config: Any, task: str | None, uses_remote_code: bool) -> tuple[str, str]:
+    """Return a model's task and the name of its class. One that sentence-transformers pools gives embeddings."""
+    chosen_task, class_name = tasks.choose_task_and_class(location.name, config, task, uses_remote_code)
+    # The config of such a model often still names the head that it was pretrained with.
+    if task is None and chosen_task in _PRETRAINING_TASKS:
+        steps = files.optional_json(location, "modules.json") or []
+        if any(str(step.get("type")).endswith(".Pooling") for step in steps):
+            return tasks.choose_task_and_class(location.name, config, tasks.FEATURES, uses_remote_code)
+    return chosen_task, class_name
 
 
 def of_model(name: str, model: Any) -> Architecture:

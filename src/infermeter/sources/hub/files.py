@@ -81,6 +81,40 @@ def read_config(location: Location) -> dict[str, Any]:
     return config
 
 
+def optional_file(location: Location, name: str) -> Path | None:
+    """Return the path of a small file that a model may have, which is downloaded if need be, or else None.
+
+    A cached model must work without a network, so a Hub that cannot be reached counts as not having the file.
+    """
+    if location.commit is None or _local_file(location, name):
+        return _local_file(location, name)
+    # The Hub's client keeps such a marker for each file that it has found missing.
+    marker = location.folder.parents[1] / ".no_exist" / location.commit / name
+    if marker.exists():
+        return None
+    try:
+        size = _size_on_hub(location.name, name, location.commit)
+    except UsageError as error:
+        if http_status(error) in (None, 401, 403):
+            return None
+        raise
+    if size is not None:
+        return _download(location.name, name, location.commit, allow_xet=False)
+    with suppress(OSError):
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+    return None
+
+
+def optional_json(location: Location, name: str) -> Any:
+    """Return what one of a model's optional JSON files holds, or None if it has no such file."""
+    path = optional_file(location, name)
+    try:
+        return json.loads(path.read_bytes()) if path else None
+    except ValueError as error:
+        raise UsageError(f"Cannot read {path}: {short_message(error)} Repair it or fetch it again.") from error
+
+
 def check_weights(location: Location) -> None:
     """Raise `UsageError` unless a model has weights on disk or on the Hub. Nothing is downloaded."""
     if _has_complete_checkpoint(location):

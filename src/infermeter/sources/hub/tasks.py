@@ -7,6 +7,7 @@ from typing import Any
 import transformers
 from transformers.models.auto import modeling_auto
 
+from infermeter.core.spec.plugins import plugged_in
 from infermeter.errors import UsageError, suggestion
 
 FEATURES = "feature-extraction"
@@ -50,6 +51,7 @@ ALIASES = {
     "image-feature-extraction": FEATURES,
     "masked-lm": "fill-mask",
     "ner": "token-classification",
+    "reranking": "text-classification",
     "semantic-segmentation": "image-segmentation",
     "sentence-similarity": FEATURES,
     "sentiment-analysis": "text-classification",
@@ -76,9 +78,23 @@ _TASK_BY_CLASS_SUFFIX = {
 def canonical_name(task: str) -> str:
     """Return the Hub's name for a task that the user named, perhaps by an alias. Refuse an unknown one."""
     name = task.lower().replace("_", "-")
-    if name not in TASKS and name not in ALIASES:
-        raise UsageError(f"There is no task {task}. {suggestion(name, [*TASKS, *ALIASES])}")
-    return ALIASES.get(name, name)
+    if name in TASKS or name in ALIASES:
+        return ALIASES.get(name, name)
+    plug_in = plug_in_task(task)
+    if plug_in is None:
+        raise UsageError(f"There is no task {task}. {suggestion(name, [*TASKS, *ALIASES, *plugged_in('tasks')])}")
+    if plug_in.head not in TASKS:
+        raise UsageError(f"The task {task} needs a `head` that transformers has. {suggestion(plug_in.head, TASKS)}")
+    return str(plug_in.head)
+
+
+def plug_in_task(name: str | None) -> Any:
+    """Return the subclass of `Task` that a plug-in adds under this name, or None if none does."""
+    entry_point = plugged_in("tasks").get(name) if name and name not in TASKS and name not in ALIASES else None
+    try:
+        return entry_point.load() if entry_point else None
+    except Exception as error:  # A plug-in's code may raise anything.
+        raise UsageError(f"The plug-in task {name} does not load: {error!r}. Repair or uninstall it.") from None
 
 
 def choose_task_and_class(model: str, config: Any, task: str | None, uses_remote_code: bool) -> tuple[str, str]:

@@ -22,9 +22,11 @@ from infermeter.sources.hub import files, quantized
 from infermeter.sources.hub.architecture import Architecture
 from infermeter.sources.hub.draws import seeded_draws
 from infermeter.sources.hub.quiet import quietly, short_message
-from infermeter.sources.program import module_weights
+from infermeter.sources.hub.tasks import FEATURES
+from infermeter.sources.program import Loaded, module_weights
 
 _BATCH_NORM_BIAS_STD = 0.02
+_TRAINING_ONLY_WEIGHTS = ("masked_spec_embed", "mask_token")
 
 _check_weights_once = functools.cache(files.check_weights)
 
@@ -66,8 +68,8 @@ def random_model(case: Case, architecture: Architecture) -> Any:
     return model.eval()
 
 
-def load_pretrained(case: Case, architecture: Architecture, folder: Path) -> tuple[Any, float]:
-    """Load a model from the checkpoint in a folder. Return it, and the seconds that bringing it into memory took."""
+def load_pretrained(case: Case, architecture: Architecture, folder: Path) -> Loaded:
+    """Load a model from the checkpoint in a folder, and time how long bringing it into memory takes."""
     model_class = type(architecture.skeleton)
     config = copy.deepcopy(architecture.config)
     has_other_head = bool(config.architectures) and model_class.__name__ not in config.architectures
@@ -97,8 +99,10 @@ def load_pretrained(case: Case, architecture: Architecture, folder: Path) -> tup
         raise UsageError(
             f"The checkpoint in {folder} is damaged: {short_message(error)} Fetch it again, or add --random-weights."
         ) from error
-    _check_checkpoint_fits(case, model, loading_info, has_other_head)
-    return model.eval(), seconds
+    drawn_weights = _check_checkpoint_fits(case, model, loading_info, has_other_head)
+    if architecture.task == FEATURES:  # Many checkpoints have no pooler, and no embedding uses it.
+        drawn_weights = [name for name in drawn_weights if not name.startswith("pooler.")]
+    return Loaded(model.eval(), seconds, drawn_weights=tuple(drawn_weights))
 
 
 def is_tensor_parallel(case: Case) -> bool:
@@ -145,10 +149,11 @@ def _torchao_config(settings: dict[str, Any]) -> Any:
     return transformers.TorchAoConfig(scheme(**arguments))
 
 
-def _check_checkpoint_fits(case: Case, model: Any, loading_info: dict[str, Any], has_other_head: bool) -> None:
+def _check_checkpoint_fits(case: Case, model: Any, loading_info: dict[str, Any], has_other_head: bool) -> list[str]:
     """Refuse a checkpoint that lacks most of a model's weights, or has wrong shapes that no other head explains.
 
-    transformers fills in whatever does not fit, which would pass random weights off as a real load.
+    transformers fills in whatever does not fit, which would pass random weights off as a real load. Return the
+    names of the few weights that it has filled in.
     """
     misshapen = {entry if isinstance(entry, str) else entry[0] for entry in loading_info["mismatched_keys"]}
     not_loaded = misshapen | set(loading_info["missing_keys"])
@@ -159,6 +164,8 @@ def _check_checkpoint_fits(case: Case, model: Any, loading_info: dict[str, Any],
             f"The checkpoint of {case.model} does not fit {type(model).__name__}, "
             f"for one at {min(misshapen or not_loaded)}. Check --task and its config.json, or add --random-weights."
         )
+    # A few models have weights that only training uses, which their checkpoints leave out.
+    return [name for name in names if name in not_loaded and not name.endswith(_TRAINING_ONLY_WEIGHTS)]
 
 
 def _make_resident(model: Any) -> None:

@@ -20,7 +20,18 @@ _TORCH_WEIGHTS = re.compile(r"(model.*\.safetensors|pytorch_model.*\.bin)(\.inde
 #: The files that are run if `--file` names none. The earlier one wins.
 _DEFAULT_FILES = ("onnx/model.onnx", "model.onnx")
 #: The files that `--data` and `generate` read beside a model.
-_COMPANION_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "1_Pooling/config.json")
+COMPANION_FILES = (
+    "chat_template.jinja",
+    "config.json",
+    "config_sentence_transformers.json",
+    "generation_config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
+#: Matches the files of a sentence-transformers model's later steps, such as `2_Dense/model.safetensors`.
+_STEP_FILE = re.compile(r"[1-9]\d*_\w+/(config\.json|model\.safetensors)")
 _MAX_NAMES_IN_MESSAGE = 8
 _LISTING_TIMEOUT_SECONDS = 10
 
@@ -174,7 +185,8 @@ def _fetch_file(model: str, revision: str | None, requested: str) -> Path:
 
 def _supporting_files(onnx_name: PurePosixPath, names: list[str]) -> list[str]:
     """Return those of a repository's files that go with one ONNX file: its external weights, config and tokenizer."""
-    companions = {str(folder / name) for folder in onnx_name.parents for name in _COMPANION_FILES}
+    companions = {str(folder / name) for folder in onnx_name.parents for name in COMPANION_FILES}
+    companions |= set(filter(_STEP_FILE.fullmatch, names))
     stem = onnx_name.with_suffix("")
     weight_prefixes = (str(onnx_name), f"{stem}.data", f"{stem}_data")
     return [

@@ -16,7 +16,7 @@ from infermeter.workloads.interface import Job, Prepared
 
 if TYPE_CHECKING:
     from infermeter.core.building.feeding import Feed
-    from infermeter.core.worker.judging import Judge
+    from infermeter.core.worker.judging.judge import Judge
 
 
 def start(job: Job, built: Built) -> Runner:
@@ -47,9 +47,11 @@ def with_real_inputs(job: Job, prepared: Prepared, feed: Feed | None) -> Prepare
     from infermeter.core.building.feeding import warming_shapes
 
     def judge() -> Judge:
-        from infermeter.core.worker.judging import judge_calls  # it needs NumPy, which timing does not
+        # Timing needs neither of these.
+        from infermeter.core.worker.judging.judge import Judge
+        from infermeter.core.worker.judging.models import CallModel
 
-        return judge_calls(job, prepared.runner, feed)
+        return Judge(job, CallModel(job, prepared.runner, feed), prepared.runner.context)
 
     runner = prepared.runner
     may_meet_cold_shapes = len(feed.batches.index.shapes) > 1 or runner.compilations

@@ -8,16 +8,16 @@ from typing import Any
 
 from infermeter.core.building import feeding
 from infermeter.core.building.program import Built
-from infermeter.core.worker.judging import Judge
+from infermeter.core.worker.judging.judge import Judge
 from infermeter.data.batches import Calls
 from infermeter.devices.device import Device
 from infermeter.runtimes.decoder import DECODER_INPUT, Decoder
 from infermeter.runtimes.interface import Starts
 from infermeter.sources.program import Inputs
+from infermeter.workloads.generate.worker.judged_decoder import JudgedDecoder
 from infermeter.workloads.generate.worker.loop import GenerationSampler, prepare_decoder
 from infermeter.workloads.generate.worker.prompts import batch_size
 from infermeter.workloads.generate.worker.real_prompts import prompt_of, stored_batches
-from infermeter.workloads.generate.worker.responder import Responder
 from infermeter.workloads.interface import Job, Prepared
 
 #: Starts a decoder anew on a prompt, for a number of new tokens or else for the case's.
@@ -96,9 +96,8 @@ def prepare_on_real_inputs(job: Job, decoder: Decoder, restart: Restart | None) 
 
     def judge() -> Judge:
         """Return what answers the quality pass, one input at a time."""
-        responder = Responder(case, batches, decoder_of, is_static=runner.setup.facts.get("kv_cache") == "static")
-        single_rows = [[row] for row in range(len(batches.store))]
-        return Judge(job, batches, single_rows, responder, runner.context)
+        model = JudgedDecoder(case, batches, decoder_of, is_static=runner.setup.facts.get("kv_cache") == "static")
+        return Judge(job, model, runner.context)
 
     prepared = prepare_decoder(decoder, timed_tokens, decoder_on=warm_decoder_on)
     runner = replace(prepared.runner, call_on=call_on, device=device)

@@ -69,6 +69,8 @@ def prompt_shapes(job: Job) -> dict[Shapes, Callable[[], Inputs]]:
         return {}
     lengths = {_timed_prompt_length(case, batches, rows) for rows in batches.timed}
     lengths |= {judged_prompt_length(case, text_length) for text_length in batches.index.lengths}
+    if batches.layout.max_decoded:  # Such inputs are prompts, and are answered whole.
+        lengths |= set(batches.index.lengths)
 
     def example(length: int) -> Inputs:
         return (), prompt_of(replace(case, prompt_tokens=length), batches, batches.typical())
@@ -79,7 +81,7 @@ def prompt_shapes(job: Job) -> dict[Shapes, Callable[[], Inputs]]:
 def describe_prompts(case: Case, batches: Batches) -> Setup:
     """Return the facts and findings about the real inputs, with the lengths that they have as prompts."""
     setup = feeding.describe_data(case, batches)
-    if batches.layout.kind == "transcripts":
+    if batches.layout.kind == "speech":
         setup.findings.update(_fixed_tokens_finding(case, batches.index))
     if batches.layout.unit != "tokens":
         return setup

@@ -35,15 +35,20 @@ def texts_of(case: Case) -> list[Text]:
 
 def _read_data(case: Case, data: str) -> list[Text]:
     """Return each row's prompt, with its answer's length unless `--new-tokens` sets one for all."""
-    from infermeter.data.encoding.fields import Fields, whole_number
+    from infermeter.data.rows import RowReader
     from infermeter.sources.data import read_sample
+    from infermeter.tasks.common.class_names import whole_number
+    from infermeter.tasks.interface import Settings
+    from infermeter.tasks.text_generation import TextGeneration
 
     texts = []
     with closing(read_sample(data, case.column, case.max_inputs, case.seed or 0, Path(gettempdir()))) as sample:
-        fields = Fields("text", case.column, sample.folder, writes=True)
+        reader = RowReader(TextGeneration(Path(), Settings()), case.column, sample.folder)
         for row in sample:
             try:
-                text = fields(row.item)[0]
+                text, _ = reader.split(row.item)
+                if isinstance(text, list):
+                    raise UsageError("it is a conversation, and a server is sent plain prompts. Give those.")
             except UsageError as fault:
                 raise sample.refusal(row, fault) from None
             length = None if case.new_tokens else _length_cell(row.item)
@@ -62,6 +67,5 @@ def _length_cell(item: Any) -> Any:
 
 
 def _as_prompt(text: Any) -> str:
-    """Return a row's text as one string. A pair of texts becomes two lines, and a list of words is joined."""
-    parts = text if isinstance(text, tuple) else (text,)
-    return "\n".join(" ".join(part) if isinstance(part, list) else part for part in parts)
+    """Return a row's text as one string. A pair of texts becomes two lines."""
+    return "\n".join(text) if isinstance(text, tuple) else str(text)

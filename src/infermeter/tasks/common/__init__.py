@@ -1,0 +1,1 @@
+"""The steps that several tasks share, such as tokenising, batching and decoding."""
