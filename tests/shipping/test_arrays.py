@@ -17,6 +17,12 @@ from infermeter.shipping import checking
 
 FAST = {"iterations": 3, "warmup": 1}
 ROWS = np.random.default_rng(0).standard_normal((5, 32), np.float32)
+WRONG_SCRIPT = """
+from types import SimpleNamespace as Object
+import numpy as np
+task = Object(settings=Object(generation=None), predicts_answers=bool)
+load_predictor = lambda: Object(task=task, answers=np.stack, outputs=lambda rows: {body})
+"""
 MODELS = """
 import os, torch
 from torch import nn
@@ -137,11 +143,17 @@ def test_a_callable_and_a_branch_on_values_are_refused(folder):
     ],
 )
 def test_the_check_fails_a_wrong_script(tmp_path, body, words):
-    script = f"import numpy as np\nrun = lambda a: dict(y=a['x'])\nload = lambda: lambda rows: {body}"
-    (tmp_path / "predict.py").write_text(script)
+    (tmp_path / "predict.py").write_text(WRONG_SCRIPT.format(body=body))
     with pytest.raises(Unsupported, match=words):
-        results, _ = checking.run(tmp_path, [list(ROWS)], [])
-        checking.largest_error([checking.Trial(list(ROWS), [ROWS])], results, 5e-4)
+        checking.largest_error(checking.Results([ROWS], [ROWS]), checking.run(tmp_path, [list(ROWS)], []), 5e-4)
+
+
+@pytest.mark.parametrize("found", [[], [{"word": "Ada", "score": 0.9}], [{"word": "Ada Berg", "score": 0.8}]])
+def test_the_check_fails_wrong_answers_from_right_outputs(found):
+    expected = checking.Results([[{"word": "Ada Berg", "score": 0.9}]], [ROWS])
+    assert checking.largest_error(expected, expected, 5e-4) == 0
+    with pytest.raises(Unsupported, match=r"predict\.py"):
+        checking.largest_error(expected, checking.Results([found], [ROWS]), 5e-4)
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """`--save` on transformers models, whose `predict.py` takes texts, images or sound."""
 
-import json
 import shutil
 import wave
 from pathlib import Path
@@ -14,9 +13,6 @@ import transformers
 from command import QUICK
 from PIL import Image
 from saved_folders import predict
-
-from infermeter.core.spec.case import Case
-from infermeter.data.encoding.exports import ExportedText
 
 pytestmark = pytest.mark.slow
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "a", "very"]
@@ -58,23 +54,6 @@ def test_torchao_quantises_the_same_layers_again(cli):
     assert 1e-4 < error < 0.5
     assert Path(folder, "predict.py").read_text().count("layer.0.attention") == 4
     assert "'set_inductor_config': False" in Path(folder, "predict.py").read_text()
-
-
-@pytest.mark.parametrize("pooling", ["mean_tokens", "cls_token"])
-def test_embeddings_are_pooled_and_normalised_as_the_config_says(cli, pooling):
-    model, encode = bert(transformers.BertModel)
-    steps = [{"path": name, "type": f"sentence_transformers.models.{name}"} for name in ("Pooling", "Normalize")]
-    Path("model/modules.json").write_text(json.dumps(steps))
-    Path("model/Pooling").mkdir()
-    Path("model/Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
-    Path("texts.txt").write_text("\n".join(TEXTS))
-    (rows,) = predict(*saved(cli, "--data texts.txt --batch 2 --sort-by-length"), TEXTS)
-    states = [model(**encode([text])).last_hidden_state[0].detach() for text in TEXTS]
-    pooled = torch.stack([each.mean(0) if pooling == "mean_tokens" else each[0] for each in states])
-    np.testing.assert_allclose(rows, torch.nn.functional.normalize(pooled), atol=1e-4)
-    Path("out/model.onnx").touch()  # an export of it reads the same settings
-    again = ExportedText(Case("out/model.onnx"), {"input_ids": ["batch", "seq"]}, Path())
-    assert again.reading["pooling"] == pooling.partition("_")[0]
 
 
 def test_an_image_model_takes_files_of_any_size_and_mode(cli):

@@ -8,7 +8,8 @@ from command import slow_but
 from quality_simulation import SCENARIOS, share_called
 
 from infermeter.core.analysis.classes import ClassCounts
-from infermeter.core.stats.drops import Drops, chance_of_drop, plan_looks, verdict_of
+from infermeter.core.stats.drops import Drops, more_inputs, plan_looks, verdict_of
+from infermeter.core.stats.paired_answers import PairedAnswers, chance_of_drop
 
 
 @pytest.mark.parametrize("name", slow_but(SCENARIOS, *list(SCENARIOS)[1::3]))
@@ -23,9 +24,28 @@ def test_unchanged_answers_show_a_point_only_after_some_hundreds():
 
 def test_the_inputs_that_are_advised_do_settle_it():
     losses = [1, -1] + [0] * 98
-    more = Drops(losses, [1] * 100, 1.0).more_inputs(0.01, 0.05)
+    more = more_inputs(Drops(losses, [1] * 100, 1.0), 0.01, 0.05)
     for times, verdict in ((1 + -(-more // 100), "kept"), (more // 200, "inconclusive")):
         assert verdict_of(Drops(losses * times, [1] * 100 * times, 1.0).bounds(0.05), 0.01) == verdict
+
+
+def test_872_sentences_show_that_int8_loses_under_a_point():
+    """Dynamic int8 loses 7 and gains 6 of SST-2's answers. `tune` gives its fastest candidate 0.8 of the error rate."""
+    for alpha in (0.05, 0.8 * 0.05):
+        _, last_alpha = plan_looks(872, 100, alpha)[-1]
+        assert verdict_of(PairedAnswers(7, 6, 872).bounds(last_alpha), 0.01) == "kept"
+
+
+@pytest.mark.parametrize("gain_share", [0, 0.002, 0.02])
+@pytest.mark.parametrize("inputs", [330, 470, 872])
+def test_the_exact_chance_of_keeping_a_candidate_at_the_limit(gain_share, inputs):
+    chance = 0.0
+    for lost in range(45):
+        for gained in range(45 if gain_share else 1):
+            if verdict_of(PairedAnswers(lost, gained, inputs).bounds(0.05), 0.01) == "kept":
+                shares = [0.01 + gain_share, gain_share, 0.99 - 2 * gain_share]
+                chance += scipy.stats.multinomial.pmf([lost, gained, inputs - lost - gained], inputs, shares)
+    assert chance <= 0.05
 
 
 def test_the_looks_spend_the_error_once():

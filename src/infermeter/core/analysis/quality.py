@@ -197,6 +197,8 @@ def _judge_measure(scores: Scores, measure: str, limit: float) -> Quality:
     """Return the candidate's drop in one measure, with its bounds and the verdict against `limit`."""
     drops = scores.drop(measure)
     bounds = drops.bounds(scores.alpha)
+    if bounds and MEASURES[measure].is_share and MEASURES[measure].rises:
+        bounds = max(bounds[0], -1.0), min(bounds[1], 1.0)
     return Quality(
         metric=measure,
         inputs=scores.count_with(measure),

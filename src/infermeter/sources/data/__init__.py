@@ -20,7 +20,7 @@ _READERS = {
 }
 _SPREADSHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 #: This many lines of a text file show what kind of file it is.
-_LINES_TO_LOOK_AT = 200
+_LINES_TO_LOOK_AT = 50
 _MAX_NAMES_TO_SUGGEST_FROM = 200
 
 

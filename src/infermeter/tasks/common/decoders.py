@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy
 
 from infermeter.tasks.common.types import DECODER_INPUT, Piece
+
+#: The name of the cache differs between versions of transformers.
+_CACHE_NAMES = ("cache", "past_key_values")
 
 
 class Decoder(Protocol):
@@ -84,6 +87,14 @@ class StepDecoder:
         return numpy.array([logits], "float32")
 
 
+class _EncoderOutputs(NamedTuple):
+    """An encoder's states as a model's `forward` takes them. Some models read them by position, and some by name."""
+
+    last_hidden_state: Any
+    hidden_states: None = None
+    attentions: None = None
+
+
 class TransformersDecoder:
     """Decodes with a transformers model on torch. The encoder runs once, and the cache follows the beams."""
 
@@ -96,6 +107,7 @@ class TransformersDecoder:
         self._piece = piece
         self._sequences: list[list[int]] = []
         self._cache: Any = None
+        self._cache_name = ""
         self._encoder_states: Any = None
 
     def next_logits(self, sequences: list[list[int]]) -> Any:
@@ -105,26 +117,21 @@ class TransformersDecoder:
         ids = numpy.array(new_tokens, "int64")
         arguments: dict[str, Any] = {"use_cache": True}
         if self._cache is not None:
-            arguments["past_key_values"] = self._cache
+            arguments[self._cache_name] = self._cache
         if DECODER_INPUT in self._piece.arrays:
             arrays = {name: array.repeat(len(ids), 0) for name, array in self._piece.arrays.items()}
             arrays[DECODER_INPUT] = ids
         else:
             arrays = {"input_ids": ids}
         if self._encoder_states is not None:
-            arguments["encoder_outputs"] = self._encoder_outputs(len(ids))
+            arguments["encoder_outputs"] = _EncoderOutputs(self._encoder_states[:1].expand(len(ids), -1, -1))
 
         output = self._call(arrays, arguments)
         self._sequences = [list(tokens) for tokens in sequences]
-        self._cache = getattr(output, "past_key_values", None)
+        self._cache_name = next((name for name in output if name in _CACHE_NAMES), "")
+        self._cache = output[self._cache_name] if self._cache_name else None
         self._encoder_states = getattr(output, "encoder_last_hidden_state", None)
         return output.logits[:, -1].float().cpu().numpy()
-
-    def _encoder_outputs(self, count: int) -> Any:
-        """Return the encoder's states for this many beams, in the form that a model's `forward` takes."""
-        from transformers.modeling_outputs import BaseModelOutput
-
-        return BaseModelOutput(last_hidden_state=self._encoder_states[:1].expand(count, -1, -1))
 
     def _follow(self, sequences: list[list[int]]) -> None:
         """Give each sequence the cache of the one that it continues. Drop the cache if some sequence has none."""

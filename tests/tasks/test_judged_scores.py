@@ -3,7 +3,6 @@
 import json
 import math
 import random
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -13,15 +12,12 @@ import tiny_models
 import tokenizers
 import torch
 import transformers
+from judged_sides import judge, judged_answers, prepare, saved_script
+from judged_sides import write_rows as write
+from real_models import edit_json
 
-from infermeter.core.analysis.quality import Scores, quality_of
-from infermeter.core.spec.case import Case
-from infermeter.core.spec.messages import Answer
 from infermeter.core.spec.quality import DATA
-from infermeter.core.spec.settings import Rules
-from infermeter.data.scoring.scores import word_errors, words_of
-from infermeter.errors import UsageError
-from infermeter.workloads.interface import Job, workload
+from infermeter.errors import Unsupported, UsageError
 
 WORDS = [f"w{number}" for number in range(50)]
 CHANCE = random.Random(0)
@@ -56,44 +52,6 @@ def two_models(tiny, architecture, *beside, **settings):
     return models
 
 
-def write(rows):
-    Path("rows.jsonl").write_text("".join(json.dumps(each) + "\n" for each in rows))
-    return "rows.jsonl"
-
-
-def prepare(model, **options):
-    case = Case(str(Path(model).absolute()), threads=1, seed=0, **options)
-    job = Job("hub", case, 1, "cache", str(Path("staging").absolute()), 60, None, False, lambda phase: None)
-    own = workload(case.workload)
-    return own.prepare(job, own.convert(job, Path(f"inputs-{model}")), False)
-
-
-@dataclass
-class Judged:
-    setup: object
-    quality: object
-
-    def levels(self, name):
-        return [self.quality.details[name][side] for side in ("baseline", "candidate")]
-
-
-def judge(data, **options):
-    sides, scores = [prepare(name, data=data, **options) for name in "ab"], Scores()
-    count = sides[0].setup.facts[DATA]["inputs"]
-    assert sides[0].judge()(Answer(0, count, "answers", True)).is_steady
-    scores.add(sides[1].judge()(Answer(0, count, "answers", False)).scored)
-    return Judged(sides[0].setup, quality_of(scores, Rules())[0])
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder(folder, monkeypatch):
-    monkeypatch.setenv("PJRT_NPROC", "1")  # a worker sets it, and the threads, for its whole process
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def test_classes_by_name_in_padded_batches():
     models = two_models("bert", "BertForSequenceClassification", tokenizer(), id2label=dict(enumerate(NAMES)))
     ours, theirs = (numpy.array([int(model(tokens(text)).logits.argmax()) for text in TEXTS]) for model in models)
@@ -111,13 +69,110 @@ def test_classes_by_name_in_padded_batches():
         prepare("a", data=write([{"text": "w1", "label": "great"}]), max_inputs=1)
 
 
-def test_a_class_for_each_token():
-    models = two_models("bert", "BertForTokenClassification", tokenizer(), id2label=dict(enumerate(NAMES)))
-    ours, theirs = ([model(tokens(text)).logits[0].argmax(-1) for text in TEXTS] for model in models)
-    data = write({"tokens": text.split(), "ner_tags": tags.tolist()} for text, tags in zip(TEXTS, ours))
-    same = (torch.cat(ours) == torch.cat(theirs)).double().mean().item()
-    assert judge(data, batch=4).levels("accuracy") == pytest.approx([1, same])
-    assert same < 1
+TAGS = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC"]))
+
+
+def test_entities_in_padded_batches():
+    from seqeval.metrics import f1_score
+
+    models = two_models("bert", "BertForTokenClassification", tokenizer(), id2label=TAGS)
+    ours, theirs = ([model(tokens(text)).logits[0].argmax(-1).tolist() for text in TEXTS] for model in models)
+    data = write({"tokens": text.split(), "ner_tags": tags} for text, tags in zip(TEXTS, ours))
+    expected = f1_score(*([list(map(TAGS.get, tags)) for tags in side] for side in (ours, theirs)))
+    assert judge(data, batch=4).levels("entity_f1") == pytest.approx([1, expected])
+    assert expected < 1
+
+
+def test_words_keep_their_spaces_under_robertas_tokenizer():
+    spaced = transformers.AutoTokenizer.from_pretrained("FacebookAI/roberta-base")
+    two_models("roberta", "RobertaForTokenClassification", spaced, id2label=TAGS, vocab_size=len(spaced))
+    words = ["Maria", "visited", "Trondheim", "."]
+    (inputs,) = prepare("a", data=write([{"tokens": words, "tags": ["O"] * 4}])).sequence
+    as_trained = transformers.AutoTokenizer.from_pretrained("FacebookAI/roberta-base", add_prefix_space=True)
+    assert inputs[1]["input_ids"][0].tolist() == as_trained(words, is_split_into_words=True)["input_ids"]
+
+
+def test_every_word_of_a_long_text_is_tagged():
+    parts_of_speech = dict(enumerate(["NOUN", "VERB"]))
+    two_models("bert", "BertForTokenClassification", tokenizer(), id2label=parts_of_speech)
+    (entities,) = judged_answers("a", write([" ".join(WORDS)]), seq=12, batch=3)
+    assert [entity["word"] for entity in entities] == WORDS
+
+
+def test_the_data_shows_whether_one_score_ranks_regresses_or_classifies():
+    two_models("bert", "BertForSequenceClassification", tokenizer(), num_labels=1)
+
+    def task_of(rows):
+        facts = prepare("a", data=write(rows, f"{len(list(Path().iterdir()))}.jsonl")).setup.facts[DATA]
+        return facts["kind"], facts["inputs"]
+
+    assert task_of({"query": WORDS[n % 3], "passage": text} for n, text in enumerate(TEXTS)) == ("reranking", 3)
+    assert task_of([{"query": "w1", "positive": TEXTS[:1], "negative": TEXTS[1:]}]) == ("reranking", 1)
+    assert task_of({"text": text, "pair": word, "score": 0.5} for word, text in zip(WORDS, TEXTS)) == ("regression", 30)
+    assert task_of({"text": text, "label": n % 2} for n, text in enumerate(TEXTS)) == ("raw-outputs", 30)
+
+
+def test_a_label_in_a_column_for_each_class():
+    settings = {"id2label": dict(enumerate(NAMES)), "problem_type": "multi_label_classification"}
+    model, _ = two_models("bert", "BertForSequenceClassification", tokenizer(), **settings)
+    flags = [(model(tokens(text)).logits[0] > 0).int().tolist() for text in TEXTS]
+    found = judge(write({"text": text, **dict(zip(NAMES, own))} for text, own in zip(TEXTS, flags)))
+    assert (found.quality.metric, found.quality.baseline) == ("f1", 1)
+    assert found.setup.facts[DATA]["columns"] == {"text": "text", "label": "bad, good, mixed"}
+
+
+def test_a_metric_may_score_the_whole_set_of_answers():
+    from sklearn.metrics import f1_score
+
+    models = two_models("bert", "BertForSequenceClassification", tokenizer(), id2label=dict(enumerate(NAMES)))
+    ours, theirs = ([NAMES[model(tokens(text)).logits.argmax()] for text in TEXTS] for model in models)
+    Path("m.py").write_text(
+        "from sklearn.metrics import f1_score\n"
+        "def macro(all_answers, labels):\n"
+        "    return f1_score(labels, [answer['label'] for answer in all_answers], average='macro')\n"
+    )
+    data = write({"text": text, "label": label} for text, label in zip(TEXTS, ours))
+    quality = judge(data, metric="m.py:macro").quality
+    assert (quality.metric, quality.baseline) == ("macro", 1)
+    assert quality.candidate == pytest.approx(f1_score(ours, theirs, average="macro"))
+    assert quality.low < quality.drop < quality.high
+
+
+def test_a_head_that_the_checkpoint_lacks_is_never_saved():
+    two_models("bert", "BertModel", tokenizer())
+    assert "classifier" in prepare("a", task="text-classification").setup.findings["weights_drawn"]
+    with pytest.raises(Unsupported, match="those are random"):
+        saved_script("a", task="text-classification")
+
+
+@pytest.mark.parametrize("options", [{}, {"workload": "generate", "new_tokens": 8}])
+def test_translations_are_scored_by_chrf_and_without_references_by_kl(options):
+    import sacrebleu
+
+    models = two_models("bart", "BartForConditionalGeneration", tokenizer(), init_std=0.3, vocab_size=52)
+    for name in "ab":
+        edit_json(f"{name}/generation_config.json", max_new_tokens=8, min_new_tokens=7)
+    ours, theirs = (
+        [
+            tokenizer().decode(
+                model.generate(tokens(text), max_new_tokens=8, min_new_tokens=7)[0, 1:], skip_special_tokens=True
+            )
+            for text in TEXTS[:8]
+        ]
+        for model in models
+    )
+    found = judge(write({"text": text, "target": target} for text, target in zip(TEXTS, ours)), **options)
+    assert found.levels("chrf") == pytest.approx([1, sacrebleu.corpus_chrf(theirs, [ours]).score / 100])
+    unlabelled = write(TEXTS[:8], "texts.jsonl")
+    assert judge(unlabelled, **options).quality.metric == "kl"
+
+
+def test_sides_that_decode_otherwise_are_not_judged_by_their_logits():
+    two_models("bart", "BartForConditionalGeneration", tokenizer(), vocab_size=52)
+    for name, beams in (("a", 1), ("b", 3)):
+        edit_json(f"{name}/generation_config.json", max_new_tokens=4, num_beams=beams)
+    with pytest.raises(Unsupported, match="generation configs"):
+        judge(write(TEXTS[:2]))
 
 
 @pytest.mark.parametrize("has_masks", [False, True])
@@ -166,7 +221,7 @@ def test_a_language_model_is_fed_the_same_text(options, first):
     assert found.levels("perplexity") == pytest.approx(list(map(math.exp, surprises)), rel=1e-4)
     assert found.quality.drop == pytest.approx(found.quality.candidate / found.quality.baseline - 1)
     divergence = (ours.exp() * (ours - theirs)).sum(-1).mean().item()
-    assert found.levels("kl_divergence")[1] == pytest.approx(divergence, rel=1e-3)
+    assert found.levels("kl")[1] == pytest.approx(divergence, rel=1e-3)
     assert found.quality.agreement == pytest.approx((ours.argmax(-1) == theirs.argmax(-1)).double().mean().item())
 
 
@@ -187,6 +242,7 @@ def test_images_in_a_folder_of_classes():
 
 
 def test_transcripts():
+    import jiwer
     import soundfile
 
     Path("vocab.json").write_text(json.dumps({each: n for n, each in enumerate(["<pad>", "<unk>", "|", *"abc"])}))
@@ -201,15 +257,7 @@ def test_transcripts():
         fed = extractor(sound, sampling_rate=16_000, return_tensors="pt")
         said, heard = (letters.decode(model(**fed).logits[0].argmax(-1)).replace("<unk>", "") for model in models)
         Path(f"clips/{number}.txt").write_text(said.upper() + ".")
-        errors, words = errors + word_errors(said.split(), heard.split()), words + len(said.split())
+        errors, words = errors + jiwer.wer(said, heard) * len(said.split()), words + len(said.split())
     found = judge("clips")
-    assert found.levels("word_error_rate") == pytest.approx([0, errors / words])
+    assert found.levels("wer") == pytest.approx([0, errors / words])
     assert errors
-
-
-@pytest.mark.parametrize(
-    ("heard", "errors"),
-    [("It\u2019s a fine, FINE day!", 0), ("it's fine day", 2), ("so it's a vine fine day", 2), ("", 5)],
-)
-def test_word_errors(heard, errors):
-    assert word_errors(words_of("it's a fine fine day"), words_of(heard)) == errors

@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -13,24 +14,31 @@ from infermeter.core.spec.messages import Scored
 from infermeter.core.spec.quality import DATA
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.core.spec.trace import Outcome, Trace
-from infermeter.data.scoring.answers import Reply, label_for, reply_of, rows_of
-from infermeter.data.scoring.choices import picks
-from infermeter.data.scoring.scores import measures_of
-from infermeter.data.store import Encoded, Layout
-from infermeter.errors import Unsupported, UsageError
+from infermeter.core.worker.judging.raw_output import outputs_of
+from infermeter.tasks.classification import Classification
+from infermeter.tasks.interface import BadInput, CannotAnswer, Piece, Prepared, Settings
+from infermeter.tasks.raw_outputs import RawOutputs
 
 COUNT = 400
 
 
-def reply(output, label=None, kind="unknown", tokens=(), **reading):
-    row = Encoded(((), {"input_ids": numpy.array([tokens])}), label, raw_label=label)
-    return reply_of(kind, *rows_of(output, [row], Layout(whole_calls=True), 0)[0], row, reading)
+def reply(output, label=None, kind="unknown", names=()):
+    """Return the task for an output, which is that of `classes` or an unknown one, with its reply."""
+    if kind == "classes":
+        task = Classification(Path(), Settings(labels=list(names or map(str, range(len(output))))))
+    else:
+        task = RawOutputs(Path(), Settings())
+    model = SimpleNamespace(outputs=lambda piece: outputs_of(output, []))
+    return task, task.reply(Prepared([Piece({})]), model, label, None)
 
 
 def judged(ours, theirs, **about):
     """Each side gives the reply to an input by its number."""
-    scores, pairs = Scores(**about), ((ours(n), theirs(n)) for n in range(COUNT))
-    scores.add(Scored(measures_of(*pair), {}, picks(*pair)) for pair in pairs)
+    scores = Scores(**about)
+    for number in range(COUNT):
+        (task, baseline), (_, candidate) = ours(number), theirs(number)
+        score = task.score(baseline, candidate)
+        scores.add([Scored(score.measures, {}, score.picks)])
     quality, findings = quality_of(scores, Rules())
     return quality and (quality.metric, quality.verdict), {each.code for each in findings}
 
@@ -80,8 +88,9 @@ def test_negative_labels_count_or_are_refused():
         return lambda n: reply(numpy.array(answer(n)), 1 if n % 4 else -1)
 
     assert judged(side(lambda n: 1 if n % 4 else -1), side(lambda n: 1))[0] == ("accuracy", "lost")
-    with pytest.raises(UsageError, match="has the label -1"):
-        label_for(reply(picking(0)), -1)
+    task, answered = reply(picking(0))
+    with pytest.raises(BadInput, match="has the label -1"):
+        task.check_label(answered, -1)
 
 
 def test_two_swapped_labels_cannot_hide_a_loss():
@@ -95,9 +104,9 @@ def test_two_swapped_labels_cannot_hide_a_loss():
 
 def test_tags_that_are_numbered_otherwise_cannot_hide_a_loss():
     def side(*tags):
-        return lambda n: reply(picking([0] * 16 + [*tags]), [0] * 16 + [1, 2], "token classes", range(18), names="oabc")
+        return lambda n: reply(picking([0] * 16 + [*tags]), [0] * 16 + [1, 2])
 
-    assert judged(side(3, 1), side(0, 0)) == (("agreement", "lost"), {"labels_doubted"})
+    assert judged(side(3, 1), side(0, 0)) == (("relative_error", "lost"), {"labels_doubted"})
 
 
 def test_a_class_that_is_merely_hard_raises_no_doubt():
@@ -124,7 +133,7 @@ def test_two_models_classes_are_matched_by_name():
 
 def test_a_number_that_means_another_class_to_each_model_is_refused():
     ours, theirs = ["entails", "other"], ["contradicts", "entails"]
-    with pytest.raises(Unsupported, match="Give the labels as names"):
+    with pytest.raises(CannotAnswer, match="Give the labels as names"):
         judged(named(ours, ours), named(theirs, theirs[::-1]))
     by_name = named(theirs, theirs[::-1], lambda n: 1 - n % 2)
     assert judged(named(ours, ours), by_name)[0] == ("accuracy", "kept")
@@ -136,18 +145,11 @@ def test_a_candidate_that_may_number_its_classes_otherwise_is_told():
     assert found == (("accuracy", "lost"), {"labels_doubted"})
 
 
-def test_words_are_matched_where_two_tokenizers_split_them_otherwise():
-    def side(tokens, label):
-        return lambda n: reply(picking(numpy.maximum(label, 0)), label, "token classes", tokens, names="oabc")
-
-    assert judged(side([1, 2, 3], [1, -100, 2]), side([4, 5, 6], [1, 2, -100]))[0] == ("accuracy", "kept")
-
-
-def test_labels_that_are_no_transcripts_cannot_hide_a_loss():
-    def side(text):
-        return lambda n: Reply("transcripts", text=text, label="7")
-
-    assert judged(side("turn it on"), side("burn it off")) == (("word_changes", "lost"), {"labels_doubted"})
+def test_equal_answers_that_no_task_understands_are_not_enough_without_a_limit():
+    scores = Scores(knows_task=False)
+    scores.add([Scored({"agreement": [1, number > 0, 1]}, {}) for number in range(COUNT)])
+    assert "nothing says how much error" in quality_of(scores, Rules())[0].doubt
+    assert quality_of(scores, Rules(min_agreement=0.97))[0].doubt is None
 
 
 @pytest.mark.parametrize(("neighbours", "found"), [(0.1, ("neighbours", "lost")), (0.6, ("cosine", "kept"))])
@@ -163,7 +165,7 @@ def test_random_weights_get_no_verdict():
         scratch = Path("/nonexistent")
         clock = staticmethod(time.monotonic)
 
-    traces = [Trace(facts={DATA: {"inputs": COUNT, "kind": "classes", "digest": ""}}) for _ in range(2)]
+    traces = [Trace(facts={DATA: {"inputs": COUNT, "kind": "classification", "digest": ""}}) for _ in range(2)]
     sides = [Case("model", random_weights=True)] * 2, Outcome(traces, method="interleaved", alpha=0.05)
     quality, (finding,) = quality_of(
         QualityPass(*sides, NoWorkers(), print).run(SamplingSettings(), Rules(), 0.05)[1], Rules()
