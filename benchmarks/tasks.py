@@ -71,6 +71,11 @@ def squad_paragraphs():
     return [article["paragraphs"] for article in json.loads((TASK_DATA / "xquad.en.json").read_bytes())["data"]]
 
 
+def squad_paragraphs_by_length():
+    paragraphs = [paragraph for article in squad_paragraphs() for paragraph in article]
+    return sorted(paragraphs, key=lambda paragraph: len(paragraph["context"]))
+
+
 def classes():
     from sklearn.metrics import accuracy_score
 
@@ -129,7 +134,7 @@ def entities():
 
 def questions():
     """The ten longest paragraphs, which need several windows, are among those that are asked about."""
-    paragraphs = sorted(sum(squad_paragraphs(), []), key=lambda paragraph: len(paragraph["context"]))
+    paragraphs = squad_paragraphs_by_length()
     chosen = [{**each, "qas": each["qas"][:1]} for each in random.Random(0).sample(paragraphs, 90) + paragraphs[-10:]]
     Path("squad.json").write_text(json.dumps({"data": [{"paragraphs": chosen}]}))
     rows = [
@@ -195,7 +200,7 @@ def chat():
     """Questions on SQuAD's shortest paragraphs, with up to 24 new tokens; and perplexity on WikiText-2."""
     import sacrebleu
 
-    paragraphs = sorted(sum(squad_paragraphs(), []), key=lambda paragraph: len(paragraph["context"]))[:25]
+    paragraphs = squad_paragraphs_by_length()[:25]
     prompts = [f"{each['context']}\n\n{each['qas'][0]['question']}" for each in paragraphs]
     references = [each["qas"][0]["answers"][0]["text"] for each in paragraphs]
     pipeline = transformers.pipeline("text-generation", models.CHAT, dtype="float32")
@@ -221,9 +226,9 @@ def speech():
     for number, text in enumerate(texts):
         Path(f"clips/{number}.txt").write_text(text)
     normalise = transformers.AutoTokenizer.from_pretrained(models.WHISPER).normalize
-    for name, settings, noise in ((models.WHISPER, {"num_beams": 1}, 0.12), (models.CTC, {}, 0.3)):
+    for name, settings, noise in ((models.WHISPER, {"generate_kwargs": {"num_beams": 1}}, 0.12), (models.CTC, {}, 0.3)):
         pipeline = transformers.pipeline("automatic-speech-recognition", name)
-        heard = [normalise(pipeline(clip, generate_kwargs=settings or None)["text"]) for clip in clips]
+        heard = [normalise(pipeline(clip, **settings)["text"]) for clip in clips]
         yield from compare(name, "clips", {"wer": jiwer.wer(list(map(normalise, texts)), heard)}, noise)
 
 

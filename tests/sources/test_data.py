@@ -94,7 +94,8 @@ def test_a_title_is_no_header(read):
 
 SENTENCES = [(["#", "1", "Oslo"], ["O", "O", "B-LOC"]), (["Maria", "Berg", "left"], ["B-PER", "I-PER", "O"])]
 TAGGED = {
-    "2003.txt": "-DOCSTART- -X- -X- O\n\n# # O O\n1 CD O O\nOslo NNP O B-LOC\n\nMaria N O B-PER\nBerg N O I-PER\nleft V O O\n",
+    "2003.txt": "-DOCSTART- -X- -X- O\n\n# # O O\n1 CD O O\nOslo NNP O B-LOC\n\n"
+    "Maria N O B-PER\nBerg N O I-PER\nleft V O O\n",
     "tabs.tsv": "#\tO\r\n1\tO\r\nOslo\tB-LOC\r\n\t\r\n\r\nMaria\tB-PER\r\nBerg\tI-PER\r\nleft\tO",
     "numbered.iob2": "# sent_id = 1\n1\t#\tO\t-\n2\t1\tO\t-\n3\tOslo\tB-LOC\t-\n\n"
     "# text = Maria Berg left\n1\tMaria\tB-PER\t-\n2\tBerg\tI-PER\t-\n3\tleft\tO\t-\n",

@@ -103,6 +103,8 @@ def _write_tokenizer(case: Case, architecture: Architecture, folder: Path, setti
         raise UsageError(f"--data needs the tokenizer of {case.model}, which has none. Save one beside it.")
     tokenizer.save_pretrained(folder)
     settings.has_slow_tokenizer = not (tokenizer.is_fast and (folder / "tokenizer.json").is_file())
+    if architecture.skeleton.can_generate():
+        settings.tidies_spaces = bool(tokenizer.clean_up_tokenization_spaces)
     return tokenizer
 
 

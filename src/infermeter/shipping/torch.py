@@ -100,6 +100,13 @@ def _as_program(built: Built, folder: Path) -> tuple[list[str], str, Snippet]:
     return ['model = torch.export.load(HERE / "model.pt2").module()'], "model(*map(tensors.get, ORDER))", snippet
 
 
+def _attention_of(config: Any) -> str | dict[str, str]:
+    """Return a model's implementation of attention, or that of each of its parts, as `from_pretrained` takes it."""
+    parts = {name: getattr(config, name, None) for name in config.sub_configs}
+    by_part = {name: part._attn_implementation or "eager" for name, part in parts.items() if part is not None}
+    return {"": config._attn_implementation, **by_part} if by_part else str(config._attn_implementation)
+
+
 def as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str, Snippet]:
     """Write a transformers model's checkpoint. Return the lines that load it, its call, and what those need.
 
@@ -116,7 +123,7 @@ def as_checkpoint(job: Job, built: Built, folder: Path) -> tuple[list[str], str,
     automatic = (
         a for a, own in getattr(model.config, "auto_map", {}).items() if own.endswith(f".{type(model).__name__}")
     )
-    loading = {"dtype": case.dtype or "float32", "attn_implementation": model.config._attn_implementation}
+    loading: dict[str, Any] = {"dtype": case.dtype or "float32", "attn_implementation": _attention_of(model.config)}
     loading.update({"trust_remote_code": True} if remote else {})
     loading.update({"device_map": case.device or "cpu"} if case.quantization_config else {})
     constants: dict[str, Any] = {

@@ -51,7 +51,9 @@ class TextEncoder:
 
     def packages(self) -> list[str]:
         """Return the distributions that this tokenizer needs."""
-        return ["transformers", "sentencepiece"] if self._settings.has_slow_tokenizer else ["tokenizers"]
+        if self._settings.has_slow_tokenizer:
+            return ["transformers", "sentencepiece"]
+        return ["tokenizers", "transformers"] if self._settings.tidies_spaces else ["tokenizers"]
 
     def encode(self, given: Any) -> Prepared:
         """Prepare a text or a pair of texts, cut to the model's length. The context holds where each token ends."""
@@ -114,7 +116,8 @@ class TextEncoder:
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Return the text of these tokens, without the special ones."""
-        tokenizer = self.from_transformers if self._settings.has_slow_tokenizer else self.fast
+        needs_transformers = self._settings.has_slow_tokenizer or self._settings.tidies_spaces
+        tokenizer = self.from_transformers if needs_transformers else self.fast
         return str(tokenizer.decode(list(tokens), skip_special_tokens=True))
 
 

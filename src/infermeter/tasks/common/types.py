@@ -43,6 +43,8 @@ class Settings:
     takes_pairs: bool = True
     #: Whether the tokenizer exists only as code in transformers, and has no `tokenizer.json`.
     has_slow_tokenizer: bool = False
+    #: Whether transformers removes spaces before punctuation from the texts that this tokenizer decodes.
+    tidies_spaces: bool = False
     trust_remote_code: bool = False
 
     #: The name of the transformers class that prepares images or sound.

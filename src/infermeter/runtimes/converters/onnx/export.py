@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.core.exchange.cache import Cache, Entry, versions
+from infermeter.core.exchange.tensors import map_tensors
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.setup import Setup
 from infermeter.errors import Unsupported, install_line
 from infermeter.runtimes.converters.onnx import guards
-from infermeter.runtimes.runner import tensor_inputs
+from infermeter.runtimes.runner import on_inputs, tensor_inputs
 from infermeter.sources.onnx import graph as onnx_graph
 from infermeter.sources.program import Program, is_module
 
@@ -159,11 +160,31 @@ def _export_with_dynamic_axes(case: Case, program: Program, cache: Cache, key: d
 
     def build(folder: Path) -> dict[str, Any]:
         try:
-            return _export(program, dynamic_axes, folder)
+            data = _export(program, dynamic_axes, folder)
+            shorter = _shortened_where_fixed(program, data)
+            return _export(shorter, dynamic_axes, folder) if shorter else data
         except Unsupported as error:
             return {"failure": str(error)}
 
     return cache.obtain("onnx", {**key, "shapes": fixed_sizes}, f"{case.model} as ONNX, for any size", build)
+
+
+def _shortened_where_fixed(program: Program, data: dict[str, Any]) -> Program | None:
+    """Return the program with one entry less on each axis that the trace left free and the export fixed, if any.
+
+    That happens at a model's greatest length, where the exporter takes a slice of the positions for all of them.
+    """
+    tensors = list(tensor_inputs(program).values())
+    shortened = []
+    for tensor, traced, declared in zip(tensors, data["assumed"]["shapes"], data["model"]["inputs"].values()):
+        for axis, (symbol, size) in enumerate(zip(traced, declared)):
+            if isinstance(symbol, str) and str(size).isdecimal() and tensor.shape[axis] > 2:
+                tensor = tensor.narrow(axis, 0, tensor.shape[axis] - 1).contiguous()
+        shortened.append(tensor)
+    if all(new is old for new, old in zip(shortened, tensors)):
+        return None
+    in_order = iter(shortened)
+    return on_inputs(program, map_tensors((program.args, program.kwargs), lambda _: next(in_order)))
 
 
 def _export(program: Program, dynamic_axes: dict[str, list[int]], folder: Path) -> dict[str, Any]:
