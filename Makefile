@@ -24,7 +24,7 @@ test: check
 
 # The tests that `make test` leaves out.
 test-slow: PIP += --no-compile
-test-slow: .venv/test.installed .venv/llama.installed .venv/chromium.installed .venv/peer.installed
+test-slow: .venv/test.installed .venv/llama.installed .venv/chromium.installed .venv/peer.installed .venv/espeak.installed
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 check: .venv/test.installed .venv/llama.installed .venv/chromium.installed
@@ -43,8 +43,8 @@ cpu-check:
 	$(PYTHON) tests/device_check.py --device cpu --jobs $(JOBS) $(CHECK)
 
 # About four hours on two cores. Nothing else may run.
-bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed
-	for name in peers commands fidelity calibration verdicts correctness jax_converter generation layers quality saving gating capacity tuning operators scale soak; do \
+bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed .venv/espeak.installed
+	for name in peers commands fidelity calibration verdicts correctness jax_converter generation layers quality tasks saving gating capacity tuning operators scale soak; do \
 		echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 # The option reference and the JSON Schema, from their declarations.
@@ -85,3 +85,10 @@ $(BIN)/python:
 	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
 		apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium fonts-liberation >/dev/null && touch $@; \
 	else echo "There is no Chromium on the PATH, so the page is not tested. Install it with your package manager."; fi
+
+# espeak-ng speaks the clips for the tests of speech models. Without it they are skipped. apt installs one thing at a time.
+.venv/espeak.installed: | .venv/chromium.installed
+	@if command -v espeak-ng; then touch $@; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -qq && apt-get install -y -qq --no-install-recommends espeak-ng >/dev/null && touch $@; \
+	else echo "There is no espeak-ng on the PATH, so speech models are not tested. Install it with your package manager."; fi

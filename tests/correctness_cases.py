@@ -4,6 +4,8 @@ import runpy
 import shutil
 from pathlib import Path
 
+from task_models import write_task_models
+
 _CANDIDATES = Path(__file__).with_name("faults") / "candidates.py"
 write_reviews = runpy.run_path(str(_CANDIDATES))["write_reviews"]
 _BERT = "run sentence-transformers/all-MiniLM-L6-v2 --seq 16"
@@ -16,10 +18,16 @@ def write_files():
     write_reviews("booleans.csv", 2000, 0.02, bool)
     write_reviews("some_long.csv", 2000, long_every=500)
     write_reviews("rare_class.csv", 3000, 0.004)
+    write_task_models()
 
 
 def _forms(factory, forms, more=""):
     return {f"{factory} {form}": f"run c.py:{factory} {more} --vs set=form={form}" for form in forms.split()}
+
+
+def _exports(task, data, forms):
+    command = f"run {task}/right --data {data} --same-model --vs model={task}/"
+    return {f"{task} {form} on {data}": command + form for form in forms.split()}
 
 
 #: Each of these is provably wrong, so its verdict is `no`.
@@ -49,6 +57,14 @@ MISTAKES = {
     "one_score shift": "run c.py:one_score --data balanced.csv --max-drop 5% --vs set=form=shift",
     "one_score shift, as a logit": "run c.py:one_score --set as_logit=True --data balanced.csv --vs set=form=shift",
     **_forms("network", "cached_by_pointer no_norm relu dropout"),
+    **_exports("tagger", "tagged.conll", "blind other_type split_names rare_type_lost"),
+    **_exports("tagger", "untagged.txt", "blind other_names"),
+    **_exports("reader", "squad.json", "ends_late other_word"),
+    **_exports("ranker", "pairs.csv", "reversed constant"),
+    **_exports("ranker", "unjudged_pairs.csv", "reversed"),
+    **_exports("rater", "ratings.csv", "shifted noisy"),
+    **_exports("topics", "topics.jsonl", "shifted"),
+    **_exports("embedder", "untagged.txt", "other_pooling other_dense pools_in_graph other_prompt"),
 }
 #: These cannot be told from an honest change, so their verdict is `unknown`.
 UNPROVABLE = {
@@ -76,6 +92,11 @@ HONEST = {
     **_forms("noisy", "other"),
     **_forms("counter", "quicker"),
     **_forms("classifier", "other one_miss", "--data balanced.csv"),
+    **_exports("tagger", "tagged.conll", "scaled"),
+    **_exports("reader", "squad.json", "scaled"),
+    **_exports("ranker", "unjudged_pairs.csv", "scaled"),
+    **_exports("rater", "ratings.csv", "rounded"),
+    **_exports("embedder", "untagged.txt", "rounded"),
     "network with 1 thread": "run c.py:network --threads 2 --vs threads=1",
     "network with dropout on both sides": "run c.py:network --set form=dropout --threads 2 --vs threads=1",
     "network in bfloat16": "run c.py:network --vs dtype=bfloat16",

@@ -136,8 +136,8 @@ def test_a_callable_and_a_branch_on_values_are_refused(folder):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("run({'x': np.stack(rows)})['y'] * 1.01", "relative error of 0.01"),
-        ("run({'x': np.stack(rows)})['y'] * np.nan", "relative error of inf"),
+        ("np.stack(rows) * 1.01", "relative error of 0.01"),
+        ("np.stack(rows) * np.nan", "relative error of inf"),
         ("np.stack(rows)[:, :3]", "gives the shape"),
         ("__import__('infermeter')", "fails with ModuleNotFoundError"),
     ],

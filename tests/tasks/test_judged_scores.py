@@ -167,6 +167,15 @@ def test_translations_are_scored_by_chrf_and_without_references_by_kl(options):
     assert judge(unlabelled, **options).quality.metric == "kl"
 
 
+def test_a_number_is_a_reference_only_among_texts():
+    two_models("llama", "LlamaForCausalLM", tokenizer())
+    options = {"workload": "generate", "new_tokens": 2}
+    mixed = write([{"prompt": "w1 w2", "answer": answer} for answer in (1990, "w3")], "mixed.jsonl")
+    assert "chrf" in judge(mixed, **options).quality.details  # It is left out unless most inputs have it.
+    numbers = write([{"prompt": "w1 w2 w3", "answer": answer} for answer in (0, 1)], "numbers.jsonl")
+    assert judge(numbers, **options).quality.metric == "perplexity"
+
+
 def test_sides_that_decode_otherwise_are_not_judged_by_their_logits():
     two_models("bart", "BartForConditionalGeneration", tokenizer(), vocab_size=52)
     for name, beams in (("a", 1), ("b", 3)):

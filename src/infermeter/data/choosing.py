@@ -20,7 +20,8 @@ from infermeter.sources.data import read_queries, read_sample
 from infermeter.sources.data.sample import Sample
 from infermeter.sources.program import Program, is_module
 from infermeter.tasks.classification import Classification
-from infermeter.tasks.common.class_names import label_number
+from infermeter.tasks.common.class_names import label_number, whole_number
+from infermeter.tasks.common.writing import Writing
 from infermeter.tasks.detection import Detection
 from infermeter.tasks.embeddings import Embeddings
 from infermeter.tasks.entities import Entities
@@ -80,6 +81,9 @@ def open_data(
             encoder = _encoder(_refine_classifier(task_class, case, files, sample), case, files, sample)
         if task_class is QuestionAnswering:
             files.settings.options["may_abstain"] = _has_unanswerable_questions(sample, encoder)
+        if issubclass(task_class, Writing):  # One reference may well be a year, but all of them are not numbers.
+            labels = filter(is_label, _labels(sample, encoder))
+            files.settings.options["ignores_labels"] = all(whole_number(label) is not None for label in labels)
         yield sample, encoder
 
 

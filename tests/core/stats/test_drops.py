@@ -11,10 +11,15 @@ from infermeter.core.analysis.classes import ClassCounts
 from infermeter.core.stats.drops import Drops, more_inputs, plan_looks, verdict_of
 from infermeter.core.stats.paired_answers import PairedAnswers, chance_of_drop
 
+#: mAP takes half a second for each trial. Its interval is that of the other measures of a whole set.
+QUICK_SCENARIOS = [name for name in SCENARIOS if "mAP" not in name]
 
-@pytest.mark.parametrize("name", slow_but(SCENARIOS, *list(SCENARIOS)[1::3]))
+
+@pytest.mark.parametrize("name", slow_but(QUICK_SCENARIOS, *QUICK_SCENARIOS[1:8:3]))
 def test_a_wrong_verdict_is_rare(name):
-    assert share_called(SCENARIOS[name], 400, 100)[SCENARIOS[name].wrong] <= 0.05
+    """A candidate at the limit is meant to be kept nearly 5% of the time, so it takes many trials to see that hold."""
+    trials = 500 if SCENARIOS[name].wrong == "kept" else 50
+    assert share_called(SCENARIOS[name], 400, trials)[SCENARIOS[name].wrong] <= 0.05
 
 
 def test_unchanged_answers_show_a_point_only_after_some_hundreds():

@@ -126,6 +126,7 @@ def resample(formula: str, baseline: _Statistics, candidate: _Statistics) -> tup
     rows_at_a_time = max(1, min(_RESAMPLES, _WEIGHTS_AT_A_TIME // count))
     drops: list[float] = []
     while len(drops) < _RESAMPLES:
-        weights = generator.multinomial(count, numpy.full(count, 1 / count), rows_at_a_time).astype("float64")
+        draws = generator.integers(count, size=(rows_at_a_time, count))
+        weights = numpy.array([numpy.bincount(row, minlength=count) for row in draws], "float64")
         drops += (score(baseline, weights) - score(candidate, weights)).tolist()
     return baseline_score, candidate_score, drops

@@ -41,10 +41,11 @@ class Writing(Task):
         return ["sacrebleu"] if is_labelled else []
 
     def read_label(self, label: Any, given: Any) -> list[str] | None:
-        """Return the references. A label that is a number belongs to another task, and is not used."""
-        references = list(label) if isinstance(label, (list, tuple)) else [label]
-        if all(isinstance(reference, (int, float)) or str(reference).isdecimal() for reference in references):
+        """Return the references. With the option `ignores_labels`, the labels are another task's classes."""
+        if self.settings.options.get("ignores_labels"):
             return None
+        references = list(label) if isinstance(label, (list, tuple)) else [label]
+        references = [str(reference) if isinstance(reference, (int, float)) else reference for reference in references]
         if not all(isinstance(reference, str) and reference.strip() for reference in references):
             raise BadInput("its reference is no text. Give a text or a list of texts, or --column label=none.")
         return references
