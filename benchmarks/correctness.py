@@ -23,6 +23,7 @@ from infermeter.core.measuring.output_pass import OutputPass
 
 sys.path.append(str(HERE.parent / "tests"))
 import correctness_cases as cases
+from task_models import write_task_models
 
 DEMO = {"task": "text-classification", "random_weights": True, "seq": 64, "vs": ["threads=1", "attention=eager"]}
 DEMO_RUNS = 3
@@ -77,4 +78,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         cases.write_files()
+        write_task_models()
         main([mistakes, honest, cost])

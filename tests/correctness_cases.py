@@ -4,8 +4,6 @@ import runpy
 import shutil
 from pathlib import Path
 
-from task_models import write_task_models
-
 _CANDIDATES = Path(__file__).with_name("faults") / "candidates.py"
 write_reviews = runpy.run_path(str(_CANDIDATES))["write_reviews"]
 _BERT = "run sentence-transformers/all-MiniLM-L6-v2 --seq 16"
@@ -18,15 +16,15 @@ def write_files():
     write_reviews("booleans.csv", 2000, 0.02, bool)
     write_reviews("some_long.csv", 2000, long_every=500)
     write_reviews("rare_class.csv", 3000, 0.004)
-    write_task_models()
 
 
 def _forms(factory, forms, more=""):
     return {f"{factory} {form}": f"run c.py:{factory} {more} --vs set=form={form}" for form in forms.split()}
 
 
-def _exports(task, data, forms):
-    command = f"run {task}/right --data {data} --same-model --vs model={task}/"
+def _exports(task, data, forms, more=""):
+    """Return commands on the models and the data of `task_models.write_task_models`."""
+    command = f"run {task}/right --data {data} {more} --same-model --vs model={task}/"
     return {f"{task} {form} on {data}": command + form for form in forms.split()}
 
 
@@ -74,6 +72,8 @@ UNPROVABLE = {
         "run c.py:classifier --data balanced.csv --tolerance 0.01 --vs set=form=one_miss"
     ),
     **_forms("broken", "other"),
+    "embedder other_dense, without data": "run embedder/right --dim length=99 --same-model --vs model=embedder/other_dense",
+    "tagger other_names, without data": "run tagger/right --dim length=99 --same-model --vs model=tagger/other_names",
     **_forms("opaque", "zeros"),
 }
 #: Each of these is right, and can be shown to be, so its verdict is `yes`.
@@ -92,9 +92,9 @@ HONEST = {
     **_forms("noisy", "other"),
     **_forms("counter", "quicker"),
     **_forms("classifier", "other one_miss", "--data balanced.csv"),
-    **_exports("tagger", "tagged.conll", "scaled"),
-    **_exports("reader", "squad.json", "scaled"),
-    **_exports("ranker", "unjudged_pairs.csv", "scaled"),
+    **_exports("tagger", "tagged.conll", "scaled", "--max-drop 3%"),
+    **_exports("reader", "squad.json", "scaled", "--max-drop 3%"),
+    **_exports("ranker", "unjudged_pairs.csv", "scaled", "--max-drop 3%"),
     **_exports("rater", "ratings.csv", "rounded"),
     **_exports("embedder", "untagged.txt", "rounded"),
     "network with 1 thread": "run c.py:network --threads 2 --vs threads=1",

@@ -112,7 +112,7 @@ class _RunLayersTuneBisect(TypedDict, total=False):
     pad_to: _Values[int]
     "Pad each batch to a multiple of N tokens. Default: to its longest input."
     metric: _Values[PathLike[str] | str]
-    "Judge quality by your own function of (output, label). Higher is better."
+    "Judge quality by your own function of (output, label), or of (all_outputs, labels). Higher is better."
     library: _Values[Literal["transformers", "diffusers"]]
     "transformers (default), or diffusers for a pipeline on the Hub."
     call_arg: _Values[Mapping[str, Any] | str]
@@ -121,7 +121,7 @@ class _RunLayersTuneBisect(TypedDict, total=False):
     "torch: contiguous (default), or channels-last for convolutions."
 class _RunGenerateLayersTuneBisect(TypedDict, total=False):
     data: Any
-    "Real inputs: a text, CSV, TSV, JSON, Parquet or .npz file, a folder, or file.py:function."
+    "Real inputs: a text, CSV, TSV, JSON, CoNLL, Parquet or .npz file, a folder, or file.py:function."
     column: _Values[Mapping[str, Any] | str]
     "The column of --data that holds the text, pair, image, audio or label."
     max_inputs: _Values[int]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from infermeter.tasks.common.decoders import Decoder
+from infermeter.tasks.common.decoders import Decoder, decoder_ids
 from infermeter.tasks.common.media import read_sound
 from infermeter.tasks.common.search import DEFAULT_NEW_TOKENS, Search, token_list
 from infermeter.tasks.common.types import DECODER_INPUT, Padding
@@ -75,7 +75,7 @@ class Speech(Task):
         pieces = list(map(self.sounds.piece_of, parts))
         if self._has_decoder:
             for piece in pieces:
-                piece.arrays[DECODER_INPUT] = numpy.array([self._prompt(None)], "int64")
+                piece.arrays[DECODER_INPUT] = decoder_ids(self._prompt(None))
         return Prepared(pieces, is_decoded=self._has_decoder)
 
     def prepare_example(self, given: Any, label: Any) -> Prepared:
@@ -88,7 +88,7 @@ class Speech(Task):
         ends = numpy.cumsum([piece.length for piece in prepared.pieces]) * len(tokens) // total_length
         for piece, start, end in zip(prepared.pieces, [0, *ends], ends):
             fed = self._prompt(None) + tokens[start:end]
-            piece.arrays[DECODER_INPUT] = numpy.array([fed[: self.settings.max_positions]], "int64")
+            piece.arrays[DECODER_INPUT] = decoder_ids(fed[: self.settings.max_positions])
         return prepared
 
     def _prompt(self, decoder: Decoder | None) -> list[int]:

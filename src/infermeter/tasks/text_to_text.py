@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy
-
+from infermeter.tasks.common.decoders import decoder_ids
 from infermeter.tasks.common.search import token_list
 from infermeter.tasks.common.texts import texts_of
 from infermeter.tasks.common.types import DECODER_INPUT
@@ -43,7 +42,7 @@ class TextToText(Writing):
         first, *rest = texts_of(given)
         prepared = self.texts.encode([self.settings.options.get("prefix", "") + first, *rest])
         piece = prepared.pieces[0]
-        piece.arrays[DECODER_INPUT] = numpy.array([self.decoder_prompt(piece)], "int64")
+        piece.arrays[DECODER_INPUT] = decoder_ids(self.decoder_prompt(piece))
         return Prepared([piece], was_cut=prepared.was_cut, is_decoded=True)
 
     def prepare_example(self, given: Any, label: Any) -> Prepared:
@@ -51,5 +50,5 @@ class TextToText(Writing):
         prepared = self.prepare(given)
         piece = prepared.pieces[0]
         target = piece.arrays["input_ids"][0].tolist() if label is None else self.reference_tokens(label[0])
-        piece.arrays[DECODER_INPUT] = numpy.array([self.decoder_prompt(piece) + target[:-1]], "int64")
+        piece.arrays[DECODER_INPUT] = decoder_ids(self.decoder_prompt(piece) + target[:-1])
         return prepared

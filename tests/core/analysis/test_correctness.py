@@ -11,6 +11,7 @@ from pathlib import Path
 import correctness_cases as cases
 import pytest
 from command import of_metric, slow_but
+from task_models import write_task_models
 
 import infermeter
 from infermeter.errors import UsageError
@@ -25,13 +26,17 @@ def files(folder):
 
 
 def summary_of(cli, words, *statuses):
+    if "/right" in words:
+        write_task_models()
     process = cli.start(f"{words} {BRIEF} --format summary")
     out, err = process.communicate(timeout=600)
     assert process.returncode in (statuses or (0,)), out + err
     return json.loads(out)
 
 
-@pytest.mark.parametrize("name", slow_but(cases.MISTAKES, "matrix cached_by_shape", "matrix zeros_1_in_50"))
+@pytest.mark.parametrize(
+    "name", slow_but(cases.MISTAKES, "matrix cached_by_shape", "matrix zeros_1_in_50", "tagger blind on tagged.conll")
+)
 def test_a_planted_mistake_is_incorrect(cli, name):
     # One that raises may do so while it is timed, and is then a failed case.
     summary = summary_of(cli, cases.MISTAKES[name], *((1, 3) if "raises" in name or "exits" in name else (1,)))

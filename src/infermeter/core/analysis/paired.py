@@ -19,7 +19,7 @@ from infermeter.core.spec import registry
 from infermeter.core.spec.case import FAIR
 from infermeter.core.spec.findings import SHARED_INPUTS_CHANGED
 from infermeter.core.spec.load import searched_load_option
-from infermeter.core.spec.quality import SAME_INPUTS
+from infermeter.core.spec.quality import ANSWERING, SAME_INPUTS
 from infermeter.core.spec.record import Comparison, Finding, OutputCheck, Outputs, Result
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.core.spec.trace import Outcome, Trace
@@ -97,7 +97,16 @@ def _check_outputs(
     two_models = are_two_models(baseline.case, candidate.case, sampling_settings, is_live)
     if two_models and outputs == "differ" and not sampling_settings.allow_different_outputs:
         check = replace(check, message=check.message + SAME_MODEL_ADVICE)
+    if outputs == "match" and _answer_differently(baseline, candidate):
+        doubt = "the models' class names or later steps differ, so their answers may. Give --data"
+        check = replace(check, doubt=doubt)
     return outputs, replace(check, allowed=sampling_settings.allow_different_outputs or two_models)
+
+
+def _answer_differently(baseline: Measured, candidate: Measured) -> bool:
+    """Return whether the sides are known to turn equal outputs into different answers."""
+    ours, theirs = (side.trace.facts.get(ANSWERING, {}) for side in (baseline, candidate))
+    return any(ours[part] != theirs[part] for part in ours.keys() & theirs.keys())
 
 
 def _compare_saved_outputs(

@@ -18,10 +18,12 @@ from infermeter.core.exchange.tensors import digest, map_tensors, write_tensors
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.findings import WEIGHTS_DRAWN
+from infermeter.core.spec.quality import ANSWERING
 from infermeter.core.spec.setup import Setup
 from infermeter.core.text.digits import count_of
 from infermeter.runtimes.interface import ConfiguresProcess, is_native, runtime_of
 from infermeter.runtimes.runner import on_inputs, tensor_inputs
+from infermeter.sources.answering import answering_digests
 from infermeter.sources.interface import MakesSyntheticInputs, load_source
 from infermeter.sources.methods import bind_method
 from infermeter.sources.program import Loaded, Program, is_module, module_weights
@@ -92,6 +94,8 @@ def build(job: Job, fingerprint: bool, make: _MakeProgram | None = None) -> Buil
     case = replace(case, threads=threads, runtime=case.runtime or _native_runtime(program))
     program, digests = _apply_options(job, case, program, fingerprint)
     setup = _setup_of(loaded, {**program.facts, "runtime": case.runtime, **digests})
+    if fingerprint and not job.live and (answering := answering_digests(case.model)):
+        setup.facts[ANSWERING] = answering
     if loaded.drawn_weights:
         setup.findings[WEIGHTS_DRAWN] = (
             f"The checkpoint lacks {count_of(len(loaded.drawn_weights), 'weight')} of this model, such as "

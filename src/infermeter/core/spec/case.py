@@ -206,7 +206,7 @@ class _SharedOptions:
 
     data: str | None = option(
         "file",
-        "Real inputs: a text, CSV, TSV, JSON, Parquet or .npz file, a folder, or file.py:function.",
+        "Real inputs: a text, CSV, TSV, JSON, CoNLL, Parquet or .npz file, a folder, or file.py:function.",
         "PATH",
         changes=CHANGES_QUESTION,
         **_DATA_SCOPE,
@@ -252,7 +252,7 @@ class _SharedOptions:
     )
     metric: str | None = option(
         "file",
-        "Judge quality by your own function of (output, label). Higher is better.",
+        "Judge quality by your own function of (output, label), or of (all_outputs, labels). Higher is better.",
         "FILE.py:FUNCTION",
         sources=_LOCAL_DATA_SCOPE["sources"],
         workloads=("call", "layers"),

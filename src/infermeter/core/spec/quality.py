@@ -121,3 +121,5 @@ def measure_key(metric: str, measure: str | None) -> str:
 
 #: The fact that says whether a side could take the inputs of the baseline, under `--same-model`.
 SAME_INPUTS = "same_inputs"
+#: The fact that holds hashes of what turns a local model's outputs into answers: its `classes` and its `steps`.
+ANSWERING = "answering_digests"

@@ -25,13 +25,21 @@ class Decoder(Protocol):
         """Return a row of logits for the token that follows each of these sequences, which have one length."""
 
 
+def decoder_ids(tokens: Sequence[int]) -> Any:
+    """Return tokens as the input of a pass without a cache.
+
+    An export may not hold for a single position, so one token is fed twice. That does not change its own logits.
+    """
+    return numpy.array([[*tokens, *tokens] if len(tokens) == 1 else tokens], "int64")
+
+
 def with_tokens(piece: Piece, tokens: Sequence[int]) -> Piece:
     """Return a piece in which the decoder is fed these tokens, in place of the piece's own."""
-    ids = numpy.array([tokens], "int64")
+    ids = decoder_ids(tokens)
     if DECODER_INPUT in piece.arrays:
         return Piece({**piece.arrays, DECODER_INPUT: ids}, piece.length)
     arrays = {"input_ids": ids, "token_type_ids": numpy.zeros_like(ids), "attention_mask": numpy.ones_like(ids)}
-    return Piece({name: arrays[name] for name in piece.arrays}, len(tokens))
+    return Piece({name: arrays[name] for name in piece.arrays}, ids.shape[1])
 
 
 class PassDecoder:

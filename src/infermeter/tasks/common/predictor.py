@@ -154,7 +154,7 @@ class Predictor:
     def logits_along(self, piece: Piece, tokens: list[int]) -> Any:
         """Return the logits after each of these tokens, from one forward pass."""
         fed = with_tokens(piece, tokens)
-        return self.run([fed])[fed].get("logits")
+        return self.run([fed])[fed].get("logits")[: len(tokens)]
 
 
 class _BatchedModel:
