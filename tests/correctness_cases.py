@@ -72,8 +72,12 @@ UNPROVABLE = {
         "run c.py:classifier --data balanced.csv --tolerance 0.01 --vs set=form=one_miss"
     ),
     **_forms("broken", "other"),
-    "embedder other_dense, without data": "run embedder/right --dim length=99 --same-model --vs model=embedder/other_dense",
-    "tagger other_names, without data": "run tagger/right --dim length=99 --same-model --vs model=tagger/other_names",
+    **{
+        f"{task} {form}, without data": (
+            f"run {task}/right/model.onnx --dim length=99 --same-model --vs model={task}/{form}/model.onnx"
+        )
+        for task, form in (("embedder", "other_dense"), ("tagger", "other_names"))
+    },
     **_forms("opaque", "zeros"),
 }
 #: Each of these is right, and can be shown to be, so its verdict is `yes`.
