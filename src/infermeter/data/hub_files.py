@@ -190,7 +190,7 @@ def _set_up_generation(case: Case, architecture: Architecture, settings: Setting
         stored = files.optional_json(architecture.location, "generation_config.json") or whole_config
         # T5's config says how it summarises, which `--task summarization` asks for.
         for_task = (whole_config.get("task_specific_params") or {}).get(case.task) or {}
-        settings.options["prefix"] = for_task.get("prefix") or whole_config.get("prefix") or ""
+        settings.options["prefix"] = for_task.get("prefix", "")
     special_tokens = {name: getattr(config, name, None) for name in ("decoder_start_token_id", "eos_token_id")}
     for source in (special_tokens, stored, for_task):
         for name in (*search.KNOWN, *_OTHER_GENERATION_KEYS):

@@ -164,17 +164,16 @@ class Scores:
                 own.baseline, own.candidate, own.resampled_drops, count, own.changed, scale, False, distinct_share
             )
         if measure not in self._resampled:
-            from infermeter.core.stats.set_measures import resample  # It needs NumPy, which showing a record does not.
+            from infermeter.core.stats import set_measures  # It needs NumPy, which showing a record does not.
 
             declaration = MEASURES[measure]
             ours, theirs = self.statistics[measure]
-            baseline, candidate, drops = resample(declaration.formula, ours, theirs)
+            baseline, candidate, drops = set_measures.resample(declaration.formula, ours, theirs)
             self._resampled[measure] = Resampled(
                 baseline,
                 candidate,
                 drops,
-                # A sentence without any entity, for one, says nothing about F1.
-                count=sum(any(our_numbers) or any(their_numbers) for our_numbers, their_numbers in zip(ours, theirs)),
+                count=set_measures.effective_count(declaration.formula, ours, theirs),
                 changed=sum(our_numbers != their_numbers for our_numbers, their_numbers in zip(ours, theirs)),
                 full_loss=max(baseline, candidate, 0.0) or 1.0,
                 one_way=declaration.relative,

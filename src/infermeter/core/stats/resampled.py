@@ -17,7 +17,7 @@ class Resampled:
     baseline: float
     candidate: float
     resampled_drops: Sequence[float]
-    #: How many inputs bear on the measure, and on how many of them the sides differ.
+    #: How many inputs of equal size the set is worth, and on how many inputs the sides differ.
     count: int
     changed: int
     #: What the measure would lose if every input went quite wrong.

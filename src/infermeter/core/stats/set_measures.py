@@ -114,6 +114,20 @@ FORMULAS: dict[str, Callable[[_Statistics, Any], Any]] = {
 }
 
 
+def effective_count(formula: str, baseline: _Statistics, candidate: _Statistics) -> int:
+    """Return how many inputs of equal size would say as much as these, by Kish's formula.
+
+    A sentence with many entities weighs more in F1 than one with few, and a sentence without any says nothing.
+    """
+    if formula == "map":
+        sizes = numpy.array([sum(score < 0 for score in numbers[1::4]) for numbers in baseline], "float64")
+    elif formula in ("ratio", "chrf"):  # The second number is the size of the truth, with or without the answer.
+        sizes = numpy.array([max(ours[1], theirs[1]) for ours, theirs in zip(baseline, candidate)])
+    else:
+        return len(baseline)
+    return round(sizes.sum() ** 2 / (sizes**2).sum()) if sizes.any() else 0
+
+
 def resample(formula: str, baseline: _Statistics, candidate: _Statistics) -> tuple[float, float, list[float]]:
     """Return each side's score, and the drop on many sets of inputs that are drawn alike for both sides."""
     score = FORMULAS[formula]
