@@ -29,7 +29,9 @@ CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TAGGER, LANGUAGE_MODEL = "dslim/bert-base-NER", "HuggingFaceTB/SmolLM2-135M-Instruct"
 INT8, WEIGHTS = "runtime=onnxruntime quantize=dynamic-int8", "quantize=weight-int8"
 BRIEF = {"iterations": 3, "warmup": 1, "threads": 1, "all_inputs": True}
-TRIALS, SLOW_TRIALS = 1000, 200
+TRIALS = 1000
+#: These scenarios take longer.
+FEWER_TRIALS = {"mAP": 100, "chrF": 400, "correlation": 400, "whole set": 400}
 
 
 def sentences():
@@ -76,7 +78,7 @@ def judged(model, side, command=infermeter.run, **options):
 def error_rates():
     """The share of wrong verdicts, with early stopping, for three sizes of data."""
     for name, scenario in SCENARIOS.items():
-        trials = SLOW_TRIALS if "mAP" in name else TRIALS
+        trials = next((count for word, count in FEWER_TRIALS.items() if word in name), TRIALS)
         shares = (share_called(scenario, inputs, trials)[scenario.wrong] for inputs in (100, 400, 1600))
         yield f"{name}: called {scenario.wrong}", " | ".join(f"{each:.1%}" for each in shares)
 
@@ -133,7 +135,7 @@ def cost():
     QualityPass.run, texts = timed_run, sentences()[0]
     classifiers = of_torch("AutoModelForSequenceClassification", CLASSIFIER), session_of(CLASSIFIER, data=texts)
     language_models = [of_torch("AutoModelForCausalLM", LANGUAGE_MODEL, each) for each in (False, True)]
-    tagged = tagged_sentences(500)
+    tagged = tagged_sentences(300)
     taggers = of_torch("AutoModelForTokenClassification", TAGGER), session_of(TAGGER, data=tagged)
     for name, side, data, models in (
         (CLASSIFIER, INT8, texts, classifiers),

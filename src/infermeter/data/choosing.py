@@ -72,7 +72,7 @@ def open_data(
             return
         task_class = task_class_of(source, case, files)
         if _may_be_grouped(task_class, case):
-            queries = read_queries(*reading)
+            queries = read_queries(*reading, must_repeat=task_class is not Reranking)
             if queries:
                 sample = stack.enter_context(closing(queries))
                 task_class = Reranking

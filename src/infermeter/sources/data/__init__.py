@@ -37,11 +37,16 @@ def read_sample(data: str, columns: Mapping[str, str], max_rows: int | None, see
     return sample
 
 
-def read_queries(data: str, columns: Mapping[str, str], max_rows: int | None, seed: int, spill: Path) -> Sample | None:
-    """Return a sample of whole queries from data that has a row for each passage, or None for any other data."""
+def read_queries(
+    data: str, columns: Mapping[str, str], max_rows: int | None, seed: int, spill: Path, must_repeat: bool = True
+) -> Sample | None:
+    """Return a sample of whole queries from data that has a row for each passage, or None for any other data.
+
+    With `must_repeat`, pairs whose first texts hardly repeat are such other data.
+    """
     max_queries = max_rows or DEFAULT_MAX_ROWS
     rows = _rows(data, columns, max(max_queries, queries.MAX_PASSAGES), seed)
-    grouped = queries.group_by_query(rows, columns, max_queries, seed)
+    grouped = queries.group_by_query(rows, columns, max_queries, seed, must_repeat)
     return Sample(Path(data).absolute(), grouped, max_queries, seed, spill) if grouped else None
 
 

@@ -59,11 +59,13 @@ def _text_of(passage: Any) -> Any:
     return next((passage[key] for key in _TEXT_KEYS if key in passage), None)
 
 
-def group_by_query(rows: Iterable[Row], columns: Mapping[str, str], max_queries: int, seed: int) -> list[Row]:
+def group_by_query(
+    rows: Iterable[Row], columns: Mapping[str, str], max_queries: int, seed: int, must_repeat: bool
+) -> list[Row]:
     """Return a row for each of a seeded sample of queries, from rows that each hold a query and one passage.
 
-    The list is empty for rows of another kind, and where queries hardly repeat. The queries with the lowest hashes are
-    kept, so each is sampled with all of its passages wherever those lie in the file.
+    The list is empty for rows of another kind, and with `must_repeat` where queries hardly repeat. The queries with the
+    lowest hashes are kept, so each is sampled with all of its passages wherever those lie in the file.
     """
     groups: dict[int, list[Row]] = {}
     highest_first: list[int] = []
@@ -87,7 +89,7 @@ def group_by_query(rows: Iterable[Row], columns: Mapping[str, str], max_queries:
             hash_limit = -heapq.heappop(highest_first)
             passage_count -= len(groups.pop(hash_limit))
     distinct_pairs = sum(len({_cell(row.item, roles["pair"]) for row in group}) for group in groups.values())
-    if distinct_pairs < _MIN_PASSAGES_PER_QUERY * len(groups):
+    if must_repeat and distinct_pairs < _MIN_PASSAGES_PER_QUERY * len(groups):
         return []
     return [_merged(group, roles) for group in groups.values()]
 
