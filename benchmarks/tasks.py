@@ -107,7 +107,7 @@ def regression():
 
     with open(TASK_DATA / "stsb-en-dev.csv", newline="") as file:
         rows = random.Random(0).sample(list(csv.reader(file)), 150)
-    values = CrossEncoder(models.REGRESSOR).predict([row[:2] for row in rows], activation_fn=torch.nn.Identity())
+    values = CrossEncoder(models.REGRESSOR).predict([row[:2] for row in rows])
     correlation = pearsonr([float(row[2]) for row in rows], values.astype("float64")).statistic
     data = [dict(zip(("sentence1", "sentence2", "score"), row)) for row in rows]
     yield from compare(models.REGRESSOR, data, {"correlation": correlation}, noise=0.4)

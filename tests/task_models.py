@@ -120,7 +120,13 @@ def _scorers(generator):
     }
     for task, tables in forms.items():
         for form, table in tables.items():
-            _write_model(f"{task}/{form}", "BertForSequenceClassification", {"logits": (table, "ReduceSum")}, ["score"])
+            _write_model(
+                f"{task}/{form}",
+                "BertForSequenceClassification",
+                {"logits": (table, "ReduceSum")},
+                ["score"],
+                problem_type="regression",
+            )
     pairs = [
         (f"query {query}", " ".join([*generator.choices(FILLERS, k=5), "w0" if place else "good"]), int(place == 0))
         for query in range(120)

@@ -109,6 +109,8 @@ def test_the_data_shows_whether_one_score_ranks_regresses_or_classifies():
     assert task_of({"query": WORDS[n % 3], "passage": text} for n, text in enumerate(TEXTS)) == ("reranking", 3)
     assert task_of([{"query": "w1", "positive": TEXTS[:1], "negative": TEXTS[1:]}]) == ("reranking", 1)
     assert task_of({"text": text, "pair": word, "score": 0.5} for word, text in zip(WORDS, TEXTS)) == ("regression", 30)
+    rated = ({"sentence1": WORDS[n % 3], "sentence2": text, "score": 0.5} for n, text in enumerate(TEXTS))
+    assert task_of(rated) == ("regression", 30)
     assert task_of({"text": text, "label": n % 2} for n, text in enumerate(TEXTS)) == ("raw-outputs", 30)
 
 
@@ -270,3 +272,13 @@ def test_transcripts():
     found = judge("clips")
     assert found.levels("wer") == pytest.approx([0, errors / words])
     assert errors
+
+
+def test_columns_that_only_some_tasks_read():
+    two_models("llama", "LlamaForCausalLM", tokenizer())
+    document = {"text": "w1 w2", "messages": 7, "query": "w3", "summary": "w4", "my card 4111": 0}
+    facts = prepare("a", data=write([document])).setup.facts[DATA]
+    assert (facts["columns"], facts["unused_columns"]) == ({"text": "text"}, ["messages", "query", "summary", "..."])
+    two_models("bert", "BertForTokenClassification", tokenizer(), id2label=TAGS)
+    tagged = write([{"text": "w1, w2", "tokens": ["w1", ",", "w2"], "ner_tags": [0, 0, 1]}], "tagged.jsonl")
+    assert prepare("b", data=tagged).setup.facts[DATA]["columns"] == {"text": "tokens", "label": "ner_tags"}

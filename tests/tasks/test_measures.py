@@ -14,6 +14,7 @@ from infermeter.core.analysis.quality import Scores, quality_of
 from infermeter.core.spec.messages import Scored
 from infermeter.core.spec.settings import Rules
 from infermeter.core.stats import set_measures
+from infermeter.tasks.common.predictions import Predictions
 from infermeter.tasks.detection import Detection
 from infermeter.tasks.entities import Entities, entity_spans
 from infermeter.tasks.interface import BadInput, Reply, Settings
@@ -155,6 +156,50 @@ def test_relevance_that_says_nothing_cannot_hide_a_loss():
     pairs = [(ranking([4, 3, 2, 1], label), ranking([1, 2, 3, 4], label)) for label in labels]
     found, codes = quality(task_of(Reranking), pairs)
     assert (found.verdict, codes) == ("lost", {"labels_doubted"})
+
+
+def test_an_order_is_lost_though_all_passages_are_about_as_relevant():
+    label = [0.82, 0.8, 0.75, 0.7]
+    assert (
+        quality(task_of(Reranking), [(ranking([4, 3, 2, 1], label), ranking([0] * 4, label))] * 400)[0].verdict
+        == "lost"
+    )
+
+
+def test_queries_with_one_passage_count_for_nothing():
+    single, several = ranking([1], [1]), ranking([3, 2, 1], [1, 0, 0])
+    found, _ = quality(task_of(Reranking), [(single, single)] * 600 + [(several, several)] * 40)
+    assert (found.metric, found.verdict) == ("ndcg", "inconclusive")
+
+
+def test_a_model_that_rambles_gains_chrf_and_is_lost():
+    reference = "the small dog ran over the old bridge into town"
+    evidence = {"predictions": Predictions.of([0], 0, numpy.zeros((1, 4)), None)}
+    ours, theirs = (Reply(text, [reference], evidence) for text in ("the small dog", f"{reference}, and " * 8))
+    found, _ = quality(task_of(TextToText), [(ours, theirs)] * 60)
+    assert found.details["chrf"]["drop"] < 0
+    assert found.verdict == "lost"
+
+
+def test_labels_that_could_mean_two_things():
+    with pytest.raises(BadInput, match="thousands or decimals"):
+        task_of(Regression).read_label("1,200", None)
+    assert task_of(Regression).read_label("0,125", None) == 0.125
+    for labels, meant in (([[0, 1], [1]], {"cat", "dog"}), ([[0, 1], [1, 1]], {"dog"})):
+        task = task_of(MultiLabel, ["cat", "dog"])
+        task.study_labels(iter(labels))
+        assert task.read_label([0, 1], None) == meant
+
+
+def test_spaces_part_words_where_the_tokenizer_does_not():
+    import tokenizers
+
+    pieces = [(piece, -1.0) for piece in ("<unk>", "▁hi", "▁a", "da", "▁in", "▁oslo")]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(pieces, 0))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(split=False)
+    tokenizer.save("tokenizer.json")
+    sentence = task_of(Entities).prepare("hi ada in oslo").context
+    assert [sentence.text[word.start : word.end] for word in sentence.words] == ["hi", "ada", "in", "oslo"]
 
 
 def test_chrf_is_sacrebleus():

@@ -74,7 +74,7 @@ def test_multi_label():
 def test_regression():
     pairs = [("A man plays a flute.", "A man is playing a flute."), ("A cat sleeps.", "The market fell.")]
     rows = [{"text": first, "text_pair": second} for first, second in pairs]
-    pipeline = transformers.pipeline("text-classification", models.REGRESSOR, function_to_apply="none")
+    pipeline = transformers.pipeline("text-classification", models.REGRESSOR)
     assert both_answers(models.REGRESSOR, pairs, rows) == [about([found["score"] for found in pipeline(rows)])] * 2
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,17 @@ from infermeter.data.export_files import declared_inputs, write_export_files
 from infermeter.data.model_files import ModelFiles
 from infermeter.data.rows import RowReader
 from infermeter.data.user_metric import UserMetric
+from infermeter.errors import UsageError
 from infermeter.sources.data import read_queries, read_sample
 from infermeter.sources.data.sample import Sample
 from infermeter.sources.program import Program, is_module
 from infermeter.tasks.classification import Classification
-from infermeter.tasks.common.class_names import label_number, whole_number
-from infermeter.tasks.common.writing import Writing
+from infermeter.tasks.common.class_names import label_number
 from infermeter.tasks.detection import Detection
-from infermeter.tasks.embeddings import Embeddings
+from infermeter.tasks.embeddings import Embeddings, read_json
 from infermeter.tasks.entities import Entities
 from infermeter.tasks.fill_mask import FillMask
-from infermeter.tasks.interface import BadInput, Task
+from infermeter.tasks.interface import Task
 from infermeter.tasks.multi_label import MultiLabel
 from infermeter.tasks.question_answering import WINDOW_TOKENS, QuestionAnswering
 from infermeter.tasks.raw_outputs import RawOutputs
@@ -79,11 +79,7 @@ def open_data(
         encoder = _encoder(task_class, case, files, sample)
         if task_class in (Regression, Classification):
             encoder = _encoder(_refine_classifier(task_class, case, files, sample), case, files, sample)
-        if task_class is QuestionAnswering:
-            files.settings.options["may_abstain"] = _has_unanswerable_questions(sample, encoder)
-        if issubclass(task_class, Writing):  # One reference may well be a year, but all of them are not numbers.
-            labels = filter(is_label, _labels(sample, encoder))
-            files.settings.options["ignores_labels"] = all(whole_number(label) is not None for label in labels)
+        encoder.task.study_labels(label if is_label(label) else "" for label in _labels(sample, encoder))
         yield sample, encoder
 
 
@@ -145,9 +141,18 @@ def make_task(task_class: type[Task], case: Case, files: ModelFiles) -> Task:
     settings = files.settings
     if issubclass(task_class, QuestionAnswering) and not case.seq:
         settings.max_tokens = min(WINDOW_TOKENS, settings.max_tokens or WINDOW_TOKENS)
+    if task_class in (Regression, Reranking) and len(settings.labels) == 1:
+        settings.options["applies_sigmoid"] = _applies_sigmoid(read_json(files.folder / "config.json"))
     if case.metric and task_class.writes_text:
         settings.options["always_writes"] = UserMetric(case.metric).takes_answers
     return task_class(files.folder, settings)
+
+
+def _applies_sigmoid(config: dict[str, Any]) -> bool:
+    """Return whether a model with one output gives its sigmoid. Its libraries do so unless its config says not to."""
+    activation = config.get("sentence_transformers", {}).get("activation_fn")
+    activation = activation or config.get("sbert_ce_default_activation_function") or config.get("function_to_apply")
+    return "sigmoid" in activation.lower() if activation else config.get("problem_type") != "regression"
 
 
 def _encoder(task_class: type[Task], case: Case, files: ModelFiles, sample: Sample) -> TaskEncoder:
@@ -170,7 +175,9 @@ def _may_be_grouped(task_class: type[Task], case: Case) -> bool:
     """Return whether rows that share a query are to be one input. A metric of raw outputs scores single pairs."""
     if task_class is Reranking:
         return True
-    return task_class is Regression and not (case.metric and not UserMetric(case.metric).takes_answers)
+    if task_class is not Regression or case.task == "regression":
+        return False
+    return not case.metric or UserMetric(case.metric).takes_answers
 
 
 def _refine_classifier(task_class: type[Task], case: Case, files: ModelFiles, sample: Sample) -> type[Task]:
@@ -178,8 +185,9 @@ def _refine_classifier(task_class: type[Task], case: Case, files: ModelFiles, sa
     if files.settings.reads == "text" and len(files.settings.labels) <= 2:
         as_queries = _encoder(Reranking, case, files, sample)
         inputs = (split_row(sample, as_queries, row)[0] for row in islice(sample, _ROWS_TO_LOOK_AT))
-        if all(map(_is_query_with_passages, inputs)):
-            return Reranking
+        with suppress(UsageError):  # The rows are of another kind.
+            if all(map(_is_query_with_passages, inputs)):
+                return Reranking
     if task_class is Regression:
         labels = [label for label in _labels(sample, _encoder(Regression, case, files, sample)) if is_label(label)]
         if labels and all(label_number(label) in (0, 1) for label in labels):
@@ -195,12 +203,3 @@ def _is_query_with_passages(given: Any) -> bool:
 def _labels(sample: Sample, encoder: Encoder) -> Iterator[Any]:
     """Yield each row's label as the user gave it."""
     return (split_row(sample, encoder, row)[1] for row in sample)
-
-
-def _has_unanswerable_questions(sample: Sample, encoder: Encoder) -> bool:
-    """Return whether some questions have an answer and others have none, as in SQuAD 2.0."""
-    try:
-        labels = (encoder.task.read_label("" if label is None else label, None) for label in _labels(sample, encoder))
-        return len({answers == [""] for answers in labels}) == 2
-    except BadInput:  # Preparing that row reports it.
-        return False

@@ -11,7 +11,7 @@ from typing import Any
 
 from infermeter.core.exchange.tensors import is_tensor
 from infermeter.errors import UsageError, suggestion
-from infermeter.sources.data.roles import ROLES, roles_of
+from infermeter.sources.data.roles import ROLES, is_plain_name, roles_of
 from infermeter.tasks.common.class_names import ClassNames, whole_number
 from infermeter.tasks.interface import LABEL_COLUMNS, Task
 from infermeter.tasks.text_generation import is_conversation
@@ -33,7 +33,8 @@ class Columns:
             return
         self.used.update({role: str(name) for role, name in used.items()})
         unused = [str(name) for name in names if name not in used.values() and name not in ("", "folder")]
-        self.unused.extend(unused[:_MAX_UNUSED_COLUMNS])
+        # These are stored. In a table without a header, a name could be somebody's text.
+        self.unused.extend(name if is_plain_name(name) else "..." for name in unused[:_MAX_UNUSED_COLUMNS])
 
 
 def plain(value: Any) -> Any:
@@ -94,7 +95,7 @@ class RowReader:
         """Return the parts of the input, and the label, of a row whose cells have names."""
         header = tuple(item)
         if header not in self._roles_by_header:
-            self._roles_by_header[header] = roles_of(header, self._named_columns, self._role, self._label_columns)
+            self._roles_by_header[header] = self._roles_of(item)
         roles = dict(self._roles_by_header[header])
         if "label" not in self._named_columns and "label" not in roles:
             cells = self._task.label_in_columns(item)
@@ -106,6 +107,18 @@ class RowReader:
         self.columns.note(roles, item)
         parts = [item[roles[role]] for role in (self._role, "pair") if role in roles]
         return parts, item[roles["label"]] if "label" in roles else None
+
+    def _roles_of(self, item: Mapping[str, Any]) -> dict[str, str]:
+        """Return which of a row's columns holds the input, the other text of a pair, and the label."""
+        columns = dict(self._named_columns)
+        preferred = self._task.input_column(item)
+        if preferred:
+            columns.setdefault(self._role, preferred)
+        roles = roles_of(item, columns, self._role, self._label_columns, self._task.ranks)
+        is_users_choice = self.has_metric or {self._role, "label"} & self._named_columns.keys()
+        if not is_users_choice and not self._task.expects_label_beside(str(roles[self._role])):
+            roles.pop("label", None)
+        return roles
 
     def _in_order(self, item: Any) -> tuple[list[Any], Any]:
         """Return the parts of the input, and the label, of a row whose cells have no names."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -101,6 +101,10 @@ class Entities(Task):
         pre_tokenizer = self.texts.fast.pre_tokenizer
         return pre_tokenizer is not None and b"ByteLevel" in pre_tokenizer.__getstate__()
 
+    def input_column(self, row: Mapping[str, Any]) -> str | None:
+        """Return the column of words, which the tags belong to, where a row has the whole text too."""
+        return next((name for name in ("tokens", "words") if isinstance(row.get(name), list)), None)
+
     def prepare_example(self, given: Any, label: Any) -> Prepared:
         """Prepare an input. A text that has a tag for each word is split at its spaces."""
         return self.prepare(given.split() if label is not None and isinstance(given, str) else given)
@@ -114,8 +118,11 @@ class Entities(Task):
         overlap = int((self.settings.max_tokens or 0) * _OVERLAP_SHARE)
         windows = self.texts.windows(fed, overlap=overlap, is_words=is_words)
         text = " ".join(given) if is_words else given
-        spans = dict(enumerate(_word_spans(given))) if is_words else _spans_in_text(text, windows)
-        words = [_Word(*spans[number], *place) for number, place in sorted(_first_tokens(windows).items())]
+        word_numbers = [encoding.word_ids for encoding in windows] if is_words else _word_numbers(text, windows)
+        spans = dict(enumerate(_word_spans(given))) if is_words else _spans_in_text(text, windows, word_numbers)
+        words = [
+            _Word(*spans[number], *place) for number, place in sorted(_first_tokens(windows, word_numbers).items())
+        ]
         return Prepared(list(map(self.texts.piece_of, windows)), _Sentence(text, words))
 
     def read_label(self, label: Any, given: Any) -> list[dict[str, Any]]:
@@ -185,12 +192,31 @@ class Entities(Task):
         return ", ".join(f"{entity['word']} ({entity['entity_group']})" for entity in answer) or "none"
 
 
-def _first_tokens(windows: list[Any]) -> dict[int, tuple[int, int]]:
+def _word_numbers(text: str, windows: list[Any]) -> list[list[int | None]]:
+    """Return the number of the word that each token of each window belongs to, or None for a special token.
+
+    Some tokenizers take a whole text for one word, so a space begins a new word too.
+    """
+    tokens = {
+        token for encoding in windows for token in zip(encoding.word_ids, encoding.offsets) if token[0] is not None
+    }
+    numbers = {}
+    number, last_word, last_end = -1, None, 0
+    for word, (start, end) in sorted(tokens):
+        follows_space = any(letter.isspace() for letter in text[last_end : start + 1])
+        if word != last_word or follows_space:
+            number += 1
+        numbers[word, (start, end)] = number
+        last_word, last_end = word, end
+    return [list(map(numbers.get, zip(encoding.word_ids, encoding.offsets))) for encoding in windows]
+
+
+def _first_tokens(windows: list[Any], word_numbers: list[list[int | None]]) -> dict[int, tuple[int, int]]:
     """Map each word's number to the window and the position of its first token, where that is furthest from an edge."""
     ranks: dict[int, tuple[int, int]] = {}
     places = {}
-    for window, encoding in enumerate(windows):
-        word_ids, offsets = encoding.word_ids, encoding.offsets
+    for window, (encoding, word_ids) in enumerate(zip(windows, word_numbers)):
+        offsets = encoding.offsets
         for token, word in enumerate(word_ids):
             if word is None or (token and word_ids[token - 1] == word):
                 continue
@@ -202,11 +228,11 @@ def _first_tokens(windows: list[Any]) -> dict[int, tuple[int, int]]:
     return places
 
 
-def _spans_in_text(text: str, windows: list[Any]) -> dict[int, tuple[int, int]]:
+def _spans_in_text(text: str, windows: list[Any], word_numbers: list[list[int | None]]) -> dict[int, tuple[int, int]]:
     """Map the number of each word that the tokenizer found in a text to where it begins and ends, without spaces."""
     spans: dict[int, tuple[int, int]] = {}
-    for encoding in windows:
-        for word, (start, end) in zip(encoding.word_ids, encoding.offsets):
+    for encoding, word_ids in zip(windows, word_numbers):
+        for word, (start, end) in zip(word_ids, encoding.offsets):
             if word is not None:
                 known_start, known_end = spans.get(word, (start, end))
                 spans[word] = (min(start, known_start), max(end, known_end))

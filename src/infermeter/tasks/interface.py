@@ -116,7 +116,9 @@ class Task:
     takes_lists: ClassVar[bool] = False
     #: Whether each input has two parts, so that the second of a row's two cells is never its label.
     takes_pairs_only: ClassVar[bool] = False
-    #: Such inputs in words, for a saved folder's README.
+    #: Whether a row may hold a query with several passages.
+    ranks: ClassVar[bool] = False
+    #: Inputs of two parts in words, for a saved folder's README.
     pair_in_words: ClassVar[str] = "pairs of texts"
     #: Whether it has measures that compare an input with others, so that `add_set_measures` needs the answers.
     compares_inputs: ClassVar[bool] = False
@@ -172,6 +174,17 @@ class Task:
     def prepare_example(self, given: Any, label: Any) -> Prepared:
         """Prepare an input for timing and judging, where that depends on its label. The label may be None."""
         return self.prepare(given)
+
+    def input_column(self, row: Mapping[str, Any]) -> str | None:
+        """Return the column of a row that this task reads in preference to the usual ones, if there is one."""
+        return None
+
+    def expects_label_beside(self, input_column: str) -> bool:
+        """Return whether a label is looked for beside the inputs of the column with this name."""
+        return True
+
+    def study_labels(self, labels: Iterator[Any]) -> None:
+        """Adapt the settings to all the data's labels, before any is read. A blank one is an empty text."""
 
     def label_in_columns(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """Return the cells of a row that together are its label, for data that spreads a label over columns."""

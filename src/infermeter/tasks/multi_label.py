@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -39,6 +39,15 @@ class MultiLabel(Task):
         cells = {name: cell for name, cell in row.items() if self.classes.has(name)}
         return cells if len(cells) == len(self.settings.labels) else {}
 
+    def _are_flags(self, parts: list[Any]) -> bool:
+        """Return whether a label's entries could be a 0 or 1 for each class."""
+        return len(parts) == len(self.settings.labels) and set(map(label_number, parts)) <= {0, 1}
+
+    def study_labels(self, labels: Iterator[Any]) -> None:
+        """Note whether the labels list classes. Among two classes, `[0, 1]` then means both and not the second."""
+        all_parts = (self._parts_of(label) for label in labels if label != "" and not isinstance(label, Mapping))
+        self.settings.options["lists_classes"] = not all(map(self._are_flags, all_parts))
+
     def read_label(self, label: Any, given: Any) -> set[str]:
         """Return the classes of a label: a list of names or numbers, those in one text, or a 0 or 1 for each class."""
         if isinstance(label, Mapping):
@@ -48,9 +57,8 @@ class MultiLabel(Task):
             parts = [name for name, flag in zip(label, flags) if flag]
         else:
             parts = self._parts_of(label)
-            flags = [label_number(part) for part in parts]
-            if len(flags) == len(self.settings.labels) and set(flags) <= {0, 1}:
-                parts = [name for name, flag in zip(self.settings.labels, flags) if flag]
+            if self._are_flags(parts) and not self.settings.options.get("lists_classes"):
+                parts = [name for name, part in zip(self.settings.labels, parts) if label_number(part)]
         return {class_key(self.settings.labels[self.classes.number(part)]) for part in parts}
 
     def _parts_of(self, label: Any) -> list[Any]:

@@ -6,6 +6,7 @@ import re
 import string
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,6 +82,11 @@ class QuestionAnswering(Task):
             overlap = room // 2
         encodings = self.texts.windows(question, context, overlap=overlap, cuts_second=True)
         return Prepared(list(map(self.texts.piece_of, encodings)), (context, list(map(_window_of, encodings))))
+
+    def study_labels(self, labels: Iterator[Any]) -> None:
+        """Let the model abstain if some questions have an answer and others have none, as in SQuAD 2.0."""
+        with suppress(BadInput):  # Reading that label reports it.
+            self.settings.options["may_abstain"] = len({any(_answer_texts(label)) for label in labels}) == 2
 
     def read_label(self, label: Any, given: Any) -> list[str]:
         """Return the right answers. A question that has none gets one empty text."""

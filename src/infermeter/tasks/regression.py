@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any
 
+from infermeter.tasks.common.scores import logistic
 from infermeter.tasks.interface import LABEL_COLUMNS, BadInput, Model, Prepared, Reply, Score, Task
 
 
 class Regression(Task):
-    """Answers with a number."""
+    """Answers with a number. With the option `applies_sigmoid`, that is from 0 to 1."""
 
     name = "regression"
     label_columns = (*LABEL_COLUMNS, "score", "similarity", "similarity_score", "relatedness_score", "rating")
@@ -20,6 +22,8 @@ class Regression(Task):
 
     def read_label(self, label: Any, given: Any) -> float:
         """Return the label as a number. A spreadsheet may have written it with a decimal comma."""
+        if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", str(label)):
+            raise BadInput(f"the comma in its label {label} may part thousands or decimals. Write it with a point.")
         try:
             value = float(label.replace(",", ".") if isinstance(label, str) else label)
         except (TypeError, ValueError):
@@ -30,7 +34,8 @@ class Regression(Task):
 
     def answer(self, prepared: Prepared, model: Model) -> float:
         """Return the model's one output."""
-        return float(model.outputs(prepared.pieces[0]).get("logits").item())
+        logit = float(model.outputs(prepared.pieces[0]).get("logits").item())
+        return logistic(logit) if self.settings.options.get("applies_sigmoid") else logit
 
     def score(self, baseline: Reply, candidate: Reply) -> Score:
         """Add both values to the correlation with the labels, and to the concordance with the baseline."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from infermeter.tasks.common.scores import logistic
 from infermeter.tasks.interface import BadInput, Model, Prepared, Reply, Score, Task
 
 #: nDCG counts the first this many results.
@@ -36,19 +37,10 @@ class Reranking(Task):
 
     name = "reranking"
     takes_lists = True
+    ranks = True
     takes_pairs_only = True
     pair_in_words = "pairs of a query and its passages"
-    label_columns = (
-        "label",
-        "labels",
-        "relevance",
-        "relevances",
-        "is_selected",
-        "rel",
-        "score",
-        "scores",
-        "has_answer",
-    )
+    label_columns = ("label", "labels", "relevance", "relevances", "is_selected", "rel", "has_answer")
 
     def scoring_modules(self, is_labelled: bool) -> list[str]:
         """Return the module that computes nDCG."""
@@ -85,6 +77,8 @@ class Reranking(Task):
             return all_logits[0]
         scores = [float(logits[1] - logits[0] if logits.size == 2 else logits.item()) for logits in all_logits]
         order = numpy.argsort(-numpy.array(scores), kind="stable")
+        if self.settings.options.get("applies_sigmoid"):
+            scores = list(map(logistic, scores))
         return [{"corpus_id": int(number), "score": scores[number]} for number in order]
 
     def collect(self, answers: list[Any]) -> Any:
@@ -95,7 +89,9 @@ class Reranking(Task):
         """Score both orders against the labels, and the candidate's against the baseline's."""
         ours, theirs = _scores_in_given_order(baseline.answer), _scores_in_given_order(candidate.answer)
         score = Score()
-        if len(ours) < 2:  # One passage has no order.
+        if len(ours) < 2:  # One passage has no order, and adds nothing.
+            for measure in ("ndcg_to_baseline",) if baseline.label is None else ("ndcg", "ndcg_to_baseline"):
+                score.add_statistics(measure, [0, 0], [0, 0], loss=0)
             return score
         best_passage = candidate.answer[0]["corpus_id"]
         has_new_tie = theirs.count(max(theirs)) > ours.count(max(ours))

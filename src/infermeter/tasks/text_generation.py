@@ -13,6 +13,7 @@ from infermeter.tasks.interface import BadInput, Model, Piece, Prepared, Reply
 
 #: A prompt of `--data` is cut to this share of the allowed length, which leaves room for its answer.
 _MAX_PROMPT_SHARE = 0.75
+_PROMPT_COLUMNS = ("messages", "prompt", "instruction", "question", "query", "input", "inputs")
 
 
 def is_conversation(given: Any) -> bool:
@@ -34,6 +35,14 @@ class TextGeneration(Writing):
         """Return the distributions of the tokenizer, and those that fill in a chat template."""
         chat_packages = ["transformers", "jinja2"] if self.settings.options.get("chats") else []
         return super().packages() + chat_packages
+
+    def input_column(self, row: Mapping[str, Any]) -> str | None:
+        """Return the column of a conversation, for a model that chats."""
+        return "messages" if self.settings.options.get("chats") and is_conversation(row.get("messages")) else None
+
+    def expects_label_beside(self, input_column: str) -> bool:
+        """Return whether a column holds prompts. A summary beside a document is not what the model would write next."""
+        return input_column.lower() in _PROMPT_COLUMNS
 
     def decoder_prompt(self, piece: Piece) -> list[int]:
         """Return the prompt's tokens."""

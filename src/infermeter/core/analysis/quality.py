@@ -18,6 +18,8 @@ from infermeter.core.stats.drops import more_inputs, verdict_of
 from infermeter.core.text.digits import count_of
 
 _MIN_INPUTS_TO_DOUBT_LABELS = 20
+#: If a random order scores nearly as well as the model, a limit on nDCG would let any order pass.
+_MIN_NDCG_OVER_CHANCE = 0.05
 #: A finding is made if more than this share of the inputs are copies of others.
 _MAX_REPEATED_SHARE = 0.1
 _VERDICTS_WORST_FIRST = ("lost", "inconclusive", "kept")
@@ -106,6 +108,8 @@ def _why_labels_are_unfit(scores: Scores) -> str:
         return ""
     if labelled == "ndcg":
         return _why_ranking_is_chance(scores)
+    if labelled != "accuracy":
+        return ""
     baseline_accuracy = scores.mean_score("accuracy", BASELINE)
     candidate_accuracy = scores.mean_score("accuracy", CANDIDATE)
     answers = scores.total_weight(CHANCE)
@@ -141,7 +145,7 @@ def _why_ranking_is_chance(scores: Scores) -> str:
     chance = scores.mean_score(CHANCE, BASELINE)
     best = max(scores.mean_score("ndcg", BASELINE), scores.mean_score("ndcg", CANDIDATE))
     # A query's nDCG varies far less than a right or wrong answer, by about half as much.
-    if not is_guessing(best, chance, 4 * scores.count_with(CHANCE)):
+    if best - chance > _MIN_NDCG_OVER_CHANCE and not is_guessing(best, chance, 4 * scores.count_with(CHANCE)):
         return ""
     return (
         f"The baseline's nDCG is {scores.mean_score('ndcg', BASELINE):.0%}, and that of a random order {chance:.0%}. "
@@ -218,13 +222,14 @@ def _worst_verdict(scores: Scores, rules: Rules) -> Quality | None:
     limits = _drop_limits(scores, rules)
     qualities = [_judge_measure(scores, measure, limit) for measure, limit in limits.items()]
     for measure, limit in limits.items():
-        backstop, factor = MEASURES[measure].backstop or ("", 0.0)
         # Against labels, another model may well answer otherwise and be as good.
-        may_differ = scores.two_models and not MEASURES[measure].relative
-        if backstop in _trustworthy_measures(scores) and not may_differ:
-            quality = _judge_measure(scores, backstop, factor * limit)
-            if quality.verdict == "lost":
-                qualities.append(quality)
+        if scores.two_models and not MEASURES[measure].relative:
+            continue
+        for backstop, factor in MEASURES[measure].backstops.items():
+            if backstop in _trustworthy_measures(scores):
+                quality = _judge_measure(scores, backstop, factor * limit)
+                if quality.verdict == "lost":
+                    qualities.append(quality)
     return min(qualities, key=lambda quality: _VERDICTS_WORST_FIRST.index(quality.verdict), default=None)
 
 

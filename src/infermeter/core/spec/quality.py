@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 #: The fact that describes the real inputs.
@@ -48,8 +48,8 @@ class Measure:
     stands_in_for: str = ""
     #: The labels are taken not to fit the model if both sides score worse than this.
     plausible: float | None = None
-    #: Another measure that shows what this one is blind to. A sure drop of this many times the limit is a loss too.
-    backstop: tuple[str, float] | None = None
+    #: Other measures that show what this one is blind to. A sure drop in one by this many times the limit is a loss.
+    backstops: dict[str, float] = field(default_factory=dict)
 
 
 def _against_labels(label: str, formula: str = "", **others: Any) -> Measure:
@@ -70,19 +70,20 @@ MEASURES = {
     "entity_f1": _against_labels("entity F1", "ratio", plausible=0.1),
     "answer_f1": _against_labels("answer F1", plausible=0.1),
     "exact_match": _against_labels("exact match", plausible=0.1),
-    "ndcg": _against_labels("nDCG@10", "ratio"),
-    "chrf": _against_labels("chrF", "chrf", plausible=0.15),
+    # nDCG hardly moves where all passages are about as relevant, and chrF rewards a model that rambles on.
+    "ndcg": _against_labels("nDCG@10", "ratio", backstops={"ndcg_to_baseline": 10}),
+    "chrf": _against_labels("chrF", "chrf", plausible=0.15, backstops={"kl": 25, "length_kept": 50}),
     # mAP and correlation do not change when all scores shrink, though the answers do.
-    "map": _against_labels("mAP", "map", plausible=0.05, backstop=("matched_boxes", 25)),
+    "map": _against_labels("mAP", "map", plausible=0.05, backstops={"matched_boxes": 25}),
     "correlation": Measure(
-        "correlation", rises=True, limit=0.01, formula="correlation", plausible=0.1, backstop=("concordance", 5)
+        "correlation", rises=True, limit=0.01, formula="correlation", plausible=0.1, backstops={"concordance": 5}
     ),
     "wer": Measure("word error rate", rises=False, limit=0.01, jumps=True, is_share=True, plausible=0.8),
     "f1_to_baseline": _against_baseline("F1 against the baseline", "ratio", stands_in_for="f1"),
     "entity_f1_to_baseline": _against_baseline("entity F1 against the baseline", "ratio", stands_in_for="entity_f1"),
     "answer_f1_to_baseline": _against_baseline("answer F1 against the baseline", stands_in_for="answer_f1"),
     "ndcg_to_baseline": _against_baseline(
-        "nDCG@10 against the baseline", "ratio", stands_in_for="ndcg", backstop=("agreement", 4)
+        "nDCG@10 against the baseline", "ratio", stands_in_for="ndcg", backstops={"agreement": 4}
     ),
     "matched_boxes": _against_baseline("F1 of matched boxes", "ratio"),
     "concordance": Measure(
@@ -95,13 +96,14 @@ MEASURES = {
     "kl": Measure("KL divergence", rises=False, limit=0.01, relative=True, failure=0.2),
     # Some models' embeddings all point nearly one way, and the cosine then stays high whatever is lost.
     "cosine": Measure(
-        "cosine", rises=True, limit=0.02, relative=True, failure=1.0, is_bounded=True, backstop=("neighbours", 25)
+        "cosine", rises=True, limit=0.02, relative=True, failure=1.0, is_bounded=True, backstops={"neighbours": 25}
     ),
     "neighbours": Measure(
         "nearest neighbours kept", rises=True, limit=0.2, relative=True, failure=1.0, is_bounded=True, is_share=True
     ),
     "relative_error": Measure("relative error", rises=False, limit=0.05, relative=True, failure=1.0, is_bounded=True),
     "agreement": _against_baseline("agreement"),
+    "length_kept": _against_baseline("the shorter answer's length over the longer one's"),
 }
 
 

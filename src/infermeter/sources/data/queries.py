@@ -15,7 +15,10 @@ from infermeter.sources.data.sample import Row
 MAX_PASSAGES = 50_000
 #: Pairs are taken for a ranking if a query has at least this many passages on average.
 _MIN_PASSAGES_PER_QUERY = 2
-_RELEVANCE_KEYS = ("label", "labels", "relevance", "is_selected", "rel", "score", "has_answer")
+#: A `score` beside a passage is usually a retriever's, and no label.
+_RELEVANCE_KEYS = ("label", "labels", "relevance", "is_selected", "rel", "has_answer")
+#: Such columns hold two like texts with their similarity, and are no ranking however often a text repeats.
+_SIMILARITY_COLUMNS = {"sentence1", "sentence_a", "text1", "text_a", "question1", "premise", "score", "similarity"}
 _PASSAGE_LISTS = ("passages", "documents", "docs", "candidates", "ctxs")
 _TEXT_KEYS = ("passage_text", "text", "passage", "document", "content")
 _POSITIVE_AND_NEGATIVE_LISTS = (
@@ -45,8 +48,7 @@ def with_passage_list(item: Any) -> Any:
         if isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries):
             row = {name: cell for name, cell in item.items() if name != list_name}
             row["passages"] = list(map(_text_of, entries))
-            # A retriever's score beside a passage is no label.
-            for key in [key for key in _RELEVANCE_KEYS if key in entries[0] and key != "score"][:1]:
+            for key in [key for key in _RELEVANCE_KEYS if key in entries[0]][:1]:
                 row["labels"] = [entry.get(key) for entry in entries]
             return row
     return item
@@ -75,7 +77,7 @@ def group_by_query(
     for row in rows:
         roles = roles or _pair_roles(row.item, columns)
         query = _query_of(row.item, roles)
-        if query is None:
+        if query is None or (must_repeat and _is_rated_pair(row.item, roles)):
             return []
         digest = hashlib.blake2b(f"{seed} {query}".encode(errors="replace"), digest_size=8).digest()
         query_hash = int.from_bytes(digest, "big")
@@ -99,9 +101,16 @@ def _pair_roles(item: Any, columns: Mapping[str, str]) -> dict[str, Any]:
     if isinstance(item, (tuple, list)) and len(item) in (2, 3):
         return dict(zip(("text", "pair", "label"), range(len(item))))
     try:
-        return roles_of(item, columns, "text", _RELEVANCE_KEYS) if isinstance(item, Mapping) else {}
+        return roles_of(item, columns, "text", _RELEVANCE_KEYS, ranks=True) if isinstance(item, Mapping) else {}
     except UsageError:  # Reading the rows one by one reports it.
         return {}
+
+
+def _is_rated_pair(item: Any, roles: Mapping[str, Any]) -> bool:
+    """Return whether a row's columns show two texts that are rated as a pair, and no query."""
+    if not isinstance(item, Mapping) or str(roles["text"]).lower() in ("query", "question", "query_text"):
+        return False
+    return any(str(name).lower() in _SIMILARITY_COLUMNS for name in item)
 
 
 def _cell(item: Any, column: Any) -> Any:

@@ -20,18 +20,20 @@ _PAIR_COLUMNS = (
     ("premise", "hypothesis"),
     ("question", "context"),
     ("question", "sentence"),
-    *(
-        (query, passage)
-        for query in ("query", "question", "query_text")
-        for passage in ("passages", "passage", "documents", "document", "docs", "doc", "candidates", "passage_text")
-    ),
-    ("query", "text"),
+    ("question", "passage"),
+    ("query", "passage"),
+    ("query", "document"),
+)
+#: For a model that ranks, these are looked for first.
+_QUERY_COLUMNS = tuple(
+    (query, passages)
+    for query in ("query", "question", "query_text")
+    for passages in ("passages", "passage", "documents", "document", "docs", "doc", "candidates", "passage_text")
 )
 _FILE_COLUMNS = ("file_name", "filename", "file", "path", "filepath")
 #: The usual column names for each role. The earlier name wins.
 _USUAL_COLUMNS = {
     "text": [
-        "messages",
         "text",
         "sentence",
         "prompt",
@@ -47,13 +49,14 @@ _USUAL_COLUMNS = {
         "article",
         "source",
         "src",
+        "messages",
     ],
     "image": ["image", "img", "image_path", *_FILE_COLUMNS],
     "audio": ["audio", "audio_path", "audio_filepath", "wav", *_FILE_COLUMNS],
 }
 ROLES = (*_USUAL_COLUMNS, "label", "pair")
 _LABEL_NAMES = (*LABEL_COLUMNS, "transcript", "transcription")
-_INPUT_NAMES = {name for names in (*_USUAL_COLUMNS.values(), *_PAIR_COLUMNS) for name in names}
+_INPUT_NAMES = {name for names in (*_USUAL_COLUMNS.values(), *_PAIR_COLUMNS, *_QUERY_COLUMNS) for name in names}
 _MAX_NAMES_IN_MESSAGE = 12
 _MAX_NAME_CHARACTERS_IN_MESSAGE = 30
 
@@ -61,6 +64,11 @@ _MAX_NAME_CHARACTERS_IN_MESSAGE = 30
 def _normalized(name: object) -> str:
     """Return a column's name without case, spaces, underscores or hyphens, so that its spellings compare equal."""
     return re.sub(r"[\s_-]+", "", str(name)).casefold()
+
+
+def is_plain_name(name: object) -> bool:
+    """Return whether a cell is one short word, as a column's name usually is and a text is not."""
+    return bool(re.fullmatch(r"[^\W\d][\w.-]{0,29}", str(name)))
 
 
 def is_column_name(name: str, columns: Mapping[str, str]) -> bool:
@@ -74,11 +82,16 @@ def is_input_column_name(name: str, columns: Mapping[str, str]) -> bool:
 
 
 def roles_of(
-    names: Iterable[str], columns: Mapping[str, str], wanted: str | None, label_columns: Sequence[str] = LABEL_COLUMNS
+    names: Iterable[str],
+    columns: Mapping[str, str],
+    wanted: str | None,
+    label_columns: Sequence[str] = LABEL_COLUMNS,
+    ranks: bool = False,
 ) -> dict[str, str]:
     """Map each role to one of the data's column `names`: the one that `columns` gives, or else a usual one.
 
     `wanted` is the role that the model cannot do without. `label_columns` are the usual names of its labels.
+    `ranks` says that it takes a query with passages.
     """
     names = list(names)
     by_normalized_name = {_normalized(name): name for name in reversed(names)}
@@ -99,7 +112,7 @@ def roles_of(
         return [name for name in present if name not in roles.values()]
 
     if wanted == "text" and "text" not in roles and "pair" not in roles:
-        for pair in map(unassigned, _PAIR_COLUMNS):
+        for pair in map(unassigned, (*_QUERY_COLUMNS, *_PAIR_COLUMNS) if ranks else _PAIR_COLUMNS):
             if len(pair) == 2:
                 roles["text"], roles["pair"] = pair
                 break
@@ -111,7 +124,7 @@ def roles_of(
             roles["label"] = match
     if wanted and wanted not in roles:
         others = [name for name in names if name not in roles.values()]
-        if len(others) != 1 or "label" not in roles:
+        if len(others) != 1 or "label" not in roles or not is_plain_name(others[0]):
             raise _unknown_columns_error(names, wanted)
         roles[wanted] = others[0]  # Beside a known column of labels, the only other one holds the inputs.
     return {role: roles[role] for role in sorted(roles, key=lambda role: (role == "label", role == "pair"))}

@@ -51,6 +51,7 @@ ALIASES = {
     "image-feature-extraction": FEATURES,
     "masked-lm": "fill-mask",
     "ner": "token-classification",
+    "regression": "text-classification",
     "reranking": "text-classification",
     "semantic-segmentation": "image-segmentation",
     "sentence-similarity": FEATURES,

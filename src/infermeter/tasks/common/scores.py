@@ -28,6 +28,12 @@ def sigmoid(logits: Any) -> Any:
         return 1 / (1 + numpy.exp(-numpy.asarray(logits, "float32")))
 
 
+def logistic(logit: float) -> float:
+    """Return the sigmoid of one number. It is computed in float64, so that large logits keep their order."""
+    with numpy.errstate(over="ignore"):
+        return float(1 / (1 + numpy.exp(-numpy.float64(logit))))
+
+
 def best_choices(scores: Any) -> Any:
     """Return the position of the highest score along the last axis, or `NO_CHOICE` where a score is NaN."""
     best = scores.argmax(-1)  # NumPy takes NaN for the greatest.

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy
 
+from infermeter.tasks.common.class_names import whole_number
 from infermeter.tasks.common.predictions import Predictions, score_predictions
 from infermeter.tasks.common.search import KNOWN, Search
 from infermeter.tasks.interface import BadInput, CannotAnswer, Model, Piece, Prepared, Reply, Score, Task
@@ -40,8 +42,14 @@ class Writing(Task):
         """Return the module that computes chrF, which only references need."""
         return ["sacrebleu"] if is_labelled else []
 
+    def study_labels(self, labels: Iterator[Any]) -> None:
+        """Ignore labels that are all numbers, as those are another task's classes. One reference may be a year."""
+        self.settings.options["ignores_labels"] = all(
+            label == "" or whole_number(label) is not None for label in labels
+        )
+
     def read_label(self, label: Any, given: Any) -> list[str] | None:
-        """Return the references. With the option `ignores_labels`, the labels are another task's classes."""
+        """Return the references."""
         if self.settings.options.get("ignores_labels"):
             return None
         references = list(label) if isinstance(label, (list, tuple)) else [label]
@@ -118,6 +126,8 @@ class Writing(Task):
             ours, theirs = self._chrf._extract_corpus_statistics([baseline.answer, candidate.answer], references)
             our_chrf, their_chrf = (self._chrf._compute_score_from_stats(side).score / 100 for side in (ours, theirs))
             score.add_statistics("chrf", ours, theirs, loss=our_chrf - their_chrf)
+            shorter, longer = sorted([len(baseline.answer), len(candidate.answer)])
+            score.add("length_kept", 1, shorter / longer if longer else 1)
         return score
 
     def show(self, answer: str | None) -> str:
