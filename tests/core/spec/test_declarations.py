@@ -64,7 +64,7 @@ def _codes(node):
             if key
             for text in texts(key)
         ]
-    if target == "BASELINE_FAULT":
+    if target in ("BASELINE_FAULT", "WEIGHTS_DRAWN"):
         return texts(node.value)
     return texts(node.value) if target == "code" and isinstance(getattr(node, "value", None), ast.IfExp) else []
 

@@ -41,11 +41,16 @@ def split_outputs(outputs: Outputs, pieces: Sequence[Piece], batch: dict[str, An
 def _without_padding(arrays: dict[str, Any], piece: Piece, batch: dict[str, Any], padding: Padding) -> dict[str, Any]:
     """Return one piece's outputs without the entries that belong to padded tokens or padded sound."""
     padded_inputs = [name for name, array in batch.items() if name in padding.values and array.ndim >= 2]
-    if not arrays or not padding.unit or not padded_inputs:
+    if not arrays or not padded_inputs:
         return arrays
     first_name, first_output = next(iter(arrays.items()))
-    if DECODER_INPUT in batch:
-        return {**arrays, first_name: first_output[: piece.arrays[DECODER_INPUT].shape[1]]}
+    if DECODER_INPUT in batch:  # The first output is the decoder's, and any others are the encoder's.
+        encoder_batch = {name: array for name, array in batch.items() if name != DECODER_INPUT}
+        others = dict(list(arrays.items())[1:])
+        others = _without_padding(others, piece, encoder_batch, padding)
+        return {first_name: first_output[: piece.arrays[DECODER_INPUT].shape[1]], **others}
+    if not padding.unit:
+        return arrays
     if padding.unit == "samples":
         if first_output.ndim < 2:
             return arrays
