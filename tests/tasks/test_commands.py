@@ -8,7 +8,7 @@ import tiny_models
 import torch
 import transformers
 from command import codes, install, of_metric
-from judged_sides import write_rows
+from judged_sides import saved_script, write_rows
 from real_models import edit_json
 from saved_folders import predict
 from task_models import write_task_models
@@ -78,3 +78,13 @@ def test_a_random_head_is_timed_and_neither_judged_nor_saved(cli):
     assert of_metric(document)[0]["correct"] == "unknown"
     assert "weights_drawn" in codes(document["results"][0])
     assert not Path("out").exists()
+
+
+@pytest.mark.slow
+def test_a_decoder_that_generate_measured_is_saved_for_onnxruntime():
+    model, tokenizer = write_model("llama", transformers.LlamaForCausalLM, eos_token_id=None)
+    edit_json("model/generation_config.json", repetition_penalty=1.5)
+    ids = tokenizer(TEXTS[1], return_tensors="pt").input_ids
+    tokens = model.generate(ids, max_new_tokens=6, repetition_penalty=1.5)[0, ids.numel() :]
+    script = saved_script("model", workload="generate", runtime="onnxruntime", new_tokens=6)
+    assert list(script.load()(TEXTS[1:2])) == [tokenizer.decode(tokens, skip_special_tokens=True)]
