@@ -116,11 +116,13 @@ def _save_forward_pass(job: Job, folder: Path, scratch: Path, weights: str, is_t
         snippets = saver.write(job, replace(built, program=interface.program), folder, outputs)
         script.write(folder, interface.task, interface.takes, interface.batching, job.case.instances or 1, snippets)
         job.announce("trial")
-        found = checking.run(folder, interface.trials, interface.timed if is_timed else [])
-        error = checking.largest_error(expected, found, checking.tolerance_of(built.case, _dtype(built.program, job)))
+        folder_results = checking.run(folder, interface.trials, interface.timed if is_timed else [])
+        error = checking.largest_error(
+            expected, folder_results, checking.tolerance_of(built.case, _dtype(built.program, job))
+        )
     has_cache = any(snippet.backend for snippet in snippets)
     notes = [*_notes_on_writing(interface, has_cache), *(note for snippet in snippets for note in snippet.notes)]
-    return Saved(interface.takes, sum(map(len, interface.trials)), error, notes, found.seconds)
+    return Saved(interface.takes, sum(map(len, interface.trials)), error, notes, folder_results.seconds)
 
 
 def _notes_on_writing(interface: Interface, has_cache: bool) -> Iterator[str]:

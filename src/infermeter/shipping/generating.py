@@ -125,15 +125,15 @@ def save(job: Job, folder: Path, scratch: Path, is_timed: bool) -> Saved:
     snippets.append(Snippet(constants={"THREADS": threads_of(job)}, backend=_BACKEND))
     script.write(folder, make_task(TextGeneration, job.case, files), "texts", Batching({}), 1, snippets)
     job.announce("trial")
-    found = checking.run(folder, [[_PROMPT]], [_PROMPT] if is_timed else [], wants_outputs=False)
-    error = checking.largest_error(checking.Results([[expected]], []), found, tolerance=0.0)
+    folder_results = checking.run(folder, [[_PROMPT]], [_PROMPT] if is_timed else [], wants_outputs=False)
+    error = checking.largest_error(checking.Results([[expected]], []), folder_results, tolerance=0.0)
     how = (
         "answers each text in the model's chat template"
         if files.settings.options.get("chats")
         else "continues each text"
     )
     note = f"It {how}, greedily and for up to {generation['max_new_tokens']} tokens."
-    return Saved("texts", 1, error, [note], found.seconds)
+    return Saved("texts", 1, error, [note], folder_results.seconds)
 
 
 def _no_program() -> Program:

@@ -63,10 +63,8 @@ def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Snip
         raise Unsupported("ONNX Runtime does not exchange bfloat16 with NumPy. Use float16 or float32.")
     data = runtime.convert(case, export.program, job.open_cache(), any_size=export.any_size).data
     sizes = graph.write(Path(data["path"]), folder, export, outputs)
-    return [
-        sizes,
-        session_snippet(built, data["dtype"], _SOURCE, check="\n        check_sizes(arrays)" * bool(sizes.source)),
-    ]
+    check = "\n        check_sizes(arrays)" if sizes.source else ""
+    return [sizes, session_snippet(built, data["dtype"], _SOURCE, check=check)]
 
 
 def session_snippet(built: Built, dtype: str | None, template: str, **more: str) -> Snippet:

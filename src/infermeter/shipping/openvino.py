@@ -51,7 +51,8 @@ def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Snip
             shutil.copyfile(file, folder / file.name)
         names = data["inputs"]
     call, requests = (_IN_STREAMS, _REQUESTS) if built.case.streams else (_WHOLE, "")
-    source = _SOURCE.format(check="\n        check_sizes(arrays)" * bool(sizes.source), call=call, requests=requests)
+    check = "\n        check_sizes(arrays)" if sizes.source else ""
+    source = _SOURCE.format(check=check, call=call, requests=requests)
     constants: dict[str, Any] = {
         "MODEL": "model.xml" if built.case.quantize else "model.onnx",
         "NAMES": names,

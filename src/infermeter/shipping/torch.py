@@ -34,9 +34,10 @@ def load_model():
             return {call}
 
     def run(arrays):
-        found = [each for each in tree_leaves(call_module(arrays, {{}})) if torch.is_tensor(each)]
-        found = [each.float() if each.dtype == torch.bfloat16 else each for each in found]  # NumPy has no bfloat16
-        return {{name: each.cpu().numpy() for name, each in zip(OUTPUTS, found)}}
+        outputs = filter(torch.is_tensor, tree_leaves(call_module(arrays, {{}})))
+        # NumPy has no bfloat16.
+        outputs = [tensor.float() if tensor.dtype == torch.bfloat16 else tensor for tensor in outputs]
+        return {{name: tensor.cpu().numpy() for name, tensor in zip(OUTPUTS, outputs)}}
 
     return {returned}
 """

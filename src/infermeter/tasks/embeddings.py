@@ -12,7 +12,7 @@ from typing import Any
 import numpy
 
 from infermeter.tasks.common.scores import sigmoid
-from infermeter.tasks.common.search import token_list
+from infermeter.tasks.common.search import start_tokens
 from infermeter.tasks.common.texts import texts_of
 from infermeter.tasks.common.types import DECODER_INPUT
 from infermeter.tasks.interface import CannotAnswer, Model, Prepared, Reply, Score, Task
@@ -108,7 +108,7 @@ class Embeddings(Task):
         prepared = super().prepare(given)
         if DECODER_INPUT in self.settings.inputs:  # The states are then the decoder's, which is fed the same text.
             arrays = prepared.pieces[0].arrays
-            start = token_list(self.settings.generation.get("decoder_start_token_id"))[-1:] or [0]
+            start = start_tokens(self.settings.generation)
             text_tokens = arrays["input_ids"][0, :-1].tolist() if "input_ids" in arrays else []
             arrays[DECODER_INPUT] = numpy.array([start + text_tokens], "int64")
         return prepared

@@ -11,7 +11,7 @@ import numpy
 
 from infermeter.tasks.common.decoders import Decoder, decoder_ids
 from infermeter.tasks.common.media import read_sound
-from infermeter.tasks.common.search import DEFAULT_NEW_TOKENS, Search, token_list
+from infermeter.tasks.common.search import DEFAULT_NEW_TOKENS, Search, start_tokens, token_list
 from infermeter.tasks.common.types import DECODER_INPUT, Padding
 from infermeter.tasks.interface import LABEL_COLUMNS, Model, Piece, Prepared, Reply, Score, Task
 
@@ -94,7 +94,7 @@ class Speech(Task):
     def _prompt(self, decoder: Decoder | None) -> list[int]:
         """Return the decoder's first tokens. Whisper's name the language, which a `decoder` detects, and the task."""
         config = self.settings.generation
-        prompt = token_list(config.get("decoder_start_token_id"))[-1:] or [0]
+        prompt = start_tokens(config)
         forced = dict(config.get("forced_decoder_ids") or ())
         if config.get("is_multilingual") and config.get("lang_to_id"):
             languages = sorted(config["lang_to_id"].values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from infermeter.tasks.common.decoders import decoder_ids
-from infermeter.tasks.common.search import token_list
+from infermeter.tasks.common.search import start_tokens
 from infermeter.tasks.common.texts import texts_of
 from infermeter.tasks.common.types import DECODER_INPUT
 from infermeter.tasks.common.writing import REFERENCE_COLUMNS, Writing
@@ -23,7 +23,7 @@ class TextToText(Writing):
 
     def decoder_prompt(self, piece: Piece) -> list[int]:
         """Return the token that the decoder starts from."""
-        return token_list(self.settings.generation.get("decoder_start_token_id"))[-1:] or [0]
+        return start_tokens(self.settings.generation)
 
     def reference_tokens(self, reference: str) -> list[int]:
         """Return the tokens of a reference, cut to the model's length."""

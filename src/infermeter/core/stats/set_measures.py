@@ -79,9 +79,9 @@ def mean_average_precision(statistics: _Statistics, weights: Any) -> Any:
     for category in numpy.unique(rows[is_truth, 0]):
         in_class = rows[:, 0] == category
         truth_counts = weights[:, images[in_class & is_truth]].sum(1)
-        found = numpy.flatnonzero(in_class & ~is_truth)
-        found = found[numpy.argsort(-rows[found, 1], kind="stable")]
-        total += _average_precision(rows[found], weights[:, images[found]], truth_counts)
+        detections = numpy.flatnonzero(in_class & ~is_truth)
+        detections = detections[numpy.argsort(-rows[detections, 1], kind="stable")]
+        total += _average_precision(rows[detections], weights[:, images[detections]], truth_counts)
         class_count += truth_counts > 0
     return _divide(total, class_count, 0)
 

@@ -61,6 +61,11 @@ def token_list(tokens: int | list[int] | None) -> list[int]:
     return [tokens] if isinstance(tokens, int) else list(tokens)
 
 
+def start_tokens(config: Mapping[str, Any]) -> list[int]:
+    """Return a list of the one token that the decoder of a model with an encoder starts from."""
+    return token_list(config.get("decoder_start_token_id"))[-1:] or [0]
+
+
 def max_length(config: Mapping[str, Any], prompt_length: int, max_positions: int | None) -> int:
     """Return the most tokens that a prompt and its answer may have together."""
     if config.get("max_new_tokens"):
