@@ -24,7 +24,7 @@ test: check
 
 # The tests that `make test` leaves out.
 test-slow: PIP += --no-compile
-test-slow: .venv/test.installed .venv/llama.installed .venv/chromium.installed .venv/peer.installed .venv/espeak.installed
+test-slow: .venv/test.installed .venv/llama.installed .venv/chromium.installed .venv/peer.installed .venv/espeak.installed .venv/triton.installed
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 check: .venv/test.installed .venv/llama.installed .venv/chromium.installed
@@ -77,6 +77,11 @@ $(BIN)/python:
 	ln -sfn $(CURDIR)/.venv/lib/python*/site-packages/torch $(CURDIR)/.venv/lib/python*/site-packages/torchgen \
 		$(CURDIR)/.venv/lib/python*/site-packages/torch-*.dist-info .venv/peer/lib/python*/site-packages/
 	.venv/peer/bin/pip install -q optimum-benchmark==0.6.0 transformers==4.57.6
+	touch $@
+
+# The tests of check run Triton's kernels through its interpreter. It lies apart, or torch's compiler would import it.
+.venv/triton.installed: .venv/test.installed
+	$(PIP) --no-deps --upgrade --target .venv/triton triton || echo "There is no Triton for this machine, so its tests are skipped."
 	touch $@
 
 # The tests of the page open it in Chromium. Without it they are skipped.

@@ -10,7 +10,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from infermeter.api import Report, bisect, compare, generate, layers, load, ops, run, tune
+    from infermeter.api import Report, bisect, check, compare, generate, layers, load, ops, run, tune
     from infermeter.core.spec.record import Comparison, Finding, Metric, Result
     from infermeter.errors import UsageError
     from infermeter.workloads.op.decorator import op
@@ -24,6 +24,7 @@ __all__ = [
     "Result",
     "UsageError",
     "bisect",
+    "check",
     "compare",
     "generate",
     "layers",

@@ -271,6 +271,29 @@ def ops(
         return _measure(plan, {}, delivery, pool)
 
 
+def check(
+    reference: _File,
+    *candidates: _File,
+    vs: Any = None,
+    output: _File | None = None,
+    format: str | None = None,
+    resume: bool = False,
+    verbose: bool = False,
+    **options: Unpack[keywords.Check],
+) -> Report:
+    """Check whether each candidate kernel gives the reference's outputs, and time those that do.
+
+    Each is `file.py:NAME`, a file in KernelBench's layout, or a folder of such files. `vs` adds other forms of the
+    reference, as `"runtime=torch-compile"` does.
+    """
+    from infermeter.workloads.check.planning import plan_check
+
+    if not all(isinstance(name, (str, os.PathLike)) for name in (reference, *candidates)):
+        raise UsageError("check runs each kernel in fresh processes, so it takes no live object. Give file.py:NAME.")
+    plan = plan_check(os.fspath(reference), list(map(os.fspath, candidates)), dict(options), _candidate_list(vs))
+    return _measure(plan, {}, _delivery(output, format, resume, verbose))
+
+
 def load(*paths: _File) -> Report:
     """Read saved results: files, or folders of them."""
     for path in paths:

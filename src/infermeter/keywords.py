@@ -9,40 +9,16 @@ from typing import Any, Literal, TypedDict, TypeVar, Union
 _T = TypeVar("_T")
 #: One value, a list that sweeps, or the text that the command takes.
 _Values = Union[_T, Sequence[_T], str, None]
-class _RunGenerateLayersOpsTuneBisect(TypedDict, total=False):
+class _RunGenerateLayersOpsCheckTuneBisect(TypedDict, total=False):
     runtime: _Values[str]
     "torch, torch-compile, onnxruntime, jax, openvino, iree or python. Default: the model's own."
     dtype: _Values[Literal["float32", "float16", "bfloat16", "float64"]]
     "float32 (default), float16, bfloat16 or float64."
-    task: _Values[PathLike[str] | str]
-    "Task of a transformers model. Default: read from its config."
-    batch: _Values[int]
-    "Batch size (default 1), or max for the largest that fits."
-    image_size: _Values[int]
-    "Side of an image in pixels. Default: the model's."
-    audio_seconds: _Values[float]
-    "Length of a clip. Default: the model's, or 5."
-    checkpoint: _Values[PathLike[str] | str]
-    "Load these weights into the module: a state dict or a .safetensors file."
-    random_weights: bool
-    "Make seeded weights, and download only the config."
-    revision: _Values[PathLike[str] | str]
-    "Branch, tag or commit of a Hub model."
-    file: _Values[PathLike[str] | str]
-    "The .onnx file to run, of a Hub repository or a folder; or none."
-    trust_remote_code: bool
-    "Run the Python code that comes with a model."
-    attention: _Values[PathLike[str] | str]
-    "eager, sdpa, flash_attention_2 or another of transformers'."
     set: _Values[Mapping[str, Any] | str]
-    "An argument for a factory: JSON where it parses, or True, False or None, else a string."
+    "An argument for a factory, or under check a file's constant: JSON, True, False or None, else a string."
     matmul_precision: _Values[Literal["highest", "high"]]
     "For float32: highest (default), or high to allow TF32."
-    quantize: _Values[Literal["none", "dynamic-int8", "static-int8", "weight-int8", "weight-int4"]]
-    "onnxruntime, torch, openvino: none (default), dynamic-int8 (not on openvino), static-int8 (not on torch), weight-int8 or weight-int4."
-    keep_float: _Values[PathLike[str] | str]
-    "onnxruntime, torch: Do not quantise layers whose path or type matches; | separates patterns."
-class _RunPytestGenerateLayersOpsTuneBisect(TypedDict, total=False):
+class _RunPytestGenerateLayersOpsCheckTuneBisect(TypedDict, total=False):
     device: Any
     "cpu (default), cuda, cuda:INDEX, or another of torch's such as mps."
     threads: _Values[int]
@@ -87,21 +63,42 @@ class _RunPytestGenerateLayersOpsTuneBisect(TypedDict, total=False):
     "End a phase that takes longer (default 600s)."
     alternate: bool
     "Keep only one side in memory at a time."
-    all_inputs: bool
-    "Judge quality on every input of --data, even once the verdict is known."
     gpu_sharing: _Values[Literal["warn", "stop"]]
     "If another process is on the GPU: warn (default), or stop."
     confidence: _Values[float]
     "Confidence of intervals (default 95%)."
     margin: _Values[float]
     "Differences within this are the same (default 2%)."
+class _RunGenerateLayersOpsTuneBisect(TypedDict, total=False):
+    task: _Values[PathLike[str] | str]
+    "Task of a transformers model. Default: read from its config."
+    batch: _Values[int]
+    "Batch size (default 1), or max for the largest that fits."
+    image_size: _Values[int]
+    "Side of an image in pixels. Default: the model's."
+    audio_seconds: _Values[float]
+    "Length of a clip. Default: the model's, or 5."
+    checkpoint: _Values[PathLike[str] | str]
+    "Load these weights into the module: a state dict or a .safetensors file."
+    random_weights: bool
+    "Make seeded weights, and download only the config."
+    revision: _Values[PathLike[str] | str]
+    "Branch, tag or commit of a Hub model."
+    file: _Values[PathLike[str] | str]
+    "The .onnx file to run, of a Hub repository or a folder; or none."
+    trust_remote_code: bool
+    "Run the Python code that comes with a model."
+    attention: _Values[PathLike[str] | str]
+    "eager, sdpa, flash_attention_2 or another of transformers'."
+    quantize: _Values[Literal["none", "dynamic-int8", "static-int8", "weight-int8", "weight-int4"]]
+    "onnxruntime, torch, openvino: none (default), dynamic-int8 (not on openvino), static-int8 (not on torch), weight-int8 or weight-int4."
+    keep_float: _Values[PathLike[str] | str]
+    "onnxruntime, torch: Do not quantise layers whose path or type matches; | separates patterns."
 class _RunLayersOpsTuneBisect(TypedDict, total=False):
     seq: _Values[int]
     "Tokens in a sequence. Default: 128, or the model's limit if less. With --data, texts are cut to this."
     decoder_seq: _Values[int]
     "Tokens given to a seq2seq decoder. Default: --seq."
-    input: Any
-    "Make an input of this shape, such as 1x3x224x224 or ids=1x128:int64. Repeat it for each argument."
 class _RunLayersTuneBisect(TypedDict, total=False):
     choices: _Values[int]
     "Choices in a multiple-choice sample (default 2)."
@@ -119,6 +116,9 @@ class _RunLayersTuneBisect(TypedDict, total=False):
     "An argument of forward, or of a pipeline's call."
     memory_format: _Values[Literal["contiguous", "channels-last"]]
     "torch: contiguous (default), or channels-last for convolutions."
+class _RunLayersOpsCheckTuneBisect(TypedDict, total=False):
+    input: Any
+    "Make an input of this shape, such as 1x3x224x224 or ids=1x128:int64. Repeat it for each argument."
 class _RunGenerateLayersTuneBisect(TypedDict, total=False):
     data: Any
     "Real inputs: a text, CSV, TSV, JSON, CoNLL, Parquet or .npz file, a folder, or file.py:function."
@@ -153,16 +153,14 @@ class _RunTuneBisect(TypedDict, total=False):
     "torch-compile: model (default), forward, or each of the repeated blocks."
     streams: _Values[int]
     "openvino: Split each batch over N streams, which share the threads."
-class _RunPytestGenerateLayersOps(TypedDict, total=False):
+class _RunPytestGenerateLayersOpsCheck(TypedDict, total=False):
     git: _Values[PathLike[str] | str]
     "Measure the code at this revision; . is the working tree."
-    same_model: bool
-    "The sides are one model in two forms: give them the same inputs, and check outputs."
     gpus: _Values[int]
     "Spread the sweep over these GPUs, one case on each."
     fail_if_undecided: bool
     "Exit 1 if a gate neither passes nor trips, or correctness is unknown."
-class _RunPytestGenerateLayersOpsBisect(TypedDict, total=False):
+class _RunPytestGenerateLayersOpsCheckBisect(TypedDict, total=False):
     build: _Values[str]
     "With --git: run this once in a clean copy of each revision, to compile it."
     fail_if_slower: _Values[float]
@@ -203,11 +201,20 @@ class _RunPytestGenerateOpsBisect(TypedDict, total=False):
     "Measure energy too, in a pass of its own."
     watts: _Values[float]
     "Power draw, to estimate energy where there is no counter."
-class _RunPytestGenerateLayersOpsTune(TypedDict, total=False):
+class _RunPytestGenerateLayersOpsCheckTune(TypedDict, total=False):
     tolerance: _Values[float]
     "Relative error allowed in outputs. Default: by dtype."
     allow_different_outputs: bool
     "Do not fail when outputs differ."
+    details: bool
+    "Show every table and finding, and not only the answer."
+class _RunPytestGenerateLayersOps(TypedDict, total=False):
+    same_model: bool
+    "The sides are one model in two forms: give them the same inputs, and check outputs."
+class _RunPytestGenerateLayersOpsTuneBisect(TypedDict, total=False):
+    all_inputs: bool
+    "Judge quality on every input of --data, even once the verdict is known."
+class _RunPytestGenerateLayersOpsTune(TypedDict, total=False):
     keep_inputs: bool
     "Store the text of the worst inputs and their answers, not only their rows."
     cluster: _Values[PathLike[str] | str]
@@ -216,8 +223,6 @@ class _RunPytestGenerateLayersOpsTune(TypedDict, total=False):
     "With --data: exit 1 if surely more than this much quality is lost. Default: by task."
     min_agreement: _Values[float]
     "With --data: exit 1 if surely fewer answers than this stay the same."
-    details: bool
-    "Show every table and finding, and not only the answer."
 class _RunGenerate(TypedDict, total=False):
     explain: bool
     "Profile each side afterwards, and say what takes its time and memory."
@@ -273,19 +278,26 @@ class _Layers(TypedDict, total=False):
 class _Ops(TypedDict, total=False):
     direction: _Values[Literal["forward", "backward"]]
     "forward or backward. Default: those that are declared."
-    cache: _Values[Literal["hot", "cold"]]
-    "hot (default), or cold to empty the caches before each call."
     graph: bool
     "On CUDA, replay a graph, which takes out the cost of launching."
+class _OpsCheck(TypedDict, total=False):
+    cache: _Values[Literal["hot", "cold"]]
+    "hot, or cold to empty the caches before each call. Default: hot; for check on a GPU, cold."
+class _Check(TypedDict, total=False):
+    domain: _Values[Mapping[str, Any] | str]
+    "Narrow the inputs that are tried: min=VALUE, max=VALUE, multiple=N, sizes=own or weights=own. Repeatable."
+    allow_precision: _Values[Literal["float32", "tf32", "float16", "bfloat16"]]
+    "Accept a candidate that is only as precise as this: float32, tf32, float16 or bfloat16."
 class _Tune(TypedDict, total=False):
     goal: _Values[Literal["latency", "throughput", "memory"]]
     "latency (default), throughput or memory."
     budget: _Values[float]
     "Most time for the whole search (default 10m)."
-class Run(_RunGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsTune, _RunGenerate): ...
-class Pytest(_RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsTune): ...
-class Generate(_RunGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTuneBisect, _RunGenerateLayersTuneBisect, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsTune, _RunGenerate, _GenerateTune, _Generate): ...
-class Layers(_RunGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunGenerateLayersTuneBisect, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsBisect, _RunPytestGenerateLayersOpsTune, _Layers): ...
-class Ops(_RunGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsTune, _Ops): ...
-class Tune(_RunGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunGenerateTuneBisect, _RunPytestGenerateLayersOpsTune, _GenerateTune, _Tune): ...
-class Bisect(_RunGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunPytestGenerateLayersOpsBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunBisect, _RunPytestGenerateOpsBisect): ...
+class Run(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _RunGenerate): ...
+class Pytest(_RunPytestGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune): ...
+class Generate(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunGenerateLayersTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _RunGenerate, _GenerateTune, _Generate): ...
+class Layers(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _Layers): ...
+class Ops(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _Ops, _OpsCheck): ...
+class Check(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunPytestGenerateLayersOpsCheckTune, _OpsCheck, _Check): ...
+class Tune(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunGenerateTuneBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _GenerateTune, _Tune): ...
+class Bisect(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunPytestGenerateLayersOpsCheckBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsTuneBisect): ...

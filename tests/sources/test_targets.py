@@ -64,7 +64,7 @@ def project(folder, monkeypatch):
     subprocess.run(["git", "init", "-q"], check=True)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield folder
-    importing.module_of.cache_clear()
+    importing._modules_by_file.clear()
     for name in [name for name in sys.modules if name.partition(".")[0] in ("unet", "loose", "bench")]:
         del sys.modules[name]
 

@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from infermeter import __version__
-from infermeter.cli import bisect, cache, doctor, ops, run, saved, tune
+from infermeter.cli import bisect, cache, check, doctor, ops, run, saved, tune
 from infermeter.cli.help import SectionedCommand
 from infermeter.cli.options import options_of, with_options
 from infermeter.cli.output import discard_stdout, print_to_stderr
@@ -25,6 +25,7 @@ _COMMANDS = (
     run.generate,
     run.layers,
     ops.ops,
+    check.check,
     bisect.bisect,
     saved.compare,
     saved.show,
@@ -56,6 +57,7 @@ def _root(
       infermeter generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt-tokens 16,256
       infermeter layers google/vit-base-patch16-224 --batch 1,2,4,8 --random-weights
       infermeter ops fake_quantize
+      infermeter check problem.py mine.py --set batch_size=64
       infermeter run bench.py:encoder --git main --vs git=. --fail-if-slower 3%
       infermeter compare before.jsonl after.jsonl
 

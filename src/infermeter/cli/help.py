@@ -13,7 +13,8 @@ from infermeter.core.spec.settings import QUALITY_RULES, Matching, Rules, Sampli
 _EVERYDAY_FLAGS = (
     "--good", "--bad", "--suite", "--from", "--vs", "--data", "--goal", "--budget", "--runtime", "--device", "--dtype",
     "--quantize", "--threads", "--batch", "--seq", "--prompt-tokens", "--new-tokens", "--url", "--depth", "--set",
-    "--time", "--fail-if-slower", "--explain", "--iterations", "--details", "--save", "--format", "--output", "--help",
+    "--domain", "--allow-precision", "--time", "--fail-if-slower", "--explain", "--iterations", "--details", "--save",
+    "--format", "--output", "--help",
 )  # fmt: skip
 _ARGUMENTS = "Arguments"
 _EVERYDAY = "Everyday options"

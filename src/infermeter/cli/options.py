@@ -89,14 +89,14 @@ def _measuring_options(command: str) -> dict[str, Option]:
 
     workload = registry.workloads_of(command)[0]
     control = control_of(workload.name)
-    unsupported = []
+    unsupported = list(control.unsupported_settings())
     if control.why_no_energy():
         unsupported += ["energy", "watts"]
     if not workload.can_explain:
         unsupported.append("explain")
-    sampling_options = _without(declared(SamplingSettings), unsupported)
+    settings = _without({**declared(SamplingSettings), **declared(Rules)}, unsupported)
     view_options = {name: option for name, option in declared(View).items() if name in control.view_options()}
-    return {**registry.options_of(command), **sampling_options, **declared(Rules), **view_options}
+    return {**registry.options_of(command), **settings, **view_options}
 
 
 def _without(options: dict[str, Option], names: Collection[str]) -> dict[str, Option]:

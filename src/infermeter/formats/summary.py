@@ -49,7 +49,10 @@ def _to_json(status: str, sentence: str, winner: str | None, sides: list[_SideEn
 def _result_entries(record: Record) -> list[_SideEntry]:
     """Return an entry for each top-level result: a candidate, a failure, a baseline, or one that was not compared."""
     lead_by_candidate = {lead.candidate: lead for lead in lead_comparisons(record)}
-    baseline_ids = {lead.baseline for lead in lead_by_candidate.values()}
+    verdict_by_candidate = {
+        comparison.candidate: comparison for comparison in record.comparisons if comparison.output_check
+    }
+    baseline_ids = {lead.baseline for lead in (*lead_by_candidate.values(), *verdict_by_candidate.values())}
     groups_with_working_baseline = {
         result.group for result in record.results if result.side == 0 and result.status == "ok"
     }
@@ -57,6 +60,8 @@ def _result_entries(record: Record) -> list[_SideEntry]:
     for result in record.results:
         if lead := lead_by_candidate.get(result.id):
             entry = _side_entry(result.name, result, lead.correct, lead.correct_reason, estimate=lead)
+        elif verdict := verdict_by_candidate.get(result.id):  # it was checked, and not timed
+            entry = _side_entry(result.name, None, verdict.correct, verdict.correct_reason)
         elif result.error:
             # A side is incorrect if it raised or crashed where the baseline did not.
             is_incorrect = result.error.kind in ("exception", "crash") and result.group in groups_with_working_baseline

@@ -29,6 +29,9 @@ _PLACEMENTS = {
     # Without these, the answer would mislead.
     "repeat_is_cheap": Placement.ANSWER,
     "unfair": Placement.ANSWER,
+    "weak_problem": Placement.ANSWER,
+    "beyond_roofline": Placement.ANSWER,
+    "unpaired_files": Placement.ANSWER,
     "overloaded": Placement.ANSWER,
     "limit_broken": Placement.ANSWER,
 }
@@ -41,6 +44,7 @@ _ROUTINE_CODES = (
     "averaged_layers",
     "not_sliced",
     "much_padding",
+    "wrong_when_timed",  # the verdict says it
 )
 
 

@@ -55,7 +55,7 @@ def format_speedup(comparison: Comparison) -> str:
     return f"{speedup}x ({low} to {high})"
 
 
-def _speed_predicate(comparison: Comparison, baseline_name: str) -> str:
+def speed_predicate(comparison: Comparison, baseline_name: str) -> str:
     """Return the words on speed that follow a candidate's name, as in `is 2.0x faster than torch (1.9 to 2.1)`."""
     ratio, low, high = comparison.ratio, comparison.low, comparison.high
     if not (low and high):
@@ -222,9 +222,9 @@ class Ranking:
         subject = side.name + "".join(f", {change}," for change in lead.also_changed or ())
         if side.is_void:
             return f"{subject} against {self._baseline.name} is {lead.sentence}"
-        claim = f"{subject} {_speed_predicate(side.ranked_by, self._baseline.name)}"
+        claim = f"{subject} {speed_predicate(side.ranked_by, self._baseline.name)}"
         if side.ranked_by.metric == MEAN:
-            claim += f" in total time, though its typical call {_speed_predicate(lead, 'the other')}"
+            claim += f" in total time, though its typical call {speed_predicate(lead, 'the other')}"
         if side.ranked_by.metric == "time_per_request":
             claim += " in time a request"
         if self._is_generation:

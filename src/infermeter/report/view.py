@@ -170,7 +170,11 @@ def _measurement_chapter(record: Record, view: View) -> Chapter:
         *(section for report in reports for section in report.sections_after_tables(data)),
         saved,
     ]
-    answer = _capacity_answer(top_level, index, capacities, curves) if capacities else _answer(data, index)
+    own_answer = next(filter(None, (report.comparison_answer(data) for report in reports)), None)
+    if capacities:
+        answer = _capacity_answer(top_level, index, capacities, curves)
+    else:
+        answer = own_answer or _answer(data, index)
     figures = [*answer.figures, *worst_inputs[:MAX_NAMED], *workload_verdicts, *causes, saved]
 
     layer_rows = [result for result in record.results if result.parent]

@@ -104,6 +104,10 @@ class WorkloadReport:
         """Return what replaces the headline and the main table where nothing is compared, or None to keep those."""
         return None
 
+    def comparison_answer(self, data: ChapterData) -> Answer | None:
+        """Return what replaces the usual answer of a comparison, with its notes on correctness; or None to keep it."""
+        return None
+
     def verdict_sections(self, data: ChapterData) -> Page:
         """Return the sections that follow the verdicts of comparisons, on the first screen and in the details."""
         return []

@@ -114,6 +114,16 @@ class _GenaiFolderSource(Source):
         return "infermeter.runtimes.onnxruntime.genai_decoding"
 
 
+class _KernelSource(Source):
+    """A reference or a candidate of `check`."""
+
+    def imports_of(self, case: Case) -> tuple[str, ...]:
+        """Return the frameworks that the kernel's file imports."""
+        from infermeter.workloads.check.source_code import preloaded_frameworks
+
+        return preloaded_frameworks(case)
+
+
 HUB_MODEL = _HubSource(
     "hub",
     module="infermeter.sources.hub",
@@ -143,6 +153,9 @@ SOURCES = (
         claims=lambda case: case.workload == "op",
         refusal="{flag} is an option of a model.",
         remedy="Add --from MODEL, or leave it out.",
+    ),
+    _KernelSource(
+        "kernel", module="infermeter.workloads.check.worker.source", claims=lambda case: case.workload == "check"
     ),
     Source(
         "tests", module="infermeter.workloads.pytest_suite.worker.suite", claims=lambda case: case.workload == "pytest"

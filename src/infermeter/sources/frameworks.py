@@ -16,7 +16,7 @@ from infermeter.sources.declarations import is_dotted
 from infermeter.sources.importing import enclosing_packages, find_module_file, package_root, project_roots
 
 #: These are slow to import, and a process can safely fork after importing them.
-_FRAMEWORKS = {"torch", "torchvision", "transformers", "jax", "flax", "scipy"}
+_FRAMEWORKS = {"torch", "torchvision", "transformers", "jax", "flax", "scipy", "triton"}
 #: Matches code that changes the environment or the import path, which may have to run before a framework's import.
 _STEERS_IMPORTS = re.compile(r"environ\[[^\]]*\]\s*=[^=]|environ\.(setdefault|update|pop)|putenv|dotenv|sys\.path\b")
 _MAX_SCANNED_FILES = 200

@@ -8,7 +8,6 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from infermeter.errors import UsageError
 #: The errors of imports that were tried ahead of the user's code. They are kept because a second try meets the
 #: half-imported modules that the first left behind, and blames those.
 _early_import_errors: list[Exception] = []
+_modules_by_file: dict[Path, Any] = {}
 
 
 def split(model: str) -> tuple[Path, str]:
@@ -169,15 +169,39 @@ def _name_in_package(file: Path, root: Path) -> str:
     return package_name if stem == "__init__" else f"{package_name}.{stem}"
 
 
-@cache
 def module_of(file: Path) -> Any:
     """Import a Python file once, as part of its package if it needs one, and return the module."""
-    put_on_path(file)
+    if file not in _modules_by_file:
+        import_file(file, parse_file(file), {})
+    return _modules_by_file[file]
+
+
+def parse_file(file: Path) -> ast.Module:
+    """Return the syntax tree of a Python file, or raise `UsageError` with the line of its syntax error."""
+    with _reporting_syntax_errors(file):
+        return ast.parse(file.read_bytes(), str(file))
+
+
+@contextmanager
+def _reporting_syntax_errors(file: Path) -> Iterator[None]:
+    """Turn a syntax error in this block into a `UsageError` that names the file and the line."""
     try:
-        # The loader is not used, because its bytecode cache misses an edit within the same second.
-        code = compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
+        yield
     except SyntaxError as error:
         raise UsageError(f"{file.name}, line {error.lineno}: {error.msg}. Fix the file and run again.") from None
+
+
+def import_file(file: Path, tree: ast.Module, names: dict[str, Any]) -> None:
+    """Run a file's syntax tree as the module that `module_of` then returns. It starts out with these global names."""
+    _modules_by_file[file] = _run_as_module(file, tree, names)
+
+
+def _run_as_module(file: Path, tree: ast.Module, names: dict[str, Any]) -> Any:
+    """Run a file's syntax tree in a new module, and return that."""
+    put_on_path(file)
+    with _reporting_syntax_errors(file):
+        # The loader is not used, because its bytecode cache misses an edit within the same second.
+        code = compile(tree, str(file), "exec", dont_inherit=True)
     with first_failure():
         root = package_root(file)
         if root:
@@ -192,5 +216,6 @@ def module_of(file: Path) -> Any:
         assert spec
         module = importlib.util.module_from_spec(spec)
         sys.modules[name] = module
+        vars(module).update(names)
         exec(code, vars(module))
     return module

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
-from infermeter.core.spec.messages import Conversion, Task
+from infermeter.core.spec.messages import Conversion, Task, WorkloadRequest
 from infermeter.core.spec.parts import import_named
 from infermeter.core.spec.setup import Setup
 from infermeter.core.worker.sampler import CallSampler, Sampler
@@ -92,6 +92,14 @@ class DrivesItself(Protocol):
 
     def drive(self, job: Job, measure: Callable[[Prepared], None]) -> None:
         """Run that code, and call `measure` from inside it."""
+
+
+@runtime_checkable
+class AnswersOwnRequests(Protocol):
+    """A workload whose `Control` sends requests that the workload defines."""
+
+    def answer(self, job: Job, request: WorkloadRequest[Any]) -> Any:
+        """Return the reply to one of those requests."""
 
 
 @runtime_checkable

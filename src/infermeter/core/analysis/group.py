@@ -45,7 +45,10 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
         for index, (case, trace) in enumerate(zip(cases, outcome.traces))
     ]
     sides = [_apply_workload_analysis(side, context) for side in sides]
+    analysis = analysis_of(cases[0].workload)
+    sides = analysis.describe_group(sides)
     comparisons = _compare_with_baseline(sides, outcome, context)
+    comparisons = analysis.revise_comparisons(sides, comparisons, context)
     results = [result for side in sides for result in (side.result, *side.rows.values())]
     return Record([], results, comparisons)
 
@@ -73,7 +76,7 @@ def _apply_workload_analysis(side: Measured, context: Context) -> Measured:
 
 def _compare_with_baseline(sides: list[Measured], outcome: Outcome, context: Context) -> list[Comparison]:
     """Compare each working side with the first that worked. If that is not the baseline, a finding says so."""
-    working = [side for side in sides if not side.trace.error]
+    working = [side for side in sides if side.trace.is_timed and not side.trace.error]
     comparisons = []
     for candidate in working[1:]:
         comparisons += compare_sides(working[0], candidate, outcome, context.sampling_settings, context.rules)
@@ -96,6 +99,8 @@ def _build_result(index: int, case: Case, environment: dict[str, Any], outcome: 
         if gets_raw_inputs and not context.sampling_settings.keep_inputs:
             error = replace(error, stderr=None)
         return replace(result, status="failed", error=error)
+    if not trace.is_timed:
+        return result
 
     metrics = trace_metrics(
         trace, count_samples_per_call(result.case), context.sampling_settings, context.rules.confidence

@@ -109,8 +109,10 @@ def _failed_cases(record: Record) -> Iterator[Problem]:
         return
     if any(comparison.method == "saved" for comparison in record.comparisons):
         return
+    # A kernel that crashes is an incorrect candidate, and is reported as one.
+    incorrect_ids = {comparison.candidate for comparison in record.comparisons if is_wrong(comparison)}
     for result in record.results:
-        if result.status == "failed":
+        if result.status == "failed" and result.id not in incorrect_ids:
             cause = result.error.message.partition("\n")[0] if result.error else "no reason was recorded"
             yield Problem("failed", _EXIT_CASE_FAILED, f"{result.name} failed: {cause}")
 

@@ -10,9 +10,11 @@ from infermeter.core.spec.record import Metric
 #: Work that reaches a smaller share of its ceiling than this is held back by something else.
 _MIN_CEILING_SHARE = 0.1
 #: The machine may have been slow when the ceilings were measured, but work cannot exceed them by more than this.
-_MAX_CEILING_SHARE = 1.5
+MAX_CEILING_SHARE = 1.5
 #: With its Python and its allocation, a call that does next to nothing takes up to this many of the smallest operator.
 _MAX_OVERHEAD_FACTOR = 30
+#: A working set that no cache holds, so that a cold case is compared with the bandwidth of main memory.
+_COLD_WORKING_SET_BYTES = 2**62
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,10 @@ def against_ceilings(
         return without_bound("ceilings need torch, or NumPy on the CPU")
     if work.doubt or not (work.flops or bytes_moved):
         return without_bound(work.doubt or "its work is not known")
-    min_seconds = {
-        "compute": (work.flops or 0) / ceilings["compute"],
-        "memory": sum(count / _bandwidth_ceiling(ceilings, working_set) for count, working_set in work.streams),
-    }
+    min_seconds = least_seconds(work, ceilings)
     nearer_ceiling = max(min_seconds, key=lambda name: min_seconds[name])
     share = min_seconds[nearer_ceiling] / seconds
-    if share > _MAX_CEILING_SHARE:
+    if share > MAX_CEILING_SHARE:
         return without_bound(
             "it ran well above the measured ceiling, so it has a faster kernel or less work than was counted"
         )
@@ -68,6 +67,20 @@ def against_ceilings(
     else:
         bound = nearer_ceiling
     return {**rates, "ceiling_share": Metric(share, "", source=nearer_ceiling)}, bound
+
+
+def least_seconds(work: Work, ceilings: dict[str, Any]) -> dict[str, float]:
+    """Return the seconds that the work needs at the machine's peak rates: for its `compute`, and for its `memory`."""
+    return {
+        "compute": (work.flops or 0) / ceilings["compute"],
+        "memory": sum(count / _bandwidth_ceiling(ceilings, working_set) for count, working_set in work.streams),
+    }
+
+
+def kernel_work(flops: int | None, bytes_moved: int, has_cold_caches: bool, doubt: str | None = None) -> Work:
+    """Return the work of one kernel, which reads its bytes from main memory if the caches were emptied before it."""
+    working_set = _COLD_WORKING_SET_BYTES if has_cold_caches else bytes_moved
+    return Work(flops, [(bytes_moved, working_set)], doubt=doubt)
 
 
 def _rate_metrics(flops: int | None, bytes_moved: int, seconds: float) -> dict[str, Metric]:

@@ -12,7 +12,7 @@ from infermeter.core.analysis.series import series_of
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.parts import import_named
-from infermeter.core.spec.record import OutputCheck, Outputs
+from infermeter.core.spec.record import Comparison, OutputCheck, Outputs
 from infermeter.core.spec.trace import Trace
 
 
@@ -37,6 +37,10 @@ class Analysis:
         """Add whatever can still be reported about a side that failed. By default, that is nothing."""
         return side
 
+    def describe_group(self, sides: list[Measured]) -> list[Measured]:
+        """Add to a group's sides whatever needs more than one of them. By default, that is nothing."""
+        return sides
+
     def result_kind(self) -> str:
         """Return the `kind` of the workload's top-level results."""
         return "model"
@@ -54,6 +58,12 @@ class Analysis:
     ) -> tuple[Outputs, OutputCheck]:
         """Return whether the two sides' saved outputs agree, with the evidence."""
         return check_calls(baseline, candidate, allowed)
+
+    def revise_comparisons(
+        self, sides: list[Measured], comparisons: list[Comparison], context: Context
+    ) -> list[Comparison]:
+        """Return a group's comparisons with whatever the workload's own passes add to them. By default, nothing."""
+        return comparisons
 
 
 @cache

@@ -10,9 +10,11 @@ from typing import Any
 
 from infermeter.core.spec import messages
 from infermeter.core.spec.case import Case
+from infermeter.core.spec.parts import import_named
 
 # The key under which an object names its type. No option or fact can have it.
 _TYPE_KEY = "\0"
+_WORKLOADS_PACKAGE = "infermeter.workloads."
 _LENGTH_BYTES = 4
 _MAX_DESCRIPTORS = 2
 _MAX_READ_BYTES = 1 << 20
@@ -31,6 +33,8 @@ def _encoded(value: object) -> object:
     if isinstance(value, Case):
         return {_TYPE_KEY: "Case", **value.given()}
     name = type(value).__name__
+    if isinstance(value, messages.WorkloadMessage):
+        return {_TYPE_KEY: f"{type(value).__module__}:{name}", **vars(value)}
     is_message = vars(messages).get(name) is type(value)
     if is_message:
         return {_TYPE_KEY: name, **vars(value)}
@@ -44,7 +48,7 @@ def _decoded(fields: dict[str, Any]) -> object:
     name = fields.pop(_TYPE_KEY)
     if name == "Case":
         return Case.of(**fields)
-    message_type = getattr(messages, name)
+    message_type = import_named(name) if name.startswith(_WORKLOADS_PACKAGE) else getattr(messages, name)
     return message_type(**fields)
 
 

@@ -173,8 +173,8 @@ class Loop:
         return max(0.0, self._busy_seconds - worker_seconds) / self._timing_seconds
 
     def _alive(self) -> list[Side]:
-        """Return the sides that have not failed."""
-        return [side for side in self.sides if not side.trace.error]
+        """Return the sides that are to be timed, and have not failed."""
+        return [side for side in self.sides if side.trace.is_timed and not side.trace.error]
 
     def _sides_to_sample(self) -> list[Side]:
         """Return the baseline, and the candidates that are not decided yet. Failed sides are left out."""

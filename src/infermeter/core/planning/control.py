@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.parts import import_named
-from infermeter.core.spec.settings import WITHOUT_ROWS
+from infermeter.core.spec.settings import WITHOUT_ROWS, SamplingSettings
 
 if TYPE_CHECKING:
+    from infermeter.core.measuring.loop import Progress
     from infermeter.core.processes.launcher import Launcher, PoolWorker
     from infermeter.core.processes.live import LivePool
     from infermeter.core.processes.pool import Pool
@@ -28,6 +29,14 @@ class Control:
     def subjects(self) -> tuple[str, ...]:
         """Return the names by which `--vs` can change what is measured."""
         return ("model",)
+
+    def unsupported_settings(self) -> Collection[str]:
+        """Return the names of the sampling settings and the rules that this workload's command does not take."""
+        return ()
+
+    def has_own_candidates(self) -> bool:
+        """Return whether the command compares sides even without `--vs`."""
+        return False
 
     def why_no_energy(self) -> str | None:
         """Return the message that refuses `--energy`, or None if this workload can measure energy."""
@@ -58,6 +67,11 @@ class Control:
     def open_worker(self, launcher: Launcher, case: Case, is_timed: bool) -> PoolWorker:
         """Return a worker for the case: one that is timed, or else one that converts it."""
         return launcher.fresh()
+
+    def before_timing(
+        self, pool: Pool, cases: list[Case], traces: list[Trace], settings: SamplingSettings, progress: Progress
+    ) -> None:
+        """Run any passes that decide which sides are timed, and add what they find to the traces."""
 
     def after_timing(self, pool: Pool | LivePool, cases: list[Case], traces: list[Trace]) -> None:
         """Run any untimed passes that this workload needs, and add what they find to the traces."""

@@ -61,18 +61,20 @@ def parse_request(options: Mapping[str, Any], vs: Sequence[str | Mapping[str, An
     control = control_of(workload.name)
     # Maps the name that a user writes to the field of `Case`, as in `set` to `params`.
     field_names = {option.name or name: name for name, option in registry.options_of(command).items()}
-    valid_names = [*field_names, *declared(SamplingSettings), *declared(Rules), *control.view_options()]
+    settings = [*declared(SamplingSettings), *declared(Rules), *control.view_options()]
+    valid_names = [*field_names, *(name for name in settings if name not in control.unsupported_settings())]
     for name in options:
         if name not in valid_names:
             raise UsageError(f"{command} has no option {name}. {suggestion(name, valid_names)}")
-    sampling, rules = _parse_sampling_and_rules(options, control, is_comparison=bool(vs))
+    is_comparison = bool(vs) or control.has_own_candidates()
+    sampling, rules = _parse_sampling_and_rules(options, control, is_comparison)
 
     sweep = _parse_axes({field: options[name] for name, field in field_names.items() if name in options})
     changes = [_parse_change(change, field_names, control.subjects()) for change in vs]
     # The cases are counted before they are listed, as there may be too many to hold.
     check_case_count(_count_points(sweep) * (1 + sum(map(_count_points, changes))))
     candidates = [point for axes in changes for point in _points(axes)]
-    if rules.fail_if_undecided and not (rules.has_gate or candidates):
+    if rules.fail_if_undecided and not (rules.has_gate or is_comparison):
         raise UsageError("--fail-if-undecided needs a gate or a candidate to decide on. Add --vs, or leave it out.")
     return Request(
         workload=workload,

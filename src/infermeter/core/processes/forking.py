@@ -61,7 +61,9 @@ class Recipe:
         source = registry.source(self.task.source)
         model = self.task.case.model
         is_users_code = is_code(model) and not source.external
-        needed_imports = frameworks(model) if is_users_code else (source.name,)
+        needed_imports = source.imports_of(self.task.case)
+        if needed_imports is None:
+            needed_imports = frameworks(model) if is_users_code else (source.name,)
         if source.module and (needed_imports or self.sides_share_environment):
             return [self._step(needed_imports, Preload(self.task))]
         return []

@@ -151,7 +151,12 @@ class GroupRunner:
 
         def run_loop(cases: list[Case]) -> Outcome:
             self.pool.keep(cases)
-            return self._make_loop(group, cases, progress).run()
+            loop = self._make_loop(group, cases, progress)
+            if isinstance(self.pool, Pool):
+                traces = [side.trace for side in loop.sides]
+                sampling_settings, _ = self.plan.settings(group)
+                control_of(cases[0].workload).before_timing(self.pool, cases, traces, sampling_settings, progress)
+            return loop.run()
 
         cases = [self._on_own_gpu(case) for case in group.cases]
         if isinstance(self.pool, Pool) and any(case.batch == MAX_BATCH for case in cases):

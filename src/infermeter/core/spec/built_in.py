@@ -21,6 +21,7 @@ WORKLOAD_FOLDERS = (
     "serve",
     "layers",
     "op",
+    "check",
 )
 #: The runtime whose options apply while a model's own is not known.
 USUAL_RUNTIME = "torch"

@@ -26,6 +26,7 @@ from infermeter.runtimes.openvino.declaration import OpenVinoOptions
 from infermeter.runtimes.torch.declaration import TorchOptions
 from infermeter.runtimes.torch_compile.declaration import CompileOptions
 from infermeter.search.capacity.options import LoadOptions
+from infermeter.workloads.check.declaration import CheckOptions
 from infermeter.workloads.command.declaration import CommandOptions
 from infermeter.workloads.generate.declaration import GenerateOptions
 from infermeter.workloads.layers.declaration import LayersOptions
@@ -51,6 +52,8 @@ MAX_BATCH: Any = "max"
 #: The options that two sides must have in common, unless they were asked to differ.
 FAIR = ("dtype", "threads", "device", "matmul_precision")
 
+#: The workloads that run a local model or a kernel.
+_COMPUTING_WORKLOADS = (*MODEL_WORKLOADS, "check")
 _ONNX_RUNTIME = ("onnxruntime",)
 #: The sources that are measured in a process which infermeter starts.
 _OWN_PROCESS_SOURCES = (*WORKER_SOURCES, "url", "started", "shell")
@@ -100,14 +103,14 @@ class _SharedOptions:
     model: str
     #: What is done with the model.
     workload: str = "call"
-    #: Set only in a worker: a file of another side's inputs, which take the place of this side's own.
+    #: Set only in a worker: a file that holds or names another side's inputs, which replace this side's own.
     inputs_from: str | None = field(default=None, repr=False)
 
     runtime: str | None = option(
         "runtime",
         "torch, torch-compile, onnxruntime, jax, openvino, iree or python. Default: the model's own.",
         "NAME",
-        workloads=MODEL_WORKLOADS,
+        workloads=_COMPUTING_WORKLOADS,
         shareable=True,
     )
     device: str | None = option(
@@ -123,7 +126,7 @@ class _SharedOptions:
         "float32 (default), float16, bfloat16 or float64.",
         "DTYPE",
         choices=DTYPES,
-        workloads=MODEL_WORKLOADS,
+        workloads=_COMPUTING_WORKLOADS,
         changes=("loading",),
         precision=str,
         read_back=True,
@@ -182,8 +185,8 @@ class _SharedOptions:
 
     input: str | None = _input_option(
         "Make an input of this shape, such as 1x3x224x224 or ids=1x128:int64. Repeat it for each argument.",
-        ("factory", "torch_file"),
-        FORWARD_WORKLOADS,
+        ("factory", "torch_file", "kernel"),
+        (*FORWARD_WORKLOADS, "check"),
         "shapes",
         "SHAPE[:DTYPE]",
     )
@@ -373,9 +376,9 @@ class _SharedOptions:
     )
 
     params: dict[str, Any] = _pairs_option(
-        "An argument for a factory: JSON where it parses, or True, False or None, else a string.",
-        ("factory", "suite", "live/op", "shell"),
-        (*MODEL_WORKLOADS, "program"),
+        "An argument for a factory, or under check a file's constant: JSON, True, False or None, else a string.",
+        ("factory", "suite", "live/op", "shell", "kernel"),
+        (*_COMPUTING_WORKLOADS, "program"),
         name="set",
         changes=("work",),
         steers=FAIR,
@@ -434,7 +437,7 @@ class _SharedOptions:
         "For float32: highest (default), or high to allow TF32.",
         "LEVEL",
         "highest high",
-        workloads=MODEL_WORKLOADS,
+        workloads=_COMPUTING_WORKLOADS,
         precision=lambda level: "tf32" if level == "high" else "",
         read_back=True,
     )
@@ -474,6 +477,7 @@ class Case(
     OnnxRuntimeOptions,
     CompileOptions,
     TorchOptions,
+    CheckOptions,
     OperatorOptions,
     LayersOptions,
     ServeOptions,

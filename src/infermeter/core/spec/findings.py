@@ -42,6 +42,13 @@ FINDINGS = {
         "stalls_untimed": "The candidate stalled in its warm-up, and too few calls were timed for a gate to pass",
         "shared_build": "Under `--git`, a revision ran the working tree's build or an installed copy, and fails",
     },
+    "Kernels": {
+        "weak_problem": "The reference's output hardly depends on its own inputs, so those alone prove nothing",
+        "beyond_roofline": "The time is shorter than the machine's peak rates allow for the reference's work",
+        "same_operators": "A candidate ran the very torch operators that the reference runs, as after a fall-back",
+        "wrong_when_timed": "A side's output was wrong after its timed calls",
+        "unpaired_files": "A problem has no candidate of its name, or a candidate no problem",
+    },
     "Real inputs": {
         "depends_on_values": "The model's work depends on the values of its inputs, and those were synthetic",
         "fixed_tokens": "`generate` decodes each clip for `--new-tokens`, however long its transcript is",

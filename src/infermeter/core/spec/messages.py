@@ -351,6 +351,17 @@ class Request(Generic[Reply]):
     phase = "start"
 
 
+class WorkloadMessage:
+    """The base of a message, or a part of one, that a workload defines in its own folder. It must be a dataclass."""
+
+
+@dataclass(frozen=True)
+class WorkloadRequest(Request[Reply], WorkloadMessage):
+    """A request that a workload defines, and that its worker's function `answer` gets."""
+
+    task: Task
+
+
 class Fork(Request[int]):
     """Fork a new worker, whose socket and log come with this request. The reply is its process id."""
 

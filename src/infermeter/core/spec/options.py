@@ -108,7 +108,7 @@ GENERATING_WORKLOADS = ("generate", "serve")
 HUB_SOURCES = ("hub",)
 PRETRAINED_SOURCES = (*HUB_SOURCES, "pipeline")
 #: The sources that a worker builds or opens in a process of its own.
-WORKER_SOURCES = (*PRETRAINED_SOURCES, "factory", "torch_file", "onnx_file", "genai_folder", "suite", "gguf")
+WORKER_SOURCES = (*PRETRAINED_SOURCES, "factory", "torch_file", "onnx_file", "genai_folder", "suite", "gguf", "kernel")
 #: The sources that can give a `torch.nn.Module`.
 MODULE_SOURCES = (*PRETRAINED_SOURCES, "factory", "live")
 #: The `changes` of an option after which two sides' outputs have no reason to agree.

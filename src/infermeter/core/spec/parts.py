@@ -170,6 +170,10 @@ class Source(Part):
         """Return the options that the model's own files call for. This runs in the controller."""
         return {}
 
+    def imports_of(self, case: Case) -> tuple[str, ...] | None:
+        """Return what its `preload` imports for a case, so that like cases share a fork server. None is the default."""
+        return None
+
     def decoder_on(self, runtime: Runtime) -> str:
         """Return the module that generates text from this source's models on a runtime, or an empty text."""
         return runtime.decoder

@@ -32,6 +32,8 @@ class Trace:
     #: What the pass on fresh inputs showed.
     checked: CheckedOutputs | None = None
     error: Error | None = None
+    #: It is False for a side whose time is of no interest, such as a kernel that is known to be wrong.
+    is_timed: bool = True
     #: The fork server of its workers, unless they start cold.
     server: int | None = None
     #: Seconds that count against the time budget: timed calls, and those dropped after a switch.

@@ -28,6 +28,7 @@ from infermeter.runtimes.runner import Runner
 from infermeter.sources.interface import HostsWorker, Outlines, load_source
 from infermeter.sources.program import Loaded
 from infermeter.workloads.interface import (
+    AnswersOwnRequests,
     DrivesItself,
     Job,
     Prepared,
@@ -81,7 +82,8 @@ class Session:
     def answer(self, request: m.Request[_Reply], catch: type[BaseException] = BaseException) -> _Reply | m.Fault:
         """Return the reply to a request. An exception of the type `catch` becomes a `Fault` in its place."""
         try:
-            reply: _Reply = _HANDLERS[type(request)](self, request)
+            request_type = m.WorkloadRequest if isinstance(request, m.WorkloadRequest) else type(request)
+            reply: _Reply = _HANDLERS[request_type](self, request)
             return reply
         except UsageError as error:
             return m.Fault("usage", str(error))
@@ -217,6 +219,13 @@ class Session:
     def _convert(self, request: m.Convert) -> m.Conversion | None:
         """Do the untimed work that is done once for a case, such as an export, and return its result."""
         return workload(request.task.case.workload).convert(self._job(request.task), Path(request.inputs))
+
+    @_answers(m.WorkloadRequest)
+    def _pass_to_workload(self, request: m.WorkloadRequest[Any]) -> Any:
+        """Have the case's workload answer a request of its own."""
+        module = workload(request.task.case.workload)
+        assert isinstance(module, AnswersOwnRequests)
+        return module.answer(self._job(request.task), request)
 
     @_answers(m.ListOperators)
     def _list_operators(self, request: m.ListOperators) -> list[dict[str, Any]]:

@@ -138,3 +138,13 @@ class GpuBatchTimer(BatchTimer):
             cause = str(error).partition("\n")[0]
             raise Unsupported(f"The operator cannot be captured in a CUDA graph: {cause}. Leave --graph out.") from None
         return graph
+
+
+def timing_functions() -> dict[str, Any]:
+    """Return the functions of torch that a GPU's timing relies on, by name, to see later whether any was replaced."""
+    return {
+        "torch.cuda.synchronize": torch.cuda.synchronize,
+        "torch.cuda.Event": torch.cuda.Event,
+        "torch.cuda.Event.record": torch.cuda.Event.record,
+        "torch.cuda.Event.elapsed_time": torch.cuda.Event.elapsed_time,
+    }

@@ -7,7 +7,7 @@ from typing import Any
 
 from infermeter.core.analysis.measured import Context, Measured
 from infermeter.core.analysis.metrics import rate_metric
-from infermeter.core.analysis.roofline import Work, against_ceilings, why_flops_are_unknown
+from infermeter.core.analysis.roofline import against_ceilings, kernel_work, why_flops_are_unknown
 from infermeter.core.analysis.workload import Analysis
 from infermeter.core.spec.record import SUITE, Finding, Metric, Result
 from infermeter.core.text.digits import rough_percent
@@ -15,8 +15,6 @@ from infermeter.core.text.operator_params import operator_words
 
 #: The timing loop's own cost is a finding when it is more than this share of the latency.
 _MAX_LOOP_OVERHEAD_SHARE = 0.25
-#: A working set that no cache holds, so that a cold case is compared with the bandwidth of main memory.
-_COLD_WORKING_SET_BYTES = 2**62
 #: A worker that has served other cases has no first call, and no memory of one case's own.
 _INAPPLICABLE_METRICS = ("first_call", "load", "rest_memory", "weight_memory", "input_transfer", "output_transfer")
 
@@ -92,9 +90,8 @@ def _with_work_and_rates(result: Result) -> Result:
     if why_no_flops:
         metrics["flops"] = Metric(None, "FLOP", f"{why_no_flops}; declare them in flops=")
 
-    bytes_moved = int(counts.get("bytes", 0))
-    working_set = _COLD_WORKING_SET_BYTES if result.case.get("cache") == "cold" else bytes_moved
-    work = Work(counts.get("flops"), [(bytes_moved, working_set)], doubt=why_no_flops)
+    has_cold_caches = result.case.get("cache") == "cold"
+    work = kernel_work(counts.get("flops"), int(counts.get("bytes", 0)), has_cold_caches, why_no_flops)
     seconds = metrics.get("device_time", metrics["latency"]).value or 0.0
     rates, bound = against_ceilings(work, seconds, setup.get("ceilings"))
     return replace(result, metrics={**metrics, **rates}, setup={**setup, "bound": bound})

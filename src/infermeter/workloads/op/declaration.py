@@ -22,7 +22,11 @@ class OperatorOptions:
     direction: str | None = choice(
         "forward or backward. Default: those that are declared.", "WAY", "forward backward", changes=CHANGES_QUESTION
     )
-    cache: str | None = choice("hot (default), or cold to empty the caches before each call.", "STATE", "hot cold")
+    cache: str | None = choice(
+        "hot, or cold to empty the caches before each call. Default: hot; for check on a GPU, cold.",
+        "STATE",
+        "hot cold",
+    )
     graph: bool = option("flag", "On CUDA, replay a graph, which takes out the cost of launching.")
 
 

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from statistics import median
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.messages import Samples, Wanted
 from infermeter.core.spec.setup import Setup
-from infermeter.core.worker.calls import Calls
+from infermeter.core.worker.calls import Call, Calls
 from infermeter.core.worker.sampler import Sampler
 from infermeter.devices.cpu.clock import time_batch, time_calls
 from infermeter.devices.device import HOST, BatchTime, BatchTimer, Device
@@ -30,10 +30,24 @@ def _nothing() -> None:
     """Do nothing. The time of calling this is the cost of the timing loop itself."""
 
 
+class CallSource(Protocol):
+    """Gets the calls of an operator or a kernel ready, outside the timed span."""
+
+    #: Whether several calls can be ready at once.
+    can_copy_inputs: bool
+
+    @property
+    def reusable_call(self) -> Call | None:
+        """Return the call that can simply be repeated, or None if each call needs its inputs put in place."""
+
+    def calls(self, count: int) -> list[Call]:
+        """Return this many calls. Each may be made once."""
+
+
 class OperatorSampler(Sampler):
     """Times an operator, whose calls may be far too short to time one by one."""
 
-    def __init__(self, case: Case, runner: Runner, fresh: FreshCalls, device: Device = HOST) -> None:
+    def __init__(self, case: Case, runner: Runner, fresh: CallSource, device: Device = HOST) -> None:
         """`device` is the one that the calls of `fresh` leave work queued on. It is the host if they wait for it."""
         if case.cache == "cold" and device is HOST and runner.device.uuid:
             raise Unsupported("Only torch can empty a GPU's cache. Leave --cache out.")
@@ -63,7 +77,7 @@ class OperatorSampler(Sampler):
             wanted = replace(wanted, seconds=max(wanted.seconds, 1e-9))
         return self._take(self._fresh, self._timer, wanted)
 
-    def _take(self, fresh: FreshCalls, timer: BatchTimer, wanted: Wanted) -> Samples:
+    def _take(self, fresh: CallSource, timer: BatchTimer, wanted: Wanted) -> Samples:
         """Time the calls of `fresh`. Only timed blocks get cold caches."""
         count = self._calls_per_sample
         flush = self._flush if wanted.timed else None
@@ -113,7 +127,7 @@ class OperatorSampler(Sampler):
         if self._flush:
             between_calls = "emptying the caches"
         elif not self._fresh.reusable_call:
-            between_calls = "restoring the inputs that it writes"
+            between_calls = "putting its inputs in place"
         else:
             return {}
         return dict.fromkeys(("cpu_energy", "ram_energy", "gpu_energy"), f"a counter would count {between_calls} too")
