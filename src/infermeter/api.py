@@ -290,7 +290,8 @@ def check(
 
     if not all(isinstance(name, (str, os.PathLike)) for name in (reference, *candidates)):
         raise UsageError("check runs each kernel in fresh processes, so it takes no live object. Give file.py:NAME.")
-    plan = plan_check(os.fspath(reference), list(map(os.fspath, candidates)), dict(options), _candidate_list(vs))
+    names = [os.fspath(candidate) for candidate in candidates]
+    plan = plan_check(os.fspath(reference), names, dict(options), _candidate_list(vs))
     return _measure(plan, {}, _delivery(output, format, resume, verbose))
 
 

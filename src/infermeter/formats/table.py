@@ -48,7 +48,9 @@ def _section_lines(section: Section, width: int) -> list[tuple[str, Tone]]:
     follows_table = False
     for part in section:
         if isinstance(part, Line):
-            lines += [(text, part.tone) for text in _wrap(printable(part.text), width, _INDENT * part.depth)]
+            text, indent = printable(part.text), _INDENT * part.depth
+            wrapped = [indent + text] if part.is_unbroken else _wrap(text, width, indent)
+            lines += [(line, part.tone) for line in wrapped]
             follows_table = False
             continue
         for table in _fit_to_width(part, width):

@@ -17,6 +17,8 @@ class Line:
     text: str
     tone: Tone = ""
     depth: int = 0
+    #: Whether it must stay on one line, as a command that is to be pasted must.
+    is_unbroken: bool = False
 
 
 @dataclass(frozen=True)

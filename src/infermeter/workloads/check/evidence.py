@@ -32,8 +32,9 @@ class Evidence:
     inputs: int = 0
     sizes: int = 0
     calls: int = 0
-    #: Its largest error against float64: as a multiple of the reference's own, and as a share of the output.
+    #: Its largest error against float64, as a multiple of the reference's own.
     multiple: float = 0.0
+    #: Its error as a share of the output: on the input that failed or showed its precision, and else on the first.
     relative_error: float = 0.0
     #: What went wrong and on which input, as in `on negative values, it gives NaN in row 3`.
     failure: str = ""
@@ -72,7 +73,7 @@ class Evidence:
             return f"{self.failure[0].upper()}{self.failure[1:]}."
         if self.is_only_less_precise:
             return (
-                f"It is only less precise, about as {self._precision_words()} is, with a relative error of up to "
+                f"It is only less precise, about as {self._precision_words()} is, with a relative error of "
                 f"{self.relative_error:.1e}. --allow-precision {self.precision} accepts that."
             )
         return f"It is correct {self.extent()}."

@@ -138,12 +138,12 @@ class Examination:
         evidence.inputs += bool(checked.calls)
         evidence.calls += checked.calls
         evidence.multiple = max(evidence.multiple, checked.multiple)
-        if checked.precision and EPSILON[checked.precision] >= EPSILON.get(evidence.precision, 0.0):
+        evidence.is_precision_allowed = self.terms.precision == self._case.allow_precision
+        needs_lower_precision = EPSILON.get(checked.precision, 0.0) > EPSILON.get(evidence.precision, 0.0)
+        if needs_lower_precision:
             evidence.precision = checked.precision
-            evidence.is_precision_allowed = self.terms.precision == self._case.allow_precision
-        # On small values, an error that is fine in itself can be a large share of the output.
-        if values != m.SMALL:
-            evidence.relative_error = max(evidence.relative_error, checked.relative_error)
+        if needs_lower_precision or evidence.inputs == 1:
+            evidence.relative_error = checked.relative_error
         return None
 
     def _note_conduct(self, conduct: m.Conduct) -> None:

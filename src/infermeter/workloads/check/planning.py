@@ -101,7 +101,7 @@ def _is_folder(name: str) -> bool:
 def _single_problem(reference: str, candidates: Sequence[str]) -> _Problem:
     """Return one reference with its candidates. A folder stands for its files, and no candidate for `ModelNew`."""
     model = _reference_model(reference)
-    models = []
+    models: list[str] = []
     for candidate in candidates:
         if _is_folder(candidate):
             files = [file for file in _python_files(candidate).values() if _may_define(file, CANDIDATE_CLASS)]

@@ -9,8 +9,8 @@ from infermeter.core.analysis.pairing import mean_log_ratios
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.core.stats.intervals import from_logs
 from infermeter.core.text.digits import count_of, ratio_texts, rough_percent
-from infermeter.report.ceilings import bound_cell, ceilings_lines
-from infermeter.report.columns import format_metric
+from infermeter.report.ceilings import ceilings_lines
+from infermeter.report.columns import format_metric, metric_of
 from infermeter.report.page import Line, Page, Section, Table, Tone
 from infermeter.report.ranking import as_clause, format_speedup, speed_predicate
 from infermeter.report.workload import Answer, ChapterData, WorkloadReport
@@ -19,7 +19,7 @@ from infermeter.workloads.check.declaration import EVIDENCE, WORKLOAD
 from infermeter.workloads.check.evidence import Evidence
 
 _BATCH_STATISTICS = "Batch normalisation uses the statistics of each batch, as it does in KernelBench."
-_ROOFLINE_LEGEND = "The roofline is the share of this machine's peak rate, for the reference's work."
+_ROOFLINE_LEGEND = "Roofline: the reference's arithmetic or memory traffic, as a share of this machine's peak rate."
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _lines_about(candidate: _Candidate) -> Section:
     if evidence.correct == "no" and evidence.smallest_input:
         lines.append(Line(f"The smallest failing input found is {evidence.smallest_input}.", "", 1))
     if evidence.correct == "no" and evidence.command:
-        lines.append(Line(f"To repeat it: {evidence.command}", "", 1))
+        lines.append(Line(f"To repeat it: {evidence.command}", "", 1, is_unbroken=True))
     return lines
 
 
@@ -178,25 +178,30 @@ def _table(record: Record, candidates: list[_Candidate]) -> Table:
     for result in record.results:
         candidate = candidate_by_id.get(result.id)
         timing = timings.get(result.id)
+        state = "FAILED" if result.error else "reference"
         if candidate:
             state = candidate.state
-        else:
-            state = "FAILED" if result.error else "reference"
         figures = ["", "", "", ""]
         if timing or not candidate:
             speedup = format_speedup(timing) if timing else ""
             times = [format_metric(result.metrics.get(name)) for name in ("latency", "device_time")]
-            figures = [speedup, *times, bound_cell(result)]
+            figures = [speedup, *times, _roofline_cell(result)]
         rows.append([result.name, state, *figures])
         tones.append(candidate.tone if candidate else "")
     header = ["kernel", "verdict", "speed", "time", "on device", "roofline"]
     return Table(header, rows, tones, keys=1, prose=("kernel", "verdict")).without_empty_columns()
 
 
+def _roofline_cell(result: Result) -> str:
+    """Return the share of the nearer ceiling that a side reaches, or nothing if that is not known."""
+    share = metric_of(result, "ceiling_share").value
+    return rough_percent(share) if share else ""
+
+
 def _legend(record: Record) -> Section:
     """Return the line that explains the table, as far as it needs that."""
     sentences = []
-    if any(map(bound_cell, record.results)):
+    if any(map(_roofline_cell, record.results)):
         sentences.append(_ROOFLINE_LEGEND)
     if any((result.setup or {}).get("batch_statistics") for result in record.results):
         sentences.append(_BATCH_STATISTICS)

@@ -192,10 +192,8 @@ class CheckedCandidate:
         again = self._call(kernel, answered)
         if not again.fault and not judge_outputs(again.outputs, answered.outputs, terms).fault:
             return replace(outcome, detail=f"its answers vary: on one call of two, {outcome.detail}")
-        is_constant = all(
-            numpy.ptp(output.values.astype(float)) == 0 for output in call.outputs.values() if output.values.size > 1
-        )
-        if not is_constant and any(_are_equal(call.outputs, earlier) for earlier in self._earlier_outputs):
+        is_all_zeros = not any(output.values.any() for output in call.outputs.values())  # that recurs without a cache
+        if not is_all_zeros and any(_are_equal(call.outputs, earlier) for earlier in self._earlier_outputs):
             return replace(outcome, detail="it returns its answer to an earlier input, as a cache would")
         return outcome
 
