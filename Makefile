@@ -43,8 +43,8 @@ cpu-check:
 	$(PYTHON) tests/device_check.py --device cpu --jobs $(JOBS) $(CHECK)
 
 # About four hours on two cores. Nothing else may run.
-bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed .venv/espeak.installed
-	for name in peers commands fidelity calibration verdicts correctness jax_converter generation layers quality tasks saving gating capacity tuning operators scale soak; do \
+bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed .venv/espeak.installed .venv/triton.installed
+	for name in peers commands fidelity calibration verdicts correctness jax_converter generation layers quality tasks saving gating capacity tuning operators kernels scale soak; do \
 		echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 # The option reference and the JSON Schema, from their declarations.

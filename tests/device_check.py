@@ -57,6 +57,7 @@ def steps_for(device):
         Step("generate", f"generate llama {generate}", on_gpu=("decode_step", "cache_memory")),
         Step("layers", f"layers {bert}", on_gpu=("layer_sum",)),
         Step("ops", f"ops 'add M=1' {on}", on_gpu=("device_time",)),
+        Step("check", f"check kernels.py kernels.py:Honest --domain sizes=own {on}", on_gpu=("device_time",)),
     ]
     files = [file for file in sorted(TESTS.rglob("test_*.py")) if "mark.gpu" in file.read_text()]
     # Without a GPU they are all skipped, which one file shows as well as many.
@@ -176,6 +177,7 @@ def main():
         for name, config in CONFIGS.items():
             (folder / name).mkdir()
             (folder / name / "config.json").write_text(json.dumps(config))
+        shutil.copy(TESTS / "workloads" / "check" / "kernels.py", folder)
         for steps in ([doctor], steps_for(asked.device)):
             with ThreadPoolExecutor(max(1, asked.jobs)) as pool:
                 chosen = [step for step in steps if re.search(asked.only, step.name)]

@@ -61,3 +61,10 @@ def test_ship_a_model(clone):
     assert tuned.startswith("Use ")
     negative, positive = map(float, predicted.strip("[] ").split())
     assert positive > negative
+
+
+@pytest.mark.slow
+def test_check_a_kernel(folder):
+    first, loop = follow("kernel.md")
+    assert first.startswith("mine.py is incorrect: on values of about 100")
+    assert re.search("mine.py is incorrect.* mine.py is correct", loop)

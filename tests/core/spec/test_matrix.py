@@ -480,6 +480,8 @@ SUBJECTS = {
     "live": (live_subject, ["run", "generate", "layers", "ops"]),
     "hub": (hub_subject, ["run", "generate", "layers"]),
 }
+#: These change a verdict, and not a worker's calls. tests/workloads/check/ shows that they and a kernel's options work.
+OF_CHECK = {"domain", "allow_precision"}
 WITH_FEWER_COMMANDS = ["shell", "url", "started", "gguf", "genai_folder", "torch_file", "pipeline"]
 
 
@@ -695,9 +697,9 @@ def open_cells(source, commands):
 
 
 def test_every_option_has_an_example_and_every_source_a_subject():
-    assert EXAMPLES.keys() | PROCESS_EXAMPLES.keys() == registry.options().keys()
+    assert EXAMPLES.keys() | PROCESS_EXAMPLES.keys() | OF_CHECK == registry.options().keys()
     # A test suite's benchmarks take no case options.
-    assert SUBJECTS.keys() == {source.name for source in SOURCES} - {"tests"}
+    assert SUBJECTS.keys() == {source.name for source in SOURCES} - {"tests", "kernel"}
 
 
 def test_every_example_has_to_run_in_some_cell(matrix_folder):
@@ -716,7 +718,7 @@ def test_every_example_has_to_run_in_some_cell(matrix_folder):
         with open_cells(source, commands[source]) as cells:
             for cell in cells:
                 running.update(filter(cell.must_run, EXAMPLES), cell.process_options())
-    assert registry.options().keys() - running == NEVER_RUN
+    assert registry.options().keys() - running - OF_CHECK == NEVER_RUN
 
 
 def groups_of_cells():

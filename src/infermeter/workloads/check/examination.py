@@ -35,6 +35,8 @@ _REPEATS = "repeats"
 _DOMAIN_ADVICE = " If it is not meant for those, give --domain min=VALUE or max=VALUE"
 _VALUES_OUTSIDE_DOMAINS = (m.SIGNED, m.NEGATIVE, m.MEDIUM, m.LARGE, m.SMALL)
 _MAX_QUOTED_LENGTH = 160
+_RANDOM_REFERENCE = "the reference's own output changes from call to call, so nothing can be compared with it"
+_WEAK_PROBLEM = "it matches, but the reference's output hardly depends on its input, so that proves nothing"
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,7 @@ class Examination:
         if miss:
             self._note_miss(miss)
         elif self._largest_change < MIN_CHANGE and self.evidence.correct == "yes":
-            self.evidence.doubt = (
-                "it matches, but the reference's output hardly depends on its input, so that proves nothing"
-            )
+            self.evidence.doubt = _RANDOM_REFERENCE if self._problem.own_answer.is_random else _WEAK_PROBLEM
 
     def _open(self, reference: Reference) -> closing[Trial]:
         """Return a context with a new process for the candidate, at a reference's sizes."""
@@ -231,7 +231,7 @@ class Examination:
         evidence.multiple = max(evidence.multiple, checked.multiple)
         evidence.relative_error = checked.relative_error
         if checked.fault == m.WRONG_VALUES and self._problem.own_answer.is_random:
-            evidence.doubt = "the reference's own output changes from call to call, so nothing can be compared with it"
+            evidence.doubt = _RANDOM_REFERENCE
         elif checked.fault == m.WRONG_VALUES and is_own_input and self._built.weights_doubt:
             evidence.doubt = f"its output differs, but {self._built.weights_doubt}"
         else:

@@ -63,6 +63,15 @@ class _Call:
     parts: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class _Rejected:
+    """An output with wrong values: the kind of values of its input, the output, and what was said about it."""
+
+    values: str
+    outputs: Outputs
+    detail: str
+
+
 class CheckedCandidate:
     """Holds one candidate at one set of sizes."""
 
@@ -78,8 +87,8 @@ class CheckedCandidate:
         self._call_count = 0
         #: The outputs on the first and on the latest input that passed, to tell when one of them comes back.
         self._earlier_outputs: list[Outputs] = []
-        #: The input whose output was last rejected, and that output. It is judged again under other terms.
-        self._rejected: tuple[str, Outputs] | None = None
+        #: The output that was last rejected. It is judged again under other terms, as a new call might be right.
+        self._rejected: _Rejected | None = None
         self._has_same_operators = False
 
     def built(self) -> m.Built:
@@ -89,10 +98,10 @@ class CheckedCandidate:
     def check(self, values: str, terms: m.Terms) -> m.Checked:
         """Check one input: by a plain call, and by one in which uninitialised and neighbouring memory holds NaN."""
         answered = self._builder.folder.answer(values)
-        if self._rejected and self._rejected[0] == values:
-            second_look = judge_outputs(self._rejected[1], answered.outputs, terms)
+        if self._rejected and self._rejected.values == values:
+            second_look = judge_outputs(self._rejected.outputs, answered.outputs, terms)
             if second_look.fault:
-                return second_look
+                return replace(second_look, detail=self._rejected.detail)
         kernel = self._kernel
         if answered.weights:
             kernel, pairing = self._builder.build()
@@ -103,8 +112,8 @@ class CheckedCandidate:
         if outcome.fault == m.WRONG_VALUES:
             if _overflows_float16(answered, terms):
                 return m.Checked()
-            self._rejected = values, call.outputs
-            return self._explained(outcome, kernel, call, answered, terms)
+            outcome = self._explained(outcome, kernel, call, answered, terms)
+            self._rejected = _Rejected(values, call.outputs, outcome.detail)
         if outcome.fault:
             return outcome
         if fault := self._memory_fault(kernel, answered, is_first=not self._earlier_outputs):

@@ -85,7 +85,8 @@ def _describe_wrong_values(output: HostArray, expected: Expected, error: Spread,
         errors[expected.ignored] = 0
     is_floating = expected.truth.is_floating
     limit = expected.limit(terms.precision, terms.tolerance).largest if is_floating else 0.0
-    place = where_wrong(numpy.asarray(errors > limit), errors if is_floating else None)
+    relative_errors = errors / numpy.maximum(numpy.maximum(numpy.abs(truth), errors), limit) if is_floating else None
+    place = where_wrong(numpy.asarray(errors > limit), relative_errors)
     worst = int(errors.argmax())
     found, wanted = _distinct_texts(values.reshape(-1)[worst].item(), truth.reshape(-1)[worst].item())
     return f"{name} is wrong {place}".rstrip() + f" (at worst, {found} for {wanted})"

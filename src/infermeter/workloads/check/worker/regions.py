@@ -9,13 +9,13 @@ import numpy
 from infermeter.core.text.digits import count_of
 
 #: Some rows or columns are the worst if their errors are this many times those of all the others.
-_STANDING_OUT = 4.0
+_STANDING_OUT = 2.0
 _MAX_LISTED_INDICES = 4
 _NEARLY_ALL = 0.95
 
 
 def where_wrong(is_wrong: Any, errors: Any = None) -> str:
-    """Return where a mask is set. If that is all over the output, `errors` may still show where it is worst."""
+    """Return where a mask is set. If that is all over, the relative `errors` may show where it is worst."""
     if is_wrong.size == 1:
         return ""
     if not is_wrong.any():

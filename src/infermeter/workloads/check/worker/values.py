@@ -21,6 +21,8 @@ _SAMPLE_LENGTH = 50_000
 _MAX_LABEL_VALUES = 3
 #: Values are shifted by this share of their range where a problem's generator ignores the seed.
 _SHIFT_SHARE = 0.37
+#: Uniform numbers within this bound have a standard deviation of 1.
+_UNIFORM_BOUND = 3**0.5
 
 
 def _sample(array: HostArray) -> Any:
@@ -86,10 +88,11 @@ def within(array: HostArray, domain: Domain) -> HostArray | None:
 
 
 def nudged(array: HostArray, step: float, seed: int) -> HostArray:
-    """Return a floating input in float64, with each value moved up or down at random by this share of itself."""
+    """Return a floating input in float64, with each value moved up or down at random, by about this share."""
     if not array.is_floating:
         return array
-    is_up = numpy.random.default_rng(seed).integers(0, 2, array.values.shape, dtype=numpy.bool_)
-    values = numpy.asarray(numpy.where(is_up, 1 + step, 1 - step))
+    # Sizes differ as well as directions, so that two equal values always part.
+    shares = numpy.random.default_rng(seed).uniform(-_UNIFORM_BOUND, _UNIFORM_BOUND, array.values.shape)
+    values = numpy.asarray(1 + step * shares)
     values *= array.values
     return HostArray(values, array.dtype, array.strides)
