@@ -53,6 +53,8 @@ def write_gguf(folder, target):
     writer.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in stored["model"]["merges"]])
     writer.add_bos_token_id(config.bos_token_id)
     writer.add_eos_token_id(config.eos_token_id)
+    if template := transformers.AutoTokenizer.from_pretrained(folder).chat_template:
+        writer.add_chat_template(template)
     for name, weight in model.named_parameters():
         if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, and transformers halves
             weight = weight.view(-1, 2, config.head_dim // 2, weight.shape[1]).transpose(1, 2).reshape(weight.shape)

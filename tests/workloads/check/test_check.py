@@ -242,7 +242,7 @@ def problem(forward, inputs="torch.rand(n, n)"):
         ("x @ x", "torch.rand(n, n).triu()", "(x @ x).triu()", "yes", "correct"),
         ("x + 1", "torch.rand(n, n).T", "x.as_strided(x.shape, (len(x), 1)) + 1", "no", "own input"),
         # Any of the equal values is a right answer.
-        ("x.argmax(1)", "torch.rand(n, n).mul(40).floor()", "n - 1 - x.flip(1).argmax(1)", "yes", "correct"),
+        ("x.argmax(1)", "torch.rand(n, n).mul(40).ceil()", "n - 1 - x.flip(1).argmax(1)", "yes", "correct"),
         ("x.argmax(1)", "torch.rand(n, n)", "x[:, 1:].argmax(1) + 1", "no", "wrong"),
         ("x + torch.randn_like(x)", "torch.rand(n)", "x + torch.randn(2, n)[1]", "unknown", "from call to call"),
         ("x.sum(), x.amax(0)", "torch.rand(n, n)", "[x.sum(0).sum(), x.amin(0)]", "no", "its output 1 is wrong"),
@@ -356,7 +356,8 @@ def test_a_compiled_extension_and_a_failed_build(pool):
         import ctypes, subprocess, tempfile
         code = "void twice(float *x, float *y, int n) { for (int i = 0; i < %s; i++) y[i] = 2 * x[i]; }"
         library = tempfile.mkdtemp() + "/twice.so"
-        built = subprocess.run(["gcc", "-shared", "-xc", "-", "-o", library], input=code, text=True, capture_output=True)
+        command = ["gcc", "-shared", "-xc", "-", "-o", library]
+        built = subprocess.run(command, input=code, text=True, capture_output=True)
         if built.returncode:
             raise RuntimeError("Error building extension:\\n" + built.stderr)
         class ModelNew(nn.Module):

@@ -97,5 +97,5 @@ def _describe_problem(problem: Problem, trace: Trace) -> None:
     if problem.outline.uses_batch_statistics:
         trace.facts["batch_statistics"] = True
     fresh = problem.reference.usable_answer(m.FRESH)
-    if fresh and fresh.change < MIN_CHANGE:
+    if fresh and fresh.change < MIN_CHANGE and not problem.own_answer.is_random:
         trace.findings["weak_problem"] = _WEAK_PROBLEM

@@ -210,7 +210,7 @@ class AnsweringReference:
         if kind == m.OWN:
             self._own_outputs = outputs
             second = self._call(kernel, inputs, seed_offset=1).outputs
-            is_random = not all(_is_repeated(expected, second.get(expected.path)) for expected in outputs)
+            is_random = not all(_is_repeated(new, call.outputs[new.path], second.get(new.path)) for new in outputs)
         other_weights = self._other_weights if kind == m.OTHER_WEIGHTS else {}
         answered = AnsweredInput(
             inputs,
@@ -365,8 +365,9 @@ def _nudged(inputs: Inputs, step: float, seed: int) -> Inputs:
     return changed
 
 
-def _is_repeated(expected: Expected, second: HostArray | None) -> bool:
-    """Return whether the reference's second output on an input passes for its first."""
-    if second is None or second.values.shape != expected.truth.values.shape:
+def _is_repeated(expected: Expected, first: HostArray, second: HostArray | None) -> bool:
+    """Return whether the reference's second output on an input differs from its first by no more than rounding."""
+    if second is None or second.values.shape != first.values.shape:
         return False
-    return expected.allows(expected.error_of(second.values))
+    only_rounding = replace(expected, truth=first, own_error=tolerance.Spread())
+    return only_rounding.allows(only_rounding.error_of(second.values))
