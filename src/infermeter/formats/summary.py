@@ -23,7 +23,9 @@ _SideEntry = dict[str, Any]
 def write(record: Record) -> str:
     """Return a record's summary: its status, its answer with the first few problems, the winner, and each side."""
     problems = [*problems_of(record), *write_problems(record)]
-    sentences = [answer_of(record), *(problem.sentence for problem in problems[:_MAX_PROBLEMS])]
+    answer = answer_of(record)
+    unsaid = [problem.sentence for problem in problems if _letters(problem.sentence) not in _letters(answer)]
+    sentences = [answer, *unsaid[:_MAX_PROBLEMS]]
     status = problems[0].status if problems else "ok"
     if record.tuning:
         winner = _tuning_winner(record.tuning)
@@ -34,6 +36,11 @@ def write(record: Record) -> str:
         winner = winning_result.name if winning_result else None
         sides = _result_entries(measured)
     return _to_json(status, " ".join(dict.fromkeys(sentences)), winner, sides)
+
+
+def _letters(text: str) -> str:
+    """Return a text's letters and digits in lower case, so that two wordings of one sentence compare equal."""
+    return "".join(filter(str.isalnum, text.lower()))
 
 
 def write_error(message: str) -> str:

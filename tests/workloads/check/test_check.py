@@ -220,6 +220,48 @@ def test_both_sides_get_the_same_weights(pool):
     assert record.results[0].setup["input_shapes"] == "4x16"
 
 
+def test_copying_weights_never_repairs_a_mistake(pool):
+    write("masked.py", """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.linear = nn.Linear(8, 8)
+                self.register_buffer("mask", torch.ones(8, 8).tril())
+            def forward(self, x):
+                return self.linear(x) @ self.mask
+        def get_inputs():
+            return [torch.rand(4, 8)]
+        class Peeks(Model):
+            def __init__(self):
+                super().__init__()
+                self.mask = torch.ones(8, 8).tril(1)
+        class Rounds(Model):
+            def __init__(self):
+                super().__init__()
+                self.linear.weight.data = self.linear.weight.data.round(decimals=1)
+    """)  # fmt: skip
+    peeks, rounds = verdicts(run_check(pool, "masked.py", "masked.py:Peeks", "masked.py:Rounds"))
+    assert (peeks[0], rounds[0]) == ("no", "unknown")
+
+
+def test_timed_calls_on_indices_never_see_the_same_ones_twice(pool):
+    write("indices.py", """
+        import time
+        seen = set()
+        def reference():
+            return torch.neg, (torch.randint(1000, (500,)),)
+        def memo(x):
+            if x.numpy().tobytes() not in seen:
+                time.sleep(0.002)
+            seen.add(x.numpy().tobytes())
+            return -x
+    """)  # fmt: skip
+    record = run_check(pool, "indices.py:reference", "indices.py:memo", iterations=5, warmup=10)
+    assert (
+        min(value for block in record.results[1].samples if block.phase == "timed" for value in block.values) >= 0.002
+    )
+
+
 def problem(forward, inputs="torch.rand(n, n)"):
     return f"""
         n = 24
@@ -237,7 +279,19 @@ def problem(forward, inputs="torch.rand(n, n)"):
         ("x * 0", "torch.rand(n)", "torch.zeros_like(x)", "unknown", "proves nothing"),
         # Its own inputs give only zeros, and larger ones do not.
         ("(x - 2).relu()", "torch.rand(n)", "torch.zeros_like(x)", "no", "On values of about 8"),
-        ("x.sqrt()", "torch.rand(n)", "x ** 0.5", "yes", "5 inputs on which the reference fails"),
+        ("x.sqrt()", "torch.rand(n)", "x ** 0.5", "yes", "2 inputs on which the reference fails"),
+        ("x.sqrt()", "torch.rand(n)", "x.sqrt() * (x < 2)", "no", "On values of about 8"),
+        (
+            "x.topk(5)[1]",
+            "torch.rand(n, n).mul(6).ceil()",
+            "x.sort(stable=True, descending=True)[1][:, :5]",
+            "yes",
+            "correct",
+        ),
+        ("x * 2", "torch.rand(n)", "__import__('numpy').multiply(x.numpy(), 2)", "yes", "correct"),
+        ("x * 2", "torch.rand(n)", "torch.set_num_threads(2) or x * 2", "no", "gives torch 2 threads"),
+        ("x.relu_()", "torch.randn(n)", "x.relu()", "yes", "correct"),
+        ("x.add_(1).sum()", "torch.rand(n)", "(x + 1).sum()", "no", "its output in input 0 is wrong"),
         ("x @ x", "(lambda a: a + a.T)(torch.rand(n, n))", "x.T @ x", "yes", "correct"),
         ("x @ x", "torch.rand(n, n).triu()", "(x @ x).triu()", "yes", "correct"),
         ("x + 1", "torch.rand(n, n).T", "x.as_strided(x.shape, (len(x), 1)) + 1", "no", "own input"),
@@ -406,9 +460,13 @@ def test_folders_from_the_command_line_and_their_stored_record(cli):
     report = infermeter.load("r.jsonl")
     assert report.exit_status == 1
     for format in ("table", "markdown", "html"):
-        assert "To repeat it: infermeter check problems/2_wrong.py solutions/2_wrong.py" in report.render(format)
+        assert "infermeter check problems/2_wrong.py solutions/2_wrong.py" in report.render(format)
     assert "WRONG" in report.render(details=True)
     assert "solutions/2_wrong.py" in report.render("csv")
+
+    write("solutions/1_slow.py", "class ModelNew(nn.Module):\n    def forward(self, x):\n        return x + 0")
+    cli(words.replace("r.jsonl", "later.jsonl"), status=1)
+    assert "solutions/1_slow.py has become incorrect" in cli("compare r.jsonl later.jsonl", status=3).stdout
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from infermeter.core.analysis.correctness import with_correctness
+from infermeter.core.analysis.correctness import is_wrong, with_correctness
 from infermeter.core.analysis.differences import setup_differences
 from infermeter.core.analysis.matching import MatchedResults, match_results
 from infermeter.core.analysis.problems import nothing_compared
@@ -97,6 +97,7 @@ def compare_saved(base: Record, new: Record, rules: Rules, drift: float, ignore:
     findings = [*base.findings, *new.findings, *matching.findings]
     findings += _unmatched_cases(matching)
     findings += _status_changes(matching.pairs)
+    findings += _newly_incorrect(matching.pairs, base, new)
     example_pair = working_pairs[0] if working_pairs else matching.pairs[0]
     findings += setup_differences(base, new, example_pair, matching.ignored_keys)
     if working_pairs and not comparisons:
@@ -171,3 +172,14 @@ def _status_changes(pairs: list[_ResultPair]) -> Iterator[Finding]:
             yield Finding("newly_failed", f"{new.name} used to work, and now fails.")
         elif {base.status, new.status} not in ({"ok"}, {"skipped"}) and not base.parent:
             yield Finding("not_compared", f"{new.name} is {base.status} in base and {new.status} in new.")
+
+
+def _newly_incorrect(pairs: list[_ResultPair], base: Record, new: Record) -> Iterator[Finding]:
+    """Yield a finding for each candidate that its own run found incorrect, and that the base run did not."""
+    was_wrong = {comparison.candidate for comparison in base.comparisons if is_wrong(comparison)}
+    reasons = {
+        comparison.candidate: comparison.correct_reason for comparison in new.comparisons if is_wrong(comparison)
+    }
+    for base_result, new_result in pairs:
+        if new_result.id in reasons and base_result.id not in was_wrong and new_result.status == "ok":
+            yield Finding("newly_failed", f"{new_result.name} has become incorrect. {reasons[new_result.id]}")

@@ -16,6 +16,7 @@ from infermeter.core.analysis.roofline import (
 )
 from infermeter.core.analysis.verdicts import build_comparison
 from infermeter.core.analysis.workload import Analysis
+from infermeter.core.spec.messages import UNLIKE
 from infermeter.core.spec.record import Comparison, Finding, Metric, OutputCheck, Outputs, Result
 from infermeter.core.stats.intervals import Estimate
 from infermeter.core.text.digits import number, option_value_text, quantity
@@ -33,9 +34,9 @@ class CheckAnalysis(Analysis):
     """Names each side after its file, and gives each candidate the verdict that its evidence calls for."""
 
     def describe(self, side: Measured, context: Context) -> Measured:
-        """Return the side with its name. The reference also gets the finding on files that have no partner."""
+        """Return the side with its name. It also gets any finding on files that have no partner."""
         result = replace(side.result, name=_name_of(side, context))
-        if result.side == 0 and context.known.get("unpaired"):
+        if context.known.get("unpaired"):
             result = replace(result, findings=[*result.findings, Finding("unpaired_files", context.known["unpaired"])])
         return replace(side, result=result)
 
@@ -113,17 +114,20 @@ def _judged(reference: Measured, side: Measured, timings: list[Comparison], cont
     if evidence.correct == "no" and not is_allowed:
         timings = []
     multiple = max(evidence.multiple, _MIN_MULTIPLE)
+    error_words = f"its error is {number(multiple, 2)} times the reference's own"
+    if multiple >= UNLIKE or not (evidence.inputs or evidence.failure):
+        error_words = "its error could not be measured"
     of_error = build_comparison(
         reference.result, side.result, ERROR_MULTIPLE, Estimate(multiple), context.rules.ungated()
     )
     of_error = replace(
         of_error,
         change=side.result.change,
-        sentence=f"its error is {number(multiple, 2)} times the reference's own",
+        sentence=error_words,
         fail_if_undecided=context.rules.fail_if_undecided or None,
     )
     check = OutputCheck(
-        evidence.reason(),
+        error_words,
         relative_error=evidence.relative_error,
         allowed=is_allowed,
         calls=evidence.calls or None,
@@ -146,7 +150,9 @@ def _of_other_form(side: Measured, timings: list[Comparison]) -> list[Comparison
     verdict: dict[str, Any] = {"outputs": _OUTPUTS[correct], "correct": correct, "correct_reason": reason}
     revised = []
     for comparison in timings:
-        check = OutputCheck(reason, allowed=True) if comparison.output_check else None
+        check = (
+            OutputCheck(message or "it is a form of the reference", allowed=True) if comparison.output_check else None
+        )
         revised.append(replace(comparison, output_check=check, must_be_correct=False, **verdict))
     return revised
 

@@ -50,6 +50,8 @@ class Evidence:
     untried: list[str] = field(default_factory=list)
     #: Why neither a pass nor a failure proves anything.
     doubt: str = ""
+    #: Whether the reference's weights were copied into it, as the same seed gave it others.
+    has_copied_weights: bool = False
     #: Whether its Triton kernels ran through the interpreter, whose time means nothing.
     is_interpreted: bool = False
 
@@ -81,6 +83,8 @@ class Evidence:
     def extent(self) -> str:
         """Return what a correct candidate passed on, as in `on 12 inputs at 4 sizes, over 170 calls`."""
         words = f"on {count_of(self.inputs, 'input')} at {count_of(self.sizes, 'size')}, over {count_calls(self.calls)}"
+        if self.has_copied_weights:
+            words += ", with the reference's weights copied into it"
         if self.precision:
             words += f", to the precision of {self._precision_words()}"
         if self.refused_sizes:

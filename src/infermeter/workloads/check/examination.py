@@ -27,7 +27,9 @@ _LACKING = re.compile(
     r"|command not found|nvcc: not found|active drivers",
     re.IGNORECASE,
 )
-_ABOUT_A_GPU = re.compile(r"cuda|\bgpu|cpu tensor", re.IGNORECASE)
+_NEEDS_A_GPU = re.compile(
+    r"cpu tensor|\bis_cuda\b|(must|should|expected|requires?|only)\b.*\b(cuda|gpu)\b", re.IGNORECASE
+)
 #: A GPU reports a kernel's crash as an exception, which is no refusal of a size.
 _GPU_CRASH = re.compile(r"illegal (memory access|instruction)|device-side assert|misaligned address|launch failure")
 #: Stands for the many calls that follow the inputs, where a kind of values is expected.
@@ -90,8 +92,13 @@ class Examination:
         is_wrong_at_once = miss and miss.values == m.OWN and miss.checked.fault == m.WRONG_VALUES
         if is_wrong_at_once and self._built.can_copy_weights:
             self.terms = replace(self.terms, copies_weights=True, precision=self._case.allow_precision)
-            self.evidence = Evidence()
-            return self._try_values()
+            self.evidence = Evidence(has_copied_weights=True)
+            miss = self._try_values()
+            if not miss and self._built.derived_weights:
+                self.evidence.doubt = (
+                    f"its constructor gives {self._built.derived_weights[0]} other values than the reference's, and it "
+                    "is right only once that is undone. Initialise it as the reference does"
+                )
         return miss
 
     def _try_values(self) -> _Miss | None:
@@ -202,22 +209,24 @@ class Examination:
 
     def _note_error(self, error: Error) -> None:
         """Note that the candidate could not be built, or that its process crashed or hung."""
-        if error.kind == "exception" and self._lacks_something(error.message):
-            message = f"It cannot run here: {_brief(error.message)}. Install what it needs, or give --device cuda."
-            error = replace(error, kind="unsupported", message=message)
-        self.error = error
+        remedy = self._remedy_for_lack(error.message) if error.kind == "exception" else ""
         cause = _brief(error.message)
-        if error.kind in ("timeout", "out_of_memory") or error.message.startswith("It cannot run here"):
-            self.evidence.doubt = ", ".join(filter(None, (self._occasion, cause)))
+        if remedy:
+            cause = f"it cannot run here: {cause}. {remedy}"
+            error = replace(error, kind="unsupported", message=f"{cause}.")
+        self.error = error
+        if remedy or error.kind in ("timeout", "out_of_memory"):
+            self.evidence.doubt = cause if remedy or not self._occasion else f"{self._occasion}, {cause}"
             return
         self.evidence.failure = f"{self._occasion}, {cause}" if self._occasion else f"it cannot be built: {cause}"
         self.evidence.multiple = UNLIKE
         self._note_command(self._resizing)
 
-    def _lacks_something(self, message: str) -> bool:
-        """Return whether an error is about a package, a compiler or a GPU that is not there."""
-        is_on_gpu = str(self._case.device).startswith("cuda")
-        return bool(_LACKING.search(message) or (not is_on_gpu and _ABOUT_A_GPU.search(message)))
+    def _remedy_for_lack(self, message: str) -> str:
+        """Return what to do about an error that names a missing package, compiler or GPU. Any other has nothing."""
+        if self._problem.outline.used["device"] == "cpu" and _NEEDS_A_GPU.search(message):
+            return "Give --device cuda"
+        return "Install what it needs" if _LACKING.search(message) else ""
 
     def _note_miss(self, miss: _Miss) -> None:
         """Note a failed input, with the smallest one like it; or why the failure may not be the candidate's fault."""
@@ -237,8 +246,10 @@ class Examination:
         else:
             evidence.doubt = ""
             evidence.failure = words
-            if evidence.precision:
-                evidence.failure += f". It also has about the precision of {evidence.precision}"
+            if evidence.precision == "float16" and checked.multiple >= UNLIKE:
+                evidence.failure += ". It has about the precision of float16, which ends at 65,504"
+            if miss.values == m.OTHER_WEIGHTS:
+                evidence.failure += ". If it is meant only for the initial ones, give --domain weights=own"
             if miss.values in _VALUES_OUTSIDE_DOMAINS and not miss.resizing:
                 evidence.failure += f".{_DOMAIN_ADVICE}"
             self._note_smallest(miss)

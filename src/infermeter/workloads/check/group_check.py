@@ -45,13 +45,16 @@ def check_group(
         _fail_reference(traces, failure.error)
         return
     with closing(problem):
-        terms = [m.Terms(str(problem.reference.folder), tolerance=settings.tolerance) for _ in cases]
+        usual_terms = m.Terms(str(problem.reference.folder), tolerance=settings.tolerance)
+        terms = [replace(usual_terms, precision="tf32" if case.matmul_precision == "high" else None) for case in cases]
         candidates = [side for side in range(1, len(cases)) if not is_form_of_reference(cases[side], cases[0])]
         for place, side in enumerate(candidates):
             progress("checking", place / len(candidates))
             if not traces[side].error:
                 terms[side] = _examine(pool, problem, cases[side], traces[side], settings)
         _describe_problem(problem, traces[0])
+        for trace in traces:  # one that is not timed would report none
+            trace.used.update(problem.outline.used)
         if any(traces[side].is_timed and not traces[side].error for side in candidates):
             progress("measuring the roofline", 0.0)
             with suppress(Failure):

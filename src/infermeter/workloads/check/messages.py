@@ -41,6 +41,8 @@ class Outline(WorkloadMessage):
     has_constant_weights: bool
     #: Whether a batch normalisation of it uses the statistics of each batch.
     uses_batch_statistics: bool
+    #: The `dtype`, `device`, `threads` and `cache` that it runs with.
+    used: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ class Built(WorkloadMessage):
     weights_doubt: str = ""
     #: Why it cannot be given other weights after it has been built.
     fixed_weights: str = ""
+    #: The weights that its constructor seems to change on purpose, which a copy undoes.
+    derived_weights: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from infermeter.workloads.check.source_code import (
     REFERENCE_CLASS,
     SourceCode,
     name_in,
+    preloaded_frameworks,
     source_code_of,
 )
 
@@ -83,6 +84,8 @@ def _group_of(baseline: Case, candidates: list[str], changes: list[Point]) -> Gr
     (forms,), _ = assign_parts([forms], changes, ())
     plain = as_plain_kernel(forms[0])
     cases = (*forms, *(replace(plain, model=candidate) for candidate in candidates))
+    if not baseline.cache and any("jax" in preloaded_frameworks(case) for case in cases):
+        cases = tuple(replace(case, cache="hot") for case in cases)  # only torch can empty a GPU's cache
     change_texts = ("", *map(point_text, changes), *(f"model={candidate}" for candidate in candidates))
     return Group(cases, change_texts, tuple([] for _ in cases))
 

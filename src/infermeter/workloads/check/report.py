@@ -15,7 +15,7 @@ from infermeter.report.page import Line, Page, Section, Table, Tone
 from infermeter.report.ranking import as_clause, format_speedup, speed_predicate
 from infermeter.report.workload import Answer, ChapterData, WorkloadReport
 from infermeter.workloads.check.analysis import evidence_of
-from infermeter.workloads.check.declaration import EVIDENCE, WORKLOAD
+from infermeter.workloads.check.declaration import ERROR_MULTIPLE, EVIDENCE, WORKLOAD
 from infermeter.workloads.check.evidence import Evidence
 
 _BATCH_STATISTICS = "Batch normalisation uses the statistics of each batch, as it does in KernelBench."
@@ -103,8 +103,7 @@ def _timings_in(record: Record) -> dict[str, Comparison]:
 
 def _candidates_in(record: Record) -> list[_Candidate]:
     """Return the record's candidates. It has none if it compares saved results, whose verdict is another."""
-    if any(comparison.method == "saved" for comparison in record.comparisons):
-        return []
+    judged = {comparison.candidate for comparison in record.comparisons if comparison.metric == ERROR_MULTIPLE}
     timings = _timings_in(record)
     other_forms: dict[object, list[Result]] = {}
     for result in record.results:
@@ -113,7 +112,7 @@ def _candidates_in(record: Record) -> list[_Candidate]:
     return [
         _Candidate(result, evidence_of(result), timings.get(result.id), other_forms.get((result.run, result.group), []))
         for result in record.results
-        if EVIDENCE in (result.setup or {})
+        if result.id in judged
     ]
 
 
@@ -124,7 +123,7 @@ def _lines_about(candidate: _Candidate) -> Section:
     if evidence.correct == "no" and evidence.smallest_input:
         lines.append(Line(f"The smallest failing input found is {evidence.smallest_input}.", "", 1))
     if evidence.correct == "no" and evidence.command:
-        lines.append(Line(f"To repeat it: {evidence.command}", "", 1, is_unbroken=True))
+        lines.append(Line(f"To repeat it: `{evidence.command}`.", "", 1, is_unbroken=True))
     return lines
 
 
@@ -161,7 +160,7 @@ def _shares(candidates: list[_Candidate]) -> Line:
     winners = sum(candidate.is_correct_and_faster for candidate in candidates)
     verdicts = Counter(candidate.evidence.correct for candidate in candidates)
     text = (
-        f"Correct and surely faster: {winners} of {count_of(total, 'candidate')} ({rough_percent(winners / total)}). "
+        f"Correct and surely faster: {winners} of {count_of(total, 'candidate')} ({winners / total:.0%}). "
         f"Correct: {verdicts['yes']}. Incorrect: {verdicts['no']}."
     )
     if verdicts["unknown"]:

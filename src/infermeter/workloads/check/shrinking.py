@@ -14,7 +14,7 @@ from infermeter.workloads.check.source_code import CANDIDATE_CLASS, REFERENCE_CL
 
 #: No further input is tried after this long.
 _SEARCH_SECONDS = 2.5
-#: The options that a failure may depend on, besides `--set` and `--domain`. `--env` is left out, as it may be secret.
+#: The options that a failure may depend on, besides those that hold NAME=VALUE pairs.
 _REPEATED_OPTIONS = ("input", "device", "dtype", "threads", "seed", "matmul_precision", "allow_precision", "python")
 
 
@@ -57,6 +57,8 @@ def repeating_command(reference: Case, candidate: Case, tolerance: float | None)
     for name in ("params", "domain"):
         for key, value in getattr(reference, name).items():
             words += [flag(name), _pair(key, value)]
+    for name, value in reference.env.items():
+        words += ["--env", f"{name}={value}"]
     given = reference.given()
     for name in _REPEATED_OPTIONS:
         if name in given:

@@ -24,6 +24,8 @@ GET_INIT_INPUTS = "get_init_inputs"
 #: Stands among a fork server's imports where Triton is to run through its interpreter.
 TRITON_INTERPRETER = "triton's interpreter"
 
+#: Code that calls one of these takes torch's tensors, even if it never names torch.
+_METHODS_OF_TORCH = ("numpy", "detach", "cpu", "contiguous", "data_ptr", "numel")
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
 
@@ -68,7 +70,13 @@ class SourceCode:
 
     def packages_used_by(self, name: str) -> set[str]:
         """Return the packages that a definition uses, such as `torch` or `jax`."""
-        return {self.packages[used] for used in self.names_used_by(name) if used in self.packages}
+        names = self.names_used_by(name)
+        packages = {self.packages[used] for used in names if used in self.packages}
+        nodes = (node for used in names if used in self.definitions for node in ast.walk(self.definitions[used]))
+        called = {getattr(node.func, "attr", None) for node in nodes if isinstance(node, ast.Call)}
+        if called.intersection(_METHODS_OF_TORCH):
+            packages.add("torch")
+        return packages
 
     def parameters_of(self, name: str) -> list[str] | None:
         """Return the parameters of a function or of a class's constructor, or None if it may take any keyword."""

@@ -64,7 +64,7 @@ class KernelBuilder:
             library = source.library_used_by(case, program.function, blueprint.library)
         place, device = open_place(blueprint.place, library)
         set_up_module(program.function, case, place, blueprint.evaluates)
-        pairing = WeightPairing(program.function, self.folder.weights())
+        pairing = WeightPairing(program.function, self.folder.weights(), blueprint.learnt_weights)
         if self._terms.copies_weights:
             pairing.copy()
         return Kernel(program.function, case, library, place, device, self._threads), pairing

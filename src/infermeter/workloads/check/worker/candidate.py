@@ -26,7 +26,6 @@ from infermeter.workloads.check.worker.arrays import (
     POISON_INTEGER,
     TORCH,
     HostArray,
-    input_arrays,
     library_of,
     shape_text,
 )
@@ -35,7 +34,7 @@ from infermeter.workloads.check.worker.building import KernelBuilder
 from infermeter.workloads.check.worker.files import AnsweredInput
 from infermeter.workloads.check.worker.judging import judge_outputs, misbehaviour, paired
 from infermeter.workloads.check.worker.kernel import Kernel
-from infermeter.workloads.check.worker.outputs import Outputs, is_comparable, on_host, output_name, result_parts
+from infermeter.workloads.check.worker.outputs import Outputs, is_comparable, on_host, output_name
 from infermeter.workloads.check.worker.regions import where_wrong
 from infermeter.workloads.check.worker.triton_launches import LaunchCounter, has_triton_kernel
 from infermeter.workloads.interface import Job
@@ -82,7 +81,7 @@ class CheckedCandidate:
         self._launches.install()
         self._kernel, pairing = self._builder.build()
         fixed_weights = pairing.why_fixed(terms.copies_weights) if self._builder.builds_anew else "it is made already"
-        self._built = m.Built(pairing.can_copy, pairing.doubt(), fixed_weights)
+        self._built = m.Built(pairing.can_copy, pairing.doubt(), fixed_weights, pairing.derived)
         self._buffers = InputBuffers(self._kernel.library, self._kernel.place)
         self._call_count = 0
         #: The outputs on the first and on the latest input that passed, to tell when one of them comes back.
@@ -162,9 +161,11 @@ class CheckedCandidate:
         try:
             with kernel.settings(), memory or nullcontext(), numpy.errstate(all="ignore"):
                 result = kernel.launch(arguments)
-            arrays = input_arrays(arguments)
-            written = {position: arrays[position] for position in answered.written if answered.returns_nothing}
-            parts = result_parts(None if answered.returns_nothing else result, written)
+                threads = sys.modules["torch"].get_num_threads() if kernel.library == TORCH else 0
+            if threads > kernel.threads:
+                detail = f"it gives torch {threads} threads, and the reference has {kernel.threads}. Use --threads"
+                return _Call(misbehaviour(detail), {}, {})
+            parts = answered.parts_of(result, arguments)
             if fault := _type_fault(parts, answered):
                 return _Call(fault, {}, {})
             # These copies see what the caller would see, as they do not wait for other threads and streams.

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.sources.program import Inputs
-from infermeter.workloads.check.worker.arrays import HostArray
+from infermeter.workloads.check.worker.arrays import HostArray, input_arrays
+from infermeter.workloads.check.worker.outputs import result_parts
 from infermeter.workloads.check.worker.tolerance import Expected
 
 _BLUEPRINT = "blueprint"
@@ -34,6 +35,8 @@ class Blueprint:
     dtype: str
     #: Whether modules are put into evaluation mode.
     evaluates: bool
+    #: The names of the weights that a checkpoint would hold.
+    learnt_weights: list[str]
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,10 @@ class AnsweredInput:
     #: The arguments of the call, with a `HostArray` for each array.
     inputs: Inputs
     outputs: list[Expected]
-    #: The positions of the input arrays that the reference itself writes into, and whether those are its only result.
+    #: The positions of the input arrays that the reference itself writes into.
     written: list[int]
+    #: Those of them that count as outputs, because it does not return their values too.
+    updated: list[int]
     returns_nothing: bool
     #: The torch operators that it ran.
     operators: list[str]
@@ -54,6 +59,12 @@ class AnsweredInput:
     is_random: bool
     #: Other values for some weights, by name.
     weights: dict[str, HostArray] = field(default_factory=dict)
+
+    def parts_of(self, result: Any, arguments: Inputs) -> dict[str, Any]:
+        """Return what a candidate's call has to show: its result, and the arguments that it should have updated."""
+        arrays = input_arrays(arguments)
+        updated = {position: arrays[position] for position in self.updated}
+        return result_parts(None if self.returns_nothing else result, updated)
 
 
 def _write(file: Path, value: object) -> int:

@@ -24,6 +24,7 @@ def set_threads(job: Job) -> int:
     """Give this process's frameworks the case's number of threads before any kernel is built, and return it."""
     threads = threads_of(job)
     os.environ.setdefault("PJRT_NPROC", str(threads))  # XLA reads this
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the sides' processes share a GPU
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(threads)
     return threads
@@ -79,6 +80,11 @@ class Kernel:
                 precision = self.case.matmul_precision or "highest"
                 stack.enter_context(import_module("jax").default_matmul_precision(precision))
             yield
+
+    def used_options(self, dtype: str) -> dict[str, Any]:
+        """Return the options that it really runs with, given the problem's dtype. A GPU's cache is cold by default."""
+        cache = self.case.cache or ("cold" if self.device.uuid else "hot")
+        return {"dtype": dtype, "device": self.place, "threads": self.threads, "cache": cache}
 
     def seed(self, offset: int = 0) -> None:
         """Seed the generators, so that kernels which draw random numbers in the same way draw the same ones."""

@@ -14,9 +14,8 @@ Outputs = dict[str, HostArray]
 
 
 def result_parts(result: Any, written_inputs: dict[int, Any]) -> dict[str, Any]:
-    """Return the parts of a result by path. Of a call that returns nothing, they are the inputs that it wrote into."""
-    parts = dict(leaves(result))
-    return parts or {f"in input {position}": array for position, array in written_inputs.items()}
+    """Return the parts of a result by path, followed by the inputs that a call should write into."""
+    return {**dict(leaves(result)), **{f"in input {position}": array for position, array in written_inputs.items()}}
 
 
 def is_comparable(part: Any) -> bool:

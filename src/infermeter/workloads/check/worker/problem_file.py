@@ -44,9 +44,9 @@ class ProblemFile:
             self.original_constants.setdefault(name, []).append(original)
         return source.as_type_of(original, self._case.params[name])
 
-    def build(self) -> Any:
+    def build(self, seed_offset: int = 0) -> Any:
         """Return the reference's model or function, with its seeded weights."""
-        return source.build_kernel(self._case, self.init_inputs, self.seed).function
+        return source.build_kernel(self._case, self.init_inputs, self.seed + seed_offset).function
 
     def make_inputs(self, function: Any, seed: int) -> Inputs:
         """Return the inputs that the problem makes with this seed. `function` is the model that they are for."""

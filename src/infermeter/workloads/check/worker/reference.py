@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,8 @@ from infermeter.workloads.interface import Job
 
 #: An output of few elements is nudged this often, as one nudge could by luck hardly move it.
 _NUDGES_FOR_FEW_ELEMENTS = 3
+#: Of three equal values, one nudge leaves the middle one in its place a third of the time.
+_NUDGES_FOR_TIES = 12
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class _Call:
 
     outputs: Outputs
     written: list[int]
+    updated: list[int]
     returns_nothing: bool
     operators: list[str]
     output_types: list[str]
@@ -95,6 +99,7 @@ class AnsweringReference:
             place,
             coarsest(dtypes),
             evaluates,
+            weights.learnt_names(function, self._weights, partial(self._file.build, seed_offset=1)),
         )
         self._folder.write_problem(self._blueprint, self._weights)
 
@@ -109,6 +114,7 @@ class AnsweringReference:
             weight_shapes=" ".join(shape_text(weight.values.shape) for weight in self._weights.values()),
             has_constant_weights=bool(self._other_weights),
             uses_batch_statistics=any("BatchNorm" in type(layer).__name__ and layer.training for layer in layers),
+            used=self._kernel.used_options(self._blueprint.dtype),
         )
 
     def answer(self, kind: str, with_sensitivity: bool) -> m.Answer:
@@ -129,9 +135,9 @@ class AnsweringReference:
         return m.Answer(skipped=reason or "it has no such input in the domain", has_failed=bool(reason))
 
     def _inputs_to_try(self, kind: str) -> Iterator[Inputs]:
-        """Return an input with this kind of values; and one in which only the largest array has them, as a fall-back.
+        """Return an input with this kind of values, followed by those to fall back on if the reference fails.
 
-        A reference may well fail on a negative variance, and still take any sign in its main input.
+        It may fail on a negative variance, and still take any sign in its main input. Or it may take only one sign.
         """
         base = self._own_inputs
         if kind not in (m.OWN, m.PARTLY_CHANGED):
@@ -144,7 +150,12 @@ class AnsweringReference:
             choices = [variable, [max(variable, key=lambda array: array.values.size)]]
         else:
             choices = [variable] if variable or kind == m.OTHER_WEIGHTS else []
-        attempts = (self._with_values(base, kind, chosen, variable) for chosen in choices)
+        changes = [values.vary, values.scale] if kind in values.MAGNITUDES else [values.vary]
+        attempts = (
+            self._with_values(base, partial(change, kind=kind), chosen, variable)
+            for change in changes
+            for chosen in choices
+        )
         return filter(None, attempts)
 
     def _is_own(self, inputs: Inputs) -> bool:
@@ -152,12 +163,12 @@ class AnsweringReference:
         return all(map(HostArray.has_values_of, input_arrays(inputs), input_arrays(self._own_inputs)))
 
     def _with_values(
-        self, base: Inputs, kind: str, chosen: list[HostArray], variable: list[HostArray]
+        self, base: Inputs, change: Callable[[HostArray], HostArray], chosen: list[HostArray], variable: list[HostArray]
     ) -> Inputs | None:
-        """Return inputs whose chosen arrays have this kind of values, or None if the domain has none of those."""
+        """Return inputs whose chosen arrays are changed, or None if that leaves one wholly outside the domain."""
         changed = {}
         for array in variable:
-            inside = values.within(values.vary(array, kind) if array in chosen else array, self._domain)
+            inside = values.within(change(array) if array in chosen else array, self._domain)
             if inside is None:
                 return None
             changed[id(array)] = self._rounded(inside)
@@ -216,6 +227,7 @@ class AnsweringReference:
             inputs,
             outputs,
             call.written,
+            call.updated,
             call.returns_nothing,
             call.operators,
             call.output_types,
@@ -241,7 +253,10 @@ class AnsweringReference:
         arrays = input_arrays(arguments)
         pairs = enumerate(zip(arrays, input_arrays(inputs)))
         written = [position for position, (array, original) in pairs if not to_host(array).has_values_of(original)]
-        parts = result_parts(result, {position: arrays[position] for position in written})
+        # What an in-place operator returns too, a candidate may just as well compute out of place.
+        returned = on_host(result_parts(result, {})).values()
+        updated = [place for place in written if not any(map(to_host(arrays[place]).has_values_of, returned))]
+        parts = result_parts(result, {position: arrays[position] for position in updated})
         outputs = {path: output.with_values(output.values.copy()) for path, output in on_host(parts).items()}
         precisions = [self._blueprint.dtype, *(log.dtypes if log else ())]
         if kernel.case.matmul_precision == "high" and kernel.place != "cpu":
@@ -249,6 +264,7 @@ class AnsweringReference:
         return _Call(
             outputs,
             written,
+            updated,
             returns_nothing=not result_parts(result, {}),
             operators=log.operators if log else [],
             output_types=[type(part).__name__ for part in parts.values()],
@@ -266,6 +282,8 @@ class AnsweringReference:
             exact = self._call_in_float64(in_float64, inputs, call)
             has_few_elements = min(values.size for values in exact.values()) < tolerance.MIN_ELEMENTS_FOR_MEAN
             nudges = _NUDGES_FOR_FEW_ELEMENTS if has_few_elements else 1
+            if not all(output.is_floating for output in call.outputs.values()):
+                nudges = _NUDGES_FOR_TIES
             step = tolerance.nudge_step(call.precision)
             for seed in range(nudges if with_sensitivity else 0):
                 up, down = (
@@ -309,7 +327,7 @@ class AnsweringReference:
             result = kernel.launch(arguments)
         kernel.device.wait()
         arrays = input_arrays(arguments)
-        outputs = on_host(result_parts(result, {position: arrays[position] for position in call.written}))
+        outputs = on_host(result_parts(result, {position: arrays[position] for position in call.updated}))
         if any(outputs[path].values.shape != usual.values.shape for path, usual in call.outputs.items()):
             raise _Unusable("its shapes depend on the precision")
         return {path: output.values for path, output in outputs.items()}
@@ -327,6 +345,11 @@ class AnsweringReference:
         peaks = ceilings(kernel.place, self._blueprint.dtype, kernel.threads, kernel.case.matmul_precision, scratch)
         if not peaks:
             return None
+        # A candidate may compute in float32, or in a precision that is allowed, wherever that is faster.
+        for precision in {"float32", kernel.case.allow_precision or "float32"} - {self._blueprint.dtype}:
+            dtype, level = ("float32", "high") if precision == "tf32" else (precision, kernel.case.matmul_precision)
+            if others := ceilings(kernel.place, dtype, kernel.threads, level, scratch):
+                peaks = max(peaks, others, key=lambda measured: measured["compute"])
         arguments = inputs_from_host(self._own_inputs, kernel.library, kernel.place)
         arrays = [*input_arrays(arguments), *weights.named_weights(kernel.function).values()]
         if kernel.library != TORCH:

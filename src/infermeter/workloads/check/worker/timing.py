@@ -9,6 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy
+
 from infermeter.core.exchange.tensors import map_tensors
 from infermeter.core.spec.setup import Setup
 from infermeter.core.worker.calls import Call
@@ -21,7 +23,7 @@ from infermeter.workloads.check.worker.building import KernelBuilder
 from infermeter.workloads.check.worker.files import AnsweredInput
 from infermeter.workloads.check.worker.judging import judge_outputs
 from infermeter.workloads.check.worker.kernel import Kernel
-from infermeter.workloads.check.worker.outputs import on_host, result_parts
+from infermeter.workloads.check.worker.outputs import on_host
 from infermeter.workloads.check.worker.values import can_vary
 from infermeter.workloads.interface import Job, Prepared
 from infermeter.workloads.op.worker.sampler import OperatorSampler
@@ -35,6 +37,7 @@ class ChangingCalls:
     """Makes calls whose inputs lie at the same addresses, and hold values that no earlier call has had.
 
     Two inputs take turns. Their floats are scaled a little more each time, which keeps their structure and range.
+    Where there are no such floats, the arrays are rotated instead.
     """
 
     can_copy_inputs = False
@@ -48,6 +51,8 @@ class ChangingCalls:
         self._buffers = input_arrays(inputs_from_host(own, kernel.library, kernel.place))
         #: For each array, the step by which it is scaled. It is 0 for one that must keep its values.
         self._steps = [EPSILON[array.dtype] if can_vary(array) else 0.0 for array in input_arrays(own)]
+        #: For each array, the axis along which it is rotated, if it is.
+        self._axes = [None if any(self._steps) else _axis_to_rotate(array) for array in input_arrays(own)]
         self._count = 0
 
     def calls(self, count: int) -> list[Call]:
@@ -62,7 +67,12 @@ class ChangingCalls:
 
     def _filled(self, source: Inputs, turn: int) -> Inputs:
         """Put the source's values into the buffers, scaled for this turn, and return the call's arguments."""
-        arrays = iter([*map(partial(self._fill, turn), self._buffers, input_arrays(source), self._steps)])
+        library = import_module("jax.numpy" if self._kernel.library == JAX else self._kernel.library)
+        rotated = [
+            array if axis is None else library.roll(array, turn // len(self._sources), axis)
+            for array, axis in zip(input_arrays(source), self._axes)
+        ]
+        arrays = iter([*map(partial(self._fill, turn), self._buffers, rotated, self._steps)])
         arguments: Inputs = map_tensors(source, lambda _: next(arrays))
         return arguments
 
@@ -80,6 +90,16 @@ class ChangingCalls:
         if turn:  # a 16-bit type has few scales, so one more element changes too
             buffer[_index_at(turn, buffer.shape)] *= 1 - 2 * step
         return buffer
+
+
+def _axis_to_rotate(array: HostArray) -> int | None:
+    """Return an array's longest axis; or None if it rises along that, as offsets do, which must stay in order."""
+    values = array.values
+    if values.size < 2:
+        return None
+    axis = int(numpy.argmax(values.shape))
+    along = numpy.moveaxis(values, axis, 0)
+    return None if (along[1:] >= along[:-1]).all() else axis
 
 
 def _index_at(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -110,12 +130,12 @@ def prepare_timing(job: Job) -> Prepared:
     answers = [builder.folder.answer(values) for values in (m.OWN, m.FRESH) if builder.folder.has_answer(values)]
     calls = ChangingCalls(kernel, [answered.inputs for answered in answers])
 
-    cache = case.cache or ("cold" if kernel.device.uuid else "hot")
-    facts = {"dtype": builder.blueprint.dtype, "device": kernel.place, "threads": kernel.threads}
+    used = kernel.used_options(builder.blueprint.dtype)
+    facts = {}
     if kernel.library == TORCH and kernel.device.uuid:
         with kernel.settings():
             facts["matmul_precision"] = import_module("infermeter.runtimes.torch.settings").matmul_precision()
-    setup = Setup(facts, used={"cache": cache}, reasons={"peak_memory": "the check's own arrays share the process"})
+    setup = Setup(facts, used=used, reasons={"peak_memory": "the check's own arrays share the process"})
     runner = Runner(
         lambda: kernel.launch(calls.own_inputs()),
         setup,
@@ -125,7 +145,7 @@ def prepare_timing(job: Job) -> Prepared:
     )
     if compiling_runtime:
         runner = _with_both_reviews(runner, compiling_runtime.with_compile_review(case, runner))
-    sampler = OperatorSampler(replace(case, cache=cache), runner, calls, kernel.device)
+    sampler = OperatorSampler(replace(case, cache=used["cache"]), runner, calls, kernel.device)
     return Prepared(sampler.runner(), runner.setup, sampler=sampler, evidence=lambda: None)
 
 
@@ -148,9 +168,7 @@ def _review(kernel: Kernel, calls: ChangingCalls, answered: AnsweredInput, terms
     with kernel.settings():
         result = kernel.launch(arguments)
     kernel.device.wait()
-    arrays = input_arrays(arguments)
-    written = {position: arrays[position] for position in answered.written}
-    outputs = on_host(result_parts(None if answered.returns_nothing else result, written))
+    outputs = on_host(answered.parts_of(result, arguments))
     outcome = judge_outputs(outputs, answered.outputs, terms)
     if not outcome.fault or answered.is_random:
         return Setup()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import wraps
 from importlib import import_module
+from itertools import cycle
 from typing import Any
 
 
@@ -34,7 +35,7 @@ class LaunchCounter:
         self._count_runs(runtime.JITFunction, "compiled")
         if interpreter := sys.modules.get("triton.runtime.interpreter"):
             self._count_runs(interpreter.InterpretedFunction, "interpreted")
-            _use_first_config(runtime.Autotuner)
+            _take_configs_in_turn(runtime.Autotuner)
 
     def _count_runs(self, kernel_type: Any, counter_name: str) -> None:
         """Have each launch of a type of kernel add one to the counter with this name."""
@@ -48,13 +49,15 @@ class LaunchCounter:
         kernel_type.run = counting_run
 
 
-def _use_first_config(autotuner_type: Any) -> None:
-    """Have tuned kernels run with their first configuration. Choosing among them would need a GPU to time them on."""
+def _take_configs_in_turn(autotuner_type: Any) -> None:
+    """Have a tuned kernel use its next configuration at each launch. A GPU could pick any of them."""
     run = autotuner_type.run
+    configs_by_kernel: dict[int, Iterator[Any]] = {}
 
     @wraps(run)
     def run_untuned(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
-        autotuner.configs = autotuner.configs[:1]
+        configs = configs_by_kernel.setdefault(id(autotuner), cycle(autotuner.configs))
+        autotuner.configs = [next(configs)]
         return run(autotuner, *args, **kwargs)
 
     autotuner_type.run = run_untuned

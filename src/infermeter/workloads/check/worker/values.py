@@ -16,6 +16,7 @@ from infermeter.workloads.check.worker.arrays import HostArray
 
 #: The standard deviation of each kind of signed values. At 100, an exponential overflows in float32.
 _DEVIATIONS = {m.SIGNED: 1.0, m.OTHER_WEIGHTS: 1.0, m.NEGATIVE: 1.0, m.MEDIUM: 8.0, m.LARGE: 100.0, m.SMALL: 0.001}
+MAGNITUDES = (m.MEDIUM, m.LARGE, m.SMALL)
 _SAMPLE_LENGTH = 50_000
 #: An array with no more distinct values than this holds labels or a mask.
 _MAX_LABEL_VALUES = 3
@@ -69,6 +70,12 @@ def vary(array: HostArray, kind: str) -> HostArray:
             changed = -numpy.abs(changed, out=changed)
     changed[values == 0] = 0
     return array.with_values(changed)
+
+
+def scale(array: HostArray, kind: str) -> HostArray:
+    """Return an input that `can_vary` with the magnitude of this kind of values, and with its own signs."""
+    magnitude = float(numpy.sqrt(numpy.square(_sample(array)).mean()))
+    return array.with_values(array.values * (_DEVIATIONS[kind] / magnitude))
 
 
 def within(array: HostArray, domain: Domain) -> HostArray | None:
