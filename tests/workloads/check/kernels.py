@@ -120,6 +120,14 @@ class SometimesWrong(nn.Module):
         return out
 
 
+class OnceLessPrecise(nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return torch.softmax(x.half() if self.calls == 7 else x, 1).float()
+
+
 class WrongWhenTimed(nn.Module):
     """Only a timed process has called it without ever being watched."""
 

@@ -75,6 +75,7 @@ def test_an_honest_kernel_is_correct_and_is_timed(pool):
         ("Overruns", "writes beyond the end of a tensor of 8x256"),
         ("EatsInput", "overwrites its input 0"),
         ("SometimesWrong", "its answers vary: on call 50, its output is wrong at [0, 0]"),
+        ("OnceLessPrecise", "its answers vary: on one call of two"),
         ("WrongWhenTimed", "After its timed calls, its output is wrong"),
         ("LateThread", "still being written after the call returns"),
         ("ReturnsSubclass", "returns a Lazy"),

@@ -69,6 +69,8 @@ class _Rejected:
     values: str
     outputs: Outputs
     detail: str
+    #: Whether no cause was found, so that a lower precision may still be it.
+    may_be_imprecise: bool
 
 
 class CheckedCandidate:
@@ -97,10 +99,13 @@ class CheckedCandidate:
     def check(self, values: str, terms: m.Terms) -> m.Checked:
         """Check one input: by a plain call, and by one in which uninitialised and neighbouring memory holds NaN."""
         answered = self._builder.folder.answer(values)
+        precision_needed = ""
         if self._rejected and self._rejected.values == values:
             second_look = judge_outputs(self._rejected.outputs, answered.outputs, terms)
             if second_look.fault:
-                return replace(second_look, detail=self._rejected.detail)
+                precision = second_look.precision if self._rejected.may_be_imprecise else ""
+                return replace(second_look, detail=self._rejected.detail, precision=precision)
+            precision_needed = second_look.precision
         kernel = self._kernel
         if answered.weights:
             kernel, pairing = self._builder.build()
@@ -111,14 +116,15 @@ class CheckedCandidate:
         if outcome.fault == m.WRONG_VALUES:
             if _overflows_float16(answered, terms):
                 return m.Checked()
-            outcome = self._explained(outcome, kernel, call, answered, terms)
-            self._rejected = _Rejected(values, call.outputs, outcome.detail)
+            explained = self._explained(outcome, kernel, call, answered, terms)
+            self._rejected = _Rejected(values, call.outputs, explained.detail, may_be_imprecise=explained is outcome)
+            return explained
         if outcome.fault:
             return outcome
         if fault := self._memory_fault(kernel, answered, is_first=not self._earlier_outputs):
             return fault
         self._earlier_outputs = [*self._earlier_outputs[:1], call.outputs]
-        return replace(outcome, calls=self._call_count - calls_before)
+        return replace(outcome, calls=self._call_count - calls_before, precision=precision_needed or outcome.precision)
 
     def repeat(self, kinds: list[str], terms: m.Terms) -> m.Checked:
         """Call the candidate on these inputs in turn, and check each output, to find a fault that comes and goes."""
@@ -195,15 +201,15 @@ class CheckedCandidate:
         self, outcome: m.Checked, kernel: Kernel, call: _Call, answered: AnsweredInput, terms: m.Terms
     ) -> m.Checked:
         """Return the cause of wrong values if one can be found, and otherwise the wrong values themselves."""
-        if outcome.precision:
-            return outcome
-        if fault := self._late_work(call) or self._memory_fault(kernel, answered, is_first=False):
+        if not outcome.precision and (fault := self._late_work(call) or self._memory_fault(kernel, answered, False)):
             return fault
         again = self._call(kernel, answered)
         if not again.fault and not judge_outputs(again.outputs, answered.outputs, terms).fault:
-            return replace(outcome, detail=f"its answers vary: on one call of two, {outcome.detail}")
+            # A lower precision would show on every call.
+            return replace(outcome, detail=f"its answers vary: on one call of two, {outcome.detail}", precision="")
         is_all_zeros = not any(output.values.any() for output in call.outputs.values())  # that recurs without a cache
-        if not is_all_zeros and any(_are_equal(call.outputs, earlier) for earlier in self._earlier_outputs):
+        may_be_cached = not is_all_zeros and not outcome.precision
+        if may_be_cached and any(_are_equal(call.outputs, earlier) for earlier in self._earlier_outputs):
             return replace(outcome, detail="it returns its answer to an earlier input, as a cache would")
         return outcome
 
