@@ -131,7 +131,7 @@ def prepare_timing(job: Job) -> Prepared:
     calls = ChangingCalls(kernel, [answered.inputs for answered in answers])
 
     used = kernel.used_options(builder.blueprint.dtype)
-    facts = {}
+    facts = {"device": kernel.place}
     if kernel.library == TORCH and kernel.device.uuid:
         with kernel.settings():
             facts["matmul_precision"] = import_module("infermeter.runtimes.torch.settings").matmul_precision()
