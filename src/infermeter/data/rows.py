@@ -11,6 +11,7 @@ from typing import Any
 
 from infermeter.core.exchange.tensors import is_tensor
 from infermeter.errors import UsageError, suggestion
+from infermeter.sources.data.chats import as_plain_row
 from infermeter.sources.data.roles import ROLES, is_plain_name, roles_of
 from infermeter.tasks.common.class_names import ClassNames, whole_number
 from infermeter.tasks.interface import LABEL_COLUMNS, Task
@@ -79,8 +80,15 @@ class RowReader:
         self._label_columns = (*task.label_columns, *LABEL_COLUMNS) if has_metric else task.label_columns
         self._roles_by_header: dict[tuple[str, ...], dict[str, str]] = {}
 
+    def normalized(self, item: Any) -> Any:
+        """Return a row of a chat file in the one form that a model which writes text reads, and any other as it is."""
+        if not self._task.writes_text or self._role != "text":
+            return item
+        return as_plain_row(item, self._named_columns.get("text"), bool(self._task.settings.options.get("chats")))
+
     def split(self, item: Any) -> tuple[Any, Any]:
         """Return a row's input and its label. The input of two texts is a tuple."""
+        item = self.normalized(item)
         has_columns = isinstance(item, Mapping) and "array" not in item
         parts, label = self._from_columns(item) if has_columns else self._in_order(item)
         label = None if self._named_columns.get("label") == "none" else plain(label)

@@ -76,6 +76,10 @@ def _result_entries(record: Record) -> list[_SideEntry]:
         elif result.id in baseline_ids:
             entry = _side_entry(result.name, result, "yes", _BASELINE_REASON)
             entry.update(speedup=1.0, low=1.0, high=1.0)
+            if result.under_load and result.under_load.correct != "yes":
+                entry.update(correct=result.under_load.correct, reason=result.under_load.sentence)
+        elif result.under_load:
+            entry = _side_entry(result.name, result, result.under_load.correct, result.under_load.sentence)
         else:
             entry = _side_entry(result.name, result, "unknown", "It was compared with nothing.")
         entries.append(entry)

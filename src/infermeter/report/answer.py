@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from infermeter.core.spec.record import Record, Result, WorstInput
+from infermeter.core.spec.record import Quality, Record, Result, WorstInput
 from infermeter.core.spec.settings import PLAIN_VIEW
 from infermeter.report.comparisons import ComparisonIndex, lead_comparisons
 from infermeter.report.labels import Labels
@@ -29,10 +29,17 @@ def winner_of(record: Record) -> Result | None:
 
 def with_input_texts(record: Record) -> Record:
     """Return the record with the texts of its worst inputs, for the terminal. It must not be stored."""
-    comparisons = []
-    for comparison in record.comparisons:
-        if quality := comparison.quality:
-            worst = [row.texts if isinstance(row, WorstInput) else row for row in quality.worst]
-            comparison = replace(comparison, quality=replace(quality, worst=worst))
-        comparisons.append(comparison)
-    return replace(record, comparisons=comparisons)
+    comparisons = [replace(comparison, quality=_with_texts(comparison.quality)) for comparison in record.comparisons]
+    results = []
+    for result in record.results:
+        if under_load := result.under_load:
+            result = replace(result, under_load=replace(under_load, quality=_with_texts(under_load.quality)))
+        results.append(result)
+    return replace(record, results=results, comparisons=comparisons)
+
+
+def _with_texts(quality: Quality | None) -> Quality | None:
+    """Return a verdict on quality whose worst inputs have their texts."""
+    if not quality:
+        return None
+    return replace(quality, worst=[row.texts if isinstance(row, WorstInput) else row for row in quality.worst])

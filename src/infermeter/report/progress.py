@@ -16,13 +16,23 @@ _MIN_PROGRESS_FOR_ESTIMATE = 0.02
 _CLEAR_LINE = "\r\x1b[K"
 
 
+def tell(sentence: str) -> None:
+    """Print a sentence on stderr while measuring goes on, on a line of its own."""
+    print(_CLEAR_LINE * _is_terminal() + sentence, file=sys.stderr, flush=True)
+
+
+def _is_terminal() -> bool:
+    """Return whether stderr is a terminal that can redraw a line."""
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
 class ProgressBar:
     """A one-line bar over a plan's groups, shown only on a terminal. A `note` is shown in place of the bar."""
 
     def __init__(self, groups: int, note: str = "") -> None:
         self._group_count = groups
         self._note = note
-        self._is_visible = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._is_visible = _is_terminal()
         self._sampling_start: float | None = None
         self._groups_before_sampling = 0
         self._last_activity = ""

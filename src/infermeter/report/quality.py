@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from infermeter.core.spec.quality import DATA, KEYS_BY_STORED_NAME, MEASURES, OWN, measure_key
@@ -18,8 +20,10 @@ _MEASURES_IN_POINTS = tuple(name for name, measure in MEASURES.items() if measur
 _DISTANCE_MEASURES = ("relative_error", "kl")
 #: A smaller relative error than this is shown as a number, as a percentage would round it away.
 _MIN_ERROR_AS_PERCENT = 1e-3
-_WORST_INPUT_TEXT_KEYS = ("place", "input", "label", "baseline", "candidate")
+_WORST_INPUT_TEXT_KEYS = ("place", "input", "label", "parts_at", "baseline", "candidate")
 _MAX_CELL_LENGTH = 48
+#: Of two answers that begin alike, this many characters are shown before the place where they part.
+_CHARACTERS_BEFORE_PARTING = 16
 
 
 def quality_lines(comparison: Comparison) -> list[Line]:
@@ -59,6 +63,8 @@ def _verdict_line(quality: Quality) -> Line:
     if _mean_would_mislead(quality):
         return Line(f"On average: {scores}.", depth=1)
     text = f"Quality {quality.verdict}: {scores}; the limit is {_format_limit(quality)}."
+    if quality.noise_floor is not None and _key(quality) == "kl":
+        text += f" The baseline differs from itself by {_format_score('kl', quality.noise_floor)}."
     return Line(text, _VERDICT_TONES[quality.verdict], 1)
 
 
@@ -186,12 +192,15 @@ def worst_input_sections(record: Record, labels: Labels) -> list[Section]:
         quality = comparison.quality
         if quality and quality.worst and comparison.correct != "yes" and comparison.candidate in results:
             name = labels.full_name(results[comparison.candidate]) or comparison.change
-            sections.append([Line(f"Where {name} loses most", "title"), _worst_inputs_table(quality)])
+            sections.append([Line(f"Where {name} loses most", "title"), worst_inputs_table(quality)])
     return sections
 
 
-def _worst_inputs_table(quality: Quality) -> Table:
-    """Return the table of the inputs on which a candidate loses most. The drop is left out where it is 1 for all."""
+def worst_inputs_table(quality: Quality, renamed: Mapping[str, str] | None = None) -> Table:
+    """Return the table of the inputs on which a candidate loses most. The drop is left out where it is 1 for all.
+
+    `renamed` maps the keys of columns to other headers.
+    """
 
     def cell(worst_input: dict[str, Any], key: str) -> str:
         text = _format_drop(_key(quality), worst_input[key]) if key == "drop" else str(worst_input.get(key, ""))
@@ -200,9 +209,22 @@ def _worst_inputs_table(quality: Quality) -> Table:
     keys = list(_WORST_INPUT_TEXT_KEYS)
     if any(worst_input.get("drop") != 1 for worst_input in quality.worst):
         keys.append("drop")
-    rows = [[cell(worst_input, key) for key in keys] for worst_input in quality.worst]
-    table = Table(["worst inputs", *keys[1:]], rows, plain_tones(rows), keys=1, prose=_WORST_INPUT_TEXT_KEYS)
+    rows = [[cell(_near_parting(worst_input), key) for key in keys] for worst_input in quality.worst]
+    names = {"place": "worst inputs", "parts_at": "parts at", **(renamed or {})}
+    header = [names.get(key, key) for key in keys]
+    prose = tuple(names.get(key, key) for key in _WORST_INPUT_TEXT_KEYS[1:])
+    table = Table(header, rows, plain_tones(rows), keys=1, prose=prose)
     return table.without_empty_columns()
+
+
+def _near_parting(worst_input: dict[str, Any]) -> dict[str, Any]:
+    """Return a worst input whose two answers begin shortly before they part, if their cells could not show that."""
+    baseline, candidate = (str(worst_input.get(side, "")) for side in ("baseline", "candidate"))
+    shared_length = len(list(takewhile(bool, map(eq, baseline, candidate))))
+    if baseline == candidate or shared_length <= 2 * _CHARACTERS_BEFORE_PARTING:
+        return worst_input
+    start = shared_length - _CHARACTERS_BEFORE_PARTING
+    return {**worst_input, "baseline": f"...{baseline[start:]}", "candidate": f"...{candidate[start:]}"}
 
 
 def latency_by_length_sections(results: list[Result], labels: Labels) -> list[Section]:

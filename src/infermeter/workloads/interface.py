@@ -71,6 +71,8 @@ class Prepared:
     process: WorkProcess = field(default_factory=WorkProcess)
     #: An untimed call that returns what to compare between sides, where the result of the runner's call will not do.
     evidence: Callable[[], Any] | None = None
+    #: Answers the requests that a workload has defined, where they need the prepared case.
+    answer: Callable[[Any], Any] | None = None
 
 
 class Workload(Protocol):

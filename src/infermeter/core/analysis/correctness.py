@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from infermeter.core.spec.quality import MEASURES, OWN, measure_key
-from infermeter.core.spec.record import Comparison, Correct, OutputCheck, Quality, Record
+from infermeter.core.spec.record import Comparison, Correct, Quality, Record
 from infermeter.core.text.digits import count_calls, count_of, number
 
 #: The codes of the findings which say that quality could not be judged.
@@ -23,13 +23,13 @@ def decide_correctness(comparison: Comparison) -> tuple[Correct, str]:
     if check is None:
         return "unknown", "Its outputs were not compared."
     if quality and quality.verdict == "lost":
-        return "no", quality.fault or _describe_loss(quality)
+        return decide_by_quality(quality)
     if comparison.outputs == "differ":
         return "no", f"Its outputs differ: {check.message}."
-    if quality:
-        return _decide_by_quality(quality, check)
+    if quality and not (quality.doubt and check.equal_real_inputs):
+        return decide_by_quality(quality)
     for finding in comparison.findings:
-        if finding.code in UNJUDGED:
+        if finding.code in UNJUDGED and not quality:
             return "unknown", finding.message
     if check.equal_real_inputs:
         return "yes", f"Its outputs match on {count_of(check.equal_real_inputs, 'real input')}."
@@ -61,11 +61,11 @@ def _describe_loss(quality: Quality) -> str:
     return f"It loses too much on {count_of(quality.inputs, 'real input')}: {label} goes {levels}."
 
 
-def _decide_by_quality(quality: Quality, check: OutputCheck) -> tuple[Correct, str]:
-    """Return whether a candidate is correct, and why, where real inputs were scored and showed no sure loss."""
+def decide_by_quality(quality: Quality) -> tuple[Correct, str]:
+    """Return whether a candidate is correct, and why, from the scores of real inputs alone."""
+    if quality.verdict == "lost":
+        return "no", quality.fault or _describe_loss(quality)
     inputs = count_of(quality.inputs, "real input")
-    if quality.doubt and check.equal_real_inputs:
-        return "yes", f"Its outputs match on {count_of(check.equal_real_inputs, 'real input')}."
     if quality.doubt:
         return "unknown", f"It was run on {inputs}, but {quality.doubt}."
     if quality.verdict == "inconclusive":

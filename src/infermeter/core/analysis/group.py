@@ -48,7 +48,8 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
     analysis = analysis_of(cases[0].workload)
     sides = analysis.describe_group(sides)
     comparisons = _compare_with_baseline(sides, outcome, context)
-    comparisons = analysis.revise_comparisons(sides, comparisons, context)
+    for workload in dict.fromkeys(case.workload for case in cases):
+        comparisons = analysis_of(workload).revise_comparisons(sides, comparisons, context)
     results = [result for side in sides for result in (side.result, *side.rows.values())]
     return Record([], results, comparisons)
 

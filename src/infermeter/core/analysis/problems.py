@@ -49,6 +49,7 @@ def problems_of(record: Record) -> list[Problem]:
         problems = list(_tuning_problems(record))
     else:
         problems = [*_finding_problems(record), *_failed_cases(record), *_comparison_problems(record)]
+        problems += _load_problems(record)
     return sorted(dict.fromkeys(problems), key=lambda problem: _STATUSES_WORST_FIRST.index(problem.status))
 
 
@@ -132,6 +133,23 @@ def _comparison_problems(record: Record) -> Iterator[Problem]:
             yield Problem("failed", _EXIT_COULD_NOT_RUN, f"{name} could not be held to its limit. {reason}")
         elif is_unproven(comparison):
             yield _undecided_problem(comparison, f"{name} is not known to be correct. {reason}")
+
+
+def _load_problems(record: Record) -> Iterator[Problem]:
+    """Yield a problem for each server whose answers are not known to hold under load, unless a comparison says so."""
+    if any(comparison.method == "saved" for comparison in record.comparisons):
+        return
+    reasons = {comparison.correct_reason for comparison in record.comparisons if comparison.must_be_correct}
+    for result in record.results:
+        under_load = result.under_load
+        if not under_load or not under_load.must_be_correct or under_load.sentence in reasons:
+            continue
+        if under_load.correct == "no":
+            yield Problem("wrong", _EXIT_REJECTED, f"{result.name} is incorrect. {under_load.sentence}")
+        elif under_load.correct == "unknown":
+            is_gated = (result.asked or {}).get("settings", {}).get("fail_if_undecided")
+            sentence = f"{result.name} is not known to be correct. {under_load.sentence}"
+            yield Problem("undecided", _EXIT_REJECTED if is_gated else _EXIT_OK, sentence)
 
 
 def _gate_problems(comparison: Comparison, name: str) -> Iterator[Problem]:

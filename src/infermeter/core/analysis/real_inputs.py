@@ -94,7 +94,7 @@ def _with_quality(
     return replace(
         comparison,
         findings=findings,
-        quality=_safe_to_store(quality, judging) if quality else None,
+        quality=safe_to_store(quality, judging) if quality else None,
         outputs=outputs,
         output_check=replace(check, allowed=sampling_settings.allow_different_outputs and not rules.limits_quality),
     )
@@ -191,7 +191,7 @@ def _difference_beyond_quality(
     return "", False
 
 
-def _safe_to_store(quality: Quality, judging: Judging) -> Quality:
+def safe_to_store(quality: Quality, judging: Judging) -> Quality:
     """Return the verdict with secrets redacted. Without `--keep-inputs`, only the worst inputs' places are stored."""
     secrets = judging.secrets
     worst = redact(quality.worst, secrets)

@@ -62,6 +62,8 @@ _EXTRACTORS_BY_MARKER: dict[str, _Extractors] = {
     "denoising": {"step": lambda sample: sample["denoising"]},
     "chunks": {
         "ttft": lambda sample: sample["chunks"][:1],
+        "first_turn_ttft": lambda sample: sample["chunks"][:1] if sample.get("turn") == [1] else [],
+        "later_turn_ttft": lambda sample: sample["chunks"][:1] if sample.get("turn", [1]) != [1] else [],
         "decode_step": _mean_token_gap,
         "token_gap": token_gaps,
     },

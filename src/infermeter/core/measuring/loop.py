@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from infermeter.core.analysis.pairing import ENERGY_LOOKS
+from infermeter.core.exchange.protocol import OUT_OF_MEMORY
 from infermeter.core.measuring.cycles import Cycles, turn_taking_mode
 from infermeter.core.measuring.energy import energy_counters, energy_pass, is_energy_gate_undecided
 from infermeter.core.measuring.pausing import PauseCheck
@@ -32,8 +33,12 @@ from infermeter.errors import UsageError
 #: Is given what is going on, and the share of the time budget that is spent. It is never called during a block.
 Progress = Callable[[str, float], None]
 
-#: What CUDA says to a second process, on a GPU that is in exclusive mode.
-_GPU_IS_EXCLUSIVE = re.compile(r"busy or unavailable|DEVICE_UNAVAILABLE|DevicesUnavailable")
+#: What a second process is told on a GPU that is taken: by CUDA in exclusive mode, by vLLM and by SGLang.
+_GPU_IS_TAKEN = re.compile(
+    r"busy or unavailable|DEVICE_UNAVAILABLE|DevicesUnavailable"
+    r"|less than desired GPU memory utilization|No available memory for the cache blocks|available KV cache memory"
+    r"|mem[-_]fraction[-_]static|memory capacity is unbalanced"
+)
 #: A side that fails after a pause this long may have failed because of it.
 _NOTICEABLE_PAUSE_SECONDS = 0.1
 #: Under a gate on the mean or a tail, each process makes this many calls if they are short, so that stalls show.
@@ -381,5 +386,11 @@ class Loop:
 
 
 def _is_lack_of_room(error: Error) -> bool:
-    """Return whether a side failed for lack of memory, or because its GPU takes only one process."""
-    return error.kind == "out_of_memory" or bool(_GPU_IS_EXCLUSIVE.search(error.message))
+    """Return whether a side failed for lack of memory, or because its GPU is taken.
+
+    A server that fails as it starts says why only in what it prints.
+    """
+    if error.kind == "out_of_memory":
+        return True
+    printed = "\n".join(error.stderr or ())
+    return bool(_GPU_IS_TAKEN.search(f"{error.message}\n{printed}") or OUT_OF_MEMORY.search(printed))

@@ -12,6 +12,7 @@ from infermeter.core.spec.parts import import_named
 from infermeter.core.spec.settings import WITHOUT_ROWS, SamplingSettings
 
 if TYPE_CHECKING:
+    from infermeter.core.analysis.real_inputs import Judging
     from infermeter.core.measuring.loop import Progress
     from infermeter.core.processes.launcher import Launcher, PoolWorker
     from infermeter.core.processes.live import LivePool
@@ -75,6 +76,14 @@ class Control:
 
     def after_timing(self, pool: Pool | LivePool, cases: list[Case], traces: list[Trace]) -> None:
         """Run any untimed passes that this workload needs, and add what they find to the traces."""
+
+    def judge_answers(
+        self, pool: Pool, cases: list[Case], traces: list[Trace], judging: Judging, alpha: float, progress: Progress
+    ) -> None:
+        """Run this workload's own pass on correctness, for a group in which any side has this workload.
+
+        `alpha` is the chance with which each verdict may be wrong.
+        """
 
 
 @cache

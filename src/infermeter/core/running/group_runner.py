@@ -183,15 +183,18 @@ class GroupRunner:
         sampling_settings, rules = self.plan.settings(group)
         control_of(cases[0].workload).after_timing(self.pool, cases, outcome.traces)
         self._check_outputs(cases, outcome, sampling_settings, progress)
+        judging = Judging(sampling_settings, rules, self._secrets, self.plan.accepts_equal_outputs)
         scores = {}
         if self.plan.judges_quality:
             alpha = self.plan.error_share * (1 - rules.confidence)
             quality_pass = QualityPass(cases, outcome, self.pool, progress)
             scores = quality_pass.run(sampling_settings, rules, alpha, self.plan.runs_every_input)
+            if isinstance(self.pool, Pool):
+                for workload in dict.fromkeys(case.workload for case in cases):
+                    control_of(workload).judge_answers(self.pool, cases, outcome.traces, judging, alpha, progress)
         environments = [redact(self.pool.environment(case)) for case in cases]
         context = context_of(self.plan, group, self._run, self._secrets)
         record = analyse_group(cases, environments, outcome, context)
-        judging = Judging(sampling_settings, rules, self._secrets, self.plan.accepts_equal_outputs)
         record = with_real_inputs(record, scores, judging)
         record = with_correctness(record)
         if sampling_settings.explain:

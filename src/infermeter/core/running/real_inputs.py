@@ -83,12 +83,19 @@ def _check_quality_options(plan: Plan, group: Group) -> None:
         raise UsageError("No sample can show that every answer is the same. Give a --min-agreement under 100%.")
 
 
+def has_own_judging(group: Group) -> bool:
+    """Return whether the workload of one of a group's sides judges their answers in a pass of its own."""
+    return any(registry.workload(case.workload).judges_answers(group.cases) for case in group.cases)
+
+
 def _check_can_be_judged(group: Group, option_flag: str) -> None:
     """Raise `UsageError`, naming the flag that asks for it, if a group has no answers on real inputs to compare."""
+    if has_own_judging(group):
+        return
     if not any(case.data for case in group.cases):
         raise UsageError(f"{option_flag} needs real inputs to judge. Add --data.")
+    if len(group.cases) < 2:
+        raise UsageError(f"{option_flag} has nothing to compare. Add --vs.")
     reason = registry.workload(group.cases[0].workload).unchecked
     if reason:
         raise UsageError(f"{option_flag} has no answers to judge, as {reason}. Leave it out.")
-    if len(group.cases) < 2:
-        raise UsageError(f"{option_flag} has nothing to compare. Add --vs.")

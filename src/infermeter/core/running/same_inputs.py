@@ -9,6 +9,7 @@ from infermeter.core.measuring.workers import Failure
 from infermeter.core.planning.plan import Group, Plan
 from infermeter.core.processes.live import LivePool
 from infermeter.core.processes.pool import Pool
+from infermeter.core.running.real_inputs import has_own_judging
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import MAX_BATCH
 from infermeter.core.spec.messages import WriteInputs
@@ -22,6 +23,8 @@ def share_inputs(plan: Plan, groups: list[Group], pool: Pool | LivePool) -> None
     for index, group in enumerate(groups):
         sampling_settings, _ = plan.settings(group)
         if not sampling_settings.same_model:
+            continue
+        if len(group.cases) > 1 and has_own_judging(group):
             continue
         _check_has_outputs_to_compare(group)
         if isinstance(pool, Pool):

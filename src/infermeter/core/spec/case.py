@@ -257,8 +257,8 @@ class _SharedOptions:
         "file",
         "Judge quality by your own function of (output, label), or of (all_outputs, labels). Higher is better.",
         "FILE.py:FUNCTION",
-        sources=_LOCAL_DATA_SCOPE["sources"],
-        workloads=("call", "layers"),
+        sources=_DATA_SCOPE["sources"],
+        workloads=("call", "layers", "serve"),
         needs="data",
     )
 

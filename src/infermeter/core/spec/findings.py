@@ -86,6 +86,10 @@ FINDINGS = {
         "bundled_tokens": "Tokens came several to a chunk, and share their gap. The first chunk is taken for one token",
         "other_length": "The server's answers were not of the length asked for",
         "other_prompt_length": "The server counted another number of tokens in a prompt",
+        "long_conversations": "Some conversations have more turns than are replayed",
+        "templates_differ": "The sides count the same prompts apart by a fixed number of tokens, as other chat "
+        "templates or special tokens do",
+        "tokenizers_differ": "The sides split the same prompts into other tokens",
         "sent_late": "This machine could not send requests on time",
     },
     "Load and capacity": {

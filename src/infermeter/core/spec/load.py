@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 MOST: Any = "max"
 #: The phase of the waves that search for that maximum. Only waves of one request at a time are `timed`.
 SEARCH = "search"
+#: The fact that holds the most requests in flight at which a server's answers held, where they broke at more.
+SAFE_STREAMS = "safe_streams"
 #: Maps each name that a limit may use, vLLM's included, to its metric.
 LIMIT_METRICS = {
     "tpot": "decode_step",

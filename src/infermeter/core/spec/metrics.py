@@ -53,6 +53,8 @@ METRICS = {
     **_plain_metrics("s", "lower", *PERCENTILES),
     "prefill": MetricKind("s", "prefill", compared=True),
     "ttft": MetricKind("s", "first token", compared=True, unless="prefill"),
+    "first_turn_ttft": MetricKind("s", "first token of a first turn"),
+    "later_turn_ttft": MetricKind("s", "first token of a later turn"),
     "decode_step": MetricKind("s", "decode step", compared=True),
     "time_per_request": MetricKind("s", "time a request", compared=True),
     "device_time": MetricKind("s", "device time", compared=True),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -138,6 +138,10 @@ class Workload(Part):
     judged_as: str = ""
     #: The codes of general findings that do not hold for it.
     without_findings: tuple[str, ...] = ()
+
+    def judges_answers(self, cases: Sequence[Case]) -> bool:
+        """Return whether this workload's own pass judges a group's answers, whatever `unchecked` says."""
+        return False
 
     def refusal_elsewhere(self, flag: str) -> str | None:
         """Return the message for one of this workload's flags that is given to another, or None for the usual one."""

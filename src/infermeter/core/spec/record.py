@@ -176,6 +176,8 @@ class Result(_Stored):
     #: What else sets a candidate apart because an option applies to only one side: `without quantize=dynamic-int8`.
     also_changed: list[str] | None = None
     explanation: Explanation | None = None
+    #: For a server, this says whether its answers hold under the case's load.
+    under_load: UnderLoad | None = None
 
 
 @dataclass(frozen=True)
@@ -257,6 +259,27 @@ class Quality(_Stored):
     #: What `metric` stands for. It is `own` for the user's function, and ends in `_to_baseline` where the baseline's
     #: answers stood in for labels.
     measure: str | None = None
+    #: For a server, this is the KL divergence between the baseline's answers and those that it gave when asked again.
+    noise_floor: float | None = None
+
+
+@dataclass(frozen=True)
+class UnderLoad(_Stored):
+    """Whether a server's answers under load are those that it gives to one request at a time."""
+
+    #: How many requests were in flight.
+    streams: int
+    correct: Correct
+    reason: str
+    #: The answers alone are its baseline, and those under load its candidate.
+    quality: Quality | None = None
+    #: It is False under `--allow-different-outputs`.
+    must_be_correct: bool = True
+
+    @property
+    def sentence(self) -> str:
+        """The reason, after words that name the load."""
+        return f"With {self.streams} requests at once, {self.reason[0].lower()}{self.reason[1:]}"
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class Trace:
     consistency: Consistency = field(default_factory=Consistency)
     #: What the pass on fresh inputs showed.
     checked: CheckedOutputs | None = None
+    #: What a workload's own pass concluded, for that workload's analysis. Unlike `facts`, it is not stored.
+    judged: dict[str, Any] = field(default_factory=dict)
     error: Error | None = None
     #: It is False for a side whose time is of no interest, such as a kernel that is known to be wrong.
     is_timed: bool = True

@@ -222,7 +222,9 @@ class Session:
 
     @_answers(m.WorkloadRequest)
     def _pass_to_workload(self, request: m.WorkloadRequest[Any]) -> Any:
-        """Have the case's workload answer a request of its own."""
+        """Have the prepared case, or else the case's workload, answer a request that a workload has defined."""
+        if self._prepared and self._prepared.answer:
+            return self._prepared.answer(request)
         module = workload(request.task.case.workload)
         assert isinstance(module, AnswersOwnRequests)
         return module.answer(self._job(request.task), request)

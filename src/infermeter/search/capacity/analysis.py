@@ -13,7 +13,7 @@ from infermeter.core.analysis.metrics import rate_metric
 from infermeter.core.analysis.series import throughput_of
 from infermeter.core.analysis.verdicts import build_comparison
 from infermeter.core.spec.gates import threshold_of
-from infermeter.core.spec.load import SEARCH, Limit, limits_of, searched_load_option
+from infermeter.core.spec.load import SAFE_STREAMS, SEARCH, Limit, limits_of, searched_load_option
 from infermeter.core.spec.metrics import CAPACITY, REQUEST_RATE
 from infermeter.core.spec.record import Block, Comparison, Finding, Metric
 from infermeter.core.spec.settings import Rules
@@ -60,10 +60,19 @@ def compare_capacities(
 
 
 def _capacity_of_side(side: Measured, alpha: float) -> Capacity:
-    """Return the capacity that a side's search found under the limits of its case."""
-    return estimate_capacity(
-        side.trace.blocks, searched_load_option(side.case.given()) or "", limits_of(side.case.limit), alpha
-    )
+    """Return the capacity that a side's search found under the limits of its case, at loads that its answers bear."""
+    searched_option = searched_load_option(side.case.given()) or ""
+    limits = limits_of(side.case.limit)
+    safe_streams = side.trace.facts.get(SAFE_STREAMS)
+    if not safe_streams:
+        return estimate_capacity(side.trace.blocks, searched_option, limits, alpha)
+    if searched_option == "concurrency":
+        safe_blocks = [block for block in side.trace.blocks if (block.concurrency or 1) <= safe_streams]
+        capacity = estimate_capacity(safe_blocks, searched_option, limits, alpha)
+        if capacity.crossing:
+            return capacity
+    reason = f"its answers break under the load that keeps the limits, and held only at {safe_streams} at once"
+    return Capacity(None, reason, remedy=f"Fix the server, or hold it to that with --concurrency {safe_streams}")
 
 
 def _with_setup(side: Measured, **facts: Any) -> Measured:
@@ -117,7 +126,7 @@ def _with_capacity(side: Measured, limits: list[Limit], alpha: float) -> Measure
     was_loaded = any(wave.phase == SEARCH for wave in waves)
     capacity = _capacity_of_side(side, alpha)
     if side.case.batch_wait and not was_loaded:
-        capacity = Capacity(None, _LONE_REQUEST_WAITS)
+        capacity = Capacity(None, _LONE_REQUEST_WAITS, remedy="Lower that, or measure a fixed --rate")
     metrics = {CAPACITY: _capacity_metric(capacity, alpha)}
     if was_loaded:
         metrics["peak_throughput"] = _peak_throughput_metric(waves, alpha)
@@ -187,9 +196,7 @@ def _capacity_findings(capacity: Capacity, metric: Metric) -> Iterator[Finding]:
     if capacity.is_zero:
         yield Finding("no_capacity", f"{capacity.reason}. Raise the limit, or make a single request quicker.")
     elif not capacity.crossing:
-        is_from_waiting = capacity.reason == _LONE_REQUEST_WAITS
-        remedy = "Lower that, or measure a fixed --rate" if is_from_waiting else "Give a longer --time"
-        yield Finding("capacity_open", f"There is no capacity to claim: {capacity.reason}. {remedy}.")
+        yield Finding("capacity_open", f"There is no capacity to claim: {capacity.reason}. {capacity.remedy}.")
     elif not metric.low:
         yield Finding(
             "capacity_open",

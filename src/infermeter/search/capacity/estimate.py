@@ -19,7 +19,7 @@ from infermeter.core.stats.crossing import Crossing, crossing
 from infermeter.core.stats.intervals import Estimate
 from infermeter.core.stats.queueing import highest_rate, service_time, statistic
 from infermeter.core.text.digits import quantity
-from infermeter.search.capacity.waves import FAILED_SECONDS, check_limit, request_times
+from infermeter.search.capacity.waves import FAILED_SECONDS, check_limit, has_aborts, request_times
 
 #: The share by which the interval of a highest rate is widened. No real queue is quite the reference one, and no number
 #: of rounds shows that.
@@ -35,8 +35,11 @@ _MAX_UNQUEUED_PERCENTILE = 75
 _DEFAULT_UTILISATION = 0.9
 #: Refusals rise steeply with the load, so the rate is scaled by only this power of their excess.
 _REFUSAL_EXPONENT = 0.25
+#: A wave with an aborted request points to a capacity of at most this share of its rate.
+_SHARE_OF_AN_ABORTING_RATE = 0.7
 #: Stands for a time or a share of zero, where it is divided by.
 _TINY = 1e-9
+_ABORTS_REMEDY = "See its log"
 _TOO_SLOW_ALONE = "even one request at a time took about as long as the limit, or longer"
 
 
@@ -51,6 +54,8 @@ class Capacity:
     is_zero: bool = False
     #: Under a closed load, the most streams that keep to the limits.
     streams: int | None = None
+    #: What to do where there is no figure.
+    remedy: str = "Give a longer --time"
 
     @property
     def allowance(self) -> float:
@@ -97,6 +102,8 @@ def _pooled_times(waves: Sequence[Block], metric: str) -> list[float]:
 
 def seems_to_keep(waves: Sequence[Block], limits: Sequence[Limit]) -> bool:
     """Return whether the waves keep to every limit by the estimate alone, without regard to its interval."""
+    if has_aborts(waves):
+        return False
     for limit in limits:
         times = _pooled_times(waves, limit.metric)
         if times and statistic(times, limit.percent) > limit.seconds:
@@ -116,7 +123,9 @@ def why_no_load_keeps(waves: Sequence[Block], limits: Sequence[Limit], alpha: fl
         if standing.state != "broken":
             continue
         median_seconds = median(_pooled_times(single_stream, limit.metric))
-        if median_seconds == FAILED_SECONDS:
+        if has_aborts(single_stream):
+            evidence = "the server aborts requests"
+        elif median_seconds == FAILED_SECONDS:
             evidence = "most requests fail"
         elif standing.value:
             evidence = f"{limit.name} is {quantity(standing.value, 's', 3)}"
@@ -177,6 +186,8 @@ def rate_trial(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[float, 
     rate = open_wave.rate
     single_stream = _closed_waves_by_streams(waves)[1]
     guess = min(peak_throughput(waves), *(_guess_highest_rate(open_wave, single_stream, limit) for limit in limits))
+    if has_aborts([open_wave]):
+        guess = min(guess, _SHARE_OF_AN_ABORTING_RATE * rate)
     return rate, min(max(guess, rate / _MAX_EXTRAPOLATION), rate * _MAX_EXTRAPOLATION)
 
 
@@ -203,9 +214,14 @@ def _capacity_from_rates(waves: Sequence[Block], limits: Sequence[Limit], alpha:
     requests_near_capacity = sum(len(wave.values) for wave in open_waves if wave.round in fitted.logs)
     if reason := _why_too_few_requests(requests_near_capacity, limits):
         return Capacity(None, reason)
-    if all(guess < rate for rate, guess in trials.values()):
+    if all(guess < rate for rate, guess in trials.values()) and not has_aborts(open_waves):
         lowest_rate = min(rate for rate, _ in trials.values())
         return Capacity(None, f"no rate down to {lowest_rate:g} a second kept the limit")
+    aborting_rates = [wave.rate for wave in open_waves if wave.rate and has_aborts([wave])]
+    if aborting_rates and min(aborting_rates) <= max(fitted.value, min(rate for rate, _ in trials.values())):
+        return Capacity(
+            None, f"the server aborted requests even at {min(aborting_rates):g} a second", remedy=_ABORTS_REMEDY
+        )
     return Capacity(fitted)
 
 
@@ -224,6 +240,8 @@ def capacity_from_streams(waves: Sequence[Block], limits: Sequence[Limit], alpha
     """Return the throughput at the most streams that seem to keep to the limits, with the doubt about that number."""
     by_streams = _closed_waves_by_streams(waves)
     best, first_broken = bracket_streams(waves, limits)
+    if not best and has_aborts(by_streams.get(1, [])):
+        return Capacity(None, "the server aborted requests even one at a time", remedy=_ABORTS_REMEDY)
     if not best:
         return Capacity(None, _TOO_SLOW_ALONE)
     if reason := _why_too_few_requests(sum(len(wave.values) for wave in by_streams[best]), limits):

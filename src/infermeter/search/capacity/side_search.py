@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from infermeter.core.analysis.series import throughput_of
+from infermeter.core.analysis.series import throughput_of, wave_seconds
 from infermeter.core.measuring.side import Side
 from infermeter.core.spec.case import MOST_STREAMS
 from infermeter.core.spec.load import SEARCH, limits_of, searched_load_option
@@ -14,6 +14,7 @@ from infermeter.core.stats.describe import deviation
 from infermeter.search.capacity.estimate import (
     bracket_streams,
     capacity_from_streams,
+    estimate_capacity,
     first_rate,
     peak_throughput,
     rate_trial,
@@ -155,6 +156,19 @@ class SideSearch:
         if first_broken <= max(best + 1, best * _STREAMS_RESOLUTION):
             return None
         return (best + first_broken) // 2
+
+    def closed_seconds(self) -> float:
+        """Return about how long the closed waves of a later round will take, from those of the first."""
+        single_stream, *busy_waves = self._round_waves
+        saturated = next(wave for wave in busy_waves if wave.concurrency == self._saturating_streams)
+        return wave_seconds(single_stream) + wave_seconds(saturated)
+
+    def needs_more_rounds(self) -> bool:
+        """Return whether a search for a rate has tried some, and has no figure yet."""
+        if not self._trials:
+            return False
+        capacity = estimate_capacity(self.side.trace.blocks, "rate", self.limits, self._alpha)
+        return not capacity.crossing and not capacity.is_zero
 
     def is_settled(self, rounds: int, uncertainty: float) -> bool:
         """Return whether the search may end: no load keeps to the limits, or the capacity is within `uncertainty`.

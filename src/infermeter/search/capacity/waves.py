@@ -45,6 +45,11 @@ def request_times(wave: Block, metric: str) -> list[float]:
     return answered + [FAILED_SECONDS] * len(wave.faults or ())
 
 
+def has_aborts(waves: Sequence[Block]) -> bool:
+    """Return whether the server gave up any request of these waves. No limit allows for a share of those."""
+    return any("abort" in fault.lower() for wave in waves for fault in wave.faults or ())
+
+
 def rate_of(waves: Sequence[Block], amounts: Sequence[float], unit: str, confidence: float) -> Metric:
     """Return the waves' amounts, such as requests or tokens, per second of their time. Each wave is one observation."""
     durations = [wave_seconds(wave) for wave in waves]
@@ -83,7 +88,7 @@ def check_limit(waves: Sequence[Block], limit: Limit, alpha: float) -> LimitStan
         if wave_times := request_times(wave, limit.metric):
             times_by_round.setdefault(wave.round, []).extend(wave_times)
     times = [seconds for round_times in times_by_round.values() for seconds in round_times]
-    is_plainly_broken = _is_plainly_broken(times, limit)
+    is_plainly_broken = has_aborts(waves) or _is_plainly_broken(times, limit)
     if len(times) < limit.requests_needed:
         return LimitStanding(None, None, None, len(times), "broken" if is_plainly_broken else "open")
 

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from infermeter.errors import UsageError, suggestion
-from infermeter.sources.data import arrays, conll, documents, folders, items, queries, spool, tables
+from infermeter.sources.data import arrays, chats, conll, documents, folders, items, queries, spool, tables
 from infermeter.sources.data.lines import read_lines
 from infermeter.sources.data.sample import DEFAULT_MAX_FILES, DEFAULT_MAX_ROWS, Row, Sample
 from infermeter.sources.declarations import is_script
@@ -63,7 +63,8 @@ def _rows(data: str, columns: Mapping[str, str], max_rows: int, seed: int) -> It
         else:
             rows = _rows_at_path(path, columns)
         for row in rows:
-            yield Row(row.place, queries.with_passage_list(row.item))
+            if not chats.has_no_question(row.item):
+                yield Row(row.place, queries.with_passage_list(row.item))
     except OSError as error:
         raise UsageError(
             f"{error.filename or data} cannot be read: {error.strerror or error}. Check the path."

@@ -121,14 +121,18 @@ class Writing(Task):
         """Compare the sides' predictions, and score their texts against the references."""
         score = score_predictions(baseline.evidence["predictions"], candidate.evidence["predictions"])
         if baseline.label is not None:
-            references = [[reference, reference] for reference in baseline.label]
-            # These are the two halves of `corpus_score`, which sacreBLEU's own resampling uses too.
-            ours, theirs = self._chrf._extract_corpus_statistics([baseline.answer, candidate.answer], references)
-            our_chrf, their_chrf = (self._chrf._compute_score_from_stats(side).score / 100 for side in (ours, theirs))
-            score.add_statistics("chrf", ours, theirs, loss=our_chrf - their_chrf)
-            shorter, longer = sorted([len(baseline.answer), len(candidate.answer)])
-            score.add("length_kept", 1, shorter / longer if longer else 1)
+            self.add_chrf(score, baseline.answer, candidate.answer, baseline.label)
         return score
+
+    def add_chrf(self, score: Score, baseline_text: str, candidate_text: str, references: list[str]) -> None:
+        """Add to a score how near each side's text is to the references, and how alike their lengths are."""
+        for_both = [[reference, reference] for reference in references]
+        # These are the two halves of `corpus_score`, which sacreBLEU's own resampling uses too.
+        ours, theirs = self._chrf._extract_corpus_statistics([baseline_text, candidate_text], for_both)
+        our_chrf, their_chrf = (self._chrf._compute_score_from_stats(side).score / 100 for side in (ours, theirs))
+        score.add_statistics("chrf", ours, theirs, loss=our_chrf - their_chrf)
+        shorter, longer = sorted([len(baseline_text), len(candidate_text)])
+        score.add("length_kept", 1, shorter / longer if longer else 1)
 
     def show(self, answer: str | None) -> str:
         """Return the text, if this side wrote one."""

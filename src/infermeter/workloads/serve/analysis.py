@@ -10,12 +10,13 @@ from infermeter.core.analysis.series import samples_in, series_of, token_gaps
 from infermeter.core.analysis.workload import Analysis
 from infermeter.core.spec.load import SEARCH, limits_of
 from infermeter.core.spec.metrics import REQUEST_RATE, TOKEN_RATE
-from infermeter.core.spec.record import Block, Metric
+from infermeter.core.spec.record import Block, Comparison, Metric
 from infermeter.search.capacity.analysis import with_load
 from infermeter.search.capacity.estimate import seems_to_keep
 from infermeter.search.capacity.waves import rate_of
 from infermeter.workloads.generate.analysis import energy_per_token
 from infermeter.workloads.serve import findings
+from infermeter.workloads.serve.answers.recording import with_answer_verdicts, with_load_verdict
 from infermeter.workloads.serve.findings import Sample
 
 _NO_USAGE = "the server tells no usage"
@@ -73,7 +74,13 @@ class ServeAnalysis(Analysis):
         token_energy = Metric(None, "J", output_tokens.reason)
         if output_tokens.mean:
             token_energy = energy_per_token(side.result.metrics["energy"], output_tokens.mean)
-        return side.with_more({"token_energy": token_energy})
+        return with_load_verdict(side.with_more({"token_energy": token_energy}), context)
+
+    def revise_comparisons(
+        self, sides: list[Measured], comparisons: list[Comparison], context: Context
+    ) -> list[Comparison]:
+        """Return a group's comparisons with the verdict on each candidate's answers."""
+        return with_answer_verdicts(sides, comparisons, context)
 
 
 def _search_waves_within_limits(side: Measured) -> list[Block]:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from infermeter.core.spec.load import length_range
+from infermeter.core.spec.load import length_range, searched_load_option
 from infermeter.core.spec.options import CHANGES_QUESTION, choice, declared, option
 from infermeter.core.spec.parts import SamplingDefaults, Workload, default_sampling
 from infermeter.search.capacity.options import LoadOptions, load_options_error, wave_size
 
 if TYPE_CHECKING:
     from infermeter.core.spec.case import Case
+
+#: An answer that the user's metric scores has up to this many tokens, unless `--new-tokens` is given.
+METRIC_ANSWER_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,21 @@ def _server_error(case: Case) -> str | None:
     return load_options_error(case)
 
 
+def is_checked_under_load(case: Case) -> bool:
+    """Return whether a case's answers under load are checked: on the user's prompts, and in a search for capacity."""
+    if case.workload != WORKLOAD.name or case.concurrency == 1 or not (case.rate or case.concurrency):
+        return False
+    return bool(case.data or case.prompts or searched_load_option(case.given()))
+
+
 class _ServeWorkload(Workload):
     """The workload of a server. No single flag chooses it, so it words its own refusal."""
+
+    def judges_answers(self, cases: Sequence[Case]) -> bool:
+        """Return whether a group's sides write texts, and are either compared or under load."""
+        if any(case.api == "embeddings" for case in cases):
+            return False
+        return len(cases) > 1 or is_checked_under_load(cases[0])
 
     def refusal_elsewhere(self, flag: str) -> str:
         """Return the message for a server's flag that is given without a server."""
@@ -79,6 +96,7 @@ class _ServeWorkload(Workload):
 WORKLOAD = _ServeWorkload(
     "serve",
     "infermeter.workloads.serve.worker",
+    control="infermeter.workloads.serve.control:ServeControl",
     analysis="infermeter.workloads.serve.analysis:ServeAnalysis",
     report="infermeter.workloads.serve.report:ServeReport",
     options={**declared(LoadOptions), **declared(ServeOptions)},
@@ -88,6 +106,6 @@ WORKLOAD = _ServeWorkload(
     refusal="{flag} cannot reach a server.",
     remedies={"batch": "Use --concurrency."},
     sampling_defaults=_sampling_defaults,
-    unchecked="a server gets a fresh prompt for each request",
+    unchecked="only the texts that a server writes are compared",
     without_findings=("drift", "uneven_calls", "memory_grows"),  # within a wave, requests wait for each other
 )

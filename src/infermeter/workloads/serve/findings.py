@@ -60,7 +60,7 @@ def token_counts(case: dict[str, Any], samples: list[Sample], metrics: dict[str,
         return
     yield from _other_answer_length(case, samples, output_tokens.mean)
     yield from _other_prompt_length(case, metrics["input_tokens"].mean)
-    yield from _bundled_tokens(samples)
+    yield from _bundled_tokens(samples, has_real_prompts="data" in case or "prompts" in case)
 
 
 def _other_answer_length(case: dict[str, Any], samples: list[Sample], mean_tokens: float) -> Iterator[Finding]:
@@ -88,15 +88,20 @@ def _other_prompt_length(case: dict[str, Any], mean_tokens: float | None) -> Ite
         )
 
 
-def _bundled_tokens(samples: list[Sample]) -> Iterator[Finding]:
+def _bundled_tokens(samples: list[Sample], has_real_prompts: bool) -> Iterator[Finding]:
     """Yield a finding if answers often had another number of chunks than of tokens."""
     bundled_count = sum(len(sample["chunks"]) != sum(sample["output_tokens"]) for sample in samples)
+    advice = "Read latency and output_throughput."
+    if not has_real_prompts:
+        advice = (
+            "If the server decodes speculatively, made-up prompts distort all its rates. Give real ones with --data."
+        )
     if bundled_count > _MAX_ODD_ANSWER_SHARE * len(samples):
         yield Finding(
             "bundled_tokens",
             f"In {rough_percent(bundled_count / len(samples))} of the answers a chunk was not one token, so tokens "
             "share the time evenly, and the gaps' percentiles understate the tail. decode_step is too low if the "
-            "first chunk held several. Read latency and output_throughput.",
+            f"first chunk held several. {advice}",
         )
 
 

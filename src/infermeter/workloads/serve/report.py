@@ -16,6 +16,8 @@ from infermeter.report.columns import (
     rate_column,
     uncertainty_column,
 )
+from infermeter.report.page import Line, Page, Tone
+from infermeter.report.quality import worst_inputs_table
 from infermeter.report.workload import ChapterData, WorkloadReport
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ _LATENCY_COLUMNS: Columns = {
     "TTFT": or_status(metric_column("ttft")),
     "+/-": uncertainty_column("ttft"),
     "p99": percentile_column("ttft", "p99"),
+    "first turn": metric_column("first_turn_ttft"),
+    "later turns": metric_column("later_turn_ttft"),
     "a token": metric_column("decode_step"),
     "token p99": percentile_column("decode_step", "p99"),
     "whole": metric_column("latency"),
@@ -43,6 +47,13 @@ _THROUGHPUT_COLUMNS: Columns = {
     "cut": counter_column("cut_streams"),
     "memory": metric_column("peak_memory"),
 }
+#: For each verdict on the answers under load, its heading and its tone.
+_UNDER_LOAD: dict[str, tuple[str, Tone]] = {
+    "yes": ("The answers hold under load", "good"),
+    "no": ("The answers break under load", "bad"),
+    "unknown": ("It is unknown whether the answers hold under load", "doubt"),
+}
+_MAX_TABLES = 2
 
 
 class ServeReport(WorkloadReport):
@@ -62,6 +73,20 @@ class ServeReport(WorkloadReport):
         """Return the columns of latency, with the main rates and the number of failed requests."""
         extra_headers = ("output tok/s", "requests/s", "goodput", "failed")
         return {**_LATENCY_COLUMNS, **{header: _THROUGHPUT_COLUMNS[header] for header in extra_headers}}
+
+    def verdict_sections(self, data: ChapterData) -> Page:
+        """Return whether each server's answers hold under load, and the worst of those that may not."""
+        checked = [(result, result.under_load) for result in data.top_level.results if result.under_load]
+        lines = []
+        tables: Page = []
+        for result, under_load in checked:
+            name = data.labels.full_name(result) if len(data.top_level.results) > 1 else ""
+            heading, tone = _UNDER_LOAD[under_load.correct]
+            lines.append(Line(f"{heading}{f' for {name}' if name else ''}. {under_load.sentence}", tone))
+            if under_load.correct != "yes" and under_load.quality and under_load.quality.worst:
+                table = worst_inputs_table(under_load.quality, {"baseline": "alone", "candidate": "under load"})
+                tables.append([Line(f"Where {name or 'it'} differs most under load", "title"), table])
+        return [[*lines], *tables[:_MAX_TABLES]] if lines else []
 
     def charts(self, data: ChapterData) -> Iterable[Chart]:
         """Return the charts of latency against throughput as the load rises."""

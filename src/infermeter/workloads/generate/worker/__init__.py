@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from infermeter.core.building import program as building
 from infermeter.core.exchange.tensors import write_tensors
@@ -80,7 +82,15 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
         prepared = real_inputs.prepare_on_real_inputs(job, started.generator, restart)
     else:
         prepared = prepare_decoder(started.generator, job.case.new_tokens, is_greedy(job.case))
-    return replace(prepared, setup=started.setup.merged(prepared.setup))
+    answerer = cache(partial(_answerer, job, started))
+    return replace(prepared, setup=started.setup.merged(prepared.setup), answer=lambda request: answerer()(request))
+
+
+def _answerer(job: Job, started: starting.Started) -> Callable[[Any], Any]:
+    """Return what answers prompts as a server would, for a comparison with one."""
+    from infermeter.workloads.generate.worker.answering import local_answerer  # it needs NumPy
+
+    return local_answerer(job, started)
 
 
 def _with_default_length(case: Case) -> Case:

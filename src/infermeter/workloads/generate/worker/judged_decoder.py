@@ -77,18 +77,22 @@ class JudgedDecoder(JudgedModel):
     def _prefill(self, prompt: dict[str, Any], new_tokens: int) -> tuple[Any, _Step]:
         """Run a prompt. Return its logits, and a function that feeds one more token and returns the next logits."""
         copied_prompt = {name: array.repeat(self._copies, 0) for name, array in prompt.items()}
-        decoder = self._decoder_of(copied_prompt, new_tokens)
-        prompt_logits = decoder.prefill(True)
-        # A decoder without `force` takes tokens only in the form in which it picks them.
-        picked = None if decoder.force else decoder.pick(prompt_logits, True)
+        return prefill(self._decoder_of(copied_prompt, new_tokens), self._copies)
 
-        def first_row(logits: Any) -> Any:
-            return decoder.to_numpy(logits)[0].copy()
 
-        def step(token: int) -> Any:
-            if decoder.force:
-                return first_row(decoder.force(numpy.full((self._copies, 1), token, "int64")))
-            assert is_torch_tensor(picked) and picked is not None
-            return first_row(decoder.step(picked.new_full(picked.shape, token)))
+def prefill(decoder: Decoder, copies: int) -> tuple[Any, _Step]:
+    """Run a decoder's prompt, whose rows are copies of one. Return its logits, and a function that takes a step."""
+    prompt_logits = decoder.prefill(True)
+    # A decoder without `force` takes tokens only in the form in which it picks them.
+    picked = None if decoder.force else decoder.pick(prompt_logits, True)
 
-        return first_row(prompt_logits), step
+    def first_row(logits: Any) -> Any:
+        return decoder.to_numpy(logits)[0].copy()
+
+    def step(token: int) -> Any:
+        if decoder.force:
+            return first_row(decoder.force(numpy.full((copies, 1), token, "int64")))
+        assert is_torch_tensor(picked) and picked is not None
+        return first_row(decoder.step(picked.new_full(picked.shape, token)))
+
+    return first_row(prompt_logits), step

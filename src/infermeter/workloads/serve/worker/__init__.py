@@ -5,10 +5,11 @@ from __future__ import annotations
 import resource
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.load import length_range
-from infermeter.core.spec.messages import Conversion
+from infermeter.core.spec.messages import Conversion, WorkloadRequest
 from infermeter.core.spec.setup import Setup
 from infermeter.core.worker.work_process import ChildServer, WorkProcess
 from infermeter.errors import UsageError
@@ -17,11 +18,13 @@ from infermeter.sources.tokenizer import tokenizer_of
 from infermeter.workloads.command.worker import Command
 from infermeter.workloads.generate.declaration import ANY_SERVED
 from infermeter.workloads.interface import Job, Prepared
-from infermeter.workloads.serve.worker import keys, llama
+from infermeter.workloads.serve.answers.messages import ScoreTexts
+from infermeter.workloads.serve.worker import keys, llama, scoring
+from infermeter.workloads.serve.worker.answering import Answerer
 from infermeter.workloads.serve.worker.client import Client
 from infermeter.workloads.serve.worker.endpoint import open_endpoint
 from infermeter.workloads.serve.worker.sampling import WaveSampler
-from infermeter.workloads.serve.worker.texts import texts_of
+from infermeter.workloads.serve.worker.texts import MAX_TURNS, texts_of
 
 _MAX_PROMPT_TOKENS = 2_000_000
 #: The fields of a request that `--request-arg` may not change, each with the reason or the remedy.
@@ -53,8 +56,19 @@ def check(source: str, case: Case, free: int) -> None:
 
 
 def read_data(job: Job) -> None:
-    """Read the prompts of `--data`, and raise `UsageError` for a row that cannot be used."""
+    """Read the prompts of `--data`, and raise `UsageError` for a row that cannot be used, or for a bad metric."""
     texts_of(job.case)
+    if job.case.metric:
+        from infermeter.data.user_metric import UserMetric
+
+        UserMetric(job.case.metric)
+
+
+def answer(job: Job, request: WorkloadRequest[Any]) -> Any:
+    """List the case's prompts, or score two sides' texts. Neither needs the server."""
+    if isinstance(request, ScoreTexts):
+        return scoring.score_texts(job, request)
+    return scoring.list_prompts(job.case)
 
 
 def convert(job: Job, inputs: Path) -> None:
@@ -74,6 +88,11 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
 
     setup = endpoint.setup
     setup.used.update(client.requests.settled_options())
+    if cut_count := sum(text.was_cut for text in texts):
+        setup.findings["long_conversations"] = (
+            f"{cut_count} of {len(texts)} conversations were cut after {MAX_TURNS} turns, so the longest histories "
+            "were not sent."
+        )
     if not case.rate:
         setup.used["concurrency"] = case.concurrency or 1
 
@@ -89,6 +108,7 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
         sampler=WaveSampler(case, client, server),
         process=ChildServer(server.pid) if server else WorkProcess(),
         evidence=dict,
+        answer=Answerer(client),
     )
 
 

@@ -6,6 +6,7 @@ import http.client
 import re
 import ssl
 import time
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -56,8 +57,9 @@ class Client:
         self._retry_at = 0.0
 
     def send(self, request: bytes) -> waves.Exchange:
-        """Send one request on its own, and wait for its answer."""
-        return waves.closed_wave(self.target, lambda: request, streams=1, max_requests=1, seconds=None)[0]
+        """Send one request on its own, without any later turns, and wait for its answer."""
+        single_turn = bytes(request)
+        return replace(waves.closed_wave(self.target, lambda: single_turn, 1, 1, None)[0], request=request)
 
     def wait_for_retry_after(self) -> None:
         """Sleep until any wait that the server has asked for is over."""

@@ -10,7 +10,7 @@ from infermeter.core.spec.setup import Setup
 from infermeter.workloads.interface import Job
 from infermeter.workloads.serve.worker import keys, llama, starting
 from infermeter.workloads.serve.worker.requests import max_context_tokens
-from infermeter.workloads.serve.worker.texts import Text
+from infermeter.workloads.serve.worker.texts import Text, has_later_turns
 
 #: The metrics that only a server of our own can have.
 _LOCAL_METRICS = ("load", "peak_memory", "weight_memory", "peak_device_memory", "cpu_energy", "gpu_energy")
@@ -50,7 +50,7 @@ def _start_llama_server(job: Job, texts: list[Text]) -> Endpoint:
     case = job.case
     threads = threads_of(job)
     key = os.urandom(_RANDOM_KEY_BYTES).hex()
-    server = llama.start(case, threads, key, max_context_tokens(case, texts))
+    server = llama.start(case, threads, key, max_context_tokens(case, texts), has_later_turns(texts))
     setup = Setup(
         facts={"slots": llama.slot_count(case)},
         phases={"load": server.load_seconds},

@@ -62,15 +62,16 @@ def slot_count(case: Case) -> int:
     return _DEFAULT_SLOTS if case.rate else 1
 
 
-def start(case: Case, threads: int, key: str, max_context_tokens: int) -> Server:
+def start(case: Case, threads: int, key: str, max_context_tokens: int, has_later_turns: bool) -> Server:
     """Start `llama-server` on the case's file, and wait until it answers.
 
     `max_context_tokens` is the most tokens that a request and its answer may have together.
     """
     port = free_port()
     command = _command(case, port, threads, slot_tokens=max_context_tokens + _SPARE_TOKENS)
-    # No prompt comes twice, so keeping old ones would only cost time and memory. A variable is ignored where unknown.
-    variables = {"LLAMA_ARG_CACHE_RAM": "0", **os.environ, "LLAMA_API_KEY": key}
+    variables = {**os.environ, "LLAMA_API_KEY": key}
+    if not has_later_turns:  # No prompt comes twice, so keeping old ones would only cost time and memory.
+        variables.setdefault("LLAMA_ARG_CACHE_RAM", "0")
     guard = ExposureGuard(port)
     with tempfile.TemporaryFile() as log:
         began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Writes HTTP requests in OpenAI's form, each with a prompt that no server has seen."""
+"""Writes HTTP requests in OpenAI's form, for the timing and for comparing answers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from infermeter import __version__
 from infermeter.core.spec.case import DEFAULT_NEW_TOKENS, DEFAULT_PROMPT_TOKENS, Case
 from infermeter.core.spec.load import length_range
-from infermeter.workloads.serve.worker.texts import Text
+from infermeter.workloads.serve.answers.messages import Prompt
+from infermeter.workloads.serve.declaration import METRIC_ANSWER_TOKENS
+from infermeter.workloads.serve.worker.texts import Text, has_later_turns
 
 #: Each is one token in the usual vocabularies, so that a count of words is a count of tokens.
 _WORDS = """
@@ -30,9 +32,14 @@ voice walk water wave week west white wind wood word work world year young
 _FRESH_WORDS = 4
 #: A server that counts this many more tokens than a prompt has words does not just add a template.
 _MAX_ADDED_TOKENS = 200
+#: Room for this many tokens costs little, so it is given whenever a prompt might need it.
+_GENEROUS_TOKENS = 4096
 _PATHS = {"completions": "/completions", "chat": "/chat/completions", "embeddings": "/embeddings"}
 #: What may be changed for a server that refuses it, the likeliest first.
 _CHANGEABLE = ("ignore_eos", "min_tokens", "stream_options", "temperature", "max_tokens", "api")
+_LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
+#: These fields hold an answer to a length, or make it random.
+_NOT_FOR_GREEDY_ANSWERS = ("ignore_eos", "min_tokens", "top_k", "top_p")
 #: Stands for the round of requests that are made before any is timed. They begin with the user's first text.
 UNTIMED_ROUND = -1
 
@@ -40,25 +47,37 @@ UNTIMED_ROUND = -1
 class Request(bytes):
     """The bytes of an HTTP request, with the lengths in tokens that it asks for."""
 
-    prompt_tokens: int | None
-    new_tokens: int
+    prompt_tokens: int | None = None
+    new_tokens: int = 0
+    #: Its place in its conversation, from 1, and the request that follows when it has been answered.
+    turn: int = 1
+    next_turn: Request | None = None
 
 
 def max_context_tokens(case: Case, texts: list[Text]) -> int:
     """Return the most tokens that one request and its answer can have together."""
     _, prompt_tokens = length_range(case.prompt_tokens or DEFAULT_PROMPT_TOKENS)
     if texts and case.prompt_tokens:
-        prompt_tokens *= 2  # they are cut by words, of which one may be several tokens
+        # They are cut by words, of which one may be several tokens. To compare answers, they are sent whole.
+        prompt_tokens = max(2 * prompt_tokens, min(_most_tokens_in(texts), _GENEROUS_TOKENS))
     elif texts:
-        prompt_tokens = max(len(text.prompt.encode()) for text in texts)  # a token is a byte at least
+        prompt_tokens = _most_tokens_in(texts)
     _, asked_tokens = length_range(_asked_new_tokens(case))
     answer_tokens = max([asked_tokens, *(text.new_tokens or 0 for text in texts)])
+    if case.metric:
+        answer_tokens = max(answer_tokens, METRIC_ANSWER_TOKENS)
     return (case.shared_prefix or 0) + prompt_tokens + answer_tokens
+
+
+def _most_tokens_in(texts: list[Text]) -> int:
+    """Return how many tokens the longest text may have. A token is a byte at least, and two in any long text."""
+    size = max(text.size for text in texts)
+    return max(min(size, _GENEROUS_TOKENS), size // 2)
 
 
 def _asked_new_tokens(case: Case) -> int | str:
     """Return the length or the range of lengths of the answers. A limit in `--request-arg` overrides the option."""
-    for name in ("max_completion_tokens", "max_tokens"):
+    for name in _LENGTH_FIELDS:
         limit = case.request_arg.get(name)
         if type(limit) is int and limit > 0:
             return limit
@@ -73,7 +92,8 @@ class Requests:
         self._texts = texts
         address = urlsplit(url)
         path = address.path.rstrip("/")
-        self._api = case.api or _api_of_path(path)
+        has_chats = any(text.turns for text in texts)
+        self._api = "chat" if has_chats else case.api or _api_of_path(path)
         self._host = address.netloc.rpartition("@")[2]
         self._authorization = _authorization(address, key)
         self._query = f"?{address.query}" if address.query else ""
@@ -93,6 +113,8 @@ class Requests:
         self.begin_round(UNTIMED_ROUND)
         #: The fields, and `api`, that may be changed for a server that refuses them, the likeliest first.
         self.changeable = [] if self._api == "embeddings" else _changeable_fields(case, path)
+        if has_chats and "api" in self.changeable:
+            self.changeable.remove("api")
         #: The names in `changeable` that are changed now.
         self.changes: list[str] = []
 
@@ -110,6 +132,11 @@ class Requests:
     def has_mixed_lengths(self) -> bool:
         """Whether requests ask for answers of different lengths, from a range or from the rows of the data."""
         return isinstance(self._new_tokens, str) or self._texts_have_lengths
+
+    @property
+    def has_later_turns(self) -> bool:
+        """Whether any conversation has more than one turn."""
+        return has_later_turns(self._texts)
 
     @property
     def _texts_have_lengths(self) -> bool:
@@ -144,22 +171,77 @@ class Requests:
             self._added_tokens = added_tokens if 0 < added_tokens < _MAX_ADDED_TOKENS else 0
 
     def completion(self) -> Request:
-        """Return the next request for a completion or an embedding, with a prompt that no server has seen."""
+        """Return the next request for a completion or an embedding, with a prompt that no server has seen.
+
+        For a conversation, that is its first turn, which leads to the others.
+        """
         text = self._texts[self._next_text % len(self._texts)] if self._texts else Text("")
         self._next_text += 1
         prompt_tokens = self._draw_length(self._prompt_tokens) if self._prompt_tokens else None
-        new_tokens = text.new_tokens or self._draw_length(self._new_tokens)
+        if text.turns:
+            return self._conversation(text, prompt_tokens)
         prompt = self._fresh_prompt(text.prompt, prompt_tokens)
+        fields: dict[str, Any] = {"input" if self.api == "embeddings" else "prompt": prompt}
+        if self.api == "chat":
+            fields = {"messages": [{"role": "user", "content": prompt}]}
+        return self._timed_request(fields, prompt_tokens, text.new_tokens)
+
+    def _conversation(self, text: Text, prompt_tokens: int | None) -> Request:
+        """Return the first turn of a conversation. All its turns begin with the same fresh words, and no other's do."""
+        opening = text.turns[0][0]
+        fresh_opening = {**opening, "content": self._fresh_prompt(opening["content"] or ".", prompt_tokens)}
+        tools = {"tools": text.tools} if text.tools else {}
+        requests = [
+            self._timed_request({"messages": [fresh_opening, *messages[1:]], **tools}, prompt_tokens, text.new_tokens)
+            for messages in text.turns
+        ]
+        for earlier, later in zip(requests, requests[1:]):
+            later.turn = earlier.turn + 1
+            earlier.next_turn = later
+        return requests[0]
+
+    def _timed_request(
+        self, prompt_fields: dict[str, Any], prompt_tokens: int | None, new_tokens: int | None
+    ) -> Request:
+        """Return a request to be timed. Without `new_tokens`, its answer's length is drawn."""
+        new_tokens = new_tokens or self._draw_length(self._new_tokens)
         if self.api == "embeddings":
-            body = {"model": self.model, "input": prompt}
+            body = {"model": self.model, **prompt_fields}
         else:
-            body = self._generation_body(prompt, new_tokens)
-        for dotted_name, value in self._case.request_arg.items():
-            _set_field(body, dotted_name, value)
-        request = Request(self._http_message(f"POST {self.path}", json.dumps(body).encode()))
+            body = self._generation_body(prompt_fields, new_tokens)
+        request = self._post(self.path, self._with_users_fields(body))
         request.prompt_tokens = prompt_tokens
         request.new_tokens = new_tokens
         return request
+
+    def unchanged(self, prompt: Prompt, top_count: int) -> Request:
+        """Return a greedy request with the prompt as it is, for this many of the likeliest tokens at each position."""
+        fields: dict[str, Any]
+        if prompt.messages:
+            fields = {"messages": prompt.messages, **({"tools": prompt.tools} if prompt.tools else {})}
+            if top_count:
+                fields.update(logprobs=True, top_logprobs=top_count)
+            if prompt.prefix:  # llama-server and Ollama continue a last message of the assistant unasked
+                fields["messages"] = [*prompt.messages, {"role": "assistant", "content": prompt.prefix}]
+                fields.update(continue_final_message=True, add_generation_prompt=False)
+        else:
+            fields = {"prompt": prompt.text + prompt.prefix, **({"logprobs": top_count} if top_count else {})}
+        body = self._with_users_fields(self._generation_body(fields, prompt.new_tokens))
+        body = {name: value for name, value in body.items() if name not in _NOT_FOR_GREEDY_ANSWERS}
+        if "temperature" in body:
+            body["temperature"] = 0.0
+        body.update({name: prompt.new_tokens for name in _LENGTH_FIELDS if name in body})
+        return self._post(self._root_path + _PATHS["chat" if prompt.messages else "completions"], body)
+
+    def _with_users_fields(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Return a body with the changes of `--request-arg`."""
+        for dotted_name, value in self._case.request_arg.items():
+            _set_field(body, dotted_name, value)
+        return body
+
+    def _post(self, path: str, body: dict[str, Any]) -> Request:
+        """Return the request that posts this JSON body."""
+        return Request(self._http_message(f"POST {path}", json.dumps(body).encode()))
 
     def listing(self) -> bytes:
         """Return the request for the list of the server's models."""
@@ -184,14 +266,13 @@ class Requests:
             return " ".join([*self._shared_prefix, *self._fresh_words(_FRESH_WORDS), text])
         return " ".join([*self._shared_prefix, *self._fresh_words(word_count)])
 
-    def _generation_body(self, prompt: str, new_tokens: int) -> dict[str, Any]:
+    def _generation_body(self, prompt_fields: dict[str, Any], new_tokens: int) -> dict[str, Any]:
         """Return the JSON body of a streamed request for exactly `new_tokens`, without what the server refuses."""
         case = self._case
         sampling = {name: value for name, value in (("top_k", case.top_k), ("top_p", case.top_p)) if value}
-        prompt_field = {"messages": [{"role": "user", "content": prompt}]} if self.api == "chat" else {"prompt": prompt}
         body: dict[str, Any] = {
             "model": self.model,
-            **prompt_field,
+            **prompt_fields,
             "max_tokens": new_tokens,
             "temperature": case.temperature or (1.0 if sampling else 0.0),
             "stream": True,

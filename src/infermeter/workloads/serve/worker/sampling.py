@@ -123,6 +123,8 @@ class WaveSampler(Sampler):
             parts["unseen"] = [_as_part(reply.unseen_tokens) for reply in replies]
         if self._client.requests.has_mixed_lengths:
             parts["asked_tokens"] = [[cast(Request, exchange.request).new_tokens] for exchange in exchanges]
+        if self._client.requests.has_later_turns:
+            parts["turn"] = [[cast(Request, exchange.request).turn] for exchange in exchanges]
         return parts
 
     def _shortest_wave_seconds(self, latencies: list[float]) -> float:

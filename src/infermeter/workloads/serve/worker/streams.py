@@ -17,6 +17,10 @@ from statistics import median
 from time import perf_counter, time
 from typing import Any
 
+from infermeter.workloads.serve.answers.messages import Position
+from infermeter.workloads.serve.worker.logprobs import positions_in
+
+NO_TEXT = "the answer holds no text"
 MAX_RESPONSE_BYTES = 64 << 20
 #: Text from the server, such as an error's message or a model's name, is cut to this length.
 _MAX_QUOTED_CHARACTERS = 200
@@ -34,6 +38,8 @@ _RETRY_AFTER = re.compile(rb"\r\nretry-after(-ms)?: *([^\r]{1,40})", re.IGNORECA
 _MIN_PREFILL_STEPS = 1.8
 #: The names that servers give to the text of a model's reasoning.
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+#: The values of `finish_reason` by which a server says that it gave a request up.
+_ABORTING_REASONS = ("abort", "aborted", "error", "cancelled")
 #: What reading JSON of an unexpected shape can raise.
 _MALFORMED = (ValueError, AttributeError, LookupError, TypeError, RecursionError)
 
@@ -95,6 +101,9 @@ class Reply:
     #: When the chunk arrived that finished the answer, if it had no text. This holds one stamp at most.
     finish_stamps: list[float] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    #: The tokens with their log-probabilities, if those were asked for.
+    positions: list[Position] = field(default_factory=list)
+    finish_reason: str = ""
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     #: Whether the first event was a blank chunk.
@@ -186,7 +195,7 @@ def parse_completion(stream: Stream) -> Reply:
     elif not is_finished:
         reply.fault = f"cut: {stream.abandon_reason or 'the stream stopped before its end'}"
     elif not reply.stamps and not (reply.blank_stamps and reply.output_tokens):
-        reply.fault = "the answer holds no text"
+        reply.fault = NO_TEXT
     else:
         _add_silent_tokens(reply)
     return reply
@@ -213,12 +222,16 @@ def _add_event(reply: Reply, line: bytes, stamp: float, is_first: bool) -> bool:
         tool_arguments = _tool_arguments(delta)
         text = choice.get("text") or delta.get("content") or reasoning or tool_arguments
         _add_usage(reply, event.get("usage") or {})
+        reply.positions += positions_in(choice.get("logprobs") or {})
     except _MALFORMED:
         reply.fault = "an event of the stream is no completion chunk"
         return False
     reply.shows_reasoning |= bool(reasoning)
     reply.model = reply.model or _model_name(event)
     finishes = bool(choice.get("finish_reason"))
+    reply.finish_reason = str(choice.get("finish_reason") or reply.finish_reason)
+    if reply.finish_reason in _ABORTING_REASONS:
+        reply.fault = f"aborted: the server ended it with the reason {reply.finish_reason}"
     only_names_role = is_first and "role" in delta
     if text:
         reply.stamps.append(stamp)

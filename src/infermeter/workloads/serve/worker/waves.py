@@ -7,11 +7,13 @@ import gc
 import itertools
 import math
 import os
+from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
+from infermeter.workloads.serve.worker.requests import Request
 from infermeter.workloads.serve.worker.streams import Stream
 
 #: The event loop's timers are good to a millisecond, so this last stretch of a wait is spun.
@@ -60,7 +62,8 @@ def closed_wave(
     """Keep `streams` requests in flight, and return the exchanges in the order that they were due.
 
     Each stream asks once. It asks again as soon as it has its answer and `Retry-After` allows, unless that would
-    end after `seconds` or go over `max_requests` in all.
+    end after `seconds` or go over `max_requests` in all. A stream sends a conversation turn by turn, and the wave
+    goes on until each stream's first conversation is over, so that even a short wave has later turns.
     """
     return _run_wave(_keep_streams_busy(target, make_request, streams, max_requests, seconds))
 
@@ -90,19 +93,30 @@ async def _keep_streams_busy(
     request_numbers = itertools.count(streams)
     exchanges: list[Exchange] = []
 
+    open_first_conversations = 0
+
     async def keep_asking(request: bytes) -> None:
         """Send one request after another, until the wave has no room for one as long as the last."""
+        nonlocal open_first_conversations
+        is_in_first_conversation = _next_turn(request) is not None
+        open_first_conversations += is_in_first_conversation
         while True:
             exchange = await _send_request(target, request, due=None)
             exchanges.append(exchange)
-            if pause := exchange.stream.retry_after:
-                if pause > target.idle_timeout:
-                    return
+            pause = exchange.stream.retry_after or 0.0
+            must_give_up = pause > target.idle_timeout
+            if is_in_first_conversation and (must_give_up or not _next_turn(request)):
+                is_in_first_conversation = False
+                open_first_conversations -= 1
+            if must_give_up:
+                return
+            if pause:
                 await asyncio.sleep(pause)
             next_would_end = perf_counter() + exchange.answered - exchange.sent
-            if next_would_end > deadline or next(request_numbers) >= max_requests:
+            is_over = next_would_end > deadline or next(request_numbers) >= max_requests
+            if is_over and not open_first_conversations:
                 return
-            request = make_request()
+            request = _next_turn(request) or make_request()
 
     await asyncio.gather(*[keep_asking(make_request()) for _ in range(streams)])
     return exchanges
@@ -115,13 +129,26 @@ async def _send_on_schedule(
     began = perf_counter() + _CONNECT_LEAD_SECONDS
     free_streams = asyncio.Semaphore(max_streams or len(requests))
 
-    async def send_when_due(request: bytes, due: float) -> Exchange:
+    new_conversations = iter(requests)
+    later_turns: deque[bytes] = deque()
+
+    async def send_when_due(due: float) -> Exchange:
+        """Send the next turn of a conversation that has had its answer, or else begin a new one."""
         await asyncio.sleep(due - _CONNECT_LEAD_SECONDS - perf_counter())
         async with free_streams:
-            return await _send_request(target, request, due)
+            request = later_turns.popleft() if later_turns else next(new_conversations)
+            exchange = await _send_request(target, request, due)
+        if next_turn := _next_turn(request):
+            later_turns.append(next_turn)
+        return exchange
 
-    sends = (send_when_due(request, began + offset) for request, offset in zip(requests, offsets))
+    sends = (send_when_due(began + offset) for offset in offsets)
     return list(await asyncio.gather(*sends))
+
+
+def _next_turn(request: bytes) -> bytes | None:
+    """Return the request that follows this one in its conversation, if any does."""
+    return request.next_turn if isinstance(request, Request) else None
 
 
 async def _send_request(target: Target, request: bytes, due: float | None) -> Exchange:

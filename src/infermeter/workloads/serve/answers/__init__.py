@@ -1,0 +1,1 @@
+"""Compares the answers of language models and servers: across sides, and under load against alone."""
