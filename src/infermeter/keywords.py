@@ -108,8 +108,6 @@ class _RunLayersTuneBisect(TypedDict, total=False):
     "Time this method of the model, such as generate. Default: its own call."
     pad_to: _Values[int]
     "Pad each batch to a multiple of N tokens. Default: to its longest input."
-    metric: _Values[PathLike[str] | str]
-    "Judge quality by your own function of (output, label), or of (all_outputs, labels). Higher is better."
     library: _Values[Literal["transformers", "diffusers"]]
     "transformers (default), or diffusers for a pipeline on the Hub."
     call_arg: _Values[Mapping[str, Any] | str]
@@ -130,6 +128,8 @@ class _RunGenerateLayersTuneBisect(TypedDict, total=False):
     "Batch inputs of like length together, which saves padding."
     calibration: _Values[PathLike[str] | str]
     "Inputs that calibrate static-int8. Default: a part of --data, which is then not judged."
+    metric: _Values[PathLike[str] | str]
+    "Judge quality by your own function of (output, label), or of (all_outputs, labels). Higher is better."
     model_arg: _Values[Mapping[str, Any] | str]
     "A change to a transformers model's config."
     processor_arg: _Values[Mapping[str, Any] | str]

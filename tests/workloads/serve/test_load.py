@@ -31,7 +31,7 @@ def test_both_sides_get_the_same_mixed_lengths_and_prompts_share_only_their_pref
         assert [each[name] for each in ours] == [each[name] for each in theirs]
         counts = {count for each in ours for (count,) in each[name]}
         assert len(counts) > 4 and least <= min(counts) <= max(counts) <= most
-    last = [each["prompt"].split() for each in bodies("a")[-5:]]
+    last = [each["prompt"].split() for each in bodies("a") if "ignore_eos" in each][-6:-1]
     assert len({tuple(each[:10]) for each in last}) == 1 < len({tuple(each[10:14]) for each in last})
     assert not {"other_length", "other_prompt_length"} & codes(document["results"][0])
     assert "limited ttft.p50" in cli("show .infermeter").stdout

@@ -188,7 +188,7 @@ class AnswerPass:
         if verdict.correct == "no" and searched_load_option(case.given()):
             trace.facts[SAFE_STREAMS] = 1  # in case the worker fails meanwhile
             safe_streams = streams // 2
-            while safe_streams > 1 and judge(safe_streams).correct == "no":
+            while safe_streams > 1 and judge(safe_streams).correct != "yes":
                 safe_streams //= 2
             trace.facts[SAFE_STREAMS] = safe_streams
         quality = safe_to_store(verdict.quality, self._judging) if verdict.quality else None

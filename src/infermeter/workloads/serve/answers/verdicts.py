@@ -18,8 +18,7 @@ from infermeter.workloads.serve.answers.evidence import Evidence, Pair, Verdict
 
 #: If more than this share of the requests got no answer, the rest may not be typical.
 _MAX_UNANSWERED_SHARE = 0.2
-#: The sides count prompts apart if they do so for more than this share of them.
-_MIN_SHARE_COUNTED_APART = 0.2
+_MIN_PROMPTS_COUNTED_APART = 2
 _OTHER_TOKENIZER = "tokenizers_differ"
 
 
@@ -78,12 +77,13 @@ def _prompt_count_findings(pairs: list[Pair]) -> Iterator[Finding]:
             gaps.append(pair.other.prompt_tokens - pair.reference.prompt_tokens)
             form = tuple(message["role"] for message in pair.prompt.messages or ())
             gaps_by_form.setdefault(form, set()).add(gaps[-1])
-    if sum(map(bool, gaps)) <= _MIN_SHARE_COUNTED_APART * len(gaps):
+    if sum(map(bool, gaps)) < _MIN_PROMPTS_COUNTED_APART:
         return
     gap = max(gaps, key=gaps.count) or max(gaps, key=abs)
     amount = f"{count_of(abs(gap), 'token')} {'more' if gap > 0 else 'fewer'}"
     # A template may join its own text to the prompt's first or last token, which moves a count by one at each end.
-    if any(max(form_gaps) - min(form_gaps) > 2 for form_gaps in gaps_by_form.values()):
+    is_uneven = any(max(each) - min(each) > 2 or (0 in each and len(each) > 1) for each in gaps_by_form.values())
+    if is_uneven:
         message = "The sides split the same prompts into other tokens. If they are one model, check their tokenizers."
         yield Finding(_OTHER_TOKENIZER, message)
     elif any(pair.prompt.messages for pair in pairs):
