@@ -43,8 +43,8 @@ cpu-check:
 	$(PYTHON) tests/device_check.py --device cpu --jobs $(JOBS) $(CHECK)
 
 # About four hours on two cores. Nothing else may run.
-bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed .venv/espeak.installed .venv/triton.installed
-	for name in peers commands fidelity calibration verdicts correctness jax_converter generation layers quality tasks saving gating capacity tuning operators kernels scale soak; do \
+bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed .venv/espeak.installed .venv/triton.installed .venv/guidellm.installed
+	for name in peers commands fidelity calibration verdicts correctness jax_converter generation servers layers quality tasks saving gating capacity tuning operators kernels scale soak; do \
 		echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 # The option reference and the JSON Schema, from their declarations.
@@ -77,6 +77,13 @@ $(BIN)/python:
 	ln -sfn $(CURDIR)/.venv/lib/python*/site-packages/torch $(CURDIR)/.venv/lib/python*/site-packages/torchgen \
 		$(CURDIR)/.venv/lib/python*/site-packages/torch-*.dist-info .venv/peer/lib/python*/site-packages/
 	.venv/peer/bin/pip install -q optimum-benchmark==0.6.0 transformers==4.57.6
+	touch $@
+
+# guidellm is only for a benchmark. It shares our packages, and adds its own beside them.
+.venv/guidellm.installed: .venv/test.installed
+	$(BIN)/python -m venv .venv/guidellm
+	echo $(CURDIR)/.venv/lib/python*/site-packages > "$$(echo .venv/guidellm/lib/python*/site-packages)/shared.pth"
+	.venv/guidellm/bin/pip install -q guidellm==0.8.1
 	touch $@
 
 # The tests of check run Triton's kernels through its interpreter. It lies apart, or torch's compiler would import it.

@@ -110,7 +110,8 @@ def test_a_loss_can_be_allowed_and_a_failure_cannot(cli, chats):
 
 @pytest.mark.slow
 def test_without_probabilities_only_plain_cases_are_decided(cli, chats):
-    words = versus({"form": "none", "noise": 0}, {"form": "none", "noise": 0.1}, {"form": "numbered", "noise": 0.1}, {"form": "none", "error": 5}, noise=0)  # fmt: skip
+    equal, other_model = {"form": "none", "noise": 0}, {"form": "none", "error": 5}
+    words = versus(equal, {"form": "none", "noise": 0.1}, {"form": "numbered", "noise": 0.1}, other_model, noise=0)
     comparisons = of_metric(cli.json(f"{words} {DATA}", status=1), "latency")
     assert [comparison["correct"] for comparison in comparisons] == ["yes", "unknown", "unknown", "no"]
 

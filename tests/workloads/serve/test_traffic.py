@@ -35,11 +35,13 @@ def sharegpt(*messages):
         TALK,
         {"messages": [*TALK, {"role": "assistant", "content": "30 m.", "weight": 1}]},
         {"messages": [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in TALK]},
-        sharegpt(("gpt", "...so it ends."), ("human", QUESTION), ("gpt", ANSWER), ("human", FOLLOW_UP), ("gpt", "30 m.")),
+        sharegpt(
+            ("gpt", "...so it ends."), ("human", QUESTION), ("gpt", ANSWER), ("human", FOLLOW_UP), ("gpt", "30 m.")
+        ),
         {"instruction": FOLLOW_UP, "input": "", "history": [[QUESTION, ANSWER]], "text": "the whole, formatted"},
         {"custom_id": "1", "method": "POST", "url": "/v1/chat/completions", "body": {"messages": TALK}},
     ],
-)  # fmt: skip
+)
 def test_each_form_gives_the_same_conversation(row):
     plain = as_plain_row(row, None, has_template=True)
     assert (plain if isinstance(plain, list) else plain["messages"]) == TALK
