@@ -30,9 +30,11 @@ class Model:
     by_letters: bool = False
     #: The form of the log-probabilities: chat, legacy, numbered (tokens without their text) or none.
     form: str = "chat"
-    #: With more than `bears` requests in flight, one in ten gets this fault: corrupt, garble, stop or abort.
+    #: With more than `bears` requests in flight, one in ten gets this fault: corrupt, garble, unknown, stop, length or
+    #: abort.
     fault: str = ""
     bears: int = 1
+    every: int = 10
     #: The token at which the fault sets in.
     faulty_from: int = 0
     #: A prompt with this word gets an error.
@@ -103,7 +105,10 @@ class Handler(BaseHTTPRequestHandler):
                 with open(self.model.log, "a") as log:
                     print(json.dumps(body), file=log)
         time.sleep(10 * self.model.gap)
-        is_faulty = Handler.in_flight > self.model.bears and next(self.crowded_requests) % 10 == 5
+        is_faulty = (
+            Handler.in_flight > self.model.bears
+            and next(self.crowded_requests) % self.model.every == self.model.every // 2
+        )
         self.begin()
         count, reason = self.write_answer(body, context, self.model.fault if is_faulty else "")
         with self.lock:
@@ -118,12 +123,14 @@ class Handler(BaseHTTPRequestHandler):
         top_count = body.get("top_logprobs") or body.get("logprobs")
         for index in range(body["max_tokens"]):
             has_fault = fault and index >= self.model.faulty_from
-            if has_fault and fault in ("abort", "stop"):
+            if has_fault and fault in ("abort", "stop", "length"):
                 return index, fault
             seed = f"another request's {context}" if has_fault and fault == "corrupt" else context
             ranked = log_probabilities(self.model, seed, noise)
             word = ranked[0][0]
             context += word
+            if has_fault and fault == "unknown":
+                word = "<unk>"
             text = " ###" if has_fault and fault == "garble" else word
             choice = {"delta": {"content": text}} if "messages" in body else {"text": text}
             if top_count and self.model.form != "none":

@@ -84,7 +84,8 @@ class RowReader:
         """Return a row of a chat file in the one form that a model which writes text reads, and any other as it is."""
         if not self._task.writes_text or self._role != "text":
             return item
-        return as_plain_row(item, self._named_columns.get("text"), bool(self._task.settings.options.get("chats")))
+        has_template = bool(self._task.settings.options.get("chats"))
+        return as_plain_row(item, self._named_columns.get("text"), has_template, wants_answer=self.has_metric)
 
     def split(self, item: Any) -> tuple[Any, Any]:
         """Return a row's input and its label. The input of two texts is a tuple."""

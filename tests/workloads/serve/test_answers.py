@@ -71,6 +71,13 @@ def test_servers_may_tell_the_end_token_and_a_characters_bytes_as_they_like():
     assert (stopped.parted_at, stopped.margin) == (2, pytest.approx(math.log(2)))
 
 
+def test_tokens_without_text_excuse_only_texts_that_agree():
+    garbage = Answer("a\ufffd\ufffd", answer("a", "\ufffd", "\ufffd", "x").positions)
+    assert compare(answer("a", "b", "c"), garbage).parted_at == 1
+    first, second = (Answer(f"a{letter}b", answer("a", "\ufffd", "\ufffd", "b").positions) for letter in "中国")
+    assert (compare(first, first).positions, compare(first, second).positions) == (4, 2)
+
+
 def test_noise_passes_and_an_error_fails_with_the_divergence_that_was_planted(cli, chats):
     words = versus({"form": "legacy"}, {"error": 0.6, "log": "log"}, {"template": "other words"})
     document = cli.json(f"{words} {DATA}", status=1)
@@ -126,12 +133,12 @@ def test_a_baseline_that_does_not_repeat_itself_gives_no_verdict(cli, chats):
 def test_the_users_metric_decides(cli):
     write_rows({"instruction": f"Say {number}", "output": "an"} for number in range(100))
     Path("metric.py").write_text("def is_long(answer, label):\n    return len(answer) > 10 and label == 'an'\n")
-    words = versus({"error": 1}, {"fault": "stop", "bears": 0, "faulty_from": 1})
+    words = versus({"error": 1}, {"fault": "stop", "bears": 0, "faulty_from": 1}, {"error": 9})
     document = cli.json(f"{words} {DATA} --metric metric.py:is_long --max-drop 0.04", status=1)
-    other_words, cut_short = of_metric(document, "latency")
+    other_words, cut_short, unrelated = of_metric(document, "latency")
     assert (other_words["correct"], other_words["quality"]["metric"]) == ("yes", "is_long")
     assert other_words["quality"]["details"]["kl"]["candidate"] > 0.1
-    assert cut_short["correct"] == "no"
+    assert (cut_short["correct"], unrelated["correct"]) == ("no", "unknown")
 
 
 @pytest.mark.slow
@@ -157,6 +164,9 @@ def test_references_are_scored_as_sacrebleu_scores_them(cli):
     "options",
     [
         {"fault": "corrupt", "faulty_from": 5},
+        pytest.param({"fault": "unknown"}, marks=pytest.mark.slow),
+        pytest.param({"fault": "abort"}, marks=pytest.mark.slow),
+        pytest.param({"fault": "length", "faulty_from": 1}, marks=pytest.mark.slow),
         pytest.param({"fault": "garble"}, marks=pytest.mark.slow),
         pytest.param({"fault": "stop", "faulty_from": 3}, marks=pytest.mark.slow),
         pytest.param({"fault": "corrupt", "form": "none", "noise": 0}, marks=pytest.mark.slow),
@@ -188,7 +198,7 @@ def test_a_candidate_that_breaks_under_load_does_not_win(cli, chats):
 def test_a_capacity_counts_no_load_with_broken_or_aborted_answers(cli, chats, fault):
     faulty = server(fault=fault, bears=4, faulty_from=1, gap=0.002)
     words = f"generate --serve {faulty} --data chats.jsonl --new-tokens 8 --concurrency max --limit p50=60ms --time 4s"
-    (result,) = cli.json(words, status=int(fault == "corrupt"))["results"]
+    (result,) = cli.json(f"{words} --allow-different-outputs")["results"]
     metrics = result["metrics"]
     if metrics["capacity"]["value"]:
         assert metrics["most_streams"]["value"] <= 4

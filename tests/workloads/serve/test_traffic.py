@@ -38,7 +38,7 @@ def sharegpt(*messages):
         sharegpt(
             ("gpt", "...so it ends."), ("human", QUESTION), ("gpt", ANSWER), ("human", FOLLOW_UP), ("gpt", "30 m.")
         ),
-        {"instruction": FOLLOW_UP, "input": "", "history": [[QUESTION, ANSWER]], "text": "the whole, formatted"},
+        {"instruction": FOLLOW_UP, "input": "", "history": [[QUESTION, ANSWER]], "text": f"### {FOLLOW_UP}"},
         {"custom_id": "1", "method": "POST", "url": "/v1/chat/completions", "body": {"messages": TALK}},
     ],
 )
@@ -51,6 +51,23 @@ def test_an_instruction_keeps_its_input_and_its_reference():
     row = {"instruction": "Add these.", "input": "2, 3", "output": "5"}
     assert as_plain_row(row, None, has_template=False) == {"prompt": "Add these.\n\n2, 3", "output": "5"}
     assert as_plain_row(row, "input", has_template=True) == row, "a named column is the user's choice"
+
+
+def test_an_instruction_keeps_the_text_that_it_is_about():
+    assert as_plain_row({"instruction": "Sum up.", "text": "It rained."}, None, False) == {
+        "prompt": "Sum up.\n\nIt rained."
+    }
+
+
+def test_a_metric_gets_the_answer_that_ends_a_conversation():
+    assert as_plain_row({"messages": TALK[:2]}, None, True, wants_answer=True)["reference"] == ANSWER
+
+
+def test_a_servers_error_is_stored_without_the_words_of_the_prompt(cli):
+    Path("prompts.txt").write_text("Lake Bled is deep\n")
+    choking = shlex.quote(answering_server.command(chokes_on="Bled"))
+    (result,) = cli.json(f"generate --serve {choking} --data prompts.txt", status=3)["results"]
+    assert "cannot take *" in result["error"]["message"] and "Bled" not in result["error"]["message"]
 
 
 def test_an_image_is_refused():
@@ -85,6 +102,7 @@ def test_what_cannot_be_sent_is_refused(cli):
     assert "--prompt-tokens" in cli.refusal(f"{SERVER} --data trace.jsonl --column text=input_length")
     Path("talk.jsonl").write_text(json.dumps({"messages": TALK}))
     assert "--api completions cannot" in cli.refusal(f"{SERVER} --data talk.jsonl --api completions")
+    assert "Add --vs" in cli.refusal(f"{SERVER} --data talk.jsonl --metric score.py:score")
 
 
 def test_aborted_requests_are_failures(cli):

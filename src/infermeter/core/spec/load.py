@@ -79,6 +79,11 @@ def searched_load_option(case: Mapping[str, Any]) -> str | None:
     return next((name for name in ("rate", "concurrency") if case.get(name) == MOST), None)
 
 
+def is_abort(fault: str) -> bool:
+    """Return whether a request's fault says that the server gave it up."""
+    return "abort" in fault.lower()
+
+
 def arrivals(rate: float, seed: int, round: int, max_count: int, seconds: float | None) -> list[float]:
     """Return the times of up to `max_count` Poisson arrivals within `seconds`. The first is always at 0.
 

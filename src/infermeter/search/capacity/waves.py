@@ -9,7 +9,7 @@ from statistics import fmean, median
 from typing import Literal, NamedTuple
 
 from infermeter.core.analysis.series import series_of, wave_seconds
-from infermeter.core.spec.load import Limit
+from infermeter.core.spec.load import Limit, is_abort
 from infermeter.core.spec.record import Block, Metric
 from infermeter.core.stats import quantiles
 from infermeter.core.stats.intervals import Estimate, across_processes, from_logs
@@ -47,7 +47,7 @@ def request_times(wave: Block, metric: str) -> list[float]:
 
 def has_aborts(waves: Sequence[Block]) -> bool:
     """Return whether the server gave up any request of these waves. No limit allows for a share of those."""
-    return any("abort" in fault.lower() for wave in waves for fault in wave.faults or ())
+    return any(is_abort(fault) for wave in waves for fault in wave.faults or ())
 
 
 def rate_of(waves: Sequence[Block], amounts: Sequence[float], unit: str, confidence: float) -> Metric:

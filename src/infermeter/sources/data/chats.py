@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from infermeter.errors import UsageError
+from infermeter.tasks.common.types import LABEL_COLUMNS
+from infermeter.tasks.common.writing import REFERENCE_COLUMNS
 
 #: One message in OpenAI's form, with its `role` and its `content`.
 Message = dict[str, Any]
@@ -13,6 +15,9 @@ Message = dict[str, Any]
 _CONVERSATION_COLUMNS = ("messages", "conversations", "conversation")
 #: The columns that hold what an instruction is about: Alpaca's and Dolly's.
 _SUBJECT_COLUMNS = ("input", "context")
+#: These hold that too, unless they repeat the instruction: they are then the whole row, in some model's template.
+_RENDERED_COLUMNS = ("text", "prompt")
+_ANSWER_COLUMNS = (*REFERENCE_COLUMNS, *LABEL_COLUMNS)
 _SHAREGPT_ROLES = {
     **dict.fromkeys(("human", "user"), "user"),
     **dict.fromkeys(("gpt", "chatgpt", "assistant", "bard", "bing", "model", "function_call"), "assistant"),
@@ -26,11 +31,12 @@ _MESSAGE_FIELDS = ("name", "tool_calls", "tool_call_id")
 _MAX_QUOTED_CHARACTERS = 30
 
 
-def as_plain_row(item: Any, text_column: str | None, has_template: bool) -> Any:
+def as_plain_row(item: Any, text_column: str | None, has_template: bool, wants_answer: bool = False) -> Any:
     """Return a chat file's row with its input under `messages`. Any other row is returned as it is.
 
     The messages end with the last one that asks for an answer. `text_column` is the column that the user has named,
-    if any. For a model without a chat template, an instruction becomes a `prompt`.
+    if any. For a model without a chat template, an instruction becomes a `prompt`. With `wants_answer`, the answer
+    that ends a conversation becomes its `reference`.
     """
     if _is_message_list(item):
         return _up_to_last_question(_read_messages(item))
@@ -39,12 +45,20 @@ def as_plain_row(item: Any, text_column: str | None, has_template: bool) -> Any:
     row = _without_batch_envelope(item)
     column = _conversation_column(row, text_column)
     if column:
-        messages = _up_to_last_question(_with_system_prompt(_read_messages(row[column]), row))
-        return {**_without(row, "text", column), text_column or "messages": messages}
+        whole = _with_system_prompt(_read_messages(row[column]), row)
+        messages = _up_to_last_question(whole)
+        plain = {**_without(row, "text", column), text_column or "messages": messages}
+        if wants_answer and len(whole) > len(messages) and not any(name in row for name in _ANSWER_COLUMNS):
+            plain["reference"] = whole[len(messages)]["content"]
+        return plain
     if text_column or not _is_text(row.get("instruction")):
         return row
-    others = _without(row, "instruction", "text", "prompt", *_SUBJECT_COLUMNS)
-    prompt = "\n\n".join(row[name] for name in ("instruction", *_SUBJECT_COLUMNS) if _is_text(row.get(name)))
+    others = _without(row, "instruction", *_SUBJECT_COLUMNS, *_RENDERED_COLUMNS)
+    subjects = [
+        *_SUBJECT_COLUMNS,
+        *(name for name in _RENDERED_COLUMNS if row["instruction"] not in str(row.get(name))),
+    ]
+    prompt = "\n\n".join(row[name] for name in ("instruction", *subjects) if _is_text(row.get(name)))
     if not has_template:
         return {**others, "prompt": prompt}
     messages = [*_earlier_exchanges(row), {"role": "user", "content": prompt}]
@@ -91,7 +105,7 @@ def _is_message_list(value: Any) -> bool:
     """Return whether a value is a list of messages, in OpenAI's form or in ShareGPT's."""
     if not isinstance(value, list) or not value:
         return False
-    return all(isinstance(message, Mapping) and ("role" in message or "from" in message) for message in value)
+    return all(isinstance(message, Mapping) for message in value) and ("role" in value[0] or "from" in value[0])
 
 
 def _conversation_column(row: Mapping[str, Any], text_column: str | None) -> str | None:
@@ -112,6 +126,8 @@ def _read_messages(messages: list[Mapping[str, Any]]) -> list[Message]:
 
 def _from_openai(message: Mapping[str, Any]) -> Message:
     """Return one of OpenAI's messages with its content as one text."""
+    if not _is_text(message.get("role")):
+        raise UsageError("a message has no role. Give it user, assistant or system.")
     extras = {name: message[name] for name in _MESSAGE_FIELDS if message.get(name)}
     content = message.get("content")
     if content is None and "tool_calls" in extras:

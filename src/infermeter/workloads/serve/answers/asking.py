@@ -69,7 +69,7 @@ class Asker:
         self._report(0.0)
         request = AskPrompts(self._task, [_shortened(prompt) for prompt, _ in asked], streams)
         answers = self._worker.ask(request, count * self._slowest_answer_seconds)
-        return [Pair(prompt, answer, loaded) for (prompt, answer), loaded in zip(asked, answers)]
+        return [Pair(_shortened(prompt), answer, loaded) for (prompt, answer), loaded in zip(asked, answers)]
 
     def continue_from_prefixes(self, pairs: list[Pair]) -> None:
         """Add positions to the pairs that part early, by having this side continue the reference's answer."""

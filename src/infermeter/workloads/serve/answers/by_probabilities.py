@@ -140,7 +140,7 @@ def _why_unproven(quality: Quality, evidence: Evidence, broken: list[Pair], is_w
 
 def _describe_figures(quality: Quality, evidence: Evidence) -> str:
     """Return the words that give the prompts, the measure with its limit, and the noise floor."""
-    prompts = count_of(quality.inputs, evidence.noun)
+    prompts = evidence.describe_prompts(quality.inputs)
     limit = quality.limit or 0.0
     if quality.measure != "kl":
         return (

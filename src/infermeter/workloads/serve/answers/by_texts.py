@@ -23,7 +23,7 @@ _TIMES_THE_NOISE = 2.0
 def judge_texts(evidence: Evidence, alpha: float) -> Verdict:
     """Return `yes` if all texts are equal, `no` if far too many part at once, and else `unknown`."""
     pairs = evidence.answered
-    prompts = count_of(len({pair.prompt.place for pair in pairs}), evidence.noun)
+    prompts = evidence.describe_prompts(len({pair.prompt.place for pair in pairs}))
     parted = [pair for pair in pairs if _parting_word(pair) is not None]
     at_once = [pair for pair in parted if _parting_word(pair) == 0]
     own_partings = [_parting_word(pair) for pair in evidence.repeats if not pair.other.fault]
@@ -46,7 +46,7 @@ def judge_texts(evidence: Evidence, alpha: float) -> Verdict:
         return Verdict(
             "unknown",
             f"{len(parted)} of {count_of(len(pairs), 'answer')} differ; {own_variation}. "
-            "Without log-probabilities that may be rounding. Have the servers give them, or give a --metric.",
+            "That may be rounding. Telling needs log-probabilities whose tokens spell the texts, or a --metric.",
         )
     if len({pair.reference.text for pair in pairs}) < MIN_INPUTS_FOR_BOUNDS:
         return Verdict(

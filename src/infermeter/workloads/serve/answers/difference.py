@@ -67,13 +67,24 @@ def compare(reference: Answer, other: Answer, start: int = 0) -> Difference:
     total = Difference()
     for index, (our_position, their_position) in enumerate(zip(ours, theirs), start):
         is_same = our_position.token == their_position.token
-        if not our_position.rivals or not (is_same or _can_part(our_position, their_position)):
+        if not our_position.rivals:
             return total
+        if not (_is_whole(our_position) and _is_whole(their_position)):
+            # Such tokens do not show whether the answers part here. The texts do, if this place in them is known.
+            is_place_known = not start and NO_SPELLING not in reference.tokens[1:index]
+            if not is_place_known and reference.text != other.text:
+                return total
+            if not _texts_agree_beyond(reference, other, index):
+                is_same = False
+            elif not is_same:  # the servers stream one character's bytes in different ways
+                return total
         if not their_position.rivals:  # its probabilities were NaN
             return replace(total, parted_at=index, margin=_GARBLED)
         total = total.plus(Difference(divergence(our_position.by_token(), their_position.by_token()), 1, is_same))
         if not is_same:
-            return _parted(total, index, our_position, their_position.token)
+            return _parted(
+                total, index, our_position, their_position.token if _is_whole(their_position) else NO_SPELLING
+            )
 
     shared_count = min(len(ours), len(theirs))
     if len(theirs) < len(ours) and not other.is_cut:
@@ -90,12 +101,17 @@ def _without_end_token(positions: list[Position]) -> list[Position]:
     return positions[:-1] if positions and positions[-1].token == NO_SPELLING else positions
 
 
-def _can_part(ours: Position, theirs: Position) -> bool:
-    """Return whether two different tokens are a real parting, and not two ways to stream one character's bytes."""
-    return all(
-        position.token != NO_SPELLING and (position.token.isascii() or position.token in position.rivals)
-        for position in (ours, theirs)
-    )
+def _is_whole(position: Position) -> bool:
+    """Return whether a token has a text of its own, and is neither a part of a character nor several parts joined."""
+    return position.token != NO_SPELLING and (position.token.isascii() or position.token in position.rivals)
+
+
+def _texts_agree_beyond(reference: Answer, other: Answer, token_count: int) -> bool:
+    """Return whether two texts are the same for a character more than the reference's first tokens spell."""
+    spelt = "".join(reference.tokens[:token_count]).lstrip()
+    ours, theirs = reference.text.lstrip(), other.text.lstrip()
+    end = len(ours) - len(ours[len(spelt) :].lstrip()) + 1
+    return ours[:end] == theirs[:end]
 
 
 def _parted(total: Difference, index: int, position: Position, token: str) -> Difference:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from infermeter.core.spec.messages import Answered
 from infermeter.core.spec.record import Correct, Finding, Quality
+from infermeter.core.text.digits import count_of
 from infermeter.workloads.serve.answers.difference import Difference, compare
 from infermeter.workloads.serve.answers.messages import Answer, Prompt
 
@@ -61,6 +62,11 @@ class Evidence:
     def answered(self) -> list[Pair]:
         """The pairs in which the judged side gave an answer."""
         return [pair for pair in self.pairs if not pair.other.fault]
+
+    def describe_prompts(self, count: int) -> str:
+        """Return the words for this many prompts, with how much of each answer was compared."""
+        tokens = max(pair.prompt.new_tokens for pair in self.pairs)
+        return f"{count_of(count, self.noun)}, for up to {count_of(tokens, 'token')} each"
 
     @property
     def has_probabilities(self) -> bool:

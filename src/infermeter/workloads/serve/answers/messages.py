@@ -73,11 +73,13 @@ class Answer(WorkloadMessage):
     #: This is empty if the side tells no log-probabilities.
     positions: list[Position] = field(default_factory=list)
     prompt_tokens: int | None = None
-    #: Whether it ended because it had reached the asked length.
+    #: Whether it has reached the asked length.
     is_cut: bool = False
     fault: str = ""
     #: Whether the fault says nothing of the model, as when a server is busy.
     may_pass: bool = False
+    #: Whether the server aborted a request for it, even if another try then worked.
+    was_aborted: bool = False
 
     @property
     def tokens(self) -> list[str]:

@@ -11,7 +11,7 @@ from infermeter.core.analysis.scores import Scores
 from infermeter.core.spec.quality import OWN
 from infermeter.core.spec.record import Finding, Quality
 from infermeter.core.spec.settings import Rules
-from infermeter.core.text.digits import count_of
+from infermeter.core.text.digits import count_of, number
 from infermeter.workloads.serve.answers.by_probabilities import judge_probabilities
 from infermeter.workloads.serve.answers.by_texts import judge_texts
 from infermeter.workloads.serve.answers.evidence import Evidence, Pair, Verdict
@@ -19,6 +19,9 @@ from infermeter.workloads.serve.answers.evidence import Evidence, Pair, Verdict
 #: If more than this share of the requests got no answer, the rest may not be typical.
 _MAX_UNANSWERED_SHARE = 0.2
 _MIN_PROMPTS_COUNTED_APART = 2
+_MIN_ABORTS = 2
+#: Over this mean KL divergence, two sides' answers have little to do with each other, whatever a metric makes of them.
+_UNRELATED_DIVERGENCE = 1.0
 _OTHER_TOKENIZER = "tokenizers_differ"
 
 
@@ -35,15 +38,18 @@ def judge_against_baseline(evidence: Evidence, rules: Rules, alpha: float) -> Ve
     verdict = _judge_answers(evidence, rules, alpha)
     if evidence.text_scores:
         verdict = _with_text_scores(verdict, evidence, rules, alpha, has_other_tokenizer)
-    verdict = _unless_many_unanswered(verdict, evidence)
+    verdict = _unless_requests_failed(verdict, evidence)
     return replace(verdict, findings=[*findings, *verdict.findings])
 
 
 def judge_under_load(evidence: Evidence, rules: Rules, alpha: float) -> Verdict:
     """Return whether a side's answers under load are those that it gives alone."""
+    aborted_count = sum(pair.other.was_aborted for pair in evidence.pairs)
+    if aborted_count >= _MIN_ABORTS:
+        return Verdict("no", f"It aborted {aborted_count} of {count_of(len(evidence.pairs), 'request')}.")
     if not evidence.answered:
         return _unanswered(evidence)
-    return _unless_many_unanswered(_judge_answers(evidence, rules, alpha), evidence)
+    return _unless_requests_failed(_judge_answers(evidence, rules, alpha), evidence)
 
 
 def _judge_answers(evidence: Evidence, rules: Rules, alpha: float) -> Verdict:
@@ -59,10 +65,16 @@ def _unanswered(evidence: Evidence) -> Verdict:
     return Verdict("unknown", f"{counts} for its answers failed ({faults[0].partition(':')[0]}). See its log.")
 
 
-def _unless_many_unanswered(verdict: Verdict, evidence: Evidence) -> Verdict:
-    """Return the verdict, or `unknown` in place of a `yes` that rests on too few of the requests."""
+def _unless_requests_failed(verdict: Verdict, evidence: Evidence) -> Verdict:
+    """Return the verdict, or `unknown` in place of a `yes` if a request failed or was aborted, or many were refused."""
+    if verdict.correct != "yes":
+        return verdict
+    if aborted_count := sum(pair.other.was_aborted for pair in evidence.pairs):
+        counts = f"{aborted_count} of {count_of(len(evidence.pairs), 'request')}"
+        return replace(verdict, correct="unknown", reason=f"It aborted {counts}, though the others agree. See its log.")
+    has_failed = any(pair.other.fault and not pair.other.may_pass for pair in evidence.pairs)
     is_typical = len(evidence.answered) >= (1 - _MAX_UNANSWERED_SHARE) * len(evidence.pairs)
-    return verdict if is_typical or verdict.correct != "yes" else _unanswered(evidence)
+    return verdict if is_typical and not has_failed else _unanswered(evidence)
 
 
 def _prompt_count_findings(pairs: list[Pair]) -> Iterator[Finding]:
@@ -113,6 +125,13 @@ def _with_text_scores(
 
     details = {**(verdict.quality.details or {} if verdict.quality else {}), **(quality.details or {})}
     correct, reason = decide_by_quality(quality)
+    if correct == "yes" and "kl" in details and not has_other_tokenizer:
+        divergence = details["kl"]["candidate"]
+        reason = f"{reason.rstrip('.')}, at a KL divergence of {number(divergence, 2)}."
+        if divergence > _UNRELATED_DIVERGENCE:
+            doubt = f"a KL divergence of {number(divergence, 2)} says that its answers are quite other ones. Read them"
+            quality = replace(quality, doubt=doubt, worst=verdict.quality.worst if verdict.quality else [])
+            correct, reason = decide_by_quality(quality)
     if verdict.quality and verdict.quality.fault:  # no mean score excuses broken answers
         scores_decide = False
     settles_more = evidence.metric_name or has_other_tokenizer or verdict.correct == "unknown"

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import cycle
+from typing import cast
 
+from infermeter.core.spec.load import is_abort
 from infermeter.workloads.serve.answers.messages import TOP_TOKENS, Answer, AskPrompts, Prompt
 from infermeter.workloads.serve.worker import refusals, waves
 from infermeter.workloads.serve.worker.client import Client
@@ -47,11 +50,13 @@ class Answerer:
 
     def _ask_until_answered(self, prompt: Prompt, top_count: int) -> Answer:
         """Send a prompt, and send it again if that fails, a few times at most."""
+        was_aborted = False
         for _ in range(_TRIES_ALONE):
             answer = self._read(self._client.send(self._client.requests.unchanged(prompt, top_count)))
+            was_aborted |= answer.was_aborted
             if not answer.fault:
                 break
-        return answer
+        return replace(answer, was_aborted=was_aborted)
 
     def _ask_together(self, prompts: list[Prompt], streams: int) -> list[Answer]:
         """Send the prompts with this many in flight at once, and return their answers in the prompts' order."""
@@ -64,6 +69,14 @@ class Answerer:
         """Return the answer that a response holds. An empty one is an answer too."""
         reply = self._client.read_reply(exchange)
         if reply.fault and reply.fault != NO_TEXT:
-            return Answer(fault=reply.fault, may_pass=reply.status in (None, *refusals.BUSY_STATUSES))
+            may_pass = reply.status in (None, *refusals.BUSY_STATUSES)
+            return Answer(fault=reply.fault, may_pass=may_pass, was_aborted=is_abort(reply.fault))
         text = "".join(reply.texts).encode(errors="replace").decode()
-        return Answer(text, reply.positions, reply.prompt_tokens, is_cut=reply.finish_reason == "length")
+        # A server whose context is full gives the reason `length` too, so that counts only where no tokens are counted.
+        token_count = reply.output_tokens or len(reply.positions)
+        is_cut = (
+            token_count >= cast(Request, exchange.request).new_tokens
+            if token_count
+            else reply.finish_reason == "length"
+        )
+        return Answer(text, reply.positions, reply.prompt_tokens, is_cut)

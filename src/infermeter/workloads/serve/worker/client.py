@@ -11,12 +11,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from infermeter.core.spec.setup import Setup
+from infermeter.core.text.private import without_words_of
 from infermeter.core.text.secrets import HIDDEN
 from infermeter.sources.tokenizer import NoTokenizer, tokenizer_of
 from infermeter.workloads.generate.declaration import ANY_SERVED
 from infermeter.workloads.interface import Job
 from infermeter.workloads.serve.worker import keys, refusals, waves
-from infermeter.workloads.serve.worker.requests import UNTIMED_ROUND, Requests
+from infermeter.workloads.serve.worker.requests import UNTIMED_ROUND, Request, Requests
 from infermeter.workloads.serve.worker.streams import Reply, parse_completion, parse_embedding
 from infermeter.workloads.serve.worker.texts import Text
 
@@ -26,6 +27,8 @@ MAX_TRIES = 8
 _FIRST_BACKOFF_SECONDS = 0.02
 #: The share of the case's timeout for which a request may get no byte.
 _IDLE_SHARE_OF_TIMEOUT = 0.25
+#: The faults that go on in the server's own words.
+_QUOTING_FAULTS = ("HTTP", "the stream reported")
 _FIRST_LISTED_MODEL = re.compile(rb'"data"\s*:\s*\[.*?"id"\s*:\s*"([^"\\]+)"', re.DOTALL)
 #: What to do about each HTTP status that will not pass by itself. None is no answer at all.
 _REMEDIES: dict[int | None, str] = {
@@ -77,6 +80,11 @@ class Client:
         reply = parse(exchange.stream)
         if self._key:
             reply.fault = reply.fault.replace(self._key, HIDDEN)
+        kind, colon, servers_words = reply.fault.partition(":")
+        if kind.startswith(_QUOTING_FAULTS) and isinstance(
+            exchange.request, Request
+        ):  # Faults are stored, and may quote the prompt.
+            reply.fault = kind + colon + without_words_of(servers_words, exchange.request.private)
         pause = exchange.stream.retry_after or 0
         if pause > self.target.idle_timeout:
             raise ServerError(f"{reply.fault.rstrip('.')}. It asks for a wait of {pause:.0f} s. Try again later.")

@@ -52,6 +52,8 @@ class Request(bytes):
     #: Its place in its conversation, from 1, and the request that follows when it has been answered.
     turn: int = 1
     next_turn: Request | None = None
+    #: Whatever it holds of the user's own texts.
+    private: Any = None
 
 
 def max_context_tokens(case: Case, texts: list[Text]) -> int:
@@ -231,7 +233,9 @@ class Requests:
         if "temperature" in body:
             body["temperature"] = 0.0
         body.update({name: prompt.new_tokens for name in _LENGTH_FIELDS if name in body})
-        return self._post(self._root_path + _PATHS["chat" if prompt.messages else "completions"], body)
+        request = self._post(self._root_path + _PATHS["chat" if prompt.messages else "completions"], body)
+        request.new_tokens = prompt.new_tokens
+        return request
 
     def _with_users_fields(self, body: dict[str, Any]) -> dict[str, Any]:
         """Return a body with the changes of `--request-arg`."""
@@ -241,7 +245,10 @@ class Requests:
 
     def _post(self, path: str, body: dict[str, Any]) -> Request:
         """Return the request that posts this JSON body."""
-        return Request(self._http_message(f"POST {path}", json.dumps(body).encode()))
+        request = Request(self._http_message(f"POST {path}", json.dumps(body).encode()))
+        if self._texts:
+            request.private = [body.get(name) for name in ("prompt", "input", "messages", "tools")]
+        return request
 
     def listing(self) -> bytes:
         """Return the request for the list of the server's models."""
