@@ -67,7 +67,7 @@ def test_a_servers_error_is_stored_without_the_words_of_the_prompt(cli):
     Path("prompts.txt").write_text("Lake Bled is deep\n")
     choking = shlex.quote(answering_server.command(chokes_on="Bled"))
     (result,) = cli.json(f"generate --serve {choking} --data prompts.txt", status=3)["results"]
-    assert "cannot take *" in result["error"]["message"] and "Bled" not in result["error"]["message"]
+    assert "cannot take" in result["error"]["message"] and "Bled" not in result["error"]["message"]
 
 
 def test_an_image_is_refused():

@@ -81,9 +81,8 @@ class Client:
         if self._key:
             reply.fault = reply.fault.replace(self._key, HIDDEN)
         kind, colon, servers_words = reply.fault.partition(":")
-        if kind.startswith(_QUOTING_FAULTS) and isinstance(
-            exchange.request, Request
-        ):  # Faults are stored, and may quote the prompt.
+        # Faults are stored, and a server may quote the prompt in one.
+        if kind.startswith(_QUOTING_FAULTS) and isinstance(exchange.request, Request):
             reply.fault = kind + colon + without_words_of(servers_words, exchange.request.private)
         pause = exchange.stream.retry_after or 0
         if pause > self.target.idle_timeout:
