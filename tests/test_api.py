@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 def test_the_public_names():
     assert sorted(infermeter.__all__) == [
         *("Comparison", "Finding", "Metric", "Report", "Result", "UsageError"),
-        *("bisect", "compare", "generate", "layers", "load", "op", "ops", "run", "tune"),
+        *("bisect", "check", "compare", "generate", "layers", "load", "op", "ops", "run", "tune"),
     ]
     assert all(getattr(infermeter, name) for name in infermeter.__all__)
 

@@ -23,6 +23,7 @@ from infermeter.core.measuring.stopping import StoppingRule
 from infermeter.core.measuring.workers import Failure, Workers
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.gates import gates_stalls
+from infermeter.core.spec.messages import Check
 from infermeter.core.spec.record import Error, Method
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.core.spec.trace import Outcome
@@ -287,7 +288,7 @@ class Loop:
                 side.resume()
             yield
             if message := side.trace.findings.pop("shared_build", None):  # its times would not be the revision's
-                raise Failure(Error("unsupported", message, "check"))
+                raise Failure(Error("unsupported", message, Check.phase))
             if is_interleaved:
                 side.pause()  # an idle thread pool would spin on the other side's time
         except Failure as failure:

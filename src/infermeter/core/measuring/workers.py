@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
-from infermeter.core.spec.messages import Conversion, Fault, Ready, Reply, Request
+from infermeter.core.spec.messages import Check, Conversion, Fault, Ready, Reply, Request
 from infermeter.core.spec.record import Error
 from infermeter.errors import UsageError
 
@@ -105,7 +105,7 @@ def is_converted(case: Case) -> bool:
 def unless_skipped(conversion: Conversion | None) -> Conversion | None:
     """Return the conversion, or raise `Failure` if it says that the case cannot be measured here."""
     if conversion and conversion.skipped:
-        raise Failure(Error("unsupported", conversion.skipped, "check"))
+        raise Failure(Error("unsupported", conversion.skipped, Check.phase))
     return conversion
 
 

@@ -48,7 +48,7 @@ def check_cases(pool: Pool, cases: list[Case]) -> dict[int, Error]:
             continue
         for index, shortage in zip(indices, shortages):
             if shortage:
-                errors[index] = Error("out_of_memory", shortage, "check")
+                errors[index] = Error("out_of_memory", shortage, Check.phase)
     return errors
 
 
