@@ -6,6 +6,7 @@
 """
 
 import json
+import math
 import os
 import random
 import re
@@ -24,7 +25,7 @@ from side_by_side import HERE, INFERMETER, main, measured, new_pool, share, time
 
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.settings import Rules
-from infermeter.workloads.serve.answers.asking import SHORT_ANSWER_TOKENS, Asker
+from infermeter.workloads.serve.answers.asking import MAX_SECONDS, SHORT_ANSWER_TOKENS, Asker
 from infermeter.workloads.serve.answers.built_in import PROMPTS
 from infermeter.workloads.serve.answers.evidence import Evidence, Pair
 from infermeter.workloads.serve.answers.verdicts import judge_against_baseline, judge_under_load
@@ -71,11 +72,11 @@ def asking(line):
         yield stack.enter_context(closing(Asker(new_pool(stack), case, lambda share: None)))
 
 
-def paired(line, reference):
+def paired(line, reference, max_seconds):
     """A server's answers beside the reference's, as the pass gathers them, and the seconds that this took."""
     start = time.perf_counter()
     with asking(line) as asker:
-        answered = asker.ask([prompt for prompt, _ in reference])
+        answered = asker.ask([prompt for prompt, _ in reference], max_seconds)
         pairs = [Pair(prompt, ours, theirs) for (prompt, ours), (_, theirs) in zip(reference, answered)]
         asker.continue_from_prefixes(pairs)
     return pairs, time.perf_counter() - start
@@ -84,7 +85,7 @@ def paired(line, reference):
 def described(verdict):
     quality = verdict.quality
     codes = "".join(f", {finding.code}" for finding in verdict.findings)
-    return f"{verdict.correct}, KL {quality.candidate:.2g} ({quality.low:.2g} to {quality.high:.2g}){codes}"
+    return f"{verdict.correct}, KL {quality.candidate:.2g} ({quality.low:.2g} to {quality.high:.2g}) on {quality.inputs}{codes}"
 
 
 def llama_perplexity(file, logits, *flags):
@@ -96,13 +97,13 @@ def llama_perplexity(file, logits, *flags):
 def ranks():
     start = time.perf_counter()
     with asking(server_line("f32")) as asker:
-        reference = asker.ask(chats(""))
+        reference = asker.ask(chats(""), MAX_SECONDS)
         repeats = asker.ask_again(reference)
     yield "float32, as the baseline", f"{time.perf_counter() - start:.0f} s"
     with tempfile.TemporaryDirectory() as folder:
         llama_perplexity(quantised("f32"), f"{folder}/logits")
         for kind in ("f16", "q8_0", "q5_0", "q4_0"):
-            pairs, seconds = paired(server_line(kind), reference)
+            pairs, seconds = paired(server_line(kind), reference, MAX_SECONDS)
             verdict = judge_against_baseline(Evidence(pairs, repeats), Rules(), ALPHA)
             printed = llama_perplexity(quantised(kind), f"{folder}/logits", "--kl-divergence")
             theirs = re.search(r"Mean +KLD: *(\S+)", printed)[1]
@@ -137,7 +138,7 @@ def error_rates():
         ("A RoPE base of 10,000 for 100,000", "--rope-freq-base 10000"),
         ("ChatML without the model's system prompt", "--chat-template chatml"),
     ]:
-        pairs, _ = paired(server_line(flags=flags), reference)
+        pairs, _ = paired(server_line(flags=flags), reference, math.inf)
         yield name, rates(pairs, repeats, judge_against_baseline)
 
 

@@ -19,7 +19,7 @@ from infermeter.core.spec.trace import Trace
 from infermeter.core.text.secrets import redact_text
 from infermeter.errors import UsageError
 from infermeter.workloads.serve.answers import built_in
-from infermeter.workloads.serve.answers.asking import SHORT_ANSWER_TOKENS, Answered, Asker
+from infermeter.workloads.serve.answers.asking import MAX_SECONDS, SHORT_ANSWER_TOKENS, Answered, Asker
 from infermeter.workloads.serve.answers.evidence import AGAINST_BASELINE, UNDER_LOAD, Evidence, Pair, Verdict
 from infermeter.workloads.serve.answers.loads import streams_to_check
 from infermeter.workloads.serve.answers.messages import ListPrompts, Prompt, ScoreTexts
@@ -29,8 +29,6 @@ from infermeter.workloads.serve.declaration import METRIC_ANSWER_TOKENS, WORKLOA
 #: Without `--all-inputs`, this many prompts are asked. The user's metric moves in jumps, and needs more.
 _MAX_PROMPTS = 48
 _MAX_PROMPTS_FOR_A_METRIC = 400
-#: The baseline is given no further prompts after this long.
-_MAX_SECONDS = 45.0
 _MAX_SECONDS_FOR_A_METRIC = 600.0
 #: These options change only the timed requests. The prompts of this pass are sent as they are.
 _TIMING_OPTIONS = ("prompt_tokens", "new_tokens", "shared_prefix", "batch", "top_k", "top_p", "temperature")
@@ -93,7 +91,7 @@ class AnswerPass:
         try:
             with closing(Asker(self._pool, case, lambda share: self._progress("comparing answers", share))) as asker:
                 if is_compared:
-                    answered = asker.ask([prompt for prompt, _ in self._reference])
+                    answered = asker.ask([prompt for prompt, _ in self._reference], self._max_seconds(case))
                     trace.judged[AGAINST_BASELINE] = self._judge_candidate(asker, answered)
                 else:
                     answered = self._ask_first(asker, case, is_reference)
@@ -117,18 +115,22 @@ class AnswerPass:
         """Return the case whose worker reads and scores prompts: this one, or else the first server's."""
         return next(each for each in (case, *(each for each, _ in self._sides)) if each.workload == WORKLOAD.name)
 
+    def _max_seconds(self, case: Case) -> float:
+        """Return after how long a side is given no further prompts."""
+        if self._judging.sampling_settings.all_inputs:
+            return math.inf
+        return _MAX_SECONDS_FOR_A_METRIC if self._served_case(case).metric else MAX_SECONDS
+
     def _ask_first(self, asker: Asker, case: Case, is_reference: bool) -> list[Answered]:
         """Choose the prompts, and return a side's answers to as many of them as there is time for."""
         served = self._served_case(case)
         has_metric = is_reference and bool(served.metric)
-        max_seconds = _MAX_SECONDS_FOR_A_METRIC if has_metric else _MAX_SECONDS
+        max_seconds = self._max_seconds(case)
         if not (served.data or served.prompts):
             self._noun = "built-in prompt"
             return self._ask_built_in(asker, served, max_seconds)
         prompts = self._pool.ask_untimed(served, ListPrompts)
-        if self._judging.sampling_settings.all_inputs:
-            max_seconds = math.inf
-        else:
+        if not self._judging.sampling_settings.all_inputs:
             prompts = prompts[: _MAX_PROMPTS_FOR_A_METRIC if has_metric else _MAX_PROMPTS]
         is_scored = is_reference and any(prompt.label is not None for prompt in prompts)
         as_chats = any(trace.used.get("api") == "chat" for _, trace in self._sides)

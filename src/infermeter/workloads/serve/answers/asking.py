@@ -15,13 +15,15 @@ from infermeter.workloads.serve.answers.messages import NO_SPELLING, Answer, Ask
 
 #: An answer is compared on this many tokens, unless its whole text is scored.
 SHORT_ANSWER_TOKENS = 24
-#: A slow baseline stops early, but not before it has answered this many prompts. As many are asked again.
+#: A slow side gets no further prompts after this long, once it has answered this many. As many are asked again.
+MAX_SECONDS = 45.0
 MIN_PROMPTS = 24
 _PROMPTS_PER_REQUEST = 4
 #: Under load, each prompt is asked twice, so that a fault in one request of ten shows several times.
 _MIN_REQUESTS_UNDER_LOAD = 96
 _MIN_REQUESTS_PER_STREAM = 2
 _MAX_CONTINUATIONS = 2
+_MAX_SECONDS_FOR_CONTINUATIONS = 20.0
 
 #: A prompt, with the answer that a side gave to it alone.
 Answered = tuple[Prompt, Answer]
@@ -42,12 +44,15 @@ class Asker:
         """End the worker, and any server that it has started."""
         self._worker.close()
 
-    def ask(self, prompts: list[Prompt], max_seconds: float = math.inf) -> list[Answered]:
-        """Return the prompts with their answers, one request at a time. Past `max_seconds`, the rest are left out."""
+    def ask(self, prompts: list[Prompt], max_seconds: float = math.inf, min_count: int = MIN_PROMPTS) -> list[Answered]:
+        """Return the prompts with their answers, one request at a time.
+
+        Once `max_seconds` have passed and `min_count` are answered, the rest are left out.
+        """
         began = self._clock()
         answers: list[Answer] = []
         for start in range(0, len(prompts), _PROMPTS_PER_REQUEST):
-            if start >= MIN_PROMPTS and self._clock() - began > max_seconds:
+            if start >= min_count and self._clock() - began > max_seconds:
                 break
             self._report(start / len(prompts))
             sent_at = self._clock()
@@ -76,9 +81,11 @@ class Asker:
         if not are_spelt([pair.reference for pair in pairs]):
             return
         partings = [(pair, pair.difference.parted_at) for pair in pairs]
+        deadline = self._clock() + _MAX_SECONDS_FOR_CONTINUATIONS
         for _ in range(_MAX_CONTINUATIONS):
             starts = [(pair, start) for pair, parted_at in partings if (start := _restart(pair, parted_at))]
-            continuations = self.ask([_continuation(pair, start) for pair, start in starts])
+            prompts = [_continuation(pair, start) for pair, start in starts]
+            continuations = self.ask(prompts, deadline - self._clock(), min_count=0)
             partings = []
             for (pair, start), (_, answer) in zip(starts, continuations):
                 # Any other count means that the side split the prefix otherwise, or began a new message after it.
