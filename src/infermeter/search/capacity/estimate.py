@@ -33,6 +33,10 @@ _MAX_UNQUEUED_SHARE = 0.9
 _MAX_UNQUEUED_PERCENTILE = 75
 #: Where no limit depends on the queue, the search begins at this share of the peak throughput.
 _DEFAULT_UTILISATION = 0.9
+#: For a server that decodes several requests at once, it begins at up to this share.
+_FIRST_SIDE_BY_SIDE_UTILISATION = 0.5
+_MIN_OVERLAPS = 2
+_SMALL_SHARE_OF_WAIT = 0.5
 #: Refusals rise steeply with the load, so the rate is scaled by only this power of their excess.
 _REFUSAL_EXPONENT = 0.25
 #: A wave with an aborted request points to a capacity of at most this share of its rate.
@@ -150,13 +154,34 @@ def peak_throughput(waves: Sequence[Block]) -> float:
 def first_rate(waves: Sequence[Block], limits: Sequence[Limit]) -> float:
     """Return the rate at which a search should begin, as a queueing model predicts it from closed waves alone."""
     single_stream = _closed_waves_by_streams(waves)[1]
-    service_seconds = 1 / peak_throughput(waves)
-    rates = [
-        highest_rate(service_seconds, limit.seconds - _unqueued_seconds(single_stream, limit), limit.percent)
-        for limit in limits
-        if limit.metric != "decode_step"  # the time for a token has no wait in the queue
-    ]
-    return min(rates, default=_DEFAULT_UTILISATION / service_seconds)
+    peak = peak_throughput(waves)
+    rates = []
+    for limit in limits:
+        if limit.metric == "decode_step":  # the time for a token has no wait in the queue
+            continue
+        unqueued_seconds = _unqueued_seconds(single_stream, limit)
+        allowed_wait = limit.seconds - unqueued_seconds
+        rate = highest_rate(1 / peak, allowed_wait, limit.percent)
+        if limit.metric == "ttft" and _decodes_side_by_side(waves):  # a request then waits only for other prompts
+            rate_of_prompts = highest_rate(max(unqueued_seconds, _TINY), allowed_wait, limit.percent)
+            rate = max(rate, min(rate_of_prompts, _FIRST_SIDE_BY_SIDE_UTILISATION * peak))
+        rates.append(rate)
+    return min(rates, default=_DEFAULT_UTILISATION * peak)
+
+
+def _decodes_side_by_side(waves: Sequence[Block]) -> bool:
+    """Return whether requests got their first tokens while an earlier one was still being answered."""
+    for wave in waves:
+        parts = wave.parts or {}
+        spans = sorted(
+            (due[0] + chunks[0], due[0] + latency)
+            for due, chunks, latency in zip(parts.get("due", ()), parts.get("chunks", ()), wave.values)
+        )
+        # Only a first token in the first half of another's decoding counts, as the clocks of two streams may cross.
+        overlaps = sum(later < (first + last) / 2 for (first, last), (later, _) in zip(spans, spans[1:]))
+        if overlaps >= _MIN_OVERLAPS:
+            return True
+    return False
 
 
 def _guess_highest_rate(wave: Block, single_stream: Sequence[Block], limit: Limit) -> float:
@@ -178,6 +203,14 @@ def _guess_highest_rate(wave: Block, single_stream: Sequence[Block], limit: Limi
     return highest_rate(service_seconds, limit.seconds - unqueued_seconds, limit.percent)
 
 
+def _hardly_waited(wave: Block, single_stream: Sequence[Block], limit: Limit) -> bool:
+    """Return whether a wave's limited statistic used only a small part of the wait that the limit allows."""
+    times = request_times(wave, limit.metric)
+    unqueued_seconds = _unqueued_seconds(single_stream, limit)
+    max_seconds = unqueued_seconds + _SMALL_SHARE_OF_WAIT * (limit.seconds - unqueued_seconds)
+    return bool(times) and statistic(times, limit.percent) < max_seconds
+
+
 def rate_trial(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[float, float] | None:
     """Return the rate that one round's waves tried and the capacity that they point to, or None if they tried none."""
     open_wave = next((wave for wave in waves if wave.rate), None)
@@ -185,7 +218,15 @@ def rate_trial(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[float, 
         return None
     rate = open_wave.rate
     single_stream = _closed_waves_by_streams(waves)[1]
-    guess = min(peak_throughput(waves), *(_guess_highest_rate(open_wave, single_stream, limit) for limit in limits))
+    peak = peak_throughput(waves)
+    guesses = [peak]
+    for limit in limits:
+        guess = _guess_highest_rate(open_wave, single_stream, limit)
+        if limit.metric == "ttft" and _hardly_waited(open_wave, single_stream, limit) and _decodes_side_by_side(waves):
+            # The reference queue has one server, and would explain short waits by the gaps between the arrivals alone.
+            guess = max(guess, math.sqrt(rate * peak))
+        guesses.append(guess)
+    guess = min(guesses)
     if has_aborts([open_wave]):
         guess = min(guess, _SHARE_OF_AN_ABORTING_RATE * rate)
     return rate, min(max(guess, rate / _MAX_EXTRAPOLATION), rate * _MAX_EXTRAPOLATION)
