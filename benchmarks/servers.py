@@ -85,7 +85,8 @@ def paired(line, reference, max_seconds):
 def described(verdict):
     quality = verdict.quality
     codes = "".join(f", {finding.code}" for finding in verdict.findings)
-    return f"{verdict.correct}, KL {quality.candidate:.2g} ({quality.low:.2g} to {quality.high:.2g}) on {quality.inputs}{codes}"
+    interval = f"{quality.low:.2g} to {quality.high:.2g}"
+    return f"{verdict.correct}, KL {quality.candidate:.2g} ({interval}) on {quality.inputs}{codes}"
 
 
 def llama_perplexity(file, logits, *flags):
