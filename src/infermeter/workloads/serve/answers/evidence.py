@@ -15,6 +15,8 @@ from infermeter.workloads.serve.answers.messages import Answer, Prompt
 AGAINST_BASELINE = "answers"
 UNDER_LOAD = "answers_under_load"
 _MAX_SHOWN_CHARACTERS = 400
+#: A server has a trait, such as telling log-probabilities, if more than this share of its answers show it.
+_MIN_TELLING_SHARE = 0.25
 
 
 @dataclass
@@ -78,13 +80,15 @@ class Evidence:
 
 def _tell_probabilities(answers: Sequence[Answer]) -> bool:
     """Return whether many answers come with rivals to their tokens. Some servers give only the chosen token."""
-    told = sum(any(len(position.rivals) > 1 for position in answer.positions) for answer in answers)
-    return 4 * told > sum(bool(answer.text) for answer in answers)
+    with_rivals_count = sum(answer.has_rivals for answer in answers)
+    with_text_count = sum(bool(answer.text) for answer in answers)
+    return with_rivals_count > _MIN_TELLING_SHARE * with_text_count
 
 
 def are_spelt(answers: Sequence[Answer]) -> bool:
     """Return whether a side's tokens usually add up to its texts. Some servers drop their spaces, or give numbers."""
-    return 4 * sum(answer.is_spelt_by_tokens for answer in answers) > len(answers)
+    spelt_count = sum(answer.is_spelt_by_tokens for answer in answers)
+    return spelt_count > _MIN_TELLING_SHARE * len(answers)
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,11 @@ class Answer(WorkloadMessage):
         return [position.token for position in self.positions]
 
     @property
+    def has_rivals(self) -> bool:
+        """Whether any position lists more than one likely token."""
+        return any(len(position.rivals) > 1 for position in self.positions)
+
+    @property
     def is_spelt_by_tokens(self) -> bool:
         """Whether its tokens add up to its text."""
         return self.text.strip() in "".join(self.tokens)
