@@ -44,7 +44,7 @@ cpu-check:
 
 # About four hours on two cores. Nothing else may run.
 bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed .venv/espeak.installed .venv/triton.installed .venv/guidellm.installed
-	for name in peers commands fidelity calibration verdicts correctness jax_converter generation servers layers quality tasks saving gating capacity tuning operators kernels scale soak; do \
+	for name in peers commands fidelity calibration verdicts correctness jax_converter generation servers layers quality tasks saving gating capacity tuning operators kernel_checks scale soak; do \
 		echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 # The option reference and the JSON Schema, from their declarations.

@@ -1,6 +1,6 @@
 """How often `check` errs on problems of KernelBench, beside `allclose`; and how long it takes.
 
-    KERNELBENCH=path/to/a/clone python benchmarks/kernels.py [BENCHMARK...]
+    KERNELBENCH=path/to/a/clone python benchmarks/kernel_checks.py [BENCHMARK...]
 
 The clone is github.com/ScalingIntelligence/KernelBench. The candidates are those of `kernel_cases.py`.
 """
