@@ -1,4 +1,4 @@
-"""Honest rewrites and planted mistakes for problems of KernelBench, which `kernels.py` checks.
+"""Honest rewrites and planted mistakes for problems of KernelBench, which `kernel_checks.py` checks.
 
 Each is the body of a `forward` in a subclass of the problem's `Model`. A model wrote them, and labelled them by
 construction. KernelBench's own files are read from a clone, and are no part of this repository.
