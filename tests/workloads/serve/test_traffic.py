@@ -33,6 +33,8 @@ def sharegpt(*messages):
     "row",
     [
         TALK,
+        [*TALK[:2], {"role": " User ", "content": FOLLOW_UP}],
+        [*TALK[:2], {"role": "human", "content": FOLLOW_UP}],
         {"messages": [*TALK, {"role": "assistant", "content": "30 m.", "weight": 1}]},
         {"messages": [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in TALK]},
         sharegpt(
@@ -126,3 +128,8 @@ def test_servers_that_each_take_the_whole_gpu_alternate(cli):
     document = cli.json(f"generate --serve '{greedy}' --vs \"serve='{greedy} gap=0'\" --new-tokens 3 --iterations 4")
     assert [result["status"] for result in document["results"]] == ["ok", "ok"]
     assert document["comparisons"][0]["method"] == "alternating"
+
+
+def test_a_mistyped_role_is_refused_rather_than_its_turn_dropped():
+    with pytest.raises(UsageError, match="role is 'usr'"):
+        as_plain_row([*TALK[:2], {"role": "usr", "content": FOLLOW_UP}], None, True)

@@ -24,6 +24,8 @@ _SHAREGPT_ROLES = {
     **dict.fromkeys(("observation", "tool"), "tool"),
     "system": "system",
 }
+#: OpenAI's further roles, and Llama's for a tool's result. They are sent as they are.
+_OTHER_ROLES = ("developer", "function", "ipython")
 #: The roles whose message a model answers.
 _ASKING_ROLES = ("user", "tool")
 #: Any other field of a message, such as a weight for training, is not for the model.
@@ -132,7 +134,10 @@ def _from_openai(message: Mapping[str, Any]) -> Message:
     content = message.get("content")
     if content is None and "tool_calls" in extras:
         content = ""
-    return {"role": str(message.get("role")), "content": _as_text(content), **extras}
+    role = message["role"].strip().lower()
+    if role not in (*_SHAREGPT_ROLES, *_OTHER_ROLES):
+        raise UsageError(f"a message's role is {role[:_MAX_QUOTED_CHARACTERS]!r}. Use user, assistant, system or tool.")
+    return {"role": _SHAREGPT_ROLES.get(role, role), "content": _as_text(content), **extras}
 
 
 def _from_sharegpt(message: Mapping[str, Any]) -> Message:
