@@ -76,10 +76,7 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
     elif job.case.data:
         from infermeter.workloads.generate.worker import real_inputs  # it needs NumPy, and the readers of data
 
-        restart = None
-        if started.built:
-            restart = partial(real_inputs.restart_decoder, starting.decoder_module(job), started.built)
-        prepared = real_inputs.prepare_on_real_inputs(job, started.generator, restart)
+        prepared = real_inputs.prepare_on_real_inputs(job, started)
     else:
         prepared = prepare_decoder(started.generator, job.case.new_tokens, is_greedy(job.case))
     answerer = cache(partial(_answerer, job, started))
@@ -88,9 +85,9 @@ def prepare(job: Job, conversion: Conversion | None, fingerprint: bool) -> Prepa
 
 def _answerer(job: Job, started: starting.Started) -> Callable[[Any], Any]:
     """Return what answers prompts as a server would, for a comparison with one."""
-    from infermeter.workloads.generate.worker.answering import local_answerer  # it needs NumPy
+    from infermeter.workloads.generate.worker.answering import LocalAnswerer  # it needs NumPy
 
-    return local_answerer(job, started)
+    return LocalAnswerer(job, started)
 
 
 def _with_default_length(case: Case) -> Case:

@@ -2,54 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy
 
+from infermeter.core.spec import registry
 from infermeter.errors import Unsupported
-from infermeter.runtimes.decoder import Decoder, Engine
-from infermeter.workloads.generate.worker.judged_decoder import prefill
-from infermeter.workloads.generate.worker.real_inputs import restart_decoder
-from infermeter.workloads.generate.worker.starting import Started, decoder_module
+from infermeter.workloads.generate.worker.other_prompts import PromptDecoders
+from infermeter.workloads.generate.worker.starting import Started
 from infermeter.workloads.interface import Job
 from infermeter.workloads.serve.answers.messages import TOP_TOKENS, Answer, AskPrompts, Position, Prompt
-
-
-def local_answerer(job: Job, started: Started) -> LocalAnswerer:
-    """Return what answers prompts with a model that has been started, or raise `Unsupported` if it cannot."""
-    decoder = started.generator
-    if isinstance(decoder, Engine) or not (decoder.on_prompt or started.built):
-        raise Unsupported(f"the {job.case.runtime} runtime cannot answer other prompts here. Use torch")
-
-    def decoder_of(prompt: dict[str, Any], new_tokens: int) -> Decoder:
-        if decoder.on_prompt:
-            return decoder.on_prompt(prompt)
-        assert started.built
-        return restart_decoder(decoder_module(job), started.built, prompt, new_tokens)
-
-    # A static cache has the size of the timed batch, which copies of the one prompt must fill.
-    copies = started.batch if decoder.runner.setup.facts.get("kv_cache") == "static" else 1
-    revision = None if job.case.tokenizer else job.case.revision
-    return LocalAnswerer(job.case.tokenizer or job.case.model, revision, decoder_of, copies)
 
 
 class LocalAnswerer:
     """Answers the requests of the pass that compares answers, one prompt at a time."""
 
-    def __init__(
-        self,
-        tokenizer_name: str,
-        revision: str | None,
-        decoder_of: Callable[[dict[str, Any], int], Decoder],
-        copies: int,
-    ) -> None:
-        """`decoder_of` gives the decoder of a prompt and a number of new tokens. It needs `copies` rows."""
-        self._tokenizer_name = tokenizer_name
-        self._revision = revision
-        self._decoder_of = decoder_of
-        self._copies = copies
+    def __init__(self, job: Job, started: Started) -> None:
+        """Raise `Unsupported` if the model that has been started cannot answer other prompts."""
+        runtime = job.case.runtime
+        if runtime and registry.runtime(runtime).shapes != "any" and not job.case.data:
+            raise Unsupported(f"the {runtime} runtime has compiled for the timed prompt alone. Give --data")
+        self._decoders = PromptDecoders(job, started)
+        self._tokenizer_name = job.case.tokenizer or job.case.model
+        self._revision = None if job.case.tokenizer else job.case.revision
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -76,11 +52,12 @@ class LocalAnswerer:
         if prompt.messages and not self._tokenizer.chat_template:
             return Answer(fault="the model has no chat template", may_pass=True)
         prompt_ids = self._prompt_ids(prompt)
-        decoder = self._decoder_of({"input_ids": numpy.array([prompt_ids] * self._copies, "int64")}, prompt.new_tokens)
+        arrays = {"input_ids": numpy.array([prompt_ids], "int64")}
+        self._decoders.make_room(arrays, prompt.new_tokens)
         written: list[int] = []
         positions = []
-        with decoder.runner.context():
-            logits, step = prefill(decoder, self._copies)
+        with self._decoders.started.runner.context():
+            logits, step = self._decoders.prefill(arrays, prompt.new_tokens)
             while True:
                 token = int(logits.argmax())
                 positions.append(self._position(logits, token))
