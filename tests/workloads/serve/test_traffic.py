@@ -10,7 +10,7 @@ import pytest
 from command import codes
 
 from infermeter.errors import UsageError
-from infermeter.sources.data.chats import as_plain_row
+from infermeter.sources.data.chats import as_plain_row, has_no_question
 
 SERVER = f"generate --serve {shlex.quote(answering_server.command(log='log'))} --warmup 0"
 QUESTION, ANSWER, FOLLOW_UP = "Name a lake.", "Lake Bled.", "How deep is it?"
@@ -47,6 +47,17 @@ def sharegpt(*messages):
 def test_each_form_gives_the_same_conversation(row):
     plain = as_plain_row(row, None, has_template=True)
     assert (plain if isinstance(plain, list) else plain["messages"]) == TALK
+
+
+@pytest.mark.parametrize("role", ["tool", "function", "ipython"])
+def test_a_tools_result_is_a_question_under_each_of_its_names(role):
+    messages = [*TALK[:2], {"role": role, "content": "30 m"}]
+    assert as_plain_row({"messages": messages}, None, has_template=True) == {"messages": messages}
+
+
+def test_a_conversation_without_a_question_is_skipped_in_any_letter_case():
+    assert has_no_question(sharegpt(("System", "Be brief."), ("GPT", ANSWER)))
+    assert not has_no_question(sharegpt(("Human", QUESTION), ("GPT", ANSWER)))
 
 
 def test_an_instruction_keeps_its_input_and_its_reference():

@@ -24,10 +24,12 @@ _SHAREGPT_ROLES = {
     **dict.fromkeys(("observation", "tool"), "tool"),
     "system": "system",
 }
-#: OpenAI's further roles, and Llama's for a tool's result. They are sent as they are.
-_OTHER_ROLES = ("developer", "function", "ipython")
+#: OpenAI's older role for a tool's result, and Llama's.
+_OTHER_TOOL_ROLES = ("function", "ipython")
+#: These roles are sent as they are.
+_OTHER_ROLES = ("developer", *_OTHER_TOOL_ROLES)
 #: The roles whose message a model answers.
-_ASKING_ROLES = ("user", "tool")
+_ASKING_ROLES = ("user", "tool", *_OTHER_TOOL_ROLES)
 #: Any other field of a message, such as a weight for training, is not for the model.
 _MESSAGE_FIELDS = ("name", "tool_calls", "tool_call_id")
 _MAX_QUOTED_CHARACTERS = 30
@@ -72,7 +74,7 @@ def has_no_question(item: Any) -> bool:
     messages = item.get("conversations") if isinstance(item, Mapping) else None
     if not isinstance(messages, list) or not all(isinstance(message, Mapping) for message in messages):
         return False
-    return all(_SHAREGPT_ROLES.get(str(message.get("from"))) in ("assistant", "system") for message in messages)
+    return all(_SHAREGPT_ROLES.get(_speaker_of(message)) in ("assistant", "system") for message in messages)
 
 
 def turns_of(messages: list[Message]) -> list[list[Message]]:
@@ -140,9 +142,14 @@ def _from_openai(message: Mapping[str, Any]) -> Message:
     return {"role": _SHAREGPT_ROLES.get(role, role), "content": _as_text(content), **extras}
 
 
+def _speaker_of(message: Mapping[str, Any]) -> str:
+    """Return who one of ShareGPT's messages is from, in lower case."""
+    return str(message.get("from")).lower()
+
+
 def _from_sharegpt(message: Mapping[str, Any]) -> Message:
     """Return one of ShareGPT's messages in OpenAI's form."""
-    speaker = str(message.get("from")).lower()
+    speaker = _speaker_of(message)
     if speaker not in _SHAREGPT_ROLES:
         raise UsageError(f"a message is from {speaker[:_MAX_QUOTED_CHARACTERS]!r}. Use human, gpt or system.")
     return {"role": _SHAREGPT_ROLES[speaker], "content": _as_text(message.get("value"))}
