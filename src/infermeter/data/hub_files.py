@@ -40,7 +40,7 @@ def write_hub_files(case: Case, architecture: Architecture, folder: Path) -> Mod
         )
     for name in ("decoder_seq", "audio_seconds"):
         if getattr(case, name):
-            raise UsageError(f"{flag(name)} sizes made-up inputs, and --data has its own sizes. Leave it out.")
+            raise UsageError(f"{flag(name)} sizes synthetic inputs, and --data has its own sizes. Leave it out.")
 
     config = architecture.config
     settings = Settings(

@@ -9,13 +9,10 @@ from itertools import repeat
 from typing import Any
 
 from infermeter.core.analysis.output_files import SavedArray
+from infermeter.core.exchange.sketches import ELEMENT_TOLERANCE_FACTOR, MIN_MASK_MAGNITUDE
 
-#: A smaller magnitude than this is no mask. The mildest mask in use is -10,000.
-MIN_MASK_MAGNITUDE = 8192
 #: A mask is at least this many times as large as every other element.
 _MASK_GAP_FACTOR = 100
-#: One wrong element hardly moves a norm, so each element is also held to this many times the tolerance.
-_ELEMENT_TOLERANCE_FACTOR = 10
 #: Up to this many of Python's numbers are a record, such as (count, loss), in which a large one says nothing of the
 #: others' rounding.
 _MAX_RECORD_LENGTH = 16
@@ -49,7 +46,7 @@ def measure_difference(
             norm = max(norm, min_norm)
             typical = _typical_magnitude(expected, actual, norm)
             has_outlier = any(
-                (errors > _ELEMENT_TOLERANCE_FACTOR * tolerance * (magnitudes + typical)).any()
+                (errors > ELEMENT_TOLERANCE_FACTOR * tolerance * (magnitudes + typical)).any()
                 for magnitudes, errors in _element_errors(expected, actual, mask_level)
             )
             mask_relative, mask_absolute = _mask_errors(expected, actual, mask_level)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from infermeter.core.spec.quality import MEASURES, OWN, measure_key
-from infermeter.core.spec.record import Comparison, Correct, Quality, Record
+from infermeter.core.spec.record import Comparison, Correct, Outputs, Quality, Record
 from infermeter.core.text.digits import count_calls, count_of, number
 
 #: The codes of the findings which say that quality could not be judged.
 UNJUDGED = ("quality_unjudged", "limit_unjudged")
+#: A workload that reaches its own verdict on correctness stores this as the state of the `outputs`.
+OUTPUTS_BY_VERDICT: dict[str, Outputs] = {"yes": "match", "no": "differ", "unknown": "unchecked"}
 
 
 def decide_correctness(comparison: Comparison) -> tuple[Correct, str]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 
-from infermeter.core.analysis.array_errors import MIN_MASK_MAGNITUDE, Difference, integers_differ, measure_difference
+from infermeter.core.analysis.array_errors import Difference, integers_differ, measure_difference
 from infermeter.core.analysis.output_files import TOLERANCES, SavedArray, saved_arrays
+from infermeter.core.exchange.sketches import MIN_MASK_MAGNITUDE
 from infermeter.core.exchange.tensors import EXACT_VALUES_ENTRY, INTEGER_MASK_SUFFIX, LAYOUT_ENTRY, UNREAD_TYPES_ENTRY
 from infermeter.core.spec.record import OutputCheck, Outputs
 

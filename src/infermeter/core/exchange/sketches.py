@@ -6,17 +6,15 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from infermeter.core.exchange.tensors import is_tensor, is_torch_tensor, output_parts
+from infermeter.core.exchange.tensors import is_numeric_tensor, is_tensor, is_torch_tensor, output_parts
 from infermeter.core.spec.messages import UNLIKE
 
 #: Between timed calls only this many elements of each array are read, so that the caches stay as they were.
 MAX_ELEMENTS_BETWEEN_CALLS = 2048
-#: As in the comparison of two sides, a single element may be off by this many times the tolerance.
-_ELEMENT_TOLERANCE_FACTOR = 10
-#: A value that is this far below zero in both outputs is taken for a mask.
-_MIN_MASK_MAGNITUDE = 8192
-#: NumPy's kinds of objects, texts and times, which are compared exactly.
-_NON_NUMERIC_KINDS = "OUSMm"
+#: One wrong element hardly moves a norm, so each element is also held to this many times the tolerance.
+ELEMENT_TOLERANCE_FACTOR = 10
+#: A smaller magnitude than this is no mask. The mildest mask in use is -10,000.
+MIN_MASK_MAGNITUDE = 8192
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Sketch:
         floats = []
         arrays = []
         for path, value in sorted(output_parts(output), key=lambda part: part[0]):
-            if is_tensor(value) and getattr(value.dtype, "kind", "f") not in _NON_NUMERIC_KINDS:
+            if is_numeric_tensor(value):
                 exact.append((path, tuple(value.shape)))
                 arrays.append(_thinned(value, max_elements))
             elif isinstance(value, (float, complex)):
@@ -127,7 +125,7 @@ def _distance_of_arrays(expected: Any, actual: Any) -> float:
     if not numpy.array_equal(expected[~is_finite], actual[~is_finite], equal_nan=True):
         return UNLIKE
     # One mask, such as -1e9 among logits, would outweigh any error in the rest.
-    is_mask = (expected == actual) & (expected.real <= -_MIN_MASK_MAGNITUDE)
+    is_mask = (expected == actual) & (expected.real <= -MIN_MASK_MAGNITUDE)
     is_compared = is_finite & ~is_mask
     return _relative_error(expected[is_compared], actual[is_compared])
 
@@ -146,4 +144,4 @@ def _relative_error(expected: Any, actual: Any) -> float:
             return error_norm if math.isfinite(error_norm) else UNLIKE
         root_mean_square = norm / math.sqrt(magnitudes.size)
         worst_element = (errors / (magnitudes + root_mean_square)).max()
-    return float(max(error_norm / norm, worst_element / _ELEMENT_TOLERANCE_FACTOR))
+    return float(max(error_norm / norm, worst_element / ELEMENT_TOLERANCE_FACTOR))

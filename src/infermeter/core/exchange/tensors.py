@@ -17,6 +17,8 @@ from typing import Any
 
 _ALIGNMENT_BYTES = 64
 _LENGTH_BYTES = 8
+#: NumPy's kinds of dtype that hold objects, texts or times.
+_NON_NUMERIC_KINDS = "OUSMm"
 #: In a saved output that has plain Python values, the entry for the text among them.
 EXACT_VALUES_ENTRY = "exact values"
 #: In such an output, the entry for the paths of all its parts. It lies between its arrays and those values.
@@ -57,6 +59,11 @@ def is_tensor(value: object) -> bool:
     return hasattr(value, "__array__") and hasattr(value, "dtype") and not isinstance(value, type)
 
 
+def is_numeric_tensor(value: Any) -> bool:
+    """Return whether a value is an array of numbers, and not one of objects, texts or times."""
+    return is_tensor(value) and getattr(value.dtype, "kind", "f") not in _NON_NUMERIC_KINDS
+
+
 def as_tensor(value: Any) -> Tensor:
     """Bring a torch, NumPy or JAX array to the host, without a copy where it is there already."""
     if isinstance(value, Tensor):
@@ -77,6 +84,17 @@ def as_tensor(value: Any) -> Tensor:
         array = numpy.asarray(value, order="C")
         name = array.dtype.name
     return Tensor(name, tuple(value.shape), memoryview(array.reshape(-1).view(numpy.uint8)))
+
+
+def to_numpy(tensor: Any) -> Any:
+    """Convert a tensor to a NumPy array, which may share its memory. Floats narrower than float32 become that."""
+    import numpy
+
+    if is_torch_tensor(tensor):
+        is_narrow_float = tensor.is_floating_point() and tensor.element_size() < 4
+        return as_tensor(tensor.float() if is_narrow_float else tensor).numpy()
+    array = numpy.asarray(tensor)
+    return array.astype("float32") if array.dtype.name in ("bfloat16", "float16") else array
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

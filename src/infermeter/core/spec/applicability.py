@@ -169,5 +169,5 @@ def _first_conflict(case: Case) -> str | None:
     if case.data and case.prompts:
         return "--data and --prompts both give the prompts"
     if case.data and case.batch == MAX_BATCH:
-        return "--batch max is searched on made-up inputs, so it takes no --data"
+        return "--batch max is searched on synthetic inputs, so it takes no --data"
     return None

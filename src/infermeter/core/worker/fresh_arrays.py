@@ -6,7 +6,7 @@ import math
 import sys
 from typing import Any
 
-from infermeter.core.exchange.tensors import as_tensor, is_torch_tensor
+from infermeter.core.exchange.tensors import is_torch_tensor, to_numpy
 from infermeter.core.spec.messages import ArrayVariation
 from infermeter.core.worker.fresh_trials import LAST_GENTLE_TRIAL, LAST_MODERATE_TRIAL, SHRINK_PER_TRIAL
 
@@ -34,17 +34,6 @@ def is_numeric(array: Any) -> bool:
     is_number = getattr(array.dtype, "kind", "O") in "biufc" or str(array.dtype) == "bfloat16"
     is_known_library = type(array).__module__.startswith(("numpy", "jax"))
     return bool(is_number and is_known_library and array.size)
-
-
-def to_numpy(array: Any) -> Any:
-    """Return an array's values in NumPy. Floats narrower than float32 are widened to that."""
-    import numpy
-
-    if is_torch_tensor(array):
-        is_narrow_float = array.is_floating_point() and array.element_size() < 4
-        return as_tensor(array.float() if is_narrow_float else array).numpy()
-    values = numpy.asarray(array)
-    return values.astype("float32") if values.dtype.name in ("bfloat16", "float16") else values
 
 
 def array_like(example: Any, values: Any) -> Any:

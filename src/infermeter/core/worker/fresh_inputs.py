@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from infermeter.core.exchange.tensors import leaves, map_tensors
+from infermeter.core.exchange.tensors import leaves, map_tensors, to_numpy
 from infermeter.core.spec.messages import ArrayVariation
 from infermeter.core.worker import fresh_arrays, fresh_values
 from infermeter.core.worker.fresh_trials import LAST_GENTLE_TRIAL, LAST_MODERATE_TRIAL
@@ -33,7 +33,7 @@ def plan_variations(inputs: Inputs) -> dict[str, ArrayVariation]:
     variations = {}
     for name, array in arrays_in(inputs).items():
         if fresh_arrays.is_numeric(array):
-            values = fresh_arrays.to_numpy(array)
+            values = to_numpy(array)
             structure = fresh_arrays.structure_of(values)
             variations[name] = ArrayVariation(
                 structure, list(values.shape), fresh_arrays.sample_of(values), values.dtype.name
@@ -50,7 +50,7 @@ def pair_variations(inputs: Inputs, variations: Mapping[str, ArrayVariation]) ->
             return None
         partners = dict(zip(arrays, variations))
     for name, partner in partners.items():
-        if not fresh_arrays.holds_same_values(fresh_arrays.to_numpy(arrays[name]), variations[partner]):
+        if not fresh_arrays.holds_same_values(to_numpy(arrays[name]), variations[partner]):
             return None
     unpaired = variations.keys() - partners.values()
     if any(variations[name].structure != "mask" for name in unpaired):
@@ -77,9 +77,7 @@ def vary(inputs: Inputs, variations: Mapping[str, ArrayVariation], partners: Map
             continue
         # RandomState gives the same numbers in every version of NumPy, which two sides need not share.
         generator = numpy.random.RandomState([trial, list(variations).index(partners[name])])
-        values = fresh_arrays.vary_array(
-            fresh_arrays.to_numpy(array), variations[partners[name]].structure, trial, generator
-        )
+        values = fresh_arrays.vary_array(to_numpy(array), variations[partners[name]].structure, trial, generator)
         varied.append(fresh_arrays.array_like(array, values))
     remaining = iter(varied)
     new_inputs: Inputs = map_tensors(inputs, lambda _: next(remaining))

@@ -16,6 +16,7 @@ from infermeter.core.exchange.tensors import (
     UNREAD_TYPES_ENTRY,
     Tensor,
     as_tensor,
+    is_numeric_tensor,
     is_tensor,
     is_torch_tensor,
     output_parts,
@@ -26,8 +27,6 @@ from infermeter.core.text.private import word_hider
 _PLAIN_TYPES = (float, complex, int, str, bytes, bytearray, array, set, frozenset)
 #: An index in a path such as `scores.3`.
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
-#: NumPy's kinds of dtype that hold objects, texts or times.
-_NON_NUMERIC_KINDS = "OUSMm"
 #: Integers from here on are not exact as floats.
 _EXACT_INTEGER_LIMIT = 2**53
 
@@ -87,7 +86,7 @@ def _split_arrays_from_plain_values(parts: list[tuple[str, Any]]) -> tuple[dict[
     for path, value in parts:
         if number_lists and _is_numpy_number(value) and _INDEX.sub("*", path) in number_lists:
             plain_values.append((path, value.item()))
-        elif is_tensor(value) and getattr(value.dtype, "kind", "f") not in _NON_NUMERIC_KINDS:
+        elif is_numeric_tensor(value):
             arrays[_output_name(path)] = value
         elif is_tensor(value) or isinstance(value, _PLAIN_TYPES):
             plain_values.append((path, value))

@@ -37,6 +37,16 @@ class Entry:
     vs: Sequence[Any] = ()
 
 
+def merge_options(options: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Return the options with the overrides applied. Where both have pairs, as in `set` or `env`, those are merged."""
+    merged = dict(options)
+    for name, value in overrides.items():
+        if isinstance(value, dict) and isinstance(merged.get(name), dict):
+            value = {**merged[name], **value}
+        merged[name] = value
+    return merged
+
+
 def is_config_file(path: Path) -> bool:
     """Return whether a file is YAML or TOML by its name. Any other may be a file of results."""
     return path.suffix.lower() in (".yaml", ".yml", ".toml")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError, suggestion
-from infermeter.formats.config.documents import Entry
+from infermeter.formats.config.documents import Entry, merge_options
 from infermeter.formats.config.optimum_keys import KEYS
 from infermeter.formats.config.optimum_options import FlatConfig, NoEffect, Options, Refused, generation_options
 
@@ -74,7 +74,7 @@ def _translate(config: FlatConfig, path: Path) -> tuple[Options, list[str]]:
     keys_without_effect = []
     for key in known_keys + unknown_keys:
         try:
-            _merge_into(options, _key_options(key, config))
+            options = merge_options(options, _key_options(key, config))
         except Refused as reason:
             refusals.append(f"{key} ({reason})")
         except NoEffect:
@@ -95,11 +95,3 @@ def _key_options(key: str, config: FlatConfig) -> Options:
     if key.endswith(_MAPPING_SUFFIXES) and not isinstance(config[key], dict):
         raise Refused("it must hold names and values")
     return options
-
-
-def _merge_into(options: Options, more_options: Options) -> None:
-    """Update the options in place. Where both have pairs, as in `env`, those are merged."""
-    for name, value in more_options.items():
-        if isinstance(value, dict) and isinstance(options.get(name), dict):
-            value = {**options[name], **value}
-        options[name] = value

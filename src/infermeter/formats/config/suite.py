@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError, suggestion
-from infermeter.formats.config.documents import Entry
+from infermeter.formats.config.documents import Entry, merge_options
 from infermeter.workloads.generate.declaration import ANY_SERVED
 
 _COMMANDS = ("run", "generate", "layers")
@@ -27,7 +27,7 @@ def read_entries(document: dict[str, Any], path: Path) -> list[Entry]:
     if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
         raise UsageError(f"{path}: cases must be a list, with keys and values in each. Fix the file.")
     return [
-        _to_entry(_merge_options(shared_options, _normalise_options(case)), number, path)
+        _to_entry(merge_options(shared_options, _normalise_options(case)), number, path)
         for number, case in enumerate(cases, 1)
     ]
 
@@ -38,16 +38,6 @@ def _normalise_options(options: dict[Any, Any]) -> dict[str, Any]:
     if isinstance(normalised.get("io_binding"), bool):  # YAML reads a bare on or off as true or false
         normalised["io_binding"] = "on" if normalised["io_binding"] else "off"
     return normalised
-
-
-def _merge_options(shared_options: dict[str, Any], case_options: dict[str, Any]) -> dict[str, Any]:
-    """Return the suite's options overridden by a case's. Where both have pairs, as in `set`, those are merged."""
-    options = dict(shared_options)
-    for name, value in case_options.items():
-        if isinstance(value, dict) and isinstance(options.get(name), dict):
-            value = {**options[name], **value}
-        options[name] = value
-    return options
 
 
 def _to_entry(options: dict[str, Any], number: int, path: Path) -> Entry:

@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from infermeter.core.analysis.correctness import OUTPUTS_BY_VERDICT
 from infermeter.core.analysis.measured import Context, Measured
 from infermeter.core.analysis.roofline import (
     MAX_CEILING_SHARE,
@@ -17,7 +18,7 @@ from infermeter.core.analysis.roofline import (
 from infermeter.core.analysis.verdicts import build_comparison
 from infermeter.core.analysis.workload import Analysis
 from infermeter.core.spec.messages import UNLIKE
-from infermeter.core.spec.record import Comparison, Finding, Metric, OutputCheck, Outputs, Result
+from infermeter.core.spec.record import Comparison, Finding, Metric, OutputCheck, Result
 from infermeter.core.stats.intervals import Estimate
 from infermeter.core.text.digits import number, option_value_text, quantity
 from infermeter.core.text.secrets import redact_text
@@ -25,7 +26,6 @@ from infermeter.workloads.check.declaration import ERROR_MULTIPLE, EVIDENCE, ROO
 from infermeter.workloads.check.evidence import Evidence
 from infermeter.workloads.check.source_code import CANDIDATE_CLASS, REFERENCE_CLASS
 
-_OUTPUTS: dict[str, Outputs] = {"yes": "match", "no": "differ", "unknown": "unchecked"}
 #: An exact candidate's error is stored as this multiple, as a ratio must be above zero.
 _MIN_MULTIPLE = 0.001
 
@@ -133,7 +133,7 @@ def _judged(reference: Measured, side: Measured, timings: list[Comparison], cont
         calls=evidence.calls or None,
     )
     verdict: dict[str, Any] = {
-        "outputs": _OUTPUTS[evidence.correct],
+        "outputs": OUTPUTS_BY_VERDICT[evidence.correct],
         "correct": evidence.correct,
         "correct_reason": evidence.reason(),
         "must_be_correct": not is_allowed,
@@ -147,7 +147,7 @@ def _of_other_form(side: Measured, timings: list[Comparison]) -> list[Comparison
     message = side.trace.findings.get("wrong_when_timed")
     correct = "no" if message else "unknown"
     reason = f"On the problem's own input, {message}." if message else "It was checked only on the problem's own input."
-    verdict: dict[str, Any] = {"outputs": _OUTPUTS[correct], "correct": correct, "correct_reason": reason}
+    verdict: dict[str, Any] = {"outputs": OUTPUTS_BY_VERDICT[correct], "correct": correct, "correct_reason": reason}
     revised = []
     for comparison in timings:
         check = (

@@ -13,6 +13,8 @@ from infermeter.search.capacity.options import ARRIVALS_FOR_A_QUEUE, LoadOptions
 if TYPE_CHECKING:
     from infermeter.core.spec.case import Case
 
+#: Each stream of a closed load sends this many requests or more, so that most find the queue as it is in the long run.
+MIN_REQUESTS_PER_STREAM = 3
 #: A wave begins with an empty queue, which this many arrivals make up for.
 _ARRIVALS_FOR_A_TAIL = 300
 _MIN_WAVE_SECONDS = 1.0

@@ -14,9 +14,7 @@ from infermeter.core.processes.process import Process
 from infermeter.core.spec import messages as m
 from infermeter.core.spec.case import Case
 from infermeter.devices.cpu.memory import shared_pages
-
-#: In a closed wave, each stream sends at least this many requests.
-_MIN_REQUESTS_PER_STREAM = 3
+from infermeter.workloads.queue.declaration import MIN_REQUESTS_PER_STREAM
 
 
 class Instances:
@@ -75,7 +73,7 @@ class Instances:
         concurrency = self._case.concurrency
         requests_at_once = len(replies) * (self._case.batch or 1)
         queue_depth = math.ceil(concurrency / requests_at_once) if isinstance(concurrency, int) else 1
-        min_wave_seconds = _MIN_REQUESTS_PER_STREAM * queue_depth * min(slowest.values)
+        min_wave_seconds = MIN_REQUESTS_PER_STREAM * queue_depth * min(slowest.values)
         return m.Taken(replace(slowest, least=min_wave_seconds), [], sum(reply.cpu for reply in replies))
 
     def _take_wave(self, request: m.TakeBlock, expect: float) -> m.Taken:

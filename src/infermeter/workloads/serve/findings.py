@@ -94,7 +94,7 @@ def _bundled_tokens(samples: list[Sample], has_real_prompts: bool) -> Iterator[F
     advice = "Read latency and output_throughput."
     if not has_real_prompts:
         advice = (
-            "If the server decodes speculatively, made-up prompts distort all its rates. Give real ones with --data."
+            "If the server decodes speculatively, synthetic prompts distort all its rates. Give real ones with --data."
         )
     if bundled_count > _MAX_ODD_ANSWER_SHARE * len(samples):
         yield Finding(

@@ -11,6 +11,7 @@ from typing import Any
 from infermeter.core.building.program import build
 from infermeter.core.exchange.tensors import is_torch_tensor, leaves
 from infermeter.core.spec.messages import Conversion, Parts, Samples, Wanted
+from infermeter.core.spec.metrics import TRAINING
 from infermeter.core.spec.setup import Setup
 from infermeter.core.worker.calls import Calls
 from infermeter.core.worker.sampler import Sampler, has_room, samples_with_parts
@@ -29,7 +30,6 @@ _LEARNING_RATE = 1e-6
 _DEFAULT_OPTIMIZER = "adamw"
 #: The class in `torch.optim` for each value of `--optimizer`.
 _OPTIMIZER_CLASSES = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
-_PHASES = ("forward_pass", "backward_pass", "optimizer_step")
 _TASKS_WITH_ONE_CLASS = ("text-classification", "image-classification", "audio-classification", "multiple-choice")
 
 
@@ -93,11 +93,11 @@ class _StepSampler(Sampler):
     def sample(self, calls: Calls, wanted: Wanted) -> Samples:
         """Take steps for as long as the block has room."""
         step_seconds: list[float] = []
-        parts: Parts = {phase: [] for phase in _PHASES}
+        parts: Parts = {phase: [] for phase in TRAINING}
         while has_room(wanted, step_seconds):
             _, marks = self._step()
             step_seconds.append(marks[-1] - marks[0])
-            for phase, start, end in zip(_PHASES, marks, marks[1:]):
+            for phase, start, end in zip(TRAINING, marks, marks[1:]):
                 parts[phase].append([end - start])
         return samples_with_parts(step_seconds, parts)
 

@@ -8,13 +8,11 @@ from typing import Any
 import numpy
 
 from infermeter.core.exchange.sketches import Sketch
-from infermeter.core.exchange.tensors import as_tensor, is_tensor, is_torch_tensor, leaves, output_parts
+from infermeter.core.exchange.tensors import is_numeric_tensor, is_tensor, leaves, output_parts, to_numpy
 from infermeter.core.spec.messages import UNLIKE
 from infermeter.tasks.interface import Outputs
 
 _SKETCHED_ELEMENTS = 8192
-#: NumPy's kinds of objects, texts and times.
-_NON_NUMERIC_KINDS = "OUSMm"
 
 
 @dataclass(frozen=True)
@@ -41,15 +39,6 @@ class RawOutput:
         return max(distances, default=0.0)
 
 
-def to_array(tensor: Any) -> Any:
-    """Convert a tensor to a NumPy array, which may share the runtime's memory. Half precision becomes float32."""
-    if is_torch_tensor(tensor):
-        is_narrow = tensor.is_floating_point() and tensor.itemsize < 4
-        return as_tensor(tensor.float() if is_narrow else tensor).numpy()
-    array = numpy.asarray(tensor)
-    return array.astype("float32") if array.dtype.name in ("bfloat16", "float16") else array
-
-
 def outputs_of(result: Any, names: list[str]) -> Outputs:
     """Return what a call gave as arrays by name, and plain values. `names` are used if there is one for each array."""
     parts = list(output_parts(result))
@@ -59,8 +48,8 @@ def outputs_of(result: Any, names: list[str]) -> Outputs:
         parts = [(str(position), float(value)) for position, value in enumerate(result)]
     outputs = Outputs({})
     for path, value in parts:
-        if is_tensor(value) and getattr(value.dtype, "kind", "f") not in _NON_NUMERIC_KINDS:
-            outputs.arrays[path] = to_array(value)
+        if is_numeric_tensor(value):
+            outputs.arrays[path] = to_numpy(value)
         elif is_tensor(value) or isinstance(value, (str, bytes, int, float, list)):
             outputs.values.append(value.tolist() if is_tensor(value) else value)
     if len(names) == len(outputs.arrays):

@@ -16,6 +16,8 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import NamedTuple
 
+from infermeter.workloads.queue.declaration import MIN_REQUESTS_PER_STREAM
+
 # The file is an array of doubles. Its header has the time at which the wave starts, how many requests were claimed, and
 # how many were enqueued. The times at which requests are due follow, on a clock that all processes share.
 _START_TIME, _CLAIMED_COUNT, _ENQUEUED_COUNT, _HEADER_SLOTS = range(4)
@@ -25,8 +27,6 @@ _START_DELAY_SECONDS = 0.02
 #: A sleep ends late, so its last stretch is spent in a busy loop.
 _SPIN_SECONDS = 0.0002
 _POLL_SECONDS = 0.0002
-#: Each stream of a closed load sends this many requests or more, so that most find the queue as it is in the long run.
-_MIN_REQUESTS_PER_STREAM = 3
 
 
 class Claim(NamedTuple):
@@ -57,7 +57,7 @@ class SharedQueue:
 
     def __init__(self, path: str, offsets: Sequence[float], max_requests: int, seconds: float | None) -> None:
         self._max_requests = max_requests
-        self._min_requests = min(max_requests, _MIN_REQUESTS_PER_STREAM * len(offsets))
+        self._min_requests = min(max_requests, MIN_REQUESTS_PER_STREAM * len(offsets))
         self._is_closed_load = max_requests > len(offsets)
         file_bytes = _SLOT_BYTES * (_HEADER_SLOTS + max(max_requests, len(offsets)))
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

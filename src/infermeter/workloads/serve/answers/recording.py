@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from infermeter.core.analysis.correctness import OUTPUTS_BY_VERDICT
 from infermeter.core.analysis.measured import Context, Measured
-from infermeter.core.spec.record import Comparison, Finding, OutputCheck, Outputs, UnderLoad
+from infermeter.core.spec.record import Comparison, Finding, OutputCheck, UnderLoad
 from infermeter.workloads.serve.answers.evidence import AGAINST_BASELINE, UNDER_LOAD, Verdict
-
-_OUTPUTS: dict[str, Outputs] = {"yes": "match", "no": "differ", "unknown": "unchecked"}
 
 
 def with_load_verdict(side: Measured, context: Context) -> Measured:
@@ -36,7 +35,7 @@ def _with_verdict(comparison: Comparison, baseline: Measured, candidate: Measure
     """Return one comparison with the verdict. Only the leading one, which has an output check, gets the evidence."""
     verdict = _combined(candidate.trace.judged[AGAINST_BASELINE], candidate.result.under_load)
     must_be_correct = _must_be_correct(verdict, baseline, candidate, context)
-    outputs = _OUTPUTS[verdict.correct]
+    outputs = OUTPUTS_BY_VERDICT[verdict.correct]
     comparison = replace(
         comparison,
         outputs=outputs,
