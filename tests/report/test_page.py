@@ -4,20 +4,25 @@ import base64
 import gzip
 import random
 import shutil
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import records
 import torch
+from compared import FASTER, accuracy, compared, tuned
 from foreign import FILES, parsed
 from playwright.sync_api import sync_playwright
 
 import infermeter
-from infermeter.core.spec.record import Finding, Metric
+from infermeter.core.spec.record import Finding, Metric, Tried
 from infermeter.core.stats.changes import change_points
+from infermeter.core.stats.intervals import Estimate
 
 HOSTILE = '</script><img src="http://127.0.0.1:9/x" onerror="window.hit=1">\x1b[31m${x}'
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+PHONE = {"width": 375, "height": 700}
 
 
 @pytest.fixture(scope="module")
@@ -253,3 +258,93 @@ def test_a_phone_shows_a_figure_print_shows_all_rows_and_keys_read_a_chart(opene
     assert "ms" in page.locator("figure output").first.inner_text()
     page.emulate_media(media="print")
     assert page.locator(".table").first.evaluate("each => each.scrollHeight <= each.clientHeight + 1")
+
+
+def top_of(locator):
+    return locator.first.bounding_box()["y"]
+
+
+def is_within_a_phone(locator):
+    box = locator.first.bounding_box()
+    return box["x"] >= 0 and box["x"] + box["width"] <= PHONE["width"]
+
+
+def test_the_evidence_on_correctness_is_below_the_answer_and_above_every_chart(opened):
+    worst = [{"place": "row 3", "drop": 1.0, "input": HOSTILE, "baseline": "north", "candidate": HOSTILE}]
+    page = opened(compared(FASTER, quality=accuracy(0.8, "lost", worst=worst, worse_inputs=28)))
+    evidence = page.locator(".correctness")
+    for text in ("v=1 is incorrect", "Judged on 1,000 inputs", "1 of 28 inputs", "row 3: </script><img", '"north"'):
+        assert text in evidence.inner_text()
+    assert top_of(page.locator(".answer")) < top_of(evidence) < top_of(page.locator("figure"))
+    assert top_of(evidence) < 500
+    assert page.locator("img").count() == 0
+
+
+def test_a_correct_candidate_shows_its_evidence_once_for_all_its_cases(opened):
+    text = opened(compared(FASTER, batches=(1, 2, 4))).locator(".correctness").inner_text()
+    assert "v=1 is correct in all 3 cases. At batch=1: Its outputs match on 3 synthetic inputs." in text
+    assert text.count("the relative error is 1e-07") == 1
+
+
+def test_a_phone_shows_speed_and_correctness_without_scrolling(opened):
+    table = opened(compared(FASTER, Estimate(0.8, 0.79, 0.81)), viewport=PHONE).locator("table").first
+    assert is_within_a_phone(table.get_by_text("2.00x")) and is_within_a_phone(table.get_by_text("matches"))
+    lossy = Tried("runtime=onnxruntime quantize=dynamic-int8", "lost", "a", 0.25, quality=accuracy(0.85, "lost"))
+    table = opened(tuned("threads=2", lossy), viewport=PHONE).locator("table").first
+    assert all(is_within_a_phone(table.get_by_text(text)) for text in ("4.00x", "lost", "85.00%"))
+
+
+def test_a_table_that_goes_on_beyond_the_screen_says_so(opened):
+    page = opened(compared(FASTER, batches=(1, 2)), viewport=PHONE)
+    page.wait_for_selector(".cue:visible")
+    page.set_viewport_size({"width": 1200, "height": 700})
+    page.wait_for_selector(".cue:visible", state="detached")
+
+
+def test_the_download_of_a_page_opens_with_show(opened, cli):
+    report = compared(FASTER, quality=accuracy(0.8, "lost"))
+    page = opened(report)
+    with page.expect_download() as started:
+        page.get_by_role("link", name="The record").click()
+    started.value.save_as(Path(started.value.suggested_filename).absolute())
+    assert cli("show results.jsonl.gz").stdout == report.render()
+
+
+class Nap(torch.nn.Module):
+    def __init__(self, seconds):
+        super().__init__()
+        self.seconds = seconds
+
+    def forward(self, x):
+        time.sleep(self.seconds)
+        return x + 1
+
+
+def test_a_page_of_layers_compared_names_the_layer_that_changed(opened, folder):
+    before, after = (torch.nn.Sequential(Nap(0.001), Nap(seconds)) for seconds in (0.001, 0.02))
+    report = infermeter.layers(before, vs=after, inputs=torch.ones(2), iterations=10, warmup=1)
+    page = opened(report, viewport=PHONE)
+    changes = page.locator("section", has_text="Which layer changed")
+    first_row = changes.locator("tbody tr").first
+    assert first_row.locator("td").first.inner_text() == "1 (Nap)"
+    assert is_within_a_phone(first_row.get_by_text("x slower"))
+    waterfall = page.locator('[data-chart="waterfall"]')
+    assert top_of(page.locator(".correctness")) < top_of(changes) < top_of(waterfall)
+    assert is_within_a_phone(waterfall.locator("svg"))
+    waterfall.locator("> div").press("ArrowRight")
+    assert waterfall.locator("output").inner_text().startswith("1: ")
+
+
+@pytest.mark.slow
+def test_a_page_of_check_gives_each_verdict_and_a_command_that_repeats_the_failure(opened, cli):
+    shutil.copy(Path(__file__).parents[1] / "workloads" / "check" / "kernels.py", "k.py")
+    report = infermeter.check("k.py", "k.py:Honest", "k.py:DropsTail", iterations=2, warmup=1, threads=1)
+    page = opened(report, viewport=PHONE)
+    answer = page.locator(".answer")
+    assert "k.py:Honest is correct on 12 inputs" in answer.inner_text()
+    assert "k.py:DropsTail is incorrect" in answer.locator(".bad").inner_text()
+    assert top_of(answer) < top_of(page.locator("table")) < top_of(page.locator("svg, h2"))
+    assert is_within_a_phone(page.locator("table").first.get_by_text("WRONG"))
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    command = answer.locator("code").inner_text()
+    assert cli(command.removeprefix("infermeter "), status=1).stdout.startswith("k.py:DropsTail is incorrect")

@@ -35,7 +35,8 @@ def test_the_columns_and_both_answers_are_shown(cli):
     words = " ".join(shown.split())
     assert "answer F1 100.00% -> 50.00%" in words
     assert "Columns: text=question, pair=context, label=answers." in words
-    assert "six w1 noon" in words
+    assert 'baseline: "six", candidate: "six w1 noon"' in words
+    assert "5 of 100 inputs that got worse" in words
 
 
 @pytest.mark.slow

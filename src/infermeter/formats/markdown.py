@@ -28,6 +28,8 @@ def _format_line(line: Line) -> str:
     text = _escape(line.text)
     if line.tone in _BOLD_TONES:
         text = f"**{text}**"
+    if line.command:
+        text += f" {_code_span(line.command)}"
     if not line.depth:
         return text
     return f"{'  ' * (line.depth - 1)}- {text}"
@@ -39,6 +41,14 @@ def _format_table(table: Table) -> str:
     header = [_escape(cell) for cell in table.header]
     rows = [[_escape(cell) for cell in row] for row in table.rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, alignments, *rows))
+
+
+def _code_span(code: str) -> str:
+    """Return text as inline code, between more backticks than it has in a row, so that nothing in it is markup."""
+    longest_run = max(map(len, re.findall("`+", code)), default=0)
+    fence = "`" * (longest_run + 1)
+    padding = " " if longest_run else ""
+    return f"{fence}{padding}{printable(code)}{padding}{fence}"
 
 
 def _escape(text: str) -> str:

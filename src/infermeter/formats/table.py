@@ -49,7 +49,7 @@ def _section_lines(section: Section, width: int) -> list[tuple[str, Tone]]:
     for part in section:
         if isinstance(part, Line):
             text, indent = printable(part.text), _INDENT * part.depth
-            wrapped = [indent + text] if part.is_unbroken else _wrap(text, width, indent)
+            wrapped = [f"{indent}{text} {printable(part.command)}"] if part.command else _wrap(text, width, indent)
             lines += [(line, part.tone) for line in wrapped]
             follows_table = False
             continue

@@ -17,7 +17,7 @@ from infermeter.report.view import build_chapter
 def answer_of(record: Record) -> str:
     """Return the sentences that the first screen gives as its answer."""
     chapters = [build_chapter(part, PLAIN_VIEW) for part in split_into_chapters(record)]
-    return " ".join(line.text for chapter in chapters for line in lines_in(chapter.answer))
+    return " ".join(line.sentence for chapter in chapters for line in lines_in(chapter.answer))
 
 
 def winner_of(record: Record) -> Result | None:

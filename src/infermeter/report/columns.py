@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from infermeter.core.analysis.summary import achieved_rate
+from infermeter.core.analysis.verdicts import MAX_USEFUL_INTERVAL_FACTOR
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Metric, Result
 from infermeter.core.text.digits import half_width, number, parse_quantity, quantity, rough_percent, supported_digits
@@ -35,6 +36,13 @@ def format_metric(metric: Metric | None) -> str:
     if metric.cached:
         text += " (c)"
     return text
+
+
+def has_useless_interval(metric: Metric) -> bool:
+    """Return whether a metric has an interval that is too wide to be worth printing, as after very few rounds."""
+    if not (metric.low and metric.high):
+        return False
+    return metric.high > MAX_USEFUL_INTERVAL_FACTOR * metric.low
 
 
 def metric_column(name: str) -> Column:

@@ -15,7 +15,13 @@ from infermeter.core.spec.metrics import CAPACITY, MEAN
 from infermeter.core.spec.record import Comparison, Record
 from infermeter.core.text.digits import number
 from infermeter.report.comparison_notes import closing_lines, correctness_lines, pair_notes, side_finding_notes
-from infermeter.report.comparisons import NON_TIME_LABELS, ComparisonIndex, metric_title, verdict_text
+from infermeter.report.comparisons import (
+    NON_TIME_LABELS,
+    PAIRED_TIME_LEGEND,
+    ComparisonIndex,
+    metric_title,
+    verdict_text,
+)
 from infermeter.report.page import Line, Section, Table
 from infermeter.report.phrases import capitalize_first
 from infermeter.report.quality import quality_lines, quality_table
@@ -67,6 +73,8 @@ def _one_case_section(lead: Comparison, index: ComparisonIndex) -> Section:
         times = f"One request at a time: {verdict} ({before} -> {after})"
     else:
         times = f"{metric_title(lead.metric)}: {before} -> {after}"
+        if own_median := index.other_own_median(lead):
+            times += f", paired with the baseline. Its own median is {own_median}."
 
     section: Section = [verdict_line(lead, index), Line(times, depth=1)]
     section += [Line(index.phase_text(phase), depth=1) for phase in index.phases(lead)]
@@ -92,6 +100,8 @@ def _many_cases_section(leads: list[Comparison], index: ComparisonIndex) -> Sect
         section.append(Line("The times are those of one request at a time.", "aside", 1))
     section.append(_verdict_table(leads, index, NON_TIME_LABELS))
     section += _phase_tables(leads, index)
+    if any(map(index.other_own_median, leads)):
+        section.append(Line(PAIRED_TIME_LEGEND, "aside", 1))
     section += quality_table(leads, [index.case_name(lead) for lead in leads])
     if has_many_cases:
         section += _verdict_count_lines(leads)
@@ -150,7 +160,7 @@ def _verdict_count_lines(leads: list[Comparison]) -> Iterator[Line]:
     yield Line(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()) + ".", depth=1)
     if more_seconds := [lead.more_time for lead in leads if lead.more_time]:
         seconds = number(median(more_seconds), 2)
-        yield Line(f"About {seconds} s more --time would probably settle half of the open cases.", "doubt", 1)
+        yield Line(f"About {seconds} s more --time would probably settle half of the undecided cases.", "doubt", 1)
 
 
 def _merged_case_notes(leads: list[Comparison], index: ComparisonIndex, advise_time: bool) -> Iterator[Line]:

@@ -23,6 +23,7 @@ from infermeter.report.phrases import capitalize_first
 
 #: These findings of a side put the verdict in doubt, so they are repeated beside it.
 BESIDE_VERDICT = ("inputs_changed", "repeat_is_cheap", "autograd_on", "memory_grows", "pause_sensitive")
+PAIRED_TIME_LEGEND = "A candidate's time is paired: it is the baseline's median times the ratio."
 _VERDICT_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "doubt"}
 _COMPARED_LABELS = {
     name: kind.label for name, kind in registry.metrics().items() if kind.compared and name != "latency"
@@ -119,6 +120,20 @@ class ComparisonIndex:
         if comparison.method == "saved" or not (before and before.value and after):
             return [format_metric(before), format_metric(after)]
         return [quantity(before.value, before.unit, 3), quantity(before.value * comparison.ratio, before.unit, 3)]
+
+    def other_own_median(self, comparison: Comparison, min_difference: float = 0.0) -> str:
+        """Return the candidate's own value of the compared metric, if it is not the paired one that `latencies` gives.
+
+        The text is empty where the two read the same, or differ by no more than the share `min_difference`.
+        """
+        before = self._metric_of(comparison.baseline, comparison.metric)
+        after = self._metric_of(comparison.candidate, comparison.metric)
+        if comparison.method == "saved" or not (before and before.value and after and after.value):
+            return ""
+        if abs(before.value * comparison.ratio / after.value - 1) <= min_difference:
+            return ""
+        own_text = quantity(after.value, after.unit, 3)
+        return "" if own_text == self.latencies(comparison)[1] else own_text
 
     def _metric_of(self, result_id: str, name: str) -> Metric | None:
         """Return a result's metric by the name that a comparison uses, which may be that of a percentile."""

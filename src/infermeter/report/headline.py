@@ -5,14 +5,11 @@ from __future__ import annotations
 from infermeter.core.analysis.summary import achieved_rate, what_is_timed
 from infermeter.core.spec.record import Metric, Result
 from infermeter.core.text.digits import number, quantity
-from infermeter.report.columns import format_metric
+from infermeter.report.columns import format_metric, has_useless_interval
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line
 from infermeter.report.phrases import capitalize_first, plural
 from infermeter.report.workload import workload_reports
-
-#: An interval whose ends are further apart than this factor says nothing, and is left out.
-_MAX_INTERVAL_RATIO = 100
 
 
 def headline(results: list[Result], labels: Labels) -> Line:
@@ -71,7 +68,9 @@ def format_range(results: list[Result], name: str) -> str:
 
 
 def _format_with_interval(metric: Metric) -> str:
-    """Format a metric with its interval in brackets, unless it has none or one that is too wide to be of use."""
-    if not (metric.low and metric.high) or metric.high > _MAX_INTERVAL_RATIO * metric.low:
+    """Format a metric with its interval in brackets, if it has one that is narrow enough to be of use."""
+    if not (metric.low and metric.high):
         return format_metric(metric)
+    if has_useless_interval(metric):
+        return f"{format_metric(metric)} (too few rounds for an interval)"
     return f"{format_metric(metric)} ({quantity(metric.low, metric.unit)} to {quantity(metric.high, metric.unit)})"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from infermeter.core.analysis.correctness import is_unproven, is_wrong
 from infermeter.core.analysis.summary import by_candidate, summarise
 from infermeter.core.spec.record import Comparison, Record, Result
-from infermeter.report.comparisons import ComparisonIndex
+from infermeter.report.caveats import paired_time_notes
+from infermeter.report.comparisons import ComparisonIndex, lead_comparisons
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.report.ranking import MEMORY_METRICS, as_clause, correctness_word, format_speedup
 from infermeter.report.workload import Answer
@@ -33,7 +34,7 @@ def answer_over_cases(record: Record, index: ComparisonIndex) -> Answer:
     keys = [*labels.case_header, "side"] if has_side_column else labels.case_header
     header = [*keys, "before", "after", "speed", "verdict", "memory", "quality"]
     table = Table(header, rows, tones, keys=len(keys), prose=("parameters",))
-    return Answer(sentences, [[table.without_empty_columns()]])
+    return Answer(sentences, [[table.without_empty_columns(), *paired_time_notes(lead_comparisons(record), index)]])
 
 
 def _failed_results(record: Record, lead: Comparison) -> list[Result]:
@@ -100,7 +101,7 @@ def _correctness_clauses(leads: list[Comparison], failed_count: int) -> str:
 def _verdict_cells(lead: Comparison, index: ComparisonIndex) -> list[str]:
     """Return one case's cells: the times before and after, the speed-up, the verdict, memory and quality."""
     total = index.total_time(lead)
-    verdict = "open" if total.verdict == "inconclusive" else total.verdict
+    verdict = "undecided" if total.verdict == "inconclusive" else total.verdict
     correctness = correctness_word(lead)
     if correctness == "matches" or not lead.output_check:
         correctness = ""

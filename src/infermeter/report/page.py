@@ -17,8 +17,13 @@ class Line:
     text: str
     tone: Tone = ""
     depth: int = 0
-    #: Whether it must stay on one line, as a command that is to be pasted must.
-    is_unbroken: bool = False
+    #: These are words for a shell, which follow the text. A format keeps them exact, so that they can be pasted.
+    command: str = ""
+
+    @property
+    def sentence(self) -> str:
+        """Return the line as it stands among other sentences, where backticks mark the ends of its command."""
+        return f"{self.text} `{self.command}`." if self.command else self.text
 
 
 @dataclass(frozen=True)

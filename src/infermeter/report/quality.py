@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from itertools import takewhile
-from operator import eq
+from collections.abc import Iterator
 from typing import Any
 
 from infermeter.core.spec.quality import DATA, KEYS_BY_STORED_NAME, MEASURES, OWN, measure_key
-from infermeter.core.spec.record import Comparison, Quality, Record, Result
+from infermeter.core.spec.record import Comparison, Quality, Result
 from infermeter.core.text.digits import number, percent, quantity
 from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, Table, Tone, plain_tones
@@ -20,10 +18,6 @@ _MEASURES_IN_POINTS = tuple(name for name, measure in MEASURES.items() if measur
 _DISTANCE_MEASURES = ("relative_error", "kl")
 #: A smaller relative error than this is shown as a number, as a percentage would round it away.
 _MIN_ERROR_AS_PERCENT = 1e-3
-_WORST_INPUT_TEXT_KEYS = ("place", "input", "label", "parts_at", "baseline", "candidate")
-_MAX_CELL_LENGTH = 48
-#: Of two answers that begin alike, this many characters are shown before the place where they part.
-_CHARACTERS_BEFORE_PARTING = 16
 
 
 def quality_lines(comparison: Comparison) -> list[Line]:
@@ -62,7 +56,7 @@ def _verdict_line(quality: Quality) -> Line:
         scores += f", a {'rise' if is_lower_better else 'drop'} of {_format_drop_with_interval(quality)}"
     if _mean_would_mislead(quality):
         return Line(f"On average: {scores}.", depth=1)
-    text = f"Quality {quality.verdict}: {scores}; the limit is {_format_limit(quality)}."
+    text = f"Quality {quality.verdict}: {scores}; the limit is {format_limit(quality)}."
     if quality.noise_floor is not None and _key(quality) == "kl":
         text += f" The baseline differs from itself by {_format_score('kl', quality.noise_floor)}."
     return Line(text, _VERDICT_TONES[quality.verdict], 1)
@@ -121,18 +115,31 @@ def _format_score(measure: str, score: float) -> str:
 
 
 def _format_scores(measure: str, baseline: float, candidate: float) -> str:
-    """Format a measure's name with both sides' scores, or the candidate's alone if it is relative to the baseline."""
+    """Format a measure's name with its scores."""
     label = MEASURES[measure].label if measure in MEASURES else measure
+    return f"{label} {_format_levels(measure, baseline, candidate)}"
+
+
+def _format_levels(measure: str, baseline: float, candidate: float) -> str:
+    """Format both sides' scores, or the candidate's alone if the measure is relative to the baseline."""
     if measure in MEASURES and MEASURES[measure].relative:
-        return f"{label} {_format_score(measure, candidate)}"
-    return f"{label} {_format_score(measure, baseline)} -> {_format_score(measure, candidate)}"
+        return _format_score(measure, candidate)
+    return f"{_format_score(measure, baseline)} -> {_format_score(measure, candidate)}"
+
+
+def measure_label(quality: Quality) -> str:
+    """Return the name of the measure that a verdict rests on. The user's own metric goes by its function's name."""
+    return quality.metric if _key(quality) == OWN else MEASURES[_key(quality)].label
+
+
+def format_verdict_levels(quality: Quality) -> str:
+    """Format the scores that a verdict rests on, as in `91.20% -> 90.10%`."""
+    return _format_levels(_key(quality), quality.baseline, quality.candidate)
 
 
 def _format_verdict_scores(quality: Quality) -> str:
-    """Format the scores that a verdict rests on. The user's own metric goes by its name."""
-    if _key(quality) == OWN:
-        return f"{quality.metric} {number(quality.baseline, 4)} -> {number(quality.candidate, 4)}"
-    return _format_scores(_key(quality), quality.baseline, quality.candidate)
+    """Format the scores that a verdict rests on, after the name of their measure."""
+    return f"{measure_label(quality)} {format_verdict_levels(quality)}"
 
 
 def _format_drop(measure: str, drop: float) -> str:
@@ -153,11 +160,16 @@ def _format_interval(quality: Quality) -> str:
 
 def _format_drop_with_interval(quality: Quality) -> str:
     """Format the drop in quality with its unit and its interval, as in `0.40 points (0.10 to 0.70)`."""
+    return describe_drop(quality, quality.drop) + _format_interval(quality)
+
+
+def describe_drop(quality: Quality, drop: float) -> str:
+    """Return a drop in the measure that a verdict rests on, with its unit, as in `50.00 points`."""
     unit = " points" if _key(quality) in _MEASURES_IN_POINTS else ""
-    return f"{_format_drop(_key(quality), quality.drop)}{unit}{_format_interval(quality)}"
+    return _format_drop(_key(quality), drop) + unit
 
 
-def _format_limit(quality: Quality) -> str:
+def format_limit(quality: Quality) -> str:
     """Format the largest drop that was allowed, as in `1 point` or `2%`."""
     limit = quality.limit or 0.0
     if _key(quality) in _MEASURES_IN_POINTS:
@@ -176,55 +188,12 @@ def quality_table(comparisons: list[Comparison], case_names: list[str]) -> Secti
         verdict = "inconclusive" if quality.doubt else quality.verdict
         scores = _format_verdict_scores(quality)
         drop = _format_drop_with_interval(quality)
-        rows.append([case_name, verdict, scores, drop, _format_limit(quality), f"{quality.inputs:,}"])
+        rows.append([case_name, verdict, scores, drop, format_limit(quality), f"{quality.inputs:,}"])
         tones.append(_VERDICT_TONES[quality.verdict])
     if not rows:
         return []
     header = ["case", "quality", "measure", "worse by", "limit", "inputs"]
     return [Table(header, rows, tones, keys=1, prose=("case", "measure"))]
-
-
-def worst_input_sections(record: Record, labels: Labels) -> list[Section]:
-    """Return a table of the worst inputs for each candidate that is not known to be correct."""
-    results = {result.id: result for result in record.results}
-    sections: list[Section] = []
-    for comparison in record.comparisons:
-        quality = comparison.quality
-        if quality and quality.worst and comparison.correct != "yes" and comparison.candidate in results:
-            name = labels.full_name(results[comparison.candidate]) or comparison.change
-            sections.append([Line(f"Where {name} loses most", "title"), worst_inputs_table(quality)])
-    return sections
-
-
-def worst_inputs_table(quality: Quality, renamed: Mapping[str, str] | None = None) -> Table:
-    """Return the table of the inputs on which a candidate loses most. The drop is left out where it is 1 for all.
-
-    `renamed` maps the keys of columns to other headers.
-    """
-
-    def cell(worst_input: dict[str, Any], key: str) -> str:
-        text = _format_drop(_key(quality), worst_input[key]) if key == "drop" else str(worst_input.get(key, ""))
-        return text if len(text) <= _MAX_CELL_LENGTH else text[: _MAX_CELL_LENGTH - 3] + "..."
-
-    keys = list(_WORST_INPUT_TEXT_KEYS)
-    if any(worst_input.get("drop") != 1 for worst_input in quality.worst):
-        keys.append("drop")
-    rows = [[cell(_near_parting(worst_input), key) for key in keys] for worst_input in quality.worst]
-    names = {"place": "worst inputs", "parts_at": "parts at", **(renamed or {})}
-    header = [names.get(key, key) for key in keys]
-    prose = tuple(names.get(key, key) for key in _WORST_INPUT_TEXT_KEYS[1:])
-    table = Table(header, rows, plain_tones(rows), keys=1, prose=prose)
-    return table.without_empty_columns()
-
-
-def _near_parting(worst_input: dict[str, Any]) -> dict[str, Any]:
-    """Return a worst input whose two answers begin shortly before they part, if their cells could not show that."""
-    baseline, candidate = (str(worst_input.get(side, "")) for side in ("baseline", "candidate"))
-    shared_length = len(list(takewhile(bool, map(eq, baseline, candidate))))
-    if baseline == candidate or shared_length <= 2 * _CHARACTERS_BEFORE_PARTING:
-        return worst_input
-    start = shared_length - _CHARACTERS_BEFORE_PARTING
-    return {**worst_input, "baseline": f"...{baseline[start:]}", "candidate": f"...{candidate[start:]}"}
 
 
 def latency_by_length_sections(results: list[Result], labels: Labels) -> list[Section]:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from infermeter.core.analysis.correctness import loses_quality, may_win, measure_name
 from infermeter.core.analysis.reconciling import MOSTLY, failing_share
 from infermeter.core.analysis.summary import achieved_rate, by_candidate
+from infermeter.core.analysis.verdicts import estimate_of, has_too_few_rounds
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.core.text.digits import number, percent, ratio_texts
 from infermeter.report.columns import format_metric, metric_of
 from infermeter.report.comparisons import ComparisonIndex
 from infermeter.report.page import Line, Table, Tone
+from infermeter.report.phrases import MAX_NAMED, list_first
 from infermeter.search.capacity.report import limit_columns
 
 #: A table's one column for memory shows the first of these metrics that was measured.
@@ -47,9 +49,11 @@ def as_clause(sentence: str | None) -> str:
 
 
 def format_speedup(comparison: Comparison) -> str:
-    """Format how many times as fast the candidate is, with the interval, or with a `?` if there is none."""
+    """Format how many times as fast the candidate is, with the interval or the reason that there is none."""
     if not (comparison.low and comparison.high):
-        return f"{number(1 / comparison.ratio)}x?"
+        return f"{number(1 / comparison.ratio)}x (no interval)"
+    if has_too_few_rounds(estimate_of(comparison)):
+        return f"{number(1 / comparison.ratio, 2)}x (too few rounds)"
     is_surely_faster = comparison.high < 1
     speedup, low, high = ratio_texts(1 / comparison.ratio, 1 / comparison.high, 1 / comparison.low, is_surely_faster)
     return f"{speedup}x ({low} to {high})"
@@ -59,7 +63,9 @@ def speed_predicate(comparison: Comparison, baseline_name: str) -> str:
     """Return the words on speed that follow a candidate's name, as in `is 2.0x faster than torch (1.9 to 2.1)`."""
     ratio, low, high = comparison.ratio, comparison.low, comparison.high
     if not (low and high):
-        return f"takes {number(ratio)} times as long as {baseline_name}, with no interval"
+        return f"takes {number(ratio)} times as long as {baseline_name} (no interval)"
+    if has_too_few_rounds(estimate_of(comparison)):
+        return f"had too few rounds to be compared with {baseline_name} (about {number(ratio, 2)} times the time)"
     if comparison.verdict in ("faster", "slower"):
         if ratio < 1:
             ratio, low, high = 1 / ratio, 1 / high, 1 / low
@@ -138,9 +144,18 @@ class _Side:
         return self.lead.sentence.startswith("inconclusive: ") and "ratio" not in self.lead.sentence
 
     @property
+    def needs_more_rounds(self) -> bool:
+        """Return whether it was compared, but has no interval or one that is too wide to rank it by."""
+        if not self.ranked_by or self.is_void:
+            return False
+        return not self.ranked_by.low or has_too_few_rounds(estimate_of(self.ranked_by))
+
+    @property
     def verdict(self) -> str | None:
-        """Return its verdict on speed, or None if it has no comparison with an interval."""
-        return self.ranked_by.verdict if self.ranked_by and self.ranked_by.low else None
+        """Return its verdict on speed, or None if it has no comparison with a useful interval."""
+        if not self.ranked_by or self.needs_more_rounds:
+            return None
+        return self.ranked_by.verdict
 
 
 class Ranking:
@@ -156,7 +171,9 @@ class Ranking:
         contenders = [side for side in self._sides if side.may_win and side.verdict]
         self._best = next((side for side in contenders if side.verdict == "faster"), self._baseline)
         self._ties = self._tied_with_best(contenders)
+        self._unranked = [side for side in self._sides if side.may_win and side.needs_more_rounds]
         self._is_generation = any("decode_step" in side.result.metrics for side in sides)
+        self._time_metric = "ttft" if self._is_generation else self._first_lead.metric
 
     def _side_of(self, result: Result, lead: Comparison | None) -> _Side:
         """Return a result as a side of the ranking, with the comparison that it is ranked by."""
@@ -182,9 +199,11 @@ class Ranking:
         candidates = [side for side in self._sides if side.lead]
         if len(candidates) == 1:
             return self._only_candidate_sentence(candidates[0])
-        if self._best is self._baseline:
-            return self._no_winner_sentence(candidates)
-        return self._winner_sentence()
+        line = self._no_winner_sentence(candidates) if self._best is self._baseline else self._winner_sentence()
+        if not self._unranked:
+            return line
+        names = list_first([side.name for side in self._unranked], MAX_NAMED)
+        return replace(line, text=f"{line.text} Too few rounds to rank {names}. Give more --iterations or --time.")
 
     def _only_candidate_sentence(self, side: _Side) -> Line:
         """Return the claim about the only candidate, in the tone that its speed and correctness call for."""
@@ -253,7 +272,9 @@ class Ranking:
         return Table(header, rows, tones, keys=2, prose=("side",)).without_empty_columns()
 
     def _rank_mark(self, side: _Side) -> str:
-        """Return `tie` or `best` for a side that leads the ranking. Nothing is best unless some side has a verdict."""
+        """Return `tie` or `best` for a side that leads. The baseline leads only if all its rivals are ranked."""
+        if self._best is self._baseline and self._unranked:
+            return ""
         if self._ties:
             return "tie" if side is self._best or side in self._ties else ""
         if side is self._best and any(other.verdict for other in self._sides):
@@ -263,18 +284,27 @@ class Ranking:
     def _time_cells(self, side: _Side) -> list[str]:
         """Return a side's latency, or for a generation its time to the first token and its tokens a second."""
         if not self._is_generation:
-            return [self._time_cell(side, self._first_lead.metric)]
+            return [self._time_cell(side)]
         decode_rate = format_metric(achieved_rate(side.result, "decode_throughput"))
-        return [self._time_cell(side, "ttft"), decode_rate.partition(" ")[0]]
+        return [self._time_cell(side), decode_rate.partition(" ")[0]]
 
-    def _time_cell(self, side: _Side, metric: str) -> str:
-        """Return one of a side's times. Where it was compared, it is the value that agrees with the ratio."""
-        lead = side.lead or self._first_lead
-        comparison = self._index.on_metric(lead, metric)
-        if not comparison and metric == "ttft":
-            comparison = self._index.on_metric(lead, "prefill")
+    def shown_time_comparisons(self) -> list[Comparison]:
+        """Return the comparisons from which the table takes the candidates' times."""
+        comparisons = [self._time_comparison(side.lead) for side in self._sides if side.lead]
+        return [comparison for comparison in comparisons if comparison]
+
+    def _time_comparison(self, lead: Comparison) -> Comparison | None:
+        """Return a candidate's comparison of the time that the table shows, if it has one."""
+        comparison = self._index.on_metric(lead, self._time_metric)
+        if not comparison and self._is_generation:
+            return self._index.on_metric(lead, "prefill")
+        return comparison
+
+    def _time_cell(self, side: _Side) -> str:
+        """Return a side's time for the table. Where it was compared, it is the value that agrees with the ratio."""
+        comparison = self._time_comparison(side.lead or self._first_lead)
         if not comparison:
-            return format_metric(side.result.metrics.get(metric))
+            return format_metric(side.result.metrics.get(self._time_metric))
         if side.result.error:
             return ""
         baseline_time, candidate_time = self._index.latencies(comparison)

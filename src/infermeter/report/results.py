@@ -13,6 +13,7 @@ from infermeter.report.columns import (
     Columns,
     format_metric,
     has_uneven_calls,
+    has_useless_interval,
     metric_column,
     percentile_column,
     rate_column,
@@ -131,6 +132,8 @@ def detailed_result_sections(record: Record, labels: Labels) -> list[Section]:
         tables.append(builder.build(results, {**main_columns, **limit_columns(results)}))
         tables += [builder.build(results, columns) for columns in other_tables]
     workload_sections = _with_best_batches_and_legends(tables, record, labels)
+    if workload_sections[0] and any(comparison.method != "saved" for comparison in record.comparisons):
+        workload_sections[0].append(Line("These times are each side's own, and are not paired.", "aside"))
     shared_sections = [section for columns in _SHARED_TABLES if (section := builder.build(record.results, columns))]
 
     legend: Section = []
@@ -192,6 +195,8 @@ def _best_batch_line(best: BestBatch, labels: Labels) -> Line:
     if sweep_name := labels.full_name(best.result, "batch"):
         subject += f" for {sweep_name}"
     batch = best.result.case["batch"]
+    if best.rivals and has_useless_interval(best.result.metrics[best.metric]):
+        return Line(f"Too few rounds to say which batch is the best in {subject}.")
     if best.rivals:
         return Line(f"No batch is surely the best in {subject}: {batch} is tied with {_list_rivals(best)}.")
     return Line(f"Best {subject}: batch {batch}, {format_metric(achieved_rate(best.result, best.metric))}.")

@@ -6,9 +6,12 @@ from infermeter.core.spec.record import Comparison, Record, Result, flat_case
 from infermeter.core.spec.saved import Saved
 from infermeter.core.text.digits import option_value_text, quantity
 from infermeter.report.columns import format_metric
+from infermeter.report.comparisons import ComparisonIndex
+from infermeter.report.labels import Labels
 from infermeter.report.page import Line, Section, printable
 from infermeter.report.phrases import plural
 from infermeter.report.quality import quality_lines
+from infermeter.report.splitting import top_level_results
 
 _CORRECTNESS_WARNINGS = {"no": "It is not correct.", "unknown": "It is not known to be correct."}
 _COMPARISON_GATE_INTRO = "This command fails unless it is still better than what you had, and still right:"
@@ -68,13 +71,26 @@ def _measurement_facts(record: Record, result: Result) -> list[str]:
     facts = [record.tuning.sentence, ""] if record.tuning else []
     facts += [f"{name}: {option_value_text(value)}" for name, value in flat_case(result.case).items()]
     facts.append(f"machine: {', '.join(dict.fromkeys(filter(None, hardware)))}")
-    facts.append(f"latency: {format_metric(result.metrics.get('latency'))}")
-    for comparison in _latency_comparisons(record, result):
+    comparisons = _latency_comparisons(record, result)
+    facts.append(f"latency: {_describe_latency(record, result, comparisons)}")
+    for comparison in comparisons:
         facts.append(f"against the baseline: {comparison.sentence}")
         facts.append(f"correct: {comparison.correct}. {comparison.correct_reason}")
         verdict_and_basis = quality_lines(comparison)[:2]
         facts += [line.text for line in verdict_and_basis]
     return facts
+
+
+def _describe_latency(record: Record, result: Result, comparisons: list[Comparison]) -> str:
+    """Return a saved result's latency as the report gives it. Where its own median is another, both are labelled."""
+    if not comparisons:
+        return format_metric(result.metrics.get("latency"))
+    index = ComparisonIndex(record, Labels(top_level_results(record)))
+    baseline_time, paired_time = index.latencies(comparisons[-1])
+    own_median = index.other_own_median(comparisons[-1])
+    if not own_median:
+        return paired_time
+    return f"{paired_time}, paired with the baseline's {baseline_time}; its own median is {own_median}"
 
 
 def _describe_check(saved: Saved) -> str:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from infermeter.core.analysis.history import histories
-from infermeter.core.spec.record import Record
+from infermeter.core.spec.record import Record, Tuning
 from infermeter.core.spec.settings import PLAIN_VIEW, View
 from infermeter.report.causes import cause_sections
-from infermeter.report.caveats import candidate_notes, terms
+from infermeter.report.caveats import candidate_notes, paired_time_notes, terms
 from infermeter.report.comparison_details import comparison_sections, verdict_line
 from infermeter.report.comparisons import ComparisonIndex, lead_comparisons
+from infermeter.report.correctness import correctness_section
 from infermeter.report.doubts import Placement, failure_lines, first_screen_findings, summarize_findings
 from infermeter.report.heading import Heading, heading_of
 from infermeter.report.headline import headline
@@ -20,15 +21,16 @@ from infermeter.report.labels import Labels
 from infermeter.report.many_cases import answer_over_cases
 from infermeter.report.page import Line, Page, Section, lines_in, without_empty_sections
 from infermeter.report.phrases import MAX_NAMED, join_nonempty
-from infermeter.report.quality import latency_by_length_sections, worst_input_sections
+from infermeter.report.quality import latency_by_length_sections
 from infermeter.report.ranking import Ranking, is_single_case
 from infermeter.report.results import detailed_result_sections, first_screen_result_sections
 from infermeter.report.saving import saved_section
 from infermeter.report.splitting import deciding_step, split_into_chapters, top_level_results, without_searches
 from infermeter.report.workload import Answer, ChapterData, workload_reports
-from infermeter.search.bisection.report import bisection_page
+from infermeter.report.worst_inputs import worst_input_sections
+from infermeter.search.bisection.report import bisection_failures, bisection_page
 from infermeter.search.capacity.report import capacity_section, curve_sections
-from infermeter.search.tuning.report import tuning_page
+from infermeter.search.tuning.report import tuning_failures, tuning_page
 
 #: These findings about a whole record are failures, so they open the page.
 _RECORD_ALARM_CODES = ("newly_failed", "gate_unmeasured", "nothing_compared", "not_saved", "model_not_saved")
@@ -42,8 +44,14 @@ class Chapter:
     #: These are the failures, tripped gates and wrong outputs. They come first on every page.
     alarms: Section
     answer: Section
-    #: These are the few tables of the first screen.
-    figures: Page
+    #: These are the tables that belong to the answer.
+    answer_tables: Page
+    #: This says of each candidate whether it is correct, and why. The first screen has that in its other parts.
+    correctness: Section
+    #: This shows where candidates go wrong: on which inputs, in which layers, or under load.
+    errors: Page
+    #: These are the first screen's other sections, such as the layers that changed and the folders that were saved.
+    explanations: Page
     #: These are the doubts that are unusual enough for the first screen.
     notes: Section
     #: These are the verdicts in full, and all the tables.
@@ -54,6 +62,18 @@ class Chapter:
     findings: Section
     #: This gives the confidence, the margin and the tolerance.
     terms: str
+    #: These are the steps of a search that failed. The search went on without them, so they are no alarms.
+    failed_steps: tuple[Line, ...] = ()
+
+    @property
+    def failures(self) -> list[Line]:
+        """Return a line for each thing that failed, for an overview of several chapters."""
+        return [*(line for line in lines_in(self.alarms) if line.tone == "bad"), *self.failed_steps]
+
+    @property
+    def figures(self) -> Page:
+        """Return the sections that the first screen shows between the answer and the notes."""
+        return [*self.answer_tables, *self.errors, *self.explanations]
 
     def first_screen(self) -> Page:
         """Return what went wrong, the answer, its table, and only the doubts that are unusual."""
@@ -104,13 +124,13 @@ def record_history(record: Record) -> Section:
 
 
 def _failed_chapters_section(chapters: list[Chapter]) -> Section:
-    """Return the first alarm of each chapter that has any, to open a page of several chapters."""
-    failed = [chapter for chapter in chapters if chapter.alarms]
+    """Return the first failure of each chapter that has any, to open a page of several chapters."""
+    failed = [chapter for chapter in chapters if chapter.failures]
     if len(chapters) < 2 or not failed:
         return []
     section: Section = [Line(f"{len(failed)} of {len(chapters)} groups of results have failures:", "bad")]
     for chapter in failed:
-        section.append(Line(f"{chapter.heading.title.text}: {lines_in(chapter.alarms)[0].text}", "bad", 1))
+        section.append(Line(f"{chapter.heading.title.text}: {chapter.failures[0].text}", "bad", 1))
     return section
 
 
@@ -126,21 +146,37 @@ def _search_chapter(record: Record, view: View) -> Chapter:
     step = deciding_step(record)
     step_chapter = _measurement_chapter(step, view)
     if record.tuning:
-        answer, *figures = tuning_page(record.tuning)
-        figures.append(saved_section(record))
+        answer, *answer_tables = tuning_page(record.tuning)
+        heading = _tuning_heading(record, record.tuning, step_chapter.heading)
+        failed_steps = tuning_failures(record.tuning)
     else:
         assert record.bisection
-        answer, *figures = bisection_page(record, record.bisection)
-    figures = without_empty_sections(figures)
+        answer, *answer_tables = bisection_page(record, record.bisection)
+        heading = Heading(step_chapter.heading.title, machines=step_chapter.heading.machines)
+        failed_steps = bisection_failures(record.bisection)
+    answer_tables = without_empty_sections(answer_tables)
+    saved = without_empty_sections([saved_section(record)])
     return replace(
         step_chapter,
-        heading=Heading(step_chapter.heading.title),
+        heading=heading,
         alarms=[],
         answer=answer,
-        figures=figures,
+        answer_tables=answer_tables,
+        correctness=step_chapter.correctness if record.tuning else [],
+        errors=[],
+        explanations=saved,
         notes=step_chapter.notes if record.tuning and step.comparisons else [],
-        evidence=[*figures, *step_chapter.evidence],
+        evidence=[*answer_tables, *saved, *step_chapter.evidence],
+        failed_steps=tuple(failed_steps),
     )
+
+
+def _tuning_heading(record: Record, tuning: Tuning, step_heading: Heading) -> Heading:
+    """Return the heading of `tune`, which gives the baseline's settings, its data and the machine."""
+    baseline = Record(record.runs, [result for result in record.results if result.id == tuning.baseline])
+    heading = heading_of(baseline, Labels(baseline))
+    settings = f"starting from {heading.settings}" if heading.settings else ""
+    return replace(heading, title=step_heading.title, settings=settings)
 
 
 def _measurement_chapter(record: Record, view: View) -> Chapter:
@@ -154,18 +190,20 @@ def _measurement_chapter(record: Record, view: View) -> Chapter:
     capacities = capacity_section(top_level, labels)
     curves = curve_sections(top_level, labels)
     workload_verdicts = [section for report in reports for section in report.verdict_sections(data)]
+    workload_errors = [section for report in reports for section in report.correctness_sections(data)]
     causes = cause_sections(top_level, labels)
     worst_inputs = worst_input_sections(top_level, labels)
     saved = saved_section(top_level)
     evidence = [
         capacities,
         *comparison_sections(top_level, index),
+        *worst_inputs,
+        *workload_errors,
         *workload_verdicts,
         *causes,
         *(section for report in reports for section in report.sections_before_tables(data)),
         *curves,
         *detailed_result_sections(top_level, labels),
-        *worst_inputs,
         *latency_by_length_sections(top_level.results, labels),
         *(section for report in reports for section in report.sections_after_tables(data)),
         saved,
@@ -175,7 +213,6 @@ def _measurement_chapter(record: Record, view: View) -> Chapter:
         answer = _capacity_answer(top_level, index, capacities, curves)
     else:
         answer = own_answer or _answer(data, index)
-    figures = [*answer.figures, *worst_inputs[:MAX_NAMED], *workload_verdicts, *causes, saved]
 
     layer_rows = [result for result in record.results if result.parent]
     findings = summarize_findings(top_level.results, layer_rows, labels)
@@ -190,7 +227,10 @@ def _measurement_chapter(record: Record, view: View) -> Chapter:
             *placed[Placement.ALARMS],
         ],
         answer=[*answer.sentences, *placed[Placement.ANSWER]],
-        figures=without_empty_sections(figures),
+        answer_tables=without_empty_sections(answer.figures),
+        correctness=[] if own_answer else correctness_section(top_level, index),
+        errors=without_empty_sections([*worst_inputs[:MAX_NAMED], *workload_errors]),
+        explanations=without_empty_sections([*workload_verdicts, *causes, saved]),
         notes=[*(line for line in comparison_notes if line.tone != "bad"), *workload_notes, *placed[Placement.NOTES]],
         evidence=without_empty_sections(evidence),
         workload_notes=workload_notes,
@@ -213,7 +253,8 @@ def _answer(data: ChapterData, index: ComparisonIndex) -> Answer:
     leads = lead_comparisons(record)
     if is_single_case(record, leads):
         ranking = Ranking(record, index)
-        return Answer([ranking.sentence()], [[ranking.table()]])
+        notes = paired_time_notes(ranking.shown_time_comparisons(), index)
+        return Answer([ranking.sentence()], [[ranking.table(), *notes]])
     if leads:
         return answer_over_cases(record, index)
     for report in workload_reports():

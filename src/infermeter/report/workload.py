@@ -108,6 +108,10 @@ class WorkloadReport:
         """Return what replaces the usual answer of a comparison, with its notes on correctness; or None to keep it."""
         return None
 
+    def correctness_sections(self, data: ChapterData) -> Page:
+        """Return the workload's own evidence on correctness, which every page shows right below the answer."""
+        return []
+
     def verdict_sections(self, data: ChapterData) -> Page:
         """Return the sections that follow the verdicts of comparisons, on the first screen and in the details."""
         return []

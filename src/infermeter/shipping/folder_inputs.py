@@ -72,7 +72,7 @@ def interface_of(job: Job, built: Built, scratch: Path) -> Interface:
             count = max(_TIMED_TEXTS if task.settings.reads == "text" else 0, 2 * _TRIED_BATCHES * batch)
             inputs = [split_row(sample, encoder, row)[0] for row in islice(sample, count)]
         if isinstance(task, TextGeneration):  # Its data may be documents, which are too long to be prompts.
-            inputs = _made_up_inputs(task, _TRIED_WRITTEN_ANSWERS)
+            inputs = _synthetic_inputs(task, _TRIED_WRITTEN_ANSWERS)
     else:
         # Without data, these options size the synthetic inputs and are no limits.
         unlimited = case.changed(dict.fromkeys(("seq", "decoder_seq", "audio_seconds")))
@@ -82,7 +82,7 @@ def interface_of(job: Job, built: Built, scratch: Path) -> Interface:
             return _for_arrays(built)
         assert files
         task = make_task(task_class_of(job.source, unlimited, files), unlimited, files)
-        inputs = _made_up_inputs(task, _TRIED_BATCHES * batch)
+        inputs = _synthetic_inputs(task, _TRIED_BATCHES * batch)
     return _for_task(job, built, task, batch, inputs)
 
 
@@ -117,7 +117,7 @@ def _with_token_types(program: Program, settings: Settings) -> Program:
     return replace(program, kwargs=kwargs, dynamic_axes=axes)
 
 
-def _made_up_inputs(task: Task, count: int) -> list[Any]:
+def _synthetic_inputs(task: Task, count: int) -> list[Any]:
     """Return texts, images or clips of several sizes."""
     generator = numpy.random.default_rng(0)
     if task.settings.reads == "image":

@@ -80,9 +80,9 @@ class ClassCounts:
         self._damaged = classes[p_values.index(min(p_values))]
         return f"Quality lost in one class: class {self._damaged.describe()} right answers."
 
-    def lost_inputs_of_worst_class(self) -> list[dict[str, Any]]:
-        """Return some inputs that the class which `describe_damage` named has lost."""
-        return self._damaged.lost_inputs if self._damaged else []
+    def lost_inputs_of_worst_class(self) -> tuple[list[dict[str, Any]], int]:
+        """Return some inputs that the class which `describe_damage` named has lost, and how many it lost in all."""
+        return (self._damaged.lost_inputs, self._damaged.lost) if self._damaged else ([], 0)
 
     def has_suspect(self, overall_limit: float) -> bool:
         """Return whether any class has lost more than its limit so far, surely or not."""

@@ -40,7 +40,7 @@ def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Findi
         return None, [Finding(code, f"Quality was not judged: {scores.reason or _why_unjudged(scores, rules)}.")]
 
     measure = quality.metric
-    examples = _worst_examples(scores, quality, has_fault=bool(fault))
+    examples, worse_count = _worst_examples(scores, quality, has_fault=bool(fault))
     doubt = _why_unproven(scores, rules, measure)
     if fault:
         # A damaged class is not worth naming where the overall drop is already too large.
@@ -48,7 +48,8 @@ def quality_of(scores: Scores, rules: Rules) -> tuple[Quality | None, list[Findi
         quality = replace(quality, verdict="lost", fault=fault if is_worth_naming else None)
     elif not doubt and _limit_for_classes(scores, rules):
         doubt = scores.by_class.describe_doubt()
-    quality = _with_supporting_figures(replace(quality, worst=examples, doubt=doubt), scores)
+    quality = replace(quality, worst=examples, worse_inputs=worse_count or None, doubt=doubt)
+    quality = _with_supporting_figures(quality, scores)
     return quality, list(_quality_findings(scores, measure))
 
 
@@ -233,13 +234,16 @@ def _worst_verdict(scores: Scores, rules: Rules) -> Quality | None:
     return min(qualities, key=lambda quality: _VERDICTS_WORST_FIRST.index(quality.verdict), default=None)
 
 
-def _worst_examples(scores: Scores, quality: Quality, has_fault: bool) -> list[dict[str, Any]]:
-    """Return the inputs to show: those that failed, or those of a damaged class, or else those that lose most."""
+def _worst_examples(scores: Scores, quality: Quality, has_fault: bool) -> tuple[list[dict[str, Any]], int]:
+    """Return the inputs to show, and how many there are like them.
+
+    They are those that failed, or those of a damaged class, or else those that lose most.
+    """
     if scores.faults:
-        return [{**row.shown, "drop": 1.0} for row in scores.faults]
+        return [{**row.shown, "drop": 1.0} for row in scores.faults], scores.fault_count
     if has_fault and quality.verdict != "lost":
         return scores.by_class.lost_inputs_of_worst_class()
-    return scores.worst.get(quality.metric, [])
+    return scores.worst.get(quality.metric, []), scores.worse_counts[quality.metric]
 
 
 def _with_supporting_figures(quality: Quality, scores: Scores) -> Quality:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,6 +45,8 @@ class Scores:
     has_set_metric: bool = False
     #: By measure: the inputs that lose most.
     worst: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    #: By measure: how many inputs lose anything.
+    worse_counts: Counter[str] = field(default_factory=Counter)
     #: The confusion matrix of the labels against the baseline's choices.
     by_label: Confusion = field(default_factory=Confusion)
     #: The confusion matrix of the baseline's choices against the candidate's.
@@ -115,6 +118,7 @@ class Scores:
                 continue
             drop = loss_to_drop(measure, _input_loss(measure, sums) / sums[_WEIGHT])
             if drop > 0:
+                self.worse_counts[measure] += 1
                 examples: list[dict[str, Any]] = [*self.worst.get(measure, ()), {**row.shown, "drop": drop}]
                 self.worst[measure] = sorted(examples, key=lambda example: -example["drop"])[:_MAX_EXAMPLES]
 

@@ -16,6 +16,16 @@ from infermeter.core.stats.intervals import Estimate
 from infermeter.core.stats.sequential import direction, gate_state
 from infermeter.core.text.digits import number, percent, ratio_texts
 
+#: An interval whose ends are further apart than this factor says nothing about the size of its value.
+MAX_USEFUL_INTERVAL_FACTOR = 10
+
+
+def has_too_few_rounds(ratio: Estimate) -> bool:
+    """Return whether a ratio's interval shows no direction, and is too wide to be worth printing."""
+    if not ratio.low or not ratio.high:
+        return False
+    return ratio.low <= 1 <= ratio.high and ratio.high > MAX_USEFUL_INTERVAL_FACTOR * ratio.low
+
 
 def verdict_of(ratio: Estimate, margin: float, metric: str) -> Verdict:
     """Return the word for a ratio of this metric, such as `faster`, `larger`, `same` or `inconclusive`."""
@@ -31,6 +41,8 @@ def sentence(ratio: Estimate, verdict: Verdict, margin: float | None) -> str:
     """Return a verdict with its ratio and interval in words, such as `1.52x faster, 1.48 to 1.57`."""
     if not ratio.low or not ratio.high:
         return f"{verdict}: ratio {number(ratio.value)}, with no interval"
+    if has_too_few_rounds(ratio):
+        return f"{verdict}: too few rounds, ratio {number(ratio.value, 2)}"
     if verdict in ("faster", "smaller"):
         ratio = ratio.inverse
     assert ratio.low and ratio.high

@@ -113,8 +113,8 @@ def build(job: Job, fingerprint: bool, make: _MakeProgram | None = None) -> Buil
         reason = source.why_values_matter(program.function)
         if reason:
             setup.findings["depends_on_values"] = (
-                f"This model's work depends on its inputs' values: {reason}. Those were made up, so real ones may take "
-                "another time. Give some with --data."
+                f"This model's work depends on its inputs' values: {reason}. Those were synthetic, so real ones may "
+                "take another time. Give some with --data."
             )
     return Built(case, program, setup, feed)
 

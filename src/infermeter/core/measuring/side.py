@@ -254,7 +254,7 @@ class Side:
         if self.call >= LONG_CALL_SECONDS:
             self.trace.findings["not_sliced"] = (
                 f"Whole calls took turns, as this one cannot be cut into slices: {reason}. "
-                "That cancels less noise, so give a longer --time if the verdict is open."
+                "That cancels less noise, so give a longer --time if the verdict is undecided."
             )
 
     def pause(self) -> None:

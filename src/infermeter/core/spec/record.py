@@ -261,6 +261,8 @@ class Quality(_Stored):
     measure: str | None = None
     #: For a server, this is the KL divergence between the baseline's answers and those that it gave when asked again.
     noise_floor: float | None = None
+    #: How many inputs the `worst` were chosen from: all that failed, or that the candidate answered worse.
+    worse_inputs: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Writes a record as one self-contained HTML page: the answer, then what is doubtful, then the evidence."""
+"""Writes a record as one self-contained HTML page: the answer, correctness, speed, doubts and the other evidence."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from infermeter.report.splitting import split_into_chapters
 from infermeter.report.view import Chapter, build_chapter, record_alarms, record_history, record_notes
 
 _MAX_CHAPTERS = 200
-_MAX_OVERVIEW_ALARMS = 3
+_MAX_OVERVIEW_FAILURES = 3
 #: Charts whose names begin so show the answer, and stand above the doubts. Without any, the first two do.
 _LEADING_CHART_NAMES = ("front", "ratios", "waterfall")
 
@@ -94,17 +94,17 @@ def _body_html(record: Record, view: View) -> str:
 
 
 def _overview_html(records: list[Record], chapters: list[Chapter]) -> str:
-    """Return a list that links to each chapter and gives its alarms and its answer. Those with alarms come first."""
+    """Return a list that links to each chapter and gives its failures and its answer. Those that have any lead."""
     failed_items = []
     other_items = []
     for number, (record, chapter) in enumerate(zip(records, chapters), 1):
         link = f'<a href="#run-{number}">{escape_text(chapter.heading.title.text)}</a>'
         dates = f'<span class="aside">{escape_text(about.date_range(record.runs))}</span>'
-        alarms = [line for line in lines_in(chapter.alarms) if line.tone == "bad"][:_MAX_OVERVIEW_ALARMS]
-        alarms_html = "".join(f'<p class="bad">{escape_text(line.text)}</p>' for line in alarms)
-        answer = " ".join(line.text for line in lines_in(chapter.answer[:2]))
-        item = f"<li>{link} {dates}{alarms_html}<p>{escape_text(answer)}</p></li>"
-        if chapter.alarms:
+        failures = chapter.failures[:_MAX_OVERVIEW_FAILURES]
+        failures_html = "".join(f'<p class="bad">{escape_text(line.text)}</p>' for line in failures)
+        answer = " ".join(line.text for line in lines_in(chapter.answer[:2]) if not line.command)
+        item = f"<li>{link} {dates}{failures_html}<p>{escape_text(answer)}</p></li>"
+        if failures:
             failed_items.append(item)
         else:
             other_items.append(item)
@@ -122,12 +122,15 @@ def _heading_and_answer_html(chapter: Chapter) -> str:
 
 
 def _content_html(record: Record, chapter: Chapter, charts: list[Chart], extra_doubts: Section) -> str:
-    """Return what follows a chapter's answer: its main tables and charts, doubts, evidence and environment."""
+    """Return what follows a chapter's answer: its tables, correctness, main charts, doubts and other evidence."""
     leading_charts = [chart for chart in charts if chart.name.startswith(_LEADING_CHART_NAMES)] or charts[:2]
     doubt_sections = (chapter.workload_notes, chapter.findings, extra_doubts)
     doubts = "".join(section_html(section, headed=False) for section in doubt_sections)
-    # A note that the doubts below contain, such as a finding, is not shown twice.
-    notes = [part for part in chapter.notes if not (isinstance(part, Line) and escape_text(part.text) in doubts)]
+    correctness = section_html(chapter.correctness, headed=False)
+    correctness += "".join(section_html(section, stacks=True) for section in chapter.errors)
+    # A note that another part contains, such as a finding or the verdict on quality, is not shown twice.
+    elsewhere = correctness + doubts
+    notes = [part for part in chapter.notes if not (isinstance(part, Line) and escape_text(part.text) in elsewhere)]
 
     evidence = charts_html([chart for chart in charts if chart not in leading_charts])
     evidence += "".join(section_html(section) for section in chapter.evidence if section not in chapter.figures)
@@ -135,7 +138,10 @@ def _content_html(record: Record, chapter: Chapter, charts: list[Chart], extra_d
         note = f"{omitted_count} more charts are left out. A page of this run alone has them."
         evidence += section_html([Line(note, "aside")])
 
-    html = [section_html(section) for section in chapter.figures]
+    html = [section_html(section, stacks=True) for section in chapter.answer_tables]
+    if correctness:
+        html.append(f'<h2>Correctness</h2><div class="correctness">{correctness}</div>\n<h2>Speed</h2>')
+    html += [section_html(section, stacks=True) for section in chapter.explanations]
     html.append(section_html([*notes, Line(chapter.terms, "aside")], headed=False))
     html.append(charts_html(leading_charts))
     if doubts:

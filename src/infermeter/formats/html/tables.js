@@ -123,11 +123,20 @@ function addReadout(figure) {
   });
 }
 
+// A phone hides its scroll bars, so a table that goes on beyond the screen says so.
+function addScrollCue(box) {
+  const cue = Object.assign(document.createElement("p"), { className: "aside cue", hidden: true });
+  cue.textContent = "Scroll the table sideways for more columns \u2192";
+  box.after(cue);
+  new ResizeObserver(() => (cue.hidden = box.scrollWidth <= box.clientWidth + 1)).observe(box);
+}
+
 function openTarget() {
   document.getElementById(location.hash.slice(1))?.querySelector("details")?.setAttribute("open", "");
 }
 
 for (const table of document.querySelectorAll("table")) if (table.tBodies[0].rows.length > 1) enliven(table);
+document.querySelectorAll(".table").forEach(addScrollCue);
 document.querySelectorAll("figure").forEach(addReadout);
 addEventListener("hashchange", openTarget);
 addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((each) => (each.open = true)));

@@ -13,6 +13,8 @@ from infermeter.report.page import Line, Section, Table, printable
 _MAX_ROWS = 2000
 #: A column of text may wrap if it has a longer cell than this.
 _MAX_UNWRAPPED_LENGTH = 14
+#: A phone has room for about this many characters of a table's row, and the padding of a cell takes about one.
+_PHONE_CHARACTERS = 38
 _VERDICT_PATTERN = re.compile(r"(?P<factor>[\d.]+)x (?P<way>faster|smaller|slower|larger)|ratio (?P<ratio>[\d.]+)")
 _DESCRIBED_MARK_PATTERN = re.compile(r'(<(path|line) aria-label="([^"]*)"[^>]*)/>')
 _NAMESPACE_PATTERN = re.compile(r' xmlns(:xlink)?="[^"]*"')
@@ -28,8 +30,12 @@ def aside_html(text: str) -> str:
     return f'<p class="aside">{escape_text(text)}</p>'
 
 
-def section_html(section: Section, headed: bool = True) -> str:
-    """Return a section as HTML, or nothing for an empty one. With `headed`, its first line may be a heading."""
+def section_html(section: Section, headed: bool = True, stacks: bool = False) -> str:
+    """Return a section as HTML, or nothing for an empty one.
+
+    With `headed`, its first line may be a heading. With `stacks`, a table that is too wide for a phone does not scroll
+    sideways there, but shows each row as a block of labelled values.
+    """
     if not section:
         return ""
     parts = []
@@ -37,20 +43,28 @@ def section_html(section: Section, headed: bool = True) -> str:
         if isinstance(part, Line):
             parts.append(_line_html(part, may_be_heading=headed and part is section[0]))
         else:
-            parts.append(_table_html(part))
+            parts.append(_table_html(part, is_stacked=stacks and _is_wider_than_a_phone(part)))
     return "<section>" + "\n".join(parts) + "</section>\n"
 
 
 def _line_html(line: Line, may_be_heading: bool) -> str:
     """Return a line as a paragraph, or as a heading if it may be one and its tone stands out."""
     tag = "h3" if may_be_heading and line.tone not in ("", "aside") else "p"
-    classes = f"{line.tone} deep" if line.depth else line.tone
-    return f'<{tag} class="{classes}">{escape_text(line.text)}</{tag}>'
+    classes = f"{line.tone} depth-{line.depth}" if line.depth else line.tone
+    command = f" <code>{escape_text(line.command)}</code>" if line.command else ""
+    return f'<{tag} class="{classes}">{escape_text(line.text)}{command}</{tag}>'
 
 
-def _table_html(table: Table) -> str:
+def _is_wider_than_a_phone(table: Table) -> bool:
+    """Return whether a table probably needs more width than a phone has."""
+    widths = [max(map(len, cells)) + 1 for cells in zip(table.header, *table.rows)]
+    return sum(widths) > _PHONE_CHARACTERS
+
+
+def _table_html(table: Table, is_stacked: bool) -> str:
     """Return a table with the attributes by which `tables.js` sorts its rows and opens those that are folded."""
     class_attributes = _column_class_attributes(table)
+    label_attributes = _column_label_attributes(table)
     head = "".join(
         f'<th scope="col"{attribute}>{escape_text(name)}</th>'
         for name, attribute in zip(table.header, class_attributes)
@@ -60,7 +74,8 @@ def _table_html(table: Table) -> str:
         cells = []
         for column, (cell, class_attribute) in enumerate(zip(row, class_attributes)):
             sort_attribute = _sort_attribute(cell, table.is_numeric(column))
-            cells.append(f"<td{class_attribute}{sort_attribute}>{_cell_html(cell)}</td>")
+            label_attribute = label_attributes[column] if is_stacked else ""
+            cells.append(f"<td{class_attribute}{sort_attribute}{label_attribute}>{_cell_html(cell)}</td>")
         return f"<tr{row_attributes}>{''.join(cells)}</tr>"
 
     rows = []
@@ -77,7 +92,8 @@ def _table_html(table: Table) -> str:
 
     body = "\n".join(rows)
     html = f'<table data-keys="{table.keys}"><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>'
-    html = f'<div class="table" tabindex="0">{html}</div>'
+    classes = "table stacked" if is_stacked else "table"
+    html = f'<div class="{classes}" tabindex="0">{html}</div>'
     if len(table.rows) > _MAX_ROWS:
         html += aside_html(f"{len(table.rows) - _MAX_ROWS:,} more rows are in the data to download.")
     return html
@@ -100,6 +116,16 @@ def _column_class_attributes(table: Table) -> list[str]:
         if column == widest_key:
             classes.append("k")
         attributes.append(f' class="{" ".join(classes)}"' if classes else "")
+    return attributes
+
+
+def _column_label_attributes(table: Table) -> list[str]:
+    """Return the attribute that names each column's cells in a stacked row. A lone name of a row needs none."""
+    named_keys = [name for name in table.header[: table.keys] if name]
+    attributes = []
+    for column, name in enumerate(table.header):
+        is_row_name = column < table.keys and len(named_keys) == 1 and not table.is_numeric(column)
+        attributes.append(f' data-label="{escape_text(name)}"' if name and not is_row_name else "")
     return attributes
 
 

@@ -89,7 +89,8 @@ def _ratio_rows(
     comparisons: list[Comparison], wrong_ids: set[str], results: dict[str, Result], labels: Labels
 ) -> list[vega.Datum]:
     """Return the forest plot's data: a label, a ratio, an interval and a verdict for each comparison."""
-    needs_change = len({comparison.change for comparison in comparisons}) > 1 or len(comparisons) == 1
+    has_one_pair = len({comparison.candidate for comparison in comparisons}) == 1
+    needs_change = has_one_pair or len({comparison.change for comparison in comparisons}) > 1
 
     def name_of(comparison: Comparison) -> str:
         words = [labels.case_name(results[comparison.baseline])]

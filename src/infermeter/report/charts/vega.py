@@ -142,7 +142,7 @@ def shared_settings(labels: list[str]) -> list[str]:
 def short_labels(labels: Iterable[str]) -> list[str]:
     """Return the labels made short enough for an axis or a legend, and all different. Repeats get a number."""
     texts = list(labels)
-    if any(len(text) > _MAX_LABEL_LENGTH for text in texts):
+    if len(texts) > 1 and any(len(text) > _MAX_LABEL_LENGTH for text in texts):
         shared = shared_settings(texts)
         texts = [" ".join(word for word in text.split() if word not in shared) or text for text in texts]
     clipped = clip_distinctly(texts, _MAX_LABEL_LENGTH)

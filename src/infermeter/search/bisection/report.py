@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from infermeter.core.spec.record import Bisection, Record, Result
 from infermeter.report.page import Line, Page, Table, Tone
+from infermeter.report.phrases import MAX_NAMED, list_first
 
 _SHORT_HASH_LENGTH = 10
 _MAX_ERROR_LENGTH = 200
@@ -30,6 +31,14 @@ def bisection_page(record: Record, bisection: Bisection) -> Page:
         tones.append("doubt" if failure else "")
     answer = Line(bisection.sentence, "doubt" if bisection.verdict == "undecided" else "title")
     return [[answer], [Table(["commit", "against", "result"], rows, tones, keys=2, prose=("result",))]]
+
+
+def bisection_failures(bisection: Bisection) -> list[Line]:
+    """Return a line on the commits that failed and were left out, if there are any."""
+    if not bisection.skipped:
+        return []
+    commits = [commit[:_SHORT_HASH_LENGTH] for commit in bisection.skipped]
+    return [Line(f"Failed, and left out: {list_first(commits, MAX_NAMED)}.", "doubt")]
 
 
 def _describe_failure(before: Result, after: Result, bisection: Bisection) -> str | None:

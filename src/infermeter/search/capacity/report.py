@@ -12,6 +12,7 @@ from infermeter.report.columns import (
     Column,
     Columns,
     counter_column,
+    has_useless_interval,
     mean_wait_column,
     metric_column,
     metric_of,
@@ -32,6 +33,10 @@ _COLUMNS_BESIDE_CAPACITY: Columns = {
     "memory": metric_column("peak_memory"),
 }
 _LEGEND = "At most: requests a second when it is never idle. Alone: the latency of one request at a time."
+_RATE_TRIALS_LEGEND = (
+    "The capacity is fitted to all the rates. A row is a short trial with random arrivals, so one near the capacity "
+    "may lie on either side of the limit. Requests sent a few at once wait for each answer, and so build no queue."
+)
 
 
 def limit_columns(results: list[Result]) -> Columns:
@@ -47,7 +52,8 @@ def _limit_column(name: str) -> Column:
         outcome = (result.setup or {}).get("limits", {}).get(name)
         if not outcome:
             return ""
-        return f"{_format_limited_time(outcome)} {outcome['state']}".strip()
+        state = "undecided" if outcome["state"] == "open" else outcome["state"]
+        return f"{_format_limited_time(outcome)} {state}".strip()
 
     return cell
 
@@ -55,6 +61,15 @@ def _limit_column(name: str) -> Column:
 def _format_limited_time(outcome: dict[str, Any]) -> str:
     """Format the time that was measured for a limit, or return an empty string if there is none."""
     return quantity(outcome["value"], "s", 3) if outcome.get("value") else ""
+
+
+def _format_limited_time_with_interval(outcome: dict[str, Any]) -> str:
+    """Format the time that was measured for a limit, with its interval if it has a useful one."""
+    text = _format_limited_time(outcome)
+    seconds = Metric(outcome.get("value"), "s", low=outcome.get("low"), high=outcome.get("high"))
+    if not (seconds.value and seconds.low and seconds.high) or has_useless_interval(seconds):
+        return text
+    return f"{text} ({quantity(seconds.low, 's', 2)} to {quantity(seconds.high, 's', 2)})"
 
 
 def capacity_section(record: Record, labels: Labels) -> Section:
@@ -136,7 +151,10 @@ def curve_sections(record: Record, labels: Labels) -> list[Section]:
         title = "Latency against throughput"
         if len(results) > 1 and (name := labels.full_name(result)):
             title += f", {name}"
-        sections.append([Line(title, "title"), _curve_table((result.setup or {})["curve"])])
+        section: Section = [Line(title, "title"), _curve_table((result.setup or {})["curve"])]
+        if searched_load_option(result.case) == "rate" and _capacity_of(result).value:
+            section.append(Line(_RATE_TRIALS_LEGEND, "aside"))
+        sections.append(section)
     return sections
 
 
@@ -153,7 +171,7 @@ def _curve_table(points: list[dict[str, Any]]) -> Table:
                 f"{point['rate']:g}/s" if "rate" in point else f"{point['concurrency']} at once",
                 number(point["throughput"], 3),
                 quantity(point["p50"], "s", 3),
-                *(_format_limited_time(point["limits"][name]) for name in limit_names),
+                *(_format_limited_time_with_interval(point["limits"][name]) for name in limit_names),
                 str(point["requests"]),
                 str(point["failed"] or ""),
             ]

@@ -5,19 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from infermeter.core.spec.record import Tried, Tuning
+from infermeter.core.text.digits import quantity
 from infermeter.report.charts import vega
 from infermeter.report.charts.chart import BLUE, GREY, ORANGE, RED, Chart
-from infermeter.search.tuning.report import in_words, pareto_front, times_better
+from infermeter.report.phrases import join_nonempty
+from infermeter.search.tuning.report import describe_score, in_words, pareto_front, quality_word, times_better
 
 #: These are the colour and the shape of each category of quality, in the order of the legend.
 _QUALITY_STYLES = {
     "right": (BLUE, "circle"),
     "not judged": (GREY, "square"),
     "undecided": (ORANGE, "diamond"),
-    "lost": (RED, "cross"),
+    "lost or wrong": (RED, "cross"),
 }
 #: These are the categories of candidates that are not known to be correct, by their state. Any other is undecided.
-_CATEGORY_BY_STATE = {"right": "not judged", "unjudged": "not judged", "lost": "lost", "wrong": "lost"}
+_CATEGORY_BY_STATE = {
+    "right": "not judged",
+    "unjudged": "not judged",
+    "lost": "lost or wrong",
+    "wrong": "lost or wrong",
+}
 _FRONT_POINT_SIZE = 160
 _POINT_SIZE = 50
 
@@ -39,7 +46,7 @@ def tuning_charts(tuning: Tuning) -> Iterator[Chart]:
                 "size": _FRONT_POINT_SIZE if candidate in front else _POINT_SIZE,
                 "quality": _quality_category(candidate),
                 "name": "use" if candidate.change == tuning.change else "",
-                vega.TOOLTIP: f"{in_words(candidate.change)}: {times_better(candidate.ratio, tuning.goal)}",
+                vega.TOOLTIP: _readout(candidate, tuning.goal),
             }
         )
     position = {
@@ -59,6 +66,14 @@ def tuning_charts(tuning: Tuning) -> Iterator[Chart]:
     )
     note = "No other candidate is better than a large mark in speed, memory and quality at once."
     yield Chart("front", "Speed, memory and quality", spec, note)
+
+
+def _readout(candidate: Tried, goal: str) -> str:
+    """Return what the chart says of a candidate under the pointer: its speed, its memory and its quality."""
+    assert candidate.ratio and candidate.memory
+    speed = times_better(candidate.ratio, goal) if candidate.change else ""
+    facts = [speed, quantity(candidate.memory, "B"), quality_word(candidate), describe_score(candidate)]
+    return f"{in_words(candidate.change)}: {join_nonempty(', ', facts)}"
 
 
 def _quality_category(candidate: Tried) -> str:

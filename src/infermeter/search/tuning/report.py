@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Callable
+from dataclasses import replace
 
+from infermeter.core.analysis.verdicts import has_too_few_rounds
 from infermeter.core.spec import registry
 from infermeter.core.spec.record import Result, Tried, Tuning
+from infermeter.core.stats.intervals import Estimate
 from infermeter.core.text.digits import number, quantity, ratio_texts
 from infermeter.report.page import Line, Page, Section, Table, Tone
 from infermeter.report.phrases import join_nonempty, plural
+from infermeter.report.quality import format_limit, format_verdict_levels, measure_label
 from infermeter.report.ranking import as_clause
 
 _MAX_NAMED_UNTRIED = 4
@@ -31,6 +36,12 @@ _STATE_TONES: dict[str, Tone] = {"lost": "bad", "wrong": "bad", "open": "doubt",
 #: Candidates in these states are listed under the table with their reasons, after these headings.
 _REJECTION_HEADINGS = {"failed": "Failed", "skipped": "Not tried", "wrong": "Incorrect"}
 _LEGEND = "~ is a rough figure. * No other is better in speed, memory and quality at once."
+#: The legend explains these words of the column on quality, where the table has them.
+_WORD_MEANINGS = {
+    "undecided": "the inputs do not show whether it is still correct",
+    "not judged": "its quality was not checked, as that is done only for a candidate that leads",
+    "stalls": "some of its calls are so slow that it loses in total time",
+}
 
 
 def _describe_quantization(mode: str) -> str:
@@ -64,18 +75,40 @@ _OPTION_PHRASES: dict[str, Callable[[str], str]] = {
 }
 
 
+def _assignments(change: str) -> list[tuple[str, str]]:
+    """Split a change such as `dtype=float16 threads=2` into pairs of an option's flag and its value."""
+    flags = "|".join(re.escape(registry.flag(name).removeprefix("--")) for name in registry.options())
+    assignments = []
+    for text in filter(None, re.split(f" (?=(?:{flags})=)", change)):
+        name, _, value = text.partition("=")
+        assignments.append((name, value))
+    return assignments
+
+
+def _as_options(change: str) -> str:
+    """Return a change as options that can be pasted into a shell, as in `--dtype float16 --keep-float 'a|b'`."""
+    switches = {registry.flag(name) for name, option in registry.options().items() if option.kind == "flag"}
+    words = []
+    for name, value in _assignments(change):
+        flag = f"--{name}"
+        if flag not in switches:
+            words += [flag, value]
+        elif value == "true":
+            words.append(flag)
+    return shlex.join(words)
+
+
 def in_words(change: str) -> str:
     """Put a change into words: `runtime=onnxruntime quantize=dynamic-int8` is `ONNX Runtime with dynamic int8`."""
     runtimes = []
     phrases = []
-    for assignment in filter(None, re.split(r" (?=[a-z-]+=)", change)):
-        name, _, value = assignment.partition("=")
+    for name, value in _assignments(change):
         if name == "runtime":
             runtimes.append(value)
         elif name in _OPTION_PHRASES:
             phrases.append(_OPTION_PHRASES[name](value))
         else:
-            phrases.append(assignment)
+            phrases.append(f"{name}={value}")
     runtime = _runtime_title(runtimes[0]) if runtimes else ""
     listed = join_nonempty(" and ", [", ".join(phrases[:-1]), *phrases[-1:]])
     return join_nonempty(" with ", [runtime, listed]) or "what you have"
@@ -154,6 +187,8 @@ def _describe_gain(tuning: Tuning) -> str:
     assert tuning.ratio
     if not (tuning.low and tuning.high) or tuning.ratio > 1:
         return times_better(tuning.ratio, tuning.goal)
+    if has_too_few_rounds(Estimate(tuning.ratio, tuning.low, tuning.high)):
+        return f"about {times_better(tuning.ratio, tuning.goal)} (too few rounds)"
     factor, low, high = ratio_texts(1 / tuning.ratio, 1 / tuning.high, 1 / tuning.low, tuning.high < 1)
     better = "the throughput" if tuning.goal == "throughput" else _BETTER_WORDS[tuning.goal]
     return f"{factor}x {better} ({low} to {high})"
@@ -164,9 +199,14 @@ def pareto_front(tuning: Tuning) -> list[Tried]:
     eligible = [
         candidate
         for candidate in tuning.candidates
-        if candidate.ratio and (candidate.quality or candidate.state == "right")
+        if candidate.ratio and (_has_score(candidate) or candidate.state == "right")
     ]
     return [candidate for candidate in eligible if not any(_dominates(other, candidate) for other in eligible)]
+
+
+def _has_score(candidate: Tried) -> bool:
+    """Return whether a candidate has a score that means something. That of one which crashes or is wrong does not."""
+    return candidate.quality is not None and not candidate.quality.fault and candidate.state != "wrong"
 
 
 def _dominates(first: Tried, second: Tried) -> bool:
@@ -191,39 +231,80 @@ def tuning_page(tuning: Tuning) -> Page:
     elif tuning.stopped:
         tone = "doubt"
     answer: Section = [Line(tuning.sentence, tone)]
-    if tuning.change:
-        answer.append(Line(f"As options: {tuning.change}", depth=1))
-    notes: Section = [*_near_miss_lines(tuning), *_rejection_lines(tuning)]
-    return [answer, [_candidates_table(tuning), Line(_LEGEND, "aside")], notes]
+    if options := _as_options(tuning.change):
+        answer.append(Line("As options:", depth=1, command=options))
+    notes: Section = []
+    if reasons := [*_near_miss_lines(tuning), *_rejection_lines(tuning.candidates)]:
+        notes = [Line("Why others were not chosen", "title"), *(replace(line, depth=1) for line in reasons)]
+    return [answer, [_candidates_table(tuning), Line(_legend(tuning), "aside")], notes]
+
+
+def tuning_failures(tuning: Tuning) -> list[Line]:
+    """Return the lines on the candidates that failed or are incorrect."""
+    return _rejection_lines([candidate for candidate in tuning.candidates if candidate.state != "skipped"])
+
+
+def _legend(tuning: Tuning) -> str:
+    """Return the sentences that explain the table's marks and its words on quality."""
+    measured = [candidate for candidate in tuning.candidates if candidate.ratio]
+    words = {quality_word(candidate) for candidate in measured}
+    sentences = [_LEGEND]
+    for word, meaning in _WORD_MEANINGS.items():
+        if word in words:
+            sentences.append(f"{word.capitalize()}: {meaning}.")
+    matching = [candidate for candidate in measured if quality_word(candidate) == "matches"]
+    if matching and matching[0].correct_reason:
+        sentences.append(f"Matches, as for {in_words(matching[0].change)}: {as_clause(matching[0].correct_reason)}.")
+    return " ".join(sentences)
 
 
 def _candidates_table(tuning: Tuning) -> Table:
-    """Return a row for each candidate that was measured, with its gain, memory and quality, and marks for the best."""
+    """Return a row for each candidate that was measured, with its gain, quality and memory, and marks for the best."""
     front = pareto_front(tuning)
+    measured = [candidate for candidate in tuning.candidates if candidate.ratio]
+    measures = {measure_label(candidate.quality) for candidate in measured if candidate.quality}
+    has_one_measure = len(measures) == 1
     rows = []
     tones: list[Tone] = []
-    for candidate in tuning.candidates:
-        if not candidate.ratio:
-            continue
+    for candidate in measured:
         is_winner = candidate.change == tuning.change and candidate.state != "over_limit"
-        mark = ""
-        if is_winner:
-            mark = "best" if tuning.stopped else "use"
-        elif candidate.result in tuning.ties:
-            mark = "tie"
-        gain = f"{number(1 / candidate.ratio, 3)}x"
-        is_confirmed = is_winner and not tuning.stopped
-        if candidate.change and not is_confirmed:
-            gain = f"~{gain}"
+        mark, gain = _mark_and_gain(candidate, tuning, is_winner)
+        score = describe_score(candidate, names_measure=not has_one_measure)
         memory = quantity(candidate.memory, "B") if candidate.memory else ""
         front_mark = "*" if candidate in front else ""
-        rows.append([mark, in_words(candidate.change), gain, memory, _quality_word(candidate), front_mark])
+        rows.append([mark, in_words(candidate.change), gain, quality_word(candidate), score, memory, front_mark])
         tones.append("good" if is_winner else _STATE_TONES.get(candidate.state, ""))
-    header = ["", "candidate", "saving" if tuning.goal == "memory" else "speed", "memory", "quality", "front"]
+    gain_header = "saving" if tuning.goal == "memory" else "speed"
+    score_header = measures.pop() if has_one_measure else "score"
+    header = ["", "candidate", gain_header, "quality", score_header, "memory", "front"]
     return Table(header, rows, tones, keys=2, prose=("candidate",)).without_empty_columns()
 
 
-def _quality_word(candidate: Tried) -> str:
+def _mark_and_gain(candidate: Tried, tuning: Tuning, is_winner: bool) -> tuple[str, str]:
+    """Return a measured candidate's mark, such as `use` or `tie`, and its gain, with a `~` unless it is confirmed."""
+    assert candidate.ratio
+    gain = f"{number(1 / candidate.ratio, 3)}x"
+    is_confirmed = is_winner and not tuning.stopped
+    if candidate.change and not is_confirmed:
+        gain = f"~{gain}"
+    if is_winner:
+        return "best" if tuning.stopped else "use", gain
+    if candidate.result not in tuning.ties:
+        return "", gain
+    if has_too_few_rounds(Estimate(candidate.ratio, candidate.low, candidate.high)):
+        return "", f"{gain} (too few rounds)"
+    return "tie", gain
+
+
+def describe_score(candidate: Tried, names_measure: bool = True) -> str:
+    """Return a candidate's score beside the baseline's, as in `accuracy 91.20% -> 90.10%`, or nothing without one."""
+    if not candidate.quality or not _has_score(candidate):
+        return ""
+    levels = format_verdict_levels(candidate.quality)
+    return f"{measure_label(candidate.quality)} {levels}" if names_measure else levels
+
+
+def quality_word(candidate: Tried) -> str:
     """Return a candidate's cell in the column on quality. It is empty for a baseline that has nothing to report."""
     if candidate.state in ("right", "unjudged") and candidate.quality and candidate.quality.verdict == "kept":
         return "kept"
@@ -239,13 +320,27 @@ def _near_miss_lines(tuning: Tuning) -> list[Line]:
     winning_ratio = _winner(tuning).ratio or 1.0
     lines = []
     for candidate in tuning.candidates:
-        if candidate.state == "open" and (candidate.ratio or 1.0) < winning_ratio:
-            text = f"{in_words(candidate.change)} may be better, but it is not known to be correct"
-            lines.append(Line(f"{text}: {_why_undecided(candidate)}.", "doubt"))
-    for candidate in tuning.candidates:
-        if candidate.state in ("right", "stalls") and candidate.reason:
-            lines.append(Line(f"{in_words(candidate.change)} looks better, but {candidate.reason}.", "doubt"))
+        has_own_reason = candidate.state in ("right", "stalls") and candidate.reason
+        has_better_ratio = candidate.ratio and candidate.ratio < winning_ratio
+        if (has_own_reason or has_better_ratio) and candidate.state not in _REJECTION_HEADINGS:
+            reason = _why_passed_over(candidate, tuning)
+            lines.append(Line(f"{in_words(candidate.change)} looks better, but {reason}.", "doubt"))
     return lines
+
+
+def _why_passed_over(candidate: Tried, tuning: Tuning) -> str:
+    """Return a clause on why a candidate that looks better did not win."""
+    if candidate.state == "open":
+        return f"it is not known to be correct: {_why_undecided(candidate)}"
+    if candidate.state == "lost" and candidate.quality and _has_score(candidate):
+        return f"it loses too much: {describe_score(candidate)}; the limit is {format_limit(candidate.quality)}"
+    if candidate.reason:
+        return candidate.reason
+    if candidate.state == "unjudged":
+        return "its quality was not judged"
+    if candidate.result in tuning.ties:
+        return "not surely so, and the simpler of two such candidates is chosen"
+    return "its figure is rough, and only the winner's was confirmed"
 
 
 def _why_undecided(candidate: Tried) -> str:
@@ -256,10 +351,10 @@ def _why_undecided(candidate: Tried) -> str:
     return candidate.reason or "it is too near the limit"
 
 
-def _rejection_lines(tuning: Tuning) -> list[Line]:
+def _rejection_lines(candidates: list[Tried]) -> list[Line]:
     """Return the candidates that failed, were skipped or are incorrect, with one line for each distinct reason."""
     names_by_cause: dict[tuple[str, str], list[str]] = {}
-    for candidate in tuning.candidates:
+    for candidate in candidates:
         if candidate.state in _REJECTION_HEADINGS:
             state = "wrong" if candidate.correct == "no" else candidate.state
             reason = (candidate.reason or "").rstrip(".")

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from infermeter.core.analysis.pairing import mean_log_ratios
+from infermeter.core.analysis.verdicts import has_too_few_rounds
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.core.stats.intervals import from_logs
 from infermeter.core.text.digits import count_of, ratio_texts, rough_percent
@@ -123,7 +124,7 @@ def _lines_about(candidate: _Candidate) -> Section:
     if evidence.correct == "no" and evidence.smallest_input:
         lines.append(Line(f"The smallest failing input found is {evidence.smallest_input}.", "", 1))
     if evidence.correct == "no" and evidence.command:
-        lines.append(Line(f"To repeat it: `{evidence.command}`.", "", 1, is_unbroken=True))
+        lines.append(Line("To repeat it:", depth=1, command=evidence.command))
     return lines
 
 
@@ -148,7 +149,9 @@ def _speed_words(candidate: _Candidate) -> str:
     for form in candidate.other_forms:
         logs = list(mean_log_ratios(candidate.result.samples, form.samples).values())
         speedup = from_logs(logs, candidate.timing.alpha or 0.05) if logs else None
-        if speedup and speedup.low and speedup.high:
+        if speedup and has_too_few_rounds(speedup):
+            words.append(f"it had too few rounds to be compared with {form.name}")
+        elif speedup and speedup.low and speedup.high:
             value, low, high = ratio_texts(speedup.value, speedup.low, speedup.high, False)
             words.append(f"it has {value} times the speed of {form.name} ({low} to {high})")
     return "; ".join(words)

@@ -90,19 +90,27 @@ def _one_sided_lines(unpaired: list[tuple[Result, float]]) -> list[Line]:
     return lines
 
 
+def _row_name(row: Result) -> str:
+    """Return a row's name in the table. A layer that is named by a bare number gets its type too."""
+    name = label_of(row)
+    layer_type = (row.setup or {}).get("type")
+    if name.isdigit() and layer_type:
+        name += f" ({layer_type})"
+    return f"{name}, backward" if is_backward(row) else name
+
+
 def _change_table(comparisons: list[Comparison], results: dict[str, Result]) -> Table:
     """Return a table with each compared layer's two times, their difference, its part in the change and a verdict."""
     rows = []
     for comparison in comparisons:
         baseline = results[comparison.baseline]
         candidate = results[comparison.candidate]
-        label = f"{label_of(baseline)}, backward" if is_backward(baseline) else label_of(baseline)
         times = [format_metric(side.metrics.get("latency")) for side in (baseline, candidate)]
         difference = quantity(comparison.difference or 0.0, "s", 2)
         if not difference.startswith("-"):
             difference = f"+{difference}"
         part = "" if comparison.part_of_change is None else f"{comparison.part_of_change:.0%}"
-        rows.append([label, *times, difference, part, verdict_text(comparison)])
+        rows.append([_row_name(baseline), *times, difference, part, verdict_text(comparison)])
     tones = [_CHANGE_TONES.get(comparison.verdict, "") for comparison in comparisons]
-    header = ["layer", "before", "after", "change", "part", "verdict"]
+    header = ["layer", "before", "after", "change", "share", "verdict"]
     return Table(header, rows, tones, keys=1, prose=("layer", "verdict"))

@@ -101,7 +101,7 @@ def _icicle_cells(
         label = ""
         if percent * _ICICLE_HEIGHT > 100 * _MIN_LABELLED_CELL_HEIGHT:
             cell_width = (end_column - column) * _ICICLE_WIDTH / column_count
-            label = f"{_clip_to_cell(branch.name, cell_width)}  {share_text}"
+            label = f"{_clip_to_cell(branch.name, cell_width)}: {share_text}"
         yield {
             "from": start_percent,
             "to": start_percent + percent,

@@ -50,9 +50,13 @@ class LayersReport(WorkloadReport):
         figures += [[sentence] for sentence in earlier]
         return Answer([last], figures)
 
+    def correctness_sections(self, data: ChapterData) -> Page:
+        """Return the sections on which layer loses accuracy."""
+        return error_sections(data)
+
     def verdict_sections(self, data: ChapterData) -> Page:
-        """Return the sections on which layer changed between two sides, and on which loses accuracy."""
-        return [*change_sections(data), *error_sections(data)]
+        """Return the sections on which layer changed between two sides."""
+        return change_sections(data)
 
     def sections_before_tables(self, data: ChapterData) -> Page:
         """Return each model's layers as a tree, with a table of their sizes."""

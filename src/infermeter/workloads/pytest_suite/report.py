@@ -13,7 +13,7 @@ from infermeter.report.page import Line, Page, Section, Table, Tone, without_emp
 from infermeter.workloads.pytest_suite.analysis import failed_tests, id_of_test, tests_that_stopped_working
 
 _GATE_STATES_WORST_FIRST = ("tripped", "undecided", "passed")
-_MEAN_LEGEND = "(mean): the typical call passed, but the total time, with any stalls, is still open."
+_MEAN_LEGEND = "(mean): the typical call passed, but the total time, with any stalls, is undecided."
 
 
 def suite_page(record: Record) -> Page:

@@ -17,8 +17,8 @@ from infermeter.report.columns import (
     uncertainty_column,
 )
 from infermeter.report.page import Line, Page, Tone
-from infermeter.report.quality import worst_inputs_table
 from infermeter.report.workload import ChapterData, WorkloadReport
+from infermeter.report.worst_inputs import worst_inputs_section
 
 if TYPE_CHECKING:
     from infermeter.report.charts.chart import Chart
@@ -53,7 +53,7 @@ _UNDER_LOAD: dict[str, tuple[str, Tone]] = {
     "no": ("The answers break under load", "bad"),
     "unknown": ("It is unknown whether the answers hold under load", "doubt"),
 }
-_MAX_TABLES = 2
+_MAX_LISTS_OF_INPUTS = 2
 
 
 class ServeReport(WorkloadReport):
@@ -74,22 +74,22 @@ class ServeReport(WorkloadReport):
         extra_headers = ("output tok/s", "requests/s", "goodput", "failed")
         return {**_LATENCY_COLUMNS, **{header: _THROUGHPUT_COLUMNS[header] for header in extra_headers}}
 
-    def verdict_sections(self, data: ChapterData) -> Page:
+    def correctness_sections(self, data: ChapterData) -> Page:
         """Return whether each server's answers hold under load, and the worst of those that may not."""
         checked = [(result, result.under_load) for result in data.top_level.results if result.under_load]
         lines = []
-        tables: Page = []
+        worst_inputs: Page = []
         for result, under_load in checked:
             name = data.labels.full_name(result) if len(data.top_level.results) > 1 else ""
             heading, tone = _UNDER_LOAD[under_load.correct]
             lines.append(Line(f"{heading}{f' for {name}' if name else ''}. {under_load.sentence}", tone))
             if under_load.correct != "yes" and under_load.quality and under_load.quality.worst:
-                table = worst_inputs_table(under_load.quality, {"baseline": "alone", "candidate": "under load"})
-                tables.append([Line(f"Where {name or 'it'} differs most under load", "title"), table])
-        return [[*lines], *tables[:_MAX_TABLES]] if lines else []
+                title = f"Where {name or 'it'} differs most under load"
+                worst_inputs.append(worst_inputs_section(title, under_load.quality, ("alone", "under load")))
+        return [[Line("Answers under load", "title"), *lines], *worst_inputs[:_MAX_LISTS_OF_INPUTS]] if lines else []
 
     def charts(self, data: ChapterData) -> Iterable[Chart]:
         """Return the charts of latency against throughput as the load rises."""
         from infermeter.workloads.serve.charts import under_load_charts
 
-        return under_load_charts(data.top_level.results, data.labels)
+        return under_load_charts(data.top_level, data.labels)

@@ -51,7 +51,8 @@ def judge_probabilities(evidence: Evidence, rules: Rules, alpha: float) -> Verdi
             f"{evidence.reference_name} found very unlikely, first on {broken[0].prompt.place}."
         )
         worst = [{**pair.shown(), "drop": 1.0} for pair in broken[:_MAX_SHOWN]]
-        return Verdict("no", fault, replace(quality, verdict="lost", fault=fault, worst=worst))
+        quality = replace(quality, verdict="lost", fault=fault, worst=worst, worse_inputs=len(broken))
+        return Verdict("no", fault, quality)
     doubt = _why_unproven(quality, evidence, broken, is_within_noise)
     if doubt:
         verdict = "inconclusive" if quality.verdict == "lost" else quality.verdict

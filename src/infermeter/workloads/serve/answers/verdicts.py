@@ -130,7 +130,9 @@ def _with_text_scores(
         reason = f"{reason.rstrip('.')}, at a KL divergence of {number(divergence, 2)}."
         if divergence > _UNRELATED_DIVERGENCE:
             doubt = f"a KL divergence of {number(divergence, 2)} says that its answers are quite other ones. Read them"
-            quality = replace(quality, doubt=doubt, worst=verdict.quality.worst if verdict.quality else [])
+            quality = replace(quality, doubt=doubt, worst=[])
+            if verdict.quality:
+                quality = replace(quality, worst=verdict.quality.worst, worse_inputs=verdict.quality.worse_inputs)
             correct, reason = decide_by_quality(quality)
     if verdict.quality and verdict.quality.fault:  # no mean score excuses broken answers
         scores_decide = False
