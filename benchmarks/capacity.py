@@ -2,10 +2,12 @@
 
     python benchmarks/capacity.py [BENCHMARK...]
 
-INFERMETER_TRIALS sets the number of trials, which is 10. `beside_loadgen` needs the package mlcommons-loadgen.
+INFERMETER_TRIALS sets the number of trials, which is 10. INFERMETER_FIRST_SEED gives the simulations other seeds.
+`beside_loadgen` needs the package mlcommons-loadgen.
 """
 
 import importlib.util
+import itertools
 import math
 import os
 import queue
@@ -14,55 +16,129 @@ import statistics
 import sys
 import tempfile
 import threading
+from dataclasses import astuple
 from pathlib import Path
+from typing import NamedTuple
 
 from side_by_side import HERE, SUBJECTS, main, ratio, run, share
 from subjects import known_length
 
 sys.path.append(str(HERE.parent / "tests"))
-from queue_simulation import search, true_capacity
+import queue_simulation
+import server_simulation
 
 TRIALS = int(os.environ.get("INFERMETER_TRIALS", "10"))
+FIRST_SEED = int(os.environ.get("INFERMETER_FIRST_SEED", "0"))
 TEN_MS = (f"{SUBJECTS}:known_length", "--set", "seconds=0.01")
 
 
-def told(found, truth):
-    """Of pairs of a capacity and its bounds."""
-    errors = [value / truth - 1 for value, _, _ in found if value]
-    bounded = [(low, high) for _, low, high in found if low]
-    reach = statistics.median(math.sqrt(high / low) - 1 for low, high in bounded)
-    holds = share([low <= truth <= high for low, high in bounded])
-    return f"{truth:.1f} | {statistics.fmean(errors):+.1%}, {max(errors, key=abs):+.1%} | {holds} | {reach:.0%}"
+#: By the number of slots, how many times 10 ms a request takes on average. Many slots go with long requests.
+FACTORS_BY_SLOTS = {1: 1, 2: 1, 8: 4, 32: 16}
+#: The p95 of each kind of service, where it takes 10 ms on average.
+P95_ALONE = {"fixed": 0.01, "varied": 0.0178, "exponential": 0.03}
+#: A limit is this many times the p95 of a lone request.
+LIMIT_FACTORS = {"loose": 4.0, "tight": 1.4}
+NOISES = (0.0, 0.12)
+#: Each server's slots, the fewest and the most tokens of its answers, and the metric and seconds of its limit.
+SERVERS = (
+    (1, (16, 16), "ttft", 0.6),
+    (1, (16, 16), "ttft", 3.0),
+    (2, (16, 16), "ttft", 1.0),
+    (4, (16, 16), "ttft", 0.6),
+    (4, (16, 16), "ttft", 1.0),
+    (16, (16, 16), "ttft", 1.0),
+    (4, (4, 28), "latency", 6.0),
+    (16, (4, 28), "latency", 12.0),
+)
+SUMMARY_HEADER = "Figures | Error: mean, worst | Interval holds the truth | Reach | Time"
+
+
+class Search(NamedTuple):
+    """What one search found, as multiples of the true capacity, and how long it took."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    seconds: float
+
+    @classmethod
+    def of(cls, figures, truth, seconds):
+        """Return a search from its capacity and bounds in requests a second, any of which may be None."""
+        return cls(*(figure and figure / truth for figure in figures), seconds)
+
+
+def summary(searches):
+    """Return the cells of a row: figures given, mean and worst error, intervals that hold, reach, and mean time."""
+    errors = [search.value - 1 for search in searches if search.value]
+    bounded = [search for search in searches if search.low]
+    error = holds = reach = "none"
+    if errors:
+        error = f"{statistics.fmean(errors):+.1%}, {max(errors, key=abs):+.1%}"
+    if bounded:
+        holds = share([search.low <= 1 <= search.high for search in bounded])
+        reach = f"{statistics.median(math.sqrt(search.high / search.low) - 1 for search in bounded):.0%}"
+    seconds = statistics.fmean(search.seconds for search in searches)
+    return f"{len(errors)}/{len(searches)} | {error} | {holds} | {reach} | {seconds:.0f} s"
+
+
+def search_queue(seed, side, limit, noise, truth):
+    """Run the real search on a virtual queue."""
+    (result,) = queue_simulation.search(seed, {"p95": limit}, side, noise=noise).results
+    capacity = result.metrics["capacity"]
+    seconds = sum(block.seconds or 0.0 for block in result.samples)
+    return Search.of((capacity.value, capacity.low, capacity.high), truth, seconds)
 
 
 def simulated():
-    """The real search on virtual queues, also where the machine's speed differs by 12% from round to round."""
-    queues = (
-        (1, "varied", 0.05),
-        (2, "varied", 0.1),
-        (1, "exponential", 0.1),
-        (2, "fixed", 0.015),
-        (8, "varied", 0.025),
-    )
-    for instances, service, limit in queues:
-        truth = true_capacity(instances, service, 95, limit, 150_000)
-        for noise in (0.0, 0.12):
-            records = (search(seed, {"p95": limit}, (instances, service, 1), noise=noise) for seed in range(2 * TRIALS))
-            found = [(each.value, each.low, each.high) for each in (r.results[0].metrics["capacity"] for r in records)]
-            yield f"{instances}, {service}, {limit * 1e3:g} ms, {noise:.0%}", told(found, truth)
+    """Search virtual queues, also where the machine's speed differs by 12% from round to round.
+
+    The truth is the capacity at the machine's usual speed. Every search has a seed of its own.
+    """
+    yield "Slots, service, limit, noise", f"True capacity | {SUMMARY_HEADER}"
+    seeds = itertools.count(FIRST_SEED)
+    searches_by_group = {}
+    for slots, service, tightness in itertools.product(FACTORS_BY_SLOTS, P95_ALONE, LIMIT_FACTORS):
+        factor = FACTORS_BY_SLOTS[slots]
+        limit = LIMIT_FACTORS[tightness] * P95_ALONE[service]
+        if service == "exponential":
+            truth = queue_simulation.erlang_capacity(slots, 95, limit) / factor
+        else:
+            truth = queue_simulation.true_capacity(slots, service, 95, limit, 300_000) / factor
+        for noise in NOISES:
+            side = (slots, service, factor)
+            searches = [search_queue(next(seeds), side, limit * factor, noise, truth) for _ in range(2 * TRIALS)]
+            searches_by_group.setdefault(f"All, {tightness}, {noise:.0%}", []).extend(searches)
+            yield f"{slots}, {service}, {tightness}, {noise:.0%}", f"{truth:.1f} | {summary(searches)}"
+    for group, searches in searches_by_group.items():
+        yield group, f"| {summary(searches)}"
+
+
+def simulated_servers():
+    """Search slow virtual servers that batch their decoding, in six rounds of 32 arrivals."""
+    yield "Slots, tokens, limit", f"True capacity | {SUMMARY_HEADER}"
+    seeds = itertools.count(FIRST_SEED)
+    for slots, tokens, metric, limit in SERVERS:
+        server = server_simulation.Server(slots, tokens=tokens)
+        truth = server_simulation.true_capacity(server, metric, limit, 10_000)
+        searches = []
+        for _ in range(4 * TRIALS):
+            capacity, seconds = server_simulation.search(next(seeds), server, {f"{metric}.p90": limit})
+            figures = astuple(capacity.estimate(0.05)) if capacity.crossing else (None, None, None)
+            searches.append(Search.of(figures, truth, seconds))
+        yield f"{slots}, {tokens[0]} to {tokens[1]}, {metric}.p90={limit:g}s", f"{truth:.3f} | {summary(searches)}"
 
 
 def known_call():
     for instances in (1, 2):
-        found, walls = [], []
+        truth = queue_simulation.true_capacity(instances, "fixed", 95, 0.05, 300_000)
+        searches = []
         for seed in range(TRIALS):
             with tempfile.TemporaryDirectory() as folder:
                 words = ("--instances", instances, "--rate", "max", "--limit", "p95=50ms", "--seed", seed)
                 seconds, record = run(folder, *TEN_MS, *words)
-            found.append(tuple(map(record["results"][0]["metrics"]["capacity"].get, ("value", "low", "high"))))
-            walls.append(seconds)
-        truth = true_capacity(instances, "fixed", 95, 0.05, 300_000)
-        yield f"{instances} x 10 ms", f"{told(found, truth)} | {statistics.median(walls):.0f} s, {max(walls):.0f} s"
+            capacity = record["results"][0]["metrics"]["capacity"]
+            searches.append(Search.of(map(capacity.get, ("value", "low", "high")), truth, seconds))
+        yield f"{instances} x 10 ms", f"{truth:.1f} | {summary(searches)}"
 
 
 def dispatch():
@@ -114,4 +190,7 @@ def beside_loadgen():
 
 
 if __name__ == "__main__":
-    main([simulated, known_call, dispatch] + [beside_loadgen] * bool(importlib.util.find_spec("mlperf_loadgen")))
+    benchmarks = [simulated, simulated_servers, known_call, dispatch]
+    if importlib.util.find_spec("mlperf_loadgen"):
+        benchmarks.append(beside_loadgen)
+    main(benchmarks)

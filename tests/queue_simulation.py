@@ -1,7 +1,6 @@
 """Instances behind a queue on a virtual clock, so that the real search for capacity meets a truth that is known."""
 
 import heapq
-import itertools
 import math
 import random
 from pathlib import Path
@@ -16,6 +15,8 @@ from infermeter.core.spec.record import Run
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.search.capacity.search import CapacityLoop
 
+#: Each kind of service takes this many seconds on average.
+MEAN_SERVICE = 0.01
 SERVICES = {
     "fixed": lambda chance: 0.01,
     "varied": lambda chance: 0.01 * chance.lognormvariate(-0.08, 0.4),
@@ -37,17 +38,57 @@ def served(due, instances, service, most=0):
 
 
 def true_capacity(instances, service, percent, limit, requests=60_000):
-    """By bisection over one long run, with none of the product's code."""
+    """Return the highest rate that keeps a percentile within the limit, by bisection over one long run.
+
+    It uses none of the product's code. The run's gaps and service times are scaled to their exact means, as a busy
+    queue would magnify their luck.
+    """
     chance = random.Random(0)
-    due = list(itertools.accumulate(chance.expovariate(1) for _ in range(requests)))
-    times = [SERVICES[service](chance) for _ in due]
-    low, high = 1.0, 100.0 * instances
-    for _ in range(11):
-        rate = math.sqrt(low * high)
-        done = served([each / rate for each in due], instances, iter(times).__next__)
-        over = sum(end - at > limit for at, _, end in done) / requests
-        low, high = (low, rate) if over > 1 - percent / 100 else (rate, high)
-    return math.sqrt(low * high)
+    gaps = _with_mean([chance.expovariate(1) for _ in range(requests)], 1.0)
+    times = _with_mean([SERVICES[service](chance) for _ in gaps], MEAN_SERVICE)
+    low, high = 0.0, instances / MEAN_SERVICE
+    while high - low > 0.004 * high:
+        rate = (low + high) / 2
+        if _count_late(instances, gaps, times, rate, limit) > requests * (1 - percent / 100):
+            high = rate
+        else:
+            low = rate
+    return (low + high) / 2
+
+
+def erlang_capacity(instances, percent, limit):
+    """Return the exact capacity for exponential service times (M/M/c), from Erlang's C formula."""
+    services = limit / MEAN_SERVICE
+    low, high = 0.0, float(instances)
+    for _ in range(20):
+        load = (low + high) / 2 + 1e-9  # the formula has a gap where exactly one slot is spare
+        spare = instances - load
+        all_busy = load**instances / math.factorial(instances) * instances / spare
+        waiting = all_busy / (all_busy + sum(load**busy / math.factorial(busy) for busy in range(instances)))
+        late_if_waiting = (spare * math.exp(-services) - math.exp(-spare * services)) / (spare - 1)
+        late = (1 - waiting) * math.exp(-services) + waiting * late_if_waiting
+        low, high = (low, load) if late > 1 - percent / 100 else (load, high)
+    return low / MEAN_SERVICE
+
+
+def _with_mean(values, mean):
+    """Return the values, scaled to have this mean."""
+    factor = mean * len(values) / sum(values)
+    return [value * factor for value in values]
+
+
+def _count_late(instances, gaps, times, rate, limit):
+    """Return how many requests take longer than the limit when they arrive at this rate."""
+    free_times = [0.0] * instances
+    now = 0.0
+    late = 0
+    for gap, seconds in zip(gaps, times):
+        now += gap / rate
+        end = (now if now > free_times[0] else free_times[0]) + seconds
+        heapq.heapreplace(free_times, end)
+        if end - now > limit:
+            late += 1
+    return late
 
 
 class Queues:
@@ -58,7 +99,11 @@ class Queues:
 
     def __init__(self, seed, noise=0.0):
         self.chance, self.noise, self.now = random.Random(seed), noise, 0.0
-        self.slowness = {}
+        self.seed = seed
+
+    def slowness(self, round):
+        """Return how many times as long requests take in a round. It does not depend on what the search has tried."""
+        return random.Random(f"speed {self.seed} {round}").lognormvariate(0, self.noise)
 
     def open(self, case, fingerprint):
         return Opened(_Instances(self, case), m.Ready(m.Setup({"most_gathered": 1})))
@@ -88,10 +133,11 @@ class _Instances:
 
     def _wave(self, wanted):
         world, case = self.world, self.case
-        slowness = world.slowness.setdefault(wanted.round, world.chance.lognormvariate(0, world.noise))
+        draw = SERVICES[case.params["service"]]
+        factor = world.slowness(wanted.round) * case.params["factor"]
 
         def service():
-            return SERVICES[case.params["service"]](world.chance) * slowness * case.params.get("factor", 1)
+            return draw(world.chance) * factor
 
         if not wanted.timed:
             return m.Samples([service()])

@@ -1,13 +1,14 @@
 """The search for capacity, on simulated queues whose truth is known."""
 
+from statistics import fmean
+
 import pytest
-from queue_simulation import search, true_capacity
+from queue_simulation import erlang_capacity, search, true_capacity
 
 from infermeter.core.analysis.problems import exit_status
 from infermeter.core.analysis.series import throughput_of
 from infermeter.core.spec.record import Block
 from infermeter.core.spec.settings import Rules
-from infermeter.core.stats.queueing import highest_rate
 from infermeter.report.charts import charts_by_chapter
 
 ONE = (1, "fixed", 1)
@@ -17,9 +18,38 @@ def codes(result):
     return {each.code for each in result.findings}
 
 
-def test_the_reference_queue_has_the_waits_that_theory_gives():
-    assert highest_rate(0.01, 0.04, 95) == pytest.approx(true_capacity(1, "fixed", 95, 0.05), rel=0.02)
-    assert highest_rate(0.01, 0.005, None) == pytest.approx(50), "at half load, the mean wait is half a service"
+def capacities(limit, side, seeds, noise=0.0):
+    return [search(seed, limit, side, noise=noise).results[0].metrics["capacity"] for seed in range(seeds)]
+
+
+def test_the_simulated_truth_agrees_with_erlangs_formula():
+    assert erlang_capacity(1, 95, 0.1) == pytest.approx(70.04, abs=0.01), "100 less ln(20) over the limit"
+    assert true_capacity(8, "exponential", 95, 0.042) == pytest.approx(erlang_capacity(8, 95, 0.042), rel=0.01)
+
+
+@pytest.mark.parametrize(("slots", "factor", "limit"), [(8, 4, 0.12), (32, 16, 0.12), (32, 16, 0.042)])
+def test_many_slots_with_exponential_service_have_erlangs_capacity(slots, factor, limit):
+    truth = erlang_capacity(slots, 95, limit) / factor
+    for capacity in capacities({"p95": limit * factor}, (slots, "exponential", factor), seeds=3):
+        assert capacity.value == pytest.approx(truth, rel=0.07)
+        assert capacity.low <= truth <= capacity.high
+
+
+@pytest.mark.parametrize(
+    ("slots", "service", "factor", "limit"), [(1, "fixed", 1, 0.014), (8, "fixed", 4, 0.014), (32, "varied", 16, 0.025)]
+)
+def test_a_limit_close_to_the_time_of_a_lone_request(slots, service, factor, limit):
+    truth = true_capacity(slots, service, 95, limit) / factor
+    for capacity in capacities({"p95": limit * factor}, (slots, service, factor), seeds=2):
+        assert capacity.value == pytest.approx(truth, rel=0.04)
+        assert capacity.low <= truth <= capacity.high
+
+
+def test_under_a_tight_limit_a_noisy_machine_has_the_capacity_of_its_usual_speed():
+    truth = true_capacity(2, "fixed", 95, 0.014)
+    found = capacities({"p95": 0.014}, (2, "fixed", 1), seeds=20, noise=0.12)
+    assert fmean(capacity.value for capacity in found) == pytest.approx(truth, rel=0.07)
+    assert sum(capacity.low <= truth <= capacity.high for capacity in found if capacity.low) >= 18
 
 
 @pytest.mark.parametrize(("instances", "service", "noise"), [(2, "fixed", 0.0), (1, "varied", 0.1)])
@@ -65,7 +95,7 @@ def test_the_most_streams_of_a_closed_load():
 def test_capacities_are_compared_in_pairs_and_gated(factor, verdict, status):
     record = search(0, {"p95": 0.06}, ONE, (1, "fixed", factor), noise=0.08, rules=Rules(fail_if_slower=0.1))
     (found,) = (each for each in record.comparisons if each.metric == "capacity")
-    truth = highest_rate(0.01 * factor, 0.06 - 0.01 * factor, 95) / highest_rate(0.01, 0.05, 95)
+    truth = true_capacity(1, "fixed", 95, 0.06 / factor) / factor / true_capacity(1, "fixed", 95, 0.06)
     assert (found.verdict, found.gate.state == "tripped", exit_status(record)) == (verdict, bool(status), status)
     assert found.low < truth < found.high
     assert "p95-by-throughput" in [chart.name for own in charts_by_chapter(record) for chart in own]

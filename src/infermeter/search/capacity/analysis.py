@@ -19,8 +19,8 @@ from infermeter.core.spec.record import Block, Comparison, Finding, Metric
 from infermeter.core.spec.settings import Rules
 from infermeter.core.stats.intervals import Estimate, across_processes
 from infermeter.core.text.digits import quantity
-from infermeter.search.capacity.estimate import Capacity, estimate_capacity, peak_throughput, waves_of
-from infermeter.search.capacity.waves import LimitStanding, check_limit
+from infermeter.search.capacity.estimate import Capacity, estimate_capacity, waves_of
+from infermeter.search.capacity.waves import LimitStanding, check_limit, peak_throughput
 
 #: These findings are about the waves of one request at a time, which a search takes only as its starting point.
 _SINGLE_REQUEST_CODES = ("imprecise", "few_samples", "one_round")

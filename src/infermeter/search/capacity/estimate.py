@@ -8,41 +8,28 @@ its next request when the last is answered. An open wave has arrivals at a fixed
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 from infermeter.core.analysis.series import throughput_of
 from infermeter.core.spec.load import SEARCH, Limit
 from infermeter.core.spec.record import Block
-from infermeter.core.stats.crossing import Crossing, crossing
+from infermeter.core.stats.crossing import Crossing, Trial, crossing
 from infermeter.core.stats.intervals import Estimate
-from infermeter.core.stats.queueing import highest_rate, service_time, statistic
+from infermeter.core.stats.queueing import statistic
 from infermeter.core.text.digits import quantity
-from infermeter.search.capacity.waves import FAILED_SECONDS, check_limit, has_aborts, request_times
+from infermeter.search.capacity.headroom import rate_trial
+from infermeter.search.capacity.waves import FAILED_SECONDS, check_limit, has_aborts, peak_throughput, request_times
 
-#: The share by which the interval of a highest rate is widened. No real queue is quite the reference one, and no number
+#: The share by which the interval of a highest rate is widened. No real queue is quite the fitted one, and no number
 #: of rounds shows that.
 _QUEUE_MODEL_ALLOWANCE = 0.04
 _MIN_ROUNDS_FOR_ZERO_CAPACITY = 3
-#: One wave says little about a load this many times as high or as low.
-_MAX_EXTRAPOLATION = 2.0
-#: No more than this share of a limit counts as time without waiting, so that some is always left for the queue.
-_MAX_UNQUEUED_SHARE = 0.9
-#: The time without waiting is taken at this percentile at most.
-_MAX_UNQUEUED_PERCENTILE = 75
-#: Where no limit depends on the queue, the search begins at this share of the peak throughput.
-_DEFAULT_UTILISATION = 0.9
-#: For a server that decodes several requests at once, it begins at up to this share.
-_FIRST_SIDE_BY_SIDE_UTILISATION = 0.5
-_MIN_OVERLAPS = 2
-_SMALL_SHARE_OF_WAIT = 0.5
-#: Refusals rise steeply with the load, so the rate is scaled by only this power of their excess.
-_REFUSAL_EXPONENT = 0.25
-#: A wave with an aborted request points to a capacity of at most this share of its rate.
-_SHARE_OF_AN_ABORTING_RATE = 0.7
-#: Stands for a time or a share of zero, where it is divided by.
-_TINY = 1e-9
+#: If no rate kept the limit, an estimate under this share of the lowest one that was tried is no figure.
+_MIN_SHARE_OF_LOWEST_RATE = 0.8
+#: A rate is near the capacity if it is within this factor of it.
+_NEAR_FACTOR = 2.0
 _ABORTS_REMEDY = "See its log"
 _TOO_SLOW_ALONE = "even one request at a time took about as long as the limit, or longer"
 
@@ -80,9 +67,13 @@ def estimate_capacity(blocks: Sequence[Block], searched_option: str, limits: Seq
     for limit in limits:
         if not any(request_times(wave, limit.metric) for wave in waves):
             return Capacity(None, f"no answer gave a time for {limit.metric}")
-    if searched_option == "rate":
-        return _capacity_from_rates(waves, limits, alpha)
-    return capacity_from_streams(waves, limits, alpha)
+    if searched_option != "rate":
+        return capacity_from_streams(waves, limits, alpha)
+    trials = {}
+    for round, round_waves in _waves_by_round(waves).items():
+        if trial := rate_trial(round_waves, limits):
+            trials[round] = trial
+    return capacity_from_trials(trials, waves, limits, alpha)
 
 
 def waves_of(blocks: Sequence[Block]) -> list[Block]:
@@ -90,7 +81,7 @@ def waves_of(blocks: Sequence[Block]) -> list[Block]:
     return [block for block in blocks if block.phase in ("timed", SEARCH)]
 
 
-def _closed_waves_by_streams(waves: Sequence[Block]) -> dict[int, list[Block]]:
+def closed_waves_by_streams(waves: Sequence[Block]) -> dict[int, list[Block]]:
     """Return the closed waves, grouped by their number of streams, the fewest first."""
     by_streams: dict[int, list[Block]] = {}
     for wave in waves:
@@ -117,7 +108,7 @@ def seems_to_keep(waves: Sequence[Block], limits: Sequence[Limit]) -> bool:
 
 def why_no_load_keeps(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> str:
     """Return a sentence if one request at a time surely breaks a limit in every process, or else an empty string."""
-    single_stream = _closed_waves_by_streams(waves).get(1, [])
+    single_stream = closed_waves_by_streams(waves).get(1, [])
     if len({wave.round for wave in single_stream}) < _MIN_ROUNDS_FOR_ZERO_CAPACITY:
         return ""
     for limit in limits:
@@ -139,97 +130,22 @@ def why_no_load_keeps(waves: Sequence[Block], limits: Sequence[Limit], alpha: fl
     return ""
 
 
-def _unqueued_seconds(single_stream: Sequence[Block], limit: Limit) -> float:
-    """Return about how much of the limited time a request takes with no waiting, from waves of one at a time."""
-    times = [seconds for seconds in _pooled_times(single_stream, limit.metric) if seconds < FAILED_SECONDS]
-    percent = min(limit.percent, _MAX_UNQUEUED_PERCENTILE) if limit.percent else None
-    return min(statistic(times or [0.0], percent), _MAX_UNQUEUED_SHARE * limit.seconds)
-
-
-def peak_throughput(waves: Sequence[Block]) -> float:
-    """Return the most requests a second that any closed wave reached. A queue grows under any higher rate."""
-    return max(throughput_of(wave) for wave in waves if wave.concurrency)
-
-
-def first_rate(waves: Sequence[Block], limits: Sequence[Limit]) -> float:
-    """Return the rate at which a search should begin, as a queueing model predicts it from closed waves alone."""
-    single_stream = _closed_waves_by_streams(waves)[1]
-    peak = peak_throughput(waves)
-    rates = []
-    for limit in limits:
-        if limit.metric == "decode_step":  # the time for a token has no wait in the queue
-            continue
-        unqueued_seconds = _unqueued_seconds(single_stream, limit)
-        allowed_wait = limit.seconds - unqueued_seconds
-        rate = highest_rate(1 / peak, allowed_wait, limit.percent)
-        if limit.metric == "ttft" and _decodes_side_by_side(waves):  # a request then waits only for other prompts
-            rate_of_prompts = highest_rate(max(unqueued_seconds, _TINY), allowed_wait, limit.percent)
-            rate = max(rate, min(rate_of_prompts, _FIRST_SIDE_BY_SIDE_UTILISATION * peak))
-        rates.append(rate)
-    return min(rates, default=_DEFAULT_UTILISATION * peak)
-
-
-def _decodes_side_by_side(waves: Sequence[Block]) -> bool:
-    """Return whether requests got their first tokens while an earlier one was still being answered."""
+def _waves_by_round(waves: Sequence[Block]) -> dict[int, list[Block]]:
+    """Return the waves, grouped by their round."""
+    by_round: dict[int, list[Block]] = {}
     for wave in waves:
-        parts = wave.parts or {}
-        spans = sorted(
-            (due[0] + chunks[0], due[0] + latency)
-            for due, chunks, latency in zip(parts.get("due", ()), parts.get("chunks", ()), wave.values)
-        )
-        # Only a first token in the first half of another's decoding counts, as the clocks of two streams may cross.
-        overlaps = sum(later < (first + last) / 2 for (first, last), (later, _) in zip(spans, spans[1:]))
-        if overlaps >= _MIN_OVERLAPS:
-            return True
-    return False
+        by_round.setdefault(wave.round, []).append(wave)
+    return by_round
 
 
-def _guess_highest_rate(wave: Block, single_stream: Sequence[Block], limit: Limit) -> float:
-    """Return the rate at which one limit would just be kept, as extrapolated from one open wave."""
-    assert wave.rate and wave.parts
-    times = request_times(wave, limit.metric)
-    if not times:
-        return math.inf
-    arrivals = [due[0] for due in wave.parts["due"]]
-    measured_seconds = statistic(times, limit.percent)
-    slowest_answer = max(seconds for seconds in (0.0, *times) if seconds < FAILED_SECONDS)
-    if measured_seconds > slowest_answer or arrivals[0] == arrivals[-1]:
-        # Failed requests decide the statistic, or the wave is too short for a queueing model.
-        failed_share = times.count(FAILED_SECONDS) / len(times)
-        allowed_share = limit.tail if limit.percent else 1 / len(times)
-        return float(wave.rate * min(1.0, allowed_share / max(failed_share, _TINY)) ** _REFUSAL_EXPONENT)
-    unqueued_seconds = _unqueued_seconds(single_stream, limit)
-    service_seconds = service_time(arrivals, max(measured_seconds - unqueued_seconds, _TINY), limit.percent)
-    return highest_rate(service_seconds, limit.seconds - unqueued_seconds, limit.percent)
-
-
-def _hardly_waited(wave: Block, single_stream: Sequence[Block], limit: Limit) -> bool:
-    """Return whether a wave's limited statistic used only a small part of the wait that the limit allows."""
-    times = request_times(wave, limit.metric)
-    unqueued_seconds = _unqueued_seconds(single_stream, limit)
-    max_seconds = unqueued_seconds + _SMALL_SHARE_OF_WAIT * (limit.seconds - unqueued_seconds)
-    return bool(times) and statistic(times, limit.percent) < max_seconds
-
-
-def rate_trial(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[float, float] | None:
-    """Return the rate that one round's waves tried and the capacity that they point to, or None if they tried none."""
-    open_wave = next((wave for wave in waves if wave.rate), None)
-    if not (open_wave and open_wave.rate):
-        return None
-    rate = open_wave.rate
-    single_stream = _closed_waves_by_streams(waves)[1]
-    peak = peak_throughput(waves)
-    guesses = [peak]
-    for limit in limits:
-        guess = _guess_highest_rate(open_wave, single_stream, limit)
-        if limit.metric == "ttft" and _hardly_waited(open_wave, single_stream, limit) and _decodes_side_by_side(waves):
-            # The reference queue has one server, and would explain short waits by the gaps between the arrivals alone.
-            guess = max(guess, math.sqrt(rate * peak))
-        guesses.append(guess)
-    guess = min(guesses)
-    if has_aborts([open_wave]):
-        guess = min(guess, _SHARE_OF_AN_ABORTING_RATE * rate)
-    return rate, min(max(guess, rate / _MAX_EXTRAPOLATION), rate * _MAX_EXTRAPOLATION)
+def throughput_ceiling(waves: Sequence[Block]) -> Crossing:
+    """Return the usual peak throughput, from the rounds that had as many streams as the latest busy wave."""
+    busy_streams = next((wave.concurrency for wave in reversed(waves) if (wave.concurrency or 0) > 1), None) or 1
+    logs = {}
+    for round, round_waves in _waves_by_round(waves).items():
+        if any((wave.concurrency or 0) >= busy_streams for wave in round_waves):
+            logs[round] = math.log(peak_throughput(round_waves))
+    return Crossing(logs)
 
 
 def _why_too_few_requests(count: int, limits: Sequence[Limit]) -> str:
@@ -242,33 +158,34 @@ def _why_too_few_requests(count: int, limits: Sequence[Limit]) -> str:
     )
 
 
-def _capacity_from_rates(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> Capacity:
+def capacity_from_trials(
+    trials: Mapping[int, Trial], waves: Sequence[Block], limits: Sequence[Limit], alpha: float
+) -> Capacity:
     """Return the highest rate of arrivals that keeps to the limits, fitted to the trial of each round."""
-    open_waves = [wave for wave in waves if wave.rate]
-    trials = {}
-    for round in dict.fromkeys(wave.round for wave in open_waves):
-        if trial := rate_trial([wave for wave in waves if wave.round == round], limits):
-            trials[round] = trial
     if not trials:
         return Capacity(None, _TOO_SLOW_ALONE)
-    fitted = crossing(trials, alpha)
-    requests_near_capacity = sum(len(wave.values) for wave in open_waves if wave.round in fitted.logs)
-    if reason := _why_too_few_requests(requests_near_capacity, limits):
-        return Capacity(None, reason)
-    if all(guess < rate for rate, guess in trials.values()) and not has_aborts(open_waves):
-        lowest_rate = min(rate for rate, _ in trials.values())
+    open_waves = [wave for wave in waves if wave.rate]
+    fitted = crossing(trials, throughput_ceiling(waves), alpha)
+    lowest_rate = min(wave.rate for wave in open_waves if wave.rate)
+    no_rate_kept = all(trial.headroom(trial.log_load) < 0 for trial in trials.values())
+    if no_rate_kept and fitted.value < _MIN_SHARE_OF_LOWEST_RATE * lowest_rate and not has_aborts(open_waves):
         return Capacity(None, f"no rate down to {lowest_rate:g} a second kept the limit")
     aborting_rates = [wave.rate for wave in open_waves if wave.rate and has_aborts([wave])]
-    if aborting_rates and min(aborting_rates) <= max(fitted.value, min(rate for rate, _ in trials.values())):
+    if aborting_rates and min(aborting_rates) <= max(fitted.value, lowest_rate):
         return Capacity(
             None, f"the server aborted requests even at {min(aborting_rates):g} a second", remedy=_ABORTS_REMEDY
         )
+    near_waves = [
+        wave for wave in open_waves if wave.rate and 1 / _NEAR_FACTOR <= wave.rate / fitted.value <= _NEAR_FACTOR
+    ]
+    if reason := _why_too_few_requests(sum(len(wave.values) for wave in near_waves), limits):
+        return Capacity(None, reason)
     return Capacity(fitted)
 
 
 def bracket_streams(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[int, int | None]:
     """Return the most streams that seem to keep to the limits, or 0; and the fewest that do not, or None."""
-    by_streams = _closed_waves_by_streams(waves)
+    by_streams = closed_waves_by_streams(waves)
     most_kept = 0
     for streams, closed_waves in by_streams.items():
         if not seems_to_keep(closed_waves, limits):
@@ -279,7 +196,7 @@ def bracket_streams(waves: Sequence[Block], limits: Sequence[Limit]) -> tuple[in
 
 def capacity_from_streams(waves: Sequence[Block], limits: Sequence[Limit], alpha: float) -> Capacity:
     """Return the throughput at the most streams that seem to keep to the limits, with the doubt about that number."""
-    by_streams = _closed_waves_by_streams(waves)
+    by_streams = closed_waves_by_streams(waves)
     best, first_broken = bracket_streams(waves, limits)
     if not best and has_aborts(by_streams.get(1, [])):
         return Capacity(None, "the server aborted requests even one at a time", remedy=_ABORTS_REMEDY)

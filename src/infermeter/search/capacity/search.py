@@ -133,7 +133,7 @@ class CapacityLoop(Loop):
     def _run_closed_waves(self, sides: list[Side]) -> dict[Side, float]:
         """Run this round's closed waves on each side, and return the rate to try for each that searches for a rate."""
         round_seconds = self._search_round_seconds
-        slowest_call = max(side.warmup.steady or side.call for side in sides)
+        slowest_call = max(self._searches[side].lone_request_seconds for side in sides)
         wanted = _SINGLE_STREAM_SHARE * round_seconds / slowest_call
         requests = self._wave_size("single stream", wanted, _MIN_SINGLE_STREAM_REQUESTS, _MAX_SINGLE_STREAM_REQUESTS)
         next_rates = {}

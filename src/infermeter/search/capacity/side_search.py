@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import math
+from statistics import fmean, geometric_mean
 
 from infermeter.core.analysis.series import throughput_of, wave_seconds
 from infermeter.core.measuring.side import Side
 from infermeter.core.spec.case import MOST_STREAMS
 from infermeter.core.spec.load import SEARCH, limits_of, searched_load_option
 from infermeter.core.spec.record import Block
-from infermeter.core.stats.crossing import crossing
+from infermeter.core.stats.crossing import Crossing, Trial, crossing
 from infermeter.core.stats.describe import deviation
 from infermeter.search.capacity.estimate import (
     bracket_streams,
     capacity_from_streams,
-    estimate_capacity,
-    first_rate,
-    peak_throughput,
-    rate_trial,
+    capacity_from_trials,
+    closed_waves_by_streams,
     seems_to_keep,
+    throughput_ceiling,
     waves_of,
     why_no_load_keeps,
 )
+from infermeter.search.capacity.headroom import first_rate, rate_trial
+from infermeter.search.capacity.waves import peak_throughput
 
 #: A search that finds a capacity is not settled in fewer rounds.
 MIN_ROUNDS = 6
@@ -52,8 +54,11 @@ class SideSearch:
         #: Whether it searches for a rate of arrivals, and not for a number of streams.
         self.searches_rate = searched_load_option(side.case.given()) == "rate"
         self._alpha = alpha
-        #: By round: the rate that was tried, and the capacity that it pointed to.
-        self._trials: dict[int, tuple[float, float]] = {}
+        #: By round: the rate that was tried, and the headroom that it showed.
+        self._trials: dict[int, Trial] = {}
+        #: The highest rate as the trials so far estimate it, and whether that is the peak throughput.
+        self._highest_rate: Crossing | None = None
+        self._is_at_peak = False
         #: The number of streams that keeps the side fully busy, or 0 until that is found.
         self._saturating_streams = 0
 
@@ -66,6 +71,14 @@ class SideSearch:
     def _round_waves(self) -> list[Block]:
         """Return the waves of the current round. The first has one request at a time."""
         return [wave for wave in self._waves if wave.round == self.side.trace.blocks[-1].round]
+
+    @property
+    def lone_request_seconds(self) -> float:
+        """Return the mean time of one request at a time. Until a wave has measured it, the warm-up's has to do."""
+        single_stream = closed_waves_by_streams(self._waves).get(1)
+        if not single_stream:
+            return self.side.warmup.steady or self.side.call
+        return fmean(seconds for wave in single_stream for seconds in wave.values)
 
     @property
     def is_hopeless(self) -> bool:
@@ -86,10 +99,26 @@ class SideSearch:
 
     def saturate(self, seconds: float) -> None:
         """Run a closed wave that keeps the side fully busy. The first round finds how many streams that takes."""
-        if self._saturating_streams:
-            self._run_closed_wave(self._saturating_streams, seconds)
-        else:
+        if not self._saturating_streams:
             self._saturating_streams = self._find_saturating_streams(seconds)
+            return
+        if self._is_at_peak and not self.side.case.instances:
+            self._saturating_streams = self._streams_beyond_doubt()
+        self._run_closed_wave(self._saturating_streams, seconds)
+
+    def _streams_beyond_doubt(self) -> int:
+        """Return the most streams that a server has had, or twice as many if the last doubling seems to have gained.
+
+        Short waves can end the first round's doubling by chance. That matters once the peak decides the capacity.
+        """
+        throughputs = {
+            streams: geometric_mean(map(throughput_of, waves))
+            for streams, waves in closed_waves_by_streams(self._waves).items()
+        }
+        *fewer_streams, most_streams = throughputs
+        if fewer_streams and throughputs[most_streams] >= _MIN_GAIN_FROM_DOUBLING * throughputs[fewer_streams[-1]]:
+            return min(2 * most_streams, self.side.case.concurrency or MOST_STREAMS)
+        return most_streams
 
     def _find_saturating_streams(self, seconds: float) -> int:
         """Run closed waves, and return the number of streams beyond which the side's throughput hardly grows.
@@ -114,8 +143,7 @@ class SideSearch:
     def next_rate(self) -> float:
         """Return the rate to try in this round: a step below or above the estimated capacity, by turns."""
         log_step = _FIRST_LOG_STEP
-        if self._trials:
-            fitted = crossing(self._trials, self._alpha)
+        if fitted := self._highest_rate:
             capacity = fitted.value
             if len(fitted.logs) >= _MIN_TRIALS_FOR_NOISE:
                 log_step = min(max(2 * deviation(list(fitted.logs.values())), _MIN_LOG_STEP), _MAX_LOG_STEP)
@@ -128,10 +156,13 @@ class SideSearch:
         return float(f"{2 ** (grid_index / _RATES_PER_OCTAVE):.3g}")
 
     def try_rate(self, rate: float, requests: int, max_seconds: float) -> None:
-        """Run an open wave at this rate, and record the capacity that it points to."""
+        """Run an open wave at this rate, and update the estimate of the highest rate."""
         wave = self.side.wave(SEARCH, requests, max_seconds, rate=rate)
         if trial := rate_trial(self._round_waves, self.limits):
             self._trials[wave.round] = trial
+            ceiling = throughput_ceiling(self._waves)
+            self._highest_rate = crossing(self._trials, ceiling, self._alpha)
+            self._is_at_peak = self._highest_rate.logs == ceiling.logs
 
     def try_streams(self, seconds: float, min_requests: int) -> None:
         """Use short waves to find how many streams break a limit, then run long waves just below and at that number."""
@@ -165,10 +196,9 @@ class SideSearch:
 
     def needs_more_rounds(self) -> bool:
         """Return whether a search for a rate has tried some, and has no figure yet."""
-        if not self._trials:
+        if not self._trials or why_no_load_keeps(self._waves, self.limits, self._alpha):
             return False
-        capacity = estimate_capacity(self.side.trace.blocks, "rate", self.limits, self._alpha)
-        return not capacity.crossing and not capacity.is_zero
+        return not capacity_from_trials(self._trials, self._waves, self.limits, self._alpha).crossing
 
     def is_settled(self, rounds: int, uncertainty: float) -> bool:
         """Return whether the search may end: no load keeps to the limits, or the capacity is within `uncertainty`.
@@ -180,7 +210,7 @@ class SideSearch:
         if rounds < MIN_ROUNDS:
             return False
         if self.searches_rate:
-            capacity = crossing(self._trials, self._alpha) if self._trials else None
+            capacity = self._highest_rate
         else:
             capacity = capacity_from_streams(self._waves, self.limits, self._alpha).crossing
         return capacity is not None and capacity.estimate(self._alpha).half_width <= uncertainty

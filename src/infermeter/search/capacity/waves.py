@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
-from infermeter.core.analysis.series import series_of, wave_seconds
+from infermeter.core.analysis.series import series_of, throughput_of, wave_seconds
 from infermeter.core.spec.load import Limit, is_abort
 from infermeter.core.spec.record import Block, Metric
 from infermeter.core.stats import quantiles
@@ -40,7 +40,7 @@ class LimitStanding(NamedTuple):
 
 def request_times(wave: Block, metric: str) -> list[float]:
     """Return the seconds of each request in a wave that has this metric. Each failed one gets `FAILED_SECONDS`."""
-    blocks = series_of([replace(wave, phase="timed")]).get(metric, ())
+    blocks = [wave] if metric == "latency" else series_of([replace(wave, phase="timed")]).get(metric, [])
     answered = [seconds for block in blocks for seconds in block.values]
     return answered + [FAILED_SECONDS] * len(wave.faults or ())
 
@@ -48,6 +48,11 @@ def request_times(wave: Block, metric: str) -> list[float]:
 def has_aborts(waves: Sequence[Block]) -> bool:
     """Return whether the server gave up any request of these waves. No limit allows for a share of those."""
     return any(is_abort(fault) for wave in waves for fault in wave.faults or ())
+
+
+def peak_throughput(waves: Sequence[Block]) -> float:
+    """Return the most requests a second that any closed wave reached. A queue grows under any higher rate."""
+    return max(throughput_of(wave) for wave in waves if wave.concurrency)
 
 
 def rate_of(waves: Sequence[Block], amounts: Sequence[float], unit: str, confidence: float) -> Metric:
