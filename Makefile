@@ -86,6 +86,13 @@ $(BIN)/python:
 	.venv/guidellm/bin/pip install -q guidellm==0.8.1
 	touch $@
 
+# Olive is only for a benchmark. It needs an older transformers, and shares our other packages.
+.venv/olive.installed: .venv/test.installed
+	$(BIN)/python -m venv .venv/olive
+	echo $(CURDIR)/.venv/lib/python*/site-packages > "$$(echo .venv/olive/lib/python*/site-packages)/shared.pth"
+	.venv/olive/bin/pip install -q olive-ai==0.13.0 opentelemetry-sdk==1.39.1 requests transformers==4.57.6
+	touch $@
+
 # The tests of check run Triton's kernels through its interpreter. It lies apart, or torch's compiler would import it.
 .venv/triton.installed: .venv/test.installed
 	$(PIP) --no-deps --upgrade --target .venv/triton triton || echo "There is no Triton for this machine, so its tests are skipped."

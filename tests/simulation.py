@@ -64,7 +64,7 @@ class Virtual:
     def keep(self, cases):
         pass
 
-    def renew_servers(self, cases):
+    def renew_servers(self, cases, rotate=False):
         self.renewals += 1
 
     def fits(self, size):
@@ -124,11 +124,11 @@ class VirtualWorker:
         self.closed = True
 
 
-def experiment(world, factors, sampling_settings=None, rules=None, alpha=0.05):
+def experiment(world, factors, sampling_settings=None, rules=None, alpha=0.05, workload="call"):
     """The record of sides that take `factors` times as long as `CALL`."""
     sampling_settings, rules = sampling_settings or SamplingSettings(time=1.3, warmup=1), rules or Rules()
     seed = world.chance.randrange(10**6)
-    cases = [Case("virtual", seed=seed, params={"factor": factor}) for factor in factors]
+    cases = [Case("virtual", workload, seed=seed, params={"factor": factor}) for factor in factors]
     outcome = Loop(cases, world, sampling_settings, rules, alpha).run()
     context = Context(Run("run", {}), "group", ["", *map(str, factors[1:])], (), sampling_settings, rules, [])
     return analyse_group(cases, [{}] * len(cases), outcome, context)

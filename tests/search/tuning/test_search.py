@@ -18,13 +18,18 @@ import infermeter
 from infermeter.core.analysis.correctness import with_correctness
 from infermeter.core.running.execution import Execution
 from infermeter.core.spec.candidates import Situation
+from infermeter.core.spec.quality import DATA
 from infermeter.core.spec.record import Error, Metric, OutputCheck, Quality, Record, Result
-from infermeter.search.tuning import search, steps
+from infermeter.errors import UsageError
+from infermeter.search.tuning import budget, search, steps
 from infermeter.search.tuning.situation import ModelInspection
 
 QUIET = Machine(noise=0.005, per_process=0.002)
 MAX_DROP = 0.01
 MODEL_BYTES = 250e6
+#: A layer takes this long in float, or else 4 ms. In int8 it takes a quarter of that.
+LAYER_MILLISECONDS = {"wide": 40}
+INPUTS = 1000
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,13 @@ class SimulatedExecutor:
     def _layer_rows(self):
         rows = []
         for path, error in self.layer_errors.items():
-            rows.append(Result(next(self._ids), "layer", path, {"layer": path}, "ok", {"own_error": Metric(error, "")}))
+            float_seconds = LAYER_MILLISECONDS.get(path, 4) / 1000
+            sides = [
+                {"latency": Metric(float_seconds, "s")},
+                {"latency": Metric(float_seconds / 4, "s"), "own_error": Metric(error, "")},
+            ]
+            for side, metrics in enumerate(sides):
+                rows.append(Result(next(self._ids), "layer", path, {"layer": path}, "ok", metrics, side=side))
         return Record(results=rows)
 
     def _measure(self, plan, group):
@@ -80,7 +91,9 @@ class SimulatedExecutor:
         results = []
         for result, case, truth in zip(timed.results, group.cases, truths):
             error = Error("exception", "it broke", "first_call") if truth.fault == "crashes" else None
-            results.append(replace(result, id=next(self._ids), group=plan.key(group), case=case.given(), error=error))
+            setup = {DATA: {"inputs": INPUTS}} if case.data else result.setup
+            result = replace(result, case=case.given(), error=error, setup=setup)
+            results.append(replace(result, id=next(self._ids), group=plan.key(group)))
         side_by_id = {result.id: side for side, result in enumerate(timed.results)}
         comparisons = []
         for comparison in timed.comparisons:
@@ -99,7 +112,7 @@ def with_evidence(comparison, truth, is_judged):
     if is_judged:
         verdict = "lost" if truth.drop > MAX_DROP else "kept"
         bounds = (truth.drop, truth.drop)
-        quality = Quality("accuracy", 1000, 0.9, 0.9 - truth.drop, truth.drop, *bounds, None, verdict, limit=MAX_DROP)
+        quality = Quality("accuracy", INPUTS, 0.9, 0.9 - truth.drop, truth.drop, *bounds, None, verdict, limit=MAX_DROP)
     outputs = "differ" if truth.fault == "differs" else "match"
     check = OutputCheck(outputs, checked_on="3 synthetic inputs")
     return replace(comparison, outputs=outputs, output_check=check, quality=quality)
@@ -121,8 +134,7 @@ def tune(folder, monkeypatch):
         monkeypatch.setattr(search, "inspect_model", inspect_model)
         monkeypatch.setattr(search, "open_pool", lambda *_: nullcontext())
         monkeypatch.setattr(steps, "execute", executor.execute)
-        for module in (search, steps):
-            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=world.clock))
+        monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=world.clock))
         return infermeter.tune("f.py:linear", **options).tuning, executor
 
     return run
@@ -232,8 +244,10 @@ def test_only_lossy_candidates_that_would_lead_are_judged(tune):
 @pytest.mark.parametrize(
     ("layer_drops", "float_layers"),
     [
-        ({"c": 0.04}, "c"),  # 15% of six layers is one
-        ({"c": 0.03, "e": 0.02, "a": 0.01}, "c|e|a"),  # 40% of them are three
+        ({"c": 0.04}, "c"),
+        # c has 81% of the squared error, and leaves a drop of 1.4%. With e it is 99%, and a drop of 0.4% is left.
+        ({"c": 0.021, "e": 0.01}, "c|e"),
+        ({"c": 0.03, "e": 0.02, "a": 0.01}, "c|e|a"),
         ({"c": 0.2}, None),  # over 8 times the allowed drop is beyond repair
     ],
 )
@@ -255,6 +269,42 @@ def test_a_quantised_candidate_is_repaired_with_its_worst_layers_in_float(tune, 
         assert tuning.ratio == pytest.approx((6 + 3 * len(float_layers.split("|"))) / 24, rel=0.01)
     else:
         assert tuning.change == ""
+
+
+def test_a_layer_that_saves_much_time_stays_quantised_though_it_errs_most(tune):
+    # Squared error for a millisecond saved: wide has 0.008^2 / 30, and a and b each have 0.0075^2 / 3.
+    drops = {"wide": 0.008, "a": 0.0075, "b": 0.0075}
+
+    def model(case, stage):
+        quantized = set() if case.quantize == "none" else set(drops) - set((case.keep_float or "").split("|"))
+        saved = sum(0.75 * LAYER_MILLISECONDS.get(layer, 4) for layer in quantized)
+        return Truth(48 - saved, drop=sum(drops[layer] for layer in quantized))
+
+    options = {"runtime": "onnxruntime", "quantize": ["none", "dynamic-int8"], "data": "rows.txt"}
+    tuning, _ = tune(model, is_module=True, layer_errors=drops, **options)
+    assert tuning.change == "quantize=dynamic-int8 keep-float=a|b"
+    assert tuning.ratio == pytest.approx(18 / 48, rel=0.01)
+
+
+def test_a_budget_that_cannot_hold_one_pass_over_the_data_is_refused_at_once(tune):
+    # 1,000 inputs of 100 ms take 100 s.
+    with pytest.raises(UsageError, match=r"1,000 inputs, which is more than the whole --budget"):
+        tune(**variants(old=Truth(100), new=Truth(50)), data="rows.txt", budget="80s")
+
+
+def test_the_default_budget_grows_for_data_that_would_use_it_up(tune):
+    # One pass takes 700 s of the default 600.
+    tuning, _ = tune(**variants(old=Truth(700), new=Truth(350)), data="rows.txt")
+    assert tuning.change == "set=way=new"
+
+
+def test_screening_leaves_time_for_the_real_inputs(tune):
+    # Of 200 s, 70 are kept for the settings and the final timing, and 60 + 30 for the inputs on both sides. So only
+    # two builds of 22 s start within the other 40 s. Without data, all four do.
+    candidates = {name: Truth(30, build_seconds=22) for name in "abcd"}
+    arguments = {**variants(old=Truth(60), **candidates), "budget": "200s"}
+    assert tune(**arguments, data="rows.txt")[0].untried == ["set=way=c", "set=way=d"]
+    assert not tune(**arguments)[0].untried
 
 
 def test_the_search_goes_on_when_only_lossy_candidates_keep_to_the_limit(tune):

@@ -17,6 +17,18 @@ import infermeter
 from infermeter.search.tuning.report import in_words
 
 QUICK = "--iterations 10 --warmup 1"
+COUNTED = """
+import inspect, time, numpy
+
+def model(dtype="float32"):
+    def call(x):
+        time.sleep(0.02 if dtype == "float32" else 0.001)
+        if any(frame.filename.endswith("judge.py") for frame in inspect.stack(0)):
+            with open("answered", "a") as log:
+                print(dtype, file=log)
+        return x
+    return call, numpy.ones((1, 2), "float32")
+"""
 MODELS = """
 import itertools, time, numpy
 
@@ -137,6 +149,22 @@ def test_a_spent_budget_leaves_rows_that_say_so(cli):
     document = cli.json(f"tune m.py:choice --set way=slow,quick --threads 1 --budget 1ms {QUICK}")
     assert "--budget" in document["tuning"]["candidates"][-1]["reason"]
     assert not document["tuning"]["change"]
+
+
+@pytest.mark.slow
+def test_a_candidate_that_hangs_is_ended_with_the_budget(cli):
+    Path("hang.py").write_text("import time\ndef model(wait=0):\n    time.sleep(wait)\n    return lambda: 1.0\n")
+    document = cli.json(f"tune hang.py:model --set wait=0,10000 --threads 1 --budget 10s {QUICK}")
+    assert document["tuning"]["untried"] == ["set=wait=10000"]
+
+
+def test_the_baseline_answers_each_real_input_once_for_all_candidates(cli):
+    Path("counted.py").write_text(COUNTED)
+    options = f"--dtype float32,float16 --data m.py:few --max-drop 50% --threads 1 {QUICK}"
+    assert cli.json(f"tune counted.py:model {options}")["tuning"]["change"] == "dtype=float16"
+    # The candidate is judged and then confirmed, each time on all 12 inputs.
+    answers = Path("answered").read_text().split()
+    assert answers.count("float16") >= 24 > answers.count("float32") >= 12
 
 
 def test_a_dry_run_lists_what_applies_and_leaves_fixed_options_alone(cli):

@@ -154,12 +154,12 @@ def test_timed_calls_never_see_the_same_values_twice(pool, dtype):
     assert len(samples) == 5 and min(samples) >= 0.002
 
 
-def test_what_this_machine_lacks_or_a_hang_is_unknown_and_the_others_go_on(pool):
+def test_what_this_machine_lacks_or_a_hang_is_unknown_and_the_others_go_on(pool, monkeypatch):
     write("needs.py", "import no_such_compiler")
     write("broken.py", "def (")
-    with pool.with_timeout(5):
-        names = ("k.py:NeedsGpu", "needs.py", "k.py:Hangs", "broken.py", "k.py:FallsBack")
-        record = run_check(pool, "k.py", *names, domain="sizes=own")
+    monkeypatch.setattr(pool._supervision, "timeout", 5)
+    names = ("k.py:NeedsGpu", "needs.py", "k.py:Hangs", "broken.py", "k.py:FallsBack")
+    record = run_check(pool, "k.py", *names, domain="sizes=own")
     assert [correct for correct, _ in verdicts(record)] == ["unknown", "unknown", "unknown", "no", "yes"]
     assert "broken.py, line 3" in verdicts(record)[3][1]
     assert "same_operators" in [finding.code for finding in record.results[-1].findings]

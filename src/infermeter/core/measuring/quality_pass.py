@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from infermeter.core.analysis.quality import Scores, early_verdict, has_suspect_class
+from infermeter.core.measuring.kept_answers import KeptAnswers
 from infermeter.core.measuring.workers import Failure, Worker, Workers
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
@@ -30,11 +31,20 @@ _MIN_INPUTS_OF_A_CLASS = 20
 
 
 class QualityPass:
-    """Runs real inputs through the baseline and the candidates, a range at a time, and scores the candidates."""
+    """Runs real inputs through the baseline and the candidates, a range at a time, and scores the candidates.
+
+    With `kept_answers`, the baseline answers no range that it has answered in an earlier pass.
+    """
 
     def __init__(
-        self, cases: Sequence[Case], outcome: Outcome, workers: Workers, progress: Callable[[str, float], None]
+        self,
+        cases: Sequence[Case],
+        outcome: Outcome,
+        workers: Workers,
+        progress: Callable[[str, float], None],
+        kept_answers: KeptAnswers | None = None,
     ) -> None:
+        self._kept_answers = kept_answers
         self._workers = workers
         self._progress = progress
         self._cases = list(map(registry.as_plain_calls, cases))
@@ -138,7 +148,7 @@ class QualityPass:
         look = stop
         stop = min(stop, start + _MAX_INPUTS_PER_REQUEST)
         try:
-            answered = self._ask(baseline, Answer(start, stop, str(self._answers_file), is_baseline=True))
+            answered, answers_file = self._baseline_answers(baseline, start, stop)
         except (Failure, UsageError) as error:
             reason = str(error).rstrip(".")
             self._traces[baseline].findings[BASELINE_FAULT] = f"It could not answer all the inputs: {reason}."
@@ -150,11 +160,21 @@ class QualityPass:
             self._traces[baseline].findings.setdefault(BASELINE_FAULT, message)
         for side, side_scores in scores.items():
             side_scores.is_steady &= answered.is_steady
-            files = {"file": str(self._answers_file), "pairs_file": str(self._pairs_file(side))}
+            files = {"file": str(answers_file), "pairs_file": str(self._pairs_file(side))}
             ends_at_look = answered.stop == look and not side_scores.is_settled
             request = Answer(start, answered.stop, is_baseline=False, ends_at_look=ends_at_look, **files)
             self._score_candidate(side, side_scores, request)
         return answered.stop
+
+    def _baseline_answers(self, baseline: int, start: int, stop: int) -> tuple[Answered, Path]:
+        """Return the baseline's reply for a range of inputs, with the file that holds its answers."""
+        case = self._cases[baseline]
+        if self._kept_answers and (earlier := self._kept_answers.find(case, start, stop)):
+            return earlier
+        answered = self._ask(baseline, Answer(start, stop, str(self._answers_file), is_baseline=True))
+        if not self._kept_answers:
+            return answered, self._answers_file
+        return answered, self._kept_answers.keep(case, start, stop, answered, self._answers_file)
 
     def _score_candidate(self, side: int, scores: Scores, request: Answer) -> None:
         """Add a candidate's scores on a range of inputs that the baseline has answered, or else why it failed."""

@@ -41,6 +41,8 @@ class Schedule:
     round_seconds: float = 0.0
     #: Whether calls are so long that each round saved counts.
     has_long_calls: bool = False
+    #: The factor by which the rounds are multiplied for a gate that looks tripped, and is undecided at the end.
+    overtime: int = 1
 
     def samples_in(self, round: int, cycle: int) -> int | None:
         """Return one block's share of a fixed number of samples, or None if blocks end by the clock."""
@@ -90,10 +92,10 @@ def make_schedule(
             sampling_settings.time or sampling_defaults.budget, rounds, cycles, samples=sampling_settings.iterations
         )
     call_seconds = costs.sample_seconds
-    budget = sampling_settings.time or _default_budget(costs, isolated, sampling_defaults)
     min_block_seconds = (
         call_seconds if sampling_defaults.wave or costs.takes_turns else _min_block_seconds(call_seconds, isolated)
     )
+    budget = sampling_settings.time or _default_budget(costs, min_block_seconds, isolated, sampling_defaults)
     round_seconds = max(min_block_seconds, _min_round_seconds(budget, costs, interleaved, isolated, sampling_defaults))
     has_long_calls = has_cycles and (costs.takes_turns or not is_short_call(call_seconds))
     if has_long_calls:  # a round is a whole number of calls, and leans towards fewer
@@ -113,6 +115,7 @@ def make_schedule(
         seconds=budget / rounds / cycles,
         round_seconds=round_seconds,
         has_long_calls=has_long_calls,
+        overtime=1 if sampling_settings.time else sampling_defaults.overtime,
     )
 
 
@@ -129,9 +132,13 @@ def _split_iterations(
     return rounds, min(max_cycles, iterations // rounds)
 
 
-def _default_budget(costs: Costs, isolated: bool, sampling_defaults: SamplingDefaults) -> float:
+def _default_budget(
+    costs: Costs, min_block_seconds: float, isolated: bool, sampling_defaults: SamplingDefaults
+) -> float:
     """Return the seconds for each side without `--time`. Slow calls, and stalls under a gate, get what they need."""
     budget = max(sampling_defaults.budget, sampling_defaults.least_calls * costs.sample_seconds)
+    round_seconds = max(min_block_seconds, costs.startup_seconds / sampling_defaults.patience)
+    budget = max(budget, min(sampling_defaults.most_rounds * round_seconds, sampling_defaults.stretched_budget))
     if costs.gate_span and isolated:
         budget = max(budget, _MIN_ROUNDS_WITH_STALLS * costs.stall_span)
     return min(budget, _MAX_DEFAULT_BUDGET_SECONDS)

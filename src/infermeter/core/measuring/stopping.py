@@ -18,6 +18,8 @@ _MIN_CHANCE_TO_SETTLE = 0.1
 #: A gate whose estimate is this many times its limit does not stay undecided with fewer rounds than this.
 _LARGE_EXCESS = 2.0
 _ROUNDS_FOR_LARGE_EXCESS = 15
+#: Where a schedule allows overtime, this share of the error rate is kept for the one look that ends it.
+_OVERTIME_ALPHA_SHARE = 0.25
 
 
 class StoppingRule:
@@ -33,7 +35,10 @@ class StoppingRule:
         self._settings = settings
         self._rules = rules
         self._min_rounds = min_rounds
-        self._looks = Looks.plan(alpha, schedule.rounds, schedule.has_long_calls)
+        allows_overtime = schedule.overtime > 1 and rules.has_gate
+        self._overtime_alpha = _OVERTIME_ALPHA_SHARE * alpha if allows_overtime else 0.0
+        self._is_in_overtime = False
+        self._looks = Looks.plan(alpha - self._overtime_alpha, schedule.rounds, schedule.has_long_calls)
         #: The error that an interval may have at the latest look.
         self.alpha = alpha
 
@@ -51,23 +56,36 @@ class StoppingRule:
         return would_exceed_budget and not may_stretch
 
     def extend_for_regression(self, baseline: Trace, candidates: list[Trace], rounds_done: int) -> bool:
-        """Add rounds if the time ran out on an undecided gate that is far over its limit, and return whether it did.
+        """Add rounds if the time ran out on an undecided gate that looks tripped, and return whether it did.
 
-        That adds one look. A gate trips on one side of a two-sided interval, so it has the error rate to spare.
+        Overtime has an error rate of its own. Without it, only a gate that is far over its limit gets one more look:
+        a gate trips on one side of a two-sided interval, so it has the error rate to spare.
         """
-        if self._schedule.samples or rounds_done >= _ROUNDS_FOR_LARGE_EXCESS:
+        if self._schedule.samples or self._is_in_overtime:
             return False
+        excess = self._largest_undecided_excess(baseline, candidates, rounds_done)
+        if self._overtime_alpha and excess > 1:
+            self._is_in_overtime = True
+            self._min_rounds = self._schedule.overtime * rounds_done
+            return True
+        if excess > _LARGE_EXCESS and rounds_done < _ROUNDS_FOR_LARGE_EXCESS:
+            self._min_rounds = _ROUNDS_FOR_LARGE_EXCESS
+            return True
+        return False
+
+    def _largest_undecided_excess(self, baseline: Trace, candidates: list[Trace], rounds_done: int) -> float:
+        """Return the largest estimate of an undecided gate as a multiple of its limit, or 0 if none is undecided."""
+        if not self._rules.has_gate:
+            return 0.0
         alpha = self._looks.spend(rounds_done, last=True)
         assert alpha is not None
+        excess = 0.0
         for candidate in candidates:
             for metric, pair in pair_up(baseline, candidate, alpha, self._rules).items():
                 threshold = threshold_of(metric, self._rules)
-                if threshold is None or gate_state(pair.ratio, threshold) != "undecided":
-                    continue
-                if pair.ratio.value > _LARGE_EXCESS * (1 + threshold):
-                    self._min_rounds = _ROUNDS_FOR_LARGE_EXCESS
-                    return True
-        return False
+                if threshold is not None and gate_state(pair.ratio, threshold) == "undecided":
+                    excess = max(excess, pair.ratio.value / (1 + threshold))
+        return excess
 
     def is_precise(self, trace: Trace, rounds_done: int) -> bool:
         """Return whether the intervals of a side that is measured alone are as narrow as the user wants them."""
@@ -82,7 +100,10 @@ class StoppingRule:
         """If a look is planned after this round, set the `alpha` of each candidate that needs no more rounds."""
         if self._schedule.samples:
             return
-        alpha = self._looks.spend(rounds_done, is_last)
+        if self._is_in_overtime:
+            alpha = self._overtime_alpha if is_last else None
+        else:
+            alpha = self._looks.spend(rounds_done, is_last)
         if alpha is None:
             return
         self.alpha = alpha

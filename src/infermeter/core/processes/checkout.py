@@ -6,9 +6,9 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,8 @@ class Checkout:
     description: dict[str, Any] | None
     #: Our own folders, which are neither copied nor redirected where they lie in the working tree.
     excluded: tuple[Path, ...] = ()
+    #: What each value of a variable has been redirected to. Every new worker needs them all, and finding one is slow.
+    _redirected_values: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def twin(self, path: Path) -> Path:
         """Return where an absolute path into the working tree leads in this checkout. Any other is left as it is.
@@ -114,6 +116,18 @@ class Checkout:
             return text
         twin = self.twin(path)
         return f"{twin}/" if text.endswith("/") else str(twin)
+
+    def redirect_variables(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that lead into the working tree, such as PWD or PATH, as they are in the checkout."""
+        # uv would install the checkout into the user's environment, in place of the working tree.
+        changed = {"UV_NO_SYNC": "1"}
+        for name, value in variables.items():
+            if value not in self._redirected_values:
+                paths = [self.redirect_path(path) for path in value.split(os.pathsep)]
+                self._redirected_values[value] = os.pathsep.join(paths)
+            if self._redirected_values[value] != value and name != "TMPDIR":
+                changed[name] = self._redirected_values[value]
+        return changed
 
     def redirect_line(self, line: str) -> str:
         """Return a command line in which each absolute path into the working tree leads into the checkout."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -140,7 +140,7 @@ def _case_variables(case: Case, checkout: Checkout | None) -> dict[str, str]:
         for name in _THREAD_VARIABLES:
             variables.setdefault(name, str(threads))
     if checkout:
-        variables.update(_redirected_variables({**os.environ, **variables}, checkout))
+        variables.update(checkout.redirect_variables({**os.environ, **variables}))
     if visibility.has_driver() and _needs_no_gpu(case):
         # Importing torchao, as transformers does, opens any GPU in sight, after which a process cannot fork.
         variables.setdefault(visibility.VISIBLE_DEVICES, "")
@@ -188,18 +188,6 @@ def _working_folder(checkout: Checkout) -> Path:
     except OSError as error:
         raise UsageError(f"--git: this folder has no place in a revision ({error}). Run it from another.") from None
     return folder
-
-
-def _redirected_variables(variables: Mapping[str, str], checkout: Checkout) -> dict[str, str]:
-    """Return the variables that lead into the working tree, such as PWD or PATH, as they are in the checkout."""
-    # uv would install the checkout into the user's environment, in place of the working tree.
-    changed = {"UV_NO_SYNC": "1"}
-    for name, value in variables.items():
-        paths = [checkout.redirect_path(path) for path in value.split(os.pathsep)]
-        redirected = os.pathsep.join(paths)
-        if redirected != value and name != "TMPDIR":
-            changed[name] = redirected
-    return changed
 
 
 def _redirected_case(case: Case, checkout: Checkout) -> Case:

@@ -110,12 +110,15 @@ class Forks:
 
     def spawn(self, environment: Environment) -> Process:
         """Start a cold process, bound to its cores and redirected to its checkout."""
-        variables = self._environments.variables(environment)
-        process = Process.spawn(environment.python, variables, environment.folder, self._supervision)
+        process = self._launch(environment)
         with closed_on_error(process):
-            if environment.binding != (None, None) or environment.redirect:
-                process.ask(Enter(*environment.binding, environment.redirect))
+            _enter(process, environment)
         return process
+
+    def _launch(self, environment: Environment) -> Process:
+        """Start a cold process, without waiting for it."""
+        variables = self._environments.variables(environment)
+        return Process.spawn(environment.python, variables, environment.folder, self._supervision)
 
     def fresh(self, environment: Environment, steps: list[Step]) -> Process:
         """Return a new process in which these steps have been taken. It is a fork wherever that is safe."""
@@ -176,9 +179,10 @@ class Forks:
         try:
             for step in list(steps.values())[:_MAX_IDLE_SERVERS]:
                 if step.key not in self._parents:
-                    process = self.spawn(step.key.environment)
-                    started.append((step, process))
-                    process.send(step.request)
+                    started.append((step, self._launch(step.key.environment)))
+            for step, process in started:
+                _enter(process, step.key.environment)
+                process.send(step.request)
             for step, process in started:
                 process.wait(step.request)
                 self._register_parent(step, process)
@@ -217,6 +221,12 @@ class Forks:
             if process:
                 process.close()
         self._parents.clear()
+
+
+def _enter(process: Process, environment: Environment) -> None:
+    """Bind a cold process to its cores and redirect it to its checkout, if its environment asks for either."""
+    if environment.binding != (None, None) or environment.redirect:
+        process.ask(Enter(*environment.binding, environment.redirect))
 
 
 class _Closable(Protocol):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
@@ -11,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from infermeter.core.measuring.kept_answers import KeptAnswers
 from infermeter.core.measuring.workers import Failure, Opened, is_converted, unless_skipped
 from infermeter.core.planning.control import control_of
 from infermeter.core.processes.environments import Environment, Environments
@@ -27,6 +29,8 @@ from infermeter.core.spec.record import Error
 from infermeter.devices.cpu import host
 
 _MAX_RESERVED_BYTES = 2 << 30
+#: Where each round has other fork servers, a side has this many, which all the cases of a command share.
+_ROTATED_SERVERS = 20
 
 
 def _reserved_bytes() -> int:
@@ -67,6 +71,12 @@ class Pool:
         #: Holds the worker that the shapes of a sweep share.
         self._shared_cache = WorkerCache(has_room=lambda: True)
         self._is_sharing = False
+        #: The baseline's answers on real inputs, if the pool keeps what it has made from plan to plan.
+        self.kept_answers: KeptAnswers | None = None
+
+    def keep_across_plans(self) -> None:
+        """From now on, keep each export and each baseline's answers, for a search that comes back to its cases."""
+        self.kept_answers = KeptAnswers(self.scratch)
 
     def recipe(self, case: Case) -> Recipe:
         """Return how to make a process for a case: its environment, its task, and the steps that forks inherit."""
@@ -155,9 +165,11 @@ class Pool:
             return recipe.imports()
         return recipe.model()
 
-    def renew_servers(self, cases: list[Case]) -> None:
-        """Let the next workers of these cases come from new fork servers."""
+    def renew_servers(self, cases: list[Case], rotate: bool = False) -> None:
+        """Let the next workers of these cases come from new fork servers. With `rotate`, a fixed set takes turns."""
         self._server_generation += 1
+        if rotate:
+            self._server_generation %= _ROTATED_SERVERS
         recipes = [self.recipe(case) for case in cases]
         self._worker_cache.close()
         self.forks.keep(recipes)
@@ -203,10 +215,11 @@ class Pool:
         self.forks.keep([self.recipe(case) for case in cases])
 
     def forget(self) -> None:
-        """Drop what was made for the cases so far."""
-        for file in self.scratch.glob("inputs-*"):
-            file.unlink()
-        self._conversions.clear()
+        """Drop what was made for the cases so far, unless it is to be kept across plans."""
+        if not self.kept_answers:
+            for file in self.scratch.glob("inputs-*"):
+                file.unlink()
+            self._conversions.clear()
         self._server_generation = 0
         self._sides_share_environment = True
         self._worker_cache.next_case()
@@ -235,14 +248,13 @@ class Pool:
             self._supervision.reserved_bytes = usual_bytes
 
     @contextmanager
-    def with_timeout(self, seconds: float) -> Iterator[None]:
-        """In this block, stop any worker that spends longer than this on one phase."""
-        usual_timeout = self._supervision.timeout
-        self._supervision.timeout = min(usual_timeout, seconds)
+    def with_time_limit(self, seconds: float) -> Iterator[None]:
+        """Stop any worker that is still at work this many seconds into the block."""
+        self._supervision.deadline = time.monotonic() + seconds
         try:
             yield
         finally:
-            self._supervision.timeout = usual_timeout
+            self._supervision.deadline = math.inf
 
     def clock(self) -> float:
         """Return the time in seconds, from any fixed start."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 import signal
 import socket
@@ -36,6 +37,8 @@ _TIMED_POLL_SECONDS = 1.0
 # A process's socket closes just before it ends. This is how long to wait for its end, and how often to look.
 _EXIT_WAIT_SECONDS = 1.0
 _EXIT_POLL_SECONDS = 0.005
+#: The error's message for a worker that was stopped at the deadline.
+PAST_DEADLINE = "there was no time left. Raise --budget"
 
 
 @dataclass
@@ -49,6 +52,8 @@ class Supervision:
     verbose: bool
     #: A worker that leaves the machine fewer free bytes than this is stopped.
     reserved_bytes: int
+    #: A worker that is still at work at this time of the monotonic clock is stopped.
+    deadline: float = math.inf
 
 
 def _open_log() -> IO[bytes]:
@@ -182,6 +187,8 @@ class Process:
             while True:
                 if not selector.select(min(poll_seconds, deadline - time.monotonic())):
                     self._check_health(phase, deadline, watch_memory=not is_timed)
+                    if time.monotonic() >= self._supervision.deadline and not isinstance(request, (Fork, Reap)):
+                        self._fail("timeout", PAST_DEADLINE, phase)
                     self._read_log()
                     continue
                 message = self._receive(phase)

@@ -187,7 +187,8 @@ class GroupRunner:
         scores = {}
         if self.plan.judges_quality:
             alpha = self.plan.error_share * (1 - rules.confidence)
-            quality_pass = QualityPass(cases, outcome, self.pool, progress)
+            kept_answers = self.pool.kept_answers if isinstance(self.pool, Pool) else None
+            quality_pass = QualityPass(cases, outcome, self.pool, progress, kept_answers)
             scores = quality_pass.run(sampling_settings, rules, alpha, self.plan.runs_every_input)
             if isinstance(self.pool, Pool):
                 for workload in dict.fromkeys(case.workload for case in cases):

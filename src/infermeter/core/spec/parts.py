@@ -102,6 +102,11 @@ class SamplingDefaults:
     patience: float = 1.0
     #: Whether each round has fork servers of its own from the start, as many cases will share their cost.
     rotates_servers: bool = False
+    #: The default budget may grow up to this many seconds, so that slower calls get `most_rounds` too.
+    stretched_budget: float = 0.0
+    #: When the default budget ends on an undecided gate whose estimate is over its limit, the rounds are multiplied
+    #: by this. With 1, there is no such overtime.
+    overtime: int = 1
 
 
 def default_sampling(case: Case, compared: bool) -> SamplingDefaults:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from infermeter.core.planning.plan import Plan
+from infermeter.core.processes.process import PAST_DEADLINE
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.core.stats.intervals import Estimate
 
-NO_TIME_REASON = "there was no time left. Raise --budget"
 #: For each goal, the metrics that stand for it. The first one that was measured counts.
 GOAL_METRICS = {
     "latency": ("latency",),
@@ -58,28 +58,25 @@ class Outcome:
         return Estimate(comparison.ratio * scale, low, high)
 
 
-def outcomes_of(plan: Plan, record: Record, is_time_limited: bool) -> list[Outcome]:
-    """Return the outcome of each candidate of a plan, in order.
-
-    `is_time_limited` says that the budget shortened the timeout, so that timing out is no fault of the candidate.
-    """
+def outcomes_of(plan: Plan, record: Record) -> list[Outcome]:
+    """Return the outcome of each candidate of a plan, in order."""
     results = {(result.group, result.side): result for result in record.results}
     outcomes = []
     for group in plan.groups:
         key = plan.key(group)
         for side in range(1, len(group.cases)):
-            outcomes.append(_outcome(results[key, 0], results[key, side], record, is_time_limited))
+            outcomes.append(_outcome(results[key, 0], results[key, side], record))
     return outcomes
 
 
-def _outcome(reference: Result, candidate: Result, record: Record, is_time_limited: bool) -> Outcome:
+def _outcome(reference: Result, candidate: Result, record: Record) -> Outcome:
     """Return a candidate's comparisons from the record, or else the error of whichever side failed."""
     error = candidate.error or reference.error
     if not error:
         comparisons = [comparison for comparison in record.comparisons if comparison.candidate == candidate.id]
         return Outcome(reference, candidate, {comparison.metric: comparison for comparison in comparisons})
-    if error.kind == "timeout" and is_time_limited:
-        return Outcome(reference, candidate, failure=NO_TIME_REASON, ran_out_of_time=True)
+    if error.message == PAST_DEADLINE:
+        return Outcome(reference, candidate, failure=PAST_DEADLINE, ran_out_of_time=True)
     return Outcome(reference, candidate, failure=f"{error.kind.replace('_', ' ')}: {error.message}")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -22,6 +21,7 @@ from infermeter.core.spec.record import Finding, Record, Tuning
 from infermeter.core.spec.settings import NOT_FOR_TUNE, QUALITY_RULES, SamplingSettings, TuneSettings
 from infermeter.errors import UsageError
 from infermeter.formats.destinations import Input, check_destinations, inputs_of_case
+from infermeter.search.tuning.budget import Budget
 from infermeter.search.tuning.report import sentence
 from infermeter.search.tuning.situation import inspect_model
 from infermeter.search.tuning.space import Proposal, Space
@@ -45,13 +45,15 @@ def search(
 
     `log` gets a line for each candidate as it is measured or judged. Ctrl-C gives the best candidate so far.
     """
-    budget_seconds = parse_settings(TuneSettings, options).budget
-    deadline = time.monotonic() + budget_seconds
+    budget = Budget(parse_settings(TuneSettings, options).budget, is_given=options.get("budget") is not None)
     with _open_space(model, options, delivery, live) as (space, pool):
         execution = _checked_execution(space, delivery, live)
         step_delivery = replace(delivery, output=execution.journal, format="jsonl", save=None)
-        steps = Steps(space, step_delivery, execution, pool if isinstance(pool, Pool) else None, live, deadline)
-        tuner = Tuner(space, steps, budget_seconds, log)
+        process_pool = pool if isinstance(pool, Pool) else None
+        if process_pool:
+            process_pool.keep_across_plans()
+        steps = Steps(space, step_delivery, execution, process_pool, live)
+        tuner = Tuner(space, steps, budget, log)
         unfit_reason = None
         try:
             baseline_result = steps.try_baseline()

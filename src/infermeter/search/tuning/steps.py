@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +14,7 @@ from infermeter.core.spec import registry
 from infermeter.core.spec.record import Record, Result
 from infermeter.core.spec.settings import SamplingSettings
 from infermeter.errors import UsageError
+from infermeter.search.tuning.float_layers import QuantizedLayer, quantized_layers
 from infermeter.search.tuning.outcome import Outcome, outcomes_of
 from infermeter.search.tuning.space import Space
 from infermeter.sources.program import Program
@@ -30,16 +30,20 @@ _SLOW_CALL_SHARE = 0.2
 _SLOW_CALL_SAMPLES_PER_SECOND = 3
 #: The half-width of the interval that the confirming run aims for.
 _CONFIRMATION_UNCERTAINTY = 0.03
-#: However little of the budget is left, a phase gets this long before it is ended.
-_MIN_TIMEOUT_SECONDS = 20.0
-#: The layers' errors are measured on this many real inputs, and an error up to the second figure counts as none.
+#: The confirming run's timing takes about this many times as long as one side's timed calls.
+_CONFIRMATION_TIME_FACTOR = 4
+#: However little of the budget is left, each of its sides is timed for this long, and for this many calls.
+_MIN_CONFIRMATION_SECONDS = 1.0
+_MIN_CONFIRMATION_CALLS = 12
+#: However little of the budget is left, a step that has begun gets this long before it is ended.
+_MIN_STEP_SECONDS = 5.0
+#: The layers' errors are measured on this many real inputs.
 _LAYER_ERROR_INPUTS = 16
-_NEGLIGIBLE_LAYER_ERROR = 1e-4
 _OPTIONS_NOT_FOR_LAYERS = ("instances", "limit", "sort_by_length", "batch", "prompt_tokens", "new_tokens", "metric")
 
 
 class Steps:
-    """Carries out the search's measurements, adds them to one execution, and keeps track of the time left."""
+    """Carries out the search's measurements, and adds them to one execution."""
 
     def __init__(
         self,
@@ -48,22 +52,15 @@ class Steps:
         execution: Execution,
         pool: Pool | None,
         live: Mapping[str, Program] | None,
-        deadline: float,
     ) -> None:
         self._space = space
         self._delivery = delivery
         self._execution = execution
         self._pool = pool
         self._live = live
-        self._deadline = deadline
         self._baseline_call_seconds = 0.0
         #: What the progress bar says beside each step.
         self.progress_note = ""
-
-    @property
-    def seconds_left(self) -> float:
-        """Return what remains of the budget. It is negative once the budget is overspent."""
-        return self._deadline - time.monotonic()
 
     def try_baseline(self) -> Result:
         """Time one call of the baseline, and return its result. Bad input raises `UsageError` here."""
@@ -86,19 +83,22 @@ class Steps:
         plan = replace(self._space.plan(reference, *candidates), error_share=len(candidates))
         return self._compare(self._rough_plan(plan, "race", _RACING_SECONDS), time_limit)
 
-    def judge(self, reference: Point, candidate: Point, error_share: float) -> Outcome:
-        """Compare a candidate's quality with the reference's on the real inputs, with next to no timing."""
-        plan = self._space.plan(reference, candidate)
+    def judge(self, candidate: Point, error_share: float) -> Outcome:
+        """Compare a candidate's quality with the baseline's on the real inputs, with next to no timing."""
+        plan = self._space.plan({}, candidate)
         sampling = _one_sample(plan.sampling_settings)
         plan = replace(
             plan, sampling_settings=sampling, stage="judge", error_share=error_share, accepts_equal_outputs=True
         )
         return self._compare(plan)[0]
 
-    def confirm(self, candidate: Point, error_share: float) -> Outcome:
-        """Compare a candidate with the baseline in full: at the user's confidence, and on every real input."""
+    def confirm(self, candidate: Point, error_share: float, timing_seconds: float) -> Outcome:
+        """Compare a candidate with the baseline in full: at the user's confidence, and on every real input.
+
+        The timing is shortened to about `timing_seconds`, as far as that leaves enough calls for an interval.
+        """
         plan = self._space.plan({}, candidate)
-        sampling = plan.sampling_settings
+        sampling = self._sampling_within(plan, timing_seconds)
         if self._space.saves_winner:  # the winner is saved from this machine, so it is measured here too
             sampling = replace(sampling, cluster=None)
         if not (sampling.uncertainty or sampling.iterations):  # or it would stop as soon as it knew the direction
@@ -113,6 +113,17 @@ class Steps:
         )
         return self._compare(plan)[0]
 
+    def _sampling_within(self, plan: Plan, seconds: float) -> SamplingSettings:
+        """Return a plan's sampling, with less than the default time if that would take longer than `seconds` in all."""
+        sampling = plan.sampling_settings
+        case = plan.groups[0].cases[0]
+        defaults = registry.workload(case.workload).sampling_defaults(case, True)
+        least_seconds = max(_MIN_CONFIRMATION_SECONDS, _MIN_CONFIRMATION_CALLS * self._baseline_call_seconds)
+        side_seconds = max(least_seconds, seconds / _CONFIRMATION_TIME_FACTOR)
+        if sampling.time or sampling.iterations or defaults.wave or side_seconds >= defaults.budget:
+            return sampling
+        return replace(sampling, time=side_seconds)
+
     def run_baseline_on_every_input(self) -> Result:
         """Run the baseline on all the real inputs, as must be done before it is saved, and return its result."""
         plan = self._space.plan({})
@@ -121,34 +132,26 @@ class Steps:
             replace(plan, sampling_settings=sampling, stage="every input", runs_every_input=True)
         ).results[0]
 
-    def layers_by_error(self, quantized: Point) -> list[str]:
-        """Return the paths of the layers whose outputs a quantised point changes, the largest error first."""
+    def measure_layers(self, quantized: Point, time_limit: float) -> list[QuantizedLayer]:
+        """Return the error of each single layer that a quantised point changes, and the time that this saves."""
         try:
-            rows = self._execute(self._layers_plan(quantized)).results
+            return quantized_layers(self._execute(self._layers_plan(quantized), time_limit).results)
         except UsageError:
             return []
-        errors = {}
-        for row in rows:
-            error = row.metrics.get("own_error")
-            if error and error.value and error.value > _NEGLIGIBLE_LAYER_ERROR and row.case["layer"]:
-                errors[row.case["layer"]] = error.value
-        return sorted(errors, key=lambda path: -errors[path])
 
     def _layers_plan(self, quantized: Point) -> Plan:
         """Return a plan that compares a quantised point with the baseline on the same runtime, layer by layer."""
         space = self._space
         unset = {name: registry.options()[name].unset for name in _OPTIONS_NOT_FOR_LAYERS}
         baseline_case = replace(
-            space.baseline_case.changed(unset),
+            space.baseline_case.changed({**unset, "depth": "all"}),
             workload="layers",
             max_inputs=_LAYER_ERROR_INPUTS,
             runtime=space.runtime(quantized),
         )
         candidate = {(name, key): value for (name, key), value in quantized.items() if name not in unset}
         plan = replace(space, baseline_case=baseline_case).plan({}, candidate)
-        return replace(
-            plan, sampling_settings=_one_sample(plan.sampling_settings), stage="layers", judges_quality=False
-        )
+        return self._rough_plan(plan, "layers", _SCREENING_SECONDS)
 
     def _rough_plan(self, plan: Plan, stage: str, seconds: float) -> Plan:
         """Return the plan cut down to about `seconds` for each side, at low confidence and without judging quality."""
@@ -169,15 +172,14 @@ class Steps:
         except UsageError as refusal:
             candidate_count = sum(len(group.cases) - 1 for group in plan.groups)
             return [Outcome(failure=str(refusal))] * candidate_count
-        is_time_limited = time_limit is not None and time_limit < plan.sampling_settings.timeout
-        return outcomes_of(plan, record, is_time_limited)
+        return outcomes_of(plan, record)
 
     def _execute(self, plan: Plan, time_limit: float | None = None) -> Record:
         """Carry out a plan, keep its record with the rest of the search, and return that record."""
-        delivery = replace(self._delivery, note=f"{max(0.0, self.seconds_left):.0f} s left. {self.progress_note}")
+        delivery = replace(self._delivery, note=self.progress_note)
         with ExitStack() as stack:
             if self._pool and time_limit is not None:
-                stack.enter_context(self._pool.with_timeout(max(time_limit, _MIN_TIMEOUT_SECONDS)))
+                stack.enter_context(self._pool.with_time_limit(max(time_limit, _MIN_STEP_SECONDS)))
             step = execute(plan, delivery, self._live, self._pool)
         self._execution.add(step)
         return step.record

@@ -10,10 +10,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import count, groupby
 
+from infermeter.core.processes.process import PAST_DEADLINE
 from infermeter.core.spec import registry
 from infermeter.core.spec.record import Result
 from infermeter.report.ranking import as_clause
-from infermeter.search.tuning.outcome import NO_TIME_REASON, Outcome
+from infermeter.search.tuning.budget import Budget
+from infermeter.search.tuning.float_layers import float_layer_sets
+from infermeter.search.tuning.outcome import Outcome
 from infermeter.search.tuning.report import in_words, times_better
 from infermeter.search.tuning.screening import describe_broken_limit, have_different_inputs, screen_correctness
 from infermeter.search.tuning.space import Proposal, Space
@@ -32,17 +35,14 @@ _MIN_CONFIRMATION_ATTEMPTS = 3
 #: fast as the leader.
 _MAX_REPAIRABLE_DROP = 8.0
 _MIN_SPEEDUP_TO_REPAIR = 1.15
-#: The shares of its layers that then stay in float, one attempt after the other.
-_FLOAT_LAYER_SHARES = (0.15, 0.4)
 #: Each lossy candidate that is judged may use this share of the error rate that is still unspent.
 _JUDGING_ERROR_SHARE = 0.8
 #: A candidate at full precision is not expected to lie near the limit, and takes nothing from the others.
 _LOSSLESS_ERROR_SHARE = 0.5
-#: The shares of the budget that are kept back: for confirming; for the settings and the race before that; and at most
-#: for judging quality again in the confirming run.
-_CONFIRMATION_BUDGET_SHARE = 0.15
+#: The share of the budget that screening leaves for the settings and the race.
 _SETTINGS_BUDGET_SHARE = 0.2
-_MAX_JUDGING_BUDGET_SHARE = 0.2
+#: Until a candidate has been measured, the winner is expected to take this share of the baseline's time.
+_EXPECTED_RATIO = 0.5
 #: A candidate that builds within the first of these times is tried even if little is expected of it.
 _QUICK_BUILD_SECONDS = 10.0
 _SLOW_BUILD_SECONDS = 20.0
@@ -51,10 +51,10 @@ _SLOW_BUILD_SECONDS = 20.0
 class Tuner:
     """Decides what to measure next, from what the earlier steps showed and from the time that is left."""
 
-    def __init__(self, space: Space, steps: Steps, budget_seconds: float, log: Callable[[str], None]) -> None:
+    def __init__(self, space: Space, steps: Steps, budget: Budget, log: Callable[[str], None]) -> None:
         self._space = space
         self._steps = steps
-        self._budget_seconds = budget_seconds
+        self._budget = budget
         self._log = log
         self._goal = space.situation.goal
         self.baseline = Trial({}, "right")
@@ -66,11 +66,12 @@ class Tuner:
         #: The candidate that the runtimes and precisions are applied to, and screened beside.
         self._start = self.baseline
         self._unspent_error_share = 1.0
-        self._longest_judging_seconds = 0.0
 
     def run(self, baseline_result: Result) -> Trial:
         """Search, and return the winner. That is the baseline if nothing is both surely faster and still right."""
         self.baseline.result = baseline_result
+        self._budget.note_baseline(baseline_result)
+        self._budget.make_room_for_data(self._log)
         self._check_baseline_limits(baseline_result)
         self._screen(self.baseline, self._space.listed_proposals())
         self._start = self._try_batching(self._judged_leader())
@@ -102,9 +103,8 @@ class Tuner:
 
     def _spare_seconds(self, reserved_share: float = 0.0) -> float:
         """Return the time that can be spent before the confirming run, less a further share of the budget."""
-        reserved_seconds = (_CONFIRMATION_BUDGET_SHARE + reserved_share) * self._budget_seconds
-        judging_seconds = min(self._longest_judging_seconds, _MAX_JUDGING_BUDGET_SHARE * self._budget_seconds)
-        return self._steps.seconds_left - reserved_seconds - judging_seconds
+        ratios = [trial.ratio.value for trial in self._contenders() if trial is not self.baseline]
+        return self._budget.spare_seconds(min(ratios, default=_EXPECTED_RATIO), reserved_share)
 
     # Screening
 
@@ -180,7 +180,7 @@ class Tuner:
             if proposal.obstacle:
                 self.trials.append(Trial(proposal.point, "skipped", proposal.obstacle))
             elif proposal.build_seconds >= spare_seconds:
-                self.trials.append(Trial(proposal.point, "skipped", NO_TIME_REASON, is_untried=True))
+                self.trials.append(Trial(proposal.point, "skipped", PAST_DEADLINE, is_untried=True))
             else:
                 feasible.append(proposal)
         self._steps.progress_note = f"Best so far: {self._describe(self.leader())}"
@@ -203,6 +203,7 @@ class Tuner:
             trial.set_state("over_limit", broken_limit)
         if reference is self.baseline:
             self._check_baseline_limits(outcome.reference)
+            self._budget.note_baseline(outcome.reference)
         return trial
 
     def _check_baseline_limits(self, result: Result) -> None:
@@ -226,7 +227,7 @@ class Tuner:
         """
         while contenders := self._contenders():
             fastest = contenders[0].quality_source
-            is_out_of_time = self._longest_judging_seconds > 0 and self._spare_seconds() <= 0
+            is_out_of_time = self._budget.longest_judging_seconds > 0 and self._spare_seconds() <= 0
             if fastest.state != "unjudged" or is_out_of_time:
                 break
             self._judge(fastest)
@@ -234,13 +235,14 @@ class Tuner:
 
     def _judge(self, trial: Trial) -> None:
         """Judge a candidate's quality on the real inputs, and set its state."""
-        seconds_left_before = self._steps.seconds_left
-        trial.take_verdict(self._steps.judge(self._judging_reference().point, trial.point, self._error_share(trial)))
+        seconds_left_before = self._budget.seconds_left
+        self._steps.progress_note = f"Judging {in_words(trial.change)}"
+        trial.take_verdict(self._steps.judge(trial.point, self._error_share(trial)))
         # A candidate that is surely lost had next to no chance of being kept, so its share is free again.
         if trial.is_lossy and trial.state == "lost":
             self._unspent_error_share += self._error_share(trial)
-        judging_seconds = seconds_left_before - self._steps.seconds_left
-        self._longest_judging_seconds = max(self._longest_judging_seconds, judging_seconds)
+        judged_inputs = trial.quality.inputs if trial.quality else 0
+        self._budget.note_judging(seconds_left_before - self._budget.seconds_left, judged_inputs)
         self._log(f"{in_words(trial.change)}: {as_clause(trial.correct_reason) or trial.reason}")
 
     def _error_share(self, trial: Trial) -> float:
@@ -256,24 +258,16 @@ class Tuner:
             self._unspent_error_share -= source.error_share
         return source.error_share
 
-    def _judging_reference(self) -> Trial:
-        """Return the fastest candidate that gives the baseline's outputs. It stands in for it until the final run."""
-        for trial in self._contenders():
-            if not trial.is_lossy and trial.outputs == "match":
-                return trial
-        return self.baseline if self._start.is_lossy else self._start
-
     def _repair_quantization(self) -> None:
-        """Try the fastest quantised candidate that narrowly failed again, with its worst layers kept in float."""
+        """Try the fastest quantised candidate that narrowly failed again, with a few of its layers in float."""
         leader_ratio = self._judged_leader().ratio.value
         repairable = [trial for trial in self.trials if self._is_worth_repair(trial, leader_ratio)]
-        if not repairable or self._spare_seconds(_SETTINGS_BUDGET_SHARE) <= 2 * self._longest_judging_seconds:
+        spare_seconds = self._spare_seconds(_SETTINGS_BUDGET_SHARE)
+        if not repairable or spare_seconds <= 2 * self._budget.longest_judging_seconds:
             return
         quantized = _fastest(repairable).point
-        layer_paths = self._steps.layers_by_error(quantized)
-        layer_counts = {math.ceil(share * len(layer_paths)) for share in _FLOAT_LAYER_SHARES}
-        for layer_count in sorted(layer_counts - {0, len(layer_paths)}):
-            proposal = self._space.with_float_layers(quantized, layer_paths[:layer_count])
+        for layer_paths in float_layer_sets(self._steps.measure_layers(quantized, spare_seconds)):
+            proposal = self._space.with_float_layers(quantized, layer_paths)
             if not proposal:
                 continue
             measured = self._screen(self._start, [proposal])
@@ -358,7 +352,7 @@ class Tuner:
             finalist = self._pick_finalist()
             if finalist is self.baseline:
                 break
-            if attempt >= _MIN_CONFIRMATION_ATTEMPTS and self._steps.seconds_left <= 0:
+            if attempt >= _MIN_CONFIRMATION_ATTEMPTS and self._budget.seconds_left <= 0:
                 finalist.is_untried = True
                 break
             if self._confirm(finalist):
@@ -369,7 +363,8 @@ class Tuner:
     def _confirm(self, trial: Trial) -> bool:
         """Compare a candidate with the baseline in full, and return whether it showed no fault."""
         self._steps.progress_note = f"Confirming {in_words(trial.change)}"
-        outcome = self._steps.confirm(trial.point, self._error_share(trial))
+        timing_seconds = self._budget.seconds_left - self._budget.seconds_to_confirm_quality(trial.ratio.value)
+        outcome = self._steps.confirm(trial.point, self._error_share(trial), timing_seconds)
         self.confirmation = outcome
         # Without real inputs, outputs cannot be compared across batch sizes. The screening's verdict then stands.
         is_comparable = self._space.situation.has_data or not have_different_inputs(trial.point, {})

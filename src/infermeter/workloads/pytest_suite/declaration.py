@@ -13,14 +13,24 @@ STOPPED_WORK_REMEDY = (
     "Make the state anew for each call, with benchmark.pedantic(..., setup=...). "
     "If the first call only warms up, make it before calling the fixture."
 )
+#: Python code differs far more between processes than within one. So a test gets many short rounds, and the time that
+#: this saves goes to the few tests that look slower.
+_SAMPLING_DEFAULTS = SamplingDefaults(
+    budget=0.3,
+    stretched_budget=1.5,
+    round=0.015,
+    watch=0.1,
+    patience=3.0,
+    most_rounds=20,
+    rotates_servers=True,
+    overtime=5,
+)
 
 WORKLOAD = Workload(
     TESTS,
     "infermeter.workloads.pytest_suite.worker",
     command=TESTS,
     unchecked="each test's own assertions check them",
-    sampling_defaults=lambda case, compared: SamplingDefaults(
-        budget=1.5, round=0.06, watch=0.15, most_rounds=20, rotates_servers=True
-    ),
+    sampling_defaults=lambda case, compared: _SAMPLING_DEFAULTS,
     without_findings=("few_samples", "averaged_samples"),
 )

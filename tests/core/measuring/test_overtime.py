@@ -1,0 +1,30 @@
+"""The gate of a test suite, on a virtual clock, where processes differ as much as they do for code in Python."""
+
+from simulation import Machine, Virtual, experiment
+
+from infermeter.core.spec.settings import Rules, SamplingSettings
+
+UNEVEN_PROCESSES = Machine(per_process=0.04, per_server=0.01)
+GATE = Rules(fail_if_slower=0.05, margin=0.05)
+
+
+def gated(factor, seed, alpha=0.05 / 20):
+    """Return the comparison of one test among twenty."""
+    world = Virtual(UNEVEN_PROCESSES, seed)
+    return experiment(world, [1.0, factor], SamplingSettings(), GATE, alpha, "pytest").comparisons[0]
+
+
+def test_a_test_that_looks_slower_gets_the_rounds_to_trip_its_gate():
+    comparisons = [gated(1.1, seed) for seed in range(20)]
+    assert sum(comparison.gate.state == "tripped" for comparison in comparisons) >= 18
+
+
+def test_an_unchanged_test_gets_no_overtime():
+    assert max(gated(1.0, seed).rounds for seed in range(20)) <= 25
+
+
+def test_overtime_keeps_the_error_rate_for_a_test_right_at_its_limit():
+    comparisons = [gated(1.05, seed, alpha=0.3) for seed in range(100)]
+    assert any(comparison.rounds > 50 for comparison in comparisons)
+    # The typical call has two thirds of the error rate: 20 in 100 intervals may miss.
+    assert sum(not comparison.low <= 1.05 <= comparison.high for comparison in comparisons) <= 20
