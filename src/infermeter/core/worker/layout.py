@@ -8,8 +8,12 @@ of that luck: two environments would then differ in every round, as if their cod
 from __future__ import annotations
 
 import random
-from contextlib import suppress
 from functools import cache
+
+try:
+    import ctypes
+except ImportError:  # some builds of Python lack it
+    ctypes = None  # type: ignore[assignment]
 
 _SIZE_STEP_BYTES = 16
 #: glibc keeps up to this many free blocks at hand, of each size up to the largest that it recycles.
@@ -36,9 +40,7 @@ def shuffle_heap() -> None:
     sizes += [generator.randrange(1, 1 << bits) for bits in range(5, 17) for _ in range(3)]
     sizes += [generator.randrange(1, _MAX_RECYCLED_BYTES) for _ in range(200)]
     generator.shuffle(sizes)
-    with suppress(ImportError):  # some builds of Python lack it
-        import ctypes
-
+    if ctypes:
         malloc = ctypes.CDLL(None).malloc
         for size in sizes:
             malloc(size)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from infermeter.core.spec import messages as m
+from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.saved import Saved
 from infermeter.core.spec.setup import Setup
@@ -55,6 +56,12 @@ def _answers(request_type: type[m.Request[_Reply]]) -> Callable[[_Handler[_Reply
         return method
 
     return register
+
+
+def _load_declarations() -> None:
+    """Look for all workloads and runtimes, which takes milliseconds that each later fork would spend again."""
+    registry.workloads()
+    registry.runtimes()
 
 
 class Session:
@@ -157,6 +164,7 @@ class Session:
     @_answers(m.Preload)
     def _preload(self, request: m.Preload) -> None:
         """Import what a task's source and workload need, so that later forks need not."""
+        _load_declarations()
         source = load_source(request.task.source)
         if isinstance(source, HostsWorker):
             source.within(lambda: self.converse(None, None))
@@ -171,6 +179,7 @@ class Session:
     @_answers(m.PreloadRuntime)
     def _preload_runtime(self, request: m.PreloadRuntime) -> None:
         """Import a case's runtime, and let it refuse the case."""
+        _load_declarations()
         runtime = runtime_of(request.case)
         if isinstance(runtime, Checks):
             runtime.check(request.case)
