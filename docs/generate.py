@@ -12,8 +12,10 @@ from infermeter.core.spec.registry import flag, options_of
 from infermeter.core.spec.settings import Matching, Rules, SamplingSettings, TuneSettings, View
 from infermeter.formats.config.optimum_keys import KEYS
 from infermeter.formats.native import json_schema
+from infermeter.workloads.pytest_suite.declaration import TESTS
 
 ROOT = Path(__file__).resolve().parents[1]
+REFERENCE = ROOT / "docs" / "reference"
 CASE_OPTIONS = registry.options()
 COMMANDS = list(dict.fromkeys(workload.command for workload in registry.workloads().values()))
 OPTIONS_INTRODUCTION = """# Options
@@ -21,13 +23,13 @@ OPTIONS_INTRODUCTION = """# Options
 <!-- Made by `make generated`. -->
 
 In Python each has the same name, with underscores. A percentage is `2%` or `0.02`. A time is `500ms`, `10s`, `2m`
-or seconds. [Measuring](measuring.md) explains sweeps, and [Comparing](comparing.md) `--vs`.
+or seconds. [Measuring](../measuring.md) explains sweeps, and [Comparing](../comparing.md) `--vs`.
 """
 KEYS_INTRODUCTION = """# optimum-benchmark's keys
 
 <!-- Made by `make generated`. -->
 
-What each key of its [config](switching.md#optimum-benchmark) becomes. Any other key is refused.
+This table says what each key of an [optimum-benchmark config](switching.md) becomes. Any other key is refused.
 """
 FINDINGS_INTRODUCTION = """# Findings
 
@@ -65,7 +67,7 @@ SECTIONS = {
 
 
 def options_page():
-    """Return docs/options.md, which has a table for each class of options."""
+    """Return docs/reference/options.md, which has a table for each class of options."""
     lines = [OPTIONS_INTRODUCTION]
     for title, options in SECTIONS.items():
         lines += [f"## {title}", "", "| Option | Meaning |", "|---|---|"]
@@ -81,7 +83,7 @@ def options_page():
 
 
 def optimum_keys_page():
-    """Return docs/optimum-benchmark.md, in which keys that mean the same share a row."""
+    """Return docs/reference/optimum-benchmark.md, in which keys that mean the same share a row."""
     keys_by_meaning = {}
     for key, translation in KEYS.items():
         keys_by_meaning.setdefault(translation.meaning, []).append(f"`{key}`")
@@ -90,7 +92,7 @@ def optimum_keys_page():
 
 
 def findings_page():
-    """Return docs/findings.md, in which neighbouring codes that mean the same share a row."""
+    """Return docs/reference/findings.md, in which neighbouring codes that mean the same share a row."""
     lines = [FINDINGS_INTRODUCTION]
     for title, meaning_by_code in FINDINGS.items():
         lines += [f"## {title}", "", "| Code | What is doubtful |", "|---|---|"]
@@ -118,17 +120,18 @@ def type_annotation(name, option):
 
 def keywords_module():
     """Return keywords.py, which has a `TypedDict` for each command. Options of the same commands share a base class."""
-    options_by_command = {command: cli_options.options_of(command) for command in (*COMMANDS, "tune", "bisect")}
+    commands = [command for command in (*COMMANDS, "tune", "bisect") if command != TESTS]
+    options_by_command = {command: cli_options.options_of(command) for command in commands}
     all_options = {}
     for options in options_by_command.values():
         all_options.update(options)
 
     lines_by_commands = {}
     for name, option in all_options.items():
-        commands = tuple(command for command, options in options_by_command.items() if name in options)
+        owners = tuple(command for command, options in options_by_command.items() if name in options)
         field = f"    {option.name or name}: {type_annotation(name, option)}"
         docstring = f"    {json.dumps(option.description, ensure_ascii=False)}"
-        lines_by_commands.setdefault(commands, []).extend([field, docstring])
+        lines_by_commands.setdefault(owners, []).extend([field, docstring])
 
     lines = [KEYWORDS_INTRODUCTION]
     for commands, field_lines in lines_by_commands.items():
@@ -148,9 +151,9 @@ def files():
     """Return the text that each generated file should hold, by its path."""
     return {
         ROOT / "src" / "infermeter" / "keywords.py": keywords_module(),
-        ROOT / "docs" / "findings.md": findings_page(),
-        ROOT / "docs" / "optimum-benchmark.md": optimum_keys_page(),
-        ROOT / "docs" / "options.md": options_page(),
+        REFERENCE / "findings.md": findings_page(),
+        REFERENCE / "optimum-benchmark.md": optimum_keys_page(),
+        REFERENCE / "options.md": options_page(),
         ROOT / "src" / "infermeter" / "record.schema.json": json.dumps(json_schema(), indent=1) + "\n",
     }
 

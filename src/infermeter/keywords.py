@@ -12,19 +12,16 @@ _Values = Union[_T, Sequence[_T], str, None]
 class _RunGenerateLayersOpsCheckTuneBisect(TypedDict, total=False):
     runtime: _Values[str]
     "torch, torch-compile, onnxruntime, jax, openvino, iree or python. Default: the model's own."
-    dtype: _Values[Literal["float32", "float16", "bfloat16", "float64"]]
-    "float32 (default), float16, bfloat16 or float64."
-    set: _Values[Mapping[str, Any] | str]
-    "An argument for a factory, or under check a file's constant: JSON, True, False or None, else a string."
-    matmul_precision: _Values[Literal["highest", "high"]]
-    "For float32: highest (default), or high to allow TF32."
-class _RunPytestGenerateLayersOpsCheckTuneBisect(TypedDict, total=False):
     device: Any
     "cpu (default), cuda, cuda:INDEX, or another of torch's such as mps."
+    dtype: _Values[Literal["float32", "float16", "bfloat16", "float64"]]
+    "float32 (default), float16, bfloat16 or float64."
     threads: _Values[int]
     "Threads for one call. Default: the usable physical cores."
     seed: _Values[int]
     "Seed for inputs and random weights (default 0)."
+    set: _Values[Mapping[str, Any] | str]
+    "An argument for a factory, or under check a file's constant: JSON, True, False or None, else a string."
     env: _Values[Mapping[str, Any] | str]
     "An environment variable for the worker. Never sweeps."
     python: _Values[PathLike[str] | str]
@@ -33,6 +30,8 @@ class _RunPytestGenerateLayersOpsCheckTuneBisect(TypedDict, total=False):
     "Bind to these cores, such as 0-3 or 0-3+8-11."
     numa_node: _Values[int]
     "Bind cores and memory to this NUMA node."
+    matmul_precision: _Values[Literal["highest", "high"]]
+    "For float32: highest (default), or high to allow TF32."
     autocast: _Values[Literal["none", "bfloat16", "float16"]]
     "torch, openvino: Run under autocast to bfloat16 or float16; or none."
     compile_option: _Values[Mapping[str, Any] | str]
@@ -94,6 +93,8 @@ class _RunGenerateLayersOpsTuneBisect(TypedDict, total=False):
     "onnxruntime, torch, openvino: none (default), dynamic-int8 (not on openvino), static-int8 (not on torch), weight-int8 or weight-int4."
     keep_float: _Values[PathLike[str] | str]
     "onnxruntime, torch: Do not quantise layers whose path or type matches; | separates patterns."
+    all_inputs: bool
+    "Judge quality on every input of --data, even once the verdict is known."
 class _RunLayersOpsTuneBisect(TypedDict, total=False):
     seq: _Values[int]
     "Tokens in a sequence. Default: 128, or the model's limit if less. With --data, texts are cut to this."
@@ -153,14 +154,14 @@ class _RunTuneBisect(TypedDict, total=False):
     "torch-compile: model (default), forward, or each of the repeated blocks."
     streams: _Values[int]
     "openvino: Split each batch over N streams, which share the threads."
-class _RunPytestGenerateLayersOpsCheck(TypedDict, total=False):
+class _RunGenerateLayersOpsCheck(TypedDict, total=False):
     git: _Values[PathLike[str] | str]
     "Measure the code at this revision; . is the working tree."
     gpus: _Values[int]
     "Spread the sweep over these GPUs, one case on each."
     fail_if_undecided: bool
     "Exit 1 if a gate neither passes nor trips, or correctness is unknown."
-class _RunPytestGenerateLayersOpsCheckBisect(TypedDict, total=False):
+class _RunGenerateLayersOpsCheckBisect(TypedDict, total=False):
     build: _Values[str]
     "With --git: run this once in a clean copy of each revision, to compile it."
     fail_if_slower: _Values[float]
@@ -196,25 +197,22 @@ class _RunBisect(TypedDict, total=False):
     "Time this whole command in place of a MODEL. {NAME} stands for a value of --set."
     prepare: _Values[str]
     "Run this before each run of --command, untimed."
-class _RunPytestGenerateOpsBisect(TypedDict, total=False):
+class _RunGenerateOpsBisect(TypedDict, total=False):
     energy: bool
     "Measure energy too, in a pass of its own."
     watts: _Values[float]
     "Power draw, to estimate energy where there is no counter."
-class _RunPytestGenerateLayersOpsCheckTune(TypedDict, total=False):
+class _RunGenerateLayersOpsCheckTune(TypedDict, total=False):
     tolerance: _Values[float]
     "Relative error allowed in outputs. Default: by dtype."
     allow_different_outputs: bool
     "Do not fail when outputs differ."
     details: bool
     "Show every table and finding, and not only the answer."
-class _RunPytestGenerateLayersOps(TypedDict, total=False):
+class _RunGenerateLayersOps(TypedDict, total=False):
     same_model: bool
     "The sides are one model in two forms: give them the same inputs, and check outputs."
-class _RunPytestGenerateLayersOpsTuneBisect(TypedDict, total=False):
-    all_inputs: bool
-    "Judge quality on every input of --data, even once the verdict is known."
-class _RunPytestGenerateLayersOpsTune(TypedDict, total=False):
+class _RunGenerateLayersOpsTune(TypedDict, total=False):
     keep_inputs: bool
     "Store the text of the worst inputs and their answers, not only their rows."
     cluster: _Values[PathLike[str] | str]
@@ -293,11 +291,10 @@ class _Tune(TypedDict, total=False):
     "latency (default), throughput or memory."
     budget: _Values[float]
     "Most time for the whole search (default 10m)."
-class Run(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _RunGenerate): ...
-class Pytest(_RunPytestGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune): ...
-class Generate(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunGenerateLayersTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _RunGenerate, _GenerateTune, _Generate): ...
-class Layers(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _Layers): ...
-class Ops(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOps, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _Ops, _OpsCheck): ...
-class Check(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheck, _RunPytestGenerateLayersOpsCheckBisect, _RunPytestGenerateLayersOpsCheckTune, _OpsCheck, _Check): ...
-class Tune(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunGenerateTuneBisect, _RunPytestGenerateLayersOpsCheckTune, _RunPytestGenerateLayersOpsTuneBisect, _RunPytestGenerateLayersOpsTune, _GenerateTune, _Tune): ...
-class Bisect(_RunGenerateLayersOpsCheckTuneBisect, _RunPytestGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunPytestGenerateLayersOpsCheckBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunBisect, _RunPytestGenerateOpsBisect, _RunPytestGenerateLayersOpsTuneBisect): ...
+class Run(_RunGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunGenerateLayersOpsCheck, _RunGenerateLayersOpsCheckBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunBisect, _RunGenerateOpsBisect, _RunGenerateLayersOpsCheckTune, _RunGenerateLayersOps, _RunGenerateLayersOpsTune, _RunGenerate): ...
+class Generate(_RunGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunGenerateLayersTuneBisect, _RunGenerateLayersOpsCheck, _RunGenerateLayersOpsCheckBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunGenerateOpsBisect, _RunGenerateLayersOpsCheckTune, _RunGenerateLayersOps, _RunGenerateLayersOpsTune, _RunGenerate, _GenerateTune, _Generate): ...
+class Layers(_RunGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunGenerateLayersOpsCheck, _RunGenerateLayersOpsCheckBisect, _RunGenerateLayersOpsCheckTune, _RunGenerateLayersOps, _RunGenerateLayersOpsTune, _Layers): ...
+class Ops(_RunGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersOpsCheck, _RunGenerateLayersOpsCheckBisect, _RunGenerateOpsBisect, _RunGenerateLayersOpsCheckTune, _RunGenerateLayersOps, _RunGenerateLayersOpsTune, _Ops, _OpsCheck): ...
+class Check(_RunGenerateLayersOpsCheckTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersOpsCheck, _RunGenerateLayersOpsCheckBisect, _RunGenerateLayersOpsCheckTune, _OpsCheck, _Check): ...
+class Tune(_RunGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunGenerateTuneBisect, _RunGenerateLayersOpsCheckTune, _RunGenerateLayersOpsTune, _GenerateTune, _Tune): ...
+class Bisect(_RunGenerateLayersOpsCheckTuneBisect, _RunGenerateLayersOpsTuneBisect, _RunLayersOpsTuneBisect, _RunLayersTuneBisect, _RunLayersOpsCheckTuneBisect, _RunGenerateLayersTuneBisect, _RunTuneBisect, _RunGenerateLayersOpsCheckBisect, _RunGenerateBisect, _RunGenerateTuneBisect, _RunBisect, _RunGenerateOpsBisect): ...

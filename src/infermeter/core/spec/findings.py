@@ -1,6 +1,6 @@
 """The one table of findings: each code, with what is doubtful. A finding's own message gives the remedy."""
 
-#: Maps a heading of docs/findings.md to its codes, each with what it casts doubt on.
+#: Maps a heading of docs/reference/findings.md to its codes, each with what it casts doubt on.
 FINDINGS = {
     "One measurement": {
         "busy_machine": "Other processes used over a quarter of a core, and over a tenth of the cores, during timing",

@@ -1,1 +1,1 @@
-"""Statistics, as pure functions of numbers. docs/method.md gives the reasoning."""
+"""Statistics, as pure functions of numbers. docs/reference/method.md gives the reasoning."""
