@@ -2,7 +2,7 @@
 
     python benchmarks/capacity.py [BENCHMARK...]
 
-INFERMETER_TRIALS sets the number of trials, which is 10. INFERMETER_FIRST_SEED gives the simulations other seeds.
+INFERMETER_FIRST_SEED gives the simulations other seeds.
 `beside_loadgen` needs the package mlcommons-loadgen.
 """
 
@@ -20,14 +20,14 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import NamedTuple
 
-from side_by_side import HERE, SUBJECTS, main, ratio, run, share
+from neighbour import quiet_and_bursty
+from side_by_side import HERE, SUBJECTS, main, ratio, run, share, trials
 from subjects import known_length
 
 sys.path.append(str(HERE.parent / "tests"))
 import queue_simulation
 import server_simulation
 
-TRIALS = int(os.environ.get("INFERMETER_TRIALS", "10"))
 FIRST_SEED = int(os.environ.get("INFERMETER_FIRST_SEED", "0"))
 TEN_MS = (f"{SUBJECTS}:known_length", "--set", "seconds=0.01")
 
@@ -106,7 +106,7 @@ def simulated():
             truth = queue_simulation.true_capacity(slots, service, 95, limit, 300_000) / factor
         for noise in NOISES:
             side = (slots, service, factor)
-            searches = [search_queue(next(seeds), side, limit * factor, noise, truth) for _ in range(2 * TRIALS)]
+            searches = [search_queue(next(seeds), side, limit * factor, noise, truth) for _ in trials(20)]
             searches_by_group.setdefault(f"All, {tightness}, {noise:.0%}", []).extend(searches)
             yield f"{slots}, {service}, {tightness}, {noise:.0%}", f"{truth:.1f} | {summary(searches)}"
     for group, searches in searches_by_group.items():
@@ -121,7 +121,7 @@ def simulated_servers():
         server = server_simulation.Server(slots, tokens=tokens)
         truth = server_simulation.true_capacity(server, metric, limit, 10_000)
         searches = []
-        for _ in range(4 * TRIALS):
+        for _ in trials(40):
             capacity, seconds = server_simulation.search(next(seeds), server, {f"{metric}.p90": limit})
             figures = astuple(capacity.estimate(0.05)) if capacity.crossing else (None, None, None)
             searches.append(Search.of(figures, truth, seconds))
@@ -129,10 +129,11 @@ def simulated_servers():
 
 
 def known_call():
+    """Search real workers whose call takes exactly 10 ms."""
     for instances in (1, 2):
         truth = queue_simulation.true_capacity(instances, "fixed", 95, 0.05, 300_000)
         searches = []
-        for seed in range(TRIALS):
+        for seed in trials(2):
             with tempfile.TemporaryDirectory() as folder:
                 words = ("--instances", instances, "--rate", "max", "--limit", "p95=50ms", "--seed", seed)
                 seconds, record = run(folder, *TEN_MS, *words)
@@ -181,7 +182,7 @@ def beside_loadgen():
     """A call of 4 ms at half load. LoadGen's issuing thread needs the interpreter's lock, so that is given up often."""
     sys.setswitchinterval(1e-4)
     ratios = []
-    for seed in range(max(3, TRIALS // 2)):
+    for seed in trials(5):
         with tempfile.TemporaryDirectory() as folder:
             words = ("--set", "seconds=0.004", "--rate", 125, "--iterations", 1250, "--seed", seed)
             ours = run(folder, f"{SUBJECTS}:known_length", *words)[1]["results"][0]["metrics"]["latency"]["p95"]
@@ -190,7 +191,7 @@ def beside_loadgen():
 
 
 if __name__ == "__main__":
-    benchmarks = [simulated, simulated_servers, known_call, dispatch]
+    benchmarks = [simulated, simulated_servers, *quiet_and_bursty(known_call), dispatch]
     if importlib.util.find_spec("mlperf_loadgen"):
         benchmarks.append(beside_loadgen)
     main(benchmarks)

@@ -2,7 +2,7 @@
 
     python benchmarks/gating.py [BENCHMARK...]
 
-INFERMETER_TRIALS sets the number of trials, which is 20. `beside_hyperfine` needs hyperfine on the PATH.
+`beside_hyperfine` needs hyperfine on the PATH.
 """
 
 import contextlib
@@ -18,12 +18,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from neighbour import bursty_neighbour
-from side_by_side import in_turns, main, measured, ratio, share, timed
+from neighbour import quiet_and_bursty
+from side_by_side import git, in_turns, main, measured, ratio, share, timed, trials
 
-TRIALS = int(os.environ.get("INFERMETER_TRIALS", "20"))
-TESTS, COMMITS = 20, 32
-LIBRARY = """
+COMMITS = 32
+#: Arithmetic in Python, whose speed differs by several percent from one process to the next.
+ARITHMETIC = """
 COUNTS = {counts}
 
 def work(number=0):
@@ -31,42 +31,55 @@ def work(number=0):
     for _ in range(COUNTS[number]):
         total = (total + 7) % 101 * 3 % 97 * 5 % 89 * 7 % 83
     return total
+"""
+#: Hashing, whose speed differs less, so that many trials are affordable.
+HASHING = """
+import hashlib
+COUNTS = {counts}
+DATA = memoryview(bytes(100 * 30_000))
+
+def work(number=0):
+    return len(hashlib.sha256(DATA[: 100 * COUNTS[number]]).digest())
 
 def bench():
     return work
 """
-SUITE = f"""
+SUITE = """
 import pytest
-from library import work
+from library import COUNTS, work
 
-@pytest.mark.parametrize("number", range({TESTS}))
+@pytest.mark.parametrize("number", range(len(COUNTS)))
 def test_work(benchmark, number):
     assert benchmark(work, number) >= 0
 """
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
+OUR_GATE = ("--infermeter-vs=HEAD~1", "--infermeter-fail-if-slower=5%")
+#: pytest-benchmark gets the time for each test that our gate has by default.
+THEIR_TIME = "--benchmark-max-time=0.3"
 
 
 @contextlib.contextmanager
-def repository(bursty):
-    with tempfile.TemporaryDirectory() as folder, bursty_neighbour() if bursty else contextlib.nullcontext():
+def repository():
+    with tempfile.TemporaryDirectory() as folder:
         git(folder, "init", "-q")
+        Path(folder, "test_work.py").write_text(SUITE)
         yield folder
 
 
-def git(folder, *words):
-    return timed("git", "-c", "user.name=bench", "-c", "user.email=bench@example.org", *words, folder=folder)[1].strip()
-
-
-def commit(folder, counts, **files):
-    for name, text in {"library": LIBRARY.format(counts=counts), **files}.items():
-        Path(folder, f"{name}.py").write_text(text)
+def commit(folder, library, counts):
+    Path(folder, "library.py").write_text(library.format(counts=counts))
     git(folder, "add", "*.py")
     git(folder, "commit", "-q", "--allow-empty", "-m", "A change")
     return git(folder, "rev-parse", "HEAD")
 
 
+def with_one_slowed(counts, slowed):
+    """Return the counts with 10% more work in one test."""
+    return [round(1.1 * count) if number == slowed else count for number, count in enumerate(counts)]
+
+
 def pytest(folder, *words):
-    """Its wall time, and the tests that it blames."""
+    """Return the wall time of a run of pytest, and the numbers of the tests that it blames."""
     start = time.perf_counter()
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}  # two edits may come within one second
     done = subprocess.run([*PYTEST, *words], capture_output=True, text=True, cwd=folder, env=environment)
@@ -76,63 +89,60 @@ def pytest(folder, *words):
     return time.perf_counter() - start, {int(ours or theirs) for ours, theirs in named}
 
 
-def gated_suite(bursty, slowed):
-    """Tests of 0.2 to 5 ms, under a gate of 5%. Each tool's result: its wall time, and whom it blames."""
-    counts = [round(2000 * 1.18**number, -1) for number in range(TESTS)]
-    with repository(bursty) as folder:
-        commit(folder, list(map(int, counts)), test_work=SUITE)
-        saving = pytest(folder, "--benchmark-autosave")[0]
-        commit(folder, [round(count * (1.1 if number == slowed else 1)) for number, count in enumerate(counts)])
-        seconds, blamed = pytest(folder, "--benchmark-compare", "--benchmark-compare-fail=median:5%")
-        ours = pytest(folder, "--infermeter-vs=HEAD~1", "--infermeter-fail-if-slower=5%")
-    return {"infermeter": ours, "pytest-benchmark": (saving + seconds, blamed)}
+def describe_gate(slowed_tests, runs):
+    """Return how often a gate named the slowed test, how often it blamed any other, and its median wall time."""
+    seconds, blamed = zip(*runs)
+    named = share([slowed in tests for slowed, tests in zip(slowed_tests, blamed)])
+    innocent = share([bool(tests - {slowed}) for slowed, tests in zip(slowed_tests, blamed)])
+    return f"names it {named} | blames another {innocent} | {statistics.median(seconds):.0f} s"
 
 
-def suite(bursty):
-    """The unchanged tests of a run with one slowed are counted too, as each could be blamed."""
-    for what, is_slowed in (("unchanged", False), ("one test 10% slower", True)):
-        slowed = [random.Random(trial).randrange(TESTS) if is_slowed else None for trial in range(TRIALS)]
-        trials = [gated_suite(bursty, each) for each in slowed]
-        for tool in trials[0]:
-            seconds, blamed = zip(*(each[tool] for each in trials))
-            named = share([truth in found for truth, found in zip(slowed, blamed)]) if is_slowed else ""
-            innocent = share([bool(found - {truth}) for truth, found in zip(slowed, blamed)])
-            row = f"{tool} | {what} | {'bursty' if bursty else 'quiet'}"
-            yield row, f"{named} | {innocent} | {statistics.median(seconds):.0f} s"
+def suite_of_twenty():
+    """Gate twenty tests of arithmetic, which take 0.1 to 3 ms. One is 10% slower."""
+    counts = [round(2000 * 1.18**number) for number in range(20)]
+    slowed_tests = [random.Random(seed).randrange(len(counts)) for seed in trials(2)]
+    runs = []
+    for slowed in slowed_tests:
+        with repository() as folder:
+            commit(folder, ARITHMETIC, counts)
+            commit(folder, ARITHMETIC, with_one_slowed(counts, slowed))
+            runs.append(pytest(folder, *OUR_GATE))
+    yield "Twenty tests", describe_gate(slowed_tests, runs)
 
 
-def bisection(bursty):
-    for what, is_planted in (("10% planted", True), ("nothing planted", False)):
-        outcomes = []
-        for trial in range(TRIALS):
-            at = random.Random(trial).randrange(1, COMMITS + 1) if is_planted else COMMITS + 1
-            with repository(bursty) as folder:
-                commits = [commit(folder, [11_000 if number >= at else 10_000]) for number in range(COMMITS + 1)]
-                seconds, record = measured(folder, "bisect", "library.py:bench", "--good", commits[0], "--seed", trial)
-            found = record["bisection"]
-            is_right = found.get("culprit") == commits[at] if is_planted else found["verdict"] == "none"
-            outcomes.append((is_right, found["verdict"] != "undecided" and not is_right, seconds))
-        right, wrong, seconds = zip(*outcomes)
-        yield (
-            f"{what} | {'bursty' if bursty else 'quiet'}",
-            f"{share(right)} | {share(wrong)} | {statistics.median(seconds):.0f} s",
-        )
+def gate():
+    """Gate four tests, of which one is 10% slower. The other three show how often unchanged code is blamed."""
+    counts = [4000, 7000, 11_000, 20_000]
+    slowed_tests = [seed % len(counts) for seed in trials(20)]
+    ours, theirs = [], []
+    for slowed in slowed_tests:
+        with repository() as folder:
+            commit(folder, HASHING, counts)
+            saving_seconds, _ = pytest(folder, THEIR_TIME, "--benchmark-autosave")
+            commit(folder, HASHING, with_one_slowed(counts, slowed))
+            seconds, blamed = pytest(folder, THEIR_TIME, "--benchmark-compare", "--benchmark-compare-fail=median:5%")
+            theirs.append((saving_seconds + seconds, blamed))
+            ours.append(pytest(folder, *OUR_GATE))
+    yield "infermeter", describe_gate(slowed_tests, ours)
+    yield "pytest-benchmark", describe_gate(slowed_tests, theirs)
 
 
-def quiet_suite():
-    return suite(False)
+def bisect_once(seed, culprit):
+    """Search 32 commits, of which the one with this number adds 10% of work. Return right, wrong and seconds."""
+    with repository() as folder:
+        counts = [11_000 if culprit and number >= culprit else 10_000 for number in range(COMMITS + 1)]
+        commits = [commit(folder, HASHING, [count]) for count in counts]
+        seconds, record = measured(folder, "bisect", "library.py:bench", "--good", commits[0], "--seed", seed)
+    answer = record["bisection"]
+    is_right = answer.get("culprit") == commits[culprit] if culprit else answer["verdict"] == "none"
+    return is_right, answer["verdict"] != "undecided" and not is_right, seconds
 
 
-def bursty_suite():
-    return suite(True)
-
-
-def quiet_bisect():
-    return bisection(False)
-
-
-def bursty_bisect():
-    return bisection(True)
+def bisect():
+    planted = [random.Random(seed).randrange(1, COMMITS + 1) for seed in trials(10)]
+    for what, culprits in (("10% planted", planted), ("Nothing planted", [None for _ in trials(20)])):
+        right, wrong, seconds = zip(*(bisect_once(seed, culprit) for seed, culprit in enumerate(culprits)))
+        yield what, f"right {share(right)} | wrong {share(wrong)} | {statistics.median(seconds):.0f} s"
 
 
 def beside_hyperfine():
@@ -156,5 +166,5 @@ def idle_plugin():
 
 
 if __name__ == "__main__":
-    parts = [quiet_suite, bursty_suite, quiet_bisect, bursty_bisect, idle_plugin]
+    parts = [suite_of_twenty, *quiet_and_bursty(gate), *quiet_and_bursty(bisect), idle_plugin]
     main(parts + [beside_hyperfine] * bool(shutil.which("hyperfine")))

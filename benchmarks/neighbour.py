@@ -19,6 +19,20 @@ def bursty_neighbour():
             process.wait()
 
 
+def quiet_and_bursty(benchmark):
+    """Return two benchmarks, such as `gate_quiet` and `gate_bursty` for `gate`. The second has the neighbour."""
+
+    def on(is_bursty):
+        def run():
+            with bursty_neighbour() if is_bursty else contextlib.nullcontext():
+                yield from benchmark()
+
+        run.__name__ = f"{benchmark.__name__}_{'bursty' if is_bursty else 'quiet'}"
+        return run
+
+    return [on(False), on(True)]
+
+
 if __name__ == "__main__":
     parent, memory = os.getppid(), bytearray(8 << 20)
     while os.getppid() == parent:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from side_by_side import HERE, INFERMETER, SUBJECTS, main, measured, share, timed, weighed
+from side_by_side import HERE, INFERMETER, main, ratio, weighed
 
 MODEL, TASK = "FacebookAI/roberta-base", "text-classification"
 OURS = ("run", MODEL, "--task", TASK, "--seq", "16", "--random-weights")
@@ -54,34 +54,9 @@ def one_case():
         seconds, latencies, peaks = zip(*found)
         shown = ", ".join(f"{each * 1e3:.0f}" for each in latencies)
         yield name, f"{statistics.median(seconds):.1f} s | {shown} ms | {max(peaks) / 1e6:.0f} MB"
-
-
-def batch_sweep():
-    first, second = (measure("1,2,3,4,6,8")[0] for measure in (ours, theirs))
-    yield "Six batches: infermeter, optimum-benchmark", f"{first:.0f} s, {second:.0f} s: {first / second:.2f}"
-
-
-def plain_factory():
-    with tempfile.TemporaryDirectory() as folder:
-        extra = []
-        for _ in range(7):
-            seconds, out = timed(INFERMETER, "run", f"{SUBJECTS}:known_length", "--format", "json", folder=folder)
-            timed_blocks = (each for each in json.loads(out)["results"][0]["samples"] if each["phase"] == "timed")
-            extra.append(seconds - sum(sum(each["values"]) * each["calls"] for each in timed_blocks))
-    yield "A factory without a framework: wall time less sampling", f"{statistics.median(extra):.2f} s"
-
-
-def one_percent():
-    """Two sides of 5 s each make the 10 s of sampling."""
-    for what, planted, counted in (
-        ("A planted 1%, across processes, in 10 s: found", 0.01, ("slower",)),
-        ("Nothing planted: called different", 0, ("slower", "faster")),
-    ):
-        words = (f"{SUBJECTS}:encoder", "--margin", "0.5%", "--time", "5s", "--vs", f"set=planted={planted}")
-        with tempfile.TemporaryDirectory() as folder:
-            records = [measured(folder, "run", *words, "--seed", seed)[1] for seed in range(20)]
-        yield what, share([each["comparisons"][0]["verdict"] in counted for each in records])
+    pairs = zip(runs["infermeter"], runs["optimum-benchmark"])
+    yield "Our time to an answer over optimum-benchmark's", ratio(first[0] / second[0] for first, second in pairs)
 
 
 if __name__ == "__main__":
-    main([one_case, batch_sweep, plain_factory, one_percent])
+    main([one_case])

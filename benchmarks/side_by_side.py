@@ -39,8 +39,21 @@ def weighed(*command, folder=None):
 
 
 def measured(folder, *words):
-    seconds, out = timed(INFERMETER, *map(str, words), "--format", "json", folder=folder)
-    return seconds, json.loads(out)
+    """Return a command's wall time and its record. A tripped gate or a wrong output is a result like any other."""
+    start = time.perf_counter()
+    command = [INFERMETER, *map(str, words), "--format", "json"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
+    assert done.returncode in (0, 1), done.stderr
+    return time.perf_counter() - start, json.loads(done.stdout)
+
+
+def trials(usual):
+    """Return the seeds of a benchmark's trials: its usual number of them, times INFERMETER_TRIALS_FACTOR."""
+    return range(max(1, round(usual * float(os.environ.get("INFERMETER_TRIALS_FACTOR", "1")))))
+
+
+def git(folder, *words):
+    return timed("git", "-c", "user.name=bench", "-c", "user.email=bench@example.org", *words, folder=folder)[1].strip()
 
 
 def run(folder, *words):

@@ -1,5 +1,6 @@
 """Factories with a known truth, for the benchmarks to measure."""
 
+import hashlib
 import itertools
 import time
 from functools import partial
@@ -17,16 +18,6 @@ def known_length(seconds=0.001):
     return call
 
 
-def encoder(planted=0.0, seed=0):
-    """A real two-layer transformer encoder, slowed by a known share of each call's own time."""
-    import torch
-
-    torch.manual_seed(seed)
-    layer = torch.nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
-    model = torch.nn.TransformerEncoder(layer, 2).eval().requires_grad_(False)
-    return slowed(partial(model, torch.randn(1, 16, 64)), planted)
-
-
 def slowed(function, planted):
     def call():
         start = time.perf_counter_ns()
@@ -40,18 +31,26 @@ def slowed(function, planted):
     return call
 
 
-def products(count=25, rows=8, width=256):
-    """A loop of like matrix products, so that `count` plants real work of a known share."""
-    import torch
+def products(count=25, rows=8, width=256, copy=0):
+    """A loop of like matrix products, so that `count` plants real work of a known share. `copy` changes nothing."""
+    import numpy
 
-    weight, x = torch.randn(width, width), torch.randn(rows, width)
-    out = torch.empty(rows, width)
+    generator = numpy.random.default_rng(0)
+    weight = generator.standard_normal((width, width), "float32")
+    x = generator.standard_normal((rows, width), "float32")
 
     def call():
         for _ in range(count):
-            torch.mm(x, weight, out=out)
+            product = x @ weight
+        return product
 
     return call
+
+
+def hashing(kilobytes=1000):
+    """Hash this much data. Its speed differs little between processes, so that a search of many steps ends soon."""
+    data = bytes(1000 * kilobytes)
+    return lambda: len(hashlib.sha256(data).digest())
 
 
 def stalling(every=0, added=0.3, count=4000):
@@ -120,8 +119,3 @@ def blocks(count=12, slow=-1, planted=0.1, width=128):
 
 def waiting(seconds=0.0):
     return partial(time.sleep, seconds)
-
-
-def one_of_many(copy=0):
-    """Every copy is the same code."""
-    return stalling()

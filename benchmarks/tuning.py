@@ -1,15 +1,12 @@
-"""Whether `tune` picks the best, flatters its pick, and beats Olive's file.
+"""Whether `tune` picks the best, flatters its pick, keeps to its budget, and beats Olive's file.
 
     python benchmarks/tuning.py [BENCHMARK...]
 
-It reads its data as `quality.py` does. INFERMETER_TRIALS sets the number of trials, which is 20, and half of that for
-whole searches. `beside_olive` needs OLIVE_PYTHON: an interpreter with olive-ai==0.13.0, opentelemetry-sdk==1.39.1,
-requests and onnxruntime.
+It reads its data as `quality.py` does. The benchmarks on the classifier need Olive: `make .venv/olive.installed`.
 """
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,17 +16,14 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy
-from quality import CLASSIFIER, DATA, EMBEDDER, LANGUAGE_MODEL, paragraphs, sentences
-from side_by_side import HERE, INFERMETER, SUBJECTS, in_turns, main, measured, run, share, timed
+from neighbour import bursty_neighbour, quiet_and_bursty
+from quality import CLASSIFIER, DATA, sentences
+from side_by_side import HERE, SUBJECTS, in_turns, main, measured, run, share, timed, trials
 
-TRIALS = int(os.environ.get("INFERMETER_TRIALS", "20"))
-SST2 = ("--data", DATA / "sst2-dev.tsv")
-SEARCHES = {
-    "classifier": (CLASSIFIER, *SST2, "--max-drop", "1%"),
-    "embedder": (EMBEDDER, *SST2),
-    "images": ("google/vit-base-patch16-224",),
-    "language": (LANGUAGE_MODEL, "--prompt-tokens", 32, "--new-tokens", 16),
-}
+OLIVE_PYTHON = HERE.parent / ".venv" / "olive" / "bin" / "python"
+TUNE_CLASSIFIER = ("tune", CLASSIFIER, "--data", DATA / "sst2-dev.tsv", "--max-drop", "1%")
+#: Searches among cheap calls get this little time for each step, so that many trials are affordable.
+BRIEFLY = ("--threads", 1, "--time", "0.2s")
 #: It answers each line of texts with the seconds that `predict` took, and the classes.
 DRIVER = """
 import json, sys, time
@@ -74,79 +68,52 @@ def predicting(folder):
 
 def gain(old, new, texts):
     """The sides take turns on all the texts."""
-    return in_turns(*(lambda each=each: each(texts)[0] for each in (old, new)), 10)
+    return in_turns(*(lambda each=each: each(texts)[0] for each in (old, new)), 6)
 
 
 def accuracy(predict, texts, labels):
     return f"{numpy.mean(numpy.array(predict(texts)[1]) == labels):.2%}"
 
 
-def unseen():
-    rows = [line.split("\t") for line in (HERE.parent / "examples" / "reviews.tsv").read_text().splitlines()[1:]]
-    return [text for text, _ in rows], [int(label == "POSITIVE") for _, label in rows]
-
-
-def by_hand():
-    with fresh_cache() as folder:
-        seconds, record = measured(folder, "tune", *SEARCHES["classifier"], "--save", "tuned")
-        yield f"The classifier, from a fresh cache, in {seconds:.0f} s", record["tuning"]["sentence"]
-        run(folder, CLASSIFIER, *SST2, "--iterations", 5, "--save", "before")
-        with predicting(f"{folder}/before") as old, predicting(f"{folder}/tuned") as new:
-            yield "Times as fast through `predict.py`", gain(old, new, sentences()[0][::8])
-            yield (
-                "Accuracy on 120 reviews that it never saw",
-                " -> ".join(accuracy(each, *unseen()) for each in (old, new)),
+def identical():
+    """Search among twenty candidates that are the same code as the baseline."""
+    copies = ",".join(map(str, range(21)))
+    kept = []
+    for seed in trials(10):
+        with tempfile.TemporaryDirectory() as folder:
+            _, record = measured(
+                folder, "tune", f"{SUBJECTS}:products", "--set", f"copy={copies}", *BRIEFLY, "--seed", seed
             )
-            texts = paragraphs(200)
-            agreed = [first == second for first, second in zip(old(texts)[1], new(texts)[1])]
-            yield "Answers that agree on paragraphs of WikiText", share(agreed)
-
-
-def exhaustive(folder, words):
-    """Each candidate, alone and with each setting that applies to it, is built, timed and judged."""
-    listed = measured(folder, "tune", *words, "--dry-run")[1]
-    forms, settings = ([each["change"] for each in own if not each["reason"]] for own in listed.values())
-    command, found, seconds = "generate" if "--new-tokens" in words else "run", {"": 1.0}, 0.0
-    for change in filter(None, (f"{form} {setting}".strip() for form in ("", *forms) for setting in ("", *settings))):
-        try:
-            spent, record = measured(folder, command, *words, "--vs", change, "--uncertainty", "3%")
-        except subprocess.CalledProcessError:  # it does not apply, fails or is wrong
-            continue
-        seconds, lead = seconds + spent, record["comparisons"][0]
-        if (lead.get("quality") or {}).get("verdict", lead["outputs"]) in ("kept", "match"):
-            found[change] = lead["ratio"]
-    return seconds, min(found, key=found.get)
-
-
-def beside_exhaustive(name):
-    words, picks = SEARCHES[name], []
-    with fresh_cache() as folder:
-        longest, best = exhaustive(folder, words)
-    for seed in range(max(1, TRIALS // 2)):
-        with fresh_cache() as folder:
-            seconds, record = measured(folder, "tune", *words, "--seed", seed)
-            sides = [word for each in (best, record["tuning"]["change"]) for word in ("--vs", each or "seed=0")]
-            command = "generate" if "--new-tokens" in words else "run"
-            again = measured(folder, command, *words, *sides, "--uncertainty", "1%", "--time", "20s")[1]
-            ratios = {each["candidate"]: each["ratio"] for each in reversed(again["comparisons"])}
-            theirs, ours = (ratios[each["id"]] for each in again["results"][1:])
-            picks.append((ours / theirs <= 1.03, seconds))
-    near, seconds = zip(*picks)
-    yield f"{name}: {best or 'the baseline'}", f"{share(near)} | {statistics.median(seconds) / longest:.2f}"
+        kept.append(not record["tuning"]["change"])
+    yield "It keeps what you have", share(kept)
 
 
 def picks():
-    for name in SEARCHES:
-        yield from beside_exhaustive(name)
-
-
-def identical():
-    kept, copies = [], ",".join(map(str, range(21)))
-    for seed in range(TRIALS):
+    """Search among candidates with known amounts of work, and hold each pick against an exhaustive measurement."""
+    baseline, *candidates = 1000, 900, 760, 700, 840, 730, 715, 790
+    model = (f"{SUBJECTS}:hashing", "--threads", 1)
+    with tempfile.TemporaryDirectory() as folder:
+        sides = [word for amount in candidates for word in ("--vs", f"set=kilobytes={amount}")]
+        _, record = run(folder, *model, *sides, "--iterations", 500)
+    ratios = [each["ratio"] for each in record["comparisons"] if each["metric"] == "latency"]
+    ratio_by_change = {"": 1.0, **{f"set=kilobytes={amount}": ratio for amount, ratio in zip(candidates, ratios)}}
+    losses = []
+    for seed in trials(10):
         with tempfile.TemporaryDirectory() as folder:
-            words = (f"{SUBJECTS}:one_of_many", "--set", f"copy={copies}", "--threads", 1, "--seed", seed)
-            kept.append(not measured(folder, "tune", *words)[1]["tuning"]["change"])
-    yield "Among twenty identical candidates it keeps what you have", share(kept)
+            amounts = ",".join(map(str, (baseline, *candidates)))
+            _, record = measured(folder, "tune", model[0], "--set", f"kilobytes={amounts}", *BRIEFLY, "--seed", seed)
+        losses.append(ratio_by_change[record["tuning"]["change"]] / min(ratios) - 1)
+    yield (
+        "The pick is within 3% of the best",
+        f"{share([loss <= 0.03 for loss in losses])} | at worst {max(losses):.1%}",
+    )
+
+
+def budget():
+    """Tune the classifier within 80 s, from a fresh cache and beside the neighbour."""
+    with fresh_cache() as folder, bursty_neighbour():
+        seconds, record = measured(folder, *TUNE_CLASSIFIER, "--budget", "80s")
+    yield f"`--budget 80s` takes {seconds:.0f} s", record["tuning"]["sentence"]
 
 
 def olives_file(folder):
@@ -166,23 +133,35 @@ def olives_file(folder):
     Path(folder, "recipe.json").write_text(json.dumps(recipe))
     # Olive reports a heartbeat before it reads its own switch, unless CI is set.
     with patch.dict(os.environ, CI="true", OLIVE_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1"):
-        timed(os.environ["OLIVE_PYTHON"], "-m", "olive", "run", "--config", "recipe.json", folder=folder)
+        timed(OLIVE_PYTHON, "-m", "olive", "run", "--config", "recipe.json", folder=folder)
     return Path(folder, "olive")
 
 
-def beside_olive():
+def beside_olive(goal, batches):
+    """Tune the classifier from a fresh cache, and time its folder in turns with Olive's file at these batch sizes."""
     texts, labels = sentences()
-    with tempfile.TemporaryDirectory() as folder:
+    with fresh_cache() as folder:
         olive = olives_file(folder)
-        for goal, batches in (("latency", [1]), ("throughput", [8, 32])):
-            timed(INFERMETER, "tune", *SEARCHES["classifier"], "--goal", goal, "--save", goal, folder=folder)
-            for batch in batches:
-                (olive / "predict.py").write_text(OLIVES_PREDICT.format(batch))
-                with ExitStack() as stack:
-                    sides = [stack.enter_context(predicting(each)) for each in (olive, Path(folder, goal))]
-                    kept = " | ".join(map(partial(accuracy, texts=texts, labels=labels), sides))
-                    yield f"`--goal {goal}`, Olive's at batch {batch}", f"{gain(*sides, texts[::3])} | {kept}"
+        seconds, record = measured(folder, *TUNE_CLASSIFIER, "--goal", goal, "--save", "tuned")
+        yield f"`--goal {goal}` takes {seconds:.0f} s", record["tuning"]["sentence"]
+        for batch in batches:
+            (olive / "predict.py").write_text(OLIVES_PREDICT.format(batch))
+            with ExitStack() as stack:
+                sides = [stack.enter_context(predicting(each)) for each in (olive, Path(folder, "tuned"))]
+                accuracies = ", ".join(map(partial(accuracy, texts=texts, labels=labels), sides))
+                yield (
+                    f"Our speed over Olive's at batch {batch}",
+                    f"{gain(*sides, texts[::3])} | theirs, ours: {accuracies}",
+                )
+
+
+def for_latency():
+    return beside_olive("latency", [1])
+
+
+def for_throughput():
+    return beside_olive("throughput", [8, 32])
 
 
 if __name__ == "__main__":
-    main([by_hand, identical, picks] + [beside_olive] * ("OLIVE_PYTHON" in os.environ))
+    main([*quiet_and_bursty(identical), *quiet_and_bursty(picks), budget, for_latency, for_throughput])

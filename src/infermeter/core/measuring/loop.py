@@ -366,7 +366,11 @@ class Loop:
             assert schedule
             self._next_renewal_round = next_renewal_round(self._done, schedule)
             baseline, *candidates = (side.trace for side in sides)
-            if any(is_renewal_worthwhile(baseline, trace, self._alpha, self._done, schedule) for trace in candidates):
+            uncertainty = self._sampling_settings.uncertainty
+            if any(
+                is_renewal_worthwhile(baseline, trace, self._alpha, self._done, schedule, uncertainty)
+                for trace in candidates
+            ):
                 self._workers.renew_servers(cases)
 
     def _measure_energy(self) -> None:
