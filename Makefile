@@ -42,10 +42,9 @@ gpu-check:
 cpu-check:
 	$(PYTHON) tests/device_check.py --device cpu --jobs $(JOBS) $(CHECK)
 
-# About four hours on two cores. Nothing else may run.
-bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/chromium.installed .venv/espeak.installed .venv/triton.installed .venv/guidellm.installed
-	for name in peers commands fidelity calibration verdicts correctness jax_converter generation servers layers quality tasks saving gating capacity tuning operators kernel_checks scale soak; do \
-		echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
+# The figures of docs/benchmarks.md. Nothing else may run. PARTS picks some, such as PARTS='gating peers.one_case'.
+bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/espeak.installed .venv/triton.installed .venv/guidellm.installed .venv/olive.installed
+	$(BIN)/python benchmarks/all.py $(PARTS)
 
 # The option reference and the JSON Schema, from their declarations.
 generated: .venv/demo.installed

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from infermeter.core.analysis.correctness import loses_quality, may_win, measure_name
+from infermeter.core.analysis.correctness import loses_quality, lost_name, may_win
 from infermeter.core.analysis.reconciling import MOSTLY, failing_share
 from infermeter.core.analysis.summary import achieved_rate, by_candidate
 from infermeter.core.analysis.verdicts import estimate_of, has_too_few_rounds
@@ -88,7 +88,7 @@ def _correctness_clause(comparison: Comparison) -> str:
             return f", {conjunction} it is not known to be correct"
         return "; its outputs are unchecked"
     if comparison.quality and loses_quality(comparison):
-        return f", {conjunction} it loses too much {measure_name(comparison.quality)}"
+        return f", {conjunction} it loses too much {lost_name(comparison.quality)}"
     if comparison.must_be_correct:
         return f", {conjunction} its outputs are wrong"
     return f", {conjunction} its outputs differ"

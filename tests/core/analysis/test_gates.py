@@ -103,6 +103,7 @@ def test_a_leak_is_steady_growth_in_every_process():
     assert growth(life(1, leaking) + life(2, leaking)).bytes_a_call == 50_000
     assert growth(life(1, leaking) + life(2, lambda calls: 0)[:-1]) is None
     assert growth(life(1, lambda calls: 50_000 * min(calls, 40))) is None
+    assert growth(life(1, lambda calls: 6000 * calls)) is None  # half a megabyte, as a settling heap gains
     assert growth(life(1, lambda calls: 10**8 * (calls > 50))) is None
 
 

@@ -50,9 +50,15 @@ def decide_correctness(comparison: Comparison) -> tuple[Correct, str]:
 
 
 def measure_name(quality: Quality) -> str:
-    """Return the word for what is kept or lost, such as `accuracy`."""
+    """Return the word for what is kept, such as `accuracy`."""
     key = measure_key(quality.metric, quality.measure)
     return "quality" if key == OWN or MEASURES[key].relative else MEASURES[key].label
+
+
+def lost_name(quality: Quality) -> str:
+    """Return the word for what a worse candidate has less of. An error rate grows, so that word is then `quality`."""
+    key = measure_key(quality.metric, quality.measure)
+    return measure_name(quality) if key == OWN or MEASURES[key].rises else "quality"
 
 
 def _describe_loss(quality: Quality) -> str:
@@ -72,7 +78,7 @@ def decide_by_quality(quality: Quality) -> tuple[Correct, str]:
         return "unknown", f"It was run on {inputs}, but {quality.doubt}."
     if quality.verdict == "inconclusive":
         forecast = f" About {quality.more_inputs:,} more would probably settle it." if quality.more_inputs else ""
-        return "unknown", f"On {inputs}, it may or may not lose too much {measure_name(quality)}.{forecast}"
+        return "unknown", f"On {inputs}, it may or may not lose too much {lost_name(quality)}.{forecast}"
     name = measure_name(quality)
     is_abbreviation = name[1:2].isupper() or name == "chrF"
     kept = f"{name if is_abbreviation else name[0].upper() + name[1:]} is kept on {inputs}"

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from infermeter.core.spec.record import Block
 
-#: One process must grow by this many bytes, over this many calls and readings, to show a leak.
-_MIN_GROWTH_BYTES = 256 << 10
+#: One process must grow by this many bytes, over this many calls and readings, to show a leak. A sound torch model
+#: grows steadily by half of that in its first thousand calls, and then stops.
+_MIN_GROWTH_BYTES = 1 << 20
 _MIN_CALLS = 8
 _MIN_READINGS = 4
 #: Two rates of growth are alike if one is no more than this many times the other.
