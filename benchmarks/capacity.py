@@ -29,7 +29,8 @@ import queue_simulation
 import server_simulation
 
 FIRST_SEED = int(os.environ.get("INFERMETER_FIRST_SEED", "0"))
-TEN_MS = (f"{SUBJECTS}:known_length", "--set", "seconds=0.01")
+#: A call that waits, so that a neighbour does not lower the true capacity.
+TEN_MS = (f"{SUBJECTS}:waiting", "--set", "seconds=0.01")
 
 
 #: By the number of slots, how many times 10 ms a request takes on average. Many slots go with long requests.
@@ -129,7 +130,7 @@ def simulated_servers():
 
 
 def known_call():
-    """Search real workers whose call takes exactly 10 ms."""
+    """Search real workers whose call takes 10 ms."""
     for instances in (1, 2):
         truth = queue_simulation.true_capacity(instances, "fixed", 95, 0.05, 300_000)
         searches = []

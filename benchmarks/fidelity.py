@@ -110,9 +110,8 @@ def against_alone(case, other, pool):
 
 
 def interleaving():
-    encoder = Case(f"{SUBJECTS}:encoder", threads=1)
     pairs = {
-        "the small encoder beside its twin": (encoder, encoder),
+        "torch beside its twin": (CASES["torch"], CASES["torch"]),
         "torch beside ONNX Runtime": (CASES["torch"], CASES["onnxruntime"]),
         "ONNX Runtime beside torch": (CASES["onnxruntime"], CASES["torch"]),
     }

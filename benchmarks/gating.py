@@ -54,8 +54,7 @@ def test_work(benchmark, number):
 """
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 OUR_GATE = ("--infermeter-vs=HEAD~1", "--infermeter-fail-if-slower=5%")
-#: pytest-benchmark gets the time for each test that our gate has by default.
-THEIR_TIME = "--benchmark-max-time=0.3"
+THEIR_GATE = ("--benchmark-compare", "--benchmark-compare-fail=median:5%")
 
 
 @contextlib.contextmanager
@@ -110,21 +109,28 @@ def suite_of_twenty():
     yield "Twenty tests", describe_gate(slowed_tests, runs)
 
 
-def gate():
-    """Gate four tests, of which one is 10% slower. The other three show how often unchanged code is blamed."""
+def gate_once(slowed, with_peer):
+    """Gate four tests, of which this one, or none, is 10% slower. Return the run of each tool, by its name."""
     counts = [4000, 7000, 11_000, 20_000]
-    slowed_tests = [seed % len(counts) for seed in trials(20)]
-    ours, theirs = [], []
-    for slowed in slowed_tests:
-        with repository() as folder:
-            commit(folder, HASHING, counts)
-            saving_seconds, _ = pytest(folder, THEIR_TIME, "--benchmark-autosave")
-            commit(folder, HASHING, with_one_slowed(counts, slowed))
-            seconds, blamed = pytest(folder, THEIR_TIME, "--benchmark-compare", "--benchmark-compare-fail=median:5%")
-            theirs.append((saving_seconds + seconds, blamed))
-            ours.append(pytest(folder, *OUR_GATE))
-    yield "infermeter", describe_gate(slowed_tests, ours)
-    yield "pytest-benchmark", describe_gate(slowed_tests, theirs)
+    with repository() as folder:
+        commit(folder, HASHING, counts)
+        saving_seconds = pytest(folder, "--benchmark-autosave")[0] if with_peer else 0.0
+        commit(folder, HASHING, with_one_slowed(counts, slowed))
+        runs = {"infermeter": pytest(folder, *OUR_GATE)}
+        if with_peer:
+            seconds, blamed = pytest(folder, *THEIR_GATE)
+            runs["pytest-benchmark"] = (saving_seconds + seconds, blamed)
+    return runs
+
+
+def gate():
+    """pytest-benchmark takes part in every other trial, as it is the slower."""
+    scenarios = {"Unchanged": [None for _ in trials(20)], "One test 10% slower": [seed % 4 for seed in trials(10)]}
+    for scenario, slowed_tests in scenarios.items():
+        results = [(slowed, gate_once(slowed, with_peer=seed % 2 == 0)) for seed, slowed in enumerate(slowed_tests)]
+        for tool in ("infermeter", "pytest-benchmark"):
+            outcomes = [(slowed, runs[tool]) for slowed, runs in results if tool in runs]
+            yield f"{scenario} | {tool}", describe_gate(*zip(*outcomes))
 
 
 def bisect_once(seed, culprit):

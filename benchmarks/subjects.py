@@ -47,6 +47,13 @@ def products(count=25, rows=8, width=256, copy=0):
     return call
 
 
+def products_with_scipy():
+    """The same products in a program that imports a framework, so that its workers come from fork servers."""
+    import scipy  # noqa: F401
+
+    return products()
+
+
 def hashing(kilobytes=1000):
     """Hash this much data. Its speed differs little between processes, so that a search of many steps ends soon."""
     data = bytes(1000 * kilobytes)

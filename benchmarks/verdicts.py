@@ -55,7 +55,7 @@ def identical():
     kinds = {
         "Short calls": (40, (*PRODUCTS, "--vs", "set=copy=1")),
         "Long calls": (20, (*PRODUCTS, *LONG_CALL, "--vs", "set=copy=1", "--iterations", 5)),
-        "`--git`": (40, ("subjects.py:products", "--threads", 1, "--git", "HEAD", "--vs", "git=.")),
+        "`--git`": (40, ("subjects.py:products_with_scipy", "--threads", 1, "--git", "HEAD", "--vs", "git=.")),
     }
     for name, (count, words) in kinds.items():
         effort = () if "--iterations" in words else ("--time", SECONDS)

@@ -20,7 +20,7 @@ SETTINGS = {
         "METRIC=PERCENT", "Fail if these metrics are surely worse, such as peak_memory=10%%,p99=20%%."
     ),
     "fail_if_undecided": Setting("", "Fail if a gate neither passes nor trips."),
-    "time": Setting("TIME", "Most time in timed calls, for each side of a test (default 0.3s to 1.5s)."),
+    "time": Setting("TIME", "Most time in timed calls, for each side of a test (default: by the call and its gate)."),
     "margin": Setting("PERCENT", "Differences within this are the same. Default: the gate's threshold, or 2%%."),
     "confidence": Setting("PERCENT", "Confidence that every verdict of the suite is right (default 95%%)."),
     "timeout": Setting("TIME", "End a step of the measuring that takes longer (default 600s)."),

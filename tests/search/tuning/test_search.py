@@ -292,6 +292,16 @@ def test_a_budget_that_cannot_hold_one_pass_over_the_data_is_refused_at_once(tun
         tune(**variants(old=Truth(100), new=Truth(50)), data="rows.txt", budget="80s")
 
 
+def test_one_slow_call_does_not_get_a_budget_refused(tune):
+    calls = itertools.count()
+
+    def model(case, stage):
+        return Truth(500 if next(calls) == 0 else {"old": 10, "new": 5}[case.params["way"]])
+
+    tuning, _ = tune(model, set={"way": ["old", "new"]}, data="rows.txt", budget="80s")
+    assert tuning.change == "set=way=new"
+
+
 def test_the_default_budget_grows_for_data_that_would_use_it_up(tune):
     # One pass takes 700 s of the default 600.
     tuning, _ = tune(**variants(old=Truth(700), new=Truth(350)), data="rows.txt")

@@ -17,6 +17,14 @@ import infermeter
 from infermeter.search.tuning.report import in_words
 
 QUICK = "--iterations 10 --warmup 1"
+HANGING = """
+import os, time
+
+def model(waits=0):
+    while waits and os.path.exists("blocked"):
+        time.sleep(0.1)
+    return lambda: 1.0
+"""
 COUNTED = """
 import inspect, time, numpy
 
@@ -153,9 +161,12 @@ def test_a_spent_budget_leaves_rows_that_say_so(cli):
 
 @pytest.mark.slow
 def test_a_candidate_that_hangs_is_ended_with_the_budget(cli):
-    Path("hang.py").write_text("import time\ndef model(wait=0):\n    time.sleep(wait)\n    return lambda: 1.0\n")
-    document = cli.json(f"tune hang.py:model --set wait=0,10000 --threads 1 --budget 10s {QUICK}")
-    assert document["tuning"]["untried"] == ["set=wait=10000"]
+    Path("hang.py").write_text(HANGING)
+    Path("blocked").touch()
+    command = f"tune hang.py:model --set waits=0,1 --threads 1 {QUICK}"
+    assert cli.json(f"{command} --budget 10s")["tuning"]["untried"] == ["set=waits=1"]
+    Path("blocked").unlink()
+    assert not cli.json(f"{command} --resume")["tuning"].get("untried")
 
 
 def test_the_baseline_answers_each_real_input_once_for_all_candidates(cli):

@@ -61,10 +61,12 @@ class StoppingRule:
         Overtime has an error rate of its own. Without it, only a gate that is far over its limit gets one more look:
         a gate trips on one side of a two-sided interval, so it has the error rate to spare.
         """
-        if self._schedule.samples or self._is_in_overtime:
+        if self._schedule.samples or self._is_in_overtime or not self._rules.has_gate:
             return False
-        excess = self._largest_undecided_excess(baseline, candidates, rounds_done)
-        if self._overtime_alpha and excess > 1:
+        gates = self._gates_at_last_look(baseline, candidates, rounds_done)
+        excess = max((excess for state, excess in gates if state == "undecided"), default=0.0)
+        has_tripped = any(state == "tripped" for state, _ in gates)
+        if self._overtime_alpha and excess > 1 and not has_tripped:
             self._is_in_overtime = True
             self._min_rounds = self._schedule.overtime * rounds_done
             return True
@@ -73,19 +75,19 @@ class StoppingRule:
             return True
         return False
 
-    def _largest_undecided_excess(self, baseline: Trace, candidates: list[Trace], rounds_done: int) -> float:
-        """Return the largest estimate of an undecided gate as a multiple of its limit, or 0 if none is undecided."""
-        if not self._rules.has_gate:
-            return 0.0
+    def _gates_at_last_look(
+        self, baseline: Trace, candidates: list[Trace], rounds_done: int
+    ) -> list[tuple[str, float]]:
+        """Return the state that each gate would end in now, with its estimate as a multiple of its limit."""
         alpha = self._looks.spend(rounds_done, last=True)
         assert alpha is not None
-        excess = 0.0
+        gates: list[tuple[str, float]] = []
         for candidate in candidates:
             for metric, pair in pair_up(baseline, candidate, alpha, self._rules).items():
                 threshold = threshold_of(metric, self._rules)
-                if threshold is not None and gate_state(pair.ratio, threshold) == "undecided":
-                    excess = max(excess, pair.ratio.value / (1 + threshold))
-        return excess
+                if threshold is not None:
+                    gates.append((gate_state(pair.ratio, threshold), pair.ratio.value / (1 + threshold)))
+        return gates
 
     def is_precise(self, trace: Trace, rounds_done: int) -> bool:
         """Return whether the intervals of a side that is measured alone are as narrow as the user wants them."""

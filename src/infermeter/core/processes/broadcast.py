@@ -37,6 +37,8 @@ def ask_all(
             if not finished:
                 # A child of the model may hold a dead process's socket open.
                 finished = [index for index in pending if not processes[index].alive()]
+            if not finished:
+                processes[pending[0]].check_deadline(request.phase)
             if not finished and time.monotonic() >= deadline:
                 message = f"{noun} {pending[0]} gave no answer in time. If it is only slow, raise --timeout."
                 raise Failure(Error("timeout", message, request.phase))

@@ -187,8 +187,8 @@ class Process:
             while True:
                 if not selector.select(min(poll_seconds, deadline - time.monotonic())):
                     self._check_health(phase, deadline, watch_memory=not is_timed)
-                    if time.monotonic() >= self._supervision.deadline and not isinstance(request, (Fork, Reap)):
-                        self._fail("timeout", PAST_DEADLINE, phase)
+                    if not isinstance(request, (Fork, Reap)):  # a fork server is still needed afterwards
+                        self.check_deadline(phase)
                     self._read_log()
                     continue
                 message = self._receive(phase)
@@ -219,6 +219,11 @@ class Process:
         if watch_memory and self._is_exhausting_memory():
             message = f"stopped at {self._resident_bytes() / 1e9:.1f} GB, as the machine was running out of memory"
             self._fail("out_of_memory", message, phase)
+
+    def check_deadline(self, phase: str) -> None:
+        """End the process and raise `Failure` if the deadline of all workers has passed."""
+        if time.monotonic() >= self._supervision.deadline:
+            self._fail("timeout", PAST_DEADLINE, phase)
 
     def _is_exhausting_memory(self) -> bool:
         """Return whether less than the reserve is free, and this process is large enough to be the cause."""

@@ -16,6 +16,7 @@ from infermeter.core.processes.live import LivePool
 from infermeter.core.processes.pool import Pool, open_pool
 from infermeter.core.processes.workspace import Workspace
 from infermeter.core.running import save_pass
+from infermeter.core.running.deadline import was_cut_short
 from infermeter.core.running.edits import Edits
 from infermeter.core.running.file_options import with_options_from_files
 from infermeter.core.running.gpu_sweep import over_gpus
@@ -179,8 +180,11 @@ class _Sweep:
             self._save_models(self._delivery.save)
 
     def _resume_from(self, stored: dict[str, Record]) -> None:
-        """Count as finished each of the plan's groups that is stored, unless its files have been edited since."""
-        planned = {key: stored[key] for key in self._keys if key in stored}
+        """Count as finished each of the plan's groups that is stored, unless it was cut short or edited since."""
+        planned = {}
+        for key in self._keys:
+            if key in stored and not was_cut_short(stored[key].results, stored[key].comparisons):
+                planned[key] = stored[key]
         self._finished = self._edits.unedited(planned)
         self._execution.resumed = len(self._finished)
 

@@ -17,6 +17,8 @@ _MAX_JUDGING_SHARE = 0.2
 #: The real inputs go through the baseline once, and through the winner at most twice: to judge it and to confirm it.
 #: A winner is expected to take half the baseline's time.
 _PASSES_OVER_THE_DATA = 2.0
+#: A budget is tight if those passes seem to take more than this share of it.
+_TIGHT_SHARE = 0.25
 
 
 class Budget:
@@ -44,10 +46,16 @@ class Budget:
         latency = result.metrics.get("latency")
         if data_facts and latency and latency.value and result.case.get("workload", "call") != "generate":
             self._input_count = data_facts["inputs"]
-            self._pass_seconds = latency.value * self._input_count / (result.case.get("batch") or 1)
+            call_seconds = latency.mean or latency.value
+            self._pass_seconds = call_seconds * self._input_count / (result.case.get("batch") or 1)
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether the real inputs may take so much of the budget that a better estimate of them is worth its time."""
+        return _PASSES_OVER_THE_DATA * self._pass_seconds > _TIGHT_SHARE * self.seconds
 
     def note_judging(self, seconds: float, input_count: int) -> None:
-        """Note that a candidate was judged on this many inputs. The baseline's answers to those are kept."""
+        """Note that a candidate was judged, and to how many inputs the baseline's answers are now kept."""
         self.longest_judging_seconds = max(self.longest_judging_seconds, seconds)
         self._answered_count = max(self._answered_count, input_count)
 
@@ -69,7 +77,7 @@ class Budget:
         """Return how long the real inputs will take in the confirming run of a candidate with this ratio."""
         unanswered_share = max(0.0, 1 - self._answered_count / self._input_count) if self._input_count else 0.0
         estimate = self._pass_seconds * (unanswered_share + min(ratio, 1.0))
-        return estimate or min(self.longest_judging_seconds, _MAX_JUDGING_SHARE * self.seconds)
+        return max(estimate, min(self.longest_judging_seconds, _MAX_JUDGING_SHARE * self.seconds))
 
     def spare_seconds(self, ratio: float, reserved_share: float = 0.0) -> float:
         """Return the time that is free before a candidate with this ratio is confirmed, less a share of the budget."""

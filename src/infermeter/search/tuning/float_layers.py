@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 from infermeter.core.spec.record import Result
 
@@ -22,26 +23,32 @@ class QuantizedLayer:
     path: str
     #: The square of its own relative error. Independent errors add up in squares.
     squared_error: float
-    saved_seconds: float
+    #: The seconds that it saves, or its number of weights where the goal is memory.
+    saving: float
 
 
-def quantized_layers(rows: Sequence[Result]) -> list[QuantizedLayer]:
-    """Return the layers whose outputs change, from the rows of `layers` on a float baseline and a quantised side."""
-    float_seconds = {row.case["layer"]: _seconds(row) for row in rows if not row.side and row.case.get("layer")}
-    layers = []
+def quantized_layers(rows: Sequence[Result], goal: str) -> list[QuantizedLayer]:
+    """Return the layers whose outputs change, from the rows of `layers` on a float baseline and a quantised side.
+
+    A layer whose saving is not known, as when the runtime fused it into another, is taken to save the median.
+    """
+    float_rows = {row.case.get("layer"): row for row in rows if not row.side}
+    errors = {}
+    savings = {}
     for row in rows:
-        error = row.metrics.get("own_error")
         path = row.case.get("layer")
-        if path and error and error.value and error.value > _NEGLIGIBLE_ERROR:
-            before = float_seconds.get(path, 0.0)
-            saved_seconds = max(before - _seconds(row), _MIN_SAVED_SHARE * before)
-            layers.append(QuantizedLayer(path, error.value**2, saved_seconds))
-    return layers
+        error = _value(row, "own_error")
+        if path and error > _NEGLIGIBLE_ERROR:
+            errors[path] = error
+            if path in float_rows and (saving := _saving(float_rows[path], row, goal)):
+                savings[path] = saving
+    usual_saving = median(savings.values()) if savings else 1.0
+    return [QuantizedLayer(path, error**2, savings.get(path, usual_saving)) for path, error in errors.items()]
 
 
 def float_layer_sets(layers: Sequence[QuantizedLayer]) -> list[list[str]]:
-    """Return growing sets of layers to keep in float. Those with the most error for the time they save come first."""
-    ranked = sorted(layers, key=lambda layer: (layer.saved_seconds / layer.squared_error, -layer.squared_error))
+    """Return growing sets of layers to keep in float. Those with the most error for their saving come first."""
+    ranked = sorted(layers, key=lambda layer: (layer.saving / layer.squared_error, -layer.squared_error))
     total_error = sum(layer.squared_error for layer in ranked)
     layer_sets: list[list[str]] = []
     paths: list[str] = []
@@ -57,7 +64,18 @@ def float_layer_sets(layers: Sequence[QuantizedLayer]) -> list[list[str]]:
     return layer_sets
 
 
-def _seconds(row: Result) -> float:
-    """Return a layer's time, or 0 if it has none, as when the runtime fused it into another."""
-    latency = row.metrics.get("latency")
-    return (latency.value or 0.0) if latency else 0.0
+def _saving(float_row: Result, quantized_row: Result, goal: str) -> float:
+    """Return what quantising a layer saves, or 0 if that was not measured."""
+    if goal == "memory":
+        return _value(float_row, "parameters")
+    before = _value(float_row, "latency")
+    after = _value(quantized_row, "latency")
+    if not before or not after:
+        return 0.0
+    return max(before - after, _MIN_SAVED_SHARE * before)
+
+
+def _value(row: Result, name: str) -> float:
+    """Return the value of one of a row's metrics, or 0 if it has none."""
+    metric = row.metrics.get(name)
+    return (metric.value or 0.0) if metric else 0.0

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from infermeter.core.planning.plan import Plan
 from infermeter.core.processes.process import PAST_DEADLINE
+from infermeter.core.running.deadline import was_cut_short
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.core.stats.intervals import Estimate
 
@@ -71,13 +72,12 @@ def outcomes_of(plan: Plan, record: Record) -> list[Outcome]:
 
 def _outcome(reference: Result, candidate: Result, record: Record) -> Outcome:
     """Return a candidate's comparisons from the record, or else the error of whichever side failed."""
-    error = candidate.error or reference.error
-    if not error:
-        comparisons = [comparison for comparison in record.comparisons if comparison.candidate == candidate.id]
-        return Outcome(reference, candidate, {comparison.metric: comparison for comparison in comparisons})
-    if error.message == PAST_DEADLINE:
+    comparisons = [comparison for comparison in record.comparisons if comparison.candidate == candidate.id]
+    if was_cut_short([reference, candidate], comparisons):
         return Outcome(reference, candidate, failure=PAST_DEADLINE, ran_out_of_time=True)
-    return Outcome(reference, candidate, failure=f"{error.kind.replace('_', ' ')}: {error.message}")
+    if error := candidate.error or reference.error:
+        return Outcome(reference, candidate, failure=f"{error.kind.replace('_', ' ')}: {error.message}")
+    return Outcome(reference, candidate, {comparison.metric: comparison for comparison in comparisons})
 
 
 def _batch_size(result: Result) -> int:

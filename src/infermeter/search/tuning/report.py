@@ -40,6 +40,7 @@ _LEGEND = "~ is a rough figure. * No other is better in speed, memory and qualit
 _WORD_MEANINGS = {
     "undecided": "the inputs do not show whether it is still correct",
     "not judged": "its quality was not checked, as that is done only for a candidate that leads",
+    "unchecked": "it has full precision, but its outputs were not checked in full",
     "stalls": "some of its calls are so slow that it loses in total time",
 }
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from infermeter.core.planning.plan import Plan
 from infermeter.core.planning.request import Point
 from infermeter.core.processes.pool import Pool
+from infermeter.core.running.deadline import was_cut_short
 from infermeter.core.running.execution import Delivery, Execution, execute
 from infermeter.core.spec import registry
 from infermeter.core.spec.record import Record, Result
@@ -62,11 +63,16 @@ class Steps:
         #: What the progress bar says beside each step.
         self.progress_note = ""
 
-    def try_baseline(self) -> Result:
-        """Time one call of the baseline, and return its result. Bad input raises `UsageError` here."""
+    @property
+    def keeps_answers(self) -> bool:
+        """Whether the baseline's answers on the real inputs are kept from one step to the next."""
+        return self._pool is not None and not self._space.request.sampling_settings.cluster
+
+    def try_baseline(self, calls: int = 1) -> Result:
+        """Time this many calls of the baseline, and return its result. Bad input raises `UsageError` here."""
         plan = self._space.plan({})
         rules = replace(plan.rules, max_drop=None, min_agreement=None)
-        sampling = replace(plan.sampling_settings, iterations=1, warmup=1, time=None, all_inputs=False)
+        sampling = replace(plan.sampling_settings, iterations=calls, warmup=1, time=None, all_inputs=False)
         (result,) = self._execute(replace(plan, sampling_settings=sampling, rules=rules, stage="baseline")).results
         if not result.error:
             self._baseline_call_seconds = result.metrics["latency"].value or 0.0
@@ -132,12 +138,15 @@ class Steps:
             replace(plan, sampling_settings=sampling, stage="every input", runs_every_input=True)
         ).results[0]
 
-    def measure_layers(self, quantized: Point, time_limit: float) -> list[QuantizedLayer]:
-        """Return the error of each single layer that a quantised point changes, and the time that this saves."""
+    def measure_layers(self, quantized: Point, time_limit: float) -> list[QuantizedLayer] | None:
+        """Return the error and the saving of each layer that a quantised point changes, or None if time ran out."""
         try:
-            return quantized_layers(self._execute(self._layers_plan(quantized), time_limit).results)
+            record = self._execute(self._layers_plan(quantized), time_limit)
         except UsageError:
             return []
+        if was_cut_short(record.results, record.comparisons):
+            return None
+        return quantized_layers(record.results, self._space.situation.goal)
 
     def _layers_plan(self, quantized: Point) -> Plan:
         """Return a plan that compares a quantised point with the baseline on the same runtime, layer by layer."""

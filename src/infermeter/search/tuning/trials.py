@@ -141,7 +141,7 @@ class Trial:
             low=self.ratio.low if has_ratio else None,
             high=self.ratio.high if has_ratio else None,
             memory=_peak_bytes(self.result) if self.result else None,
-            quality=self.quality or self.quality_source.quality,
+            quality=self.quality or (None if state == "unjudged" else self.quality_source.quality),
             reason=self.reason or None,
             outputs=self.outputs,
             correct=self.correct,

@@ -43,6 +43,7 @@ _LOSSLESS_ERROR_SHARE = 0.5
 _SETTINGS_BUDGET_SHARE = 0.2
 #: Until a candidate has been measured, the winner is expected to take this share of the baseline's time.
 _EXPECTED_RATIO = 0.5
+_CALLS_TO_PACE_THE_DATA = 15
 #: A candidate that builds within the first of these times is tried even if little is expected of it.
 _QUICK_BUILD_SECONDS = 10.0
 _SLOW_BUILD_SECONDS = 20.0
@@ -71,6 +72,8 @@ class Tuner:
         """Search, and return the winner. That is the baseline if nothing is both surely faster and still right."""
         self.baseline.result = baseline_result
         self._budget.note_baseline(baseline_result)
+        if self._budget.is_tight:  # one call may have had a long input, or met a burst of noise
+            self._budget.note_baseline(self._steps.try_baseline(_CALLS_TO_PACE_THE_DATA))
         self._budget.make_room_for_data(self._log)
         self._check_baseline_limits(baseline_result)
         self._screen(self.baseline, self._space.listed_proposals())
@@ -241,8 +244,8 @@ class Tuner:
         # A candidate that is surely lost had next to no chance of being kept, so its share is free again.
         if trial.is_lossy and trial.state == "lost":
             self._unspent_error_share += self._error_share(trial)
-        judged_inputs = trial.quality.inputs if trial.quality else 0
-        self._budget.note_judging(seconds_left_before - self._budget.seconds_left, judged_inputs)
+        kept_answers = trial.quality.inputs if trial.quality and self._steps.keeps_answers else 0
+        self._budget.note_judging(seconds_left_before - self._budget.seconds_left, kept_answers)
         self._log(f"{in_words(trial.change)}: {as_clause(trial.correct_reason) or trial.reason}")
 
     def _error_share(self, trial: Trial) -> float:
@@ -265,9 +268,11 @@ class Tuner:
         spare_seconds = self._spare_seconds(_SETTINGS_BUDGET_SHARE)
         if not repairable or spare_seconds <= 2 * self._budget.longest_judging_seconds:
             return
-        quantized = _fastest(repairable).point
-        for layer_paths in float_layer_sets(self._steps.measure_layers(quantized, spare_seconds)):
-            proposal = self._space.with_float_layers(quantized, layer_paths)
+        quantized = _fastest(repairable)
+        layers = self._steps.measure_layers(quantized.point, spare_seconds)
+        quantized.is_untried = layers is None
+        for layer_paths in float_layer_sets(layers or []):
+            proposal = self._space.with_float_layers(quantized.point, layer_paths)
             if not proposal:
                 continue
             measured = self._screen(self._start, [proposal])
