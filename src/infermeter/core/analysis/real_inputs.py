@@ -17,7 +17,7 @@ from infermeter.core.spec.record import Comparison, Finding, OutputCheck, Output
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.core.text.secrets import redact, redact_text
 
-_FULL_PRECISION = ("", "float32", "float64")
+FULL_PRECISIONS = ("", "float32", "float64")
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _has_reduced_precision(result: Result) -> bool:
     options = registry.options()
     for name, value in result.case.items():
         option = options.get(name)
-        if option and option.precision and value != option.off and option.precision(value) not in _FULL_PRECISION:
+        if option and option.precision and value != option.off and option.precision(value) not in FULL_PRECISIONS:
             return True
     return False
 

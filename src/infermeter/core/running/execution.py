@@ -80,6 +80,14 @@ class Execution:
         if step.interrupt:
             raise step.interrupt
 
+    def store_answer(self, answer: Record) -> None:
+        """Add the answer of a search, a tuning or a bisection, to the record and to the journal."""
+        self.record.tunings.extend(answer.tunings)
+        self.record.bisections.extend(answer.bisections)
+        with closing(Journal(self.journal)) as journal:
+            journal.open()
+            journal.append(answer)
+
 
 def execute(
     plan: Plan, delivery: Delivery | None = None, live: Mapping[str, Program] | None = None, pool: Pool | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +11,7 @@ from infermeter.core.processes.checkout import commit_of, commits_between, repos
 from infermeter.core.processes.environments import model_folder
 from infermeter.core.processes.pool import open_pool
 from infermeter.core.running.execution import Delivery, Execution, execution_for
-from infermeter.core.running.journal import Journal
-from infermeter.core.spec.record import Bisection, Record
+from infermeter.core.spec.record import Record
 from infermeter.errors import UsageError
 from infermeter.search.bisection.bisector import ENDS_ERROR_SHARE, Bisector
 from infermeter.search.bisection.steps import Steps
@@ -44,7 +42,8 @@ def search(model: str, options: Mapping[str, Any], good: str, bad: str, delivery
         except KeyboardInterrupt as interrupt:
             execution.interrupt = interrupt
             return execution
-    _store(replace(bisection, runs=[run.id for run in execution.record.runs]), execution)
+    bisection = replace(bisection, runs=[run.id for run in execution.record.runs])
+    execution.store_answer(Record(bisections=[bisection]))
     return execution
 
 
@@ -58,11 +57,3 @@ def _options_for_steps(options: Mapping[str, Any]) -> dict[str, Any]:
     if not options.get("fail_if_slower") and not options.get("fail_if_worse"):
         step_options["fail_if_slower"] = _DEFAULT_FAIL_IF_SLOWER
     return step_options
-
-
-def _store(bisection: Bisection, execution: Execution) -> None:
-    """Add the search's answer to the record and to the journal."""
-    execution.record.bisections.append(bisection)
-    with closing(Journal(execution.journal)) as journal:
-        journal.open()
-        journal.append(Record(bisections=[bisection]))

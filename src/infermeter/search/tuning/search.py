@@ -12,7 +12,6 @@ from infermeter.core.processes.live import LivePool
 from infermeter.core.processes.pool import Pool, open_pool
 from infermeter.core.processes.workspace import Workspace
 from infermeter.core.running.execution import Delivery, Execution, execution_for
-from infermeter.core.running.journal import Journal
 from infermeter.core.running.save_pass import why_unfit_to_ship
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
@@ -68,7 +67,8 @@ def search(
         if not tuner.baseline.result:  # it was interrupted before anything was measured
             return execution
 
-        _store(_summarize(tuner, winner, space.situation.goal, execution), execution)
+        tuning = _summarize(tuner, winner, space.situation.goal, execution)
+        execution.store_answer(Record(tunings=[tuning]))
         if unfit_reason:
             finding = Finding("model_not_saved", f"What you have was not saved. {unfit_reason}")
             execution.record.findings.append(finding)
@@ -212,11 +212,3 @@ def _summarize(tuner: Tuner, winner: Trial, goal: str, execution: Execution) -> 
             metric=comparison.metric if comparison else None,
         )
     return replace(tuning, sentence=sentence(tuning, winner.result))
-
-
-def _store(tuning: Tuning, execution: Execution) -> None:
-    """Add the search's answer to the record and to the journal."""
-    execution.record.tunings.append(tuning)
-    with closing(Journal(execution.journal)) as journal:
-        journal.open()
-        journal.append(Record(tunings=[tuning]))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from infermeter.core.analysis.real_inputs import FULL_PRECISIONS
 from infermeter.core.planning.plan import Plan, plan_of
 from infermeter.core.planning.request import Point, Request, case_at_point, parse_request, point_text
 from infermeter.core.spec import applicability, registry, saving
@@ -22,7 +23,6 @@ from infermeter.core.spec.parts import Runtime
 from infermeter.errors import UsageError, install_line
 from infermeter.sources.declarations import LIVE
 
-_FULL_PRECISIONS = ("", "float32", "float64")
 #: These change the inputs, and yet a search for throughput may vary them.
 _BATCHING_OPTIONS = ("batch", "sort_by_length", "pad_to")
 #: The batch size at which a search for throughput starts, and those that its best candidates are then given.
@@ -155,7 +155,7 @@ class Space:
         low_precision = set()
         for name, value in applicability.in_effect(self.case(point)).items():
             precision_of = options[name].precision
-            if precision_of and precision_of(value) not in _FULL_PRECISIONS:
+            if precision_of and precision_of(value) not in FULL_PRECISIONS:
                 low_precision.add(f"{name}={value}")
         return low_precision
 
