@@ -432,7 +432,7 @@ def test_a_compiled_extension_and_a_failed_build(pool):
 @pytest.mark.slow
 def test_torch_compile_beside_the_reference(pool):
     vs = ["runtime=torch-compile compile-backend=eager"]
-    record = run_check(pool, "k.py", "k.py:Honest", vs=vs, domain="sizes=own")
+    record = run_check(pool, "k.py", "k.py:Honest", vs=vs, domain="sizes=own", iterations=50)
     assert record.results[1].setup["graphs"] == 1 and "graphs" not in record.results[2].setup
     assert (
         "times the speed of the reference with runtime=torch-compile"
