@@ -124,7 +124,7 @@ def gate_once(slowed, with_peer):
 
 
 def gate():
-    """pytest-benchmark takes part in every other trial, as it is the slower."""
+    """pytest-benchmark takes part in every other trial, to save time."""
     scenarios = {"Unchanged": [None for _ in trials(20)], "One test 10% slower": [seed % 4 for seed in trials(10)]}
     for scenario, slowed_tests in scenarios.items():
         results = [(slowed, gate_once(slowed, with_peer=seed % 2 == 0)) for seed, slowed in enumerate(slowed_tests)]

@@ -54,7 +54,7 @@ def products_with_scipy():
     return products()
 
 
-def hashing(kilobytes=1000):
+def hashing(kilobytes=1000, copy=0):
     """Hash this much data. Its speed differs little between processes, so that a search of many steps ends soon."""
     data = bytes(1000 * kilobytes)
     return lambda: len(hashlib.sha256(data).digest())

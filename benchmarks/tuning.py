@@ -23,7 +23,7 @@ from side_by_side import HERE, SUBJECTS, in_turns, main, measured, run, share, t
 OLIVE_PYTHON = HERE.parent / ".venv" / "olive" / "bin" / "python"
 TUNE_CLASSIFIER = ("tune", CLASSIFIER, "--data", DATA / "sst2-dev.tsv", "--max-drop", "1%")
 #: Searches among cheap calls get this little time for each step, so that many trials are affordable.
-BRIEFLY = ("--threads", 1, "--time", "0.2s")
+BRIEFLY = ("--threads", 1, "--time", "0.2s", "--warmup", 3)
 #: It answers each line of texts with the seconds that `predict` took, and the classes.
 DRIVER = """
 import json, sys, time
@@ -82,7 +82,7 @@ def identical():
     for seed in trials(10):
         with tempfile.TemporaryDirectory() as folder:
             _, record = measured(
-                folder, "tune", f"{SUBJECTS}:products", "--set", f"copy={copies}", *BRIEFLY, "--seed", seed
+                folder, "tune", f"{SUBJECTS}:hashing", "--set", f"copy={copies}", *BRIEFLY, "--seed", seed
             )
         kept.append(not record["tuning"]["change"])
     yield "It keeps what you have", share(kept)

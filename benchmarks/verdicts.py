@@ -16,7 +16,7 @@ PRODUCTS = (f"{SUBJECTS}:products", "--threads", 1)
 #: Each side of a comparison of identical code is timed for this long.
 SECONDS = 0.5
 #: With this many products of this size, a call takes over 100 ms, so that the sides take turns within it.
-LONG_CALL = ("--set", "rows=512", "--set", "width=1024", "--set", "count=16")
+LONG_CALL = ("--set", "rows=512", "--set", "width=1024", "--set", "count=12")
 BERT = (
     "google-bert/bert-base-uncased",
     "--task",
@@ -53,9 +53,9 @@ def median_seconds(comparisons):
 def identical():
     """Compare code with itself."""
     kinds = {
-        "Short calls": (40, (*PRODUCTS, "--vs", "set=copy=1")),
-        "Long calls": (20, (*PRODUCTS, *LONG_CALL, "--vs", "set=copy=1", "--iterations", 5)),
-        "`--git`": (40, ("subjects.py:products_with_scipy", "--threads", 1, "--git", "HEAD", "--vs", "git=.")),
+        "Short calls": (30, (*PRODUCTS, "--vs", "set=copy=1")),
+        "Long calls": (20, (*PRODUCTS, *LONG_CALL, "--vs", "env=COPY=1", "--iterations", 5)),
+        "`--git`": (30, ("subjects.py:products_with_scipy", "--threads", 1, "--git", "HEAD", "--vs", "git=.")),
     }
     for name, (count, words) in kinds.items():
         effort = () if "--iterations" in words else ("--time", SECONDS)
