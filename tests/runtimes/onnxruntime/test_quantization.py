@@ -58,6 +58,10 @@ def run_quantized(folder, nodes, scheme, **options):
     read = {name for node in nodes for name in node.input}
     weights = {name: array for name, array in {"weight": WEIGHT, "bias": BIAS}.items() if name in read}
     path = save(folder / "model.onnx", nodes, {"x": (FLOAT, [SIZE, SIZE])}, {"y": FLOAT}, weights)
+    return run_file(folder, path, scheme, **options)
+
+
+def run_file(folder, path, scheme, **options):
     case = Case(path, quantize=scheme, **options)
     runner, setup = start(onnxruntime, case, folder)
     return program_of(case).kwargs["x"], outputs(runner)[0], setup
@@ -123,3 +127,26 @@ def test_an_exported_mlp_with_2d_inputs_is_quantised_as_on_torch(tmp_path):
     assert 1e-4 < relative_error(outputs(runner)[0], model(x).detach().numpy()) < MOST_ERROR["weight-int8"]
     weights, biases = 64 * 128 + 128 * 10, 128 + 10
     assert setup.readings["quantized_share"] == pytest.approx(weights / (weights + biases), abs=1e-4)
+
+
+@pytest.mark.parametrize("scheme", ["dynamic-int8", "static-int8", "weight-int8"])
+def test_the_weights_inside_a_fused_attention_are_quantised(tmp_path, scheme):
+    generator = np.random.default_rng(0)
+    packed = generator.standard_normal((SIZE, 3 * SIZE), np.float32) / 16
+    bias = generator.standard_normal(3 * SIZE, np.float32) / 4
+    causal_mask = np.triu(np.full((1, 1, 8, 8), -1e4, np.float32), 1)
+    inputs = ["x", "packed", "bias", "", "", "mask"]
+    node = make_node(
+        "Attention", inputs, ["y"], "attention", domain="com.microsoft", num_heads=1, qkv_hidden_sizes=[SIZE] * 3
+    )
+    weights = {"packed": packed, "bias": bias, "mask": causal_mask}
+    path = save(tmp_path / "model.onnx", [node], {"x": (FLOAT, [1, 8, SIZE])}, {"y": FLOAT}, weights)
+    model = onnx.load(path)
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    onnx.save(model, path)
+    x, y, setup = run_file(tmp_path, path, scheme)
+
+    query, key, value = np.split(x[0] @ packed + bias, 3, axis=-1)
+    scores = np.exp(query @ key.T / SIZE**0.5 + causal_mask[0, 0])
+    assert relative_error(y[0], scores / scores.sum(-1, keepdims=True) @ value) < MOST_ERROR[scheme]
+    assert setup.readings["quantized_share"] > 0.9

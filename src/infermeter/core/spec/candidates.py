@@ -39,8 +39,8 @@ class Candidate:
     change: Mapping[str, Any] = field(default_factory=dict)
     #: About how many seconds it takes to build, for a model of 250 MB. Quicker ones are tried first.
     seconds: float = 5.0
-    #: Its largest plausible speed-up over the fastest full-precision candidate. If even that would not win, it is not
-    #: built.
+    #: Its largest plausible speed-up over the fastest full-precision candidate, or over the same options on the
+    #: baseline's runtime. If even that would not win, it is not built.
     most_gain: float = math.inf
     #: Whether it only adjusts another candidate, and so is tried on the best ones of its runtime.
     is_setting: bool = False

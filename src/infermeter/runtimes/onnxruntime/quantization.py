@@ -112,19 +112,21 @@ def _quantize_to_int8(
     import onnx
     import onnxruntime.quantization  # noqa: F401
 
+    from infermeter.runtimes.onnxruntime.fused_attention import unpack_attention
     from infermeter.runtimes.onnxruntime.linear_layers import expose_weights
 
     started = time.perf_counter()
     # Given a path, the quantiser would write beside it: into a cache entry, or the user's folder.
     model = onnx.load(source)
-    # It transposes some weights, and then trips over their recorded shapes.
-    del model.graph.value_info[:]
+    unpack_attention(model.graph)
+    has_fused_operators = any(node.domain == "com.microsoft" for node in model.graph.node)
+    _forget_shapes(model.graph, keeps_types=has_fused_operators and calibration is not None)
     # These quantisers take a Gemm as it is. An output layer that shares the embedding table stays as it is, because
     # the table is quantised already, and a second copy would add its size.
     embedding_tables = [node.input[0] for node in _all_nodes(model.graph) if node.op_type == "Gather"]
     expose_weights(model.graph, ["MatMul"], skipped={*float_nodes, *embedding_tables})
     extra_options = {}
-    if any(node.domain == "com.microsoft" for node in model.graph.node):
+    if has_fused_operators:
         # ONNX cannot infer the types that follow a fused operator.
         extra_options["DefaultTensorType"] = onnx.TensorProto.FLOAT
     if calibration is None:
@@ -134,6 +136,17 @@ def _quantize_to_int8(
     seconds = time.perf_counter() - started
     graph = onnx_graph.read_graph(target)
     return {"seconds": seconds, "share": round(_int8_share(graph), 4), "bytes": onnx_graph.weight_bytes(graph)}
+
+
+def _forget_shapes(graph: Any, keeps_types: bool) -> None:
+    """Remove the recorded shapes of a graph's values, as the quantiser transposes weights and then trips over those.
+
+    It calibrates only values of a known type, which after a fused operator must be the recorded one.
+    """
+    if not keeps_types:
+        del graph.value_info[:]
+    for value in graph.value_info:
+        value.type.tensor_type.ClearField("shape")
 
 
 def _quantize_dynamic(
@@ -194,10 +207,12 @@ def _quantize_weights(source: Path, target: Path, bits: int, float_nodes: list[s
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
+    from infermeter.runtimes.onnxruntime.fused_attention import unpack_attention
     from infermeter.runtimes.onnxruntime.linear_layers import drop_spare_weights, expose_weights
 
     started = time.perf_counter()
     model = onnx.load(source)
+    unpack_attention(model.graph)
     expose_weights(model.graph, ["MatMul", "Gemm"], skipped=set(float_nodes))
     config = DefaultWeightOnlyQuantConfig(
         block_size=_WEIGHTS_PER_BLOCK, is_symmetric=True, accuracy_level=_INT8_ACCURACY_LEVEL, bits=bits

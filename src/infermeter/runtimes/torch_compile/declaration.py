@@ -39,7 +39,7 @@ def _tune_candidates(situation: Situation) -> Iterator[Candidate]:
     max_speedup = math.inf if situation.on_gpu else 1.5
     yield Candidate(seconds=70, most_gain=max_speedup)
     if situation.has_bfloat16:
-        yield Candidate({"dtype": "bfloat16"}, seconds=75, most_gain=2 * max_speedup)
+        yield Candidate({"dtype": "bfloat16"}, seconds=75, most_gain=max_speedup)
     yield Candidate(
         {"quantize": "dynamic-int8"}, seconds=100, most_gain=1.4 * max_speedup, package="torchao", extra="optimize"
     )

@@ -40,7 +40,7 @@ class Proposal:
 
     point: Point
     build_seconds: float = 0.0
-    #: Its largest plausible speed-up over the fastest full-precision candidate.
+    #: Its largest plausible speed-up over the fastest full-precision candidate, or over its own eager form.
     max_speedup: float = math.inf
     #: Why it cannot be tried here, with the remedy. It is empty if it can.
     obstacle: str = ""

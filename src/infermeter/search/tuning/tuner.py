@@ -142,18 +142,23 @@ class Tuner:
         cannot_be_judged = self._space.is_lossy(proposal.point) and not self._space.situation.has_data
         if cannot_be_judged and proposal.build_seconds > _SLOW_BUILD_SECONDS:
             return "it cannot win without --data"
-        best_case_ratio = self._best_lossless_ratio() / proposal.max_speedup
+        best_case_ratio = self._best_comparable_ratio(proposal) / proposal.max_speedup
         # Judging takes long, so first see whether any candidate could be ahead at all.
         may_be_beaten = any(trial.ratio.value < best_case_ratio for trial in self._contenders())
         if may_be_beaten and self._judged_leader().ratio.value < best_case_ratio:
             return "it takes long to build, and could hardly win"
         return ""
 
-    def _best_lossless_ratio(self) -> float:
-        """Return the ratio of the fastest full-precision contender, or 1 if there is nothing to go by."""
+    def _best_comparable_ratio(self, proposal: Proposal) -> float:
+        """Return the ratio that a proposal's largest speed-up starts from, or 1 if there is nothing to go by.
+
+        That is the better of the fastest full-precision contender, and the same options on the baseline's runtime.
+        """
         if not self._start.may_win:
             return 1.0
-        return min((trial.ratio.value for trial in self._contenders() if not trial.is_lossy), default=1.0)
+        without_runtime = {axis: value for axis, value in proposal.point.items() if axis != ("runtime", None)}
+        comparable = [trial for trial in self._contenders() if not trial.is_lossy or trial.point == without_runtime]
+        return min((trial.ratio.value for trial in comparable), default=1.0)
 
     def _screen(self, reference: Trial, proposals: Sequence[Proposal], is_setting: bool = False) -> list[Trial]:
         """Measure the proposals that are new beside the reference, add them to the trials, and return those measured.
