@@ -110,9 +110,9 @@ def picks():
 
 
 def budget():
-    """Tune the classifier within 80 s, from a fresh cache and beside the neighbour."""
+    """Tune the classifier within 80 s on 300 sentences, from a fresh cache and beside the neighbour."""
     with fresh_cache() as folder, bursty_neighbour():
-        seconds, record = measured(folder, *TUNE_CLASSIFIER, "--budget", "80s")
+        seconds, record = measured(folder, *TUNE_CLASSIFIER, "--budget", "80s", "--max-inputs", 300)
     yield f"`--budget 80s` takes {seconds:.0f} s", record["tuning"]["sentence"]
 
 

@@ -64,7 +64,7 @@ class Virtual:
     def keep(self, cases):
         pass
 
-    def renew_servers(self, cases, rotate=False):
+    def renew_servers(self, cases):
         self.renewals += 1
 
     def fits(self, size):

@@ -4,7 +4,7 @@ from simulation import Machine, Virtual, experiment
 
 from infermeter.core.spec.settings import Rules, SamplingSettings
 
-UNEVEN_PROCESSES = Machine(per_process=0.04, per_server=0.01)
+UNEVEN_PROCESSES = Machine(per_process=0.02, per_server=0.05)
 GATE = Rules(fail_if_slower=0.05, margin=0.05)
 
 

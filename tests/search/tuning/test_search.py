@@ -286,10 +286,10 @@ def test_a_layer_that_saves_much_time_stays_quantised_though_it_errs_most(tune):
     assert tuning.ratio == pytest.approx(18 / 48, rel=0.01)
 
 
-def test_a_budget_that_cannot_hold_one_pass_over_the_data_is_refused_at_once(tune):
-    # 1,000 inputs of 100 ms take 100 s.
-    with pytest.raises(UsageError, match=r"1,000 inputs, which is more than the whole --budget"):
-        tune(**variants(old=Truth(100), new=Truth(50)), data="rows.txt", budget="80s")
+def test_a_budget_that_the_data_would_fill_is_refused_at_once(tune):
+    # 1,000 inputs of 50 ms take 50 s, and the winner's answers about as long again.
+    with pytest.raises(UsageError, match=r"1,000 inputs, which leaves no time to search"):
+        tune(**variants(old=Truth(50), new=Truth(25)), data="rows.txt", budget="80s")
 
 
 def test_one_slow_call_does_not_get_a_budget_refused(tune):

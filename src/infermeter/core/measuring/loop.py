@@ -360,7 +360,7 @@ class Loop:
         sides = self._sides_to_sample()
         cases = [side.case for side in sides]
         if self._renews_servers_each_round:
-            self._workers.renew_servers(cases, rotate=True)
+            self._workers.renew_servers(cases)
         elif self._done >= self._next_renewal_round:
             schedule = self._schedule
             assert schedule

@@ -107,7 +107,8 @@ def make_schedule(
     rounds = max(1, min(wanted_rounds, _how_many_fit(one_sample_seconds, budget)))
     cycles = max(1, _how_many_fit(min_block_seconds, budget / rounds)) if has_cycles else 1
     if isolated:
-        round_seconds = max(round_seconds, costs.stall_span, costs.gate_span)
+        stretched_round_seconds = sampling_defaults.stretched_budget / sampling_defaults.most_rounds
+        round_seconds = max(round_seconds, costs.stall_span, costs.gate_span, stretched_round_seconds)
     return Schedule(
         budget,
         rounds,
@@ -149,7 +150,8 @@ def _min_round_seconds(
 ) -> float:
     """Return the least seconds that a round should give a side, to be worth its worker and to hold some stalls."""
     # More time buys more processes, as longer rounds would not average out each one's own speed.
-    max_rounds = sampling_defaults.most_rounds * min(max(1.0, budget / sampling_defaults.budget), _MAX_ROUNDS_GROWTH)
+    largest_default_budget = max(sampling_defaults.budget, sampling_defaults.stretched_budget)
+    max_rounds = sampling_defaults.most_rounds * min(max(1.0, budget / largest_default_budget), _MAX_ROUNDS_GROWTH)
     if not isolated:
         return max(_MIN_LIVE_ROUND_SECONDS if interleaved else sampling_defaults.round, budget / max_rounds)
     return max(

@@ -80,8 +80,8 @@ class Workers(Protocol):
     def keep(self, cases: list[Case]) -> None:
         """Free what is held in memory for any other case."""
 
-    def renew_servers(self, cases: list[Case], rotate: bool = False) -> None:
-        """Let the next workers of these cases come from new fork servers. With `rotate`, a fixed set takes turns."""
+    def renew_servers(self, cases: list[Case]) -> None:
+        """Let the next workers of these cases come from new fork servers."""
 
     def idle_on_gpus(self) -> int:
         """Return how many processes of ours may be on a GPU, beside those of the present round."""

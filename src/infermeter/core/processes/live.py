@@ -147,7 +147,7 @@ class LivePool:
     def keep(self, cases: list[Case]) -> None:
         """Free nothing, as the objects are the user's."""
 
-    def renew_servers(self, cases: list[Case], rotate: bool = False) -> None:
+    def renew_servers(self, cases: list[Case]) -> None:
         """Do nothing, as live objects have no fork servers."""
 
     def forget(self) -> None:

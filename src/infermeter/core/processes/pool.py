@@ -29,8 +29,6 @@ from infermeter.core.spec.record import Error
 from infermeter.devices.cpu import host
 
 _MAX_RESERVED_BYTES = 2 << 30
-#: Where each round has other fork servers, a side has this many, which all the cases of a command share.
-_ROTATED_SERVERS = 20
 
 
 def _reserved_bytes() -> int:
@@ -165,11 +163,9 @@ class Pool:
             return recipe.imports()
         return recipe.model()
 
-    def renew_servers(self, cases: list[Case], rotate: bool = False) -> None:
-        """Let the next workers of these cases come from new fork servers. With `rotate`, a fixed set takes turns."""
+    def renew_servers(self, cases: list[Case]) -> None:
+        """Let the next workers of these cases come from new fork servers."""
         self._server_generation += 1
-        if rotate:
-            self._server_generation %= _ROTATED_SERVERS
         recipes = [self.recipe(case) for case in cases]
         self._worker_cache.close()
         self.forks.keep(recipes)

@@ -60,13 +60,13 @@ class Budget:
         self._answered_count = max(self._answered_count, input_count)
 
     def make_room_for_data(self, log: Callable[[str], None]) -> None:
-        """Extend a default budget that the real inputs would mostly use up, and refuse a given one that they exceed."""
+        """Extend a default budget that the real inputs would mostly use up, and refuse a given one that they fill."""
         data_seconds = _PASSES_OVER_THE_DATA * self._pass_seconds
         cause = f"The model takes about {quantity(self._pass_seconds, 's', 2)} for its {self._input_count:,} inputs"
-        if self._is_given and self._pass_seconds > self.seconds:
+        if self._is_given and data_seconds > (1 - _CONFIRMATION_SHARE) * self.seconds:
             needed_minutes = round(2 * data_seconds / 60) + 1
             raise UsageError(
-                f"{cause}, which is more than the whole --budget. "
+                f"{cause}, which leaves no time to search within --budget. "
                 f"Give --budget {needed_minutes}m, or fewer inputs with --max-inputs."
             )
         if not self._is_given and data_seconds > self.seconds / 2:

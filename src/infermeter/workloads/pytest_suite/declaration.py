@@ -13,7 +13,7 @@ STOPPED_WORK_REMEDY = (
     "Make the state anew for each call, with benchmark.pedantic(..., setup=...). "
     "If the first call only warms up, make it before calling the fixture."
 )
-#: Python code differs far more between processes than within one. So a test gets many short rounds, and the time that
+#: Python code differs far more between fork servers than within one. So a test gets many short rounds, and the time that
 #: this saves goes to the few tests that look slower.
 _SAMPLING_DEFAULTS = SamplingDefaults(
     budget=0.3,
@@ -23,7 +23,7 @@ _SAMPLING_DEFAULTS = SamplingDefaults(
     patience=3.0,
     most_rounds=20,
     rotates_servers=True,
-    overtime=5,
+    overtime=4,
 )
 
 WORKLOAD = Workload(
