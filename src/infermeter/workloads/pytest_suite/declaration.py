@@ -13,8 +13,8 @@ STOPPED_WORK_REMEDY = (
     "Make the state anew for each call, with benchmark.pedantic(..., setup=...). "
     "If the first call only warms up, make it before calling the fixture."
 )
-#: Python code differs far more between fork servers than within one. So a test gets many short rounds, and the time that
-#: this saves goes to the few tests that look slower.
+#: Python code differs far more between fork servers than within one. So a test gets many short rounds, and the time
+#: that this saves goes to the few tests that look slower.
 _SAMPLING_DEFAULTS = SamplingDefaults(
     budget=0.3,
     stretched_budget=1.5,
@@ -23,7 +23,7 @@ _SAMPLING_DEFAULTS = SamplingDefaults(
     patience=3.0,
     most_rounds=20,
     rotates_servers=True,
-    overtime=4,
+    overtime=5,
 )
 
 WORKLOAD = Workload(
