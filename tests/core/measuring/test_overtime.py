@@ -8,15 +8,21 @@ UNEVEN_PROCESSES = Machine(per_process=0.02, per_server=0.05)
 GATE = Rules(fail_if_slower=0.05, margin=0.05)
 
 
-def gated(factor, seed, alpha=0.05 / 20):
-    """Return the comparison of one test among twenty."""
+def comparisons_of(factor, seed, alpha=0.05 / 20):
+    """Return the comparisons of one test among twenty."""
     world = Virtual(UNEVEN_PROCESSES, seed)
-    return experiment(world, [1.0, factor], SamplingSettings(), GATE, alpha, "pytest").comparisons[0]
+    return experiment(world, [1.0, factor], SamplingSettings(), GATE, alpha, "pytest").comparisons
+
+
+def gated(factor, seed, **options):
+    """Return the comparison of the typical call."""
+    return comparisons_of(factor, seed, **options)[0]
 
 
 def test_a_test_that_looks_slower_gets_the_rounds_to_trip_its_gate():
-    comparisons = [gated(1.1, seed) for seed in range(20)]
-    assert sum(comparison.gate.state == "tripped" for comparison in comparisons) >= 18
+    # It fails the suite by the gate on its typical call, or by that on its total time.
+    states = [{each.gate.state for each in comparisons_of(1.1, seed) if each.gate} for seed in range(20)]
+    assert sum("tripped" in of_one_run for of_one_run in states) >= 18
 
 
 def test_an_unchanged_test_gets_no_overtime():
