@@ -366,11 +366,7 @@ class Loop:
             assert schedule
             self._next_renewal_round = next_renewal_round(self._done, schedule)
             baseline, *candidates = (side.trace for side in sides)
-            uncertainty = self._sampling_settings.uncertainty
-            if any(
-                is_renewal_worthwhile(baseline, trace, self._alpha, self._done, schedule, uncertainty)
-                for trace in candidates
-            ):
+            if any(is_renewal_worthwhile(baseline, trace, self._alpha, self._done, schedule) for trace in candidates):
                 self._workers.renew_servers(cases)
 
     def _measure_energy(self) -> None:

@@ -10,10 +10,6 @@ from infermeter.core.spec.trace import Trace
 
 #: New fork servers are worth their imports only where an interval this narrow is in reach, and is needed.
 _SMALL_DIFFERENCE = 0.05
-#: Beyond this ratio, either way, the allowance for fork servers matters only to an interval that must be narrower
-#: than the second figure.
-_LARGE_RATIO = 1.5
-_NARROW_HALF_WIDTH = 0.03
 #: The rounds until the next renewal are the rounds so far, divided by this.
 _RENEWAL_GAP_DIVISOR = 5
 #: A schedule with more rounds than this waits one round longer.
@@ -29,7 +25,7 @@ def next_renewal_round(rounds_done: int, schedule: Schedule) -> int:
 
 
 def is_renewal_worthwhile(
-    baseline: Trace, candidate: Trace, alpha: float, rounds_done: int, schedule: Schedule, uncertainty: float | None
+    baseline: Trace, candidate: Trace, alpha: float, rounds_done: int, schedule: Schedule
 ) -> bool:
     """Return whether a comparison is close enough that the difference between two fork servers could decide it."""
     if not needs_more_servers(baseline, candidate):
@@ -39,8 +35,5 @@ def is_renewal_worthwhile(
         return False
     if schedule.samples:
         return abs(math.log(pair.ratio.value)) < _SMALL_DIFFERENCE
-    is_large = abs(math.log(pair.ratio.value)) > math.log(_LARGE_RATIO)
-    if is_large and uncertainty is not None and uncertainty >= _NARROW_HALF_WIDTH:
-        return False
     final_half_width: float = pair.ratio.half_width * (rounds_done / schedule.rounds) ** 0.5
     return final_half_width < _SMALL_DIFFERENCE
