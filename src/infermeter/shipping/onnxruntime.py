@@ -16,6 +16,12 @@ from infermeter.shipping.script import Snippet, literal
 from infermeter.workloads.interface import Job
 
 _EXACT_INT8 = "session.x64quantprecision"
+#: ONNX Runtime obeys this entry on processors with VNNI too, where it made DistilBERT 1.6 times as slow.
+_OVERFLOW_GUARD = f"""\
+    # Products of 8 bits overflow on an x86 processor without VNNI, so it gets slower ones that are exact.
+    processor_file = Path("/proc/cpuinfo")
+    if not (processor_file.exists() and "vnni" in processor_file.read_text()):
+        options.add_session_config_entry("{_EXACT_INT8}", "1")"""
 _SOURCE = """
 def load_model():
     options = onnxruntime.SessionOptions()
@@ -45,12 +51,12 @@ def _settings(built: Built) -> list[str]:
         elif (value := getattr(made, name)) != getattr(usual, name):
             member = getattr(value, "name", None)
             lines.append(f"{name} = {f'onnxruntime.{type(value).__name__}.{member}' if member else literal(value)}")
-    # Weights of 8 bits are right here, and would overflow on an x86 processor without VNNI. This entry makes ONNX
-    # Runtime use slower, exact products there. A file that overflows here too is saved as it was measured.
-    is_exact_here = bool(case.quantize) or ("stored_dtype" in built.setup.facts and not saturates())
-    if is_exact_here and _EXACT_INT8 not in case.session_option:
-        lines.append(f'add_session_config_entry("{_EXACT_INT8}", "1")  # keeps int8 exact on processors without VNNI')
-    return [f"    options.{line}" for line in lines]
+    lines = [f"    options.{line}" for line in lines]
+    # Where products overflow here, our weights have only 7 bits, and a user's file is saved as it was measured.
+    has_integer_weights = case.quantize or "stored_dtype" in built.setup.facts
+    if has_integer_weights and not saturates() and _EXACT_INT8 not in case.session_option:
+        lines.append(_OVERFLOW_GUARD)
+    return lines
 
 
 def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Snippet]:
@@ -78,6 +84,5 @@ def session_snippet(built: Built, dtype: str | None, template: str, **more: str)
     settings += ["    onnxruntime.preload_dlls()"] * (wanted in options.NVIDIA)
     source = template.format(settings="\n".join(settings), **more)
     constants = {"THREADS": case.threads, "PROVIDERS": dict(providers), "QUIET": ["ORT_DISABLE_TELEMETRY"]}
-    return Snippet(
-        source, ("import os", "import numpy as np", "import onnxruntime"), constants, ("onnxruntime", "onnxruntime-gpu")
-    )
+    imports = ("import os", "from pathlib import Path", "import numpy as np", "import onnxruntime")
+    return Snippet(source, imports, constants, ("onnxruntime", "onnxruntime-gpu"))

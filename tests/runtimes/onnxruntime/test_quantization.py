@@ -35,6 +35,14 @@ GRAPHS = {
         lambda x: 2 * x.T @ WEIGHT - 3 * BIAS,
     ),
     "transpose": ([TRANSPOSE, make_node("MatMul", ["x", "transposed"], ["y"])], lambda x: x @ WEIGHT.T),
+    "joined weights": (
+        [
+            TRANSPOSE,
+            make_node("Concat", ["weight", "transposed"], ["joined"], axis=1),
+            make_node("MatMul", ["x", "joined"], ["y"]),
+        ],
+        lambda x: np.hstack([x @ WEIGHT, x @ WEIGHT.T]),
+    ),
     "constant": (
         [
             make_node("Constant", [], ["constant"], value=onnx.numpy_helper.from_array(WEIGHT)),

@@ -1,7 +1,8 @@
 """Rewrites linear layers into the form that ONNX Runtime's quantisers take: a MatMul whose weight is an initializer.
 
 Exporters also write a linear layer as a Gemm (for 2D inputs), or put its weight behind a Transpose (where the weight
-is used twice) or into a Constant node. The quantisers pass over such layers.
+is used twice) or into a Constant node. Fusing attention joins three weights with a Concat. The quantisers pass over
+such layers.
 """
 
 from __future__ import annotations
@@ -90,14 +91,27 @@ class _Rewriter:
             self._tensors[name] = tensor
             self._matrices[name] = _Matrix(name)
 
+    def _array_of(self, matrix: _Matrix) -> Any:
+        """Return the values of a matrix."""
+        array = numpy_helper.to_array(self._tensors[matrix.name])
+        if matrix.is_transposed:
+            array = array.T
+        return array * numpy.float32(matrix.scale)
+
+    def _store_joined(self, concat: Any) -> None:
+        """Add an initializer that takes the place of a Concat of weights."""
+        arrays = [self._array_of(self._matrices[name]) for name in concat.input]
+        (name,) = concat.output
+        self._tensors[name] = numpy_helper.from_array(numpy.concatenate(arrays, _attribute(concat, "axis", 0)), name)
+        self._graph.initializer.append(self._tensors[name])
+        self._matrices[name] = _Matrix(name)
+        self._initializers[_Matrix(name)] = name
+
     def _initializer_for(self, matrix: _Matrix, node: Any) -> str:
         """Return the name of an initializer that holds the matrix. If there is none, add one named after `node`."""
         if matrix not in self._initializers:
-            array = numpy_helper.to_array(self._tensors[matrix.name])
-            if matrix.is_transposed:
-                array = array.T
             name = f"{node.output[0]}/weight"
-            self._graph.initializer.append(numpy_helper.from_array(array * numpy.float32(matrix.scale), name))
+            self._graph.initializer.append(numpy_helper.from_array(self._array_of(matrix), name))
             self._initializers[matrix] = name
         return str(self._initializers[matrix])
 
@@ -123,6 +137,9 @@ class _Rewriter:
             for attribute in node.attribute:
                 if attribute.HasField("g"):
                     _Rewriter(attribute.g, self._operators, self._skipped, self).rewrite()
+            if node.op_type == "Concat" and all(name in self._matrices for name in node.input):
+                self._store_joined(node)
+                continue
             transposes_a_weight = node.op_type == "Transpose" and node.input[0] in self._matrices
             if transposes_a_weight and _attribute(node, "perm", [1, 0]) == [1, 0]:
                 self._matrices[node.output[0]] = self._matrices[node.input[0]].transposed()

@@ -32,6 +32,8 @@ _GPU_BATCH_SIZES = (32, 1, 128)
 #: Runtimes declare their build times for a model of this size. A smaller one takes at least this share of that time.
 _REFERENCE_MODEL_BYTES = 250e6
 _MIN_BUILD_TIME_SHARE = 0.5
+#: A build is long if its runtime declares more than this.
+_LONG_BUILD_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Proposal:
     max_speedup: float = math.inf
     #: Why it cannot be tried here, with the remedy. It is empty if it can.
     obstacle: str = ""
+    #: Whether it takes minutes to build a usual model in this way.
+    is_long_build: bool = False
 
     @property
     def change(self) -> str:
@@ -199,7 +203,8 @@ class Space:
         max_speedup = math.inf if self._given_values("runtime") else candidate.most_gain
         missing_extra = self._missing_extra(candidate, runtime)
         obstacle = self._saving_obstacle(point) if missing_extra is None else f"it needs {install_line(missing_extra)}"
-        return Proposal(point, candidate.seconds * size_factor, max_speedup, obstacle)
+        is_long_build = candidate.seconds > _LONG_BUILD_SECONDS
+        return Proposal(point, candidate.seconds * size_factor, max_speedup, obstacle, is_long_build)
 
     def _missing_extra(self, candidate: Candidate, runtime: Runtime) -> str | None:
         """Return the extra that must be installed before a candidate can run, or None if all is there."""

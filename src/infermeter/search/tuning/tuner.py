@@ -39,7 +39,7 @@ _MIN_SPEEDUP_TO_REPAIR = 1.15
 _JUDGING_ERROR_SHARE = 0.8
 #: A candidate at full precision is not expected to lie near the limit, and takes nothing from the others.
 _LOSSLESS_ERROR_SHARE = 0.5
-#: The share of the budget that screening leaves for the settings and the race.
+#: The share of the budget that screening leaves for the settings and the race, once it has found something.
 _SETTINGS_BUDGET_SHARE = 0.2
 #: Until a candidate has been measured, the winner is expected to take this share of the baseline's time.
 _EXPECTED_RATIO = 0.5
@@ -78,8 +78,10 @@ class Tuner:
         self._check_baseline_limits(baseline_result)
         self._screen(self.baseline, self._space.listed_proposals())
         self._start = self._try_batching(self._judged_leader())
-        self._try_runtimes()
-        self._repair_quantization()
+        proposals = self._space.runtime_proposals(self._start.point)
+        self._try_runtimes([proposal for proposal in proposals if not proposal.is_long_build])
+        self._repair_quantization()  # a compiler may take all the time that is left
+        self._try_runtimes([proposal for proposal in proposals if proposal.is_long_build])
         for trial in self._trials_to_adjust():
             self._adjust_settings(trial)
         return self._confirmed_winner()
@@ -120,9 +122,8 @@ class Tuner:
         batched = self.trials[-1]
         return batched if batched.may_win else leader
 
-    def _try_runtimes(self) -> None:
-        """Screen each runtime in each precision, unless earlier results leave it no hope."""
-        proposals = self._space.runtime_proposals(self._start.point)
+    def _try_runtimes(self, proposals: list[Proposal]) -> None:
+        """Screen these runtimes and precisions in turn, unless earlier results leave one no hope."""
         if self._space.request.sampling_settings.cluster:
             # The quick builds run side by side, and their results decide which slow ones are worth it.
             by_speed = groupby(proposals, lambda proposal: proposal.build_seconds > _SLOW_BUILD_SECONDS)
@@ -182,7 +183,9 @@ class Tuner:
 
     def _measure_wave(self, reference: Trial, wave: list[Proposal], is_setting: bool) -> list[tuple[Proposal, Outcome]]:
         """Screen proposals in one step. Those with an obstacle or too long a build become skipped trials instead."""
-        spare_seconds = self._spare_seconds(0.0 if is_setting else _SETTINGS_BUDGET_SHARE)
+        has_faster_candidate = any(trial.ratio.value * (1 + _CLOSE_MARGIN) < 1 for trial in self._contenders())
+        saves_for_settings = has_faster_candidate and not is_setting
+        spare_seconds = self._spare_seconds(_SETTINGS_BUDGET_SHARE if saves_for_settings else 0.0)
         feasible = []
         for proposal in wave:
             if proposal.obstacle:
