@@ -73,6 +73,13 @@ def stalling(every=0, added=0.3, count=4000):
     return call
 
 
+def arithmetic_with_scipy():
+    """A loop in Python, whose speed differs more between fork servers than that of products does."""
+    import scipy  # noqa: F401
+
+    return stalling()
+
+
 def feed_forward():
     """Two transformer feed-forward blocks: short enough for any cost of the harness to show."""
     import torch

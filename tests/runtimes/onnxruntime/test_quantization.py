@@ -37,11 +37,13 @@ GRAPHS = {
     "transpose": ([TRANSPOSE, make_node("MatMul", ["x", "transposed"], ["y"])], lambda x: x @ WEIGHT.T),
     "joined weights": (
         [
-            TRANSPOSE,
-            make_node("Concat", ["weight", "transposed"], ["joined"], axis=1),
+            make_node("Constant", [], ["left"], value=onnx.numpy_helper.from_array(WEIGHT[:, :16])),
+            make_node("Constant", [], ["right"], value=onnx.numpy_helper.from_array(WEIGHT[:, 16:].T)),
+            make_node("Transpose", ["right"], ["transposed"]),
+            make_node("Concat", ["left", "transposed"], ["joined"], axis=1),
             make_node("MatMul", ["x", "joined"], ["y"]),
         ],
-        lambda x: np.hstack([x @ WEIGHT, x @ WEIGHT.T]),
+        lambda x: x @ WEIGHT,
     ),
     "constant": (
         [
