@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -42,6 +42,8 @@ class Runner:
     #: Puts other inputs on the device, and returns the call on them. Their shapes may differ.
     #: For a runner that `load` made, they are NumPy arrays by name, like the `inputs` of `load`.
     call_on: Callable[[Inputs], Callable[[], Any]] | None = None
+    #: Makes an untimed call on each of these inputs whose shapes are new, and returns the places of those among them.
+    warm_shapes: Callable[[Iterable[Inputs]], list[int]] | None = None
     #: Returns a count that grows with each compilation. It is set where a new shape can make the runtime compile.
     compilations: Callable[[], int] | None = None
     #: Reports where a call's time goes, for `--explain`. It takes the call, how often to make it and its usual seconds.

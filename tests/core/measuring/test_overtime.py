@@ -29,6 +29,16 @@ def test_an_unchanged_test_gets_no_overtime():
     assert max(gated(1.0, seed).rounds for seed in range(20)) <= 25
 
 
+def test_a_test_is_left_early_only_if_it_looks_harmless_and_cannot_be_decided():
+    unchanged = [gated(1.0, seed) for seed in range(20)]
+    assert sum(comparison.rounds < 20 for comparison in unchanged) >= 10
+    assert all(comparison.ratio < 1.025 for comparison in unchanged if comparison.rounds < 20)
+
+
+def test_overtime_ends_once_the_gate_has_tripped():
+    assert max(gated(1.14, seed).rounds for seed in range(10)) <= 60
+
+
 def test_overtime_keeps_the_error_rate_for_a_test_right_at_its_limit():
     comparisons = [gated(1.05, seed, alpha=0.3) for seed in range(100)]
     assert any(comparison.rounds > 50 for comparison in comparisons)

@@ -5,7 +5,7 @@ That call may compile or plan, which a server does only once.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,15 +17,15 @@ from infermeter.sources.program import Inputs, Shapes
 
 
 def warming_shapes(runner: Runner) -> Runner:
-    """Return a runner that makes one untimed call on each new shape of input, and reports what those compiled."""
+    """Return a runner that can make one untimed call on each new shape of input, and reports what those compiled."""
     if not runner.call_on:
         return runner
     warmer = _ShapeWarmer(runner, runner.call_on)
-    return replace(runner, call_on=warmer.call_on, review=warmer.review)
+    return replace(runner, warm_shapes=warmer.warm_shapes, review=warmer.review)
 
 
 class _ShapeWarmer:
-    """Wraps a runner's `call_on` and `review`, and counts the compilations that new shapes cause."""
+    """Remembers the shapes that a runner has seen, and counts the compilations that new shapes cause."""
 
     def __init__(self, runner: Runner, call_on: Callable[[Inputs], Callable[[], Any]]) -> None:
         self._runner = runner
@@ -39,15 +39,18 @@ class _ShapeWarmer:
         """Return how many times the runner has compiled so far, or 0 if it does not count that."""
         return self._runner.compilations() if self._runner.compilations else 0
 
-    def call_on(self, inputs: Inputs) -> Callable[[], Any]:
-        """Return the runner's call on these inputs. If their shapes are new, first make one call on a copy of them."""
-        shapes = shapes_of(inputs)
-        if shapes and shapes not in self._seen_shapes:
-            self._seen_shapes.add(shapes)
-            compilations_before = self._total_compilations()
-            self._call_on(map_tensors(inputs, _copy_tensor))()
-            self._shape_compilations += self._total_compilations() - compilations_before
-        return self._call_on(inputs)
+    def warm_shapes(self, all_inputs: Iterable[Inputs]) -> list[int]:
+        """Make one call on a copy of each of these inputs whose shapes are new, and return the places of those."""
+        places = []
+        for place, inputs in enumerate(all_inputs):
+            shapes = shapes_of(inputs)
+            if shapes and shapes not in self._seen_shapes:
+                self._seen_shapes.add(shapes)
+                compilations_before = self._total_compilations()
+                self._call_on(map_tensors(inputs, _copy_tensor))()
+                self._shape_compilations += self._total_compilations() - compilations_before
+                places.append(place)
+        return places
 
     def review(self, phase: str) -> Setup:
         """Return the runner's review of a phase. After the timed one, add the compilations that new shapes caused."""

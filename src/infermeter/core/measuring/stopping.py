@@ -15,11 +15,15 @@ from infermeter.core.stats.sequential import FIRST_LOOK, Looks, gate_state
 
 #: Sampling stops once the rest of the default budget has less than this chance of settling a comparison.
 _MIN_CHANCE_TO_SETTLE = 0.1
+#: The same for a test that looks unchanged, among the many of a suite.
+_MIN_CHANCE_IN_A_SUITE = 0.5
 #: A gate whose estimate is this many times its limit does not stay undecided with fewer rounds than this.
 _LARGE_EXCESS = 2.0
 _ROUNDS_FOR_LARGE_EXCESS = 15
-#: Where a schedule allows overtime, this share of the error rate is kept for the one look that ends it.
+#: Where a schedule allows overtime, this share of the error rate is kept for its looks.
 _OVERTIME_ALPHA_SHARE = 0.25
+#: A test is no suspect while its estimate is under this share of its gate's limit.
+_UNSUSPICIOUS_SHARE = 0.5
 
 
 class StoppingRule:
@@ -69,6 +73,7 @@ class StoppingRule:
         if self._overtime_alpha and excess > 1 and not has_tripped:
             self._is_in_overtime = True
             self._min_rounds = self._schedule.overtime * rounds_done
+            self._looks = Looks.plan(self._overtime_alpha, self._min_rounds, after=rounds_done)
             return True
         if excess > _LARGE_EXCESS and rounds_done < _ROUNDS_FOR_LARGE_EXCESS:
             self._min_rounds = _ROUNDS_FOR_LARGE_EXCESS
@@ -102,10 +107,7 @@ class StoppingRule:
         """If a look is planned after this round, set the `alpha` of each candidate that needs no more rounds."""
         if self._schedule.samples:
             return
-        if self._is_in_overtime:
-            alpha = self._overtime_alpha if is_last else None
-        else:
-            alpha = self._looks.spend(rounds_done, is_last)
+        alpha = self._looks.spend(rounds_done, is_last)
         if alpha is None:
             return
         self.alpha = alpha
@@ -116,17 +118,39 @@ class StoppingRule:
     def _is_settled(self, baseline: Trace, candidate: Trace, alpha: float, rounds_done: int) -> bool:
         """Return whether each of a candidate's metrics is decided, or is unlikely ever to be."""
         pairs = pair_up(baseline, candidate, alpha, self._rules)
+        if self._overtime_alpha and any(self._has_tripped(metric, pair) for metric, pair in pairs.items()):
+            return True
         undecided = open_pairs(pairs, self._rules, self._settings.uncertainty, calls_timed(candidate.blocks))
         return all(self._is_hopeless(metric, pairs[metric], alpha, rounds_done) for metric in undecided)
 
+    def _has_tripped(self, metric: str, pair: Pair) -> bool:
+        """Return whether a metric has a gate, and is surely over its limit."""
+        threshold = threshold_of(metric, self._rules)
+        return threshold is not None and gate_state(pair.ratio, threshold) == "tripped"
+
+    def _may_give_up(self, metric: str, pair: Pair, rounds_done: int) -> bool:
+        """Return whether sampling may end on this metric while it is undecided, before the budget does.
+
+        Whoever sets a time, an uncertainty or a gate wants the whole budget tried. But in a suite, whose suspects get
+        overtime, a test may be left once half of its rounds show nothing suspicious.
+        """
+        if self._settings.time or self._settings.uncertainty:
+            return False
+        if not self._rules.has_gate:
+            return True
+        if not self._overtime_alpha or rounds_done < self._schedule.rounds / 2:
+            return False
+        return pair.ratio.value < 1 + _UNSUSPICIOUS_SHARE * (threshold_of(metric, self._rules) or 0.0)
+
     def _is_hopeless(self, metric: str, pair: Pair, alpha: float, rounds_done: int) -> bool:
         """Return whether the rest of the default budget is unlikely to decide this metric's comparison."""
-        if self._settings.time or self._settings.uncertainty or self._rules.has_gate:
-            return False  # whoever sets one of these wants the whole budget tried
+        if not self._may_give_up(metric, pair, rounds_done):
+            return False
         if self._schedule.has_long_calls and is_blunt(pair.ratio):
             return False  # among so few calls, one disturbed pair makes an interval that wide
         rounds = self._schedule.rounds
         outlook = forecast(metric, pair, self._rules) if pair.replicates == pair.rounds else None
         last_look_alpha = self._looks.spend(rounds, True) or alpha
         final_alpha = pair.alpha / alpha * last_look_alpha
-        return outlook is not None and outlook.going_on(max(rounds, rounds_done), final_alpha) < _MIN_CHANCE_TO_SETTLE
+        min_chance = _MIN_CHANCE_IN_A_SUITE if self._overtime_alpha else _MIN_CHANCE_TO_SETTLE
+        return outlook is not None and outlook.going_on(max(rounds, rounds_done), final_alpha) < min_chance

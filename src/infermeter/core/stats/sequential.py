@@ -25,13 +25,14 @@ class Looks:
     early: dict[int, float]
 
     @classmethod
-    def plan(cls, alpha: float, rounds: int, eager: bool = False) -> Looks:
+    def plan(cls, alpha: float, rounds: int, eager: bool = False, after: int = 0) -> Looks:
         """Plan the early looks of a run of up to `rounds` rounds, which share half of alpha evenly.
 
         `eager` is for slow rounds. The first look then has half of alpha itself, and the other early ones a fifth.
+        `after` is the number of rounds that have been looked at already, under another plan.
         """
         early_rounds = []
-        look = FIRST_LOOK
+        look = max(FIRST_LOOK, 2 * after)
         while look <= _EARLY_ROUNDS_SHARE * rounds:
             early_rounds.append(look)
             look = math.ceil(look * _LOOK_GROWTH)

@@ -15,6 +15,8 @@ from infermeter.sources.program import Inputs
 
 Call = Callable[[], Any]
 _MAX_COPIES_PER_SAMPLE = 16
+#: Planning for another shape takes a few milliseconds, which a call this long does not feel.
+_MAX_SECONDS_TO_FEEL_PLANNING = 0.25
 
 
 class Calls:
@@ -40,8 +42,22 @@ class Calls:
     def on_sequence(self, places: Sequence[int]) -> Iterator[Call]:
         """Yield a call on the inputs at each of these places in the sequence."""
         assert self.runner.call_on
+        self._warm_shapes_at(places)
         for place in places:
             yield self.runner.call_on(self.sequence[place])
+
+    def _warm_shapes_at(self, places: Sequence[int]) -> None:
+        """Make the untimed calls on new shapes, so that no timed call comes right after the one on its own shape.
+
+        A runtime may skip its planning while the shape stays the same. That saves OpenVINO over a quarter of a small
+        model's time, which real traffic would not.
+        """
+        if not self.runner.warm_shapes:
+            return
+        began = time.perf_counter()
+        warmed = self.runner.warm_shapes(self.sequence[place] for place in places)
+        if warmed == [0] and time.perf_counter() - began < _MAX_SECONDS_TO_FEEL_PLANNING:
+            self.next_call()()
 
     def time(self, wanted: Wanted) -> Samples:
         """Time calls on the program's own inputs."""

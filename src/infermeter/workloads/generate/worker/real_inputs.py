@@ -31,8 +31,8 @@ def prepare_on_real_inputs(job: Job, started: Started) -> Prepared:
 
     def warm_decoder_on(inputs: Inputs) -> Decoder:
         """Return a decoder on these inputs, after an untimed generation if their length needs one."""
-        if warms_each_length and runner.call_on:
-            runner.call_on(inputs)
+        if runner.warm_shapes:
+            runner.warm_shapes([inputs])
         return decoders.decoder_of(inputs[1])
 
     def call_on(inputs: Inputs) -> Callable[[], Any]:
