@@ -56,9 +56,13 @@ def test_the_slow_exact_products_are_used_only_where_8_bits_can_overflow(
 
     monkeypatch.setattr(quantization, "processor_features", lambda: saved_on)
     nodes = [onnx.helper.make_node("Relu", ["x"], ["y"])]
-    path = onnx_graphs.save(tmp_path / "model.onnx", nodes, {"x": (onnx_graphs.FLOAT, [2])}, {"y": onnx_graphs.FLOAT}, {})
+    path = onnx_graphs.save(
+        tmp_path / "model.onnx", nodes, {"x": (onnx_graphs.FLOAT, [2])}, {"y": onnx_graphs.FLOAT}, {}
+    )
     case = Case(path, quantize="dynamic-int8", threads=1)
-    snippet = saver.session_snippet(Built(case, onnx_graphs.program_of(case), Setup()), "float32", saver._SOURCE, check="")
+    snippet = saver.session_snippet(
+        Built(case, onnx_graphs.program_of(case), Setup()), "float32", saver._SOURCE, check=""
+    )
     script = {**snippet.constants, "HERE": tmp_path}
     exec("\n".join([*snippet.imports, snippet.source]), script)
 

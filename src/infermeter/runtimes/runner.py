@@ -46,6 +46,8 @@ class Runner:
     warm_shapes: Callable[[Iterable[Inputs]], list[int]] | None = None
     #: Returns a count that grows with each compilation. It is set where a new shape can make the runtime compile.
     compilations: Callable[[], int] | None = None
+    #: Whether its first call on each new shape is much slower, as it makes kernels for that shape.
+    plans_shapes: bool = False
     #: Reports where a call's time goes, for `--explain`. It takes the call, how often to make it and its usual seconds.
     profile: Callable[[Callable[[], Any], int, float], Profiled] | None = None
 

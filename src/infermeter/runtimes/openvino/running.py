@@ -140,7 +140,7 @@ def _single_stream_runner(
 
         return call_second
 
-    return Runner(call, setup, to_host=_copy_outputs, call_on=call_on)
+    return Runner(call, setup, to_host=_copy_outputs, call_on=call_on, plans_shapes=True)
 
 
 def _multi_stream_runner(
@@ -164,7 +164,7 @@ def _multi_stream_runner(
         _, arrays = other_inputs
         return second_requests.call_on(arrays)
 
-    return Runner(call, setup, to_host=to_host, call_on=call_on)
+    return Runner(call, setup, to_host=to_host, call_on=call_on, plans_shapes=True)
 
 
 def _set_inputs(compiled: Any, input_names: list[str], request: Any, inputs: dict[str, Any]) -> None:

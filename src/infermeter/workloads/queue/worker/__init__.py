@@ -63,6 +63,7 @@ class QueueSampler(Sampler):
     def sample(self, calls: Calls, wanted: Wanted) -> Samples:
         """Answer requests from the block's queue, and return their latencies. Without a queue, time plain calls."""
         if not wanted.queue:
+            self._batcher.plan_shapes(calls.runner, wanted.round)
             return self._warmup_sampler.sample(calls, wanted)
         rate, streams = self._load_of(wanted)
         max_requests = min(wanted.most, _MAX_REQUESTS_PER_WAVE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import time
 from collections.abc import Callable
 from itertools import cycle, islice
 from typing import Any
@@ -11,11 +12,15 @@ from infermeter.core.exchange.tensors import is_tensor, leaves, map_tensors
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.data.batches import Calls
+from infermeter.data.store import shapes_of
 from infermeter.runtimes.runner import Runner
 from infermeter.sources.program import Inputs
 from infermeter.workloads.interface import Prepared
 
 Call = Callable[[], Any]
+#: A worker spends at most this long on the shapes of its first batches. That covers a short wave, and the few new
+#: shapes of a long one weigh little.
+_MAX_PLANNING_SECONDS = 1.0
 
 
 class Batcher:
@@ -40,6 +45,26 @@ class Batcher:
         self.fills_batches = self.max_batch > 1 and (compiles_each_shape or not self._accepts_smaller_batches(runner))
         if compiles_each_shape:
             self._compile_every_shape(runner)
+        self._has_shapes_to_plan = not compiles_each_shape and bool(runner.plans_shapes or runner.device.uuid)
+
+    def plan_shapes(self, runner: Runner, round: int) -> None:
+        """Once for each worker, make untimed calls on the shapes of the full batches with which a round begins.
+
+        A server pays for each shape once, but a worker that lives for one wave would pay in most of its calls.
+        """
+        if not (self._has_shapes_to_plan and self._real_inputs and runner.call_on):
+            return
+        self._has_shapes_to_plan = False
+        deadline = time.perf_counter() + _MAX_PLANNING_SECONDS
+        first = self.first_request_of(round)
+        seen_shapes = set()
+        for start in range(first, first + len(self._request_rows), self.max_batch):
+            inputs = self._batch_inputs(start, self.max_batch, self.max_batch)
+            if shapes_of(inputs) not in seen_shapes:
+                seen_shapes.add(shapes_of(inputs))
+                runner.call_on(inputs)()
+            if time.perf_counter() > deadline:
+                return
 
     def _compile_every_shape(self, runner: Runner) -> None:
         """Call the model once on each shape that a batch of real inputs can have, so that no request compiles one."""
@@ -50,8 +75,7 @@ class Batcher:
             inputs_by_shapes = {}
             for rows in self._request_rows:
                 inputs = self._real_inputs.make(rows * self.max_batch)
-                shapes = str([leaf.shape for _, leaf in leaves(inputs) if is_tensor(leaf)])
-                inputs_by_shapes[shapes] = inputs
+                inputs_by_shapes[shapes_of(inputs)] = inputs
             for inputs in inputs_by_shapes.values():
                 runner.call_on(inputs)()
 
