@@ -134,7 +134,7 @@ def known_call():
     for instances in (1, 2):
         truth = queue_simulation.true_capacity(instances, "fixed", 95, 0.05, 300_000)
         searches = []
-        for seed in trials(2):
+        for seed in trials(2, seconds=30):
             with tempfile.TemporaryDirectory() as folder:
                 words = ("--instances", instances, "--rate", "max", "--limit", "p95=50ms", "--seed", seed)
                 seconds, record = run(folder, *TEN_MS, *words)

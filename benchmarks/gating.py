@@ -53,6 +53,8 @@ def test_work(benchmark, number):
     assert benchmark(work, number) >= 0
 """
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
+#: The many other plug-ins of our environment would slow the start of every trial.
+ONLY_THESE_PLUGINS = ("--disable-plugin-autoload", "-p", "infermeter", "-p", "benchmark")
 OUR_GATE = ("--infermeter-vs=HEAD~1", "--infermeter-fail-if-slower=5%")
 THEIR_GATE = ("--benchmark-compare", "--benchmark-compare-fail=median:5%")
 
@@ -110,24 +112,26 @@ def suite_of_twenty():
 
 
 def gate_once(slowed, with_peer):
-    """Gate four tests, of which this one, or none, is 10% slower. Return the run of each tool, by its name."""
-    counts = [4000, 7000, 11_000, 20_000]
+    """Gate two tests, of which this one, or none, is 10% slower. Return the run of each tool, by its name."""
+    counts = [5000, 16_000]
     with repository() as folder:
         commit(folder, HASHING, counts)
-        saving_seconds = pytest(folder, "--benchmark-autosave")[0] if with_peer else 0.0
+        saving_seconds = pytest(folder, *ONLY_THESE_PLUGINS, "--benchmark-autosave")[0] if with_peer else 0.0
         commit(folder, HASHING, with_one_slowed(counts, slowed))
-        runs = {"infermeter": pytest(folder, *OUR_GATE)}
+        runs = {"infermeter": pytest(folder, *ONLY_THESE_PLUGINS, *OUR_GATE)}
         if with_peer:
-            seconds, blamed = pytest(folder, *THEIR_GATE)
+            seconds, blamed = pytest(folder, *ONLY_THESE_PLUGINS, *THEIR_GATE)
             runs["pytest-benchmark"] = (saving_seconds + seconds, blamed)
     return runs
 
 
 def gate():
     """pytest-benchmark takes part in every other trial, to save time."""
-    scenarios = {"Unchanged": [None for _ in trials(20)], "One test 10% slower": [seed % 4 for seed in trials(10)]}
-    for scenario, slowed_tests in scenarios.items():
-        results = [(slowed, gate_once(slowed, with_peer=seed % 2 == 0)) for seed, slowed in enumerate(slowed_tests)]
+    for scenario, is_slowed, count, seconds in (("Unchanged", False, 20, 200), ("One test 10% slower", True, 10, 130)):
+        results = []
+        for seed in trials(count, seconds):
+            slowed = seed // 2 % 2 if is_slowed else None
+            results.append((slowed, gate_once(slowed, with_peer=seed % 2 == 0)))
         for tool in ("infermeter", "pytest-benchmark"):
             outcomes = [(slowed, runs[tool]) for slowed, runs in results if tool in runs]
             yield f"{scenario} | {tool}", describe_gate(*zip(*outcomes))
@@ -138,16 +142,20 @@ def bisect_once(seed, culprit):
     with repository() as folder:
         counts = [11_000 if culprit and number >= culprit else 10_000 for number in range(COMMITS + 1)]
         commits = [commit(folder, HASHING, [count]) for count in counts]
-        seconds, record = measured(folder, "bisect", "library.py:bench", "--good", commits[0], "--seed", seed)
+        words = ("library.py:bench", "--good", commits[0], "--time", "0.5s", "--seed", seed)
+        seconds, record = measured(folder, "bisect", *words)
     answer = record["bisection"]
     is_right = answer.get("culprit") == commits[culprit] if culprit else answer["verdict"] == "none"
     return is_right, answer["verdict"] != "undecided" and not is_right, seconds
 
 
 def bisect():
-    planted = [random.Random(seed).randrange(1, COMMITS + 1) for seed in trials(10)]
-    for what, culprits in (("10% planted", planted), ("Nothing planted", [None for _ in trials(20)])):
-        right, wrong, seconds = zip(*(bisect_once(seed, culprit) for seed, culprit in enumerate(culprits)))
+    for what, is_planted, count, limit in (("10% planted", True, 10, 180), ("Nothing planted", False, 20, 80)):
+        searches = []
+        for seed in trials(count, limit):
+            culprit = random.Random(seed).randrange(1, COMMITS + 1) if is_planted else None
+            searches.append(bisect_once(seed, culprit))
+        right, wrong, seconds = zip(*searches)
         yield what, f"right {share(right)} | wrong {share(wrong)} | {statistics.median(seconds):.0f} s"
 
 

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import numpy
-from side_by_side import HERE, INFERMETER, main, ratio, weighed
+from side_by_side import HERE, INFERMETER, main, ratio, trials, weighed
 
 import infermeter
 from infermeter.core.measuring.quality_pass import QualityPass
@@ -29,9 +29,9 @@ CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TAGGER, LANGUAGE_MODEL = "dslim/bert-base-NER", "HuggingFaceTB/SmolLM2-135M-Instruct"
 INT8, WEIGHTS = "runtime=onnxruntime quantize=dynamic-int8", "quantize=weight-int8"
 BRIEF = {"iterations": 3, "warmup": 1, "threads": 1, "all_inputs": True}
-TRIALS = 1000
-#: These scenarios take longer.
-FEWER_TRIALS = {"mAP": 100, "chrF": 400, "correlation": 400, "whole set": 400}
+USUAL_TRIALS = 250
+#: The scenarios whose names begin with these words are much quicker or slower.
+TRIALS_BY_FIRST_WORD = {"accuracy": 1000, "mAP": 50}
 
 
 def sentences():
@@ -76,11 +76,16 @@ def judged(model, side, command=infermeter.run, **options):
 
 
 def error_rates():
-    """The share of wrong verdicts, with early stopping, for three sizes of data."""
+    """Count the wrong verdicts, with early stopping, on few inputs and on many.
+
+    Calling a loss kept is the worse error, so only accuracy is also tried without a loss. The tests try the others.
+    """
     for name, scenario in SCENARIOS.items():
-        trials = next((count for word, count in FEWER_TRIALS.items() if word in name), TRIALS)
-        shares = (share_called(scenario, inputs, trials)[scenario.wrong] for inputs in (100, 400, 1600))
-        yield f"{name}: called {scenario.wrong}", " | ".join(f"{each:.1%}" for each in shares)
+        first_word = name.split()[0]
+        if scenario.wrong == "kept" or first_word == "accuracy":
+            count = len(list(trials(TRIALS_BY_FIRST_WORD.get(first_word, USUAL_TRIALS))))
+            shares = (share_called(scenario, inputs, count)[scenario.wrong] for inputs in (100, 1600))
+            yield f"{name}: called {scenario.wrong}", " | ".join([str(count), *(f"{each:.1%}" for each in shares)])
 
 
 def memory():

@@ -47,9 +47,17 @@ def measured(folder, *words):
     return time.perf_counter() - start, json.loads(done.stdout)
 
 
-def trials(usual):
-    """Return the seeds of a benchmark's trials: its usual number of them, times INFERMETER_TRIALS_FACTOR."""
-    return range(max(1, round(usual * float(os.environ.get("INFERMETER_TRIALS_FACTOR", "1")))))
+def trials(count, seconds=math.inf):
+    """Yield the seeds of this many trials, but begin none after this many seconds.
+
+    The limit keeps `make bench` to its time on a slow machine. INFERMETER_TRIALS_FACTOR multiplies both.
+    """
+    factor = float(os.environ.get("INFERMETER_TRIALS_FACTOR", "1"))
+    deadline = time.monotonic() + factor * seconds
+    for seed in range(max(1, round(factor * count))):
+        if time.monotonic() > deadline:
+            return
+        yield seed
 
 
 def git(folder, *words):

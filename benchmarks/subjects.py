@@ -47,13 +47,6 @@ def products(count=25, rows=8, width=256, copy=0):
     return call
 
 
-def products_with_scipy():
-    """The same products in a program that imports a framework, so that its workers come from fork servers."""
-    import scipy  # noqa: F401
-
-    return products()
-
-
 def hashing(kilobytes=1000, copy=0):
     """Hash this much data. Its speed differs little between processes, so that a search of many steps ends soon."""
     data = bytes(1000 * kilobytes)
@@ -74,7 +67,7 @@ def stalling(every=0, added=0.3, count=4000):
 
 
 def arithmetic_with_scipy():
-    """A loop in Python, whose speed differs more between fork servers than that of products does."""
+    """A loop in Python, in a program that imports a framework, so that its workers come from fork servers."""
     import scipy  # noqa: F401
 
     return stalling()

@@ -79,7 +79,7 @@ def identical():
     """Search among twenty candidates that are the same code as the baseline."""
     copies = ",".join(map(str, range(21)))
     kept = []
-    for seed in trials(10):
+    for seed in trials(10, seconds=160):
         with tempfile.TemporaryDirectory() as folder:
             _, record = measured(
                 folder, "tune", f"{SUBJECTS}:hashing", "--set", f"copy={copies}", *BRIEFLY, "--seed", seed
@@ -98,7 +98,7 @@ def picks():
     ratios = [each["ratio"] for each in record["comparisons"] if each["metric"] == "latency"]
     ratio_by_change = {"": 1.0, **{f"set=kilobytes={amount}": ratio for amount, ratio in zip(candidates, ratios)}}
     losses = []
-    for seed in trials(10):
+    for seed in trials(10, seconds=80):
         with tempfile.TemporaryDirectory() as folder:
             amounts = ",".join(map(str, (baseline, *candidates)))
             _, record = measured(folder, "tune", model[0], "--set", f"kilobytes={amounts}", *BRIEFLY, "--seed", seed)

@@ -55,11 +55,11 @@ def identical():
     kinds = {
         "Short calls": (30, (*PRODUCTS, "--vs", "set=copy=1")),
         "Long calls": (20, (*PRODUCTS, *LONG_CALL, "--vs", "env=COPY=1", "--iterations", 5)),
-        "`--git`": (30, ("subjects.py:products_with_scipy", "--threads", 1, "--git", "HEAD", "--vs", "git=.")),
+        "Python under `--git`": (30, ("subjects.py:arithmetic_with_scipy", "--threads", 1, "--git", "HEAD", "--vs", "git=.")),
     }
     for name, (count, words) in kinds.items():
         effort = () if "--iterations" in words else ("--time", SECONDS)
-        comparisons = [compare(seed, *words, *effort) for seed in trials(count)]
+        comparisons = [compare(seed, *words, *effort) for seed in trials(count, seconds=80)]
         different = share([each["verdict"] in ("faster", "slower") for each in comparisons])
         calls = f"calls of {1000 * comparisons[0]['call']:.1f} ms, turns {comparisons[0].get('turns')}"
         yield name, f"called different {different} | reach {median_reach(comparisons)} | {calls}"

@@ -32,5 +32,5 @@ def test_a_runtime_that_plans_meets_each_shape_once_in_its_warm_up(plans_shapes,
     case = Case("model", instances=1)
     sampler = QueueSampler(case, Batcher(case, Prepared(runner, Setup(), sequence=sequence)), CallSampler())
     for _ in range(2):
-        sampler.sample(Calls(runner), Wanted(1, None, 1, 0))
+        sampler.sample(Calls(runner), Wanted(1, None, 1, 0, timed=False))
     assert sorted(lengths_run) == expected
