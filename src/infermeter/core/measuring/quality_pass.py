@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from infermeter.core.analysis.quality import Scores, early_verdict, has_suspect_class
+from infermeter.core.analysis.quality import early_verdict, has_suspect_class
+from infermeter.core.analysis.scores import Scores
 from infermeter.core.measuring.kept_answers import KeptAnswers
+from infermeter.core.measuring.loop import Progress
 from infermeter.core.measuring.workers import Failure, Worker, Workers
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
@@ -41,7 +43,7 @@ class QualityPass:
         cases: Sequence[Case],
         outcome: Outcome,
         workers: Workers,
-        progress: Callable[[str, float], None],
+        progress: Progress,
         kept_answers: KeptAnswers | None = None,
     ) -> None:
         self._kept_answers = kept_answers
