@@ -18,8 +18,9 @@ from infermeter.core.text.digits import rough_percent
 from infermeter.errors import UsageError
 from infermeter.formats.deeppool import FORMAT, PASS_METRICS, is_header
 from infermeter.formats.deeppool.keys import layer_key
-from infermeter.formats.reading.record_parts import metric_or_empty, source_entry
+from infermeter.formats.reading.record_parts import source_entry
 from infermeter.formats.reading.values import as_list, as_object
+from infermeter.report.columns import metric_of
 from infermeter.workloads.layers.folding import seconds_of
 
 _NO_LAYERS_MESSAGE = "deeppool holds layers, and there are none here. Use infermeter layers."
@@ -137,7 +138,7 @@ def _layer_calls(model: Result, rows: list[Result], layout: str, view: View) -> 
         elif seconds_of(row) and row.source:
             yield key, _format_figures(_imported_times(row), layout, row.name)
         elif seconds_of(row) and row.samples:
-            call_count = int(metric_or_empty(row, "calls").value or 1) if order else 1
+            call_count = int(metric_of(row, "calls").value or 1) if order else 1
             times = _measured_times(row, backward_by_path.get(row.case["layer"]), call_count)
             yield key, _format_figures(times, layout, row.name)
 

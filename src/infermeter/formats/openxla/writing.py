@@ -12,8 +12,9 @@ from infermeter.core.spec.case import Case
 from infermeter.core.spec.record import Metric, Record, Result
 from infermeter.errors import UsageError
 from infermeter.formats.openxla import FORMAT, RUNTIMES, STATISTICS
-from infermeter.formats.reading.record_parts import metric_or_empty, source_entry, source_envelopes
+from infermeter.formats.reading.record_parts import source_entry, source_envelopes
 from infermeter.formats.reading.values import as_list, as_object, parse_timestamp, without
+from infermeter.report.columns import metric_of
 
 _DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
 _NO_CALLS_MESSAGE = "openxla holds single calls of whole models, and there is none here. Use --format json."
@@ -160,14 +161,14 @@ def _figures(result: Result, new_layout: bool) -> dict[str, Any]:
         return {"error": reason} if new_layout else {}
 
     def total(*names: str, scale: float) -> float | None:
-        return sum(metric_or_empty(result, name).value or 0.0 for name in names) * scale or None
+        return sum(metric_of(result, name).value or 0.0 for name in names) * scale or None
 
     # The tool's compile time is all that it takes to get a first answer.
     compile_key, compile_scale = ("compile_time_ms", 1e3) if new_layout else ("compile_time_s", 1.0)
-    has_first_call = bool(metric_or_empty(result, "first_call").value)
+    has_first_call = bool(metric_of(result, "first_call").value)
     figures = {
-        **_timing_figures(metric_or_empty(result, "warmup"), "warmup_latency", "warmup_iterations"),
-        **_timing_figures(metric_or_empty(result, "latency"), "latency", "benchmark_iterations"),
+        **_timing_figures(metric_of(result, "warmup"), "warmup_latency", "warmup_iterations"),
+        **_timing_figures(metric_of(result, "latency"), "latency", "benchmark_iterations"),
         compile_key: total("lower", "compile", "first_call", scale=compile_scale) if has_first_call else None,
         "input_data_transfer_ms": total("input_transfer", scale=1e3),
     }

@@ -14,8 +14,9 @@ from infermeter.formats.operator_benchmark import FORMAT, MODE_BY_RUNTIME
 from infermeter.formats.reading.cases import ExtraFields, with_custom_fields
 from infermeter.formats.reading.figures import SINGLE_SAMPLE, timing_metric
 from infermeter.formats.reading.importer import Importer
-from infermeter.formats.reading.record_parts import metric_or_empty, stated_metrics, timed_blocks
+from infermeter.formats.reading.record_parts import stated_metrics, timed_blocks
 from infermeter.formats.reading.values import as_list, as_object, first_item, parse_dtype
+from infermeter.report.columns import metric_of
 
 _DEVICE_IN_NAME = re.compile(r"_(cpu|cuda|mps|xpu)(?=_|$)")
 _FLOAT_DTYPE = re.compile(r"(torch\.)?b?float\d\d")
@@ -136,7 +137,7 @@ def to_entry(result: Result) -> dict[str, Any]:
     case = result.case
 
     def scaled(name: str, divisor: float) -> float | None:
-        value = metric_or_empty(result, name).value
+        value = metric_of(result, name).value
         return value / divisor if value else value
 
     microseconds = scaled("latency", 1e-6)

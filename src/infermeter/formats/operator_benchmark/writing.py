@@ -12,8 +12,8 @@ from infermeter.errors import UsageError
 from infermeter.formats.csv import as_csv
 from infermeter.formats.operator_benchmark import KEY_BY_COLUMN, LOG_BANNER
 from infermeter.formats.operator_benchmark.entries import to_entry
-from infermeter.formats.reading.record_parts import metric_or_empty
 from infermeter.formats.reading.values import as_list, as_object
+from infermeter.report.columns import metric_of
 
 _NO_OPERATORS_MESSAGE = "operator-benchmark holds operators, and there is none here. Use infermeter ops."
 
@@ -47,7 +47,7 @@ def _timed_operators(record: Record) -> list[Result]:
     operators = [result for result in record.results if result.kind == "operator"]
     if not operators:
         raise UsageError(_NO_OPERATORS_MESSAGE)
-    return [result for result in operators if metric_or_empty(result, "latency").value]
+    return [result for result in operators if metric_of(result, "latency").value]
 
 
 def write_log(record: Record) -> str:

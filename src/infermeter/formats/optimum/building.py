@@ -10,8 +10,8 @@ from infermeter.core.analysis.summary import what_is_timed
 from infermeter.core.spec.record import Metric, Result
 from infermeter.core.stats.describe import percentile
 from infermeter.formats.optimum import ENERGY_METRICS, JOULES_IN_KWH, MEMORY_METRICS, TARGET_SECTIONS
-from infermeter.formats.reading.record_parts import metric_or_empty
 from infermeter.formats.reading.values import as_list, as_object
+from infermeter.report.columns import metric_of
 
 #: For each of our runtimes, this gives the backend's name and the start of its class's name.
 _BACKENDS = {
@@ -109,9 +109,7 @@ def build_report(result: Result) -> dict[str, Any]:
 def _target(result: Result, metric_name: str, volume: Any = None, unit: str = "samples/s") -> dict[str, Any]:
     """Return a target with one metric as its latency. `volume` is what one call processes, for its throughput."""
     blocks = series_of(result.samples).get(metric_name, ())
-    latency = _latency_section(
-        metric_or_empty(result, metric_name), [value for block in blocks for value in block.values]
-    )
+    latency = _latency_section(metric_of(result, metric_name), [value for block in blocks for value in block.values])
     target: dict[str, Any] = {**dict.fromkeys(TARGET_SECTIONS), "latency": latency}
     if volume and latency and latency["mean"]:
         target["throughput"] = {"unit": unit, "value": volume / latency["mean"]}
@@ -124,7 +122,7 @@ def _main_target(result: Result) -> dict[str, Any]:
     target = _target(result, "latency", batch)
     target["memory"] = _scaled_section(result, MEMORY_METRICS, "MB", 1e6)
     target["energy"] = _scaled_section(result, ENERGY_METRICS, "kWh", JOULES_IN_KWH)
-    throughput = metric_or_empty(result, "throughput")
+    throughput = metric_of(result, "throughput")
     if not target["latency"] and throughput.value:
         target["throughput"] = {"unit": throughput.unit, "value": throughput.value}
     if target["energy"] and target["energy"]["total"] and batch:
@@ -136,7 +134,7 @@ def _scaled_section(result: Result, metric_by_key: dict[str, str], unit: str, di
     """Return a `memory` or `energy` section in the tool's unit, or None if the result has none of its metrics."""
     values = {}
     for key, name in metric_by_key.items():
-        value = metric_or_empty(result, name).value
+        value = metric_of(result, name).value
         values[key] = value / divisor if value else value
     return {"unit": unit, **values} if any(values.values()) else None
 

@@ -9,8 +9,9 @@ from infermeter.core.spec.record import Record, Result
 from infermeter.errors import UsageError
 from infermeter.formats.csv import as_csv
 from infermeter.formats.ort_e2e import FORMAT, PHASES
-from infermeter.formats.reading.record_parts import metric_or_empty, source_entry
+from infermeter.formats.reading.record_parts import source_entry
 from infermeter.formats.reading.values import as_object
+from infermeter.report.columns import metric_of
 
 
 def check_cases(cases: list[Case]) -> None:
@@ -95,5 +96,5 @@ def _fits(result: Result) -> bool:
     """Return whether there is a value for every column of a result's row."""
     if _original_row(result):
         return True
-    has_all_phases = all(metric_or_empty(result, phase).mean for phase in PHASES)
+    has_all_phases = all(metric_of(result, phase).mean for phase in PHASES)
     return has_all_phases and {"batch", "prompt_tokens", "new_tokens"} <= result.case.keys()

@@ -11,18 +11,12 @@ from infermeter.formats.reading.values import as_object, as_text, without
 
 #: This stands for a metric that the file says nothing about.
 NO_VALUE = Metric(None, "s", "the file has no value")
-_EMPTY_METRIC = Metric(None, "")
 
 
 def stated_metrics(metrics: dict[str, Metric]) -> dict[str, Metric]:
     """Drop the metrics that the file says nothing about, except `latency`, which every result has."""
     stated = {name: metric for name, metric in metrics.items() if metric.reason != NO_VALUE.reason}
     return {"latency": NO_VALUE, **stated}
-
-
-def metric_or_empty(result: Result, name: str) -> Metric:
-    """Return the result's metric of this name, or a metric with no value if it has none."""
-    return result.metrics.get(name, _EMPTY_METRIC)
 
 
 def is_false_zero(metric: Metric) -> bool:
