@@ -56,11 +56,11 @@ def _measure_with_torch(device: str, dtype: str, threads: int, precision: str | 
     import torch
 
     from infermeter.devices.torch_devices import device_at
-    from infermeter.runtimes.torch import running
+    from infermeter.runtimes.torch import settings
 
     place = torch.device(device)
     sizes = _CPU_MATRIX_SIZES if place.type == "cpu" else _ACCELERATOR_MATRIX_SIZES
-    with running.threads(threads), running.precision(precision, place), torch.no_grad():
+    with settings.threads(threads), settings.precision(precision, place), torch.no_grad():
         kernels = _Kernels(torch, partial(torch.ones, device=place), device_at(place).wait)
         return kernels.measure(getattr(torch, dtype), sizes)
 

@@ -52,7 +52,7 @@ class Exported:
     program: Program
     any_size: bool
     model: OnnxModel
-    #: What the trace assumes about sizes, as `guards.record` gives it. Empty for the user's own file.
+    #: What the trace assumes about sizes, as `guards.shape_assumptions` gives it. Empty for the user's own file.
     assumed: dict[str, Any]
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy
 from onnx import TensorProto, helper, numpy_helper
 
-_DOMAIN = "com.microsoft"
+from infermeter.runtimes.onnxruntime.options import CONTRIB_DOMAIN
+
 _SIZES = "qkv_hidden_sizes"
 #: MultiHeadAttention has these attributes too, with the same meaning.
 _SHARED_ATTRIBUTES = {"num_heads", "scale", "unidirectional", "mask_filter_value"}
@@ -23,7 +24,7 @@ def _inputs_of(node: Any) -> list[str]:
 
 def _can_be_unpacked(node: Any) -> bool:
     """Return whether a node is an Attention that gives its three sizes, and has no cache or mask of indices."""
-    if (node.domain, node.op_type) != (_DOMAIN, "Attention") or len(node.output) != 1:
+    if (node.domain, node.op_type) != (CONTRIB_DOMAIN, "Attention") or len(node.output) != 1:
         return False
     _, _, _, mask_index, past, _, past_length = _inputs_of(node)
     other_attributes = {attribute.name for attribute in node.attribute} - _SHARED_ATTRIBUTES
@@ -45,7 +46,9 @@ def _unpacked(node: Any, graph: Any) -> list[Any]:
         # The product keeps the node's name, by which --keep-float finds it.
         helper.make_node("MatMul", [source, weight], [product], node.name),
         helper.make_node("Split", [product, f"{output}/sizes"], parts, f"{output}/split", axis=-1),
-        helper.make_node("MultiHeadAttention", inputs, [output], f"{output}/attention", domain=_DOMAIN, **attributes),
+        helper.make_node(
+            "MultiHeadAttention", inputs, [output], f"{output}/attention", domain=CONTRIB_DOMAIN, **attributes
+        ),
     ]
 
 

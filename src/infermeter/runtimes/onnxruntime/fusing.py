@@ -13,6 +13,7 @@ from infermeter.core.spec.case import Case
 from infermeter.core.spec.setup import Setup
 from infermeter.errors import Unsupported
 from infermeter.runtimes.converters.onnx.export import FILE, OnnxModel, require_modules
+from infermeter.runtimes.onnxruntime.options import CONTRIB_DOMAIN
 from infermeter.sources import layer_names
 from infermeter.sources.onnx import graph as onnx_graph
 
@@ -57,4 +58,4 @@ def _write_fused_model(source: Path, target: Path) -> dict[str, Any]:
 def _count_contrib_operators(path: Path) -> Counter[str]:
     """Count the nodes of an ONNX file that use ONNX Runtime's own operators, by operator."""
     graph = onnx_graph.read_graph(path)
-    return Counter(node.op_type for node in graph.node if node.domain == "com.microsoft")
+    return Counter(node.op_type for node in graph.node if node.domain == CONTRIB_DOMAIN)

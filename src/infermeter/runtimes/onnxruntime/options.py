@@ -15,6 +15,9 @@ CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 NVIDIA = (CUDA, TENSORRT)
 
+#: The ONNX domain of ONNX Runtime's own operators, such as a fused attention.
+CONTRIB_DOMAIN = "com.microsoft"
+
 #: ONNX Runtime's name for each value of `--optimization`.
 _OPTIMIZATION_LEVELS = {
     "none": "ORT_DISABLE_ALL",

@@ -17,6 +17,7 @@ from infermeter.core.spec.case import DTYPES, Case
 from infermeter.core.spec.setup import Setup
 from infermeter.errors import Unsupported
 from infermeter.runtimes.converters.onnx.export import FILE, OnnxModel
+from infermeter.runtimes.onnxruntime.options import CONTRIB_DOMAIN
 from infermeter.runtimes.quantization import Calibration, nothing_left_to_quantize, report_quantized_share
 from infermeter.sources.layer_names import kept_nodes
 from infermeter.sources.onnx import graph as onnx_graph
@@ -119,7 +120,7 @@ def _quantize_to_int8(
     # Given a path, the quantiser would write beside it: into a cache entry, or the user's folder.
     model = onnx.load(source)
     unpack_attention(model.graph)
-    has_fused_operators = any(node.domain == "com.microsoft" for node in model.graph.node)
+    has_fused_operators = any(node.domain == CONTRIB_DOMAIN for node in model.graph.node)
     _forget_shapes(model.graph, keeps_types=has_fused_operators and calibration is not None)
     # These quantisers take a Gemm as it is. An output layer that shares the embedding table stays as it is, because
     # the table is quantised already, and a second copy would add its size.

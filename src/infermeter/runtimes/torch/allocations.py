@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from infermeter.core.exchange.tensors import leaves
-from infermeter.runtimes.torch.dispatch import DispatchWatcher
+from infermeter.runtimes.torch.dispatch import DispatchWatcher, is_wrapper_subclass
 
 #: A tensor's bytes, its dtype and shape as text, and the path of the layer that allocated it.
 Allocation = tuple[int, str, str]
@@ -51,7 +51,7 @@ class _AllocationWatcher(DispatchWatcher):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Run an operator, track the outputs that it allocated, and update the peak."""
-        if any(hasattr(tensor_type, "__tensor_flatten__") for tensor_type in types):
+        if any(is_wrapper_subclass(tensor_type) for tensor_type in types):
             return NotImplemented  # it comes back as operators on plain tensors
         output = operator(*args, **(kwargs or {}))
         input_addresses = {tensor.untyped_storage().data_ptr() for tensor in _dense_tensors((args, kwargs))}

@@ -21,8 +21,6 @@ from infermeter.devices.torch_devices import device_at, place_in_use, place_name
 from infermeter.runtimes.runner import Runner, tensor_inputs
 from infermeter.runtimes.torch import settings
 from infermeter.runtimes.torch.settings import autocast as autocast
-from infermeter.runtimes.torch.settings import precision as precision
-from infermeter.runtimes.torch.settings import threads as threads
 from infermeter.sources.program import Inputs, Program, is_module, module_weights
 
 IMPORTS = ("torch",)
