@@ -11,6 +11,7 @@ from infermeter.core.spec.record import Bisection, Comparison, GateState
 from infermeter.core.spec.settings import Rules
 from infermeter.core.text.digits import percent
 from infermeter.errors import UsageError
+from infermeter.search.bisection.report import short_hash
 from infermeter.search.bisection.steps import Steps
 
 #: The two ends and the confirmation have these shares of the error rate, and the halving steps share the rest.
@@ -50,7 +51,7 @@ class Bisector:
         gated = self._steps.compare(self._commits[0], self._commits[-1], rules, ENDS_ERROR_SHARE)
         if self._steps.failures:
             commit, reason = next(iter(self._steps.failures.items()))
-            raise UsageError(f"The case fails at {_short_hash(commit)}, one of the two ends: {reason}")
+            raise UsageError(f"The case fails at {short_hash(commit)}, one of the two ends: {reason}")
         if not gated:
             raise UsageError("The gated metric is not measured for this case. Gate another.")
         return gated
@@ -116,7 +117,7 @@ class Bisector:
             )
             return self._answer("undecided", jump, message, suspects)
         (culprit,) = suspects
-        name = f'{_short_hash(culprit)} "{self._subjects[culprit]}"'
+        name = f'{short_hash(culprit)} "{self._subjects[culprit]}"'
         message = f"The culprit is {name}: {jump.sentence}, against its parent. {total}"
         return replace(self._answer("culprit", jump, message), culprit=culprit)
 
@@ -170,12 +171,7 @@ def _first_in_state(comparisons: list[Comparison], state: GateState) -> Comparis
     return next((comparison for comparison in comparisons if _gate_state(comparison) == state), None)
 
 
-def _short_hash(commit: str) -> str:
-    """Return as much of a commit's hash as messages show."""
-    return commit[:10]
-
-
 def _commit_range(commits: list[str]) -> str:
     """Return consecutive commits as `FIRST to LAST`, or a single commit by itself."""
-    first, last = _short_hash(commits[0]), _short_hash(commits[-1])
+    first, last = short_hash(commits[0]), short_hash(commits[-1])
     return first if first == last else f"{first} to {last}"

@@ -37,8 +37,13 @@ def bisection_failures(bisection: Bisection) -> list[Line]:
     """Return a line on the commits that failed and were left out, if there are any."""
     if not bisection.skipped:
         return []
-    commits = [commit[:_SHORT_HASH_LENGTH] for commit in bisection.skipped]
+    commits = [short_hash(commit) for commit in bisection.skipped]
     return [Line(f"Failed, and left out: {list_first(commits, MAX_NAMED)}.", "doubt")]
+
+
+def short_hash(commit: str) -> str:
+    """Return as much of a commit's hash as messages and tables show."""
+    return commit[:_SHORT_HASH_LENGTH]
 
 
 def _describe_failure(before: Result, after: Result, bisection: Bisection) -> str | None:
@@ -53,4 +58,4 @@ def _describe_failure(before: Result, after: Result, bisection: Bisection) -> st
 
 def _short_commit(result: Result) -> str:
     """Return the start of the hash of the commit that a result was measured at."""
-    return str(result.case.get("git"))[:_SHORT_HASH_LENGTH]
+    return short_hash(str(result.case.get("git")))

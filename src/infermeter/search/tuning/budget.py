@@ -14,9 +14,11 @@ from infermeter.errors import UsageError
 _CONFIRMATION_SHARE = 0.15
 #: At most this share is kept back because judging an earlier candidate took that long.
 _MAX_JUDGING_SHARE = 0.2
+#: Until a candidate has been measured, the winner is expected to take this share of the baseline's time.
+EXPECTED_WINNER_RATIO = 0.5
 #: The real inputs go through the baseline once, and through the winner at most twice: to judge it and to confirm it.
-#: A winner is expected to take half the baseline's time.
-_PASSES_OVER_THE_DATA = 2.0
+#: This is what they cost in all, counted in passes of the baseline.
+_PASSES_OVER_THE_DATA = 1 + 2 * EXPECTED_WINNER_RATIO
 #: A budget is tight if those passes seem to take more than this share of it.
 _TIGHT_SHARE = 0.25
 

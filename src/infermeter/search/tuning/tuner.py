@@ -14,7 +14,7 @@ from infermeter.core.processes.process import PAST_DEADLINE
 from infermeter.core.spec import registry
 from infermeter.core.spec.record import Result
 from infermeter.report.ranking import as_clause
-from infermeter.search.tuning.budget import Budget
+from infermeter.search.tuning.budget import EXPECTED_WINNER_RATIO, Budget
 from infermeter.search.tuning.float_layers import float_layer_sets
 from infermeter.search.tuning.outcome import Outcome
 from infermeter.search.tuning.report import in_words, times_better
@@ -41,8 +41,6 @@ _JUDGING_ERROR_SHARE = 0.8
 _LOSSLESS_ERROR_SHARE = 0.5
 #: The share of the budget that screening leaves for the settings and the race, once it has found something.
 _SETTINGS_BUDGET_SHARE = 0.2
-#: Until a candidate has been measured, the winner is expected to take this share of the baseline's time.
-_EXPECTED_RATIO = 0.5
 _CALLS_TO_PACE_THE_DATA = 15
 #: A candidate that builds within the first of these times is tried even if little is expected of it.
 _QUICK_BUILD_SECONDS = 10.0
@@ -109,7 +107,7 @@ class Tuner:
     def _spare_seconds(self, reserved_share: float = 0.0) -> float:
         """Return the time that can be spent before the confirming run, less a further share of the budget."""
         ratios = [trial.ratio.value for trial in self._contenders() if trial is not self.baseline]
-        return self._budget.spare_seconds(min(ratios, default=_EXPECTED_RATIO), reserved_share)
+        return self._budget.spare_seconds(min(ratios, default=EXPECTED_WINNER_RATIO), reserved_share)
 
     # Screening
 

@@ -12,7 +12,7 @@ from infermeter.report.comparisons import verdict_text
 from infermeter.report.page import Line, Section, Table, Tone
 from infermeter.report.phrases import MAX_NAMED, title_at
 from infermeter.report.workload import ChapterData
-from infermeter.workloads.layers.folding import is_backward, label_of
+from infermeter.workloads.layers.folding import is_backward, label_of, type_of
 
 _MAX_CHANGED_ROWS = 15
 #: Where no layer surely changed, the table shows this many of the largest differences.
@@ -93,7 +93,7 @@ def _one_sided_lines(unpaired: list[tuple[Result, float]]) -> list[Line]:
 def _row_name(row: Result) -> str:
     """Return a row's name in the table. A layer that is named by a bare number gets its type too."""
     name = label_of(row)
-    layer_type = (row.setup or {}).get("type")
+    layer_type = type_of(row)
     if name.isdigit() and layer_type:
         name += f" ({layer_type})"
     return f"{name}, backward" if is_backward(row) else name

@@ -9,7 +9,7 @@ from infermeter.core.planning.control import Control
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
 from infermeter.core.text.operator_params import operator_words
-from infermeter.workloads.op.declaration import SUITE_SOURCE, WORKLOAD
+from infermeter.workloads.op.declaration import SUITE_SOURCE, WORKLOAD, operator_name
 
 if TYPE_CHECKING:
     from infermeter.core.processes.launcher import Launcher, PoolWorker
@@ -28,7 +28,7 @@ class OperatorControl(Control):
 
     def progress_title(self, case: Case, swept: Collection[str]) -> str:
         """Return the operator's name and its parameters."""
-        return f"{case.model.rpartition(':')[2]} {operator_words(case.params)}"
+        return f"{operator_name(case)} {operator_words(case.params)}"
 
     def takes_turns_with_other_shapes(self, case: Case) -> bool:
         """Return False, as the cached workers serve one case at a time."""

@@ -30,6 +30,11 @@ class OperatorOptions:
     graph: bool = option("flag", "On CUDA, replay a graph, which takes out the cost of launching.")
 
 
+def operator_name(case: Case) -> str:
+    """Return the name of a case's operator, without the file of its suite."""
+    return case.model.rpartition(":")[2]
+
+
 def _sampling_defaults(case: Case, compared: bool) -> SamplingDefaults:
     """Return the sampling defaults for an operator. Its workers are running already, so its rounds can be short."""
     if case.device and case.device != "cpu":

@@ -17,9 +17,9 @@ from infermeter.core.spec.case import Case
 from infermeter.core.spec.registry import flag
 from infermeter.core.text.operator_params import operator_words
 from infermeter.errors import UsageError, suggestion
-from infermeter.workloads.op.declaration import SUITE_SOURCE
+from infermeter.workloads.op.declaration import SUITE_SOURCE, operator_name
 
-#: One operator case, as plain data from a worker. `decorator.listed` describes its keys.
+#: One operator case, as plain data from a worker. `decorator.case_entries` describes its keys.
 Entry = dict[str, Any]
 #: Returns the entries of a case's suite, or of the operators that its model calls.
 Lister = Callable[[Case], list[Entry]]
@@ -75,7 +75,7 @@ def _select_by_pattern(baselines: list[_Baseline], pattern: str | None) -> list[
         raise UsageError("No case has that tag, device and direction. --list --tag all shows the cases.")
     matching = [baseline for baseline in baselines if _matches(pattern, baseline.case)]
     if not matching:
-        names = [_operator_name(baseline.case) for baseline in baselines]
+        names = [operator_name(baseline.case) for baseline in baselines]
         raise UsageError(f"No operator matches {pattern}. {suggestion(str(pattern), names)}")
     return matching
 
@@ -94,11 +94,6 @@ def _plan_with_candidates(baselines: list[_Baseline], request: Request, is_live:
     return plan_of(request, [sides for sides, _ in groups], live_models, [facts for _, facts in groups])
 
 
-def _operator_name(case: Case) -> str:
-    """Return the name of a case's operator, without the file of its suite."""
-    return case.model.rpartition(":")[2]
-
-
 def _matches(patterns: str | None, case: Case) -> bool:
     """Return whether a case matches any of the patterns, which bars or commas separate. Without any, all match."""
     return any(_matches_one(pattern, case) for pattern in _PATTERN_SEPARATOR.split(patterns or "*"))
@@ -110,7 +105,7 @@ def _matches_one(pattern: str, case: Case) -> bool:
     A pattern with `=` is matched against the name followed by the parameters.
     """
     pattern = _normalized(pattern)
-    text = _operator_name(case)
+    text = operator_name(case)
     names_parameters = "=" in pattern
     if names_parameters:
         text = f"{text} {operator_words(case.params)} "

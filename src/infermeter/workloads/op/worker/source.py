@@ -12,6 +12,7 @@ from infermeter.sources import factory
 from infermeter.sources.importing import module_of, split
 from infermeter.sources.program import Loaded, Program, as_program
 from infermeter.sources.seeding import seed_everything
+from infermeter.workloads.op.declaration import operator_name
 from infermeter.workloads.op.decorator import Grid, grids_of, parameters_of, to_json_value
 
 #: The fields of a case that are passed to a factory which asks for them.
@@ -50,7 +51,7 @@ def build(case: Case, loaded: Loaded) -> Program:
     defaults, _ = parameters_of(function)
     values = {**defaults, **arguments}
     facts = {name: to_json_value(values[name]) for name in _REPORTED_ARGUMENTS if values.get(name) is not None}
-    return as_program(function(**arguments), f"{_operator_name(case)} returned", facts)
+    return as_program(function(**arguments), f"{operator_name(case)} returned", facts)
 
 
 def suite_operators(case: Case) -> dict[str, Any]:
@@ -64,7 +65,7 @@ def suite_operators(case: Case) -> dict[str, Any]:
 
 def factory_arguments(case: Case, function: Any) -> dict[str, Any]:
     """Return the arguments to call a factory with. Raise `UsageError` for one that it lacks or does not take."""
-    title = _operator_name(case)
+    title = operator_name(case)
     defaults, takes_any_keyword = parameters_of(function)
     for name in case.params:
         if name not in defaults and not takes_any_keyword:
@@ -105,11 +106,6 @@ def _declared_value(grids: list[Grid], name: str, json_value: Any) -> Any:
 def _is_in_suite_file(case: Case) -> bool:
     """Return whether the case's operator is in a file of the user's."""
     return ":" in case.model
-
-
-def _operator_name(case: Case) -> str:
-    """Return the name of a case's operator, without the file of its suite."""
-    return case.model.rpartition(":")[2]
 
 
 def _built_in_operators() -> dict[str, Any]:
