@@ -69,11 +69,14 @@ class Pool:
         #: Holds the worker that the shapes of a sweep share.
         self._shared_cache = WorkerCache(has_room=lambda: True)
         self._is_sharing = False
+        #: Whether conversions, such as exports, outlive `forget` with their files of inputs.
+        self._keeps_conversions = False
         #: The baseline's answers on real inputs, if the pool keeps what it has made from plan to plan.
         self.kept_answers: KeptAnswers | None = None
 
     def keep_across_plans(self) -> None:
         """From now on, keep each export and each baseline's answers, for a search that comes back to its cases."""
+        self._keeps_conversions = True
         self.kept_answers = KeptAnswers(self.scratch)
 
     def recipe(self, case: Case) -> Recipe:
@@ -212,7 +215,7 @@ class Pool:
 
     def forget(self) -> None:
         """Drop what was made for the cases so far, unless it is to be kept across plans."""
-        if not self.kept_answers:
+        if not self._keeps_conversions:
             for file in self.scratch.glob("inputs-*"):
                 file.unlink()
             self._conversions.clear()
