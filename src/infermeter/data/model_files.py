@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Optional
 
 from infermeter.errors import UsageError
-from infermeter.tasks.embeddings import PROMPTS_FILE, STEPS_FILE, TEXT_FILE, read_json, step_kind
+from infermeter.tasks.embeddings import PROMPTS_FILE, STEPS_FILE, STEPS_WITH_WEIGHTS, TEXT_FILE, read_json, step_kind
 from infermeter.tasks.interface import Settings
 
 #: Attention over more tokens than this takes more memory than a laptop has. `--seq` allows more.
 MAX_TEXT_TOKENS = 2048
 #: Returns the path of one of a model's files by its name, or None if the model has no such file.
 FindFile = Callable[[str], Optional[Path]]
-_STEPS_WITH_WEIGHTS = ("Dense", "LayerNorm")
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,9 @@ def copy_embedding_steps(find: FindFile, folder: Path) -> int | None:
         for step in read_json(folder / STEPS_FILE):
             path = str(step.get("path", ""))
             # Any other path could lead out of the folder.
-            if re.fullmatch(r"\w[\w-]*", path) and step_kind(step) in ("Pooling", *_STEPS_WITH_WEIGHTS):
+            if re.fullmatch(r"\w[\w-]*", path) and step_kind(step) in ("Pooling", *STEPS_WITH_WEIGHTS):
                 copy_file(find, f"{path}/config.json", folder)
-                if step_kind(step) in _STEPS_WITH_WEIGHTS:
+                if step_kind(step) in STEPS_WITH_WEIGHTS:
                     copy_file(find, f"{path}/model.safetensors", folder)
         limit: int | None = read_json(folder / TEXT_FILE).get("max_seq_length")
     except (ValueError, AttributeError) as error:

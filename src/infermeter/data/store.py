@@ -103,7 +103,7 @@ class Index:
     labels: dict[str, tuple[Any, str, int]] = field(default_factory=dict)
     #: How many inputs were truncated.
     cut: int = 0
-    #: The mean seconds that preparing one input took.
+    #: The mean seconds that preparing one row took.
     seconds: float = 0.0
     #: The names of a row's arrays.
     names: list[str] = field(default_factory=list)

@@ -36,6 +36,11 @@ def is_code(model: str) -> bool:
     return is_script(model) or (is_dotted(model) and not model.lower().endswith((".onnx", ".gguf")))
 
 
+def is_hub_id(model: str) -> bool:
+    """Return whether a model's name has the form of a Hub id, as `name` or `owner/name`."""
+    return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model))
+
+
 def _has_file(folder: str, file: str) -> bool:
     """Return whether a folder, which may begin with `~`, holds a file of this name."""
     return os.path.isfile(os.path.join(os.path.expanduser(folder), file))

@@ -21,6 +21,8 @@ from infermeter.tasks.interface import CannotAnswer, Model, Prepared, Reply, Sco
 STEPS_FILE = "modules.json"
 TEXT_FILE = "sentence_bert_config.json"
 PROMPTS_FILE = "config_sentence_transformers.json"
+#: The kinds of step that have a `model.safetensors` of their own.
+STEPS_WITH_WEIGHTS = ("Dense", "LayerNorm")
 #: An export that holds all of those steps gives the final vector under this name.
 _FINAL_OUTPUT = "sentence_embedding"
 
@@ -97,7 +99,7 @@ class Embeddings(Task):
 
     def packages(self) -> list[str]:
         """Return the distributions that preparing needs, and the one that reads the weights of a step."""
-        has_weights = any(step_kind(step) in ("Dense", "LayerNorm") for step in self._steps)
+        has_weights = any(step_kind(step) in STEPS_WITH_WEIGHTS for step in self._steps)
         return [*super().packages(), "safetensors"] if has_weights else super().packages()
 
     def prepare(self, given: Any) -> Prepared:

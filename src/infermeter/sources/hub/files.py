@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +17,7 @@ from huggingface_hub import constants, errors
 
 from infermeter.core.text.digits import quantity
 from infermeter.errors import UsageError
+from infermeter.sources.declarations import is_hub_id
 from infermeter.sources.hub.quiet import quietly, short_message
 from infermeter.sources.hub.retries import http_status, with_retries
 from infermeter.sources.hub.similar_names import did_you_mean
@@ -30,7 +30,6 @@ _CHECKPOINT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def locate(model: str, revision: str | None) -> Location:
         return Location(model, path.resolve())
     if path.is_file():
         raise UsageError(f"{model} is a file. For a transformers model, give its folder: {path.parent}")
-    if not _HUB_ID.fullmatch(model):
+    if not is_hub_id(model):
         raise UsageError(f"There is no folder {model}. {did_you_mean(model) or 'Check the path.'}")
     config = _cached_file(model, _CONFIG_FILE, revision) or _download_if_exists(model, _CONFIG_FILE, revision)
     if config is None:

@@ -11,11 +11,11 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from infermeter.errors import UsageError, install_line, suggestion
+from infermeter.sources.declarations import is_hub_id
 
 if TYPE_CHECKING:
     from infermeter.core.spec.case import Case
 
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _TORCH_WEIGHTS = re.compile(r"(model.*\.safetensors|pytorch_model.*\.bin)(\.index\.json)?|model_index\.json")
 #: The files that are run if `--file` names none. The earlier one wins.
 _DEFAULT_FILES = ("onnx/model.onnx", "model.onnx")
@@ -41,7 +41,7 @@ def usual_file(case: Case) -> dict[str, str]:
     folder = Path(case.model).expanduser()
     is_local = folder.is_dir()
     # If `--env` changes the Hub's settings, only the worker knows which Hub it may ask.
-    is_remote = bool(_HUB_ID.fullmatch(case.model)) and not folder.exists() and not _changes_hub_settings(case)
+    is_remote = is_hub_id(case.model) and not folder.exists() and not _changes_hub_settings(case)
     if case.random_weights or case.file or not (is_local or is_remote):
         return {}
     local_copy = folder if is_local else _cached_snapshot(case.model, case.revision)
@@ -72,7 +72,7 @@ def as_local(case: Case) -> Case:
         if case.revision:
             raise UsageError(f"--revision is for Hub models, and {case.model} is a folder. Leave it out.")
         path = folder.absolute() / _choose_file(case.model, requested, _files_in(folder))
-    elif not _HUB_ID.fullmatch(case.model):
+    elif not is_hub_id(case.model):
         raise UsageError(f"There is no folder {case.model}. Check the path.")
     elif _changes_hub_settings(case):
         raise UsageError("--env does not reach the download of an ONNX file. Set its HF_ variables in the shell.")
