@@ -28,7 +28,7 @@ from infermeter.workloads.check.worker.values import can_vary
 from infermeter.workloads.interface import Job, Prepared
 from infermeter.workloads.op.worker.sampler import OperatorSampler
 
-#: Floating inputs are scaled by one of up to this many factors just below 1, and by none that is below the other.
+#: Floating inputs are scaled by one of up to `_MAX_SCALES` factors between `_MIN_SCALE` and 1.
 _MAX_SCALES = 4093
 _MIN_SCALE = 0.75
 

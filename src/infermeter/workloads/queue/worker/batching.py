@@ -11,13 +11,13 @@ from typing import Any
 from infermeter.core.exchange.tensors import is_tensor, leaves, map_tensors
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
+from infermeter.core.worker.calls import Call
 from infermeter.data.batches import Calls
 from infermeter.data.store import shapes_of
 from infermeter.runtimes.runner import Runner
 from infermeter.sources.program import Inputs
 from infermeter.workloads.interface import Prepared
 
-Call = Callable[[], Any]
 #: A worker spends at most this long on the shapes of its first batches. That covers a short wave, and the few new
 #: shapes of a long one weigh little.
 _MAX_PLANNING_SECONDS = 1.0
