@@ -55,7 +55,7 @@ def identical():
     kinds = {
         "Short calls": (30, (*PRODUCTS, "--vs", "set=copy=1")),
         "Long calls": (20, (*PRODUCTS, *LONG_CALL, "--vs", "env=COPY=1", "--iterations", 5)),
-        "Python under `--git`": (30, ("subjects.py:arithmetic_with_scipy", "--threads", 1, "--git", "HEAD", "--vs", "git=.")),
+        "Python under `--git`": (30, ("subjects.py:arithmetic_with_scipy", "--git", "HEAD", "--vs", "git=.")),
     }
     for name, (count, words) in kinds.items():
         effort = () if "--iterations" in words else ("--time", SECONDS)

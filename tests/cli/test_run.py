@@ -100,6 +100,22 @@ def test_no_secret_is_kept(cli, folder, monkeypatch):
     assert "hunter2" not in done.stdout + done.stderr + (folder / "out.jsonl").read_text()
 
 
+def test_no_secret_is_kept_from_a_failure_on_a_fresh_input(cli, folder, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", "hunter2-of-the-shell")
+    (folder / "m.py").write_text(
+        "import os, numpy\n"
+        "def model(picky=0):\n"
+        "    def call(x):\n"
+        "        if picky and (x != 0.5).any():\n"
+        "            raise RuntimeError('rejected ' + os.environ['MY_API_KEY'])\n"
+        "        return 2 * x\n"
+        "    return call, (numpy.full(8, 0.5),)\n"
+    )
+    done = cli(f"run m.py:model --vs set=picky=1 {QUICK} -o out.jsonl --format table", status=1)
+    assert "rejected" in done.stdout
+    assert "hunter2" not in done.stdout + done.stderr + (folder / "out.jsonl").read_text()
+
+
 def test_batch_max_finds_the_limit_and_a_sweep_names_the_best_batch(cli):
     done = cli(f"run f.py:bounded --batch 1,max,22 {QUICK}", status=3)
     assert "21 is the largest batch" in done.stdout

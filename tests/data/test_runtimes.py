@@ -1,5 +1,6 @@
 """Real inputs of varying lengths on every runtime, through the real command."""
 
+import json
 import random
 from pathlib import Path
 
@@ -69,6 +70,26 @@ def test_generating_from_real_prompts_on_every_runtime(cli):
     assert all(each["metrics"]["prefill_throughput"]["value"] for each in document["results"])
     assert not any({"recompiled", "new_shapes"} & codes(each) for each in document["results"])
     assert [each["drop"] for each in qualities] == pytest.approx([0] * 5, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_prompts_that_are_timed_at_one_length_are_judged_whole_on_jax(cli):
+    model = language_models.save_with_tokenizer(Path("llama").absolute())
+    rows = [{"prompt": "one two " * count, "reference": "three"} for count in (3, 5, 3, 5)]
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    words = f"generate {model} --data rows.jsonl --prompt-tokens 4 --new-tokens 3 {EFFORT} --vs runtime=jax"
+    (comparison,) = of_metric(cli.json(words))
+    assert comparison["quality"]["agreement"] == 1
+
+
+def test_sides_whose_example_inputs_differ_in_batch_size_keep_their_own(cli):
+    Path("m.py").write_text(
+        "import numpy, torch\n"
+        "def model():\n    return torch.nn.Linear(8, 2)\n"
+        "def rows():\n    return numpy.random.default_rng(0).standard_normal((32, 8), 'float32')\n"
+    )
+    document = cli.json(f"run m.py:model --input 1x8 --data m.py:rows --vs input=16x8 {EFFORT}")
+    assert [each["case"].get("batch") for each in document["results"]] == [1, 16]
 
 
 @pytest.mark.slow

@@ -78,3 +78,17 @@ def test_a_file_that_a_run_is_writing_is_left_alone(cli, folder):
         fcntl.flock(held, fcntl.LOCK_EX)
         assert "a run is writing it" in cli("show a.jsonl -o live.jsonl", 2).stderr
         assert (folder / "live.jsonl").stat().st_ino == Path(f"/dev/fd/{held.fileno()}").stat().st_ino
+
+
+def test_a_private_file_stays_private_when_it_is_written_again(folder):
+    report(result(0.01)).save("a.md")
+    (folder / "a.md").chmod(0o600)
+    report(result(0.02)).save("a.md")
+    assert (folder / "a.md").stat().st_mode & 0o777 == 0o600
+
+
+def test_the_answer_of_a_search_is_added_with_its_steps(cli):
+    cli(f"tune f.py:nap --set ms=4,1 {QUICK} -o tuned.jsonl")
+    for _ in range(2):
+        cli("show tuned.jsonl -o a.jsonl")
+    assert [tuning.change for tuning in infermeter.load("a.jsonl").tunings] == ["set=ms=1"]

@@ -1,6 +1,7 @@
 """Every form of `--data` gives the same texts and labels, or says what is wrong and where."""
 
 import json
+import runpy
 import tracemalloc
 import wave
 from contextlib import closing
@@ -10,7 +11,9 @@ import pytest
 
 from infermeter.data.rows import RowReader
 from infermeter.errors import UsageError
+from infermeter.sources.answering import answering_digests
 from infermeter.sources.data import read_queries, read_sample
+from infermeter.sources.data.spool import spooling
 from infermeter.tasks.classification import Classification
 from infermeter.tasks.common.class_names import ClassNames
 from infermeter.tasks.common.media import read_image, read_sound
@@ -152,6 +155,35 @@ def test_a_sampled_query_has_all_of_its_passages_wherever_they_lie(tmp_path):
     with closing(read_queries(str(tmp_path / "a.csv"), {}, 7, 0, tmp_path)) as sample:
         rows = [(row.item["passage"], row.item["label"]) for row in sample]
     assert rows == [(["p0", "p1", "p2", "p3", "p4"], list("01010"))] * 7
+
+
+@pytest.mark.parametrize("is_function", [False, True])
+def test_a_long_list_of_passages_in_python_keeps_each_query_whole(tmp_path, is_function):
+    source = "[{'q': f'q{row // 20}', 'p': f'p{row % 20}', 'label': row % 2} for row in range(60_000)]"
+    (tmp_path / "pairs.py").write_text(f"def rows():\n    return {source}\n")
+    data = f"{tmp_path}/pairs.py:rows"
+    columns = {"text": "q", "pair": "p"}
+    with spooling({"column": columns, "max_inputs": 7}) as spooled:
+        if not is_function:
+            data = spooled({"data": runpy.run_path(str(tmp_path / "pairs.py"))["rows"]()})["data"]
+        with closing(read_queries(data, columns, 7, 0, tmp_path)) as sample:
+            assert [len(row.item["p"]) for row in sample] == [20] * 7
+
+
+def test_a_mapping_of_columns_is_sampled_from_all_its_rows(tmp_path):
+    columns = {"text": ["a"] * 1000, "label": [0] * 500 + [1] * 500}
+    with spooling({"max_inputs": 20}) as spooled:
+        data = spooled({"data": columns})["data"]
+        with closing(read_sample(data, {}, 20, 0, tmp_path)) as sample:
+            assert {row.item["label"] for row in sample} == {0, 1}
+
+
+def test_the_classes_of_an_export_are_found_one_folder_above_it(tmp_path):
+    for name, classes in (("a", ["bad", "good"]), ("b", ["good", "bad"])):
+        (tmp_path / name / "onnx").mkdir(parents=True)
+        (tmp_path / name / "config.json").write_text(json.dumps({"id2label": dict(enumerate(classes))}))
+    first, second = (answering_digests(f"{tmp_path}/{name}/onnx/model.onnx") for name in "ab")
+    assert first["classes"] != second["classes"]
 
 
 REFUSED = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -123,6 +124,9 @@ def _write_atomically(path: Path, data: bytes) -> None:
         return
     draft = path.with_name(f".{os.urandom(4).hex()}.part")
     try:
+        draft.touch()
+        if path.exists():  # a private file stays private
+            shutil.copymode(path, draft)
         draft.write_bytes(data)
         draft.replace(path)
     finally:

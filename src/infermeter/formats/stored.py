@@ -126,7 +126,7 @@ def append_missing(file: io.FileIO, record: Record) -> None:
 
 
 def _missing_parts(existing: Record, record: Record) -> Record:
-    """Return the runs, results, comparisons and findings of `record` that are not in `existing`."""
+    """Return the parts of `record` that are not in `existing`."""
     ids = {run.id for run in existing.runs} | {result.id for result in existing.results}
     compared = set(map(_comparison_key, existing.comparisons))
     return Record(
@@ -134,4 +134,6 @@ def _missing_parts(existing: Record, record: Record) -> Record:
         results=[result for result in record.results if result.id not in ids],
         comparisons=[comparison for comparison in record.comparisons if _comparison_key(comparison) not in compared],
         findings=[finding for finding in record.findings if finding not in existing.findings],
+        bisections=[bisection for bisection in record.bisections if bisection not in existing.bisections],
+        tunings=[tuning for tuning in record.tunings if tuning not in existing.tunings],
     )

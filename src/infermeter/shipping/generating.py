@@ -61,11 +61,12 @@ def load_model():
 def _on_torch(job: Job, built: Built, folder: Path) -> list[Snippet]:
     """Write the model's checkpoint, and return the snippets that step through it on torch."""
     from infermeter.runtimes.torch.decoding import cache_name, last_logits_only
-    from infermeter.shipping.torch import as_checkpoint
+    from infermeter.shipping.torch import as_checkpoint, with_global_settings
 
     case = built.case
     model = built.program.function
     steps, _, stored = as_checkpoint(job, built, folder)
+    steps = with_global_settings(steps, case, (case.device or "cpu").partition(":")[0])
     autocast = f", torch.autocast(DEVICE.partition(':')[0], torch.{case.autocast})" if case.autocast else ""
     source = _ON_TORCH.format(steps="\n".join(f"    {step}" for step in steps), autocast=autocast)
     constants = {"DEVICE": case.device or "cpu", "CACHE": cache_name(model), "LAST_ONLY": last_logits_only(model)}

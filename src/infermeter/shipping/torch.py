@@ -171,16 +171,24 @@ def _compiling(case: Case, model: Any) -> tuple[list[str], dict[str, Any]]:
     return steps, constants
 
 
+def with_global_settings(steps: list[str], case: Case, device_kind: str) -> list[str]:
+    """Return the lines that load a model, among those that set torch's inter-op threads and precision as measured."""
+    lines = []
+    if case.inter_op_threads:
+        lines.append(f"torch.set_num_interop_threads({case.inter_op_threads})")
+    lines += steps
+    if device_kind == "cuda":
+        precision = case.matmul_precision or "highest"
+        lines.append(f"torch.set_float32_matmul_precision({literal(precision)})")
+        lines.append(f"torch.backends.cudnn.allow_tf32 = {precision != 'highest'}")
+    return lines
+
+
 def write(job: Job, built: Built, folder: Path, outputs: list[str]) -> list[Snippet]:
     """Write the model, and return the snippets that load it with the measured settings."""
     case, program, device = built.case, built.program, _device(built)
     steps, call, stored = as_checkpoint(job, built, folder) if job.source == "hub" else _as_program(built, folder)
-    if case.inter_op_threads:
-        steps.insert(0, f"torch.set_num_interop_threads({case.inter_op_threads})")
-    if device.type == "cuda":
-        precision = case.matmul_precision or "highest"
-        steps.append(f"torch.set_float32_matmul_precision({literal(precision)})")
-        steps.append(f"torch.backends.cudnn.allow_tf32 = {precision != 'highest'}")
+    steps = with_global_settings(steps, case, device.type)
     types = {
         n: str(v.dtype).removeprefix("torch.") for n, v in zip(input_names(program), tensor_inputs(program).values())
     }

@@ -16,7 +16,9 @@ def answering_digests(model: str) -> dict[str, str]:
     path = Path(model).expanduser()
     if not path.is_dir() and path.suffix != ".onnx":
         return {}
-    folder = path if path.is_dir() else path.parent
+    folder = path if path.is_dir() else path.absolute().parent
+    if not path.is_dir() and not (folder / "config.json").is_file():  # an export often lies one folder below
+        folder = folder.parent
     parts: dict[str, list[bytes]] = {}
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # Reading the data reports a bad file.
         names = json.loads((folder / "config.json").read_bytes()).get("id2label") or {}

@@ -35,6 +35,15 @@ def test_a_suite_runs_with_its_own_effort_for_each_case_and_its_result_runs_agai
     assert len(of_metric(again)) == 1
 
 
+def test_a_flag_that_a_candidate_turned_off_stays_off_in_a_rerun(cli, folder):
+    (folder / "texts.txt").write_text("a\nbb\nccc\n")
+    (folder / "m.py").write_text("def model():\n    return lambda texts: [len(text) for text in texts]\n")
+    candidate = "--vs 'sort-by-length=false threads=1'"
+    cli(f"run m.py:model --data texts.txt --sort-by-length {candidate} --iterations 2 --warmup 0 -o first.jsonl")
+    cases = [each["case"] for each in cli.json("run --config first.jsonl")["results"]]
+    assert [bool(case.get("sort_by_length")) for case in cases] == [True, False]
+
+
 def test_toml_and_the_command_line_has_the_last_word(cli, folder):
     (folder / "suite.toml").write_text('model = "f.py:nap"\nseed = 1\n[set]\nms = 1\nanswer = 2\n')
     (listed,) = cli.json("run --config suite.toml --dry-run --seed 7 --set ms=5")["cases"]

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import language_models
 import numpy
@@ -14,6 +15,7 @@ import pytest
 from command import wait_until
 
 import infermeter
+from infermeter.search.tuning import winner_folder
 from infermeter.search.tuning.report import in_words
 
 QUICK = "--iterations 10 --warmup 1"
@@ -293,3 +295,12 @@ def test_the_layer_that_spoils_a_quantised_candidate_is_kept_in_float(cli):
     assert found["quantize=dynamic-int8"] == "lost"
     (repaired,) = (change for change, state in found.items() if "keep-float=" in change and state == "right")
     assert "c" in repaired.partition("keep-float=")[2].split("|")
+
+
+@pytest.mark.parametrize(
+    ("goal", "generates", "metric"),
+    [("memory", False, "peak_device_memory"), ("throughput", True, "mean_latency")],
+)
+def test_the_saved_gate_is_on_the_metric_that_chose_the_winner(goal, generates, metric):
+    space = SimpleNamespace(situation=SimpleNamespace(goal=goal, generates=generates), live_names=())
+    assert winner_folder._gate_words(space, metric) == ["--fail-if-worse", f"{metric}=0%"]

@@ -3,6 +3,7 @@
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from scripted_server import serving
@@ -11,6 +12,7 @@ from infermeter.core.spec.case import Case
 from infermeter.errors import UsageError
 from infermeter.workloads.interface import Job
 from infermeter.workloads.serve.worker import keys, prepare, waves
+from infermeter.workloads.serve.worker.client import Client
 
 FEW = "--new-tokens 2 --iterations 1 --warmup 0"
 KEY = "apple-crumble"
@@ -114,3 +116,13 @@ def test_a_redirect_is_not_followed(cli):
             server.shutdown()
     assert "Redirects are not followed" in result["error"]["message"]
     assert not Path("redirected").exists()
+
+
+@pytest.mark.parametrize("secret", ["plum-" * 40, "fig-roll"])
+def test_a_fault_holds_no_part_of_a_secret_that_the_server_quotes(secret):
+    """The first is a long key, which reaches past the end of what is quoted. The second is in the address."""
+    url = "http://127.0.0.1:8000/v1?api_key=fig-roll"
+    job = SimpleNamespace(case=Case("m", "serve", url=url, new_tokens=2, prompt_tokens=2), timeout=10.0)
+    fault = Client(job, url, "plum-" * 40, [])._storable_fault(f"HTTP 500: {'x' * 40} {secret} {'y' * 400}", b"")
+    assert secret[:8] not in fault
+    assert 200 < len(fault) < 220

@@ -51,7 +51,16 @@ def analyse_group(cases: list[Case], environments: list[dict[str, Any]], outcome
     for workload in dict.fromkeys(case.workload for case in cases):
         comparisons = analysis_of(workload).revise_comparisons(sides, comparisons, context)
     results = [result for side in sides for result in (side.result, *side.rows.values())]
-    return Record([], results, comparisons)
+    return Record([], results, [_without_secrets(comparison, context.secrets) for comparison in comparisons])
+
+
+def _without_secrets(comparison: Comparison, secrets: list[str]) -> Comparison:
+    """Return a comparison whose check of outputs holds no secret. That check may quote a side's exception."""
+    check = comparison.output_check
+    if not check:
+        return comparison
+    check = replace(check, message=redact_text(check.message, secrets), doubt=redact(check.doubt, secrets))
+    return replace(comparison, output_check=check)
 
 
 def case_as_used(case: Case, trace: Trace) -> dict[str, Any]:

@@ -11,8 +11,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from infermeter.core.building.data_facts import describe_data as describe_data
-from infermeter.core.building.shape_warmup import warming_shapes as warming_shapes
 from infermeter.core.exchange.tensors import is_tensor, is_torch_tensor, map_tensors
 from infermeter.core.spec import registry
 from infermeter.core.spec.case import Case
@@ -32,6 +30,8 @@ _PREPARATION_FIELDS = (
     "task",
     "model_arg",
     "params",
+    "input",
+    "dim",
     "column",
     "max_inputs",
     "seed",

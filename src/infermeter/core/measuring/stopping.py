@@ -134,7 +134,7 @@ class StoppingRule:
         Whoever sets a time, an uncertainty or a gate wants the whole budget tried. But in a suite, whose suspects get
         overtime, a test may be left once half of its rounds show nothing suspicious.
         """
-        if self._settings.time or self._settings.uncertainty:
+        if self._settings.time or self._settings.uncertainty or self._rules.fail_if_undecided:
             return False
         if not self._rules.has_gate:
             return True
@@ -148,7 +148,7 @@ class StoppingRule:
             return False
         if self._schedule.has_long_calls and is_blunt(pair.ratio):
             return False  # among so few calls, one disturbed pair makes an interval that wide
-        rounds = self._schedule.rounds
+        rounds = self._min_rounds if self._is_in_overtime else self._schedule.rounds
         outlook = forecast(metric, pair, self._rules) if pair.replicates == pair.rounds else None
         last_look_alpha = self._looks.spend(rounds, True) or alpha
         final_alpha = pair.alpha / alpha * last_look_alpha

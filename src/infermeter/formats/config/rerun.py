@@ -60,7 +60,10 @@ def _group_entry(baseline: Result, candidates: list[Result], path: Path) -> Entr
     options = _options(baseline, path)
     changes = []
     for candidate in candidates:
-        change = {name: value for name, value in _options(candidate, path).items() if options.get(name) != value}
+        # A flag that is off is not stored, so those of the baseline's that the candidate lacks were turned off.
+        flags_off = {name: [False] for name, value in options.items() if isinstance(value, list) and value[0] is True}
+        own_options = {**flags_off, **_options(candidate, path)}
+        change = {name: value for name, value in own_options.items() if options.get(name) != value}
         model = (candidate.asked or {}).get("model")
         if model != asked.get("model"):
             change["model"] = model

@@ -54,6 +54,6 @@ def _options_for_steps(options: Mapping[str, Any]) -> dict[str, Any]:
             "bisect picks the revisions to compare by itself. Give --good and --bad, and no --git or --vs."
         )
     step_options = {**options, "allow_different_outputs": True}
-    if not options.get("fail_if_slower") and not options.get("fail_if_worse"):
+    if options.get("fail_if_slower") is None and not options.get("fail_if_worse"):
         step_options["fail_if_slower"] = _DEFAULT_FAIL_IF_SLOWER
     return step_options

@@ -22,13 +22,6 @@ from infermeter.errors import UsageError
 from infermeter.report.saving import readme
 from infermeter.search.tuning.space import Space
 
-#: For each goal, the gate that trips once the winner is worse than the baseline.
-_GATE_BY_GOAL = {
-    "latency": ("--fail-if-slower", "0%"),
-    "throughput": ("--fail-if-worse", "time_per_request=0%"),
-    "memory": ("--fail-if-worse", "peak_memory=0%"),
-}
-
 
 def save_winner(pool: Pool | LivePool, space: Space, winner: Point, record: Record, folder: Path) -> None:
     """Write the winner to a folder. Note that in the winner's result, or add a finding to the record if it fails."""
@@ -37,7 +30,8 @@ def save_winner(pool: Pool | LivePool, space: Space, winner: Point, record: Reco
     index = [result.id for result in record.results].index(record.tuning.winner)
     result = record.results[index]
     secrets = secrets_of(plan)
-    write_readme = partial(readme, record, result, gate=redact_text(gate_command(space, winner), secrets))
+    gate = gate_command(space, winner, record.tuning.metric)
+    write_readme = partial(readme, record, result, gate=redact_text(gate, secrets))
     try:
         saved = save_side(pool, plan.groups[0].cases[-1], folder, write_readme, {}, is_timed=True)
     except (Failure, UsageError, OSError) as error:
@@ -48,8 +42,11 @@ def save_winner(pool: Pool | LivePool, space: Space, winner: Point, record: Reco
     record.results[index] = replace(result, setup={**(result.setup or {}), "saved": details})
 
 
-def gate_command(space: Space, winner: Point) -> str:
-    """Return a shell command that fails once a change to code or packages costs the winner its lead or its quality."""
+def gate_command(space: Space, winner: Point, metric: str | None) -> str:
+    """Return a shell command that fails once a change to code or packages costs the winner its lead or its quality.
+
+    `metric` is the one by which the winner won.
+    """
     model = "bench.py:model" if space.live_names else space.baseline_case.model
     words = ["infermeter", space.request.workload.command, model]
     for name, value in redact(space.baseline_case.given()).items():
@@ -57,10 +54,21 @@ def gate_command(space: Space, winner: Point) -> str:
             words += _option_words(name, value)
     words += _correctness_words(space)
     if winner:
-        words += ["--vs", _vs_argument(winner), *_GATE_BY_GOAL[space.situation.goal], "--fail-if-undecided"]
+        words += ["--vs", _vs_argument(winner), *_gate_words(space, metric), "--fail-if-undecided"]
     else:  # the baseline won, so it can only be compared with its own past
         words += ["--git", "main", "--vs", "git=.", "--fail-if-slower", "5%"]
     return shlex.join(words)
+
+
+def _gate_words(space: Space, metric: str | None) -> list[str]:
+    """Return the command-line words of the gate that trips once the winner is worse than the baseline."""
+    situation = space.situation
+    if situation.goal == "throughput" and space.live_names and not situation.generates:
+        # The command measures a factory, which can go behind a queue, where unlike batches can be compared.
+        return ["--instances", "1", "--fail-if-worse", "time_per_request=0%"]
+    if metric in (None, "latency"):
+        return ["--fail-if-slower", "0%"]
+    return ["--fail-if-worse", f"{metric}=0%"]
 
 
 def _option_words(name: str, value: Any) -> list[str]:

@@ -57,7 +57,7 @@ def _rows(data: str, columns: Mapping[str, str], max_rows: int, seed: int) -> It
         if spool.is_spooled(data):
             rows = spool.spooled_rows(data)
         elif is_script(data):
-            rows = items.function_rows(data, max_rows, seed)
+            rows = items.function_rows(data, columns, max_rows, seed)
         elif not path.exists():
             raise _missing_file_error(data, path)
         else:

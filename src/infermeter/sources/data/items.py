@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError, suggestion
+from infermeter.sources.data.queries import is_pair
 from infermeter.sources.data.sample import Row
 from infermeter.sources.importing import module_of, split
 from infermeter.sources.seeding import seed_everything
@@ -36,20 +37,23 @@ def user_function(name: str) -> Callable[..., Any]:
     return function
 
 
-def function_rows(name: str, max_rows: int, seed: int) -> Iterator[Row]:
+def function_rows(name: str, columns: Mapping[str, str], max_rows: int, seed: int) -> Iterator[Row]:
     """Call the user's `file.py:function` with the global generators seeded, and yield rows of what it returns."""
     try:
         function = user_function(name)
         seed_everything(seed)
-        yield from iterable_rows(function(), max_rows, seed)
+        yield from iterable_rows(function(), columns, max_rows, seed)
     except UsageError:
         raise
     except Exception as error:  # The user's own code may raise anything.
         raise UsageError(f"{Path(name).name} raised {error!r}. Fix it and run again.") from None
 
 
-def iterable_rows(items: Any, max_rows: int, seed: int) -> Iterator[Row]:
-    """Return rows from a Python collection: a random choice of a sequence's items, or the first ones of a stream."""
+def iterable_rows(items: Any, columns: Mapping[str, str], max_rows: int, seed: int) -> Iterator[Row]:
+    """Return rows from a Python collection: a random choice of a sequence's items, or the first ones of a stream.
+
+    A sequence of pairs of texts is read whole, as a query must keep all its passages.
+    """
     items = _by_row(items)
     if isinstance(items, (str, bytes)):
         raise UsageError("The data is one text, and not a list of inputs. Put it in a list.")
@@ -57,7 +61,7 @@ def iterable_rows(items: Any, max_rows: int, seed: int) -> Iterator[Row]:
     is_torch_stream = any(base.__name__ == "IterableDataset" for base in type(items).__mro__)
     if hasattr(items, "__len__") and hasattr(items, "__getitem__") and not is_torch_stream:
         indices: Sequence[int] = range(len(items))
-        if len(indices) > max_rows:
+        if len(indices) > max_rows and not is_pair(items[0], columns):
             indices = sorted(random.Random(seed).sample(indices, max_rows))
         return (Row(f"item {index + 1}", _with_tensors_copied(items[index])) for index in indices)
     if not hasattr(items, "__iter__"):
@@ -79,7 +83,7 @@ def _by_row(items: Any) -> Any:
     if not are_all_columns or len(set(map(len, columns))) != 1:
         raise UsageError("A mapping of inputs must hold columns of one length. Give a list of rows.")
     names = list(items)
-    return (dict(zip(names, row)) for row in zip(*columns))
+    return [dict(zip(names, row)) for row in zip(*columns)]
 
 
 def _with_tensors_copied(item: Any) -> Any:

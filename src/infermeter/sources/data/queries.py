@@ -96,6 +96,11 @@ def group_by_query(
     return [_merged(group, roles) for group in groups.values()]
 
 
+def is_pair(item: Any, columns: Mapping[str, str]) -> bool:
+    """Return whether a row may hold a query and one of its passages, so that it must not be sampled by itself."""
+    return _query_of(item, _pair_roles(item, columns)) is not None
+
+
 def _pair_roles(item: Any, columns: Mapping[str, str]) -> dict[str, Any]:
     """Return the columns, or the positions, of a row's two texts and its label. It is empty if it has no such texts."""
     if isinstance(item, (tuple, list)) and len(item) in (2, 3):

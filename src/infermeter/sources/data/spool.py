@@ -6,15 +6,18 @@ import hashlib
 import os
 import pickle
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from infermeter.errors import UsageError
 from infermeter.sources.data.folders import MEDIA_SUFFIXES
 from infermeter.sources.data.items import iterable_rows
+from infermeter.sources.data.queries import is_pair
 from infermeter.sources.data.sample import DEFAULT_MAX_ROWS, Row, Sample
 from infermeter.sources.declarations import is_script
 
@@ -88,11 +91,24 @@ def _largest_integer(value: Any, default: int) -> int:
     return max(map(int, re.findall("[0-9]{1,9}", str(value))), default=default)
 
 
+def _named_columns(value: Any) -> dict[str, str]:
+    """Return the column for each role in the value of the `column` option, which is validated only later."""
+    if isinstance(value, Mapping):
+        return {str(role): str(name) for role, name in value.items()}
+    pairs = value if isinstance(value, (list, tuple)) else [value]
+    return {role: name for role, _, name in (str(pair).partition("=") for pair in pairs) if name}
+
+
 def _save_sample(items: Any, options: _Options, folder: str) -> str:
     """Save a sample of an iterable in a folder. Return the file's name, which is made from a hash of its content."""
     max_rows = _largest_integer(options.get("max_inputs"), DEFAULT_MAX_ROWS) or 1
     seed = _largest_integer(options.get("seed"), 0)
-    rows = iterable_rows(items() if callable(items) else items, max_rows, seed)
+    columns = _named_columns(options.get("column"))
+    rows = iterable_rows(items() if callable(items) else items, columns, max_rows, seed)
+    first_rows = list(islice(rows, 1))
+    if first_rows and is_pair(first_rows[0].item, columns):  # only a worker knows whether to sample whole queries
+        max_rows = sys.maxsize
+    rows = chain(first_rows, rows)
     hasher = hashlib.sha256()
     draft = Path(folder, "draft")
     with closing(Sample(Path("data"), rows, max_rows, seed, spill=None)) as sample, draft.open("wb") as file:

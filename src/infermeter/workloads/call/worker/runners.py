@@ -44,7 +44,7 @@ def with_real_inputs(job: Job, prepared: Prepared, feed: Feed | None) -> Prepare
     """Return the prepared case set up to time and judge the real inputs of `feed`, or unchanged if there are none."""
     if not feed:
         return prepared
-    from infermeter.core.building.feeding import warming_shapes
+    from infermeter.core.building.shape_warmup import warming_shapes
 
     def judge() -> Judge:
         # Timing needs neither of these.

@@ -53,7 +53,10 @@ class PromptDecoders:
         """Enlarge a static cache in this process, if it may not hold a prompt of one row and its answer.
 
         The cache was sized for the timed prompts. It grows by more than is needed, as a new one may be compiled for.
+        That of an export cannot grow, so a longer answer than the case's raises `Unsupported`.
         """
+        if self._has_static_cache and not self._built and new_tokens > (self._job.case.new_tokens or 0):
+            raise Unsupported(f"its exported cache has no room for {new_tokens} new tokens. Raise --new-tokens to that")
         length = prompt["input_ids"].shape[1] + new_tokens
         if self._has_static_cache and self._built and length > self._room:
             self._room = 2 * length

@@ -125,7 +125,10 @@ class PromptMaker:
                 program.kwargs[name] = program.kwargs[name].new_tensor(array)
         if lengths_vary:
             facts = {name: fact for name, fact in program.facts.items() if name not in _SIZE_FACTS}
-            program = replace(program, facts=facts, shapes=real_shapes(self._job))
+            program = replace(program, facts=facts)
+        shapes = real_shapes(self._job) if case.data else {}
+        if lengths_vary or len(shapes) > 1:  # prompts that are timed at one length may still be judged whole
+            program = replace(program, shapes=shapes)
         tokenizing = time_tokenizing(case, model_name, program.kwargs.get("input_ids"), download=self._is_from_hub)
         self.setup = self.setup.merged(tokenizing)
         return replace(program, facts={**factory_facts, **program.facts, "new_tokens": case.new_tokens})

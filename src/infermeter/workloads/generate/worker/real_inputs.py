@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from infermeter.core.building import feeding
+from infermeter.core.building.shape_warmup import warming_shapes
 from infermeter.core.worker.judging.judge import Judge
 from infermeter.data.batches import Calls
 from infermeter.runtimes.decoder import Decoder
@@ -51,6 +51,6 @@ def prepare_on_real_inputs(job: Job, started: Started) -> Prepared:
     prepared = prepare_decoder(decoders.started, timed_tokens, decoder_on=warm_decoder_on)
     runner = replace(prepared.runner, call_on=call_on, device=decoders.device)
     if warms_each_length:
-        runner = feeding.warming_shapes(runner)
+        runner = warming_shapes(runner)
     sequence = Calls(batches.timed, lambda rows: ((), prompt_of(case, batches, rows)))
     return replace(prepared, runner=runner, sequence=sequence, judge=judge, evidence=evidence)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy
 
 from infermeter.core.building import feeding
+from infermeter.core.building.data_facts import describe_data
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.quality import DATA, LENGTHS, TYPICAL
 from infermeter.core.spec.setup import Setup
@@ -80,7 +81,7 @@ def prompt_shapes(job: Job) -> dict[Shapes, Callable[[], Inputs]]:
 
 def describe_prompts(case: Case, batches: Batches) -> Setup:
     """Return the facts and findings about the real inputs, with the lengths that they have as prompts."""
-    setup = feeding.describe_data(case, batches)
+    setup = describe_data(case, batches)
     if batches.layout.kind == "speech":
         setup.findings.update(_fixed_tokens_finding(case, batches.index))
     if batches.layout.unit != "tokens":

@@ -12,13 +12,13 @@ from urllib.parse import urlsplit
 
 from infermeter.core.spec.setup import Setup
 from infermeter.core.text.private import without_words_of
-from infermeter.core.text.secrets import HIDDEN
+from infermeter.core.text.secrets import HIDDEN, secret_values
 from infermeter.sources.tokenizer import NoTokenizer, tokenizer_of
 from infermeter.workloads.generate.declaration import ANY_SERVED
 from infermeter.workloads.interface import Job
 from infermeter.workloads.serve.worker import keys, refusals, waves
 from infermeter.workloads.serve.worker.requests import UNTIMED_ROUND, Request, Requests
-from infermeter.workloads.serve.worker.streams import Reply, parse_completion, parse_embedding
+from infermeter.workloads.serve.worker.streams import MAX_QUOTED_CHARACTERS, Reply, parse_completion, parse_embedding
 from infermeter.workloads.serve.worker.texts import Text
 
 #: A server that fails this many requests in a row is not just flaky.
@@ -49,7 +49,8 @@ class Client:
 
     def __init__(self, job: Job, url: str, key: str | None, texts: list[Text]) -> None:
         self._case = job.case
-        self._key = key
+        #: What a server may quote in an error, and must not be stored: the key, and any secret in the options.
+        self._secrets = [secret for secret in (key, *secret_values(job.case.given())) if secret]
         self.target = _target_at(url, job.timeout * _IDLE_SHARE_OF_TIMEOUT)
         self.requests = Requests(job.case, url, key, texts)
         #: What the first request has shown about the server.
@@ -78,12 +79,7 @@ class Client:
         """Parse an exchange's answer, and note any wait that it asks for. Raise `ServerError` if that is too long."""
         parse = parse_embedding if self.requests.api == "embeddings" else parse_completion
         reply = parse(exchange.stream)
-        if self._key:
-            reply.fault = reply.fault.replace(self._key, HIDDEN)
-        kind, colon, servers_words = reply.fault.partition(":")
-        # Faults are stored, and a server may quote the prompt in one.
-        if kind.startswith(_QUOTING_FAULTS) and isinstance(exchange.request, Request):
-            reply.fault = kind + colon + without_words_of(servers_words, exchange.request.private)
+        reply.fault = self._storable_fault(reply.fault, exchange.request)
         pause = exchange.stream.retry_after or 0
         if pause > self.target.idle_timeout:
             raise ServerError(f"{reply.fault.rstrip('.')}. It asks for a wait of {pause:.0f} s. Try again later.")
@@ -91,6 +87,17 @@ class Client:
         if not reply.output_tokens and self._tokenizer:
             reply.output_tokens = len(self._tokenizer.encode("".join(reply.texts), add_special_tokens=False).ids)
         return reply
+
+    def _storable_fault(self, fault: str, request: Any) -> str:
+        """Return a fault without the secrets and the prompt that a server may quote. Only then is it cut short."""
+        for secret in self._secrets:
+            fault = fault.replace(secret, HIDDEN)
+        kind, colon, servers_words = fault.partition(":")
+        if not kind.startswith(_QUOTING_FAULTS):
+            return fault
+        if isinstance(request, Request):
+            servers_words = without_words_of(servers_words, request.private)
+        return kind + colon + servers_words[:MAX_QUOTED_CHARACTERS]
 
     def error_for(self, reply: Reply) -> ServerError:
         """Return the error to raise for a failed reply, with the remedy for its status."""

@@ -23,9 +23,9 @@ from infermeter.workloads.serve.worker.logprobs import positions_in
 NO_TEXT = "the answer holds no text"
 MAX_RESPONSE_BYTES = 64 << 20
 #: Text from the server, such as an error's message or a model's name, is cut to this length.
-_MAX_QUOTED_CHARACTERS = 200
+MAX_QUOTED_CHARACTERS = 200
 #: How much is kept of a body that is no stream, to quote from.
-_MAX_OTHER_BYTES = 4 * _MAX_QUOTED_CHARACTERS
+_MAX_OTHER_BYTES = 4 * MAX_QUOTED_CHARACTERS
 #: The head of a response is looked for in this many of its first pieces.
 _MAX_HEAD_PIECES = 20
 _END_OF_HEAD = b"\r\n\r\n"
@@ -307,15 +307,15 @@ def _as_count(value: Any) -> int | None:
 
 def _model_name(answer: dict[str, Any]) -> str:
     """Return the model that an answer or an event names, or an empty string."""
-    return str(answer.get("model") or "")[:_MAX_QUOTED_CHARACTERS]
+    return str(answer.get("model") or "")[:MAX_QUOTED_CHARACTERS]
 
 
 def _error_message(body: bytes) -> str:
-    """Return the message in an error's body as one short line, whether the body is JSON or plain text."""
+    """Return the message in an error's body as one line, whether the body is JSON or plain text."""
     message: Any = body.decode(errors="replace")
     with suppress(ValueError, RecursionError):
         message = json.loads(message)
     for key in ("error", "detail", "message"):
         if isinstance(message, dict):
             message = message.get(key, message)
-    return " ".join(str(message).split())[:_MAX_QUOTED_CHARACTERS]
+    return " ".join(str(message).split())[:_MAX_OTHER_BYTES]
