@@ -28,7 +28,6 @@ def on_both_machines(script, *benchmarks):
 UNTIMED_PARTS = [
     *parts_of("quality", "error_rates"),
     *parts_of("capacity", "simulated", "simulated_servers"),
-    *parts_of("kernel_checks", "loading"),
     *parts_of("tasks", "chat", "detection", "speech", "translation", "questions", "reranking"),
     *parts_of("tasks", "multi_label", "entities", "embeddings", "regression", "classes"),
 ]

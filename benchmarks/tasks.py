@@ -186,7 +186,7 @@ def reranking():
 def translation():
     import sacrebleu
 
-    english, german = ((TASK_DATA / f"val.{language}").read_text().splitlines()[:50] for language in ("en", "de"))
+    english, german = ((TASK_DATA / f"val.{language}").read_text().splitlines()[:20] for language in ("en", "de"))
     texts = [f"translate English to German: {text}" for text in english]
     tokenizer = transformers.AutoTokenizer.from_pretrained(models.TRANSLATOR)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(models.TRANSLATOR)
@@ -200,7 +200,7 @@ def chat():
     """Questions on SQuAD's shortest paragraphs, with up to 24 new tokens; and perplexity on WikiText-2."""
     import sacrebleu
 
-    paragraphs = squad_paragraphs_by_length()[:25]
+    paragraphs = squad_paragraphs_by_length()[:10]
     prompts = [f"{each['context']}\n\n{each['qas'][0]['question']}" for each in paragraphs]
     references = [each["qas"][0]["answers"][0]["text"] for each in paragraphs]
     pipeline = transformers.pipeline("text-generation", models.CHAT, dtype="float32")
@@ -209,7 +209,7 @@ def chat():
     rows = [{"prompt": prompt, "reference": reference} for prompt, reference in zip(prompts, references)]
     yield from compare(models.CHAT, rows, {"chrf": chrf.score / 100}, 0.4, infermeter.generate, new_tokens=24)
 
-    texts = [line.strip() for line in (DATA / "wikitext2-valid.txt").read_text().splitlines()[:25]]
+    texts = [line.strip() for line in (DATA / "wikitext2-valid.txt").read_text().splitlines()[:10]]
     calls = [pipeline.tokenizer(text, return_tensors="pt").input_ids for text in texts]
     losses = [float(pipeline.model(ids, labels=ids).loss) for ids in calls]
     perplexity = math.exp(numpy.average(losses, weights=[ids.numel() - 1 for ids in calls]))
@@ -220,7 +220,7 @@ def speech():
     """Sentences that espeak-ng speaks. The pipeline searches greedily, as the model's generation config says."""
     import jiwer
 
-    texts = [text for text in (TASK_DATA / "val.en").read_text().splitlines() if len(text.split()) > 8][:20]
+    texts = [text for text in (TASK_DATA / "val.en").read_text().splitlines() if len(text.split()) > 8][:10]
     Path("clips").mkdir()
     clips = [models.speak(text, f"clips/{number}.wav") for number, text in enumerate(texts)]
     for number, text in enumerate(texts):

@@ -137,13 +137,16 @@ def olives_file(folder):
     return Path(folder, "olive")
 
 
-def beside_olive(goal, batches):
+def beside_olive(goal, batches, *words):
     """Tune the classifier from a fresh cache, and time its folder in turns with Olive's file at these batch sizes."""
     texts, labels = sentences()
     with fresh_cache() as folder:
         olive = olives_file(folder)
-        seconds, record = measured(folder, *TUNE_CLASSIFIER, "--goal", goal, "--save", "tuned")
+        seconds, record = measured(folder, *TUNE_CLASSIFIER, "--goal", goal, "--save", "tuned", *words)
         yield f"`--goal {goal}` takes {seconds:.0f} s", record["tuning"]["sentence"]
+        for candidate in record["tuning"]["candidates"]:
+            if candidate.get("ratio"):
+                yield candidate["change"], f"{1 / candidate['ratio']:.2f}x | {candidate['state']}"
         for batch in batches:
             (olive / "predict.py").write_text(OLIVES_PREDICT.format(batch))
             with ExitStack() as stack:
@@ -160,7 +163,7 @@ def for_latency():
 
 
 def for_throughput():
-    return beside_olive("throughput", [8, 32])
+    return beside_olive("throughput", [8, 32], "--budget", "7m")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ _SESSION_SOURCES = (*MODULE_SOURCES, "torch_file", "onnx_file", "suite")
 #: Matches options such as CUDA's `enable_cuda_graph`, TensorRT's `trt_cuda_graph_enable` and DirectML's
 #: `enable_graph_capture`.
 _GRAPH_CAPTURE = re.compile(r"(cuda|hip)_graph(_enable)?$|graph_?capture$", re.IGNORECASE)
+_WITHOUT_SKIP_NORM_FUSION = "optimization.disable_specified_optimizers=SkipLayerNormFusion"
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ def _tune_candidates(situation: Situation) -> Iterator[Candidate]:
         yield Candidate({"quantize": "weight-int4"}, seconds=12)
     if situation.has_attention and not situation.generates:
         yield Candidate({"fusions": "transformer"}, seconds=10, is_setting=True)
+        if not situation.on_gpu:  # there, the fused addition and normalisation can be slower than the two apart
+            yield Candidate({"session_option": _WITHOUT_SKIP_NORM_FUSION}, seconds=1, is_setting=True)
 
 
 RUNTIME = Runtime(
