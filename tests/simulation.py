@@ -25,6 +25,8 @@ class Machine:
     per_process: float = 0.016
     #: Where this is given, each side has a server of its own, and this is between two of them.
     per_server: float = 0.0
+    #: The runtime that the workers report.
+    runtime: str = ""
     #: Growth a second.
     drift: float = 0.0
     #: How much slower calls are in a burst.
@@ -59,7 +61,8 @@ class Virtual:
         if server not in self.servers:
             self.servers[server] = math.exp(self.chance.gauss(0, self.machine.per_server / 2**0.5))
         self.workers.append(VirtualWorker(self, case.params.get("factor", 1.0), self.servers[server]))
-        return Opened(self.workers[-1], m.Ready(m.Setup()), server and hash(server))
+        setup = m.Setup(used={"runtime": self.machine.runtime} if self.machine.runtime else {})
+        return Opened(self.workers[-1], m.Ready(setup), server and hash(server))
 
     def keep(self, cases):
         pass

@@ -117,6 +117,14 @@ def test_fork_servers_that_differ_more_than_is_allowed_for_are_replicated():
     assert share(found, lambda c: c.low <= 1 <= c.high) >= 0.93
 
 
+@pytest.mark.parametrize("effort", [{"time": 0.5}, {"time": 2.0}, {"iterations": 20}])
+def test_a_brief_run_of_python_code_does_not_take_its_fork_servers_for_a_difference(effort):
+    """Pairs of real fork servers differ by 4.5% on a loop of arithmetic."""
+    machine = Machine(noise=0.01, per_process=0.003, per_server=0.045, runtime="python")
+    found = comparisons(machine, 1, 200, sampling_settings=SamplingSettings(warmup=1, **effort))
+    assert share(found, lambda c: c.verdict in ("faster", "slower")) <= 0.05
+
+
 @pytest.mark.parametrize(("factor", "rules"), [(1, Rules()), (1.02, Rules()), (1, Rules(fail_if_slower=0.02))])
 def test_the_time_that_is_advised_settles_it_four_times_in_five(factor, rules):
     def run(seed, time):

@@ -23,8 +23,10 @@ if TYPE_CHECKING:  # `show` needs this module, and is quicker without the messag
     from infermeter.core.spec.trace import Trace
 
 # Forks keep what their server fixed, such as where its libraries lie, and no number of rounds averages that out. So
-# pairs of servers are the unit of replication. Until there are enough of them, this deviation stands in for theirs.
-_SERVER_ALLOWANCE = 0.01
+# pairs of servers are the unit of replication. Until there are enough of them, a deviation stands in for theirs.
+_SERVER_DEVIATION = 0.01
+#: A plain callable may spend its time in the interpreter. This is how much pairs differ on a loop of arithmetic.
+_SERVER_DEVIATION_OF_PYTHON = 0.045
 _MIN_SERVER_PAIRS = 4
 #: Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ. An interval on
 #: host memory is widened by this share.
@@ -61,13 +63,14 @@ def pair_up(baseline: Trace, candidate: Trace, alpha: float, rules: Rules | None
     other_gated = [name for name in gated if name not in (*timings, MEAN)]
     metric_alpha = alpha / (len(timings) + len(other_gated) + _WEIGHT_OF_MEAN)
     servers = _server_pairs(baseline, candidate)
+    allowance = server_deviation(baseline, candidate)
 
     pairs: dict[str, Pair | None] = {}
     for name in timings:
         logs = _typical_log_ratios(baseline_series[name], candidate_series[name])
-        pairs[name] = _pair_across_servers(logs, servers, metric_alpha, midmean, from_rounds)
+        pairs[name] = _pair_across_servers(logs, servers, allowance, metric_alpha, midmean, from_rounds)
     logs = mean_log_ratios(baseline.blocks, candidate.blocks)
-    pairs[MEAN] = _pair_across_servers(logs, servers, metric_alpha * _WEIGHT_OF_MEAN, fmean, from_logs)
+    pairs[MEAN] = _pair_across_servers(logs, servers, allowance, metric_alpha * _WEIGHT_OF_MEAN, fmean, from_logs)
 
     for name in other_gated:
         if name in PERCENTILES:
@@ -82,9 +85,12 @@ def pair_up(baseline: Trace, candidate: Trace, alpha: float, rules: Rules | None
     return {name: pair for name, pair in pairs.items() if pair}
 
 
-def needs_more_servers(baseline: Trace, candidate: Trace) -> bool:
-    """Return whether the sides fork from different servers, so that only new servers replicate their ratio."""
-    return bool(_server_pairs(baseline, candidate))
+def server_deviation(baseline: Trace, candidate: Trace) -> float:
+    """Return how much the sides' ratio may differ between pairs of fork servers, or 0 if they have no such pairs."""
+    if not _server_pairs(baseline, candidate):
+        return 0.0
+    runs_plain_python = any(trace.used.get("runtime") == "python" for trace in (baseline, candidate))
+    return _SERVER_DEVIATION_OF_PYTHON if runs_plain_python else _SERVER_DEVIATION
 
 
 def cold_start_allowance(first: Result, second: Result) -> float:
@@ -141,6 +147,7 @@ def _server_pairs(baseline: Trace, candidate: Trace) -> dict[int, object]:
 def _pair_across_servers(
     logs_by_round: dict[int, float],
     servers: dict[int, object],
+    allowance: float,
     alpha: float,
     centre: Callable[[Sequence[float]], float],
     interval: Callable[[Sequence[float], float, float], Estimate],
@@ -148,7 +155,7 @@ def _pair_across_servers(
     """Return a ratio with its interval from each round's log ratio, or None if there is no round.
 
     With enough pairs of fork servers, `centre` makes one observation of each pair's rounds. With fewer, the rounds
-    are the observations, and `interval` gets an allowance for the servers.
+    are the observations, and `interval` gets the `allowance` for the servers.
     """
     if not logs_by_round:
         return None
@@ -159,7 +166,6 @@ def _pair_across_servers(
     if len(logs_by_servers) >= _MIN_SERVER_PAIRS:
         centres = [centre(logs) for logs in logs_by_servers.values()]
         return Pair(interval(centres, alpha, 0.0), alpha, rounds, replicates=len(centres))
-    allowance = _SERVER_ALLOWANCE if servers else 0.0
     return Pair(interval(list(logs_by_round.values()), alpha, allowance), alpha, rounds, replicates=rounds)
 
 

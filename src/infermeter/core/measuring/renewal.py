@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from infermeter.core.analysis.pairing import needs_more_servers, pair_up
+from infermeter.core.analysis.pairing import pair_up, server_deviation
 from infermeter.core.measuring.schedule import Schedule
 from infermeter.core.spec.trace import Trace
 
-#: New fork servers are worth their imports only where an interval this narrow is in reach, and is needed.
-_SMALL_DIFFERENCE = 0.05
+#: New fork servers are worth their imports only where the interval may come within this many times their deviation.
+_CLOSE_DEVIATIONS = 5
 #: The rounds until the next renewal are the rounds so far, divided by this.
 _RENEWAL_GAP_DIVISOR = 5
 #: A schedule with more rounds than this waits one round longer.
@@ -28,12 +28,13 @@ def is_renewal_worthwhile(
     baseline: Trace, candidate: Trace, alpha: float, rounds_done: int, schedule: Schedule
 ) -> bool:
     """Return whether a comparison is close enough that the difference between two fork servers could decide it."""
-    if not needs_more_servers(baseline, candidate):
+    small_difference = _CLOSE_DEVIATIONS * server_deviation(baseline, candidate)
+    if not small_difference:
         return False
     pair = pair_up(baseline, candidate, alpha).get("latency")
     if not pair:
         return False
     if schedule.samples:
-        return abs(math.log(pair.ratio.value)) < _SMALL_DIFFERENCE
+        return abs(math.log(pair.ratio.value)) < small_difference
     final_half_width: float = pair.ratio.half_width * (rounds_done / schedule.rounds) ** 0.5
-    return final_half_width < _SMALL_DIFFERENCE
+    return final_half_width < small_difference
