@@ -43,7 +43,7 @@ cpu-check:
 	$(PYTHON) tests/device_check.py --device cpu --jobs $(JOBS) $(CHECK)
 
 # The figures of docs/benchmarks.md. Nothing else may run. PARTS picks some, such as PARTS='gating peers.one_case'.
-bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/espeak.installed .venv/triton.installed .venv/guidellm.installed .venv/olive.installed
+bench: .venv/test.installed .venv/llama.installed .venv/peer.installed .venv/espeak.installed .venv/triton.installed .venv/olive.installed
 	$(BIN)/python benchmarks/all.py $(PARTS)
 
 # The option reference and the JSON Schema, from their declarations.

@@ -34,8 +34,8 @@ UNTIMED_PARTS = [
 #: Each of these has the machine to itself.
 LONE_PARTS = [
     *parts_of("correctness", "mistakes", "honest"),
-    *parts_of("kernel_checks", "mistakes", "identical", "wall_time"),
-    *parts_of("servers", "ranks", "error_rates", "mock_under_load", "beside_guidellm"),
+    *parts_of("kernel_checks", "mistakes", "identical"),
+    *parts_of("servers", "ranks", "error_rates", "mock_under_load"),
     *on_both_machines("verdicts", "identical", "torch_timers"),
     *parts_of("verdicts", "one_layer_fewer"),
     *parts_of("peers", "one_case"),

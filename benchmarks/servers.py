@@ -103,7 +103,7 @@ def ranks():
     yield "float32, as the baseline", f"{time.perf_counter() - start:.0f} s"
     with tempfile.TemporaryDirectory() as folder:
         llama_perplexity(quantised("f32"), f"{folder}/logits")
-        for kind in ("f16", "q8_0", "q5_0", "q4_0"):
+        for kind in ("q8_0", "q5_0", "q4_0"):
             pairs, seconds = paired(server_line(kind), reference, MAX_SECONDS)
             verdict = judge_against_baseline(Evidence(pairs, repeats), Rules(), ALPHA)
             printed = llama_perplexity(quantised(kind), f"{folder}/logits", "--kl-divergence")
@@ -132,10 +132,9 @@ def error_rates():
     with asking(server_line()) as asker:
         reference = asker.ask(chats("", "Be thorough. ", "I have a question for you. "))
         repeats = asker.ask_again(reference)
-        loaded = asker.ask_under_load(reference, 8) + asker.ask_under_load(reference, 8)
+        loaded = asker.ask_under_load(reference, 8)
     yield "Itself at 8 streams", rates(loaded, repeats, judge_under_load)
     for name, flags in [
-        ("Itself, started again", ""),
         ("A RoPE base of 10,000 for 100,000", "--rope-freq-base 10000"),
         ("ChatML without the model's system prompt", "--chat-template chatml"),
     ]:

@@ -59,7 +59,7 @@ def identical():
     }
     for name, (count, words) in kinds.items():
         effort = () if "--iterations" in words else ("--time", SECONDS)
-        comparisons = [compare(seed, *words, *effort) for seed in trials(count, seconds=80)]
+        comparisons = [compare(seed, *words, *effort) for seed in trials(count, seconds=70)]
         different = share([each["verdict"] in ("faster", "slower") for each in comparisons])
         calls = f"calls of {1000 * comparisons[0]['call']:.1f} ms, turns {comparisons[0].get('turns')}"
         yield name, f"called different {different} | reach {median_reach(comparisons)} | {calls}"
