@@ -1,5 +1,6 @@
 """`--git` runs each revision's own code, and writes nothing to the working tree."""
 
+import math
 import os
 import shlex
 import shutil
@@ -212,3 +213,10 @@ def test_too_much_data_is_refused_with_a_remedy_that_works(folder, monkeypatch):
     shutil.move("data", "../data")
     Path("data").symlink_to("../data")
     assert (checkout_of_head(folder).root / "data").resolve() == folder.parent / "data"
+
+
+def test_one_pair_of_fork_servers_cannot_give_a_narrow_interval_on_a_plain_callable(cli):
+    """A deviation of 4.5% between servers puts a 95% interval at least 1.96 times that far to either side."""
+    commit({"bench.py": "import time\nimport scipy\n\ndef bench():\n    return lambda: time.sleep(0.01)\n"})
+    (comparison,) = of_metric(cli.json("run bench.py:bench --git HEAD --vs git=. --iterations 3 --warmup 1"))
+    assert math.log(comparison["high"] / comparison["low"]) / 2 > 1.96 * 0.045

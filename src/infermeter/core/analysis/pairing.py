@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from infermeter.core.analysis.metrics import by_round, measured_joules
 from infermeter.core.analysis.series import compared_metrics, judged_series, series_of
 from infermeter.core.analysis.totals import totals_by_round
+from infermeter.core.spec import registry
 from infermeter.core.spec.metrics import MEAN, PERCENTILES
+from infermeter.core.spec.parts import USUAL_SERVER_DEVIATION
 from infermeter.core.spec.record import Block, Result
 from infermeter.core.spec.settings import Rules
 from infermeter.core.stats import quantiles
@@ -23,10 +25,7 @@ if TYPE_CHECKING:  # `show` needs this module, and is quicker without the messag
     from infermeter.core.spec.trace import Trace
 
 # Forks keep what their server fixed, such as where its libraries lie, and no number of rounds averages that out. So
-# pairs of servers are the unit of replication. Until there are enough of them, a deviation stands in for theirs.
-_SERVER_DEVIATION = 0.01
-#: A plain callable may spend its time in the interpreter. This is how much pairs differ on a loop of arithmetic.
-_SERVER_DEVIATION_OF_PYTHON = 0.045
+# pairs of servers are the unit of replication. With fewer than this, the runtime's declared deviation stands in.
 _MIN_SERVER_PAIRS = 4
 #: Forks of one server hold nearly the same pages, so their spread leaves out how two servers differ. An interval on
 #: host memory is widened by this share.
@@ -89,8 +88,8 @@ def server_deviation(baseline: Trace, candidate: Trace) -> float:
     """Return how much the sides' ratio may differ between pairs of fork servers, or 0 if they have no such pairs."""
     if not _server_pairs(baseline, candidate):
         return 0.0
-    runs_plain_python = any(trace.used.get("runtime") == "python" for trace in (baseline, candidate))
-    return _SERVER_DEVIATION_OF_PYTHON if runs_plain_python else _SERVER_DEVIATION
+    runtimes = [registry.runtimes().get(trace.used.get("runtime", "")) for trace in (baseline, candidate)]
+    return max(runtime.server_deviation if runtime else USUAL_SERVER_DEVIATION for runtime in runtimes)
 
 
 def cold_start_allowance(first: Result, second: Result) -> float:

@@ -18,6 +18,9 @@ from infermeter.core.spec.options import Option
 if TYPE_CHECKING:
     from infermeter.core.spec.case import Case
 
+#: How much the speed of compiled code differs between two fork servers.
+USUAL_SERVER_DEVIATION = 0.01
+
 
 def import_named(name: str) -> Any:
     """Import and return the module or the object that `module` or `module:attribute` names."""
@@ -77,6 +80,8 @@ class Runtime(Part):
     title: str = ""
     #: Returns what `tune` may try on it.
     candidates: Callable[[Situation], Iterable[Candidate]] = default_candidates
+    #: The standard deviation, between pairs of fork servers, of the log ratio of its speed on identical code.
+    server_deviation: float = USUAL_SERVER_DEVIATION
 
 
 @dataclass(frozen=True)

@@ -10,4 +10,5 @@ RUNTIME = Runtime(
     native=True,
     runs_modules=False,
     candidates=lambda situation: (),
+    server_deviation=0.045,  # measured on a loop of arithmetic, which spends its time in the interpreter
 )
