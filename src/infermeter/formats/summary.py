@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from typing import Any
 
 from infermeter.core.analysis.problems import problems_of, write_problems
@@ -14,6 +15,7 @@ from infermeter.search.tuning.report import in_words
 
 _MAX_PROBLEMS = 3
 _MAX_REASON_LENGTH = 300
+_USUAL_DIGITS = 4
 _BASELINE_REASON = "It is the baseline, which the others are checked against."
 
 #: This is one entry of the summary's `sides`.
@@ -118,23 +120,29 @@ def _side_entry(
 ) -> _SideEntry:
     """Return one side's entry. Its latency comes from `result`, and its speed-up from the ratio in `estimate`."""
     latency = result.metrics.get("latency") if result else None
+    # The speed-up is the inverse of the ratio of times, so the ends of its interval change places.
+    ratios = (estimate.ratio, estimate.high, estimate.low) if estimate else (None, None, None)
+    speedup, low, high = _round_apart([1 / ratio if ratio else None for ratio in ratios])
     return {
         "name": name,
         "latency": _round(latency.value) if latency and latency.value is not None else None,
-        # The speed-up is the inverse of the ratio of times, so the ends of its interval change places.
-        "speedup": _speedup(estimate.ratio) if estimate else None,
-        "low": _speedup(estimate.high) if estimate else None,
-        "high": _speedup(estimate.low) if estimate else None,
+        "speedup": speedup,
+        "low": low,
+        "high": high,
         "correct": correct,
         "reason": (reason or "")[:_MAX_REASON_LENGTH],
     }
 
 
-def _speedup(ratio: float | None) -> float | None:
-    """Return the rounded inverse of a ratio of times, or None without a ratio."""
-    return _round(1 / ratio) if ratio else None
+def _round_apart(values: list[float | None]) -> list[float | None]:
+    """Round values to the fewest digits that keep them apart, so that a narrow interval does not become a point."""
+    for digits in range(_USUAL_DIGITS, sys.float_info.dig):
+        rounded = [None if value is None else _round(value, digits) for value in values]
+        if len(set(rounded)) == len(set(values)):
+            return rounded
+    return values
 
 
-def _round(value: float) -> float:
-    """Round a value to four significant digits."""
-    return float(f"{value:.4g}")
+def _round(value: float, digits: int = _USUAL_DIGITS) -> float:
+    """Round a value to a number of significant digits."""
+    return float(f"{value:.{digits}g}")

@@ -185,6 +185,15 @@ def test_a_summary_gives_the_speed_up_with_its_interval(cli):
     assert candidate["latency"] >= 0.02
 
 
+def test_a_summary_does_not_round_a_narrow_interval_to_a_point(cli):
+    record = cli.json("run f.py:nap --vs set=ms=2 --iterations 5 --warmup 1")
+    for comparison in record["comparisons"]:
+        comparison.update(low=1 / 0.10473, ratio=1 / 0.10471, high=1 / 0.10468)
+    Path("narrow.json").write_text(json.dumps(record))
+    candidate = json.loads(cli("show narrow.json --format summary").stdout)["sides"][1]
+    assert (candidate["low"], candidate["speedup"], candidate["high"]) == (0.10468, 0.10471, 0.10473)
+
+
 def test_a_gate_that_compared_nothing_fails(cli):
     assert "compared nothing" in cli(f"run f.py:nap --vs set=ms=1.1 {BRIEF} --fail-if-worse ttft=5%", status=1).stdout
 
