@@ -130,9 +130,15 @@ def simulated_servers():
 
 
 def known_call():
-    """Search real workers whose call takes 10 ms."""
+    """Search real workers whose call sleeps for 10 ms.
+
+    Waking up and handing over take a few percent more, so the simulation gets its service time from a separate run.
+    """
     for instances in (1, 2):
-        truth = queue_simulation.true_capacity(instances, "fixed", 95, 0.05, 300_000)
+        with tempfile.TemporaryDirectory() as folder:
+            _, record = run(folder, *TEN_MS, "--instances", instances, "--time", "2s")
+        stretch = record["results"][0]["metrics"]["mean_latency"]["value"] / 0.01
+        truth = queue_simulation.true_capacity(instances, "fixed", 95, 0.05 / stretch, 300_000) / stretch
         searches = []
         for seed in trials(2, seconds=30):
             with tempfile.TemporaryDirectory() as folder:
