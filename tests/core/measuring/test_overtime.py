@@ -5,12 +5,13 @@ from simulation import Machine, Virtual, experiment
 from infermeter.core.spec.settings import Rules, SamplingSettings
 
 UNEVEN_PROCESSES = Machine(per_process=0.02, per_server=0.05)
+STALLING_MACHINE = Machine(per_process=0.02, per_server=0.05, heavy_tails=True)
 GATE = Rules(fail_if_slower=0.05, margin=0.05)
 
 
-def comparisons_of(factor, seed, alpha=0.05 / 20):
+def comparisons_of(factor, seed, alpha=0.05 / 20, machine=UNEVEN_PROCESSES, **factors):
     """Return the comparisons of one test among twenty."""
-    world = Virtual(UNEVEN_PROCESSES, seed)
+    world = Virtual(machine, seed, **factors)
     return experiment(world, [1.0, factor], SamplingSettings(), GATE, alpha, "pytest").comparisons
 
 
@@ -27,6 +28,18 @@ def test_a_test_that_looks_slower_gets_the_rounds_to_trip_its_gate():
 
 def test_an_unchanged_test_gets_no_overtime():
     assert max(gated(1.0, seed).rounds for seed in range(20)) <= 25
+
+
+def test_a_machines_own_stalls_rarely_earn_overtime():
+    assert sum(gated(1.0, seed, machine=STALLING_MACHINE).rounds > 30 for seed in range(40)) <= 2
+
+
+def test_a_tests_own_stalls_trip_the_gate_on_a_machine_that_stalls_too():
+    def one_stall_in_ten(call):
+        return 4.0 if call % 10 == 9 else 1.0
+
+    runs = [comparisons_of("stalls", seed, machine=STALLING_MACHINE, stalls=one_stall_in_ten) for seed in range(20)]
+    assert sum(any(each.gate and each.gate.state == "tripped" for each in run) for run in runs) >= 16
 
 
 def test_a_test_is_left_early_only_if_it_looks_harmless_and_cannot_be_decided():

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
 from infermeter.core.analysis.metrics import latency_estimate
 from infermeter.core.analysis.pairing import Pair, pair_up
 from infermeter.core.analysis.series import judged_series, series_of
@@ -9,8 +12,10 @@ from infermeter.core.analysis.settling import forecast, is_blunt, open_pairs
 from infermeter.core.analysis.totals import calls_timed
 from infermeter.core.measuring.schedule import Schedule
 from infermeter.core.spec.gates import threshold_of
+from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.settings import DEFAULT_UNCERTAINTY, Rules, SamplingSettings
 from infermeter.core.spec.trace import Trace
+from infermeter.core.stats.intervals import Estimate
 from infermeter.core.stats.sequential import FIRST_LOOK, Looks, gate_state
 
 #: Sampling stops once the rest of the default budget has less than this chance of settling a comparison.
@@ -24,6 +29,25 @@ _ROUNDS_FOR_LARGE_EXCESS = 15
 _OVERTIME_ALPHA_SHARE = 0.25
 #: A test is no suspect while its estimate is under this share of its gate's limit.
 _UNSUSPICIOUS_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class _Gate:
+    """The ratio of one gated metric, with the share by which it may exceed 1."""
+
+    metric: str
+    ratio: Estimate
+    threshold: float
+
+    @property
+    def state(self) -> str:
+        """Whether the gate has passed, has tripped or is undecided."""
+        return gate_state(self.ratio, self.threshold)
+
+    @property
+    def excess(self) -> float:
+        """The estimate as a multiple of the largest allowed ratio."""
+        return self.ratio.value / (1 + self.threshold)
 
 
 class StoppingRule:
@@ -68,30 +92,39 @@ class StoppingRule:
         if self._schedule.samples or self._is_in_overtime or not self._rules.has_gate:
             return False
         gates = self._gates_at_last_look(baseline, candidates, rounds_done)
-        excess = max((excess for state, excess in gates if state == "undecided"), default=0.0)
-        has_tripped = any(state == "tripped" for state, _ in gates)
-        if self._overtime_alpha and excess > 1 and not has_tripped:
+        undecided = [gate for gate in gates if gate.state == "undecided"]
+        has_tripped = any(gate.state == "tripped" for gate in gates)
+        if self._overtime_alpha and not has_tripped and any(self._deserves_overtime(gate) for gate in undecided):
             self._is_in_overtime = True
             self._min_rounds = self._schedule.overtime * rounds_done
             self._looks = Looks.plan(self._overtime_alpha, self._min_rounds, after=rounds_done)
             return True
-        if excess > _LARGE_EXCESS and rounds_done < _ROUNDS_FOR_LARGE_EXCESS:
+        if any(gate.excess > _LARGE_EXCESS for gate in undecided) and rounds_done < _ROUNDS_FOR_LARGE_EXCESS:
             self._min_rounds = _ROUNDS_FOR_LARGE_EXCESS
             return True
         return False
 
-    def _gates_at_last_look(
-        self, baseline: Trace, candidates: list[Trace], rounds_done: int
-    ) -> list[tuple[str, float]]:
-        """Return the state that each gate would end in now, with its estimate as a multiple of its limit."""
+    def _deserves_overtime(self, gate: _Gate) -> bool:
+        """Return whether an undecided gate is suspicious enough for overtime.
+
+        A few stalls of a busy machine often push a mean over its limit. So a mean must be over it by at least half
+        of what the narrower interval at the end of overtime would need to trip the gate.
+        """
+        if gate.metric != MEAN or not gate.ratio.low:
+            return gate.excess > 1
+        final_reach = math.log(gate.ratio.value / gate.ratio.low) / math.sqrt(self._schedule.overtime)
+        return math.log(gate.excess) > final_reach / 2
+
+    def _gates_at_last_look(self, baseline: Trace, candidates: list[Trace], rounds_done: int) -> list[_Gate]:
+        """Return each gate as it would stand if sampling ended now."""
         alpha = self._looks.spend(rounds_done, last=True)
         assert alpha is not None
-        gates: list[tuple[str, float]] = []
+        gates = []
         for candidate in candidates:
             for metric, pair in pair_up(baseline, candidate, alpha, self._rules).items():
                 threshold = threshold_of(metric, self._rules)
                 if threshold is not None:
-                    gates.append((gate_state(pair.ratio, threshold), pair.ratio.value / (1 + threshold)))
+                    gates.append(_Gate(metric, pair.ratio, threshold))
         return gates
 
     def is_precise(self, trace: Trace, rounds_done: int) -> bool:
