@@ -121,10 +121,16 @@ class StoppingRule:
         assert alpha is not None
         gates = []
         for candidate in candidates:
-            for metric, pair in pair_up(baseline, candidate, alpha, self._rules).items():
-                threshold = threshold_of(metric, self._rules)
-                if threshold is not None:
-                    gates.append(_Gate(metric, pair.ratio, threshold))
+            gates += self._gates_of(pair_up(baseline, candidate, alpha, self._rules))
+        return gates
+
+    def _gates_of(self, pairs: dict[str, Pair]) -> list[_Gate]:
+        """Return the gate of each of a candidate's metrics that has one."""
+        gates = []
+        for metric, pair in pairs.items():
+            threshold = threshold_of(metric, self._rules)
+            if threshold is not None:
+                gates.append(_Gate(metric, pair.ratio, threshold))
         return gates
 
     def is_precise(self, trace: Trace, rounds_done: int) -> bool:
@@ -151,15 +157,10 @@ class StoppingRule:
     def _is_settled(self, baseline: Trace, candidate: Trace, alpha: float, rounds_done: int) -> bool:
         """Return whether each of a candidate's metrics is decided, or is unlikely ever to be."""
         pairs = pair_up(baseline, candidate, alpha, self._rules)
-        if self._overtime_alpha and any(self._has_tripped(metric, pair) for metric, pair in pairs.items()):
+        if self._overtime_alpha and any(gate.state == "tripped" for gate in self._gates_of(pairs)):
             return True
         undecided = open_pairs(pairs, self._rules, self._settings.uncertainty, calls_timed(candidate.blocks))
         return all(self._is_hopeless(metric, pairs[metric], alpha, rounds_done) for metric in undecided)
-
-    def _has_tripped(self, metric: str, pair: Pair) -> bool:
-        """Return whether a metric has a gate, and is surely over its limit."""
-        threshold = threshold_of(metric, self._rules)
-        return threshold is not None and gate_state(pair.ratio, threshold) == "tripped"
 
     def _may_give_up(self, metric: str, pair: Pair, rounds_done: int) -> bool:
         """Return whether sampling may end on this metric while it is undecided, before the budget does.
