@@ -33,7 +33,9 @@ def test_failures_lead_then_the_fastest_that_is_right_then_one_ranked_table(cli)
     text = " ".join(shown.split())
     answer = text.index("The fastest that is still right: name=quick is ")
     assert text.index("no such way") < answer and text.index("name=wrong") < answer
-    table = shown[shown.index(" side ") :].partition("\n\n")[0].splitlines()[1:]
+    section = shown[shown.index(" side ") :].partition("\n\n")[0]
+    # Where noise moves a paired time away from the side's own median, a note says so right below the table.
+    table = section.partition("A candidate's time is paired")[0].splitlines()[1:]
     assert [next(word for word in row.split() if "=" in word)[5:] for row in table] == [
         "wrong", "quick", "usual", "slow", "broken",
     ]  # fmt: skip
