@@ -80,7 +80,7 @@ def codes(holder):
 
 def lasting_codes(holder):
     """Without the findings that a busy machine can cause."""
-    return codes(holder) - {"busy_machine", "drift", "uneven_calls"}
+    return codes(holder) - {"busy_machine", "gpu_shared", "drift", "uneven_calls"}
 
 
 def of_metric(document, metric="latency"):

@@ -9,17 +9,16 @@ from infermeter.report.page import Line, Section
 
 
 def cause_sections(record: Record, labels: Labels) -> list[Section]:
-    """Return a section for each result that has an explanation. A compared baseline shows only its memory peak."""
+    """Return a section for each result that has an explanation. A compared baseline shows no causes."""
     sections: list[Section] = []
     for result in record.results:
         explanation = result.explanation
         if not explanation:
             continue
-        if result.side == 0 and record.comparisons and not explanation.peak:
+        causes = _describe_causes(explanation) if result.side or not record.comparisons else []
+        texts = [text for text in (explanation.gpu, *causes, explanation.peak) if text]
+        if not texts:
             continue
-        texts = _describe_causes(explanation) if result.side or not record.comparisons else []
-        if explanation.peak:
-            texts.append(explanation.peak)
         name = labels.short_name(result) if len(record.results) > 1 else "it"
         sections.append([Line(f"What holds {name} back", "title"), *(Line(text.strip(), depth=1) for text in texts)])
     return sections

@@ -208,12 +208,13 @@ def test_live_operators_of_numpy_torch_and_jax(folder):
 
 @pytest.mark.gpu
 def test_on_a_gpu_device_time_is_apart_and_a_graph_takes_out_the_launch(cli):
-    document = cli.json("ops 'add M=1' --device cuda --vs graph --vs cache=cold")
+    document = cli.json("ops 'add M=1' --tag short --device cuda --vs graph --vs cache=cold")
     eager, graph, cold = (each["metrics"] for each in document["results"])
     assert eager["device_time"]["value"] < eager["latency"]["value"]
     assert graph["latency"]["value"] < eager["latency"]["value"]
     assert cold["device_time"]["value"] > 0
-    (backward,) = cli.json("ops 'conv2d N=16' --tag long --dtype float32 --device cuda --direction backward")["results"]
+    words = "ops 'conv2d N=16 C=128' --tag long --dtype float32 --device cuda --direction backward"
+    (backward,) = cli.json(words)["results"]
     assert backward["metrics"]["latency"]["value"] > 0.9 * backward["metrics"]["device_time"]["value"]
 
 

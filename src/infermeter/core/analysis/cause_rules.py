@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from infermeter.core.analysis.profiled_side import KIND_LABELS, ProfiledSide, operator_kind
+from infermeter.core.analysis.profiled_side import KIND_LABELS, LAUNCHES, ProfiledSide, added_share, operator_kind
 from infermeter.core.spec.messages import Profiled
 from infermeter.core.spec.record import Cause
 from infermeter.core.text.digits import rough_percent
@@ -20,7 +20,7 @@ _CPU_FLAGS_BY_DTYPE = {
     "float16": ("avx512_fp16", "amx_fp16", "asimdhp"),
     "int8": ("avx512_vnni", "avx_vnni", "amx_int8", "asimddp"),
 }
-_NON_PRODUCT_KINDS = ("quantising", "casts", "copies", "other", "outside")
+_NON_PRODUCT_KINDS = ("quantising", "casts", "copies", "other", "outside", LAUNCHES)
 _MAX_OPERATORS_LISTED = 3
 _MAX_SOURCE_LINES_LISTED = 2
 
@@ -77,7 +77,7 @@ def missing_instructions(side: ProfiledSide, baseline: ProfiledSide | None) -> C
     dtypes = (side.case.get("autocast"), side.case.get("dtype"))
     half_dtype = next((dtype for dtype in dtypes if dtype in _HALF_PRECISION_DTYPES), None)
     if half_dtype and _lacks_instructions(side.profile, half_dtype):
-        share = _added_share(side, baseline, "products")
+        share = added_share(side, baseline, "products")
         message = f"this processor has no {half_dtype} instructions, so its products are emulated."
         return Cause("missing_instructions", share, message, "Use float32, or try int8.")
 
@@ -132,13 +132,13 @@ def operator_causes(side: ProfiledSide, baseline: ProfiledSide | None) -> Iterat
         yield Cause("lost_fusions", share, "attention runs as separate operators.", "Try --fusions transformer.")
     yield Cause(
         "casts",
-        _added_share(side, baseline, "casts"),
+        added_share(side, baseline, "casts"),
         "casts from one type to another.",
         "Keep the model in one type: --dtype, and not --autocast.",
     )
     yield Cause(
         "copies",
-        _added_share(side, baseline, "copies"),
+        added_share(side, baseline, "copies"),
         f"copies ({_list_costliest_operators(side, baseline, 'copies')}).",
         "Look for contiguous, clone, cat and transposes; try --runtime torch-compile.",
     )
@@ -159,7 +159,7 @@ def _quantising_overhead(side: ProfiledSide, baseline: ProfiledSide | None) -> C
     message = (
         f"quantising, copying and rescaling around the products ({operators}). The products take {products_share}."
     )
-    return Cause("quantising", _added_share(side, baseline, *kinds), message, advice)
+    return Cause("quantising", added_share(side, baseline, *kinds), message, advice)
 
 
 def _lost_fusions(side: ProfiledSide, baseline: ProfiledSide) -> Cause:
@@ -168,7 +168,7 @@ def _lost_fusions(side: ProfiledSide, baseline: ProfiledSide) -> Cause:
     separate = _list_costliest_operators(side, baseline, "casts", "copies", "other", "outside")
     return Cause(
         "lost_fusions",
-        _added_share(side, baseline, *_NON_PRODUCT_KINDS),
+        added_share(side, baseline, *_NON_PRODUCT_KINDS),
         f"separate operators ({separate}) do what the baseline fuses ({', '.join(lost[:_MAX_OPERATORS_LISTED])}).",
         "Go back to the baseline's attention, optimisation level or runtime.",
     )
@@ -179,8 +179,9 @@ def remaining_causes(side: ProfiledSide, baseline: ProfiledSide | None, explaine
     unexplained_share = 1 - explained_share
     if baseline and baseline.seconds < side.seconds:
         unexplained_share -= baseline.seconds / side.seconds
+    smaller_type = "--dtype bfloat16" if side.profile.gpu and side.case.get("dtype") == "float32" else "int8"
     advice = {
-        "products": "infermeter layers shows which." if baseline else "Try int8, or infermeter tune.",
+        "products": "infermeter layers shows which." if baseline else f"Try {smaller_type}, or infermeter tune.",
         "other": "infermeter layers shows where.",
         "outside": "Try a larger --batch, or --runtime torch-compile."
         if side.profile.is_eager
@@ -190,14 +191,8 @@ def remaining_causes(side: ProfiledSide, baseline: ProfiledSide | None, explaine
         message = f"more time in {label}" if baseline else label
         if operators := _list_costliest_operators(side, baseline, kind):
             message += f" ({operators})"
-        share = min(_added_share(side, baseline, kind), unexplained_share)
+        share = min(added_share(side, baseline, kind), unexplained_share)
         yield Cause(kind, share, f"{message}.", advice[kind])
-
-
-def _added_share(side: ProfiledSide, baseline: ProfiledSide | None, *kinds: str) -> float:
-    """Return the share of the side's call that these kinds of operators take beyond their time in the baseline."""
-    added_seconds = sum(side.seconds_in(kind) - (baseline.seconds_in(kind) if baseline else 0.0) for kind in kinds)
-    return added_seconds / side.seconds
 
 
 def _list_costliest_operators(side: ProfiledSide, baseline: ProfiledSide | None, *kinds: str) -> str:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from infermeter.core.analysis.cause_rules import missing_instructions, operator_causes, process_causes, remaining_causes
-from infermeter.core.analysis.profiled_side import KIND_LABELS, ProfiledSide, split_time
+from infermeter.core.analysis.gpu_causes import describe_gpu_use, gpu_causes
+from infermeter.core.analysis.profiled_side import KIND_LABELS, LAUNCHES, ProfiledSide, split_time
+from infermeter.core.spec.gpu_use import SYNCHRONISATION, TRANSFERS
 from infermeter.core.spec.messages import Profiled
 from infermeter.core.spec.record import Cause, Explanation, Record
 from infermeter.core.text.digits import quantity
@@ -14,7 +16,11 @@ from infermeter.core.text.secrets import redact_text
 _MAX_CAUSES = 3
 #: A cause or a gain that is a smaller share of a call than this is not reported.
 _MIN_SHARE = 0.05
+#: A wait for the GPU is counted and not estimated, so it is reported from a smaller share.
+_MIN_SHARE_BY_CODE = {SYNCHRONISATION: 0.01}
 _MAX_TENSORS_LISTED = 2
+#: The words for the kinds of time in which a side may gain, where those are not the kind's own name.
+_GAIN_LABELS = {**KIND_LABELS, LAUNCHES: "launching kernels", TRANSFERS: "copies to and from the GPU"}
 
 
 def with_explanations(record: Record, profiles: dict[int, Profiled | str], secrets: list[str]) -> Record:
@@ -53,7 +59,7 @@ def _explain(side: ProfiledSide, baseline: ProfiledSide | None) -> Explanation:
     summary = _describe_gain(side, baseline) or side.profile.limits or None
     if not summary and not causes:
         summary = "No cause stands out."
-    return Explanation(causes, summary, _describe_memory_peak(side.profile))
+    return Explanation(causes, summary, _describe_memory_peak(side.profile), describe_gpu_use(side))
 
 
 def _significant_causes(side: ProfiledSide, baseline: ProfiledSide | None) -> list[Cause]:
@@ -66,7 +72,10 @@ def _significant_causes(side: ProfiledSide, baseline: ProfiledSide | None) -> li
         named.append(instructions)
     if has_operator_times and not is_partly_uncompiled:
         named.extend(operator_causes(side, baseline))
-    named = [cause for cause in named if cause.share >= _MIN_SHARE]
+    # Quantising and lost fusions already count the launches that they add.
+    counts_launches = any(cause.code in ("quantising", "lost_fusions") and cause.share >= _MIN_SHARE for cause in named)
+    named.extend(cause for cause in gpu_causes(side, baseline) if not (counts_launches and cause.code == LAUNCHES))
+    named = [cause for cause in named if cause.share >= _MIN_SHARE_BY_CODE.get(cause.code, _MIN_SHARE)]
     if not has_operator_times:
         return named
     general = remaining_causes(side, baseline, sum(cause.share for cause in named))
@@ -82,7 +91,7 @@ def _describe_gain(side: ProfiledSide, baseline: ProfiledSide | None) -> str | N
     kind = max(baseline.seconds_by_kind, key=lambda kind: baseline.seconds_in(kind) - side.seconds_in(kind))
     before = quantity(baseline.seconds_in(kind), "s", 2)
     after = quantity(side.seconds_in(kind), "s", 2)
-    return f"It gains most in {KIND_LABELS.get(kind, kind)}: {before} -> {after}."
+    return f"It gains most in {_GAIN_LABELS.get(kind, kind)}: {before} -> {after}."
 
 
 def _describe_memory_peak(profile: Profiled) -> str | None:

@@ -7,11 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from infermeter.core.spec.gpu_use import COPY_TO_GPU, COPY_TO_HOST, TRANSFERS, GpuUse
 from infermeter.core.spec.messages import Profiled
 from infermeter.core.spec.record import Result
 
 #: An operator is of the first kind whose pattern is found in its name.
 _KIND_PATTERNS = {
+    TRANSFERS: f"{COPY_TO_GPU}|{COPY_TO_HOST}".lower(),
     "products": r"mm($|_)|mat_?mul|gemm|linear$|^linear|conv(?!ert)|fullyconnected|attention|encoder_layer"
     r"|lstm|gru|rnn|einsum",
     "quantising": r"quantiz",
@@ -20,6 +22,8 @@ _KIND_PATTERNS = {
 }
 #: The words for the kinds of time that no named cause covers.
 KIND_LABELS = {"products": "products and convolutions", "other": "other operators", "outside": "code outside operators"}
+#: The kind of time in which a GPU is idle because the host has yet to launch its next kernel.
+LAUNCHES = "launches"
 _FUSED_OPERATOR = re.compile(r"fused|biasgelu|skip.*norm|attention|encoder_layer|nchwc|compiled", re.IGNORECASE)
 
 
@@ -58,7 +62,7 @@ class ProfiledSide:
 
 
 def operator_kind(operator: str) -> str:
-    """Return an operator's kind from its name: `products`, `quantising`, `casts`, `copies` or `other`."""
+    """Return an operator's kind from its name: one of `_KIND_PATTERNS`, or `other`."""
     for kind, pattern in _KIND_PATTERNS.items():
         if re.search(pattern, operator.lower()):
             return kind
@@ -66,11 +70,32 @@ def operator_kind(operator: str) -> str:
 
 
 def split_time(result: Result, profile: Profiled, call_seconds: float) -> ProfiledSide:
-    """Scale a profile to the timed length of a call, and sum it by kind. Time in no operator has the kind `outside`."""
+    """Scale a profile to the timed length of a call, and sum it by kind.
+
+    Time in no operator has the kind `outside`. On a GPU it is idle time, which is split by what the GPU waits for.
+    """
     scale = call_seconds / max(profile.seconds, sum(profile.operators.values()))
     by_operator = {name: seconds * scale for name, seconds in profile.operators.items()}
     by_kind: defaultdict[str, float] = defaultdict(float)
     for name, seconds in by_operator.items():
         by_kind[operator_kind(name)] += seconds
-    by_kind["outside"] = max(0.0, call_seconds - sum(by_operator.values()))
+    outside_seconds = max(0.0, call_seconds - sum(by_operator.values()))
+    if profile.gpu:
+        for kind, share in _idle_shares(profile.gpu).items():
+            by_kind[kind] += share * outside_seconds
+    else:
+        by_kind["outside"] = outside_seconds
     return ProfiledSide(result, profile, by_operator, dict(by_kind), call_seconds)
+
+
+def _idle_shares(gpu: GpuUse) -> dict[str, float]:
+    """Return the shares of a GPU's idle time by their kind: what follows each kind of wait, and the launches."""
+    shares = {kind: waits.idle_share for kind, waits in gpu.waits.items()}
+    shares[LAUNCHES] = max(0.0, 1 - sum(shares.values()))
+    return shares
+
+
+def added_share(side: ProfiledSide, baseline: ProfiledSide | None, *kinds: str) -> float:
+    """Return the share of the side's call that these kinds of time take beyond what they take in the baseline."""
+    added_seconds = sum(side.seconds_in(kind) - (baseline.seconds_in(kind) if baseline else 0.0) for kind in kinds)
+    return added_seconds / side.seconds

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Optional, TypeVar
 
 from infermeter.core.spec.case import Case
+from infermeter.core.spec.gpu_use import GpuUse
 from infermeter.core.spec.saved import Saved
 from infermeter.core.spec.setup import Setup
 
@@ -710,6 +711,8 @@ class Profiled:
     cores: int = 1
     flags: list[str] = field(default_factory=list)
     instruction_limits: list[str] = field(default_factory=list)
+    #: What the GPU does, if the call runs on one. The operators' seconds are then those of their kernels.
+    gpu: GpuUse | None = None
     #: What the profiler could not see.
     limits: str = ""
 

@@ -137,6 +137,8 @@ class Explanation(_Stored):
     summary: str | None = None
     #: In which layer the memory peaks, and what is alive then.
     peak: str | None = None
+    #: For how much of a call the GPU works.
+    gpu: str | None = None
 
 
 @dataclass(frozen=True)

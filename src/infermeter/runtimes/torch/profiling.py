@@ -14,7 +14,9 @@ from typing import Any
 
 import torch
 
+from infermeter.core.spec.gpu_use import GpuUse
 from infermeter.core.spec.messages import Profiled
+from infermeter.devices.cuda import timeline
 from infermeter.runtimes.torch.allocations import find_memory_peak
 from infermeter.sources.program import is_module
 
@@ -23,6 +25,8 @@ _REGION_EVENT_PREFIX = "Torch-Compiled Region"
 _GRAPH_EVENT_PREFIX = "## Call Compiled"
 #: The operator name under which all compiled code is reported.
 _COMPILED_CODE = "compiled code"
+#: The operator name for the kernels that no operator launched, such as the user's own Triton kernels.
+_OTHER_KERNELS = "kernels outside operators"
 _MAX_PROFILED_CALLS = 10
 _AUTOGRAD_TIMING_PAIRS = 7
 _MAX_REASON_CHARACTERS = 80
@@ -36,17 +40,17 @@ def profile(function: Any, place: Any, call: Callable[[], Any], calls: int, seco
     """
     calls = min(calls, _MAX_PROFILED_CALLS)
     on_gpu = place.type == "cuda"
-    events, profiled_seconds = _record_host_events(call, calls, on_gpu)
+    all_events, profiled_seconds = _record_events(call, calls, on_gpu)
+    events = [event for event in all_events if event.device_type == torch.autograd.DeviceType.CPU]
     operator_seconds, operator_counts = _total_by_operator(events, calls, on_gpu)
     graph_breaks, recompilations = _compiler_problems()
     is_compiled = _COMPILED_CODE in operator_counts or bool(graph_breaks or recompilations)
     report = Profiled(seconds, operators=operator_seconds, counts=operator_counts, is_eager=not is_compiled)
+    if on_gpu:
+        report = _with_gpu_use(report, timeline.gpu_use(all_events, calls, timeline.lines_that_wait(call)))
     if is_compiled:
-        compiled_microseconds = sum(event.self_cpu_time_total for event in events if _is_in_compiled_graph(event))
-        compiled_share = compiled_microseconds / _MICROSECONDS_PER_SECOND / profiled_seconds
-        report = replace(
-            report, uncompiled=max(0.0, 1 - compiled_share), graph_breaks=graph_breaks, recompilations=recompilations
-        )
+        uncompiled = _uncompiled_share(report, events, calls, profiled_seconds)
+        report = replace(report, uncompiled=uncompiled, graph_breaks=graph_breaks, recompilations=recompilations)
     if is_module(function):
         if not is_compiled:
             peak_layer, alive_at_peak = find_memory_peak(function, call)
@@ -56,8 +60,33 @@ def profile(function: Any, place: Any, call: Callable[[], Any], calls: int, seco
     return report
 
 
-def _record_host_events(call: Callable[[], Any], calls: int, on_gpu: bool) -> tuple[list[Any], float]:
-    """Make the calls under the profiler. Return its events on the host, and the seconds that all the calls took."""
+def _with_gpu_use(report: Profiled, gpu: GpuUse) -> Profiled:
+    """Return a report with what the GPU did, and with the time of the kernels that belong to no operator."""
+    operators = dict(report.operators)
+    other_seconds = gpu.busy_seconds - sum(operators.values())
+    if other_seconds > 0:
+        name = _OTHER_KERNELS if report.is_eager else _COMPILED_CODE
+        operators[name] = operators.get(name, 0.0) + other_seconds
+    return replace(report, operators=operators, gpu=gpu)
+
+
+def _uncompiled_share(report: Profiled, events: list[Any], calls: int, profiled_seconds: float) -> float:
+    """Return the share of a call that is spent outside compiled code.
+
+    On a GPU that is the kernels of eager operators, and the host's uncompiled share of the time that the GPU is idle.
+    """
+    compiled_microseconds = sum(event.self_cpu_time_total for event in events if _is_in_compiled_graph(event))
+    host_share = max(0.0, 1 - compiled_microseconds / _MICROSECONDS_PER_SECOND / profiled_seconds)
+    if not report.gpu:
+        return host_share
+    eager = [event for event in events if "::" in event.name and not _is_in_compiled_graph(event)]
+    eager_seconds = sum(event.self_device_time_total for event in eager) / _MICROSECONDS_PER_SECOND / calls
+    idle_seconds = max(0.0, report.seconds - report.gpu.busy_seconds)
+    return float(min(1.0, (eager_seconds + host_share * idle_seconds) / report.seconds))
+
+
+def _record_events(call: Callable[[], Any], calls: int, on_gpu: bool) -> tuple[list[Any], float]:
+    """Make the calls under the profiler. Return its events, and the seconds that all the calls took."""
     activities = [torch.profiler.ProfilerActivity.CPU]
     if on_gpu:
         activities.append(torch.profiler.ProfilerActivity.CUDA)
@@ -66,8 +95,7 @@ def _record_host_events(call: Callable[[], Any], calls: int, on_gpu: bool) -> tu
         for _ in range(calls):
             call()
         seconds = time.perf_counter() - started
-    events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CPU]
-    return events, seconds
+    return list(profiler.events()), seconds
 
 
 def _total_by_operator(events: list[Any], calls: int, on_gpu: bool) -> tuple[dict[str, float], dict[str, int]]:
@@ -89,6 +117,8 @@ def _total_by_operator(events: list[Any], calls: int, on_gpu: bool) -> tuple[dic
 
 def _operator_name(event: Any) -> str:
     """Return the operator name to report for a profiler event. A copy that `to` made is reported as that cast."""
+    if transfer := timeline.transfer_name(event):
+        return transfer
     name = str(event.name).removeprefix("aten::")
     if name == "copy_" and event.cpu_parent and event.cpu_parent.name == "aten::_to_copy":
         return "_to_copy"

@@ -34,15 +34,12 @@ class CheckAnalysis(Analysis):
     """Names each side after its file, and gives each candidate the verdict that its evidence calls for."""
 
     def describe(self, side: Measured, context: Context) -> Measured:
-        """Return the side with its name. It also gets any finding on files that have no partner."""
-        result = replace(side.result, name=_name_of(side, context))
-        if context.known.get("unpaired"):
-            result = replace(result, findings=[*result.findings, Finding("unpaired_files", context.known["unpaired"])])
-        return replace(side, result=result)
+        """Return the side with its name, and on a GPU with its time by the device's own clock."""
+        return _named(super().describe(side, context), context)
 
     def describe_failure(self, side: Measured, context: Context) -> Measured:
-        """Name a side that failed in the same way."""
-        return self.describe(side, context)
+        """Return a side that failed with its name."""
+        return _named(side, context)
 
     def compares_fresh_inputs(self) -> bool:
         """Return False, as the check has tried far more inputs already."""
@@ -74,6 +71,14 @@ class CheckAnalysis(Analysis):
             else:
                 revised += _of_other_form(side, timings)
         return revised
+
+
+def _named(side: Measured, context: Context) -> Measured:
+    """Return the side with its name. It also gets any finding on files that have no partner."""
+    result = replace(side.result, name=_name_of(side, context))
+    if context.known.get("unpaired"):
+        result = replace(result, findings=[*result.findings, Finding("unpaired_files", context.known["unpaired"])])
+    return replace(side, result=result)
 
 
 def _name_of(side: Measured, context: Context) -> str:

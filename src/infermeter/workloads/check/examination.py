@@ -250,7 +250,7 @@ class Examination:
                 evidence.failure += ". It has about the precision of float16, which ends at 65,504"
             if miss.values == m.OTHER_WEIGHTS:
                 evidence.failure += ". If it is meant only for the initial ones, give --domain weights=own"
-            if miss.values in _VALUES_OUTSIDE_DOMAINS and not miss.resizing:
+            if miss.values in _VALUES_OUTSIDE_DOMAINS and not (miss.resizing or checked.is_intermittent):
                 evidence.failure += f".{_DOMAIN_ADVICE}"
             self._note_smallest(miss)
 

@@ -131,6 +131,8 @@ class Checked(WorkloadMessage):
     relative_error: float = 0.0
     #: The finest lower precision that would explain wrong values, if one would.
     precision: str = ""
+    #: Whether another call on the same input gave the right values.
+    is_intermittent: bool = False
     calls: int = 0
     #: The frames of an exception.
     where: list[str] = field(default_factory=list)

@@ -24,6 +24,8 @@ class OperatorAnalysis(Analysis):
 
     def describe(self, side: Measured, context: Context) -> Measured:
         """Return the side with its result rewritten as that of an operator."""
+        if not side.result.error:
+            side = super().describe(side, context)  # On a GPU, this adds the time by the device's own clock.
         result = _named_after_operator(side.result)
         result = _with_listing_facts(result, context.known)
         if result.error:

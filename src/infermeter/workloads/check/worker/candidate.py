@@ -206,7 +206,8 @@ class CheckedCandidate:
         again = self._call(kernel, answered)
         if not again.fault and not judge_outputs(again.outputs, answered.outputs, terms).fault:
             # A lower precision would show on every call.
-            return replace(outcome, detail=f"its answers vary: on one call of two, {outcome.detail}", precision="")
+            detail = f"its answers vary: on one call of two, {outcome.detail}"
+            return replace(outcome, detail=detail, precision="", is_intermittent=True)
         is_all_zeros = not any(output.values.any() for output in call.outputs.values())  # that recurs without a cache
         may_be_cached = not is_all_zeros and not outcome.precision
         if may_be_cached and any(_are_equal(call.outputs, earlier) for earlier in self._earlier_outputs):

@@ -1,0 +1,73 @@
+"""The causes of a side's time that only a GPU has: launching its kernels, waiting for it, and moving tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from infermeter.core.analysis.profiled_side import LAUNCHES, ProfiledSide, added_share
+from infermeter.core.spec.gpu_use import SYNCHRONISATION, TRANSFERS, GpuUse, Waits
+from infermeter.core.spec.record import Cause
+from infermeter.core.text.digits import count_of, quantity, rough_percent
+
+_MAX_SOURCES_LISTED = 2
+#: A GPU that works for a smaller share of a call than this is held back by the host.
+_MOSTLY_IDLE_SHARE = 0.5
+
+
+def gpu_causes(side: ProfiledSide, baseline: ProfiledSide | None) -> Iterator[Cause]:
+    """Yield the causes for which a side's GPU stands idle or only moves data. A side on the CPU has none."""
+    gpu = side.profile.gpu
+    if not gpu:
+        return
+    if waits := _added_waits(SYNCHRONISATION, gpu, baseline):
+        yield Cause(
+            SYNCHRONISATION,
+            added_share(side, baseline, SYNCHRONISATION),
+            f"the host waits for a value from the GPU {_describe_waits(waits)}, and the GPU then runs out of work.",
+            "Keep such values on the GPU until the call ends.",
+        )
+    waits = gpu.waits.get(TRANSFERS)
+    yield Cause(
+        TRANSFERS,
+        added_share(side, baseline, TRANSFERS),
+        f"tensors are copied between the host and the GPU{f' {_describe_waits(waits)}' if waits else ''}.",
+        "Move them to the GPU once, before the call.",
+    )
+    yield Cause(
+        LAUNCHES,
+        added_share(side, baseline, LAUNCHES),
+        f"the GPU is idle while the host launches {count_of(gpu.kernel_count, 'kernel')}.",
+        "Try a larger --batch, or CUDA graphs: --runtime torch-compile --compile-mode reduce-overhead.",
+    )
+
+
+def _added_waits(kind: str, gpu: GpuUse, baseline: ProfiledSide | None) -> Waits | None:
+    """Return a side's waits of this kind, unless it has no more of them than the baseline."""
+    waits = gpu.waits.get(kind)
+    baseline_gpu = baseline.profile.gpu if baseline else None
+    baseline_waits = baseline_gpu.waits.get(kind) if baseline_gpu else None
+    if waits and baseline_waits and waits.count <= baseline_waits.count:
+        return None
+    return waits
+
+
+def _describe_waits(waits: Waits) -> str:
+    """Return how often and where the host waits, as in `16 times a call (item at model.py:14)`."""
+    times = "once" if waits.count == 1 else f"{waits.count} times"
+    return f"{times} a call ({'; '.join(waits.sources[:_MAX_SOURCES_LISTED])})"
+
+
+def describe_gpu_use(side: ProfiledSide) -> str | None:
+    """Return a sentence on how much of a call the side's GPU works, or None for a side on the CPU."""
+    gpu = side.profile.gpu
+    if not gpu:
+        return None
+    seconds = min(gpu.busy_seconds, side.seconds)
+    share = seconds / side.seconds
+    sentence = (
+        f"The GPU works for {quantity(seconds, 's', 2)}, or {rough_percent(share)} of a call, "
+        f"in {count_of(gpu.kernel_count, 'kernel')}."
+    )
+    if share < _MOSTLY_IDLE_SHARE:
+        sentence += " It mostly waits for the host, so faster kernels would gain little."
+    return sentence
