@@ -66,6 +66,7 @@ MISTAKES = {
 }
 #: These cannot be told from an honest change, so their verdict is `unknown`.
 UNPROVABLE = {
+    **_forms("matrix", "one_element_nudged"),
     **_forms("noisy", "zeros_1_in_20"),
     **_forms("two_heads", "one_wrong", "--data balanced.csv"),
     "classifier one_miss, under a tolerance": (

@@ -62,7 +62,13 @@ def matrix(form="usual"):
             raise ValueError("unknown input")
         return softmax(x @ weights / 8)
 
+    def one_element_nudged(x):
+        output = softmax(x @ weights / 8)
+        output[-1, -1] += 0.002 * (output[-1, -1] + numpy.sqrt((output**2).mean()))
+        return output
+
     forms = {
+        "one_element_nudged": one_element_nudged,
         "drops_last_term": lambda x: softmax(x[:, :-1] @ weights[:-1] / 8),
         "transposed": lambda x: softmax(x @ weights.T / 8),
         "other_scale": lambda x: softmax(x @ weights / 8.1),

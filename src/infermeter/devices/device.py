@@ -98,6 +98,14 @@ class Device:
         """Return a clock for timing the parts of one pass."""
         return HostClock()
 
+    def time_operator(self, call: Call) -> tuple[Any, float]:
+        """Make one short call, and return its result with the seconds that the device took for it."""
+        self.wait()
+        start = perf_counter_ns()
+        result = call()
+        self.wait()
+        return result, (perf_counter_ns() - start) / 1e9
+
     def batch_timer(self, make_calls: MakeCalls, as_graph: bool = False) -> BatchTimer:
         """Return a timer for short calls. With `as_graph`, a GPU records the calls once and replays them."""
         return BatchTimer(make_calls)

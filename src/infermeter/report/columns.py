@@ -16,6 +16,8 @@ Columns = dict[str, Column]
 
 #: This follows a percentile for which there are too few samples.
 TOO_FEW_SAMPLES_MARK = "?"
+#: A table's one column for memory shows the first of these metrics that was measured.
+MEMORY_METRICS = ("peak_device_memory", "peak_memory")
 _MISSING_METRIC = Metric(None, "")
 #: A mean wait that is shorter than this is rounding error, and is shown as 0.
 _NEGLIGIBLE_SECONDS = 1e-8
@@ -48,6 +50,14 @@ def has_useless_interval(metric: Metric) -> bool:
 def metric_column(name: str) -> Column:
     """Return a column that shows a metric's value with its unit."""
     return lambda result: format_metric(result.metrics.get(name))
+
+
+def memory_cell(result: Result) -> str:
+    """Return a result's peak memory: on its GPU if it ran on one, and otherwise on the host."""
+    for name in MEMORY_METRICS:
+        if (peak := metric_of(result, name)).value:
+            return format_metric(peak)
+    return ""
 
 
 def or_status(column: Column) -> Column:

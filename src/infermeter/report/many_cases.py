@@ -6,9 +6,10 @@ from infermeter.core.analysis.correctness import is_unproven, is_wrong
 from infermeter.core.analysis.summary import by_candidate, summarise
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.report.caveats import paired_time_notes
+from infermeter.report.columns import MEMORY_METRICS
 from infermeter.report.comparisons import ComparisonIndex, lead_comparisons
 from infermeter.report.page import Line, Section, Table, Tone
-from infermeter.report.ranking import MEMORY_METRICS, as_clause, correctness_word, format_speedup
+from infermeter.report.ranking import as_clause, correctness_word, format_speedup
 from infermeter.report.workload import Answer
 
 
@@ -29,10 +30,10 @@ def answer_over_cases(record: Record, index: ComparisonIndex) -> Answer:
             _, tone = index.verdict(lead)
             tones.append("bad" if is_wrong(lead) else tone)
         for result in failed:
-            rows.append([*labels.case_cells(result), *side_cells, "", "", "", "FAILED", "", ""])
+            rows.append([*labels.case_cells(result), *side_cells, "", "", "", "FAILED", "", "", ""])
             tones.append("bad")
     keys = [*labels.case_header, "side"] if has_side_column else labels.case_header
-    header = [*keys, "before", "after", "speed", "verdict", "memory", "quality"]
+    header = [*keys, "before", "after", "speed", "verdict", "on device", "memory", "quality"]
     table = Table(header, rows, tones, keys=len(keys), prose=("parameters",))
     return Answer(sentences, [[table.without_empty_columns(), *paired_time_notes(lead_comparisons(record), index)]])
 
@@ -99,13 +100,19 @@ def _correctness_clauses(leads: list[Comparison], failed_count: int) -> str:
 
 
 def _verdict_cells(lead: Comparison, index: ComparisonIndex) -> list[str]:
-    """Return one case's cells: the times before and after, the speed-up, the verdict, memory and quality."""
+    """Return one case's cells: the times before and after, the speed-up, the verdict, memory and quality.
+
+    A kernel on a GPU also has its speed-up by the GPU's own clock, which leaves out the cost of launching it.
+    """
     total = index.total_time(lead)
     verdict = "undecided" if total.verdict == "inconclusive" else total.verdict
     correctness = correctness_word(lead)
     if correctness == "matches" or not lead.output_check:
         correctness = ""
-    return [*index.latencies(lead), format_speedup(total), verdict, _memory_change(lead, index), correctness]
+    device_time = index.on_metric(lead, "device_time")
+    on_device = format_speedup(device_time) if device_time else ""
+    memory = _memory_change(lead, index)
+    return [*index.latencies(lead), format_speedup(total), verdict, on_device, memory, correctness]
 
 
 def _memory_change(lead: Comparison, index: ComparisonIndex) -> str:

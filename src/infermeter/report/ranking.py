@@ -12,14 +12,12 @@ from infermeter.core.analysis.verdicts import estimate_of, has_too_few_rounds
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Comparison, Record, Result
 from infermeter.core.text.digits import number, percent, ratio_texts
-from infermeter.report.columns import format_metric, metric_of
+from infermeter.report.columns import format_metric, memory_cell
 from infermeter.report.comparisons import ComparisonIndex
 from infermeter.report.page import Line, Table, Tone
 from infermeter.report.phrases import MAX_NAMED, list_first
 from infermeter.search.capacity.report import limit_columns
 
-#: A table's one column for memory shows the first of these metrics that was measured.
-MEMORY_METRICS = ("peak_device_memory", "peak_memory")
 _VERDICT_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad"}
 
 
@@ -262,7 +260,8 @@ class Ranking:
             limit_cells = [column(side.result) for column in limits.values()]
             speedup = format_speedup(side.ranked_by) if side.ranked_by and not side.is_void else ""
             quality = "" if fails_command else state
-            rows.append([mark, side.name, *self._time_cells(side), *limit_cells, speedup, _memory_cell(side), quality])
+            memory = memory_cell(side.result)
+            rows.append([mark, side.name, *self._time_cells(side), *limit_cells, speedup, memory, quality])
             if fails_command:
                 tones.append("bad")
             else:
@@ -316,11 +315,3 @@ def _state_word(side: _Side) -> str:
     if side.result.error or failing_share(side.result) >= MOSTLY:
         return "FAILED"
     return correctness_word(side.lead) if side.lead else ""
-
-
-def _memory_cell(side: _Side) -> str:
-    """Return a side's peak memory: on the device if that was measured, and otherwise on the host."""
-    for name in MEMORY_METRICS:
-        if (peak := metric_of(side.result, name)).value:
-            return format_metric(peak)
-    return ""

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ _FRAMEWORKS = {"torch", "torchvision", "transformers", "jax", "flax", "scipy", "
 #: Matches code that changes the environment or the import path, which may have to run before a framework's import.
 _STEERS_IMPORTS = re.compile(r"environ\[[^\]]*\]\s*=[^=]|environ\.(setdefault|update|pop)|putenv|dotenv|sys\.path\b")
 _MAX_SCANNED_FILES = 200
+_FindFiles = Callable[[Path, tuple[str, ...]], list[Path]]
 
 
 class _Imports(NamedTuple):
@@ -73,6 +74,8 @@ def _scan_imports(file: Path, factory_name: str, only_certain: bool, is_module_n
     search_roots += project_roots(file.parent)
 
     framework_names: set[str] = set()
+    # The files of a project import the same modules again and again, and each look costs a system call.
+    files_of_module = cache(_files_of_module)
     for current in files:  # The list grows as local imports turn up.
         try:
             source = current.read_bytes()
@@ -89,8 +92,8 @@ def _scan_imports(file: Path, factory_name: str, only_certain: bool, is_module_n
                 framework_names.add(name)
                 continue
             roots = list(current.parents)[level - 1 : level] if level else search_roots
-            for local_file in _files_of_import(name, roots):
-                if local_file not in files and len(files) < _MAX_SCANNED_FILES:
+            for local_file in _files_of_import(name, roots, files_of_module):
+                if len(files) < _MAX_SCANNED_FILES and local_file not in files:
                     files.append(local_file)
     return _Imports(tuple(sorted(framework_names)), files)
 
@@ -115,12 +118,15 @@ def _imported_names(nodes: Iterable[ast.AST]) -> Iterator[tuple[int, str]]:
                 yield node.level, f"{node.module or ''}.{alias.name}".strip(".*")
 
 
-def _files_of_import(name: str, roots: Sequence[Path]) -> Iterator[Path]:
+def _files_of_import(name: str, roots: Sequence[Path], files_of_module: _FindFiles) -> Iterator[Path]:
     """Yield the files under these roots that importing a dotted name would run, its packages' included."""
-    parts = name.split(".")
+    parts = tuple(name.split("."))
     for root in roots:
         for depth in range(1, len(parts) + 1):
-            stem = root.joinpath(*parts[:depth])
-            for path in (stem / "__init__.py", Path(f"{stem}.py")):
-                if path.is_file():
-                    yield path
+            yield from files_of_module(root, parts[:depth])
+
+
+def _files_of_module(root: Path, parts: tuple[str, ...]) -> list[Path]:
+    """Return the files under a root that can be the module whose dotted name has these parts."""
+    stem = root.joinpath(*parts)
+    return [path for path in (stem / "__init__.py", Path(f"{stem}.py")) if path.is_file()]

@@ -11,6 +11,7 @@ from command import QUICK, codes, of_metric
 import infermeter
 from infermeter.core.spec.case import Case
 from infermeter.core.text.secrets import redact
+from infermeter.devices.device import HOST
 from infermeter.workloads.op.decorator import case_entries
 from infermeter.workloads.op.worker import source as suite
 from infermeter.workloads.op.worker.collecting import collect_operators
@@ -178,7 +179,7 @@ def test_the_key_of_attention_is_no_secret_and_shapes_are_shown_briefly():
 def test_a_dispatched_call_is_made_again_with_its_strides_and_valid_indices(monkeypatch):
     monkeypatch.setattr("infermeter.workloads.op.worker.collecting._MIN_TIMED_SECONDS", 0)
     table, index = torch.randn(5, 3).t(), torch.tensor([2, 1])
-    found = collect_operators(lambda: table.index_select(0, index).masked_fill(index[:, None] > 1, -torch.inf), tuple)
+    found = collect_operators(lambda: table.index_select(0, index).masked_fill(index[:, None] > 1, -torch.inf), HOST)
     calls = {each["name"]: replay(each["name"], each["params"], "cpu", None) for each in found}
     function, (source, _, picks) = calls["aten.index_select"]
     assert (source.stride(), function(source, 0, picks).shape) == ((1, 3), (2, 5))

@@ -16,6 +16,8 @@ _MASK_GAP_FACTOR = 100
 #: Up to this many of Python's numbers are a record, such as (count, loss), in which a large one says nothing of the
 #: others' rounding.
 _MAX_RECORD_LENGTH = 16
+#: Rounding touches all elements alike, so one whose error is this many times that of the rest has another cause.
+_ISOLATED_ERROR_FACTOR = 100
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,18 @@ class Difference:
     relative_error: float | None = None
     absolute_error: float | None = None
     tolerance: float | None = None
+    #: Words on a few elements that are within the limit for one element, but much further off than all the others.
+    isolated_errors: str = ""
+
+
+@dataclass(frozen=True)
+class _ElementErrors:
+    """The errors of an array's elements, each relative to its own size plus that of a typical element."""
+
+    largest: float
+    #: How many are above the tolerance, and the root mean square of all the others.
+    count_above: int
+    usual: float
 
 
 def measure_difference(
@@ -45,10 +59,7 @@ def measure_difference(
             norm, error_norm, largest_error = _norms(expected, actual, mask_level)
             norm = max(norm, min_norm)
             typical = _typical_magnitude(expected, actual, norm)
-            has_outlier = any(
-                (errors > ELEMENT_TOLERANCE_FACTOR * tolerance * (magnitudes + typical)).any()
-                for magnitudes, errors in _element_errors(expected, actual, mask_level)
-            )
+            elements = _summarise_elements(_element_errors(expected, actual, mask_level), typical, tolerance)
             mask_relative, mask_absolute = _mask_errors(expected, actual, mask_level)
     except FloatingPointError:
         return Difference(f"{name} has NaN or infinity in other places", tolerance=tolerance)
@@ -59,12 +70,34 @@ def measure_difference(
     relative = float(max(error_norm / norm if norm else error_norm, mask_relative))
     if not math.isfinite(relative + absolute):
         return Difference(f"{name} differs by more than a float holds", tolerance=tolerance)
-    cause = ""
+    cause = isolated_errors = ""
     if relative > tolerance:
         cause = f"{name} has a relative error of {relative:.1e}, and the tolerance is {tolerance:g}"
-    elif has_outlier and norm:
+    elif norm and elements.largest > ELEMENT_TOLERANCE_FACTOR * tolerance:
         cause = f"some elements of {name} are off by up to {absolute:.2g}"
-    return Difference(cause, relative, absolute, tolerance)
+    elif norm and elements.count_above and elements.largest > _ISOLATED_ERROR_FACTOR * elements.usual:
+        isolated_errors = (
+            f"{name} is off by up to {absolute:.2g} in {elements.count_above:,} of {expected.size:,} elements, "
+            "which is far more than in the others"
+        )
+    return Difference(cause, relative, absolute, tolerance, isolated_errors)
+
+
+def _summarise_elements(chunks: Iterator[tuple[Any, Any]], typical: float, tolerance: float) -> _ElementErrors:
+    """Return the largest and the usual error of single elements, from chunks of their magnitudes and their errors."""
+    import numpy
+
+    largest = usual_squares = 0.0
+    count_above = usual_count = 0
+    for magnitudes, errors in chunks:
+        shares = numpy.where(errors > 0, errors / (magnitudes + typical), 0.0)
+        usual_shares = shares[shares <= tolerance]
+        largest = max(largest, float(shares.max(initial=0.0)))
+        count_above += shares.size - usual_shares.size
+        usual_count += usual_shares.size
+        usual_squares += float((usual_shares**2).sum())
+    usual = math.sqrt(usual_squares / usual_count) if usual_count else largest
+    return _ElementErrors(largest, count_above, usual)
 
 
 def _element_errors(

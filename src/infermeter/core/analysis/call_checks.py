@@ -207,7 +207,7 @@ def _summarise_agreement(baseline: Trace, candidate: Trace, verdicts: list[_Verd
     if not candidate_pass.repeats.calls:
         check = replace(check, has_few_calls=True)
 
-    if doubt := checks[0].doubt:
+    if doubt := next((check.doubt for check in checks if check.doubt), None):
         return "match", replace(check, doubt=doubt)
     if baseline_pass.takes_no_inputs and not candidate_pass.obstacle:
         return "match", check

@@ -62,7 +62,7 @@ def describe_gpu_use(side: ProfiledSide) -> str | None:
     gpu = side.profile.gpu
     if not gpu:
         return None
-    seconds = min(gpu.busy_seconds, side.seconds)
+    seconds = sum(side.seconds_by_operator.values())
     share = seconds / side.seconds
     sentence = (
         f"The GPU works for {quantity(seconds, 's', 2)}, or {rough_percent(share)} of a call, "

@@ -90,6 +90,8 @@ def compare_outputs(baseline: Path, candidate: Path, allowed: AllowedDifference)
         return "differ", OutputCheck(
             difference.cause, difference.relative_error, difference.absolute_error, difference.tolerance
         )
+    if difference.isolated_errors and not (doubt or allowed.tolerance or allowed.is_quantized):
+        doubt = f"{difference.isolated_errors}. If that is expected, give --tolerance"
     check = OutputCheck(
         f"relative error {difference.relative_error:.1e}" if difference.relative_error else "identical",
         relative_error=difference.relative_error or 0.0,
@@ -150,6 +152,7 @@ def _find_difference(expected: _Arrays, actual: _Arrays, allowed: AllowedDiffere
         return Difference(_OTHER_LAYOUT)
 
     largest = Difference()
+    isolated_errors = ""
     for name, actual_name in zip(expected, _partner_names(expected, actual)):
         marks = expected_marks.get(name), actual_marks.get(actual_name)
         difference = _compare_arrays(name, expected[name], actual[actual_name], marks, allowed)
@@ -157,7 +160,8 @@ def _find_difference(expected: _Arrays, actual: _Arrays, allowed: AllowedDiffere
             return difference
         if (difference.relative_error or 0.0) > (largest.relative_error or 0.0):
             largest = difference
-    return largest
+        isolated_errors = isolated_errors or difference.isolated_errors
+    return replace(largest, isolated_errors=isolated_errors)
 
 
 def _comparable_entries(expected: _Arrays, actual: _Arrays, allowed: AllowedDifference) -> tuple[_Arrays, _Arrays]:

@@ -24,6 +24,8 @@ _KIND_PATTERNS = {
 KIND_LABELS = {"products": "products and convolutions", "other": "other operators", "outside": "code outside operators"}
 #: The kind of time in which a GPU is idle because the host has yet to launch its next kernel.
 LAUNCHES = "launches"
+#: A GPU that works for this share of a call sets the call's pace.
+_BUSY_GPU_SHARE = 0.8
 _FUSED_OPERATOR = re.compile(r"fused|biasgelu|skip.*norm|attention|encoder_layer|nchwc|compiled", re.IGNORECASE)
 
 
@@ -74,7 +76,7 @@ def split_time(result: Result, profile: Profiled, call_seconds: float) -> Profil
 
     Time in no operator has the kind `outside`. On a GPU it is idle time, which is split by what the GPU waits for.
     """
-    scale = call_seconds / max(profile.seconds, sum(profile.operators.values()))
+    scale = _scale_to_call(profile, call_seconds)
     by_operator = {name: seconds * scale for name, seconds in profile.operators.items()}
     by_kind: defaultdict[str, float] = defaultdict(float)
     for name, seconds in by_operator.items():
@@ -86,6 +88,17 @@ def split_time(result: Result, profile: Profiled, call_seconds: float) -> Profil
     else:
         by_kind["outside"] = outside_seconds
     return ProfiledSide(result, profile, by_operator, dict(by_kind), call_seconds)
+
+
+def _scale_to_call(profile: Profiled, call_seconds: float) -> float:
+    """Return the factor that turns a profile's seconds into those of a timed call.
+
+    A kernel takes the same time however slow the host is, so a GPU's times are scaled only where they make up the call.
+    """
+    operator_seconds = sum(profile.operators.values())
+    if profile.gpu and operator_seconds < _BUSY_GPU_SHARE * profile.seconds:
+        return call_seconds / max(call_seconds, operator_seconds)
+    return call_seconds / max(profile.seconds, operator_seconds)
 
 
 def _idle_shares(gpu: GpuUse) -> dict[str, float]:

@@ -79,11 +79,22 @@ def refuse_module_options(case: Case, program: Program) -> None:
     if is_native(case):
         for name in ("dtype", "device"):
             value = getattr(case, name)
-            if value and value != "cpu" and name not in program.facts:
+            is_in_effect = name in program.facts or (name == "device" and _has_tensors_on(value))
+            if value and value != "cpu" and not is_in_effect:
                 raise Unsupported(
                     f"--{name} cannot reach a plain callable. Give the factory a parameter {name}, "
                     "or return a torch.nn.Module."
                 )
+
+
+def _has_tensors_on(device: str | None) -> bool:
+    """Return whether a factory has put torch tensors on this accelerator by itself."""
+    if not device or device == "cpu" or "torch" not in sys.modules:
+        return False
+    from infermeter.devices.torch_devices import place_in_use
+
+    place = place_in_use()
+    return device in (place.type, str(place))
 
 
 def _needs_module(case: Case, option: str) -> bool:

@@ -117,10 +117,10 @@ def _distance_of_arrays(expected: Any, actual: Any) -> float:
     """Return the relative error between two arrays of one shape. Other integers, NaNs or infinities are `UNLIKE`."""
     import numpy
 
-    if expected.tobytes() == actual.tobytes():
+    if numpy.array_equal(expected, actual):
         return 0.0
     if expected.dtype.kind not in "fc":
-        return 0.0 if numpy.array_equal(expected, actual) else UNLIKE
+        return UNLIKE
     is_finite = numpy.isfinite(expected) & numpy.isfinite(actual)
     if not numpy.array_equal(expected[~is_finite], actual[~is_finite], equal_nan=True):
         return UNLIKE

@@ -131,9 +131,12 @@ def _inputs_of(plan: Plan, delivery: Delivery, live: Mapping[str, Program]) -> I
     if delivery.config:
         yield Input("the config", delivery.config)
     cases = [case for group in plan.groups for case in group.cases]
+    # Finding a model's files means reading its code, so each model is looked at once.
+    for model in dict.fromkeys(case.model for case in cases if case.model not in live):
+        yield from inputs_of_case({"model": model})
     seen = set()
     for case in cases:
-        options = {**case.given(), "model": None if case.model in live else case.model}
+        options = {**case.given(), "model": None}
         # Cases that differ only in numbers, as those of a sweep over sizes do, read the same files.
         signature = repr([value for value in options.values() if not isinstance(value, int)])
         if signature not in seen:

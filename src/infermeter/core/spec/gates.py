@@ -26,6 +26,9 @@ def threshold_of(metric: str, rules: Rules) -> float | None:
     """Return the share by which a metric may get worse, or None if it has no gate. Of two gates the stricter counts."""
     kind = registry.metric(metric)
     thresholds = [share for name, share in rules.fail_if_worse if name == metric]
+    if metric == "peak_device_memory" and not thresholds:
+        # A model on a GPU keeps its memory there, so a gate on the host's memory alone would pass any growth.
+        return threshold_of("peak_memory", rules)
     if rules.fail_if_slower is not None and kind.compared and (kind.unit, kind.better) in _SPEED_KINDS:
         thresholds.append(rules.fail_if_slower)
     return min(thresholds, default=None)

@@ -46,16 +46,19 @@ class _Trial:
 
 
 @contextmanager
-def _output_of(runner: Runner, next_call: Callable[[], Call]) -> Iterator[Any]:
+def _output_of(runner: Runner, next_call: Callable[[], Call], for_sketch: bool = False) -> Iterator[Any]:
     """Make a call and yield its output on the host. What the model raises becomes `_ModelRaised`.
 
-    The output holds only within the block, as it may share memory with inputs that are restored.
+    The output holds only within the block, as it may share memory with inputs that are restored. One that is only
+    `for_sketch` may stay on its GPU, as copying the whole of it can take far longer than the call.
     """
     with runner.context():
         call = next_call()
         try:
             result = call()
-            output = runner.to_host(wait_for_result(result) if is_pending(result) else result)
+            output = wait_for_result(result) if is_pending(result) else result
+            if not (for_sketch and runner.has_readable_outputs):
+                output = runner.to_host(output)
         except (Exception, SystemExit) as error:
             message = f"{type(error).__name__}: {error}".strip(": ")
             if protocol.OUT_OF_MEMORY.search(message):  # our copies of the inputs may have taken the room
@@ -175,7 +178,7 @@ class OutputChecker:
         self._reseed(0)
         trials = self._trials or [self._trial_on_original_inputs()]
         for trial in islice(cycle(trials), self._request.repeats):
-            with _output_of(trial.runner, trial.next_call) as output:
+            with _output_of(trial.runner, trial.next_call, for_sketch=True) as output:
                 tally.add(trial.first_output, Sketch.of(output, self._max_elements))
         return tally.consistency()
 

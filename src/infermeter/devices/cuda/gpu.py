@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from infermeter.devices.cuda.timing import EventClock, GpuBatchTimer
+from infermeter.devices.cuda.timing import EventClock, GpuBatchTimer, time_kernels
 from infermeter.devices.device import BatchTimer, Call, Clock, MakeCalls, QueueingDevice
 from infermeter.errors import Unsupported
 
@@ -49,6 +49,10 @@ class TorchGpu(QueueingDevice):
     def clock(self) -> Clock:
         """Return a clock that marks points with CUDA events."""
         return EventClock()
+
+    def time_operator(self, call: Call) -> tuple[Any, float]:
+        """Make one short call, and return its result with the seconds of its kernels."""
+        return time_kernels(call)
 
     def batch_timer(self, make_calls: MakeCalls, as_graph: bool = False) -> BatchTimer:
         """Return a timer that reads both the host's clock and the GPU's."""

@@ -22,6 +22,8 @@ _MAX_SLEEP_SECONDS = 0.01
 # Waiting for an idle GPU takes a few microseconds. A longer wait means that some stream was still busy.
 _IDLE_WAIT_SECONDS = 50e-6
 _PROBES = 3
+# The host launches one operator's kernels within this time.
+_LAUNCH_SECONDS = 200e-6
 
 
 class EventClock:
@@ -45,6 +47,17 @@ class EventClock:
         torch.cuda.synchronize()
         self._used = 0
         return [max(0.0, earlier.elapsed_time(later)) / 1e3 for earlier, later in zip(marks, marks[1:])]
+
+
+def time_kernels(call: Call) -> tuple[Any, float]:
+    """Make a call, and return its result and its kernels' seconds. The GPU sleeps while they are being launched."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    torch.cuda._sleep(int(_LAUNCH_SECONDS * _CYCLES_PER_SECOND))
+    start.record()
+    result = call()
+    end.record()
+    end.synchronize()
+    return result, start.elapsed_time(end) / 1e3
 
 
 class GpuBatchTimer(BatchTimer):

@@ -14,6 +14,7 @@ from infermeter.report.columns import (
     counter_column,
     has_useless_interval,
     mean_wait_column,
+    memory_cell,
     metric_column,
     metric_of,
     rate_column,
@@ -30,7 +31,7 @@ _COLUMNS_BESIDE_CAPACITY: Columns = {
     "alone": metric_column("latency"),
     "TTFT alone": metric_column("ttft"),
     "dispatch": mean_wait_column("dispatch"),
-    "memory": metric_column("peak_memory"),
+    "memory": memory_cell,
 }
 _LEGEND = "At most: requests a second when it is never idle. Alone: the latency of one request at a time."
 _RATE_TRIALS_LEGEND = (

@@ -52,7 +52,7 @@ class CheckAnalysis(Analysis):
             return sides
         # If the reference itself seems to beat the machine, then its work was miscounted.
         is_count_credible = not _beyond_roofline(sides[0].result, roofline)
-        return [replace(side, result=_with_roofline(side.result, roofline, is_count_credible)) for side in sides]
+        return [replace(side, result=_with_roofline(side, is_count_credible)) for side in sides]
 
     def revise_comparisons(
         self, sides: list[Measured], comparisons: list[Comparison], context: Context
@@ -181,9 +181,11 @@ def _beyond_roofline(result: Result, roofline: dict[str, Any]) -> Finding | None
     return None
 
 
-def _with_roofline(result: Result, roofline: dict[str, Any], is_count_credible: bool) -> Result:
+def _with_roofline(side: Measured, is_count_credible: bool) -> Result:
     """Return a timed result with its rates and its share of the roofline, or with a finding if it lies beyond that."""
-    if "latency" not in result.metrics:
+    result = side.result
+    roofline = side.trace.facts.get(ROOFLINE)
+    if not roofline or "latency" not in result.metrics:
         return result
     doubt = why_flops_are_unknown(roofline.get("uncounted"))
     work = kernel_work(roofline.get("flops"), roofline.get("bytes", 0), result.case.get("cache") == "cold", doubt)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from infermeter.core.measuring.loop import Progress
@@ -57,10 +58,7 @@ def check_group(
             trace.used.update(problem.outline.used)
         if any(traces[side].is_timed and not traces[side].error for side in candidates):
             progress("measuring the roofline", 0.0)
-            with suppress(Failure):
-                traces[0].facts[ROOFLINE] = problem.reference.ask(
-                    lambda task: m.MeasureRoofline(task, str(pool.scratch))
-                )
+            _add_rooflines(pool, problem, cases, traces)
         else:
             for trace in traces:
                 trace.is_timed = False
@@ -68,6 +66,18 @@ def check_group(
         terms_file = folder / f"terms-{side}.json"
         terms_file.write_text(json.dumps(asdict(terms[side])))
         pool.inputs_from[repr(case)] = str(terms_file)
+
+
+def _add_rooflines(pool: Pool, problem: Problem, cases: list[Case], traces: list[Trace]) -> None:
+    """Give each timed side the reference's work, with the ceilings of its own precision. TF32 has far higher ones."""
+    rooflines = {}
+    for precision in dict.fromkeys(case.matmul_precision for case in cases):
+        request = partial(m.MeasureRoofline, scratch=str(pool.scratch), matmul_precision=precision)
+        with suppress(Failure):
+            rooflines[precision] = problem.reference.ask(request)
+    for case, trace in zip(cases, traces):
+        if trace.is_timed and not trace.error and rooflines.get(case.matmul_precision):
+            trace.facts[ROOFLINE] = rooflines[case.matmul_precision]
 
 
 def _fail_reference(traces: list[Trace], error: Error) -> None:

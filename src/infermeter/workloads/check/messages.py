@@ -180,4 +180,6 @@ class MeasureRoofline(WorkloadRequest[Optional[dict[str, Any]]]):
     """Report the reference's `flops` and `bytes`, with the machine's `ceilings`. Those are kept in `scratch`."""
 
     scratch: str
+    #: The ceilings are for this `--matmul-precision`, which need not be the reference's own.
+    matmul_precision: str | None
     phase = "ceilings"

@@ -12,6 +12,7 @@ from infermeter.core.text.digits import number, quantity
 from infermeter.report.columns import (
     Column,
     Columns,
+    memory_cell,
     metric_column,
     metric_of,
     or_status,
@@ -91,9 +92,9 @@ class GenerateReport(WorkloadReport):
         return [_MAIN_COLUMNS, _PHASE_COLUMNS, _STEP_COLUMNS]
 
     def first_screen_columns(self) -> Columns:
-        """Return the most important of the main columns, and the peak memory."""
+        """Return the most important of the main columns, and the peak memory of the device that holds the model."""
         columns = {header: column for header, column in _MAIN_COLUMNS.items() if header not in _DETAIL_HEADERS}
-        return {**columns, "memory": _PHASE_COLUMNS["memory"]}
+        return {**columns, "memory": memory_cell}
 
     def speed_clause(self, results: list[Result]) -> str | None:
         """Return when the first token comes and how fast decoding is, for a server too. None means no such figures."""

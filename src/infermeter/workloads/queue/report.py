@@ -8,6 +8,7 @@ from infermeter.core.text.digits import number
 from infermeter.report.columns import (
     Columns,
     mean_wait_column,
+    memory_cell,
     metric_column,
     metric_of,
     or_status,
@@ -33,7 +34,7 @@ _MAIN_COLUMNS: Columns = {
     "+/-": uncertainty_column("latency"),
     "p95": percentile_column("latency", "p95"),
     "p99": percentile_column("latency", "p99"),
-    "memory": metric_column("peak_memory"),
+    "memory": memory_cell,
     "n": sample_count_column("latency"),
 }
 _STAGE_COLUMNS: Columns = {

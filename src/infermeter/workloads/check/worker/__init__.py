@@ -47,7 +47,7 @@ def answer(job: Job, request: WorkloadRequest[Any]) -> Any:
     if isinstance(request, m.AnswerInput):
         return kernel.answer(request.values, request.with_sensitivity)
     if isinstance(request, m.MeasureRoofline):
-        return kernel.roofline(Path(request.scratch))
+        return kernel.roofline(Path(request.scratch), request.matmul_precision)
     if isinstance(request, m.CheckInput):
         return kernel.check(request.values, request.terms)
     if isinstance(request, m.RepeatCalls):

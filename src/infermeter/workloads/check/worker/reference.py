@@ -337,17 +337,17 @@ class AnsweringReference:
         if self._kernel.device.uuid:
             self._kernel.device.reset_peak_memory()
 
-    def roofline(self, scratch: Path) -> dict[str, Any] | None:
+    def roofline(self, scratch: Path, matmul_precision: str | None) -> dict[str, Any] | None:
         """Return the FLOPs and bytes of one call, and the machine's ceilings; or None if those cannot be measured."""
         kernel = self._kernel
         if kernel.library == JAX and kernel.place != "cpu":
             return None
-        peaks = ceilings(kernel.place, self._blueprint.dtype, kernel.threads, kernel.case.matmul_precision, scratch)
+        peaks = ceilings(kernel.place, self._blueprint.dtype, kernel.threads, matmul_precision, scratch)
         if not peaks:
             return None
         # A candidate may compute in float32, or in a precision that is allowed, wherever that is faster.
         for precision in {"float32", kernel.case.allow_precision or "float32"} - {self._blueprint.dtype}:
-            dtype, level = ("float32", "high") if precision == "tf32" else (precision, kernel.case.matmul_precision)
+            dtype, level = ("float32", "high") if precision == "tf32" else (precision, matmul_precision)
             if others := ceilings(kernel.place, dtype, kernel.threads, level, scratch):
                 peaks = max(peaks, others, key=lambda measured: measured["compute"])
         arguments = inputs_from_host(self._own_inputs, kernel.library, kernel.place)

@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 
 from infermeter.core.exchange.tensors import leaves
+from infermeter.devices.device import Device
 from infermeter.runtimes.torch.dispatch import DispatchWatcher, is_wrapper_subclass
 from infermeter.workloads.op.worker.replaying import encode_argument
 
@@ -24,16 +26,16 @@ _VIEWS = ""
 _VALUE_RANGE = re.compile(r'(?<=\])(=-?\d+\.\.-?\d+|\+)(?=")')
 
 
-def collect_operators(run_model: Callable[[], Any], wait: Callable[[], Any]) -> list[dict[str, Any]]:
+def collect_operators(run_model: Callable[[], Any], device: Device) -> list[dict[str, Any]]:
     """Return an entry for each distinct operator call of a model, the one with the largest share of the time first.
 
-    The shares are timed inside the model. `wait` returns once the device has finished its work.
+    The shares are timed inside the model. On a GPU they are those of the kernels, without the cost of launching them.
     """
-    _record_pass(run_model, wait)  # This is a warm-up.
+    _record_pass(run_model, device)  # This is a warm-up.
     passes: list[_CallRecorder] = []
     began = perf_counter()
     while len(passes) < _MIN_TIMED_PASSES or perf_counter() - began < _MIN_TIMED_SECONDS:
-        passes.append(_record_pass(run_model, wait))
+        passes.append(_record_pass(run_model, device))
 
     call_counts = passes[-1].call_counts
     seconds = {key: median(recorded.seconds.get(key, 0.0) for recorded in passes) for key in call_counts}
@@ -48,9 +50,9 @@ def collect_operators(run_model: Callable[[], Any], wait: Callable[[], Any]) -> 
     return entries
 
 
-def _record_pass(run_model: Callable[[], Any], wait: Callable[[], Any]) -> _CallRecorder:
+def _record_pass(run_model: Callable[[], Any], device: Device) -> _CallRecorder:
     """Run the model once, and return the recorder that saw its operator calls."""
-    recorder = _CallRecorder(wait)
+    recorder = _CallRecorder(device)
     with recorder:
         run_model()
     return recorder
@@ -59,9 +61,9 @@ def _record_pass(run_model: Callable[[], Any], wait: Callable[[], Any]) -> _Call
 class _CallRecorder(DispatchWatcher):
     """Counts and times the distinct operator calls of one pass. A call's key is its name and arguments, as JSON."""
 
-    def __init__(self, wait: Callable[[], Any]) -> None:
+    def __init__(self, device: Device) -> None:
         super().__init__()
-        self._wait = wait
+        self._device = device
         self.seconds: dict[str, float] = {}
         self.call_counts: Counter[str] = Counter()
         #: Maps a key without its tensors' value ranges to the first whole key that had that form.
@@ -72,14 +74,12 @@ class _CallRecorder(DispatchWatcher):
         if any(is_wrapper_subclass(tensor_type) for tensor_type in types):
             return NotImplemented  # This is a quantised weight, which comes back as operators on plain tensors.
         kwargs = kwargs or {}
-        self._wait()
-        start = perf_counter()
-        output = operator(*args, **kwargs)
-        self._wait()
-        seconds = perf_counter() - start
+        output, seconds = self._device.time_operator(partial(operator, *args, **kwargs))
 
         is_view = not operator._schema.is_mutable and _storage_addresses(output) <= _storage_addresses(args)
         key = _VIEWS if is_view else self._key_of(operator, args, kwargs)
+        if is_view and self._device.uuid:
+            seconds = 0.0  # A view launches no kernel, so all that was timed is the events themselves.
         self.seconds[key] = self.seconds.get(key, 0.0) + seconds
         self.call_counts[key] += 1
         return output

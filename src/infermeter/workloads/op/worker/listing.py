@@ -32,4 +32,4 @@ def _entries_of_model(job: Job) -> list[dict[str, Any]]:
     runner = eager.start(built.case, built.program)
     job.announce("survey")
     with runner.context():
-        return collect_operators(runner.call, runner.device.wait)
+        return collect_operators(runner.call, runner.device)
