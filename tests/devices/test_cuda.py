@@ -9,11 +9,15 @@ import torch
 from simulated_gpu import UUID, SimulatedGpu
 
 import infermeter
+from infermeter.core.analysis.group import analyse_group
+from infermeter.core.analysis.measured import Context
 from infermeter.core.measuring.energy import energy_counters, energy_pass
+from infermeter.core.measuring.loop import Loop
 from infermeter.core.measuring.side import Side
 from infermeter.core.measuring.workers import Opened
 from infermeter.core.spec import messages as m
 from infermeter.core.spec.case import Case
+from infermeter.core.spec.record import Run
 from infermeter.core.spec.settings import Rules, SamplingSettings
 from infermeter.core.spec.setup import Setup
 from infermeter.core.worker.executor import CallExecutor
@@ -84,6 +88,11 @@ def test_a_call_waits_for_work_on_a_side_stream(gpu):
 def test_an_operators_device_time_leaves_out_the_launch_delay(gpu):
     # One call takes 12 µs, so 167 fill a batch of 2 ms. Only the last kernel runs after the launches.
     assert time_operator(lambda: gpu.launch(2 * US)) == (167, round(10 + 2 / 167, 3), 2)
+
+
+def test_an_operator_inside_a_model_is_timed_without_its_launch(gpu):
+    result, seconds = device().time_operator(lambda: gpu.launch(3 * US) or "output")
+    assert (result, seconds) == ("output", pytest.approx(3 * US))
 
 
 def test_an_operator_that_outlasts_its_launch_pays_for_one_launch_in_a_batch(gpu):
@@ -186,6 +195,19 @@ def test_the_energy_pass_counts_exactly_the_calls_that_are_made(gpu, kind, warmu
     side.open(0)
     energy_pass(side, [counter for counter in energy_counters(side.trace) if counter.part == "gpu"])
     assert side.trace.readings["gpu_energy"] == pytest.approx([0.07], rel=1e-5)  # 700 µs at 100 W
+
+
+@pytest.mark.parametrize("workload", ["op", "check"])
+def test_the_time_on_the_device_reaches_the_result(gpu, workload):
+    case = Case("add", workload, direction="forward")
+    settings = SamplingSettings(iterations=5, warmup=1)
+    workers = InProcessWorkers(gpu, lambda: prepared_operator(lambda: gpu.launch(4 * US)))
+    workers.busy = workers.idle_on_gpus = lambda: 0
+    outcome = Loop([case], workers, settings, Rules(), 0.05).run()
+    context = Context(Run("run", {}), "group", [""], (), settings, Rules(), [])
+    (result,) = analyse_group([case], [{}], outcome, context).results
+    assert result.metrics["device_time"].value == pytest.approx(4 * US)
+    assert result.metrics["latency"].value == pytest.approx(10 * US, rel=0.01)
 
 
 def take_round(side, round, blocks):

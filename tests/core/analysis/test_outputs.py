@@ -141,3 +141,17 @@ def test_a_tolerance_fails_a_quantised_side_and_never_passes_one(check):
 
 def test_an_object_that_cannot_be_compared_is_never_a_match(check):
     assert check(object(), object())[0] == "unchecked"
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "noise", "mistake"), [("float32", 1e-6, 0.002), ("bfloat16", 0.001, 0.3), ("bfloat16", 0.0, 0.1)]
+)
+def test_one_element_that_is_far_more_wrong_than_the_rest_is_not_called_correct(check, arithmetic, noise, mistake):
+    expected = spoilt(-VALUES[-1, -1])  # The last element is zero, so its error is relative to the typical one's 1.
+    rounded = expected + noise * VALUES.flip(0)
+    wrong = rounded.clone()
+    wrong[-1, -1] += mistake
+    assert check(expected, rounded, [arithmetic])[1].doubt is None
+    outputs, evidence = check(expected, wrong, [arithmetic])
+    assert outputs == "match" and "in 1 of 300,000 elements" in evidence.doubt
+    assert check(expected, wrong, [arithmetic], tolerance=mistake / 2)[1].doubt is None

@@ -7,6 +7,7 @@ from typing import Any, Generic, Optional, TypeVar
 
 from infermeter.core.spec.case import Case
 from infermeter.core.spec.gpu_use import GpuUse
+from infermeter.core.spec.gpu_use import Waits as Waits  # Only a type that this module names can be sent.
 from infermeter.core.spec.saved import Saved
 from infermeter.core.spec.setup import Setup
 

@@ -18,6 +18,8 @@ _MEMORY_EVENT_PREFIXES = ("Memcpy", "Memset")
 _WAIT_EVENT = "cudaStreamSynchronize"
 _WAIT_WARNING = "called a synchronizing CUDA operation"
 _SECONDS_PER_MICROSECOND = 1e-6
+#: The host's clock and the GPU's may disagree by this much, so that a wait seems to end before its last kernel.
+_CLOCK_SKEW_MICROSECONDS = 30
 
 
 class _Span(NamedTuple):
@@ -96,9 +98,9 @@ def _length(spans: list[_Span]) -> float:
     return sum(span.end - span.start for span in spans)
 
 
-def _share_of_gaps(gaps: list[_Span], moments: list[float]) -> float:
-    """Return the share of the GPU's idle time that is in the gaps which hold any of these moments."""
-    holding = [gap for gap in gaps if any(gap.start <= moment <= gap.end for moment in moments)]
+def _share_of_gaps(gaps: list[_Span], wait_ends: list[float]) -> float:
+    """Return the share of the GPU's idle time that is in the gaps in which any of these waits ends."""
+    holding = [gap for gap in gaps if any(gap.start - _CLOCK_SKEW_MICROSECONDS <= end <= gap.end for end in wait_ends)]
     return _length(holding) / _length(gaps) if holding else 0.0
 
 
