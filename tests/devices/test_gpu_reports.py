@@ -100,16 +100,17 @@ def test_kernels_that_overlap_on_two_streams_count_once():
     assert gpu_use(events, 1, []).busy_seconds == pytest.approx(150 * US)
 
 
-def with_memory(gpu_bytes, **case):
-    result = records.result(device="cuda:0", **case)
+def with_memory(gpu_bytes):
+    result = records.result(device="cuda:0")
     peaks = {"peak_memory": 10**9, "peak_device_memory": gpu_bytes}
     metrics = {name: Metric(size, "B", values=[size] * 5) for name, size in peaks.items()}
     return replace(result, metrics={**result.metrics, **metrics})
 
 
-@pytest.mark.parametrize("case", [{}, {"workload": "generate", "new_tokens": 8}, {"workload": "queue", "rate": 5.0}])
-def test_the_first_screen_shows_the_memory_of_the_gpu(case):
-    assert "16.1 GB" in records.report(with_memory(16_100_000_000, **case)).render()
+@pytest.mark.parametrize("workload", ["call", "generate", "queue"])
+def test_the_first_screen_shows_the_memory_of_the_gpu(workload):
+    result = replace(with_memory(16_100_000_000), asked={"workload": workload})
+    assert "16.1 GB" in records.report(result).render()
 
 
 @pytest.mark.parametrize(
