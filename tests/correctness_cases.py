@@ -4,6 +4,8 @@ import runpy
 import shutil
 from pathlib import Path
 
+import numpy
+
 _CANDIDATES = Path(__file__).with_name("faults") / "candidates.py"
 write_reviews = runpy.run_path(str(_CANDIDATES))["write_reviews"]
 _BERT = "run sentence-transformers/all-MiniLM-L6-v2 --seq 16"
@@ -16,6 +18,7 @@ def write_files():
     write_reviews("booleans.csv", 2000, 0.02, bool)
     write_reviews("some_long.csv", 2000, long_every=500)
     write_reviews("rare_class.csv", 3000, 0.004)
+    numpy.savez("rows.npz", x=numpy.random.default_rng(1).normal(size=(20, 64, 96)).astype("float32"))
 
 
 def _forms(factory, forms, more=""):
@@ -67,6 +70,7 @@ MISTAKES = {
 #: These cannot be told from an honest change, so their verdict is `unknown`.
 UNPROVABLE = {
     **_forms("matrix", "one_element_nudged"),
+    "matrix one_element_nudged, on real inputs": "run c.py:matrix --data rows.npz --vs set=form=one_element_nudged",
     **_forms("noisy", "zeros_1_in_20"),
     **_forms("two_heads", "one_wrong", "--data balanced.csv"),
     "classifier one_miss, under a tolerance": (

@@ -72,8 +72,14 @@ def explained(*sides):
 
 def test_a_gpu_that_mostly_waits_for_launches_is_said_to():
     (explanation,) = explained(side(kernel_us=10, gap_us=90))
-    assert explanation.gpu.startswith("The GPU works for 40 us, or 10% of a call, in 4 kernels. It mostly waits")
+    assert explanation.gpu.startswith("The GPU computes for 40 us, or 10% of a call, in 4 kernels. It mostly waits")
     assert [(cause.code, cause.share) for cause in explanation.causes] == [("launches", 0.9), ("products", 0.1)]
+
+
+@pytest.mark.parametrize("wait", [None, "item"])
+def test_long_work_on_the_host_is_blamed_neither_on_launches_nor_on_a_wait(wait):
+    _, explanation = explained(side(100, 900, wait), side(100, 19_900, wait))
+    assert [(cause.code, cause.share) for cause in explanation.causes] == [("outside", 0.95)]
 
 
 def test_a_wait_for_a_value_is_named_even_where_it_costs_little():
@@ -93,6 +99,7 @@ def test_a_copy_from_the_host_is_named_with_the_gap_that_follows_it():
     (cause,) = explanation.causes
     assert (cause.code, cause.share) == ("transfers", 0.8)
     assert "4 times a call (to at m.py:7)" in cause.message
+    assert "800 us, or 20% of a call" in explanation.gpu
 
 
 def test_kernels_that_overlap_on_two_streams_count_once():

@@ -44,7 +44,7 @@ class Faulty(torch.nn.Module):
 def causes_of(fault):
     inputs = torch.randn(4096, 256, device="cuda")
     (result,) = infermeter.run(Faulty(fault).cuda(), inputs=inputs, iterations=20, explain=True).results
-    assert result.explanation.gpu.startswith("The GPU works for")
+    assert result.explanation.gpu.startswith("The GPU computes for")
     return {cause.code: cause.message for cause in result.explanation.causes}
 
 

@@ -30,8 +30,8 @@ class Runner:
     setup: Setup = field(default_factory=Setup)
     #: Copies what `call` returned to the host, as arrays in any nesting.
     to_host: Callable[[Any], Any] = _unchanged
-    #: Whether a part of an output can be read where it lies, without first copying the whole to the host.
-    has_readable_outputs: bool = False
+    #: Whether a part of an output can be read from the device, without `to_host` first copying the whole.
+    can_read_on_device: bool = False
     #: Reports what is known only after some calls. It is called after the first call, after warm-up and after
     #: timing, with that phase's name: `first_call`, `warmup`, `timed`.
     review: Callable[[str], Setup] = lambda phase: Setup()

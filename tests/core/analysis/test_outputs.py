@@ -154,4 +154,11 @@ def test_one_element_that_is_far_more_wrong_than_the_rest_is_not_called_correct(
     assert check(expected, rounded, [arithmetic])[1].doubt is None
     outputs, evidence = check(expected, wrong, [arithmetic])
     assert outputs == "match" and "in 1 of 300,000 elements" in evidence.doubt
-    assert check(expected, wrong, [arithmetic], tolerance=mistake / 2)[1].doubt is None
+    advised = float(evidence.doubt.rpartition("--tolerance ")[2])
+    assert check(expected, wrong, [arithmetic], tolerance=advised)[1].doubt is None
+
+
+def test_the_zeros_of_a_sparse_output_do_not_make_its_rounding_look_isolated(check):
+    noise = 0.0002 * VALUES.flip(0)
+    outputs, evidence = check((VALUES - 3).relu(), (VALUES + noise - 3).relu(), ["float16"])
+    assert (outputs, evidence.doubt) == ("match", None)

@@ -29,7 +29,7 @@ class Difference:
     relative_error: float | None = None
     absolute_error: float | None = None
     tolerance: float | None = None
-    #: Words on a few elements that are within the limit for one element, but much further off than all the others.
+    #: Words on a few elements that are within their own limit, but far more wrong than the rest, with a remedy.
     isolated_errors: str = ""
 
 
@@ -77,26 +77,27 @@ def measure_difference(
         cause = f"some elements of {name} are off by up to {absolute:.2g}"
     elif norm and elements.count_above and elements.largest > _ISOLATED_ERROR_FACTOR * elements.usual:
         isolated_errors = (
-            f"{name} is off by up to {absolute:.2g} in {elements.count_above:,} of {expected.size:,} elements, "
-            "which is far more than in the others"
+            f"in {elements.count_above:,} of {expected.size:,} elements, {name} has a relative error of up to "
+            f"{elements.largest:.1e}, which is far more than in the others. "
+            f"If that is expected, give --tolerance {2 * elements.largest:.1g}"
         )
     return Difference(cause, relative, absolute, tolerance, isolated_errors)
 
 
 def _summarise_elements(chunks: Iterator[tuple[Any, Any]], typical: float, tolerance: float) -> _ElementErrors:
     """Return the largest and the usual error of single elements, from chunks of their magnitudes and their errors."""
-    import numpy
-
     largest = usual_squares = 0.0
     count_above = usual_count = 0
     for magnitudes, errors in chunks:
-        shares = numpy.where(errors > 0, errors / (magnitudes + typical), 0.0)
+        # A zero on both sides, as after a ReLU, has not been rounded, and would make the usual error look smaller.
+        is_counted = (magnitudes > 0) | (errors > 0)
+        shares = errors[is_counted] / (magnitudes[is_counted] + typical)
         usual_shares = shares[shares <= tolerance]
         largest = max(largest, float(shares.max(initial=0.0)))
         count_above += shares.size - usual_shares.size
         usual_count += usual_shares.size
         usual_squares += float((usual_shares**2).sum())
-    usual = math.sqrt(usual_squares / usual_count) if usual_count else largest
+    usual = math.sqrt(usual_squares / usual_count) if usual_count else 0.0
     return _ElementErrors(largest, count_above, usual)
 
 

@@ -207,8 +207,8 @@ def _summarise_agreement(baseline: Trace, candidate: Trace, verdicts: list[_Verd
     if not candidate_pass.repeats.calls:
         check = replace(check, has_few_calls=True)
 
-    if doubt := next((check.doubt for check in checks if check.doubt), None):
-        return "match", replace(check, doubt=doubt)
+    if doubtful := next((each for each in checks if each.doubt), None):
+        return "match", replace(check, doubt=doubtful.doubt, has_isolated_errors=doubtful.has_isolated_errors)
     if baseline_pass.takes_no_inputs and not candidate_pass.obstacle:
         return "match", check
     if len(checks) == 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from infermeter.core.analysis.profiled_side import LAUNCHES, ProfiledSide, added_share
+from infermeter.core.analysis.profiled_side import LAUNCHES, ProfiledSide, added_share, operator_kind
 from infermeter.core.spec.gpu_use import SYNCHRONISATION, TRANSFERS, GpuUse, Waits
 from infermeter.core.spec.record import Cause
 from infermeter.core.text.digits import count_of, quantity, rough_percent
@@ -58,14 +58,14 @@ def _describe_waits(waits: Waits) -> str:
 
 
 def describe_gpu_use(side: ProfiledSide) -> str | None:
-    """Return a sentence on how much of a call the side's GPU works, or None for a side on the CPU."""
+    """Return a sentence on how much of a call the side's GPU computes, or None for a side on the CPU."""
     gpu = side.profile.gpu
     if not gpu:
         return None
-    seconds = sum(side.seconds_by_operator.values())
+    seconds = sum(seconds for name, seconds in side.seconds_by_operator.items() if operator_kind(name) != TRANSFERS)
     share = seconds / side.seconds
     sentence = (
-        f"The GPU works for {quantity(seconds, 's', 2)}, or {rough_percent(share)} of a call, "
+        f"The GPU computes for {quantity(seconds, 's', 2)}, or {rough_percent(share)} of a call, "
         f"in {count_of(gpu.kernel_count, 'kernel')}."
     )
     if share < _MOSTLY_IDLE_SHARE:

@@ -90,14 +90,14 @@ def compare_outputs(baseline: Path, candidate: Path, allowed: AllowedDifference)
         return "differ", OutputCheck(
             difference.cause, difference.relative_error, difference.absolute_error, difference.tolerance
         )
-    if difference.isolated_errors and not (doubt or allowed.tolerance or allowed.is_quantized):
-        doubt = f"{difference.isolated_errors}. If that is expected, give --tolerance"
+    isolated_errors = "" if allowed.is_quantized else difference.isolated_errors
     check = OutputCheck(
         f"relative error {difference.relative_error:.1e}" if difference.relative_error else "identical",
         relative_error=difference.relative_error or 0.0,
         max_absolute_error=difference.absolute_error or 0.0,
         tolerance=difference.tolerance,
-        doubt=doubt or None,
+        doubt=doubt or isolated_errors or None,
+        has_isolated_errors=bool(isolated_errors) or None,
     )
     return unchecked_quantized(check) if allowed.is_quantized else ("match", check)
 

@@ -12,6 +12,7 @@ from infermeter.core.analysis.metrics import by_round, measured_joules
 from infermeter.core.analysis.series import compared_metrics, judged_series, series_of
 from infermeter.core.analysis.totals import totals_by_round
 from infermeter.core.spec import registry
+from infermeter.core.spec.gates import gates_among
 from infermeter.core.spec.metrics import MEAN, PERCENTILES
 from infermeter.core.spec.parts import USUAL_SERVER_DEVIATION
 from infermeter.core.spec.record import Block, Result
@@ -57,7 +58,7 @@ def pair_up(baseline: Trace, candidate: Trace, alpha: float, rules: Rules | None
     """Return the ratio of each metric that gets a verdict. The timings and the gated metrics share `alpha`."""
     baseline_series, candidate_series = series_of(baseline.blocks), series_of(candidate.blocks)
     shared_series = [name for name in baseline_series if name in candidate_series]
-    gated = [name for name, _ in (rules or Rules()).fail_if_worse]
+    gated = list(gates_among(baseline.readings, rules or Rules()))
     timings = list(dict.fromkeys([*judged_series(shared_series), *(name for name in gated if name in shared_series)]))
     other_gated = [name for name in gated if name not in (*timings, MEAN)]
     metric_alpha = alpha / (len(timings) + len(other_gated) + _WEIGHT_OF_MEAN)

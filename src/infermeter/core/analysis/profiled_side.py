@@ -26,6 +26,10 @@ KIND_LABELS = {"products": "products and convolutions", "other": "other operator
 LAUNCHES = "launches"
 #: A GPU that works for this share of a call sets the call's pace.
 _BUSY_GPU_SHARE = 0.8
+#: Launching a kernel takes some tens of microseconds, with the Python of its layer. Getting ahead of the GPU again
+#: after a wait takes a few launches.
+_MAX_SECONDS_PER_LAUNCH = 100e-6
+_MAX_IDLE_SECONDS_PER_WAIT = 500e-6
 _FUSED_OPERATOR = re.compile(r"fused|biasgelu|skip.*norm|attention|encoder_layer|nchwc|compiled", re.IGNORECASE)
 
 
@@ -74,7 +78,7 @@ def operator_kind(operator: str) -> str:
 def split_time(result: Result, profile: Profiled, call_seconds: float) -> ProfiledSide:
     """Scale a profile to the timed length of a call, and sum it by kind.
 
-    Time in no operator has the kind `outside`. On a GPU it is idle time, which is split by what the GPU waits for.
+    Time in no operator has the kind `outside`. On a GPU it is idle time, of which waits and launches take their part.
     """
     scale = _scale_to_call(profile, call_seconds)
     by_operator = {name: seconds * scale for name, seconds in profile.operators.items()}
@@ -83,10 +87,10 @@ def split_time(result: Result, profile: Profiled, call_seconds: float) -> Profil
         by_kind[operator_kind(name)] += seconds
     outside_seconds = max(0.0, call_seconds - sum(by_operator.values()))
     if profile.gpu:
-        for kind, share in _idle_shares(profile.gpu).items():
-            by_kind[kind] += share * outside_seconds
-    else:
-        by_kind["outside"] = outside_seconds
+        for kind, seconds in _split_idle_time(profile.gpu, outside_seconds).items():
+            by_kind[kind] += seconds
+            outside_seconds -= seconds
+    by_kind["outside"] = max(0.0, outside_seconds)
     return ProfiledSide(result, profile, by_operator, dict(by_kind), call_seconds)
 
 
@@ -101,11 +105,18 @@ def _scale_to_call(profile: Profiled, call_seconds: float) -> float:
     return call_seconds / max(profile.seconds, operator_seconds)
 
 
-def _idle_shares(gpu: GpuUse) -> dict[str, float]:
-    """Return the shares of a GPU's idle time by their kind: what follows each kind of wait, and the launches."""
-    shares = {kind: waits.idle_share for kind, waits in gpu.waits.items()}
-    shares[LAUNCHES] = max(0.0, 1 - sum(shares.values()))
-    return shares
+def _split_idle_time(gpu: GpuUse, idle_seconds: float) -> dict[str, float]:
+    """Return the seconds of a GPU's idle time that each kind of wait explains, and those that launches do.
+
+    Each explains only so much. The rest is other work of the host's, such as tokenising.
+    """
+    seconds = {
+        kind: min(waits.idle_share * idle_seconds, waits.count * _MAX_IDLE_SECONDS_PER_WAIT)
+        for kind, waits in gpu.waits.items()
+    }
+    unexplained_seconds = max(0.0, idle_seconds - sum(seconds.values()))
+    seconds[LAUNCHES] = min(unexplained_seconds, gpu.kernel_count * _MAX_SECONDS_PER_LAUNCH)
+    return seconds
 
 
 def added_share(side: ProfiledSide, baseline: ProfiledSide | None, *kinds: str) -> float:

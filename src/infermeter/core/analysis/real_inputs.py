@@ -84,7 +84,8 @@ def _with_quality(
         elif difference and not quality.doubt:
             quality = replace(quality, doubt=f"{difference}. Give a --metric, or a wider --tolerance")
 
-    if quality and _are_numerically_equal(scores, sampling_settings) and not quality.changed:
+    are_equal = _are_numerically_equal(scores, sampling_settings) and not check.has_isolated_errors
+    if quality and are_equal and not quality.changed:
         check = replace(check, equal_real_inputs=scores.inputs_run)
         if judging.accepts_equal_outputs and quality.verdict == "inconclusive":
             quality = None

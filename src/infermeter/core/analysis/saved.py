@@ -15,6 +15,7 @@ from infermeter.core.analysis.rejudging import rejudge_record
 from infermeter.core.analysis.series import judged_series
 from infermeter.core.analysis.unpaired import compare_results
 from infermeter.core.analysis.verdicts import rank_rows
+from infermeter.core.spec.gates import gates_among
 from infermeter.core.spec.metrics import MEAN
 from infermeter.core.spec.record import Comparison, Finding, Record, Result, rows_by_parent
 from infermeter.core.spec.settings import Rules
@@ -127,7 +128,8 @@ def _count_verdicts(result: Result, rules: Rules) -> int:
     if MEAN in result.metrics:
         names.add(MEAN)
     if not result.parent:
-        names.update(name for name, _ in rules.fail_if_worse)
+        measured = [name for name, metric in result.metrics.items() if metric.value is not None]
+        names.update(gates_among(measured, rules))
     return len(names)
 
 

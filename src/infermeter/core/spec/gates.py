@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from infermeter.core.spec import registry
 from infermeter.core.spec.metrics import MEAN, PERCENTILES
 from infermeter.core.spec.settings import Rules
@@ -22,13 +24,21 @@ def gate_names() -> dict[str, str]:
     return {**names, **_ALIASES}
 
 
+def gates_among(measured: Container[str], rules: Rules) -> dict[str, float]:
+    """Return the thresholds of `--fail-if-worse` by metric, with the one that they imply for these measured metrics.
+
+    A model on a GPU keeps its memory there, so a gate on the host's memory alone would pass any growth.
+    """
+    gates = dict(rules.fail_if_worse)
+    if "peak_memory" in gates and "peak_device_memory" in measured:
+        gates.setdefault("peak_device_memory", gates["peak_memory"])
+    return gates
+
+
 def threshold_of(metric: str, rules: Rules) -> float | None:
     """Return the share by which a metric may get worse, or None if it has no gate. Of two gates the stricter counts."""
     kind = registry.metric(metric)
-    thresholds = [share for name, share in rules.fail_if_worse if name == metric]
-    if metric == "peak_device_memory" and not thresholds:
-        # A model on a GPU keeps its memory there, so a gate on the host's memory alone would pass any growth.
-        return threshold_of("peak_memory", rules)
+    thresholds = [share for name, share in gates_among([metric], rules).items() if name == metric]
     if rules.fail_if_slower is not None and kind.compared and (kind.unit, kind.better) in _SPEED_KINDS:
         thresholds.append(rules.fail_if_slower)
     return min(thresholds, default=None)

@@ -137,7 +137,7 @@ class Explanation(_Stored):
     summary: str | None = None
     #: In which layer the memory peaks, and what is alive then.
     peak: str | None = None
-    #: For how much of a call the GPU works.
+    #: For how much of a call the GPU computes.
     gpu: str | None = None
 
 
@@ -211,6 +211,8 @@ class OutputCheck(_Stored):
     is_fault: bool | None = None
     #: The number of inputs of `--data`, if the outputs were numerically equal on every one that was run.
     equal_real_inputs: int | None = None
+    #: Whether a few elements are far more wrong than all the others, though the whole is within the tolerance.
+    has_isolated_errors: bool | None = None
 
 
 class WorstInput(dict[str, Any]):

@@ -57,7 +57,7 @@ def _output_of(runner: Runner, next_call: Callable[[], Call], for_sketch: bool =
         try:
             result = call()
             output = wait_for_result(result) if is_pending(result) else result
-            if not (for_sketch and runner.has_readable_outputs):
+            if not (for_sketch and runner.can_read_on_device):
                 output = runner.to_host(output)
         except (Exception, SystemExit) as error:
             message = f"{type(error).__name__}: {error}".strip(": ")

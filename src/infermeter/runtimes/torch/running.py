@@ -73,7 +73,7 @@ def start(
     )
     if place.type == "cpu":
         return runner
-    return replace(runner, to_host=partial(move, device="cpu"), has_readable_outputs=True)
+    return replace(runner, to_host=partial(move, device="cpu"), can_read_on_device=True)
 
 
 def _choose_place(case: Case, known_place: Any, weights: list[Any], tensors: list[Any]) -> Any:

@@ -46,12 +46,12 @@ class CheckAnalysis(Analysis):
         return False
 
     def describe_group(self, sides: list[Measured]) -> list[Measured]:
-        """Set each timed side against the roofline of the reference's work."""
-        roofline = sides[0].trace.facts.get(ROOFLINE)
-        if not roofline or "latency" not in sides[0].result.metrics:
+        """Set each timed side against the reference's work, and the ceilings of its own precision."""
+        reference_roofline = sides[0].trace.facts.get(ROOFLINE)
+        if not reference_roofline or "latency" not in sides[0].result.metrics:
             return sides
         # If the reference itself seems to beat the machine, then its work was miscounted.
-        is_count_credible = not _beyond_roofline(sides[0].result, roofline)
+        is_count_credible = not _beyond_roofline(sides[0].result, reference_roofline)
         return [replace(side, result=_with_roofline(side, is_count_credible)) for side in sides]
 
     def revise_comparisons(
