@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from infermeter.core.analysis.profiled_side import LAUNCHES, ProfiledSide, added_share, operator_kind
 from infermeter.core.spec.gpu_use import SYNCHRONISATION, TRANSFERS, GpuUse, Waits
 from infermeter.core.spec.record import Cause
-from infermeter.core.text.digits import count_of, quantity, rough_percent
+from infermeter.core.text.digits import quantity, rough_percent
 
 _MAX_SOURCES_LISTED = 2
 #: A GPU that works for a smaller share of a call than this is held back by the host.
@@ -36,7 +36,7 @@ def gpu_causes(side: ProfiledSide, baseline: ProfiledSide | None) -> Iterator[Ca
     yield Cause(
         LAUNCHES,
         added_share(side, baseline, LAUNCHES),
-        f"the GPU is idle while the host launches {count_of(gpu.kernel_count, 'kernel')}.",
+        f"the GPU is idle while the host launches {gpu.kernels_in_words}.",
         "Try a larger --batch, or CUDA graphs: --runtime torch-compile --compile-mode reduce-overhead.",
     )
 
@@ -66,7 +66,7 @@ def describe_gpu_use(side: ProfiledSide) -> str | None:
     share = seconds / side.seconds
     sentence = (
         f"The GPU computes for {quantity(seconds, 's', 2)}, or {rough_percent(share)} of a call, "
-        f"in {count_of(gpu.kernel_count, 'kernel')}."
+        f"in {gpu.kernels_in_words}."
     )
     if share < _MOSTLY_IDLE_SHARE:
         sentence += " It mostly waits for the host, so faster kernels would gain little."

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from infermeter.core.text.digits import count_of
+
 #: The kinds of waits: for a value that the host needs, and for a tensor that moves to or from the GPU.
 SYNCHRONISATION = "synchronisation"
 TRANSFERS = "transfers"
@@ -32,3 +34,8 @@ class GpuUse:
     busy_seconds: float
     #: The waits by their kind. A kind that never happens is left out.
     waits: dict[str, Waits]
+
+    @property
+    def kernels_in_words(self) -> str:
+        """The number of kernels with its noun, as in `1 kernel` or `1,757 kernels`."""
+        return count_of(self.kernel_count, "kernel")
