@@ -89,3 +89,11 @@ def test_a_decoder_that_generate_measured_is_saved_for_onnxruntime():
     tokens = model.generate(ids, max_new_tokens=6, repetition_penalty=1.5)[0, ids.numel() :]
     script = saved_script("model", workload="generate", runtime="onnxruntime", new_tokens=6)
     assert list(script.load()(TEXTS[1:2])) == [tokenizer.decode(tokens, skip_special_tokens=True)]
+
+
+@pytest.mark.slow
+def test_a_decoder_that_is_saved_for_torch_keeps_the_settings_that_were_measured():
+    write_model("llama", transformers.LlamaForCausalLM, eos_token_id=None)
+    threads = torch.get_num_interop_threads()
+    script = saved_script("model", workload="generate", inter_op_threads=threads, new_tokens=2)
+    assert f"torch.set_num_interop_threads({threads})" in Path(script.__file__).read_text()

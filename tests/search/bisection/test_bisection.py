@@ -44,6 +44,13 @@ def test_ends_that_cannot_be_searched_are_refused(cli):
     assert "one of the two ends" in cli(f"{WORDS} --good {first}", 2).stderr
 
 
+def test_a_gate_of_zero_is_not_replaced_by_the_default(folder):
+    good = commit({"bench.py": BENCH.format(0)})
+    commit({"notes.txt": "Nothing that is measured has changed."})
+    report = infermeter.bisect("bench.py:bench", good=good, fail_if_slower=0, iterations=2, warmup=0)
+    assert {comparison.gate.threshold for comparison in report.comparisons if comparison.gate} == {0}
+
+
 def test_a_program_that_only_the_working_tree_has_built_is_refused(cli):
     good = commit({"app.src": "#!/bin/sh\n", ".gitignore": "app\n"})
     commit({"app.src": "#!/bin/sh\nsleep 0.1\n"})

@@ -45,3 +45,12 @@ def test_a_model_that_was_compiled_for_one_prompt_answers_no_others(folder):
     job = job_of("acme/llama", workload="generate", runtime="jax")
     with pytest.raises(Unsupported, match="compiled for the timed prompt alone"):
         LocalAnswerer(job, started=None)
+
+
+@pytest.mark.slow
+def test_an_exported_cache_refuses_an_answer_that_it_has_no_room_for(folder):
+    path = language_models.save_with_tokenizer(folder / "llama")
+    (folder / "prompts.txt").write_text("red river\n")
+    side = prepare(path, workload="generate", runtime="jax", data=str(folder / "prompts.txt"), new_tokens=2)
+    with pytest.raises(Unsupported, match="no room for 6 new tokens"):
+        side.answer(AskPrompts(None, [Prompt("line 1", "red river", new_tokens=ANSWER_TOKENS)]))
