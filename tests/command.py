@@ -17,8 +17,8 @@ import tomllib
 from infermeter.core.spec.findings import FINDINGS
 
 CODES = {code for codes in FINDINGS.values() for code in codes}
-#: The least effort that still takes every step.
-QUICK = "--iterations 10 --warmup 1"
+#: The least effort that still takes every step. Each round has three samples, so that one stall decides nothing.
+QUICK = "--iterations 15 --warmup 1"
 
 
 @dataclass

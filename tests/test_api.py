@@ -6,7 +6,7 @@ import torch
 
 import infermeter
 
-QUICK = {"iterations": 10, "warmup": 1}
+QUICK = {"iterations": 15, "warmup": 1}
 pytestmark = pytest.mark.usefixtures("folder")
 
 
@@ -34,7 +34,7 @@ def test_run_mirrors_the_command():
 
 
 def test_live_callables_run_here_and_say_so():
-    report = infermeter.run(lambda: time.sleep(0.02), vs=lambda: time.sleep(0.001), time="0.3s", warmup=1)
+    report = infermeter.run(lambda: time.sleep(0.02), vs=lambda: time.sleep(0.001), iterations=15, warmup=1)
     comparison, total = report.comparisons
     assert (comparison.metric, total.metric) == ("latency", "mean_latency")
     assert (comparison.verdict, comparison.method) == ("faster", "in-process")

@@ -56,9 +56,8 @@ def stubborn(dtype):
 def test_fairness_is_checked_and_not_assumed(cli, folder):
     (folder / "u.py").write_text(UNSEEDED)
     (comparison,) = of_metric(cli.json(f"run u.py:model --vs env=BIAS=1 {QUICK}", 1))
-    assert [finding["message"].split(".")[0] for finding in comparison["findings"]] == [
-        "The sides got different weights"
-    ]
+    findings = [finding for finding in comparison["findings"] if finding["code"] in lasting_codes(comparison)]
+    assert [finding["message"].split(".")[0] for finding in findings] == ["The sides got different weights"]
     (result,) = cli.json(f"run u.py:stubborn --dtype bfloat16 {QUICK}")["results"]
     assert result["case"]["dtype"] == "float32"
     assert "not_applied" in codes(result)

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from command import codes, slow_but, wait_until
 
@@ -36,11 +38,20 @@ def test_a_child_in_another_session_is_ended(cli):
     wait_until(lambda: not cli.leftovers(), 10)
 
 
+def process_names(cli):
+    names = []
+    for each in cli.leftovers():
+        if isinstance(each, psutil.Process):
+            with suppress(psutil.NoSuchProcess):
+                names.append(each.name())
+    return names
+
+
 def test_a_daemon_is_ended_even_if_the_command_is_killed(cli, folder):
     (folder / "stall").touch()
     process = cli.start(f"run escaping.py:daemon {ONCE}")
     wait_until((folder / "started").exists)
-    assert "sleep" in [each.name() for each in cli.leftovers() if not isinstance(each, Path)]
+    wait_until(lambda: "sleep" in process_names(cli), 10)
     process.kill()
     process.communicate()
     wait_until(lambda: not cli.leftovers(), 10)

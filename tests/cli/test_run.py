@@ -28,7 +28,7 @@ def test_a_sweep_prints_a_table_and_keeps_every_sample(cli, folder):
     assert [line["type"] for line in lines] == ["run", "result", "result"]
     for result, ms in zip(lines[1:], (1, 2)):
         timed = [block for block in result["samples"] if block["phase"] == "timed"]
-        assert sum(len(block["values"]) for block in timed) == result["metrics"]["latency"]["count"] == 10
+        assert sum(len(block["values"]) for block in timed) == result["metrics"]["latency"]["count"] == 15
         assert len({block["process"] for block in timed}) == 5
         assert result["metrics"]["latency"]["min"] >= ms / 1e3
     assert cli(f"show {kept}").stdout == done.stdout
@@ -36,7 +36,7 @@ def test_a_sweep_prints_a_table_and_keeps_every_sample(cli, folder):
 
 
 def test_the_document_keeps_the_contract(cli):
-    document = cli.json("run f.py:nap --time 0.3s")
+    document = cli.json("run f.py:nap --time 1s")
     jsonschema.validate(document, SCHEMA)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({**document, "results": [{"id": "a"}]}, SCHEMA)

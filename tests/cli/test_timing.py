@@ -160,7 +160,7 @@ def test_a_fixed_number_of_samples_does_not_begin_cold(cli, warmup, led_in):
 @pytest.mark.slow
 @pytest.mark.parametrize("side", ["limited --vs set=rate=250", "windowed --vs set=rate=300"])
 def test_a_side_that_pausing_speeds_up_is_measured_without_pauses(cli, side):
-    record = cli.json(f"run timing.py:{side} --time 1s")
+    record = cli.json(f"run timing.py:{side} --time 2s")
     (comparison,) = of_metric(record)
     assert (comparison["method"], "pause_sensitive" in codes(record["results"][1])) == ("alternating", True)
     assert of_metric(record, "mean_latency")[0]["ratio"] > 2
@@ -188,7 +188,7 @@ def test_a_factory_that_is_passed_as_a_live_function_is_refused():
 @pytest.mark.parametrize("how", slow_but(["waits=0", "waits=0.2", "spins=0.2"], "waits=0", "spins=0.2"))
 @pytest.mark.slow
 def test_a_long_call_is_sliced_only_if_it_computes_all_the_while(cli, how):
-    record = cli.json(f"run timing.py:long --set {how} --vs set={how} --iterations 2 --warmup 1")
+    record = cli.json(f"run timing.py:long --set {how} --vs set={how} --iterations 2 --warmup 3")
     is_sliced, result = how == "waits=0", record["results"][0]
     assert (of_metric(record)[0].get("turns") == "slices", "not_sliced" not in codes(result)) == (is_sliced, is_sliced)
     assert result["metrics"]["latency"]["min"] > float(how.partition("=")[2])

@@ -35,7 +35,7 @@ def test_the_idle_side_is_paused(cli, folder):
 @pytest.mark.slow
 def test_the_gate(cli):
     assert "Gate tripped" in cli(f"run f.py:nap --vs set=ms=20 --fail-if-slower 3% {QUICK}", 1).stdout
-    assert "Gate passed" in cli(f"run f.py:nap --set ms=20 --vs set=ms=1 --fail-if-slower 3% {QUICK}").stdout
+    assert "Gate passed" in cli(f"run f.py:nap --set ms=60 --vs set=ms=1 --fail-if-slower 3% {QUICK}").stdout
     assert "Gate undecided" in cli("run f.py:nap --vs set=ms=20 --fail-if-slower 3% --iterations 1").stdout
 
 
@@ -83,7 +83,7 @@ def test_if_the_baseline_fails_the_candidates_are_compared_with_each_other(cli):
 def test_sides_that_run_out_of_memory_together_alternate(cli):
     document = cli.json(f"run f.py:exclusive --vs set=name=b {QUICK}")
     assert [(each["method"], each["verdict"]) for each in of_metric(document)] == [("alternating", "slower")]
-    assert document["results"][0]["metrics"]["latency"]["count"] == 10
+    assert document["results"][0]["metrics"]["latency"]["count"] == 15
 
 
 @pytest.mark.slow

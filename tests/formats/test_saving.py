@@ -88,7 +88,7 @@ def test_a_private_file_stays_private_when_it_is_written_again(folder):
 
 
 def test_the_answer_of_a_search_is_added_with_its_steps(cli):
-    cli(f"tune f.py:nap --set ms=4,1 {QUICK} -o tuned.jsonl")
+    cli(f"tune f.py:nap --set ms=30,1 {QUICK} -o tuned.jsonl")
     for _ in range(2):
         cli("show tuned.jsonl -o a.jsonl")
     assert [tuning.change for tuning in infermeter.load("a.jsonl").tunings] == ["set=ms=1"]

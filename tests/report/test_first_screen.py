@@ -53,7 +53,7 @@ def test_a_tripped_gate_is_the_first_line(cli):
 
 @pytest.mark.slow
 def test_an_ordinary_run_fits_a_screen(cli):
-    lines = cli("run m.py:way --vs set=name=quick --time 0.5s").stdout.splitlines()
+    lines = cli("run m.py:way --vs set=name=quick --time 2s").stdout.splitlines()
     assert lines[0].startswith("name=quick is ") and "few_samples" not in " ".join(lines)
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
 

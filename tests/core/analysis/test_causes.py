@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-EFFORT = "--explain --iterations 10 --warmup 3 --allow-different-outputs"
+EFFORT = "--explain --iterations 60 --warmup 3 --allow-different-outputs"
 slow = pytest.mark.slow
 PLANTS = [
     ("casts", "net --threads 1 --vs set=plant=casts"),

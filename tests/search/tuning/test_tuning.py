@@ -18,7 +18,7 @@ import infermeter
 from infermeter.search.tuning import winner_folder
 from infermeter.search.tuning.report import in_words
 
-QUICK = "--iterations 10 --warmup 1"
+QUICK = "--iterations 15 --warmup 1"
 HANGING = """
 import os, time
 

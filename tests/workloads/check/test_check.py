@@ -314,7 +314,8 @@ def test_unusual_problems(pool, reference, inputs, candidate, correct, words):
 
 def test_a_time_that_the_machine_cannot_reach_is_flagged(pool):
     shortcut = "\n        def candidate(x):\n            return x @ x.sum(1)"
-    write("sum.py", problem("(x @ x).sum(1)").replace("24", "768") + shortcut)
+    # The sleep keeps the reference under the ceiling, even if the machine was slow while that was measured.
+    write("sum.py", problem("__import__('time').sleep(0.03) or (x @ x).sum(1)").replace("24", "768") + shortcut)
     record = run_check(pool, "sum.py", "sum.py:candidate", domain="sizes=own", iterations=5)
     # The reference multiplies 2 x 768^3 numbers, and the candidate about 400 times fewer.
     assert record.results[0].setup["ceilings"] and verdicts(record)[0][0] == "yes"

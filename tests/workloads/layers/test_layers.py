@@ -178,7 +178,7 @@ def plain():
 )
 def test_each_runtime_finds_the_heavy_layer_and_says_how(cli, folder, runtime, finding):
     (folder / "m.py").write_text(NET)
-    whole, *found = cli.json(f"layers m.py:net --runtime {runtime} {QUICK}")["results"]
+    whole, *found = cli.json(f"layers m.py:net --runtime {runtime} --threads 1 {QUICK}")["results"]
     heaviest = max(found, key=lambda each: each["metrics"]["latency"]["value"] or 0)
     assert heaviest["case"]["layer"] == "3"
     assert 0.2 < heaviest["metrics"]["latency"]["value"] / whole["metrics"]["latency"]["value"] < 5

@@ -92,7 +92,7 @@ def test_an_image_is_refused():
 def test_a_conversation_is_replayed_turn_by_turn_and_shares_its_start_with_no_other(cli, load):
     rows = [sharegpt(("human", QUESTION), ("gpt", ANSWER), ("human", FOLLOW_UP)), sharegpt(("gpt", "Nobody asked."))]
     Path("talks.json").write_text(json.dumps(rows))
-    (result,) = cli.json(f"{SERVER} --data talks.json --new-tokens 3 --iterations 8 {load}")["results"]
+    (result,) = cli.json(f"{SERVER} --data talks.json --new-tokens 3 --iterations 24 {load}")["results"]
     timed = [body["messages"] for body in sent() if body.get("ignore_eos")]
     openings = [messages[0]["content"] for messages in timed if len(messages) == 1]
     later = [messages for messages in timed if len(messages) > 1]

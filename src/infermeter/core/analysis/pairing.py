@@ -100,6 +100,12 @@ def cold_start_allowance(first: Result, second: Result) -> float:
     return _COLD_MEMORY_ALLOWANCE if first_is_forked != second_is_forked else 0.0
 
 
+def typical_ratio(baseline: Iterable[Block], candidate: Iterable[Block], alpha: float) -> Estimate | None:
+    """Return the ratio of two interleaved sides' typical calls, or None if they share no round."""
+    logs = list(_typical_log_ratios(baseline, candidate).values())
+    return from_rounds(logs, alpha, 0.0) if logs else None
+
+
 def mean_log_ratios(baseline: Iterable[Block], candidate: Iterable[Block]) -> dict[int, float]:
     """Return, for each round that both sides have, the log ratio of the candidate's mean time to the baseline's."""
     baseline_totals, candidate_totals = totals_by_round(baseline), totals_by_round(candidate)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from infermeter.core.analysis.pairing import mean_log_ratios
+from infermeter.core.analysis.pairing import typical_ratio
 from infermeter.core.analysis.verdicts import has_too_few_rounds
 from infermeter.core.spec.record import Comparison, Record, Result
-from infermeter.core.stats.intervals import from_logs
 from infermeter.core.text.digits import count_of, ratio_texts, rough_percent
 from infermeter.report.ceilings import ceilings_lines
 from infermeter.report.columns import format_metric, metric_of
@@ -147,8 +146,7 @@ def _speed_words(candidate: _Candidate) -> str:
         return ""
     words = [speed_predicate(candidate.timing, "the reference")]
     for form in candidate.other_forms:
-        logs = list(mean_log_ratios(candidate.result.samples, form.samples).values())
-        speedup = from_logs(logs, candidate.timing.alpha or 0.05) if logs else None
+        speedup = typical_ratio(candidate.result.samples, form.samples, candidate.timing.alpha or 0.05)
         if speedup and has_too_few_rounds(speedup):
             words.append(f"it had too few rounds to be compared with {form.name}")
         elif speedup and speedup.low and speedup.high:
