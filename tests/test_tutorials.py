@@ -58,7 +58,9 @@ def test_ship_a_model(clone):
     alone, compared, tuned, predicted = follow("ship.md")
     assert alone.startswith("A call takes")
     assert "accuracy is kept" in compared
-    assert tuned.startswith("Use ")
+    # On a slow machine the answer first names the candidates that there was no time for.
+    recommendation = tuned.rpartition("Of those that were tried: ")[2]
+    assert recommendation.startswith("Use ")
     negative, positive = map(float, predicted.strip("[] ").split())
     assert positive > negative
 

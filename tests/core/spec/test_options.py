@@ -83,7 +83,7 @@ def test_none_is_off(cli):
 def test_a_models_own_generate_has_the_table_of_a_call(cli, folder):
     model = tiny_models.save("gpt2", folder / "gpt2")
     words = "--random-weights --seq 4 --batch 1,2 --generate-arg num_beams=2 --generate-arg max_new_tokens=2"
-    shown = cli(f"run {model} {words} --iterations 2 --warmup 0").stdout
+    shown = cli(f"run {model} {words} --iterations 15 --warmup 1").stdout
     assert all(text in shown for text in ("+/-", "samples/s"))
     assert "Best throughput" in shown or "No batch is surely the best in throughput" in shown
     assert "TTFT" not in shown
