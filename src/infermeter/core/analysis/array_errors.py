@@ -34,7 +34,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class _ElementErrors:
+class _ElementSummary:
     """The errors of an array's elements, each relative to its own size plus that of a typical element."""
 
     largest: float
@@ -84,7 +84,7 @@ def measure_difference(
     return Difference(cause, relative, absolute, tolerance, isolated_errors)
 
 
-def _summarise_elements(chunks: Iterator[tuple[Any, Any]], typical: float, tolerance: float) -> _ElementErrors:
+def _summarise_elements(chunks: Iterator[tuple[Any, Any]], typical: float, tolerance: float) -> _ElementSummary:
     """Return the largest and the usual error of single elements, from chunks of their magnitudes and their errors."""
     largest = usual_squares = 0.0
     count_above = usual_count = 0
@@ -98,7 +98,7 @@ def _summarise_elements(chunks: Iterator[tuple[Any, Any]], typical: float, toler
         usual_count += usual_shares.size
         usual_squares += float((usual_shares**2).sum())
     usual = math.sqrt(usual_squares / usual_count) if usual_count else 0.0
-    return _ElementErrors(largest, count_above, usual)
+    return _ElementSummary(largest, count_above, usual)
 
 
 def _element_errors(

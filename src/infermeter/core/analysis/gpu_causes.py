@@ -19,7 +19,7 @@ def gpu_causes(side: ProfiledSide, baseline: ProfiledSide | None) -> Iterator[Ca
     gpu = side.profile.gpu
     if not gpu:
         return
-    if waits := _added_waits(SYNCHRONISATION, gpu, baseline):
+    if waits := _added_synchronisations(gpu, baseline):
         yield Cause(
             SYNCHRONISATION,
             added_share(side, baseline, SYNCHRONISATION),
@@ -41,11 +41,11 @@ def gpu_causes(side: ProfiledSide, baseline: ProfiledSide | None) -> Iterator[Ca
     )
 
 
-def _added_waits(kind: str, gpu: GpuUse, baseline: ProfiledSide | None) -> Waits | None:
-    """Return a side's waits of this kind, unless it has no more of them than the baseline."""
-    waits = gpu.waits.get(kind)
+def _added_synchronisations(gpu: GpuUse, baseline: ProfiledSide | None) -> Waits | None:
+    """Return a side's waits for a value, unless it has no more of them than the baseline."""
+    waits = gpu.waits.get(SYNCHRONISATION)
     baseline_gpu = baseline.profile.gpu if baseline else None
-    baseline_waits = baseline_gpu.waits.get(kind) if baseline_gpu else None
+    baseline_waits = baseline_gpu.waits.get(SYNCHRONISATION) if baseline_gpu else None
     if waits and baseline_waits and waits.count <= baseline_waits.count:
         return None
     return waits

@@ -38,7 +38,8 @@ def gates_among(measured: Container[str], rules: Rules) -> dict[str, float]:
 def threshold_of(metric: str, rules: Rules) -> float | None:
     """Return the share by which a metric may get worse, or None if it has no gate. Of two gates the stricter counts."""
     kind = registry.metric(metric)
-    thresholds = [share for name, share in gates_among([metric], rules).items() if name == metric]
+    gates = gates_among([metric], rules)
+    thresholds = [gates[metric]] if metric in gates else []
     if rules.fail_if_slower is not None and kind.compared and (kind.unit, kind.better) in _SPEED_KINDS:
         thresholds.append(rules.fail_if_slower)
     return min(thresholds, default=None)

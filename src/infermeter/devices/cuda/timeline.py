@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -100,7 +101,11 @@ def _length(spans: list[_Span]) -> float:
 
 def _share_of_gaps(gaps: list[_Span], wait_ends: list[float]) -> float:
     """Return the share of the GPU's idle time that is in the gaps in which any of these waits ends."""
-    holding = [gap for gap in gaps if any(gap.start - _CLOCK_SKEW_MICROSECONDS <= end <= gap.end for end in wait_ends)]
+    # A generation has a hundred thousand gaps, so the ends within each are found by bisection.
+    ends = sorted(wait_ends)
+    holding = [
+        gap for gap in gaps if bisect_left(ends, gap.start - _CLOCK_SKEW_MICROSECONDS) < bisect_right(ends, gap.end)
+    ]
     return _length(holding) / _length(gaps) if holding else 0.0
 
 

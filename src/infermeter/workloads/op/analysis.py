@@ -24,21 +24,19 @@ class OperatorAnalysis(Analysis):
 
     def describe(self, side: Measured, context: Context) -> Measured:
         """Return the side with its result rewritten as that of an operator."""
-        if not side.result.error:
-            side = super().describe(side, context)  # On a GPU, this adds the time by the device's own clock.
-        result = _named_after_operator(side.result)
-        result = _with_listing_facts(result, context.known)
-        if result.error:
-            is_skipped = result.error.kind == "unsupported" and result.error.phase == "check"
-            result = replace(result, status="skipped" if is_skipped else "failed", setup=result.setup or None)
-            return replace(side, result=result)
+        side = super().describe(side, context)  # On a GPU, this adds the time by the device's own clock.
+        result = _with_listing_facts(_named_after_operator(side.result), context.known)
         result = _with_call_metrics(result, context.known)
         result = _with_work_and_rates(result)
         return replace(side, result=_with_loop_overhead_finding(result))
 
     def describe_failure(self, side: Measured, context: Context) -> Measured:
-        """Name a failed result after its operator too."""
-        return self.describe(side, context)
+        """Name a failed result after its operator too. One that this machine cannot run is marked as skipped."""
+        result = _with_listing_facts(_named_after_operator(side.result), context.known)
+        assert result.error
+        is_skipped = result.error.kind == "unsupported" and result.error.phase == "check"
+        result = replace(result, status="skipped" if is_skipped else "failed", setup=result.setup or None)
+        return replace(side, result=result)
 
     def result_kind(self) -> str:
         """Return `operator`."""
